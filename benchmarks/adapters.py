@@ -18,9 +18,9 @@ from safetensors.numpy import save_file
 
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import Quantize
-from wakeful_runtime.engine.kernels.batch import BLOCK_SIZE
 from wakeful_runtime.engine.models.checkpoint import map_tensors
 from wakeful_runtime.engine.models.loader import load_runner
+from wakeful_runtime.engine.ops.cpu.kernels.batch import BLOCK_SIZE
 from wakeful_runtime.engine.runner import Runner, Span
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -17,8 +17,8 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.vectors import EmbedRequest
 from wakeful_api.resource.running import Quantize
 from wakeful_runtime.machine import thread_count
+from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.replica import Replica
-from wakeful_runtime.store.cache import ModelCache
 from wakeful_runtime.tuning import Tuning
 
 Embed = Callable[[list[str]], Awaitable[NDArray[np.float32]]]

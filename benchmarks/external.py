@@ -23,8 +23,8 @@ from tests.tiny_models import write_tiny_model
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.replica import GENERATE_PATH, RuntimeSettings
 from wakeful_api.contract.signing import Signer
-from wakeful_runtime.store.cache import ModelCache
-from wakeful_runtime.store.fetching import ModelStore
+from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.fetching import ModelStore
 
 _GIVE_UP_S = 120
 _POLL_S = 0.005

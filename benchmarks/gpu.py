@@ -29,9 +29,9 @@ from wakeful_api.resource.running import Quantize
 from wakeful_runtime.background import in_background
 from wakeful_runtime.engine.loading import Loaded, load
 from wakeful_runtime.metrics import Metrics
+from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.fetching import ModelStore
 from wakeful_runtime.service import Service
-from wakeful_runtime.store.cache import ModelCache
-from wakeful_runtime.store.fetching import ModelStore
 from wakeful_runtime.units import format_bytes
 
 _FIELDS = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers")

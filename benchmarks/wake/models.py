@@ -7,8 +7,8 @@ import gguf
 import numpy as np
 from huggingface_hub import snapshot_download
 
-from wakeful_runtime.engine.kernels.matrix import to_float32
 from wakeful_runtime.engine.models.checkpoint import map_tensors
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import to_float32
 
 MODELS = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")}
 GGUF_TYPES = {None: "F16", "int8": "Q8_0", "int4": "Q4_0"}

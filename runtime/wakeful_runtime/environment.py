@@ -23,7 +23,7 @@ from wakeful_api.serving import ALL_ADDRESSES
 from wakeful_runtime.machine import thread_count
 
 if TYPE_CHECKING:
-    from wakeful_runtime.store.cache import ModelCache
+    from wakeful_runtime.model_store.cache import ModelCache
 
 _PREFIX = "WAKEFUL_"
 
@@ -95,7 +95,7 @@ class Environment(BaseSettings):
         return self.threads or thread_count(requested=self.cpu_request)
 
     def model_cache(self) -> "ModelCache":
-        from wakeful_runtime.store.cache import ModelCache  # an adapter has none
+        from wakeful_runtime.model_store.cache import ModelCache  # an adapter has none
 
         if self.cache_dir is None:
             return ModelCache.of_user()

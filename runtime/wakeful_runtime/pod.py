@@ -100,7 +100,7 @@ async def _choose_replica(
         return _handler_replica(environment)
     if settings.engine is Engine.EXTERNAL and not is_registered:
         with importing():
-            from wakeful_runtime.external.replica import ExternalReplica
+            from wakeful_runtime.backends.external.replica import ExternalReplica
 
         return ExternalReplica.of(settings)
     tuning = Tuning(
@@ -113,12 +113,12 @@ async def _choose_replica(
     )
     cache = environment.model_cache()
     if is_registered:
-        from wakeful_runtime.registry.choosing import choose_replica
+        from wakeful_runtime.backends.mlflow.choosing import choose_replica
 
         return await choose_replica(settings, cache, pins=pins, tuning=tuning, limits=limits)
     if settings.engine in (Engine.LLAMACPP, Engine.VLLM):
         with importing():
-            from wakeful_runtime.servers.choosing import replica_class
+            from wakeful_runtime.backends.servers.choosing import replica_class
 
             make = replica_class(settings.engine)
         listener = bind("127.0.0.1", environment.worker_port) if environment.worker_port else None
@@ -130,8 +130,8 @@ async def _choose_replica(
 
 
 def _handler_replica(environment: Environment) -> Shell:
-    from wakeful_runtime.handler.limits import HandlerLimits
-    from wakeful_runtime.handler.replica import HandlerReplica
+    from wakeful_runtime.backends.handler.limits import HandlerLimits
+    from wakeful_runtime.backends.handler.replica import HandlerReplica
 
     listener = bind("127.0.0.1", environment.worker_port)
     return HandlerReplica(listener, environment.pod_uid, HandlerLimits(), environment.drain_seconds)

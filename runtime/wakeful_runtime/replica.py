@@ -19,10 +19,10 @@ from wakeful_api.resource.status import Download
 from wakeful_runtime.background import in_background
 from wakeful_runtime.imports import importing
 from wakeful_runtime.machine import thread_count
+from wakeful_runtime.model_store.annex import Annex
+from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.fetching import ModelStore
 from wakeful_runtime.shell import STOPPED, Shell, as_fatal
-from wakeful_runtime.store.annex import Annex
-from wakeful_runtime.store.cache import ModelCache
-from wakeful_runtime.store.fetching import ModelStore
 from wakeful_runtime.tuning import Tuning
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Replica(Shell):
     async def _do_chores(self) -> None:
         """What can wait until the first token is out."""
         await self.stopwatch.is_over.wait()
-        from wakeful_runtime.engine.text import ahead
+        from wakeful_runtime.processing import ahead
 
         ahead.forget()
         await asyncio.wrap_future(in_background("annex", self._annex.flush))

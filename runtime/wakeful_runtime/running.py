@@ -8,11 +8,11 @@ from wakeful_api.contract.generation import Event, GenerateRequest
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_api.resource.status import Task
-from wakeful_runtime.engine.embedding.batcher import Batcher
-from wakeful_runtime.engine.embedding.pipeline import Pipeline
-from wakeful_runtime.engine.embedding.texts import Texts
-from wakeful_runtime.engine.embedding.vectors import Vectors
 from wakeful_runtime.engine.loading import Loaded, LoadedEncoder
+from wakeful_runtime.engine.pooling.batcher import Batcher
+from wakeful_runtime.engine.pooling.pipeline import Pipeline
+from wakeful_runtime.engine.pooling.texts import Texts
+from wakeful_runtime.engine.pooling.vectors import Vectors
 from wakeful_runtime.metrics import Metrics
 from wakeful_runtime.service import Service
 

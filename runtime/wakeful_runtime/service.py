@@ -28,12 +28,12 @@ from wakeful_api.contract.limits import Limits
 from wakeful_runtime.engine.core import Engine
 from wakeful_runtime.engine.intake import Intake
 from wakeful_runtime.engine.outputs import Output, Pooled, Result, ScoredPrompt, ScoredToken
-from wakeful_runtime.engine.sampling.defaults import RequestDefaults
-from wakeful_runtime.engine.sampling.filters import Floats
+from wakeful_runtime.engine.sample.defaults import RequestDefaults
+from wakeful_runtime.engine.sample.filters import Floats
 from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.engine.text.answer import Answer
-from wakeful_runtime.engine.text.prompts import Prompts
 from wakeful_runtime.metrics import Metrics
+from wakeful_runtime.processing.answer import Answer
+from wakeful_runtime.processing.prompts import Prompts
 from wakeful_runtime.pulse import Pulse
 
 MOST_UNREAD_TOKENS = 8192

@@ -26,9 +26,9 @@ from wakeful_api.serving import STALL_S, bind, is_loopback, metrics_reply, serve
 from wakeful_api.telemetry import tracing
 from wakeful_api.telemetry.backend import Traced
 from wakeful_runtime.console import ReplicaConsole
+from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.replica import Replica
 from wakeful_runtime.shell import Shell
-from wakeful_runtime.store.cache import ModelCache
 from wakeful_runtime.tuning import Tuning
 
 _QUEUE_SIZE = 1024
@@ -123,12 +123,12 @@ def create_standalone_app(
 
 def _replica_class(settings: RuntimeSettings) -> Callable[..., Shell]:
     if settings.engine in (Engine.LLAMACPP, Engine.VLLM):
-        from wakeful_runtime.servers.choosing import replica_class
+        from wakeful_runtime.backends.servers.choosing import replica_class
 
         return replica_class(settings.engine)
     if not settings.model.startswith(REGISTRY_SCHEME):
         return Replica
-    from wakeful_runtime.registry.transformers import TransformersReplica
+    from wakeful_runtime.backends.mlflow.transformers import TransformersReplica
 
     return TransformersReplica
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from wakeful_runtime.store.annex import Annex
+    from wakeful_runtime.model_store.annex import Annex
 
 
 @dataclass(frozen=True, slots=True)

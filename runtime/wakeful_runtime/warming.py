@@ -18,9 +18,9 @@ from wakeful_api.contract.replica import Assignment, ReplicaState, RuntimeSettin
 from wakeful_runtime.background import in_background
 from wakeful_runtime.imports import importing
 from wakeful_runtime.metrics import Metrics
+from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.fetching import ModelStore
 from wakeful_runtime.replica import prepare_libraries
-from wakeful_runtime.store.cache import ModelCache
-from wakeful_runtime.store.fetching import ModelStore
 from wakeful_runtime.tuning import Tuning
 
 logger = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ class Warming:
             await engine
 
     async def _read_tokenizers(self) -> None:
-        from wakeful_runtime.engine.text import ahead
+        from wakeful_runtime.processing import ahead
 
         await _off_the_loop(
             lambda: ahead.read(

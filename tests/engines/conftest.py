@@ -11,9 +11,9 @@ import pytest
 
 from tests.gateway.conftest import rig  # noqa: F401
 from tests.hub import Hub
-from tests.runtime.llamacpp.conftest import path_with_llama_server
+from tests.runtime.backends.llamacpp.conftest import path_with_llama_server
+from tests.runtime.backends.vllm import stand_in
 from tests.runtime.pods import starter
-from tests.runtime.vllm import stand_in
 from tests.servers import free_ports
 from tests.tiny_gguf import write_reciter, write_reciter_folder
 from wakeful_api.contract import launching

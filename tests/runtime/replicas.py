@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 from wakeful_api.contract.generation import GenerateRequest, Token
 from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.replica import Replica
-from wakeful_runtime.store.cache import ModelCache
 from wakeful_runtime.tuning import Tuning
 
 

@@ -9,9 +9,9 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.background import in_background
 from wakeful_runtime.engine.loading import load
 from wakeful_runtime.metrics import Metrics
+from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.fetching import ModelStore
 from wakeful_runtime.service import Service
-from wakeful_runtime.store.cache import ModelCache
-from wakeful_runtime.store.fetching import ModelStore
 from wakeful_runtime.tuning import Tuning
 
 _CIRCUMSTANCES = {"cached_tokens", "queue_s", "prefill_s", "decode_s"}

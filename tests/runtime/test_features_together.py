@@ -9,12 +9,12 @@ import pytest
 import torch
 import transformers
 
-from tests.runtime.engine.adapters.conftest import base_model, write_adapter
-from tests.runtime.engine.vision.conftest import image_of, noise, seeing  # noqa: F401
+from tests.runtime.engine.lora.conftest import base_model, write_adapter
+from tests.runtime.engine.multimodal.conftest import image_of, noise, seeing  # noqa: F401
 from tests.runtime.serving import ask, ids_of, load_model, said, serving, text_of, tokens_of
 from tests.tiny_models import write_tiny_model
-from wakeful_runtime.engine.speculation.guesser import Terms
-from wakeful_runtime.engine.speculation.pacing import Pacer
+from wakeful_runtime.engine.spec_decode.guesser import Terms
+from wakeful_runtime.engine.spec_decode.pacing import Pacer
 
 pytestmark = pytest.mark.slow
 

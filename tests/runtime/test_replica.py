@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from tests.runtime.engine.fakes import FakeRunner, make_engine
-from tests.runtime.engine.text.folders import prompts_of, write_tokenizer
+from tests.runtime.processing.folders import prompts_of, write_tokenizer
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.generation import GenerateRequest
@@ -14,8 +14,8 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import LoadedModel
 from wakeful_runtime import service
 from wakeful_runtime.engine import loading
+from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.replica import Replica, as_fatal
-from wakeful_runtime.store.cache import ModelCache
 
 ENDLESS = GenerateRequest(prompt=[3], ignore_eos=True)
 SHORT = GenerateRequest(prompt=[3], ignore_eos=True, max_tokens=2)

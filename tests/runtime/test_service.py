@@ -11,17 +11,17 @@ import pytest
 from prometheus_client import generate_latest
 
 from tests.runtime.engine.fakes import FakeRunner, make_engine
-from tests.runtime.engine.text.folders import EOS, write_tokenizer
+from tests.runtime.processing.folders import EOS, write_tokenizer
 from tests.runtime.serving import ask, ids_of, said, serving, text_of, tokens_of
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.sampling import Sampling
 from wakeful_api.resource.running import Defaults
-from wakeful_runtime.engine.sampling import planner
-from wakeful_runtime.engine.sampling.defaults import RequestDefaults
-from wakeful_runtime.engine.text.prompts import Prompts
-from wakeful_runtime.engine.text.vocabulary import Vocabulary
+from wakeful_runtime.engine.sample import planner
+from wakeful_runtime.engine.sample.defaults import RequestDefaults
 from wakeful_runtime.metrics import Metrics
+from wakeful_runtime.processing.prompts import Prompts
+from wakeful_runtime.processing.vocabulary import Vocabulary
 
 CONTEXT = 4096
 SECOND_EOS = 0

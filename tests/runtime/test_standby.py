@@ -25,9 +25,9 @@ from wakeful_api.contract.tokens import TokenizeRequest
 from wakeful_api.serving import bind, serve_app
 from wakeful_runtime import routes, stopwatch
 from wakeful_runtime.engine.models import kept
+from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.shell import Shell
 from wakeful_runtime.standby import Standby
-from wakeful_runtime.store.cache import ModelCache
 
 OPERATOR = Signer.generate()
 CHAT = Assignment(endpoint="chat", settings=RuntimeSettings(model="acme/tiny"))

@@ -16,7 +16,7 @@ from wakeful_api.resource.spec import EndpointSpec
 from wakeful_cli.errors import UserError
 from wakeful_cli.serve.flags import FOR_LLAMACPP
 from wakeful_cli.serve.parsing import Given
-from wakeful_runtime.store import gguf
+from wakeful_runtime.model_store import gguf
 
 _ENGINES = (Engine.AUTO, Engine.BUILTIN, Engine.LLAMACPP, Engine.VLLM)
 _FLAG_OF: dict[FieldPath, str] = {

@@ -9,11 +9,11 @@ from wakeful_api.resource.running import DraftModel
 from wakeful_runtime.engine import budget
 from wakeful_runtime.engine.blocks import BlockCache
 from wakeful_runtime.engine.core import Engine
-from wakeful_runtime.engine.kernels.kernel import round_up
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 from wakeful_runtime.engine.runner import ModelFacts, Runner, Span
-from wakeful_runtime.engine.speculation.draft import DraftGuesser
-from wakeful_runtime.engine.speculation.guesser import Guesser
-from wakeful_runtime.engine.speculation.lookup import PromptLookup
+from wakeful_runtime.engine.spec_decode.draft import DraftGuesser
+from wakeful_runtime.engine.spec_decode.guesser import Guesser
+from wakeful_runtime.engine.spec_decode.lookup import PromptLookup
 from wakeful_runtime.engine.workload import Workload
 from wakeful_runtime.machine import read_memory
 from wakeful_runtime.tuning import Tuning

@@ -12,13 +12,13 @@ from wakeful_runtime.engine.blocks import BlockCache
 from wakeful_runtime.engine.outputs import Output, Pooled, Result, ScoredPrompt, StepReport
 from wakeful_runtime.engine.readers import Pooler
 from wakeful_runtime.engine.runner import Runner
-from wakeful_runtime.engine.sampling.on_device import Logits
+from wakeful_runtime.engine.sample.on_device import Logits
 from wakeful_runtime.engine.scheduler import Chunking, Scheduler, Work
 from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.engine.speculation.guesser import Guesser
-from wakeful_runtime.engine.speculation.pacing import Pacer
-from wakeful_runtime.engine.text.answer import Answer
+from wakeful_runtime.engine.spec_decode.guesser import Guesser
+from wakeful_runtime.engine.spec_decode.pacing import Pacer
 from wakeful_runtime.engine.turn import Turn, draw_tokens
+from wakeful_runtime.processing.answer import Answer
 
 logger = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import Sampling
 from wakeful_runtime.engine.readers import Pooler, Scorer
 from wakeful_runtime.engine.runner import ModelFacts
-from wakeful_runtime.engine.sampling.defaults import RequestDefaults
-from wakeful_runtime.engine.sampling.planner import Planner
+from wakeful_runtime.engine.sample.defaults import RequestDefaults
+from wakeful_runtime.engine.sample.planner import Planner
 from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.engine.text.answer import Answer
-from wakeful_runtime.engine.text.prompts import Prompts
+from wakeful_runtime.processing.answer import Answer
+from wakeful_runtime.processing.prompts import Prompts
 
 _LARGEST_ADAPTER_SCALE = 1000
 _UNREPORTED = {"logit_bias", "text_bias", "bad_words"}

@@ -14,31 +14,31 @@ from wakeful_api.resource.status import FailureReason, Task
 from wakeful_runtime.engine.building import build_engine
 from wakeful_runtime.engine.core import Engine
 from wakeful_runtime.engine.description import describe, fingerprint
-from wakeful_runtime.engine.embedding.batcher import Batcher
-from wakeful_runtime.engine.embedding.loading import load_encoder
-from wakeful_runtime.engine.embedding.texts import Texts
-from wakeful_runtime.engine.embedding.vectors import Vectors
-from wakeful_runtime.engine.models.loader import load_runner, read_config
-from wakeful_runtime.engine.models.task import task_of
-from wakeful_runtime.engine.runner import Runner
-from wakeful_runtime.engine.sampling.defaults import RequestDefaults
-from wakeful_runtime.engine.shards.starting import (
+from wakeful_runtime.engine.distributed.starting import (
     load_sharded,
     other_ranks_bytes,
     starting_ranks,
 )
+from wakeful_runtime.engine.models.loader import load_runner, read_config
+from wakeful_runtime.engine.models.task import task_of
+from wakeful_runtime.engine.multimodal.families import takes_pictures
+from wakeful_runtime.engine.pooling.batcher import Batcher
+from wakeful_runtime.engine.pooling.loading import load_encoder
+from wakeful_runtime.engine.pooling.texts import Texts
+from wakeful_runtime.engine.pooling.vectors import Vectors
+from wakeful_runtime.engine.runner import Runner
+from wakeful_runtime.engine.sample.defaults import RequestDefaults
 from wakeful_runtime.engine.sources import check_settings, fetch_sources
-from wakeful_runtime.engine.text.prompts import Prompts
-from wakeful_runtime.engine.text.vocabulary import Vocabulary
-from wakeful_runtime.engine.text.wrapper import Wrapper
-from wakeful_runtime.engine.vision.families import takes_pictures
 from wakeful_runtime.machine import thread_count
+from wakeful_runtime.model_store.fetching import ModelStore, StoredModel
+from wakeful_runtime.processing.prompts import Prompts
+from wakeful_runtime.processing.vocabulary import Vocabulary
+from wakeful_runtime.processing.wrapper import Wrapper
 from wakeful_runtime.pulse import Pulse
-from wakeful_runtime.store.fetching import ModelStore, StoredModel
 from wakeful_runtime.tuning import Tuning
 
 if TYPE_CHECKING:
-    from wakeful_runtime.engine.shards.crew import Crew
+    from wakeful_runtime.engine.distributed.crew import Crew
 
 logger = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class _Loader:
             runners[0].add_adapter(adapter.name, found.folder)
         vision, facts = None, runners[0].facts
         if takes_pictures(read_config(stored.folder)):
-            from wakeful_runtime.engine.vision.eyes import load_vision
+            from wakeful_runtime.engine.multimodal.eyes import load_vision
 
             vision = load_vision(
                 stored.folder, gpus=settings.gpus, threads=self._threads, limits=self._limits

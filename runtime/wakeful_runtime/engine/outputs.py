@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from wakeful_api.contract.generation import Aborted, Finished, Token
-from wakeful_runtime.engine.sampling.filters import Floats
-from wakeful_runtime.engine.sampling.odds import Score
+from wakeful_runtime.engine.sample.filters import Floats
+from wakeful_runtime.engine.sample.odds import Score
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from wakeful_runtime.engine.kernels import jit
-from wakeful_runtime.engine.kernels.target import kernel_target
 from wakeful_runtime.engine.models.kept import code_digest
+from wakeful_runtime.engine.ops.cpu.kernels import jit
+from wakeful_runtime.engine.ops.cpu.kernels.target import kernel_target
 
 _WIDTH = 64
 _END = "<|end|>"

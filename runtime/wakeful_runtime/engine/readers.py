@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.sampling.filters import Floats
-from wakeful_runtime.engine.sampling.odds import Score, score
+from wakeful_runtime.engine.sample.filters import Floats
+from wakeful_runtime.engine.sample.odds import Score, score
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from wakeful_api.contract.sampling import Sampling
 from wakeful_runtime.engine.blocks import BlockTable
 from wakeful_runtime.engine.readers import Pooler, Scorer
 from wakeful_runtime.engine.runner import Picture
-from wakeful_runtime.engine.sampling.steering import Steering
+from wakeful_runtime.engine.sample.steering import Steering
 
 
 @dataclass(slots=True, eq=False)

@@ -8,15 +8,15 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import Adapter, DraftModel
 from wakeful_api.resource.status import Task
 from wakeful_runtime.engine import budget
-from wakeful_runtime.engine.embedding.loading import check_encoder
+from wakeful_runtime.engine.distributed import rules as sharding
+from wakeful_runtime.engine.distributed.starting import check_plan
 from wakeful_runtime.engine.models.loader import check_runnable, read_config
 from wakeful_runtime.engine.models.task import task_of
-from wakeful_runtime.engine.shards import rules as sharding
-from wakeful_runtime.engine.shards.starting import check_plan
-from wakeful_runtime.engine.text.template import check_template
+from wakeful_runtime.engine.pooling.loading import check_encoder
 from wakeful_runtime.machine import read_memory
-from wakeful_runtime.store import files
-from wakeful_runtime.store.fetching import ModelStore, StoredModel
+from wakeful_runtime.model_store import files
+from wakeful_runtime.model_store.fetching import ModelStore, StoredModel
+from wakeful_runtime.processing.template import check_template
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +67,7 @@ def _fetch(store: ModelStore, settings: RuntimeSettings) -> StoredModel:
 
 
 def _fetch_adapter(store: ModelStore, adapter: Adapter) -> StoredModel:
-    from wakeful_runtime.engine.adapters.reading import check_adapter
+    from wakeful_runtime.engine.lora.reading import check_adapter
 
     def check(folder: Path, _: int) -> None:
         check_adapter(adapter.name, folder)

@@ -8,13 +8,13 @@ import numpy as np
 
 from wakeful_api.contract.generation import Token
 from wakeful_runtime.engine.outputs import ScoredToken
-from wakeful_runtime.engine.sampling.draw import NO_TOKEN, Draw, log_weights, sample
-from wakeful_runtime.engine.sampling.edits import Edits
-from wakeful_runtime.engine.sampling.filters import Floats
-from wakeful_runtime.engine.sampling.odds import score
-from wakeful_runtime.engine.sampling.on_device import DeviceLogits, Logits
+from wakeful_runtime.engine.sample.draw import NO_TOKEN, Draw, log_weights, sample
+from wakeful_runtime.engine.sample.edits import Edits
+from wakeful_runtime.engine.sample.filters import Floats
+from wakeful_runtime.engine.sample.odds import score
+from wakeful_runtime.engine.sample.on_device import DeviceLogits, Logits
 from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.engine.text.answer import Answer, Release
+from wakeful_runtime.processing.answer import Answer, Release
 
 
 class Turn:

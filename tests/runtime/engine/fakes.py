@@ -11,10 +11,10 @@ from wakeful_api.contract.generation import FinishReason, Token
 from wakeful_api.contract.sampling import Sampling
 from wakeful_runtime.engine.core import Engine
 from wakeful_runtime.engine.runner import ModelFacts
-from wakeful_runtime.engine.sampling.draw import Draw, sample
+from wakeful_runtime.engine.sample.draw import Draw, sample
 from wakeful_runtime.engine.scheduler import Chunking
 from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.engine.text.answer import Release
+from wakeful_runtime.processing.answer import Release
 
 VOCAB_SIZE = 12
 BLOCK_SIZE = 4

@@ -13,8 +13,8 @@ from tests.tiny_models import FAMILIES, VOCAB_SIZE, write_tiny_model
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.sampling import Sampling
-from wakeful_runtime.engine.speculation.guesser import Terms
-from wakeful_runtime.engine.speculation.pacing import Pacer
+from wakeful_runtime.engine.spec_decode.guesser import Terms
+from wakeful_runtime.engine.spec_decode.pacing import Pacer
 
 pytestmark = pytest.mark.slow
 

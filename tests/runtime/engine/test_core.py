@@ -19,8 +19,8 @@ from tests.runtime.engine.fakes import (
 from wakeful_api.contract.errors import ErrorCode
 from wakeful_api.contract.sampling import Sampling
 from wakeful_runtime.engine.blocks import BlockCache
-from wakeful_runtime.engine.speculation.draft import DraftGuesser
-from wakeful_runtime.engine.speculation.lookup import PromptLookup
+from wakeful_runtime.engine.spec_decode.draft import DraftGuesser
+from wakeful_runtime.engine.spec_decode.lookup import PromptLookup
 
 STEMS = [[], [1] * 13, [1] * 8 + [2] * 9, [1, 2, 3] * 6]
 ARRIVALS = st.tuples(

@@ -18,7 +18,7 @@ from tests.runtime.replicas import greedy, running
 from tests.tiny_models import BOS_ID, CHAT_TEMPLATE, write_tiny_model
 from tests.tiny_quantized import write_quantized
 from wakeful_api.contract.errors import FatalError
-from wakeful_runtime.store.cache import ModelCache
+from wakeful_runtime.model_store.cache import ModelCache
 
 PROMPT = list(range(10, 50))
 

@@ -18,7 +18,7 @@ from tests.runtime.engine.fakes import (
 )
 from wakeful_runtime.engine.readers import Pooler, Scorer
 from wakeful_runtime.engine.runner import Picture
-from wakeful_runtime.engine.speculation.lookup import PromptLookup
+from wakeful_runtime.engine.spec_decode.lookup import PromptLookup
 
 ARRIVALS = st.tuples(
     st.sampled_from(["plain", "scored", "pooled"]),

@@ -15,9 +15,9 @@ from tests.runtime.engine.fakes import (
 )
 from wakeful_api.contract.sampling import Sampling
 from wakeful_runtime.engine.blocks import BlockCache
-from wakeful_runtime.engine.speculation.draft import DraftGuesser
-from wakeful_runtime.engine.speculation.guesser import Terms
-from wakeful_runtime.engine.speculation.lookup import PromptLookup
+from wakeful_runtime.engine.spec_decode.draft import DraftGuesser
+from wakeful_runtime.engine.spec_decode.guesser import Terms
+from wakeful_runtime.engine.spec_decode.lookup import PromptLookup
 
 PROMPT = np.random.default_rng(0).integers(VOCAB_SIZE, size=40).tolist()
 

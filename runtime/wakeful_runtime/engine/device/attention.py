@@ -10,8 +10,8 @@ import torch
 from wakeful_runtime.engine.device import hardware
 from wakeful_runtime.engine.device.gather import Gather
 from wakeful_runtime.engine.device.step import Step
-from wakeful_runtime.engine.kernels.batch import BLOCK_SIZE, Batch
-from wakeful_runtime.engine.kernels.cache import AttentionShape
+from wakeful_runtime.engine.ops.cpu.kernels.batch import BLOCK_SIZE, Batch
+from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape
 
 Attend = Callable[[int, torch.Tensor, torch.Tensor], torch.Tensor]
 """Takes a layer's number, its queries, and its keys' heads followed by its values'. Stores those

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from wakeful_runtime.engine.device.step import Step
-from wakeful_runtime.engine.kernels.cache import AttentionShape
+from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape
 
 # The most in one piece of a step, unless one row alone has more.
 _MOST_KEYS = 1 << 16

@@ -16,7 +16,7 @@ from wakeful_runtime.engine.device import hardware
 from wakeful_runtime.engine.device.attention import Method
 from wakeful_runtime.engine.device.step import Mix, Step, step_arrays
 from wakeful_runtime.engine.device.transfer import Arrays, Parcel
-from wakeful_runtime.engine.kernels.batch import Batch
+from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch
 from wakeful_runtime.engine.runner import ModelFacts
 
 _ROWS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256)

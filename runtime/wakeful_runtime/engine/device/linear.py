@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wakeful_runtime.engine.kernels.kernel import round_up
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 
 INT4_GROUPS = (256, 128, 64, 32)
 

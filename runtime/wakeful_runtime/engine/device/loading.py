@@ -13,12 +13,12 @@ from wakeful_runtime.engine.device.projection import Projection
 from wakeful_runtime.engine.device.runner import DeviceRunner
 from wakeful_runtime.engine.device.transfer import as_tensor
 from wakeful_runtime.engine.device.weights import DeviceWeights, fitting_the_weights
-from wakeful_runtime.engine.kernels.matrix import format_of
-from wakeful_runtime.engine.kernels.packed import Packed
 from wakeful_runtime.engine.models.checkpoint import expect
 from wakeful_runtime.engine.models.layout import Layout
 from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.models.prequantized import Tensors
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import format_of
+from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
 from wakeful_runtime.engine.runner import ModelFacts
 
 _EMBEDDING = "model.embed_tokens"

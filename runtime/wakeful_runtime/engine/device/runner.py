@@ -10,19 +10,19 @@ import torch
 from numpy.typing import NDArray
 
 from wakeful_api.contract.sampling import Sampling
-from wakeful_runtime.engine.adapters.reading import adapter_number
 from wakeful_runtime.engine.device import hardware
 from wakeful_runtime.engine.device.attention import Attend, PagedCache, choose_method
 from wakeful_runtime.engine.device.graphs import Graphs
 from wakeful_runtime.engine.device.sampling import StepLogits, can_sample_on
 from wakeful_runtime.engine.device.step import Mix, Step
 from wakeful_runtime.engine.device.transfer import as_floats
-from wakeful_runtime.engine.kernels.batch import Batch, picture_rows
-from wakeful_runtime.engine.kernels.cache import AttentionShape
+from wakeful_runtime.engine.lora.reading import adapter_number
 from wakeful_runtime.engine.models.options import Options
+from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch, picture_rows
+from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape
 from wakeful_runtime.engine.runner import ModelFacts, Span
-from wakeful_runtime.engine.sampling.draw import Draw
-from wakeful_runtime.engine.sampling.on_device import DeviceLogits, Logits
+from wakeful_runtime.engine.sample.draw import Draw
+from wakeful_runtime.engine.sample.on_device import DeviceLogits, Logits
 from wakeful_runtime.engine.scheduler import MOST_EXTRA_ROWS
 from wakeful_runtime.engine.workload import Workload
 from wakeful_runtime.units import MIB

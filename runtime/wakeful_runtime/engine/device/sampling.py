@@ -16,7 +16,7 @@ from torch.nn import functional
 from wakeful_api.contract.sampling import Sampling
 from wakeful_runtime.engine.device import hardware
 from wakeful_runtime.engine.device.transfer import Parcel, as_floats
-from wakeful_runtime.engine.sampling.draw import (
+from wakeful_runtime.engine.sample.draw import (
     GROUP,
     NO_TOKEN,
     Draw,
@@ -24,8 +24,8 @@ from wakeful_runtime.engine.sampling.draw import (
     race_noise,
     sample,
 )
-from wakeful_runtime.engine.sampling.edits import Edits, Ids
-from wakeful_runtime.engine.sampling.filters import LEAST_EXPONENT, Floats, coldness
+from wakeful_runtime.engine.sample.edits import Edits, Ids
+from wakeful_runtime.engine.sample.filters import LEAST_EXPONENT, Floats, coldness
 
 # Sorting takes about ten times the memory of the rows.
 _ROWS_AT_ONCE = 64

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.device.transfer import Arrays, Parcel
-from wakeful_runtime.engine.kernels.batch import Batch
+from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch
 
 Mix = NDArray[np.float32]
 """Each row's scale for each adapter. It has no columns if no row has an adapter."""

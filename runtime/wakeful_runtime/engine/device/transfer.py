@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch.utils.dlpack import from_dlpack
 
 from wakeful_runtime.engine.device.hardware import naming_a_failed_gpu
-from wakeful_runtime.engine.kernels.kernel import round_up
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 
 Arrays = Sequence[NDArray[Any]]
 

@@ -23,10 +23,10 @@ from wakeful_runtime.engine.device.linear import (
     pack_int4,
 )
 from wakeful_runtime.engine.device.transfer import as_tensor
-from wakeful_runtime.engine.kernels.packed import AWQ_SHIFTS, Packed
 from wakeful_runtime.engine.models.checkpoint import MemoryLock
 from wakeful_runtime.engine.models.kept import Bytes, KeptWeights, Record
 from wakeful_runtime.engine.models.options import Options
+from wakeful_runtime.engine.ops.cpu.kernels.packed import AWQ_SHIFTS, Packed
 
 _KINDS: dict[str, type[Int8 | Int4 | Fp8]] = {"int8": Int8, "int4": Int4, "fp8": Fp8}
 # Against the matrix's own rounded weights. fp8 rounds its inputs too.

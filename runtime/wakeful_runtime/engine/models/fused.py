@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.kernels.attention import attention, score_memory
-from wakeful_runtime.engine.kernels.batch import Batch, picture_rows
-from wakeful_runtime.engine.kernels.cache import HeadNorm, LayerCache, Places
-from wakeful_runtime.engine.kernels.inputs import Inputs
-from wakeful_runtime.engine.kernels.kernel import MAX_ROWS, Call, buffer
-from wakeful_runtime.engine.kernels.linear import project
-from wakeful_runtime.engine.kernels.pool import Pool, Program
 from wakeful_runtime.engine.models.layout import LayerLayout, Layout
 from wakeful_runtime.engine.models.llama import Layer, LlamaWeights, Projection
+from wakeful_runtime.engine.ops.cpu.kernels.attention import attention, score_memory
+from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch, picture_rows
+from wakeful_runtime.engine.ops.cpu.kernels.cache import HeadNorm, LayerCache, Places
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, Call, buffer
+from wakeful_runtime.engine.ops.cpu.kernels.linear import project
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
 from wakeful_runtime.engine.runner import ModelFacts, Span
 
 if TYPE_CHECKING:
-    from wakeful_runtime.engine.adapters.bank import AdapterBank
+    from wakeful_runtime.engine.lora.bank import AdapterBank
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,7 @@ class FusedRunner:
         return None
 
     def add_adapter(self, name: str, folder: Path) -> None:
-        from wakeful_runtime.engine.adapters.bank import AdapterBank
+        from wakeful_runtime.engine.lora.bank import AdapterBank
 
         self._bank = self._bank or AdapterBank(self._weights, self._head, self._pool.target)
         self.facts = self._bank.add(name, folder, self.facts)

@@ -14,17 +14,17 @@ import torch
 from numpy.typing import NDArray
 from transformers import AttentionInterface
 
-from wakeful_runtime.engine.adapters.hooks import AdapterHooks
 from wakeful_runtime.engine.device.transfer import as_floats
-from wakeful_runtime.engine.kernels.attention import attention, score_memory
-from wakeful_runtime.engine.kernels.batch import Batch
-from wakeful_runtime.engine.kernels.cache import AttentionShape, Heads, LayerCache, Places
-from wakeful_runtime.engine.kernels.kernel import MAX_ROWS, buffer
-from wakeful_runtime.engine.kernels.pool import Pool, Program
+from wakeful_runtime.engine.lora.hooks import AdapterHooks
 from wakeful_runtime.engine.models.plain import (
     rope_switch_length,
     token_inputs,
 )
+from wakeful_runtime.engine.ops.cpu.kernels.attention import attention, score_memory
+from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch
+from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape, Heads, LayerCache, Places
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
 from wakeful_runtime.engine.runner import ModelFacts, Span
 
 _IMPLEMENTATION = "wakeful"

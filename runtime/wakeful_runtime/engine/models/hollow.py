@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from transformers.pytorch_utils import Conv1D
 
 from wakeful_runtime.engine.device.transfer import as_array, as_tensor
-from wakeful_runtime.engine.kernels.packed import Packed
 from wakeful_runtime.engine.models.checkpoint import map_tensors
 from wakeful_runtime.engine.models.prequantized import Prequantized, run_elsewhere
+from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
 
 # Every floating-point type holds such digits exactly.
 _BASE = 128

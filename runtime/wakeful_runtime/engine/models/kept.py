@@ -21,9 +21,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.kernels.kernel import round_up
-from wakeful_runtime.engine.kernels.vector import CACHE_LINE
-from wakeful_runtime.store.annex import Annex
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
+from wakeful_runtime.engine.ops.cpu.kernels.vector import CACHE_LINE
+from wakeful_runtime.model_store.annex import Annex
 
 logger = logging.getLogger(__name__)
 

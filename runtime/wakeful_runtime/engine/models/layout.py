@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.kernels.cache import Heads
 from wakeful_runtime.engine.models.rope import read_frequencies
+from wakeful_runtime.engine.ops.cpu.kernels.cache import Heads
 
 # What transformers assumes for a field that older checkpoints of a family leave out.
 _DEFAULTS: dict[str, dict[str, Any]] = {

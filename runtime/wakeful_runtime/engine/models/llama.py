@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.kernels.matrix import Matrix, to_float32
-from wakeful_runtime.engine.kernels.packed import Packed
 from wakeful_runtime.engine.models.checkpoint import expect
 from wakeful_runtime.engine.models.layout import Layout
 from wakeful_runtime.engine.models.prequantized import Tensors
 from wakeful_runtime.engine.models.weights import WeightMaker
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix, to_float32
+from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
 
 EMBEDDING = "model.embed_tokens.weight"
 _SIDE_BY_SIDE = (("q_proj", "k_proj"), ("q_proj", "v_proj"), ("gate_proj", "up_proj"))

@@ -16,9 +16,6 @@ import numpy as np
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.engine.kernels.batch import BLOCK_SIZE
-from wakeful_runtime.engine.kernels.matrix import STORAGE, format_of
-from wakeful_runtime.engine.kernels.pool import Pool
 from wakeful_runtime.engine.models import rope
 from wakeful_runtime.engine.models.checkpoint import MappedFiles, map_tensors, unsupported
 from wakeful_runtime.engine.models.fused import FusedRunner
@@ -26,10 +23,17 @@ from wakeful_runtime.engine.models.layout import Layout, read_layout
 from wakeful_runtime.engine.models.llama import EMBEDDING, LlamaWeights, can_fuse
 from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.models.weights import WeightMaker
+from wakeful_runtime.engine.multimodal.families import (
+    language_config,
+    language_name,
+    takes_pictures,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.batch import BLOCK_SIZE
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import STORAGE, format_of
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
 from wakeful_runtime.engine.runner import ModelFacts, Runner
-from wakeful_runtime.engine.vision.families import language_config, language_name, takes_pictures
 from wakeful_runtime.imports import importing
-from wakeful_runtime.store.files import CONFIG, QUANTIZATION_CONFIGS, read_json
+from wakeful_runtime.model_store.files import CONFIG, QUANTIZATION_CONFIGS, read_json
 from wakeful_runtime.tuning import Tuning
 
 

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.adapters.hooks import AdapterHooks
 from wakeful_runtime.engine.device.hardware import free_device_bytes, naming_a_failed_gpu
 from wakeful_runtime.engine.device.transfer import as_floats
-from wakeful_runtime.engine.kernels.batch import picture_rows
+from wakeful_runtime.engine.lora.hooks import AdapterHooks
 from wakeful_runtime.engine.models.checkpoint import unsupported
+from wakeful_runtime.engine.ops.cpu.kernels.batch import picture_rows
 from wakeful_runtime.engine.runner import ModelFacts, Span
 
 _PROBE_ID = -1

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import Quantize
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.engine.kernels.packed import Packed
 from wakeful_runtime.engine.models.checkpoint import damaged
+from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
 
 Tensors = Mapping[str, NDArray[Any] | Packed]
 

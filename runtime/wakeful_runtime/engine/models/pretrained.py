@@ -12,8 +12,6 @@ from wakeful_runtime.engine.device import hardware
 from wakeful_runtime.engine.device.layers import TransformersNetwork
 from wakeful_runtime.engine.device.runner import DeviceRunner
 from wakeful_runtime.engine.device.weights import fitting_the_weights
-from wakeful_runtime.engine.kernels.batch import BLOCK_SIZE
-from wakeful_runtime.engine.kernels.pool import Pool
 from wakeful_runtime.engine.models.checkpoint import MemoryLock
 from wakeful_runtime.engine.models.generic import GenericRunner, adopt_attention
 from wakeful_runtime.engine.models.options import Options
@@ -21,8 +19,10 @@ from wakeful_runtime.engine.models.plain import PlainRunner
 from wakeful_runtime.engine.models.reading import is_encoder_decoder, read_model
 from wakeful_runtime.engine.models.rope import has_no_rope
 from wakeful_runtime.engine.models.substitution import Substitution
+from wakeful_runtime.engine.ops.cpu.kernels.batch import BLOCK_SIZE
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
 from wakeful_runtime.engine.runner import ModelFacts, Runner
-from wakeful_runtime.store.files import CONFIG, read_json
+from wakeful_runtime.model_store.files import CONFIG, read_json
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from wakeful_runtime.engine.models.checkpoint import damaged, unsupported
 from wakeful_runtime.engine.models.hollow import Hollows, load_packed
 from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.models.prequantized import run_elsewhere
-from wakeful_runtime.engine.vision.families import RENAMES, language_config, takes_pictures
-from wakeful_runtime.store.files import CONFIG, read_json
+from wakeful_runtime.engine.multimodal.families import RENAMES, language_config, takes_pictures
+from wakeful_runtime.model_store.files import CONFIG, read_json
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 # By task: the class for a model of one stack, and for an encoder-decoder.

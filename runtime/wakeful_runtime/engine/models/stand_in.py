@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
-from wakeful_runtime.engine.kernels.inputs import Inputs
-from wakeful_runtime.engine.kernels.kernel import MAX_ROWS, buffer
-from wakeful_runtime.engine.kernels.linear import project
-from wakeful_runtime.engine.kernels.matrix import Matrix
-from wakeful_runtime.engine.kernels.pool import Pool, Program
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
+from wakeful_runtime.engine.ops.cpu.kernels.linear import project
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
 
 
 class Multiplier(Protocol):

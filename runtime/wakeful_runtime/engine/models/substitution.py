@@ -14,13 +14,13 @@ from transformers.pytorch_utils import Conv1D
 
 from wakeful_runtime.engine.device.transfer import as_array
 from wakeful_runtime.engine.device.weights import DeviceWeights
-from wakeful_runtime.engine.kernels.packed import Packed
-from wakeful_runtime.engine.kernels.pool import Pool
 from wakeful_runtime.engine.models.checkpoint import MappedFiles
 from wakeful_runtime.engine.models.hollow import Hollows
 from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.models.stand_in import KernelMultiplier, Multiplier, StandIn, Workshop
 from wakeful_runtime.engine.models.weights import WeightMaker
+from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
 
 
 class _KernelWeights:

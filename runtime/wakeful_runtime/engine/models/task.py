@@ -6,7 +6,7 @@ from typing import Any
 
 from wakeful_api.resource.status import Task
 from wakeful_runtime.engine.models.checkpoint import unsupported
-from wakeful_runtime.store.files import read_modules
+from wakeful_runtime.model_store.files import read_modules
 
 _GENERATORS = ("AutoModelForCausalLM", "AutoModelForSeq2SeqLM")
 _ENCODERS = ("Model", "ForMaskedLM", "ForPreTraining")

@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.kernels.inputs import Inputs
-from wakeful_runtime.engine.kernels.kernel import address
-from wakeful_runtime.engine.kernels.matrix import (
+from wakeful_runtime.engine.models.checkpoint import MemoryLock
+from wakeful_runtime.engine.models.kept import KeptWeights, Record
+from wakeful_runtime.engine.models.options import Options
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import address
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import (
     FLOAT_STEP,
     STORAGE,
     Matrix,
@@ -20,12 +23,9 @@ from wakeful_runtime.engine.kernels.matrix import (
     format_of,
     group_layout,
 )
-from wakeful_runtime.engine.kernels.packed import Packed, repack
-from wakeful_runtime.engine.kernels.pool import Pool
-from wakeful_runtime.engine.kernels.quantize import Quantizer
-from wakeful_runtime.engine.models.checkpoint import MemoryLock
-from wakeful_runtime.engine.models.kept import KeptWeights, Record
-from wakeful_runtime.engine.models.options import Options
+from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed, repack
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
+from wakeful_runtime.engine.ops.cpu.kernels.quantize import Quantizer
 
 # Up to this share of the weights at int8, an int4 model stays under 0.4 of its 16-bit size.
 _SMALL_VOCABULARY_SHARE = 1 / 3

@@ -20,8 +20,8 @@ from wakeful_runtime.engine.device.transfer import Parcel
 from wakeful_runtime.engine.models.layout import read_layout
 from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.runner import Span
-from wakeful_runtime.engine.sampling.draw import Draw
-from wakeful_runtime.engine.sampling.edits import Edits
+from wakeful_runtime.engine.sample.draw import Draw
+from wakeful_runtime.engine.sample.edits import Edits
 
 pytestmark = pytest.mark.slow
 

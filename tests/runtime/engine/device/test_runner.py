@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from tests.runtime.engine.adapters import test_against_peft as peft
-from tests.runtime.engine.adapters.conftest import load_with
 from tests.runtime.engine.device import simulation
+from tests.runtime.engine.lora import test_against_peft as peft
+from tests.runtime.engine.lora.conftest import load_with
 from tests.runtime.engine.models.conftest import load
 from tests.runtime.engine.models.test_logits import BATCHED, TEXTS, check_batched, reference
 from tests.tiny_quantized import write_quantized

@@ -11,10 +11,10 @@ from tests.runtime.engine.fakes import make_sequence
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.sampling import Sampling
 from wakeful_runtime.engine.device.sampling import StepLogits
-from wakeful_runtime.engine.sampling.draw import NO_TOKEN, Draw, sample
-from wakeful_runtime.engine.sampling.on_device import DeviceLogits, sample_unsteered
-from wakeful_runtime.engine.sampling.rules import BadRuns, Bias, Penalties
-from wakeful_runtime.engine.sampling.steering import Steering
+from wakeful_runtime.engine.sample.draw import NO_TOKEN, Draw, sample
+from wakeful_runtime.engine.sample.on_device import DeviceLogits, sample_unsteered
+from wakeful_runtime.engine.sample.rules import BadRuns, Bias, Penalties
+from wakeful_runtime.engine.sample.steering import Steering
 from wakeful_runtime.engine.turn import Turn, draw_tokens
 
 WIDTH, END = 1003, 2

@@ -7,21 +7,21 @@ import numpy as np
 import pytest
 import torch
 
-from tests.runtime.engine.adapters.conftest import base_model, write_adapter
 from tests.runtime.engine.device.conftest import ON_A_GPU
 from tests.runtime.engine.fakes import make_sequence, run
+from tests.runtime.engine.lora.conftest import base_model, write_adapter
 from tests.runtime.engine.models.conftest import edit_config
-from tests.runtime.engine.vision.conftest import image_of, noise, seeing  # noqa: F401
+from tests.runtime.engine.multimodal.conftest import image_of, noise, seeing  # noqa: F401
 from tests.runtime.serving import ask, ids_of, load_model, serving, tokens_of
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.engine.device import hardware
 from wakeful_runtime.engine.device.sampling import StepLogits
 from wakeful_runtime.engine.device.transfer import Parcel
-from wakeful_runtime.engine.embedding.texts import Tokens
+from wakeful_runtime.engine.multimodal.eyes import load_vision
+from wakeful_runtime.engine.pooling.texts import Tokens
 from wakeful_runtime.engine.readers import Scorer
-from wakeful_runtime.engine.speculation.guesser import Terms
-from wakeful_runtime.engine.speculation.pacing import Pacer
-from wakeful_runtime.engine.vision.eyes import load_vision
+from wakeful_runtime.engine.spec_decode.guesser import Terms
+from wakeful_runtime.engine.spec_decode.pacing import Pacer
 from wakeful_runtime.shell import STOPPED
 from wakeful_runtime.units import GIB, MIB
 

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from wakeful_runtime.engine.kernels.pool import Pool
-from wakeful_runtime.engine.kernels.target import Target, host
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
+from wakeful_runtime.engine.ops.cpu.kernels.target import Target, host
 
 # A target that is "shaped" has another processor's tiles and layouts, in this one's instructions.
 TARGETS = {

@@ -7,12 +7,18 @@ import torch
 from wakeful_runtime.engine.device.attention import PagedCache
 from wakeful_runtime.engine.device.gather import Gather
 from wakeful_runtime.engine.device.step import Step
-from wakeful_runtime.engine.kernels.attention import attention, score_memory
-from wakeful_runtime.engine.kernels.batch import Batch
-from wakeful_runtime.engine.kernels.cache import AttentionShape, HeadNorm, Heads, LayerCache, Places
-from wakeful_runtime.engine.kernels.kernel import buffer
-from wakeful_runtime.engine.kernels.matrix import convert
-from wakeful_runtime.engine.kernels.pool import Program
+from wakeful_runtime.engine.ops.cpu.kernels.attention import attention, score_memory
+from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch
+from wakeful_runtime.engine.ops.cpu.kernels.cache import (
+    AttentionShape,
+    HeadNorm,
+    Heads,
+    LayerCache,
+    Places,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import buffer
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import convert
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Program
 from wakeful_runtime.engine.runner import Span
 
 BLOCKS = 24

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 from llvmlite import ir
 
-from wakeful_runtime.engine.kernels import jit
-from wakeful_runtime.engine.kernels.staging import ADDRESS, I64, VOID, Pointer, constant
-from wakeful_runtime.engine.kernels.target import Target, host
+from wakeful_runtime.engine.ops.cpu.kernels import jit
+from wakeful_runtime.engine.ops.cpu.kernels.staging import ADDRESS, I64, VOID, Pointer, constant
+from wakeful_runtime.engine.ops.cpu.kernels.target import Target, host
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from wakeful_runtime.engine.kernels.inputs import Inputs
-from wakeful_runtime.engine.kernels.kernel import MAX_ROWS, buffer
-from wakeful_runtime.engine.kernels.linear import linear
-from wakeful_runtime.engine.kernels.matrix import GROUP, Matrix, convert, to_float32
-from wakeful_runtime.engine.kernels.pool import Program
-from wakeful_runtime.engine.kernels.quantize import Quantizer
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
+from wakeful_runtime.engine.ops.cpu.kernels.linear import linear
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP, Matrix, convert, to_float32
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Program
+from wakeful_runtime.engine.ops.cpu.kernels.quantize import Quantizer
 
 FORMATS = ["float32", "float16", "bfloat16", "int8", "int4"]
 SHAPES = {

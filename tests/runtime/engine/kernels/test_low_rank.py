@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from wakeful_runtime.engine.kernels.inputs import Inputs
-from wakeful_runtime.engine.kernels.kernel import MAX_ROWS, buffer
-from wakeful_runtime.engine.kernels.low_rank import Factors, Tiles, low_rank, scratch_width
-from wakeful_runtime.engine.kernels.pool import Program
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
+from wakeful_runtime.engine.ops.cpu.kernels.low_rank import Factors, Tiles, low_rank, scratch_width
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Program
 
 DEPTH, COLUMNS = 77, (1100, 9, 70)
 # For each layer, the rank of each adapter.

@@ -7,7 +7,7 @@ import pytest
 from llvmlite import ir
 
 from tests.runtime.engine.kernels.test_jit import PROCESSORS
-from wakeful_runtime.engine.kernels import (
+from wakeful_runtime.engine.ops.cpu.kernels import (
     attention,
     cache,
     inputs,
@@ -17,8 +17,8 @@ from wakeful_runtime.engine.kernels import (
     pool,
     quantize,
 )
-from wakeful_runtime.engine.kernels.kernel import SIGNATURE
-from wakeful_runtime.engine.kernels.staging import I64, VOID, Pointer, Value
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import SIGNATURE
+from wakeful_runtime.engine.ops.cpu.kernels.staging import I64, VOID, Pointer, Value
 
 pytestmark = pytest.mark.slow
 

@@ -4,13 +4,13 @@ import pytest
 from tests.runtime.engine.kernels.test_linear import dense, filled, normal
 from tests.tiny_quantized import quantize
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_runtime.engine.kernels.inputs import Inputs
-from wakeful_runtime.engine.kernels.kernel import buffer
-from wakeful_runtime.engine.kernels.linear import project
-from wakeful_runtime.engine.kernels.pool import Program
 from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.models.prequantized import Prequantized
 from wakeful_runtime.engine.models.weights import WeightMaker
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import buffer
+from wakeful_runtime.engine.ops.cpu.kernels.linear import project
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Program
 
 V2 = {"checkpoint_format": "gptq_v2"}
 # The method, its settings and the depth; then the format that holds it.

@@ -6,10 +6,10 @@ import numpy as np
 import psutil
 import pytest
 
-from wakeful_runtime.engine.kernels.kernel import Int, Ints, Kernel, Task
-from wakeful_runtime.engine.kernels.pool import Pool, Program
-from wakeful_runtime.engine.kernels.staging import loop
-from wakeful_runtime.engine.kernels.target import host
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import Int, Ints, Kernel, Task
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
+from wakeful_runtime.engine.ops.cpu.kernels.staging import loop
+from wakeful_runtime.engine.ops.cpu.kernels.target import host
 
 PARTS, ROWS = 7, 50
 

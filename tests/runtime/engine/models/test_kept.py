@@ -12,8 +12,8 @@ from wakeful_runtime.engine.device import linear
 from wakeful_runtime.engine.models import kept, weights
 from wakeful_runtime.engine.models.loader import load_runner
 from wakeful_runtime.engine.runner import Span
-from wakeful_runtime.store.annex import Annex
-from wakeful_runtime.store.cache import ModelCache
+from wakeful_runtime.model_store.annex import Annex
+from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.tuning import Tuning
 
 pytestmark = pytest.mark.slow

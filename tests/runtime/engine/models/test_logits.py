@@ -9,11 +9,11 @@ import transformers
 
 from tests.runtime.engine.models.conftest import edit_config, load
 from tests.tiny_models import FAMILIES, PAD_ID, VOCAB_SIZE
-from wakeful_runtime.engine.kernels.target import Target
 from wakeful_runtime.engine.models.fused import FusedRunner
 from wakeful_runtime.engine.models.generic import GenericRunner
 from wakeful_runtime.engine.models.plain import PlainRunner
 from wakeful_runtime.engine.models.stand_in import StandIn
+from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.runner import Span
 
 pytestmark = pytest.mark.slow

@@ -11,13 +11,13 @@ from tests.runtime.engine.models.test_logits import TEXTS, check_batched, refere
 from tests.tiny_quantized import write_quantized
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_runtime.engine.kernels.packed import Packed
 from wakeful_runtime.engine.models import prequantized
 from wakeful_runtime.engine.models.fused import FusedRunner
 from wakeful_runtime.engine.models.generic import GenericRunner
 from wakeful_runtime.engine.models.loader import check_runnable
 from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.models.plain import PlainRunner
+from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
 from wakeful_runtime.engine.runner import Span
 
 PROMPT = TEXTS[0][:40]

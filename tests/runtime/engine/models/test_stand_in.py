@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from wakeful_runtime.engine.kernels.matrix import Matrix
-from wakeful_runtime.engine.kernels.pool import Pool
-from wakeful_runtime.engine.kernels.target import host
 from wakeful_runtime.engine.models.stand_in import KernelMultiplier, StandIn, Workshop
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
+from wakeful_runtime.engine.ops.cpu.kernels.target import host
 
 WEIGHTS, X = torch.randn(2, 5, 7, generator=torch.Generator().manual_seed(0))
 USES = {

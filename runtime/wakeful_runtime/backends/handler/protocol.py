@@ -1,0 +1,127 @@
+"""RunPod's worker protocol, which the user's process calls on loopback."""
+
+import hmac
+import json
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from wakeful_api.contract.errors import RequestError
+from wakeful_api.contract.running import Chunk, Progress, Returned
+from wakeful_api.serving import read_body
+from wakeful_runtime.backends.handler.limits import HandlerLimits
+from wakeful_runtime.backends.handler.worker import Worker
+
+_JSON = "application/json"
+Handle = Callable[[Request], Awaitable[Response]]
+
+
+class _Post(BaseModel):
+    """UTF-8 JSON, though it is labelled as a form."""
+
+    output: Any = None
+    error: Any = None
+    status: Any = None
+    stop_pod: bool = Field(default=False, alias="stopPod")
+
+    def result(self) -> Returned:
+        error = self.error or None
+        if not isinstance(error, str | None):
+            error = json.dumps(error, ensure_ascii=False)
+        return Returned(output=self.output, error=error)
+
+
+class _Unfit(Exception):
+    """What the handler sent cannot be passed on, which fails its job."""
+
+
+def create_worker_app(worker: Worker, token: str, limits: HandlerLimits) -> Starlette:
+    async def take(request: Request) -> Response:
+        jobs = await worker.take(1, is_idle=_is_idle(request))
+        return Response(jobs[0].body, media_type=_JSON) if jobs else Response(status_code=204)
+
+    async def take_batch(request: Request) -> Response:
+        size = request.query_params.get("batch_size", "")
+        if not (size.isdecimal() and int(size)):
+            return JSONResponse({"error": "batch_size must be a whole number above 0."}, 422)
+        if jobs := await worker.take(int(size), is_idle=_is_idle(request)):
+            return Response(b"[%b]" % b",".join(job.body for job in jobs), media_type=_JSON)
+        return Response(status_code=204)
+
+    async def stop(request: Request) -> Response:
+        job_ids = await worker.stop_signals()
+        return JSONResponse({"jobsToStop": job_ids}) if job_ids else Response(status_code=204)
+
+    async def stream(request: Request) -> Response:
+        if job := worker.running.get(request.path_params["job"]):
+            try:
+                post = await _read(request, "A chunk", limits.max_chunk_bytes, "CHUNK")
+                await job.stream(Chunk(output=post.output))
+            except _Unfit as fault:
+                job.end(Returned(error=str(fault)))
+        return JSONResponse({})
+
+    async def done(request: Request) -> Response:
+        job_id = request.path_params["job"]
+        try:
+            post = await _read(request, "The output", limits.max_output_bytes, "OUTPUT")
+        except _Unfit as fault:
+            # This may have been a progress update, so the worker may still have the job.
+            if job := worker.running.get(job_id):
+                job.end(Returned(error=str(fault)))
+            return JSONResponse({})
+        if post.status != "IN_PROGRESS":
+            worker.finish(job_id, post.result(), wants_refresh=post.stop_pod)
+        elif job := worker.running.get(job_id):
+            job.report(Progress(output=post.output))
+        return JSONResponse({})
+
+    async def ping(request: Request) -> Response:
+        query = request.query_params
+        # A failed check is in the handler's log too, and reaches status from there.
+        if query.get("status") != "unhealthy":
+            worker.hear_ping(set(filter(None, query.get("job_id", "").split(","))))
+        return JSONResponse({})
+
+    def route(method: str, path: str, handle: Handle) -> Route:
+        async def guarded(request: Request) -> Response:
+            given = request.headers.get("authorization", "").removeprefix("Bearer ")
+            if not hmac.compare_digest(given.encode(), token.encode()):
+                # Any other status has the SDK ask again at once.
+                message = "Authorization must be this replica's RUNPOD_AI_API_KEY."
+                return JSONResponse({"error": message}, 429 if "/job-take" in path else 401)
+            worker.heard_at = time.monotonic()
+            return await handle(request)
+
+        return Route(path, guarded, methods=[method])
+
+    return Starlette(
+        routes=[
+            route("POST", "/job-stream/{worker}/{job}", stream),
+            route("POST", "/job-done/{worker}/{job}", done),
+            route("GET", "/job-take/{worker}", take),
+            route("GET", "/job-take-batch/{worker}", take_batch),
+            route("GET", "/job-stop/{worker}", stop),
+            route("GET", "/ping/{worker}", ping),
+        ]
+    )
+
+
+def _is_idle(request: Request) -> bool:
+    return request.query_params.get("job_in_progress", "0") == "0"
+
+
+async def _read(request: Request, what: str, max_bytes: int, limit: str) -> _Post:
+    try:
+        return _Post.model_validate_json(await read_body(request, max_bytes))
+    except RequestError:
+        raise _Unfit(f"{what} is over {max_bytes} bytes (WAKEFUL_MAX_{limit}_BYTES).") from None
+    except ValidationError as error:
+        cause = error.errors(include_input=False)[0]["msg"]
+        raise _Unfit(f"{what} cannot be read. {cause}.") from None

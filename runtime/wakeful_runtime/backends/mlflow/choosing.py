@@ -1,0 +1,49 @@
+"""Reads a registered model's flavour, and makes the replica that can run it."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from wakeful_api.contract.limits import Limits
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_api.contract.scoring import FOLDER_VARIABLE
+from wakeful_api.resource.engines import Engine
+from wakeful_runtime.backends.mlflow.fields import NAME_AN_IMAGE
+from wakeful_runtime.imports import importing
+from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.fetching import ModelStore
+from wakeful_runtime.shell import Shell
+from wakeful_runtime.tuning import Tuning
+
+
+async def choose_replica(
+    settings: RuntimeSettings,
+    cache: ModelCache,
+    *,
+    pins: Mapping[str, str],
+    tuning: Tuning,
+    limits: Limits,
+) -> Shell:
+    store = ModelStore(cache, pins, lambda _: None)
+    registered = await asyncio.to_thread(store.copies.describe, settings.model)
+    flavours, pins = registered.flavours, {**pins, **store.pins}
+    kinds = " and ".join(sorted(flavours.keys() - {"python_function"} or flavours)) or "no"
+    if notes := os.environ.get(FOLDER_VARIABLE):
+        from wakeful_runtime.backends.mlflow.pyfunc import PyfuncReplica
+
+        return PyfuncReplica(settings, registered, cache, Path(notes))
+    if "openai" in flavours:
+        with importing():
+            from wakeful_runtime.backends.mlflow.openai import OpenaiReplica
+
+        return OpenaiReplica(settings, registered)
+    if settings.engine is Engine.EXTERNAL:
+        raise registered.unsupported(
+            f"has the {kinds} flavour, and engine: external runs only openai. Remove spec.engine"
+        )
+    if "transformers" in flavours:
+        from wakeful_runtime.backends.mlflow.transformers import TransformersReplica
+
+        return TransformersReplica(settings, cache, pins=pins, tuning=tuning, limits=limits)
+    raise registered.unsupported(f"has the {kinds} flavour, and runs its own code. {NAME_AN_IMAGE}")

@@ -1,0 +1,106 @@
+"""The `transformers` flavour, on the built-in engine."""
+
+import logging
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from wakeful_api.contract.backend import Info
+from wakeful_api.contract.generation import Event, GenerateRequest
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_api.contract.signature import Signature
+from wakeful_api.contract.vectors import Embeddings, EmbedRequest
+from wakeful_api.resource.running import Adapter, Defaults
+from wakeful_runtime.backends.mlflow.fields import NAME_AN_IMAGE
+from wakeful_runtime.backends.mlflow.template import ChatTemplate, PromptTemplate
+from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.fetching import ModelStore
+from wakeful_runtime.model_store.mlmodel import Json, Registered
+from wakeful_runtime.model_store.pipelines import ADAPTER_KEY, FLAVOUR
+from wakeful_runtime.replica import Replica
+
+logger = logging.getLogger(__name__)
+
+_TASKS = ("text-generation", "text2text-generation", "feature-extraction")
+_OWN_ADAPTER = "mlflow-peft"
+
+Asked = TypeVar("Asked", GenerateRequest, EmbedRequest)
+
+
+class TransformersReplica(Replica):
+    def __init__(
+        self, settings: RuntimeSettings, cache: ModelCache, *, pins: Mapping[str, str], **more: Any
+    ) -> None:
+        """Takes what `Replica` takes. It asks the registry, unless the pin is cached."""
+        store = ModelStore(cache, pins, lambda _: None)
+        registered = store.copies.describe(settings.model)
+        if (flavour := registered.flavours.get(FLAVOUR)) is None:
+            raise registered.unsupported(f"is not of the {FLAVOUR} flavour. Run it with wakeful up")
+        metadata = registered.read().get("metadata") or {}
+        if flavour.get("task") not in _TASKS:
+            task = flavour.get("task")
+            raise registered.unsupported(
+                f"is a {task} pipeline, which the engine lacks. {NAME_AN_IMAGE}"
+            )
+        text = metadata.get("prompt_template")
+        is_chat = flavour.get("inference_task") == "llm/v1/chat" and not text
+        try:
+            self._template = ChatTemplate([]) if is_chat else PromptTemplate(text or "{prompt}")
+        except (ValueError, TypeError) as error:
+            raise registered.unsupported(
+                "has a prompt_template that cannot be filled. Log it with the one hole {prompt}"
+            ) from error
+        self._has_adapter = bool(flavour.get(ADAPTER_KEY))
+        own = [Adapter(name=_OWN_ADAPTER, model=settings.model)] if self._has_adapter else []
+        changes = {
+            "adapters": [*settings.adapters, *own],
+            "defaults": _defaults(registered, settings.defaults),
+        }
+        settings = settings.model_copy(update=changes)
+        super().__init__(settings, cache, pins={**pins, **store.pins}, **more)
+
+    def _open(self, info: Info) -> float | None:
+        changes = {
+            "adapters": [name for name in info.adapters if name != _OWN_ADAPTER],
+            "signature": info.signature
+            if self._settings.prompt
+            else Signature(columns=self._template.columns),
+            # Versions that refer to the same weights may differ in their templates.
+            "fingerprint": f"{info.fingerprint}-{info.model.commit}",
+        }
+        return super()._open(info.model_copy(update=changes))
+
+    def _generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
+        if not self._settings.prompt:
+            request = self._template.apply(request)
+        return super()._generate(self._adapted(request))
+
+    async def _embed(self, request: EmbedRequest) -> Embeddings:
+        return await super()._embed(self._adapted(request))
+
+    def _adapted(self, request: Asked) -> Asked:
+        if request.adapter or not self._has_adapter:
+            return request
+        return request.model_copy(update={"adapter": _OWN_ADAPTER})
+
+
+def _defaults(registered: Registered, spec: Defaults) -> Defaults:
+    """The spec's, then the signature's, then those of `model_config`."""
+    configured = registered.flavours.get("python_function", {}).get("config") or {}
+    logged: Json = {
+        name: value for name, value in (configured | registered.params).items() if value is not None
+    }
+    if "max_new_tokens" in logged:
+        logged["max_tokens"] = logged.pop("max_new_tokens")
+    if logged.pop("do_sample", None) is False:
+        logged["temperature"] = 0
+    fields: Json = {}
+    for name, value in logged.items():
+        try:
+            fields |= Defaults.model_validate({name: value}, extra="forbid").model_dump(
+                exclude_none=True
+            )
+        except ValidationError:
+            logger.warning("%s was logged with %s, which is not used.", registered.model, name)
+    return Defaults(**fields | spec.model_dump(exclude_none=True))

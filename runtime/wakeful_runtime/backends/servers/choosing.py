@@ -1,0 +1,17 @@
+"""Which engines have a server of their own. Each is imported only where it runs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from wakeful_api.resource.engines import Engine
+
+if TYPE_CHECKING:
+    from wakeful_runtime.backends.servers.replica import ServerReplica
+
+_CLASSES = {Engine.LLAMACPP: "LlamacppReplica", Engine.VLLM: "VllmReplica"}
+
+
+def replica_class(engine: Engine) -> "type[ServerReplica]":
+    module = import_module(f"wakeful_runtime.{engine}.replica")
+    found: type[ServerReplica] = getattr(module, _CLASSES[engine])
+    return found

@@ -1,0 +1,125 @@
+"""Compiles functions for a target, and keeps their machine code on disk."""
+
+import hashlib
+import logging
+import os
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from wakeful_runtime.engine.ops.cpu.kernels.staging import Type, function
+from wakeful_runtime.engine.ops.cpu.kernels.target import Target
+
+logger = logging.getLogger(__name__)
+
+_ENTRY = "wakeful_kernel"
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_lock = threading.Lock()
+# An engine owns the code that it loaded, and pool threads may be in that code until the very end.
+_engines: dict[str, Any] = {}
+
+
+def address_of(name: str, target: Target, signature: Type, write: Callable[..., None]) -> int:
+    """Where the function's code is. `name` tells it from all others, and `write` gives its body."""
+    key = f"{_family(target)}-{hashlib.sha256(name.encode()).hexdigest()[:24]}"
+    with _lock:
+        if key not in _engines:
+            path = _cache_folder() / f"{key}.kernel"
+            code = _read(path)
+            if code is None:
+                code = machine(target).emit_object(optimized_module(target, signature, write))
+                _keep(path, code)
+            _engines[key] = _load(code, target)
+        return int(_engines[key].get_function_address(_ENTRY))
+
+
+def load_kept(target: Target) -> None:
+    """Loads ahead of need all that earlier replicas have compiled for this target."""
+    for path in _cache_folder().glob(f"{_family(target)}-*.kernel"):
+        with _lock:
+            if path.stem not in _engines and (code := _read(path)):
+                _engines[path.stem] = _load(code, target)
+
+
+def optimized_module(target: Target, signature: Type, write: Callable[..., None]) -> Any:
+    source = ir.Module()
+    with function(source, _ENTRY, signature) as arguments:
+        write(*arguments)
+    processor = machine(target)
+    source.triple, source.data_layout = target.triple, str(processor.target_data)
+    module = llvm.parse_assembly(str(source))
+    module.verify()
+    # Kernels are vectorised and unrolled as written. More of either only spills registers.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
+    passes = llvm.create_pass_builder(processor, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=",".join(target.features), opt=2, jit=True
+    )
+
+
+def _load(code: bytes, target: Target) -> Any:
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine(target))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine
+
+
+@cache
+def _family(target: Target) -> str:
+    return hashlib.sha256(repr((target, _source_digest())).encode()).hexdigest()[:16]
+
+
+@cache
+def _source_digest() -> str:
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _cache_folder() -> Path:
+    if folder := os.environ.get("WAKEFUL_KERNEL_CACHE_DIR"):
+        return Path(folder)
+    return Path(__file__).parent / "__pycache__"
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    return code if hashlib.sha256(code).digest() == checksum else None
+
+
+def _keep(path: Path, code: bytes) -> None:
+    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(hashlib.sha256(code).digest() + code)
+        draft.replace(path)
+    except OSError as error:
+        _warn_once(path.parent, error.strerror)
+        with suppress(OSError):
+            draft.unlink()
+
+
+@cache
+def _warn_once(folder: Path, cause: str) -> None:
+    logger.warning("Kernels are compiled at each start: %s cannot keep them (%s)", folder, cause)

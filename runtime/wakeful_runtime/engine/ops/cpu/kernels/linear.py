@@ -1,0 +1,148 @@
+"""Linear layers: `out = inputs @ weights.T + bias`.
+
+A task is one panel of output columns, for all rows. Its weights come from memory once, and the
+next panel's are fetched meanwhile, so one kernel serves both a single row, where memory is the
+limit, and many, where arithmetic is. A row's sums are added in the same order whatever rows are
+beside it: batch mates never change a result, not even in the last bit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wakeful_runtime.engine.ops.cpu.kernels import vector
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs, input_form
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
+    MAX_ROWS,
+    Call,
+    Floats,
+    Int,
+    Ints,
+    Kernel,
+    Task,
+    address,
+    stride,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP, Matrix
+from wakeful_runtime.engine.ops.cpu.kernels.panel import Panel
+from wakeful_runtime.engine.ops.cpu.kernels.panel_floats import FLOAT_PANEL, multiply_floats
+from wakeful_runtime.engine.ops.cpu.kernels.panel_integers import multiply_integers
+from wakeful_runtime.engine.ops.cpu.kernels.reorder import reorder
+from wakeful_runtime.engine.ops.cpu.kernels.staging import (
+    F32,
+    I8,
+    Pointer,
+    Variable,
+    loop,
+    when,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.target import Target
+from wakeful_runtime.engine.ops.cpu.kernels.vector import minimum, zeros
+
+
+def project(
+    inputs: Inputs,
+    matrices: Sequence[Matrix],
+    out: NDArray[np.float32],
+    *,
+    bias: NDArray[np.float32] | None = None,
+    accumulate: bool = False,
+) -> list[Call]:
+    """As `linear`, but also for matrices that share an `order`. `inputs` are left as they are."""
+    calls = []
+    if order := matrices[0].order:
+        calls.append(reorder(inputs, order))
+        inputs = replace(inputs, rows=order.rows)
+    return [*calls, linear(inputs, matrices, out, bias=bias, accumulate=accumulate)]
+
+
+def linear(
+    inputs: Inputs,
+    matrices: Sequence[Matrix],
+    out: NDArray[np.float32],
+    *,
+    bias: NDArray[np.float32] | None = None,
+    accumulate: bool = False,
+) -> Call:
+    """The outputs of several matrices go side by side, though their weights are not joined."""
+    target, first = inputs.target, matrices[0]
+    columns = sum(matrix.columns for matrix in matrices)
+    if (
+        {(matrix.format, matrix.depth) for matrix in matrices} != {(first.format, inputs.depth)}
+        or input_form(first.format, target) != inputs.form
+        or any(m.order is not first.order for m in matrices)
+        or (first.order and first.order.rows is not inputs.rows)
+        or out.shape != (MAX_ROWS, columns)
+        or (bias is not None and bias.shape != (columns,))
+    ):
+        raise ValueError("the inputs, weights and outputs of a linear layer do not fit together")
+    width = _panel_width(first.format, target)
+    tables, offset = [], 0
+    for matrix in matrices:
+        starts = np.arange(0, matrix.columns, width)
+        steps = starts // width if matrix.format in GROUP else starts
+        weights = address(matrix.data) + steps * matrix.data.strides[0]
+        tables.append(np.stack([weights, offset + starts, matrix.columns - starts], axis=1))
+        offset += matrix.columns
+    panels = np.concatenate(tables)
+    return _multiply(
+        target,
+        first.format,
+        parts=len(panels),
+        keep=matrices,
+        panels=panels,
+        inputs=inputs.rows,
+        input_stride=stride(inputs.rows),
+        depth=inputs.depth,
+        stored_depth=first.data.shape[1] * GROUP.get(first.format, 1),
+        bias=np.zeros(columns + width, np.float32) if bias is None else np.pad(bias, (0, width)),
+        accumulate=accumulate,
+        out=out,
+        out_stride=stride(out),
+    )
+
+
+def _panel_width(format_: str, target: Target) -> int:
+    return target.integer_tile[1] if format_ in GROUP else FLOAT_PANEL
+
+
+@Kernel
+def _multiply(
+    task: Task,
+    format_: str,
+    *,
+    panels: Ints,
+    inputs: Floats,
+    input_stride: Int,
+    depth: Int,
+    stored_depth: Int,
+    bias: Floats,
+    accumulate: Int,
+    out: Floats,
+    out_stride: Int,
+) -> None:
+    width = _panel_width(format_, task.target)
+    weights, column, remaining = (panels[task.part * 3 + field] for field in range(3))
+    panel = Panel(
+        target=task.target,
+        format=format_,
+        weights=Pointer.at(weights, I8),
+        columns=minimum(remaining, width),
+        depth=depth,
+        stored_depth=stored_depth,
+        rows=task.end,
+        inputs=inputs,
+        input_stride=input_stride,
+        sums=Pointer.on_stack(F32, MAX_ROWS * width),
+    )
+    for row in loop(0, panel.rows):
+        (panel.sums + row * width).store(zeros(width))
+    (multiply_integers if format_ in GROUP else multiply_floats)(panel)
+    for row in loop(0, panel.rows):
+        destination = out + row * out_stride + column
+        result = Variable((panel.sums + row * width).load(width) + (bias + column).load(width))
+        with when(accumulate > 0):
+            result.value += destination.load(width)
+        vector.store_first(destination, result.value, panel.columns)

@@ -1,0 +1,227 @@
+"""LoRA for a batch whose rows have different adapters: `out += scale * inputs @ down.T @ up.T`.
+
+The rows are sorted by adapter and cut into tiles that share each read of its weights. One kernel
+narrows a tile to the adapter's rank, and another widens it again. As in a linear layer, a row's
+result does not depend on the rows beside it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wakeful_runtime.engine.ops.cpu.kernels import vector
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
+    MAX_ROWS,
+    Call,
+    Floats,
+    Int,
+    Ints,
+    Kernel,
+    Task,
+    address,
+    round_up,
+    stride,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.staging import (
+    F32,
+    Pointer,
+    Value,
+    Variable,
+    loop,
+    specialized,
+    when,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.target import Target
+from wakeful_runtime.engine.ops.cpu.kernels.vector import fma, minimum, zeros
+
+# A tile's sums are twelve vectors: three rows by four ranks, or by four vectors of columns.
+_TILE_ROWS, _TILE_VECTORS = 3, 4
+_COLUMNS_PER_TASK = 512
+_ROWS_PER_TASK = 48
+# The words of a row's entry in `Tiles`, and of an adapter's entry for a layer.
+_ROW, _ADAPTER, _COUNT, _TILE_WORDS = range(4)
+_DOWN, _UP, _RANK, _FACTOR_WORDS = range(4)
+
+
+@dataclass(frozen=True, slots=True)
+class Factors:
+    """One adapter's two matrices for one layer, padded with zeros."""
+
+    down: NDArray[np.float32]
+    """Shaped (rank, depth)."""
+    up: NDArray[np.float32]
+    """Shaped (panels, rank, panel width)."""
+
+    @classmethod
+    def of(cls, down: NDArray[np.float32], up: NDArray[np.float32], target: Target) -> "Factors":
+        width = _TILE_VECTORS * target.lanes
+        down = _padded(down, _TILE_VECTORS, target.lanes)
+        panels = _padded(up, width, _TILE_VECTORS).reshape(-1, width, len(down))
+        return cls(down, np.ascontiguousarray(panels.transpose(0, 2, 1)))
+
+
+class Tiles:
+    """Tells the kernels which rows have which adapter."""
+
+    def __init__(self) -> None:
+        self.table = np.zeros((MAX_ROWS, _TILE_WORDS), np.int64)
+        self.scales = np.zeros(MAX_ROWS, np.float32)
+
+    def point_at(self, adapters: NDArray[np.int64], scales: NDArray[np.float32]) -> None:
+        """A row's adapter is a place in the lists given to `low_rank`, or -1."""
+        order = np.argsort(adapters, kind="stable")
+        adapters, places = adapters[order], np.arange(len(order))
+        done = places - np.searchsorted(adapters, adapters, "left")
+        left = np.searchsorted(adapters, adapters, "right") - places
+        # Only the first entry of a tile has a count.
+        counts = np.minimum(left, _TILE_ROWS) * (done % _TILE_ROWS == 0) * (adapters >= 0)
+        self.table[: len(order)] = np.stack([order, adapters, counts], axis=1)
+        self.scales[: len(order)] = scales
+
+
+def scratch_width(layers: Sequence[Sequence[Factors | None]]) -> int:
+    return sum(_ranks(layers))
+
+
+def low_rank(
+    tiles: Tiles,
+    inputs: Inputs,
+    layers: Sequence[Sequence[Factors | None]],
+    columns: Sequence[int],
+    scratch: NDArray[np.float32],
+    out: NDArray[np.float32],
+) -> list[Call]:
+    """Each layer has every adapter's factors or None. The layers' columns lie side by side."""
+    target, ranks = inputs.target, _ranks(layers)
+    depth, width = round_up(inputs.depth, target.lanes), _TILE_VECTORS * target.lanes
+    if (
+        inputs.form != "float32"
+        or out.shape != (MAX_ROWS, sum(columns))
+        or scratch.shape[1] < sum(ranks)
+        or any(
+            (each.down.shape[1], *each.up.shape[::2]) != (depth, -(-count // width), width)
+            for layer, count in zip(layers, columns, strict=True)
+            for each in filter(None, layer)
+        )
+    ):
+        raise ValueError("the inputs, factors and outputs of an adapter do not fit together")
+    factors = np.array([[_words(each) for each in layer] for layer in layers], np.int64)
+    narrowing: list[tuple[int, ...]] = []
+    widening: list[tuple[int, ...]] = []
+    for index, (rank, count) in enumerate(zip(ranks, columns, strict=True)):
+        layer, left = (address(factors[index]), sum(ranks[:index])), sum(columns[:index])
+        narrowing += [(*layer, first) for first in range(0, rank, _TILE_VECTORS)]
+        widening += [
+            (*layer, first, min(first + _COLUMNS_PER_TASK, count), left)
+            for first in range(0, count if rank else 0, _COLUMNS_PER_TASK)
+        ]
+    return [
+        kernel(
+            target,
+            parts=len(parts),
+            rows_per_task=_ROWS_PER_TASK,
+            keep=(layers, factors),
+            table=np.array(parts, np.int64),
+            tiles=tiles.table,
+            scales=tiles.scales,
+            depth=depth,
+            source=source,
+            source_stride=stride(source),
+            out=destination,
+            out_stride=stride(destination),
+        )
+        for kernel, parts, source, destination in (
+            (_narrow, narrowing, inputs.rows, scratch),
+            (_widen, widening, scratch, out),
+        )
+    ]
+
+
+def _padded(matrix: NDArray[np.float32], *multiples: int) -> NDArray[np.float32]:
+    missing = [
+        (0, -size % multiple) for size, multiple in zip(matrix.shape, multiples, strict=True)
+    ]
+    return np.ascontiguousarray(np.pad(matrix, missing) if np.any(missing) else matrix)
+
+
+def _ranks(layers: Sequence[Sequence[Factors | None]]) -> list[int]:
+    return [max(len(each.down) if each else 0 for each in layer) for layer in layers]
+
+
+def _words(each: Factors | None) -> tuple[int, int, int]:
+    return (address(each.down), address(each.up), len(each.down)) if each else (0, 0, 0)
+
+
+def _each_tile(
+    task: Task, tiles: Pointer, layer: Value, least_rank: Value | int
+) -> Iterator[tuple[Pointer, list[Value]]]:
+    """The adapter's words for the layer, and the tile's rows."""
+    for place in loop(task.first, task.end):
+        tile = tiles + place * _TILE_WORDS
+        for count in specialized(tile[_COUNT], _TILE_ROWS):
+            factors = Pointer.at(layer, tiles.element) + tile[_ADAPTER] * _FACTOR_WORDS
+            with when(factors[_RANK] > least_rank):
+                yield factors, [tile[i * _TILE_WORDS + _ROW] for i in range(count)]
+
+
+@Kernel
+def _narrow(
+    task: Task,
+    *,
+    table: Ints,
+    tiles: Ints,
+    scales: Floats,
+    depth: Int,
+    source: Floats,
+    source_stride: Int,
+    out: Floats,
+    out_stride: Int,
+) -> None:
+    lanes = task.target.lanes
+    layer, offset, first = (table[task.part * 3 + field] for field in range(3))
+    for factors, rows in _each_tile(task, tiles, layer, first):
+        down = Pointer.at(factors[_DOWN], F32) + first * depth
+        sums = [[Variable(zeros(lanes)) for _ in range(_TILE_VECTORS)] for _ in rows]
+        for k in loop(0, depth, lanes):
+            inputs = [(source + row * source_stride + k).load(lanes) for row in rows]
+            for j in range(_TILE_VECTORS):
+                # The next task's weights, which follow these.
+                vector.prefetch(down + (_TILE_VECTORS + j) * depth + k)
+                weights = (down + j * depth + k).load(lanes)
+                for x, row_sums in zip(inputs, sums, strict=True):
+                    row_sums[j].value = fma(x, weights, row_sums[j].value)
+        for row, row_sums in zip(rows, sums, strict=True):
+            total = vector.sum_each([each.value for each in row_sums])
+            (out + row * out_stride + offset + first).store(total * scales[row])
+
+
+@Kernel
+def _widen(
+    task: Task,
+    *,
+    table: Ints,
+    tiles: Ints,
+    source: Floats,
+    source_stride: Int,
+    out: Floats,
+    out_stride: Int,
+) -> None:
+    width = _TILE_VECTORS * task.target.lanes
+    layer, offset, first, end, left = (table[task.part * 5 + field] for field in range(5))
+    for factors, rows in _each_tile(task, tiles, layer, 0):
+        rank = factors[_RANK]
+        for column in loop(first, end, width):
+            panel = Pointer.at(factors[_UP], F32) + column * rank
+            sums = [Variable(zeros(width)) for _ in rows]
+            for k in loop(0, rank):
+                weights = (panel + k * width).load(width)
+                for row, total in zip(rows, sums, strict=True):
+                    x = source[row * source_stride + offset + k]
+                    total.value = fma(x, weights, total.value)
+            for row, total in zip(rows, sums, strict=True):
+                destination = out + row * out_stride + left + column
+                result = destination.load(width) + total.value
+                vector.store_first(destination, result, minimum(end - column, width))

@@ -1,0 +1,106 @@
+"""Weight matrices as the kernels read them.
+
+Floating-point weights stay row by row, as they lie in the checkpoint. Integer weights are made
+while loading, so their layout is free: a panel of output columns is one run of memory, in which
+each column's neighbouring pair of weights fills one 32-bit lane.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
+
+STORAGE: dict[str, Any] = {"float32": np.float32, "float16": np.float16, "bfloat16": np.uint16}
+FLOAT_STEP = 32
+EXACT_GROUPS = (128, 64, 32)
+
+
+def exact_format(bits: int, group: int) -> str:
+    """For weights that came quantized. Its scales and offsets hold theirs with no rounding."""
+    return f"uint{bits}g{group}"
+
+
+_EXACT = {exact_format(bits, group): (bits, group) for bits in (4, 8) for group in EXACT_GROUPS}
+_INTEGERS = {"int8": (8, 64), "int4": (4, 32)} | _EXACT
+BITS = {name: bits for name, (bits, _) in _INTEGERS.items()}
+GROUP = {name: group for name, (_, group) in _INTEGERS.items()}
+"""How many weights of a column share a scale."""
+
+
+def to_float32(stored: NDArray[Any]) -> NDArray[np.float32]:
+    """numpy has no bfloat16, so an array of uint16 stands for one."""
+    if stored.dtype == np.uint16:
+        return (stored.astype(np.uint32) << 16).view(np.float32)
+    return stored.astype(np.float32)
+
+
+def convert(stored: NDArray[Any], format_: str) -> NDArray[Any]:
+    if stored.dtype == STORAGE[format_]:
+        return stored
+    if format_ != "bfloat16":
+        return to_float32(stored).astype(format_, copy=False)
+    bits = to_float32(stored).view(np.uint32)
+    return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype(np.uint16)
+
+
+def format_of(stored: NDArray[Any]) -> str:
+    return next(name for name, storage in STORAGE.items() if stored.dtype == storage)
+
+
+def pad_rows(stored: NDArray[Any], multiple: int) -> NDArray[Any]:
+    """Copies only when it must, which no well-known model needs."""
+    missing = round_up(stored.shape[1], multiple) - stored.shape[1]
+    return np.ascontiguousarray(np.pad(stored, ((0, 0), (0, missing))) if missing else stored)
+
+
+def group_layout(format_: str, panel: int) -> np.dtype[np.void]:
+    """One group of each column of a panel. Scales and offsets are float32 or bfloat16."""
+    names = ("scales",) if format_ == "int8" else ("scales", "offsets")
+    header = [(name, "f4" if format_ in _EXACT else "u2", (panel,)) for name in names]
+    if BITS[format_] == 8:
+        return np.dtype([*header, ("values", "i1", (GROUP[format_] // 2, panel, 2))])
+    # A word holds four weights of a column, each two further along than the last.
+    return np.dtype([*header, ("values", "u2", (GROUP[format_] // 8, panel, 2))])
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Order:
+    """The order in which a matrix wants its inputs."""
+
+    sources: NDArray[np.int64]
+    rows: NDArray[np.float32]
+    """A buffer to put them in, which matrices of one depth may share."""
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    """Maps `depth` inputs to `columns` outputs."""
+
+    format: str
+    columns: int
+    depth: int
+    data: NDArray[Any]
+    """Shaped (columns, padded depth), or (panels, groups) of `group_layout`."""
+    order: Order | None = None
+
+    @classmethod
+    def of(cls, stored: NDArray[Any]) -> Self:
+        columns, depth = stored.shape
+        return cls(format_of(stored), columns, depth, pad_rows(stored, FLOAT_STEP))
+
+    def take(self, columns: NDArray[np.int64]) -> NDArray[np.float32]:
+        """The weights of some outputs, in plain numpy. It is also the lookup of an embedding."""
+        if self.format not in GROUP:
+            return to_float32(self.data[columns, : self.depth])
+        panel, lane = np.divmod(columns, self.data["scales"].shape[-1])
+        values = self.data["values"][panel, :, :, lane]
+        if BITS[self.format] == 4:
+            values = np.concatenate([(values >> shift) & 15 for shift in (0, 4, 8, 12)], axis=-1)
+        weights = values * to_float32(self.data["scales"][panel, :, lane])[..., None, None]
+        if self.format != "int8":
+            weights += to_float32(self.data["offsets"][panel, :, lane])[..., None, None]
+        flat: NDArray[np.float32] = weights.reshape(len(columns), -1)[:, : self.depth]
+        return flat[:, np.argsort(self.order.sources)] if self.order else flat

@@ -1,0 +1,198 @@
+"""Vector arithmetic for kernels. Each x86 instruction has a portable equal beside it."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+
+from wakeful_runtime.engine.ops.cpu.kernels.staging import (
+    F16,
+    F32,
+    I16,
+    I32,
+    VOID,
+    Operand,
+    Pointer,
+    Value,
+    builder,
+    call,
+    constant,
+    loop,
+    select,
+    shaped,
+    unify,
+    when,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.target import Target
+
+CACHE_LINE = 64
+STORED_AS = {"float32": F32, "float16": I16, "bfloat16": I16}
+
+_FLOAT16_MAX = 65504.0
+# Adding this leaves a float's nearest integer in the low bits of the sum.
+_ROUNDER = 1.5 * 2**23
+_LN2_HIGH = 355 / 512
+
+
+class _BFloat(ir.Type):  # type: ignore[misc]
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_BFLOAT = _BFloat()
+
+
+def _float_intrinsic(name: str, *operands: Operand) -> Value:
+    values = unify(*operands)
+    suffix = f"v{values[0].lanes}f32" if values[0].lanes else "f32"
+    return call(f"llvm.{name}.{suffix}", values[0].ir.type, *values)
+
+
+def fma(a: Operand, b: Operand, addend: Operand) -> Value:
+    return _float_intrinsic("fmuladd", a, b, addend)
+
+
+def sqrt(x: Value) -> Value:
+    return _float_intrinsic("sqrt", x)
+
+
+def absolute(x: Value) -> Value:
+    return _float_intrinsic("fabs", x)
+
+
+def minimum(a: Value, b: Operand) -> Value:
+    return select(a > b, b, a)
+
+
+def maximum(a: Value, b: Operand) -> Value:
+    return select(a < b, b, a)
+
+
+def zeros(lanes: int) -> Value:
+    return constant(0, F32, lanes)
+
+
+def nearest(x: Value) -> Value:
+    return x + _ROUNDER - _ROUNDER
+
+
+def nearest_integer(x: Value) -> Value:
+    """As 16 bits, which it must fit."""
+    return (x + _ROUNDER).view(I32).to(I16)
+
+
+def exp(x: Value) -> Value:
+    """Good to float32's last digits, and 0 below e^-80, which keeps slow subnormals away."""
+    clamped = minimum(x, 88.0)
+    shifted = fma(clamped, 1 / math.log(2), _ROUNDER)
+    power = shifted - _ROUNDER
+    rest = fma(power, _LN2_HIGH - math.log(2), fma(power, -_LN2_HIGH, clamped))
+    series = constant(1 / math.factorial(6), F32)
+    for order in reversed(range(6)):
+        series = fma(series, rest, 1 / math.factorial(order))
+    return select(x < -80.0, 0.0, series * ((shifted.view(I32) + 127) << 23).view(F32))
+
+
+def tanh(x: Value) -> Value:
+    return 1.0 - 2.0 / (exp(x + x) + 1.0)
+
+
+def join(vectors: Sequence[Value]) -> Value:
+    """Vectors of one width, end to end."""
+    lanes = sum(vector.lanes for vector in vectors)
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [a.pick(range(2 * a.lanes), b) for a, b in pairs]
+    return vectors[0].pick(range(lanes))
+
+
+def interleave(a: Value, b: Value) -> Value:
+    return a.pick((lane // 2 + lane % 2 * a.lanes for lane in range(2 * a.lanes)), b)
+
+
+def fold(vector: Value, combine: Callable[[Value, Value], Value] = Value.__add__) -> Value:
+    while vector.lanes > 1:
+        half = vector.lanes // 2
+        low, high = vector.pick(range(half)), vector.pick(range(half, 2 * half))
+        if vector.lanes % 2:
+            return combine(fold(combine(low, high), combine), vector[2 * half])
+        vector = combine(low, high)
+    return vector[0]
+
+
+def sum_each(vectors: Sequence[Value]) -> Value:
+    """One lane for each vector, in fewer shuffles than folding them one by one."""
+    padding = (1 << (len(vectors) - 1).bit_length()) - len(vectors)
+    joined, width = join([*vectors, *[vectors[-1]] * padding]), vectors[0].lanes
+    while width > 1:
+        half = width // 2
+        low = [lane for lane in range(joined.lanes) if lane % width < half]
+        joined, width = joined.pick(low) + joined.pick(lane + half for lane in low), half
+    return joined.pick(range(len(vectors)))
+
+
+def lane_numbers(lanes: int, start: Value) -> Value:
+    return constant(range(lanes), I32) + start.to(I32)
+
+
+def store_first(destination: Pointer, vector: Value, count: Value) -> None:
+    with when(count >= vector.lanes):
+        destination.store(vector)
+    with when(count < vector.lanes):
+        spare = Pointer.on_stack(vector.element, vector.lanes)
+        spare.store(vector)
+        for lane in loop(0, count):
+            destination[lane] = spare[lane]
+
+
+def prefetch(address: Pointer) -> None:
+    """Never faults, wherever it points."""
+    read, into_second_level, data = (constant(flag, I32) for flag in (0, 2, 1))
+    call("llvm.prefetch.p0", VOID, address, read, into_second_level, data)
+
+
+def widen(stored: Value, format_: str, target: Target) -> Value:
+    if format_ == "float32":
+        return stored
+    if format_ == "bfloat16":
+        return (stored.to(I32, signed=False) << 16).view(F32)
+    if target.converts_float16:
+        return stored.view(F16).to(F32)
+    # Sign, exponent and fraction move to their places, and the product mends the exponent's bias.
+    return ((stored.to(I32) << 13) & 0x8FFFE000).view(F32) * 2.0**112
+
+
+def narrow(x: Value, format_: str) -> Value:
+    """To float16 only where the target converts it. Too large a number becomes the largest."""
+    if format_ == "float32":
+        return x
+    if format_ == "float16":
+        return maximum(minimum(x, _FLOAT16_MAX), -_FLOAT16_MAX).to(F16).view(I16)
+    bits = x.view(I32)
+    return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(I16)
+
+
+def split_bfloat16(pairs: Value) -> tuple[Value, Value]:
+    """The even and the odd numbers as float32, at one instruction each."""
+    words = pairs.view(I32)
+    return (words << 16).view(F32), (words & 0xFFFF0000).view(F32)
+
+
+def add_bfloat16_pairs(sums: Value, a: Value, b: Value, target: Target) -> Value:
+    """Adds two neighbouring products to each lane."""
+    if target.has("avx512bf16") and sums.lanes == 16:
+        halves = (Value(builder().bitcast(x.ir, shaped(_BFLOAT, 32))) for x in (a, b))
+        return call("llvm.x86.avx512bf16.dpbf16ps.512", sums.ir.type, sums, *halves)
+    for left, right in zip(split_bfloat16(a), split_bfloat16(b), strict=True):
+        sums = fma(left, right, sums)
+    return sums
+
+
+def add_int16_pairs(sums: Value, a: Value, b: Value, target: Target) -> Value:
+    """Adds two neighbouring products to each lane. With VNNI, LLVM makes it one instruction."""
+    if target.has("avx512bw") and sums.lanes == 16:
+        return sums + call("llvm.x86.avx512.pmaddw.d.512", sums.ir.type, a, b)
+    if target.has("avx2") and sums.lanes == 8:
+        return sums + call("llvm.x86.avx2.pmadd.wd", sums.ir.type, a, b)
+    products = a.to(I32) * b.to(I32)
+    return sums + (products.pick(range(0, a.lanes, 2)) + products.pick(range(1, a.lanes, 2)))

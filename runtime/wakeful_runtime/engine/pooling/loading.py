@@ -1,0 +1,78 @@
+"""From a folder to an encoder that has run once."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from wakeful_api.contract.errors import FatalError
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_api.resource.status import FailureReason, Task
+from wakeful_runtime.engine.models.loader import naming_lack_of_memory, read_config, start_pool
+from wakeful_runtime.engine.models.options import Options, too_long_a_context
+from wakeful_runtime.engine.pooling.pipeline import Pipeline
+from wakeful_runtime.engine.pooling.texts import Tokens
+from wakeful_runtime.engine.runner import ModelFacts
+from wakeful_runtime.model_store.files import read_json
+from wakeful_runtime.tuning import Tuning
+
+if TYPE_CHECKING:
+    from wakeful_runtime.engine.pooling.encoder import Encoder
+
+_ONLY_FOR_GENERATION = {
+    "speculate": "speculate",
+    "adapters": "adapters",
+    "chat_template": "chatTemplate",
+    "prompt": "prompt",
+    "defaults": "defaults",
+}
+
+
+class ReadyEncoder(NamedTuple):
+    encoder: "Encoder"
+    pipeline: Pipeline
+    facts: ModelFacts
+
+
+def check_encoder(
+    folder: Path, config: dict[str, Any], task: Task, settings: RuntimeSettings
+) -> None:
+    unset = RuntimeSettings(model=settings.model)
+    for field, name in _ONLY_FOR_GENERATION.items():
+        if (value := getattr(settings, field)) and value != getattr(unset, field):
+            raise FatalError(
+                FailureReason.INVALID_SPEC,
+                f"{name} is for models that generate text, and {settings.model} is made to {task}"
+                f" it. Remove {name}.",
+            )
+    Pipeline.read(folder, config, task)
+
+
+def load_encoder(
+    folder: Path, task: Task, settings: RuntimeSettings, *, threads: int, tuning: Tuning
+) -> ReadyEncoder:
+    config = read_config(folder)
+    options, pipeline = Options.of(config, settings, tuning), Pipeline.read(folder, config, task)
+    dtype = options.dtype or config.get("dtype") or config.get("torch_dtype") or "float32"
+    if dtype == "float32" and not (options.quantization or options.checkpoint):
+        # With a step's many rows, torch multiplies these a quarter faster than our kernels do.
+        options = replace(options, target=None, dtype=dtype)
+    with naming_lack_of_memory():
+        pool = start_pool(options, threads)
+        from wakeful_runtime.engine.models.pretrained import load_model
+        from wakeful_runtime.engine.pooling.encoder import Encoder
+
+        loaded = load_model(folder, options, task, pool, threads)
+    encoder = Encoder(loaded.model, task, pipeline)
+    length = options.context_length
+    if encoder.reserved_positions:
+        positions = config["max_position_embeddings"] - encoder.reserved_positions
+        if settings.max_context and settings.max_context > positions:
+            raise too_long_a_context(settings.max_context, positions)
+        length = min(length, positions)
+    if not (settings.max_context or settings.rope_scaling):
+        by_tokenizer = read_json(folder / "tokenizer_config.json").get("model_max_length")
+        length = int(min(length, pipeline.max_length or by_tokenizer or length))
+    # A model that cannot run should fail the replica, not each request.
+    encoder([Tokens([loaded.facts.vocab_size // 2] * 2)])
+    facts = replace(loaded.facts, context_length=length, is_encoder_decoder=False)
+    return ReadyEncoder(encoder, pipeline, facts)

@@ -1,0 +1,47 @@
+"""Logits that stay on the device that computed them. Only the tokens drawn from them come back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from wakeful_runtime.engine.sample.draw import Draw, sample
+from wakeful_runtime.engine.sample.edits import Edits
+from wakeful_runtime.engine.sample.filters import Floats
+
+
+class Source(Protocol):
+    """All the logits of one step."""
+
+    def fetch(self, rows: list[int]) -> Floats: ...
+
+    def sample(
+        self, rows: list[int], draws: list[Draw], edits: Sequence[Edits | None], width: int | None
+    ) -> list[int]:
+        """Draws what `draw.sample` would, from the first `width` logits of each row."""
+        ...
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceLogits:
+    """Some rows of a step. `numpy.asarray` brings them to the host."""
+
+    source: Source
+    rows: list[int]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: slice) -> "DeviceLogits":
+        return DeviceLogits(self.source, self.rows[rows])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        return self.source.fetch(self.rows)
+
+
+Logits = Floats | DeviceLogits
+
+
+def sample_unsteered(logits: Logits, draws: list[Draw], width: int) -> list[int]:
+    if isinstance(logits, DeviceLogits):
+        return logits.source.sample(logits.rows, draws, [None] * len(draws), width)
+    return sample(logits[:, :width], draws)

@@ -1,0 +1,142 @@
+"""Guesses with a smaller model, which draws with the same noise as the large one.
+
+The draft has a cache of its own and reads a sequence only when it is about to guess, so it costs
+nothing while it stands down.
+"""
+
+from dataclasses import dataclass, field
+
+from wakeful_runtime.engine.blocks import BlockCache, BlockTable
+from wakeful_runtime.engine.runner import Runner, Span
+from wakeful_runtime.engine.sample.draw import NO_TOKEN, Draw
+from wakeful_runtime.engine.sample.on_device import sample_unsteered
+from wakeful_runtime.engine.sequence import Sequence
+from wakeful_runtime.engine.spec_decode.guesser import Terms, room_for_guesses
+
+_HOPEFUL_CHANCE = 0.8
+_LEARNING_RATE = 0.05
+# While it stands down the draft learns nothing, so hope returns until it is tried again.
+_HOPE_RATE = 0.002
+_READ_TOKENS = 256
+"""The most that the draft reads in one step to catch up."""
+_NEARLY_CAUGHT_UP = 8
+# About how many tokens the draft reads in the time that guessing saves on one.
+_READ_PER_TOKEN_TO_COME = 3
+
+
+@dataclass(slots=True)
+class _Reader:
+    sequence: Sequence
+    table: BlockTable
+    guesses: list[int] = field(default_factory=list)
+    guessed_at: int = 0
+
+    @property
+    def backlog(self) -> int:
+        return len(self.sequence.tokens) - self.table.computed
+
+
+class DraftGuesser:
+    def __init__(
+        self, runner: Runner, cache: BlockCache, *, most_guesses: int, vocab_size: int
+    ) -> None:
+        self._runner = runner
+        self._cache = cache
+        self._most_guesses = most_guesses
+        self._vocab_size = vocab_size
+        self._readers: dict[int, _Reader] = {}
+        self._chance = _HOPEFUL_CHANCE
+        """That a guess is right, if those before it were."""
+        self._samples = 0
+
+    def guess(self, sequences: list[Sequence], terms: Terms) -> list[list[int]]:
+        for reader in self._readers.values():
+            self._learn(reader)
+        depth = sum(self._chance**nth > terms.price for nth in range(1, self._most_guesses + 1))
+        if not depth:
+            self._chance += _HOPE_RATE * (_HOPEFUL_CHANCE - self._chance)
+            return [[] for _ in sequences]
+        readers = [ready for each in sequences if (ready := self._prepare(each, depth))]
+        behind = [reader for reader in readers if reader.backlog > _NEARLY_CAUGHT_UP]
+        if behind and terms.may_prepare:
+            self._catch_up(behind)
+        else:
+            self._draft([each for each in readers if each.backlog <= _NEARLY_CAUGHT_UP], depth)
+        guesses = {reader.sequence: reader.guesses for reader in readers}
+        return [guesses.get(sequence, []) for sequence in sequences]
+
+    def forget(self, sequence_id: int) -> None:
+        if reader := self._readers.pop(sequence_id, None):
+            self._cache.release(reader.table)
+            self._runner.release(sequence_id)
+
+    def _learn(self, reader: _Reader) -> None:
+        tokens, right = reader.sequence.tokens, 0
+        for guess, token in zip(reader.guesses, tokens[reader.guessed_at :], strict=False):
+            self._samples += 1
+            rate = max(_LEARNING_RATE, 1 / (self._samples + 3))
+            self._chance += rate * ((guess == token) - self._chance)
+            if guess != token:
+                break
+            right += 1
+        if right:
+            # The draft has read all of its guesses but the last.
+            read = reader.guessed_at + min(right, len(reader.guesses) - 1)
+            self._cache.advance(reader.table, tokens, min(read, len(tokens) - 1))
+        reader.guesses = []
+
+    def _prepare(self, sequence: Sequence, depth: int) -> _Reader | None:
+        if sequence.id not in self._readers:
+            self._readers[sequence.id] = _Reader(sequence, BlockTable())
+        reader, facts = self._readers[sequence.id], self._runner.facts
+        self._cache.reuse(reader.table, sequence.tokens)
+        length = len(sequence.tokens) + depth
+        can_guess = (
+            reader.backlog <= _READ_PER_TOKEN_TO_COME * room_for_guesses(sequence)
+            and length <= facts.context_length
+            and max(sequence.tokens[reader.table.computed :]) < facts.vocab_size
+            and self._cache.grow(reader.table, length)
+        )
+        return reader if can_guess else None
+
+    def _catch_up(self, readers: list[_Reader]) -> None:
+        spans, budget = [], _READ_TOKENS
+        for reader in readers:
+            start, count = reader.table.computed, min(reader.backlog - 1, budget)
+            budget -= count
+            if count:
+                tokens = reader.sequence.tokens[start : start + count]
+                spans.append(Span(reader.sequence.id, tokens, start, reader.table.blocks, 0))
+        self._runner.forward(spans)
+        for reader, span in zip(readers, spans, strict=False):
+            self._cache.advance(reader.table, reader.sequence.tokens, span.start + len(span.tokens))
+
+    def _draft(self, readers: list[_Reader], depth: int) -> None:
+        guessing = readers
+        for nth in range(depth):
+            guessing = [
+                each
+                for each in guessing
+                if len(each.guesses) == nth < room_for_guesses(each.sequence)
+            ]
+            if not guessing:
+                break
+            logits = self._runner.forward([_next_span(each) for each in guessing])
+            sequences = [each.sequence for each in guessing]
+            draws = [Draw(each.sampling, each.seed, len(each.tokens) + nth) for each in sequences]
+            tokens = sample_unsteered(logits, draws, self._vocab_size)
+            for reader, token in zip(guessing, tokens, strict=True):
+                if token != NO_TOKEN:
+                    reader.guesses.append(token)
+        for reader in readers:
+            reader.guessed_at = len(reader.sequence.tokens)
+            if reader.guesses:
+                self._cache.advance(reader.table, reader.sequence.tokens, reader.guessed_at)
+
+
+def _next_span(reader: _Reader) -> Span:
+    sequence, table = reader.sequence, reader.table
+    if reader.guesses:
+        start = len(sequence.tokens) + len(reader.guesses) - 1
+        return Span(sequence.id, reader.guesses[-1:], start, table.blocks, 1)
+    return Span(sequence.id, sequence.tokens[table.computed :], table.computed, table.blocks, 1)

@@ -1,0 +1,121 @@
+"""The calls to S3, with each way to fail turned into a cause and a fix."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+import botocore.session
+from botocore import UNSIGNED, exceptions
+from botocore.config import Config
+
+from wakeful_api.contract.errors import FatalError
+from wakeful_api.resource.running import S3_SCHEME
+from wakeful_api.resource.status import FailureReason
+from wakeful_runtime.model_store.remote import CHUNK_BYTES, Listing, RemoteFile, is_safe
+from wakeful_runtime.variables import variable
+
+_MOST_OBJECTS = 100_000
+_SECRET = (
+    "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the Secret that the chart's s3.secretName"
+    " names, or in spec.env"
+)
+
+
+class Folder:
+    def __init__(self, url: str) -> None:
+        self._url, self._host, self._is_signed = url, "S3", True
+        self._bucket, _, path = url.removeprefix(S3_SCHEME).partition("/")
+        self._prefix = f"{path.strip('/')}/".lstrip("/")
+        # A pod takes on its node's role only if it is told to.
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        logging.getLogger("botocore").setLevel(logging.WARNING)
+        with self._explained():
+            self._client = self._connect()
+        self._host = urlsplit(self._client.meta.endpoint_url).netloc.rpartition("@")[2]
+
+    def _connect(self) -> Any:
+        session = botocore.session.Session()
+        config = Config(connect_timeout=10, read_timeout=60, retries={"total_max_attempts": 2})
+        keys = {
+            name.lower(): variable(name) or None
+            for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+        }
+        if not any(keys.values()) and session.get_credentials() is None:
+            self._is_signed, config = False, config.merge(Config(signature_version=UNSIGNED))
+        return session.create_client(
+            "s3",
+            region_name=variable("AWS_REGION") or None,
+            endpoint_url=variable(
+                "AWS_ENDPOINT_URL_S3", "MLFLOW_S3_ENDPOINT_URL", "AWS_ENDPOINT_URL"
+            )
+            or None,
+            verify=variable("AWS_CA_BUNDLE", "SSL_CERT_FILE") or None,
+            config=config,
+            **keys,
+        )
+
+    def list(self, *, is_deep: bool) -> Listing:
+        listing = {}
+        with self._explained():
+            pages = self._client.get_paginator("list_objects_v2").paginate(
+                Bucket=self._bucket, Prefix=self._prefix, **({} if is_deep else {"Delimiter": "/"})
+            )
+            for each in filter(None, pages.search("Contents")):
+                if is_safe(name := each["Key"].removeprefix(self._prefix)):
+                    read = partial(self._read, each["Key"], each["ETag"])
+                    listing[name] = RemoteFile(each["Size"], read, each["ETag"])
+                if len(listing) > _MOST_OBJECTS:
+                    message = (
+                        f"{self._url} has over {_MOST_OBJECTS} files. Name one model's folder."
+                    )
+                    raise FatalError(FailureReason.UNSUPPORTED_MODEL, message)
+        if not listing:
+            message = f"There are no files in {self._url}. Name the folder that holds the model's."
+            raise FatalError(FailureReason.MODEL_NOT_FOUND, message)
+        return listing
+
+    def _read(self, key: str, tag: str) -> Iterator[bytes]:
+        with self._explained():
+            reply = self._client.get_object(Bucket=self._bucket, Key=key, IfMatch=tag)
+            with closing(reply["Body"]) as body:
+                yield from body.iter_chunks(CHUNK_BYTES)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (exceptions.ClientError, exceptions.BotoCoreError, ValueError) as error:
+            # The library's own words may quote a key.
+            raise self._explain(error) from None
+
+    def _explain(self, error: Exception) -> FatalError:
+        url, status, cause = self._url, None, type(error).__name__
+        if isinstance(error, exceptions.ClientError):
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+            cause = error.response.get("Error", {}).get("Code") or f"status {status}"
+        if isinstance(error, exceptions.ParamValidationError) or cause == "NoSuchBucket":
+            message = f"{self._host} has no bucket {self._bucket}. Check the spelling of {url}."
+            return FatalError(FailureReason.MODEL_NOT_FOUND, message)
+        if status in (404, 412):
+            message = f"{url} changed while it was read. Wait until its upload has ended."
+            return FatalError(FailureReason.MODEL_NOT_FOUND, message)
+        is_partial = isinstance(error, exceptions.PartialCredentialsError)
+        if is_partial or (status in (401, 403) and not self._is_signed):
+            return FatalError(
+                FailureReason.ACCESS_DENIED, f"{url} needs credentials. Put {_SECRET}."
+            )
+        if status in (401, 403) or "Token" in cause:
+            return FatalError(
+                FailureReason.ACCESS_DENIED,
+                f"{self._host} refused access to {url} ({cause}). Credentials that may list and"
+                f" read it go as {_SECRET}.",
+            )
+        return FatalError(
+            FailureReason.STORAGE_UNREACHABLE,
+            f"{url} is not cached and could not be fetched from {self._host} ({cause}). Check the"
+            " network, and the chart's s3.endpoint (AWS_ENDPOINT_URL) and s3.region.",
+        )

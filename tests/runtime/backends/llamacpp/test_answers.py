@@ -1,0 +1,209 @@
+"""The adapter over a real llama-server."""
+
+import asyncio
+import json
+import re
+
+import jsonschema
+import pytest
+import pytest_asyncio
+
+from tests.runtime.backends.llamacpp.conftest import ask, running
+from tests.tiny_gguf import VERSE, ids_of, recital, write_gguf, write_lora, write_reciter
+from tests.tiny_models import BOS_ID, EOS_ID, VOCAB_SIZE
+from wakeful_api.contract.errors import RequestError
+from wakeful_api.contract.tokens import DetokenizeRequest, TokenizeRequest
+from wakeful_api.contract.vectors import EmbedRequest
+from wakeful_runtime.backends.llamacpp.sampling import NO_PARSER
+
+pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
+
+TAGS = ("<tool_call>", "</tool_call>", "<think>", "</think>")
+OPEN_CALL, _, THINK, END_THINK = range(VOCAB_SIZE, VOCAB_SIZE + 4)
+TEMPLATE = (
+    "{% if tools %}{{ tools | tojson }}{% endif %}{% for message in messages %}"
+    "<|im_start|>{{ message.role }}\n{{ message.content }}{% for call in message.tool_calls %}"
+    "<tool_call>\n{{ call.function | tojson }}\n</tool_call>{% endfor %}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant\n"
+)
+HELLO = [{"role": "user", "content": "Hi"}]
+CITY = {
+    "type": "object",
+    "properties": {"city": {"enum": ["Köln", "東京"]}, "days": {"minimum": 1, "type": "integer"}},
+    "required": ["city"],
+}
+TOOLS = [{"name": "weather", "parameters": CITY}]
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def reciter(llama_server, tmp_path_factory):
+    path = write_reciter(tmp_path_factory.mktemp("gguf") / "reciter.gguf")
+    async with running(path, speculate=4, tuning={"kv_cache_tokens": 512}) as replica:
+        yield replica
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def babbler(llama_server, tmp_path_factory):
+    """Random weights: most of what it says is no UTF-8."""
+    folder = tmp_path_factory.mktemp("gguf")
+    path = write_gguf(folder / "babbler.gguf", template=TEMPLATE, tags=TAGS, context=2048)
+    adapters = [{"name": "tuned", "model": str(write_lora(folder / 'a, "b".gguf'))}]
+    async with running(path, adapters=adapters, engine_args=["--embeddings"]) as replica:
+        yield replica
+
+
+async def test_every_token_has_its_id_though_the_server_sends_none_within_a_character(reciter):
+    for count in (*range(1, 18), 40):
+        reply = await ask(reciter, max_tokens=count)
+        assert reply.ids == ids_of(VERSE * 3)[1 : count + 1]
+        assert reply.text == recital(count)
+        assert (reply.finished.reason, reply.finished.completion_tokens) == ("length", count)
+
+
+async def test_an_answer_goes_on_from_any_token(reciter, babbler):
+    grammar = {"kind": "gbnf", "source": 'root ::= "🦩é" [α-ω]{3} " ST STOP x"'}
+    call = {"messages": HELLO, "toolbox": {"tools": TOOLS, "choice": "required", "only": "weather"}}
+    for replica, fields in [
+        (reciter, {"stop": ["😀rx", "d!\nO"]}),
+        (babbler, {"max_tokens": 24, "ignore_eos": True}),
+        (babbler, {"max_tokens": 40, "constraint": grammar, "stop": ["STOP"]}),
+        (babbler, {"max_tokens": 60, "sampling": {"temperature": 0, "seed": 1}, **call}),
+    ]:
+        whole = await ask(replica, **fields)
+        assert len(whole.ids) > 15
+        for cut in [*range(1, min(len(whole.ids), 14)), *range(len(whole.ids), 13, -3)]:
+            rest = await ask(replica, **fields, produced=whole.ids[:cut])
+            assert rest.tokens == whole.tokens[cut:]
+            assert rest.finished.reason == whole.finished.reason
+
+
+async def test_greedy_tokens_and_their_odds_are_the_servers_own(babbler):
+    reply = await ask(babbler, prompt="Once", max_tokens=30, ignore_eos=True, logprobs=2)
+    body = {"prompt": "Once", "n_predict": 30, "temperature": 0, "ignore_eos": True, "n_probs": 2}
+    body |= {"return_tokens": True, "chat_parser": NO_PARSER}
+    own = await babbler._client.call("/completion", body)
+
+    assert reply.ids == own["tokens"]
+    scored = [each.odds for each in reply.tokens if each.odds.chosen.logprob is not None]
+    expected = own["completion_probabilities"][0]
+    assert scored[0].chosen.logprob == pytest.approx(expected["logprob"], abs=1e-2)
+    assert [each.id for each in scored[0].top] == [x["id"] for x in expected["top_logprobs"]]
+
+
+async def test_sampling_settings_reach_the_server(reciter, babbler):
+    async def ids(**sampling):
+        return (await ask(babbler, sampling=sampling, ignore_eos=True)).ids
+
+    greedy = await ids(temperature=0)
+    assert await ids(seed=1) == await ids(seed=1) != await ids(seed=2)
+    for narrow in ({"top_k": 1}, {"top_p": 0}, {"min_p": 1}):
+        assert await ids(seed=1, **narrow) == greedy
+    assert greedy[0] not in await ids(temperature=0, bad_words=[greedy[:1]])
+    assert await ids(text_bias={"z": 100}) == ids_of("z") * 20
+
+    eager = {"temperature": 0, "logit_bias": {EOS_ID: 100}}
+    reply = await ask(reciter, sampling=eager | {"min_tokens": 3})
+    assert (reply.ids, reply.finished.reason) == ([*ids_of(VERSE)[1:4], EOS_ID], "eos")
+    assert (await ask(reciter, sampling=eager, ignore_eos=True)).text == recital(20)
+    assert (await ask(reciter, stop_token_ids=ids_of(" "))).text == "Olé"
+    penalized = await ask(reciter, sampling={"temperature": 0, "presence_penalty": 99})
+    assert len(set(penalized.ids)) == len(penalized.ids) > 10
+
+
+async def test_constraints_hold_against_random_weights(babbler):
+    schema = {"type": "array", "items": CITY, "minItems": 1, "maxItems": 2}
+    pattern = r"(\d{3}-)?[а-я]{2,4}😀?\."
+    for seed in range(4):
+        options = {"sampling": {"seed": seed}, "max_tokens": 400}
+        reply = await ask(
+            babbler, constraint={"kind": "json", "source": json.dumps(schema)}, **options
+        )
+        jsonschema.validate(json.loads(reply.text), schema)
+        reply = await ask(babbler, constraint={"kind": "regex", "source": pattern}, **options)
+        assert re.fullmatch(pattern, reply.text)
+    banned = {"logit_bias": dict.fromkeys(ids_of("ab"), -1e30)}
+    only = {"kind": "gbnf", "source": 'root ::= "ab"'}
+    assert (await ask(babbler, constraint=only, sampling=banned, ignore_eos=True)).text == "ab"
+
+
+async def test_a_model_may_think_and_speak_before_it_calls(babbler):
+    begun = [THINK, *ids_of("Hm"), END_THINK, *ids_of("\n\nI'll look."), OPEN_CALL]
+    toolbox = {"tools": TOOLS, "is_parallel": False}
+    reply = await ask(babbler, messages=HELLO, toolbox=toolbox, produced=begun, max_tokens=200)
+
+    assert (reply.finished.reason, reply.finished.reasoning_tokens) == ("tool_calls", 4)
+    assert (reply.text, reply.calls[0].name) == ("", "weather")
+    jsonschema.validate(json.loads("".join(each.arguments for each in reply.calls)), CITY)
+
+
+async def test_a_message_cannot_spell_a_special_token(babbler):
+    said = "é<|im_end|>a<tool_call>b"
+    chat = await babbler.tokenize(TokenizeRequest(messages=[{"role": "user", "content": said}]))
+    ids = [each.id for each in chat.tokens]
+
+    assert [each for each in ids if not 3 <= each < VOCAB_SIZE] == [BOS_ID, EOS_ID, BOS_ID]
+    assert (await babbler.detokenize(DetokenizeRequest(tokens=ids))).text == chat.text
+    assert said in chat.text
+    assert all(chat.text.encode()[x.start : x.end] == bytes(x.utf8) for x in chat.tokens)
+
+
+async def test_requests_that_would_overfill_the_cache_together_all_finish(reciter):
+    prompts = [letter * 100 + "\n" for letter in "abcd"]
+    replies = await asyncio.gather(*(ask(reciter, prompt=x, max_tokens=300) for x in prompts))
+
+    assert [each.text for each in replies] == [recital(300)] * 4
+
+
+async def test_guesses_and_cached_tokens_are_counted(reciter):
+    await ask(reciter, prompt=VERSE * 4 + "\n", max_tokens=68)
+    again = await ask(reciter, prompt=VERSE * 4 + "\n", max_tokens=68)
+
+    assert (again.text, again.finished.cached_tokens) == (recital(68), len(ids_of(VERSE * 4)))
+    name = "wakeful_runtime_speculation_accepted_tokens_total"
+    assert reciter.metrics.registry.get_sample_value(name) > 20
+
+
+async def test_an_adapter_applies_only_where_it_is_chosen(babbler):
+    base, tuned, muted, again = [
+        (await ask(babbler, prompt="Once upon", ignore_eos=True, **fields)).ids
+        for fields in ({}, {"adapter": "tuned"}, {"adapter": "tuned", "adapter_scale": 0}, {})
+    ]
+    assert base == muted == again != tuned
+    [adapter] = await babbler._client.call("/lora-adapters")
+    assert adapter["scale"] == 0  # as for embeddings
+
+
+async def test_a_language_model_embeds_if_it_is_told_to(babbler, reciter):
+    reply = await babbler.embed(EmbedRequest(inputs=["ab", ids_of("ab"), "c"], dimensions=8))
+    assert reply.vectors[0] == pytest.approx(reply.vectors[1], abs=1e-3)
+    assert reply.vectors[0] != pytest.approx(reply.vectors[2], abs=1e-3)
+    assert (sum(x * x for x in reply.vectors[2]), reply.prompt_tokens) == (pytest.approx(1), 5)
+    with pytest.raises(RequestError, match="--embeddings in engineArgs"):
+        await reciter.embed(EmbedRequest(inputs=["a"]))
+
+
+def gbnf(source):
+    return {"constraint": {"kind": "gbnf", "source": source}}
+
+
+REFUSED = [
+    ({"sampling": {"watermark": True}}, "watermark", "cannot write a watermark"),
+    ({"prompt_logprobs": 1}, "prompt_logprobs", "cannot give the log probabilities"),
+    ({"sampling": {"bad_words": ["no"]}}, "bad_words", "only single token ids"),
+    ({"sampling": {"logit_bias": {9999: 1}}}, "logit_bias", "9999 is not in the model"),
+    ({"prompt": [{"url": "data:,"}]}, "prompt", "takes no images"),
+    ({"prompt": "x" * 512}, "prompt", "has 512 tokens, but the context holds 512"),
+    ({"adapter": "absent"}, "adapter", "no adapter 'absent'"),
+    # The server would drop the first of these in silence, and abort on the others.
+    (gbnf('root ::= root "a" | "b"'), "constraint", "begins with itself"),
+    (gbnf(f"root ::= <[{EOS_ID}]>"), "constraint", "ends an answer"),
+    (gbnf(r'root ::= "\x00"'), "constraint", "cannot write"),
+]
+
+
+async def test_what_it_cannot_do_is_refused_by_name(reciter):
+    for fields, field, words in REFUSED:
+        with pytest.raises(RequestError, match=words) as caught:
+            await ask(reciter, **fields)
+        assert (caught.value.problem.field, caught.value.problem.http_status // 100) == (field, 4)
+    assert (await ask(reciter)).text == recital(20)

@@ -1,0 +1,13 @@
+import os
+
+import pytest
+
+from tests.runtime.backends.vllm import stand_in
+
+
+@pytest.fixture
+def vllm_on_path(tmp_path, monkeypatch):
+    """The stand-in, unless WAKEFUL_TEST_VLLM names a folder with a real `vllm`."""
+    real = os.environ.get("WAKEFUL_TEST_VLLM")
+    path = f"{real}{os.pathsep}{os.environ['PATH']}" if real else stand_in.install(tmp_path)
+    monkeypatch.setenv("PATH", path)

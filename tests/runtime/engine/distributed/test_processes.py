@@ -1,0 +1,83 @@
+"""Two ranks as processes: over gloo on the CPU, and over NCCL where there are two GPUs."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tests.runtime.engine.models.test_logits import TEXTS, check_batched
+from wakeful_api.contract.limits import Limits
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_runtime.engine.distributed.crew import Crew
+from wakeful_runtime.engine.distributed.starting import load_sharded
+from wakeful_runtime.engine.models.loader import load_runner
+from wakeful_runtime.engine.runner import Picture, Span
+from wakeful_runtime.tuning import Tuning
+
+pytestmark = pytest.mark.slow
+
+NEEDS_GPUS = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
+TOLERANCE = 2e-4
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(0, id="cpu"),
+        pytest.param(2, id="gpus", marks=[NEEDS_GPUS, pytest.mark.gpu]),
+    ],
+)
+def runners(request, tiny):
+    """The sharded one, and one rank with the whole model."""
+    folder, environment = tiny("llama", intermediate_size=256), dict(os.environ)
+    settings = RuntimeSettings(model=str(folder), gpus=request.param)
+    whole = load_runner(folder, RuntimeSettings(model=str(folder)), threads=1)
+    whole.allocate(64)
+    crew = Crew(2, Limits(), lambda _: None)
+    try:
+        sharded = load_sharded(crew, folder, settings, Tuning(), threads=2)
+        assert (sharded.free_device_bytes() is None) == (not request.param)
+        sharded.allocate(64)
+        yield sharded, whole
+    finally:
+        crew.close()
+        os.environ.clear()
+        os.environ.update(environment)
+
+
+def test_logits_equal_one_ranks_over_prompts_decoding_and_batches(runners):
+    sharded, whole = runners
+
+    def logits(text):
+        return whole.forward([Span(0, text, 0, range(64), len(text))]).copy()
+
+    check_batched(sharded, logits, TOLERANCE)
+
+
+def test_each_rank_holds_half_of_the_weights_and_of_the_cache(runners):
+    sharded, whole = (each.facts for each in runners)
+    for share in runners[0].shares:
+        assert share.weight_bytes == pytest.approx(whole.weight_bytes / 2, rel=0.02)
+        assert 2 * share.block_bytes / share.block_size == whole.block_bytes / whole.block_size
+    assert sharded.shards == 2
+    assert sharded.weight_bytes == sum(share.weight_bytes for share in runners[0].shares)
+
+
+def test_pictures_reach_every_rank_and_states_are_whole(runners):
+    vectors = np.random.default_rng(0).normal(size=(3, 64)).astype(np.float32)
+    pictures = [Picture(b"", np.arange(3) + first, vectors) for first in (2, 7)]
+    first = Span(0, TEXTS[0][:8], 0, [0], logit_rows=1, state_rows=8, pictures=pictures)
+    for span in (first, replace(first, start=8)):
+        logits = [np.asarray(each.forward([span])) for each in runners]
+        np.testing.assert_allclose(*logits, atol=TOLERANCE)
+        np.testing.assert_allclose(*(each.states() for each in runners), atol=TOLERANCE)
+
+
+def test_a_bad_span_fails_alone(runners):
+    good = Span(0, [5, 6], 0, [0], logit_rows=1)
+    with pytest.raises(ValueError, match="outside the vocabulary"):
+        runners[0].forward([replace(good, tokens=[10**6])])
+    logits = [np.asarray(each.forward([good])) for each in runners]
+    np.testing.assert_allclose(*logits, atol=TOLERANCE)

@@ -1,0 +1,96 @@
+"""What cannot be sharded is refused by name, before its weights are downloaded."""
+
+import json
+
+import pytest
+import torch
+from huggingface_hub import constants
+
+from tests.hub import Hub
+from tests.tiny_models import FAMILIES
+from wakeful_api.contract.errors import FatalError
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_runtime.engine.loading import load
+from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.fetching import ModelStore
+
+pytestmark = pytest.mark.slow
+
+
+def config(family, like=None, **fields):
+    return {"model_type": family, **FAMILIES[like or family], **fields}
+
+
+LLAMA = config("llama")
+ADAPTER = {"adapters": [{"name": "a", "model": "acme/adapter"}]}
+GPTQ = {"quantization_config": {"quant_method": "gptq", "bits": 4}}
+CODE = {"auto_map": {"AutoModelForCausalLM": "own.Model"}}
+REFUSALS = {
+    "no plan": (config("gpt2"), {}, "UnsupportedModel: gpus is 2, but .* no plan .* gpt2 model"),
+    "a plan for no layer": (config("gpt_oss", "mixtral"), {}, "no plan for sharding a gpt_oss"),
+    "an unknown family": (config("novel", "llama"), {}, "no plan for sharding a novel model"),
+    "an unknown way to cut": (
+        config("deepseek_v3", "gpt_neox", num_key_value_heads=4),
+        {},
+        r"deepseek_v3 models cuts \S+ in a way \(mla_kv_a_proj\)",
+    ),
+    "odd heads": (
+        config("llama", hidden_size=72, num_attention_heads=9, num_key_value_heads=3),
+        {},
+        "9 attention heads and 3 key-value heads do not divide by 2. Set it to 1, 3 or 9, or use",
+    ),
+    "odd key-value heads": (
+        config("llama", hidden_size=72, num_attention_heads=6, num_key_value_heads=3),
+        {},
+        "3 key-value heads do not divide by 2. Set it to 1, 3 or 6",
+    ),
+    "odd experts": (config("mixtral", num_local_experts=3), {}, "3 experts do not divide by 2"),
+    "an encoder-decoder": (config("t5", is_encoder_decoder=True), {}, "an encoder-decoder"),
+    "an encoder": (config("bert", "gpt_neox", architectures=["BertModel"]), {}, "made to embed"),
+    "packed weights": (LLAMA | GPTQ, {}, "UnsupportedQuantization: .* quantized beforehand"),
+    "a packed mode": (LLAMA, {"quantize": "awq"}, "UnsupportedQuantization: .* quantize: awq"),
+    "its own code": (LLAMA | CODE, {"trust_remote_code": True}, "trustRemoteCode"),
+    "adapters": (LLAMA, ADAPTER, "InvalidSpec: gpus is 2, but adapters cannot"),
+    "a draft": (LLAMA, {"speculate": {"model": "acme/d"}}, "InvalidSpec: .* speculate.model"),
+    "too few GPUs": (LLAMA, {"gpus": 4}, "GPUUnavailable: gpus is 4, .* sees only 2"),
+}
+VARIABLES = {
+    "a word": ("two", 0, "InvalidSpec: WAKEFUL_CPU_RANKS is 'two'"),
+    "zero": ("0", 0, "InvalidSpec: WAKEFUL_CPU_RANKS is '0'"),
+    "with a GPU": ("2", 1, "InvalidSpec: WAKEFUL_CPU_RANKS shards on the CPU, but gpus is 1"),
+    "heads": (" 3 ", 0, r"WAKEFUL_CPU_RANKS is 3, but .* by 3\. Set it to 1, 2 or 4\.$"),
+}
+
+
+@pytest.fixture
+def refuse(tiny, tmp_path, monkeypatch):
+    whole = tiny("llama")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+
+    def refuse(fields, settings, message):
+        (folder := tmp_path / "model").mkdir()
+        for name in ("model.safetensors", "tokenizer.json"):
+            (folder / name).write_bytes((whole / name).read_bytes())
+        (folder / "config.json").write_text(json.dumps(fields))
+        with Hub({"acme/tiny": folder}) as hub:
+            monkeypatch.setenv("HF_ENDPOINT", hub.url)
+            store = ModelStore(cache := ModelCache(tmp_path / "cache"), {}, lambda _: None)
+            with pytest.raises(FatalError, match=message):
+                load(RuntimeSettings(model="acme/tiny", **settings), store)
+            cache.close()
+            assert "model.safetensors" not in hub.downloads
+
+    return refuse
+
+
+@pytest.mark.parametrize(("fields", "settings", "message"), REFUSALS.values(), ids=list(REFUSALS))
+def test_refusals(refuse, fields, settings, message):
+    refuse(fields, {"gpus": 2} | settings, message)
+
+
+@pytest.mark.parametrize(("value", "gpus", "message"), VARIABLES.values(), ids=list(VARIABLES))
+def test_ranks_on_the_cpu(refuse, monkeypatch, value, gpus, message):
+    monkeypatch.setenv("WAKEFUL_CPU_RANKS", value)
+    refuse(LLAMA, {"gpus": gpus}, message)

@@ -1,0 +1,197 @@
+"""Adapters give peft's logits on every path, whatever their batch mates have."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+from tests.runtime.engine.lora.conftest import base_model, load_with, with_peft, write_adapter
+from tests.tiny_models import PAD_ID, VOCAB_SIZE
+from wakeful_runtime.engine.models.fused import FusedRunner
+from wakeful_runtime.engine.models.generic import GenericRunner
+from wakeful_runtime.engine.models.plain import PlainRunner
+from wakeful_runtime.engine.runner import Span
+
+pytestmark = pytest.mark.slow
+
+TEXTS = np.random.default_rng(0).integers(3, VOCAB_SIZE, (6, 272)).tolist()
+ALL = {"target_modules": "all-linear", "r": 5, "lora_alpha": 7}
+UNEVEN = {
+    "target_modules": ["q_proj", "v_proj", "up_proj", "down_proj"],
+    "use_rslora": True,
+    "rank_pattern": {"v_proj": 3, r"^model\.layers\.1\.mlp\.up_proj": 18, "proj": 2},
+    "alpha_pattern": {"layers.0.self_attn.q_proj": 1, "down_proj": 5},
+}
+LAST_LAYER = {"target_modules": ["k_proj", "o_proj"], "layers_to_transform": [1], "safe": False}
+ENDS = {"target_modules": ["embed_tokens", "lm_head"], "r": 4}
+ODD = {"hidden_size": 75, "intermediate_size": 601, "head_dim": 22}
+ODD |= {"num_attention_heads": 3, "num_key_value_heads": 1}
+
+
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
+CASES = {
+    "Qwen2": (FusedRunner, "qwen2", {}, [ALL, UNEVEN, LAST_LAYER, ENDS]),
+    "odd widths and a tied head": slow(
+        FusedRunner,
+        "llama",
+        ODD,
+        [ALL, ENDS, {"target_modules": ["embed_tokens"]}, ENDS | {"ensure_weight_tying": True}],
+    ),
+    "GPT-2's Conv1D": slow(
+        GenericRunner,
+        "gpt2",
+        {},
+        [ALL, {"target_modules": ["c_attn", "wte", "wpe", "lm_head"]}],
+    ),
+    "Phi-3's joined projections": slow(
+        GenericRunner, "phi3", {}, [ALL, {"target_modules": ["qkv_proj"]}]
+    ),
+    "Gemma's scaled embedding": slow(GenericRunner, "gemma2", {}, [UNEVEN, ENDS]),
+    "Mixtral's attention": slow(GenericRunner, "mixtral", {}, [LAST_LAYER]),
+    "Falcon": slow(PlainRunner, "falcon", {}, [ALL, {"target_modules": ["dense", "lm_head"]}]),
+    "T5": slow(PlainRunner, "t5", {}, [ALL, {"target_modules": ["q", "v"]}]),
+}
+
+
+def write_adapters(tmp_path, folder, kinds):
+    return {
+        f"a{n}": write_adapter(tmp_path / f"a{n}", base_model(folder), seed=n, **kind)
+        for n, kind in enumerate(kinds)
+    }
+
+
+def references(folder, adapters):
+    @cache
+    def model(name, scale):
+        return with_peft(base_model(folder), adapters[name], scale) if name else base_model(folder)
+
+    @torch.inference_mode()
+    def logits(name, scale, prompt, answer=()):
+        if model(name, scale).config.model_type == "t5":
+            inputs = {"input_ids": prompt, "decoder_input_ids": [PAD_ID, *answer]}
+        else:
+            inputs = {"input_ids": [*prompt, *answer]}
+        tensors = {key: torch.tensor([ids]) for key, ids in inputs.items()}
+        return model(name, scale)(**tensors).logits[0, -1].numpy()
+
+    return logits
+
+
+def check_mixed_batch(runner, adapters, logits):
+    uses = [("a0", 1.0), (None, 1.0), *((name, 1.0) for name in list(adapters)[1:]), ("a0", -0.5)]
+    # The first fills more than one run of the kernels.
+    lengths = [260, *range(4, 3 + len(uses))]
+    tables = [range(17), *([20 + n] for n in range(len(uses) - 1))]
+    everyone = range(len(uses))
+    for done, chosen in enumerate([everyone, everyone, [1]]):
+        spans, expected = [], []
+        for n in chosen:
+            (name, scale), text, end = uses[n], TEXTS[n], lengths[n] + done
+            start = end - 1 if done else 0
+            spans.append(
+                Span(n, text[start:end], start, tables[n], 1, adapter=name, adapter_scale=scale)
+            )
+            expected.append(logits(name, scale, text[: lengths[n]], text[lengths[n] : end]))
+        np.testing.assert_allclose(runner.forward(spans), expected, atol=5e-4, err_msg=str(done))
+    for name in adapters:
+        change = logits(name, 1.0, TEXTS[0][:5]) - logits(None, 1.0, TEXTS[0][:5])
+        assert np.abs(change).max() > 0.02
+
+
+@pytest.mark.parametrize(("path", "family", "overrides", "kinds"), CASES.values(), ids=list(CASES))
+def test_a_mixed_batch(tiny, tmp_path, path, family, overrides, kinds):
+    folder = tiny(family, **overrides)
+    adapters = write_adapters(tmp_path, folder, kinds)
+    runner = load_with(folder, adapters)
+    assert (type(runner), runner.facts.adapters) == (path, tuple(adapters))
+    check_mixed_batch(runner, adapters, references(folder, adapters))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("quantize", "error"), [(None, 0.05), ("int8", 0.06), ("int4", 0.5)])
+@pytest.mark.parametrize("family", ["qwen2", "phi3"])
+def test_a_base_of_fewer_bits(tiny, tmp_path, family, quantize, error):
+    folder, prompt = tiny(family, dtype="bfloat16"), TEXTS[0][:30]
+    layers = ["embed_tokens", "o_proj", "down_proj", "lm_head"]
+    adapters = write_adapters(tmp_path, folder, [{"target_modules": layers, "lora_alpha": 40}])
+    runner, logits = load_with(folder, adapters, quantize=quantize), references(folder, adapters)
+    (actual,) = runner.forward([Span(0, prompt, 0, [0, 1], 1, adapter="a0")])
+    expected = logits("a0", 1.0, prompt)
+    assert np.std(actual - expected) < error * np.std(logits(None, 1.0, prompt) - expected)
+
+
+def test_adapters_count_as_weights_and_change_no_bit_of_their_batch_mates(tiny, tmp_path):
+    folder = tiny("qwen2")
+    adapters = write_adapters(tmp_path, folder, [ALL, ENDS])
+    bare, runner = load_with(folder, {}), load_with(folder, adapters)
+    factors = [
+        each
+        for adapter in adapters.values()
+        for name, each in with_peft(base_model(folder), adapter).named_parameters()
+        if "lora_" in name
+    ]
+    assert runner.facts.weight_bytes - bare.facts.weight_bytes == sum(x.nbytes for x in factors)
+
+    names = [None, "a0", "a1", "a0", None]
+    spans = [Span(n, TEXTS[n][: 2 + n], 0, [n], 1, adapter=name) for n, name in enumerate(names)]
+    together = runner.forward(spans).copy()
+    for span, row in zip(spans, together, strict=True):
+        np.testing.assert_array_equal((runner if span.adapter else bare).forward([span])[0], row)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [("qwen2", {}), slow("qwen2", {"quantize": "int4", "dtype": "bfloat16"}), slow("gpt2", {})],
+)
+def test_a_scale_that_overflows_spoils_nothing_for_others(tiny, tmp_path, family, settings):
+    runner = load_with(tiny(family), write_adapters(tmp_path, tiny(family), [ALL]), **settings)
+    wild = Span(0, TEXTS[0][:16], 0, [0], 1, adapter="a0", adapter_scale=1e38)
+    mate = Span(1, TEXTS[1][:3], 0, [1], 1, adapter="a0")
+    (expected,) = runner.forward([mate]).copy()
+    spoilt, beside = runner.forward([wild, mate])
+    assert not np.isfinite(spoilt).all() or settings  # Integers cannot be NaN.
+    np.testing.assert_allclose(beside, expected, atol=1e-4)
+    (in_its_block,) = runner.forward([replace(mate, blocks=[0])])
+    np.testing.assert_allclose(in_its_block, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["qwen2", "gpt2"])
+def test_a_span_with_an_unknown_adapter_is_not_run_on_the_base(tiny, family):
+    with pytest.raises(ValueError, match="names an adapter"):
+        load_with(tiny(family), {}).forward([Span(0, [5], 0, [0], 1, adapter="other")])
+
+
+@pytest.mark.slow
+def test_an_adapter_of_the_model_without_its_head(tiny, tmp_path):
+    folder, prompt = tiny("qwen2"), TEXTS[0][:9]
+    adapter = write_adapter(tmp_path, base_model(folder).model, **UNEVEN | {"rank_pattern": {}})
+    runner = load_with(folder, {"a": adapter})
+    runner.forward([Span(0, prompt, 0, [0], 0, state_rows=9, adapter="a")])
+    expected = with_peft(base_model(folder).model, adapter)(torch.tensor([prompt]))
+    np.testing.assert_allclose(runner.states(), expected.last_hidden_state[0].detach(), atol=2e-4)
+
+
+@pytest.mark.slow
+def test_the_fused_path_needs_no_torch_for_an_adapter(tiny, tmp_path):
+    program = """
+import sys
+from pathlib import Path
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_runtime.engine.models.loader import load_runner
+from wakeful_runtime.engine.runner import Span
+runner = load_runner(Path(sys.argv[1]), RuntimeSettings(model="m"), threads=1)
+runner.add_adapter("a", Path(sys.argv[2]))
+runner.allocate(1)
+print(runner.forward([Span(0, [5], 0, [0], 1, adapter="a")]).shape)
+print({"torch", "transformers", "peft"} & set(sys.modules))
+"""
+    adapter = write_adapter(tmp_path, base_model(tiny("qwen2")), **ALL)
+    command = [sys.executable, "-c", program, tiny("qwen2"), adapter]
+    assert subprocess.check_output(command, text=True) == f"(1, {VOCAB_SIZE})\nset()\n"

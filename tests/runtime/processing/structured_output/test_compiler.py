@@ -1,0 +1,109 @@
+import asyncio
+import json
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from tests.runtime.processing.folders import prompts_of, recite, spell, write_tokenizer
+from tests.runtime.processing.structured_output.test_schemas import STRING, constrained, record, ref
+from wakeful_api.contract.errors import RequestError
+from wakeful_api.contract.generation import GenerateRequest
+from wakeful_api.contract.limits import Limits
+from wakeful_runtime.processing.structured_output import compiler
+
+
+def request_for(regex):
+    return GenerateRequest(prompt="The", constraint={"kind": "regex", "source": regex})
+
+
+@pytest.fixture
+def slow_compiling(monkeypatch):
+    """Lists what is compiled. A grammar with "slow" in it waits to be let go."""
+    compiled, go, real = [], threading.Event(), compiler.compile_grammar
+
+    def compile_grammar(lexicon, grammar, outline):
+        compiled.append(outline.constraint[1])
+        if "slow" in grammar:
+            go.wait()
+        return real(lexicon, grammar, outline)
+
+    monkeypatch.setattr(compiler, "compile_grammar", compile_grammar)
+    yield compiled, go
+    go.set()
+
+
+async def test_a_slow_grammar_is_compiled_once_and_holds_up_nobody(tmp_path, slow_compiling):
+    compiled, go = slow_compiling
+    prompts = prompts_of(write_tokenizer(tmp_path))
+    leaves, *stay = (
+        asyncio.create_task(prompts.prepare(request_for("slow"), seed=0)) for _ in "abc"
+    )
+    for _ in range(2):
+        await prompts.prepare(request_for("quick"), seed=0)
+    leaves.cancel()
+    go.set()
+    for prompt in await asyncio.gather(*stay):
+        assert recite(prompt.answer, spell(prompts, "slow")).text == "slow"
+    assert sorted(compiled) == ["quick", "slow"]
+
+
+async def test_past_the_time_limit_it_is_refused_and_others_go_on(tmp_path, slow_compiling):
+    prompts = prompts_of(write_tokenizer(tmp_path), limits=Limits(max_grammar_seconds=0.01))
+    for regex in ("slow", "slower", "slowest"):
+        with pytest.raises(RequestError, match=r"0\.01 s \(WAKEFUL_MAX_GRAMMAR_SECONDS"):
+            await prompts.prepare(request_for(regex), seed=0)
+
+
+def test_past_the_size_limit_it_is_refused(prompts):
+    with pytest.raises(RequestError, match=r"1048578 bytes.*WAKEFUL_MAX_GRAMMAR_BYTES"):
+        constrained(prompts, "é" * (2**19 + 1), "regex")
+
+
+def chain(length, link):
+    links = {f"d{n}": link(ref(f"d{n + 1}")) for n in range(length)}
+    return ref("d0") | {"$defs": links | {f"d{length}": STRING}}
+
+
+MONSTERS = {
+    "oneOf, 20 deep": ("json", chain(20, lambda to: {"oneOf": [to, {"items": to}]})),
+    "allOf that doubles": (
+        "json",
+        chain(40, lambda to: {"allOf": [to, to], "anyOf": [record(a=to), record(b=to)]}),
+    ),
+    "a chain that overflows the stack": ("json", chain(9000, lambda to: {"items": to})),
+    "a pattern that wants gigabytes": ("regex", "[a-c]?" * 50_000),
+    "rules that overflow the stack": (
+        "gbnf",
+        "root ::= r0\n" + "".join(f'r{n} ::= "a" r{n + 1}\n' for n in range(5000)) + 'r5000 ::= ""',
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "source"), MONSTERS.values(), ids=list(MONSTERS))
+def test_a_monster_is_refused_and_the_process_lives(prompts, kind, source):
+    with pytest.raises(RequestError) as refusal:
+        constrained(prompts, source, kind)
+    assert refusal.value.problem.http_status == 400
+
+
+@pytest.mark.slow
+def test_a_large_grammar_passes_its_trial_or_hears_why_not(prompts):
+    schema = record(city={"enum": [f"city number {n}" for n in range(3000)]})
+    text = json.dumps({"city": "city number 2999"})
+    assert recite(constrained(prompts, schema), spell(prompts, text)).text == text
+    with pytest.raises(RequestError, match='"not"'):
+        constrained(prompts, schema | {"not": {}})
+
+
+@pytest.mark.slow
+def test_a_plain_chat_imports_nothing_heavy(tmp_path):
+    program = f"""
+import sys, pathlib
+from tests.runtime.processing.folders import prepare, prompts_of
+prepare(prompts_of(pathlib.Path({str(write_tokenizer(tmp_path))!r})), messages=[{{"role": "user"}}])
+print({{"llguidance", "transformers", "sentencepiece", "PIL"}} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

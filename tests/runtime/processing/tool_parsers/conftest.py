@@ -1,0 +1,10 @@
+from functools import cache
+
+import pytest
+
+from tests.runtime.processing.tool_parsers.models import family_prompts
+
+
+@pytest.fixture(scope="package")
+def model(tmp_path_factory):
+    return cache(lambda family: family_prompts(tmp_path_factory.mktemp("tools"), family))

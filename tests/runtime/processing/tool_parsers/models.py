@@ -1,0 +1,100 @@
+"""Tokenizers with small templates in the formats of the common families."""
+
+from tests.runtime.processing.folders import (
+    byte_level,
+    prompts_of,
+    sentencepiece,
+    with_tokens,
+    write_tokenizer,
+)
+
+QWEN = """
+{%- if tools %}Tools: {{ tools | tojson }}</s>{% endif %}
+{%- for m in messages %}{{ m.role }}: {{ m.content.split('</think>')[-1] }}
+    {%- for call in m.tool_calls %}{{ '<tool_call>\\n' }}{{ call.function | tojson }}
+        {{- '\\n</tool_call>' }}
+    {%- endfor %}</s>
+{%- endfor %}
+{%- if add_generation_prompt %}assistant:
+    {%- if enable_thinking is defined %}<think>
+        {{- '\\n' if enable_thinking else '</think>' }}{% endif %}
+{%- endif %}"""
+LLAMA = """
+{%- if tools %}Tools: {{ tools | tojson }}</s>{% endif %}
+{%- for m in messages %}{{ m.role }}: {{ m.content }}
+    {%- if 'tool_calls' in m %}
+        {%- if m.tool_calls | length > 1 %}{{ raise_exception('One call at a time') }}{% endif %}
+        {%- set f = m.tool_calls[0].function %}
+        {{- {'name': f.name, 'parameters': f.arguments} | tojson }}
+    {%- endif %}</s>
+{%- endfor %}assistant:"""
+_MISTRAL = """
+{%- if tools %}[AVAILABLE_TOOLS]{{ tools | tojson }}{% endif %}
+{%- for m in messages %}{{ m.role }}: {{ m.content }}
+    {%- for id in m.tool_calls | map(attribute='id') | list + [m.tool_call_id] | select | list %}
+        {%- if id | length != 9 %}{{ raise_exception('An id has nine characters') }}{% endif %}
+        {{- id }} {% endfor %}
+    {%- if m.tool_calls %}CALLS{% endif %}</s>
+{%- endfor %}assistant:"""
+MISTRAL = _MISTRAL.replace(
+    "CALLS", "[TOOL_CALLS] {{ m.tool_calls | map(attribute='function') | list | tojson }}"
+)
+NEW_MISTRAL = _MISTRAL.replace(
+    "CALLS",
+    "{% for c in m.tool_calls %}[TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]"
+    "{{ c.function.arguments | tojson }}{% endfor %}",
+)
+XML = """
+{%- if tools %}Tools: {{ tools | tojson }}</s>{% endif %}
+{%- for m in messages %}{{ m.role }}: {{ m.content }}
+    {%- for call in m.tool_calls %}<tool_call><function={{ call.function.name }}>
+        {%- for key, value in call.function.arguments.items() %}
+            {{- '<parameter=' ~ key }}>{{ value }}</parameter>
+        {%- endfor %}</function></tool_call>
+    {%- endfor %}</s>
+{%- endfor %}assistant:"""
+XML_RESPONSES = {
+    "start_anchor": "assistant:",
+    "fields": {
+        "thinking": {"open": "<muse>", "close": "</muse>"},
+        "tool_calls": {
+            "open_pattern": r"<tool_call><function=(?P<name>\w+)>",
+            "close": "</function></tool_call>",
+            "repeats": True,
+            "content": "xml-inline",
+            "content_args": {"tag_pattern": r"<parameter=(?P<key>\w+)>(?P<value>.*?)</parameter>"},
+            "transform": {"function": {"name": "{name}", "arguments": "{content}"}},
+        },
+        "content": {"close": "</s>"},
+    },
+}
+
+_QWEN_TAGS = ["<tool_call>", "</tool_call>", "<think>", "</think>"]
+_MISTRAL_TAGS = ["[TOOL_CALLS]", "[ARGS]", "[AVAILABLE_TOOLS]"]
+FAMILIES = {
+    "Qwen": (with_tokens(ordinary=_QWEN_TAGS), {"chat_template": QWEN}),
+    "Qwen, tags as text": (byte_level, {"chat_template": QWEN}),
+    "Llama 3": (with_tokens(special=["<|python_tag|>"]), {"chat_template": LLAMA}),
+    "Mistral": (with_tokens(sentencepiece, ordinary=_MISTRAL_TAGS), {"chat_template": MISTRAL}),
+    "Mistral, new": (with_tokens(special=_MISTRAL_TAGS), {"chat_template": NEW_MISTRAL}),
+    "no format": (byte_level, {}),
+    "no template": (sentencepiece, {"chat_template": None}),
+}
+
+
+def family_prompts(folder, family):
+    make, config = FAMILIES[family]
+    return prompts_of(write_tokenizer(folder, make, **config))
+
+
+TIDE = {
+    "name": "tide",
+    "description": "When the tide is high",
+    "parameters": {
+        "properties": {"port": {"type": "string"}, "day": {"type": "integer", "maximum": 31}},
+        "required": ["port"],
+    },
+}
+SHUT = {"template_options": {"enable_thinking": False}}
+TOOLS = [TIDE, {"name": "tide_table"}]
+QUESTION = {"role": "user", "content": "When is high tide?"}

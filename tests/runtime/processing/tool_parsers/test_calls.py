@@ -1,0 +1,192 @@
+import json
+
+import jsonschema
+import pytest
+
+from tests.runtime.processing.folders import (
+    Said,
+    babble,
+    eager_to_close,
+    prepare,
+    recite,
+    spell,
+)
+from tests.runtime.processing.tool_parsers.models import FAMILIES, QUESTION, SHUT, TIDE, TOOLS
+from wakeful_api.contract.errors import RequestError
+
+ARGUMENTS = '{"port": "神戸 }\\"</tool_ call>\\\\", "day": 3}'
+CALLS = [("tide", ARGUMENTS), ("tide_table", "{}")]
+FIRST, SECOND = (f'{{"name": "{name}", "arguments": {arguments}}}' for name, arguments in CALLS)
+QWEN = f"<tool_call>\n{FIRST}\n</tool_call>\n<tool_call>\n{SECOND}\n</tool_call>"
+LLAMA = f"{FIRST}; {SECOND}".replace('"arguments"', '"parameters"')
+SAMPLES = [
+    ("Qwen", QWEN),
+    ("Qwen, tags as text", QWEN),
+    ("Llama 3", LLAMA),
+    ("Llama 3", f"<|python_tag|>{LLAMA}"),
+    # Its tokenizer puts the space before the bracket.
+    ("Mistral", f"[TOOL_CALLS][{FIRST}, {SECOND}]"),
+    ("Mistral, new", f"[TOOL_CALLS]tide[ARGS]{ARGUMENTS}[TOOL_CALLS]tide_table[ARGS]{{}}"),
+    ("no format", f"{FIRST}\n{SECOND}"),
+    ("no format", f"<tool_call>{FIRST}\n{SECOND}"),
+]
+every_family = pytest.mark.parametrize("family", FAMILIES)
+
+
+def answer_of(prompts, seed=0, messages=(QUESTION,), request=(), **toolbox):
+    toolbox = {"tools": TOOLS} | toolbox
+    return prepare(prompts, seed, messages=messages, toolbox=toolbox, **dict(request)).answer
+
+
+def say(prompts, text, **options):
+    return recite(answer_of(prompts, **options), spell(prompts, text))
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+@pytest.mark.parametrize(("family", "sample"), SAMPLES)
+def test_a_written_sample_is_allowed_and_read(model, family, sample, choice):
+    said = say(model(family), sample, choice=choice)
+    assert (said.text, said.calls, said.reason) == ("", CALLS, "tool_calls")
+    assert len(said.deltas) > 10
+    for index in (0, 1):
+        first, *rest = (delta for delta in said.deltas if delta.index == index)
+        assert (first.id[:5], first.arguments) == ("call_", "")
+        assert {(delta.id, delta.name) for delta in rest} == {(None, None)}
+
+
+@pytest.mark.parametrize(("family", "sample"), [each for each in SAMPLES if each[1][0] != "{"])
+def test_words_may_come_before_a_call(model, family, sample):
+    said = say(model(family), f"Let me see.\n\n{sample}")
+    assert (said.text, said.calls) == ("Let me see.", CALLS)
+
+
+@pytest.mark.slow
+@every_family
+@pytest.mark.parametrize("text", ["At noon <tool", '{"nam', '{"hour": 12}', "It is [TOOL \n"])
+def test_a_plain_answer_is_possible_unless_a_call_is_required(model, family, text):
+    said = say(model(family), text)
+    assert (said.text, said.deltas, said.reason) == (text, [], "eos")
+    assert say(model(family), text, choice="required") is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("family", "sample"), SAMPLES)
+def test_once_begun_a_call_must_fit_its_tool(model, family, sample):
+    for wrong in (
+        sample.replace("tide", "tidy", 1),
+        sample.replace(": 3}", ": 32}"),
+        sample[: sample.index("day")],
+    ):
+        assert say(model(family), wrong) is None
+    assert say(model(family), sample, is_parallel=False) is None
+    assert say(model(family), sample, only="tide_table") is None
+
+
+@pytest.mark.slow
+@every_family
+def test_whatever_is_drawn_under_required_is_valid_calls_and_replays(model, family):
+    prompts = model(family)
+    weights, schemas = eager_to_close(prompts), {"tide": TIDE["parameters"], "tide_table": {}}
+    for seed in range(4):
+        said = babble(
+            answer_of(prompts, seed, choice="required", request=SHUT), seed, weights, limit=2000
+        )
+        assert (said.text, said.reason, bool(said.calls)) == ("", "tool_calls", True)
+        for name, arguments in said.calls:
+            jsonschema.validate(json.loads(arguments), schemas[name])
+        again, answer = Said(), answer_of(prompts, seed, choice="required", request=SHUT)
+        for token in said.tokens:
+            again.push(answer, token)
+        assert again == said
+
+
+@every_family
+def test_a_named_tool_is_called_once(model, family):
+    answer = answer_of(model(family), choice="required", only="tide_table", request=SHUT)
+    assert babble(answer, 0, eager_to_close(model(family))).calls == [("tide_table", "{}")]
+
+
+def test_with_none_the_tools_are_not_offered(model):
+    prompts = model("Qwen")
+    prompt = prepare(prompts, messages=[QUESTION], toolbox={"tools": TOOLS, "choice": "none"})
+    assert prompt.tokens == prepare(prompts, messages=[QUESTION]).tokens
+    assert recite(prompt.answer, spell(prompts, QWEN)).text == QWEN
+
+
+def test_a_tag_that_is_only_spelled_is_text(model):
+    prompts = model("Qwen")
+    tokens = spell(prompts, "Write <tool_") + spell(prompts, "call> first")
+    assert recite(answer_of(prompts), tokens).text == "Write <tool_call> first"
+
+
+def test_ids_differ_across_calls_choices_and_turns(model):
+    later = [QUESTION, {"role": "assistant", "content": "Where?"}, QUESTION]
+    answers = (say(model("Qwen"), QWEN, **each) for each in ({}, {"seed": 1}, {"messages": later}))
+    assert len({delta.id for said in answers for delta in said.deltas if delta.id}) == 6
+
+
+def test_a_call_cut_by_the_limit_says_so(model):
+    prompts, said = model("no format"), Said()
+    answer, tokens = answer_of(prompts), spell(prompts, '{"name": "tide", "arguments": {"po')
+    for count, token in enumerate(tokens, start=1):
+        said.push(answer, token, is_at_limit=count == len(tokens))
+    assert (said.text, said.calls, said.reason) == ("", [("tide", '{"po')], "length")
+
+
+def test_a_stop_string_does_not_cut_arguments(model):
+    assert say(model("Qwen"), QWEN, request={"stop": ["\n", "port"]}).calls == CALLS
+
+
+@pytest.mark.parametrize(("family", "sample"), [each for each in SAMPLES if each[1][0] != "{"])
+def test_beside_a_constraint_the_answer_is_calls_or_fits_it(model, family, sample):
+    schema = json.dumps({"properties": {"name": {"type": "string"}}})
+    request = {"constraint": {"kind": "json", "source": schema}}
+    assert say(model(family), sample, request=request).calls == CALLS
+    assert say(model(family), '{"name": "tide"}', request=request).text == '{"name": "tide"}'
+    assert say(model(family), "At noon", request=request) is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_as_many_tools_as_are_allowed(model, choice):
+    tools = [*TOOLS, *(TIDE | {"name": f"tide_{number}"} for number in range(254))]
+    prompts = model("Qwen")
+    request = SHUT | {"keep_last": 100}
+    assert say(prompts, QWEN, tools=tools, choice=choice, request=request).calls == CALLS
+
+
+LOOSE = {
+    "properties": {
+        "tags": {"type": "array", "uniqueItems": True},
+        "code": {"type": "string", "pattern": "^(?!x)", "format": "colour"},
+    }
+}
+
+
+def test_only_a_strict_tool_is_refused_for_a_keyword_that_cannot_be_enforced(model):
+    prompts, tool = model("no format"), {"name": 'a "b"', "parameters": LOOSE}
+    call = '{"name": "a \\"b\\"", "arguments": {"tags": [], "code": "y"}}'
+    assert say(prompts, call, tools=[tool]).calls == [('a "b"', '{"tags": [], "code": "y"}')]
+    with pytest.raises(RequestError, match=r'a "b" cannot be enforced'):
+        answer_of(prompts, tools=[TIDE, tool | {"is_strict": True}])
+
+
+REFUSALS = {
+    "an unknown name": ({"only": "moon"}, "'moon', is not among"),
+    "a name twice": ({"tools": [TIDE, TIDE]}, "2 tools named tide"),
+    "no name": ({"tools": [{"name": ""}]}, "name must have"),
+    "required with no tools": ({"tools": [], "choice": "required"}, "no tools"),
+    "too many": ({"tools": [{"name": f"t{n}"} for n in range(257)]}, "257.*WAKEFUL_MAX_TOOLS"),
+    "no object": ({"tools": [{"name": "t", "parameters": {"type": "array"}}]}, "tool t.*object"),
+    "a misspelt type": (
+        {"tools": [{"name": "t", "parameters": {"properties": {"a": {"type": "str"}}}}]},
+        "schema of t.*str",
+    ),
+}
+
+
+@pytest.mark.parametrize(("toolbox", "cause"), REFUSALS.values(), ids=list(REFUSALS))
+def test_a_bad_toolbox_is_refused(model, toolbox, cause):
+    with pytest.raises(RequestError, match=cause) as refusal:
+        answer_of(model("Qwen"), **toolbox)
+    assert (refusal.value.problem.http_status, refusal.value.problem.field) == (400, "toolbox")
