@@ -12,6 +12,6 @@ _CLASSES = {Engine.LLAMACPP: "LlamacppReplica", Engine.VLLM: "VllmReplica"}
 
 
 def replica_class(engine: Engine) -> "type[ServerReplica]":
-    module = import_module(f"wakeful_runtime.{engine}.replica")
+    module = import_module(f"wakeful_runtime.backends.{engine}.replica")
     found: type[ServerReplica] = getattr(module, _CLASSES[engine])
     return found

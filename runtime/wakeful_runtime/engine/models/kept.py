@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 _LEAST_BYTES = 16 << 20
 _SPARE_BYTES = 384
 """More than a part needs for its padding and its place in the index."""
-_MAKERS = ("device", "kernels", "models")
+_MAKERS = ("device", "ops/cpu/kernels", "models")
 _CHECKPOINT_SUFFIXES = (".safetensors", ".bin", ".json")
 _TRAILER = struct.Struct("<QI")
 
