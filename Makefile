@@ -67,8 +67,8 @@ manifests: install
 	$(BIN)/python -m wakeful_operator.crd > crds/inferenceendpoints.yaml
 	$(BIN)/python -m wakeful_operator.crd standbypools > crds/standbypools.yaml
 	cp crds/*.yaml charts/wakeful/files/
-	$(BIN)/python -m wakeful_operator.reference > docs/resource.md
-	$(BIN)/python -m wakeful_operator.reference standbypools > docs/pool-resource.md
+	$(BIN)/python -m wakeful_operator.reference > docs/reference/inference-endpoint.md
+	$(BIN)/python -m wakeful_operator.reference standbypools > docs/reference/standby-pool.md
 
 lock: install
 	scripts/lock.sh $(ARGS)

@@ -55,7 +55,7 @@ s3:
   # AWS_SECRET_ACCESS_KEY.
   secretName: wakeful-s3
 
-# Databricks' API for creating serving endpoints, for keys with `manage`: see docs/databricks.md.
+# Databricks' API for creating serving endpoints, for keys with `manage`: see docs/call/databricks.md.
 databricks:
   enabled: false
   # The one namespace in which the gateway may write endpoints. Defaults to gateway.defaultNamespace.
@@ -92,7 +92,7 @@ runtime:
   drainTimeout: 5m
   # How long a replica may take to download and load before it is restarted.
   startupTimeout: 1h
-  # For every replica, such as limits and WAKEFUL_URL_ALLOW_LIST: see docs/limits.md.
+  # For every replica, such as limits and WAKEFUL_URL_ALLOW_LIST: see docs/reference/limits.md.
   env: []
 
 # When a change of the chart reaches the runtime pods, each endpoint must prove it.
@@ -109,7 +109,7 @@ gpu:
   runtimeClassName: ""
   # Size of /dev/shm. It is never under 256Mi for each GPU.
   sharedMemory: 1Gi
-  # When a replica finds no free GPU, an idle endpoint gives way: see docs/scaling.md.
+  # When a replica finds no free GPU, an idle endpoint gives way: see docs/operate/scaling.md.
   sharing:
     # Who may take whose GPUs: cluster, namespace or none. Every endpoint sets its own priority, so
     # choose namespace if tenants do not trust each other.
@@ -119,7 +119,7 @@ gpu:
     # How long a replica is ready before one of the same priority may have its GPUs.
     minAwake: 30s
   # cuda or other. The built-in engine needs CUDA, so with other, `engine: auto` is vLLM.
-  # auto tells AMD's, Intel's, Gaudi, Neuron and TPU by resourceName: see docs/engines.md.
+  # auto tells AMD's, Intel's, Gaudi, Neuron and TPU by resourceName: see docs/models/engines.md.
   platform: auto
   # The nodes' groups that own the device files, where a user other than root needs them.
   supplementalGroups: []
@@ -159,7 +159,7 @@ gateway:
   podDisruptionBudget:
     enabled: true
     maxUnavailable: 1
-  # Limits are set here: see docs/limits.md.
+  # Limits are set here: see docs/reference/limits.md.
   env: []
   resources:
     requests: {cpu: 100m, memory: 192Mi}
@@ -170,7 +170,7 @@ gateway:
   tolerations: []
   affinity: {}
 
-# RunPod's job API, under /v2/NAME: see docs/jobs.md.
+# RunPod's job API, under /v2/NAME: see docs/call/jobs.md.
 jobs:
   # sqlite: a file on a volume. It needs gateway.replicas: 1, and an upgrade stops that gateway
   #   before it starts the next.
@@ -229,7 +229,7 @@ podMonitor:
   interval: 15s
   labels: {}
 
-# Alert rules: see docs/metrics.md.
+# Alert rules: see docs/reference/metrics.md.
 alerts:
   enabled: false
   # PrometheusRule for the Prometheus Operator, or ConfigMap for a rules file to mount.

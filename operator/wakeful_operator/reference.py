@@ -20,7 +20,8 @@ spec:
 ```
 
 The short name is `iep`, and `kubectl explain iep.spec` shows the descriptions below.
-[Scaling and rollouts](scaling.md) explains the phases and conditions, and what a change restarts.
+[Scaling and rollouts](../operate/scaling.md) explains the phases and conditions, and what a change
+restarts.
 
 The right to write endpoints in a namespace is the right to run pods there: an endpoint can name
 any of its Secrets, claims and service accounts.
@@ -40,7 +41,8 @@ spec:
 ```
 
 The short name is `sbp`, and `kubectl explain sbp.spec` shows the descriptions below.
-`kubectl scale` sets `size`. [Standby pools](standby.md) explains claims and the conditions.
+`kubectl scale` sets `size`. [Standby pools](../operate/standby.md) explains claims and the
+conditions.
 
 The right to write pools in a namespace is the right to run pods there: a pool can name any of its
 Secrets, claims and service accounts.

@@ -12,7 +12,7 @@ from wakeful_gateway.metrics import Metrics as GatewayMetrics
 from wakeful_operator.metrics import Metrics as OperatorMetrics
 from wakeful_runtime.metrics import Metrics as RuntimeMetrics
 
-MANUAL = (ROOT / "docs/metrics.md").read_text()
+MANUAL = (ROOT / "docs/reference/metrics.md").read_text()
 
 
 @pytest.fixture(scope="module")

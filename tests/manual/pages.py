@@ -9,7 +9,8 @@ from markdown_it import MarkdownIt
 
 from tests.programs import ROOT
 
-DOCS = sorted((ROOT / "docs").glob("*.md"))
+INDEX = ROOT / "docs/README.md"
+DOCS = sorted((ROOT / "docs").rglob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "examples/README.md", *DOCS]
 
 

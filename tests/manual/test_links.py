@@ -2,8 +2,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from tests.manual.pages import DOCS, PAGES, anchors, links, name_of
-from tests.programs import ROOT
+from tests.manual.pages import DOCS, INDEX, PAGES, anchors, links, name_of
 
 
 def broken_links(page):
@@ -32,5 +31,6 @@ def test_every_link_leads_somewhere(page):
     assert broken_links(page) == []
 
 
-def test_the_readme_lists_every_page():
-    assert set(map(name_of, DOCS)) - set(links(ROOT / "README.md")) == set()
+def test_the_index_lists_every_page():
+    listed = {(INDEX.parent / urlsplit(link).path).resolve() for link in links(INDEX)}
+    assert [name_of(page) for page in DOCS if page not in {INDEX, *listed}] == []

@@ -28,16 +28,16 @@ def listed(page, column):
 
 
 def test_every_reason_has_its_fix():
-    assert {*FailureReason, *WaitReason} - listed("operating.md", 0) == set()
+    assert {*FailureReason, *WaitReason} - listed("operate/installing.md", 0) == set()
 
 
 def test_every_error_has_its_cause():
-    assert set(ErrorCode) - listed("apis.md", 1) == set()
+    assert set(ErrorCode) - listed("call/apis.md", 1) == set()
 
 
 def test_every_limit_is_listed():
     limits = {name for name in SETTINGS if name.startswith("WAKEFUL_MAX_")}
-    assert limits - listed("limits.md", 0) == set()
+    assert limits - listed("reference/limits.md", 0) == set()
 
 
 def test_the_defaults_are_those_of_the_code():
@@ -55,7 +55,7 @@ def test_the_defaults_are_those_of_the_code():
 
 @pytest.mark.parametrize("name", ["up", "render", "chat", "status"])
 def test_every_option_of_a_command_is_described(name):
-    text = (ROOT / "docs/commands.md").read_text()
+    text = (ROOT / "docs/start/commands.md").read_text()
     options = [each.opts for each in typer.main.get_command(app).commands[name].params]
     flags = [spellings for spellings in options if spellings[0].startswith("-")]
     assert flags
@@ -66,4 +66,6 @@ def test_every_option_that_is_described_exists():
     commands = typer.main.get_command(app).commands.values()
     known = {flag for command in commands for each in command.params for flag in each.opts}
     known |= {name for group in GROUPS.values() for flag in group for name in flag.names}
-    assert {each for each in listed("commands.md", 0) if each.startswith("-")} - known == set()
+    assert {
+        each for each in listed("start/commands.md", 0) if each.startswith("-")
+    } - known == set()

@@ -11,8 +11,8 @@ ROOT = Path(__file__).parents[2]
 GENERATED = {
     "crds/inferenceendpoints.yaml": render_crd,
     "crds/standbypools.yaml": partial(render_crd, POOL_PLURAL),
-    "docs/resource.md": render_reference,
-    "docs/pool-resource.md": partial(render_reference, POOL_PLURAL),
+    "docs/reference/inference-endpoint.md": render_reference,
+    "docs/reference/standby-pool.md": partial(render_reference, POOL_PLURAL),
 }
 
 

@@ -32,7 +32,7 @@ class Wish(NamedTuple):
 
 class Row(NamedTuple):
     when: str
-    """As docs/engines.md words it."""
+    """As docs/models/engines.md words it."""
     applies: Callable[[Wish], bool]
     engine: Engine
     reason: str

@@ -123,7 +123,7 @@ class ManagementRoutes:
 
 async def _refuse(desk: Desk, request: Request) -> Response:
     path = request.scope["path"][:200]
-    message = f"{request.method} {path} is not supported here. See docs/databricks.md."
+    message = f"{request.method} {path} is not supported here. See docs/call/databricks.md."
     raise RequestError(ErrorCode.NOT_SUPPORTED, message)
 
 

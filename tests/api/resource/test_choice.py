@@ -42,4 +42,4 @@ def test_an_accelerator_without_cuda_is_for_the_servers(fields, engine):
 def test_the_docs_have_the_same_table():
     names = {engine: f"`{engine}`" for engine in Engine} | {Engine.AUTO: "By flavour"}
     rows = "".join(f"| {row.when} | {names[row.engine]} | {row.reason} |\n" for row in TABLE)
-    assert f"|---|---|---|\n{rows}\n" in (ROOT / "docs/engines.md").read_text()
+    assert f"|---|---|---|\n{rows}\n" in (ROOT / "docs/models/engines.md").read_text()

@@ -145,7 +145,7 @@ async def _refuse_management(request: Request) -> Response:
             f"There is no route {request.method} {request.scope['path'][:200]}. Serving endpoints"
             " are managed through `wakeful up`, or a gateway whose chart has databricks.enabled."
         )
-    message += " See docs/databricks.md."
+    message += " See docs/call/databricks.md."
     return error_reply(Problem(code=ErrorCode.NOT_FOUND, message=message))
 
 
