@@ -24,7 +24,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.running import Quantize
 from wakeful_runtime.background import in_background
 from wakeful_runtime.engine.loading import Loaded, load
@@ -101,7 +101,7 @@ async def served_rate(service: Service, work: Work) -> float:
     """One stream is timed from its first token, and several from their start."""
 
     async def stream(prompt: list[int], length: int) -> list[float]:
-        sampling = Sampling(temperature=_TEMPERATURE, top_p=_TOP_P, top_k=0)
+        sampling = SamplingParams(temperature=_TEMPERATURE, top_p=_TOP_P, top_k=0)
         fields: dict[str, Any] = {"prompt": prompt, "max_tokens": length, "sampling": sampling}
         events = service.generate(GenerateRequest(ignore_eos=True, **fields))
         times = [time.perf_counter() async for event in events if event.type == "token"]

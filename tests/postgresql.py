@@ -11,7 +11,7 @@ from pathlib import Path
 import asyncpg
 
 from tests.programs import program
-from wakeful_api.serving import bind
+from wakeful_api.http.server import bind
 
 
 class Server:

@@ -181,7 +181,9 @@ class Sink(Protocol):
     def drop(self, manifest: Manifest) -> None: ...
 
 
-async def follow(kube: Kube, collection: Collection, sink: Sink, listed: asyncio.Event) -> NoReturn:
+async def list_and_watch(
+    kube: Kube, collection: Collection, sink: Sink, listed: asyncio.Event
+) -> NoReturn:
     """Mirrors a collection into `sink`, which keeps its last state while the server is away.
 
     After any gap in the watch a fresh list is compared with what was known, so that nothing

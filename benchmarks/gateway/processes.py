@@ -15,8 +15,8 @@ import psutil
 import uvloop
 
 from wakeful_api.contract.signing import Signer
+from wakeful_api.http.server import bind
 from wakeful_api.resource.names import ENDPOINT_LABEL, KIND, REVISION_LABEL
-from wakeful_api.serving import bind
 
 Json = dict[str, Any]
 

@@ -23,8 +23,8 @@ from wakeful_api.contract.replica import ReplicaState, Stage
 from wakeful_api.contract.signing import Verifier
 from wakeful_api.dialects import app as dialects
 from wakeful_api.dialects.directory import Model
+from wakeful_api.http.server import bind, serve_app
 from wakeful_api.resource.status import LoadedModel
-from wakeful_api.serving import bind, serve_app
 from wakeful_runtime import routes
 from wakeful_runtime.engine.blocks import BlockCache, BlockTable
 from wakeful_runtime.shell import Shell

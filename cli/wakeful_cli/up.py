@@ -17,16 +17,16 @@ from starlette.routing import Route
 
 from wakeful_api.contract.demand import INTERNAL_PORT_NAME
 from wakeful_api.contract.signing import Signer
-from wakeful_api.resource.base import Manifest
-from wakeful_api.resource.names import KIND, POOL_KIND
-from wakeful_api.serving import (
+from wakeful_api.http.server import (
     ListenError,
     bind,
     is_loopback,
-    metrics_reply,
+    metrics_response,
     serve_app,
     stop_signal,
 )
+from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.names import KIND, POOL_KIND
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_cli.errors import UserError
 from wakeful_cli.hints import base_url
@@ -173,7 +173,7 @@ def _gateway_pod(port: int) -> Manifest:
 
 
 def _metrics_app(metrics: Metrics) -> Starlette:
-    return Starlette(routes=[Route("/metrics", lambda _: metrics_reply(metrics.registry))])
+    return Starlette(routes=[Route("/metrics", lambda _: metrics_response(metrics.registry))])
 
 
 def _first(error: BaseException) -> BaseException:

@@ -17,9 +17,9 @@ from wakeful_api.contract.demand import DEMAND_PATH
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.signing import Verifier
 from wakeful_api.dialects.app import create_app
+from wakeful_api.http.server import StreamResponse, is_loopback, metrics_response
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
-from wakeful_api.serving import StreamReply, is_loopback, metrics_reply
 from wakeful_gateway.budget import MeterBodies
 from wakeful_gateway.fleet import Fleet
 from wakeful_gateway.jobs.routes import OpenDesk, job_route
@@ -69,7 +69,7 @@ def internal_app(
     fleet: Fleet, metrics: Metrics, verifier: Verifier, is_ready: Callable[[], bool]
 ) -> Starlette:
     async def show_metrics(request: Request) -> Response:
-        return metrics_reply(metrics.registry)
+        return metrics_response(metrics.registry)
 
     async def stream_demand(request: Request) -> Response:
         try:
@@ -77,7 +77,7 @@ def internal_app(
         except RequestError as error:
             problem = error.problem
             return Response(problem.to_line(), problem.http_status, media_type="application/json")
-        return StreamReply(fleet.reports(), NDJSON)
+        return StreamResponse(fleet.reports(), NDJSON)
 
     return Starlette(
         routes=[

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
 from wakeful_api.contract.signing import Signer
-from wakeful_api.kube import ENDPOINTS, PODS, Collection, connect, follow
+from wakeful_api.http.server import ListenError, stop_signal
+from wakeful_api.kube import ENDPOINTS, PODS, Collection, connect, list_and_watch
 from wakeful_api.resource.names import ENDPOINT_LABEL
-from wakeful_api.serving import ListenError, stop_signal
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_gateway.catalog import Catalog
 from wakeful_gateway.keyfile import KeyFileError
@@ -58,7 +58,7 @@ async def _serve(settings: GatewaySettings, signer: Signer) -> None:
         # The watches outlast the server: a request held while it drains needs to see its pod.
         async with connect() as kube, background_tasks() as tasks:
             watches = [
-                tasks.create_task(follow(kube, collection, catalog, event), name="watch")
+                tasks.create_task(list_and_watch(kube, collection, catalog, event), name="watch")
                 for collection, event in listed.items()
             ]
             management = None

@@ -4,7 +4,7 @@ import math
 
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import ErrorCode, Problem
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.replica import ReplicaPod
 from wakeful_api.resource.status import Phase
@@ -54,7 +54,7 @@ def info_in_status(endpoint: InferenceEndpoint) -> Info | None:
         is_batched=True,
         adapters=[adapter.name for adapter in spec.adapters],
         chat_template=spec.chat_template,
-        sampling=Sampling(**spec.defaults.model_dump(by_alias=False, exclude_none=True)),
+        sampling=SamplingParams(**spec.defaults.model_dump(by_alias=False, exclude_none=True)),
         speculates=bool(spec.speculate),
     )
 

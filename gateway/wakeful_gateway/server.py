@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.contract.signing import Signer, Verifier
-from wakeful_api.serving import bind, is_loopback, serve_app
+from wakeful_api.http.server import bind, is_loopback, serve_app
 from wakeful_api.telemetry import tracing
 from wakeful_gateway.apps import internal_app, public_app
 from wakeful_gateway.catalog import Catalog

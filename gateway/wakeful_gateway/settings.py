@@ -9,7 +9,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from wakeful_api.contract.replica import HEARTBEAT_INTERVAL_S
 from wakeful_api.dialects.origins import parse_origin
-from wakeful_api.serving import ALL_ADDRESSES, STALL_S
+from wakeful_api.http.server import ALL_ADDRESSES, STALL_S
 
 SQLITE = "sqlite:///"
 

@@ -9,14 +9,14 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
 from wakeful_api.contract.signing import Signer
-from wakeful_api.kube import PODS, Collection, Kube, connect, follow
-from wakeful_api.serving import (
+from wakeful_api.http.server import (
     ALL_ADDRESSES,
     bind,
-    metrics_reply,
+    metrics_response,
     serve_app,
     stop_signal,
 )
+from wakeful_api.kube import PODS, Collection, Kube, connect, list_and_watch
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_operator.bootstrap import OPERATOR_KEY_FILE
 from wakeful_operator.cluster import KubernetesCluster
@@ -58,7 +58,7 @@ async def _operate(
     metrics = Metrics()
     routes = [
         Route("/healthz", lambda _: PlainTextResponse("ok")),
-        Route("/metrics", lambda _: metrics_reply(metrics.registry)),
+        Route("/metrics", lambda _: metrics_response(metrics.registry)),
     ]
     listener = bind(ALL_ADDRESSES, settings.port)
     with stop_signal() as stop:
@@ -99,7 +99,9 @@ async def _lead(
         asyncio.get_running_loop().call_later(_WIND_DOWN_S, os._exit, 1)
 
     controller.tasks.start(lease.keep(controller.may_act), "lease")
-    controller.tasks.start(follow(kube, gateways, controller.gateways, gateways_listed), "gateways")
+    controller.tasks.start(
+        list_and_watch(kube, gateways, controller.gateways, gateways_listed), "gateways"
+    )
     controller.tasks.start(controller.gpus.run(kube, controller.pools.standbys), "gpus")
     controller.tasks.start(start_when_informed(), "resync")
     await watches.run(settings.pod_name, stop, on_stop=stop_acting)

@@ -17,9 +17,9 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_api.http.server import ALL_ADDRESSES
 from wakeful_api.resource.base import parse_quantity
 from wakeful_api.resource.status import FailureReason
-from wakeful_api.serving import ALL_ADDRESSES
 from wakeful_runtime.machine import thread_count
 
 if TYPE_CHECKING:

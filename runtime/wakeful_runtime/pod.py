@@ -12,10 +12,10 @@ from wakeful_api.contract.errors import Failure, FatalError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import Assignment, RuntimeSettings
 from wakeful_api.contract.signing import AssignmentVerifier, Verifier
+from wakeful_api.http.server import ListenError, bind, serve_app, stop_signal
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.running import REGISTRY_SCHEME
 from wakeful_api.resource.status import FailureReason
-from wakeful_api.serving import ListenError, bind, serve_app, stop_signal
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_api.telemetry.requests import Observed
 from wakeful_runtime.environment import Environment

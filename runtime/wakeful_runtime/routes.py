@@ -22,7 +22,7 @@ from wakeful_api.contract.running import RunRequest
 from wakeful_api.contract.signing import Verifier
 from wakeful_api.contract.tokens import DetokenizeRequest, TokenizeRequest
 from wakeful_api.contract.vectors import EmbedRequest, RerankRequest
-from wakeful_api.serving import StreamReply, metrics_reply, read_body
+from wakeful_api.http.server import StreamResponse, metrics_response, read_body
 from wakeful_runtime.shell import Shell
 from wakeful_runtime.standby import Standby
 
@@ -68,7 +68,7 @@ def create_app(first: Shell, verifier: Verifier, limits: Limits) -> Starlette:
         return PlainTextResponse("drained")
 
     async def metrics(request: Request) -> Response:
-        return metrics_reply(current().metrics.registry)
+        return metrics_response(current().metrics.registry)
 
     async def state(request: Request) -> Response:
         verifier.check(request.headers.get("authorization"))
@@ -120,7 +120,7 @@ def create_app(first: Shell, verifier: Verifier, limits: Limits) -> Starlette:
     )
 
 
-class _BeatingReply(StreamReply):
+class _BeatingReply(StreamResponse):
     """Fills each pause with heartbeats, from the call's arrival, unless the engine hangs."""
 
     pause_s = HEARTBEAT_INTERVAL_S

@@ -20,19 +20,19 @@ from wakeful_api.contract.generation import (
     Event,
     Finished,
     GenerateRequest,
-    Odds,
     PromptScored,
     Token,
+    TokenLogprobs,
 )
 from wakeful_api.contract.limits import Limits
 from wakeful_runtime.engine.core import Engine
 from wakeful_runtime.engine.intake import Intake
 from wakeful_runtime.engine.outputs import Output, Pooled, Result, ScoredPrompt, ScoredToken
-from wakeful_runtime.engine.sample.defaults import RequestDefaults
 from wakeful_runtime.engine.sample.filters import Floats
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.metrics import Metrics
 from wakeful_runtime.processing.answer import Answer
+from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.prompts import Prompts
 from wakeful_runtime.pulse import Pulse
 
@@ -129,7 +129,7 @@ class Service:
                     case Token():
                         yield result
                     case ScoredToken(token, score):
-                        yield token.model_copy(update={"odds": score.to_odds(self._vocabulary)})
+                        yield token.model_copy(update={"odds": score.to_message(self._vocabulary)})
                     case ScoredPrompt():
                         yield await asyncio.to_thread(self._spell_out, sequence, result)
                     case Finished():
@@ -160,8 +160,8 @@ class Service:
             self._cancel(sequence.id)
 
     def _spell_out(self, sequence: Sequence, prompt: ScoredPrompt) -> PromptScored:
-        first = Odds(chosen=Candidate(**vars(self._vocabulary.piece(sequence.tokens[0]))))
-        rest = (score.to_odds(self._vocabulary) for score in prompt.scores)
+        first = TokenLogprobs(chosen=Candidate(**vars(self._vocabulary.piece(sequence.tokens[0]))))
+        rest = (score.to_message(self._vocabulary) for score in prompt.scores)
         return PromptScored(tokens=[first, *rest])
 
     def _deliver(self, outputs: list[Output]) -> None:

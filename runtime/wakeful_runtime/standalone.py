@@ -19,10 +19,17 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.replica import RuntimeSettings, Stage
 from wakeful_api.dialects.app import create_app
 from wakeful_api.dialects.directory import Activity, Caller, Model, api_key
+from wakeful_api.http.server import (
+    STALL_S,
+    bind,
+    is_loopback,
+    metrics_response,
+    serve_app,
+    stop_signal,
+)
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.running import REGISTRY_SCHEME
 from wakeful_api.resource.status import Download, Task
-from wakeful_api.serving import STALL_S, bind, is_loopback, metrics_reply, serve_app, stop_signal
 from wakeful_api.telemetry import tracing
 from wakeful_api.telemetry.backend import Traced
 from wakeful_runtime.console import ReplicaConsole
@@ -104,7 +111,7 @@ def create_standalone_app(
     replica: Shell, settings: RuntimeSettings, front: Front, console: Source | None = None
 ) -> ASGIApp:
     async def metrics(request: Request) -> Response:
-        return metrics_reply(replica.metrics.registry)
+        return metrics_response(replica.metrics.registry)
 
     site = None
     if front.static_folder:

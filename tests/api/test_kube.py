@@ -8,7 +8,7 @@ from aiohttp.test_utils import RawTestServer
 from kubernetes.aio import client
 
 from wakeful_api import kube as kube_module
-from wakeful_api.kube import ENDPOINTS, PODS, Collection, Kube, KubeError, follow
+from wakeful_api.kube import ENDPOINTS, PODS, Collection, Kube, KubeError, list_and_watch
 
 COLLECTION = Collection(PODS, "team", "app=chat")
 
@@ -75,7 +75,7 @@ async def connected(handle):
 async def following():
     server, pool, listed = ApiServer(), Pool(), asyncio.Event()
     async with connected(server.handle) as kube:
-        task = asyncio.create_task(follow(kube, COLLECTION, pool, listed))
+        task = asyncio.create_task(list_and_watch(kube, COLLECTION, pool, listed))
         try:
             await server.next_call()
             yield server, pool, listed

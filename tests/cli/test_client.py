@@ -9,7 +9,7 @@ import openai
 import pytest
 
 from tests.cli.conftest import WAKEFUL
-from wakeful_api.serving import bind
+from wakeful_api.http.server import bind
 from wakeful_cli.client.server import printable
 
 pytestmark = pytest.mark.slow

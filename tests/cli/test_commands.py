@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from tests.cli.samples import CHAT, SECRET
+from wakeful_api.http.server import bind
 from wakeful_api.resource.status import Download
-from wakeful_api.serving import bind
 from wakeful_cli import main
 from wakeful_cli.screen import Screen
 

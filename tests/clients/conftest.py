@@ -19,7 +19,7 @@ from tests.programs import program
 from tests.runtime.processes import eventually
 from tests.runtime.replicas import running
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_api.serving import bind, serve_app
+from wakeful_api.http.server import bind, serve_app
 from wakeful_runtime.standalone import Front, create_standalone_app
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"

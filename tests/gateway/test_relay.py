@@ -17,11 +17,11 @@ from tests.gateway.harness import (
     text_of,
     until,
 )
-from wakeful_api import serving
 from wakeful_api.contract.errors import ErrorCode
 from wakeful_api.contract.generation import Finished, Token
 from wakeful_api.contract.replica import Stage
 from wakeful_api.contract.signing import Signer, Verifier
+from wakeful_api.http import server as serving
 from wakeful_gateway.errand import MAX_FAILURES
 
 WORD = Token(index=0, id=1, text="é").to_line()

@@ -18,8 +18,8 @@ from tests.gateway.harness import (
     until,
 )
 from wakeful_api.contract.errors import ErrorCode
-from wakeful_api.contract.generation import Candidate, Finished, Odds, PromptScored, Token
-from wakeful_api.serving import StreamReply
+from wakeful_api.contract.generation import Candidate, Finished, PromptScored, Token, TokenLogprobs
+from wakeful_api.http.server import StreamResponse
 from wakeful_gateway import patience
 from wakeful_gateway.errand import MAX_FAILURES
 from wakeful_gateway.transcript import PROOF_TOKENS
@@ -98,7 +98,7 @@ async def test_each_choice_of_an_unstreamed_answer_goes_on(gateway, index):
 
 
 async def test_a_prompt_is_scored_once(gateway):
-    scored = PromptScored(tokens=[Odds(chosen=Candidate(id=7, text="Hi"))]).to_line()
+    scored = PromptScored(tokens=[TokenLogprobs(chosen=Candidate(id=7, text="Hi"))]).to_line()
     [replica] = await gateway.replicas(1)
     once(replica, sends(STARTED, scored, then=hang_up))
     await gateway.ask(echo=True, logprobs=0)
@@ -189,7 +189,7 @@ async def test_each_loss_has_the_whole_hold_timeout(gateway):
 
 
 async def test_a_pause_is_filled_with_newlines_and_a_client_may_leave_in_it(gateway, monkeypatch):
-    monkeypatch.setattr(StreamReply, "pause_s", 0.02)
+    monkeypatch.setattr(StreamResponse, "pause_s", 0.02)
     [replica] = await gateway.replicas(1)
     replica.gate.clear()
     body = {"prompt": "Hi", "stream": True}

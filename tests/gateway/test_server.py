@@ -9,7 +9,7 @@ import pytest
 
 from tests.gateway.harness import endpoint, error_of, next_report, text_of, until
 from wakeful_api.contract.demand import DEMAND_PATH
-from wakeful_api.serving import ListenError, bind
+from wakeful_api.http.server import ListenError, bind
 from wakeful_gateway import fleet
 
 

@@ -9,7 +9,7 @@ from tests.runtime.processes import eventually, python_process
 from wakeful_api.contract.errors import Failure
 from wakeful_api.contract.replica import GENERATE_PATH, STATE_PATH, ReplicaState
 from wakeful_api.contract.signing import Signer
-from wakeful_api.serving import bind
+from wakeful_api.http.server import bind
 
 SIGNER = Signer.generate()
 UID = "pod-uid"

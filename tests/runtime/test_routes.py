@@ -18,7 +18,7 @@ from wakeful_api.contract.replica import (
 )
 from wakeful_api.contract.signing import Signer, Verifier
 from wakeful_api.contract.tokens import Detokenized
-from wakeful_api.serving import bind, serve_app
+from wakeful_api.http.server import bind, serve_app
 from wakeful_runtime import routes
 from wakeful_runtime.stopwatch import Stopwatch
 

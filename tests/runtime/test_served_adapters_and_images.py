@@ -17,7 +17,7 @@ from tests.runtime.engine.lora.conftest import with_peft, write_adapter
 from tests.runtime.engine.multimodal.conftest import SPECIAL_TOKENS, image_of, noise, seeing  # noqa: F401
 from tests.runtime.engine.multimodal.test_eyes import whole_model
 from tests.runtime.processes import eventually, python_process, read_metrics
-from wakeful_api.serving import bind
+from wakeful_api.http.server import bind
 
 pytestmark = pytest.mark.slow
 

@@ -15,11 +15,11 @@ from tests.runtime.processing.folders import EOS, write_tokenizer
 from tests.runtime.serving import ask, ids_of, said, serving, text_of, tokens_of
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.generation import GenerateRequest
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.running import Defaults
-from wakeful_runtime.engine.sample import planner
-from wakeful_runtime.engine.sample.defaults import RequestDefaults
+from wakeful_runtime.engine.sample import builder as planner
 from wakeful_runtime.metrics import Metrics
+from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.prompts import Prompts
 from wakeful_runtime.processing.vocabulary import Vocabulary
 
@@ -283,7 +283,7 @@ async def test_a_bad_value_is_refused_by_name_before_any_event(start, size):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("temperature", [0, 1e-5, 1e300])
 async def test_the_largest_values_together_overflow_nothing(start, temperature):
-    sampling = Sampling(
+    sampling = SamplingParams(
         temperature=temperature,
         logit_bias={5: 1e15, 6: -1e15},
         repetition_penalty=1e-15,

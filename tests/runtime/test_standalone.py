@@ -11,7 +11,7 @@ import pytest
 
 from tests.hub import Hub
 from tests.runtime.processes import eventually, python_process, read_metrics, wait_until_idle
-from wakeful_api.serving import bind
+from wakeful_api.http.server import bind
 
 # The SDK calls completions deprecated.
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:deprecated")]

@@ -22,7 +22,7 @@ from wakeful_api.contract.replica import (
 )
 from wakeful_api.contract.signing import AssignmentVerifier, Signer, Verifier
 from wakeful_api.contract.tokens import TokenizeRequest
-from wakeful_api.serving import bind, serve_app
+from wakeful_api.http.server import bind, serve_app
 from wakeful_runtime import routes, stopwatch
 from wakeful_runtime.engine.models import kept
 from wakeful_runtime.model_store.cache import ModelCache

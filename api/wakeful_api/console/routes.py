@@ -11,7 +11,7 @@ from starlette.routing import Route, request_response
 
 from wakeful_api.console.view import Source
 from wakeful_api.dialects.body import Json
-from wakeful_api.dialects.wire import json_reply
+from wakeful_api.dialects.wire import json_response
 from wakeful_api.version import version
 
 _FOLDER = Path(__file__).with_name("static")
@@ -47,7 +47,7 @@ def console_routes(source: Source) -> list[Route]:
     recorder = source.recorder
 
     def reply(document: Json) -> Response:
-        response = json_reply({"recorder": recorder.id, "until": recorder.until} | document)
+        response = json_response({"recorder": recorder.id, "until": recorder.until} | document)
         response.headers["Cache-Control"] = "no-store"
         if source.is_gateway:
             # A Service balances connections, and the page must get to hear every gateway.

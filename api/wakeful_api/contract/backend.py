@@ -5,7 +5,7 @@ from typing import Protocol
 
 from wakeful_api.contract.base import Message
 from wakeful_api.contract.generation import Event, GenerateRequest
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.contract.signature import Signature
 from wakeful_api.contract.tokens import Detokenized, DetokenizeRequest, Tokenized, TokenizeRequest
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
@@ -28,7 +28,7 @@ class Info(Message):
     chat_template: str | None = None
     """None if chats get the plain built-in one."""
     bos_id: int | None = None
-    sampling: Sampling = Sampling()
+    sampling: SamplingParams = SamplingParams()
     """The spec's `defaults`."""
     speculates: bool = False
     signature: Signature | None = None

@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from wakeful_api.contract.base import Message
 from wakeful_api.contract.chat import ChatMessage, Image, Toolbox
 from wakeful_api.contract.errors import Problem
-from wakeful_api.contract.sampling import Sampling, TokenId
+from wakeful_api.contract.sampling import SamplingParams, TokenId
 
 MAX_ALTERNATIVES = 128
 LEAST_LOGPROB = -9999.0
@@ -70,8 +70,8 @@ class Constraint(Message):
 
 
 class GenerateRequest(Input):
-    sampling: Sampling = Field(default_factory=Sampling)
-    dialect_sampling: Sampling = Field(default_factory=Sampling)
+    sampling: SamplingParams = Field(default_factory=SamplingParams)
+    dialect_sampling: SamplingParams = Field(default_factory=SamplingParams)
     """The API's own defaults. They rank below the spec's `defaults`, and above the model's."""
     max_tokens: int | None = Field(default=None, ge=0)
     """More than fits runs to the end of the context, and 0 only reads the prompt."""
@@ -130,7 +130,7 @@ class Candidate(Piece):
     """The model's own, before any sampling setting. None for a prompt's first token."""
 
 
-class Odds(Message):
+class TokenLogprobs(Message):
     chosen: Candidate
     top: list[Candidate] = []
     """The likeliest first."""
@@ -152,14 +152,14 @@ class Started(Message):
     prompt_tokens: int
     seed: int | None = None
     """None if an outside API picked it."""
-    sampling: Sampling = Field(default_factory=Sampling)
+    sampling: SamplingParams = Field(default_factory=SamplingParams)
     """With the defaults filled in, and without the biases and the bad words."""
     is_truncated: bool = False
 
 
 class PromptScored(Message):
     type: Literal["prompt_scored"] = "prompt_scored"
-    tokens: list[Odds]
+    tokens: list[TokenLogprobs]
 
 
 class Token(Message):
@@ -174,7 +174,7 @@ class Token(Message):
     """Of the answer proper: empty within a character, or within a possible stop string."""
     reasoning: str | None = None
     tool_calls: list[ToolCallDelta] | None = None
-    odds: Odds | None = None
+    odds: TokenLogprobs | None = None
     is_last: bool | None = None
     """True if `Finished` comes next, for a dialect that sends the two as one."""
 

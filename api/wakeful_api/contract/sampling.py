@@ -12,7 +12,7 @@ TokenId = Annotated[int, Field(ge=0, le=MAX_INT32)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Sampling(Message):
+class SamplingParams(Message):
     """Remembers which fields were given, on the wire too, so that defaults can fill the rest."""
 
     temperature: float = Field(default=1.0, ge=0)
@@ -46,10 +46,10 @@ class Sampling(Message):
     min_tokens: int = Field(default=0, ge=0, le=MAX_INT32)
     watermark: bool = False
 
-    def filled_from(self, *fallbacks: "Sampling") -> Self:
+    def filled_from(self, *fallbacks: "SamplingParams") -> Self:
         """Each field from the first that gives it."""
         fields: dict[str, Any] = {}
-        layers: list[Sampling] = [self, *fallbacks]
+        layers: list[SamplingParams] = [self, *fallbacks]
         for each in reversed(layers):
             fields |= {name: getattr(each, name) for name in each.model_fields_set}
         return self.model_copy(update=fields)

@@ -5,7 +5,14 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from wakeful_api.contract.chat import ToolCall
-from wakeful_api.contract.generation import Event, Finished, Odds, PromptScored, Started, Token
+from wakeful_api.contract.generation import (
+    Event,
+    Finished,
+    PromptScored,
+    Started,
+    Token,
+    TokenLogprobs,
+)
 from wakeful_api.dialects.fanout import Numbered
 
 
@@ -14,7 +21,7 @@ class Answer:
     """One generation, as far as it has come."""
 
     started: Started
-    prompt_odds: list[Odds] = field(default_factory=list)
+    prompt_odds: list[TokenLogprobs] = field(default_factory=list)
     tokens: list[Token] = field(default_factory=list)
     finished: Finished = field(init=False)
     """Unset until then."""
@@ -39,7 +46,7 @@ class Answer:
         return "".join([token.reasoning for token in self.tokens if token.reasoning])
 
     @property
-    def odds(self) -> list[Odds]:
+    def odds(self) -> list[TokenLogprobs]:
         return [token.odds for token in self.tokens if token.odds]
 
     @property

@@ -21,7 +21,7 @@ from wakeful_api.dialects.operations import Call, Dialect, ErrorReply, Operation
 from wakeful_api.dialects.origins import LocalOnly, allow_origins, parse_origin
 from wakeful_api.dialects.rinna import RINNA
 from wakeful_api.dialects.tgi.routes import TGI
-from wakeful_api.dialects.wire import json_reply, to_json
+from wakeful_api.dialects.wire import json_response, to_json
 
 DIALECTS = (OPENAI, TGI, LLAMACPP, RINNA, DATABRICKS, COMMON)
 _READS = ("GET", "HEAD")
@@ -99,7 +99,9 @@ class _Path:
         (dialect, claim), *rivals = self.claims[method]
         if isinstance(claim, Probe):
             ailment = self.directory.ailment(request)
-            return json_reply(claim.ailing(ailment), 503) if ailment else json_reply(claim.well)
+            return (
+                json_response(claim.ailing(ailment), 503) if ailment else json_response(claim.well)
+            )
         call = await Call.read(request, self.directory, self.limits)
         if rivals:
             fields = {name: value for name, value in call.document.items() if value is not None}

@@ -9,7 +9,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.serving import is_loopback
+from wakeful_api.http.server import is_loopback
 
 ANY_ORIGIN = "*"
 _DEFAULT_PORTS = {"http": 80, "https": 443}

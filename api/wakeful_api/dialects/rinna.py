@@ -12,11 +12,11 @@ from wakeful_api.contract.backend import Info
 from wakeful_api.contract.chat import ChatMessage
 from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.contract.generation import GenerateRequest, Started, Token
-from wakeful_api.contract.sampling import MAX_INT32, Sampling
+from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
 from wakeful_api.dialects.body import Body, Json
 from wakeful_api.dialects.fanout import Numbered, generate_all
 from wakeful_api.dialects.operations import Call, Dialect, Operation, Probe
-from wakeful_api.dialects.wire import problem_reply, stream_reply
+from wakeful_api.dialects.wire import problem_reply, stream_response
 
 _ASSISTANT = "システム"
 _ROLES = {_ASSISTANT: "assistant", "assistant": "assistant", "system": "system"}
@@ -57,8 +57,8 @@ class Conversation(Body):
             **self._input(has_template=info.chat_template is not None),
             **self.given(max_tokens="max_new_tokens"),
             dialect_max_tokens=_MAX_NEW_TOKENS,
-            sampling=Sampling(**self.given("temperature"), bad_words=never),
-            dialect_sampling=Sampling(temperature=_TEMPERATURE),
+            sampling=SamplingParams(**self.given("temperature"), bad_words=never),
+            dialect_sampling=SamplingParams(temperature=_TEMPERATURE),
             adapter=adapter,
         )
 
@@ -82,7 +82,7 @@ async def _chat(call: Call) -> Response:
 
 
 async def _chat_stream(call: Call) -> Response:
-    return stream_reply(_stream(await _generate(call)), _last_words, _JSON)
+    return stream_response(_stream(await _generate(call)), _last_words, _JSON)
 
 
 async def _generate(call: Call) -> AsyncGenerator[str, None]:

@@ -10,7 +10,7 @@ from json.encoder import encode_basestring_ascii
 from starlette.responses import Response
 
 from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
-from wakeful_api.serving import StreamReply
+from wakeful_api.http.server import StreamResponse
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ FieldNames = Mapping[str, str]
 to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def json_reply(document: object, status: int = 200) -> Response:
+def json_response(document: object, status: int = 200) -> Response:
     return Response(to_json(document), status, media_type="application/json")
 
 
@@ -56,7 +56,7 @@ def problem_of(error: Exception) -> Problem:
 
 def problem_reply(problem: Problem, document: object, status: int | None = None) -> Response:
     """A dialect's error document, with the headers that go with the problem."""
-    reply = json_reply(document, status or problem.http_status)
+    reply = json_response(document, status or problem.http_status)
     if problem.retry_after_s is not None:
         reply.headers["Retry-After"] = str(problem.retry_after_s)
     if problem.code is ErrorCode.UNAUTHENTICATED:
@@ -78,7 +78,7 @@ def own_names(names: FieldNames) -> Iterator[None]:
         raise RequestError.from_problem(problem.model_copy(update=named)) from error
 
 
-def stream_reply(
+def stream_response(
     chunks: AsyncGenerator[bytes, None],
     last_event: Callable[[Problem], bytes],
     media_type: str = EVENT_STREAM,
@@ -87,7 +87,7 @@ def stream_reply(
 
     After that, it is the stream's `last_event`.
     """
-    return StreamReply(_ended_by_errors(chunks, last_event), media_type)
+    return StreamResponse(_ended_by_errors(chunks, last_event), media_type)
 
 
 async def _ended_by_errors(

@@ -9,8 +9,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from dataclasses import dataclass, replace
 from typing import IO
 
+from wakeful_api.http.server import bind
 from wakeful_api.resource.base import Manifest
-from wakeful_api.serving import bind
 from wakeful_cli.local import tether
 from wakeful_cli.local.environment import LOOPBACK
 

@@ -8,8 +8,8 @@ from typing import NoReturn
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_api.http.server import ListenError, is_loopback
 from wakeful_api.resource.status import Task
-from wakeful_api.serving import ListenError, is_loopback
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_cli.hints import base_url, curl_line
 from wakeful_cli.screen import Screen

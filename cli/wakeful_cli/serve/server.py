@@ -8,8 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from wakeful_api.dialects.origins import parse_origin
+from wakeful_api.http.server import STALL_S
 from wakeful_api.resource.engines import Engine
-from wakeful_api.serving import STALL_S
 from wakeful_cli.serve.model import default_adapter, wanted_engine
 from wakeful_cli.serve.parsing import Given
 from wakeful_runtime.standalone import Front

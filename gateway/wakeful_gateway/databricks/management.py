@@ -13,9 +13,9 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.dialects.databricks.routes import PREFIX, ServedModel
 from wakeful_api.dialects.directory import Caller, Directory, Model
+from wakeful_api.http.server import is_loopback
 from wakeful_api.kube import Kube
 from wakeful_api.resource.names import EndpointKey
-from wakeful_api.serving import is_loopback
 from wakeful_gateway.databricks.desk import Desk
 from wakeful_gateway.databricks.names import front_name
 from wakeful_gateway.databricks.routes import ManagementRoutes

@@ -17,10 +17,10 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.dialects.body import Json, parse_json
 from wakeful_api.dialects.databricks.errors import error_reply
 from wakeful_api.dialects.exchange import Exchange
-from wakeful_api.dialects.wire import json_reply
+from wakeful_api.dialects.wire import json_response
+from wakeful_api.http.server import metrics_response, read_body
 from wakeful_api.kube import KubeError
 from wakeful_api.resource.base import Manifest
-from wakeful_api.serving import metrics_reply, read_body
 from wakeful_gateway.databricks.bodies import Config, Creation, Part, Retagging
 from wakeful_gateway.databricks.desk import Conflict, Desk
 from wakeful_gateway.databricks.family import Family
@@ -64,7 +64,7 @@ class ManagementRoutes:
                 return await handler(self.admit(request), request)
             except Conflict as conflict:
                 document = {"error_code": conflict.code, "message": str(conflict)}
-                return json_reply(document, conflict.status)
+                return json_response(document, conflict.status)
             except KubeError as error:
                 logger.warning("%s %s failed: %s", request.method, ROOT + path, error)
                 raise _explain(error) from None
@@ -83,25 +83,25 @@ class ManagementRoutes:
 
     async def _create(self, desk: Desk, request: Request) -> Response:
         family = await desk.create(await self._read(request, Creation))
-        return json_reply(describe(family, now_ms()))
+        return json_response(describe(family, now_ms()))
 
     async def _list(self, desk: Desk, request: Request) -> Response:
-        return json_reply({"endpoints": [_view(each) for each in await desk.everything()]})
+        return json_response({"endpoints": [_view(each) for each in await desk.everything()]})
 
     async def _get(self, desk: Desk, request: Request) -> Response:
-        return json_reply(_view(await desk.look_up(request.path_params["name"])))
+        return json_response(_view(await desk.look_up(request.path_params["name"])))
 
     async def _delete(self, desk: Desk, request: Request) -> Response:
         await desk.delete(request.path_params["name"])
-        return json_reply({})
+        return json_response({})
 
     async def _configure(self, desk: Desk, request: Request) -> Response:
         config = await self._read(request, Config)
-        return json_reply(_view(await desk.configure(request.path_params["name"], config)))
+        return json_response(_view(await desk.configure(request.path_params["name"], config)))
 
     async def _retag(self, desk: Desk, request: Request) -> Response:
         record = await desk.retag(request.path_params["name"], await self._read(request, Retagging))
-        return json_reply({"tags": describe_tags(record)})
+        return json_response({"tags": describe_tags(record)})
 
     async def _metrics(self, desk: Desk, request: Request) -> Response:
         found = await desk.look_up(request.path_params["name"])
@@ -109,16 +109,16 @@ class ManagementRoutes:
         names = {each["metadata"]["name"] for each in manifests}
         page = CollectorRegistry()
         page.register(_Excerpt(self.registry, desk.settings.namespace, names))
-        return metrics_reply(page)
+        return metrics_response(page)
 
     async def _logs(self, desk: Desk, request: Request) -> Response:
         family, served = await _served(desk, request)
         log = await desk.writer.log(served.member)
-        return json_reply({"logs": log or f"No replica has a log. {_story(family, served)}"})
+        return json_response({"logs": log or f"No replica has a log. {_story(family, served)}"})
 
     async def _build_logs(self, desk: Desk, request: Request) -> Response:
         story = _story(*await _served(desk, request))
-        return json_reply({"logs": f"No image is built: the model is loaded as it is. {story}"})
+        return json_response({"logs": f"No image is built: the model is loaded as it is. {story}"})
 
 
 async def _refuse(desk: Desk, request: Request) -> Response:

@@ -4,7 +4,7 @@ import asyncio
 from http import HTTPStatus
 from typing import NoReturn, Protocol
 
-from wakeful_api.kube import ENDPOINTS, PODS, Collection, Kube, KubeError, Sink, follow
+from wakeful_api.kube import ENDPOINTS, PODS, Collection, Kube, KubeError, Sink, list_and_watch
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import ENDPOINT_LABEL, GROUP
 
@@ -35,7 +35,7 @@ class EndpointWriter(Protocol):
         """The end of what an endpoint's latest replica printed, if it has one."""
         ...
 
-    async def follow(self, sink: Sink) -> NoReturn:
+    async def list_and_watch(self, sink: Sink) -> NoReturn:
         """Reports fronts and members, in the order in which they change."""
         ...
 
@@ -87,9 +87,9 @@ class KubeWriter:
                 raise
         return None
 
-    async def follow(self, sink: Sink) -> NoReturn:
+    async def list_and_watch(self, sink: Sink) -> NoReturn:
         labelled = Collection(ENDPOINTS, self._namespace, FRONT_LABEL)
-        await follow(self._kube, labelled, sink, asyncio.Event())
+        await list_and_watch(self._kube, labelled, sink, asyncio.Event())
 
     def _path(self, manifest: Manifest) -> str:
         return ENDPOINTS.path(self._namespace, manifest["metadata"]["name"])

@@ -15,8 +15,8 @@ from starlette.responses import Response
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.dialects.body import invalid, parse_json
-from wakeful_api.dialects.wire import json_reply, own_names, to_json
-from wakeful_api.serving import read_body
+from wakeful_api.dialects.wire import json_response, own_names, to_json
+from wakeful_api.http.server import read_body
 from wakeful_gateway.budget import Account
 from wakeful_gateway.destination import Destination
 from wakeful_gateway.errand import Means
@@ -57,7 +57,7 @@ class Desk:
     async def run(self) -> Response:
         job = await self._read_job(is_sync=False)
         await self._submit(job)
-        return json_reply({"id": job.id, "status": State.IN_QUEUE})
+        return json_response({"id": job.id, "status": State.IN_QUEUE})
 
     async def runsync(self) -> Response:
         """From the moment that the job is stored, the client gets at least its id."""
@@ -77,7 +77,7 @@ class Desk:
         try:
             return self._status(await self._look(job_id))
         except StoreDown:
-            return json_reply({"id": job_id, "status": State.IN_QUEUE})
+            return json_response({"id": job_id, "status": State.IN_QUEUE})
 
     async def status(self, job: str) -> Response:
         if keep_ms := self._milliseconds("ttl", 1, WEEK_MS):
@@ -107,16 +107,16 @@ class Desk:
         ended = await self.jobs.database.write(store.cancel, self.queue.name, _checked(job))
         self.jobs.announce(ended)
         found = ended[0] if ended else await self._look(job)
-        return json_reply({"id": job, "status": State(found.state).shown})
+        return json_response({"id": job, "status": State(found.state).shown})
 
     async def retry(self, job: str) -> Response:
         await self.jobs.database.write(store.retry, self.queue.name, _checked(job), self._limits)
         self.queue.expect()
-        return json_reply({"id": job, "status": State.IN_QUEUE})
+        return json_response({"id": job, "status": State.IN_QUEUE})
 
     async def purge_queue(self) -> Response:
         self.jobs.announce(ended := await self.jobs.database.write(store.purge, self.queue.name))
-        return json_reply({"removed": len(ended), "status": "completed"})
+        return json_response({"removed": len(ended), "status": "completed"})
 
     async def health(self) -> Response:
         census = await self.jobs.database.read(store.census, self.queue.name)
@@ -125,7 +125,7 @@ class Desk:
         # Of other gateways' jobs only the number is known, so they are taken to be packed tight.
         needed = math.ceil(census["inProgress"] * workers / max(slots, workers, 1))
         running = min(max(needed, sum(pool.busy_workers for pool in pools)), workers)
-        return json_reply(
+        return json_response(
             {"jobs": census, "workers": {"idle": workers - running, "running": running}}
         )
 

@@ -16,7 +16,7 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.running import Chunk, Returned, RunRequest
 from wakeful_api.dialects.body import read_json
 from wakeful_api.dialects.openai.errors import error_event
-from wakeful_api.dialects.wire import json_reply, sse, stream_reply
+from wakeful_api.dialects.wire import json_response, sse, stream_response
 from wakeful_gateway.relay import Relay
 
 _DONE = b"data: [DONE]\n\n"
@@ -27,14 +27,14 @@ async def ask_handler(relay: Relay, route: str, request: Request, limits: Limits
     given = {"openai_route": f"/{route}", "openai_input": body}
     outputs = _outputs(relay, RunRequest(id=f"sync-{uuid.uuid4()}", input=given))
     if body.get("stream"):
-        return stream_reply(_events(outputs), error_event)
+        return stream_response(_events(outputs), error_event)
     reply = None
     async with aclosing(outputs):
         async for output in outputs:
             reply = output if reply is None else reply
     if reply is None:
         raise RequestError(ErrorCode.INTERNAL, "The handler gave no reply.")
-    return json_reply(reply)
+    return json_response(reply)
 
 
 async def _outputs(relay: Relay, request: RunRequest) -> AsyncGenerator[object, None]:

@@ -12,7 +12,7 @@ from wakeful_runtime.engine.blocks import BlockCache
 from wakeful_runtime.engine.outputs import Output, Pooled, Result, ScoredPrompt, StepReport
 from wakeful_runtime.engine.readers import Pooler
 from wakeful_runtime.engine.runner import Runner
-from wakeful_runtime.engine.sample.on_device import Logits
+from wakeful_runtime.engine.sample.device_logits import Logits
 from wakeful_runtime.engine.scheduler import Chunking, Scheduler, Work
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.engine.spec_decode.guesser import Guesser

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import Finished, GenerateRequest, Started
 from wakeful_api.contract.limits import Limits
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.readers import Pooler, Scorer
 from wakeful_runtime.engine.runner import ModelFacts
-from wakeful_runtime.engine.sample.defaults import RequestDefaults
-from wakeful_runtime.engine.sample.planner import Planner
+from wakeful_runtime.engine.sample.builder import LogitsPipelineBuilder
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.processing.answer import Answer
+from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.prompts import Prompts
 
 _LARGEST_ADAPTER_SCALE = 1000
@@ -38,7 +38,7 @@ class Intake:
         self._facts = facts
         self._defaults = defaults
         self._limits = limits
-        self._planner = Planner(prompts.vocabulary, facts, limits)
+        self._planner = LogitsPipelineBuilder(prompts.vocabulary, facts, limits)
         self._ids = itertools.count()
 
     async def accept(self, request: GenerateRequest) -> Accepted:
@@ -138,9 +138,9 @@ def _replay(sequence: Sequence, answer: Answer, produced: list[int]) -> Finished
     return None
 
 
-def _reported(sampling: Sampling) -> Sampling:
+def _reported(sampling: SamplingParams) -> SamplingParams:
     names = sampling.model_fields_set - _UNREPORTED
-    return Sampling(**{name: getattr(sampling, name) for name in names})
+    return SamplingParams(**{name: getattr(sampling, name) for name in names})
 
 
 def _invalid(message: str, field: str) -> RequestError:

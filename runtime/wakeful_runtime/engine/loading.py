@@ -27,10 +27,10 @@ from wakeful_runtime.engine.pooling.loading import load_encoder
 from wakeful_runtime.engine.pooling.texts import Texts
 from wakeful_runtime.engine.pooling.vectors import Vectors
 from wakeful_runtime.engine.runner import Runner
-from wakeful_runtime.engine.sample.defaults import RequestDefaults
 from wakeful_runtime.engine.sources import check_settings, fetch_sources
 from wakeful_runtime.machine import thread_count
 from wakeful_runtime.model_store.fetching import ModelStore, StoredModel
+from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.prompts import Prompts
 from wakeful_runtime.processing.vocabulary import Vocabulary
 from wakeful_runtime.processing.wrapper import Wrapper

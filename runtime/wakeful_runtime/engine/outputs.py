@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 from wakeful_api.contract.generation import Aborted, Finished, Token
 from wakeful_runtime.engine.sample.filters import Floats
-from wakeful_runtime.engine.sample.odds import Score
+from wakeful_runtime.engine.sample.logprobs import LogprobsArrays
 
 
 @dataclass(frozen=True, slots=True)
 class ScoredToken:
     token: Token
-    score: Score
+    score: LogprobsArrays
 
 
 @dataclass(frozen=True, slots=True)
 class ScoredPrompt:
-    scores: list[Score]
+    scores: list[LogprobsArrays]
     """From the second token on."""
 
 

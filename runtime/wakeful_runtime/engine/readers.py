@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.sample.filters import Floats
-from wakeful_runtime.engine.sample.odds import Score, score
+from wakeful_runtime.engine.sample.logprobs import LogprobsArrays, compute_logprobs
 
 
 @dataclass(slots=True)
@@ -18,12 +18,12 @@ class Scorer:
 
     alternatives: int
     position: int = 0
-    scores: list[Score] = field(default_factory=list)
+    scores: list[LogprobsArrays] = field(default_factory=list)
 
     def read(self, rows: Floats, tokens: list[int]) -> None:
         following = tokens[self.position + 1 : self.position + 1 + len(rows)]
         for logits, token in zip(rows, following, strict=False):
-            self.scores.append(score(logits, token, self.alternatives))
+            self.scores.append(compute_logprobs(logits, token, self.alternatives))
         self.position += len(rows)
 
 

@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.sample.on_device import Logits
+from wakeful_runtime.engine.sample.device_logits import Logits
 
 
 @dataclass(frozen=True, slots=True, eq=False)

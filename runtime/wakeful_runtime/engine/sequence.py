@@ -4,11 +4,11 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from wakeful_api.contract.generation import Finished, FinishReason
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.blocks import BlockTable
 from wakeful_runtime.engine.readers import Pooler, Scorer
 from wakeful_runtime.engine.runner import Picture
-from wakeful_runtime.engine.sample.steering import Steering
+from wakeful_runtime.engine.sample.pipeline import LogitsPipeline
 
 
 @dataclass(slots=True, eq=False)
@@ -17,9 +17,9 @@ class Sequence:
     tokens: list[int]
     """The prompt, and then what has been generated."""
     max_length: int
-    sampling: Sampling = field(default_factory=Sampling)
+    sampling: SamplingParams = field(default_factory=SamplingParams)
     seed: int = 0
-    steering: Steering | None = None
+    steering: LogitsPipeline | None = None
     alternatives: int | None = None
     """With a number, each generated token is scored."""
     scores_the_draw: bool = False

@@ -8,11 +8,16 @@ import numpy as np
 
 from wakeful_api.contract.generation import Token
 from wakeful_runtime.engine.outputs import ScoredToken
-from wakeful_runtime.engine.sample.draw import NO_TOKEN, Draw, log_weights, sample
-from wakeful_runtime.engine.sample.edits import Edits
+from wakeful_runtime.engine.sample.device_logits import DeviceLogits, Logits
+from wakeful_runtime.engine.sample.edits import LogitsEdits
 from wakeful_runtime.engine.sample.filters import Floats
-from wakeful_runtime.engine.sample.odds import score
-from wakeful_runtime.engine.sample.on_device import DeviceLogits, Logits
+from wakeful_runtime.engine.sample.logprobs import compute_logprobs
+from wakeful_runtime.engine.sample.sampler import (
+    NO_TOKEN,
+    SamplingMetadata,
+    processed_logits,
+    sample,
+)
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.processing.answer import Answer, Release
 
@@ -24,7 +29,7 @@ class Turn:
         self.sequence = sequence
         self.logits: Logits = rows[:1]
         """The one row that the next token is drawn from."""
-        self.edits: Edits | None = None
+        self.edits: LogitsEdits | None = None
         """The steering that it still lacks, if it is on a device."""
         self._answer = answer
         self._rows = rows
@@ -32,8 +37,10 @@ class Turn:
         self._row = 0
 
     @property
-    def draw(self) -> Draw:
-        return Draw(self.sequence.sampling, self.sequence.seed, len(self.sequence.tokens))
+    def draw(self) -> SamplingMetadata:
+        return SamplingMetadata(
+            self.sequence.sampling, self.sequence.seed, len(self.sequence.tokens)
+        )
 
     def steer(self) -> None:
         sequence = self.sequence
@@ -74,10 +81,10 @@ class Turn:
         if sequence.alternatives is None:
             return event, release
         if sequence.scores_the_draw:
-            logits = log_weights(np.asarray(self.logits)[0], sequence.sampling)
+            logits = processed_logits(np.asarray(self.logits)[0], sequence.sampling)
         else:
             logits = self._own_logits()
-        return ScoredToken(event, score(logits, token, sequence.alternatives)), release
+        return ScoredToken(event, compute_logprobs(logits, token, sequence.alternatives)), release
 
     def follow_guess(self) -> bool:
         """Moves to the next row, if the token just taken is the one that was guessed."""

@@ -13,8 +13,8 @@ from wakeful_api.contract.tokens import Detokenized, PlacedPiece, Tokenized
 from wakeful_api.contract.vectors import Embeddings, Ranking
 from wakeful_api.dialects.app import create_app
 from wakeful_api.dialects.directory import Model, api_key
+from wakeful_api.http.server import bind, serve_app
 from wakeful_api.resource.status import LoadedModel
-from wakeful_api.serving import bind, serve_app
 
 NAME = "org/model"
 

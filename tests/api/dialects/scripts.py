@@ -3,8 +3,15 @@
 import json
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.contract.generation import Candidate, Finished, Odds, PromptScored, Started, Token
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.generation import (
+    Candidate,
+    Finished,
+    PromptScored,
+    Started,
+    Token,
+    TokenLogprobs,
+)
+from wakeful_api.contract.sampling import SamplingParams
 
 LOST = RequestError(ErrorCode.REPLICA_LOST, "The replica went away.")
 
@@ -16,16 +23,16 @@ def answering(*pieces, reason="length", stop=None, then=None):
     """
 
     async def script(request):
-        sampling = request.sampling.filled_from(request.dialect_sampling, Sampling())
+        sampling = request.sampling.filled_from(request.dialect_sampling, SamplingParams())
         seed = 77 if sampling.seed is None else sampling.seed
         yield Started(prompt_tokens=5, seed=seed, sampling=sampling)
         if request.prompt_logprobs is not None:
             first, second = Candidate(id=1, text="a"), Candidate(id=2, text=" b", logprob=-2)
-            yield PromptScored(tokens=[Odds(chosen=first), Odds(chosen=second)])
+            yield PromptScored(tokens=[TokenLogprobs(chosen=first), TokenLogprobs(chosen=second)])
         for index, piece in enumerate(pieces):
             plain = Candidate(id=10 + index, text=str(piece), logprob=-1 / (1 + seed % 3))
             chosen, text = (plain, piece) if isinstance(piece, str) else piece
-            odds = Odds(chosen=chosen, top=[chosen] * (request.logprobs or 0))
+            odds = TokenLogprobs(chosen=chosen, top=[chosen] * (request.logprobs or 0))
             yield Token(
                 index=index,
                 id=chosen.id,

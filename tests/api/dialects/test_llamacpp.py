@@ -7,7 +7,7 @@ from tests.api.dialects.conftest import NAME
 from tests.api.dialects.scripts import LOST, answering, events, given
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import Infill, SourceFile
-from wakeful_api.contract.sampling import MAX_INT32, Sampling
+from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
 from wakeful_api.dialects.body import report_ignored
 from wakeful_api.dialects.directory import Activity, Model
 from wakeful_api.resource.status import LoadedModel
@@ -251,7 +251,7 @@ async def test_embeddings_are_nested_and_take_any_norm(server, norm, length):
 
 async def test_props_show_the_endpoints_defaults_over_the_apis(server):
     model = LoadedModel.model_construct(name="org/real", context_length=100)
-    server.facts = {"model": model, "sampling": Sampling(top_k=3), "chat_template": "T"}
+    server.facts = {"model": model, "sampling": SamplingParams(top_k=3), "chat_template": "T"}
     props = (await server.call("/props", "GET")).data
     defaults = props["default_generation_settings"]
     assert (defaults["n_ctx"], defaults["params"]["top_k"], defaults["params"]["temp"]) == (

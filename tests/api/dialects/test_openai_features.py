@@ -9,7 +9,14 @@ from pydantic import TypeAdapter
 
 from tests.api.dialects.conftest import NAME
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.contract.generation import Candidate, Finished, Odds, PromptScored, Started, Token
+from wakeful_api.contract.generation import (
+    Candidate,
+    Finished,
+    PromptScored,
+    Started,
+    Token,
+    TokenLogprobs,
+)
 
 CHAT = {"model": NAME, "messages": [{"role": "user", "content": "Hi"}]}
 TIDE = {"name": "tide", "parameters": {"type": "object"}}
@@ -35,7 +42,7 @@ def token(text="", **fields):
 
 def odds(text, logprob, *top, **fields):
     others = [Candidate(id=at, text=it, logprob=-at) for at, it in enumerate(top, start=1)]
-    return Odds(chosen=Candidate(id=0, text=text, logprob=logprob, **fields), top=others)
+    return TokenLogprobs(chosen=Candidate(id=0, text=text, logprob=logprob, **fields), top=others)
 
 
 def events_of(reply):

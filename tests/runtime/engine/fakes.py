@@ -8,17 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from wakeful_api.contract.generation import FinishReason, Token
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.core import Engine
 from wakeful_runtime.engine.runner import ModelFacts
-from wakeful_runtime.engine.sample.draw import Draw, sample
+from wakeful_runtime.engine.sample.sampler import SamplingMetadata, sample
 from wakeful_runtime.engine.scheduler import Chunking
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.processing.answer import Release
 
 VOCAB_SIZE = 12
 BLOCK_SIZE = 4
-GREEDY = Sampling(temperature=0)
+GREEDY = SamplingParams(temperature=0)
 
 
 def checksum_logits(context):
@@ -113,7 +113,7 @@ def expected_tokens(sequence, logits=checksum_logits):
     tokens = sequence.tokens[: sequence.prompt_length]
     while len(tokens) < sequence.max_length:
         tokens += sample(
-            logits(tokens)[None], [Draw(sequence.sampling, sequence.seed, len(tokens))]
+            logits(tokens)[None], [SamplingMetadata(sequence.sampling, sequence.seed, len(tokens))]
         )
     return tokens[sequence.prompt_length :]
 

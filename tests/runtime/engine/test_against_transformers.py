@@ -12,7 +12,7 @@ from tests.runtime.serving import load_model
 from tests.tiny_models import FAMILIES, VOCAB_SIZE, write_tiny_model
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.generation import GenerateRequest
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.spec_decode.guesser import Terms
 from wakeful_runtime.engine.spec_decode.pacing import Pacer
 
@@ -77,7 +77,7 @@ def test_a_real_model_alone_and_in_a_batch_of_mixed_lengths(smollm):
 
 
 @pytest.mark.parametrize(
-    "sampling", [Sampling(temperature=0), Sampling(temperature=0.3, top_p=0.9)]
+    "sampling", [SamplingParams(temperature=0), SamplingParams(temperature=0.3, top_p=0.9)]
 )
 @pytest.mark.parametrize("guesser", ["lookup", "draft"])
 def test_speculation_changes_no_token(tmp_path, tiny_llama, monkeypatch, guesser, sampling):

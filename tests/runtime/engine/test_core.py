@@ -17,7 +17,7 @@ from tests.runtime.engine.fakes import (
     run,
 )
 from wakeful_api.contract.errors import ErrorCode
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.blocks import BlockCache
 from wakeful_runtime.engine.spec_decode.draft import DraftGuesser
 from wakeful_runtime.engine.spec_decode.lookup import PromptLookup
@@ -27,7 +27,7 @@ ARRIVALS = st.tuples(
     st.sampled_from(STEMS),
     st.lists(st.integers(0, 2), min_size=1, max_size=6),
     st.integers(1, 16),
-    st.sampled_from([GREEDY, Sampling(), Sampling(top_p=0.6)]),
+    st.sampled_from([GREEDY, SamplingParams(), SamplingParams(top_p=0.6)]),
     st.integers(0, 6),
     st.none() | st.integers(0, 7),
 )
@@ -109,7 +109,7 @@ def test_a_request_that_fails_fails_alone(fault, is_batched):
         return fault(checksum_logits(context)) if is_cursed else checksum_logits(context)
 
     engine = make_engine(FakeRunner(logits, is_batched=is_batched))
-    sequences = [make_sequence(id_, [id_] * 3, 10, Sampling()) for id_ in range(3)]
+    sequences = [make_sequence(id_, [id_] * 3, 10, SamplingParams()) for id_ in range(3)]
     tokens, ends = run(engine, *sequences)
     assert ends[1].problem.code == ErrorCode.INTERNAL
     assert tokens[1] == expected_tokens(sequences[1])[:3]
@@ -130,8 +130,8 @@ def test_a_fault_in_one_answers_text_touches_no_other():
 
 
 def test_a_fault_in_one_draw_touches_no_other():
-    unchecked = Sampling.model_construct(top_k=2.5)
-    healthy = make_sequence(1, [1], 5, Sampling())
+    unchecked = SamplingParams.model_construct(top_k=2.5)
+    healthy = make_sequence(1, [1], 5, SamplingParams())
     tokens, ends = run(make_engine(FakeRunner()), make_sequence(0, [0], 5, unchecked), healthy)
     assert ends[0].problem.code == ErrorCode.INTERNAL
     assert tokens[1] == expected_tokens(healthy)

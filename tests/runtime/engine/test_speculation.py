@@ -13,7 +13,7 @@ from tests.runtime.engine.fakes import (
     make_sequence,
     run,
 )
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.blocks import BlockCache
 from wakeful_runtime.engine.spec_decode.draft import DraftGuesser
 from wakeful_runtime.engine.spec_decode.guesser import Terms
@@ -58,7 +58,13 @@ CASES = {
     "lookup stands down on other text": (checksum_logits, None, 0.1, GREEDY, 0.95),
     "lookup stands down where rows are dear": (copying, None, 1.2, GREEDY, 0.95),
     "a good draft pays": (checksum_logits, checksum_logits, 0.1, GREEDY, 1.7),
-    "a good draft pays when sampling": (checksum_logits, checksum_logits, 0.1, Sampling(), 1.7),
+    "a good draft pays when sampling": (
+        checksum_logits,
+        checksum_logits,
+        0.1,
+        SamplingParams(),
+        1.7,
+    ),
     "a bad draft stands down": (checksum_logits, unrelated, 0.1, GREEDY, 0.95),
 }
 

@@ -23,7 +23,7 @@ from wakeful_api.dialects.openai.completions import CompletionBody
 from wakeful_api.dialects.openai.responses.request import ResponseBody
 from wakeful_api.dialects.openai.vectors import EmbeddingBody
 from wakeful_api.dialects.operations import Call, Dialect, Handler, Operation
-from wakeful_api.dialects.wire import json_reply
+from wakeful_api.dialects.wire import json_response
 
 PREFIX = "/serving-endpoints/"
 _BY_INPUT: dict[str, Handler] = {
@@ -69,7 +69,7 @@ async def _invoke(call: Call) -> Response:
         document = json.loads(bytes(reply.body))
         for choice in document["choices"]:
             choice["finishReason"] = choice["finish_reason"]  # the only one that the SDK reads
-        reply = json_reply(document)
+        reply = json_response(document)
     return _signed(reply, model)
 
 
@@ -134,7 +134,7 @@ DATABRICKS = Dialect(
 
 async def _show_config(request: Request) -> Response:
     """Even while the server starts: a 503 here would stall a client for five minutes."""
-    return json_reply({})
+    return json_response({})
 
 
 async def _refuse_management(request: Request) -> Response:

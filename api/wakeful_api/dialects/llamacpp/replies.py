@@ -16,11 +16,11 @@ from wakeful_api.contract.generation import (
     Candidate,
     Finished,
     FinishReason,
-    Odds,
     Started,
     Token,
+    TokenLogprobs,
 )
-from wakeful_api.contract.sampling import MAX_INT32, Sampling
+from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
 from wakeful_api.dialects.answers import Answer
 from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.fanout import Numbered
@@ -75,7 +75,7 @@ def error_document(problem: Problem) -> Json:
     return {"error": {"code": status, "message": problem.message, "type": kind}}
 
 
-def settings(sampling: Sampling, body: GenerationBody, seed: int | None = None) -> Json:
+def settings(sampling: SamplingParams, body: GenerationBody, seed: int | None = None) -> Json:
     """Those in effect, once the defaults have filled what the request left out."""
     window = sampling.penalty_window
     return {
@@ -184,7 +184,7 @@ class Completion:
             partial["timings"] = _timings(started, clock.as_if_finished(token))
         return partial
 
-    def _probabilities(self, odds: Odds) -> Json:
+    def _probabilities(self, odds: TokenLogprobs) -> Json:
         key, top = "top_logprobs", odds.top
         if self.body.post_sampling_probs:
             key, top = "top_probs", [each for each in top if each.logprob != LEAST_LOGPROB]

@@ -15,7 +15,7 @@ from wakeful_api.contract.generation import (
     SourceFile,
 )
 from wakeful_api.contract.limits import Limits
-from wakeful_api.contract.sampling import MAX_INT32, Sampling, Share, TokenId
+from wakeful_api.contract.sampling import MAX_INT32, SamplingParams, Share, TokenId
 from wakeful_api.dialects.body import (
     Body,
     Json,
@@ -31,7 +31,7 @@ from wakeful_api.dialects.openai.sampling import LLAMACPP_SAMPLERS, Biases
 
 RANDOM_SEED = 2**32 - 1
 """-1, as an unsigned number."""
-DEFAULTS = Sampling(
+DEFAULTS = SamplingParams(
     temperature=0.8, top_k=40, top_p=0.95, min_p=0.05, repetition_penalty=1.1, penalty_window=64
 )
 _SAME_NAMES = (
@@ -204,14 +204,14 @@ class GenerationBody(Body):
             raise invalid(f"there is no adapter {number}. GET /lora-adapters lists them.", "lora")
         return {"adapter": info.adapters[number], "adapter_scale": scale}
 
-    def _sampling(self) -> Sampling:
+    def _sampling(self) -> SamplingParams:
         given = self.given(*_SAME_NAMES, repetition_penalty="repeat_penalty")
         if self.given("repeat_last_n"):
             is_unbounded = not 0 <= self.repeat_last_n < MAX_INT32
             given["penalty_window"] = MAX_INT32 if is_unbounded else self.repeat_last_n
         if self.fixed_seed is not None:
             given["seed"] = self.fixed_seed
-        return Sampling(**given, **self.logit_bias)
+        return SamplingParams(**given, **self.logit_bias)
 
     def _constraint(self, limits: Limits) -> Constraint | None:
         if self.grammar:

@@ -25,7 +25,7 @@ from wakeful_api.dialects.llamacpp.requests import (
 )
 from wakeful_api.dialects.openai.chat import ChatInputBody
 from wakeful_api.dialects.operations import Call, Dialect, Operation
-from wakeful_api.dialects.wire import json_reply, own_names, stream_reply
+from wakeful_api.dialects.wire import json_response, own_names, stream_response
 from wakeful_api.version import version
 
 _NO_NORM, _INT16_NORM, _EUCLIDEAN_NORM = -1, 0, 2
@@ -49,9 +49,9 @@ async def _generate(call: Call, body: GenerationBody) -> Response:
     events = generate_all(model.backend, requests, body.field_names)
     completion = Completion(body, model.name, info.model.context_length)
     if body.stream:
-        return stream_reply(completion.stream(events), error_event)
+        return stream_response(completion.stream(events), error_event)
     results = [completion.result(*numbered) for numbered in enumerate(await collect(events))]
-    return json_reply(results if len(results) > 1 else results[0])
+    return json_response(results if len(results) > 1 else results[0])
 
 
 async def _tokenize(call: Call) -> Response:
@@ -63,7 +63,7 @@ async def _tokenize(call: Call) -> Response:
     )
     with own_names({"prompt": "content"}):
         tokens = (await call.model_or_default(body.model).backend.tokenize(request)).tokens
-    return json_reply(
+    return json_response(
         {"tokens": [_piece(each) if body.with_pieces else each.id for each in tokens]}
     )
 
@@ -77,14 +77,14 @@ async def _detokenize(call: Call) -> Response:
     with own_names({}):
         backend = call.model_or_default(body.model).backend
         detokenized = await backend.detokenize(DetokenizeRequest(tokens=body.tokens))
-    return json_reply({"content": detokenized.text})
+    return json_response({"content": detokenized.text})
 
 
 async def _apply_template(call: Call) -> Response:
     body = call.parse(ChatInputBody)
     request = TokenizeRequest(**dict(body.to_input(call.limits)))
     with own_names(body.field_names):
-        return json_reply(
+        return json_response(
             {"prompt": (await call.model_or_default(body.model).backend.tokenize(request)).text}
         )
 
@@ -101,7 +101,9 @@ async def _embed(call: Call) -> Response:
         vectors = (await model.backend.embed(request)).vectors
     if norm not in (_NO_NORM, _EUCLIDEAN_NORM):
         vectors = [_normalized(vector, norm) for vector in vectors]
-    return json_reply([{"index": at, "embedding": [vector]} for at, vector in enumerate(vectors)])
+    return json_response(
+        [{"index": at, "embedding": [vector]} for at, vector in enumerate(vectors)]
+    )
 
 
 def _normalized(vector: list[float], norm: int) -> list[float]:
@@ -138,7 +140,7 @@ async def _properties(call: Call) -> Response:
         "build_info": f"wakeful-{version()}",
         "is_sleeping": model.activity.is_sleeping,
     }
-    return json_reply(properties)
+    return json_response(properties)
 
 
 async def _slots(call: Call) -> Response:
@@ -149,7 +151,7 @@ async def _slots(call: Call) -> Response:
     if must_have_room and not activity.is_sleeping and activity.busy_slots >= activity.slots:
         raise RequestError(ErrorCode.REPLICA_BUSY, "No slot is free.", retry_after_s=1)
     if not activity.slots:
-        return json_reply([])
+        return json_response([])
     info = await model.backend.info()
     shared = {
         "id_task": -1,
@@ -157,7 +159,7 @@ async def _slots(call: Call) -> Response:
         "speculative": info.speculates,
         "params": _default_settings(info),
     }
-    return json_reply(
+    return json_response(
         [_slot(at, at < activity.busy_slots) | shared for at in range(activity.slots)]
     )
 
@@ -170,7 +172,7 @@ def _slot(number: int, is_busy: bool) -> Json:
 async def _adapters(call: Call) -> Response:
     model = _model_in_query(call)
     names = (await model.backend.info()).adapters
-    return json_reply(
+    return json_response(
         [
             {"id": number, "path": name, "scale": float(name == model.adapter)}
             for number, name in enumerate(names)

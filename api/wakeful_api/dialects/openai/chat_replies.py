@@ -1,7 +1,13 @@
 """Replies to chats: OpenAI's, and those for the two kinds of client that need another shape."""
 
 from wakeful_api.contract.chat import ToolCall
-from wakeful_api.contract.generation import Finished, FinishReason, Odds, Token, ToolCallDelta
+from wakeful_api.contract.generation import (
+    Finished,
+    FinishReason,
+    Token,
+    TokenLogprobs,
+    ToolCallDelta,
+)
 from wakeful_api.dialects.answers import Answer
 from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.openai import logprobs
@@ -44,7 +50,7 @@ class ChatReply(Reply[ChatBody]):
         chunk = self._chunk(index, self._delta(said | first) | {"logprobs": odds})
         return chunk + b"".join([self._chunk(index, self._delta(piece)) for piece in rest])
 
-    def _logprobs(self, tokens: list[Odds]) -> Json | None:
+    def _logprobs(self, tokens: list[TokenLogprobs]) -> Json | None:
         return None if self._body.alternatives is None else {"content": logprobs.for_chat(tokens)}
 
     def _delta(self, fields: Json) -> Json:

@@ -1,6 +1,6 @@
 """The reply to a completion."""
 
-from wakeful_api.contract.generation import Odds, Token
+from wakeful_api.contract.generation import Token, TokenLogprobs
 from wakeful_api.dialects.answers import Answer
 from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.openai import logprobs
@@ -30,7 +30,7 @@ class CompletionReply(Reply[EngineCompletionBody]):
         is_due = self._body.echo and self._body.logprobs is None
         return self._chunk(index, self._text(self._echo(index))) if is_due else b""
 
-    def _scored_prompt(self, index: int, tokens: list[Odds]) -> bytes:
+    def _scored_prompt(self, index: int, tokens: list[TokenLogprobs]) -> bytes:
         odds = self._logprobs(index, tokens, [])
         return self._chunk(index, {"text": self._echo(index), "logprobs": odds})
 
@@ -44,7 +44,9 @@ class CompletionReply(Reply[EngineCompletionBody]):
     def _echo(self, index: int) -> str:
         return self._prompts[index] if self._body.echo else ""
 
-    def _logprobs(self, index: int, echoed: list[Odds], generated: list[Odds]) -> Json | None:
+    def _logprobs(
+        self, index: int, echoed: list[TokenLogprobs], generated: list[TokenLogprobs]
+    ) -> Json | None:
         """Moves the choice's offset past the generated tokens."""
         if self._body.logprobs is None:
             return None

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from wakeful_api.contract.generation import Candidate, Odds
+from wakeful_api.contract.generation import Candidate, TokenLogprobs
 from wakeful_api.dialects.body import Json
 
 
-def for_chat(tokens: Iterable[Odds]) -> list[Json]:
+def for_chat(tokens: Iterable[TokenLogprobs]) -> list[Json]:
     """Special tokens, such as the one that ends the turn, are no part of a message."""
     return [
         _entry(odds.chosen) | {"top_logprobs": [_entry(each) for each in odds.top]}
@@ -16,7 +16,9 @@ def for_chat(tokens: Iterable[Odds]) -> list[Json]:
     ]
 
 
-def for_completion(tokens: Sequence[Odds], offsets: Sequence[int], alternatives: int) -> Json:
+def for_completion(
+    tokens: Sequence[TokenLogprobs], offsets: Sequence[int], alternatives: int
+) -> Json:
     return {
         "tokens": [_spelling(odds.chosen) for odds in tokens],
         "token_logprobs": [odds.chosen.logprob for odds in tokens],
@@ -25,16 +27,16 @@ def for_completion(tokens: Sequence[Odds], offsets: Sequence[int], alternatives:
     }
 
 
-def for_prompt(tokens: Iterable[Odds], alternatives: int) -> list[Json | None]:
+def for_prompt(tokens: Iterable[TokenLogprobs], alternatives: int) -> list[Json | None]:
     return [None if odds.chosen.logprob is None else _by_id(odds, alternatives) for odds in tokens]
 
 
-def offsets_from(start: int, tokens: Iterable[Odds]) -> list[int]:
+def offsets_from(start: int, tokens: Iterable[TokenLogprobs]) -> list[int]:
     """In characters: where each token begins, and then where the last one ends."""
     return list(accumulate((_width(odds.chosen) for odds in tokens), initial=start))
 
 
-def offsets_in(prompt: str, tokens: Sequence[Odds]) -> list[int]:
+def offsets_in(prompt: str, tokens: Sequence[TokenLogprobs]) -> list[int]:
     """Counted back from its end: a tokenizer adds to a prompt's front, and truncation cuts it."""
     *starts, end = offsets_from(0, tokens)
     return [max(start + len(prompt) - end, 0) for start in starts]
@@ -44,13 +46,13 @@ def _entry(token: Candidate) -> Json:
     return {"token": _spelling(token), "logprob": token.logprob, "bytes": token.utf8}
 
 
-def _likeliest(odds: Odds, alternatives: int) -> Json | None:
+def _likeliest(odds: TokenLogprobs, alternatives: int) -> Json | None:
     if odds.chosen.logprob is None:
         return None
     return {_spelling(each): each.logprob for each in (*odds.top[:alternatives], odds.chosen)}
 
 
-def _by_id(odds: Odds, alternatives: int) -> Json:
+def _by_id(odds: TokenLogprobs, alternatives: int) -> Json:
     ranks = {each.id: rank for rank, each in enumerate(odds.top, start=1)}
     return {
         str(it.id): {"logprob": it.logprob, "rank": ranks.get(it.id), "decoded_token": it.text}

@@ -10,13 +10,13 @@ from typing import ClassVar, Generic, TypeVar
 
 from starlette.responses import Response
 
-from wakeful_api.contract.generation import Finished, FinishReason, Odds, Started, Token
+from wakeful_api.contract.generation import Finished, FinishReason, Started, Token, TokenLogprobs
 from wakeful_api.dialects.answers import Answer, best_first, collect
 from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.fanout import Numbered
 from wakeful_api.dialects.openai.errors import error_event
 from wakeful_api.dialects.openai.generation import GenerationBody
-from wakeful_api.dialects.wire import HOLE, Frame, json_reply, sse, stream_reply
+from wakeful_api.dialects.wire import HOLE, Frame, json_response, sse, stream_response
 
 _Body = TypeVar("_Body", bound=GenerationBody)
 _FINISH_REASONS = {
@@ -86,7 +86,7 @@ class Reply(ABC, Generic[_Body]):
     def _rich_token(self, index: int, token: Token) -> bytes:
         """For one that has more than text."""
 
-    def _scored_prompt(self, index: int, tokens: list[Odds]) -> bytes:
+    def _scored_prompt(self, index: int, tokens: list[TokenLogprobs]) -> bytes:
         return b""
 
     def _beside_choices(self, answers: list[Answer]) -> Json:
@@ -109,8 +109,8 @@ class Reply(ABC, Generic[_Body]):
 
     async def of(self, events: AsyncGenerator[Numbered, None]) -> Response:
         if self._body.stream:
-            return stream_reply(self.stream(events), error_event)
-        return json_reply(self._whole(await collect(events)))
+            return stream_response(self.stream(events), error_event)
+        return json_response(self._whole(await collect(events)))
 
     def _whole(self, answers: list[Answer]) -> Json:
         wanted, candidates = self._body.n, self._body.candidates

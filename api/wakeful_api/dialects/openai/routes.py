@@ -19,7 +19,7 @@ from wakeful_api.dialects.openai.responses.reply import ResponseReply
 from wakeful_api.dialects.openai.responses.request import STATELESS, ResponseBody
 from wakeful_api.dialects.openai.vectors import EmbeddingBody, RerankBody
 from wakeful_api.dialects.operations import Call, Handler, Operation
-from wakeful_api.dialects.wire import json_reply, own_names
+from wakeful_api.dialects.wire import json_response, own_names
 
 _ENGINE = "/engines/{engine:path}"
 
@@ -68,11 +68,11 @@ async def _recall(call: Call) -> Response:
 
 
 async def _list_models(call: Call) -> Response:
-    return json_reply({"object": "list", "data": [_describe(it) for it in call.caller.models()]})
+    return json_response({"object": "list", "data": [_describe(it) for it in call.caller.models()]})
 
 
 async def _show_model(call: Call) -> Response:
-    return json_reply(_describe(call.model(call.request.path_params["name"])))
+    return json_response(_describe(call.model(call.request.path_params["name"])))
 
 
 def _model(call: Call, body: ModelBody) -> Model:

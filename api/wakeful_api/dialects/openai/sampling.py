@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator, Field
 
-from wakeful_api.contract.sampling import MAX_INT32, Sampling, Share
+from wakeful_api.contract.sampling import MAX_INT32, SamplingParams, Share
 from wakeful_api.dialects.body import Body, Json, Neutral, Strings
 
 LLAMACPP_SAMPLERS: dict[str, Neutral] = {
@@ -33,7 +33,7 @@ _BIAS_FORM = 'expected {"token id": bias} or [[token id or text, bias]]'
 
 
 def biases(value: object, *, keys_may_be_text: bool = True) -> Json:
-    """Fields of a `Sampling`, from an object or from pairs. A bias of `false` is a ban."""
+    """Fields of a `SamplingParams`, from an object or from pairs. A bias of `false` is a ban."""
     if isinstance(value, dict):
         value = [[_key(key, keys_may_be_text), bias] for key, bias in value.items()]
     if not isinstance(value, list):
@@ -107,7 +107,7 @@ class SamplingBody(Body):
     min_tokens: int | None = Field(default=None, ge=0, le=MAX_INT32)
     watermark: bool | None = None
 
-    def to_sampling(self) -> Sampling:
+    def to_sampling(self) -> SamplingParams:
         fields = self.given(repetition_penalty="repeat_penalty") | self.given(*_AS_THEY_ARE)
         fields |= self.logit_bias
         if self.top_k is not None:
@@ -118,7 +118,7 @@ class SamplingBody(Body):
             fields["penalty_window"] = MAX_INT32 if window < 0 else window
         if words := [word for word in self.bad_words if word]:
             fields["bad_words"] = [*words, *fields.get("bad_words", ())]
-        return Sampling(**fields)
+        return SamplingParams(**fields)
 
 
 _AS_THEY_ARE = (

@@ -15,7 +15,7 @@ from wakeful_api.dialects.body import Body, Json, Neutral, invalid
 from wakeful_api.dialects.directory import Model
 from wakeful_api.dialects.openai.completions import Prompts
 from wakeful_api.dialects.openai.generation import ModelBody
-from wakeful_api.dialects.wire import json_reply, own_names
+from wakeful_api.dialects.wire import json_response, own_names
 
 
 class _Truncating(Body):
@@ -110,9 +110,9 @@ class RerankBody(_Truncating):
         best = sorted(enumerate(ranking.scores), key=lambda item: -item[1])[: self.top_n or None]
         results = [self._result(index, score, texts[index]) for index, score in best]
         if self.texts:
-            return json_reply(results)
+            return json_response(results)
         head = {"id": f"rerank-{secrets.token_hex(12)}", "object": "list", "model": model.name}
-        return json_reply(head | {"results": results, "usage": _usage(ranking.prompt_tokens)})
+        return json_response(head | {"results": results, "usage": _usage(ranking.prompt_tokens)})
 
     @property
     def _squashes(self) -> bool | None:

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from starlette.responses import Response
 
 from wakeful_api.contract.errors import ErrorCode, Problem
-from wakeful_api.contract.generation import Candidate, Finished, FinishReason, Odds, Started, Token
+from wakeful_api.contract.generation import (
+    Candidate,
+    Finished,
+    FinishReason,
+    Started,
+    Token,
+    TokenLogprobs,
+)
 from wakeful_api.contract.tokens import Tokenized
 from wakeful_api.dialects.answers import Answer
 from wakeful_api.dialects.body import Json
@@ -151,13 +158,13 @@ def _ending(started: Started, finished: Finished) -> Json:
     }
 
 
-def _run_of_tokens(run: Sequence[Odds]) -> list[Json]:
+def _run_of_tokens(run: Sequence[TokenLogprobs]) -> list[Json]:
     """A character that several tokens spell is the text of the one that completes it."""
     decode = codecs.getincrementaldecoder("utf-8")("replace").decode
     return [_token(odds.chosen, decode(bytes(odds.chosen.utf8))) for odds in run]
 
 
-def _top_tokens(odds: Odds) -> list[Json]:
+def _top_tokens(odds: TokenLogprobs) -> list[Json]:
     return [_token(candidate, candidate.text) for candidate in odds.top]
 
 

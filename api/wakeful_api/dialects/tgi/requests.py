@@ -9,7 +9,7 @@ from wakeful_api.contract.backend import Backend
 from wakeful_api.contract.chat import Image
 from wakeful_api.contract.generation import MAX_ALTERNATIVES, GenerateRequest
 from wakeful_api.contract.limits import Limits
-from wakeful_api.contract.sampling import MAX_INT32, Sampling, Share
+from wakeful_api.contract.sampling import MAX_INT32, SamplingParams, Share
 from wakeful_api.dialects.body import (
     Body,
     Strings,
@@ -49,8 +49,8 @@ _FOREIGN_PARAMETERS = (
     "stop_sequences",
 )
 _PICTURE = re.compile(r"!\[\]\(((?:https?://|data:image/)[^()]*+(?:\([^()]*+\)[^()]*+)*+)\)")
-_GREEDY = Sampling(temperature=0)
-_DRAWN = Sampling(temperature=1)
+_GREEDY = SamplingParams(temperature=0)
+_DRAWN = SamplingParams(temperature=1)
 
 
 async def read_inputs(inputs: str, backend: Backend) -> Prompt:
@@ -124,13 +124,13 @@ class Parameters(Body):
         )
         return choices(request, self.best_of)
 
-    def _sampling(self) -> Sampling:
+    def _sampling(self) -> SamplingParams:
         given = self.given(
             *_FILTERS, "seed", "repetition_penalty", "frequency_penalty", "watermark"
         )
         if self.given("do_sample") and not self.samples:
             given["temperature"] = 0
-        return Sampling(**given)
+        return SamplingParams(**given)
 
     def _check(self, limits: Limits, is_streamed: bool) -> None:
         best_of, top_n = "parameters.best_of", "parameters.top_n_tokens"

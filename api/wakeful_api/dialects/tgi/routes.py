@@ -26,7 +26,7 @@ from wakeful_api.dialects.tgi.requests import (
     TokenizeBody,
     read_inputs,
 )
-from wakeful_api.dialects.wire import json_reply, own_names, stream_reply
+from wakeful_api.dialects.wire import json_response, own_names, stream_response
 from wakeful_api.resource.status import Task
 from wakeful_api.version import version
 
@@ -58,7 +58,7 @@ async def _do_task(call: Call) -> Response:
     )
     with own_names({}):
         vectors = (await model.backend.embed(request)).vectors
-    return json_reply(vectors if is_batch else vectors[0])
+    return json_response(vectors if is_batch else vectors[0])
 
 
 async def _answer(
@@ -71,10 +71,10 @@ async def _answer(
     events = generate_all(model.backend, requests, FIELD_NAMES)
     generation = Generation(body.inputs, parameters)
     if is_streamed:
-        return stream_reply(generation.stream(events), error_event)
+        return stream_response(generation.stream(events), error_event)
     best, *others = best_first(await collect(events))
     whole = generation.whole(best, others)
-    reply = json_reply([whole] if is_listed else whole)
+    reply = json_response([whole] if is_listed else whole)
     reply.headers.update(timing_headers(best, body.inputs, time.monotonic() - began))
     return reply
 
@@ -84,7 +84,7 @@ async def _tokenize(call: Call) -> Response:
     prompt = await read_inputs(body.inputs, backend)
     request = TokenizeRequest(prompt=prompt, keep_last=body.parameters.truncate)
     with own_names(FIELD_NAMES):
-        return json_reply(placed_tokens(await backend.tokenize(request)))
+        return json_response(placed_tokens(await backend.tokenize(request)))
 
 
 async def _tokenize_chat(call: Call) -> Response:
@@ -92,7 +92,7 @@ async def _tokenize_chat(call: Call) -> Response:
     request = TokenizeRequest(**dict(body.to_input(call.limits)))
     with own_names(body.field_names):
         tokenized = await call.model(body.model).backend.tokenize(request)
-    return json_reply(
+    return json_response(
         {"tokenize_response": placed_tokens(tokenized), "templated_text": tokenized.text}
     )
 
@@ -117,7 +117,7 @@ async def _describe(call: Call) -> Response:
         "sha": None,
         "docker_label": None,
     }
-    return json_reply(description)
+    return json_response(description)
 
 
 def _unhealthy(cause: str) -> Json:

@@ -12,8 +12,8 @@ from wakeful_api.contract.generation import (
     Candidate,
     Finished,
     FinishReason,
-    Odds,
     Token,
+    TokenLogprobs,
     ToolCallDelta,
 )
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest
@@ -102,7 +102,7 @@ class Reading:
             "reasoning": said.get("reasoning_content") or said.get("reasoning") or None,
             "tool_calls": list(map(self._call, said.get("tool_calls") or ())) or None,
         }
-        odds: list[Odds | None] = [*_odds(choice.get("logprobs") or {})]
+        odds: list[TokenLogprobs | None] = [*_odds(choice.get("logprobs") or {})]
         if not odds and not any(released.values()):
             return []
         *silent, last = odds or [None]
@@ -128,16 +128,16 @@ class Reading:
         )
 
 
-def _odds(logprobs: Json) -> Iterator[Odds]:
+def _odds(logprobs: Json) -> Iterator[TokenLogprobs]:
     """A chat has a list of objects, and a completion has parallel lists."""
     for each in logprobs.get("content") or ():
         top = [_candidate(**other) for other in each.get("top_logprobs") or ()]
-        yield Odds(chosen=_candidate(**each), top=top)
+        yield TokenLogprobs(chosen=_candidate(**each), top=top)
     tops = logprobs.get("top_logprobs")
     for at, token in enumerate(logprobs.get("tokens") or ()):
         others = sorted(((tops and tops[at]) or {}).items(), key=lambda item: -item[1])
         chosen = _candidate(token, logprobs["token_logprobs"][at])
-        yield Odds(chosen=chosen, top=[_candidate(*other) for other in others])
+        yield TokenLogprobs(chosen=chosen, top=[_candidate(*other) for other in others])
 
 
 def _candidate(token: str, logprob: float | None, **more: Any) -> Candidate:

@@ -11,7 +11,7 @@ from typing import Any
 from wakeful_api.contract.chat import ChatMessage, Image, Toolbox
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import GenerateRequest
-from wakeful_api.contract.sampling import MAX_INT32, Sampling
+from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
 from wakeful_api.contract.vectors import EmbedRequest
 from wakeful_api.resource.running import Defaults
 
@@ -20,7 +20,7 @@ Json = dict[str, Any]
 CHAT, COMPLETIONS, EMBEDDINGS = "/chat/completions", "/completions", "/embeddings"
 
 _OPENAIS = {"temperature", "top_p", "seed", "frequency_penalty", "presence_penalty"}
-_NEUTRAL = {name: field.default for name, field in Sampling.model_fields.items()}
+_NEUTRAL = {name: field.default for name, field in SamplingParams.model_fields.items()}
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _BAN = -100
 _NO_TOKENIZER = "it needs the model's tokenizer, which an outside API does not share."
@@ -31,7 +31,7 @@ class Bodies:
         """`params` are a registered model's own, and rank below the spec's `defaults`."""
         self._model, self._params = model, dict(params)
         given = {name: value for name, value in defaults if value is not None}
-        self.sampling = Sampling(**given)
+        self.sampling = SamplingParams(**given)
         self._defaults = _sampling(self.sampling) | _given(
             max_tokens=defaults.max_tokens, stop=defaults.stop
         )
@@ -109,7 +109,7 @@ def _asks_for_structure(field: str) -> bool:
     )
 
 
-def _sampling(sampling: Sampling) -> Json:
+def _sampling(sampling: SamplingParams) -> Json:
     fields = sampling.model_dump(mode="json")
     if "penalty_window" in fields:
         fields["repeat_last_n"] = fields.pop("penalty_window")

@@ -10,9 +10,9 @@ from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
 from wakeful_api.contract.replica import ReplicaState, Stage
 from wakeful_api.contract.running import Returned, RunEvent, RunRequest
+from wakeful_api.http.server import serve_app
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.status import FailureReason, LoadedModel, Task
-from wakeful_api.serving import serve_app
 from wakeful_runtime.backends.handler.job import Job
 from wakeful_runtime.backends.handler.limits import HandlerLimits
 from wakeful_runtime.backends.handler.protocol import create_worker_app

@@ -12,7 +12,7 @@ from contextlib import aclosing
 from typing import Any
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, Odds
+from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, TokenLogprobs
 from wakeful_api.contract.limits import Limits
 from wakeful_runtime.backends.llamacpp import sampling
 from wakeful_runtime.backends.llamacpp.grammar.follower import Follower
@@ -184,13 +184,15 @@ class Drawer:
             self._partial = asyncio.create_task(asyncio.to_thread(self._vocabulary.partial_tokens))
         return await asyncio.shield(self._partial)
 
-    def _odds(self, job: Job, token: int, score: dict[str, Any] | None) -> Odds | None:
+    def _odds(self, job: Job, token: int, score: dict[str, Any] | None) -> TokenLogprobs | None:
         if (count := job.request.logprobs) is None:
             return None
         if score is None:
-            return Odds(chosen=Candidate(**vars(self._vocabulary.piece(token))))
+            return TokenLogprobs(chosen=Candidate(**vars(self._vocabulary.piece(token))))
         top = score.get("top_logprobs") or score.get("top_probs") or []
-        return Odds(chosen=self._candidate(score), top=list(map(self._candidate, top[:count])))
+        return TokenLogprobs(
+            chosen=self._candidate(score), top=list(map(self._candidate, top[:count]))
+        )
 
     def _candidate(self, score: dict[str, Any]) -> Candidate:
         logprob = math.log(score["prob"]) if score.get("prob") else score.get("logprob")

@@ -13,7 +13,7 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import Event, GenerateRequest
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.status import LoadedModel, Task
@@ -27,8 +27,8 @@ from wakeful_runtime.backends.llamacpp.vectors import Vectors
 from wakeful_runtime.backends.llamacpp.vocabulary import GgufVocabulary
 from wakeful_runtime.backends.servers.client import ServerClient
 from wakeful_runtime.backends.servers.relay import Relay, ServedFacts
-from wakeful_runtime.engine.sample.defaults import RequestDefaults
 from wakeful_runtime.metrics import Metrics
+from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.wrapper import Wrapper
 
 logger = logging.getLogger(__name__)
@@ -162,14 +162,14 @@ class RunningGguf:
         return frozenset(each["token"] for each in reply["generation_settings"]["logit_bias"])
 
     def _defaults(self) -> RequestDefaults:
-        spec, recommended = self._settings.defaults, Sampling()
+        spec, recommended = self._settings.defaults, SamplingParams()
         for key, name in _RECOMMENDED.items():
             value: Any = self._files.model.header.values.get(f"general.sampling.{key}")
             with suppress(ValidationError, TypeError):
-                one = Sampling.model_validate({name: round(value, 6)})
+                one = SamplingParams.model_validate({name: round(value, 6)})
                 recommended = recommended.filled_from(one)
         return RequestDefaults(
-            spec=Sampling(**{name: value for name, value in spec if value is not None}),
+            spec=SamplingParams(**{name: value for name, value in spec if value is not None}),
             spec_max_tokens=spec.max_tokens,
             stop=spec.stop or [],
             model=recommended,

@@ -7,7 +7,7 @@ from typing import Any
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.limits import Limits
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.backends.llamacpp.vocabulary import GgufVocabulary
 
 BAN = -1e6
@@ -63,7 +63,9 @@ def fields_of(request: GenerateRequest, context_length: int) -> dict[str, Any]:
     }
 
 
-def biases_of(sampling: Sampling, vocabulary: GgufVocabulary, limits: Limits) -> dict[int, float]:
+def biases_of(
+    sampling: SamplingParams, vocabulary: GgufVocabulary, limits: Limits
+) -> dict[int, float]:
     """It has the server tokenize, and so is for a thread."""
     amounts = defaultdict(float, sampling.logit_bias)
     for field, entries in [("text_bias", sampling.text_bias), ("bad_words", sampling.bad_words)]:

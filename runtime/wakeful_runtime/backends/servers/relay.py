@@ -21,15 +21,15 @@ from wakeful_api.contract.generation import (
     Finished,
     FinishReason,
     GenerateRequest,
-    Odds,
     PromptScored,
     Started,
     Token,
+    TokenLogprobs,
 )
-from wakeful_api.contract.sampling import Sampling
-from wakeful_runtime.engine.sample.defaults import RequestDefaults
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.metrics import Metrics
 from wakeful_runtime.processing.answer import Release
+from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.preparer import Preparer, Prompt
 from wakeful_runtime.shell import STOPPED
 
@@ -70,7 +70,7 @@ class Job:
         return self.most - len(self.produced)
 
 
-Drawn = tuple[int, Odds | None]
+Drawn = tuple[int, TokenLogprobs | None]
 Draws = AsyncGenerator[Drawn | PromptScored | None, None]
 """None once the server has taken the job on, the prompt's scores if asked for, and then tokens."""
 
@@ -226,7 +226,7 @@ def _started(job: Job) -> Started:
     return Started(
         prompt_tokens=len(job.prompt.tokens),
         seed=job.seed,
-        sampling=Sampling(**reported),
+        sampling=SamplingParams(**reported),
         is_truncated=job.prompt.is_truncated,
     )
 

@@ -18,9 +18,9 @@ from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import ReplicaState, RuntimeSettings, Stage
+from wakeful_api.http.server import bind
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.status import Download, FailureReason
-from wakeful_api.serving import bind
 from wakeful_runtime.backends.servers.process import Ending, Order, ServerProcess, launched
 from wakeful_runtime.background import in_background
 from wakeful_runtime.machine import thread_count

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import Any
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, Odds, PromptScored
+from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, PromptScored, TokenLogprobs
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.backends.servers.client import ServerClient
@@ -138,7 +138,7 @@ class Completions:
                 f" probabilities, and WAKEFUL_MAX_PROMPT_LOGPROBS is {most}.",
                 field="prompt_logprobs",
             )
-        scores = [Odds(chosen=self._candidate(tokens[0], None))]
+        scores = [TokenLogprobs(chosen=self._candidate(tokens[0], None))]
         if len(tokens) == 1:
             return PromptScored(tokens=scores)
         model = served_name(self._settings, job.request.adapter)
@@ -153,11 +153,11 @@ class Completions:
 
         return await asyncio.to_thread(read)
 
-    def _odds(self, token: int, logprobs: Mapping[int, float], alternatives: int) -> Odds:
+    def _odds(self, token: int, logprobs: Mapping[int, float], alternatives: int) -> TokenLogprobs:
         """`logprobs` has the likeliest tokens, and always the chosen one."""
         likeliest = sorted(logprobs, key=lambda each: -logprobs[each])[:alternatives]
         top = [self._candidate(each, logprobs[each]) for each in likeliest]
-        return Odds(chosen=self._candidate(token, logprobs[token]), top=top)
+        return TokenLogprobs(chosen=self._candidate(token, logprobs[token]), top=top)
 
     def _candidate(self, token: int, logprob: float | None) -> Candidate:
         bounded = None if logprob is None else max(logprob, LEAST_LOGPROB)

@@ -22,7 +22,7 @@ from wakeful_runtime.backends.vllm.completions import Completions
 from wakeful_runtime.backends.vllm.pooling import Pooling
 from wakeful_runtime.engine.pooling.pipeline import Pipeline
 from wakeful_runtime.engine.pooling.texts import Texts
-from wakeful_runtime.engine.sample.defaults import RequestDefaults
+from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.prompts import Prompts
 from wakeful_runtime.processing.template import check_template
 from wakeful_runtime.processing.vocabulary import Vocabulary

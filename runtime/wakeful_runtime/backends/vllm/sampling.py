@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.backends.servers.relay import Job
 from wakeful_runtime.processing.table import TokenTable
 
@@ -35,13 +35,13 @@ def sampling_fields(job: Job, vocabulary: TokenTable) -> dict[str, Any]:
     return fields | _biases_and_bans(sampling, vocabulary)
 
 
-def _penalties(sampling: Sampling) -> dict[str, float]:
+def _penalties(sampling: SamplingParams) -> dict[str, float]:
     names = ("repetition_penalty", "frequency_penalty", "presence_penalty")
-    source = Sampling() if sampling.penalty_window == 0 else sampling
+    source = SamplingParams() if sampling.penalty_window == 0 else sampling
     return {name: getattr(source, name) for name in names}
 
 
-def _biases_and_bans(sampling: Sampling, vocabulary: TokenTable) -> dict[str, Any]:
+def _biases_and_bans(sampling: SamplingParams, vocabulary: TokenTable) -> dict[str, Any]:
     amounts = defaultdict(float, sampling.logit_bias)
     for text, amount in sampling.text_bias.items():
         for token in set(vocabulary.ids_of(_whole(text, "text_bias"))):
@@ -70,7 +70,7 @@ def _check(job: Job) -> None:
     # A dialect's own default is no wish of the caller's, and yields to vLLM's whole sequence.
     is_chosen = sampling.penalty_window not in (None, 0, request.dialect_sampling.penalty_window)
     is_short = (sampling.penalty_window or 0) < len(job.prompt.tokens) + job.most
-    has_penalty = _penalties(sampling) != _penalties(Sampling())
+    has_penalty = _penalties(sampling) != _penalties(SamplingParams())
     for field, is_asked_for, what in (
         ("typical_p", sampling.typical_p < 1, "typical sampling"),
         ("mirostat", sampling.mirostat, "Mirostat"),

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.device import hardware
 from wakeful_runtime.engine.device.attention import Attend, PagedCache, choose_method
 from wakeful_runtime.engine.device.graphs import Graphs
-from wakeful_runtime.engine.device.sampling import StepLogits, can_sample_on
 from wakeful_runtime.engine.device.step import Mix, Step
 from wakeful_runtime.engine.device.transfer import as_floats
 from wakeful_runtime.engine.lora.reading import adapter_number
@@ -21,8 +20,9 @@ from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch, picture_rows
 from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape
 from wakeful_runtime.engine.runner import ModelFacts, Span
-from wakeful_runtime.engine.sample.draw import Draw
-from wakeful_runtime.engine.sample.on_device import DeviceLogits, Logits
+from wakeful_runtime.engine.sample.device_logits import DeviceLogits, Logits
+from wakeful_runtime.engine.sample.sampler import SamplingMetadata
+from wakeful_runtime.engine.sample.torch_sampler import TorchLogits, can_sample_on
 from wakeful_runtime.engine.scheduler import MOST_EXTRA_ROWS
 from wakeful_runtime.engine.workload import Workload
 from wakeful_runtime.units import MIB
@@ -123,7 +123,7 @@ class DeviceRunner:
         logits = self._run(spans, Batch.of(spans, facts, 1), self._new_cache(1), None)
         if isinstance(logits, DeviceLogits):
             some = logits.rows[:capacity]
-            draws = [Draw(Sampling(top_p=0.9), 0, 0)] * len(some)
+            draws = [SamplingMetadata(SamplingParams(top_p=0.9), 0, 0)] * len(some)
             logits.source.sample(some, draws, [None] * len(some), None)
 
     def _new_cache(self, block_count: int) -> PagedCache:
@@ -140,7 +140,7 @@ class DeviceRunner:
             step = Step.of(batch, mix, self.facts.block_size, self._device)
             logits, self._states = self.network(step, cache.begin(step), spans)
             rows = list(range(len(logits)))
-        source = StepLogits(logits)
+        source = TorchLogits(logits)
         return DeviceLogits(source, rows) if self._samples else source.fetch(rows)
 
     def _mix(self, spans: Sequence[Span], batch: Batch) -> Mix:

@@ -13,7 +13,7 @@ from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.models.pretrained import load_pretrained
 from wakeful_runtime.engine.multimodal.families import language_config
 from wakeful_runtime.engine.runner import ModelFacts, Runner, Span
-from wakeful_runtime.engine.sample.on_device import Logits
+from wakeful_runtime.engine.sample.device_logits import Logits
 from wakeful_runtime.tuning import Tuning
 
 

@@ -13,7 +13,7 @@ from wakeful_runtime.engine.distributed.crew import Crew
 from wakeful_runtime.engine.distributed.rank import Job, Rank
 from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch
 from wakeful_runtime.engine.runner import ModelFacts, Span
-from wakeful_runtime.engine.sample.on_device import Logits
+from wakeful_runtime.engine.sample.device_logits import Logits
 
 
 class ShardedRunner:

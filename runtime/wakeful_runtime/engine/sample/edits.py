@@ -11,7 +11,7 @@ Ids = NDArray[np.intp]
 
 
 @dataclass(slots=True)
-class Edits:
+class LogitsEdits:
     """What to do to one row of logits, in this order. Ids may repeat."""
 
     biases: list[tuple[Ids, Floats]] = field(default_factory=list)

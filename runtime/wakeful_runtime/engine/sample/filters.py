@@ -3,34 +3,34 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 
 Floats = NDArray[np.float32]
 
 GREEDY_BELOW = 1e-5
 # Such a weight can win no race, and anything less is a subnormal number, which is slow.
-LEAST_EXPONENT = -80.0
+MIN_EXPONENT = -80.0
 # Weights relative to the best token's. Most nuclei lie above the first.
 _SHORTLIST_FLOORS = (1e-3, 1e-5, 0.0)
 # How far a token's surprise is from the mean, in nats.
 _SHORTLIST_DISTANCES = (2.0, 4.0, 8.0, np.inf)
 
 
-def coldness(temperature: float) -> float:
+def inverse_temperature(temperature: float) -> float:
     return max(1 / temperature, 1e-30)
 
 
-def temper(logits: Floats, peak: float, temperature: float, out: Floats) -> Floats:
+def apply_temperature(logits: Floats, peak: float, temperature: float, out: Floats) -> Floats:
     """Writes the logarithm of each token's weight. The best token's weight is 1."""
     np.subtract(logits, peak, out=out)
     with np.errstate(over="ignore"):
-        out *= coldness(temperature)
-    return np.maximum(out, LEAST_EXPONENT, out=out)
+        out *= inverse_temperature(temperature)
+    return np.maximum(out, MIN_EXPONENT, out=out)
 
 
-def weigh(logits: Floats, peak: float, sampling: Sampling, out: Floats) -> None:
+def compute_weights(logits: Floats, peak: float, sampling: SamplingParams, out: Floats) -> None:
     """Writes weights in proportion to each token's chance. Tokens that tie are kept together."""
-    np.exp(temper(logits, peak, sampling.temperature, out), out=out)
+    np.exp(apply_temperature(logits, peak, sampling.temperature, out), out=out)
     if sampling.mirostat:
         return
     if 0 < sampling.top_k < len(out):

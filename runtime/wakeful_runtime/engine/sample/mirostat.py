@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from wakeful_api.contract.sampling import Sampling
-from wakeful_runtime.engine.sample.filters import Floats, temper
+from wakeful_api.contract.sampling import SamplingParams
+from wakeful_runtime.engine.sample.filters import Floats, apply_temperature
 
 _RANKS_TO_FIT = 100
 # Beyond this the cut is all or nothing anyway, and the arithmetic stays finite.
@@ -18,13 +18,15 @@ _MOST_BITS = 1e6
 class Mirostat:
     """Call `narrow` and then `observe` for each token."""
 
-    def __init__(self, sampling: Sampling) -> None:
+    def __init__(self, sampling: SamplingParams) -> None:
         self._sampling = sampling
         self.most_surprise = min(2 * sampling.mirostat_tau, _MOST_BITS)
         self._log_chances: Floats = np.empty(0, np.float32)
 
     def narrow(self, logits: Floats) -> None:
-        logs = temper(logits, logits.max(), self._sampling.temperature, np.empty_like(logits))
+        logs = apply_temperature(
+            logits, logits.max(), self._sampling.temperature, np.empty_like(logits)
+        )
         weights = np.exp(logs)
         if self._sampling.mirostat == 1:
             count = self._zipf_count(logs)

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.sample.edits import Edits
+from wakeful_runtime.engine.sample.edits import LogitsEdits
 from wakeful_runtime.engine.sample.filters import Floats
 
 _REMEMBERED_LISTS = 1024
 
 
-class Watermark:
+class WatermarkProcessor:
     """Making one imports torch, which takes seconds. One serves all of an engine's requests."""
 
     def __init__(self, vocab_size: int, key: int) -> None:
@@ -42,7 +42,7 @@ class Watermark:
     def apply(self, logits: Floats, tokens: list[int]) -> None:
         logits += self._bias * np.unpackbits(self._green_after(tokens[-1]), count=len(logits))
 
-    def note(self, edits: Edits, tokens: list[int]) -> bool:
+    def note(self, edits: LogitsEdits, tokens: list[int]) -> bool:
         return False
 
 

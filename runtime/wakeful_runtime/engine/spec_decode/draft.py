@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from wakeful_runtime.engine.blocks import BlockCache, BlockTable
 from wakeful_runtime.engine.runner import Runner, Span
-from wakeful_runtime.engine.sample.draw import NO_TOKEN, Draw
-from wakeful_runtime.engine.sample.on_device import sample_unsteered
+from wakeful_runtime.engine.sample.device_logits import sample_unprocessed
+from wakeful_runtime.engine.sample.sampler import NO_TOKEN, SamplingMetadata
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.engine.spec_decode.guesser import Terms, room_for_guesses
 
@@ -123,8 +123,11 @@ class DraftGuesser:
                 break
             logits = self._runner.forward([_next_span(each) for each in guessing])
             sequences = [each.sequence for each in guessing]
-            draws = [Draw(each.sampling, each.seed, len(each.tokens) + nth) for each in sequences]
-            tokens = sample_unsteered(logits, draws, self._vocab_size)
+            draws = [
+                SamplingMetadata(each.sampling, each.seed, len(each.tokens) + nth)
+                for each in sequences
+            ]
+            tokens = sample_unprocessed(logits, draws, self._vocab_size)
             for reader, token in zip(guessing, tokens, strict=True):
                 if token != NO_TOKEN:
                     reader.guesses.append(token)

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from wakeful_api.contract.running import RunRequest
+from wakeful_api.http.server import bind
 from wakeful_api.resource.endpoint import InferenceEndpoint
-from wakeful_api.serving import bind
 from wakeful_cli.local.container import run_command
 from wakeful_cli.local.environment import Variables
 from wakeful_operator.objects.environment import WORKER_PORT_VARIABLE

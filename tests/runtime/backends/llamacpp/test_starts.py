@@ -20,8 +20,8 @@ from tests.tiny_gguf import (
 from wakeful_api.contract import launching
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.vectors import EmbedRequest, RerankRequest
+from wakeful_api.http.server import bind
 from wakeful_api.resource.engines import Engine
-from wakeful_api.serving import bind
 from wakeful_runtime.backends.llamacpp.causes import cause_in
 from wakeful_runtime.backends.llamacpp.replica import LlamacppReplica
 

@@ -13,15 +13,16 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_api.contract.sampling import Sampling
-from wakeful_runtime.engine.device import hardware, loading, sampling
+from wakeful_api.contract.sampling import SamplingParams
+from wakeful_runtime.engine.device import hardware, loading
 from wakeful_runtime.engine.device.attention import Fused
 from wakeful_runtime.engine.device.transfer import Parcel
 from wakeful_runtime.engine.models.layout import read_layout
 from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.runner import Span
-from wakeful_runtime.engine.sample.draw import Draw
-from wakeful_runtime.engine.sample.edits import Edits
+from wakeful_runtime.engine.sample import torch_sampler as sampling
+from wakeful_runtime.engine.sample.edits import LogitsEdits
+from wakeful_runtime.engine.sample.sampler import SamplingMetadata
 
 pytestmark = pytest.mark.slow
 
@@ -116,7 +117,12 @@ def test_a_step_suits_cuda_and_never_waits_for_it(as_cuda, monkeypatch, quantize
 def test_sampling_never_waits_before_its_tokens_are_read(as_cuda):
     logits, ids = torch.empty(2, 128256, device=DEVICE), np.array([4, 9])
     some = [(ids, 1.5)]
-    sampling._edit(logits, [None, Edits(some, some, some, some, [ids], np.ones(16032, np.uint8))])
-    draws = [Draw(Sampling(top_k=40, top_p=0.9), 1, 2), Draw(Sampling(temperature=0), 1, 2)]
+    sampling._edit(
+        logits, [None, LogitsEdits(some, some, some, some, [ids], np.ones(16032, np.uint8))]
+    )
+    draws = [
+        SamplingMetadata(SamplingParams(top_k=40, top_p=0.9), 1, 2),
+        SamplingMetadata(SamplingParams(temperature=0), 1, 2),
+    ]
     tokens = sampling._draw(logits, draws)
     assert (tokens.shape, tokens.dtype, tokens.device) == ((2,), torch.int64, DEVICE)

@@ -15,11 +15,11 @@ from tests.runtime.engine.multimodal.conftest import image_of, noise, seeing  # 
 from tests.runtime.serving import ask, ids_of, load_model, serving, tokens_of
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.engine.device import hardware
-from wakeful_runtime.engine.device.sampling import StepLogits
 from wakeful_runtime.engine.device.transfer import Parcel
 from wakeful_runtime.engine.multimodal.eyes import load_vision
 from wakeful_runtime.engine.pooling.texts import Tokens
 from wakeful_runtime.engine.readers import Scorer
+from wakeful_runtime.engine.sample.torch_sampler import TorchLogits
 from wakeful_runtime.engine.spec_decode.guesser import Terms
 from wakeful_runtime.engine.spec_decode.pacing import Pacer
 from wakeful_runtime.shell import STOPPED
@@ -135,7 +135,7 @@ GPU_FAILED = r"GPUUnavailable: The GPU failed \(.*encountered\)"
 FAULTS = {
     "at a launch": (Parcel, "refill", {}),
     "as tokens are read": (torch.Tensor, "tolist", {}),
-    "as logits are read for a score": (StepLogits, "_copy", {"reader": Scorer}),
+    "as logits are read for a score": (TorchLogits, "_copy", {"reader": Scorer}),
 }
 
 

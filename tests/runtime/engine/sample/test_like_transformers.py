@@ -4,12 +4,16 @@ import numpy as np
 import pytest
 
 from tests.runtime.engine.fakes import Wordless
-from wakeful_api.contract.sampling import Sampling
-from wakeful_runtime.engine.sample.filters import weigh
-from wakeful_runtime.engine.sample.odds import score
-from wakeful_runtime.engine.sample.rules import BadRuns, Bias, Penalties
-from wakeful_runtime.engine.sample.steering import Steering
-from wakeful_runtime.engine.sample.watermark import Watermark
+from wakeful_api.contract.sampling import SamplingParams
+from wakeful_runtime.engine.sample.filters import compute_weights
+from wakeful_runtime.engine.sample.logits_processors import (
+    BadTokenSequencesProcessor,
+    LogitBiasProcessor,
+    PenaltiesProcessor,
+)
+from wakeful_runtime.engine.sample.logprobs import compute_logprobs
+from wakeful_runtime.engine.sample.pipeline import LogitsPipeline
+from wakeful_runtime.engine.sample.watermark import WatermarkProcessor
 
 pytestmark = pytest.mark.slow
 
@@ -64,7 +68,7 @@ def test_filters(theirs, settings, spread):
     for logits in rows(spread):
         logits[::7] = -np.inf
         weights = np.empty_like(logits)
-        weigh(logits, logits.max(), Sampling(**settings), weights)
+        compute_weights(logits, logits.max(), SamplingParams(**settings), weights)
         expected = theirs(logits, [0], **{WARPERS[name]: [settings[name]] for name in settings})
         # Rounding may move the cut by one of several thousand equally unlikely tokens.
         assert np.abs(weights / weights.sum() - softmax(expected)).sum() < 2e-3
@@ -73,20 +77,25 @@ def test_filters(theirs, settings, spread):
 RUNS = [[4], [1, 2], [0, 0, 3], [2, 1, 0, 77]]
 RULES = {
     "repetition": (
-        lambda: Steering([Penalties(Sampling(repetition_penalty=1.3), first=0, prompt_length=6)]),
+        lambda: LogitsPipeline(
+            [PenaltiesProcessor(SamplingParams(repetition_penalty=1.3), first=0, prompt_length=6)]
+        ),
         {"RepetitionPenaltyLogitsProcessor": [1.3]},
     ),
     "bias": (
-        lambda: Steering([Bias({3: 2.5, 9: -100.0})]),
+        lambda: LogitsPipeline([LogitBiasProcessor({3: 2.5, 9: -100.0})]),
         {"SequenceBiasLogitsProcessor": [{(3,): 2.5, (9,): -100.0}]},
     ),
-    "bad words": (lambda: Steering([BadRuns(RUNS)]), {"NoBadWordsLogitsProcessor": [RUNS]}),
+    "bad words": (
+        lambda: LogitsPipeline([BadTokenSequencesProcessor(RUNS)]),
+        {"NoBadWordsLogitsProcessor": [RUNS]},
+    ),
     "minimum length": (
-        lambda: Steering(min_length=PROMPT_LENGTH + 9),
+        lambda: LogitsPipeline(min_length=PROMPT_LENGTH + 9),
         {"MinNewTokensLengthLogitsProcessor": [PROMPT_LENGTH, 9, [1, 5]]},
     ),
     "watermark": (
-        lambda: Steering([Watermark(SIZE, key=99)]),
+        lambda: LogitsPipeline([WatermarkProcessor(SIZE, key=99)]),
         {"WatermarkLogitsProcessor": [SIZE, "cpu", 0.25, 2.0, 99]},
     ),
 }
@@ -109,6 +118,6 @@ def test_log_probabilities(theirs, alternatives):
     for logits in rows(4):
         expected = theirs(logits, [0], LogitNormalization=[])
         ids = [7, *np.argsort(-expected)[:alternatives]]
-        scored = score(logits, 7, alternatives)
+        scored = compute_logprobs(logits, 7, alternatives)
         assert scored.ids.tolist() == ids
         np.testing.assert_allclose(scored.logprobs, expected[ids], atol=1e-5)

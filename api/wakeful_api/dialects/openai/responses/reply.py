@@ -9,13 +9,20 @@ from itertools import count
 from starlette.responses import Response
 
 from wakeful_api.contract.errors import Problem
-from wakeful_api.contract.generation import Event, Finished, FinishReason, Odds, Started, Token
+from wakeful_api.contract.generation import (
+    Event,
+    Finished,
+    FinishReason,
+    Started,
+    Token,
+    TokenLogprobs,
+)
 from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.fanout import Numbered
 from wakeful_api.dialects.openai import logprobs
 from wakeful_api.dialects.openai.errors import error_document
 from wakeful_api.dialects.openai.responses.output import FunctionCall, OutputItem, Speech, Thought
-from wakeful_api.dialects.wire import json_reply, sse, stream_reply
+from wakeful_api.dialects.wire import json_response, sse, stream_response
 
 _CUTS = {FinishReason.LENGTH: "max_output_tokens", FinishReason.FILTERED: "content_filter"}
 
@@ -34,7 +41,7 @@ class ResponseReply:
             **settings,
         }
         self._items: list[OutputItem] = []
-        self._unspoken: list[Odds] = []
+        self._unspoken: list[TokenLogprobs] = []
         """Of tokens whose text is still withheld."""
         self._prompt_tokens = 0
         self._sequence = count()
@@ -43,10 +50,10 @@ class ResponseReply:
         async with aclosing(events):
             async for _, event in events:
                 self._take(event)
-        return json_reply(self._to_json())
+        return json_response(self._to_json())
 
     def stream(self, events: AsyncGenerator[Numbered, None]) -> Response:
-        return stream_reply(self._chunks(events), self._failure)
+        return stream_response(self._chunks(events), self._failure)
 
     async def _chunks(self, events: AsyncGenerator[Numbered, None]) -> AsyncGenerator[bytes, None]:
         async with aclosing(events):

@@ -9,22 +9,22 @@ from typing import Protocol
 
 import numpy as np
 
-from wakeful_api.contract.sampling import Sampling
-from wakeful_runtime.engine.sample.edits import Edits, Ids
+from wakeful_api.contract.sampling import SamplingParams
+from wakeful_runtime.engine.sample.edits import Ids, LogitsEdits
 from wakeful_runtime.engine.sample.filters import Floats
 
 
-class Rule(Protocol):
+class LogitsProcessor(Protocol):
     def apply(self, logits: Floats, tokens: list[int]) -> None:
         """`tokens` are the prompt and the answer so far. From call to call they only grow."""
         ...
 
-    def note(self, edits: Edits, tokens: list[int]) -> bool:
+    def note(self, edits: LogitsEdits, tokens: list[int]) -> bool:
         """Adds what `apply` would do to `edits`, if it can be said that way."""
         ...
 
 
-class Bias:
+class LogitBiasProcessor:
     def __init__(self, amounts: Mapping[int, float]) -> None:
         self._ids = np.array(list(amounts), np.intp)
         self._amounts = np.array(list(amounts.values()), np.float32)
@@ -32,13 +32,13 @@ class Bias:
     def apply(self, logits: Floats, tokens: list[int]) -> None:
         logits[self._ids] += self._amounts
 
-    def note(self, edits: Edits, tokens: list[int]) -> bool:
+    def note(self, edits: LogitsEdits, tokens: list[int]) -> bool:
         edits.biases.append((self._ids, self._amounts))
         return True
 
 
-class Penalties:
-    def __init__(self, sampling: Sampling, *, first: int, prompt_length: int) -> None:
+class PenaltiesProcessor:
+    def __init__(self, sampling: SamplingParams, *, first: int, prompt_length: int) -> None:
         """Tokens before `first` never count."""
         self._sampling = sampling
         self._first = first
@@ -57,7 +57,7 @@ class Penalties:
         if sampling.frequency_penalty:
             np.subtract.at(logits, counted, np.float32(sampling.frequency_penalty))
 
-    def note(self, edits: Edits, tokens: list[int]) -> bool:
+    def note(self, edits: LogitsEdits, tokens: list[int]) -> bool:
         sampling = self._sampling
         repeated, counted = self._penalised(tokens)
         if sampling.repetition_penalty != 1:
@@ -83,7 +83,7 @@ class _Ban(ABC):
         for banned in self._banned(tokens):
             logits[banned] = -np.inf
 
-    def note(self, edits: Edits, tokens: list[int]) -> bool:
+    def note(self, edits: LogitsEdits, tokens: list[int]) -> bool:
         edits.bans += self._banned(tokens)
         return True
 
@@ -91,7 +91,7 @@ class _Ban(ABC):
     def _banned(self, tokens: list[int]) -> Iterator[Ids]: ...
 
 
-class BadRuns(_Ban):
+class BadTokenSequencesProcessor(_Ban):
     """Bans the last token of a run once the others are there."""
 
     def __init__(self, runs: Iterable[list[int]]) -> None:
@@ -106,7 +106,7 @@ class BadRuns(_Ban):
                 yield np.array(endings, np.intp)
 
 
-class Spellings:
+class TokenBytesIndex:
     """Finds tokens by their bytes."""
 
     def __init__(self, spellings: list[bytes]) -> None:
@@ -129,13 +129,15 @@ class Spellings:
             at = self._joined.find(text, self._ends[token])
 
 
-class BadTexts(_Ban):
+class BadWordsProcessor(_Ban):
     """Bans each token that would complete a text in the answer, however the text is divided.
 
     Banning only its usual tokens would not do: a model spells its way round them.
     """
 
-    def __init__(self, texts: set[bytes], spellings: Spellings, *, prompt_length: int) -> None:
+    def __init__(
+        self, texts: set[bytes], spellings: TokenBytesIndex, *, prompt_length: int
+    ) -> None:
         self._spellings = spellings.of_token
         self._read = prompt_length
         self._tail = b""

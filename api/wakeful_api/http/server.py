@@ -196,7 +196,7 @@ class _CancelOnDisconnect:
                 raise
 
 
-class StreamReply(Response):
+class StreamResponse(Response):
     """Streams chunks, each of whole events, and always closes their generator.
 
     The 200 waits for the first chunk, so an exception before it reaches the app's handlers.
@@ -273,5 +273,5 @@ async def read_body(
     )
 
 
-def metrics_reply(registry: CollectorRegistry) -> Response:
+def metrics_response(registry: CollectorRegistry) -> Response:
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)

@@ -9,43 +9,47 @@ import torch
 
 from tests.runtime.engine.fakes import make_sequence
 from wakeful_api.contract.errors import RequestError
-from wakeful_api.contract.sampling import Sampling
-from wakeful_runtime.engine.device.sampling import StepLogits
-from wakeful_runtime.engine.sample.draw import NO_TOKEN, Draw, sample
-from wakeful_runtime.engine.sample.on_device import DeviceLogits, sample_unsteered
-from wakeful_runtime.engine.sample.rules import BadRuns, Bias, Penalties
-from wakeful_runtime.engine.sample.steering import Steering
+from wakeful_api.contract.sampling import SamplingParams
+from wakeful_runtime.engine.sample.device_logits import DeviceLogits, sample_unprocessed
+from wakeful_runtime.engine.sample.logits_processors import (
+    BadTokenSequencesProcessor,
+    LogitBiasProcessor,
+    PenaltiesProcessor,
+)
+from wakeful_runtime.engine.sample.pipeline import LogitsPipeline
+from wakeful_runtime.engine.sample.sampler import NO_TOKEN, SamplingMetadata, sample
+from wakeful_runtime.engine.sample.torch_sampler import TorchLogits
 from wakeful_runtime.engine.turn import Turn, draw_tokens
 
 WIDTH, END = 1003, 2
 
 
 def on(device, logits):
-    return DeviceLogits(StepLogits(torch.from_numpy(logits).to(device)), [*range(len(logits))])
+    return DeviceLogits(TorchLogits(torch.from_numpy(logits).to(device)), [*range(len(logits))])
 
 
 def test_every_mix_of_filters_in_one_batch(device):
     random = np.random.default_rng(0)
     kinds = product((0, 0.6, 1.4, 1e9), (0, 1, 7, 5000), (1, 0.9, 0.2, 0), (0, 0.1), (1, 1, 0.5))
     names = ("temperature", "top_k", "top_p", "min_p", "typical_p")
-    samplings = [Sampling(**dict(zip(names, kind, strict=True))) for kind in kinds]
-    samplings.append(Sampling(mirostat=2, top_k=1, top_p=0.1))
+    samplings = [SamplingParams(**dict(zip(names, kind, strict=True))) for kind in kinds]
+    samplings.append(SamplingParams(mirostat=2, top_k=1, top_p=0.1))
     random.shuffle(samplings)
-    draws = [Draw(each, 2**63 + n, n % 7) for n, each in enumerate(samplings)]
+    draws = [SamplingMetadata(each, 2**63 + n, n % 7) for n, each in enumerate(samplings)]
     # In bfloat16, as a GPU's are, many tie.
     logits = torch.from_numpy(3 * random.standard_normal((len(draws), WIDTH))).bfloat16()
     logits = logits.float().numpy()
     logits[:, ::3] = -np.inf
     logits[0, 5], logits[1], logits[2, 9] = np.nan, -np.inf, np.inf
     for width in (WIDTH, 512):
-        tokens = sample_unsteered(on(device, logits), draws, width)
+        tokens = sample_unprocessed(on(device, logits), draws, width)
         assert tokens == sample(logits[:, :width], draws)
         assert tokens[:3] == [NO_TOKEN] * 3
 
 
 def turn_of(seed, rows, steering, allowed=None):
     prompt = np.random.default_rng(seed).integers(0, 12, 30).tolist()
-    sequence = make_sequence(seed, prompt, 9, Sampling(top_k=6), steering=steering)
+    sequence = make_sequence(seed, prompt, 9, SamplingParams(top_k=6), steering=steering)
     answer = SimpleNamespace(eos_ids={END, WIDTH + 5}, allowed=lambda: allowed)
     turn = Turn(sequence, answer, rows[seed : seed + 1], [])
     turn.steer()
@@ -53,20 +57,29 @@ def turn_of(seed, rows, steering, allowed=None):
 
 
 def penalties(**fields):
-    return Penalties(Sampling(**fields), first=0, prompt_length=22)
+    return PenaltiesProcessor(SamplingParams(**fields), first=0, prompt_length=22)
 
 
 STEERINGS = {
-    "bias": lambda: (Steering([Bias({40: 14.0, 3: -np.inf})]), None),
-    "repetition": lambda: (Steering([penalties(repetition_penalty=1.4, penalty_window=9)]), None),
-    "presence": lambda: (Steering([penalties(presence_penalty=2)]), None),
-    "frequency": lambda: (Steering([penalties(frequency_penalty=1.5, penalty_window=30)]), None),
-    "bad runs": lambda: (Steering([BadRuns([[1], *([n, 4] for n in range(6))])]), None),
-    "least length": lambda: (Steering(min_length=99), None),
-    "grammar": lambda: (Steering(), np.arange(WIDTH) % 3 == 1),
-    "a grammar that can only end": lambda: (Steering(min_length=99), np.arange(WIDTH) == END),
+    "bias": lambda: (LogitsPipeline([LogitBiasProcessor({40: 14.0, 3: -np.inf})]), None),
+    "repetition": lambda: (
+        LogitsPipeline([penalties(repetition_penalty=1.4, penalty_window=9)]),
+        None,
+    ),
+    "presence": lambda: (LogitsPipeline([penalties(presence_penalty=2)]), None),
+    "frequency": lambda: (
+        LogitsPipeline([penalties(frequency_penalty=1.5, penalty_window=30)]),
+        None,
+    ),
+    "bad runs": lambda: (
+        LogitsPipeline([BadTokenSequencesProcessor([[1], *([n, 4] for n in range(6))])]),
+        None,
+    ),
+    "least length": lambda: (LogitsPipeline(min_length=99), None),
+    "grammar": lambda: (LogitsPipeline(), np.arange(WIDTH) % 3 == 1),
+    "a grammar that can only end": lambda: (LogitsPipeline(min_length=99), np.arange(WIDTH) == END),
     "bias, then repetition": lambda: (
-        Steering([Bias({5: 30.0}), penalties(repetition_penalty=3)]),
+        LogitsPipeline([LogitBiasProcessor({5: 30.0}), penalties(repetition_penalty=3)]),
         None,
     ),
 }
@@ -89,7 +102,7 @@ def test_steering_stays_on_the_device_and_spares_other_rows(device, name):
 
 
 def test_banning_every_token_is_refused_by_name(device):
-    steering = Steering([Bias({7: -np.inf})], bans_by="logit_bias")
+    steering = LogitsPipeline([LogitBiasProcessor({7: -np.inf})], bans_by="logit_bias")
     rows = on(device, np.zeros((1, WIDTH), np.float32))
     turn = turn_of(0, rows, steering, np.arange(WIDTH) == 7)
     for _ in range(2):  # The engine tries a turn again by itself.

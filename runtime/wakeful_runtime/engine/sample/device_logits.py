@@ -4,18 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from wakeful_runtime.engine.sample.draw import Draw, sample
-from wakeful_runtime.engine.sample.edits import Edits
+from wakeful_runtime.engine.sample.edits import LogitsEdits
 from wakeful_runtime.engine.sample.filters import Floats
+from wakeful_runtime.engine.sample.sampler import SamplingMetadata, sample
 
 
-class Source(Protocol):
+class LogitsSource(Protocol):
     """All the logits of one step."""
 
     def fetch(self, rows: list[int]) -> Floats: ...
 
     def sample(
-        self, rows: list[int], draws: list[Draw], edits: Sequence[Edits | None], width: int | None
+        self,
+        rows: list[int],
+        draws: list[SamplingMetadata],
+        edits: Sequence[LogitsEdits | None],
+        width: int | None,
     ) -> list[int]:
         """Draws what `draw.sample` would, from the first `width` logits of each row."""
         ...
@@ -25,7 +29,7 @@ class Source(Protocol):
 class DeviceLogits:
     """Some rows of a step. `numpy.asarray` brings them to the host."""
 
-    source: Source
+    source: LogitsSource
     rows: list[int]
 
     def __len__(self) -> int:
@@ -41,7 +45,7 @@ class DeviceLogits:
 Logits = Floats | DeviceLogits
 
 
-def sample_unsteered(logits: Logits, draws: list[Draw], width: int) -> list[int]:
+def sample_unprocessed(logits: Logits, draws: list[SamplingMetadata], width: int) -> list[int]:
     if isinstance(logits, DeviceLogits):
         return logits.source.sample(logits.rows, draws, [None] * len(draws), width)
     return sample(logits[:, :width], draws)

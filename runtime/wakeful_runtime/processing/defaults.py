@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from wakeful_api.contract.generation import GenerateRequest
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.running import Defaults
 from wakeful_runtime.model_store.files import read_json
 
@@ -24,10 +24,10 @@ _FIELDS = {name: name for name in _SAME_NAMES} | {
 
 @dataclass(frozen=True, slots=True)
 class RequestDefaults:
-    spec: Sampling = field(default_factory=Sampling)
+    spec: SamplingParams = field(default_factory=SamplingParams)
     spec_max_tokens: int | None = None
     stop: list[str] = field(default_factory=list)
-    model: Sampling = field(default_factory=Sampling)
+    model: SamplingParams = field(default_factory=SamplingParams)
     model_max_tokens: int | None = None
 
     @classmethod
@@ -36,7 +36,7 @@ class RequestDefaults:
         given = {name: value for name, value in spec if value is not None}
         most = config.get("max_new_tokens")
         return cls(
-            spec=Sampling(**given),
+            spec=SamplingParams(**given),
             spec_max_tokens=spec.max_tokens,
             stop=spec.stop or [],
             model=_model_sampling(config, vocab_size),
@@ -53,15 +53,15 @@ class RequestDefaults:
         )
 
 
-def _model_sampling(config: dict[str, Any], vocab_size: int) -> Sampling:
+def _model_sampling(config: dict[str, Any], vocab_size: int) -> SamplingParams:
     """A value that makes no sense is left out, or it would fail every request."""
     if config.get("do_sample") is False:
         config = config | {"temperature": 0}
-    sampling = Sampling()
+    sampling = SamplingParams()
     for key, name in _FIELDS.items():
         if config.get(key) is not None:
             try:
-                sampling = sampling.filled_from(Sampling.model_validate({name: config[key]}))
+                sampling = sampling.filled_from(SamplingParams.model_validate({name: config[key]}))
             except ValidationError as error:
                 logger.warning("%s in %s is not used: %s.", key, _FILE, error.errors()[0]["msg"])
     if not sampling.bad_words:

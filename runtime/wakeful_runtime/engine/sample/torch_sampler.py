@@ -13,26 +13,26 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.device import hardware
 from wakeful_runtime.engine.device.transfer import Parcel, as_floats
-from wakeful_runtime.engine.sample.draw import (
-    GROUP,
+from wakeful_runtime.engine.sample.edits import Ids, LogitsEdits
+from wakeful_runtime.engine.sample.filters import MIN_EXPONENT, Floats, inverse_temperature
+from wakeful_runtime.engine.sample.sampler import (
+    GROUP_SIZE,
     NO_TOKEN,
-    Draw,
+    SamplingMetadata,
+    exponential_noise,
     is_random,
-    race_noise,
     sample,
 )
-from wakeful_runtime.engine.sample.edits import Edits, Ids
-from wakeful_runtime.engine.sample.filters import LEAST_EXPONENT, Floats, coldness
 
 # Sorting takes about ten times the memory of the rows.
 _ROWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class StepLogits:
+class TorchLogits:
     tensor: torch.Tensor
 
     def fetch(self, rows: list[int]) -> Floats:
@@ -40,13 +40,21 @@ class StepLogits:
             return as_floats(self._copy(rows))
 
     def sample(
-        self, rows: list[int], draws: list[Draw], edits: Sequence[Edits | None], width: int | None
+        self,
+        rows: list[int],
+        draws: list[SamplingMetadata],
+        edits: Sequence[LogitsEdits | None],
+        width: int | None,
     ) -> list[int]:
         with hardware.naming_a_failed_gpu(self.tensor.device), torch.inference_mode():
             return self._sample(rows, draws, edits, width)
 
     def _sample(
-        self, rows: list[int], draws: list[Draw], edits: Sequence[Edits | None], width: int | None
+        self,
+        rows: list[int],
+        draws: list[SamplingMetadata],
+        edits: Sequence[LogitsEdits | None],
+        width: int | None,
     ) -> list[int]:
         tokens, by_host = [], {}
         for first in range(0, len(rows), _ROWS_AT_ONCE):
@@ -69,21 +77,23 @@ def can_sample_on(device: torch.device, vocab_size: int) -> bool:
     def trial() -> None:
         logits = 4 * np.random.default_rng(0).standard_normal((4, vocab_size), np.float32)
         kinds: list[dict[str, Any]] = [{"temperature": 0}, {}, {"top_k": 9}, {"top_p": 0.7}]
-        draws = [Draw(Sampling(**kind), seed, 3) for seed, kind in enumerate(kinds)]
-        source = StepLogits(torch.from_numpy(logits).to(device))
+        draws = [
+            SamplingMetadata(SamplingParams(**kind), seed, 3) for seed, kind in enumerate(kinds)
+        ]
+        source = TorchLogits(torch.from_numpy(logits).to(device))
         if source.sample([0, 1, 2, 3], draws, [None] * 4, None) != sample(logits, draws):
             raise ArithmeticError("it draws other tokens than the host does")
 
     return hardware.passes(device, "Sampling on the device", "logits go to the host", trial)
 
 
-def _edit(logits: torch.Tensor, edits: Sequence[Edits | None]) -> None:
+def _edit(logits: torch.Tensor, edits: Sequence[LogitsEdits | None]) -> None:
     """Each kind of edit is made to all the rows at once."""
     flat, width = logits.view(-1), logits.shape[1]
     edited = [(row, each) for row, each in enumerate(edits) if each]
 
     def gathered(
-        kind: Callable[[Edits], Sequence[tuple[Ids, Any]]],
+        kind: Callable[[LogitsEdits], Sequence[tuple[Ids, Any]]],
     ) -> tuple[torch.Tensor, torch.Tensor] | None:
         """Places in `flat`, and an amount for each. An id beyond the row would fault the GPU."""
         places: list[NDArray[Any]] = []
@@ -119,17 +129,17 @@ def _edit(logits: torch.Tensor, edits: Sequence[Edits | None]) -> None:
         logits.masked_fill_((masked[..., None] & bits).flatten(1)[:, :width] == 0, -torch.inf)
 
 
-def _draw(logits: torch.Tensor, draws: list[Draw]) -> torch.Tensor:
+def _draw(logits: torch.Tensor, draws: list[SamplingMetadata]) -> torch.Tensor:
     peaks, tokens = logits.max(dim=1)
     if any(is_random(draw.sampling) for draw in draws):
-        width, groups = logits.shape[1], -(-logits.shape[1] // GROUP)
+        width, groups = logits.shape[1], -(-logits.shape[1] // GROUP_SIZE)
         filters = np.array([_filters(draw.sampling, width) for draw in draws], np.float64)
-        noise, settings = Parcel([race_noise(draws, groups), filters], logits.device).tensors
+        noise, settings = Parcel([exponential_noise(draws, groups), filters], logits.device).tensors
         is_drawn, cold, top_k, top_p, min_p = settings[:, :, None].unbind(1)
         _, _, least_k, least_p, _ = filters.min(axis=0)
 
         def weigh(some: torch.Tensor) -> torch.Tensor:
-            return (some - peaks[:, None]).mul_(cold.float()).clamp_min_(LEAST_EXPONENT).exp_()
+            return (some - peaks[:, None]).mul_(cold.float()).clamp_min_(MIN_EXPONENT).exp_()
 
         weights, floor = weigh(logits), min_p.float()
         if least_k < width or least_p < 1:
@@ -144,14 +154,14 @@ def _draw(logits: torch.Tensor, draws: list[Draw]) -> torch.Tensor:
     return tokens.masked_fill(~peaks.isfinite(), NO_TOKEN)
 
 
-def _filters(sampling: Sampling, width: int) -> tuple[float, float, int, float, float]:
+def _filters(sampling: SamplingParams, width: int) -> tuple[float, float, int, float, float]:
     """Whether the token is drawn by chance, the temperature's inverse, top-k, top-p and min-p."""
     if not is_random(sampling):
         return 0, 1, width, 1, 0
     if sampling.mirostat:
-        return 1, coldness(sampling.temperature), width, 1, 0
+        return 1, inverse_temperature(sampling.temperature), width, 1, 0
     top_k = sampling.top_k if 0 < sampling.top_k < width else width
-    return 1, coldness(sampling.temperature), top_k, sampling.top_p, sampling.min_p
+    return 1, inverse_temperature(sampling.temperature), top_k, sampling.top_p, sampling.min_p
 
 
 def _least_in_nucleus(descending: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
@@ -169,15 +179,17 @@ def _least_in_nucleus(descending: torch.Tensor, top_p: torch.Tensor) -> torch.Te
 
 
 def _race(grouped: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
-    group = (grouped.sum(dim=2) / noise[:, GROUP:]).argmax(dim=1, keepdim=True)
-    return group[:, 0] * GROUP + (_members(grouped, group) / noise[:, :GROUP]).argmax(dim=1)
+    group = (grouped.sum(dim=2) / noise[:, GROUP_SIZE:]).argmax(dim=1, keepdim=True)
+    return group[:, 0] * GROUP_SIZE + (_members(grouped, group) / noise[:, :GROUP_SIZE]).argmax(
+        dim=1
+    )
 
 
 def _grouped(weights: torch.Tensor) -> torch.Tensor:
-    missing = -weights.shape[1] % GROUP
+    missing = -weights.shape[1] % GROUP_SIZE
     padded = functional.pad(weights, (0, missing)) if missing else weights
-    return padded.view(len(weights), -1, GROUP)
+    return padded.view(len(weights), -1, GROUP_SIZE)
 
 
 def _members(grouped: torch.Tensor, group: torch.Tensor) -> torch.Tensor:
-    return grouped.gather(1, group[..., None].expand(-1, 1, GROUP))[:, 0]
+    return grouped.gather(1, group[..., None].expand(-1, 1, GROUP_SIZE))[:, 0]

@@ -11,22 +11,22 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
 from wakeful_api.contract.limits import Limits
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.background import in_background
 from wakeful_runtime.engine.runner import ModelFacts
 from wakeful_runtime.engine.sample.filters import GREEDY_BELOW
-from wakeful_runtime.engine.sample.mirostat import Mirostat
-from wakeful_runtime.engine.sample.rules import (
-    BadRuns,
-    BadTexts,
-    Bias,
-    Penalties,
-    Rule,
-    Spellings,
+from wakeful_runtime.engine.sample.logits_processors import (
+    BadTokenSequencesProcessor,
+    BadWordsProcessor,
+    LogitBiasProcessor,
+    LogitsProcessor,
+    PenaltiesProcessor,
+    TokenBytesIndex,
 )
-from wakeful_runtime.engine.sample.steering import Steering
-from wakeful_runtime.engine.sample.watermark import Watermark
+from wakeful_runtime.engine.sample.mirostat import Mirostat
+from wakeful_runtime.engine.sample.pipeline import LogitsPipeline
+from wakeful_runtime.engine.sample.watermark import WatermarkProcessor
 from wakeful_runtime.processing.prompts import Prompt
 from wakeful_runtime.processing.spelling import token_bytes
 from wakeful_runtime.processing.vocabulary import Vocabulary
@@ -43,7 +43,7 @@ class _Secrets(BaseSettings):
     """The default is transformers' own."""
 
 
-class Planner:
+class LogitsPipelineBuilder:
     def __init__(self, vocabulary: Vocabulary, facts: ModelFacts, limits: Limits) -> None:
         self._vocabulary = vocabulary
         self._facts = facts
@@ -54,23 +54,23 @@ class Planner:
             message = "WAKEFUL_WATERMARK_KEY must be a whole number from 1 to 2**63 - 1."
             raise FatalError(FailureReason.INVALID_SPEC, message) from None
 
-    async def plan(self, sampling: Sampling, prompt: Prompt) -> Steering | None:
+    async def plan(self, sampling: SamplingParams, prompt: Prompt) -> LogitsPipeline | None:
         """None if the logits are to stay as they are."""
         length = len(prompt.tokens)
-        rules: list[Rule] = []
+        rules: list[LogitsProcessor] = []
         bans_by = None
         if sampling.logit_bias or sampling.text_bias or sampling.bad_words:
             rules, bans_by = await asyncio.to_thread(self._biases_and_bans, sampling, length)
         if _has_penalties(sampling):
             # An encoder's input is no part of the text that is being written.
             first = length if self._facts.is_encoder_decoder else 0
-            rules.append(Penalties(sampling, first=first, prompt_length=length))
+            rules.append(PenaltiesProcessor(sampling, first=first, prompt_length=length))
         if sampling.watermark:
             rules.append(await asyncio.wrap_future(self._watermark))
         is_mirostat = sampling.mirostat and sampling.temperature >= GREEDY_BELOW
         if not (rules or is_mirostat or sampling.min_tokens or prompt.answer.is_constrained):
             return None
-        return Steering(
+        return LogitsPipeline(
             rules,
             min_length=length + sampling.min_tokens if sampling.min_tokens else 0,
             mirostat=Mirostat(sampling) if is_mirostat else None,
@@ -78,39 +78,45 @@ class Planner:
         )
 
     @cached_property
-    def _watermark(self) -> Future[Watermark]:
+    def _watermark(self) -> Future[WatermarkProcessor]:
         size = self._facts.vocab_size
-        return in_background("watermark", lambda: Watermark(size, self._watermark_key))
+        return in_background("watermark", lambda: WatermarkProcessor(size, self._watermark_key))
 
     @cached_property
-    def _spellings(self) -> Spellings:
+    def _spellings(self) -> TokenBytesIndex:
         vocabulary, ids = self._vocabulary, range(self._facts.vocab_size)
         spellings: list[bytes] = []
         for first in ids[::_SPELLED_AT_ONCE]:
             some = ids[first : first + _SPELLED_AT_ONCE]
             spellings += token_bytes(vocabulary.tokenizer, some, vocabulary.plain_word)
         # A special token adds nothing to the answer's text.
-        return Spellings([each * vocabulary.has_text(id_) for id_, each in enumerate(spellings)])
+        return TokenBytesIndex(
+            [each * vocabulary.has_text(id_) for id_, each in enumerate(spellings)]
+        )
 
-    def _biases_and_bans(self, sampling: Sampling, length: int) -> tuple[list[Rule], str | None]:
+    def _biases_and_bans(
+        self, sampling: SamplingParams, length: int
+    ) -> tuple[list[LogitsProcessor], str | None]:
         amounts = self._amounts(sampling)
-        rules: list[Rule] = [Bias(amounts)] if amounts else []
+        rules: list[LogitsProcessor] = [LogitBiasProcessor(amounts)] if amounts else []
         banned = {token for token, amount in amounts.items() if amount == -math.inf}
         field = "logit_bias" if banned else None
         if sampling.bad_words:
             field = "bad_words"
             texts, runs = self._bad_words(sampling.bad_words)
             if runs:
-                rules.append(BadRuns(runs))
+                rules.append(BadTokenSequencesProcessor(runs))
                 banned.update(run[0] for run in runs if len(run) == 1)
             if texts:
-                rules.append(rule := BadTexts(texts, self._spellings, prompt_length=length))
+                rules.append(
+                    rule := BadWordsProcessor(texts, self._spellings, prompt_length=length)
+                )
                 banned.update(rule.always_banned.tolist())
         if len(banned) == self._facts.vocab_size:
             raise _invalid("Every token is banned.", field)
         return rules, field
 
-    def _amounts(self, sampling: Sampling) -> dict[int, float]:
+    def _amounts(self, sampling: SamplingParams) -> dict[int, float]:
         self._check_ids(list(sampling.logit_bias), "logit_bias")
         self._check_sizes(list(sampling.text_bias), "text_bias")
         amounts = defaultdict(float, sampling.logit_bias)
@@ -155,7 +161,7 @@ class Planner:
             raise _invalid(message, field)
 
 
-def _has_penalties(sampling: Sampling) -> bool:
+def _has_penalties(sampling: SamplingParams) -> bool:
     if not 1 / _LARGEST <= sampling.repetition_penalty <= _LARGEST:
         raise _invalid(f"It must be from {1 / _LARGEST:g} to {_LARGEST:g}.", "repetition_penalty")
     for name in ("frequency_penalty", "presence_penalty"):

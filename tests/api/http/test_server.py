@@ -4,7 +4,7 @@ import socket
 import aiohttp
 import pytest
 
-from wakeful_api.serving import ALL_ADDRESSES, StreamReply, bind, serve_app
+from wakeful_api.http.server import ALL_ADDRESSES, StreamResponse, bind, serve_app
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
@@ -34,7 +34,7 @@ async def test_a_reply_that_outlasts_the_drain_is_cut_and_cleaned_up():
         finally:
             closed.set()
 
-    app = StreamReply(endless(), "text/plain")
+    app = StreamResponse(endless(), "text/plain")
     async with aiohttp.ClientSession() as http:
         async with serve_app(app, bind("127.0.0.1", 0), drain_seconds=0.05) as port:
             reply = await http.get(f"http://127.0.0.1:{port}")

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_runtime.engine.sample.edits import Edits
+from wakeful_runtime.engine.sample.edits import LogitsEdits
 from wakeful_runtime.engine.sample.filters import Floats
+from wakeful_runtime.engine.sample.logits_processors import LogitsProcessor
 from wakeful_runtime.engine.sample.mirostat import Mirostat
-from wakeful_runtime.engine.sample.rules import Rule
 from wakeful_runtime.processing.answer import Answer
 
 _MINUS_INFINITY_BITS = np.float32(-np.inf).view(np.uint32)
 
 
 @dataclass(frozen=True, slots=True)
-class Steering:
-    rules: Sequence[Rule] = ()
+class LogitsPipeline:
+    rules: Sequence[LogitsProcessor] = ()
     min_length: int = 0
     """Of prompt and answer together, before an end-of-text token may come."""
     mirostat: Mirostat | None = None
@@ -43,9 +43,9 @@ class Steering:
         if self.mirostat and np.isfinite(logits.max()):
             self.mirostat.narrow(logits)
 
-    def edits(self, tokens: list[int], answer: Answer) -> Edits | None:
+    def edits(self, tokens: list[int], answer: Answer) -> LogitsEdits | None:
         """What `apply` does as long as some token is left. None if that takes the row itself."""
-        edits = Edits()
+        edits = LogitsEdits()
         if self.mirostat or not all(rule.note(edits, tokens) for rule in self.rules):
             return None
         if len(tokens) < self.min_length:

@@ -5,36 +5,36 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, Odds
-from wakeful_runtime.engine.sample.filters import Floats, temper
+from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, TokenLogprobs
+from wakeful_runtime.engine.sample.filters import Floats, apply_temperature
 from wakeful_runtime.processing.vocabulary import Vocabulary
 
 _GROUP = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Score:
+class LogprobsArrays:
     """The token that came, and then its alternatives, the likeliest first."""
 
     ids: NDArray[np.intp]
     logprobs: Floats
 
-    def to_odds(self, vocabulary: Vocabulary) -> Odds:
+    def to_message(self, vocabulary: Vocabulary) -> TokenLogprobs:
         chosen, *top = (
             Candidate(**vars(vocabulary.piece(token)), logprob=logprob)
             for token, logprob in zip(self.ids.tolist(), self.logprobs.tolist(), strict=True)
         )
-        return Odds(chosen=chosen, top=top)
+        return TokenLogprobs(chosen=chosen, top=top)
 
 
-def score(logits: Floats, token: int, alternatives: int) -> Score:
+def compute_logprobs(logits: Floats, token: int, alternatives: int) -> LogprobsArrays:
     peak = logits.max()
     if not np.isfinite(peak):
         raise FloatingPointError("the model's logits are not finite: try a wider dtype")
-    weights = temper(logits, peak, 1, np.empty_like(logits))
+    weights = apply_temperature(logits, peak, 1, np.empty_like(logits))
     total = np.exp(weights, out=weights).sum()
     ids = np.array([token, *_best(logits, alternatives)], np.intp)
-    return Score(ids, np.maximum(logits[ids] - peak - np.log(total), LEAST_LOGPROB))
+    return LogprobsArrays(ids, np.maximum(logits[ids] - peak - np.log(total), LEAST_LOGPROB))
 
 
 def _best(logits: Floats, count: int) -> list[int]:

@@ -13,22 +13,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_api.contract.sampling import Sampling
-from wakeful_runtime.engine.sample.filters import GREEDY_BELOW, Floats, weigh
+from wakeful_api.contract.sampling import SamplingParams
+from wakeful_runtime.engine.sample.filters import GREEDY_BELOW, Floats, compute_weights
 
 NO_TOKEN = -1
 """Stands for the draw from a row that holds a NaN, or nothing finite to choose."""
 
-GROUP = 256
+GROUP_SIZE = 256
 
 
-class Draw(NamedTuple):
-    sampling: Sampling
+class SamplingMetadata(NamedTuple):
+    sampling: SamplingParams
     seed: int
     position: int
 
 
-def sample(logits: Floats | Sequence[Floats], draws: list[Draw]) -> list[int]:
+def sample(logits: Floats | Sequence[Floats], draws: list[SamplingMetadata]) -> list[int]:
     """One token for each row of `logits`."""
     tokens, peaks = [], {}
     for row, draw in enumerate(draws):
@@ -39,49 +39,49 @@ def sample(logits: Floats | Sequence[Floats], draws: list[Draw]) -> list[int]:
             peaks[row] = peak
     if peaks:
         vocabulary = len(logits[0])
-        weights = np.empty((len(peaks), -(-vocabulary // GROUP) * GROUP), np.float32)
+        weights = np.empty((len(peaks), -(-vocabulary // GROUP_SIZE) * GROUP_SIZE), np.float32)
         weights[:, vocabulary:] = 0
         for out, (row, peak) in zip(weights, peaks.items(), strict=True):
-            weigh(logits[row], peak, draws[row].sampling, out[:vocabulary])
-        winners = _race(weights.reshape(len(peaks), -1, GROUP), [draws[row] for row in peaks])
+            compute_weights(logits[row], peak, draws[row].sampling, out[:vocabulary])
+        winners = _race(weights.reshape(len(peaks), -1, GROUP_SIZE), [draws[row] for row in peaks])
         for row, winner in zip(peaks, winners.tolist(), strict=True):
             tokens[row] = winner
     return tokens
 
 
-def log_weights(logits: Floats, sampling: Sampling) -> Floats:
+def processed_logits(logits: Floats, sampling: SamplingParams) -> Floats:
     """Logits that give each token its chance in the draw: minus infinity if it has none."""
     weights = np.zeros_like(logits)
     if is_random(sampling):
-        weigh(logits, float(logits.max()), sampling, weights)
+        compute_weights(logits, float(logits.max()), sampling, weights)
         weights *= np.isfinite(logits)
     else:
         weights[logits.argmax()] = 1
     return np.log(weights, out=np.full_like(logits, -np.inf), where=weights > 0)
 
 
-def is_random(sampling: Sampling) -> bool:
+def is_random(sampling: SamplingParams) -> bool:
     keeps_several = sampling.mirostat != 0 or (sampling.top_k != 1 and sampling.top_p > 0)
     return sampling.temperature >= GREEDY_BELOW and keeps_several
 
 
-def race_noise(draws: list[Draw], groups: int) -> NDArray[np.float64]:
+def exponential_noise(draws: list[SamplingMetadata], groups: int) -> NDArray[np.float64]:
     """For each draw: that of a group's members, and then that of the groups."""
     seeds = np.array([draw.seed % 2**64 for draw in draws], np.uint64)
     positions = np.array([draw.position for draw in draws], np.uint64)
     keys = _mix(_mix(seeds) + positions)
-    lanes = np.arange(GROUP + groups, dtype=np.uint64)
+    lanes = np.arange(GROUP_SIZE + groups, dtype=np.uint64)
     uniform = ((_mix(keys[:, None] + lanes) >> 12) + 0.5) * 2.0**-52
     noise: NDArray[np.float64] = -np.log(uniform)
     return noise
 
 
-def _race(weights: Floats, draws: list[Draw]) -> NDArray[np.intp]:
+def _race(weights: Floats, draws: list[SamplingMetadata]) -> NDArray[np.intp]:
     """`weights` is shaped (draws, groups, tokens in a group)."""
-    noise = race_noise(draws, weights.shape[1])
-    groups = (weights.sum(axis=2) / noise[:, GROUP:]).argmax(axis=1)
-    members = (weights[np.arange(len(draws)), groups] / noise[:, :GROUP]).argmax(axis=1)
-    tokens: NDArray[np.intp] = groups * GROUP + members
+    noise = exponential_noise(draws, weights.shape[1])
+    groups = (weights.sum(axis=2) / noise[:, GROUP_SIZE:]).argmax(axis=1)
+    members = (weights[np.arange(len(draws)), groups] / noise[:, :GROUP_SIZE]).argmax(axis=1)
+    tokens: NDArray[np.intp] = groups * GROUP_SIZE + members
     return tokens
 
 

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from wakeful_api.contract.generation import GenerateRequest
-from wakeful_api.contract.sampling import Sampling
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.running import Defaults
-from wakeful_runtime.engine.sample.defaults import RequestDefaults
+from wakeful_runtime.processing.defaults import RequestDefaults
 
 
 def filled(folder, config, spec=None, **request):
@@ -19,10 +19,10 @@ def test_each_setting_comes_from_the_first_that_gives_it(tmp_path):
         tmp_path,
         {"temperature": 0.4, "top_k": 4, "top_p": 0.4, "min_p": 0.4},
         Defaults(temperature=0.2, top_k=2),
-        sampling=Sampling(temperature=1),
-        dialect_sampling=Sampling(temperature=0.3, top_k=3, top_p=0.3),
+        sampling=SamplingParams(temperature=1),
+        dialect_sampling=SamplingParams(temperature=0.3, top_k=3, top_p=0.3),
     )
-    assert request.sampling == Sampling(temperature=1, top_k=2, top_p=0.3, min_p=0.4)
+    assert request.sampling == SamplingParams(temperature=1, top_k=2, top_p=0.3, min_p=0.4)
 
 
 @pytest.mark.parametrize(
@@ -58,4 +58,4 @@ CONFIGS = {
 @pytest.mark.parametrize(("config", "fields"), CONFIGS.values(), ids=list(CONFIGS))
 def test_a_models_generation_config(tmp_path, config, fields):
     request = filled(tmp_path, config)
-    assert (request.sampling, request.max_tokens) == (Sampling(**fields), None)
+    assert (request.sampling, request.max_tokens) == (SamplingParams(**fields), None)
