@@ -8,7 +8,6 @@ import asyncio
 import json
 import logging
 import os
-import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
@@ -19,6 +18,7 @@ import aiohttp
 from aiohttp.http_exceptions import LineTooLong
 from kubernetes.aio import client, config
 
+from wakeful_api.http.backoff import backoff_delay
 from wakeful_api.resource import names
 from wakeful_api.resource.base import Manifest
 
@@ -222,5 +222,5 @@ async def list_and_watch(
                 await asyncio.sleep(opened_at + _SHORTEST_WATCH_S - time.monotonic())
         except KubeError as error:
             logger.warning("The watch on %s broke: %s", collection.kind.plural, error)
-            await asyncio.sleep(min(0.2 * 2**failures, 5) * random.uniform(0.5, 1))
-            failures = min(failures + 1, 10)
+            await asyncio.sleep(backoff_delay(failures, initial_s=0.2, max_s=5, jitter=0.5))
+            failures += 1

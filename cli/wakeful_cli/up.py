@@ -17,14 +17,8 @@ from starlette.routing import Route
 
 from wakeful_api.contract.demand import INTERNAL_PORT_NAME
 from wakeful_api.contract.signing import Signer
-from wakeful_api.http.server import (
-    ListenError,
-    bind,
-    is_loopback,
-    metrics_response,
-    serve_app,
-    stop_signal,
-)
+from wakeful_api.http.responses import metrics_response
+from wakeful_api.http.server import ListenError, bind, is_loopback, serve_app, stop_signal
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import KIND, POOL_KIND
 from wakeful_api.telemetry.logs import configure_logging

@@ -17,7 +17,8 @@ from wakeful_api.contract.demand import DEMAND_PATH
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.signing import Verifier
 from wakeful_api.dialects.app import create_app
-from wakeful_api.http.server import StreamResponse, is_loopback, metrics_response
+from wakeful_api.http.responses import StreamResponse, metrics_response
+from wakeful_api.http.server import is_loopback
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_gateway.budget import MeterBodies

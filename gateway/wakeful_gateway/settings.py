@@ -9,7 +9,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from wakeful_api.contract.replica import HEARTBEAT_INTERVAL_S
 from wakeful_api.dialects.origins import parse_origin
-from wakeful_api.http.server import ALL_ADDRESSES, STALL_S
+from wakeful_api.http.middleware import STALL_S
+from wakeful_api.http.server import ALL_ADDRESSES
 
 SQLITE = "sqlite:///"
 

@@ -9,13 +9,8 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
 from wakeful_api.contract.signing import Signer
-from wakeful_api.http.server import (
-    ALL_ADDRESSES,
-    bind,
-    metrics_response,
-    serve_app,
-    stop_signal,
-)
+from wakeful_api.http.responses import metrics_response
+from wakeful_api.http.server import ALL_ADDRESSES, bind, serve_app, stop_signal
 from wakeful_api.kube import PODS, Collection, Kube, connect, list_and_watch
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_operator.bootstrap import OPERATOR_KEY_FILE

@@ -22,7 +22,7 @@ from wakeful_api.contract.running import RunRequest
 from wakeful_api.contract.signing import Verifier
 from wakeful_api.contract.tokens import DetokenizeRequest, TokenizeRequest
 from wakeful_api.contract.vectors import EmbedRequest, RerankRequest
-from wakeful_api.http.server import StreamResponse, metrics_response, read_body
+from wakeful_api.http.responses import StreamResponse, metrics_response, read_body
 from wakeful_runtime.shell import Shell
 from wakeful_runtime.standby import Standby
 

@@ -19,14 +19,9 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.replica import RuntimeSettings, Stage
 from wakeful_api.dialects.app import create_app
 from wakeful_api.dialects.directory import Activity, Caller, Model, api_key
-from wakeful_api.http.server import (
-    STALL_S,
-    bind,
-    is_loopback,
-    metrics_response,
-    serve_app,
-    stop_signal,
-)
+from wakeful_api.http.middleware import STALL_S
+from wakeful_api.http.responses import metrics_response
+from wakeful_api.http.server import bind, is_loopback, serve_app, stop_signal
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.running import REGISTRY_SCHEME
 from wakeful_api.resource.status import Download, Task

@@ -21,7 +21,7 @@ from wakeful_api.contract.errors import ErrorCode
 from wakeful_api.contract.generation import Finished, Token
 from wakeful_api.contract.replica import Stage
 from wakeful_api.contract.signing import Signer, Verifier
-from wakeful_api.http import server as serving
+from wakeful_api.http.responses import StreamResponse
 from wakeful_gateway.errand import MAX_FAILURES
 
 WORD = Token(index=0, id=1, text="é").to_line()
@@ -152,7 +152,7 @@ async def test_a_client_that_stops_reading_does_not_keep_its_replica_awake(rig, 
         for index in itertools.count():
             await reply.write(Token(index=index, id=1, text="x" * 2**16).to_line())
 
-    monkeypatch.setattr(serving.StreamReply, "pause_s", 0.05)
+    monkeypatch.setattr(StreamResponse, "pause_s", 0.05)
     rig.catalog.put(endpoint())
     await rig.start(client_timeout_seconds=0.2)
     [replica] = await rig.replicas(1)

@@ -19,7 +19,7 @@ from tests.gateway.harness import (
 )
 from wakeful_api.contract.errors import ErrorCode
 from wakeful_api.contract.generation import Candidate, Finished, PromptScored, Token, TokenLogprobs
-from wakeful_api.http.server import StreamResponse
+from wakeful_api.http.responses import StreamResponse
 from wakeful_gateway import patience
 from wakeful_gateway.errand import MAX_FAILURES
 from wakeful_gateway.transcript import PROOF_TOKENS

@@ -97,6 +97,11 @@ class RequestError(Exception):
         return cls(**dict(problem))
 
 
+def invalid_request(message: str, field: str | None = None) -> RequestError:
+    """The error for a request that is wrong in itself. `field` names the part at fault."""
+    return RequestError(ErrorCode.INVALID_REQUEST, message, field=field)
+
+
 class Failure(Message):
     """Why a replica cannot run: a reason, and a sentence with the cause and the fix."""
 

@@ -91,6 +91,8 @@ class GenerateRequest(Input):
     prompt_logprobs: Alternatives | None = None
     produced: list[TokenId] = []
     """What another replica had generated. These are replayed in silence, and the events go on."""
+    cache_salt: str | None = None
+    """Requests share cached prompt prefixes only if they have the same salt."""
     extras: dict[str, Any] | None = None
     """More fields of an OpenAI body, as they were sent. Only an outside API is given them."""
 
@@ -134,6 +136,9 @@ class TokenLogprobs(Message):
     chosen: Candidate
     top: list[Candidate] = []
     """The likeliest first."""
+
+
+Odds = TokenLogprobs
 
 
 class ToolCallDelta(Message):

@@ -58,3 +58,6 @@ class SamplingParams(Message):
     def _given_fields(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         given = self.model_fields_set
         return {name: value for name, value in serialize(self).items() if name in given}
+
+
+Sampling = SamplingParams

@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.limits import Limits
-from wakeful_api.http.server import read_body
+from wakeful_api.http.responses import read_body
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from json.encoder import encode_basestring_ascii
 from starlette.responses import Response
 
 from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
-from wakeful_api.http.server import StreamResponse
+from wakeful_api.http.responses import StreamResponse
 
 logger = logging.getLogger(__name__)
 

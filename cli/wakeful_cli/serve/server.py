@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from wakeful_api.dialects.origins import parse_origin
-from wakeful_api.http.server import STALL_S
+from wakeful_api.http.middleware import STALL_S
 from wakeful_api.resource.engines import Engine
 from wakeful_cli.serve.model import default_adapter, wanted_engine
 from wakeful_cli.serve.parsing import Given

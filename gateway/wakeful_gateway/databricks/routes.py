@@ -18,7 +18,7 @@ from wakeful_api.dialects.body import Json, parse_json
 from wakeful_api.dialects.databricks.errors import error_reply
 from wakeful_api.dialects.exchange import Exchange
 from wakeful_api.dialects.wire import json_response
-from wakeful_api.http.server import metrics_response, read_body
+from wakeful_api.http.responses import metrics_response, read_body
 from wakeful_api.kube import KubeError
 from wakeful_api.resource.base import Manifest
 from wakeful_gateway.databricks.bodies import Config, Creation, Part, Retagging

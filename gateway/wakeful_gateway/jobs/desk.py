@@ -16,7 +16,7 @@ from starlette.responses import Response
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.dialects.body import invalid, parse_json
 from wakeful_api.dialects.wire import json_response, own_names, to_json
-from wakeful_api.http.server import read_body
+from wakeful_api.http.responses import read_body
 from wakeful_gateway.budget import Account
 from wakeful_gateway.destination import Destination
 from wakeful_gateway.errand import Means

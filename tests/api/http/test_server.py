@@ -4,7 +4,8 @@ import socket
 import aiohttp
 import pytest
 
-from wakeful_api.http.server import ALL_ADDRESSES, StreamResponse, bind, serve_app
+from wakeful_api.http.responses import StreamResponse
+from wakeful_api.http.server import ALL_ADDRESSES, bind, serve_app
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"])

@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.running import Chunk, Progress, Returned
-from wakeful_api.http.server import read_body
+from wakeful_api.http.responses import read_body
 from wakeful_runtime.backends.handler.limits import HandlerLimits
 from wakeful_runtime.backends.handler.worker import Worker
 

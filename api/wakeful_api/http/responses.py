@@ -1,0 +1,101 @@
+"""Reading a request's body, and streaming a response.
+
+Starlette's `StreamingResponse` is not used: it does not close its generator, and cannot fail
+before it has sent the 200.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from wakeful_api.contract.errors import ErrorCode, RequestError
+from wakeful_api.http.middleware import STALL_S, STALL_SCOPE_KEY
+
+logger = logging.getLogger(__name__)
+
+
+class StreamResponse(Response):
+    """Streams chunks, each of whole events, and always closes their generator.
+
+    The 200 waits for the first chunk, so an exception before it reaches the app's handlers.
+    From then on an event stream fills its pauses with bare newlines, which every client skips.
+    """
+
+    pause_s = 3.0
+    """A pause is filled before it is twice as long. Some clients give up after ten seconds."""
+
+    def __init__(self, chunks: AsyncGenerator[bytes, None], media_type: str) -> None:
+        self.has_begun = False
+        self._chunks = chunks
+        self._is_event_stream = media_type.startswith("text/event-stream")
+        self._has_written = False
+        self.raw_headers = [
+            (b"content-type", media_type.encode()),
+            (b"cache-control", b"no-cache"),
+            (b"x-accel-buffering", b"no"),
+        ]
+
+    def fills_pause(self) -> bool:
+        return self.has_begun and self._is_event_stream
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        stall_s = scope.get(STALL_SCOPE_KEY, STALL_S)
+        # In a task of its own, a chunk needs no timer, and wakes none of the coroutines above.
+        pump = asyncio.create_task(self._pump(send), name="stream")
+        try:
+            while not (await asyncio.wait([pump], timeout=self.pause_s))[0]:
+                is_pause, self._has_written = not self._has_written, False
+                if is_pause and (self.has_begun or self.fills_pause()):
+                    # Even an empty write waits for a client that does not read.
+                    async with asyncio.timeout(stall_s):
+                        await self._write(send, b"\n" if self.fills_pause() else b"")
+        except TimeoutError:
+            logger.warning("Ending a stream that its client left unread for %g s", stall_s)
+            return
+        finally:
+            pump.cancel()
+            await asyncio.gather(pump, return_exceptions=True)
+        pump.result()
+        await send({"type": "http.response.body", "body": b""})
+
+    async def _pump(self, send: Send) -> None:
+        async with aclosing(self._chunks) as chunks:
+            await self._write(send, await anext(chunks, b""))
+            async for chunk in chunks:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                self._has_written = True
+
+    async def _write(self, send: Send, chunk: bytes) -> None:
+        if not self.has_begun:
+            self.has_begun = True
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": chunk, "more_body": True})
+
+
+async def read_body(
+    request: Request, max_bytes: int, setting: str = "WAKEFUL_MAX_BODY_BYTES"
+) -> bytes:
+    """Raises `RequestError` as soon as the body is known to be too large."""
+    size = int(request.headers.get("content-length", 0))
+    body = bytearray()
+    if size <= max_bytes:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > max_bytes:
+                break
+        else:
+            return bytes(body)
+    raise RequestError(
+        ErrorCode.TOO_LARGE,
+        f"The request body is over the limit of {max_bytes} bytes ({setting}).",
+    )
+
+
+def metrics_response(registry: CollectorRegistry) -> Response:
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
