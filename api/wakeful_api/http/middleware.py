@@ -42,7 +42,7 @@ class CancelOnDisconnect:
 
         async def send_last(message: Message) -> None:
             await send(message)
-            # The server reports a finished response as a disconnect, which must not cancel clean-up.
+            # uvicorn reports a finished response as a disconnect, which must not cancel clean-up.
             watcher.cancel()
 
         try:

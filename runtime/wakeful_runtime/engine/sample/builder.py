@@ -54,7 +54,7 @@ class LogitsPipelineBuilder:
             message = "WAKEFUL_WATERMARK_KEY must be a whole number from 1 to 2**63 - 1."
             raise FatalError(FailureReason.INVALID_SPEC, message) from None
 
-    async def plan(self, sampling: SamplingParams, prompt: Prompt) -> LogitsPipeline | None:
+    async def build(self, sampling: SamplingParams, prompt: Prompt) -> LogitsPipeline | None:
         """None if the logits are to stay as they are."""
         length = len(prompt.tokens)
         rules: list[LogitsProcessor] = []
@@ -76,6 +76,8 @@ class LogitsPipelineBuilder:
             mirostat=Mirostat(sampling) if is_mirostat else None,
             bans_by=bans_by,
         )
+
+    plan = build
 
     @cached_property
     def _watermark(self) -> Future[WatermarkProcessor]:
