@@ -36,7 +36,7 @@ def vocabulary(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def size(vocabulary):
-    return vocabulary.tokenizer.get_vocab_size()
+    return vocabulary.backend_tokenizer.get_vocab_size()
 
 
 @pytest.fixture(scope="module")

@@ -42,7 +42,7 @@ class Detokenizer:
         return rest
 
     def _pending_text(self) -> str:
-        decode = self._vocabulary.tokenizer.decode
+        decode = self._vocabulary.backend_tokenizer.decode
         # With byte fallback, one bad byte spoils the good ones before it. A plain word is immune.
         for context in (self._context, self._vocabulary.plain_word):
             before: str = decode(context)

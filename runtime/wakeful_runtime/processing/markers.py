@@ -21,8 +21,8 @@ class Markers(Masks):
         self._aliases = {content: f"{self._secret}a{id_}a" for content, id_ in self._ids.items()}
         self._swaps = self._aliases | self._unmasked
         # Normalizing can make a spelling of what was none, from full-width brackets for one.
-        self._sees_normalized = vocabulary.tokenizer.normalizer is not None and (
-            isinstance(vocabulary.tokenizer.model, models.Unigram)
+        self._sees_normalized = vocabulary.backend_tokenizer.normalizer is not None and (
+            isinstance(vocabulary.backend_tokenizer.model, models.Unigram)
             or any(token.normalized for token in vocabulary.special_tokens.values())
         )
 
@@ -38,7 +38,9 @@ class Markers(Masks):
 
     def place(self, text: str) -> list[tuple[int, int, int]]:
         if not self.needs_aliases(text):
-            (encoding,) = self._vocabulary.tokenizer.encode_batch([text], add_special_tokens=False)
+            (encoding,) = self._vocabulary.backend_tokenizer.encode_batch(
+                [text], add_special_tokens=False
+            )
             return [(id_, *span) for id_, span in zip(encoding.ids, encoding.offsets, strict=True)]
         tokenizer, real_ids = self._aliased
         (encoding,) = tokenizer.encode_batch([self._swap(text)], add_special_tokens=False)
@@ -64,7 +66,7 @@ class Markers(Masks):
     @cached_property
     def _aliased(self) -> tuple[Tokenizer, dict[int | None, int]]:
         controls = self._vocabulary.controls
-        description = json.loads(self._vocabulary.tokenizer.to_str())
+        description = json.loads(self._vocabulary.backend_tokenizer.to_str())
         for added in description["added_tokens"]:
             added["special"] |= added["id"] in controls
         # A unigram model would match the spelling as a piece of its own vocabulary.

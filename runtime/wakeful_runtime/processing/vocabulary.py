@@ -48,7 +48,7 @@ class Vocabulary(TokenTable):
             ) from error
         tokenizer.no_truncation()
         tokenizer.no_padding()
-        self.tokenizer = tokenizer
+        self.backend_tokenizer = tokenizer
         self.named_tokens = named
         self.model_type = model.get("model_type")
         templates = _read_chat_templates(folder, config)
@@ -73,39 +73,48 @@ class Vocabulary(TokenTable):
 
     @cached_property
     def added_around(self) -> tuple[list[int], list[int]]:
-        encoding = self.tokenizer.encode("a")
+        encoding = self.backend_tokenizer.encode("a")
         own = [at for at, is_added in enumerate(encoding.special_tokens_mask) if not is_added]
         return (encoding.ids[: own[0]], encoding.ids[own[-1] + 1 :]) if own else ([], [])
 
     def has_text(self, token: int) -> bool:
         """False also past the tokenizer's end, where a model's rows are only padding."""
-        return token not in self.special_tokens and self.tokenizer.id_to_token(token) is not None
+        return (
+            token not in self.special_tokens
+            and self.backend_tokenizer.id_to_token(token) is not None
+        )
 
     def piece(self, token: int) -> Piece:
         if (piece := self._pieces.get(token)) is None:
-            (raw,) = token_bytes(self.tokenizer, [token], self.plain_word)
+            (raw,) = token_bytes(self.backend_tokenizer, [token], self.plain_word)
             piece = self._pieces[token] = Piece.of(token, raw, token in self.special_tokens)
         return piece
 
     def ids_of(self, text: str) -> list[int]:
         # Unlike `encode`, this lets go of the interpreter's lock.
-        ids: list[int] = self.tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        ids: list[int] = self.backend_tokenizer.encode_batch_fast([text], add_special_tokens=False)[
+            0
+        ].ids
         return ids
 
     def decode(self, tokens: list[int]) -> str:
-        text: str = self.tokenizer.decode_batch([tokens], skip_special_tokens=False)[0]
+        text: str = self.backend_tokenizer.decode_batch([tokens], skip_special_tokens=False)[0]
         return text
 
     def first_difference(self, other: "Vocabulary") -> int | None:
         """The least id that both know and that they spell differently."""
-        for token in range(min(self.tokenizer.get_vocab_size(), other.tokenizer.get_vocab_size())):
-            if self.tokenizer.id_to_token(token) != other.tokenizer.id_to_token(token):
+        for token in range(
+            min(self.backend_tokenizer.get_vocab_size(), other.backend_tokenizer.get_vocab_size())
+        ):
+            if self.backend_tokenizer.id_to_token(token) != other.backend_tokenizer.id_to_token(
+                token
+            ):
                 return token
         return None
 
     def _id_of(self, name: str) -> int | None:
         content = self.named_tokens.get(name)
-        return self.tokenizer.token_to_id(content) if content else None
+        return self.backend_tokenizer.token_to_id(content) if content else None
 
 
 def _read_directly(

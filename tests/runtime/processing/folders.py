@@ -100,7 +100,7 @@ def write_tokenizer(folder, make=byte_level, *, model_type="llama", files=None, 
 
 def prompts_of(folder, context_length=8192, *, weight_bytes=2**32, **options):
     vocabulary = Vocabulary(folder)
-    size = vocabulary.tokenizer.get_vocab_size()
+    size = vocabulary.backend_tokenizer.get_vocab_size()
     facts = replace(FakeRunner().facts, vocab_size=size, original_weight_bytes=weight_bytes)
     return Prompts(vocabulary, facts, context_length, **options)
 
@@ -190,7 +190,7 @@ def babble(answer, seed, weights, limit=300):
 
 def eager_to_close(prompts):
     """Weights with which strings, arrays and answers end soon."""
-    count = prompts.vocabulary.tokenizer.get_vocab_size()
+    count = prompts.vocabulary.backend_tokenizer.get_vocab_size()
     texts = [prompts.vocabulary.piece(token).text for token in range(count)]
     closes = [text in ('"', "]", "}", ",") for text in texts]
     weights = np.where(closes, count / 12, 1.0)

@@ -21,11 +21,11 @@ class Model:
     """Says what it is told to."""
 
     def __init__(self, folder, make, **config):
-        self.tokenizer = make()
+        self.backend_tokenizer = make()
         self.prompts = prompts_of(write_tokenizer(folder, make, **config))
 
     def ids(self, text):
-        return self.tokenizer.encode(text, add_special_tokens=False).ids
+        return self.backend_tokenizer.encode(text, add_special_tokens=False).ids
 
     def say(self, tokens, **request):
         request = request if "messages" in request else {"prompt": "The", **request}

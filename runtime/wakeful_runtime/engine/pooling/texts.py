@@ -34,7 +34,7 @@ class Texts:
         self._vocab_size = vocab_size
         self._max_length = max_length
         prompt = self._enough_of(pipeline.prompt, "inputs")
-        ids = vocabulary.tokenizer.encode(prompt).ids if prompt else []
+        ids = vocabulary.backend_tokenizer.encode(prompt).ids if prompt else []
         self._prompt_length = len(ids) - (bool(ids) and ids[-1] in vocabulary.special_tokens)
 
     def to_embed(self, request: EmbedRequest) -> list[Tokens]:
@@ -63,7 +63,7 @@ class Texts:
     def _encode(self, texts: Iterator[str | tuple[str, str]]) -> Iterator[Encoding]:
         """A few at a time, so that a refusal need not wait for the rest."""
         while some := list(islice(texts, _TEXTS_AT_ONCE)):
-            yield from self._vocabulary.tokenizer.encode_batch(some)
+            yield from self._vocabulary.backend_tokenizer.encode_batch(some)
 
     def _fitted(self, encoding: Encoding) -> Tokens:
         """Cuts the end of the longer text, and keeps the tokens that were put around the texts.
@@ -95,7 +95,7 @@ class Texts:
         enough = self._max_length + _TOKENS_AT_A_CUT
         end = enough * _CHARACTERS_PER_TOKEN
         while end < len(text):
-            if len(self._vocabulary.tokenizer.encode_batch_fast([text[:end]])[0]) > enough:
+            if len(self._vocabulary.backend_tokenizer.encode_batch_fast([text[:end]])[0]) > enough:
                 return text[:end]
             end *= 4
         return text

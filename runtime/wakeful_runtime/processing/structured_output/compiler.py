@@ -106,7 +106,7 @@ class Compiler:
     def __init__(self, vocabulary: Vocabulary, vocab_size: int, limits: Limits) -> None:
         self._vocabulary = vocabulary
         self._limits = limits
-        added = vocabulary.tokenizer.get_added_tokens_decoder()
+        added = vocabulary.backend_tokenizer.get_added_tokens_decoder()
         self._tokens = Tokens(
             vocab_size,
             added={each.content: id_ for id_, each in added.items() if id_ < vocab_size},
@@ -189,7 +189,9 @@ class Compiler:
                 spellings: list[bytes] = []
                 for start in range(0, count, _TOKENS_AT_A_TIME):
                     tokens = range(start, min(start + _TOKENS_AT_A_TIME, count))
-                    spellings += token_bytes(vocabulary.tokenizer, tokens, vocabulary.plain_word)
+                    spellings += token_bytes(
+                        vocabulary.backend_tokenizer, tokens, vocabulary.plain_word
+                    )
                 ends = [token for token in vocabulary.eos_ids if 0 <= token < count]
                 controls = [*self._tokens.controls.values(), *ends]
                 self._lexicon = lexicon_of(spellings, controls, ends, self._tokenize)
@@ -197,6 +199,6 @@ class Compiler:
 
     def _tokenize(self, text: str) -> list[int]:
         """As in the middle of a text, where SentencePiece puts no space in front."""
-        encode = partial(self._vocabulary.tokenizer.encode, add_special_tokens=False)
+        encode = partial(self._vocabulary.backend_tokenizer.encode, add_special_tokens=False)
         tokens: list[int] = encode(f"{_APART}{text}").ids
         return tokens[len(encode(_APART)) :]

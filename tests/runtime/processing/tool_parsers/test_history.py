@@ -86,7 +86,7 @@ def test_a_call_that_is_written_as_the_prompt_teaches_is_a_call(tmp_path, choice
     prompts = prompts_of(write_tokenizer(tmp_path), weight_bytes=2**28)
     toolbox = {"tools": TOOLS, "choice": choice}
     prompt = prepare(prompts, messages=[QUESTION], toolbox=toolbox, constraint=constraint)
-    text = prompts.vocabulary.tokenizer.decode(prompt.tokens)
+    text = prompts.vocabulary.backend_tokenizer.decode(prompt.tokens)
     [opener] = set(re.findall(r'(?:answer with only|assistant:) (\S*)\{"name"', text))
     said = recite(prompt.answer, spell(prompts, opener + '{"name": "tide_table", "arguments": {}}'))
     assert said.calls == [("tide_table", "{}")]
