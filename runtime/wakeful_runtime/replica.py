@@ -95,9 +95,9 @@ class Replica(Shell):
     async def _do_chores(self) -> None:
         """What can wait until the first token is out."""
         await self.stopwatch.is_over.wait()
-        from wakeful_runtime.processing import ahead
+        from wakeful_runtime.processing.tokenizer import cache as tokenizer_cache
 
-        ahead.forget()
+        tokenizer_cache.clear()
         await asyncio.wrap_future(in_background("annex", self._annex.flush))
 
     @property

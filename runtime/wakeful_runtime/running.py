@@ -9,11 +9,11 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_api.resource.status import Task
 from wakeful_runtime.engine.loading import Loaded, LoadedEncoder
-from wakeful_runtime.engine.pooling.batcher import Batcher
-from wakeful_runtime.engine.pooling.pipeline import Pipeline
-from wakeful_runtime.engine.pooling.texts import Texts
-from wakeful_runtime.engine.pooling.vectors import Vectors
+from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
 from wakeful_runtime.metrics import Metrics
+from wakeful_runtime.processing.pooling.inputs import PoolingInputProcessor
+from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
+from wakeful_runtime.processing.pooling.service import PoolingService
 from wakeful_runtime.service import Service
 
 _ROUTES = {
@@ -38,7 +38,7 @@ class RunningModel:
     ) -> None:
         self.info, self.prompts = loaded.info, loaded.prompts
         self._task, self._metrics, self._limits = loaded.info.model.task, metrics, limits
-        self.worker: Service | Batcher
+        self.worker: Service | EncoderBatcher
         if isinstance(loaded, LoadedEncoder):
             self.worker, self._vectors = loaded.batcher, loaded.vectors
             return
@@ -46,13 +46,13 @@ class RunningModel:
         self.worker = Service(
             loaded.engine, loaded.prompts, metrics, loop, defaults=loaded.defaults, limits=limits
         )
-        texts = Texts(
-            loaded.prompts.vocabulary,
-            Pipeline(),
+        texts = PoolingInputProcessor(
+            loaded.prompts.tokenizer,
+            PoolingPipeline(),
             vocab_size=loaded.engine.facts.vocab_size,
             max_length=loaded.info.model.context_length,
         )
-        self._vectors = Vectors.of_decoder(texts, self.worker)
+        self._vectors = PoolingService.of_decoder(texts, self.worker)
 
     def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         if not isinstance(self.worker, Service):

@@ -26,14 +26,14 @@ from wakeful_api.contract.generation import (
 )
 from wakeful_api.contract.limits import Limits
 from wakeful_runtime.engine.core import Engine
-from wakeful_runtime.engine.intake import Intake
 from wakeful_runtime.engine.outputs import Output, Pooled, Result, ScoredPrompt, ScoredToken
 from wakeful_runtime.engine.sample.filters import Floats
 from wakeful_runtime.engine.sequence import Sequence
+from wakeful_runtime.engine.sequence_builder import SequenceBuilder
 from wakeful_runtime.metrics import Metrics
-from wakeful_runtime.processing.answer import Answer
 from wakeful_runtime.processing.defaults import RequestDefaults
-from wakeful_runtime.processing.prompts import Prompts
+from wakeful_runtime.processing.input.hf import HfPreprocessor
+from wakeful_runtime.processing.output.processor import OutputProcessor
 from wakeful_runtime.pulse import Pulse
 
 MOST_UNREAD_TOKENS = 8192
@@ -61,7 +61,7 @@ class Service:
     def __init__(
         self,
         engine: Engine,
-        prompts: Prompts,
+        prompts: HfPreprocessor,
         metrics: Metrics,
         loop: asyncio.AbstractEventLoop,
         *,
@@ -70,8 +70,8 @@ class Service:
     ) -> None:
         limits = limits or Limits()
         self._engine = engine
-        self._vocabulary = prompts.vocabulary
-        self._intake = Intake(prompts, engine.facts, defaults or RequestDefaults(), limits)
+        self._tokenizer = prompts.tokenizer
+        self._intake = SequenceBuilder(prompts, engine.facts, defaults or RequestDefaults(), limits)
         self._metrics = metrics
         self._loop = loop
         self._pulse = Pulse(limits.max_step_seconds)
@@ -122,14 +122,14 @@ class Service:
             yield accepted.started
             yield accepted.finished
             return
-        with self._submit(sequence, accepted.answer, arrived_at) as stream:
+        with self._submit(sequence, accepted.output_processor, arrived_at) as stream:
             yield accepted.started
             while True:
                 match result := await stream.next():
                     case Token():
                         yield result
                     case ScoredToken(token, score):
-                        yield token.model_copy(update={"odds": score.to_message(self._vocabulary)})
+                        yield token.model_copy(update={"odds": score.to_message(self._tokenizer)})
                     case ScoredPrompt():
                         yield await asyncio.to_thread(self._spell_out, sequence, result)
                     case Finished():
@@ -147,21 +147,21 @@ class Service:
 
     @contextmanager
     def _submit(
-        self, sequence: Sequence, answer: Answer | None, arrived_at: float
+        self, sequence: Sequence, output_processor: OutputProcessor | None, arrived_at: float
     ) -> Iterator[_Stream]:
         if self._closed_by:
             raise RequestError.from_problem(self._closed_by)
         self._metrics.count_prompt(sequence.prompt_length)
         stream = self._streams[sequence.id] = _Stream(sequence, arrived_at)
-        self._commands.put(partial(self._engine.add, sequence, answer))
+        self._commands.put(partial(self._engine.add, sequence, output_processor))
         try:
             yield stream
         finally:
             self._cancel(sequence.id)
 
     def _spell_out(self, sequence: Sequence, prompt: ScoredPrompt) -> PromptScored:
-        first = TokenLogprobs(chosen=Candidate(**vars(self._vocabulary.piece(sequence.tokens[0]))))
-        rest = (score.to_message(self._vocabulary) for score in prompt.scores)
+        first = TokenLogprobs(chosen=Candidate(**vars(self._tokenizer.piece(sequence.tokens[0]))))
+        rest = (score.to_message(self._tokenizer) for score in prompt.scores)
         return PromptScored(tokens=[first, *rest])
 
     def _deliver(self, outputs: list[Output]) -> None:

@@ -91,10 +91,10 @@ class Warming:
             await engine
 
     async def _read_tokenizers(self) -> None:
-        from wakeful_runtime.processing import ahead
+        from wakeful_runtime.processing.tokenizer import cache as tokenizer_cache
 
         await _off_the_loop(
-            lambda: ahead.read(
+            lambda: tokenizer_cache.preload(
                 self.cache.recent_folders()[:_MODELS_LOOKED_AT], self.tokenizer_bytes
             )
         )

@@ -20,8 +20,8 @@ from wakeful_api.resource.running import Defaults
 from wakeful_runtime.engine.sample import builder as planner
 from wakeful_runtime.metrics import Metrics
 from wakeful_runtime.processing.defaults import RequestDefaults
-from wakeful_runtime.processing.prompts import Prompts
-from wakeful_runtime.processing.vocabulary import Vocabulary
+from wakeful_runtime.processing.input.hf import HfPreprocessor
+from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 
 CONTEXT = 4096
 SECOND_EOS = 0
@@ -31,7 +31,7 @@ ENDLESS = GenerateRequest(prompt="The", ignore_eos=True)
 @pytest.fixture(scope="module")
 def vocabulary(tmp_path_factory):
     files = {"generation_config.json": {"eos_token_id": [SECOND_EOS, EOS]}}
-    return Vocabulary(write_tokenizer(tmp_path_factory.mktemp("tokenizer"), files=files))
+    return HfTokenizer(write_tokenizer(tmp_path_factory.mktemp("tokenizer"), files=files))
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def start(vocabulary, size, logits):
     def start(logits=logits, *, guesser=None, running=64, facts=None, **options):
         runner = FakeRunner(logits, vocab_size=size, adapters=("law", "sql"), **facts or {})
         engine = make_engine(runner, blocks=CONTEXT, running=running, guesser=guesser)
-        return serving(engine, Prompts(vocabulary, runner.facts, CONTEXT), **options)
+        return serving(engine, HfPreprocessor(vocabulary, runner.facts, CONTEXT), **options)
 
     return start
 

@@ -18,7 +18,7 @@ from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.engine.spec_decode.guesser import Guesser
 from wakeful_runtime.engine.spec_decode.pacing import Pacer
 from wakeful_runtime.engine.turn import Turn, draw_tokens
-from wakeful_runtime.processing.answer import Answer
+from wakeful_runtime.processing.output.processor import OutputProcessor
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class Engine:
         self._pacer = Pacer()
         self._clock = clock
         self._live: dict[int, Sequence] = {}
-        self._answers: dict[int, Answer] = {}
+        self._answers: dict[int, OutputProcessor] = {}
         self._outputs: list[Output] = []
         self._forward_s = 0.0
         self._has_failed = False
@@ -71,12 +71,12 @@ class Engine:
     def has_work(self) -> bool:
         return bool(self._live)
 
-    def add(self, sequence: Sequence, answer: Answer | None) -> None:
+    def add(self, sequence: Sequence, output_processor: OutputProcessor | None) -> None:
         """Only a sequence that is to be pooled has no answer."""
         sequence.added_at = self._clock()
         self._live[sequence.id] = sequence
-        if answer:
-            self._answers[sequence.id] = answer
+        if output_processor:
+            self._answers[sequence.id] = output_processor
         self.scheduler.add(sequence)
 
     def cancel(self, sequence_id: int) -> None:

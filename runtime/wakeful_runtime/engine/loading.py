@@ -21,19 +21,19 @@ from wakeful_runtime.engine.distributed.starting import (
 )
 from wakeful_runtime.engine.models.loader import load_runner, read_config
 from wakeful_runtime.engine.models.task import task_of
-from wakeful_runtime.engine.multimodal.families import takes_pictures
-from wakeful_runtime.engine.pooling.batcher import Batcher
+from wakeful_runtime.engine.multimodal.families import takes_images
+from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
 from wakeful_runtime.engine.pooling.loading import load_encoder
-from wakeful_runtime.engine.pooling.texts import Texts
-from wakeful_runtime.engine.pooling.vectors import Vectors
 from wakeful_runtime.engine.runner import Runner
 from wakeful_runtime.engine.sources import check_settings, fetch_sources
 from wakeful_runtime.machine import thread_count
 from wakeful_runtime.model_store.fetching import ModelStore, StoredModel
 from wakeful_runtime.processing.defaults import RequestDefaults
-from wakeful_runtime.processing.prompts import Prompts
-from wakeful_runtime.processing.vocabulary import Vocabulary
-from wakeful_runtime.processing.wrapper import Wrapper
+from wakeful_runtime.processing.input.hf import HfPreprocessor
+from wakeful_runtime.processing.pooling.inputs import PoolingInputProcessor
+from wakeful_runtime.processing.pooling.service import PoolingService
+from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
+from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 from wakeful_runtime.pulse import Pulse
 from wakeful_runtime.tuning import Tuning
 
@@ -49,16 +49,16 @@ _ENCODER_STEP_TOKENS = {"cpu": 1024, "gpu": 16384}
 @dataclass(frozen=True, slots=True)
 class Loaded:
     engine: Engine
-    prompts: Prompts
+    prompts: HfPreprocessor
     info: Info
     defaults: RequestDefaults = field(default_factory=RequestDefaults)
 
 
 @dataclass(frozen=True, slots=True)
 class LoadedEncoder:
-    batcher: Batcher
-    vectors: Vectors
-    prompts: Prompts
+    batcher: EncoderBatcher
+    vectors: PoolingService
+    prompts: HfPreprocessor
     info: Info
 
 
@@ -103,24 +103,24 @@ class _Loader:
         self._info = partial(Info, engine="builtin", pins=pins)
 
     @cached_property
-    def _vocabulary(self) -> Vocabulary:
-        return _vocabulary(self._stored, self._settings)
+    def _tokenizer(self) -> HfTokenizer:
+        return _tokenizer(self._stored, self._settings)
 
     def generator(
         self, adapters: list[StoredModel], drafts: list[tuple[StoredModel, RuntimeSettings]]
     ) -> Loaded:
         settings, stored = self._settings, self._stored
         for draft in drafts:
-            _check_draft(self._vocabulary, settings, *draft)
+            _check_draft(self._tokenizer, settings, *draft)
         runners = [self._runner(*each) for each in [(stored, settings), *drafts]]
-        vocabulary = self._vocabulary  # only now, so that the weights are paged in meanwhile
+        tokenizer = self._tokenizer  # only now, so that the weights are paged in meanwhile
         for adapter, found in zip(settings.adapters, adapters, strict=True):
             runners[0].add_adapter(adapter.name, found.folder)
         vision, facts = None, runners[0].facts
-        if takes_pictures(read_config(stored.folder)):
-            from wakeful_runtime.engine.multimodal.eyes import load_vision
+        if takes_images(read_config(stored.folder)):
+            from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
 
-            vision = load_vision(
+            vision = load_vision_encoder(
                 stored.folder, gpus=settings.gpus, threads=self._threads, limits=self._limits
             )
         weight_bytes, working_bytes = (
@@ -130,8 +130,8 @@ class _Loader:
         other_bytes = working_bytes + (0 if settings.gpus else weight_bytes)
         other_bytes += other_ranks_bytes(settings)
         engine, length = build_engine(runners, settings, self._tuning, other_bytes=other_bytes)
-        prompts = Prompts(
-            vocabulary,
+        prompts = HfPreprocessor(
+            tokenizer,
             facts,
             length,
             chat_template=settings.chat_template,
@@ -157,10 +157,10 @@ class _Loader:
             takes_images=vision is not None,
             chat_template=prompts.chat_template,
             # Some dialects ban it, which would keep a model that ends with it from ever ending.
-            bos_id=None if vocabulary.bos_id in vocabulary.eos_ids else vocabulary.bos_id,
+            bos_id=None if tokenizer.bos_id in tokenizer.eos_ids else tokenizer.bos_id,
             sampling=defaults.spec,
             speculates=bool(settings.speculate),
-            signature=Wrapper(settings.prompt).signature,
+            signature=EndpointPrompt(settings.prompt).signature,
         )
         return Loaded(engine, prompts, info, defaults)
 
@@ -171,16 +171,20 @@ class _Loader:
         )
         step = tuning.prefill_tokens or _ENCODER_STEP_TOKENS["gpu" if settings.gpus else "cpu"]
         pulse, length = Pulse(self._limits.max_step_seconds), facts.context_length
-        batcher = Batcher(encoder, step_tokens=step if encoder.can_pad else 1, pulse=pulse)
-        texts = Texts(self._vocabulary, pipeline, vocab_size=facts.vocab_size, max_length=length)
+        batcher = EncoderBatcher(encoder, step_tokens=step if encoder.can_pad else 1, pulse=pulse)
+        texts = PoolingInputProcessor(
+            self._tokenizer, pipeline, vocab_size=facts.vocab_size, max_length=length
+        )
         info = self._info(
             model=describe(settings, stored, task, facts, context_length=length),
             capacity=tuning.capacity or _ENCODER_CAPACITY,
             is_batched=encoder.can_pad,
             fingerprint=fingerprint(settings, stored, [], facts),
         )
-        prompts = Prompts(self._vocabulary, facts, length, limits=self._limits)
-        return LoadedEncoder(batcher, Vectors(texts, pipeline, batcher.compute), prompts, info)
+        prompts = HfPreprocessor(self._tokenizer, facts, length, limits=self._limits)
+        return LoadedEncoder(
+            batcher, PoolingService(texts, pipeline, batcher.compute), prompts, info
+        )
 
     def _runner(self, stored: StoredModel, settings: RuntimeSettings) -> Runner:
         folder, tuning, threads = stored.folder, self._tuning, self._threads
@@ -197,14 +201,14 @@ class _Loader:
         return runner
 
 
-def _vocabulary(stored: StoredModel, settings: RuntimeSettings) -> Vocabulary:
-    return Vocabulary(stored.folder, trust_remote_code=settings.trust_remote_code)
+def _tokenizer(stored: StoredModel, settings: RuntimeSettings) -> HfTokenizer:
+    return HfTokenizer(stored.folder, trust_remote_code=settings.trust_remote_code)
 
 
 def _check_draft(
-    target: Vocabulary, settings: RuntimeSettings, stored: StoredModel, draft: RuntimeSettings
+    target: HfTokenizer, settings: RuntimeSettings, stored: StoredModel, draft: RuntimeSettings
 ) -> None:
-    if (token := target.first_difference(_vocabulary(stored, draft))) is not None:
+    if (token := target.first_difference(_tokenizer(stored, draft))) is not None:
         raise FatalError(
             FailureReason.INVALID_SPEC,
             f"The draft model {draft.model} has another tokenizer than {settings.model}:"

@@ -16,7 +16,7 @@ from wakeful_runtime.engine.sample.device_logits import Logits
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Picture:
+class ImageEmbeddings:
     """Vectors that the model reads in place of some of a prompt's tokens."""
 
     digest: bytes
@@ -42,7 +42,7 @@ class Span:
     """How many of the last positions need their final hidden state."""
     adapter: str | None = None
     adapter_scale: float = 1.0
-    pictures: Sequence[Picture] = ()
+    images: Sequence[ImageEmbeddings] = ()
     """All of the sequence's, wherever they are."""
 
     def check(self) -> None:

@@ -53,7 +53,7 @@ class Work:
             state_rows=rows if is_pooled else 0,
             adapter=sequence.adapter,
             adapter_scale=sequence.adapter_scale,
-            pictures=sequence.pictures,
+            images=sequence.images,
         )
 
 

@@ -7,7 +7,7 @@ from wakeful_api.contract.generation import Finished, FinishReason
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.blocks import BlockTable
 from wakeful_runtime.engine.readers import Pooler, Scorer
-from wakeful_runtime.engine.runner import Picture
+from wakeful_runtime.engine.runner import ImageEmbeddings
 from wakeful_runtime.engine.sample.pipeline import LogitsPipeline
 
 
@@ -30,7 +30,7 @@ class Sequence:
     """Tokens to take in silence, in place of the next draws."""
     adapter: str | None = None
     adapter_scale: float = 1.0
-    pictures: tuple[Picture, ...] = ()
+    images: tuple[ImageEmbeddings, ...] = ()
 
     prompt_length: int = field(init=False)
     table: BlockTable = field(init=False)
@@ -46,7 +46,7 @@ class Sequence:
             scope=f"{self.adapter} {self.adapter_scale}".encode() if self.adapter else b"",
             marks=[
                 (max(int(each.positions[0]), 0), each.digest + each.positions.tobytes())
-                for each in self.pictures
+                for each in self.images
             ],
         )
 

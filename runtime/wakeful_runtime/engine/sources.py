@@ -16,7 +16,7 @@ from wakeful_runtime.engine.pooling.loading import check_encoder
 from wakeful_runtime.machine import read_memory
 from wakeful_runtime.model_store import files
 from wakeful_runtime.model_store.fetching import ModelStore, StoredModel
-from wakeful_runtime.processing.template import check_template
+from wakeful_runtime.processing.renderers.chat_template import check_template
 
 
 @dataclass(frozen=True, slots=True)

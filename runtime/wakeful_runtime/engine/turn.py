@@ -19,19 +19,23 @@ from wakeful_runtime.engine.sample.sampler import (
     sample,
 )
 from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.processing.answer import Answer, Release
+from wakeful_runtime.processing.output.processor import OutputDelta, OutputProcessor
 
 
 class Turn:
     def __init__(
-        self, sequence: Sequence, answer: Answer, rows: Logits, guesses: list[int]
+        self,
+        sequence: Sequence,
+        output_processor: OutputProcessor,
+        rows: Logits,
+        guesses: list[int],
     ) -> None:
         self.sequence = sequence
         self.logits: Logits = rows[:1]
         """The one row that the next token is drawn from."""
         self.edits: LogitsEdits | None = None
         """The steering that it still lacks, if it is on a device."""
-        self._answer = answer
+        self._answer = output_processor
         self._rows = rows
         self._guesses = guesses
         self._row = 0
@@ -58,7 +62,7 @@ class Turn:
             steering.apply(logits, self.sequence.tokens, self._answer)
         self.logits, self.edits = logits[None], None
 
-    def take(self, drawn: int) -> tuple[Token | ScoredToken | None, Release]:
+    def take(self, drawn: int) -> tuple[Token | ScoredToken | None, OutputDelta]:
         """There is no event for a token that was dictated."""
         if drawn == NO_TOKEN:
             raise FloatingPointError("the model's logits are not finite: try a wider dtype")

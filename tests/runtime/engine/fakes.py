@@ -14,7 +14,7 @@ from wakeful_runtime.engine.runner import ModelFacts
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata, sample
 from wakeful_runtime.engine.scheduler import Chunking
 from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.processing.answer import Release
+from wakeful_runtime.processing.output.processor import OutputDelta
 
 VOCAB_SIZE = 12
 BLOCK_SIZE = 4
@@ -95,7 +95,7 @@ class Wordless:
         return None
 
     def push(self, token, *, is_at_limit):
-        return Release(reason=FinishReason.LENGTH if is_at_limit else None)
+        return OutputDelta(reason=FinishReason.LENGTH if is_at_limit else None)
 
 
 def make_engine(runner, *, blocks=1000, running=64, chunking=(32, 8), **options):

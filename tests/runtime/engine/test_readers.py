@@ -17,7 +17,7 @@ from tests.runtime.engine.fakes import (
     run,
 )
 from wakeful_runtime.engine.readers import Pooler, Scorer
-from wakeful_runtime.engine.runner import Picture
+from wakeful_runtime.engine.runner import ImageEmbeddings
 from wakeful_runtime.engine.spec_decode.lookup import PromptLookup
 
 ARRIVALS = st.tuples(
@@ -92,7 +92,7 @@ def test_scoring_takes_a_bounded_number_of_rows_at_once(is_batched):
 
 
 def picture(digest, first=9):
-    return {"pictures": (Picture(digest, np.arange(first, first + 4), np.empty((4, 0))),)}
+    return {"pictures": (ImageEmbeddings(digest, np.arange(first, first + 4), np.empty((4, 0))),)}
 
 
 # What two sequences of 17 equal tokens have beside them, and how many tokens they share.

@@ -20,8 +20,8 @@ from tokenizers.trainers import BpeTrainer
 from tests.runtime.engine.fakes import FakeRunner
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.tokens import TokenizeRequest
-from wakeful_runtime.processing.prompts import Prompts
-from wakeful_runtime.processing.vocabulary import Vocabulary
+from wakeful_runtime.processing.input.hf import HfPreprocessor
+from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 
 SPECIALS = ["<unk>", "<s>", "</s>"]
 BOS, EOS = 1, 2
@@ -99,10 +99,10 @@ def write_tokenizer(folder, make=byte_level, *, model_type="llama", files=None, 
 
 
 def prompts_of(folder, context_length=8192, *, weight_bytes=2**32, **options):
-    vocabulary = Vocabulary(folder)
-    size = vocabulary.backend_tokenizer.get_vocab_size()
+    tokenizer = HfTokenizer(folder)
+    size = tokenizer.backend_tokenizer.get_vocab_size()
     facts = replace(FakeRunner().facts, vocab_size=size, original_weight_bytes=weight_bytes)
-    return Prompts(vocabulary, facts, context_length, **options)
+    return HfPreprocessor(tokenizer, facts, context_length, **options)
 
 
 def with_tokens(make=byte_level, *, special=(), ordinary=()):
@@ -161,8 +161,8 @@ class Said:
 
 def spell(prompts, text):
     """The tokens of a text that follows another."""
-    ids_of = prompts.vocabulary.ids_of
-    return ids_of(f"\x02{text}")[len(ids_of("\x02")) :]
+    encode = prompts.tokenizer.encode
+    return encode(f"\x02{text}")[len(encode("\x02")) :]
 
 
 def recite(answer, tokens):
@@ -190,8 +190,8 @@ def babble(answer, seed, weights, limit=300):
 
 def eager_to_close(prompts):
     """Weights with which strings, arrays and answers end soon."""
-    count = prompts.vocabulary.backend_tokenizer.get_vocab_size()
-    texts = [prompts.vocabulary.piece(token).text for token in range(count)]
+    count = prompts.tokenizer.backend_tokenizer.get_vocab_size()
+    texts = [prompts.tokenizer.piece(token).text for token in range(count)]
     closes = [text in ('"', "]", "}", ",") for text in texts]
     weights = np.where(closes, count / 12, 1.0)
     weights[EOS] = count / 12

@@ -39,7 +39,7 @@ def user(text):
 
 
 async def test_a_bias_for_newlines_cannot_keep_the_json_from_ending(service, loaded):
-    (newline,) = loaded.prompts.vocabulary.ids_of("\n")
+    (newline,) = loaded.prompts.tokenizer.encode("\n")
     events = await ask(
         service,
         messages=user("Write a poem."),
@@ -90,4 +90,4 @@ async def test_a_schema_that_is_refused_leaves_its_neighbour_alone(service):
         return_exceptions=True,
     )
     assert isinstance(refusal, RequestError)
-    assert ids_of(beside) == ids_of(await ask(service, **plain))
+    assert ids_of(beside) == encode(await ask(service, **plain))

@@ -22,7 +22,7 @@ from wakeful_runtime.backends.external.refusals import failed
 from wakeful_runtime.backends.external.replies import Reading, embeddings
 from wakeful_runtime.backends.external.requests import EMBEDDINGS, Bodies
 from wakeful_runtime.backends.external.upstream import Upstream
-from wakeful_runtime.processing.wrapper import Wrapper
+from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
 from wakeful_runtime.shell import Shell
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class ExternalReplica(Shell):
             message = f"{_PREFIX}{str(first['loc'][0]).upper()}: {first['msg']}."
             raise FatalError(FailureReason.INVALID_SPEC, message) from error
         self._settings = settings
-        self._wrapper = Wrapper(settings.prompt)
+        self._wrapper = EndpointPrompt(settings.prompt)
         self._bodies = Bodies(model, settings.defaults, params)
         self._upstream = Upstream(access, silence_s=tuning.timeout, patience_s=tuning.retry_seconds)
 
@@ -119,7 +119,7 @@ class ExternalReplica(Shell):
         yield finished
 
     def _wrapped(self, request: GenerateRequest) -> GenerateRequest:
-        return request.model_copy(update=dict(self._wrapper.wrap(request)))
+        return request.model_copy(update=dict(self._wrapper.apply(request)))
 
     async def _embed(self, request: EmbedRequest) -> Embeddings:
         async with aclosing(

@@ -15,12 +15,12 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, TokenLogprobs
 from wakeful_api.contract.limits import Limits
 from wakeful_runtime.backends.llamacpp import sampling
-from wakeful_runtime.backends.llamacpp.grammar.follower import Follower
+from wakeful_runtime.backends.llamacpp.grammar.matcher import GbnfMatcher
 from wakeful_runtime.backends.llamacpp.room import Room
-from wakeful_runtime.backends.llamacpp.vocabulary import GgufVocabulary
+from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
 from wakeful_runtime.backends.servers.client import ServerClient
 from wakeful_runtime.backends.servers.relay import Drawn, Draws, Job
-from wakeful_runtime.processing.tool_parsers.syntax import TAGS
+from wakeful_runtime.processing.tool_parsers.formats import TAGS
 from wakeful_runtime.shell import STOPPED
 
 _WANTED = ["stop", "tokens", "tokens_predicted", "timings", "completion_probabilities"]
@@ -42,7 +42,7 @@ class Drawer:
     def __init__(
         self,
         client: ServerClient,
-        vocabulary: GgufVocabulary,
+        tokenizer: GgufTokenizer,
         room: Room,
         limits: Limits,
         *,
@@ -50,7 +50,7 @@ class Drawer:
         adapters: list[str],
         orders_samplers: bool,
     ) -> None:
-        self._client, self._vocabulary, self._limits = client, vocabulary, limits
+        self._client, self._tokenizer, self._limits = client, tokenizer, limits
         self._context_length, self._adapters = context_length, adapters
         self._room = room
         self._order = {} if orders_samplers else {"samplers": sampling.ORDER}
@@ -82,13 +82,13 @@ class Drawer:
                 await asyncio.sleep(0.5)
 
     async def _biases(self, job: Job) -> dict[int, float]:
-        given, vocabulary, biases = job.request.sampling, self._vocabulary, {}
+        given, tokenizer, biases = job.request.sampling, self._tokenizer, {}
         if given.logit_bias or given.text_bias or given.bad_words:
-            biases = await asyncio.to_thread(sampling.biases_of, given, vocabulary, self._limits)
-        if isinstance(follower := job.prompt.guide, Follower):
+            biases = await asyncio.to_thread(sampling.biases_of, given, tokenizer, self._limits)
+        if isinstance(matcher := job.prompt.matcher, GbnfMatcher):
             # To the server's grammar a special token is its spelling, which the answer would lack.
-            kept = follower.rules.tokens | vocabulary.eos_ids
-            specials = vocabulary.special_tokens.items()
+            kept = matcher.rules.tokens | tokenizer.eos_ids
+            specials = tokenizer.special_tokens.items()
             biases |= {
                 x: sampling.BAN for x, it in specials if x not in kept if it.content not in TAGS
             }
@@ -99,10 +99,10 @@ class Drawer:
     ) -> AsyncGenerator[Drawn | None, None]:
         """None is a sign of life."""
         body = await self._body(job, fields, biases)
-        if job.prompt.guide and "grammar" not in body:
+        if job.prompt.matcher and "grammar" not in body:
             missing = 1
         else:
-            missing, count, ends = 0, 0, self._vocabulary.eos_ids
+            missing, count, ends = 0, 0, self._tokenizer.eos_ids
             held: list[Drawn] = []
             streamed = body | {"stream": True, "return_progress": True}
             async with aclosing(self._client.stream("/completion", streamed)) as frames:
@@ -142,7 +142,7 @@ class Drawer:
     async def _body(
         self, job: Job, fields: Mapping[str, Any], biases: dict[int, float]
     ) -> dict[str, Any]:
-        request, done, vocabulary = job.request, len(job.produced), self._vocabulary
+        request, done, tokenizer = job.request, len(job.produced), self._tokenizer
         body = {
             **fields,
             "prompt": job.prompt.tokens + job.produced,
@@ -150,19 +150,19 @@ class Drawer:
             "seed": _seed(job.seed, done),
             "response_fields": _WANTED,
         }
-        banned = set(vocabulary.eos_ids if request.ignore_eos else ())
+        banned = set(tokenizer.eos_ids if request.ignore_eos else ())
         banned.difference_update(request.stop_token_ids)
         if done < (least := request.sampling.min_tokens):
             body["n_predict"] = min(job.room, _STRETCH, least - done)
-            banned |= job.prompt.answer.eos_ids
-        if isinstance(follower := job.prompt.guide, Follower):
-            if follower.is_within_character:
+            banned |= job.prompt.output_processor.eos_ids
+        if isinstance(matcher := job.prompt.matcher, GbnfMatcher):
+            if matcher.is_within_character:
                 # No grammar can begin there, so a bias picks among the tokens that fit.
                 partial = await self._partial_tokens()
-                biases = dict.fromkeys(filter(follower.allows, partial.values()), 1000.0)
+                biases = dict.fromkeys(filter(matcher.allows, partial.values()), 1000.0)
                 body["n_predict"] = 1
             else:
-                body["grammar"] = follower.rest()
+                body["grammar"] = matcher.rest()
         body["logit_bias"] = list((biases | dict.fromkeys(banned, sampling.BAN)).items())
         return body
 
@@ -173,7 +173,7 @@ class Drawer:
         if count == 1:
             return draws
         partial = await self._partial_tokens()
-        text, end = frame["content"].encode(), self._vocabulary.text_bytes(last)
+        text, end = frame["content"].encode(), self._tokenizer.text_bytes(last)
         if count > _LONGEST_GAP or not text.endswith(end) or "\ufffd" in frame["content"]:
             return []
         hidden = next(_spellings(text, 0, len(text) - len(end), count - 1, partial), None)
@@ -181,14 +181,14 @@ class Drawer:
 
     async def _partial_tokens(self) -> dict[bytes, int]:
         if self._partial is None:
-            self._partial = asyncio.create_task(asyncio.to_thread(self._vocabulary.partial_tokens))
+            self._partial = asyncio.create_task(asyncio.to_thread(self._tokenizer.partial_tokens))
         return await asyncio.shield(self._partial)
 
     def _odds(self, job: Job, token: int, score: dict[str, Any] | None) -> TokenLogprobs | None:
         if (count := job.request.logprobs) is None:
             return None
         if score is None:
-            return TokenLogprobs(chosen=Candidate(**vars(self._vocabulary.piece(token))))
+            return TokenLogprobs(chosen=Candidate(**vars(self._tokenizer.piece(token))))
         top = score.get("top_logprobs") or score.get("top_probs") or []
         return TokenLogprobs(
             chosen=self._candidate(score), top=list(map(self._candidate, top[:count]))
@@ -197,7 +197,7 @@ class Drawer:
     def _candidate(self, score: dict[str, Any]) -> Candidate:
         logprob = math.log(score["prob"]) if score.get("prob") else score.get("logprob")
         logprob = LEAST_LOGPROB if logprob is None else max(logprob, LEAST_LOGPROB)
-        return Candidate(**vars(self._vocabulary.piece(score["id"])), logprob=logprob)
+        return Candidate(**vars(self._tokenizer.piece(score["id"])), logprob=logprob)
 
 
 def _lora_field(adapters: list[str], chosen: str | None, scale: float) -> dict[str, Any]:

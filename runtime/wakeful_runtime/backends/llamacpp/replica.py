@@ -38,7 +38,7 @@ class LlamacppReplica(ServerReplica):
     def _prepare(self, address: Address) -> Order:
         given = arguments.check(self._settings)
         if self._settings.chat_template:
-            from wakeful_runtime.processing.template import check_template
+            from wakeful_runtime.processing.renderers.chat_template import check_template
 
             check_template(self._settings.chat_template)
         self._files = Files.fetch(self._store, self._settings)

@@ -20,16 +20,16 @@ from wakeful_api.resource.status import LoadedModel, Task
 from wakeful_runtime.backends.llamacpp.arguments import Plan
 from wakeful_runtime.backends.llamacpp.drawing import Drawer
 from wakeful_runtime.backends.llamacpp.model import Files
-from wakeful_runtime.backends.llamacpp.prompts import GgufPrompts
+from wakeful_runtime.backends.llamacpp.preprocessor import GgufPreprocessor
 from wakeful_runtime.backends.llamacpp.room import Room
 from wakeful_runtime.backends.llamacpp.sampling import NO_PARSER
+from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
 from wakeful_runtime.backends.llamacpp.vectors import Vectors
-from wakeful_runtime.backends.llamacpp.vocabulary import GgufVocabulary
 from wakeful_runtime.backends.servers.client import ServerClient
 from wakeful_runtime.backends.servers.relay import Relay, ServedFacts
 from wakeful_runtime.metrics import Metrics
 from wakeful_runtime.processing.defaults import RequestDefaults
-from wakeful_runtime.processing.wrapper import Wrapper
+from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
 
 logger = logging.getLogger(__name__)
 
@@ -59,10 +59,10 @@ class RunningGguf:
     ) -> None:
         self._client, self._settings, self._files = client, settings, files
         self._plan, self._limits = plan, limits
-        self._vocabulary = GgufVocabulary(files.model.header, client, asyncio.get_running_loop())
+        self._tokenizer = GgufTokenizer(files.model.header, client, asyncio.get_running_loop())
 
     async def open(self, pins: dict[str, str], metrics: Metrics) -> None:
-        settings, model, vocabulary = self._settings, self._files.model, self._vocabulary
+        settings, model, tokenizer = self._settings, self._files.model, self._tokenizer
         properties, generates = await self._client.call("/props"), self._plan.task is Task.GENERATE
         room = properties["default_generation_settings"]["n_ctx"]
         context = min(room, settings.max_context or room)
@@ -74,9 +74,9 @@ class RunningGguf:
             # Or they apply to embeddings, even with --lora-init-without-apply.
             await self._client.call("/lora-adapters", [])
         if generates:
-            vocabulary.eos_ids |= await self._ends()
-        facts = ServedFacts(len(vocabulary), model.original_bytes)
-        self.prompts = GgufPrompts(vocabulary, facts, context, settings, self._limits)
+            tokenizer.eos_ids |= await self._ends()
+        facts = ServedFacts(len(tokenizer), model.original_bytes)
+        self.prompts = GgufPreprocessor(tokenizer, facts, context, settings, self._limits)
         defaults = self._defaults()
         self.info = Info(
             engine=Engine.LLAMACPP,
@@ -97,14 +97,14 @@ class RunningGguf:
             adapters=[each.name for each in settings.adapters],
             chat_template=self.prompts.chat_template,
             # Some dialects ban it, which would keep a model that ends with it from ever ending.
-            bos_id=None if vocabulary.bos_id in vocabulary.eos_ids else vocabulary.bos_id,
+            bos_id=None if tokenizer.bos_id in tokenizer.eos_ids else tokenizer.bos_id,
             sampling=defaults.spec,
             speculates=bool(settings.speculate),
-            signature=Wrapper(settings.prompt).signature,
+            signature=EndpointPrompt(settings.prompt).signature,
         )
         drawer = Drawer(
             self._client,
-            vocabulary,
+            tokenizer,
             self._room,
             self._limits,
             context_length=context,
@@ -117,11 +117,11 @@ class RunningGguf:
             self.info,
             metrics,
             defaults=defaults,
-            vocab_size=len(vocabulary),
+            vocab_size=len(tokenizer),
         )
         self._vectors = Vectors(
             self._client,
-            vocabulary,
+            tokenizer,
             self._limits,
             # The server wants room for one more, as if it were to generate.
             longest=min(context, room - 1, self._plan.step_tokens),

@@ -8,7 +8,7 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.backends.llamacpp.vocabulary import GgufVocabulary
+from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
 
 BAN = -1e6
 """Not minus infinity: the server aborts if that and a grammar together leave it no token."""
@@ -64,7 +64,7 @@ def fields_of(request: GenerateRequest, context_length: int) -> dict[str, Any]:
 
 
 def biases_of(
-    sampling: SamplingParams, vocabulary: GgufVocabulary, limits: Limits
+    sampling: SamplingParams, tokenizer: GgufTokenizer, limits: Limits
 ) -> dict[int, float]:
     """It has the server tokenize, and so is for a thread."""
     amounts = defaultdict(float, sampling.logit_bias)
@@ -75,17 +75,17 @@ def biases_of(
         if not all(0 < len(each) <= limits.max_stop_length for each in entries):
             raise _invalid("An entry is empty, or over WAKEFUL_MAX_STOP_LENGTH.", field)
     for text, amount in sampling.text_bias.items():
-        for token in set(vocabulary.ids_of(text)):
+        for token in set(tokenizer.encode(text)):
             amounts[token] += amount
     for word in sampling.bad_words:
         if isinstance(word, str) or len(word) > 1:
             raise _cannot("ban a text or a run of tokens, only single token ids", "bad_words")
-        if word[0] >= (size := len(vocabulary)):
+        if word[0] >= (size := len(tokenizer)):
             raise _invalid(
                 f"Token id {word[0]} is not in the model's 0 to {size - 1}.", "bad_words"
             )
         amounts[word[0]] = BAN
-    if sum(amount <= BAN for amount in amounts.values()) == len(vocabulary):
+    if sum(amount <= BAN for amount in amounts.values()) == len(tokenizer):
         raise _invalid(
             "Every token is banned.", "bad_words" if sampling.bad_words else "logit_bias"
         )

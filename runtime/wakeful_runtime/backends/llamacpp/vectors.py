@@ -7,7 +7,7 @@ from typing import Any
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
-from wakeful_runtime.backends.llamacpp.vocabulary import GgufVocabulary
+from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
 from wakeful_runtime.backends.servers.client import ServerClient
 
 _CHARACTERS_PER_TOKEN = 64
@@ -19,13 +19,13 @@ class Vectors:
     def __init__(
         self,
         client: ServerClient,
-        vocabulary: GgufVocabulary,
+        tokenizer: GgufTokenizer,
         limits: Limits,
         *,
         longest: int,
         rank_template: str,
     ) -> None:
-        self._client, self._vocabulary = client, vocabulary
+        self._client, self._tokenizer = client, tokenizer
         self._limits, self._longest, self._rank_template = limits, longest, rank_template
 
     async def embed(self, request: EmbedRequest) -> Embeddings:
@@ -59,9 +59,11 @@ class Vectors:
         return Ranking(scores=scores, prompt_tokens=reply["usage"]["prompt_tokens"])
 
     def _to_embed(self, request: EmbedRequest) -> list[list[int]]:
-        inputs, size = [], len(self._vocabulary)
+        inputs, size = [], len(self._tokenizer)
         for index, given in enumerate(request.inputs):
-            before, after = self._vocabulary.added_around if isinstance(given, str) else ([], [])
+            before, after = (
+                self._tokenizer.added_special_ids if isinstance(given, str) else ([], [])
+            )
             own = self._tokens(given) if isinstance(given, str) else given
             added = len(before) + len(after)
             if not request.truncate:
@@ -81,20 +83,20 @@ class Vectors:
         added = _AROUND_A_PAIR + len(self._tokens(self._rank_template))
         query, asked, room = request.query, self._tokens(request.query), self._longest - added
         if request.truncate and len(asked) > room // 2:
-            query = self._vocabulary.decode(asked := asked[: room // 2])
+            query = self._tokenizer.decode(asked := asked[: room // 2])
         documents = []
         for index, document in enumerate(request.documents):
             length = len(asked) + len(own := self._tokens(document))
             if request.truncate and length > room:
                 # Tokenized again, the cut word may take one more.
-                document = self._vocabulary.decode(own[: max(room - len(asked) - 2, 0)])
+                document = self._tokenizer.decode(own[: max(room - len(asked) - 2, 0)])
             else:
                 self._check_length(length + added, f"Document {index} with the query", "documents")
             documents.append(document)
         return {"query": query, "documents": documents}
 
     def _tokens(self, text: str) -> list[int]:
-        return self._vocabulary.ids_of(text[: self._longest * _CHARACTERS_PER_TOKEN])
+        return self._tokenizer.encode(text[: self._longest * _CHARACTERS_PER_TOKEN])
 
     def _check_length(self, length: int, name: str, field: str) -> None:
         if length > self._longest:

@@ -7,7 +7,7 @@ from typing import Any
 from wakeful_api.contract.chat import ChatMessage, Image
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import GenerateRequest
-from wakeful_runtime.processing.content import Content, joined
+from wakeful_runtime.processing.renderers.content import Content, join_contents
 
 _FORMATTER = Formatter()
 
@@ -108,7 +108,7 @@ def _content(template: str | list[dict[str, Any]], values: Mapping[str, Content]
             parts.append([Image(url=url, is_coarse=image.get("detail") == "low")])
         else:
             parts.append(_fill(part["text"], values))
-    return joined(parts, "\n")
+    return join_contents(parts, "\n")
 
 
 def _fill(template: str, values: Mapping[str, Content]) -> Content:
@@ -118,4 +118,4 @@ def _fill(template: str, values: Mapping[str, Content]) -> Content:
         if isinstance(value, str):
             value = format(_FORMATTER.convert_field(value, conversion), spec or "")
         pieces += [text, value]
-    return joined(pieces)
+    return join_contents(pieces)

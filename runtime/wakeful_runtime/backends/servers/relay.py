@@ -28,9 +28,9 @@ from wakeful_api.contract.generation import (
 )
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.metrics import Metrics
-from wakeful_runtime.processing.answer import Release
 from wakeful_runtime.processing.defaults import RequestDefaults
-from wakeful_runtime.processing.preparer import Preparer, Prompt
+from wakeful_runtime.processing.input.preprocessor import InputPreprocessor, ProcessedPrompt
+from wakeful_runtime.processing.output.processor import OutputDelta
 from wakeful_runtime.shell import STOPPED
 
 _LARGEST_ADAPTER_SCALE = 1000
@@ -48,7 +48,7 @@ class ServedFacts:
 class Job:
     request: GenerateRequest
     """With the defaults filled in."""
-    prompt: Prompt
+    prompt: ProcessedPrompt
     seed: int
     most: int
     """The answer's tokens, with those that another replica produced."""
@@ -78,7 +78,7 @@ Draws = AsyncGenerator[Drawn | PromptScored | None, None]
 class Relay(Collector):
     def __init__(
         self,
-        prompts: Preparer,
+        prompts: InputPreprocessor,
         draw: Callable[[Job], Draws],
         info: Info,
         metrics: Metrics,
@@ -97,12 +97,16 @@ class Relay(Collector):
     async def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         arrived_at, metrics = time.perf_counter(), self._metrics
         job = await self._accept(request)
-        answer, produced, length = job.prompt.answer, job.produced, len(job.prompt.tokens)
+        output_processor, produced, length = (
+            job.prompt.output_processor,
+            job.produced,
+            len(job.prompt.tokens),
+        )
         added_at = time.perf_counter()
         metrics.tgi.count_accepted(
             validation_s=added_at - arrived_at, prompt_tokens=length, max_tokens=job.most
         )
-        release = await asyncio.to_thread(_replay, job) if request.produced else Release()
+        release = await asyncio.to_thread(_replay, job) if request.produced else OutputDelta()
         if release.reason or not (job.room or job.request.prompt_logprobs is not None):
             yield _started(job)
             yield _finished(job, release)
@@ -125,7 +129,7 @@ class Relay(Collector):
                         break
                     token, odds = drawn
                     produced.append(token)
-                    release = answer.push(token, is_at_limit=not job.room)
+                    release = output_processor.push(token, is_at_limit=not job.room)
                     now = time.perf_counter()
                     if last_at == begun_at:
                         first_at = now
@@ -210,13 +214,13 @@ def check_adapter(name: str | None, info: Info) -> None:
         raise RequestError(ErrorCode.MODEL_NOT_FOUND, message, field="adapter")
 
 
-def _replay(job: Job) -> Release:
-    release = Release()
+def _replay(job: Job) -> OutputDelta:
+    release = OutputDelta()
     for token in job.request.produced:
         if release.reason:
             raise _invalid(f"The answer ended at token {len(job.produced)}.", "produced")
         job.produced.append(token)
-        release = job.prompt.answer.push(token, is_at_limit=not job.room)
+        release = job.prompt.output_processor.push(token, is_at_limit=not job.room)
     return release
 
 
@@ -232,13 +236,13 @@ def _started(job: Job) -> Started:
 
 
 def _finished(
-    job: Job, release: Release, queue_s: float = 0, prefill_s: float = 0, decode_s: float = 0
+    job: Job, release: OutputDelta, queue_s: float = 0, prefill_s: float = 0, decode_s: float = 0
 ) -> Finished:
     return Finished(
         reason=release.reason or FinishReason.LENGTH,
         stop=release.stop,
         completion_tokens=len(job.produced),
-        reasoning_tokens=job.prompt.answer.reasoning_tokens,
+        reasoning_tokens=job.prompt.output_processor.reasoning_tokens,
         cached_tokens=min(job.cached_tokens, len(job.prompt.tokens)),
         queue_s=queue_s,
         prefill_s=prefill_s,

@@ -15,8 +15,8 @@ from wakeful_runtime.backends.servers.relay import Drawn, Draws, Job
 from wakeful_runtime.backends.vllm.flags import served_name
 from wakeful_runtime.backends.vllm.grammars import next_token_grammar, whole_grammar
 from wakeful_runtime.backends.vllm.sampling import sampling_fields
-from wakeful_runtime.processing.structured_output.compiler import Guide
-from wakeful_runtime.processing.table import TokenTable
+from wakeful_runtime.processing.structured_output.guidance.compiler import GuidanceMatcher
+from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
 
 _PATH = "/v1/completions"
 _TOKEN_PREFIX = "token_id:"
@@ -27,19 +27,19 @@ class Completions:
         self,
         client: ServerClient,
         settings: RuntimeSettings,
-        vocabulary: TokenTable,
+        tokenizer: BaseTokenizer,
         limits: Limits,
     ) -> None:
         self._client, self._settings = client, settings
-        self._vocabulary, self._limits = vocabulary, limits
+        self._tokenizer, self._limits = tokenizer, limits
 
     async def draw(self, job: Job) -> Draws:
         """vLLM sends its 200 before it has checked a request, so only a token shows it accepted."""
         sampling = job.request.sampling
         if sampling.text_bias or sampling.bad_words:
-            fields = await asyncio.to_thread(sampling_fields, job, self._vocabulary)
+            fields = await asyncio.to_thread(sampling_fields, job, self._tokenizer)
         else:
-            fields = sampling_fields(job, self._vocabulary)
+            fields = sampling_fields(job, self._tokenizer)
         job.begun_at = time.perf_counter()
         scored = await self._score_prompt(job)
         async with aclosing(self._tokens(job, fields)) as tokens:
@@ -53,22 +53,22 @@ class Completions:
                     yield drawn
 
     def _tokens(self, job: Job, fields: dict[str, Any]) -> AsyncGenerator[Drawn, None]:
-        if isinstance(guide := job.prompt.guide, Guide):
-            return self._guided(job, fields, guide)
+        if isinstance(matcher := job.prompt.matcher, GuidanceMatcher):
+            return self._guided(job, fields, matcher)
         return self._stream(job, fields)
 
     async def _guided(
-        self, job: Job, fields: dict[str, Any], guide: Guide
+        self, job: Job, fields: dict[str, Any], matcher: GuidanceMatcher
     ) -> AsyncGenerator[Drawn, None]:
         """Asks again wherever vLLM strays from the grammar, or stops before its end."""
         is_whole = not job.produced
         while job.room:
-            ends, before = job.prompt.answer.eos_ids, len(job.produced)
-            grammar = whole_grammar(guide, ends) if is_whole else next_token_grammar(guide)
+            ends, before = job.prompt.output_processor.eos_ids, len(job.produced)
+            grammar = whole_grammar(matcher, ends) if is_whole else next_token_grammar(matcher)
             bound = fields | {"structured_outputs": {"grammar": grammar}}
             async with aclosing(self._stream(job, bound)) as tokens:
                 async for drawn in tokens:
-                    if not guide.allows(drawn[0]):
+                    if not matcher.allows(drawn[0]):
                         break
                     yield drawn
                 else:
@@ -161,4 +161,4 @@ class Completions:
 
     def _candidate(self, token: int, logprob: float | None) -> Candidate:
         bounded = None if logprob is None else max(logprob, LEAST_LOGPROB)
-        return Candidate(**vars(self._vocabulary.piece(token)), logprob=bounded)
+        return Candidate(**vars(self._tokenizer.piece(token)), logprob=bounded)

@@ -12,9 +12,9 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_runtime.backends.servers.client import ServerClient
 from wakeful_runtime.backends.vllm.flags import BASE_MODEL
-from wakeful_runtime.engine.pooling.pipeline import Floats, Pipeline
-from wakeful_runtime.engine.pooling.texts import Texts, Tokens
-from wakeful_runtime.engine.pooling.vectors import Vectors
+from wakeful_runtime.processing.pooling.inputs import PoolingInput, PoolingInputProcessor
+from wakeful_runtime.processing.pooling.pipeline import Floats, PoolingPipeline
+from wakeful_runtime.processing.pooling.service import PoolingService
 
 T = TypeVar("T")
 
@@ -24,10 +24,14 @@ _INPUTS_AT_ONCE = 256
 
 class Pooling:
     def __init__(
-        self, client: ServerClient, texts: Texts, pipeline: Pipeline, limits: Limits
+        self,
+        client: ServerClient,
+        texts: PoolingInputProcessor,
+        pipeline: PoolingPipeline,
+        limits: Limits,
     ) -> None:
         self._client, self._texts, self._pipeline, self._limits = client, texts, pipeline, limits
-        self._vectors = Vectors(texts, pipeline, self._pool)
+        self._vectors = PoolingService(texts, pipeline, self._pool)
 
     async def embed(self, request: EmbedRequest) -> Embeddings:
         self._check_count(len(request.inputs), "inputs")
@@ -36,7 +40,7 @@ class Pooling:
     async def rerank(self, request: RerankRequest) -> Ranking:
         """vLLM is given the texts, as token ids would not say which of the two each is from."""
         self._check_count(len(request.documents), "documents")
-        pairs = await asyncio.to_thread(self._texts.to_rank, request)
+        pairs = await asyncio.to_thread(self._texts.encode_pairs, request)
         squashes = self._pipeline.squashes if request.squashes is None else request.squashes
         body = {
             "queries": self._pipeline.prompt + request.query,
@@ -50,7 +54,7 @@ class Pooling:
         scores = np.exp(-np.logaddexp(0, -np.array(logits))).tolist() if squashes else logits
         return Ranking(scores=scores, prompt_tokens=sum(len(each.ids) for each in pairs))
 
-    async def _pool(self, inputs: list[Tokens], _adapter: str | None) -> Floats:
+    async def _pool(self, inputs: list[PoolingInput], _adapter: str | None) -> Floats:
         """Not yet normalized, so that any number of dimensions can be kept."""
         body = {"use_activation": False, "encoding_format": "base64"}
         vectors = []

@@ -20,13 +20,13 @@ from wakeful_runtime.backends.vllm import flags, output
 from wakeful_runtime.backends.vllm.checkpoint import fetch
 from wakeful_runtime.backends.vllm.completions import Completions
 from wakeful_runtime.backends.vllm.pooling import Pooling
-from wakeful_runtime.engine.pooling.pipeline import Pipeline
-from wakeful_runtime.engine.pooling.texts import Texts
 from wakeful_runtime.processing.defaults import RequestDefaults
-from wakeful_runtime.processing.prompts import Prompts
-from wakeful_runtime.processing.template import check_template
-from wakeful_runtime.processing.vocabulary import Vocabulary
-from wakeful_runtime.processing.wrapper import Wrapper
+from wakeful_runtime.processing.input.hf import HfPreprocessor
+from wakeful_runtime.processing.pooling.inputs import PoolingInputProcessor
+from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
+from wakeful_runtime.processing.renderers.chat_template import check_template
+from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
+from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 
 _DECIDE_THE_TOKENS = {
     *("engine_args", "quantize", "dtype", "rope_scaling", "trust_remote_code"),
@@ -55,18 +55,18 @@ class VllmReplica(ServerReplica):
     def _prepare_meanwhile(self) -> None:
         folder, checkpoint = self._fetched.model.folder, self._fetched.checkpoint
         self._vocab_size: int = checkpoint.text_config["vocab_size"]
-        self._vocabulary = Vocabulary(folder, trust_remote_code=self._settings.trust_remote_code)
+        self._tokenizer = HfTokenizer(folder, trust_remote_code=self._settings.trust_remote_code)
         self._defaults = RequestDefaults.read(folder, self._settings.defaults, self._vocab_size)
         if checkpoint.task is not Task.GENERATE:
-            self._pipeline = Pipeline.read(folder, checkpoint.config, checkpoint.task)
+            self._pipeline = PoolingPipeline.read(folder, checkpoint.config, checkpoint.task)
 
     async def _describe(self) -> Info:
-        settings, vocabulary, size = self._settings, self._vocabulary, self._vocab_size
+        settings, tokenizer, size = self._settings, self._tokenizer, self._vocab_size
         listed = (await self._client.call("/v1/models"))["data"]
         length = next(each["max_model_len"] for each in listed if each["id"] == flags.BASE_MODEL)
         self._prompts = await asyncio.to_thread(
-            Prompts,
-            vocabulary,
+            HfPreprocessor,
+            tokenizer,
             ServedFacts(size, self._fetched.weight_bytes),
             length,
             chat_template=settings.chat_template,
@@ -83,18 +83,20 @@ class VllmReplica(ServerReplica):
             adapters=[adapter.name for adapter in settings.adapters],
             chat_template=self._prompts.chat_template,
             # Some dialects ban it, which would keep a model that ends with it from ever ending.
-            bos_id=None if vocabulary.bos_id in vocabulary.eos_ids else vocabulary.bos_id,
+            bos_id=None if tokenizer.bos_id in tokenizer.eos_ids else tokenizer.bos_id,
             sampling=self._defaults.spec,
             speculates=bool(settings.speculate),
-            signature=Wrapper(settings.prompt).signature,
+            signature=EndpointPrompt(settings.prompt).signature,
         )
         if info.model.task is Task.GENERATE:
-            draw = Completions(self._client, settings, vocabulary, self._limits).draw
+            draw = Completions(self._client, settings, tokenizer, self._limits).draw
             self._relay = Relay(
                 self._prompts, draw, info, self.metrics, defaults=self._defaults, vocab_size=size
             )
         else:
-            texts = Texts(vocabulary, self._pipeline, vocab_size=size, max_length=length)
+            texts = PoolingInputProcessor(
+                tokenizer, self._pipeline, vocab_size=size, max_length=length
+            )
             self._pooling = Pooling(self._client, texts, self._pipeline, self._limits)
         return info
 

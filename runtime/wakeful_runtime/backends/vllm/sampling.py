@@ -6,7 +6,7 @@ from typing import Any
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.backends.servers.relay import Job
-from wakeful_runtime.processing.table import TokenTable
+from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
 
 _HOTTEST = 2
 _LARGEST_PENALTY = 2
@@ -16,7 +16,7 @@ _MOST_BIASES = 1024
 _MOST_BAD_WORDS = 128
 
 
-def sampling_fields(job: Job, vocabulary: TokenTable) -> dict[str, Any]:
+def sampling_fields(job: Job, tokenizer: BaseTokenizer) -> dict[str, Any]:
     """All of them are given, so that none of vLLM's defaults applies."""
     _check(job)
     sampling = job.request.sampling
@@ -30,9 +30,9 @@ def sampling_fields(job: Job, vocabulary: TokenTable) -> dict[str, Any]:
         **_penalties(sampling),
         # Which tokens end an answer is ours to say, and `min_tokens` bans those.
         "ignore_eos": True,
-        "stop_token_ids": sorted(job.prompt.answer.eos_ids),
+        "stop_token_ids": sorted(job.prompt.output_processor.eos_ids),
     }
-    return fields | _biases_and_bans(sampling, vocabulary)
+    return fields | _biases_and_bans(sampling, tokenizer)
 
 
 def _penalties(sampling: SamplingParams) -> dict[str, float]:
@@ -41,10 +41,10 @@ def _penalties(sampling: SamplingParams) -> dict[str, float]:
     return {name: getattr(source, name) for name in names}
 
 
-def _biases_and_bans(sampling: SamplingParams, vocabulary: TokenTable) -> dict[str, Any]:
+def _biases_and_bans(sampling: SamplingParams, tokenizer: BaseTokenizer) -> dict[str, Any]:
     amounts = defaultdict(float, sampling.logit_bias)
     for text, amount in sampling.text_bias.items():
-        for token in set(vocabulary.ids_of(_whole(text, "text_bias"))):
+        for token in set(tokenizer.encode(_whole(text, "text_bias"))):
             amounts[token] += amount
     words = []
     for word in sampling.bad_words:
@@ -55,7 +55,7 @@ def _biases_and_bans(sampling: SamplingParams, vocabulary: TokenTable) -> dict[s
         elif len(word) == 1:
             amounts[word[0]] = -_LARGEST_BIAS
         else:  # vLLM takes only text
-            words.append(vocabulary.decode(word))
+            words.append(tokenizer.decode(word))
     if len(words) > _MOST_BAD_WORDS:
         raise _invalid(f"There are {len(words)}, and vLLM takes {_MOST_BAD_WORDS}.", "bad_words")
     if len(amounts) > _MOST_BIASES:

@@ -80,8 +80,8 @@ def _together(shares: list[ModelFacts]) -> ModelFacts:
 
 def _without_idle_pictures(span: Span) -> Span:
     """A picture is megabytes, which would otherwise go to every rank for each token."""
-    if not span.pictures:
+    if not span.images:
         return span
     reach = (span.start, span.start + len(span.tokens))
-    reached = [each for each in span.pictures if np.ptp(np.searchsorted(each.positions, reach))]
-    return replace(span, pictures=reached)
+    reached = [each for each in span.images if np.ptp(np.searchsorted(each.positions, reach))]
+    return replace(span, images=reached)

@@ -81,12 +81,12 @@ class FusedRunner:
             if not programs.bank:
                 raise ValueError("a span names an adapter, and none is loaded")
             programs.bank.begin(spans, batch.span_of_row, self.facts)
-        pictures = list(picture_rows(spans))
+        images = list(picture_rows(spans))
         pieces: list[NDArray[np.float32]] = []
         self._states = []
         for first in range(0, len(batch.tokens), MAX_ROWS):
             rows = slice(first, min(first + MAX_ROWS, len(batch.tokens)))
-            self._run_trunk(programs, batch, rows, pictures)
+            self._run_trunk(programs, batch, rows, images)
             if len(batch.state_rows) and len(wanted := _within(batch.state_rows, rows)):
                 self._states.append(self._final_states(programs, wanted, first))
             if len(wanted := _within(batch.logit_rows, rows)):
@@ -106,7 +106,7 @@ class FusedRunner:
         programs: _Programs,
         batch: Batch,
         rows: slice,
-        pictures: list[tuple[NDArray[np.int64], NDArray[np.float32]]],
+        images: list[tuple[NDArray[np.int64], NDArray[np.float32]]],
     ) -> None:
         count = rows.stop - rows.start
         self._places.point_at(batch, rows.start, rows.stop)
@@ -114,7 +114,7 @@ class FusedRunner:
         if programs.bank:
             programs.bank.embed(batch.tokens[rows], rows, self._hidden)
             programs.bank.point_at(rows)
-        for places, vectors in pictures:
+        for places, vectors in images:
             is_here = (rows.start <= places) & (places < rows.stop)
             self._hidden[places[is_here] - rows.start] = vectors[is_here]
         angles = batch.positions[rows, None].astype(np.float32) * self._layout.frequencies

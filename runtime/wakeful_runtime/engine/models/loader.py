@@ -26,7 +26,7 @@ from wakeful_runtime.engine.models.weights import WeightMaker
 from wakeful_runtime.engine.multimodal.families import (
     language_config,
     language_name,
-    takes_pictures,
+    takes_images,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.batch import BLOCK_SIZE
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import STORAGE, format_of
@@ -110,7 +110,7 @@ def _fused(
     if (layout := _layout(config, options)) is None or (checkpoint and not checkpoint.is_packed):
         return None
     stored = map_tensors(folder)
-    if takes_pictures(config):
+    if takes_images(config):
         stored = {language_name(name): tensor for name, tensor in stored.items()}
     if EMBEDDING not in stored:
         return None

@@ -28,11 +28,11 @@ def rope_switch_length(config: Any) -> int | None:
 
 def token_inputs(model: Any, tokens: torch.Tensor, spans: Sequence[Span]) -> dict[str, Any]:
     """The model's argument for the spans' tokens: their embeddings, if some stand for pictures."""
-    pictures = list(picture_rows(spans))
-    if not pictures:
+    images = list(picture_rows(spans))
+    if not images:
         return {"input_ids": tokens}
     embeddings = model.get_input_embeddings()(tokens)
-    for rows, vectors in pictures:
+    for rows, vectors in images:
         embeddings[0, rows] = torch.from_numpy(vectors).to(embeddings)
     return {"inputs_embeds": embeddings}
 

@@ -13,7 +13,7 @@ from wakeful_runtime.engine.models.checkpoint import damaged, unsupported
 from wakeful_runtime.engine.models.hollow import Hollows, load_packed
 from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.models.prequantized import run_elsewhere
-from wakeful_runtime.engine.multimodal.families import RENAMES, language_config, takes_pictures
+from wakeful_runtime.engine.multimodal.families import RENAMES, language_config, takes_images
 from wakeful_runtime.model_store.files import CONFIG, read_json
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -38,7 +38,7 @@ def read_model(
     goes_to_gpu = options.device == "cuda" and options.shards == 1 and not hollows
     if not goes_to_gpu:
         how["experts_implementation"] = "eager"
-    if takes_pictures(stored):
+    if takes_images(stored):
         how["key_mapping"] = RENAMES
     checkpoint = options.checkpoint
     # Each library below has errors of its own for a bad file, with no common base.
@@ -73,7 +73,7 @@ def is_encoder_decoder(config: Any) -> bool:
 
 def _read_config(folder: Path, stored: dict[str, Any], options: Options) -> Any:
     try:
-        if takes_pictures(stored):
+        if takes_images(stored):
             config: Any = transformers.AutoConfig.for_model(**language_config(stored))
         else:
             config = transformers.AutoConfig.from_pretrained(

@@ -33,7 +33,7 @@ _LLAMA = {
 }
 
 
-def takes_pictures(config: Mapping[str, Any]) -> bool:
+def takes_images(config: Mapping[str, Any]) -> bool:
     return str(config.get("model_type")) in FAMILIES and isinstance(config.get("text_config"), dict)
 
 
@@ -44,7 +44,7 @@ def placeholder_id(config: Mapping[str, Any]) -> int:
 
 def language_config(config: dict[str, Any]) -> dict[str, Any]:
     """What config.json would be for the language model alone. Any other model's is unchanged."""
-    if not takes_pictures(config):
+    if not takes_images(config):
         return config
     shared = {name: config[name] for name in _SHARED_FIELDS if config.get(name)}
     text = config["text_config"]

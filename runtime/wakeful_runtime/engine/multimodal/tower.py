@@ -22,7 +22,7 @@ Tile = dict[str, torch.Tensor]
 """The tower's arguments for a part of a picture."""
 
 
-class Tower:
+class VisionTower:
     """`tokens` and `tiles` are for one thread, and `encode` may run on another."""
 
     def __init__(self, folder: Path, device: str, threads: int) -> None:

@@ -17,8 +17,8 @@ from queue import SimpleQueue
 import numpy as np
 
 from wakeful_api.contract.errors import ErrorCode, FatalError, Problem, RequestError
-from wakeful_runtime.engine.pooling.pipeline import Floats
-from wakeful_runtime.engine.pooling.texts import Tokens
+from wakeful_runtime.processing.pooling.inputs import PoolingInput
+from wakeful_runtime.processing.pooling.pipeline import Floats
 from wakeful_runtime.pulse import Pulse
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ _SHORT = 16
 
 
 class _Job:
-    def __init__(self, inputs: list[Tokens]) -> None:
+    def __init__(self, inputs: list[PoolingInput]) -> None:
         self.inputs = inputs
         self.rows: dict[int, Floats] = {}
         self.future: Future[Floats] = Future()
@@ -56,9 +56,9 @@ class _Job:
             self.future.set_exception(RequestError.from_problem(problem))
 
 
-class Batcher:
+class EncoderBatcher:
     def __init__(
-        self, forward: Callable[[list[Tokens]], Floats], *, step_tokens: int, pulse: Pulse
+        self, forward: Callable[[list[PoolingInput]], Floats], *, step_tokens: int, pulse: Pulse
     ) -> None:
         self._forward = forward
         self._step_tokens = step_tokens
@@ -67,7 +67,7 @@ class Batcher:
         self._open: set[_Job] = set()
         self._closed_by: Problem | None = None
 
-    async def compute(self, inputs: list[Tokens], adapter: str | None = None) -> Floats:
+    async def compute(self, inputs: list[PoolingInput], adapter: str | None = None) -> Floats:
         """Once it is cancelled, no more of its inputs run."""
         if adapter is not None:
             message = f"This model has no adapters, and so none named {adapter!r}."

@@ -9,14 +9,14 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import FailureReason, Task
 from wakeful_runtime.engine.models.loader import naming_lack_of_memory, read_config, start_pool
 from wakeful_runtime.engine.models.options import Options, too_long_a_context
-from wakeful_runtime.engine.pooling.pipeline import Pipeline
-from wakeful_runtime.engine.pooling.texts import Tokens
 from wakeful_runtime.engine.runner import ModelFacts
 from wakeful_runtime.model_store.files import read_json
+from wakeful_runtime.processing.pooling.inputs import PoolingInput
+from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
 from wakeful_runtime.tuning import Tuning
 
 if TYPE_CHECKING:
-    from wakeful_runtime.engine.pooling.encoder import Encoder
+    from wakeful_runtime.engine.pooling.runner import EncoderRunner
 
 _ONLY_FOR_GENERATION = {
     "speculate": "speculate",
@@ -28,8 +28,8 @@ _ONLY_FOR_GENERATION = {
 
 
 class ReadyEncoder(NamedTuple):
-    encoder: "Encoder"
-    pipeline: Pipeline
+    encoder: "EncoderRunner"
+    pipeline: PoolingPipeline
     facts: ModelFacts
 
 
@@ -44,14 +44,17 @@ def check_encoder(
                 f"{name} is for models that generate text, and {settings.model} is made to {task}"
                 f" it. Remove {name}.",
             )
-    Pipeline.read(folder, config, task)
+    PoolingPipeline.read(folder, config, task)
 
 
 def load_encoder(
     folder: Path, task: Task, settings: RuntimeSettings, *, threads: int, tuning: Tuning
 ) -> ReadyEncoder:
     config = read_config(folder)
-    options, pipeline = Options.of(config, settings, tuning), Pipeline.read(folder, config, task)
+    options, pipeline = (
+        Options.of(config, settings, tuning),
+        PoolingPipeline.read(folder, config, task),
+    )
     dtype = options.dtype or config.get("dtype") or config.get("torch_dtype") or "float32"
     if dtype == "float32" and not (options.quantization or options.checkpoint):
         # With a step's many rows, torch multiplies these a quarter faster than our kernels do.
@@ -59,10 +62,10 @@ def load_encoder(
     with naming_lack_of_memory():
         pool = start_pool(options, threads)
         from wakeful_runtime.engine.models.pretrained import load_model
-        from wakeful_runtime.engine.pooling.encoder import Encoder
+        from wakeful_runtime.engine.pooling.runner import EncoderRunner
 
         loaded = load_model(folder, options, task, pool, threads)
-    encoder = Encoder(loaded.model, task, pipeline)
+    encoder = EncoderRunner(loaded.model, task, pipeline)
     length = options.context_length
     if encoder.reserved_positions:
         positions = config["max_position_embeddings"] - encoder.reserved_positions
@@ -73,6 +76,6 @@ def load_encoder(
         by_tokenizer = read_json(folder / "tokenizer_config.json").get("model_max_length")
         length = int(min(length, pipeline.max_length or by_tokenizer or length))
     # A model that cannot run should fail the replica, not each request.
-    encoder([Tokens([loaded.facts.vocab_size // 2] * 2)])
+    encoder([PoolingInput([loaded.facts.vocab_size // 2] * 2)])
     facts = replace(loaded.facts, context_length=length, is_encoder_decoder=False)
     return ReadyEncoder(encoder, pipeline, facts)

@@ -27,9 +27,9 @@ from wakeful_runtime.engine.sample.logits_processors import (
 from wakeful_runtime.engine.sample.mirostat import Mirostat
 from wakeful_runtime.engine.sample.pipeline import LogitsPipeline
 from wakeful_runtime.engine.sample.watermark import WatermarkProcessor
-from wakeful_runtime.processing.prompts import Prompt
-from wakeful_runtime.processing.spelling import token_bytes
-from wakeful_runtime.processing.vocabulary import Vocabulary
+from wakeful_runtime.processing.input.hf import ProcessedPrompt
+from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
+from wakeful_runtime.processing.tokenizer.token_bytes import token_bytes
 
 _LARGEST = 1e15
 """Of a bias or a penalty. Together they then cannot overflow a float32."""
@@ -44,8 +44,8 @@ class _Secrets(BaseSettings):
 
 
 class LogitsPipelineBuilder:
-    def __init__(self, vocabulary: Vocabulary, facts: ModelFacts, limits: Limits) -> None:
-        self._vocabulary = vocabulary
+    def __init__(self, tokenizer: HfTokenizer, facts: ModelFacts, limits: Limits) -> None:
+        self._tokenizer = tokenizer
         self._facts = facts
         self._limits = limits
         try:
@@ -54,7 +54,9 @@ class LogitsPipelineBuilder:
             message = "WAKEFUL_WATERMARK_KEY must be a whole number from 1 to 2**63 - 1."
             raise FatalError(FailureReason.INVALID_SPEC, message) from None
 
-    async def build(self, sampling: SamplingParams, prompt: Prompt) -> LogitsPipeline | None:
+    async def build(
+        self, sampling: SamplingParams, prompt: ProcessedPrompt
+    ) -> LogitsPipeline | None:
         """None if the logits are to stay as they are."""
         length = len(prompt.tokens)
         rules: list[LogitsProcessor] = []
@@ -68,7 +70,9 @@ class LogitsPipelineBuilder:
         if sampling.watermark:
             rules.append(await asyncio.wrap_future(self._watermark))
         is_mirostat = sampling.mirostat and sampling.temperature >= GREEDY_BELOW
-        if not (rules or is_mirostat or sampling.min_tokens or prompt.answer.is_constrained):
+        if not (
+            rules or is_mirostat or sampling.min_tokens or prompt.output_processor.is_constrained
+        ):
             return None
         return LogitsPipeline(
             rules,
@@ -86,14 +90,14 @@ class LogitsPipelineBuilder:
 
     @cached_property
     def _spellings(self) -> TokenBytesIndex:
-        vocabulary, ids = self._vocabulary, range(self._facts.vocab_size)
+        tokenizer, ids = self._tokenizer, range(self._facts.vocab_size)
         spellings: list[bytes] = []
         for first in ids[::_SPELLED_AT_ONCE]:
             some = ids[first : first + _SPELLED_AT_ONCE]
-            spellings += token_bytes(vocabulary.tokenizer, some, vocabulary.plain_word)
+            spellings += token_bytes(tokenizer.backend_tokenizer, some, tokenizer.context_ids)
         # A special token adds nothing to the answer's text.
         return TokenBytesIndex(
-            [each * vocabulary.has_text(id_) for id_, each in enumerate(spellings)]
+            [each * tokenizer.has_text(id_) for id_, each in enumerate(spellings)]
         )
 
     def _biases_and_bans(
@@ -126,7 +130,7 @@ class LogitsPipelineBuilder:
             raise _invalid(f"A bias may be at most {_LARGEST:g}.", "logit_bias")
         for text, amount in sampling.text_bias.items():
             _utf8(text, "text_bias")
-            tokens = list({*self._vocabulary.ids_of(text)})
+            tokens = list({*self._tokenizer.encode(text)})
             self._check_ids(tokens, "text_bias")
             for token in tokens:
                 amounts[token] += amount
@@ -138,7 +142,7 @@ class LogitsPipelineBuilder:
         self._check_sizes(words, "bad_words")
         if not all(words):
             raise _invalid("An entry is empty.", "bad_words")
-        specials = {token.content: id_ for id_, token in self._vocabulary.special_tokens.items()}
+        specials = {token.content: id_ for id_, token in self._tokenizer.special_tokens.items()}
         texts, runs = set(), []
         for word in words:
             if isinstance(word, list):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, TokenLogprobs
 from wakeful_runtime.engine.sample.filters import Floats, apply_temperature
-from wakeful_runtime.processing.vocabulary import Vocabulary
+from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 
 _GROUP = 64
 
@@ -19,9 +19,9 @@ class LogprobsArrays:
     ids: NDArray[np.intp]
     logprobs: Floats
 
-    def to_message(self, vocabulary: Vocabulary) -> TokenLogprobs:
+    def to_message(self, tokenizer: HfTokenizer) -> TokenLogprobs:
         chosen, *top = (
-            Candidate(**vars(vocabulary.piece(token)), logprob=logprob)
+            Candidate(**vars(tokenizer.piece(token)), logprob=logprob)
             for token, logprob in zip(self.ids.tolist(), self.logprobs.tolist(), strict=True)
         )
         return TokenLogprobs(chosen=chosen, top=top)

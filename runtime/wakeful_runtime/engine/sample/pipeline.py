@@ -10,7 +10,7 @@ from wakeful_runtime.engine.sample.edits import LogitsEdits
 from wakeful_runtime.engine.sample.filters import Floats
 from wakeful_runtime.engine.sample.logits_processors import LogitsProcessor
 from wakeful_runtime.engine.sample.mirostat import Mirostat
-from wakeful_runtime.processing.answer import Answer
+from wakeful_runtime.processing.output.processor import OutputProcessor
 
 _MINUS_INFINITY_BITS = np.float32(-np.inf).view(np.uint32)
 
@@ -24,14 +24,14 @@ class LogitsPipeline:
     bans_by: str | None = None
     """The field to blame if no token is left."""
 
-    def apply(self, logits: Floats, tokens: list[int], answer: Answer) -> None:
-        ends = [token for token in answer.eos_ids if 0 <= token < len(logits)]
+    def apply(self, logits: Floats, tokens: list[int], output_processor: OutputProcessor) -> None:
+        ends = [token for token in output_processor.eos_ids if 0 <= token < len(logits)]
         unsteered_ends = logits[ends]
         for rule in self.rules:
             rule.apply(logits, tokens)
         if len(tokens) < self.min_length:
             logits[ends] = -np.inf
-        if (allowed := answer.allowed()) is not None:
+        if (allowed := output_processor.allowed()) is not None:
             # Several times as fast as an assignment through the mask, which branches.
             logits += np.multiply(~allowed, _MINUS_INFINITY_BITS).view(np.float32)
         if (self.bans_by or self.min_length) and logits.max() == -np.inf:
@@ -43,13 +43,15 @@ class LogitsPipeline:
         if self.mirostat and np.isfinite(logits.max()):
             self.mirostat.narrow(logits)
 
-    def edits(self, tokens: list[int], answer: Answer) -> LogitsEdits | None:
+    def edits(self, tokens: list[int], output_processor: OutputProcessor) -> LogitsEdits | None:
         """What `apply` does as long as some token is left. None if that takes the row itself."""
         edits = LogitsEdits()
         if self.mirostat or not all(rule.note(edits, tokens) for rule in self.rules):
             return None
         if len(tokens) < self.min_length:
-            edits.bans.append(np.array([each for each in answer.eos_ids if each >= 0], np.intp))
-        if (allowed := answer.allowed()) is not None:
+            edits.bans.append(
+                np.array([each for each in output_processor.eos_ids if each >= 0], np.intp)
+            )
+        if (allowed := output_processor.allowed()) is not None:
             edits.allowed = np.packbits(allowed, bitorder="little")
         return edits

@@ -7,15 +7,20 @@ import re
 import jsonschema
 import pytest
 
-from tests.tiny_gguf import ids_of, write_gguf
+from tests.tiny_gguf import encode, write_gguf
 from tests.tiny_models import VOCAB_SIZE
 from wakeful_api.contract.generation import Constraint
-from wakeful_runtime.backends.llamacpp.grammar.follower import Follower
-from wakeful_runtime.backends.llamacpp.grammar.outline import compile_rules
+from wakeful_runtime.backends.llamacpp.grammar.compiler import compile_rules
+from wakeful_runtime.backends.llamacpp.grammar.matcher import GbnfMatcher
 from wakeful_runtime.backends.llamacpp.header import read_header
-from wakeful_runtime.backends.llamacpp.vocabulary import GgufVocabulary
+from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
 from wakeful_runtime.processing.structured_output.lark import GrammarError
-from wakeful_runtime.processing.tool_parsers.syntax import FALLBACK, THINKING, Calls, Function
+from wakeful_runtime.processing.tool_parsers.formats import (
+    FALLBACK,
+    REASONING_FORMATS,
+    AllowedCalls,
+    ToolSchema,
+)
 
 ALPHABET = [*map(chr, range(1, 128)), *"éö٣✓😀\xa0"]
 
@@ -23,38 +28,38 @@ ALPHABET = [*map(chr, range(1, 128)), *"éö٣✓😀\xa0"]
 @pytest.fixture(scope="module")
 def grammar(tmp_path_factory):
     path = write_gguf(tmp_path_factory.mktemp("gguf") / "model.gguf")
-    vocabulary = GgufVocabulary(read_header(path, "model"), None, None)
+    tokenizer = GgufTokenizer(read_header(path, "model"), None, None)
 
     class Grammar:
         def __init__(self, kind=None, source=None, calls=None, thinking=None):
             source = json.dumps(source) if kind == "json" else source
             constraint = kind and Constraint(kind=kind, source=source)
-            self.rules = compile_rules(constraint, calls, thinking, vocabulary)
+            self.rules = compile_rules(constraint, calls, thinking, tokenizer)
 
         def after(self, text):
-            follower = Follower(self.rules, vocabulary.spelling, "constraint")
-            for token in ids_of(text):
-                if not follower.allows(token):
+            matcher = GbnfMatcher(self.rules, tokenizer.spelling, "constraint")
+            for token in encode(text):
+                if not matcher.allows(token):
                     return None
-                follower.push(token)
-            return follower
+                matcher.push(token)
+            return matcher
 
         def takes(self, text):
-            return bool((follower := self.after(text)) and follower.may_end)
+            return bool((matcher := self.after(text)) and matcher.may_end)
 
         def samples(self, count=12):
             """Walks at random, with a liking for what closes a value."""
             dice = random.Random(0)
             for _ in range(count):
-                follower, text = Follower(self.rules, _utf8, "constraint"), ""
-                while not (follower.may_end and dice.random() < 0.3):
+                matcher, text = GbnfMatcher(self.rules, _utf8, "constraint"), ""
+                while not (matcher.may_end and dice.random() < 0.3):
                     order = dice.sample(ALPHABET, len(ALPHABET))
                     order = [*'"]}'] * (dice.random() < 0.3) + order
-                    if not (chosen := next((x for x in order if follower.allows(ord(x))), "")):
+                    if not (chosen := next((x for x in order if matcher.allows(ord(x))), "")):
                         break
-                    follower.push(ord(chosen))
+                    matcher.push(ord(chosen))
                     text += chosen
-                assert follower.may_end, text
+                assert matcher.may_end, text
                 yield text
 
     return Grammar
@@ -169,8 +174,8 @@ def test_what_cannot_be_enforced_is_refused_but_for_a_tool_that_is_not_strict(
     grammar, schema, words
 ):
     def calls(is_strict):
-        function = Function("f", json.dumps(thing(a=schema)), is_strict)
-        return Calls(FALLBACK, (function,), is_required=True, is_parallel=False)
+        function = ToolSchema("f", json.dumps(thing(a=schema)), is_strict)
+        return AllowedCalls(FALLBACK, (function,), is_required=True, is_parallel=False)
 
     with pytest.raises(GrammarError, match=words):
         grammar("json", schema)
@@ -233,10 +238,13 @@ def test_no_spelling_of_a_class_lets_in_a_character_of_its_opposite(grammar, nam
 
 
 def test_a_model_that_is_free_may_speak_and_think_but_a_call_is_bound(grammar):
-    functions = (Function("f", json.dumps(thing(["a"], a=WHOLE)), is_strict=True),)
+    functions = (ToolSchema("f", json.dumps(thing(["a"], a=WHOLE)), is_strict=True),)
     call = '<tool_call>{"name": "f", "arguments": {"a": 1}}'
     free, forced = (
-        grammar(calls=Calls(FALLBACK, functions, is_required, False), thinking=THINKING[0])
+        grammar(
+            calls=AllowedCalls(FALLBACK, functions, is_required, False),
+            thinking=REASONING_FORMATS[0],
+        )
         for is_required in (False, True)
     )
     thought = f"<think>Not {call[:15]}</think>\n\n{call}"
@@ -256,7 +264,7 @@ def test_what_is_left_of_a_grammar_is_a_grammar(grammar):
 
 
 def test_within_a_character_only_its_next_byte_fits(grammar):
-    follower, (first, second) = grammar("regex", "é").after(""), ids_of("é")
-    follower.push(first)
-    assert (follower.is_within_character, follower.may_end) == (True, False)
-    assert list(filter(follower.allows, range(VOCAB_SIZE))) == [second]
+    matcher, (first, second) = grammar("regex", "é").after(""), encode("é")
+    matcher.push(first)
+    assert (matcher.is_within_character, matcher.may_end) == (True, False)
+    assert list(filter(matcher.allows, range(VOCAB_SIZE))) == [second]

@@ -16,12 +16,12 @@ from tests.runtime.serving import ask, ids_of, load_model, serving, tokens_of
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.engine.device import hardware
 from wakeful_runtime.engine.device.transfer import Parcel
-from wakeful_runtime.engine.multimodal.eyes import load_vision
-from wakeful_runtime.engine.pooling.texts import Tokens
+from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
 from wakeful_runtime.engine.readers import Scorer
 from wakeful_runtime.engine.sample.torch_sampler import TorchLogits
 from wakeful_runtime.engine.spec_decode.guesser import Terms
 from wakeful_runtime.engine.spec_decode.pacing import Pacer
+from wakeful_runtime.processing.pooling.inputs import PoolingInput
 from wakeful_runtime.shell import STOPPED
 from wakeful_runtime.units import GIB, MIB
 
@@ -90,7 +90,7 @@ def encoder(tmp_path, tiny):
 def test_a_quantized_encoder(encoder, gpus):
     plain, small = (load_model(encoder, gpus=gpus, quantize=x) for x in (None, "int8"))
     assert small.info.model.weight_bytes < 0.4 * plain.info.model.weight_bytes
-    expected, actual = (x.batcher._forward([Tokens(PROMPT)]) for x in (plain, small))
+    expected, actual = (x.batcher._forward([PoolingInput(PROMPT)]) for x in (plain, small))
     assert np.linalg.norm(actual - expected) < 0.05 * np.linalg.norm(expected)
 
 
@@ -159,7 +159,7 @@ def test_an_error_that_the_gpu_survives_ends_only_its_request(tiny, simulated, b
 async def test_a_failed_gpu_ends_an_encoder(encoder, simulated, break_the_gpu):
     batcher = load_model(encoder).batcher
     break_the_gpu(torch.Tensor, "numpy")
-    request = asyncio.create_task(batcher.compute([Tokens(PROMPT)]))
+    request = asyncio.create_task(batcher.compute([PoolingInput(PROMPT)]))
     request.add_done_callback(lambda _: batcher.close(STOPPED))
     try:
         with pytest.raises(FatalError, match=GPU_FAILED):
@@ -176,7 +176,7 @@ def test_a_tower_that_does_not_fit_is_named(seeing, monkeypatch):  # noqa: F811
     monkeypatch.setattr(torch.nn.Module, "to", overflow)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (0, 16 * GIB))
     with pytest.raises(FatalError, match=r"OutOfMemory: The GPU's 16.* for the vision tower"):
-        load_vision(folder, gpus=1, threads=1)
+        load_vision_encoder(folder, gpus=1, threads=1)
 
 
 @pytest.mark.parametrize("gpus", [pytest.param(1, marks=ON_A_GPU)])

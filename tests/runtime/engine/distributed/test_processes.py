@@ -13,7 +13,7 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.crew import Crew
 from wakeful_runtime.engine.distributed.starting import load_sharded
 from wakeful_runtime.engine.models.loader import load_runner
-from wakeful_runtime.engine.runner import Picture, Span
+from wakeful_runtime.engine.runner import ImageEmbeddings, Span
 from wakeful_runtime.tuning import Tuning
 
 pytestmark = pytest.mark.slow
@@ -67,8 +67,8 @@ def test_each_rank_holds_half_of_the_weights_and_of_the_cache(runners):
 
 def test_pictures_reach_every_rank_and_states_are_whole(runners):
     vectors = np.random.default_rng(0).normal(size=(3, 64)).astype(np.float32)
-    pictures = [Picture(b"", np.arange(3) + first, vectors) for first in (2, 7)]
-    first = Span(0, TEXTS[0][:8], 0, [0], logit_rows=1, state_rows=8, pictures=pictures)
+    images = [ImageEmbeddings(b"", np.arange(3) + first, vectors) for first in (2, 7)]
+    first = Span(0, TEXTS[0][:8], 0, [0], logit_rows=1, state_rows=8, images=images)
     for span in (first, replace(first, start=8)):
         logits = [np.asarray(each.forward([span])) for each in runners]
         np.testing.assert_allclose(*logits, atol=TOLERANCE)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from wakeful_api.contract.errors import Problem, RequestError
-from wakeful_runtime.engine.pooling.batcher import Batcher
-from wakeful_runtime.engine.pooling.texts import Tokens
+from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
+from wakeful_runtime.processing.pooling.inputs import PoolingInput
 from wakeful_runtime.pulse import Pulse
 
 POISON = -1
@@ -33,11 +33,13 @@ class Model:
 async def queued(*requests):
     """The requests, each a list of (first token, length), arrive during an earlier one's step."""
     model = Model()
-    batcher = Batcher(model, step_tokens=64, pulse=Pulse(60))
+    batcher = EncoderBatcher(model, step_tokens=64, pulse=Pulse(60))
     thread = asyncio.create_task(asyncio.to_thread(batcher.run))
 
     def send(inputs):
-        return asyncio.create_task(batcher.compute([Tokens([x] * length) for x, length in inputs]))
+        return asyncio.create_task(
+            batcher.compute([PoolingInput([x] * length) for x, length in inputs])
+        )
 
     earlier = send([(0, 1)])
     await asyncio.to_thread(model.has_begun.wait)
@@ -90,6 +92,6 @@ async def test_a_fault_ends_only_its_own_request():
 async def test_closing_ends_open_requests_without_waiting_for_the_step():
     async with queued([(1, 3)]) as (batcher, _, (waiting,)):
         batcher.close(STOPPED)
-        for request in (waiting, batcher.compute([Tokens([1])])):
+        for request in (waiting, batcher.compute([PoolingInput([1])])):
             with pytest.raises(RequestError, match="Stopped"):
                 await request

@@ -11,7 +11,7 @@ from tests.runtime.processing.structured_output.test_schemas import STRING, cons
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.limits import Limits
-from wakeful_runtime.processing.structured_output import compiler
+from wakeful_runtime.processing.structured_output.guidance import compiler
 
 
 def request_for(regex):

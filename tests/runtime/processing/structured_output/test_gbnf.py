@@ -9,7 +9,7 @@ from tests.runtime.processing.folders import BOS, babble, eager_to_close, recite
 from tests.runtime.processing.structured_output.test_schemas import constrained
 from wakeful_api.contract.errors import RequestError
 from wakeful_runtime.processing.structured_output import gbnf
-from wakeful_runtime.processing.structured_output.lexemes import safe_loops
+from wakeful_runtime.processing.structured_output.guidance.lexemes import safe_loops
 
 pytestmark = pytest.mark.slow
 

@@ -157,7 +157,7 @@ def test_pydantic_reads_what_its_schema_gave(prompts):
 
 @pytest.mark.parametrize("favourite", ["\n", " ", "\t"])
 def test_white_space_is_bounded(prompts, favourite):
-    weights = np.ones(prompts.vocabulary.backend_tokenizer.get_vocab_size())
+    weights = np.ones(prompts.tokenizer.backend_tokenizer.get_vocab_size())
     weights[spell(prompts, favourite)] = np.exp(20)
     said = babble(constrained(prompts, record(ok=BOOLEAN)), 0, weights, limit=128)
     assert (said.reason, list(json.loads(said.text))) == ("eos", ["ok"])

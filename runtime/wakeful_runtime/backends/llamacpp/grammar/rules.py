@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
-from wakeful_runtime.backends.llamacpp.grammar.source import Ranges, one_of, writable
+from wakeful_runtime.backends.llamacpp.grammar.builder import Ranges, one_of, writable
 from wakeful_runtime.processing.structured_output.gbnf import (
     Characters,
     Choice,

@@ -68,10 +68,10 @@ def picture_rows(spans: Sequence[Span]) -> Iterator[tuple[NDArray[np.int64], NDA
     """For each picture that the spans reach: its rows among theirs, and those rows' vectors."""
     first_row = 0
     for span in spans:
-        for picture in span.pictures:
+        for image in span.images:
             reach = (span.start, span.start + len(span.tokens))
-            first, end = np.searchsorted(picture.positions, reach)
+            first, end = np.searchsorted(image.positions, reach)
             if first < end:
-                rows = picture.positions[first:end] + (first_row - span.start)
-                yield rows, picture.vectors[first:end]
+                rows = image.positions[first:end] + (first_row - span.start)
+                yield rows, image.vectors[first:end]
         first_row += len(span.tokens)

@@ -1,0 +1,148 @@
+"""What sentence-transformers would do around a model, read from the files that it saves."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wakeful_api.resource.status import Task
+from wakeful_runtime.engine.models.checkpoint import unsupported
+from wakeful_runtime.model_store.files import CONFIG, read_json, read_modules
+
+Floats = NDArray[np.float32]
+
+# Each is given the states of the tokens that count, and their positions from 1.
+_POOLINGS: dict[str, Callable[[Floats, NDArray[Any]], Any]] = {
+    "cls": lambda states, _: states[0],
+    "max": lambda states, _: states.max(axis=0),
+    "mean": lambda states, _: states.mean(axis=0),
+    "mean_sqrt_len_tokens": lambda states, _: states.sum(axis=0) / len(states) ** 0.5,
+    "weightedmean": lambda states, positions: positions @ states / positions.sum(),
+    "lasttoken": lambda states, _: states[-1],
+}
+_ACTIVATIONS = ("Tanh", "Identity", "Sigmoid", "ReLU", "GELU", "SiLU")
+_OVERRIDES = ("config_args", "config_kwargs", "processing_kwargs")
+_AFTER_POOLING = ("Dense", "LayerNorm", "Normalize", "Dropout")
+
+
+@dataclass(frozen=True, slots=True)
+class PipelineModule:
+    kind: str
+    folder: Path
+    config: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class PoolingPipeline:
+    """As it stands, it is that of a model with no such files."""
+
+    prompt: str = ""
+    """Goes before each text, or before the query."""
+    lowercases: bool = False
+    max_length: int | None = None
+    poolings: tuple[str, ...] = ("mean",)
+    pools_prompt: bool = True
+    stages: tuple[PipelineModule, ...] = ()
+    """After the pooling, but for a last Normalize."""
+    normalizes: bool = True
+    dimensions: int | None = None
+    squashes: bool = False
+    """Whether scores go through a sigmoid."""
+
+    @classmethod
+    def read(cls, folder: Path, config: Mapping[str, Any], task: Task) -> Self:
+        saved = read_json(folder / "config_sentence_transformers.json")
+        first = read_json(min(folder.glob("sentence_*_config.json"), default=folder / "none"))
+        _check_reads_plain_text(first)
+        fields: dict[str, Any] = {
+            "prompt": (saved.get("prompts") or {}).get(saved.get("default_prompt_name")) or "",
+            "lowercases": bool(first.get("do_lower_case")),
+            "max_length": first.get("max_seq_length"),
+            "dimensions": saved.get("truncate_dim"),
+        }
+        stages = _read_stages(folder, task)
+        if task is Task.RERANK:
+            name = (
+                saved.get("activation_fn")
+                or (config.get("sentence_transformers") or {}).get("activation_fn")
+                or config.get("sbert_ce_default_activation_function")
+            )
+            return cls(**fields, squashes=_one_of(("Sigmoid", "Identity"), name) == "Sigmoid")
+        if not stages:
+            return cls(**fields)
+        pooling, *rest = (each for each in stages if each.kind != "Dropout")
+        normalizes = bool(rest) and rest[-1].kind == "Normalize"
+        return cls(
+            **fields,
+            poolings=_poolings(pooling.config),
+            pools_prompt=pooling.config.get("include_prompt", True),
+            stages=tuple(rest[:-1] if normalizes else rest),
+            normalizes=normalizes,
+        )
+
+    def pool(self, states: Floats, prompt_length: int) -> Floats:
+        first = 0 if self.pools_prompt else min(prompt_length, len(states) - 1)
+        positions = np.arange(first, len(states), dtype=np.float32) + 1
+        return np.concatenate([_POOLINGS[x](states[first:], positions) for x in self.poolings])
+
+
+def _one_of(activations: tuple[str, ...], path: str | None) -> str:
+    """The first is the default."""
+    name = path.rpartition(".")[2] if path else activations[0]
+    if name not in activations:
+        raise unsupported(f"The model's activation {path} is none of {', '.join(activations)}.")
+    return name
+
+
+def _check_reads_plain_text(transformer: dict[str, Any]) -> None:
+    """With any of these left out, the model would run and give other vectors."""
+    asked = [name for name in _OVERRIDES if transformer.get(name)]
+    if "message" in (transformer.get("modality_config") or ()):
+        asked.append("its texts as chat messages")
+    if asked:
+        raise unsupported(
+            f"The model's sentence_bert_config.json asks for {asked[0]}, which this engine does"
+            " not apply. Serve it with sentence-transformers."
+        )
+
+
+def _read_stages(folder: Path, task: Task) -> list[PipelineModule]:
+    """Those after the transformer."""
+    modules, stages = read_modules(folder), []
+    for index, (type_, path) in enumerate(modules):
+        kind = type_.rpartition(".")[2] if type_.startswith("sentence_transformers.") else type_
+        if index == 0:
+            is_known = (kind, path) == ("Transformer", ".")
+        else:
+            is_known = task is Task.EMBED and kind in (_AFTER_POOLING if index > 1 else ["Pooling"])
+        config = read_json(folder / path / CONFIG) if index and is_known else {}
+        inputs = config.get("module_input_name", "sentence_embedding")
+        if not is_known or inputs != "sentence_embedding":
+            raise unsupported(
+                f"Stage {index} of the model is {type_}, which this engine cannot run there."
+                f" It embeds with a Transformer, a Pooling and any of {', '.join(_AFTER_POOLING)},"
+                " and reranks with a Transformer alone."
+            )
+        if kind == "Dense":
+            config["activation"] = _one_of(_ACTIVATIONS, config.get("activation_function"))
+        stages.append(PipelineModule(kind, folder / path, config))
+    return stages[1:]
+
+
+def _poolings(config: dict[str, Any]) -> tuple[str, ...]:
+    if not config:
+        raise unsupported(f"The model's Pooling has no {CONFIG}. Copy the whole folder again.")
+    # Older files have a flag for each, such as pooling_mode_cls_token.
+    flagged = [
+        name
+        for name in _POOLINGS
+        if any(config.get(f"pooling_mode_{name}{end}") for end in ("", "_token", "_tokens"))
+    ]
+    named = config.get("pooling_mode") or flagged or "mean"
+    names = (named,) if isinstance(named, str) else tuple(named)
+    if unknown := set(names) - set(_POOLINGS):
+        raise unsupported(f"The model's pooling {min(unknown)} is none of {', '.join(_POOLINGS)}.")
+    return names

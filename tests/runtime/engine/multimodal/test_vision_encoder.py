@@ -1,0 +1,218 @@
+"""Pictures give transformers' logits, and their work stays out of everyone's way."""
+
+import asyncio
+import shutil
+import sys
+import threading
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from safetensors.torch import load_file, save_file
+
+from tests.runtime.engine.lora.conftest import load_with, with_peft, write_adapter
+from tests.runtime.engine.models.conftest import edit_config
+from tests.runtime.engine.models.test_logits import LONG_ROPE
+from tests.runtime.engine.multimodal.conftest import PLACEHOLDER_ID, file_of, image_of, noise
+from wakeful_api.contract.chat import Image
+from wakeful_api.contract.errors import FatalError, RequestError
+from wakeful_api.contract.limits import Limits
+from wakeful_runtime.engine.models.fused import FusedRunner
+from wakeful_runtime.engine.models.generic import GenericRunner
+from wakeful_runtime.engine.models.plain import PlainRunner
+from wakeful_runtime.engine.multimodal import vision_encoder as eyes
+from wakeful_runtime.engine.multimodal.tower import VisionTower
+from wakeful_runtime.engine.runner import Span
+
+PIXELS = [noise(90, 70), noise(20, 50, seed=1)]
+TEXT = "Compare <image> with<image>."
+
+
+def vision_of(folder, **limits):
+    return eyes.load_vision(folder, gpus=0, threads=1, limits=Limits(**limits))
+
+
+def whole_model(folder):
+    return transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
+
+
+async def prompt_and_logits(folder, model):
+    """Our tokens and pictures, which must be the processor's, and transformers' logits."""
+    processor, vision = transformers.AutoProcessor.from_pretrained(folder), vision_of(folder)
+    sights = iter(await vision.read([image_of(each) for each in PIXELS], field="messages"))
+    tokens, images = [], []
+    for token in processor.tokenizer.encode(TEXT):
+        if token == vision.placeholder_id:
+            sight = next(sights)
+            images.append(await vision.encode(sight, len(tokens)))
+            tokens += sight.tokens
+        else:
+            tokens.append(token)
+    inputs = processor(images=PIXELS, text=TEXT, return_tensors="pt")
+    assert tokens == inputs["input_ids"][0].tolist()
+    with torch.inference_mode():
+        return tokens, images, model(**inputs).logits[0].numpy()
+
+
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
+CASES = {
+    "SmolVLM": (FusedRunner, "idefics3", {}),
+    "a language model that is not fused": slow(GenericRunner, "idefics3", {"hidden_act": "gelu"}),
+    "SmolVLM2": slow(FusedRunner, "smolvlm", {}),
+    "LLaVA": slow(FusedRunner, "llava", {"tie_word_embeddings": True}),
+    "LLaVA-NeXT": slow(FusedRunner, "llava_next", {"model_type": "qwen2"}),
+    "one that is not batched": slow(
+        PlainRunner,
+        "llava",
+        LONG_ROPE | {"model_type": "phi3", "original_max_position_embeddings": 512},
+    ),
+}
+
+
+@pytest.mark.parametrize(("path", "family", "text"), CASES.values(), ids=list(CASES))
+async def test_logits_in_chunks_beside_another_prompt(seeing, path, family, text):
+    folder = seeing(family, **text)
+    runner, model = load_with(folder, {}), whole_model(folder)
+    assert type(runner) is path
+    tokens, images, expected = await prompt_and_logits(folder, model)
+    # The placeholder is an ordinary token where no picture stands.
+    mate = [PLACEHOLDER_ID, *range(10, 259)]
+    mates_logits = model(input_ids=torch.tensor([mate])).logits[0, -1:].detach()
+    cuts = [0, images[0].positions[2], images[1].positions[-1], len(tokens)]
+    for start, end in pairwise(cuts):
+        chunk = Span(1, tokens[start:end], start, range(16, 64), end - start, images=images)
+        actual = runner.forward([Span(0, mate, 0, range(16), 1), chunk])
+        np.testing.assert_allclose(actual, [*mates_logits, *expected[start:end]], atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("quantize", "error"), [(None, 0.05), ("int8", 0.08), ("int4", 0.6)])
+async def test_a_model_of_fewer_bits(seeing, quantize, error):
+    folder = seeing(dtype="bfloat16")
+    tokens, images, expected = await prompt_and_logits(folder, whole_model(folder))
+    span = Span(0, tokens, 0, range(64), len(tokens), images=images)
+    actual, rows = load_with(folder, {}, quantize=quantize).forward([span]), images[0].positions
+    assert np.std(actual[rows] - expected[rows]) < error * np.std(expected[rows])
+
+
+@pytest.mark.slow
+async def test_an_adapter_of_the_language_model_but_not_of_the_tower(seeing, tmp_path):
+    folder, layers = seeing(), r".*text_model.*(q_proj|down_proj|embed_tokens)"
+    adapter = write_adapter(tmp_path / "text", whole_model(folder), target_modules=layers)
+    model = with_peft(whole_model(folder), adapter)
+    tokens, images, expected = await prompt_and_logits(folder, model)
+    span = Span(0, tokens, 0, range(64), len(tokens), adapter="a", images=images)
+    np.testing.assert_allclose(
+        load_with(folder, {"a": adapter}).forward([span]), expected, atol=1e-3
+    )
+
+    both = write_adapter(tmp_path / "both", whole_model(folder), target_modules=["q_proj"])
+    with pytest.raises(FatalError, match="vision_model"):
+        load_with(folder, {"a": both})
+
+
+async def test_the_smallest_and_thinnest_pictures(seeing):
+    vision = vision_of(seeing())
+    sizes = [(1, 1), (3, 3), (200, 1), (1, 200)]
+    for sight in await vision.read([image_of(noise(*size)) for size in sizes], field="prompt"):
+        picture = await vision.encode(sight, -3)
+        assert picture.vectors.shape == (len(picture.positions), 64)
+        assert {sight.tokens[position + 3] for position in picture.positions} == {PLACEHOLDER_ID}
+
+
+async def test_a_coarse_picture_is_one_tile(seeing):
+    vision, fine = vision_of(seeing()), image_of(PIXELS[0])
+    sights = await vision.read([fine, Image(url=fine.url, is_coarse=True)], field="prompt")
+    images = [await vision.encode(sight, 0) for sight in sights]
+    assert [len(each.vectors) for each in images] == [5 * 4, 4]
+    assert images[0].digest != images[1].digest
+
+
+async def test_a_refusal_names_the_field_and_the_picture(seeing):
+    vision, small = vision_of(seeing(), max_images=2, max_image_pixels=100), image_of(noise(9, 9))
+    for images, words in [
+        ([small] * 3, "3 images, and the limit is 2"),
+        ([small, image_of(noise(11, 10))], "Image 2: .* 100 pixels"),
+        ([Image(url="cat.png"), small], "Image 1: "),
+    ]:
+        with pytest.raises(RequestError, match=words) as caught:
+            await vision.read(images, field="messages")
+        assert caught.value.problem.field == "messages"
+
+
+async def test_a_url_is_fetched_under_the_rule(seeing, monkeypatch):
+    async def picture(request):
+        return web.Response(body=file_of(PIXELS[int(request.match_info["n"])]))
+
+    app = web.Application()
+    app.router.add_get("/{n}", picture)
+    vision = vision_of(seeing(), max_image_bytes=len(file_of(PIXELS[1])))
+    async with TestServer(app) as server:
+        large, small = (Image(url=str(server.make_url(f"/{n}"))) for n in range(2))
+        with pytest.raises(RequestError, match="no public address"):
+            await vision.read([small], field="messages")
+        monkeypatch.setenv("WAKEFUL_URL_ALLOW_LIST", "127.0.0.1")
+        fetched, sent = await vision.read([small, image_of(PIXELS[1])], field="messages")
+        assert fetched is sent
+        with pytest.raises(RequestError, match=r"Image 1: .* bytes"):
+            await vision.read([large], field="messages")
+
+
+async def test_encoding_is_shared_and_stops_when_given_up(seeing, monkeypatch):
+    loop, encoded = asyncio.get_running_loop(), []
+    has_begun, may_go_on, encode = asyncio.Event(), threading.Event(), VisionTower.encode
+
+    def held_encode(tower, tile):
+        loop.call_soon_threadsafe(has_begun.set)
+        assert may_go_on.wait(30)
+        encoded.append(tile)
+        return encode(tower, tile)
+
+    monkeypatch.setattr(VisionTower, "encode", held_encode)
+    vision = vision_of(seeing())
+    (unwanted,) = await vision.read([image_of(PIXELS[1])], field="prompt")
+    given_up = asyncio.create_task(vision.encode(unwanted, 0))
+    await has_begun.wait()
+    # The loop and the reader are free meanwhile.
+    sights = await vision.read([image_of(PIXELS[0])] * 3, field="prompt")
+    given_up.cancel()
+    may_go_on.set()
+    images = await asyncio.gather(*(vision.encode(each, 0) for each in sights))
+    assert [len(each.vectors) for each in images] == [5 * 4] * 3
+    assert len(encoded) == 1 + 5
+
+
+async def test_only_so_much_is_remembered(seeing, monkeypatch):
+    vision, (a, b, c) = vision_of(seeing()), (image_of(noise(40, 40, seed)) for seed in range(3))
+    first = await vision.read([a, b], field="prompt")
+    monkeypatch.setattr(eyes, "_REMEMBERED_BYTES", 2.5 * first[0].size)
+    again = await vision.read([a, c, a, b], field="prompt")
+    assert (again[2] is first[0], again[3] is first[1]) == (True, False)
+
+
+async def test_a_damaged_tower_and_models_without_one(seeing, tmp_path, monkeypatch):
+    folder = shutil.copytree(seeing(), tmp_path / "model")
+    tensors = load_file(folder / "model.safetensors")
+    tower = {name: x for name, x in tensors.items() if "vision" in name or "connector" in name}
+    assert vision_of(folder).weight_bytes == sum(each.nbytes for each in tower.values())
+    kept = {name: x.clone() for name, x in tensors.items() if "connector" not in name}
+    (folder / "model.safetensors").unlink()
+    save_file(kept, folder / "model.safetensors")
+    with pytest.raises(FatalError, match="connector"):
+        vision_of(folder)
+    # Where nothing else needs torch, only a picture finds the fault.
+    with monkeypatch.context() as patch:
+        patch.delitem(sys.modules, "torch")
+        assert vision_of(seeing()).weight_bytes == sum(each.nbytes for each in tower.values())
+        waiting = vision_of(folder)
+    with pytest.raises(RequestError, match="connector"):
+        await waiting.read([image_of(PIXELS[0])], field="prompt")
+    edit_config(folder, model_type="qwen2_vl")
+    assert vision_of(folder) is None
