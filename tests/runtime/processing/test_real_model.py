@@ -90,4 +90,4 @@ async def test_a_schema_that_is_refused_leaves_its_neighbour_alone(service):
         return_exceptions=True,
     )
     assert isinstance(refusal, RequestError)
-    assert ids_of(beside) == encode(await ask(service, **plain))
+    assert ids_of(beside) == ids_of(await ask(service, **plain))

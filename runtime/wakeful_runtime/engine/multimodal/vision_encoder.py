@@ -66,7 +66,11 @@ class VisionEncoder:
     working_bytes = _WORKING_BYTES
 
     def __init__(
-        self, tower: Callable[[], "VisionTower"], placeholder_id: int, weight_bytes: int, limits: Limits
+        self,
+        tower: Callable[[], "VisionTower"],
+        placeholder_id: int,
+        weight_bytes: int,
+        limits: Limits,
     ) -> None:
         self.placeholder_id = placeholder_id
         self.weight_bytes = weight_bytes
