@@ -36,8 +36,8 @@ from wakeful_cli.local.state import StateDir, default_state_dir
 from wakeful_cli.manifests.endpoints import read_endpoints
 from wakeful_cli.manifests.sources import Source, Sources
 from wakeful_cli.screen import Screen
+from wakeful_gateway.auth.keyfile import KeyFileError
 from wakeful_gateway.catalog import Catalog
-from wakeful_gateway.keyfile import KeyFileError
 from wakeful_gateway.server import serving
 from wakeful_gateway.settings import GatewaySettings
 from wakeful_operator.controller import running_controller

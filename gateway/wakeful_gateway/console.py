@@ -8,8 +8,8 @@ from wakeful_api.console.traffic import Recorder
 from wakeful_api.console.view import Detail, Entry
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.status import Task
-from wakeful_gateway.resolve import GatewayDirectory
-from wakeful_gateway.tally import Tallies
+from wakeful_gateway.proxy.directory import GatewayDirectory
+from wakeful_gateway.token_counters import Tallies
 
 
 class GatewayConsole:

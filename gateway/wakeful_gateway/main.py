@@ -12,8 +12,8 @@ from wakeful_api.http.server import ListenError, stop_signal
 from wakeful_api.kube import ENDPOINTS, PODS, Collection, connect, list_and_watch
 from wakeful_api.resource.names import ENDPOINT_LABEL
 from wakeful_api.telemetry.logs import configure_logging
+from wakeful_gateway.auth.keyfile import KeyFileError
 from wakeful_gateway.catalog import Catalog
-from wakeful_gateway.keyfile import KeyFileError
 from wakeful_gateway.server import background_tasks, serving
 from wakeful_gateway.settings import GatewaySettings
 

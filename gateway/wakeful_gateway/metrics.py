@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from wakeful_api.resource.names import EndpointKey
-from wakeful_gateway.faults import Cause
-from wakeful_gateway.tally import Tallies, Tally
+from wakeful_gateway.token_counters import Tallies, Tally
+from wakeful_gateway.transport.errors import Cause
 
 ENDPOINT = ("namespace", "endpoint")
 WAIT_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
@@ -17,7 +17,7 @@ WAIT_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 16
 _Metric = TypeVar("_Metric", Counter, Gauge, Histogram)
 
 
-class Metrics:
+class GatewayMetrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         self._by_endpoint: list[Counter | Gauge | Histogram] = []
@@ -73,7 +73,7 @@ class Metrics:
 class Timings:
     """The series that every request touches, looked up once."""
 
-    def __init__(self, metrics: Metrics, key: EndpointKey) -> None:
+    def __init__(self, metrics: GatewayMetrics, key: EndpointKey) -> None:
         self.hold = metrics.hold.labels(*key)
         self.first_token = metrics.first_token.labels(*key)
 
@@ -81,7 +81,7 @@ class Timings:
 class EndpointMetrics:
     """One endpoint's series. A stream that outlives the endpoint does not bring them back."""
 
-    def __init__(self, metrics: Metrics, key: EndpointKey) -> None:
+    def __init__(self, metrics: GatewayMetrics, key: EndpointKey) -> None:
         self._metrics = metrics
         self._key = key
         self.held = metrics.held.labels(*key)
@@ -116,13 +116,13 @@ class EndpointMetrics:
 
     def drop(self) -> None:
         self._metrics.forget(self._key)
-        self._metrics = Metrics()  # which nobody reads
+        self._metrics = GatewayMetrics()  # which nobody reads
 
 
 class CountResponses:
     """Also sees the refusals that belong to no endpoint: bad keys, bodies and names."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, metrics: GatewayMetrics) -> None:
         self._app = app
         self._responses = metrics.responses
 

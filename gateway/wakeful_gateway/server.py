@@ -12,16 +12,16 @@ from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.contract.signing import Signer, Verifier
 from wakeful_api.http.server import bind, is_loopback, serve_app
 from wakeful_api.telemetry import tracing
-from wakeful_gateway.apps import internal_app, public_app
+from wakeful_gateway.app import internal_app, public_app
+from wakeful_gateway.auth.keyring import KeyRing
+from wakeful_gateway.balancer.manager import Fleet
 from wakeful_gateway.catalog import Catalog
-from wakeful_gateway.client import ReplicaClient
 from wakeful_gateway.console import GatewayConsole
-from wakeful_gateway.errand import Means
-from wakeful_gateway.fleet import Fleet
-from wakeful_gateway.keys import KeyRing
-from wakeful_gateway.metrics import Metrics
-from wakeful_gateway.resolve import GatewayDirectory
+from wakeful_gateway.metrics import GatewayMetrics
+from wakeful_gateway.proxy.directory import GatewayDirectory
+from wakeful_gateway.proxy.request import Means
 from wakeful_gateway.settings import GatewaySettings
+from wakeful_gateway.transport.client import ReplicaClient
 
 if TYPE_CHECKING:
     from wakeful_gateway.databricks.management import Management
@@ -77,7 +77,7 @@ async def serving(
             stack.callback(tasks.create_task(keys.follow(), name="keys file").cancel)
         if management:
             stack.callback(tasks.create_task(management.run(), name="management").cancel)
-        metrics = Metrics()
+        metrics = GatewayMetrics()
         fleet = Fleet(settings, catalog, client, metrics, tasks)
 
         verifier = Verifier(signer.public_key, settings.pod_uid)
@@ -89,8 +89,8 @@ async def serving(
         jobs, open_desk = None, None
         if settings.jobs_database:
             # SQLAlchemy is imported only for this.
-            from wakeful_gateway.jobs.desk import Desk
-            from wakeful_gateway.jobs.service import Jobs
+            from wakeful_gateway.jobs.api.handlers import Desk
+            from wakeful_gateway.jobs.worker.service import Jobs
 
             means = Means(settings, client, fleet.budget, None)
             jobs = await enter(Jobs.running(fleet, means, metrics))

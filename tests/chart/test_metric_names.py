@@ -8,7 +8,7 @@ import pytest
 from tests.chart.helm import CHART
 from tests.programs import ROOT
 from wakeful_gateway.jobs.metrics import JobMetrics
-from wakeful_gateway.metrics import Metrics as GatewayMetrics
+from wakeful_gateway.metrics import GatewayMetrics
 from wakeful_operator.metrics import Metrics as OperatorMetrics
 from wakeful_runtime.metrics import Metrics as RuntimeMetrics
 

@@ -10,7 +10,7 @@ import pytest
 from tests.gateway.harness import endpoint, error_of, next_report, text_of, until
 from wakeful_api.contract.demand import DEMAND_PATH
 from wakeful_api.http.server import ListenError, bind
-from wakeful_gateway import fleet
+from wakeful_gateway.balancer import manager as fleet
 
 
 async def status_of(rig, path, **options):

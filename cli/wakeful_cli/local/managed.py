@@ -18,10 +18,10 @@ from wakeful_api.resource.names import KIND, EndpointKey
 from wakeful_cli.local.cluster import LocalCluster
 from wakeful_cli.local.state import StateDir, replace_file
 from wakeful_gateway.databricks.management import Management
-from wakeful_gateway.databricks.names import front_name
-from wakeful_gateway.databricks.record import Record
+from wakeful_gateway.databricks.names import router_name
+from wakeful_gateway.databricks.record import ServingRecord
 from wakeful_gateway.databricks.settings import EVERY_SCOPE, ManagementSettings
-from wakeful_gateway.databricks.writer import FRONT_LABEL, LOG_BYTES, LOG_LINES
+from wakeful_gateway.databricks.writer import LOG_BYTES, LOG_LINES, ROUTER_LABEL
 from wakeful_operator.settings import Installation
 
 _FILE = "serving-endpoint.json"
@@ -29,7 +29,7 @@ _FILE = "serving-endpoint.json"
 
 class _FrontFile(BaseModel):
     version: Literal[1]
-    record: Record
+    record: ServingRecord
 
 
 def management_settings(namespace: str, installation: Installation) -> ManagementSettings:
@@ -59,12 +59,12 @@ class LocalWriter:
             except (OSError, ValidationError):
                 warn(f"{path} is damaged, or from a newer release. Its endpoint is not served.")
                 continue
-            name = front_name(record.name)
+            name = router_name(record.name)
             if self._get(name):
                 warn(f"A manifest has the name {name}, so the endpoint in {path} is not served.")
             else:
                 blank = {"metadata": {"name": name, "namespace": self._namespace}}
-                self._add(record.written_on(blank))
+                self._add(record.apply_to(blank))
 
     async def read(self, name: str) -> Manifest | None:
         return self._get(name)
@@ -74,7 +74,7 @@ class LocalWriter:
             each
             for each in self._cluster.find(KIND)
             if each["metadata"]["namespace"] == self._namespace
-            and front in (None, each["metadata"].get("labels", {}).get(FRONT_LABEL))
+            and front in (None, each["metadata"].get("labels", {}).get(ROUTER_LABEL))
         ]
 
     async def create(self, manifest: Manifest) -> Manifest:
@@ -128,7 +128,7 @@ class LocalWriter:
         return self._cluster.save(manifest | {"status": {"pins": pins}})
 
     def _keep(self, manifest: Manifest) -> None:
-        if record := Record.on(manifest):
+        if record := ServingRecord.on(manifest):
             text = _FrontFile(version=1, record=record).model_dump_json(exclude_defaults=True)
             try:
                 replace_file(self._path(manifest), text)

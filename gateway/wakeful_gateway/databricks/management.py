@@ -16,15 +16,15 @@ from wakeful_api.dialects.directory import Caller, Directory, Model
 from wakeful_api.http.server import is_loopback
 from wakeful_api.kube import Kube
 from wakeful_api.resource.names import EndpointKey
-from wakeful_gateway.databricks.desk import Desk
-from wakeful_gateway.databricks.names import front_name
+from wakeful_gateway.databricks.names import router_name
+from wakeful_gateway.databricks.operations import Desk
+from wakeful_gateway.databricks.reconciler import Steward
 from wakeful_gateway.databricks.routes import ManagementRoutes
 from wakeful_gateway.databricks.settings import ManagementSettings
-from wakeful_gateway.databricks.steward import Steward
 from wakeful_gateway.databricks.writer import EndpointWriter, KubeWriter
-from wakeful_gateway.metrics import Metrics
-from wakeful_gateway.relay import Relay
-from wakeful_gateway.resolve import GatewayDirectory, Tenant
+from wakeful_gateway.metrics import GatewayMetrics
+from wakeful_gateway.proxy.backend import Relay
+from wakeful_gateway.proxy.directory import GatewayDirectory, Tenant
 
 
 class Management:
@@ -43,7 +43,7 @@ class Management:
             tasks.create_task(self._writer.follow(self._steward), name="fronts")
             await self._steward.run()
 
-    def routes(self, directory: GatewayDirectory, metrics: Metrics) -> list[Route]:
+    def routes(self, directory: GatewayDirectory, metrics: GatewayMetrics) -> list[Route]:
         return ManagementRoutes(partial(self._admit, directory), metrics.registry, Limits()).all()
 
     def directory(self, directory: GatewayDirectory) -> Directory:
@@ -85,7 +85,7 @@ class _ServingCaller:
         return self.tenant.models()
 
     def find(self, name: str | None) -> Model:
-        key = EndpointKey(self.namespace, front_name(name or ""))
+        key = EndpointKey(self.namespace, router_name(name or ""))
         if not self.tenant.names.may_see(key):
             return self.tenant.find(name)
         model = self.tenant.find(f"{key.name}.{key.namespace}")

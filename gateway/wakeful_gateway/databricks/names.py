@@ -16,7 +16,7 @@ def is_kubernetes_name(name: str) -> bool:
     return re.fullmatch(NAME_PATTERN, name) is not None
 
 
-def front_name(name: str) -> str:
+def router_name(name: str) -> str:
     if is_kubernetes_name(name) and _MARK not in name:
         return name
     return _marked(name, hashlib.sha256(name.encode()).hexdigest()[:16])

@@ -16,7 +16,7 @@ from wakeful_gateway.databricks.bodies import (
     OpenAiConfig,
     WorkspaceConfig,
 )
-from wakeful_gateway.databricks.secrets import literal, plain, reference
+from wakeful_gateway.databricks.environment import literal, plain, reference
 from wakeful_gateway.databricks.settings import ManagementSettings
 
 _OPENAI_URL = "https://api.openai.com/v1"

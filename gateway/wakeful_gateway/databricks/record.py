@@ -10,10 +10,10 @@ from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import API_VERSION, GROUP, KIND
 from wakeful_api.resource.routing import ALL_TRAFFIC
 from wakeful_gateway.databricks.bodies import Config, Entity
-from wakeful_gateway.databricks.names import front_name, new_member_name
+from wakeful_gateway.databricks.names import new_member_name, router_name
 from wakeful_gateway.databricks.settings import ManagementSettings
 from wakeful_gateway.databricks.specs import member_spec
-from wakeful_gateway.databricks.writer import FRONT_LABEL
+from wakeful_gateway.databricks.writer import ROUTER_LABEL
 
 RECORD_ANNOTATION = f"{GROUP}/serving-endpoint"
 
@@ -36,7 +36,7 @@ class Rollout(_Stored):
     served: list[Served]
 
 
-class Record(_Stored):
+class ServingRecord(_Stored):
     format: Literal[1]
     name: str
     id: str
@@ -61,10 +61,10 @@ class Record(_Stored):
         metadata = manifest["metadata"]
         try:
             record = cls.model_validate_json(metadata["annotations"][RECORD_ANNOTATION])
-            is_front = metadata["labels"][FRONT_LABEL] == metadata["name"]
+            is_front = metadata["labels"][ROUTER_LABEL] == metadata["name"]
         except (KeyError, ValidationError):
             return None
-        return record if is_front and front_name(record.name) == metadata["name"] else None
+        return record if is_front and router_name(record.name) == metadata["name"] else None
 
     @property
     def serving(self) -> Rollout:
@@ -78,7 +78,7 @@ class Record(_Stored):
         """The newest first."""
         return [each for part in (self.pending, self.config) if part for each in part.served]
 
-    def written_on(self, front: Manifest) -> Manifest:
+    def apply_to(self, front: Manifest) -> Manifest:
         """Keeps what an admin has added to the front, such as aliases."""
         metadata = front["metadata"]
         text = self.model_dump_json(exclude_defaults=True)
@@ -88,7 +88,7 @@ class Record(_Stored):
             "kind": KIND,
             "metadata": metadata
             | {
-                "labels": metadata.get("labels", {}) | {FRONT_LABEL: metadata["name"]},
+                "labels": metadata.get("labels", {}) | {ROUTER_LABEL: metadata["name"]},
                 "annotations": metadata.get("annotations", {}) | {RECORD_ANNOTATION: text},
             },
             "spec": front.get("spec", {}) | {"routes": routes},
@@ -101,14 +101,18 @@ def member_manifest(front: Manifest, served: Served, settings: ManagementSetting
     metadata = {
         "name": served.member,
         "namespace": settings.namespace,
-        "labels": {FRONT_LABEL: name},
+        "labels": {ROUTER_LABEL: name},
         "ownerReferences": [kind | {"name": name, "uid": uid}],
     }
     return kind | {"metadata": metadata, "spec": member_spec(served.entity, settings, served.name)}
 
 
 def plan_rollout(
-    config: Config, front: str, before: Record | None, settings: ManagementSettings, now_ms: int
+    config: Config,
+    front: str,
+    before: ServingRecord | None,
+    settings: ManagementSettings,
+    now_ms: int,
 ) -> Rollout:
     """An entity that serves already, just so, keeps its member. Raises `RequestError`."""
     live = before.config.served if before and before.config else []

@@ -22,10 +22,10 @@ from wakeful_api.http.responses import metrics_response, read_body
 from wakeful_api.kube import KubeError
 from wakeful_api.resource.base import Manifest
 from wakeful_gateway.databricks.bodies import Config, Creation, Part, Retagging
-from wakeful_gateway.databricks.desk import Conflict, Desk
-from wakeful_gateway.databricks.family import Family
+from wakeful_gateway.databricks.operations import Conflict, Desk
+from wakeful_gateway.databricks.reconciler import now_ms
 from wakeful_gateway.databricks.record import Served
-from wakeful_gateway.databricks.steward import now_ms
+from wakeful_gateway.databricks.serving_endpoint import Family
 from wakeful_gateway.databricks.views import describe, describe_foreign, describe_tags
 
 logger = logging.getLogger(__name__)

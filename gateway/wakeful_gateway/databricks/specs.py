@@ -10,8 +10,8 @@ from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.running import REGISTRY_SCHEME
 from wakeful_api.resource.spec import EndpointSpec
 from wakeful_gateway.databricks.bodies import Entity
+from wakeful_gateway.databricks.environment import OPENAI_KEY, OPENAI_URLS, environment
 from wakeful_gateway.databricks.providers import checked_url, external_spec
-from wakeful_gateway.databricks.secrets import OPENAI_KEY, OPENAI_URLS, environment
 from wakeful_gateway.databricks.settings import ManagementSettings
 
 _CONCURRENCY = 4

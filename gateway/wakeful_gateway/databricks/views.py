@@ -6,8 +6,8 @@ from wakeful_api.dialects.body import Json
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.routing import ALL_TRAFFIC
 from wakeful_api.resource.running import REGISTRY_SCHEME
-from wakeful_gateway.databricks.family import Deployment, Family, State, Update, state_of
-from wakeful_gateway.databricks.record import Record, Rollout
+from wakeful_gateway.databricks.record import Rollout, ServingRecord
+from wakeful_gateway.databricks.serving_endpoint import Deployment, Family, State, Update, state_of
 
 _OLDER_NAMES = {"entity_name": "model_name", "entity_version": "model_version"}
 
@@ -34,7 +34,7 @@ def describe(family: Family, now_ms: int) -> Json:
     return _present(view)
 
 
-def describe_tags(record: Record) -> list[Json]:
+def describe_tags(record: ServingRecord) -> list[Json]:
     return [_present({"key": key, "value": value}) for key, value in record.tags.items()]
 
 

@@ -8,7 +8,7 @@ from wakeful_api.kube import ENDPOINTS, PODS, Collection, Kube, KubeError, Sink,
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import ENDPOINT_LABEL, GROUP
 
-FRONT_LABEL = f"{GROUP}/serving-endpoint"
+ROUTER_LABEL = f"{GROUP}/serving-endpoint"
 """On a front and on its members, with the front's name."""
 LOG_LINES = 1000
 LOG_BYTES = 2**20
@@ -54,7 +54,7 @@ class KubeWriter:
         return None
 
     async def find(self, front: str | None) -> list[Manifest]:
-        selector = f"{FRONT_LABEL}={front}" if front else ""
+        selector = f"{ROUTER_LABEL}={front}" if front else ""
         return (await self._kube.list(Collection(ENDPOINTS, self._namespace, selector)))[0]
 
     async def create(self, manifest: Manifest) -> Manifest:
@@ -88,7 +88,7 @@ class KubeWriter:
         return None
 
     async def list_and_watch(self, sink: Sink) -> NoReturn:
-        labelled = Collection(ENDPOINTS, self._namespace, FRONT_LABEL)
+        labelled = Collection(ENDPOINTS, self._namespace, ROUTER_LABEL)
         await list_and_watch(self._kube, labelled, sink, asyncio.Event())
 
     def _path(self, manifest: Manifest) -> str:

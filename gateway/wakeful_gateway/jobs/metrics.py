@@ -3,11 +3,11 @@
 from prometheus_client import Counter
 
 from wakeful_api.resource.names import EndpointKey
-from wakeful_gateway.metrics import ENDPOINT, WAIT_BUCKETS, Metrics
+from wakeful_gateway.metrics import ENDPOINT, WAIT_BUCKETS, GatewayMetrics
 
 
 class JobMetrics:
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, metrics: GatewayMetrics) -> None:
         self.endpoints: dict[str, EndpointKey] = {}
         """By the name of their queue."""
         counter = metrics.counter

@@ -8,10 +8,10 @@ from wakeful_api.kube import KubeError
 from wakeful_api.resource.names import KIND
 from wakeful_cli.local.cluster import LocalCluster
 from wakeful_cli.local.managed import LocalWriter
-from wakeful_gateway.databricks import steward
+from wakeful_gateway.databricks import reconciler as steward
 from wakeful_gateway.databricks.bodies import Config
-from wakeful_gateway.databricks.names import front_name
-from wakeful_gateway.databricks.record import Record, plan_rollout
+from wakeful_gateway.databricks.names import router_name
+from wakeful_gateway.databricks.record import ServingRecord, plan_rollout
 
 V1, V2, V3 = (f"models:/m/{version}" for version in (1, 2, 3))
 
@@ -173,15 +173,15 @@ async def test_a_creation_whose_gateway_died_is_finished(workspace, monkeypatch)
     body = Config.model_validate(config(v1=100))
     facts = {"name": "poet", "id": "", "creator": "", "created_ms": 0}
     pending = plan_rollout(body, "poet", None, SETTINGS, 0)
-    record = Record(format=1, updated_ms=steward.now_ms(), pending=pending, **facts)
-    workspace.cluster.save(record.written_on({"metadata": {"name": "poet", "namespace": "team"}}))
+    record = ServingRecord(format=1, updated_ms=steward.now_ms(), pending=pending, **facts)
+    workspace.cluster.save(record.apply_to({"metadata": {"name": "poet", "namespace": "team"}}))
     await members_exist(workspace)
     await workspace.report()
     assert state(await workspace.get("poet")) == ("READY", "NOT_UPDATING")
 
 
 async def test_names_are_kept_apart_and_read_back_as_given(workspace):
-    names = ["a-b", "a_b", "A-b", "a.b", "a--b", "_", "詩人", "x" * 128, front_name("a_b")]
+    names = ["a-b", "a_b", "A-b", "a.b", "a--b", "_", "詩人", "x" * 128, router_name("a_b")]
     for version, name in enumerate(names):
         assert (await create(workspace, name, **{f"v{version}": 100})).status == 200
     await workspace.report("Failed", "ModelNotFound")
@@ -192,7 +192,7 @@ async def test_names_are_kept_apart_and_read_back_as_given(workspace):
         assert entity["entity_version"] == str(version)
         path = f"/{name}/invocations"
         reply = await workspace.call("POST", path, {"inputs": ["x"]}, root="/serving-endpoints")
-        [member] = workspace.resources()[front_name(name)]["spec"]["routes"]
+        [member] = workspace.resources()[router_name(name)]["spec"]["routes"]
         assert reply.data["message"] == f"team/{member['endpoint']} has failed. ModelNotFound: Why."
 
 

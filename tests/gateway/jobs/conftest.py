@@ -3,9 +3,10 @@ from contextlib import AsyncExitStack
 import pytest
 from aiohttp import web
 
-from tests.gateway.jobs.harness import Site
+from tests.gateway.jobs.harness import JobRig
 from tests.postgresql import Server
-from wakeful_gateway.jobs import desk, service
+from wakeful_gateway.jobs.api import handlers as desk
+from wakeful_gateway.jobs.worker import service
 
 BOTH = ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)]
 on_both = pytest.mark.parametrize("url", BOTH, indirect=True)
@@ -31,7 +32,7 @@ async def site(url, monkeypatch):
     monkeypatch.setattr(desk, "STREAM_HOLD_S", 0.2)
     monkeypatch.setenv("WAKEFUL_URL_ALLOW_LIST", "127.0.0.1")
     async with AsyncExitStack() as stack:
-        yield (site := Site(stack, url))
+        yield (site := JobRig(stack, url))
         for gateway in site.gateways:
             await gateway.close()
 

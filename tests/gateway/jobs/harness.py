@@ -8,7 +8,7 @@ from sqlalchemy import text
 
 from tests.gateway.harness import Rig, begin, endpoint, hang_up, until
 from wakeful_api.contract.running import Chunk, Progress, Returned, Taken
-from wakeful_gateway.jobs.service import open_database
+from wakeful_gateway.jobs.worker.service import open_database
 
 FINAL = ("COMPLETED", "FAILED", "CANCELLED", "TIMED_OUT")
 
@@ -84,7 +84,7 @@ class Gateway(Rig):
         return state, outputs
 
 
-class Site:
+class JobRig:
     def __init__(self, stack, url):
         self.url, self.gateways = url, []
         self._stack = stack

@@ -11,8 +11,8 @@ from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
 from tests.gateway.harness import until
-from tests.gateway.jobs.harness import Site
-from wakeful_gateway.jobs.schema import VERSION
+from tests.gateway.jobs.harness import JobRig
+from wakeful_gateway.jobs.store.schema import VERSION
 
 VERSIONS = Path(__file__).with_name("versions")
 YEAR_9000_MS = 221_845_392_000_000
@@ -39,7 +39,7 @@ async def main():
     os.environ["WAKEFUL_URL_ALLOW_LIST"] = "127.0.0.1"
     async with AsyncExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "jobs.db")
-        await fill(Site(stack, f"sqlite:///{path}"))
+        await fill(JobRig(stack, f"sqlite:///{path}"))
         with (
             closing(sqlite3.connect(path)) as source,
             (VERSIONS / f"{VERSION}.sql").open("x") as out,

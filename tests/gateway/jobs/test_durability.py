@@ -8,8 +8,9 @@ from sqlalchemy import Engine, event
 
 from tests.gateway.harness import text_of, until
 from tests.gateway.jobs.conftest import on_both
-from wakeful_gateway.jobs import leases, upkeep
-from wakeful_gateway.jobs.states import State
+from wakeful_gateway.jobs.store import leases
+from wakeful_gateway.jobs.store import maintenance as upkeep
+from wakeful_gateway.jobs.store.states import State
 
 pytestmark = pytest.mark.slow
 on_postgresql = pytest.mark.parametrize("url", ["postgresql"], indirect=True)

@@ -1,0 +1,67 @@
+"""The `openai/v1` prefix of a handler, which gets the request as its job and yields the reply.
+
+The caller waits on the line, so nothing is stored: it is held and cancelled as any request is.
+"""
+
+import json
+import uuid
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from wakeful_api.contract.errors import ErrorCode, RequestError
+from wakeful_api.contract.limits import Limits
+from wakeful_api.contract.running import Chunk, Returned, RunRequest
+from wakeful_api.dialects.body import read_json
+from wakeful_api.dialects.openai.errors import error_event
+from wakeful_api.dialects.wire import json_response, sse, stream_response
+from wakeful_gateway.proxy.backend import Relay
+
+_DONE = b"data: [DONE]\n\n"
+
+
+async def ask_handler(relay: Relay, route: str, request: Request, limits: Limits) -> Response:
+    body = await read_json(request, limits) if request.method == "POST" else {}
+    given = {"openai_route": f"/{route}", "openai_input": body}
+    outputs = _outputs(relay, RunRequest(id=f"sync-{uuid.uuid4()}", input=given))
+    if body.get("stream"):
+        return stream_response(_events(outputs), error_event)
+    reply = None
+    async with aclosing(outputs):
+        async for output in outputs:
+            reply = output if reply is None else reply
+    if reply is None:
+        raise RequestError(ErrorCode.INTERNAL, "The handler gave no reply.")
+    return json_response(reply)
+
+
+async def _outputs(relay: Relay, request: RunRequest) -> AsyncGenerator[object, None]:
+    """What it yields, or else what it returns. A list is a batch."""
+    has_yielded = False
+    async with aclosing(relay.run(request)) as events:
+        async for event in events:
+            if isinstance(event, Returned) and event.error is not None:
+                raise RequestError(ErrorCode.INTERNAL, f"The handler failed: {_gist(event.error)}")
+            if isinstance(event, Chunk) or (isinstance(event, Returned) and not has_yielded):
+                has_yielded = True
+                for output in event.output if isinstance(event.output, list) else [event.output]:
+                    if output is not None:
+                        yield output
+
+
+async def _events(outputs: AsyncGenerator[object, None]) -> AsyncGenerator[bytes, None]:
+    event = b""
+    async with aclosing(outputs):
+        async for output in outputs:
+            yield (event := output.encode() if isinstance(output, str) else sse(output))
+    if not event.rstrip().endswith(b"[DONE]"):
+        yield _DONE
+
+
+def _gist(error: str) -> str:
+    """The SDK reports an exception with its traceback: as JSON, or for a generator as text."""
+    with suppress(ValueError, KeyError, TypeError, RecursionError):
+        return str(json.loads(error)["error_message"])
+    return error.partition("\ntraceback:")[0].removeprefix("handler:").strip()

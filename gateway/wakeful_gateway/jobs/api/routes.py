@@ -1,0 +1,69 @@
+"""RunPod's paths, under `/v2/NAME`."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
+from wakeful_api.contract.limits import Limits
+from wakeful_api.dialects.exchange import Exchange
+from wakeful_api.dialects.wire import problem_reply
+from wakeful_gateway.jobs.api.openai import ask_handler
+from wakeful_gateway.proxy.directory import GatewayDirectory, Tenant
+
+if TYPE_CHECKING:
+    from wakeful_gateway.jobs.api.handlers import Desk
+
+OpenDesk = Callable[[Tenant, str, Request], "Desk"]
+
+_READ, _WRITE = ("GET",), ("POST",)
+# By the call's name, and whether a job's id follows. RunPod's own examples poll with either verb.
+_METHODS = {
+    ("run", False): _WRITE,
+    ("runsync", False): _WRITE,
+    ("status", True): _READ + _WRITE,
+    ("stream", True): _READ + _WRITE,
+    ("cancel", True): _WRITE,
+    ("retry", True): _WRITE,
+    ("purge-queue", False): _WRITE,
+    ("health", False): _READ,
+}
+_NO_STORE = (
+    "Jobs need a database. Set the chart's value jobs.database to sqlite or postgresql"
+    " (outside the chart, WAKEFUL_JOBS_DATABASE)."
+)
+
+
+def error_reply(problem: Problem) -> Response:
+    return problem_reply(problem, {"error": problem.message})
+
+
+def job_route(directory: GatewayDirectory, open_desk: OpenDesk | None) -> Route:
+    """One for all the calls, so that other requests pay for one pattern."""
+    limits = Limits()
+
+    async def answer(request: Request) -> Response:
+        name = request.path_params["name"]
+        call, _, rest = request.path_params["call"].partition("/")
+        if call == "openai":  # a model's never gets here: `EndpointPrefix` gave it to the dialect
+            return await ask_handler(directory.admit(request).relay(name), rest, request, limits)
+        Exchange.of(request.scope).error_reply = error_reply
+        if not (methods := _METHODS.get((call, bool(rest)))):
+            calls = ", ".join(f"{each}/ID" if has_id else each for each, has_id in _METHODS)
+            message = f"There is no such call. Under /v2/NAME are {calls} and openai/v1."
+            raise RequestError(ErrorCode.NOT_FOUND, message)
+        if request.method not in methods:
+            raise HTTPException(405, headers={"Allow": ", ".join(methods)})
+        tenant = directory.admit(request)
+        if open_desk is None:
+            raise RequestError(ErrorCode.STORE_UNAVAILABLE, _NO_STORE)
+        handle = getattr(open_desk(tenant, name, request), call.replace("-", "_"))
+        reply: Response = await (handle(rest) if rest else handle())
+        reply.headers["Cache-Control"] = "no-store"
+        return reply
+
+    return Route("/v2/{name}/{call:path}", answer, methods=["GET", "POST", "PUT", "DELETE"])

@@ -1,0 +1,33 @@
+"""Brings a database to the newest schema, within the caller's transaction.
+
+A version's `upgrade` is given its `op`: Alembic's own is global, and so is its env.py's context.
+For a new version, also raise `schema.VERSION` and run `python -m tests.gateway.jobs.samples`.
+"""
+
+from pathlib import Path
+
+from alembic.operations import Operations
+from alembic.runtime.migration import MigrationContext, MigrationStep, RevisionStep
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection
+
+from wakeful_gateway.jobs.store.schema import VERSION, VERSION_TABLE
+
+
+class UnknownVersion(Exception):
+    pass
+
+
+def upgrade(connection: Connection) -> None:
+    scripts = ScriptDirectory(Path(__file__).parent)
+
+    def steps(heads: tuple[str, ...], context: MigrationContext) -> list[RevisionStep]:
+        if unknown := set(heads) - {script.revision for script in scripts.walk_revisions()}:
+            raise UnknownVersion(*unknown)
+        newest_first = scripts.iterate_revisions(VERSION, heads or None)
+        revisions = scripts.revision_map
+        return [MigrationStep.upgrade_from_script(revisions, each) for each in newest_first][::-1]
+
+    options = {"version_table": VERSION_TABLE, "fn": steps, "transactional_ddl": True}
+    context = MigrationContext.configure(connection, opts=options)
+    context.run_migrations(op=Operations(context))

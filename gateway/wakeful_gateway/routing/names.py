@@ -1,0 +1,84 @@
+"""From a name to an endpoint. To a key, what is outside its scope does not exist."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from wakeful_api.contract.errors import ErrorCode, RequestError
+from wakeful_api.resource.names import EndpointKey
+from wakeful_gateway.auth.keyfile import Key
+from wakeful_gateway.catalog import Catalog
+from wakeful_gateway.settings import GatewaySettings
+
+_MOST_NAMES_LISTED = 10
+# A digit after the dot makes it a version, as in gpt-3.5-turbo.
+_FULL_NAME = re.compile(r"([-a-z0-9]+)\.([a-z][-a-z0-9]*)")
+
+
+@dataclass(frozen=True, slots=True)
+class Names:
+    """As one key sees them."""
+
+    settings: GatewaySettings
+    catalog: Catalog
+    served: Collection[EndpointKey]
+    key: Key | None
+
+    def resolve(self, name: str) -> EndpointKey:
+        match self.candidates(name):
+            case [key]:
+                return key
+            case []:
+                message = f"There is no endpoint {name[:130]!r}. {self._offer(self.visible())}"
+                raise RequestError(ErrorCode.MODEL_NOT_FOUND, message, field="model")
+            case tied:
+                message = f"{name.strip()!r} stands for several endpoints. {self._offer(tied)}"
+                raise RequestError(ErrorCode.INVALID_REQUEST, message, field="model")
+
+    def default(self) -> EndpointKey:
+        name = self.settings.default_endpoint
+        keys = (self.candidates(name) if name else None) or self.visible()
+        if len(keys) == 1:
+            return keys[0]
+        code = ErrorCode.INVALID_REQUEST if keys else ErrorCode.MODEL_NOT_FOUND
+        raise RequestError(code, f"The request names no model. {self._offer(keys)}", field="model")
+
+    def candidates(self, name: str) -> list[EndpointKey]:
+        """Names beat aliases, and then the default namespace beats others."""
+        name = name.strip().lower()
+        bare, dot, namespace = name.partition(".")
+        if dot and self.may_see(exact := EndpointKey(namespace, bare)):
+            return [exact]
+        return self._best(self.catalog.named(name)) or self._best(self._aliased(name))
+
+    def visible(self) -> list[EndpointKey]:
+        return sorted(filter(self.may_see, self.served))
+
+    def may_see(self, endpoint: EndpointKey) -> bool:
+        return endpoint in self.served and self._covers(endpoint)
+
+    def shortest(self, key: EndpointKey) -> str:
+        return key.name if self.candidates(key.name) == [key] else f"{key.name}.{key.namespace}"
+
+    def _covers(self, endpoint: EndpointKey) -> bool:
+        return self.key is None or self.key.covers(endpoint)
+
+    def _aliased(self, alias: str) -> Iterable[EndpointKey]:
+        """Another namespace's full name is not to be had, even while no endpoint bears it."""
+        holders = self.catalog.aliased(alias)
+        full_name = _FULL_NAME.fullmatch(alias)
+        if full_name and self._covers(meant := EndpointKey(full_name[2], full_name[1])):
+            trusted = (meant.namespace, self.settings.default_namespace)
+            return [holder for holder in holders if holder.namespace in trusted]
+        return holders
+
+    def _best(self, keys: Iterable[EndpointKey]) -> list[EndpointKey]:
+        seen = sorted(filter(self.may_see, keys))
+        return [key for key in seen if key.namespace == self.settings.default_namespace] or seen
+
+    def _offer(self, keys: list[EndpointKey]) -> str:
+        if not keys:
+            return "No endpoints are available."
+        names = ", ".join(map(self.shortest, keys[:_MOST_NAMES_LISTED]))
+        more = ", and more at /v1/models" if len(keys) > _MOST_NAMES_LISTED else ""
+        return f"Choose from: {names}{more}."

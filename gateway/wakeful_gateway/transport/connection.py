@@ -1,0 +1,165 @@
+"""HTTP/1.1 connections to replicas, straight over httptools' parser.
+
+Each token arrives as a packet of its own, so what a general client does for each read would be
+a large part of the gateway's work.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+import httptools
+
+from wakeful_gateway.transport import errors as faults
+from wakeful_gateway.transport import timeouts as patience
+from wakeful_gateway.transport.errors import Cause, ReplicaFault
+
+_CONNECT_TIMEOUT_S = 2.0
+_IDLE_S = 60.0
+_MOST_UNREAD_BYTES = 2**15
+# A pod may run a tenant's own image, so it does not get to fill the gateway's memory.
+_MOST_HEADER_BYTES = 2**16
+
+
+class Connection(asyncio.Protocol):
+    """Carries one request at a time."""
+
+    def __init__(self) -> None:
+        self.status = 0
+        self.is_complete = True
+        self.idle_since = 0.0
+        self.silent_rounds = 0
+        """Counted by others, and set back whenever a read begins to wait."""
+        self._loop = asyncio.get_running_loop()
+        self._parser = httptools.HttpResponseParser(self)
+        self._unread = b""
+        self._header_bytes = 0
+        self._is_kept_alive = True
+        self._error: Exception | None = None
+        self._waiter: asyncio.Future[None] | None = None
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._waiter is not None
+
+    @property
+    def is_reusable(self) -> bool:
+        transport = self._transport
+        if transport.is_closing() or not (self.is_complete and self._is_kept_alive):
+            return False
+        return transport.is_reading() and not transport.get_write_buffer_size()
+
+    def send(self, path: str, headers: Mapping[str, str], payload: bytes | None) -> None:
+        self.status, self.is_complete, self._unread = 0, False, b""
+        lines = [f"{'GET' if payload is None else 'POST'} {path} HTTP/1.1"]
+        lines += [f"{name}: {value}" for name, value in headers.items()]
+        if payload is not None:
+            lines += ["Content-Type: application/json", f"Content-Length: {len(payload)}"]
+        if not self._transport.is_closing():
+            self._transport.writelines(["\r\n".join([*lines, "", ""]).encode(), payload or b""])
+
+    async def read(self) -> bytes:
+        """The next of the reply's body, and nothing at its end. Raises what it was ended with."""
+        while not (data := self._unread):
+            if self.is_complete:
+                return b""
+            if self._error:
+                raise self._error
+            self.silent_rounds = 0
+            self._waiter = self._loop.create_future()
+            try:
+                await self._waiter
+            finally:
+                self._waiter = None
+        self._unread = b""
+        if len(data) > _MOST_UNREAD_BYTES and not self._transport.is_closing():
+            self._transport.resume_reading()
+        return data
+
+    def end(self, error: Exception) -> None:
+        """What has arrived can still be read."""
+        if not self._error:
+            self._error = error
+            self._transport.abort()
+            self._wake()
+
+    def close(self) -> None:
+        self.end(ReplicaFault(Cause.FAILED, "closed the connection"))
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport: asyncio.Transport = transport  # type: ignore[assignment]
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.close()
+
+    def data_received(self, data: bytes) -> None:
+        self._header_bytes += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.end(faults.breach())
+        if self._header_bytes > _MOST_HEADER_BYTES:
+            self.end(faults.breach())
+        self._wake()
+
+    def on_message_begin(self) -> None:
+        if self.is_complete:
+            raise faults.breach()
+
+    def on_headers_complete(self) -> None:
+        self.status = self._parser.get_status_code()
+        self._is_kept_alive = self._parser.should_keep_alive()
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        self._unread += body
+        if len(self._unread) > _MOST_UNREAD_BYTES:
+            self._transport.pause_reading()
+
+    def on_message_complete(self) -> None:
+        self.is_complete = True
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
+class Connections:
+    """Keeps those that are idle, by address."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._idle: dict[str, list[Connection]] = {}
+
+    async def take(self, url: str) -> Connection:
+        """Raises `ReplicaFault`."""
+        while idle := self._idle.get(url):
+            if (connection := idle.pop()).is_reusable:
+                return connection
+        address = urlsplit(url)
+        try:
+            async with patience.timeout(_CONNECT_TIMEOUT_S):
+                _, connection = await self._loop.create_connection(
+                    Connection, address.hostname or "", address.port or 80
+                )
+        except OSError as error:
+            is_silence = isinstance(error, TimeoutError)
+            fault = ReplicaFault(Cause.UNREACHABLE, "cannot be reached", is_silence=is_silence)
+            raise fault from error
+        return connection
+
+    def put_back(self, url: str, connection: Connection) -> None:
+        """One whose reply has not ended is closed, which cancels the replica's work."""
+        if connection.is_reusable:
+            connection.idle_since = self._loop.time()
+            self._idle.setdefault(url, []).append(connection)
+        else:
+            connection.close()
+
+    def close_idle(self, for_s: float = _IDLE_S) -> None:
+        cutoff = self._loop.time() - for_s
+        for url, idle in list(self._idle.items()):
+            while idle and idle[0].idle_since <= cutoff:
+                idle.pop(0).close()
+            if not idle:
+                del self._idle[url]
