@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.vectors import EmbedRequest
 from wakeful_api.resource.running import Quantize
-from wakeful_runtime.machine import thread_count
+from wakeful_runtime.backends.builtin.backend import BuiltinBackend
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.replica import Replica
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.machine import thread_count
 
 Embed = Callable[[list[str]], Awaitable[NDArray[np.float32]]]
 
@@ -60,7 +60,7 @@ async def main(model: str, threads: int, count: int) -> None:
     await measure("sentence-transformers", by_reference, texts, expected)
     for quantize in (None, Quantize.INT8):
         ready, stop = asyncio.Event(), asyncio.Event()
-        replica = Replica(
+        replica = BuiltinBackend(
             RuntimeSettings(model=model, quantize=quantize),
             ModelCache.of_user(),
             pins={},
@@ -68,7 +68,9 @@ async def main(model: str, threads: int, count: int) -> None:
             on_ready=ready.set,
         )
 
-        async def by_replica(some: list[str], replica: Replica = replica) -> NDArray[np.float32]:
+        async def by_replica(
+            some: list[str], replica: BuiltinBackend = replica
+        ) -> NDArray[np.float32]:
             reply = await replica.embed(EmbedRequest(inputs=list(some)))
             return np.array(reply.vectors, np.float32)
 

@@ -24,7 +24,7 @@ from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.replica import GENERATE_PATH, RuntimeSettings
 from wakeful_api.contract.signing import Signer
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.fetching import ModelStore
+from wakeful_runtime.model_store.store import ModelStore
 
 _GIVE_UP_S = 120
 _POLL_S = 0.005
@@ -81,7 +81,7 @@ def _has_answered(port: int, headers: dict[str, str]) -> bool:
 
 
 def import_alone() -> float:
-    script = "import gc, os; gc.disable(); import wakeful_runtime.pod; os._exit(0)"
+    script = "import gc, os; gc.disable(); import wakeful_runtime.entrypoints.pod; os._exit(0)"
     began = time.perf_counter()
     subprocess.run([sys.executable, "-c", script], env=os.environ | _BYTECODE, check=True)
     return time.perf_counter() - began

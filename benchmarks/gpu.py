@@ -26,13 +26,13 @@ from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.running import Quantize
-from wakeful_runtime.background import in_background
+from wakeful_runtime.backends.builtin.async_engine import AsyncEngine
 from wakeful_runtime.engine.loading import Loaded, load
-from wakeful_runtime.metrics import Metrics
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.fetching import ModelStore
-from wakeful_runtime.service import Service
-from wakeful_runtime.units import format_bytes
+from wakeful_runtime.model_store.store import ModelStore
+from wakeful_runtime.server.metrics import Metrics
+from wakeful_runtime.utils.background import in_background
+from wakeful_runtime.utils.units import format_bytes
 
 _FIELDS = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers")
 _FIELDS_OF_HEADS = ("num_attention_heads", "num_key_value_heads")
@@ -97,7 +97,7 @@ def generate_rate(model: Any, work: Work) -> float:
     return sum(length for _, length in work) / (time.perf_counter() - began)
 
 
-async def served_rate(service: Service, work: Work) -> float:
+async def served_rate(service: AsyncEngine, work: Work) -> float:
     """One stream is timed from its first token, and several from their start."""
 
     async def stream(prompt: list[int], length: int) -> list[float]:
@@ -117,7 +117,7 @@ async def served_rate(service: Service, work: Work) -> float:
 
 
 async def served_rates(loaded: Loaded, workloads: Workloads, runs: int) -> dict[str, float]:
-    service = Service(loaded.engine, loaded.prompts, Metrics(), asyncio.get_running_loop())
+    service = AsyncEngine(loaded.engine, loaded.prompts, Metrics(), asyncio.get_running_loop())
     thread = asyncio.wrap_future(in_background("engine", service.run))
     try:
         rates = {

@@ -18,9 +18,9 @@ from typing import Any
 from tests.runtime.serving import load_model, serving
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.generation import GenerateRequest, Token
-from wakeful_runtime.machine import thread_count
-from wakeful_runtime.metrics import Metrics
-from wakeful_runtime.service import Service
+from wakeful_runtime.backends.builtin.async_engine import AsyncEngine
+from wakeful_runtime.server.metrics import Metrics
+from wakeful_runtime.utils.machine import thread_count
 
 Json = dict[str, Any]
 
@@ -68,14 +68,14 @@ _COMPILED = {
 }  # fmt: skip
 
 
-async def listen(service: Service, fields: Json, times: list[float]) -> None:
+async def listen(service: AsyncEngine, fields: Json, times: list[float]) -> None:
     async with aclosing(service.generate(GenerateRequest.model_validate(fields))) as events:
         async for event in events:
             if isinstance(event, Token):
                 times.append(time.perf_counter())
 
 
-async def tokens_a_second(service: Service, fields: Json) -> float:
+async def tokens_a_second(service: AsyncEngine, fields: Json) -> float:
     streams: list[list[float]] = [[] for _ in range(_STREAMS)]
     async with asyncio.TaskGroup() as group:
         for seed, times in enumerate(streams):
@@ -93,7 +93,7 @@ def seconds_so_far(metrics: Metrics) -> tuple[float, float]:
     return outside or 0, read("tgi_batch_inference_duration_sum", labels) or 0
 
 
-async def stall(service: Service, fields: Json) -> tuple[float, float, float]:
+async def stall(service: AsyncEngine, fields: Json) -> tuple[float, float, float]:
     """The seconds to prepare the request, and a neighbour's usual and longest wait meanwhile."""
     times: list[float] = []
 

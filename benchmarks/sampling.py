@@ -15,8 +15,8 @@ from typing import Any
 
 from tests.runtime.serving import load_model, serving
 from wakeful_api.contract.generation import GenerateRequest, Token
-from wakeful_runtime.machine import thread_count
-from wakeful_runtime.service import Service
+from wakeful_runtime.backends.builtin.async_engine import AsyncEngine
+from wakeful_runtime.utils.machine import thread_count
 
 _STREAMS = 16
 _TOKENS = 40
@@ -41,12 +41,12 @@ _FEATURES: dict[str, dict[str, Any]] = {
 }
 
 
-async def token_times(service: Service, request: GenerateRequest) -> list[float]:
+async def token_times(service: AsyncEngine, request: GenerateRequest) -> list[float]:
     events = service.generate(request)
     return [time.perf_counter() async for event in events if isinstance(event, Token)]
 
 
-async def gap_s(service: Service, fields: dict[str, Any]) -> float:
+async def gap_s(service: AsyncEngine, fields: dict[str, Any]) -> float:
     requests = (
         GenerateRequest.model_validate(
             {"prompt": "Some towns, as JSON:", "max_tokens": _TOKENS, "ignore_eos": True}

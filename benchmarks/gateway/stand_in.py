@@ -25,10 +25,10 @@ from wakeful_api.dialects import app as dialects
 from wakeful_api.dialects.directory import Model
 from wakeful_api.http.server import bind, serve_app
 from wakeful_api.resource.status import LoadedModel
-from wakeful_runtime import routes
 from wakeful_runtime.engine.blocks import BlockCache, BlockTable
-from wakeful_runtime.shell import Shell
-from wakeful_runtime.stopwatch import Stopwatch
+from wakeful_runtime.server import routes
+from wakeful_runtime.server.backend import BaseBackend
+from wakeful_runtime.server.startup_timer import StartupTimer
 
 _BLOCK_TOKENS = 16
 _MODEL = LoadedModel(
@@ -45,7 +45,7 @@ class StandIn:
     embed = rerank = tokenize = detokenize = run_job = None
 
     def __init__(self) -> None:
-        self.stopwatch = Stopwatch()
+        self.startup_timer = StartupTimer()
         self._cache = BlockCache(2**20, _BLOCK_TOKENS)
         self._stepped = asyncio.Event()
 
@@ -104,7 +104,7 @@ async def serve(
         stand_in = StandIn()
         stack.callback(asyncio.create_task(stand_in.run(step_s)).cancel)
         apps = (
-            routes.create_app(cast(Shell, stand_in), Verifier(public_key, uid), Limits()),
+            routes.create_app(cast(BaseBackend, stand_in), Verifier(public_key, uid), Limits()),
             dialects.create_app(_Direct(stand_in), local_only=True),
         )
         port, direct = [await stack.enter_async_context(serve_app(a, bind(HOST, 0))) for a in apps]

@@ -112,7 +112,7 @@ def render(files: Files, more_files: MoreFiles = None) -> None:
 def serve(context: typer.Context) -> None:
     """Serve one model, with no gateway. Takes the flags of TGI's launcher and llama-server too."""
     _need_runtime("serve")
-    from wakeful_runtime.imports import importing
+    from wakeful_runtime.utils.imports import importing
 
     with importing():
         from wakeful_cli.serve.command import run

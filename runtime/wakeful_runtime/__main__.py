@@ -8,10 +8,10 @@ if __name__ == "__main__":
     for each in (signal.SIGTERM, signal.SIGINT):
         signal.signal(each, lambda *_: os._exit(0))
 
-    from wakeful_runtime.imports import importing
+    from wakeful_runtime.utils.imports import importing
 
     with importing():
-        from wakeful_runtime.pod import main
+        from wakeful_runtime.entrypoints.pod import main
 
     # An orderly exit would tear the interpreter down under a thread that is still loading.
     os._exit(main())

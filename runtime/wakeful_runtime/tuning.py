@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from wakeful_runtime.model_store.annex import Annex
+    from wakeful_runtime.model_store.artifact_cache import ArtifactCache
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class Tuning:
     """If False they are read into the process's own memory."""
     keeps_weights: bool = True
     """Those that had to be quantized or converted, for the next start."""
-    annex: "Annex | None" = None
+    artifact_cache: "ArtifactCache | None" = None
     """Where it keeps them. The replica sets this."""
     is_proven: bool = False
     """An earlier replica has run these very weights and settings, so no trial step is needed."""

@@ -20,7 +20,7 @@ from tests.runtime.processes import eventually
 from tests.runtime.replicas import running
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.http.server import bind, serve_app
-from wakeful_runtime.standalone import Front, create_standalone_app
+from wakeful_runtime.entrypoints.standalone import ServerOptions, create_standalone_app
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _UV = Path(sys.executable).with_name("uv")
@@ -79,7 +79,7 @@ def serving_here(model):
     @asynccontextmanager
     async def listening():
         async with running(model) as replica:
-            app = create_standalone_app(replica, RuntimeSettings(model=str(model)), Front())
+            app = create_standalone_app(replica, RuntimeSettings(model=str(model)), ServerOptions())
             with bind("127.0.0.1", 0) as listener:
                 async with serve_app(app, listener) as port:
                     yield port

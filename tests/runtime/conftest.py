@@ -2,7 +2,7 @@ import pytest
 
 from tests.tiny_models import write_tiny_model
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.fetching import ModelStore
+from wakeful_runtime.model_store.store import ModelStore
 
 
 @pytest.fixture(scope="session")

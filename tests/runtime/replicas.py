@@ -5,14 +5,14 @@ from contextlib import asynccontextmanager
 
 from wakeful_api.contract.generation import GenerateRequest, Token
 from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_runtime.backends.builtin.backend import BuiltinBackend
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.replica import Replica
 from wakeful_runtime.tuning import Tuning
 
 
 @asynccontextmanager
 async def running(
-    model, *, make=Replica, tuning=None, cache=None, pins=None, drain_seconds=0, **settings
+    model, *, make=BuiltinBackend, tuning=None, cache=None, pins=None, drain_seconds=0, **settings
 ):
     """Raises the replica's `FatalError` if it cannot load."""
     ready, stop = asyncio.Event(), asyncio.Event()

@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager, closing
 from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_runtime.background import in_background
+from wakeful_runtime.backends.builtin.async_engine import AsyncEngine
 from wakeful_runtime.engine.loading import load
-from wakeful_runtime.metrics import Metrics
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.fetching import ModelStore
-from wakeful_runtime.service import Service
+from wakeful_runtime.model_store.store import ModelStore
+from wakeful_runtime.server.metrics import Metrics
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.background import in_background
 
 _CIRCUMSTANCES = {"cached_tokens", "queue_s", "prefill_s", "decode_s"}
 
@@ -30,7 +30,7 @@ def load_model(model, kv_cache_bytes=None, *, threads=1, **settings):
 async def serving(engine, prompts, metrics=None, **options):
     metrics = metrics or Metrics()
     metrics.watch(engine)
-    service = Service(engine, prompts, metrics, asyncio.get_running_loop(), **options)
+    service = AsyncEngine(engine, prompts, metrics, asyncio.get_running_loop(), **options)
     thread = asyncio.wrap_future(in_background("engine", service.run))
     try:
         yield service

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wakeful_api.resource.base import Manifest, parse_quantity
 from wakeful_cli.manifests.sources import decode
-from wakeful_runtime.machine import thread_count
+from wakeful_runtime.utils.machine import thread_count
 
 # Models go to the user's own Hugging Face cache, which is not ours to cap.
 _POD_ONLY = ("WAKEFUL_CACHE_DIR", "WAKEFUL_CACHE_MAX_BYTES", "NVIDIA_VISIBLE_DEVICES")

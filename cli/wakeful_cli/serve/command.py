@@ -16,7 +16,7 @@ from wakeful_cli.screen import Screen
 from wakeful_cli.serve.model import read_settings
 from wakeful_cli.serve.parsing import parse
 from wakeful_cli.serve.server import count_gpus, read_front, read_gpus, read_tuning, read_variables
-from wakeful_runtime.standalone import Front, serve
+from wakeful_runtime.entrypoints.standalone import ServerOptions, serve
 from wakeful_runtime.tuning import Tuning
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class _LogScreen(Screen):
         logger.info("%s", line)
 
 
-def _serve(settings: RuntimeSettings, tuning: Tuning, front: Front, screen: Screen) -> int:
+def _serve(settings: RuntimeSettings, tuning: Tuning, front: ServerOptions, screen: Screen) -> int:
     name = front.alias or settings.model
 
     def on_ready(port: int, task: Task) -> None:

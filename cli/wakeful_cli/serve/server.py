@@ -12,7 +12,7 @@ from wakeful_api.http.middleware import STALL_S
 from wakeful_api.resource.engines import Engine
 from wakeful_cli.serve.model import default_adapter, wanted_engine
 from wakeful_cli.serve.parsing import Given
-from wakeful_runtime.standalone import Front
+from wakeful_runtime.entrypoints.standalone import ServerOptions
 from wakeful_runtime.tuning import Tuning
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def read_variables(given: Given, environment: Mapping[str, str]) -> dict[str, st
     }
 
 
-def read_front(given: Given, environment: Mapping[str, str]) -> Front:
+def read_front(given: Given, environment: Mapping[str, str]) -> ServerOptions:
     if given["--api-key"] == "":
         raise given.mistake("--api-key", "it is empty. Give a key, or leave it out to need none.")
     folder = given["--path"] and Path(given["--path"]).expanduser()
@@ -56,7 +56,7 @@ def read_front(given: Given, environment: Mapping[str, str]) -> Front:
         origins = tuple(map(parse_origin, given["--cors-allow-origin"] or ()))
     except ValueError as error:
         raise given.mistake("--cors-allow-origin", str(error)) from None
-    return Front(
+    return ServerOptions(
         host=given["--host"] or host,
         port=port if given["--port"] is None else given["--port"],
         alias=given["--alias"] or None,

@@ -7,8 +7,8 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import Dtype, Quantize
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.machine import Memory
-from wakeful_runtime.units import GIB, MIB, format_bytes
+from wakeful_runtime.utils.machine import Memory
+from wakeful_runtime.utils.units import GIB, MIB, format_bytes
 
 logger = logging.getLogger(__name__)
 

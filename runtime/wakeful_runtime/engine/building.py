@@ -15,8 +15,8 @@ from wakeful_runtime.engine.spec_decode.draft import DraftGuesser
 from wakeful_runtime.engine.spec_decode.guesser import Guesser
 from wakeful_runtime.engine.spec_decode.lookup import PromptLookup
 from wakeful_runtime.engine.workload import Workload
-from wakeful_runtime.machine import read_memory
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.machine import read_memory
 
 
 def build_engine(

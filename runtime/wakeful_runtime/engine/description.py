@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import LoadedModel, Task
 from wakeful_runtime.engine.runner import ModelFacts
-from wakeful_runtime.model_store.fetching import StoredModel
+from wakeful_runtime.model_store.store import StoredModel
 
 _DECIDE_THE_TOKENS = {"rope_scaling", "chat_template", "prompt", "defaults", "trust_remote_code"}
 

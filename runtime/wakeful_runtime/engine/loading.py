@@ -26,16 +26,16 @@ from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
 from wakeful_runtime.engine.pooling.loading import load_encoder
 from wakeful_runtime.engine.runner import Runner
 from wakeful_runtime.engine.sources import check_settings, fetch_sources
-from wakeful_runtime.machine import thread_count
-from wakeful_runtime.model_store.fetching import ModelStore, StoredModel
+from wakeful_runtime.model_store.store import ModelStore, StoredModel
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor
 from wakeful_runtime.processing.pooling.inputs import PoolingInputProcessor
 from wakeful_runtime.processing.pooling.service import PoolingService
 from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
-from wakeful_runtime.pulse import Pulse
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.machine import thread_count
+from wakeful_runtime.utils.watchdog import StepWatchdog
 
 if TYPE_CHECKING:
     from wakeful_runtime.engine.distributed.crew import Crew
@@ -170,8 +170,10 @@ class _Loader:
             stored.folder, task, settings, threads=self._threads, tuning=tuning
         )
         step = tuning.prefill_tokens or _ENCODER_STEP_TOKENS["gpu" if settings.gpus else "cpu"]
-        pulse, length = Pulse(self._limits.max_step_seconds), facts.context_length
-        batcher = EncoderBatcher(encoder, step_tokens=step if encoder.can_pad else 1, pulse=pulse)
+        watchdog, length = StepWatchdog(self._limits.max_step_seconds), facts.context_length
+        batcher = EncoderBatcher(
+            encoder, step_tokens=step if encoder.can_pad else 1, watchdog=watchdog
+        )
         texts = PoolingInputProcessor(
             self._tokenizer, pipeline, vocab_size=facts.vocab_size, max_length=length
         )

@@ -13,10 +13,10 @@ from wakeful_runtime.engine.distributed.starting import check_plan
 from wakeful_runtime.engine.models.loader import check_runnable, read_config
 from wakeful_runtime.engine.models.task import task_of
 from wakeful_runtime.engine.pooling.loading import check_encoder
-from wakeful_runtime.machine import read_memory
 from wakeful_runtime.model_store import files
-from wakeful_runtime.model_store.fetching import ModelStore, StoredModel
+from wakeful_runtime.model_store.store import ModelStore, StoredModel
 from wakeful_runtime.processing.renderers.chat_template import check_template
+from wakeful_runtime.utils.machine import read_memory
 
 
 @dataclass(frozen=True, slots=True)

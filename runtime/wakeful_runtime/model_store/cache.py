@@ -23,7 +23,7 @@ from uuid import uuid4
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.units import format_bytes
+from wakeful_runtime.utils.units import format_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ _SOLE_USE_IF_UNUSED = fcntl.LOCK_EX | fcntl.LOCK_NB
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class CacheEntry:
     home: Path
     """Holds the manifests. Removing it evicts the entry."""
     hub_cache: Path
@@ -105,18 +105,18 @@ class ModelCache:
         )
         return cls(caches.expanduser() / "wakeful", user_hub_cache=Path(hub).expanduser())
 
-    def use(self, repository: str, commit: str, purpose: str) -> Entry:
+    def use(self, repository: str, commit: str, purpose: str) -> CacheEntry:
         """The entry, perhaps empty, which nobody evicts until `close` or the process's end."""
         home = self._enter(f"{_folder_name(repository)}@{commit}")
         manifest = home / f"{purpose}.json"
-        entry = Entry(home, self._user_hub_cache or home, repository, commit, manifest)
+        entry = CacheEntry(home, self._user_hub_cache or home, repository, commit, manifest)
         self._homes[entry.folder] = home
         return entry
 
-    def use_copy(self, model: str, label: str, commit: str) -> Entry:
+    def use_copy(self, model: str, label: str, commit: str) -> CacheEntry:
         """Likewise for a model from elsewhere, which stays out of the user's Hub cache."""
         home = self._enter(f"{label}@{quote(commit, safe='')}")
-        entry = Entry(home, home, model, commit, home / "manifest.json", is_copy=True)
+        entry = CacheEntry(home, home, model, commit, home / "manifest.json", is_copy=True)
         self._homes[entry.folder] = home
         return entry
 
@@ -149,7 +149,7 @@ class ModelCache:
         self._in_use.close()
 
     @contextmanager
-    def sole_writer(self, entry: Entry) -> Iterator[None]:
+    def sole_writer(self, entry: CacheEntry) -> Iterator[None]:
         """Waits for any other replica that is downloading the entry."""
         with self._lock(f"{entry.home.name}.write", fcntl.LOCK_EX):
             if entry.hub_cache == entry.home:
@@ -157,7 +157,7 @@ class ModelCache:
                     abandoned.unlink()
             yield
 
-    def reserve(self, entry: Entry, sizes: dict[str, int]) -> None:
+    def reserve(self, entry: CacheEntry, sizes: dict[str, int]) -> None:
         """Makes room for these files by evicting what was used longest ago, but never in vain."""
         with self._lock("room", fcntl.LOCK_EX), ExitStack() as locks:
             needed = sum(sizes.values())

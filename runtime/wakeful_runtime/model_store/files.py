@@ -25,7 +25,7 @@ Fetch = Callable[[str], Path]
 
 
 @dataclass(frozen=True, slots=True)
-class Kind:
+class ModelFormat:
     """What a repository is wanted for."""
 
     name: str
@@ -40,7 +40,7 @@ class Kind:
     """Picks the weights from a model's files, where they have no fixed names and no config."""
 
 
-MODEL = Kind(
+MODEL = ModelFormat(
     name="model",
     noun="a model in transformers' format",
     config=CONFIG,
@@ -63,7 +63,7 @@ MODEL = Kind(
     ),
 )
 MODEL_WITH_CODE = replace(MODEL, name="model-with-code", extras=(*MODEL.extras, "*.py"))
-ADAPTER = Kind(
+ADAPTER = ModelFormat(
     name="adapter",
     noun="a LoRA adapter in peft's format",
     config="adapter_config.json",
@@ -109,7 +109,7 @@ def read_modules(folder: Path) -> list[tuple[str, str]]:
         raise _unsupported(f"The model's {MODULES} cannot be read ({error!r}).") from error
 
 
-def select(kind: Kind, model: str, names: Collection[str], fetch: Fetch) -> Selection:
+def select(kind: ModelFormat, model: str, names: Collection[str], fetch: Fetch) -> Selection:
     """`fetch` is asked for nothing but small files that name others."""
 
     def matching(patterns: tuple[str, ...]) -> list[str]:
@@ -127,7 +127,7 @@ def select(kind: Kind, model: str, names: Collection[str], fetch: Fetch) -> Sele
     return Selection(descriptions, weights, extras)
 
 
-def select_in(kind: Kind, folder: Path) -> Selection:
+def select_in(kind: ModelFormat, folder: Path) -> Selection:
     """Raises `FatalError` unless the folder holds a whole model."""
     paths = [*folder.iterdir(), *(folder.glob("*/*") if (folder / MODULES).exists() else ())]
     if kind.choose:
@@ -148,7 +148,7 @@ def digest(folder: Path, names: Collection[str]) -> str:
     return hashed.hexdigest()
 
 
-def _weights(kind: Kind, model: str, names: Collection[str], fetch: Fetch) -> list[str]:
+def _weights(kind: ModelFormat, model: str, names: Collection[str], fetch: Fetch) -> list[str]:
     """One complete set, with its index."""
     for whole in kind.weights if kind.config in names else ():
         if whole in names:

@@ -12,7 +12,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import S3_SCHEME
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.model_store import files, gguf
-from wakeful_runtime.model_store.fetching import ModelStore
+from wakeful_runtime.model_store.store import ModelStore
 
 _HUB_HOST = re.compile(r"^(?:https://)?(?:hf|huggingface)\.co/")
 _FILE_PAGE = re.compile(r"([^/]+/[^/]+)/(?:blob|resolve)/([^/]+)/([^?#]+).*")
@@ -43,7 +43,7 @@ def fetch_gguf(store: ModelStore, model: str, revision: str | None) -> StoredGgu
         place, _, wanted = map(str.strip, _HUB_HOST.sub("", model).partition(":"))
     choose = partial(gguf.choose, wanted)
     name = f"gguf-{hashlib.sha256(wanted.encode()).hexdigest()[:12]}"
-    kind = files.Kind(name, "a GGUF file", config="", weights=(), choose=choose)
+    kind = files.ModelFormat(name, "a GGUF file", config="", weights=(), choose=choose)
     stored = store.fetch(place, revision, lambda *_: None, kind)
     names = files.select_in(kind, stored.folder).weights
     paths = [stored.folder / name for name in names]

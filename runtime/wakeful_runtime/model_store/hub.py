@@ -13,14 +13,14 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.model_store.cache import Entry
+from wakeful_runtime.model_store.cache import CacheEntry
 
 _TIMEOUT_S = 10
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS)
 _GIVE_A_TOKEN = "give a token that may read it in spec.tokenSecretRef or HF_TOKEN"
 
 
-class Hub:
+class HubClient:
     def __init__(self) -> None:
         disable_progress_bars()
         endpoint = os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or None
@@ -33,13 +33,13 @@ class Hub:
                 raise ValueError("its answer names no commit")
             return commit
 
-    def file_sizes(self, entry: Entry) -> dict[str, int]:
+    def file_sizes(self, entry: CacheEntry) -> dict[str, int]:
         """From the tree, since mirrors leave the sizes out of a model's description."""
         with self._explained(entry.repository, entry.commit):
             tree = self._api.list_repo_tree(entry.repository, revision=entry.commit, recursive=True)
             return {each.path: each.size for each in tree if isinstance(each, RepoFile)}
 
-    def download(self, entry: Entry, name: str) -> Path:
+    def download(self, entry: CacheEntry, name: str) -> Path:
         with self._explained(entry.repository, entry.commit):
             self._api.hf_hub_download(
                 entry.repository, name, revision=entry.commit, cache_dir=entry.hub_cache

@@ -25,7 +25,7 @@ from wakeful_runtime.model_store.remote import (
     is_safe,
     list_folder,
 )
-from wakeful_runtime.variables import variable
+from wakeful_runtime.utils.env import read_env
 
 _API = "/api/2.0/mlflow"
 _PROXY = "/api/2.0/mlflow-artifacts/artifacts"
@@ -35,12 +35,12 @@ _MOST_DEPTH = 32
 _SET_THE_ADDRESS = "the chart's mlflow.trackingUri (MLFLOW_TRACKING_URI)"
 
 
-class Version:
+class ModelVersion:
     """One version of a registered model."""
 
     def __init__(self, model: str, pinned: str | None) -> None:
         self._model = model
-        tracking, registry = variable("MLFLOW_TRACKING_URI"), variable("MLFLOW_REGISTRY_URI")
+        tracking, registry = read_env("MLFLOW_TRACKING_URI"), read_env("MLFLOW_REGISTRY_URI")
         self._tracking = (tracking or registry).rstrip("/")
         self._registry = (registry or tracking).rstrip("/")
         for address in (self._tracking, self._registry):
@@ -112,9 +112,9 @@ class Version:
 
     def _list(self, uri: str) -> Listing:
         if uri.startswith(S3_SCHEME):
-            from wakeful_runtime.model_store.s3 import Folder
+            from wakeful_runtime.model_store.s3 import S3Folder
 
-            return Folder(uri).list(is_deep=True)
+            return S3Folder(uri).list(is_deep=True)
         parts = urlsplit(uri)
         if parts.scheme in ("", "file"):
             if os.access(Path(unquote(parts.path), MLMODEL), os.R_OK):
@@ -218,8 +218,8 @@ class Version:
 
 
 def _credentials() -> str | None:
-    user, password = variable("MLFLOW_TRACKING_USERNAME"), variable("MLFLOW_TRACKING_PASSWORD")
+    user, password = read_env("MLFLOW_TRACKING_USERNAME"), read_env("MLFLOW_TRACKING_PASSWORD")
     if user and password:
         return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
-    token = variable("MLFLOW_TRACKING_TOKEN")
+    token = read_env("MLFLOW_TRACKING_TOKEN")
     return f"Bearer {token}" if token else None

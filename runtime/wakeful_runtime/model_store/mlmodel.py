@@ -16,7 +16,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Registered:
+class RegisteredModel:
     model: str
     commit: str
     folder: Path

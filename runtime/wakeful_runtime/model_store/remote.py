@@ -11,8 +11,8 @@ from uuid import uuid4
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.model_store.cache import Entry
-from wakeful_runtime.model_store.transfer import RETRY_DELAYS_S
+from wakeful_runtime.model_store.cache import CacheEntry
+from wakeful_runtime.model_store.download import RETRY_DELAYS_S
 
 CHUNK_BYTES = 2**20
 # Configs are fetched without the entry's lock, whose holder clears away what looks abandoned.
@@ -76,7 +76,7 @@ def retried(call: Callable[[], T]) -> T:
     return call()
 
 
-def copy(listing: Listing, entry: Entry, name: str) -> Path:
+def copy(listing: Listing, entry: CacheEntry, name: str) -> Path:
     """The file appears whole or not at all."""
     target, file = entry.folder / name, listing[name]
     if target.exists():

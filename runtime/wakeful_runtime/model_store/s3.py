@@ -16,7 +16,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import S3_SCHEME
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.model_store.remote import CHUNK_BYTES, Listing, RemoteFile, is_safe
-from wakeful_runtime.variables import variable
+from wakeful_runtime.utils.env import read_env
 
 _MOST_OBJECTS = 100_000
 _SECRET = (
@@ -25,7 +25,7 @@ _SECRET = (
 )
 
 
-class Folder:
+class S3Folder:
     def __init__(self, url: str) -> None:
         self._url, self._host, self._is_signed = url, "S3", True
         self._bucket, _, path = url.removeprefix(S3_SCHEME).partition("/")
@@ -41,19 +41,19 @@ class Folder:
         session = botocore.session.Session()
         config = Config(connect_timeout=10, read_timeout=60, retries={"total_max_attempts": 2})
         keys = {
-            name.lower(): variable(name) or None
+            name.lower(): read_env(name) or None
             for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
         }
         if not any(keys.values()) and session.get_credentials() is None:
             self._is_signed, config = False, config.merge(Config(signature_version=UNSIGNED))
         return session.create_client(
             "s3",
-            region_name=variable("AWS_REGION") or None,
-            endpoint_url=variable(
+            region_name=read_env("AWS_REGION") or None,
+            endpoint_url=read_env(
                 "AWS_ENDPOINT_URL_S3", "MLFLOW_S3_ENDPOINT_URL", "AWS_ENDPOINT_URL"
             )
             or None,
-            verify=variable("AWS_CA_BUNDLE", "SSL_CERT_FILE") or None,
+            verify=read_env("AWS_CA_BUNDLE", "SSL_CERT_FILE") or None,
             config=config,
             **keys,
         )

@@ -3,8 +3,8 @@ import pytest
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine import budget
-from wakeful_runtime.machine import Memory
-from wakeful_runtime.units import GIB, MIB
+from wakeful_runtime.utils.machine import Memory
+from wakeful_runtime.utils.units import GIB, MIB
 
 
 def cache_bytes(limit, available, *, device=None, request=None, context=64 * MIB):

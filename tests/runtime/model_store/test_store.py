@@ -11,9 +11,11 @@ from huggingface_hub import constants, snapshot_download
 from tests.hub import Hub
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.model_store import fetching, files, transfer
+from wakeful_runtime.model_store import download as transfer
+from wakeful_runtime.model_store import files
+from wakeful_runtime.model_store import store as fetching
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.fetching import ModelStore
+from wakeful_runtime.model_store.store import ModelStore
 
 SIZE = 100_000
 WEIGHTS = "w" * SIZE
@@ -152,7 +154,7 @@ def test_a_pinned_and_cached_model_needs_neither_the_hub_nor_its_client(tmp_path
     program = f"""
 import pathlib, sys
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.fetching import ModelStore
+from wakeful_runtime.model_store.store import ModelStore
 store = ModelStore(ModelCache(pathlib.Path({str(tmp_path / "cache")!r})), {first.pins!r}, print)
 print(store.fetch("acme/a", None, lambda *_: None).folder, "huggingface_hub" in sys.modules)
 """

@@ -8,7 +8,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import EXTERNAL_KEY_VARIABLE
 from wakeful_api.resource.engines import External
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.variables import variable
+from wakeful_runtime.utils.env import read_env
 
 _OPENAI = "https://api.openai.com/v1"
 _BEARER = "Authorization"
@@ -42,19 +42,19 @@ class Access:
 
     @classmethod
     def of(cls, external: External) -> Self:
-        key = variable(EXTERNAL_KEY_VARIABLE)
+        key = read_env(EXTERNAL_KEY_VARIABLE)
         if (secret := external.api_key_secret_ref) and not key:
             raise FatalError(
                 FailureReason.SECRET_MISSING,
                 f"The key {secret.key} of the Secret {secret.name} is empty. Put the key there.",
             )
-        return cls(external.url, key, variable("WAKEFUL_EXTERNAL_KEY_HEADER") or _BEARER)
+        return cls(external.url, key, read_env("WAKEFUL_EXTERNAL_KEY_HEADER") or _BEARER)
 
     @classmethod
     def as_mlflow_would(cls, model: str) -> Self:
         """From the variables that MLflow's `openai` flavour reads."""
-        base_url = variable("OPENAI_API_BASE") or variable("OPENAI_BASE_URL")
-        key, kind = variable("OPENAI_API_KEY"), variable("OPENAI_API_TYPE")
+        base_url = read_env("OPENAI_API_BASE") or read_env("OPENAI_BASE_URL")
+        key, kind = read_env("OPENAI_API_KEY"), read_env("OPENAI_API_TYPE")
         if not key and not base_url:
             raise FatalError(
                 FailureReason.SECRET_MISSING,
@@ -63,12 +63,12 @@ class Access:
             )
         if not kind.startswith("azure"):
             return cls(base_url or _OPENAI, key)
-        if not (base_url and (version := variable("OPENAI_API_VERSION"))):
+        if not (base_url and (version := read_env("OPENAI_API_VERSION"))):
             message = (
                 "Azure's API needs OPENAI_API_BASE and OPENAI_API_VERSION. Set both in spec.env."
             )
             raise FatalError(FailureReason.INVALID_SPEC, message)
-        deployment = quote(variable("OPENAI_DEPLOYMENT_NAME") or model, safe="")
+        deployment = quote(read_env("OPENAI_DEPLOYMENT_NAME") or model, safe="")
         url = f"{base_url.rstrip('/')}/openai/deployments/{deployment}?api-version={quote(version)}"
         return cls(url, key, "api-key" if kind == "azure" else _BEARER)
 
@@ -84,7 +84,7 @@ class Access:
         is_bearer = self.key_header.title() == _BEARER and not self.key.startswith("Bearer ")
         headers = {
             self.key_header: self.key and (f"Bearer {self.key}" if is_bearer else self.key),
-            "OpenAI-Organization": variable("OPENAI_ORGANIZATION"),
+            "OpenAI-Organization": read_env("OPENAI_ORGANIZATION"),
         }
         return {name: value for name, value in headers.items() if value}
 

@@ -23,7 +23,7 @@ from wakeful_runtime.backends.external.replies import Reading, embeddings
 from wakeful_runtime.backends.external.requests import EMBEDDINGS, Bodies
 from wakeful_runtime.backends.external.upstream import Upstream
 from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
-from wakeful_runtime.shell import Shell
+from wakeful_runtime.server.backend import BaseBackend
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class _Tuning(BaseSettings):
     retry_seconds: NonNegativeFloat = 20
 
 
-class ExternalReplica(Shell):
+class ExternalReplica(BaseBackend):
     def __init__(
         self, settings: RuntimeSettings, access: Access, model: str, params: Mapping[str, Any]
     ) -> None:
@@ -78,7 +78,7 @@ class ExternalReplica(Shell):
 
     async def _serve(self) -> None:
         try:
-            self._open(self._describe())
+            self._mark_ready(self._describe())
             logger.info("%s is ready, at an outside API.", self._settings.model)
             await asyncio.Event().wait()
         finally:
@@ -132,6 +132,6 @@ class ExternalReplica(Shell):
         self.metrics.count_prompt(reply.prompt_tokens)
         return reply
 
-    def _cannot(self, deed: str) -> RequestError:
+    def _not_supported(self, deed: str) -> RequestError:
         message = f"This endpoint fronts an outside API, which has no call to {deed}."
         return RequestError(ErrorCode.NOT_SUPPORTED, message)

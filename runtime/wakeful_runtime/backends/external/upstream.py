@@ -16,7 +16,7 @@ import aiohttp
 from wakeful_api.contract.errors import RequestError
 from wakeful_runtime.backends.external.access import Access
 from wakeful_runtime.backends.external.refusals import Refusal, failed
-from wakeful_runtime.shell import STOPPED
+from wakeful_runtime.server.backend import STOPPED
 
 logger = logging.getLogger(__name__)
 

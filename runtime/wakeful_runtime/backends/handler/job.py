@@ -10,7 +10,7 @@ from wakeful_api.contract.errors import Problem, RequestError
 from wakeful_api.contract.running import Chunk, Progress, Returned, RunEvent, RunRequest, Taken
 
 
-class Job:
+class HandlerJob:
     def __init__(self, request: RunRequest) -> None:
         self.id = request.id
         self.body = to_json({**request.extras, "id": request.id, "input": request.input})

@@ -16,7 +16,7 @@ from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.running import Chunk, Progress, Returned
 from wakeful_api.http.responses import read_body
 from wakeful_runtime.backends.handler.limits import HandlerLimits
-from wakeful_runtime.backends.handler.worker import Worker
+from wakeful_runtime.backends.handler.worker import RunpodWorker
 
 _JSON = "application/json"
 Handle = Callable[[Request], Awaitable[Response]]
@@ -41,7 +41,7 @@ class _Unfit(Exception):
     """What the handler sent cannot be passed on, which fails its job."""
 
 
-def create_worker_app(worker: Worker, token: str, limits: HandlerLimits) -> Starlette:
+def create_worker_app(worker: RunpodWorker, token: str, limits: HandlerLimits) -> Starlette:
     async def take(request: Request) -> Response:
         jobs = await worker.take(1, is_idle=_is_idle(request))
         return Response(jobs[0].body, media_type=_JSON) if jobs else Response(status_code=204)

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.contract.running import Returned
-from wakeful_runtime.backends.handler.job import Job
+from wakeful_runtime.backends.handler.job import HandlerJob
 from wakeful_runtime.backends.handler.limits import HandlerLimits
 
 # The SDK asks its `concurrency_modifier` only between polls.
@@ -46,23 +46,23 @@ class Watcher(Protocol):
         ...
 
 
-class Worker:
+class RunpodWorker:
     def __init__(self, watcher: Watcher, limits: HandlerLimits) -> None:
         self.capacity = 0
-        self.running: dict[str, Job] = {}
+        self.running: dict[str, HandlerJob] = {}
         self.heard_at = self._polled_at = time.monotonic()
         self._watcher = watcher
         self._limits = limits
-        self._waiting: list[Job] = []
+        self._waiting: list[HandlerJob] = []
         self._change = asyncio.Event()
         self._handed_at = self._hung_up_at = self._last_poll_began = 0.0
         self._pings = self._pings_name_jobs = self._is_dismissed = False
 
-    def offer(self, job: Job) -> None:
+    def offer(self, job: HandlerJob) -> None:
         self._waiting.append(job)
         self._stir()
 
-    def withdraw(self, job: Job) -> None:
+    def withdraw(self, job: HandlerJob) -> None:
         """Its caller has left. If the worker has it, it is told to stop."""
         job.end(None)
         if self.running.get(job.id) is job:
@@ -79,7 +79,7 @@ class Worker:
         self._is_dismissed = True
         self._lose_jobs(problem)
 
-    async def take(self, places: int, *, is_idle: bool) -> list[Job]:
+    async def take(self, places: int, *, is_idle: bool) -> list[HandlerJob]:
         """A poll for jobs."""
         self._polled_at = self._last_poll_began = time.monotonic()
         if is_idle:
@@ -158,19 +158,19 @@ class Worker:
             return
         self._watcher.on_spent(trouble)
 
-    def _can_start(self, job: Job) -> bool:
+    def _can_start(self, job: HandlerJob) -> bool:
         """Not while an earlier attempt is still being stopped, as the worker goes by the id."""
         return job.id not in self.running
 
-    def _is_to_stop(self, job: Job) -> bool:
+    def _is_to_stop(self, job: HandlerJob) -> bool:
         """A signal can be lost, but another may cut the handler's clean-up short: so twice."""
         if job.ended_at is None or job.stop_signals > 1:
             return False
         again_at = job.ended_at + self._limits.handler_cancel_seconds / 2
         return time.monotonic() > (again_at if job.stop_signals else job.taken_at + 2 * _PICK_UP_S)
 
-    def _hand_over(self, most: int) -> list[Job]:
-        jobs: list[Job] = []
+    def _hand_over(self, most: int) -> list[HandlerJob]:
+        jobs: list[HandlerJob] = []
         for job in list(self._waiting):
             if len(jobs) < most and self._can_start(job):
                 self._waiting.remove(job)
@@ -180,7 +180,7 @@ class Worker:
                 self._handed_at = job.taken_at
         return jobs
 
-    def _forget(self, jobs: Iterable[Job]) -> None:
+    def _forget(self, jobs: Iterable[HandlerJob]) -> None:
         """The worker no longer has these, and sent no result."""
         for job in jobs:
             # The job is not to blame if this may be a new process, or one that never read it.

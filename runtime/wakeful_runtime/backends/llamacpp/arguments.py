@@ -8,7 +8,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import DraftModel, Dtype
 from wakeful_api.resource.status import FailureReason, Task
-from wakeful_runtime.backends.llamacpp.model import Files, Gguf
+from wakeful_runtime.backends.llamacpp.checkpoint import GgufFiles, GgufModel
 from wakeful_runtime.backends.servers.arguments import EngineArgs
 from wakeful_runtime.tuning import Tuning
 
@@ -61,7 +61,7 @@ _REFUSED = {
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class ServerConfig:
     arguments: list[str]
     task: Task
     embeds: bool
@@ -94,7 +94,9 @@ def check(settings: RuntimeSettings) -> EngineArgs:
     return given
 
 
-def plan(settings: RuntimeSettings, given: EngineArgs, files: Files, tuning: Tuning) -> Plan:
+def plan(
+    settings: RuntimeSettings, given: EngineArgs, files: GgufFiles, tuning: Tuning
+) -> ServerConfig:
     model, default = files.model, given.unless_given
     is_ranker = given.has("--rerank", "--reranking") or given.value("--pooling") == "rank"
     task = Task.RERANK if is_ranker else model.task
@@ -135,7 +137,7 @@ def plan(settings: RuntimeSettings, given: EngineArgs, files: Files, tuning: Tun
     final = EngineArgs(arguments)
     shared = 0 if final.has("--no-kv-unified", "-no-kvu") else _count(final, _SIZE) or 1
     step = _count(final, "--ubatch-size -ub") or _USUAL_STEP
-    return Plan(arguments, task, embeds, shared, step, orders)
+    return ServerConfig(arguments, task, embeds, shared, step, orders)
 
 
 def _count(arguments: EngineArgs, names: str) -> int:
@@ -144,7 +146,7 @@ def _count(arguments: EngineArgs, names: str) -> int:
 
 
 def _context(
-    settings: RuntimeSettings, given: EngineArgs, model: Gguf, task: Task, tuning: Tuning
+    settings: RuntimeSettings, given: EngineArgs, model: GgufModel, task: Task, tuning: Tuning
 ) -> list[str]:
     """The slots share one KV cache, which llama.cpp takes whole on start."""
     longest, default = _longest(settings, model), given.unless_given
@@ -178,12 +180,12 @@ def _context(
     return words
 
 
-def _longest(settings: RuntimeSettings, model: Gguf) -> int:
+def _longest(settings: RuntimeSettings, model: GgufModel) -> int:
     trained = model.header.number("context_length") or settings.max_context or _UNKNOWN_CONTEXT
     return int(trained * (settings.rope_scaling.factor if settings.rope_scaling else 1))
 
 
-def _rope(settings: RuntimeSettings, given: EngineArgs, model: Gguf) -> list[str]:
+def _rope(settings: RuntimeSettings, given: EngineArgs, model: GgufModel) -> list[str]:
     if not (rope := settings.rope_scaling):
         return []
     # The server holds a slot to the length that the file names.
@@ -194,7 +196,9 @@ def _rope(settings: RuntimeSettings, given: EngineArgs, model: Gguf) -> list[str
     ]
 
 
-def _speculation(settings: RuntimeSettings, given: EngineArgs, draft: Gguf | None) -> list[str]:
+def _speculation(
+    settings: RuntimeSettings, given: EngineArgs, draft: GgufModel | None
+) -> list[str]:
     default, wanted = given.unless_given, settings.speculate
     if isinstance(wanted, DraftModel) and draft:
         return [

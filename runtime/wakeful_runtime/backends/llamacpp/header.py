@@ -9,7 +9,7 @@ from typing import Any
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.model_store import gguf
-from wakeful_runtime.units import format_bytes
+from wakeful_runtime.utils.units import format_bytes
 
 _STRING, _ARRAY = 8, 9
 _FORMATS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
@@ -23,7 +23,7 @@ _TEXT_SIGNS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Header:
+class GgufHeader:
     values: dict[str, Any]
     """A list of strings stays in bytes."""
     tensors: dict[str, list[int]]
@@ -40,7 +40,7 @@ class Header:
         return int(value) if isinstance(value, int | float) else 0
 
 
-def read_header(path: Path, name: str) -> Header:
+def read_header(path: Path, name: str) -> GgufHeader:
     """Raises `FatalError`, in which the file is called `name`."""
     gguf.refuse_old(str(path))
     size = path.stat().st_size
@@ -66,7 +66,7 @@ class _Reader:
     def __init__(self, content: mmap.mmap, name: str) -> None:
         self._content, self._name, self._at = content, name, len(gguf.MAGIC)
 
-    def header(self) -> Header:
+    def header(self) -> GgufHeader:
         version, tensor_count, value_count = self._take("IQQ")
         if version not in (2, 3):
             raise _unsupported(
@@ -83,7 +83,7 @@ class _Reader:
         # llama.cpp knows each type's size, and notices a cut within the last tensor.
         if self._at + last > len(self._content):
             raise EOFError
-        return Header(values, tensors)
+        return GgufHeader(values, tensors)
 
     def _value(self, kind: int) -> Any:
         if kind == _STRING:

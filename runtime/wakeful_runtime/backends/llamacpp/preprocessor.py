@@ -14,10 +14,10 @@ from wakeful_runtime.backends.llamacpp.tokenizer import (
     GgufTokenEscaper,
     GgufTokenizer,
 )
-from wakeful_runtime.background import in_background
 from wakeful_runtime.processing.input.preprocessor import InputPreprocessor, ModelTraits
 from wakeful_runtime.processing.renderers.rendered import RenderedPrompt
 from wakeful_runtime.processing.structured_output.lark import GrammarError, ToolError
+from wakeful_runtime.utils.background import in_background
 
 _MOST_REMEMBERED = 16
 

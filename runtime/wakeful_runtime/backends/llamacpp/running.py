@@ -17,19 +17,19 @@ from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.status import LoadedModel, Task
-from wakeful_runtime.backends.llamacpp.arguments import Plan
-from wakeful_runtime.backends.llamacpp.drawing import Drawer
-from wakeful_runtime.backends.llamacpp.model import Files
+from wakeful_runtime.backends.llamacpp.arguments import ServerConfig
+from wakeful_runtime.backends.llamacpp.checkpoint import GgufFiles
+from wakeful_runtime.backends.llamacpp.completions import LlamacppCompletions
+from wakeful_runtime.backends.llamacpp.kv_budget import KvBudget
+from wakeful_runtime.backends.llamacpp.pooling import LlamacppPooling
 from wakeful_runtime.backends.llamacpp.preprocessor import GgufPreprocessor
-from wakeful_runtime.backends.llamacpp.room import Room
 from wakeful_runtime.backends.llamacpp.sampling import NO_PARSER
 from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
-from wakeful_runtime.backends.llamacpp.vectors import Vectors
 from wakeful_runtime.backends.servers.client import ServerClient
 from wakeful_runtime.backends.servers.relay import Relay, ServedFacts
-from wakeful_runtime.metrics import Metrics
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
+from wakeful_runtime.server.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
@@ -53,8 +53,8 @@ class RunningGguf:
         self,
         client: ServerClient,
         settings: RuntimeSettings,
-        files: Files,
-        plan: Plan,
+        files: GgufFiles,
+        plan: ServerConfig,
         limits: Limits,
     ) -> None:
         self._client, self._settings, self._files = client, settings, files
@@ -69,7 +69,7 @@ class RunningGguf:
         if context < (settings.max_context or 0):
             logger.warning("The context is cut to %d tokens, which is all that a slot has.", room)
         slots = properties["total_slots"]
-        self._room = Room(max(room, self._plan.shared_tokens or room * slots))
+        self._room = KvBudget(max(room, self._plan.shared_tokens or room * slots))
         if settings.adapters:
             # Or they apply to embeddings, even with --lora-init-without-apply.
             await self._client.call("/lora-adapters", [])
@@ -102,7 +102,7 @@ class RunningGguf:
             speculates=bool(settings.speculate),
             signature=EndpointPrompt(settings.prompt).signature,
         )
-        drawer = Drawer(
+        drawer = LlamacppCompletions(
             self._client,
             tokenizer,
             self._room,
@@ -119,7 +119,7 @@ class RunningGguf:
             defaults=defaults,
             vocab_size=len(tokenizer),
         )
-        self._vectors = Vectors(
+        self._vectors = LlamacppPooling(
             self._client,
             tokenizer,
             self._limits,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from wakeful_api.contract.generation import Piece
-from wakeful_runtime.backends.llamacpp.header import Header
+from wakeful_runtime.backends.llamacpp.header import GgufHeader
 from wakeful_runtime.backends.servers.client import ServerClient
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer, is_tag
 from wakeful_runtime.processing.tokenizer.escaping import TokenEscaper
@@ -31,7 +31,7 @@ class GgufTokenizer(BaseTokenizer):
     """What tokenizes waits for the event loop, and so is for other threads."""
 
     def __init__(
-        self, header: Header, client: ServerClient, loop: asyncio.AbstractEventLoop
+        self, header: GgufHeader, client: ServerClient, loop: asyncio.AbstractEventLoop
     ) -> None:
         self._client, self._loop, values = client, loop, header.values
         self._words: list[bytes] = values.get("tokenizer.ggml.tokens", [])

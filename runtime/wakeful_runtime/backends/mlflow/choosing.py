@@ -10,11 +10,11 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.scoring import FOLDER_VARIABLE
 from wakeful_api.resource.engines import Engine
 from wakeful_runtime.backends.mlflow.fields import NAME_AN_IMAGE
-from wakeful_runtime.imports import importing
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.fetching import ModelStore
-from wakeful_runtime.shell import Shell
+from wakeful_runtime.model_store.store import ModelStore
+from wakeful_runtime.server.backend import BaseBackend
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.imports import importing
 
 
 async def choose_replica(
@@ -24,26 +24,26 @@ async def choose_replica(
     pins: Mapping[str, str],
     tuning: Tuning,
     limits: Limits,
-) -> Shell:
+) -> BaseBackend:
     store = ModelStore(cache, pins, lambda _: None)
     registered = await asyncio.to_thread(store.copies.describe, settings.model)
     flavours, pins = registered.flavours, {**pins, **store.pins}
     kinds = " and ".join(sorted(flavours.keys() - {"python_function"} or flavours)) or "no"
     if notes := os.environ.get(FOLDER_VARIABLE):
-        from wakeful_runtime.backends.mlflow.pyfunc import PyfuncReplica
+        from wakeful_runtime.backends.mlflow.pyfunc import PyfuncBackend
 
-        return PyfuncReplica(settings, registered, cache, Path(notes))
+        return PyfuncBackend(settings, registered, cache, Path(notes))
     if "openai" in flavours:
         with importing():
-            from wakeful_runtime.backends.mlflow.openai import OpenaiReplica
+            from wakeful_runtime.backends.mlflow.openai import MlflowOpenaiBackend
 
-        return OpenaiReplica(settings, registered)
+        return MlflowOpenaiBackend(settings, registered)
     if settings.engine is Engine.EXTERNAL:
         raise registered.unsupported(
             f"has the {kinds} flavour, and engine: external runs only openai. Remove spec.engine"
         )
     if "transformers" in flavours:
-        from wakeful_runtime.backends.mlflow.transformers import TransformersReplica
+        from wakeful_runtime.backends.mlflow.transformers import MlflowTransformersBackend
 
-        return TransformersReplica(settings, cache, pins=pins, tuning=tuning, limits=limits)
+        return MlflowTransformersBackend(settings, cache, pins=pins, tuning=tuning, limits=limits)
     raise registered.unsupported(f"has the {kinds} flavour, and runs its own code. {NAME_AN_IMAGE}")

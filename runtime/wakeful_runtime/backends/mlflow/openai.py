@@ -11,7 +11,7 @@ from wakeful_runtime.backends.external.access import Access
 from wakeful_runtime.backends.external.replica import ExternalReplica
 from wakeful_runtime.backends.mlflow.fields import FOR_WEIGHTS, refuse_fields
 from wakeful_runtime.backends.mlflow.template import ChatTemplate, PromptTemplate
-from wakeful_runtime.model_store.mlmodel import OPENAI_DATA, Registered
+from wakeful_runtime.model_store.mlmodel import OPENAI_DATA, RegisteredModel
 
 _CHAT, _COMPLETIONS, _EMBEDDINGS = "chat.completions", "completions", "embeddings"
 # These steer MLflow's own client, or ask for more than the one answer that a row gets.
@@ -22,8 +22,8 @@ _NOT_FOR_THE_API = {
 }
 
 
-class OpenaiReplica(ExternalReplica):
-    def __init__(self, settings: RuntimeSettings, registered: Registered) -> None:
+class MlflowOpenaiBackend(ExternalReplica):
+    def __init__(self, settings: RuntimeSettings, registered: RegisteredModel) -> None:
         refuse_fields(settings, (*FOR_WEIGHTS, "gpus"), "calls an outside API")
         logged = registered.read(OPENAI_DATA)
         self._registered, self._task, model = registered, logged.get("task"), logged.get("model")

@@ -17,20 +17,20 @@ from wakeful_api.contract.replica import ReplicaState, RuntimeSettings, Stage
 from wakeful_api.contract.running import Returned, RunEvent, RunRequest, Taken
 from wakeful_api.resource.status import Download, FailureReason, LoadedModel, Task
 from wakeful_runtime.backends.mlflow.fields import FOR_WEIGHTS, refuse_fields
-from wakeful_runtime.background import in_background
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.fetching import ModelStore
-from wakeful_runtime.model_store.mlmodel import Registered
-from wakeful_runtime.shell import STOPPED, Shell
+from wakeful_runtime.model_store.mlmodel import RegisteredModel
+from wakeful_runtime.model_store.store import ModelStore
+from wakeful_runtime.server.backend import STOPPED, BaseBackend
+from wakeful_runtime.utils.background import in_background
 
 _CAPACITY = 4
 _START_POLL_S, _WATCH_POLL_S = 0.02, 1.0
 _MOST_CHARACTERS = 2000
 
 
-class PyfuncReplica(Shell):
+class PyfuncBackend(BaseBackend):
     def __init__(
-        self, settings: RuntimeSettings, registered: Registered, cache: ModelCache, notes: Path
+        self, settings: RuntimeSettings, registered: RegisteredModel, cache: ModelCache, notes: Path
     ) -> None:
         super().__init__()
         unfit = (*FOR_WEIGHTS, "max_context", "prompt", "defaults")
@@ -47,7 +47,7 @@ class PyfuncReplica(Shell):
         folder = await asyncio.wrap_future(
             in_background("download", partial(store.copies.fetch_whole, name))
         )
-        self._advance(ReplicaState(stage=Stage.LOADING))
+        self._set_state(ReplicaState(stage=Stage.LOADING))
         scoring.leave_note(self._notes / scoring.ORDER, {"folder": str(folder)})
         port = await self._server_port()
         async with aiohttp.ClientSession(
@@ -56,7 +56,7 @@ class PyfuncReplica(Shell):
             timeout=aiohttp.ClientTimeout(),
         ) as self._session:
             model = LoadedModel(name=name, commit=commit, task=Task.RUN)
-            self._open(
+            self._mark_ready(
                 Info(
                     engine="pyfunc",
                     model=model,
@@ -74,7 +74,7 @@ class PyfuncReplica(Shell):
         )
 
     def _show_download(self, download: Download) -> None:
-        self._advance(ReplicaState(stage=Stage.DOWNLOADING, download=download))
+        self._set_state(ReplicaState(stage=Stage.DOWNLOADING, download=download))
 
     async def _server_port(self) -> int:
         """A report may be left from before either container's restart."""
@@ -113,7 +113,7 @@ class PyfuncReplica(Shell):
         else:
             yield Returned(error=f"The scoring server answered with status {reply.status}.")
 
-    def _cannot(self, deed: str) -> RequestError:
+    def _not_supported(self, deed: str) -> RequestError:
         message = f"{self._registered.model} scores data frames, and cannot {deed}."
         return RequestError(ErrorCode.NOT_SUPPORTED, message)
 

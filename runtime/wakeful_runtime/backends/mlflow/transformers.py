@@ -12,13 +12,13 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.signature import Signature
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest
 from wakeful_api.resource.running import Adapter, Defaults
+from wakeful_runtime.backends.builtin.backend import BuiltinBackend
 from wakeful_runtime.backends.mlflow.fields import NAME_AN_IMAGE
 from wakeful_runtime.backends.mlflow.template import ChatTemplate, PromptTemplate
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.fetching import ModelStore
-from wakeful_runtime.model_store.mlmodel import Json, Registered
-from wakeful_runtime.model_store.pipelines import ADAPTER_KEY, FLAVOUR
-from wakeful_runtime.replica import Replica
+from wakeful_runtime.model_store.mlflow_transformers import ADAPTER_KEY, FLAVOUR
+from wakeful_runtime.model_store.mlmodel import Json, RegisteredModel
+from wakeful_runtime.model_store.store import ModelStore
 
 logger = logging.getLogger(__name__)
 
@@ -28,11 +28,11 @@ _OWN_ADAPTER = "mlflow-peft"
 Asked = TypeVar("Asked", GenerateRequest, EmbedRequest)
 
 
-class TransformersReplica(Replica):
+class MlflowTransformersBackend(BuiltinBackend):
     def __init__(
         self, settings: RuntimeSettings, cache: ModelCache, *, pins: Mapping[str, str], **more: Any
     ) -> None:
-        """Takes what `Replica` takes. It asks the registry, unless the pin is cached."""
+        """Takes what `BuiltinBackend` takes. It asks the registry, unless the pin is cached."""
         store = ModelStore(cache, pins, lambda _: None)
         registered = store.copies.describe(settings.model)
         if (flavour := registered.flavours.get(FLAVOUR)) is None:
@@ -60,7 +60,7 @@ class TransformersReplica(Replica):
         settings = settings.model_copy(update=changes)
         super().__init__(settings, cache, pins={**pins, **store.pins}, **more)
 
-    def _open(self, info: Info) -> float | None:
+    def _mark_ready(self, info: Info) -> float | None:
         changes = {
             "adapters": [name for name in info.adapters if name != _OWN_ADAPTER],
             "signature": info.signature
@@ -69,7 +69,7 @@ class TransformersReplica(Replica):
             # Versions that refer to the same weights may differ in their templates.
             "fingerprint": f"{info.fingerprint}-{info.model.commit}",
         }
-        return super()._open(info.model_copy(update=changes))
+        return super()._mark_ready(info.model_copy(update=changes))
 
     def _generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         if not self._settings.prompt:
@@ -85,7 +85,7 @@ class TransformersReplica(Replica):
         return request.model_copy(update={"adapter": _OWN_ADAPTER})
 
 
-def _defaults(registered: Registered, spec: Defaults) -> Defaults:
+def _defaults(registered: RegisteredModel, spec: Defaults) -> Defaults:
     """The spec's, then the signature's, then those of `model_config`."""
     configured = registered.flavours.get("python_function", {}).get("config") or {}
     logged: Json = {

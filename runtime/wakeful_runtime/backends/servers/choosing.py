@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from wakeful_api.resource.engines import Engine
 
 if TYPE_CHECKING:
-    from wakeful_runtime.backends.servers.replica import ServerReplica
+    from wakeful_runtime.backends.servers.backend import ServerBackend
 
 _CLASSES = {Engine.LLAMACPP: "LlamacppReplica", Engine.VLLM: "VllmReplica"}
 
 
-def replica_class(engine: Engine) -> "type[ServerReplica]":
+def replica_class(engine: Engine) -> "type[ServerBackend]":
     module = import_module(f"wakeful_runtime.backends.{engine}.replica")
-    found: type[ServerReplica] = getattr(module, _CLASSES[engine])
+    found: type[ServerBackend] = getattr(module, _CLASSES[engine])
     return found

@@ -9,7 +9,7 @@ import aiohttp
 from pydantic_core import from_json, to_json
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_runtime.shell import STOPPED
+from wakeful_runtime.server.backend import STOPPED
 
 _MOST_CHARACTERS = 500
 _HEALTH_TIMEOUT_S = 5

@@ -22,14 +22,14 @@ _LONGEST_LINE = 2000
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class LaunchSpec:
     arguments: Sequence[str]
     variables: Mapping[str, str] = field(default_factory=dict)
     """Beside those of the server's container. Unlike arguments, they are not logged."""
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class ServerExit:
     status: int | None
     """As a shell gives it. None if the launcher went too, as when a container is killed."""
     lines: list[str]
@@ -41,7 +41,7 @@ class ServerProcess:
         self._reader = reader
         self.lines: deque[str] = deque(maxlen=_KEPT_LINES)
 
-    async def ending(self, level: int = logging.INFO) -> Ending:
+    async def ending(self, level: int = logging.INFO) -> ServerExit:
         """Logs the server's output at `level` until there is no more."""
         rest = b""
         with suppress(OSError):
@@ -52,9 +52,9 @@ class ServerProcess:
                     said, is_last, status = line.partition(launching.END)
                     self._note(said, level)
                     if is_last and status.isdigit():
-                        return Ending(int(status), list(self.lines))
+                        return ServerExit(int(status), list(self.lines))
         self._note(rest, level)
-        return Ending(None, list(self.lines))
+        return ServerExit(None, list(self.lines))
 
     def _note(self, line: bytes, level: int) -> None:
         if text := line[:_LONGEST_LINE].decode(errors="replace").rstrip():
@@ -64,7 +64,7 @@ class ServerProcess:
 
 @asynccontextmanager
 async def launched(
-    engine: Engine, order: Order, listener: socket.socket | None
+    engine: Engine, order: LaunchSpec, listener: socket.socket | None
 ) -> AsyncIterator[ServerProcess]:
     """The launcher calls `listener`, or with none is our child. The server ends with the block."""
     try:

@@ -27,11 +27,11 @@ from wakeful_api.contract.generation import (
     TokenLogprobs,
 )
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.metrics import Metrics
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.preprocessor import InputPreprocessor, ProcessedPrompt
 from wakeful_runtime.processing.output.processor import OutputDelta
-from wakeful_runtime.shell import STOPPED
+from wakeful_runtime.server.backend import STOPPED
+from wakeful_runtime.server.metrics import Metrics
 
 _LARGEST_ADAPTER_SCALE = 1000
 _UNREPORTED = {"logit_bias", "text_bias", "bad_words"}
@@ -45,7 +45,7 @@ class ServedFacts:
 
 
 @dataclass(slots=True, eq=False)
-class Job:
+class RequestState:
     request: GenerateRequest
     """With the defaults filled in."""
     prompt: ProcessedPrompt
@@ -79,7 +79,7 @@ class Relay(Collector):
     def __init__(
         self,
         prompts: InputPreprocessor,
-        draw: Callable[[Job], Draws],
+        draw: Callable[[RequestState], Draws],
         info: Info,
         metrics: Metrics,
         *,
@@ -88,8 +88,8 @@ class Relay(Collector):
     ) -> None:
         self._prompts, self._draw, self._info = prompts, draw, info
         self._metrics, self._defaults, self._vocab_size = metrics, defaults, vocab_size
-        self.waiting: set[Job] = set()
-        self.running: set[Job] = set()
+        self.waiting: set[RequestState] = set()
+        self.running: set[RequestState] = set()
         self._guessed = self._accepted = 0
         metrics.registry.register(self)
         metrics.tgi.scheduler = self
@@ -178,7 +178,7 @@ class Relay(Collector):
         for name, (meaning, value) in counters.items():
             yield CounterMetricFamily(f"wakeful_runtime_{name}", meaning, value)
 
-    async def _accept(self, request: GenerateRequest) -> Job:
+    async def _accept(self, request: GenerateRequest) -> RequestState:
         self._check(request)
         request = self._defaults.fill(request)
         if request.produced:  # Whoever resumes has had the scores.
@@ -190,7 +190,7 @@ class Relay(Collector):
         most = most if request.max_tokens is None else min(most, request.max_tokens)
         if (count := len(request.produced)) > most:
             raise _invalid(f"There are {count} tokens, and room for {most}.", "produced")
-        return Job(request, prompt, seed, most, [])
+        return RequestState(request, prompt, seed, most, [])
 
     def _check(self, request: GenerateRequest) -> None:
         check_adapter(request.adapter, self._info)
@@ -214,7 +214,7 @@ def check_adapter(name: str | None, info: Info) -> None:
         raise RequestError(ErrorCode.MODEL_NOT_FOUND, message, field="adapter")
 
 
-def _replay(job: Job) -> OutputDelta:
+def _replay(job: RequestState) -> OutputDelta:
     release = OutputDelta()
     for token in job.request.produced:
         if release.reason:
@@ -224,7 +224,7 @@ def _replay(job: Job) -> OutputDelta:
     return release
 
 
-def _started(job: Job) -> Started:
+def _started(job: RequestState) -> Started:
     sampling = job.request.sampling
     reported = {name: getattr(sampling, name) for name in sampling.model_fields_set - _UNREPORTED}
     return Started(
@@ -236,7 +236,11 @@ def _started(job: Job) -> Started:
 
 
 def _finished(
-    job: Job, release: OutputDelta, queue_s: float = 0, prefill_s: float = 0, decode_s: float = 0
+    job: RequestState,
+    release: OutputDelta,
+    queue_s: float = 0,
+    prefill_s: float = 0,
+    decode_s: float = 0,
 ) -> Finished:
     return Finished(
         reason=release.reason or FinishReason.LENGTH,

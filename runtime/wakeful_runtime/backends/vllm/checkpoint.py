@@ -14,7 +14,7 @@ from wakeful_runtime.engine.models import rope
 from wakeful_runtime.engine.models.loader import read_config
 from wakeful_runtime.engine.models.task import task_of
 from wakeful_runtime.model_store import files
-from wakeful_runtime.model_store.fetching import ModelStore, StoredModel
+from wakeful_runtime.model_store.store import ModelStore, StoredModel
 
 _MODEL = replace(
     files.MODEL,
@@ -38,7 +38,7 @@ _QUANTIZATION = {
 
 
 @dataclass(frozen=True, slots=True)
-class Checkpoint:
+class VllmModelConfig:
     """What a model's config.json says, and what the settings make of it."""
 
     config: dict[str, Any]
@@ -55,15 +55,15 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, slots=True)
-class Fetched:
-    checkpoint: Checkpoint
+class VllmFiles:
+    checkpoint: VllmModelConfig
     model: StoredModel
     weight_bytes: int
     adapters: list[StoredModel]
     draft: StoredModel | None
 
 
-def fetch(store: ModelStore, settings: RuntimeSettings, *, is_pooling: bool) -> Fetched:
+def fetch(store: ModelStore, settings: RuntimeSettings, *, is_pooling: bool) -> VllmFiles:
     """`is_pooling` has a model that could generate embed instead."""
     kind = _MODEL_WITH_CODE if settings.trust_remote_code else _MODEL
     sizes = []
@@ -79,14 +79,16 @@ def fetch(store: ModelStore, settings: RuntimeSettings, *, is_pooling: bool) -> 
         draft = store.fetch(wanted.model, wanted.revision, _any, kind)
     model = store.fetch(settings.model, settings.revision, check, kind)
     checkpoint = read_checkpoint(model.folder, settings, is_pooling=is_pooling)
-    return Fetched(checkpoint, model, sizes[-1], adapters, draft)
+    return VllmFiles(checkpoint, model, sizes[-1], adapters, draft)
 
 
 def _any(folder: Path, weight_bytes: int) -> None:
     """Which adapters and drafts go with a model is for vLLM to say."""
 
 
-def read_checkpoint(folder: Path, settings: RuntimeSettings, *, is_pooling: bool) -> Checkpoint:
+def read_checkpoint(
+    folder: Path, settings: RuntimeSettings, *, is_pooling: bool
+) -> VllmModelConfig:
     config = read_config(folder)
     task = task_of(folder, config)
     if is_pooling and task is Task.GENERATE:
@@ -106,7 +108,7 @@ def read_checkpoint(folder: Path, settings: RuntimeSettings, *, is_pooling: bool
         raise FatalError(FailureReason.UNSUPPORTED_MODEL, message)
     overrides = _stretched(config, settings.rope_scaling) if settings.rope_scaling else {}
     method = _method(config)
-    return Checkpoint(config, task, method, _quantization(settings, method), overrides)
+    return VllmModelConfig(config, task, method, _quantization(settings, method), overrides)
 
 
 def _stretched(config: dict[str, Any], scaling: RopeScaling) -> dict[str, Any]:

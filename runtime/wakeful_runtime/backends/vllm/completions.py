@@ -11,8 +11,8 @@ from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, PromptScor
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.backends.servers.client import ServerClient
-from wakeful_runtime.backends.servers.relay import Drawn, Draws, Job
-from wakeful_runtime.backends.vllm.flags import served_name
+from wakeful_runtime.backends.servers.relay import Drawn, Draws, RequestState
+from wakeful_runtime.backends.vllm.arguments import served_name
 from wakeful_runtime.backends.vllm.grammars import next_token_grammar, whole_grammar
 from wakeful_runtime.backends.vllm.sampling import sampling_fields
 from wakeful_runtime.processing.structured_output.guidance.compiler import GuidanceMatcher
@@ -22,7 +22,7 @@ _PATH = "/v1/completions"
 _TOKEN_PREFIX = "token_id:"
 
 
-class Completions:
+class VllmCompletions:
     def __init__(
         self,
         client: ServerClient,
@@ -33,7 +33,7 @@ class Completions:
         self._client, self._settings = client, settings
         self._tokenizer, self._limits = tokenizer, limits
 
-    async def draw(self, job: Job) -> Draws:
+    async def draw(self, job: RequestState) -> Draws:
         """vLLM sends its 200 before it has checked a request, so only a token shows it accepted."""
         sampling = job.request.sampling
         if sampling.text_bias or sampling.bad_words:
@@ -52,13 +52,13 @@ class Completions:
                 async for drawn in tokens:
                     yield drawn
 
-    def _tokens(self, job: Job, fields: dict[str, Any]) -> AsyncGenerator[Drawn, None]:
+    def _tokens(self, job: RequestState, fields: dict[str, Any]) -> AsyncGenerator[Drawn, None]:
         if isinstance(matcher := job.prompt.matcher, GuidanceMatcher):
             return self._guided(job, fields, matcher)
         return self._stream(job, fields)
 
     async def _guided(
-        self, job: Job, fields: dict[str, Any], matcher: GuidanceMatcher
+        self, job: RequestState, fields: dict[str, Any], matcher: GuidanceMatcher
     ) -> AsyncGenerator[Drawn, None]:
         """Asks again wherever vLLM strays from the grammar, or stops before its end."""
         is_whole = not job.produced
@@ -82,7 +82,9 @@ class Completions:
                 )
             is_whole = False
 
-    async def _stream(self, job: Job, fields: dict[str, Any]) -> AsyncGenerator[Drawn, None]:
+    async def _stream(
+        self, job: RequestState, fields: dict[str, Any]
+    ) -> AsyncGenerator[Drawn, None]:
         request = job.request
         least = request.sampling.min_tokens - len(job.produced)
         body = fields | {
@@ -125,7 +127,7 @@ class Completions:
             for token, logprobs in zip(tokens, by_token, strict=True)
         ]
 
-    async def _score_prompt(self, job: Job) -> PromptScored | None:
+    async def _score_prompt(self, job: RequestState) -> PromptScored | None:
         """By a call of its own, since a stream does not have these."""
         if (alternatives := job.request.prompt_logprobs) is None:
             return None

@@ -11,7 +11,7 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_runtime.backends.servers.client import ServerClient
-from wakeful_runtime.backends.vllm.flags import BASE_MODEL
+from wakeful_runtime.backends.vllm.arguments import BASE_MODEL
 from wakeful_runtime.processing.pooling.inputs import PoolingInput, PoolingInputProcessor
 from wakeful_runtime.processing.pooling.pipeline import Floats, PoolingPipeline
 from wakeful_runtime.processing.pooling.service import PoolingService
@@ -22,7 +22,7 @@ T = TypeVar("T")
 _INPUTS_AT_ONCE = 256
 
 
-class Pooling:
+class VllmPooling:
     def __init__(
         self,
         client: ServerClient,

@@ -5,7 +5,7 @@ from typing import Any
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.backends.servers.relay import Job
+from wakeful_runtime.backends.servers.relay import RequestState
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
 
 _HOTTEST = 2
@@ -16,7 +16,7 @@ _MOST_BIASES = 1024
 _MOST_BAD_WORDS = 128
 
 
-def sampling_fields(job: Job, tokenizer: BaseTokenizer) -> dict[str, Any]:
+def sampling_fields(job: RequestState, tokenizer: BaseTokenizer) -> dict[str, Any]:
     """All of them are given, so that none of vLLM's defaults applies."""
     _check(job)
     sampling = job.request.sampling
@@ -65,7 +65,7 @@ def _biases_and_bans(sampling: SamplingParams, tokenizer: BaseTokenizer) -> dict
     return {"logit_bias": biases or None, "bad_words": words}
 
 
-def _check(job: Job) -> None:
+def _check(job: RequestState) -> None:
     request, sampling = job.request, job.request.sampling
     # A dialect's own default is no wish of the caller's, and yields to vLLM's whole sequence.
     is_chosen = sampling.penalty_window not in (None, 0, request.dialect_sampling.penalty_window)

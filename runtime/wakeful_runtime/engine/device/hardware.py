@@ -10,7 +10,7 @@ import torch
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.units import format_bytes
+from wakeful_runtime.utils.units import format_bytes
 
 logger = logging.getLogger(__name__)
 

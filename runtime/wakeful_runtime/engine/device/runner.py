@@ -25,7 +25,7 @@ from wakeful_runtime.engine.sample.sampler import SamplingMetadata
 from wakeful_runtime.engine.sample.torch_sampler import TorchLogits, can_sample_on
 from wakeful_runtime.engine.scheduler import MOST_EXTRA_ROWS
 from wakeful_runtime.engine.workload import Workload
-from wakeful_runtime.units import MIB
+from wakeful_runtime.utils.units import MIB
 
 # For the graphs themselves and their logits.
 _GRAPH_BYTES = 256 * MIB

@@ -61,10 +61,10 @@ class DeviceWeights:
         self.kernel = self._format
         """What the layers run in, which may be the nearest to what was asked for."""
         self._kept = None
-        if source and tuning.annex and self._format:
+        if source and tuning.artifact_cache and self._format:
             folder, reader = source
             asked = ("torch", reader, dtype, self._format)
-            self._kept = KeptWeights(tuning.annex, folder, asked, torch.get_num_threads())
+            self._kept = KeptWeights(tuning.artifact_cache, folder, asked, torch.get_num_threads())
 
     def matrix(
         self, stored: Tensor | list[Tensor] | Packed, vocabulary_share: float | None = None

@@ -26,10 +26,10 @@ from typing import Any
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.background import in_background
 from wakeful_runtime.engine.distributed import follower
 from wakeful_runtime.engine.distributed.follower import BEAT_S, Word
-from wakeful_runtime.shell import as_fatal
+from wakeful_runtime.server.backend import as_fatal
+from wakeful_runtime.utils.background import in_background
 
 _RANK = "wakeful_runtime.engine.distributed.rank:Rank"
 # A collective's error may come a moment before the news of the death that caused it.

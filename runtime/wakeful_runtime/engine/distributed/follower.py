@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from wakeful_api.telemetry.logs import configure_logging
-from wakeful_runtime.imports import importing
+from wakeful_runtime.utils.imports import importing
 
 BEAT_S = 1.0
 _PR_SET_PDEATHSIG = 1
@@ -55,7 +55,7 @@ def follow(link: Connection, worker_name: str, rank: int) -> NoReturn:
             if wants_result:
                 say(Word.RESULT, result)
     except Exception as error:
-        from wakeful_runtime.shell import as_fatal
+        from wakeful_runtime.server.backend import as_fatal
 
         say(Word.FAILURE, as_fatal(error).failure)
     # If it left, the other ranks would fail too, and might be taken for the cause.

@@ -13,7 +13,7 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.rules import count_ranks
 from wakeful_runtime.engine.runner import Runner
 from wakeful_runtime.tuning import Tuning
-from wakeful_runtime.units import MIB
+from wakeful_runtime.utils.units import MIB
 
 if TYPE_CHECKING:
     from wakeful_runtime.engine.distributed.crew import Crew
@@ -57,7 +57,7 @@ def load_sharded(
 
     crew.ask("join", crew.meeting_file, crew.size, settings.gpus > 0)
     # What is kept beside the weights is for the whole model, and belongs to this process.
-    job = Job(folder, settings, replace(tuning, annex=None), max(threads // crew.size, 1))
+    job = Job(folder, settings, replace(tuning, artifact_cache=None), max(threads // crew.size, 1))
     return ShardedRunner(crew, job)
 
 

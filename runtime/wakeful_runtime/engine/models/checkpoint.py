@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.background import in_background
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import address, round_up
+from wakeful_runtime.utils.background import in_background
 
 logger = logging.getLogger(__name__)
 

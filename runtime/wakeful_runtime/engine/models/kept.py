@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 from wakeful_runtime.engine.ops.cpu.kernels.vector import CACHE_LINE
-from wakeful_runtime.model_store.annex import Annex
+from wakeful_runtime.model_store.artifact_cache import ArtifactCache
 
 logger = logging.getLogger(__name__)
 
@@ -51,12 +51,16 @@ class Record:
 class KeptWeights:
     """Matrices are known by their turn, since the same code asks for them in the same order."""
 
-    def __init__(self, annex: Annex, folder: Path, asked: object, threads: int) -> None:
+    def __init__(
+        self, artifact_cache: ArtifactCache, folder: Path, asked: object, threads: int
+    ) -> None:
         """`asked` is all that shapes the matrices, beside the checkpoint and our code."""
-        self._annex, self._threads = annex, threads
+        self._artifact_cache, self._threads = artifact_cache, threads
         stamps = _stamps(folder)
         is_worth_it = sum(size for _, size, *_ in stamps) >= _LEAST_BYTES
-        self._path = annex.path(folder, f"weights-{_digest(asked)}.bin") if is_worth_it else None
+        self._path = (
+            artifact_cache.path(folder, f"weights-{_digest(asked)}.bin") if is_worth_it else None
+        )
         self._origin = _digest((stamps, code_digest()))
         self._found = self._read(self._path) if self._path else []
         self._added: list[tuple[list[int], Record]] = []
@@ -78,7 +82,7 @@ class KeptWeights:
         if self._path and self._has_news:
             sizes = (x.nbytes + _SPARE_BYTES for _, record in self._added for x in record.parts)
             chunks = _chunks(self._added, as_bytes, self._origin)
-            self._annex.write_later(self._path, sum(sizes) + _SPARE_BYTES, chunks)
+            self._artifact_cache.write_later(self._path, sum(sizes) + _SPARE_BYTES, chunks)
         self._found, self._added = [], []
 
     def _read(self, path: Path) -> list[tuple[list[int], Record]]:

@@ -32,9 +32,9 @@ from wakeful_runtime.engine.ops.cpu.kernels.batch import BLOCK_SIZE
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import STORAGE, format_of
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
 from wakeful_runtime.engine.runner import ModelFacts, Runner
-from wakeful_runtime.imports import importing
 from wakeful_runtime.model_store.files import CONFIG, QUANTIZATION_CONFIGS, read_json
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.imports import importing
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -82,11 +82,11 @@ class WeightMaker:
     @cached_property
     def _kept(self) -> KeptWeights | None:
         options = self._options
-        if not (self._source and options.tuning.annex):
+        if not (self._source and options.tuning.artifact_cache):
             return None
         folder, reader = self._source
         asked = (reader, options.dtype, options.quantization, self._pool.target)
-        return KeptWeights(options.tuning.annex, folder, asked, self._pool.threads)
+        return KeptWeights(options.tuning.artifact_cache, folder, asked, self._pool.threads)
 
     def _is_usable(self, stored: NDArray[Any]) -> bool:
         """As it lies in the file."""

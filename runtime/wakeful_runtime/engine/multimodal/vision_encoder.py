@@ -29,7 +29,7 @@ from wakeful_runtime.engine.models.checkpoint import map_tensors, unsupported
 from wakeful_runtime.engine.multimodal import image_io as files
 from wakeful_runtime.engine.multimodal.families import is_in_tower, placeholder_id, takes_images
 from wakeful_runtime.engine.runner import ImageEmbeddings
-from wakeful_runtime.units import MIB
+from wakeful_runtime.utils.units import MIB
 
 if TYPE_CHECKING:
     from wakeful_runtime.engine.multimodal.tower import Tile, VisionTower

@@ -19,7 +19,7 @@ import numpy as np
 from wakeful_api.contract.errors import ErrorCode, FatalError, Problem, RequestError
 from wakeful_runtime.processing.pooling.inputs import PoolingInput
 from wakeful_runtime.processing.pooling.pipeline import Floats
-from wakeful_runtime.pulse import Pulse
+from wakeful_runtime.utils.watchdog import StepWatchdog
 
 logger = logging.getLogger(__name__)
 
@@ -58,11 +58,15 @@ class _Job:
 
 class EncoderBatcher:
     def __init__(
-        self, forward: Callable[[list[PoolingInput]], Floats], *, step_tokens: int, pulse: Pulse
+        self,
+        forward: Callable[[list[PoolingInput]], Floats],
+        *,
+        step_tokens: int,
+        watchdog: StepWatchdog,
     ) -> None:
         self._forward = forward
         self._step_tokens = step_tokens
-        self._pulse = pulse
+        self._watchdog = watchdog
         self._arrivals: SimpleQueue[_Job | None] = SimpleQueue()
         self._open: set[_Job] = set()
         self._closed_by: Problem | None = None
@@ -89,7 +93,7 @@ class EncoderBatcher:
             job.fail(problem)
 
     def is_hung(self) -> bool:
-        return self._pulse.is_hung()
+        return self._watchdog.is_hung()
 
     def run(self) -> None:
         """The engine's thread. It returns after `close`."""
@@ -118,7 +122,7 @@ class EncoderBatcher:
         return batch
 
     def _step(self, batch: list[tuple[_Job, int]]) -> None:
-        self._pulse.begin_step()
+        self._watchdog.begin_step()
         try:
             rows = self._forward([job.inputs[index] for job, index in batch])
         except FatalError:
@@ -129,7 +133,7 @@ class EncoderBatcher:
             for (job, index), row in zip(batch, rows, strict=True):
                 job.deliver(index, row)
         finally:
-            self._pulse.end_step()
+            self._watchdog.end_step()
 
     def _blame(self, batch: list[tuple[_Job, int]], error: Exception) -> None:
         """Runs each input alone, so that only the request at fault is ended."""

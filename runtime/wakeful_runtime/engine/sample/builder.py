@@ -13,7 +13,6 @@ from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.background import in_background
 from wakeful_runtime.engine.runner import ModelFacts
 from wakeful_runtime.engine.sample.filters import GREEDY_BELOW
 from wakeful_runtime.engine.sample.logits_processors import (
@@ -30,6 +29,7 @@ from wakeful_runtime.engine.sample.watermark import WatermarkProcessor
 from wakeful_runtime.processing.input.hf import ProcessedPrompt
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 from wakeful_runtime.processing.tokenizer.token_bytes import token_bytes
+from wakeful_runtime.utils.background import in_background
 
 _LARGEST = 1e15
 """Of a bias or a penalty. Together they then cannot overflow a float32."""

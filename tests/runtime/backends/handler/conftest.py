@@ -16,8 +16,8 @@ from wakeful_cli.local.environment import Variables
 from wakeful_operator.objects.environment import WORKER_PORT_VARIABLE
 from wakeful_operator.objects.pod import build_pod_template
 from wakeful_operator.settings import Installation
+from wakeful_runtime.backends.handler.backend import HandlerBackend
 from wakeful_runtime.backends.handler.limits import HandlerLimits
-from wakeful_runtime.backends.handler.replica import HandlerReplica
 
 WORKERS = Path(__file__).with_name("workers.py")
 TOKEN = "pod-uid"
@@ -43,7 +43,7 @@ class Adapter:
     def __init__(self, folder, drain_seconds, limits):
         listener = bind("127.0.0.1", 0)
         self.folder, self.port, self.stop = folder, listener.getsockname()[1], asyncio.Event()
-        self.replica = HandlerReplica(listener, TOKEN, HandlerLimits(**limits), drain_seconds)
+        self.replica = HandlerBackend(listener, TOKEN, HandlerLimits(**limits), drain_seconds)
         self.life = asyncio.create_task(self.replica.run(self.stop, drain_seconds=drain_seconds))
 
     @property

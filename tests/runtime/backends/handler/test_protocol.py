@@ -8,7 +8,8 @@ import pytest
 from tests.runtime.backends.handler.conftest import TOKEN
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.running import Returned
-from wakeful_runtime.backends.handler import replica, worker
+from wakeful_runtime.backends.handler import backend as replica
+from wakeful_runtime.backends.handler import worker
 
 pytestmark = pytest.mark.slow
 

@@ -7,9 +7,9 @@ import pytest
 from tests.programs import program
 from tests.runtime import replicas
 from wakeful_api.contract.generation import Finished, GenerateRequest, Token
-from wakeful_runtime.backends.llamacpp.replica import LlamacppReplica
+from wakeful_runtime.backends.llamacpp.backend import LlamacppBackend
 
-running = partial(replicas.running, make=LlamacppReplica)
+running = partial(replicas.running, make=LlamacppBackend)
 
 
 def path_with_llama_server():

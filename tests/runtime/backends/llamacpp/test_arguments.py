@@ -11,8 +11,8 @@ from tests.tiny_gguf import write_gguf, write_lora
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.backends.llamacpp import arguments
-from wakeful_runtime.backends.llamacpp.model import Files
-from wakeful_runtime.model_store.fetching import ModelStore
+from wakeful_runtime.backends.llamacpp.checkpoint import GgufFiles
+from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.tuning import Tuning
 
 TOKEN_BYTES = 2 * 2 * 2 * 32  # in 16 bits, for two layers, a key and a value of 32 numbers
@@ -38,7 +38,7 @@ def plan(folder, monkeypatch):
     def build(model="short.gguf", tuning=None, **fields):
         settings = RuntimeSettings(model=model, engine="llamacpp", **fields)
         given = arguments.check(settings)
-        files = Files.fetch(ModelStore(None, {}, print), settings)
+        files = GgufFiles.fetch(ModelStore(None, {}, print), settings)
         return arguments.plan(settings, given, files, Tuning(threads=3, **(tuning or {})))
 
     return build

@@ -10,9 +10,9 @@ from tests.hub import Hub
 from tests.operator.test_engines import build, variables
 from tests.tiny_gguf import llama_tensors, write_gguf, write_lora
 from wakeful_api.contract.errors import FatalError
-from wakeful_runtime.backends.llamacpp.model import Gguf
+from wakeful_runtime.backends.llamacpp.checkpoint import GgufModel
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.fetching import ModelStore
+from wakeful_runtime.model_store.store import ModelStore
 
 PARTS = [f"big/tiny-F32-0000{at}-of-00002.gguf" for at in (1, 2)]
 OLD = "tiny.ggmlv3.q4_0.bin"
@@ -63,7 +63,9 @@ def fetch(files, hub, tmp_path, monkeypatch):
 
     def fetch(model, revision=None, kind="model", pins=None):
         caches.append(ModelCache(tmp_path / "cache", user_hub_cache=tmp_path / "not/yet/there"))
-        return Gguf.fetch(ModelStore(caches[-1], pins or {}, lambda _: None), model, revision, kind)
+        return GgufModel.fetch(
+            ModelStore(caches[-1], pins or {}, lambda _: None), model, revision, kind
+        )
 
     yield fetch
     for cache in caches:

@@ -22,8 +22,8 @@ from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.vectors import EmbedRequest, RerankRequest
 from wakeful_api.http.server import bind
 from wakeful_api.resource.engines import Engine
-from wakeful_runtime.backends.llamacpp.causes import cause_in
-from wakeful_runtime.backends.llamacpp.replica import LlamacppReplica
+from wakeful_runtime.backends.llamacpp.backend import LlamacppBackend
+from wakeful_runtime.backends.llamacpp.logs import cause_in
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("llama_server")]
 
@@ -100,7 +100,7 @@ async def test_a_server_that_loses_its_last_words_is_started_again(
     with pytest.raises(FatalError, match=words):
         async with running("future.gguf"):
             pass
-    assert 2 <= len(starts.read_text()) <= LlamacppReplica.STARTS
+    assert 2 <= len(starts.read_text()) <= LlamacppBackend.STARTS
 
 
 def test_a_want_of_memory_is_told_from_the_failure_that_follows():
@@ -211,7 +211,7 @@ async def test_an_image_with_no_server_is_told_of_through_its_launcher(tmp_path)
         )
         try:
             with pytest.raises(FatalError, match=r"no llama-server on PATH.*server images"):
-                async with running("model.gguf", make=partial(LlamacppReplica, listener=listener)):
+                async with running("model.gguf", make=partial(LlamacppBackend, listener=listener)):
                     pass
         finally:
             launcher.terminate()

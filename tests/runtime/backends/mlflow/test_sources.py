@@ -23,11 +23,11 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.running import RunRequest
 from wakeful_api.contract.vectors import EmbedRequest
+from wakeful_runtime.backends.builtin.backend import BuiltinBackend
 from wakeful_runtime.backends.mlflow.choosing import choose_replica
 from wakeful_runtime.model_store import files, remote
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.fetching import ModelStore
-from wakeful_runtime.replica import Replica
+from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.tuning import Tuning
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::FutureWarning")]
@@ -233,7 +233,7 @@ def serve(tmp_path):
         replica = (
             await choose_replica(settings, cache, pins={}, tuning=TUNING, limits=Limits())
             if settings.model.startswith("models:/")
-            else Replica(settings, cache, pins={}, tuning=TUNING)
+            else BuiltinBackend(settings, cache, pins={}, tuning=TUNING)
         )
         async with opened(replica):
             yield replica

@@ -22,8 +22,8 @@ from wakeful_runtime.engine.sample.torch_sampler import TorchLogits
 from wakeful_runtime.engine.spec_decode.guesser import Terms
 from wakeful_runtime.engine.spec_decode.pacing import Pacer
 from wakeful_runtime.processing.pooling.inputs import PoolingInput
-from wakeful_runtime.shell import STOPPED
-from wakeful_runtime.units import GIB, MIB
+from wakeful_runtime.server.backend import STOPPED
+from wakeful_runtime.utils.units import GIB, MIB
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.loading import load
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.fetching import ModelStore
+from wakeful_runtime.model_store.store import ModelStore
 
 pytestmark = pytest.mark.slow
 

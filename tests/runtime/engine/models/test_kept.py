@@ -12,7 +12,7 @@ from wakeful_runtime.engine.device import linear
 from wakeful_runtime.engine.models import kept, weights
 from wakeful_runtime.engine.models.loader import load_runner
 from wakeful_runtime.engine.runner import Span
-from wakeful_runtime.model_store.annex import Annex
+from wakeful_runtime.model_store.artifact_cache import ArtifactCache
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.tuning import Tuning
 
@@ -35,14 +35,17 @@ class Starts:
 
     def __call__(self, folder, *, maps_weights=True, **settings):
         """Its logits and facts, and whether it had to make any matrix."""
-        self.made, annex = 0, Annex(cache := ModelCache(self.root))
-        before, tuning = self.files, Tuning(annex=annex, maps_weights=maps_weights)
+        self.made, artifact_cache = 0, ArtifactCache(cache := ModelCache(self.root))
+        before, tuning = (
+            self.files,
+            Tuning(artifact_cache=artifact_cache, maps_weights=maps_weights),
+        )
         settings = RuntimeSettings(model=str(folder), **settings)
         runner = load_runner(folder, settings, threads=1, tuning=tuning)
         runner.allocate(1)
         logits = runner.forward([Span(0, [5, 6, 7], start=0, blocks=[0], logit_rows=1)])
         assert self.files == before
-        annex.flush()
+        artifact_cache.flush()
         cache.close()
         return np.array(logits).tolist(), runner.facts, self.made > 0
 

@@ -8,7 +8,7 @@ import pytest
 from wakeful_api.contract.errors import Problem, RequestError
 from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
 from wakeful_runtime.processing.pooling.inputs import PoolingInput
-from wakeful_runtime.pulse import Pulse
+from wakeful_runtime.utils.watchdog import StepWatchdog
 
 POISON = -1
 STOPPED = Problem(code="replica_lost", message="Stopped.")
@@ -33,7 +33,7 @@ class Model:
 async def queued(*requests):
     """The requests, each a list of (first token, length), arrive during an earlier one's step."""
     model = Model()
-    batcher = EncoderBatcher(model, step_tokens=64, pulse=Pulse(60))
+    batcher = EncoderBatcher(model, step_tokens=64, watchdog=StepWatchdog(60))
     thread = asyncio.create_task(asyncio.to_thread(batcher.run))
 
     def send(inputs):

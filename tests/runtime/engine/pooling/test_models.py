@@ -18,7 +18,7 @@ from wakeful_api.contract.tokens import DetokenizeRequest, TokenizeRequest
 from wakeful_api.contract.vectors import EmbedRequest, RerankRequest
 from wakeful_runtime.model_store import files
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.fetching import ModelStore
+from wakeful_runtime.model_store.store import ModelStore
 
 MINI = "sentence-transformers/all-MiniLM-L6-v2"
 RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"

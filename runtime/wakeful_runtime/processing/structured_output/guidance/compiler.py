@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import Constraint
 from wakeful_api.contract.limits import Limits
-from wakeful_runtime.background import in_background
 from wakeful_runtime.processing.structured_output.guidance.lark_writer import (
     Outline,
     Tokens,
@@ -29,6 +28,7 @@ from wakeful_runtime.processing.structured_output.lark import GrammarError, Tool
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 from wakeful_runtime.processing.tokenizer.token_bytes import token_bytes
 from wakeful_runtime.processing.tool_parsers.formats import AllowedCalls, ReasoningFormat
+from wakeful_runtime.utils.background import in_background
 
 _HARMLESS_BYTES = {"json": 4096, "regex": 1024, "gbnf": 160}
 """Anything larger is first tried in a process of its own."""

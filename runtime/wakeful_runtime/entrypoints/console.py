@@ -1,0 +1,75 @@
+"""`wakeful serve` as the console sees it: one endpoint, with one replica that never sleeps."""
+
+from collections.abc import Callable
+
+from starlette.requests import Request
+
+from wakeful_api.console.traffic import History, Recorder, Totals
+from wakeful_api.console.view import Detail, Entry
+from wakeful_api.contract.errors import ErrorCode
+from wakeful_api.contract.replica import RuntimeSettings, Stage
+from wakeful_api.resource.status import EndpointStatus, Phase
+from wakeful_runtime.server.backend import BaseBackend
+
+_ERRORS = frozenset(ErrorCode)
+
+
+class ReplicaConsole:
+    """A console's `Source`. Its owner runs the recorder."""
+
+    is_gateway = False
+
+    def __init__(
+        self,
+        replica: BaseBackend,
+        settings: RuntimeSettings,
+        name: str,
+        admit: Callable[[Request], object],
+        *,
+        needs_key: bool,
+    ) -> None:
+        self.recorder = Recorder(self._record)
+        self.needs_key = needs_key
+        self._replica = replica
+        self._settings = settings
+        self._name = name
+        self._admit = admit
+        self._history = History()
+
+    def entries(self, request: Request) -> list[Entry]:
+        self._admit(request)
+        state, name = self._replica.state, self._name
+        status = EndpointStatus(
+            phase=Phase.READY if state.info else Phase.STARTING,
+            replicas=1,
+            desired_replicas=1,
+            ready_replicas=int(state.stage is Stage.READY),
+            engine=state.info.engine if state.info else None,
+            model=state.info.model if state.info else None,
+            download=state.download,
+        )
+        return [Entry(name, name, None, self._settings.model, status, self._history)]
+
+    def detail(self, request: Request, id_: str) -> Detail:
+        [entry] = self.entries(request)
+        return Detail(
+            entry=entry,
+            request_name=self._name,
+            task=entry.status.model.task if entry.status.model else None,
+            adapters=[adapter.name for adapter in self._settings.adapters],
+            defaults=self._settings.defaults,
+        )
+
+    def _record(self, second: int) -> None:
+        metrics = self._replica.metrics
+        ended = {
+            sample.labels["outcome"]: int(sample.value)
+            for family in metrics.requests.collect()
+            for sample in family.samples
+            if sample.name.endswith("_total")
+        }
+        errors = sum(count for outcome, count in ended.items() if outcome in _ERRORS)
+        activity, load = metrics.activity(), self._replica.open_requests
+        totals = Totals(sum(ended.values()), errors, activity.generated_tokens)
+        held = min(activity.waiting, load)
+        self._history.record(second, totals, held=held, running=load - held)

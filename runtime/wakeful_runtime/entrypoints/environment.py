@@ -1,0 +1,102 @@
+"""What a pod's runtime is told through its environment."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import (
+    Field,
+    Json,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from wakeful_api.contract.errors import FatalError
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_api.http.server import ALL_ADDRESSES
+from wakeful_api.resource.base import parse_quantity
+from wakeful_api.resource.status import FailureReason
+from wakeful_runtime.utils.machine import thread_count
+
+if TYPE_CHECKING:
+    from wakeful_runtime.model_store.cache import ModelCache
+
+_PREFIX = "WAKEFUL_"
+
+
+class PodEnvironment(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=_PREFIX, env_ignore_empty=True, enable_decoding=False, frozen=True
+    )
+
+    settings: Json[RuntimeSettings] | None = None
+    """Without them the pod is a standby."""
+    pins: Json[dict[str, str]] | None = None
+    pod_uid: str
+    public_key: str
+    host: str = ALL_ADDRESSES
+    port: int = Field(default=8000, ge=0, le=65535)
+    worker_port: int = Field(default=0, ge=0, le=65535)
+    """Where a handler calls its adapter, on loopback."""
+    cache_dir: Path | None = None
+    """Without it, models go to the user's Hugging Face cache, and are never evicted."""
+    cache_max_bytes: PositiveInt | None = None
+    drain_seconds: NonNegativeFloat = 300
+    threads: PositiveInt | None = None
+    kv_cache_bytes: PositiveInt | None = None
+    cpu_request: NonNegativeInt | None = None
+    """In whole processors. Unlike a limit, a request cannot be read back from the cgroup."""
+    memory_request: NonNegativeInt | None = None
+    keep_weights: bool = True
+    """Whether quantized weights are kept in the cache, beside the originals."""
+
+    # For a standby.
+    operator_key: str | None = None
+    startup_seconds: PositiveFloat = 3600
+    """How long loading may take, from the assignment."""
+    gpus: NonNegativeInt = 0
+    preload: Literal["auto", "transformers"] = "auto"
+    tokenizer_bytes: NonNegativeInt = 12 << 20
+    """Of the tokenizer files in the cache that it reads ahead."""
+
+    @field_validator("cache_max_bytes", "kv_cache_bytes", "tokenizer_bytes", mode="before")
+    @classmethod
+    def _read_quantity(cls, value: object) -> int | None:
+        return None if value is None else int(parse_quantity(value))
+
+    @classmethod
+    def read(cls) -> Self:
+        try:
+            environment = cls()
+        except ValidationError as error:
+            first = error.errors()[0]
+            name, *inside = map(str, first["loc"])
+            where = ".".join([_PREFIX + name.upper(), *inside])
+            raise FatalError(FailureReason.INVALID_SPEC, f"{where}: {first['msg']}.") from error
+        if not (environment.settings or environment.operator_key):
+            raise FatalError(
+                FailureReason.INVALID_SPEC,
+                f"{_PREFIX}SETTINGS is missing. A standby has none, but needs"
+                f" {_PREFIX}OPERATOR_KEY to be given them.",
+            )
+        if environment.cache_max_bytes and not environment.cache_dir:
+            raise FatalError(
+                FailureReason.INVALID_SPEC,
+                f"{_PREFIX}CACHE_MAX_BYTES needs {_PREFIX}CACHE_DIR, since nothing is evicted from"
+                " your own Hugging Face cache.",
+            )
+        return environment
+
+    def thread_count(self) -> int:
+        return self.threads or thread_count(requested=self.cpu_request)
+
+    def model_cache(self) -> "ModelCache":
+        from wakeful_runtime.model_store.cache import ModelCache  # an adapter has none
+
+        if self.cache_dir is None:
+            return ModelCache.of_user()
+        return ModelCache(self.cache_dir.absolute(), max_bytes=self.cache_max_bytes)

@@ -1,0 +1,183 @@
+"""From settings and a model's small files to the command line. No weights are read."""
+
+import json
+
+import pytest
+
+from wakeful_api.contract.errors import FatalError
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_runtime.backends.servers.backend import ServerAddress
+from wakeful_runtime.backends.vllm import arguments as flags
+from wakeful_runtime.backends.vllm import logs as output
+from wakeful_runtime.backends.vllm.checkpoint import fetch
+from wakeful_runtime.model_store.store import ModelStore
+from wakeful_runtime.tuning import Tuning
+
+CONFIG = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "vocab_size": 256,
+    "max_position_embeddings": 512,
+    "rope_theta": 500.0,
+}
+
+
+def write(folder, config, kind=("config.json", "model.safetensors")):
+    folder.mkdir(exist_ok=True)
+    (folder / kind[0]).write_text(json.dumps(config))
+    (folder / kind[1]).write_bytes(b"weights")
+    return str(folder)
+
+
+@pytest.fixture
+def order(tmp_path):
+    def build(config=None, tuning=None, **fields):
+        model = write(tmp_path / "model", CONFIG | (config or {}))
+        settings = RuntimeSettings(model=model, engine="vllm", **fields)
+        given = flags.read_arguments(settings)
+        fetched = fetch(ModelStore(None, {}, print), settings, is_pooling=False)
+        tuning = Tuning(threads=3, **(tuning or {}))
+        return flags.build_order(settings, given, fetched, tuning, ServerAddress(1234, "secret"))
+
+    return build
+
+
+def value(order, flag):
+    places = [at for at, word in enumerate(order.arguments) if word == flag]
+    assert len(places) <= 1
+    return order.arguments[places[0] + 1] if places else None
+
+
+def quantized(method):
+    return {"quantization_config": {"quant_method": method}}
+
+
+MAPPED = {
+    "GPUs": ({"gpus": 4}, "--tensor-parallel-size", "4"),
+    "GPUs in stages": (
+        {"gpus": 8, "engine_args": ["-pp=2", "-dp 2"]},
+        "--tensor-parallel-size",
+        "2",
+    ),
+    "ranks of its own": ({"gpus": 1, "engine_args": ["-tp", "2"]}, "--tensor-parallel-size", None),
+    "a context": ({"max_context": 100}, "--max-model-len", "100"),
+    "a type": ({"dtype": "float16"}, "--dtype", "float16"),
+    "fp8 while loading": ({"quantize": "fp8"}, "--quantization", "fp8_per_tensor"),
+    "an fp8 checkpoint": ({"quantize": "fp8", "config": quantized("fp8")}, "--quantization", "fp8"),
+    **{
+        f"Marlin for {method}": (
+            {"quantize": "marlin", "gpus": 1, "config": quantized(method)},
+            "--quantization",
+            f"{method}_marlin",
+        )
+        for method in ("gptq", "awq")
+    },
+    "no GPU for it": ({"quantize": "marlin", "config": quantized("awq")}, "--quantization", "awq"),
+    "a checkpoint left to vLLM": ({"config": quantized("quark")}, "--quantization", None),
+    "an encoder": ({"config": {"architectures": ["BertModel"]}}, "--runner", "pooling"),
+    "a CPU's cache": ({}, "--kv-cache-memory-bytes", str(2**30)),
+    "a GPU's cache": ({"gpus": 1}, "--kv-cache-memory-bytes", None),
+    "a share of it": ({"tuning": {"gpu_memory_share": 0.5}}, "--gpu-memory-utilization", "0.5"),
+    "a default replaced": ({"engine_args": ["--max_num_seqs=9"]}, "--max-num-seqs", "9"),
+}
+REFUSED = {
+    "the address": ({"engine_args": ["--host=0.0.0.0"]}, "InvalidSpec: .*--host"),
+    "a field's flag": ({"engine_args": ["--max_model_len 9"]}, "use maxContext"),
+    "a parser": ({"engine_args": ["--tool-call-parser", "hermes"]}, "leave it out"),
+    "a key of a flag": ({"engine_args": ["--structured-outputs-config.backend=a"]}, "leave it out"),
+    "two quantizations": ({"quantize": "fp8", "engine_args": ["-q", "awq"]}, "quantize is set"),
+    "stages that do not divide": ({"gpus": 4, "engine_args": ["-pp=3"]}, "3 parts.*gpus is 4"),
+    "no number": ({"gpus": 4, "engine_args": ["-pp=0"]}, "whole number above 0"),
+    "Marlin for floats": ({"quantize": "marlin"}, "UnsupportedQuantization: .*not quantized"),
+    "another method": ({"quantize": "awq", "config": quantized("gptq")}, "quantized with gptq"),
+    "EXL2": ({"config": quantized("exl2")}, "No engine here .* GGUF"),
+    "T5": ({"config": {"is_encoder_decoder": True}}, "Set engine: builtin"),
+    "a template for an encoder": (
+        {"config": {"architectures": ["BertModel"]}, "chat_template": "a"},
+        "chatTemplate is for a model that generates",
+    ),
+}
+
+
+@pytest.mark.parametrize(("fields", "flag", "expected"), MAPPED.values(), ids=MAPPED)
+def test_the_spec_becomes_flags(order, fields, flag, expected):
+    assert value(order(**fields), flag) == expected
+
+
+@pytest.mark.parametrize(("fields", "words"), REFUSED.values(), ids=REFUSED)
+def test_what_cannot_work_is_refused_by_name(order, fields, words):
+    with pytest.raises(FatalError, match=words):
+        order(**fields)
+
+
+def test_the_key_is_no_argument_and_the_users_variables_stay(order, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "0")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    built = order()
+    assert "secret" not in " ".join(built.arguments)
+    assert (built.variables["VLLM_API_KEY"], built.variables["OMP_NUM_THREADS"]) == ("secret", "3")
+    assert "HF_HUB_OFFLINE" not in built.variables
+
+
+@pytest.mark.parametrize(
+    ("kind", "positions"), [("linear", None), ("dynamic", 512), ("yarn", 2048)]
+)
+def test_positions_are_stretched_once(order, kind, positions):
+    built = order(rope_scaling={"type": kind, "factor": 4})
+    overrides = json.loads(value(built, "--hf-overrides"))
+    assert overrides.get("max_position_embeddings") == positions
+    wanted = {"rope_type": kind, "factor": 4, "rope_theta": 500}
+    assert overrides["rope_parameters"].items() >= wanted.items()
+
+
+def test_adapters_get_room_for_their_largest_rank(order, tmp_path):
+    kind = "adapter_config.json", "adapter_model.safetensors"
+    configs = {"base": {"r": 8}, "a=b": {"r": 4, "rank_pattern": {"q_proj": 24}}}
+    folders = [write(tmp_path / name, config, kind) for name, config in configs.items()]
+    adapters = [
+        {"name": name, "model": each} for name, each in zip(("base", "b"), folders, strict=True)
+    ]
+    built = order(adapters=adapters)
+    at = built.arguments.index("--lora-modules")
+    assert list(map(json.loads, built.arguments[at + 1 : at + 3])) == [
+        {"name": "adapter-0", "path": folders[0]},
+        {"name": "adapter-1", "path": folders[1]},
+    ]
+    assert (value(built, "--max-lora-rank"), value(built, "--max-loras")) == ("32", "2")
+
+
+def test_guesses_come_from_the_prompt_or_from_a_draft(order, tmp_path):
+    lookup = json.loads(value(order(speculate=3), "--speculative-config"))
+    assert (lookup["method"], lookup["num_speculative_tokens"]) == ("ngram", 3)
+    draft = write(tmp_path / "draft", CONFIG)
+    drafted = json.loads(value(order(speculate={"model": draft}), "--speculative-config"))
+    assert drafted == {"model": draft, "num_speculative_tokens": 4}
+    assert value(order(speculate=0), "--speculative-config") is None
+
+
+CORE = "(EngineCore pid=7) ERROR 01-02 03:04:05 [core.py:1] "
+LAST = "(APIServer pid=1) RuntimeError: Engine core initialization failed. See root cause above."
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB", "OutOfMemory"),
+        ("ValueError: No available memory for the cache blocks", "OutOfMemory"),
+        ("ValueError: Cannot auto-fit max_model_len: not enough GPU memory", "OutOfMemory"),
+        ("RuntimeError: Failed to infer device type", "GPUUnavailable"),
+        ("  Value error, Model architectures ['A'] are not supported for now", "UnsupportedModel"),
+        ("  Value error, Unknown quantization method: hqq", "UnsupportedQuantization"),
+        ("  Value error, 9 heads must be divisible by tensor parallel size (2)", "InvalidSpec"),
+        ("KeyError: 'odd'", "RuntimeCrashed"),
+    ],
+)
+def test_the_cause_of_an_end_is_found_above_its_echoes(error, reason):
+    lines = ["ModuleNotFoundError: No module named 'optional'", CORE + error, LAST]
+    failure = output.explain(lines).failure
+    assert (failure.reason, error[-5:] in failure.message) == (reason, True)
+
+
+def test_sizes_are_read_from_the_log():
+    lines = [f"{CORE}Model loading took 1.5 GiB memory", f"{CORE}Available KV cache memory: 2 GiB"]
+    assert (output.weight_bytes(lines), output.cache_bytes(lines)) == (3 * 2**29, 2**31)
