@@ -30,7 +30,7 @@ from wakeful_runtime.backends.builtin.async_engine import AsyncEngine
 from wakeful_runtime.engine.loading import Loaded, load
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.store import ModelStore
-from wakeful_runtime.server.metrics import Metrics
+from wakeful_runtime.server.metrics import RuntimeMetrics
 from wakeful_runtime.utils.background import in_background
 from wakeful_runtime.utils.units import format_bytes
 
@@ -117,7 +117,9 @@ async def served_rate(service: AsyncEngine, work: Work) -> float:
 
 
 async def served_rates(loaded: Loaded, workloads: Workloads, runs: int) -> dict[str, float]:
-    service = AsyncEngine(loaded.engine, loaded.prompts, Metrics(), asyncio.get_running_loop())
+    service = AsyncEngine(
+        loaded.engine, loaded.prompts, RuntimeMetrics(), asyncio.get_running_loop()
+    )
     thread = asyncio.wrap_future(in_background("engine", service.run))
     try:
         rates = {

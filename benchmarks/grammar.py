@@ -19,7 +19,7 @@ from tests.runtime.serving import load_model, serving
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.generation import GenerateRequest, Token
 from wakeful_runtime.backends.builtin.async_engine import AsyncEngine
-from wakeful_runtime.server.metrics import Metrics
+from wakeful_runtime.server.metrics import RuntimeMetrics
 from wakeful_runtime.utils.machine import thread_count
 
 Json = dict[str, Any]
@@ -86,7 +86,7 @@ async def tokens_a_second(service: AsyncEngine, fields: Json) -> float:
     return sum(start < each <= end for times in streams for each in times) / (end - start)
 
 
-def seconds_so_far(metrics: Metrics) -> tuple[float, float]:
+def seconds_so_far(metrics: RuntimeMetrics) -> tuple[float, float]:
     """Of the steps that decode: from logits to text, and in all."""
     read, labels = metrics.registry.get_sample_value, {"method": "decode"}
     outside = read("tgi_batch_decode_duration_sum", labels)
@@ -115,7 +115,7 @@ async def stall(service: AsyncEngine, fields: Json) -> tuple[float, float, float
 
 
 async def main(model: str, threads: int) -> None:
-    loaded, metrics = load_model(model, threads=threads), Metrics()
+    loaded, metrics = load_model(model, threads=threads), RuntimeMetrics()
     async with serving(loaded.engine, loaded.prompts, metrics) as service:
         print(f"{'Compiling':<20}{'Took, ms':>10}{'Usual gap':>11}{'Longest':>9}")
         for name, fields in _COMPILED.items():

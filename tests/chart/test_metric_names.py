@@ -10,7 +10,7 @@ from tests.programs import ROOT
 from wakeful_gateway.jobs.metrics import JobMetrics
 from wakeful_gateway.metrics import GatewayMetrics
 from wakeful_operator.metrics import Metrics as OperatorMetrics
-from wakeful_runtime.server.metrics import Metrics as RuntimeMetrics
+from wakeful_runtime.server.metrics import RuntimeMetrics
 
 MANUAL = (ROOT / "docs/reference/metrics.md").read_text()
 

@@ -10,7 +10,7 @@ from wakeful_runtime.backends.builtin.async_engine import AsyncEngine
 from wakeful_runtime.engine.loading import load
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.store import ModelStore
-from wakeful_runtime.server.metrics import Metrics
+from wakeful_runtime.server.metrics import RuntimeMetrics
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.background import in_background
 
@@ -28,7 +28,7 @@ def load_model(model, kv_cache_bytes=None, *, threads=1, **settings):
 
 @asynccontextmanager
 async def serving(engine, prompts, metrics=None, **options):
-    metrics = metrics or Metrics()
+    metrics = metrics or RuntimeMetrics()
     metrics.watch(engine)
     service = AsyncEngine(engine, prompts, metrics, asyncio.get_running_loop(), **options)
     thread = asyncio.wrap_future(in_background("engine", service.run))

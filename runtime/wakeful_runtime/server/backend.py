@@ -16,7 +16,7 @@ from wakeful_api.contract.running import Returned, RunEvent, RunRequest
 from wakeful_api.contract.tokens import Detokenized, DetokenizeRequest, Tokenized, TokenizeRequest
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.server.metrics import CANCELLED, OK, Metrics
+from wakeful_runtime.server.metrics import CANCELLED, OK, RuntimeMetrics
 from wakeful_runtime.server.startup_timer import StartupTimer
 
 logger = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class BaseBackend(ABC):
 
         `max_requests` bounds those that run and those that wait together.
         """
-        self.metrics = Metrics()
+        self.metrics = RuntimeMetrics()
         self.state = ReplicaState(stage=Stage.STARTING)
         self.has_crashed = False
         self.startup_timer = StartupTimer()

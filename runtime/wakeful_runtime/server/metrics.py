@@ -32,7 +32,7 @@ class Activity(NamedTuple):
     """This and `prompt_tokens` are totals since the start."""
 
 
-class Metrics:
+class RuntimeMetrics:
     def __init__(self) -> None:
         self._prompt_total = self._generated_total = 0
         self.registry = registry = CollectorRegistry()

@@ -26,7 +26,7 @@ from wakeful_api.http.server import bind, serve_app
 from wakeful_runtime.engine.models import kept
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.server import routes
-from wakeful_runtime.server import startup_timer as startup_timer
+from wakeful_runtime.server import startup_timer
 from wakeful_runtime.server.backend import BaseBackend
 from wakeful_runtime.server.standby import Standby
 

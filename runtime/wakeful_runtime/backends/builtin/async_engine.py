@@ -33,7 +33,7 @@ from wakeful_runtime.engine.sequence_builder import SequenceBuilder
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor
 from wakeful_runtime.processing.output.processor import OutputProcessor
-from wakeful_runtime.server.metrics import Metrics
+from wakeful_runtime.server.metrics import RuntimeMetrics
 from wakeful_runtime.utils.watchdog import StepWatchdog
 
 MAX_UNREAD_TOKENS = 8192
@@ -62,7 +62,7 @@ class AsyncEngine:
         self,
         engine: Engine,
         prompts: HfPreprocessor,
-        metrics: Metrics,
+        metrics: RuntimeMetrics,
         loop: asyncio.AbstractEventLoop,
         *,
         defaults: RequestDefaults | None = None,

@@ -14,7 +14,7 @@ from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
 from wakeful_runtime.processing.pooling.inputs import PoolingInputProcessor
 from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
 from wakeful_runtime.processing.pooling.service import PoolingService
-from wakeful_runtime.server.metrics import Metrics
+from wakeful_runtime.server.metrics import RuntimeMetrics
 
 _ROUTES = {
     Task.GENERATE: "/v1/chat/completions",
@@ -32,7 +32,7 @@ class RunningModel:
     def __init__(
         self,
         loaded: Loaded | LoadedEncoder,
-        metrics: Metrics,
+        metrics: RuntimeMetrics,
         loop: asyncio.AbstractEventLoop,
         limits: Limits,
     ) -> None:

@@ -18,7 +18,7 @@ from wakeful_api.contract.replica import Assignment, ReplicaState, RuntimeSettin
 from wakeful_runtime.backends.builtin.backend import prepare_libraries
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.store import ModelStore
-from wakeful_runtime.server.metrics import Metrics
+from wakeful_runtime.server.metrics import RuntimeMetrics
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.background import in_background
 from wakeful_runtime.utils.imports import importing
@@ -79,7 +79,7 @@ class Warmup:
             store = ModelStore(self.cache, {}, lambda _: None)
             tuning = Tuning(threads=1, capacity=1)
             loaded = await _off_the_loop(partial(load, settings, store, tuning))
-        model = RunningModel(loaded, Metrics(), asyncio.get_running_loop(), Limits())
+        model = RunningModel(loaded, RuntimeMetrics(), asyncio.get_running_loop(), Limits())
         ReplicaState(stage=Stage.READY, info=model.info).to_line()
         engine = asyncio.wrap_future(in_background("rehearsal", model.worker.run))
         engine.add_done_callback(lambda _: model.worker.close(STOPPED))

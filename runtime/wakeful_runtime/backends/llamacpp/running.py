@@ -29,7 +29,7 @@ from wakeful_runtime.backends.servers.client import ServerClient
 from wakeful_runtime.backends.servers.relay import Relay, ServedFacts
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
-from wakeful_runtime.server.metrics import Metrics
+from wakeful_runtime.server.metrics import RuntimeMetrics
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class RunningGguf:
         self._plan, self._limits = plan, limits
         self._tokenizer = GgufTokenizer(files.model.header, client, asyncio.get_running_loop())
 
-    async def open(self, pins: dict[str, str], metrics: Metrics) -> None:
+    async def open(self, pins: dict[str, str], metrics: RuntimeMetrics) -> None:
         settings, model, tokenizer = self._settings, self._files.model, self._tokenizer
         properties, generates = await self._client.call("/props"), self._plan.task is Task.GENERATE
         room = properties["default_generation_settings"]["n_ctx"]

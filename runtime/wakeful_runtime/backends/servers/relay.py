@@ -31,7 +31,7 @@ from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.preprocessor import InputPreprocessor, ProcessedPrompt
 from wakeful_runtime.processing.output.processor import OutputDelta
 from wakeful_runtime.server.backend import STOPPED
-from wakeful_runtime.server.metrics import Metrics
+from wakeful_runtime.server.metrics import RuntimeMetrics
 
 _LARGEST_ADAPTER_SCALE = 1000
 _UNREPORTED = {"logit_bias", "text_bias", "bad_words"}
@@ -81,7 +81,7 @@ class Relay(Collector):
         prompts: InputPreprocessor,
         draw: Callable[[RequestState], Draws],
         info: Info,
-        metrics: Metrics,
+        metrics: RuntimeMetrics,
         *,
         defaults: RequestDefaults,
         vocab_size: int,

@@ -21,7 +21,7 @@ from wakeful_runtime.engine.sample import builder as planner
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
-from wakeful_runtime.server.metrics import Metrics
+from wakeful_runtime.server.metrics import RuntimeMetrics
 
 CONTEXT = 4096
 SECOND_EOS = 0
@@ -123,7 +123,9 @@ class Oracle:
 async def test_guesses_change_no_event(start, fields):
     async with start() as service:
         plain = await ask(service, **seeded(fields))
-    async with start(guesser=Oracle(ids_of(plain)), metrics=(metrics := Metrics())) as service:
+    async with start(
+        guesser=Oracle(ids_of(plain)), metrics=(metrics := RuntimeMetrics())
+    ) as service:
         assert said(await ask(service, **seeded(fields))) == said(plain)
     assert metrics.registry.get_sample_value("tgi_request_skipped_tokens_sum") > 0
 
@@ -356,7 +358,7 @@ async def test_a_bad_watermark_key_fails_the_replica(start, monkeypatch):
 
 
 async def test_tgis_metrics_count_what_happened(start):
-    async with start(metrics=(metrics := Metrics())) as service:
+    async with start(metrics=(metrics := RuntimeMetrics())) as service:
         await ask(service, prompt=[5] * 40, max_tokens=3, ignore_eos=True)
     for outcome in ("length", "ok", "queue_full", "invalid_request", "cancelled"):
         metrics.requests.labels(outcome).inc()
