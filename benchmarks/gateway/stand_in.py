@@ -22,7 +22,7 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import ReplicaState, Stage
 from wakeful_api.contract.signing import Verifier
 from wakeful_api.dialects import app as dialects
-from wakeful_api.dialects.directory import Model
+from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.http.server import bind, serve_app
 from wakeful_api.resource.status import LoadedModel
 from wakeful_runtime.engine.blocks import BlockCache, BlockTable
@@ -80,18 +80,18 @@ class _Direct:
     """A `Directory` of one model, like that of `wakeful serve`."""
 
     def __init__(self, stand_in: StandIn) -> None:
-        self._model = Model("chat", cast(Backend, stand_in), 0)
+        self._model = ServedModel("chat", cast(Backend, stand_in), 0)
 
     def admit(self, request: Request) -> "_Direct":
         return self
 
-    def ailment(self, request: Request) -> None:
+    def unhealthy_reason(self, request: Request) -> None:
         return None
 
-    def models(self) -> list[Model]:
+    def models(self) -> list[ServedModel]:
         return [self._model]
 
-    def find(self, name: str | None) -> Model:
+    def find(self, name: str | None) -> ServedModel:
         return self._model
 
 

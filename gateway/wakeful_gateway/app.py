@@ -11,7 +11,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from wakeful_api.console.routes import console_routes, to_console
-from wakeful_api.console.view import Source
+from wakeful_api.console.view import ConsoleSource
 from wakeful_api.contract.base import NDJSON
 from wakeful_api.contract.demand import DEMAND_PATH
 from wakeful_api.contract.errors import RequestError
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 def public_app(
     directory: GatewayDirectory,
     metrics: GatewayMetrics,
-    console: Source,
+    console: ConsoleSource,
     open_desk: OpenDesk | None,
     management: "Management | None",
 ) -> ASGIApp:

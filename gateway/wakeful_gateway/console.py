@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from starlette.requests import Request
 
 from wakeful_api.console.traffic import Recorder
-from wakeful_api.console.view import Detail, Entry
+from wakeful_api.console.view import EndpointDetail, EndpointSummary
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.status import Task
 from wakeful_gateway.proxy.directory import GatewayDirectory
@@ -23,17 +23,17 @@ class GatewayConsole:
         self._directory = directory
         self._tallies = tallies.by_endpoint
 
-    def entries(self, request: Request) -> Iterator[Entry]:
+    def entries(self, request: Request) -> Iterator[EndpointSummary]:
         return map(self._entry, self._directory.admit(request).endpoints())
 
-    def detail(self, request: Request, id_: str) -> Detail:
+    def detail(self, request: Request, id_: str) -> EndpointDetail:
         tenant = self._directory.admit(request)
         destination = tenant.destination(id_)
         endpoint = destination.origin.endpoint
         spec = endpoint.spec
         tasks = {_task(pool.endpoint) for pool in destination.models()} - {None}
         sleeps = spec.has_replicas and spec.replicas is None and spec.min_replicas == 0
-        return Detail(
+        return EndpointDetail(
             entry=self._entry(endpoint),
             request_name=tenant.names.shortest(endpoint.key),
             task=tasks.pop() if len(tasks) == 1 else None,
@@ -44,10 +44,10 @@ class GatewayConsole:
             jobs=destination.origin.jobs,
         )
 
-    def _entry(self, endpoint: InferenceEndpoint) -> Entry:
+    def _entry(self, endpoint: InferenceEndpoint) -> EndpointSummary:
         key = endpoint.key
         tally = self._tallies.get(key)
-        return Entry(
+        return EndpointSummary(
             id=f"{key.name}.{key.namespace}",
             name=key.name,
             namespace=key.namespace,

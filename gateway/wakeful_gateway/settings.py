@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, Secret
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from wakeful_api.contract.replica import HEARTBEAT_INTERVAL_S
-from wakeful_api.dialects.origins import parse_origin
+from wakeful_api.http.cors import parse_origin
 from wakeful_api.http.middleware import STALL_S
 from wakeful_api.http.server import ALL_ADDRESSES
 

@@ -9,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route, request_response
 
-from wakeful_api.console.view import Source
+from wakeful_api.console.view import ConsoleSource
 from wakeful_api.dialects.body import Json
-from wakeful_api.dialects.wire import json_response
+from wakeful_api.dialects.encoding import json_response
 from wakeful_api.version import version
 
 _FOLDER = Path(__file__).with_name("static")
@@ -43,7 +43,7 @@ to_console = request_response(_redirect)
 """For a browser at `/`."""
 
 
-def console_routes(source: Source) -> list[Route]:
+def console_routes(source: ConsoleSource) -> list[Route]:
     recorder = source.recorder
 
     def reply(document: Json) -> Response:

@@ -13,7 +13,7 @@ from wakeful_api.resource.status import EndpointStatus, Phase, Task
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class EndpointSummary:
     """An endpoint in the list."""
 
     id: str
@@ -43,10 +43,10 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
-class Detail:
+class EndpointDetail:
     """The endpoint that is being looked at."""
 
-    entry: Entry
+    entry: EndpointSummary
     request_name: str
     """For a request's `model`."""
     task: Task | None
@@ -74,16 +74,16 @@ class Detail:
         }
 
 
-class Source(Protocol):
+class ConsoleSource(Protocol):
     """Its calls wake nothing, keep to the scope of the request's key, and raise `RequestError`."""
 
     recorder: Recorder
     needs_key: bool
     is_gateway: bool
 
-    def entries(self, request: Request) -> Iterable[Entry]: ...
+    def entries(self, request: Request) -> Iterable[EndpointSummary]: ...
 
-    def detail(self, request: Request, id_: str) -> Detail: ...
+    def detail(self, request: Request, id_: str) -> EndpointDetail: ...
 
 
 def _reason(status: EndpointStatus) -> str | None:

@@ -1,4 +1,4 @@
-"""Mounts the dialects over a `Directory`. The gateway and `wakeful serve` both start here."""
+"""Mounts the dialects over a `ModelCatalog`. The gateway and `wakeful serve` both start here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,23 +12,23 @@ from starlette.routing import BaseRoute, Match, Route, Router, request_response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from wakeful_api.contract.limits import Limits
-from wakeful_api.dialects.clashes import CLASHES, COMMON, OPENAI
+from wakeful_api.dialects.catalog import ModelCatalog
 from wakeful_api.dialects.databricks.routes import DATABRICKS, WORKSPACE_ROUTES
-from wakeful_api.dialects.directory import Directory
-from wakeful_api.dialects.exchange import AnswerErrors, Exchange, Reception
+from wakeful_api.dialects.encoding import json_response, to_json
 from wakeful_api.dialects.llamacpp.routes import LLAMACPP
-from wakeful_api.dialects.operations import Call, Dialect, ErrorReply, Operation, Probe
-from wakeful_api.dialects.origins import LocalOnly, allow_origins, parse_origin
+from wakeful_api.dialects.middleware import EntryMiddleware, ErrorFormat, ErrorMiddleware
+from wakeful_api.dialects.operations import ApiCall, Dialect, ErrorFormatter, Operation, Probe
 from wakeful_api.dialects.rinna import RINNA
+from wakeful_api.dialects.shared_routes import CLASHES, COMMON, OPENAI
 from wakeful_api.dialects.tgi.routes import TGI
-from wakeful_api.dialects.wire import json_response, to_json
+from wakeful_api.http.cors import LocalOnly, allow_origins, parse_origin
 
 DIALECTS = (OPENAI, TGI, LLAMACPP, RINNA, DATABRICKS, COMMON)
 _READS = ("GET", "HEAD")
 
 
 def create_app(
-    directory: Directory,
+    directory: ModelCatalog,
     *,
     local_only: bool,
     routes: Sequence[BaseRoute] = (),
@@ -48,11 +48,11 @@ def create_app(
     dialect_routes = [Route(each.path, each, methods=list(each.claims)) for each in paths]
     origins = frozenset(map(parse_origin, cors_origins))
 
-    def error_reply_for(scope: Scope) -> ErrorReply:
+    def error_reply_for(scope: Scope) -> ErrorFormatter:
         for path, route in zip(paths, dialect_routes, strict=True):
             if route.matches(scope)[0] is not Match.NONE:
-                return path.error_reply(scope["method"])
-        return OPENAI.error_reply
+                return path.error_response(scope["method"])
+        return OPENAI.error_response
 
     async def unclaimed(scope: Scope, receive: Receive, send: Send) -> None:
         if site is None or scope["method"] not in _READS:
@@ -62,10 +62,10 @@ def create_app(
     docs = [Route("/docs", _show_docs), Route("/openapi.json", _show_openapi)]
     everything = [*routes, *dialect_routes, *WORKSPACE_ROUTES, *docs]
     app: ASGIApp = Router(everything, redirect_slashes=False, default=unclaimed)
-    app = AnswerErrors(LocalOnly(app, origins) if local_only else app, error_reply_for)
+    app = ErrorMiddleware(LocalOnly(app, origins) if local_only else app, error_reply_for)
     for wrap, args, kwargs in reversed(middleware):
-        app = AnswerErrors(wrap(app, *args, **kwargs), error_reply_for)
-    return Reception(allow_origins(app, origins) if origins else app)
+        app = ErrorMiddleware(wrap(app, *args, **kwargs), error_reply_for)
+    return EntryMiddleware(allow_origins(app, origins) if origins else app)
 
 
 @dataclass(slots=True)
@@ -73,18 +73,18 @@ class _Path:
     """All that the dialects declare at one path."""
 
     path: str
-    directory: Directory
+    directory: ModelCatalog
     limits: Limits
     page: ASGIApp | None
     """For a browser."""
     claims: dict[str, list[tuple[Dialect, Operation | Probe]]] = field(default_factory=dict)
     """By method. Only a clash has several."""
 
-    def error_reply(self, method: str) -> ErrorReply:
+    def error_response(self, method: str) -> ErrorFormatter:
         if method not in self.claims:
             method = next(iter(self.claims))
         clash = CLASHES.get((method, self.path))
-        return clash.error_reply if clash else self.claims[method][0][0].error_reply
+        return clash.error_response if clash else self.claims[method][0][0].error_response
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -98,21 +98,23 @@ class _Path:
     async def _answer(self, request: Request, method: str) -> Response:
         (dialect, claim), *rivals = self.claims[method]
         if isinstance(claim, Probe):
-            ailment = self.directory.ailment(request)
+            unhealthy_reason = self.directory.unhealthy_reason(request)
             return (
-                json_response(claim.ailing(ailment), 503) if ailment else json_response(claim.well)
+                json_response(claim.ailing(unhealthy_reason), 503)
+                if unhealthy_reason
+                else json_response(claim.well)
             )
-        call = await Call.read(request, self.directory, self.limits)
+        call = await ApiCall.read(request, self.directory, self.limits)
         if rivals:
             fields = {name: value for name, value in call.document.items() if value is not None}
             dialect = CLASHES[method, self.path].choose(fields)
             [claim] = [each for owner, each in self.claims[method] if owner is dialect]
             assert isinstance(claim, Operation)
-        Exchange.of(request.scope).error_reply = dialect.error_reply
+        ErrorFormat.of(request.scope).error_response = dialect.error_response
         return await claim.handler(call)
 
 
-def _paths(directory: Directory, limits: Limits, home_page: ASGIApp) -> list[_Path]:
+def _paths(directory: ModelCatalog, limits: Limits, home_page: ASGIApp) -> list[_Path]:
     paths: dict[str, _Path] = {}
     for dialect in DIALECTS:
         for claim in dialect.claims():

@@ -23,7 +23,7 @@ _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
-def invalid(message: str, field: str | None = None) -> RequestError:
+def invalid_field(message: str, field: str | None = None) -> RequestError:
     text = f"{field}: {message}" if field else message
     return RequestError(ErrorCode.INVALID_REQUEST, text, field=field)
 
@@ -40,18 +40,18 @@ def parse_json(body: bytes, max_depth: int, field: str | None = None) -> Json:
         text = body.decode(json.detect_encoding(body))
         document = json.loads(text)
     except UnicodeDecodeError as error:
-        raise invalid(f"{what} is not valid UTF-8 at byte {error.start}.", field) from None
+        raise invalid_field(f"{what} is not valid UTF-8 at byte {error.start}.", field) from None
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise invalid(f"{what} is not valid JSON at {where}: {error.msg}.", field) from None
+        raise invalid_field(f"{what} is not valid JSON at {where}: {error.msg}.", field) from None
     except ValueError:
-        raise invalid(f"{what} holds a number with too many digits.", field) from None
+        raise invalid_field(f"{what} holds a number with too many digits.", field) from None
     except RecursionError:
-        raise invalid(too_deep, field) from None
+        raise invalid_field(too_deep, field) from None
     if not isinstance(document, dict):
-        raise invalid(f"{what} must be a JSON object.", field)
+        raise invalid_field(f"{what} must be a JSON object.", field)
     if text.count("[") + text.count("{") > max_depth and _is_deeper(document, max_depth):
-        raise invalid(too_deep, field)
+        raise invalid_field(too_deep, field)
     if _ESCAPED_SURROGATE.search(text):
         # Half an emoji, as left by a client that cut a UTF-16 string. Pairs are joined by now.
         document = json.loads(_SURROGATE.sub("\ufffd", json.dumps(document, ensure_ascii=False)))
@@ -73,7 +73,7 @@ def _is_deeper(document: Json, max_depth: int) -> bool:
 def check_limit(field: str, amount: int, unit: str, limits: Limits, setting: str) -> None:
     if amount > (limit := getattr(limits, setting)):
         variable = f"WAKEFUL_{setting.upper()}"
-        raise invalid(f"{amount} {unit} are over the limit of {limit} ({variable}).", field)
+        raise invalid_field(f"{amount} {unit} are over the limit of {limit} ({variable}).", field)
 
 
 def checked_stops(stops: Sequence[str], limits: Limits, field: str = "stop") -> list[str]:
@@ -135,7 +135,7 @@ class Body(BaseModel):
         """Raises a `RequestError` that names the first bad field."""
         for field, value in document.items():
             if field in cls.refused and not _is_neutral(value, cls.refused[field]):
-                raise invalid("this server does not support it. Leave it out.", field)
+                raise invalid_field("this server does not support it. Leave it out.", field)
             if field in cls.ignored and not _is_neutral(value, cls.ignored[field]):
                 report_ignored(field)
             if field in cls.counted:
@@ -146,7 +146,7 @@ class Body(BaseModel):
             first = error.errors(include_input=False)[0]
             path = "".join(map(_step, first["loc"])).removeprefix(".")
             message = first["msg"].removeprefix("Value error, ").removesuffix(".")
-            raise invalid(f"{message}.", path) from None
+            raise invalid_field(f"{message}.", path) from None
 
     def given(self, *fields: str, **renamed: str) -> Json:
         """The fields among these that the client sent. `new="old"` gives one another name."""

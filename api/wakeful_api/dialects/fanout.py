@@ -7,9 +7,9 @@ from contextlib import aclosing
 from wakeful_api.contract.backend import Backend
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import Event, Finished, GenerateRequest, Started
-from wakeful_api.dialects.wire import FieldNames, own_names
+from wakeful_api.dialects.encoding import FieldNames, client_field_names
 
-Numbered = tuple[int, Event]
+IndexedEvent = tuple[int, Event]
 """An event, after the position of the request that it answers."""
 
 
@@ -26,7 +26,7 @@ def choices(request: GenerateRequest, count: int) -> list[GenerateRequest]:
 
 def generate_all(
     backend: Backend, requests: Sequence[GenerateRequest], names: FieldNames
-) -> AsyncGenerator[Numbered, None]:
+) -> AsyncGenerator[IndexedEvent, None]:
     """Yields every `Started` first and in order, and ends only after every `Finished`.
 
     One generation's error is raised, and cancels the others.
@@ -37,9 +37,9 @@ def generate_all(
 
 async def _numbered(
     number: int, backend: Backend, request: GenerateRequest, names: FieldNames
-) -> AsyncGenerator[Numbered, None]:
+) -> AsyncGenerator[IndexedEvent, None]:
     event = None
-    with own_names(names):
+    with client_field_names(names):
         async with aclosing(backend.generate(request)) as events:
             async for event in events:
                 yield number, event
@@ -47,10 +47,12 @@ async def _numbered(
         raise RequestError(ErrorCode.INTERNAL, "The model stopped before it finished its answer.")
 
 
-async def _merged(streams: list[AsyncGenerator[Numbered, None]]) -> AsyncGenerator[Numbered, None]:
-    queue: asyncio.Queue[Numbered | Exception | None] = asyncio.Queue(maxsize=len(streams))
+async def _merged(
+    streams: list[AsyncGenerator[IndexedEvent, None]],
+) -> AsyncGenerator[IndexedEvent, None]:
+    queue: asyncio.Queue[IndexedEvent | Exception | None] = asyncio.Queue(maxsize=len(streams))
 
-    async def pump(stream: AsyncGenerator[Numbered, None]) -> None:
+    async def pump(stream: AsyncGenerator[IndexedEvent, None]) -> None:
         try:
             async with aclosing(stream):
                 async for item in stream:
@@ -74,11 +76,11 @@ async def _merged(streams: list[AsyncGenerator[Numbered, None]]) -> AsyncGenerat
 
 
 async def _started_first(
-    events: AsyncGenerator[Numbered, None], count: int
-) -> AsyncGenerator[Numbered, None]:
+    events: AsyncGenerator[IndexedEvent, None], count: int
+) -> AsyncGenerator[IndexedEvent, None]:
     """Keeps reading while it waits: a late generation may need the place of an early one."""
     starts: dict[int, Event] = {}
-    early: list[Numbered] = []
+    early: list[IndexedEvent] = []
     async with aclosing(events):
         while len(starts) < count:
             number, event = await anext(events)

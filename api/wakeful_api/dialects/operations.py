@@ -9,8 +9,8 @@ from starlette.responses import Response
 
 from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
 from wakeful_api.contract.limits import Limits
-from wakeful_api.dialects.body import Body, Json, invalid, read_json
-from wakeful_api.dialects.directory import Caller, Directory, Model
+from wakeful_api.dialects.body import Body, Json, invalid_field, read_json
+from wakeful_api.dialects.catalog import ModelCatalog, ModelScope, ServedModel
 
 _BodyT = TypeVar("_BodyT", bound=Body)
 # What TGI's clients and huggingface_hub send when their user names no model.
@@ -18,16 +18,16 @@ _PLACEHOLDERS = ("tgi", "dummy")
 
 
 @dataclass(slots=True)
-class Call:
+class ApiCall:
     """A request whose sender is admitted and whose body is read."""
 
     request: Request
-    caller: Caller
+    caller: ModelScope
     limits: Limits
     document: Json
 
     @classmethod
-    async def read(cls, request: Request, directory: Directory, limits: Limits) -> Self:
+    async def read(cls, request: Request, directory: ModelCatalog, limits: Limits) -> Self:
         caller = directory.admit(request)
         document = await read_json(request, limits) if request.method == "POST" else {}
         return cls(request, caller, limits, document)
@@ -37,16 +37,18 @@ class Call:
         document, self.document = self.document, {}
         return body_type.parse(document, self.limits)
 
-    def model(self, name: str | None = None, adapter_id: str | None = None) -> Model:
+    def model(self, name: str | None = None, adapter_id: str | None = None) -> ServedModel:
         """With the adapter that the name or `adapter_id` chose."""
         model = self.model_or_default(name) if name in _PLACEHOLDERS else self._find(name)
         if not adapter_id:
             return model
         if model.adapter not in (None, adapter_id):
-            raise invalid(f"the model's name already chooses {model.adapter!r}.", "adapter_id")
+            raise invalid_field(
+                f"the model's name already chooses {model.adapter!r}.", "adapter_id"
+            )
         return replace(model, adapter=adapter_id)
 
-    def model_or_default(self, name: str | None) -> Model:
+    def model_or_default(self, name: str | None) -> ServedModel:
         try:
             return self._find(name)
         except RequestError as error:
@@ -54,11 +56,11 @@ class Call:
                 raise
         return self._find(None)
 
-    def _find(self, name: str | None) -> Model:
+    def _find(self, name: str | None) -> ServedModel:
         return self.caller.find(name or None)
 
 
-Handler = Callable[[Call], Awaitable[Response]]
+Handler = Callable[[ApiCall], Awaitable[Response]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,13 +87,13 @@ class Probe:
     method: ClassVar[str] = "GET"
 
 
-ErrorReply = Callable[[Problem], Response]
+ErrorFormatter = Callable[[Problem], Response]
 
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
     name: str
-    error_reply: ErrorReply
+    error_response: ErrorFormatter
     operations: tuple[Operation, ...] = ()
     probes: tuple[Probe, ...] = ()
 

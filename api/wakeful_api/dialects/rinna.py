@@ -14,9 +14,9 @@ from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.contract.generation import GenerateRequest, Started, Token
 from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
 from wakeful_api.dialects.body import Body, Json
-from wakeful_api.dialects.fanout import Numbered, generate_all
-from wakeful_api.dialects.operations import Call, Dialect, Operation, Probe
-from wakeful_api.dialects.wire import problem_reply, stream_response
+from wakeful_api.dialects.encoding import problem_response, stream_response
+from wakeful_api.dialects.fanout import IndexedEvent, generate_all
+from wakeful_api.dialects.operations import ApiCall, Dialect, Operation, Probe
 
 _ASSISTANT = "システム"
 _ROLES = {_ASSISTANT: "assistant", "assistant": "assistant", "system": "system"}
@@ -75,23 +75,23 @@ class Conversation(Body):
         return {"prompt": prompt, "add_special_tokens": False, "parses_special_tokens": False}
 
 
-async def _chat(call: Call) -> Response:
+async def _chat(call: ApiCall) -> Response:
     async with aclosing(await _generate(call)) as pieces:
         text = "".join([piece async for piece in pieces])
     return Response(_utterance(text), media_type=_JSON)
 
 
-async def _chat_stream(call: Call) -> Response:
+async def _chat_stream(call: ApiCall) -> Response:
     return stream_response(_stream(await _generate(call)), _last_words, _JSON)
 
 
-async def _generate(call: Call) -> AsyncGenerator[str, None]:
+async def _generate(call: ApiCall) -> AsyncGenerator[str, None]:
     conversation, model = call.parse(Conversation), call.model()
     request = conversation.to_request(await model.backend.info(), model.adapter)
     return _pieces(generate_all(model.backend, [request], _FIELD_NAMES))
 
 
-async def _pieces(events: AsyncGenerator[Numbered, None]) -> AsyncGenerator[str, None]:
+async def _pieces(events: AsyncGenerator[IndexedEvent, None]) -> AsyncGenerator[str, None]:
     """First an empty one, once the request is accepted. A mark may come in several tokens."""
     held = ""
     async with aclosing(events):
@@ -127,12 +127,12 @@ def _utterance(text: str, more: Json | None = None) -> bytes:
 def _error_reply(problem: Problem) -> Response:
     """FastAPI's shapes: a list for a bad field, and a sentence for all else."""
     if problem.code is not ErrorCode.INVALID_REQUEST or not problem.field:
-        return problem_reply(problem, _detail(problem.message))
+        return problem_response(problem, _detail(problem.message))
     steps = [int(step) if step.isdecimal() else step for step in re.findall(r"\w+", problem.field)]
     message = problem.message.removeprefix(f"{problem.field}: ")
     kind = "missing" if message.startswith("Field required") else "value_error"
     fault = {"loc": ["body", *steps], "msg": message, "type": kind}
-    return problem_reply(problem, _detail([fault]), 422)
+    return problem_response(problem, _detail([fault]), 422)
 
 
 def _detail(detail: object) -> Json:

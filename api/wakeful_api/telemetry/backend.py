@@ -15,7 +15,7 @@ Vectors = TypeVar("Vectors", Embeddings, Ranking)
 
 
 @dataclass(frozen=True, slots=True)
-class Traced:
+class TracedBackend:
     backend: Backend
     name: str
     model: str

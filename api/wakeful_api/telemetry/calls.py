@@ -19,7 +19,7 @@ from wakeful_api.contract.generation import (
     Token,
 )
 from wakeful_api.telemetry import tracing
-from wakeful_api.telemetry.context import current
+from wakeful_api.telemetry.context import current_context
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
@@ -60,7 +60,7 @@ class CallTrace:
     @classmethod
     def begin(cls, operation: str, model: str) -> Self | None:
         """None unless the request is being traced."""
-        if tracing.tracer and (context := current()) and context.span:
+        if tracing.tracer and (context := current_context()) and context.span:
             return cls(tracing.tracer, context.span, operation, model)
         return None
 

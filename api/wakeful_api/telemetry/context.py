@@ -53,19 +53,19 @@ class RequestContext:
         return headers
 
 
-def current() -> RequestContext | None:
+def current_context() -> RequestContext | None:
     """A task that outlives the request which started it no longer works for that one."""
     context = _current.get()
     return None if context is None or context.has_ended else context
 
 
-def note(**facts: str | None) -> None:
-    if context := current():
+def add_log_fields(**facts: str | None) -> None:
+    if context := current_context():
         context.facts |= {name: fact for name, fact in facts.items() if fact is not None}
 
 
 @contextmanager
-def working_for(context: RequestContext) -> Iterator[None]:
+def use_context(context: RequestContext) -> Iterator[None]:
     token = _current.set(context)
     try:
         yield

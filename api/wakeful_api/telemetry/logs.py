@@ -5,7 +5,7 @@ import logging
 import os
 from datetime import UTC, datetime
 
-from wakeful_api.telemetry.context import current
+from wakeful_api.telemetry.context import current_context
 
 REQUESTS_LOGGER = "wakeful.requests"
 FIELDS = "fields"
@@ -40,7 +40,7 @@ class JsonFormatter(logging.Formatter):
             "message": record.getMessage(),
             **getattr(record, FIELDS, {}),
         }
-        if context := current():
+        if context := current_context():
             line["request_id"] = context.request_id
             if context.trace_id:
                 line |= {"trace_id": context.trace_id, "span_id": context.span_id}
@@ -54,5 +54,5 @@ class TextFormatter(logging.Formatter):
         super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        line, context = super().formatMessage(record), current()
+        line, context = super().formatMessage(record), current_context()
         return f"{line} [request {context.request_id}]" if context else line

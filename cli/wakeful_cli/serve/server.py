@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from wakeful_api.dialects.origins import parse_origin
+from wakeful_api.http.cors import parse_origin
 from wakeful_api.http.middleware import STALL_S
 from wakeful_api.resource.engines import Engine
 from wakeful_cli.serve.model import default_adapter, wanted_engine

@@ -17,7 +17,7 @@ from typing import NoReturn
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.demand import REPORT_INTERVAL_S, EndpointDemand
 from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
-from wakeful_api.dialects.directory import Activity
+from wakeful_api.dialects.catalog import Activity
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.replica import ReplicaPod
 from wakeful_gateway.balancer import affinity, policy

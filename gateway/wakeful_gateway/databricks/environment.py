@@ -6,7 +6,7 @@ process run other code or call another host. So names are allowed one by one, ne
 
 import re
 
-from wakeful_api.dialects.body import invalid
+from wakeful_api.dialects.body import invalid_field
 from wakeful_api.resource.base import Manifest
 from wakeful_gateway.databricks.settings import ManagementSettings
 
@@ -28,24 +28,26 @@ def reference(text: str, settings: ManagementSettings, field: str) -> Manifest:
     """The name and key of a Secret. No error quotes the text, which may be the secret itself."""
     match = _REFERENCE.fullmatch(text.strip())
     if match is None:
-        raise invalid(_FORM, field)
+        raise invalid_field(_FORM, field)
     scope, key = match.groups()
     # A Secret's name can have neither capitals nor underscores.
     name = scope.lower().replace("_", "-")
     if not (_SECRET_NAME.fullmatch(name) and settings.is_scope(name)):
         advice = "An admin lists them in the chart's databricks.secretScopes."
-        raise invalid(f"{name[:253]} is not a secret scope. {advice}", field)
+        raise invalid_field(f"{name[:253]} is not a secret scope. {advice}", field)
     if not _SECRET_KEY.fullmatch(key):
-        raise invalid("a secret's key is letters, digits and - _ .", field)
+        raise invalid_field("a secret's key is letters, digits and - _ .", field)
     return {"name": name, "key": key}
 
 
 def plain(text: str, field: str) -> str:
     """For a value that may show in an error or a log."""
     if _is_meant_as_secret(text):
-        raise invalid("errors and logs may show it, so it cannot be a secret. Write it out.", field)
+        raise invalid_field(
+            "errors and logs may show it, so it cannot be a secret. Write it out.", field
+        )
     if re.search(r"[\x00-\x1f]", text := text.strip()):
-        raise invalid("it holds a control character.", field)
+        raise invalid_field("it holds a control character.", field)
     return text
 
 
@@ -60,7 +62,7 @@ def environment(given: dict[str, str], settings: ManagementSettings, field: str)
         here = f"{field}.{name[:80]}"
         if name not in (allowed := (*_CREDENTIALS, *_PLAIN, *settings.variables)):
             advice = "An admin can add to them in the chart's databricks.variables."
-            raise invalid(f"only {', '.join(allowed)} may be set. {advice}", here)
+            raise invalid_field(f"only {', '.join(allowed)} may be set. {advice}", here)
         if _is_meant_as_secret(text) and name not in _PLAIN:
             source = {"secretKeyRef": reference(text, settings, here)}
             variables.append({"name": name, "valueFrom": source})

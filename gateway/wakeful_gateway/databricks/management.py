@@ -11,8 +11,8 @@ from starlette.routing import Route
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.limits import Limits
-from wakeful_api.dialects.databricks.routes import PREFIX, ServedModel
-from wakeful_api.dialects.directory import Caller, Directory, Model
+from wakeful_api.dialects.catalog import ModelCatalog, ModelScope, ServedModel
+from wakeful_api.dialects.databricks.routes import PREFIX, RoutedModel
 from wakeful_api.http.server import is_loopback
 from wakeful_api.kube import Kube
 from wakeful_api.resource.names import EndpointKey
@@ -46,7 +46,7 @@ class Management:
     def routes(self, directory: GatewayDirectory, metrics: GatewayMetrics) -> list[Route]:
         return ManagementRoutes(partial(self._admit, directory), metrics.registry, Limits()).all()
 
-    def directory(self, directory: GatewayDirectory) -> Directory:
+    def directory(self, directory: GatewayDirectory) -> ModelCatalog:
         return _ServingDirectory(directory, self._steward, self._settings.namespace)
 
     def _admit(self, directory: GatewayDirectory, request: Request) -> Desk:
@@ -65,14 +65,14 @@ class _ServingDirectory:
     steward: Steward
     namespace: str
 
-    def admit(self, request: Request) -> Caller:
+    def admit(self, request: Request) -> ModelScope:
         tenant = self.gateway.admit(request)
         if tenant.name_in_path or not request.scope["path"].startswith(PREFIX):
             return tenant
         return _ServingCaller(tenant, self.steward, self.namespace)
 
-    def ailment(self, request: Request) -> str | None:
-        return self.gateway.ailment(request)
+    def unhealthy_reason(self, request: Request) -> str | None:
+        return self.gateway.unhealthy_reason(request)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +81,10 @@ class _ServingCaller:
     steward: Steward
     namespace: str
 
-    def models(self) -> list[Model]:
+    def models(self) -> list[ServedModel]:
         return self.tenant.models()
 
-    def find(self, name: str | None) -> Model:
+    def find(self, name: str | None) -> ServedModel:
         key = EndpointKey(self.namespace, router_name(name or ""))
         if not self.tenant.names.may_see(key):
             return self.tenant.find(name)
@@ -92,8 +92,8 @@ class _ServingCaller:
         assert isinstance(model.backend, Relay)
         parts = {field.name: getattr(model, field.name) for field in fields(model)}
         parts["name"] = name
-        answerer = partial(self._answerer, key.name, model.backend)
-        return ServedModel(**parts, answerer=answerer)
+        served_entity = partial(self._answerer, key.name, model.backend)
+        return RoutedModel(**parts, served_entity=served_entity)
 
     def _answerer(self, front: str, relay: Relay) -> str | None:
         with suppress(RequestError):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from http import HTTPStatus
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.dialects.body import invalid
+from wakeful_api.dialects.body import invalid_field
 from wakeful_api.kube import KubeError
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import EndpointKey
@@ -130,7 +130,7 @@ class Desk:
             tags = {k: v for k, v in family.record.tags.items() if k not in body.delete_tags}
             tags |= {tag.key: tag.value for tag in body.add_tags}
             if len(tags) > MAX_TAGS:
-                raise invalid(f"an endpoint has at most {MAX_TAGS} tags.", "add_tags")
+                raise invalid_field(f"an endpoint has at most {MAX_TAGS} tags.", "add_tags")
             return family.record.model_copy(update={"tags": tags})
 
         return (await self._rewrite(name, change))[1].record

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from pydantic import ValidationError
 
-from wakeful_api.dialects.body import invalid
+from wakeful_api.dialects.body import invalid_field
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.engines import Engine, External
 from wakeful_gateway.databricks.bodies import (
@@ -35,7 +35,7 @@ def external_spec(model: ExternalModel, settings: ManagementSettings, field: str
     own = PROVIDER_CONFIGS[model.provider]
     for name in PROVIDER_CONFIGS.values():
         if (getattr(model, name) is None) == (name == own):
-            raise invalid(f"the provider {model.provider} takes {own}.", f"{field}.{name}")
+            raise invalid_field(f"the provider {model.provider} takes {own}.", f"{field}.{name}")
     field = f"{field}.{own}"
     match getattr(model, own):
         case OpenAiConfig() as config:
@@ -56,16 +56,20 @@ def checked_url(text: str, field: str) -> str:
     try:
         return External(url=plain(text, field)).url.rstrip("/")
     except ValidationError as error:
-        raise invalid(f"{error.errors()[0]['msg'].removeprefix('Value error, ')}.", field) from None
+        raise invalid_field(
+            f"{error.errors()[0]['msg'].removeprefix('Value error, ')}.", field
+        ) from None
 
 
 def _openai(config: OpenAiConfig, field: str) -> _Upstream:
     is_azure = config.openai_api_type in ("azure", "azuread")
     for name in ("openai_api_version", "openai_deployment_name", "openai_api_base"):
         if is_azure and not getattr(config, name):
-            raise invalid("Azure needs it.", f"{field}.{name}")
+            raise invalid_field("Azure needs it.", f"{field}.{name}")
         if not is_azure and getattr(config, name) and name != "openai_api_base":
-            raise invalid("it applies only to an openai_api_type of Azure's.", f"{field}.{name}")
+            raise invalid_field(
+                "it applies only to an openai_api_type of Azure's.", f"{field}.{name}"
+            )
 
     def text(name: str) -> str:
         return plain(getattr(config, name) or "", f"{field}.{name}")
@@ -86,7 +90,7 @@ def _custom(config: CustomProviderConfig, field: str) -> _Upstream:
     url = _ROUTE.sub("", checked_url(config.custom_provider_url, f"{field}.custom_provider_url"))
     bearer, header = config.bearer_token_auth, config.api_key_auth
     if bearer and header:
-        raise invalid("give either this or bearer_token_auth.", f"{field}.api_key_auth")
+        raise invalid_field("give either this or bearer_token_auth.", f"{field}.api_key_auth")
     if header:
         return _Upstream(url, header.value, "api_key_auth.value", {_KEY_HEADER: header.key})
     return _Upstream(url, bearer.token if bearer else None, "bearer_token_auth.token", {})

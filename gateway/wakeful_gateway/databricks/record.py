@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from wakeful_api.dialects.body import invalid
+from wakeful_api.dialects.body import invalid_field
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import API_VERSION, GROUP, KIND
 from wakeful_api.resource.routing import ALL_TRAFFIC
@@ -139,14 +139,16 @@ def _entities(
     if config.served_models and [*map(Entity.to_json, config.served_models)] != [
         *map(Entity.to_json, given)
     ]:
-        raise invalid("it differs from served_entities. Give one of the two.", "served_models")
+        raise invalid_field(
+            "it differs from served_entities. Give one of the two.", "served_models"
+        )
     if not (given or (live and config.traffic_config.routes)):
-        raise invalid("give at least 1.", "served_entities")
+        raise invalid_field("give at least 1.", "served_entities")
     entities: dict[str, Entity] = {}
     for index, entity in enumerate(given):
         member_spec(entity, settings, f"{field}[{index}]")
         if (name := entity.name or _default_name(entity)) in entities:
-            raise invalid(f"two entities are named {name}.", f"{field}[{index}].name")
+            raise invalid_field(f"two entities are named {name}.", f"{field}[{index}].name")
         entities[name] = entity.model_copy(update={"name": None})
     return entities or {each.name: each.entity for each in live}
 
@@ -163,13 +165,15 @@ def _default_name(entity: Entity) -> str:
 def _shares(config: Config, names: list[str]) -> dict[str, int]:
     field, routes = "traffic_config.routes", config.traffic_config.routes
     if not routes and len(names) > 1:
-        raise invalid("say how the served entities share the traffic.", field)
+        raise invalid_field("say how the served entities share the traffic.", field)
     shares: dict[str, int] = {} if routes else {names[0]: ALL_TRAFFIC}
     for index, route in enumerate(routes):
         name = route.served_entity_name or route.served_model_name or ""
         if name not in names or name in shares or route.served_model_name not in (None, name):
-            raise invalid(f"name each of {', '.join(names)} at most once.", f"{field}[{index}]")
+            raise invalid_field(
+                f"name each of {', '.join(names)} at most once.", f"{field}[{index}]"
+            )
         shares[name] = route.traffic_percentage
     if (total := sum(shares.values())) != ALL_TRAFFIC:
-        raise invalid(f"the percentages sum to {total}, not to {ALL_TRAFFIC}.", field)
+        raise invalid_field(f"the percentages sum to {total}, not to {ALL_TRAFFIC}.", field)
     return shares

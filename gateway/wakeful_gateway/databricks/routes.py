@@ -15,9 +15,9 @@ from starlette.routing import Route
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.dialects.body import Json, parse_json
-from wakeful_api.dialects.databricks.errors import error_reply
-from wakeful_api.dialects.exchange import Exchange
-from wakeful_api.dialects.wire import json_response
+from wakeful_api.dialects.databricks.errors import error_response
+from wakeful_api.dialects.encoding import json_response
+from wakeful_api.dialects.middleware import ErrorFormat
 from wakeful_api.http.responses import metrics_response, read_body
 from wakeful_api.kube import KubeError
 from wakeful_api.resource.base import Manifest
@@ -59,7 +59,7 @@ class ManagementRoutes:
 
     def _route(self, methods: str, path: str, handler: _Handler) -> Route:
         async def answer(request: Request) -> Response:
-            Exchange.of(request.scope).error_reply = error_reply
+            ErrorFormat.of(request.scope).error_response = error_response
             try:
                 return await handler(self.admit(request), request)
             except Conflict as conflict:

@@ -4,7 +4,7 @@ import math
 
 from pydantic import ValidationError
 
-from wakeful_api.dialects.body import invalid
+from wakeful_api.dialects.body import invalid_field
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.running import REGISTRY_SCHEME
@@ -33,16 +33,20 @@ def member_spec(entity: Entity, settings: ManagementSettings, field: str) -> Man
     spec = _source(entity, settings, field)
     kind = (entity.workload_type or "CPU").upper()
     if kind not in _TYPES:
-        raise invalid(f"expected one of {', '.join(_TYPES)}.", f"{field}.workload_type")
+        raise invalid_field(f"expected one of {', '.join(_TYPES)}.", f"{field}.workload_type")
     spec |= _TYPES[kind]
     if "gpus" in spec and "engine" in spec:
-        raise invalid("an outside API needs no GPU here. Ask for CPU.", f"{field}.workload_type")
+        raise invalid_field(
+            "an outside API needs no GPU here. Ask for CPU.", f"{field}.workload_type"
+        )
     spec |= _scaling(entity, "gpus" in spec, field)
     spec["autoscaling"]["idleTimeout"] = settings.idle_timeout
     try:
         EndpointSpec.model_validate(spec)
     except ValidationError as error:
-        raise invalid(f"{error.errors()[0]['msg'].removeprefix('Value error, ')}.", field) from None
+        raise invalid_field(
+            f"{error.errors()[0]['msg'].removeprefix('Value error, ')}.", field
+        ) from None
     return spec
 
 
@@ -50,7 +54,7 @@ def _source(entity: Entity, settings: ManagementSettings, field: str) -> Manifes
     given, variables_field = entity.environment_vars, f"{field}.environment_vars"
     if entity.external_model:
         if given:
-            raise invalid("an external model takes none.", variables_field)
+            raise invalid_field("an external model takes none.", variables_field)
         return external_spec(entity.external_model, settings, f"{field}.external_model")
     spec = {
         "model": f"{REGISTRY_SCHEME}{entity.entity_name}/{entity.entity_version}",
@@ -66,7 +70,7 @@ def _source(entity: Entity, settings: ManagementSettings, field: str) -> Manifes
 def _scaling(entity: Entity, has_gpus: bool, field: str) -> Manifest:
     sizes = _GPU_REPLICAS if has_gpus else _CPU_REPLICAS
     if (size := (entity.workload_size or "Small").upper()) not in sizes:
-        raise invalid("expected Small, Medium or Large.", f"{field}.workload_size")
+        raise invalid_field("expected Small, Medium or Large.", f"{field}.workload_size")
     ways = {
         "min_replicas": (entity.min_replicas, entity.max_replicas),
         "min_provisioned_concurrency": (
@@ -76,18 +80,22 @@ def _scaling(entity: Entity, has_gpus: bool, field: str) -> Manifest:
     }
     ways = {name: bounds for name, bounds in ways.items() if bounds != (None, None)}
     if len(ways) + bool(entity.workload_size) > 1:
-        raise invalid("give one of workload_size, replicas and provisioned concurrency.", field)
+        raise invalid_field(
+            "give one of workload_size, replicas and provisioned concurrency.", field
+        )
     name, (least, most) = next(iter(ways.items()), ("", sizes[size]))
     # A size's lower bound is for an endpoint that stays up. One that is spelled out always holds.
     sleeps = entity.scale_to_zero_enabled
     if sleeps is None:
         sleeps = not (name and least)
     if name and least is not None and bool(least) == sleeps:
-        raise invalid("it is 0 with scale_to_zero_enabled, and only then.", f"{field}.{name}")
+        raise invalid_field("it is 0 with scale_to_zero_enabled, and only then.", f"{field}.{name}")
     least = 0 if sleeps else least or 1
     most = max(least, 1) if most is None else most
     if most < max(least, 1):
-        raise invalid("it is 0, or below the minimum.", f"{field}.{name.replace('min', 'max')}")
+        raise invalid_field(
+            "it is 0, or below the minimum.", f"{field}.{name.replace('min', 'max')}"
+        )
     autoscaling = {"minReplicas": least, "maxReplicas": most}
     if not has_gpus or name == "min_provisioned_concurrency":
         autoscaling["targetConcurrency"] = _CONCURRENCY

@@ -5,11 +5,11 @@ from typing import ClassVar
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.limits import Limits
-from wakeful_api.dialects.body import Body, Json, Neutral, invalid
+from wakeful_api.dialects.body import Body, Json, Neutral, invalid_field
 from wakeful_api.dialects.openai.chat import ChatBody
 from wakeful_api.dialects.openai.completions import CompletionBody, EngineCompletionBody
-from wakeful_api.dialects.openai.generation import GenerationBody, Plan
-from wakeful_api.dialects.openai.vectors import EmbeddingBody, RerankBody
+from wakeful_api.dialects.openai.generation import GenerationBody, TranslatedRequests
+from wakeful_api.dialects.openai.pooling import EmbeddingBody, RerankBody
 from wakeful_api.resource.status import Task
 
 _DEFAULT_MAX_TOKENS = 100
@@ -36,7 +36,7 @@ class _Input(Body):
 @dataclass(frozen=True, slots=True)
 class Generation:
     body: GenerationBody
-    plan: Plan
+    plan: TranslatedRequests
     is_openai: bool
     task = Task.GENERATE
 
@@ -59,11 +59,11 @@ def read_order(given: object, limits: Limits) -> Order:
     if isinstance(given, dict) and given.keys() == {"input"} and isinstance(given["input"], dict):
         given = given["input"]
     if not isinstance(given, dict):
-        raise invalid("a model takes an object with a prompt or messages.", "input")
+        raise invalid_field("a model takes an object with a prompt or messages.", "input")
     options = _Input.parse(given, limits)
     if route := options.openai_route:
         if not (form := _ROUTES.get(route)):
-            raise invalid(f"choose from: {', '.join(_ROUTES)}.", "openai_route")
+            raise invalid_field(f"choose from: {', '.join(_ROUTES)}.", "openai_route")
         return _order(form.parse(options.openai_input, limits), limits, is_openai=True)
     merged = [*given.items(), *options.sampling_params.items()]
     fields = {name: value for name, value in merged if value is not None}
@@ -74,7 +74,7 @@ def read_order(given: object, limits: Limits) -> Order:
     if not options.use_openai_format:
         fields["stream"] = False
         if fields.get("logprobs", False) is not False or fields.get("echo"):
-            raise invalid("logprobs and echo need use_openai_format.", "input")
+            raise invalid_field("logprobs and echo need use_openai_format.", "input")
     if "messages" in fields or ("columns" in fields and "prompt" not in fields):
         body: Body = ChatBody.parse({"messages": []} | fields, limits)
     elif "prompt" in fields:
@@ -84,7 +84,7 @@ def read_order(given: object, limits: Limits) -> Order:
     elif "query" in fields and fields.keys() & {"documents", "docs"}:
         body = RerankBody.parse({"documents": fields.get("docs")} | fields, limits)
     else:
-        raise invalid("a model takes a prompt or messages, and this has neither.", "input")
+        raise invalid_field("a model takes a prompt or messages, and this has neither.", "input")
     return _order(body, limits, is_openai=options.use_openai_format)
 
 
@@ -103,7 +103,9 @@ def _order(body: Body, limits: Limits, *, is_openai: bool) -> Order:
     plan = body.plan(limits, body.adapter_id or (body.model or "").partition(":")[2] or None)
     if not is_openai:
         if body.candidates > body.n:
-            raise invalid("it needs use_openai_format.", "best_of")
+            raise invalid_field("it needs use_openai_format.", "best_of")
         default = {"dialect_max_tokens": _DEFAULT_MAX_TOKENS}
-        plan = Plan([each.model_copy(update=default) for each in plan.requests], plan.field_names)
+        plan = TranslatedRequests(
+            [each.model_copy(update=default) for each in plan.requests], plan.field_names
+        )
     return Generation(body, plan, is_openai)

@@ -17,7 +17,7 @@ from wakeful_api.contract.tokens import Detokenized, DetokenizeRequest, Tokenize
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_api.telemetry import calls
 from wakeful_api.telemetry.calls import CallTrace
-from wakeful_api.telemetry.context import note
+from wakeful_api.telemetry.context import add_log_fields
 from wakeful_gateway.balancer import affinity, policy
 from wakeful_gateway.proxy.generation import Transcript
 from wakeful_gateway.proxy.request import Errand, Means
@@ -163,7 +163,9 @@ class Relay:
             raise
         finally:
             errand.pool.metrics.count_request(outcome)
-            note(endpoint=str(errand.pool.endpoint.key), key=self.means.key_name, outcome=outcome)
+            add_log_fields(
+                endpoint=str(errand.pool.endpoint.key), key=self.means.key_name, outcome=outcome
+            )
             if (origin := self.destination.origin).endpoint.spec.routes:
                 origin.metrics.count_routed(errand.pool.endpoint.key.name, outcome)
 

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.dialects.directory import Model, api_key
+from wakeful_api.dialects.catalog import ServedModel, api_key
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import EndpointKey
 from wakeful_gateway.auth.keyfile import Key
@@ -78,7 +78,7 @@ class GatewayDirectory:
                 self.keys.charge(key)
         return self._tenant(request, key)
 
-    def ailment(self, request: Request) -> str | None:
+    def unhealthy_reason(self, request: Request) -> str | None:
         """Of the gateway, and for a good key, of the endpoint that the path names."""
         if not self.is_ready():
             return "The gateway is stopping." if self.is_listed() else _STARTING
@@ -86,7 +86,7 @@ class GatewayDirectory:
             tenant = self.peek(request)
         except RequestError:
             return None
-        return tenant.ailment()
+        return tenant.unhealthy_reason()
 
     def peek(self, request: Request) -> "Tenant":
         """Like `admit`, but it costs the key nothing."""
@@ -111,7 +111,7 @@ class Tenant:
     """It beats the body's, so a client that insists on `gpt-4o` needs only a new base URL."""
     only_looks: bool
 
-    def models(self) -> list[Model]:
+    def models(self) -> list[ServedModel]:
         models = []
         for endpoint in self.endpoints():
             key = endpoint.key
@@ -123,7 +123,7 @@ class Tenant:
                 models.append(self._model(key, base.name, adapter))
         return models
 
-    def find(self, name: str | None) -> Model:
+    def find(self, name: str | None) -> ServedModel:
         key = self._resolve(name)
         called, _, adapter = (name or "").strip().partition(":")
         if self.name_in_path and self.names.candidates(called) != [key]:
@@ -150,7 +150,7 @@ class Tenant:
     def relay(self, name: str) -> Relay:
         return Relay(self.destination(name), self.means)
 
-    def ailment(self) -> str | None:
+    def unhealthy_reason(self) -> str | None:
         if not self.name_in_path:
             return None
         try:
@@ -166,10 +166,10 @@ class Tenant:
     def _destination(self, key: EndpointKey, adapter: str | None = None) -> Destination:
         return Destination(self.fleet.pools[key], self.fleet.pools, self.names.may_see, adapter)
 
-    def _model(self, key: EndpointKey, name: str, adapter: str | None) -> Model:
+    def _model(self, key: EndpointKey, name: str, adapter: str | None) -> ServedModel:
         destination = self._destination(key, adapter)
         timestamp = destination.origin.endpoint.metadata.creation_timestamp
-        return Model(
+        return ServedModel(
             name=f"{name}:{adapter}" if adapter else name,
             backend=Relay(destination, self.means, self.only_looks),
             created=int(datetime.fromisoformat(timestamp).timestamp()) if timestamp else 0,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
-from wakeful_api.dialects.directory import Activity
+from wakeful_api.dialects.catalog import Activity
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.names import EndpointKey
 from wakeful_api.resource.running import REGISTRY_SCHEME

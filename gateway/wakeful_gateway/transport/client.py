@@ -11,7 +11,7 @@ from wakeful_api.contract.errors import Problem, RequestError
 from wakeful_api.contract.replica import STATE_PATH, WAIT_QUERY, ReplicaState
 from wakeful_api.contract.signing import Signer
 from wakeful_api.resource.replica import ReplicaPod
-from wakeful_api.telemetry.context import current
+from wakeful_api.telemetry.context import current_context
 from wakeful_gateway.budget import Account
 from wakeful_gateway.transport import errors as faults
 from wakeful_gateway.transport import timeouts as patience
@@ -131,7 +131,7 @@ class ReplicaClient:
         self._in_use.add(connection)
         try:
             headers = self._signer.headers(pod.uid) | {"Host": pod.url.removeprefix("http://")}
-            if payload is not None and (context := current()):
+            if payload is not None and (context := current_context()):
                 headers |= context.headers()
             connection.send(path, headers, payload)
             yield connection

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from starlette.requests import Request
 
 from wakeful_api.console.traffic import History, Recorder, Totals
-from wakeful_api.console.view import Detail, Entry
+from wakeful_api.console.view import EndpointDetail, EndpointSummary
 from wakeful_api.contract.errors import ErrorCode
 from wakeful_api.contract.replica import RuntimeSettings, Stage
 from wakeful_api.resource.status import EndpointStatus, Phase
@@ -36,7 +36,7 @@ class ReplicaConsole:
         self._admit = admit
         self._history = History()
 
-    def entries(self, request: Request) -> list[Entry]:
+    def entries(self, request: Request) -> list[EndpointSummary]:
         self._admit(request)
         state, name = self._replica.state, self._name
         status = EndpointStatus(
@@ -48,11 +48,11 @@ class ReplicaConsole:
             model=state.info.model if state.info else None,
             download=state.download,
         )
-        return [Entry(name, name, None, self._settings.model, status, self._history)]
+        return [EndpointSummary(name, name, None, self._settings.model, status, self._history)]
 
-    def detail(self, request: Request, id_: str) -> Detail:
+    def detail(self, request: Request, id_: str) -> EndpointDetail:
         [entry] = self.entries(request)
-        return Detail(
+        return EndpointDetail(
             entry=entry,
             request_name=self._name,
             task=entry.status.model.task if entry.status.model else None,

@@ -17,7 +17,7 @@ from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.running import REGISTRY_SCHEME
 from wakeful_api.resource.status import FailureReason
 from wakeful_api.telemetry.logs import configure_logging
-from wakeful_api.telemetry.requests import Observed
+from wakeful_api.telemetry.middleware import TelemetryMiddleware
 from wakeful_runtime.entrypoints.environment import PodEnvironment
 from wakeful_runtime.server.backend import BaseBackend, as_fatal
 from wakeful_runtime.server.routes import create_app
@@ -60,7 +60,7 @@ async def _serve(environment: PodEnvironment) -> None:
     else:
         replica = _standby(environment, limits)
     replica.startup_timer = StartupTimer.of_process()
-    app = Observed(create_app(replica, verifier, limits))
+    app = TelemetryMiddleware(create_app(replica, verifier, limits))
     with stop_signal() as stop:
         async with serve_app(app, listener, drain_seconds=_LAST_WRITES_S) as port:
             logger.info("Listening on port %d.", port)

@@ -14,11 +14,11 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from wakeful_api.console.routes import console_routes, to_console
-from wakeful_api.console.view import Source
+from wakeful_api.console.view import ConsoleSource
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.replica import RuntimeSettings, Stage
 from wakeful_api.dialects.app import create_app
-from wakeful_api.dialects.directory import Activity, Caller, Model, api_key
+from wakeful_api.dialects.catalog import Activity, ModelScope, ServedModel, api_key
 from wakeful_api.http.middleware import STALL_S
 from wakeful_api.http.responses import metrics_response
 from wakeful_api.http.server import bind, is_loopback, serve_app, stop_signal
@@ -26,7 +26,7 @@ from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.running import REGISTRY_SCHEME
 from wakeful_api.resource.status import Download, Task
 from wakeful_api.telemetry import tracing
-from wakeful_api.telemetry.backend import Traced
+from wakeful_api.telemetry.backend import TracedBackend
 from wakeful_runtime.backends.builtin.backend import BuiltinBackend
 from wakeful_runtime.entrypoints.console import ReplicaConsole
 from wakeful_runtime.model_store.cache import ModelCache
@@ -106,7 +106,7 @@ def create_standalone_app(
     replica: BaseBackend,
     settings: RuntimeSettings,
     front: ServerOptions,
-    console: Source | None = None,
+    console: ConsoleSource | None = None,
 ) -> ASGIApp:
     async def metrics(request: Request) -> Response:
         return metrics_response(replica.metrics.registry)
@@ -139,7 +139,7 @@ def _replica_class(settings: RuntimeSettings) -> Callable[..., BaseBackend]:
 
 
 class _OneModel:
-    """A `Directory`, and its only `Caller`."""
+    """A `Directory`, and its only `ModelScope`."""
 
     def __init__(
         self, replica: BaseBackend, settings: RuntimeSettings, front: ServerOptions
@@ -147,14 +147,14 @@ class _OneModel:
         self._replica = replica
         self._api_key = (front.api_key or "").encode()
         name = front.alias or settings.model
-        backend = Traced(replica, name, settings.model)
-        self._model = Model(name, backend, int(time.time()), adapter=front.default_adapter)
+        backend = TracedBackend(replica, name, settings.model)
+        self._model = ServedModel(name, backend, int(time.time()), adapter=front.default_adapter)
         self._adapters = {
             each.name: replace(self._model, name=f"{name}:{each.name}", adapter=each.name)
             for each in settings.adapters
         }
 
-    def admit(self, request: Request) -> Caller:
+    def admit(self, request: Request) -> ModelScope:
         given = (api_key(request) or "").encode("latin-1")
         if self._api_key and not hmac.compare_digest(given, self._api_key):
             raise RequestError(
@@ -163,14 +163,14 @@ class _OneModel:
             )
         return self
 
-    def ailment(self, request: Request) -> str | None:
+    def unhealthy_reason(self, request: Request) -> str | None:
         stage = self._replica.state.stage
         return None if stage == Stage.READY else f"The model is {stage}."
 
-    def models(self) -> list[Model]:
+    def models(self) -> list[ServedModel]:
         return [self._model, *self._adapters.values()]
 
-    def find(self, name: str | None) -> Model:
+    def find(self, name: str | None) -> ServedModel:
         """Any name will do, as on the other one-model servers that clients are written for."""
         name = (name or "").strip()
         model = self._adapters.get(name) or self._adapters.get(name.rpartition(":")[2])

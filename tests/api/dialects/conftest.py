@@ -12,7 +12,7 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.tokens import Detokenized, PlacedPiece, Tokenized
 from wakeful_api.contract.vectors import Embeddings, Ranking
 from wakeful_api.dialects.app import create_app
-from wakeful_api.dialects.directory import Model, api_key
+from wakeful_api.dialects.catalog import ServedModel, api_key
 from wakeful_api.http.server import bind, serve_app
 from wakeful_api.resource.status import LoadedModel
 
@@ -38,12 +38,15 @@ class Server:
         self.keys.append(api_key(request))
         return self
 
-    def ailment(self, request):
+    def unhealthy_reason(self, request):
         return self.illness
 
     def models(self):
         adapters = self.facts.get("adapters", [])
-        return [Model(NAME, self, 1), *(Model(f"{NAME}:{it}", self, 1, it) for it in adapters)]
+        return [
+            ServedModel(NAME, self, 1),
+            *(ServedModel(f"{NAME}:{it}", self, 1, it) for it in adapters),
+        ]
 
     def find(self, name):
         for model in self.models():

@@ -9,7 +9,7 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import Infill, SourceFile
 from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
 from wakeful_api.dialects.body import report_ignored
-from wakeful_api.dialects.directory import Activity, Model
+from wakeful_api.dialects.catalog import Activity, ServedModel
 from wakeful_api.resource.status import LoadedModel
 
 
@@ -277,6 +277,6 @@ SLOTS = {
 @pytest.mark.parametrize(("activity", "strict_status", "busy"), SLOTS.values(), ids=SLOTS)
 async def test_slots(server, activity, strict_status, busy):
     backend = server if activity.slots else None  # so any call that might wake it fails
-    server.models = lambda: [Model(NAME, backend, 1, activity=activity)]
+    server.models = lambda: [ServedModel(NAME, backend, 1, activity=activity)]
     assert [each["is_processing"] for each in (await server.call("/slots", "GET")).data] == busy
     assert (await server.call("/slots?fail_on_no_slot=1", "GET")).status == strict_status

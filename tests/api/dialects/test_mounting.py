@@ -10,7 +10,7 @@ from starlette.staticfiles import StaticFiles
 from tests.api.dialects.scripts import answering
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.dialects.app import create_app
-from wakeful_api.dialects.origins import parse_origin
+from wakeful_api.http.cors import parse_origin
 from wakeful_api.http.server import bind, serve_app
 from wakeful_api.telemetry.logs import TextFormatter
 

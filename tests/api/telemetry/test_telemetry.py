@@ -60,12 +60,13 @@ def test_a_collector_that_cannot_be_meant_is_named(monkeypatch, caplog):
 
 PROGRAM = """
 import logging, sys, warnings
-from wakeful_api.telemetry import backend, requests, tracing
-from wakeful_api.telemetry.context import RequestContext, working_for
+from wakeful_api.telemetry import backend, tracing
+from wakeful_api.telemetry import middleware as requests
+from wakeful_api.telemetry.context import RequestContext, use_context
 from wakeful_api.telemetry.logs import configure_logging
 
 configure_logging()
-with tracing.exporting("test"), working_for(RequestContext.of("r-1")):
+with tracing.exporting("test"), use_context(RequestContext.of("r-1")):
     try:
         1 / 0
     except ZeroDivisionError:

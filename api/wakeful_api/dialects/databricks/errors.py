@@ -4,8 +4,8 @@ from starlette.responses import Response
 
 from wakeful_api.contract.errors import Problem
 from wakeful_api.dialects.body import Json
+from wakeful_api.dialects.encoding import problem_response
 from wakeful_api.dialects.openai.errors import error_document
-from wakeful_api.dialects.wire import problem_reply
 
 # MLflow's client takes the status from the code, and not from the reply.
 _CODES = {
@@ -24,5 +24,5 @@ def own_keys(problem: Problem) -> Json:
     return {"error_code": code, "message": problem.message}
 
 
-def error_reply(problem: Problem) -> Response:
-    return problem_reply(problem, own_keys(problem) | error_document(problem))
+def error_response(problem: Problem) -> Response:
+    return problem_response(problem, own_keys(problem) | error_document(problem))

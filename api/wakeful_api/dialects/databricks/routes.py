@@ -12,18 +12,18 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
-from wakeful_api.dialects.body import Body, Json, invalid, parse_json
-from wakeful_api.dialects.databricks.errors import error_reply
-from wakeful_api.dialects.databricks.frames import FRAME_FIELDS, FrameBody
+from wakeful_api.dialects.body import Body, Json, invalid_field, parse_json
+from wakeful_api.dialects.catalog import ServedModel
+from wakeful_api.dialects.databricks.dataframes import FRAME_FIELDS, FrameBody
+from wakeful_api.dialects.databricks.errors import error_response
 from wakeful_api.dialects.databricks.scoring import score
-from wakeful_api.dialects.directory import Model
+from wakeful_api.dialects.encoding import json_response
 from wakeful_api.dialects.openai import routes as openai
 from wakeful_api.dialects.openai.chat import ChatBody
 from wakeful_api.dialects.openai.completions import CompletionBody
+from wakeful_api.dialects.openai.pooling import EmbeddingBody
 from wakeful_api.dialects.openai.responses.request import ResponseBody
-from wakeful_api.dialects.openai.vectors import EmbeddingBody
-from wakeful_api.dialects.operations import Call, Dialect, Handler, Operation
-from wakeful_api.dialects.wire import json_response
+from wakeful_api.dialects.operations import ApiCall, Dialect, Handler, Operation
 
 PREFIX = "/serving-endpoints/"
 _BY_INPUT: dict[str, Handler] = {
@@ -36,8 +36,8 @@ _BOOKKEEPING = ("client_request_id", "usage_context", "databricks_options")
 
 
 @dataclass(frozen=True, slots=True)
-class ServedModel(Model):
-    answerer: Callable[[], str | None] = lambda: None
+class RoutedModel(ServedModel):
+    served_entity: Callable[[], str | None] = lambda: None
     """The served entity that this request's share of the traffic goes to."""
 
 
@@ -45,21 +45,21 @@ class ServedModel(Model):
 class _Chosen:
     """A `Caller` that keeps to one model, so that the header names the one that answers."""
 
-    model: Model
+    model: ServedModel
 
-    def models(self) -> list[Model]:
+    def models(self) -> list[ServedModel]:
         return [self.model]
 
-    def find(self, name: str | None) -> Model:
+    def find(self, name: str | None) -> ServedModel:
         return self.model
 
 
-async def _invoke(call: Call) -> Response:
+async def _invoke(call: ApiCall) -> Response:
     name = call.request.path_params.get("name")
     model = call.caller.find(name)
     given = [field for field in INPUT_FIELDS if call.document.get(field) is not None]
     if len(given) != 1:
-        raise invalid(f"Give exactly one of {', '.join(INPUT_FIELDS)}.")
+        raise invalid_field(f"Give exactly one of {', '.join(INPUT_FIELDS)}.")
     if given[0] in FRAME_FIELDS:
         predictions = await score(model, call.parse(FrameBody), call.limits)
         return _signed(Response(to_json(predictions), media_type="application/json"), model)
@@ -73,12 +73,12 @@ async def _invoke(call: Call) -> Response:
     return _signed(reply, model)
 
 
-def _flattened(call: Call) -> Json:
+def _flattened(call: ApiCall) -> Json:
     """The SDK nests the options that it has no argument for, and types them all as strings."""
     fields = {k: v for k, v in call.document.items() if v is not None and k not in _BOOKKEEPING}
     for holder in ("extra_params", "params"):
         if not isinstance(nested := fields.pop(holder, {}), dict):
-            raise invalid("expected an object.", holder)
+            raise invalid_field("expected an object.", holder)
         fields = {k: _decoded(v, call.limits.max_json_depth) for k, v in nested.items()} | fields
     return fields
 
@@ -91,10 +91,10 @@ def _decoded(value: object, max_depth: int) -> object:
 
 
 def _by_model(handler: Handler) -> Handler:
-    async def answer(call: Call) -> Response:
+    async def answer(call: ApiCall) -> Response:
         name = call.document.get("model")
         if not isinstance(name, str | None):
-            raise invalid("expected an endpoint's name.", "model")
+            raise invalid_field("expected an endpoint's name.", "model")
         call.caller = _Chosen(model := call.model(name))
         call.document = {k: v for k, v in call.document.items() if k not in _BOOKKEEPING}
         return _signed(await handler(call), model)
@@ -102,9 +102,9 @@ def _by_model(handler: Handler) -> Handler:
     return answer
 
 
-def _signed(reply: Response, model: Model) -> Response:
-    answerer = model.answerer() if isinstance(model, ServedModel) else None
-    reply.headers["served-model-name"] = quote(answerer or model.name, safe="/:@")
+def _signed(reply: Response, model: ServedModel) -> Response:
+    served_entity = model.served_entity() if isinstance(model, RoutedModel) else None
+    reply.headers["served-model-name"] = quote(served_entity or model.name, safe="/:@")
     return reply
 
 
@@ -114,7 +114,7 @@ def _openai(path: str, handler: Handler, summary: str, body: type[Body]) -> Oper
 
 DATABRICKS = Dialect(
     "Databricks",
-    error_reply,
+    error_response,
     (
         Operation(
             "POST",
@@ -146,7 +146,7 @@ async def _refuse_management(request: Request) -> Response:
             " are managed through `wakeful up`, or a gateway whose chart has databricks.enabled."
         )
     message += " See docs/call/databricks.md."
-    return error_reply(Problem(code=ErrorCode.NOT_FOUND, message=message))
+    return error_response(Problem(code=ErrorCode.NOT_FOUND, message=message))
 
 
 WORKSPACE_ROUTES = (

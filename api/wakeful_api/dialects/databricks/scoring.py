@@ -12,16 +12,16 @@ from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.running import Returned, RunEvent, RunRequest
 from wakeful_api.contract.vectors import EmbedRequest
-from wakeful_api.dialects.answers import collect
-from wakeful_api.dialects.body import Json, invalid
-from wakeful_api.dialects.databricks.frames import FrameBody, fill, first_text
+from wakeful_api.dialects.body import Json, invalid_field
+from wakeful_api.dialects.catalog import ServedModel
+from wakeful_api.dialects.databricks.dataframes import FrameBody, fill, first_text
 from wakeful_api.dialects.databricks.rows import run_rows
-from wakeful_api.dialects.directory import Model
+from wakeful_api.dialects.encoding import client_field_names
 from wakeful_api.dialects.fanout import generate_all
 from wakeful_api.dialects.openai.chat import ChatBody
-from wakeful_api.dialects.openai.generation import Plan
-from wakeful_api.dialects.openai.vectors import EmbeddingBody
-from wakeful_api.dialects.wire import own_names
+from wakeful_api.dialects.openai.generation import TranslatedRequests
+from wakeful_api.dialects.openai.pooling import EmbeddingBody
+from wakeful_api.dialects.results import collect
 from wakeful_api.resource.status import Task
 
 _STAND_IN = [{"role": "user", "content": ""}]
@@ -34,7 +34,7 @@ class _Runner(Protocol):
     def run(self, request: RunRequest) -> AsyncGenerator[RunEvent, None]: ...
 
 
-async def score(model: Model, body: FrameBody, limits: Limits) -> object:
+async def score(model: ServedModel, body: FrameBody, limits: Limits) -> object:
     """The reply's document."""
     field, info = body.field, await model.backend.info()
     if info.engine == "pyfunc" and isinstance(model.backend, _Runner):
@@ -46,7 +46,7 @@ async def score(model: Model, body: FrameBody, limits: Limits) -> object:
     return {"predictions": await predict(model, info, body, limits)}
 
 
-async def _generate(model: Model, info: Info, body: FrameBody, limits: Limits) -> list[str]:
+async def _generate(model: ServedModel, info: Info, body: FrameBody, limits: Limits) -> list[str]:
     with _within("params."):
         plan = _plan(_declared(body.params, info), model, limits)
     requests: list[GenerateRequest] = []
@@ -73,11 +73,11 @@ def _declared(params: Json, info: Info) -> Json:
     return {k: v for k, v in params.items() if v is not None and (known is None or k in known)}
 
 
-def _plan(params: Json, model: Model, limits: Limits) -> Plan:
+def _plan(params: Json, model: ServedModel, limits: Limits) -> TranslatedRequests:
     fields = {_FROM_TRANSFORMERS.get(name, name): value for name, value in params.items()}
     for name, neutral in _ONE_ANSWER.items():
         if fields.pop(name, neutral) != neutral:
-            raise invalid("a row has one whole prediction. Send messages or a prompt.", name)
+            raise invalid_field("a row has one whole prediction. Send messages or a prompt.", name)
     if fields.pop("do_sample", True) is False:
         fields["temperature"] = 0
     extras = {name: value for name, value in fields.items() if name not in ChatBody.model_fields}
@@ -85,7 +85,9 @@ def _plan(params: Json, model: Model, limits: Limits) -> Plan:
     return chat.plan(limits, model.adapter, extras)
 
 
-async def _embed(model: Model, info: Info, body: FrameBody, limits: Limits) -> list[list[float]]:
+async def _embed(
+    model: ServedModel, info: Info, body: FrameBody, limits: Limits
+) -> list[list[float]]:
     rows = enumerate(body.rows(limits))
     texts: list[str | list[int]] = [first_text(row, f"row {index}") for index, row in rows]
     if not texts:
@@ -98,7 +100,7 @@ async def _embed(model: Model, info: Info, body: FrameBody, limits: Limits) -> l
         adapter=model.adapter,
         **options.given("normalize", "dimensions"),
     )
-    with own_names({"inputs": body.field}):
+    with client_field_names({"inputs": body.field}):
         return (await model.backend.embed(request)).vectors
 
 
@@ -109,7 +111,7 @@ async def _run(backend: _Runner, body: FrameBody) -> object:
     async with aclosing(backend.run(job)) as events:
         returned = [event async for event in events if isinstance(event, Returned)][-1]
     if returned.error is not None:
-        raise invalid(f"The model failed: {returned.error}")
+        raise invalid_field(f"The model failed: {returned.error}")
     return returned.output
 
 

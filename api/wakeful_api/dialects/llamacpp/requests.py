@@ -23,11 +23,11 @@ from wakeful_api.dialects.body import (
     Strings,
     check_limit,
     checked_stops,
-    invalid,
+    invalid_field,
 )
 from wakeful_api.dialects.constraints import from_gbnf, from_schema
 from wakeful_api.dialects.fanout import choices
-from wakeful_api.dialects.openai.sampling import LLAMACPP_SAMPLERS, Biases
+from wakeful_api.dialects.sampling import LLAMACPP_SAMPLERS, Biases
 
 RANDOM_SEED = 2**32 - 1
 """-1, as an unsigned number."""
@@ -201,7 +201,9 @@ class GenerationBody(Body):
             return {"adapter": None}
         [(number, scale)] = scales.items()
         if number >= len(info.adapters):
-            raise invalid(f"there is no adapter {number}. GET /lora-adapters lists them.", "lora")
+            raise invalid_field(
+                f"there is no adapter {number}. GET /lora-adapters lists them.", "lora"
+            )
         return {"adapter": info.adapters[number], "adapter_scale": scale}
 
     def _sampling(self) -> SamplingParams:

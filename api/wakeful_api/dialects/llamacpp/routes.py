@@ -9,11 +9,10 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import Piece
 from wakeful_api.contract.tokens import DetokenizeRequest, TokenizeRequest
 from wakeful_api.contract.vectors import EmbedRequest
-from wakeful_api.dialects.answers import collect
-from wakeful_api.dialects.body import Json, invalid
-from wakeful_api.dialects.directory import Model
+from wakeful_api.dialects.body import Json, invalid_field
+from wakeful_api.dialects.catalog import ServedModel
+from wakeful_api.dialects.encoding import client_field_names, json_response, stream_response
 from wakeful_api.dialects.fanout import generate_all
-from wakeful_api.dialects.llamacpp.replies import Completion, error_event, error_reply, settings
 from wakeful_api.dialects.llamacpp.requests import (
     DEFAULTS,
     CompletionBody,
@@ -23,24 +22,30 @@ from wakeful_api.dialects.llamacpp.requests import (
     InfillBody,
     TokensBody,
 )
+from wakeful_api.dialects.llamacpp.responses import (
+    Completion,
+    error_event,
+    error_response,
+    settings,
+)
 from wakeful_api.dialects.openai.chat import ChatInputBody
-from wakeful_api.dialects.operations import Call, Dialect, Operation
-from wakeful_api.dialects.wire import json_response, own_names, stream_response
+from wakeful_api.dialects.operations import ApiCall, Dialect, Operation
+from wakeful_api.dialects.results import collect
 from wakeful_api.version import version
 
 _NO_NORM, _INT16_NORM, _EUCLIDEAN_NORM = -1, 0, 2
 _INT16_SCALE = 32760
 
 
-async def _complete(call: Call) -> Response:
+async def _complete(call: ApiCall) -> Response:
     return await _generate(call, call.parse(CompletionBody))
 
 
-async def _infill(call: Call) -> Response:
+async def _infill(call: ApiCall) -> Response:
     return await _generate(call, call.parse(InfillBody))
 
 
-async def _generate(call: Call, body: GenerationBody) -> Response:
+async def _generate(call: ApiCall, body: GenerationBody) -> Response:
     model = call.model_or_default(body.model)
     requests = body.to_requests(model.adapter, call.limits)
     info = await model.backend.info()
@@ -54,14 +59,14 @@ async def _generate(call: Call, body: GenerationBody) -> Response:
     return json_response(results if len(results) > 1 else results[0])
 
 
-async def _tokenize(call: Call) -> Response:
+async def _tokenize(call: ApiCall) -> Response:
     body = call.parse(ContentBody)
     request = TokenizeRequest(
         prompt=body.content,
         add_special_tokens=body.add_special,
         parses_special_tokens=body.parse_special,
     )
-    with own_names({"prompt": "content"}):
+    with client_field_names({"prompt": "content"}):
         tokens = (await call.model_or_default(body.model).backend.tokenize(request)).tokens
     return json_response(
         {"tokens": [_piece(each) if body.with_pieces else each.id for each in tokens]}
@@ -72,32 +77,32 @@ def _piece(token: Piece) -> Json:
     return {"id": token.id, "piece": token.partial_bytes or token.text}
 
 
-async def _detokenize(call: Call) -> Response:
+async def _detokenize(call: ApiCall) -> Response:
     body = call.parse(TokensBody)
-    with own_names({}):
+    with client_field_names({}):
         backend = call.model_or_default(body.model).backend
         detokenized = await backend.detokenize(DetokenizeRequest(tokens=body.tokens))
     return json_response({"content": detokenized.text})
 
 
-async def _apply_template(call: Call) -> Response:
+async def _apply_template(call: ApiCall) -> Response:
     body = call.parse(ChatInputBody)
     request = TokenizeRequest(**dict(body.to_input(call.limits)))
-    with own_names(body.field_names):
+    with client_field_names(body.field_names):
         return json_response(
             {"prompt": (await call.model_or_default(body.model).backend.tokenize(request)).text}
         )
 
 
-async def _embed(call: Call) -> Response:
+async def _embed(call: ApiCall) -> Response:
     body = call.parse(EmbeddingBody)
     if any(isinstance(each, list) and str in map(type, each) for each in body.content):
-        raise invalid("an input is text or token ids, not a mix of both.", "content")
+        raise invalid_field("an input is text or token ids, not a mix of both.", "content")
     model, norm = call.model_or_default(body.model), body.embd_normalize
     request = EmbedRequest.model_validate(
         {"inputs": body.content, "normalize": norm == _EUCLIDEAN_NORM, "adapter": model.adapter}
     )
-    with own_names({"inputs": "content"}):
+    with client_field_names({"inputs": "content"}):
         vectors = (await model.backend.embed(request)).vectors
     if norm not in (_NO_NORM, _EUCLIDEAN_NORM):
         vectors = [_normalized(vector, norm) for vector in vectors]
@@ -116,7 +121,7 @@ def _normalized(vector: list[float], norm: int) -> list[float]:
     return [value / length for value in vector]
 
 
-def _model_in_query(call: Call) -> Model:
+def _model_in_query(call: ApiCall) -> ServedModel:
     return call.model_or_default(call.request.query_params.get("model"))
 
 
@@ -124,7 +129,7 @@ def _default_settings(info: Info) -> Json:
     return settings(info.sampling.filled_from(DEFAULTS), InfillBody())
 
 
-async def _properties(call: Call) -> Response:
+async def _properties(call: ApiCall) -> Response:
     model = _model_in_query(call)
     info = await model.backend.info()
     properties = {
@@ -143,7 +148,7 @@ async def _properties(call: Call) -> Response:
     return json_response(properties)
 
 
-async def _slots(call: Call) -> Response:
+async def _slots(call: ApiCall) -> Response:
     """A sleeping endpoint has none, but must not look full, or no request would ever wake it."""
     model = _model_in_query(call)
     activity = model.activity
@@ -169,7 +174,7 @@ def _slot(number: int, is_busy: bool) -> Json:
     return {"id": number, "is_processing": is_busy, "next_token": next_token}
 
 
-async def _adapters(call: Call) -> Response:
+async def _adapters(call: ApiCall) -> Response:
     model = _model_in_query(call)
     names = (await model.backend.info()).adapters
     return json_response(
@@ -182,7 +187,7 @@ async def _adapters(call: Call) -> Response:
 
 LLAMACPP = Dialect(
     "llama.cpp",
-    error_reply,
+    error_response,
     (
         Operation(
             "POST",

@@ -8,11 +8,11 @@ from wakeful_api.contract.chat import Toolbox
 from wakeful_api.contract.generation import Alternatives, Input
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import MAX_INT32
-from wakeful_api.dialects.body import Json, Neutral, invalid
+from wakeful_api.dialects.body import Json, Neutral, invalid_field
+from wakeful_api.dialects.encoding import FieldNames
 from wakeful_api.dialects.openai.generation import GenerationBody, InputBody
 from wakeful_api.dialects.openai.messages import Turn, check_images, check_parts, to_messages
 from wakeful_api.dialects.openai.tools import ChatTool, Function, ToolChoice, to_toolbox
-from wakeful_api.dialects.wire import FieldNames
 
 
 def thinking_options(effort: str | None) -> Json:
@@ -66,10 +66,10 @@ class ChatInputBody(InputBody):
 
     def to_input(self, limits: Limits) -> Input:
         if not self.messages and not self.columns:
-            raise invalid("a chat needs at least 1 message.", "messages")
+            raise invalid_field("a chat needs at least 1 message.", "messages")
         if not self.add_generation_prompt and not self.continue_final_message:
             message = "it can be false only together with continue_final_message."
-            raise invalid(message, "add_generation_prompt")
+            raise invalid_field(message, "add_generation_prompt")
         messages = to_messages(self.messages)
         check_images(messages, limits, "messages")
         options = thinking_options(self.reasoning_effort) | self.given("documents")
@@ -83,7 +83,9 @@ class ChatInputBody(InputBody):
 
     def _toolbox(self, limits: Limits) -> Toolbox | None:
         if self.tools and self.functions:
-            raise invalid("they are the old form of tools. Send one or the other.", "functions")
+            raise invalid_field(
+                "they are the old form of tools. Send one or the other.", "functions"
+            )
         if self.functions or (not self.tools and self.function_call != "auto"):
             fields = ("functions", "function_call")
             return to_toolbox(
@@ -130,5 +132,5 @@ class ChatBody(ChatInputBody, GenerationBody):
         if self.max_completion_tokens:
             return super()._asks() | {"max_tokens": min(self.max_completion_tokens, MAX_INT32)}
         if self.max_tokens == 0:
-            raise invalid("an answer needs at least 1 token.", "max_tokens")
+            raise invalid_field("an answer needs at least 1 token.", "max_tokens")
         return super()._asks()

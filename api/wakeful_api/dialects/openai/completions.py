@@ -7,9 +7,9 @@ from pydantic import BeforeValidator, PlainValidator
 from wakeful_api.contract.generation import Alternatives, Infill, Input
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import MAX_INT32
-from wakeful_api.dialects.body import Json, Neutral, invalid
+from wakeful_api.dialects.body import Json, Neutral, invalid_field
+from wakeful_api.dialects.encoding import FieldNames
 from wakeful_api.dialects.openai.generation import GenerationBody
-from wakeful_api.dialects.wire import FieldNames
 
 Prompt = str | list[int]
 
@@ -66,10 +66,10 @@ class EngineCompletionBody(GenerationBody):
         if not self.suffix:
             return [Input(prompt=prompt, **shaping) for prompt in self.prompt]
         if self.echo:
-            raise invalid("it cannot go together with a suffix.", "echo")
+            raise invalid_field("it cannot go together with a suffix.", "echo")
         texts = [prompt for prompt in self.prompt if isinstance(prompt, str)]
         if texts != self.prompt:
-            raise invalid("it needs a prompt of text, not of token ids.", "suffix")
+            raise invalid_field("it needs a prompt of text, not of token ids.", "suffix")
         gaps = [Infill(prefix=text, suffix=self.suffix) for text in texts]
         return [Input(prompt="", infill=gap, **shaping) for gap in gaps]
 

@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.dialects.body import Json
-from wakeful_api.dialects.wire import problem_reply, sse
+from wakeful_api.dialects.encoding import problem_response, sse
 
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _TGI_TYPES = {
@@ -33,8 +33,8 @@ def error_document(problem: Problem) -> Json:
     return {"error": error, "error_type": error_type(problem)}
 
 
-def error_reply(problem: Problem) -> Response:
-    return problem_reply(problem, error_document(problem))
+def error_response(problem: Problem) -> Response:
+    return problem_response(problem, error_document(problem))
 
 
 def error_event(problem: Problem) -> bytes:

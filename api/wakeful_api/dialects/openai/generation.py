@@ -16,12 +16,12 @@ from wakeful_api.dialects.body import (
     Strings,
     check_limit,
     checked_stops,
-    invalid,
+    invalid_field,
 )
+from wakeful_api.dialects.encoding import FieldNames
 from wakeful_api.dialects.fanout import choices
-from wakeful_api.dialects.openai.sampling import LLAMACPP_SAMPLERS, SamplingBody
-from wakeful_api.dialects.openai.structure import StructureBody
-from wakeful_api.dialects.wire import FieldNames
+from wakeful_api.dialects.openai.structured_output import StructureBody
+from wakeful_api.dialects.sampling import LLAMACPP_SAMPLERS, SamplingBody
 
 _NO_LIMIT = -1
 
@@ -60,7 +60,7 @@ class StreamOptions(Body):
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class TranslatedRequests:
     requests: list[GenerateRequest]
     """Prompt by prompt, `candidates` for each."""
     field_names: FieldNames
@@ -130,7 +130,9 @@ class GenerationBody(InputBody, SamplingBody, StructureBody):
             limit = MAX_INT32
         return {"max_tokens": limit, "prompt_logprobs": self.prompt_logprobs}
 
-    def plan(self, limits: Limits, adapter: str | None, extras: Json | None = None) -> Plan:
+    def plan(
+        self, limits: Limits, adapter: str | None, extras: Json | None = None
+    ) -> TranslatedRequests:
         inputs = self._inputs(limits)
         self._check(limits, len(inputs))
         constraint_field, constraint = self.to_constraint(limits)
@@ -156,15 +158,19 @@ class GenerationBody(InputBody, SamplingBody, StructureBody):
             "text_bias": "logit_bias",
             "bad_words": "bad_words" if self.bad_words else "logit_bias",
         }
-        return Plan(requests, names)
+        return TranslatedRequests(requests, names)
 
     def _check(self, limits: Limits, prompts: int) -> None:
         check_limit("n", self.n, "choices", limits, "max_choices")
         check_limit("best_of", self.candidates, "choices", limits, "max_choices")
         check_limit("prompt", prompts * self.candidates, "choices in all", limits, "max_sequences")
         if self.candidates < self.n:
-            raise invalid(f"it must be at least n, which is {self.n}.", "best_of")
+            raise invalid_field(f"it must be at least n, which is {self.n}.", "best_of")
         if self.stream and self.candidates > self.n:
-            raise invalid("the best answer is known only at the end, so do not stream.", "best_of")
+            raise invalid_field(
+                "the best answer is known only at the end, so do not stream.", "best_of"
+            )
         if self.stream and self.prompt_logprobs is not None:
-            raise invalid("a stream has no place for them, so do not stream.", "prompt_logprobs")
+            raise invalid_field(
+                "a stream has no place for them, so do not stream.", "prompt_logprobs"
+            )

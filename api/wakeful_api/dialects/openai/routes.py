@@ -7,88 +7,96 @@ from starlette.responses import Response
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.tokens import DetokenizeRequest
 from wakeful_api.dialects.body import Body, Json
-from wakeful_api.dialects.directory import Model
+from wakeful_api.dialects.catalog import ServedModel
+from wakeful_api.dialects.encoding import client_field_names, json_response
 from wakeful_api.dialects.fanout import generate_all
-from wakeful_api.dialects.openai import forwarding
+from wakeful_api.dialects.openai import passthrough as forwarding
 from wakeful_api.dialects.openai.chat import ChatBody
-from wakeful_api.dialects.openai.chat_replies import ChatReply, FunctionsReply, TextGenerationReply
-from wakeful_api.dialects.openai.completion_replies import CompletionReply
+from wakeful_api.dialects.openai.chat_response import (
+    ChatResponseBuilder,
+    FunctionsResponseBuilder,
+    TgiChatResponseBuilder,
+)
+from wakeful_api.dialects.openai.completion_response import CompletionResponseBuilder
 from wakeful_api.dialects.openai.completions import CompletionBody, EngineCompletionBody, Prompt
 from wakeful_api.dialects.openai.generation import ModelBody
-from wakeful_api.dialects.openai.responses.reply import ResponseReply
+from wakeful_api.dialects.openai.pooling import EmbeddingBody, RerankBody
+from wakeful_api.dialects.openai.responses.builder import ResponsesApiBuilder
 from wakeful_api.dialects.openai.responses.request import STATELESS, ResponseBody
-from wakeful_api.dialects.openai.vectors import EmbeddingBody, RerankBody
-from wakeful_api.dialects.operations import Call, Handler, Operation
-from wakeful_api.dialects.wire import json_response, own_names
+from wakeful_api.dialects.operations import ApiCall, Handler, Operation
 
 _ENGINE = "/engines/{engine:path}"
 
 
-async def chat(call: Call) -> Response:
-    reply_type = TextGenerationReply if TextGenerationReply.is_wanted(call.document) else ChatReply
+async def chat(call: ApiCall) -> Response:
+    reply_type = (
+        TgiChatResponseBuilder
+        if TgiChatResponseBuilder.is_wanted(call.document)
+        else ChatResponseBuilder
+    )
     body, model, extras = forwarding.read(call, ChatBody, _model)
     plan = body.plan(call.limits, model.adapter, extras)
-    reply = (FunctionsReply if body.functions else reply_type)(model.name, body)
+    reply = (FunctionsResponseBuilder if body.functions else reply_type)(model.name, body)
     return await reply.of(generate_all(model.backend, plan.requests, plan.field_names))
 
 
-async def complete(call: Call) -> Response:
+async def complete(call: ApiCall) -> Response:
     is_to_engine = "engine" in call.request.path_params
     body_type = EngineCompletionBody if is_to_engine else CompletionBody
     body, model, extras = forwarding.read(call, body_type, _model)
     plan = body.plan(call.limits, model.adapter, extras)
     is_shown = body.echo or body.logprobs is not None
-    with own_names(plan.field_names):
+    with client_field_names(plan.field_names):
         prompts = [await _text_of(prompt, model) for prompt in body.prompt if is_shown]
-    reply = CompletionReply(model.name, body, prompts)
+    reply = CompletionResponseBuilder(model.name, body, prompts)
     return await reply.of(generate_all(model.backend, plan.requests, plan.field_names))
 
 
-async def respond(call: Call) -> Response:
+async def respond(call: ApiCall) -> Response:
     body = call.parse(ResponseBody)
     model = _model(call, body)
     request = body.to_request(call.limits, model.adapter)
     events = generate_all(model.backend, [request], body.field_names)
-    reply = ResponseReply(model.name, body.settings())
+    reply = ResponsesApiBuilder(model.name, body.settings())
     return reply.stream(events) if body.stream else await reply.whole(events)
 
 
-async def embed(call: Call) -> Response:
+async def embed(call: ApiCall) -> Response:
     body, model, extras = forwarding.read(call, EmbeddingBody, _model)
     return await body.answer(model, extras)
 
 
-async def rerank(call: Call) -> Response:
+async def rerank(call: ApiCall) -> Response:
     body = call.parse(RerankBody)
     return await body.answer(call.model(body.model))
 
 
-async def _recall(call: Call) -> Response:
+async def _recall(call: ApiCall) -> Response:
     raise RequestError(ErrorCode.NOT_FOUND, f"There is no such response: {STATELESS}")
 
 
-async def _list_models(call: Call) -> Response:
+async def _list_models(call: ApiCall) -> Response:
     return json_response({"object": "list", "data": [_describe(it) for it in call.caller.models()]})
 
 
-async def _show_model(call: Call) -> Response:
+async def _show_model(call: ApiCall) -> Response:
     return json_response(_describe(call.model(call.request.path_params["name"])))
 
 
-def _model(call: Call, body: ModelBody) -> Model:
+def _model(call: ApiCall, body: ModelBody) -> ServedModel:
     """Old code names an engine of OpenAI's own, so one that is unknown means the default."""
     if engine := call.request.path_params.get("engine"):
         return call.model(call.model_or_default(engine).name, body.adapter_id)
     return call.model(body.model, body.adapter_id)
 
 
-async def _text_of(prompt: Prompt, model: Model) -> str:
+async def _text_of(prompt: Prompt, model: ServedModel) -> str:
     if isinstance(prompt, str):
         return prompt
     return (await model.backend.detokenize(DetokenizeRequest(tokens=prompt))).text
 
 
-def _describe(model: Model) -> Json:
+def _describe(model: ServedModel) -> Json:
     return {"id": model.name, "object": "model", "created": model.created, "owned_by": "wakeful"}
 
 

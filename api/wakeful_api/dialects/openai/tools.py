@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from wakeful_api.contract.chat import Tool, Toolbox
 from wakeful_api.contract.limits import Limits
-from wakeful_api.dialects.body import Body, Json, check_limit, invalid
+from wakeful_api.dialects.body import Body, Json, check_limit, invalid_field
 
 ToolChoice = str | Json
 _CHOICES = 'expected "auto", "none", "required", or {"type": "function", "function": {"name": ...}}'
@@ -60,18 +60,22 @@ def to_toolbox(
     check_limit(tools_field, size, "bytes", limits, "max_grammar_bytes")
     offered = Counter(tool.name for tool in tools)
     if twice := [name for name, count in offered.items() if count > 1]:
-        raise invalid(f"more than one is named {twice[0]!r}.", tools_field)
+        raise invalid_field(f"more than one is named {twice[0]!r}.", tools_field)
 
     if isinstance(choice, str) and choice not in offered:
         choice = _OTHER_WORDS.get(choice, choice)
     mode, allowed = _read_choice(choice, choice_field, limits)
     if unknown := [name for name in allowed or () if name not in offered]:
-        raise invalid(f"none of the {tools_field} is named {unknown[0][:80]!r}.", choice_field)
+        raise invalid_field(
+            f"none of the {tools_field} is named {unknown[0][:80]!r}.", choice_field
+        )
     if allowed is not None and mode != "named":
         tools = [tool for tool in tools if tool.name in allowed]
     if not tools:
         if mode == "required":
-            raise invalid(f"a call is required, but there are no {tools_field}.", choice_field)
+            raise invalid_field(
+                f"a call is required, but there are no {tools_field}.", choice_field
+            )
         return None
     only = allowed[0] if allowed and mode == "named" else None
     return Toolbox(
@@ -100,4 +104,4 @@ def _name(reference: object, field: str) -> str:
     match reference:
         case str(name) | {"function": {"name": str(name)}} | {"name": str(name)}:
             return name
-    raise invalid(f"{_CHOICES}.", field)
+    raise invalid_field(f"{_CHOICES}.", field)

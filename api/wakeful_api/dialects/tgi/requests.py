@@ -15,7 +15,7 @@ from wakeful_api.dialects.body import (
     Strings,
     check_limit,
     checked_stops,
-    invalid,
+    invalid_field,
     report_ignored,
 )
 from wakeful_api.dialects.constraints import from_format
@@ -137,11 +137,13 @@ class Parameters(Body):
         check_limit(best_of, self.best_of, "answers", limits, "max_choices")
         check_limit(top_n, self.top_n_tokens, "tokens", limits, "max_top_n_tokens")
         if self.best_of > 1 and is_streamed:
-            raise invalid("a stream cannot know which answer will be best.", best_of)
+            raise invalid_field("a stream cannot know which answer will be best.", best_of)
         if self.best_of > 1 and not self.samples:
-            raise invalid("greedy answers are all the same. Set do_sample.", best_of)
+            raise invalid_field("greedy answers are all the same. Set do_sample.", best_of)
         if self.decoder_input_details and is_streamed:
-            raise invalid("a stream has no place for them.", "parameters.decoder_input_details")
+            raise invalid_field(
+                "a stream has no place for them.", "parameters.decoder_input_details"
+            )
 
 
 class TokenizeBody(Body):

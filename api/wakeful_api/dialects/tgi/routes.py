@@ -6,18 +6,12 @@ from starlette.responses import Response
 
 from wakeful_api.contract.tokens import TokenizeRequest
 from wakeful_api.contract.vectors import EmbedRequest
-from wakeful_api.dialects.answers import best_first, collect
 from wakeful_api.dialects.body import Json
+from wakeful_api.dialects.encoding import client_field_names, json_response, stream_response
 from wakeful_api.dialects.fanout import generate_all
 from wakeful_api.dialects.openai.chat import ChatInputBody
-from wakeful_api.dialects.operations import Call, Dialect, Operation, Probe
-from wakeful_api.dialects.tgi.replies import (
-    Generation,
-    error_event,
-    error_reply,
-    placed_tokens,
-    timing_headers,
-)
+from wakeful_api.dialects.operations import ApiCall, Dialect, Operation, Probe
+from wakeful_api.dialects.results import best_first, collect
 from wakeful_api.dialects.tgi.requests import (
     FIELD_NAMES,
     FeaturesBody,
@@ -26,7 +20,13 @@ from wakeful_api.dialects.tgi.requests import (
     TokenizeBody,
     read_inputs,
 )
-from wakeful_api.dialects.wire import json_response, own_names, stream_response
+from wakeful_api.dialects.tgi.responses import (
+    Generation,
+    error_event,
+    error_response,
+    placed_tokens,
+    timing_headers,
+)
 from wakeful_api.resource.status import Task
 from wakeful_api.version import version
 
@@ -37,15 +37,15 @@ _PIPELINE_TAGS = {
 }
 
 
-async def _generate(call: Call) -> Response:
+async def _generate(call: ApiCall) -> Response:
     return await _answer(call, call.parse(GenerateBody), is_streamed=False)
 
 
-async def _generate_stream(call: Call) -> Response:
+async def _generate_stream(call: ApiCall) -> Response:
     return await _answer(call, call.parse(GenerateBody), is_streamed=True)
 
 
-async def _do_task(call: Call) -> Response:
+async def _do_task(call: ApiCall) -> Response:
     """Generation and embedding look alike on the wire, so the model decides."""
     model = call.model()
     if (await model.backend.info()).model.task is not Task.EMBED:
@@ -56,13 +56,13 @@ async def _do_task(call: Call) -> Response:
     request = EmbedRequest(
         **features.given("inputs", "normalize", "truncate", "dimensions"), adapter=model.adapter
     )
-    with own_names({}):
+    with client_field_names({}):
         vectors = (await model.backend.embed(request)).vectors
     return json_response(vectors if is_batch else vectors[0])
 
 
 async def _answer(
-    call: Call, body: GenerateBody, *, is_streamed: bool, is_listed: bool = False
+    call: ApiCall, body: GenerateBody, *, is_streamed: bool, is_listed: bool = False
 ) -> Response:
     began, parameters = time.monotonic(), body.parameters
     model = call.model(adapter_id=parameters.adapter_id)
@@ -79,25 +79,25 @@ async def _answer(
     return reply
 
 
-async def _tokenize(call: Call) -> Response:
+async def _tokenize(call: ApiCall) -> Response:
     body, backend = call.parse(TokenizeBody), call.model().backend
     prompt = await read_inputs(body.inputs, backend)
     request = TokenizeRequest(prompt=prompt, keep_last=body.parameters.truncate)
-    with own_names(FIELD_NAMES):
+    with client_field_names(FIELD_NAMES):
         return json_response(placed_tokens(await backend.tokenize(request)))
 
 
-async def _tokenize_chat(call: Call) -> Response:
+async def _tokenize_chat(call: ApiCall) -> Response:
     body = call.parse(ChatInputBody)
     request = TokenizeRequest(**dict(body.to_input(call.limits)))
-    with own_names(body.field_names):
+    with client_field_names(body.field_names):
         tokenized = await call.model(body.model).backend.tokenize(request)
     return json_response(
         {"tokenize_response": placed_tokens(tokenized), "templated_text": tokenized.text}
     )
 
 
-async def _describe(call: Call) -> Response:
+async def _describe(call: ApiCall) -> Response:
     info, limits = await call.model().backend.info(), call.limits
     context = info.model.context_length
     tag = "image-text-to-text" if info.takes_images else _PIPELINE_TAGS[info.model.task]
@@ -126,7 +126,7 @@ def _unhealthy(cause: str) -> Json:
 
 TGI = Dialect(
     "TGI",
-    error_reply,
+    error_response,
     (
         Operation("POST", "/generate", _generate, "Continues a prompt", GenerateBody),
         Operation(

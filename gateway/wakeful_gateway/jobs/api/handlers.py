@@ -14,8 +14,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.dialects.body import invalid, parse_json
-from wakeful_api.dialects.wire import json_response, own_names, to_json
+from wakeful_api.dialects.body import invalid_field, parse_json
+from wakeful_api.dialects.encoding import client_field_names, json_response, to_json
 from wakeful_api.http.responses import read_body
 from wakeful_gateway.budget import Account
 from wakeful_gateway.jobs.api.bodies import WEEK_MS, Policy, Submission
@@ -50,7 +50,7 @@ class Desk:
     def open(cls, jobs: Jobs, tenant: Tenant, name: str, request: Request) -> Self:
         destination = tenant.destination(name)
         if ":" in name:
-            raise invalid("A job names its adapter in input.adapter_id, not in the path.")
+            raise invalid_field("A job names its adapter in input.adapter_id, not in the path.")
         queue = jobs.queue_of(destination.origin.endpoint.key)
         return cls(jobs, queue, destination, tenant.means, request)
 
@@ -162,7 +162,7 @@ class Desk:
         if model := self.destination.choose().endpoint.status.model:
             check_task(order, model.task)
         if isinstance(order, Generation):
-            with own_names(order.plan.field_names):
+            with client_field_names(order.plan.field_names):
                 self.destination.require(order.plan.requests[0].adapter)
 
     async def _submit(self, job: store.NewJob) -> None:
@@ -195,7 +195,7 @@ class Desk:
         with suppress(ValueError):
             if least <= (number := float(text)) <= most:
                 return int(number)
-        raise invalid(f"expected milliseconds, from {least} to {most}.", name)
+        raise invalid_field(f"expected milliseconds, from {least} to {most}.", name)
 
 
 def _new_id() -> str:

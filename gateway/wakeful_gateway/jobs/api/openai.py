@@ -15,8 +15,8 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.running import Chunk, Returned, RunRequest
 from wakeful_api.dialects.body import read_json
+from wakeful_api.dialects.encoding import json_response, sse, stream_response
 from wakeful_api.dialects.openai.errors import error_event
-from wakeful_api.dialects.wire import json_response, sse, stream_response
 from wakeful_gateway.proxy.backend import Relay
 
 _DONE = b"data: [DONE]\n\n"

@@ -10,8 +10,8 @@ from starlette.routing import Route
 
 from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
 from wakeful_api.contract.limits import Limits
-from wakeful_api.dialects.exchange import Exchange
-from wakeful_api.dialects.wire import problem_reply
+from wakeful_api.dialects.encoding import problem_response
+from wakeful_api.dialects.middleware import ErrorFormat
 from wakeful_gateway.jobs.api.openai import ask_handler
 from wakeful_gateway.proxy.directory import GatewayDirectory, Tenant
 
@@ -38,8 +38,8 @@ _NO_STORE = (
 )
 
 
-def error_reply(problem: Problem) -> Response:
-    return problem_reply(problem, {"error": problem.message})
+def error_response(problem: Problem) -> Response:
+    return problem_response(problem, {"error": problem.message})
 
 
 def job_route(directory: GatewayDirectory, open_desk: OpenDesk | None) -> Route:
@@ -51,7 +51,7 @@ def job_route(directory: GatewayDirectory, open_desk: OpenDesk | None) -> Route:
         call, _, rest = request.path_params["call"].partition("/")
         if call == "openai":  # a model's never gets here: `EndpointPrefix` gave it to the dialect
             return await ask_handler(directory.admit(request).relay(name), rest, request, limits)
-        Exchange.of(request.scope).error_reply = error_reply
+        ErrorFormat.of(request.scope).error_response = error_response
         if not (methods := _METHODS.get((call, bool(rest)))):
             calls = ", ".join(f"{each}/ID" if has_id else each for each, has_id in _METHODS)
             message = f"There is no such call. Under /v2/NAME are {calls} and openai/v1."

@@ -16,7 +16,7 @@ from sqlalchemy import (
     update,
 )
 
-from wakeful_api.dialects.wire import to_json
+from wakeful_api.dialects.encoding import to_json
 from wakeful_gateway.jobs.store.schema import NOW, inputs, is_in, jobs, webhooks
 from wakeful_gateway.jobs.store.states import UNFINISHED, State
 

@@ -13,10 +13,10 @@ from sqlalchemy import Connection
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.running import Chunk, Progress, Returned, RunRequest, Taken
-from wakeful_api.dialects.directory import Model
-from wakeful_api.dialects.wire import problem_of, to_json
+from wakeful_api.dialects.catalog import ServedModel
+from wakeful_api.dialects.encoding import problem_of, to_json
 from wakeful_api.telemetry import tracing
-from wakeful_api.telemetry.context import RequestContext, working_for
+from wakeful_api.telemetry.context import RequestContext, use_context
 from wakeful_gateway.jobs.inputs import read_order
 from wakeful_gateway.jobs.metrics import JobMetrics
 from wakeful_gateway.jobs.store import leases
@@ -168,7 +168,7 @@ class Attempt:
         """A job outlives the request that brought it, so each attempt is a trace of its own."""
         context = RequestContext.of(self.claim.id)
         span = tracing.begin_trace(context, "job", {"wakeful.endpoint": self._queue})
-        with working_for(context), span or nullcontext():
+        with use_context(context), span or nullcontext():
             return await self._work()
 
     async def _work(self) -> _Outcome:
@@ -210,7 +210,7 @@ class Attempt:
             destination.prefer(bookmark.endpoint)
         elif await self._takes_raw_input(relay):
             return await self._run(relay, RunRequest(id=claim.id, input=given, extras=document))
-        model = Model(destination.origin.endpoint.key.name, relay, created=0)
+        model = ServedModel(destination.origin.endpoint.key.name, relay, created=0)
         order = read_order(given, shop.limits)
         return await run_model(order, model, claim, self._journal, commission), None
 

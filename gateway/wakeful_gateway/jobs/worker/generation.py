@@ -21,15 +21,15 @@ from wakeful_api.contract.generation import (
     Token,
 )
 from wakeful_api.contract.tokens import DetokenizeRequest
-from wakeful_api.dialects.answers import Answer
 from wakeful_api.dialects.body import Json
-from wakeful_api.dialects.directory import Model
-from wakeful_api.dialects.fanout import Numbered, generate_all
+from wakeful_api.dialects.catalog import ServedModel
+from wakeful_api.dialects.encoding import to_json
+from wakeful_api.dialects.fanout import IndexedEvent, generate_all
 from wakeful_api.dialects.openai.chat import ChatBody
-from wakeful_api.dialects.openai.chat_replies import ChatReply, FunctionsReply
-from wakeful_api.dialects.openai.completion_replies import CompletionReply
+from wakeful_api.dialects.openai.chat_response import ChatResponseBuilder, FunctionsResponseBuilder
+from wakeful_api.dialects.openai.completion_response import CompletionResponseBuilder
 from wakeful_api.dialects.openai.completions import EngineCompletionBody
-from wakeful_api.dialects.wire import to_json
+from wakeful_api.dialects.results import GenerationResult
 from wakeful_gateway.jobs.inputs import Generation, Order, Vectors
 from wakeful_gateway.jobs.store.leases import Claim
 from wakeful_gateway.jobs.worker.output import Journal
@@ -51,7 +51,7 @@ ANYWHERE = "{}"
 
 
 async def run_model(
-    order: Order, model: Model, claim: Claim, journal: Journal, commission: Commission
+    order: Order, model: ServedModel, claim: Claim, journal: Journal, commission: Commission
 ) -> object:
     """Gives the job's output."""
     if isinstance(order, Vectors):
@@ -66,7 +66,7 @@ class _Run:
     def __init__(
         self,
         order: Generation,
-        model: Model,
+        model: ServedModel,
         claim: Claim,
         journal: Journal,
         commission: Commission,
@@ -76,7 +76,7 @@ class _Run:
         self._claim = claim
         self._journal = journal
         self._commission = commission
-        self._answers: dict[int, Answer] = {}
+        self._answers: dict[int, GenerationResult] = {}
         self._finished: set[int] = set()
         self._is_live = False
         self._usage = {"input": 0, "output": 0}
@@ -95,14 +95,16 @@ class _Run:
     async def as_openai(self) -> list[object]:
         """The reply as one chunk, or its server-sent events as text."""
         body, name = self._order.body, self._model.name
-        reply: ChatReply | CompletionReply
+        reply: ChatResponseBuilder | CompletionResponseBuilder
         if isinstance(body, ChatBody):
-            reply = (FunctionsReply if body.functions else ChatReply)(name, body)
+            reply = (FunctionsResponseBuilder if body.functions else ChatResponseBuilder)(
+                name, body
+            )
         else:
             assert isinstance(body, EngineCompletionBody)
             is_shown = body.echo or body.logprobs is not None
             prompts = [await self._text_of(prompt) for prompt in body.prompt if is_shown]
-            reply = CompletionReply(name, body, prompts)
+            reply = CompletionResponseBuilder(name, body, prompts)
         reply.identify(self._claim.id)
         if not body.stream:
             whole = json.loads(bytes((await reply.of(self._events())).body))
@@ -117,7 +119,7 @@ class _Run:
                         self._journal.chunk(texts[-1])
         return texts
 
-    async def _events(self) -> AsyncGenerator[Numbered, None]:
+    async def _events(self) -> AsyncGenerator[IndexedEvent, None]:
         """All of the job's, from its first attempt on."""
         journal, plan = self._journal, self._order.plan
         for note in self._claim.notes:
@@ -142,9 +144,9 @@ class _Run:
                     )
                     yield self._heard(number, event)
 
-    def _heard(self, number: int, event: Event) -> Numbered:
+    def _heard(self, number: int, event: Event) -> IndexedEvent:
         if isinstance(event, Started):
-            self._answers[number] = Answer(event)
+            self._answers[number] = GenerationResult(event)
             is_first = number % self._order.body.candidates == 0
             self._usage["input"] += event.prompt_tokens if is_first else 0
         else:
@@ -182,7 +184,7 @@ class _Run:
         said |= event.model_dump(include={"reasoning", "tool_calls"}, exclude_none=True)
         return said if any(said.values()) else None
 
-    def _whole(self, answer: Answer) -> Json:
+    def _whole(self, answer: GenerationResult) -> Json:
         extras = {"reasoning": answer.reasoning, "tool_calls": list(map(dict, answer.tool_calls))}
         return {
             "tokens": [answer.text + self._kept_stop(answer.finished)],

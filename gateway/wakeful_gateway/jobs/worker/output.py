@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.dialects.wire import to_json
+from wakeful_api.dialects.encoding import to_json
 from wakeful_gateway.jobs.store.leases import Claim, Entry, Page
 
 _PAGE_BYTES = 2**18

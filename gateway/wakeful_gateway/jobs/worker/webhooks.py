@@ -10,7 +10,7 @@ from sqlalchemy import BigInteger, Connection, bindparam, delete, select, update
 
 from wakeful_api.contract import urls
 from wakeful_api.contract.errors import RequestError
-from wakeful_api.dialects.body import invalid
+from wakeful_api.dialects.body import invalid_field
 from wakeful_gateway.jobs.metrics import JobMetrics
 from wakeful_gateway.jobs.store.completion import Rows
 from wakeful_gateway.jobs.store.database import Database, StoreDown
@@ -60,11 +60,11 @@ class Courier:
 
     def check(self, url: str) -> None:
         if not url.isprintable():
-            raise invalid("it holds a control character.", "webhook")
+            raise invalid_field("it holds a control character.", "webhook")
         try:
             urls.check(url, self._rule)
         except RequestError as error:
-            raise invalid(
+            raise invalid_field(
                 str(error).replace("was not read", "cannot be called"), "webhook"
             ) from None
 

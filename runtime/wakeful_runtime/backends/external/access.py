@@ -16,7 +16,7 @@ _ROUTES = ("/chat/completions", "/completions", "/embeddings")
 
 
 @dataclass(frozen=True, slots=True)
-class Access:
+class ApiAccess:
     base_url: str = field(repr=False)
     key: str = field(repr=False)
     key_header: str = _BEARER

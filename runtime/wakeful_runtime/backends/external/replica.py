@@ -17,11 +17,11 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.status import FailureReason, LoadedModel
-from wakeful_runtime.backends.external.access import Access
-from wakeful_runtime.backends.external.refusals import failed
-from wakeful_runtime.backends.external.replies import Reading, embeddings
-from wakeful_runtime.backends.external.requests import EMBEDDINGS, Bodies
-from wakeful_runtime.backends.external.upstream import Upstream
+from wakeful_runtime.backends.external.access import ApiAccess
+from wakeful_runtime.backends.external.client import ExternalClient
+from wakeful_runtime.backends.external.errors import upstream_error
+from wakeful_runtime.backends.external.requests import EMBEDDINGS, RequestBuilder
+from wakeful_runtime.backends.external.responses import ResponseParser, embeddings
 from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
 from wakeful_runtime.server.backend import BaseBackend
 
@@ -41,7 +41,7 @@ class _Tuning(BaseSettings):
 
 class ExternalReplica(BaseBackend):
     def __init__(
-        self, settings: RuntimeSettings, access: Access, model: str, params: Mapping[str, Any]
+        self, settings: RuntimeSettings, access: ApiAccess, model: str, params: Mapping[str, Any]
     ) -> None:
         """`model` is the API's name for it, and `params` are fields for every body."""
         super().__init__()
@@ -53,14 +53,16 @@ class ExternalReplica(BaseBackend):
             raise FatalError(FailureReason.INVALID_SPEC, message) from error
         self._settings = settings
         self._wrapper = EndpointPrompt(settings.prompt)
-        self._bodies = Bodies(model, settings.defaults, params)
-        self._upstream = Upstream(access, silence_s=tuning.timeout, patience_s=tuning.retry_seconds)
+        self._bodies = RequestBuilder(model, settings.defaults, params)
+        self._upstream = ExternalClient(
+            access, silence_s=tuning.timeout, patience_s=tuning.retry_seconds
+        )
 
     @classmethod
     def of(cls, settings: RuntimeSettings) -> Self:
         if settings.external is None:
             raise FatalError(FailureReason.INVALID_SPEC, "engine: external needs external.url.")
-        return cls(settings, Access.of(settings.external), settings.model, {})
+        return cls(settings, ApiAccess.of(settings.external), settings.model, {})
 
     def _describe(self) -> Info:
         """With no fingerprint, the gateway never asks another replica to finish an answer."""
@@ -88,7 +90,7 @@ class ExternalReplica(BaseBackend):
         route, body = self._bodies.to_generate(self._wrapped(request))
         sampling = request.sampling.filled_from(self._bodies.sampling)
         started: Started | None = Started(prompt_tokens=0, seed=sampling.seed, sampling=sampling)
-        reading, metrics = Reading(), self.metrics
+        reading, metrics = ResponseParser(), self.metrics
         began = first_at = last_at = time.perf_counter()
         try:
             async with aclosing(self._upstream.call(route, body)) as chunks:
@@ -127,7 +129,7 @@ class ExternalReplica(BaseBackend):
         ) as call:
             document = await anext(call, None)
         if document is None:
-            raise failed("sent no embeddings.")
+            raise upstream_error("sent no embeddings.")
         reply = embeddings(document, request)
         self.metrics.count_prompt(reply.prompt_tokens)
         return reply

@@ -26,7 +26,7 @@ _BAN = -100
 _NO_TOKENIZER = "it needs the model's tokenizer, which an outside API does not share."
 
 
-class Bodies:
+class RequestBuilder:
     def __init__(self, model: str, defaults: Defaults, params: Mapping[str, Any]) -> None:
         """`params` are a registered model's own, and rank below the spec's `defaults`."""
         self._model, self._params = model, dict(params)

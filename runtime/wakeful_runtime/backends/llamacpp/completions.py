@@ -53,12 +53,12 @@ class LlamacppCompletions:
         self._client, self._tokenizer, self._limits = client, tokenizer, limits
         self._context_length, self._adapters = context_length, adapters
         self._room = room
-        self._order = {} if orders_samplers else {"samplers": sampling.ORDER}
+        self._order = {} if orders_samplers else {"samplers": sampling.SAMPLER_ORDER}
         self._partial: asyncio.Task[dict[bytes, int]] | None = None
 
     async def draw(self, job: RequestState) -> Draws:
         request = job.request
-        fields = sampling.fields_of(request, self._context_length) | self._order
+        fields = sampling.sampling_fields(request, self._context_length) | self._order
         fields |= _lora_field(self._adapters, request.adapter, request.adapter_scale)
         biases = await self._biases(job)
         has_begun, overflows = False, 0
@@ -84,7 +84,7 @@ class LlamacppCompletions:
     async def _biases(self, job: RequestState) -> dict[int, float]:
         given, tokenizer, biases = job.request.sampling, self._tokenizer, {}
         if given.logit_bias or given.text_bias or given.bad_words:
-            biases = await asyncio.to_thread(sampling.biases_of, given, tokenizer, self._limits)
+            biases = await asyncio.to_thread(sampling.logit_biases, given, tokenizer, self._limits)
         if isinstance(matcher := job.prompt.matcher, GbnfMatcher):
             # To the server's grammar a special token is its spelling, which the answer would lack.
             kept = matcher.rules.tokens | tokenizer.eos_ids

@@ -15,7 +15,7 @@ BAN = -1e6
 
 # As on the built-in engine, the temperature comes before the filters. The others are off unless
 # engineArgs turns them on.
-ORDER = [
+SAMPLER_ORDER = [
     "penalties",
     "dry",
     "temperature",
@@ -35,7 +35,7 @@ _GREEDY_BELOW = 1e-5
 _MOST_PENALTY = 1e4
 
 
-def fields_of(request: GenerateRequest, context_length: int) -> dict[str, Any]:
+def sampling_fields(request: GenerateRequest, context_length: int) -> dict[str, Any]:
     """Every setting is given, since the server's own defaults are not neutral."""
     sampling = request.sampling
     if sampling.watermark:
@@ -63,7 +63,7 @@ def fields_of(request: GenerateRequest, context_length: int) -> dict[str, Any]:
     }
 
 
-def biases_of(
+def logit_biases(
     sampling: SamplingParams, tokenizer: GgufTokenizer, limits: Limits
 ) -> dict[int, float]:
     """It has the server tokenize, and so is for a thread."""

@@ -7,7 +7,7 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.signature import Signature
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest
 from wakeful_api.resource.status import Task
-from wakeful_runtime.backends.external.access import Access
+from wakeful_runtime.backends.external.access import ApiAccess
 from wakeful_runtime.backends.external.replica import ExternalReplica
 from wakeful_runtime.backends.mlflow.fields import FOR_WEIGHTS, refuse_fields
 from wakeful_runtime.backends.mlflow.template import ChatTemplate, PromptTemplate
@@ -51,7 +51,7 @@ class MlflowOpenaiBackend(ExternalReplica):
             if name not in _NOT_FOR_THE_API and value is not None
         }
         external = settings.external
-        access = Access.of(external) if external else Access.as_mlflow_would(model)
+        access = ApiAccess.of(external) if external else ApiAccess.as_mlflow_would(model)
         super().__init__(settings, access, model, params)
 
     def _describe(self) -> Info:

@@ -25,8 +25,8 @@ from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.replica import EXTERNAL_KEY_VARIABLE, RuntimeSettings
 from wakeful_api.dialects.app import create_app
-from wakeful_api.dialects.directory import Model
-from wakeful_runtime.backends.external.access import Access
+from wakeful_api.dialects.catalog import ServedModel
+from wakeful_runtime.backends.external.access import ApiAccess
 from wakeful_runtime.backends.external.replica import ExternalReplica
 
 CHAT = "/v1/chat/completions"
@@ -38,7 +38,10 @@ class Front:
     """A `Directory` of one model, with a client for it."""
 
     def __init__(self, replica, forwards):
-        self.replica, self._model = replica, Model("ours", replica, 0, forwards=lambda: forwards)
+        self.replica, self._model = (
+            replica,
+            ServedModel("ours", replica, 0, forwards=lambda: forwards),
+        )
         transport = httpx2.ASGITransport(create_app(self, local_only=False))
         self.http = httpx2.AsyncClient(transport=transport, base_url="http://127.0.0.1")
 
@@ -366,7 +369,7 @@ async def test_embeddings_come_in_the_order_of_their_inputs(api, front):
 
 @pytest.mark.parametrize("base", ["/v1", "/v1/", "/v1/chat/completions", "/v1/embeddings/"])
 def test_an_address_is_taken_as_people_paste_it(base):
-    assert Access(f"https://a.example{base}?v=1", "").url("/x") == "https://a.example/v1/x?v=1"
+    assert ApiAccess(f"https://a.example{base}?v=1", "").url("/x") == "https://a.example/v1/x?v=1"
 
 
 def test_mlflows_variables_for_azure(monkeypatch):
@@ -377,7 +380,7 @@ def test_mlflows_variables_for_azure(monkeypatch):
         "KEY": KEY,
     }.items():
         monkeypatch.setenv(f"OPENAI_API_{name}", value)
-    access = Access.as_mlflow_would("gpt")
+    access = ApiAccess.as_mlflow_would("gpt")
     assert access.url("/x") == "https://a.example/openai/deployments/gpt/x?api-version=v"
     assert access.headers == {"api-key": KEY}
     assert KEY not in repr(access)

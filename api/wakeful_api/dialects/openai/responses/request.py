@@ -9,15 +9,15 @@ from wakeful_api.contract.generation import Alternatives, GenerateRequest
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import MAX_INT32, TokenId
 from wakeful_api.dialects import constraints
-from wakeful_api.dialects.body import Body, Json, Neutral, Strings, checked_stops, invalid
+from wakeful_api.dialects.body import Body, Json, Neutral, Strings, checked_stops, invalid_field
+from wakeful_api.dialects.encoding import FieldNames
 from wakeful_api.dialects.openai.chat import thinking_options
 from wakeful_api.dialects.openai.generation import GenerationBody, InputBody
 from wakeful_api.dialects.openai.messages import check_images, check_parts
 from wakeful_api.dialects.openai.responses.items import Item, to_messages
-from wakeful_api.dialects.openai.sampling import SamplingBody
-from wakeful_api.dialects.openai.structure import StructureBody
+from wakeful_api.dialects.openai.structured_output import StructureBody
 from wakeful_api.dialects.openai.tools import Function, ToolChoice, to_toolbox
-from wakeful_api.dialects.wire import FieldNames
+from wakeful_api.dialects.sampling import SamplingBody
 
 STATELESS = "this server stores nothing, so send the whole conversation in `input`."
 _STATEFUL = ("previous_response_id", "conversation", "prompt", "background")
@@ -79,13 +79,13 @@ class ResponseBody(InputBody, SamplingBody):
     def parse(cls, document: Json, limits: Limits) -> Self:
         for field in _STATEFUL:
             if document.get(field):
-                raise invalid(STATELESS, field)
+                raise invalid_field(STATELESS, field)
         for field in StructureBody.model_fields:
             if document.get(field):
-                raise invalid("on this route, a schema goes in text.format.", field)
+                raise invalid_field("on this route, a schema goes in text.format.", field)
         match document.get("text"):
             case dict(text) if text.keys() & {"type", "schema", "json_schema"}:
-                raise invalid("a schema goes one level deeper, in text.format.", "text")
+                raise invalid_field("a schema goes one level deeper, in text.format.", "text")
         check_parts(document, "input", limits)
         return super().parse(document, limits)
 

@@ -13,11 +13,11 @@ from wakeful_api.contract.generation import (
     Token,
     TokenLogprobs,
 )
-from wakeful_api.dialects.fanout import Numbered
+from wakeful_api.dialects.fanout import IndexedEvent
 
 
 @dataclass(slots=True)
-class Answer:
+class GenerationResult:
     """One generation, as far as it has come."""
 
     started: Started
@@ -68,18 +68,18 @@ class Answer:
         return sum(logprobs) / max(len(logprobs), 1)
 
 
-async def collect(events: AsyncGenerator[Numbered, None]) -> list[Answer]:
+async def collect(events: AsyncGenerator[IndexedEvent, None]) -> list[GenerationResult]:
     """Takes the events of `generate_all`, and gives the answers in the order of its requests."""
-    answers: list[Answer] = []
+    answers: list[GenerationResult] = []
     async with aclosing(events):
         async for number, event in events:
             if isinstance(event, Started):
-                answers.append(Answer(event))
+                answers.append(GenerationResult(event))
             else:
                 answers[number].add(event)
     return answers
 
 
-def best_first(answers: Iterable[Answer]) -> list[Answer]:
+def best_first(answers: Iterable[GenerationResult]) -> list[GenerationResult]:
     """For `best_of`. Their requests must have asked for `logprobs`."""
     return sorted(answers, key=lambda answer: -answer.mean_logprob)

@@ -8,19 +8,19 @@ from wakeful_api.contract.generation import (
     TokenLogprobs,
     ToolCallDelta,
 )
-from wakeful_api.dialects.answers import Answer
 from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.openai import logprobs
 from wakeful_api.dialects.openai.chat import ChatBody
-from wakeful_api.dialects.openai.replies import Reply
+from wakeful_api.dialects.openai.response_builder import ResponseBuilder
+from wakeful_api.dialects.results import GenerationResult
 
 
-class ChatReply(Reply[ChatBody]):
+class ChatResponseBuilder(ResponseBuilder[ChatBody]):
     id_prefix = "chatcmpl"
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
-    def _whole_choice(self, index: int, answer: Answer) -> Json:
+    def _whole_choice(self, index: int, answer: GenerationResult) -> Json:
         text, calls = answer.text + self._kept_stop(answer.finished), answer.tool_calls
         message: Json = {"role": "assistant", "content": text or None if calls else text}
         if reasoning := answer.reasoning:
@@ -29,7 +29,7 @@ class ChatReply(Reply[ChatBody]):
             message |= self._calls(calls)
         return {"message": message, "logprobs": self._logprobs(answer.odds)}
 
-    def _beside_choices(self, answers: list[Answer]) -> Json:
+    def _beside_choices(self, answers: list[GenerationResult]) -> Json:
         if (alternatives := self._body.prompt_logprobs) is None:
             return {}
         return {"prompt_logprobs": logprobs.for_prompt(answers[0].prompt_odds, alternatives)}
@@ -69,7 +69,7 @@ def _called(call: ToolCall | ToolCallDelta) -> Json:
     return ({"name": call.name} if call.name else {}) | {"arguments": call.arguments}
 
 
-class FunctionsReply(ChatReply):
+class FunctionsResponseBuilder(ChatResponseBuilder):
     """For a request with the old `functions`."""
 
     def _calls(self, calls: list[ToolCall]) -> Json:
@@ -83,7 +83,7 @@ class FunctionsReply(ChatReply):
         return "function_call" if is_call else super()._finish_reason(finished)
 
 
-class TextGenerationReply(ChatReply):
+class TgiChatResponseBuilder(ChatResponseBuilder):
     """The `text-generation` package needs every key in every delta, and fails on `[DONE]`."""
 
     @staticmethod

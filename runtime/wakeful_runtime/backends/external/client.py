@@ -14,8 +14,8 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 
 from wakeful_api.contract.errors import RequestError
-from wakeful_runtime.backends.external.access import Access
-from wakeful_runtime.backends.external.refusals import Refusal, failed
+from wakeful_runtime.backends.external.access import ApiAccess
+from wakeful_runtime.backends.external.errors import ApiError, upstream_error
 from wakeful_runtime.server.backend import STOPPED
 
 logger = logging.getLogger(__name__)
@@ -31,12 +31,12 @@ _MOST_ERROR_BYTES = 2**20
 _LONGEST_SHARED_PAUSE_S = 60
 
 
-class Upstream:
-    def __init__(self, access: Access, *, silence_s: float, patience_s: float) -> None:
+class ExternalClient:
+    def __init__(self, access: ApiAccess, *, silence_s: float, patience_s: float) -> None:
         """A call waits out `Retry-After` for up to `patience_s` in all."""
         self._access, self._silence_s, self._patience_s = access, silence_s, patience_s
         self._clock = asyncio.get_running_loop().time
-        self._pauses: dict[str, tuple[float, Refusal]] = {}
+        self._pauses: dict[str, tuple[float, ApiError]] = {}
         self._quirks = frozenset[str]()
         address = urlsplit(access.base_url)
         self._session = aiohttp.ClientSession(
@@ -106,11 +106,11 @@ class Upstream:
             else:
                 await asyncio.sleep(left_s)
 
-    async def _refusal(self, reply: aiohttp.ClientResponse) -> Refusal:
+    async def _refusal(self, reply: aiohttp.ClientResponse) -> ApiError:
         document = None
         with suppress(ValueError, RecursionError, RequestError, aiohttp.ClientError):
             document = self._without_key(json.loads(await _read(reply, _MOST_ERROR_BYTES)))
-        return Refusal.read(reply.status, document, reply.headers)
+        return ApiError.read(reply.status, document, reply.headers)
 
     def _without_key(self, value: object) -> object:
         if isinstance(value, dict):
@@ -125,10 +125,10 @@ class Upstream:
         except (ValueError, RecursionError):
             document = None
         if not isinstance(document, dict):
-            raise failed("sent something that is not a JSON object. Is its address right?")
+            raise upstream_error("sent something that is not a JSON object. Is its address right?")
         if document.get("error") or document.get("object") == "error":
-            message = Refusal.read(200, self._without_key(document), {}).message
-            raise failed(f"gave up on the answer: {message or 'it did not say why.'}")
+            message = ApiError.read(200, self._without_key(document), {}).message
+            raise upstream_error(f"gave up on the answer: {message or 'it did not say why.'}")
         return document
 
     def _explain(self, error: Exception, has_begun: bool) -> RequestError:
@@ -138,13 +138,15 @@ class Upstream:
         cause = type(error).__name__
         logger.warning("A call to the outside API failed: %s.", cause)
         if isinstance(error, aiohttp.SocketTimeoutError):
-            return failed(f"was silent for {self._silence_s:g} s (WAKEFUL_EXTERNAL_TIMEOUT).")
+            return upstream_error(
+                f"was silent for {self._silence_s:g} s (WAKEFUL_EXTERNAL_TIMEOUT)."
+            )
         if has_begun:
-            return failed(f"broke off before its answer was complete ({cause}).")
-        return failed(f"could not be reached ({cause}).")
+            return upstream_error(f"broke off before its answer was complete ({cause}).")
+        return upstream_error(f"could not be reached ({cause}).")
 
 
-def _balked_at(refusal: Refusal) -> set[str]:
+def _balked_at(refusal: ApiError) -> set[str]:
     """Fields of our own making, which not every API takes."""
     balked = {
         "stream_options": refusal.mentions("stream_options"),
@@ -167,7 +169,7 @@ async def _read(reply: aiohttp.ClientResponse, most_bytes: int) -> bytes:
     async for piece in reply.content.iter_any():
         body += piece
         if len(body) > most_bytes:
-            raise failed(f"sent a reply of over {most_bytes // 2**20} MiB.")
+            raise upstream_error(f"sent a reply of over {most_bytes // 2**20} MiB.")
     return bytes(body)
 
 
@@ -188,4 +190,4 @@ async def _events(pieces: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
                     yield data
                 data = b""
         if len(rest) + len(data) > _MOST_EVENT_BYTES:
-            raise failed(f"sent an event of over {_MOST_EVENT_BYTES // 2**20} MiB.")
+            raise upstream_error(f"sent an event of over {_MOST_EVENT_BYTES // 2**20} MiB.")

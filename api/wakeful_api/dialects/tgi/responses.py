@@ -17,19 +17,19 @@ from wakeful_api.contract.generation import (
     TokenLogprobs,
 )
 from wakeful_api.contract.tokens import Tokenized
-from wakeful_api.dialects.answers import Answer
 from wakeful_api.dialects.body import Json
-from wakeful_api.dialects.fanout import Numbered
+from wakeful_api.dialects.encoding import problem_response, sse
+from wakeful_api.dialects.fanout import IndexedEvent
 from wakeful_api.dialects.openai.errors import error_type
+from wakeful_api.dialects.results import GenerationResult
 from wakeful_api.dialects.tgi.requests import Parameters
-from wakeful_api.dialects.wire import problem_reply, sse
 
 _REASONS = {FinishReason.LENGTH: "length", FinishReason.STOP: "stop_sequence"}
 _STATUSES = {ErrorCode.INTERNAL: 424, ErrorCode.REPLICA_LOST: 500}
 
 
-def error_reply(problem: Problem) -> Response:
-    return problem_reply(problem, _error(problem), status_of(problem))
+def error_response(problem: Problem) -> Response:
+    return problem_response(problem, _error(problem), status_of(problem))
 
 
 def error_event(problem: Problem) -> bytes:
@@ -61,7 +61,7 @@ def placed_tokens(tokenized: Tokenized) -> list[Json]:
     ]
 
 
-def timing_headers(answer: Answer, inputs: str, total_s: float) -> dict[str, str]:
+def timing_headers(answer: GenerationResult, inputs: str, total_s: float) -> dict[str, str]:
     """Times are whole milliseconds. A wait for a replica counts as time in the queue."""
     finished = answer.finished
     inference_s = finished.prefill_s + finished.decode_s
@@ -86,7 +86,7 @@ class Generation:
     inputs: str
     parameters: Parameters
 
-    def whole(self, best: Answer, others: Sequence[Answer]) -> Json:
+    def whole(self, best: GenerationResult, others: Sequence[GenerationResult]) -> Json:
         reply: Json = {"generated_text": self._text(best.text, best.finished)}
         if self.parameters.wants_details:
             reply["details"] = self._details(best)
@@ -98,7 +98,9 @@ class Generation:
                 ]
         return reply
 
-    async def stream(self, events: AsyncGenerator[Numbered, None]) -> AsyncGenerator[bytes, None]:
+    async def stream(
+        self, events: AsyncGenerator[IndexedEvent, None]
+    ) -> AsyncGenerator[bytes, None]:
         """The tokens' texts join into `generated_text`, so a special token's is empty."""
         pieces: list[str] = []
         last = None
@@ -137,7 +139,7 @@ class Generation:
         echo = self.inputs if self.parameters.return_full_text else ""
         return echo + text + (finished.stop or "")
 
-    def _details(self, answer: Answer) -> Json:
+    def _details(self, answer: GenerationResult) -> Json:
         details = _ending(answer.started, answer.finished) | {
             "prefill": [
                 {"id": odds.chosen.id, "text": odds.chosen.text, "logprob": odds.chosen.logprob}

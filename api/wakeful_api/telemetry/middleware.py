@@ -11,7 +11,7 @@ from wakeful_api.telemetry.context import (
     REQUEST_ID_HEADER,
     TRACEPARENT_HEADER,
     RequestContext,
-    working_for,
+    use_context,
 )
 from wakeful_api.telemetry.logs import FIELDS, REQUESTS_LOGGER
 
@@ -23,7 +23,7 @@ _CLIENT_LEFT = 499
 _ID_HEADER = REQUEST_ID_HEADER.encode()
 
 
-class Observed:
+class TelemetryMiddleware:
     """Reads are mostly probes and polls, and leave no trace unless they come with one."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -52,7 +52,7 @@ class Observed:
             tracing.begin_trace(
                 context, method, attributes, tracestate=_header(scope, "tracestate")
             )
-        with working_for(context):
+        with use_context(context):
             try:
                 await self._app(scope, receive, send_with_id)
             except Exception:

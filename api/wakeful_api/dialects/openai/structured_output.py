@@ -6,7 +6,7 @@ from typing import Any
 from wakeful_api.contract.generation import Constraint
 from wakeful_api.contract.limits import Limits
 from wakeful_api.dialects import constraints
-from wakeful_api.dialects.body import Body, Json, Strings, invalid
+from wakeful_api.dialects.body import Body, Json, Strings, invalid_field
 
 _Reader = Callable[[Any, str, Limits], Constraint | None]
 
@@ -57,7 +57,7 @@ class StructureBody(Body):
             if field in _READERS and value not in (None, ""):
                 found[field] = _READERS[field](value, field, limits)
             elif value:
-                raise invalid("this server does not support it. Leave it out.", field)
+                raise invalid_field("this server does not support it. Leave it out.", field)
         # Frameworks turn on JSON mode by themselves, beside a schema that says more.
         if any(
             each and each.kind == "json" and each != constraints.ANY_OBJECT

@@ -17,7 +17,7 @@ from wakeful_api.contract.generation import (
     ToolCallDelta,
 )
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest
-from wakeful_runtime.backends.external.refusals import failed
+from wakeful_runtime.backends.external.errors import upstream_error
 
 Json = dict[str, Any]
 
@@ -35,10 +35,10 @@ def _in_openais_format() -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
-        raise failed("sent a reply that is not in OpenAI's format.") from None
+        raise upstream_error("sent a reply that is not in OpenAI's format.") from None
 
 
-class Reading:
+class ResponseParser:
     """One answer, as far as it has come."""
 
     def __init__(self) -> None:
@@ -68,7 +68,7 @@ class Reading:
 
     def finished(self, *, prefill_s: float, decode_s: float) -> Finished:
         if self._reason is None:
-            raise failed("broke off before its answer was complete.")
+            raise upstream_error("broke off before its answer was complete.")
         usage, reason = self._usage, self._reason
         if self._calls and reason is FinishReason.EOS:
             reason = FinishReason.TOOL_CALLS
@@ -88,7 +88,7 @@ class Reading:
 
     def _end(self, reason: str, stop: object) -> None:
         if (known := _REASONS.get(reason.lower())) is None:
-            raise failed(f"gave up on the answer, with the finish reason {reason[:40]!r}.")
+            raise upstream_error(f"gave up on the answer, with the finish reason {reason[:40]!r}.")
         self._reason = known
         if isinstance(stop, str) and known in (FinishReason.EOS, FinishReason.STOP):
             self._reason, self._stop = FinishReason.STOP, stop
@@ -156,9 +156,13 @@ def embeddings(document: Json, request: EmbedRequest) -> Embeddings:
         items = sorted(document["data"], key=lambda item: item.get("index") or 0)
         vectors = [item["embedding"] for item in items]
         if len(vectors) != len(request.inputs):
-            raise failed(f"sent {len(vectors)} embeddings for {len(request.inputs)} inputs.")
+            raise upstream_error(
+                f"sent {len(vectors)} embeddings for {len(request.inputs)} inputs."
+            )
         if request.dimensions and len(vectors[0]) != request.dimensions:
-            raise failed(f"sent {len(vectors[0])} dimensions, and not {request.dimensions}.")
+            raise upstream_error(
+                f"sent {len(vectors[0])} dimensions, and not {request.dimensions}."
+            )
         tokens = (document.get("usage") or {}).get("prompt_tokens") or 0
         return Embeddings(
             vectors=list(map(_normalized, vectors)) if request.normalize else vectors,

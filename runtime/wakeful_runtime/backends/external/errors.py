@@ -15,12 +15,12 @@ _THE_REQUESTS_FAULT = (400, 413, 422)
 _NO_SUCH_ROUTE = (404, 405, 501)
 
 
-def failed(what: str) -> RequestError:
+def upstream_error(what: str) -> RequestError:
     return RequestError(ErrorCode.UPSTREAM_ERROR, f"The outside API {what}")
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
+class ApiError:
     status: int
     message: str = ""
     code: str = ""
@@ -55,12 +55,12 @@ class Refusal:
         said = f"(status {status})" + (f": {self.message}" if self.message else ".")
         if status in (401, 403, 407):
             # Its own words often quote a part of the key.
-            return failed(
+            return upstream_error(
                 f"refused this endpoint's key (status {status}). Yours is fine: the endpoint's"
                 " owner must mend its Secret."
             )
         if 300 <= status < 400:
-            return failed(
+            return upstream_error(
                 f"redirected the call (status {status}), and its key goes to no other address."
                 " The endpoint's owner must name the final one."
             )

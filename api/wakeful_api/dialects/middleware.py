@@ -12,10 +12,10 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
-from wakeful_api.dialects.operations import ErrorReply
-from wakeful_api.dialects.wire import problem_of
-from wakeful_api.telemetry.context import current
-from wakeful_api.telemetry.requests import Observed
+from wakeful_api.dialects.encoding import problem_of
+from wakeful_api.dialects.operations import ErrorFormatter
+from wakeful_api.telemetry.context import current_context
+from wakeful_api.telemetry.middleware import TelemetryMiddleware
 
 logger = logging.getLogger(__name__)
 
@@ -24,32 +24,32 @@ _SLASHES = re.compile("//+")
 
 
 @dataclass(slots=True)
-class Exchange:
-    error_reply: ErrorReply | None = None
+class ErrorFormat:
+    error_response: ErrorFormatter | None = None
     """Set once it is known whose request this is."""
 
     @staticmethod
-    def of(scope: Scope) -> "Exchange":
-        exchange: Exchange = scope[_EXCHANGE]
+    def of(scope: Scope) -> "ErrorFormat":
+        exchange: ErrorFormat = scope[_EXCHANGE]
         return exchange
 
 
-class Reception:
+class EntryMiddleware:
     """Clients glue base URLs to paths as typed, and many do not repeat a POST on a redirect."""
 
     def __init__(self, app: ASGIApp) -> None:
-        self._app = Observed(app)
+        self._app = TelemetryMiddleware(app)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["path"] = _SLASHES.sub("/", scope["path"]).removesuffix("/") or "/"
-        scope[_EXCHANGE] = Exchange()
+        scope[_EXCHANGE] = ErrorFormat()
         # With this, Starlette's routes raise their 404s and 405s, and do not answer them in text.
         scope["app"] = self
         await self._app(scope, receive, send)
 
 
-class AnswerErrors:
-    def __init__(self, app: ASGIApp, error_reply_for: Callable[[Scope], ErrorReply]) -> None:
+class ErrorMiddleware:
+    def __init__(self, app: ASGIApp, error_reply_for: Callable[[Scope], ErrorFormatter]) -> None:
         self._app = app
         self._error_reply_for = error_reply_for
 
@@ -57,16 +57,16 @@ class AnswerErrors:
         try:
             await self._app(scope, receive, send)
         except Exception as error:
-            if (context := current()) and context.status:
+            if (context := current_context()) and context.status:
                 raise
-            error_reply = Exchange.of(scope).error_reply or self._error_reply_for(scope)
+            error_response = ErrorFormat.of(scope).error_response or self._error_reply_for(scope)
             if isinstance(error, HTTPException):
-                reply = error_reply(_no_route(scope, error))
+                reply = error_response(_no_route(scope, error))
                 reply.headers.update(error.headers or {})
             else:
                 if not isinstance(error, RequestError):
                     logger.exception("The request failed")
-                reply = error_reply(problem_of(error))
+                reply = error_response(problem_of(error))
             await reply(scope, receive, send)
 
 

@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.dialects.body import Json
-from wakeful_api.dialects.directory import Model
+from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.openai.generation import ModelBody
-from wakeful_api.dialects.openai.structure import StructureBody
-from wakeful_api.dialects.operations import Call
+from wakeful_api.dialects.openai.structured_output import StructureBody
+from wakeful_api.dialects.operations import ApiCall
 
 _Body = TypeVar("_Body", bound=ModelBody)
 
@@ -23,8 +23,8 @@ _AS_SPELLED = frozenset({*StructureBody.model_fields, "max_completion_tokens"})
 
 
 def read(
-    call: Call, body_type: type[_Body], find: Callable[[Call, ModelBody], Model]
-) -> tuple[_Body, Model, Json]:
+    call: ApiCall, body_type: type[_Body], find: Callable[[ApiCall, ModelBody], ServedModel]
+) -> tuple[_Body, ServedModel, Json]:
     """The body, its model, and the request's `extras`: none, unless that model forwards them."""
     model, extras = None, Json()
     if names := call.document.keys() - _kept(body_type):

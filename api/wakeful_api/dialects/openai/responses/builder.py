@@ -18,16 +18,16 @@ from wakeful_api.contract.generation import (
     TokenLogprobs,
 )
 from wakeful_api.dialects.body import Json
-from wakeful_api.dialects.fanout import Numbered
+from wakeful_api.dialects.encoding import json_response, sse, stream_response
+from wakeful_api.dialects.fanout import IndexedEvent
 from wakeful_api.dialects.openai import logprobs
 from wakeful_api.dialects.openai.errors import error_document
 from wakeful_api.dialects.openai.responses.output import FunctionCall, OutputItem, Speech, Thought
-from wakeful_api.dialects.wire import json_response, sse, stream_response
 
 _CUTS = {FinishReason.LENGTH: "max_output_tokens", FinishReason.FILTERED: "content_filter"}
 
 
-class ResponseReply:
+class ResponsesApiBuilder:
     def __init__(self, model: str, settings: Json) -> None:
         self._response: Json = {
             "id": f"resp_{secrets.token_hex(12)}",
@@ -46,16 +46,18 @@ class ResponseReply:
         self._prompt_tokens = 0
         self._sequence = count()
 
-    async def whole(self, events: AsyncGenerator[Numbered, None]) -> Response:
+    async def whole(self, events: AsyncGenerator[IndexedEvent, None]) -> Response:
         async with aclosing(events):
             async for _, event in events:
                 self._take(event)
         return json_response(self._to_json())
 
-    def stream(self, events: AsyncGenerator[Numbered, None]) -> Response:
+    def stream(self, events: AsyncGenerator[IndexedEvent, None]) -> Response:
         return stream_response(self._chunks(events), self._failure)
 
-    async def _chunks(self, events: AsyncGenerator[Numbered, None]) -> AsyncGenerator[bytes, None]:
+    async def _chunks(
+        self, events: AsyncGenerator[IndexedEvent, None]
+    ) -> AsyncGenerator[bytes, None]:
         async with aclosing(events):
             async for _, event in events:
                 if news := self._take(event):

@@ -18,7 +18,7 @@ class Activity:
 
 
 @dataclass(frozen=True, slots=True)
-class Model:
+class ServedModel:
     name: str
     """What a request may call it, and what replies do call it."""
     backend: Backend
@@ -31,22 +31,22 @@ class Model:
     """Whether this request goes on to an outside API, which may know fields that we do not."""
 
 
-class Caller(Protocol):
+class ModelScope(Protocol):
     """The models that exist for one request's sender. Looking at them wakes nothing."""
 
-    def models(self) -> list[Model]: ...
+    def models(self) -> list[ServedModel]: ...
 
-    def find(self, name: str | None) -> Model:
+    def find(self, name: str | None) -> ServedModel:
         """None asks for the default model. Raises `RequestError` if there is no such model."""
         ...
 
 
-class Directory(Protocol):
-    def admit(self, request: Request) -> Caller:
+class ModelCatalog(Protocol):
+    def admit(self, request: Request) -> ModelScope:
         """Called before the body is read. Raises `RequestError` to turn the sender away."""
         ...
 
-    def ailment(self, request: Request) -> str | None:
+    def unhealthy_reason(self, request: Request) -> str | None:
         """Why requests would not be answered now, if so. It needs no key and wakes nothing."""
         ...
 

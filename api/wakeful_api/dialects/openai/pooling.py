@@ -11,11 +11,11 @@ from starlette.responses import Response
 
 from wakeful_api.contract.sampling import MAX_INT32
 from wakeful_api.contract.vectors import EmbedRequest, RerankRequest
-from wakeful_api.dialects.body import Body, Json, Neutral, invalid
-from wakeful_api.dialects.directory import Model
+from wakeful_api.dialects.body import Body, Json, Neutral, invalid_field
+from wakeful_api.dialects.catalog import ServedModel
+from wakeful_api.dialects.encoding import client_field_names, json_response
 from wakeful_api.dialects.openai.completions import Prompts
 from wakeful_api.dialects.openai.generation import ModelBody
-from wakeful_api.dialects.wire import json_response, own_names
 
 
 class _Truncating(Body):
@@ -39,7 +39,7 @@ class EmbeddingBody(ModelBody, _Truncating):
     dimensions: int | None = Field(default=None, ge=1, le=MAX_INT32)
     normalize: bool | None = None
 
-    async def answer(self, model: Model, extras: Json | None = None) -> Response:
+    async def answer(self, model: ServedModel, extras: Json | None = None) -> Response:
         request = EmbedRequest(
             inputs=self.input,
             normalize=self.normalize,
@@ -48,7 +48,7 @@ class EmbeddingBody(ModelBody, _Truncating):
             adapter=model.adapter,
             extras=extras or None,
         )
-        with own_names({**self.field_names, "inputs": "input"}):
+        with client_field_names({**self.field_names, "inputs": "input"}):
             embeddings = await model.backend.embed(request)
         data = [
             {"object": "embedding", "index": index, "embedding": self._encoded(vector)}
@@ -96,16 +96,16 @@ class RerankBody(_Truncating):
     use_activation: bool | None = None
     """vLLM's name for the opposite."""
 
-    async def answer(self, model: Model) -> Response:
+    async def answer(self, model: ServedModel) -> Response:
         if bool(self.documents) == bool(self.texts):
-            raise invalid("give at least 1, either here or in texts.", "documents")
+            raise invalid_field("give at least 1, either here or in texts.", "documents")
         if model.adapter:
-            raise invalid("an adapter cannot rank documents.", "model")
+            raise invalid_field("an adapter cannot rank documents.", "model")
         texts = self.documents or self.texts
         request = RerankRequest(
             query=self.query, documents=texts, truncate=self.truncates, squashes=self._squashes
         )
-        with own_names({"documents": "texts"} if self.texts else {}):
+        with client_field_names({"documents": "texts"} if self.texts else {}):
             ranking = await model.backend.rerank(request)
         best = sorted(enumerate(ranking.scores), key=lambda item: -item[1])[: self.top_n or None]
         results = [self._result(index, score, texts[index]) for index, score in best]

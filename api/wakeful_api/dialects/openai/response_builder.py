@@ -11,12 +11,12 @@ from typing import ClassVar, Generic, TypeVar
 from starlette.responses import Response
 
 from wakeful_api.contract.generation import Finished, FinishReason, Started, Token, TokenLogprobs
-from wakeful_api.dialects.answers import Answer, best_first, collect
 from wakeful_api.dialects.body import Json
-from wakeful_api.dialects.fanout import Numbered
+from wakeful_api.dialects.encoding import HOLE, EventTemplate, json_response, sse, stream_response
+from wakeful_api.dialects.fanout import IndexedEvent
 from wakeful_api.dialects.openai.errors import error_event
 from wakeful_api.dialects.openai.generation import GenerationBody
-from wakeful_api.dialects.wire import HOLE, Frame, json_response, sse, stream_response
+from wakeful_api.dialects.results import GenerationResult, best_first, collect
 
 _Body = TypeVar("_Body", bound=GenerationBody)
 _FINISH_REASONS = {
@@ -56,7 +56,7 @@ class _Usage:
         }
 
 
-class Reply(ABC, Generic[_Body]):
+class ResponseBuilder(ABC, Generic[_Body]):
     """The reply to one request. A subclass gives what goes inside a choice."""
 
     id_prefix: ClassVar[str]
@@ -73,7 +73,7 @@ class Reply(ABC, Generic[_Body]):
         }
 
     @abstractmethod
-    def _whole_choice(self, index: int, answer: Answer) -> Json: ...
+    def _whole_choice(self, index: int, answer: GenerationResult) -> Json: ...
 
     @abstractmethod
     def _opening(self, index: int) -> bytes:
@@ -89,7 +89,7 @@ class Reply(ABC, Generic[_Body]):
     def _scored_prompt(self, index: int, tokens: list[TokenLogprobs]) -> bytes:
         return b""
 
-    def _beside_choices(self, answers: list[Answer]) -> Json:
+    def _beside_choices(self, answers: list[GenerationResult]) -> Json:
         return {}
 
     def _ending(self, usage: Json) -> bytes:
@@ -107,12 +107,12 @@ class Reply(ABC, Generic[_Body]):
         """For a reply that must have the same id when another process goes on with it."""
         self._head["id"] = f"{self.id_prefix}-{suffix}"
 
-    async def of(self, events: AsyncGenerator[Numbered, None]) -> Response:
+    async def of(self, events: AsyncGenerator[IndexedEvent, None]) -> Response:
         if self._body.stream:
             return stream_response(self.stream(events), error_event)
         return json_response(self._whole(await collect(events)))
 
-    def _whole(self, answers: list[Answer]) -> Json:
+    def _whole(self, answers: list[GenerationResult]) -> Json:
         wanted, candidates = self._body.n, self._body.candidates
         usage = _Usage(candidates)
         for number, answer in enumerate(answers):
@@ -128,9 +128,11 @@ class Reply(ABC, Generic[_Body]):
         document = self._document(self.whole_object, choices)
         return document | self._beside_choices(answers) | {"usage": usage.to_json()}
 
-    async def stream(self, events: AsyncGenerator[Numbered, None]) -> AsyncGenerator[bytes, None]:
+    async def stream(
+        self, events: AsyncGenerator[IndexedEvent, None]
+    ) -> AsyncGenerator[bytes, None]:
         usage = _Usage(self._body.n)
-        frames: list[Frame] = []
+        frames: list[EventTemplate] = []
         async with aclosing(events):
             async for index, event in events:
                 if isinstance(event, Token):
@@ -141,7 +143,7 @@ class Reply(ABC, Generic[_Body]):
                 elif isinstance(event, Started):
                     usage.add(index, event)
                     choice = _choice(index, self._text(HOLE), None)
-                    frames.append(Frame(self._document(self.chunk_object, [choice])))
+                    frames.append(EventTemplate(self._document(self.chunk_object, [choice])))
                     yield self._opening(index)
                 elif isinstance(event, Finished):
                     usage.add(index, event)

@@ -1,14 +1,14 @@
 """The reply to a completion."""
 
 from wakeful_api.contract.generation import Token, TokenLogprobs
-from wakeful_api.dialects.answers import Answer
 from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.openai import logprobs
 from wakeful_api.dialects.openai.completions import EngineCompletionBody
-from wakeful_api.dialects.openai.replies import Reply
+from wakeful_api.dialects.openai.response_builder import ResponseBuilder
+from wakeful_api.dialects.results import GenerationResult
 
 
-class CompletionReply(Reply[EngineCompletionBody]):
+class CompletionResponseBuilder(ResponseBuilder[EngineCompletionBody]):
     id_prefix = "cmpl"
     whole_object = chunk_object = "text_completion"
 
@@ -18,7 +18,7 @@ class CompletionReply(Reply[EngineCompletionBody]):
         self._prompts = [prompt for prompt in prompts for _ in range(body.n)]
         self._offsets = [len(prompt) for prompt in self._prompts]
 
-    def _whole_choice(self, index: int, answer: Answer) -> Json:
+    def _whole_choice(self, index: int, answer: GenerationResult) -> Json:
         text = self._echo(index) + answer.text + self._kept_stop(answer.finished)
         echoed = answer.prompt_odds if self._body.echo else []
         choice = {"text": text, "logprobs": self._logprobs(index, echoed, answer.odds)}

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from wakeful_api.contract.limits import Limits
-from wakeful_api.dialects.body import Body, Json, check_limit, invalid
+from wakeful_api.dialects.body import Body, Json, check_limit, invalid_field
 
 FRAME_FIELDS = ("dataframe_split", "dataframe_records", "instances", "inputs")
 
@@ -43,7 +43,7 @@ class FrameBody(Body):
         check_limit(field, len(rows), "rows", limits, "max_inputs")
         names = None if columns is None else list(map(str, columns))
         if names and len(set(names)) < len(names):
-            raise invalid("two columns have the same name.", f"{self.field}.columns")
+            raise invalid_field("two columns have the same name.", f"{self.field}.columns")
         return [_row(row, names, f"{field}[{index}]") for index, row in enumerate(rows)]
 
 
@@ -51,7 +51,9 @@ def _transposed(columns: Json, field: str, limits: Limits) -> list[list[Any]]:
     lists = [values if isinstance(values, list) else [values] for values in columns.values()]
     lengths = set(map(len, lists)) or {0}
     if len(lengths) > 1:
-        raise invalid(f"its columns have from {min(lengths)} to {max(lengths)} values.", field)
+        raise invalid_field(
+            f"its columns have from {min(lengths)} to {max(lengths)} values.", field
+        )
     check_limit(field, lengths.pop(), "rows", limits, "max_inputs")
     return list(map(list, zip(*lists, strict=True)))
 
@@ -61,7 +63,7 @@ def _row(row: Any, names: list[str] | None, field: str) -> Row:
         return row
     cells = row if isinstance(row, list) else [row]
     if names is not None and len(names) != len(cells):
-        raise invalid(f"it has {len(cells)} values for {len(names)} columns.", field)
+        raise invalid_field(f"it has {len(cells)} values for {len(names)} columns.", field)
     return dict(zip(names or map(str, range(len(cells))), cells, strict=True))
 
 
@@ -71,13 +73,15 @@ def fill(row: Row, holes: list[str], where: str) -> dict[str, str]:
         return {holes[0]: first_text(row, where)}
     if missing := [hole for hole in holes if hole not in row]:
         present = ", ".join(name[:80] for name in list(row)[:20]) or "none"
-        raise invalid(f"it lacks the column {', '.join(missing)}. Its own are: {present}.", where)
+        raise invalid_field(
+            f"it lacks the column {', '.join(missing)}. Its own are: {present}.", where
+        )
     return {hole: _text(row[hole], hole, where) for hole in holes}
 
 
 def first_text(row: Row, where: str) -> str:
     if not _has_text(row):
-        raise invalid("no column of it holds text.", where)
+        raise invalid_field("no column of it holds text.", where)
     return next(cell for cell in row.values() if isinstance(cell, str))
 
 
@@ -88,7 +92,7 @@ def _has_text(row: Row) -> bool:
 def _text(cell: object, column: str, where: str) -> str:
     # pandas writes a missing value as NaN.
     if cell is None or cell != cell:
-        raise invalid(f"it has no value in the column {column}.", where)
+        raise invalid_field(f"it has no value in the column {column}.", where)
     if isinstance(cell, list | dict):
-        raise invalid(f"the column {column} must hold text or a number.", where)
+        raise invalid_field(f"the column {column} must hold text or a number.", where)
     return str(cell)

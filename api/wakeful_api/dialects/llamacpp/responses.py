@@ -21,11 +21,11 @@ from wakeful_api.contract.generation import (
     TokenLogprobs,
 )
 from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
-from wakeful_api.dialects.answers import Answer
 from wakeful_api.dialects.body import Json
-from wakeful_api.dialects.fanout import Numbered
+from wakeful_api.dialects.encoding import problem_response, sse
+from wakeful_api.dialects.fanout import IndexedEvent
 from wakeful_api.dialects.llamacpp.requests import RANDOM_SEED, GenerationBody
-from wakeful_api.dialects.wire import problem_reply, sse
+from wakeful_api.dialects.results import GenerationResult
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -59,9 +59,9 @@ _IDLE_SAMPLERS = {
 }
 
 
-def error_reply(problem: Problem) -> Response:
+def error_response(problem: Problem) -> Response:
     document = error_document(problem)
-    return problem_reply(problem, document, document["error"]["code"])
+    return problem_response(problem, document, document["error"]["code"])
 
 
 def error_event(problem: Problem) -> bytes:
@@ -122,7 +122,7 @@ class Completion:
     model: str
     context_length: int
 
-    def result(self, index: int, answer: Answer) -> Json:
+    def result(self, index: int, answer: GenerationResult) -> Json:
         body, started, finished = self.body, answer.started, answer.finished
         stop_type = _STOP_TYPES.get(finished.reason, "eos")
         is_full = 0 < self.context_length <= started.prompt_tokens + finished.completion_tokens
@@ -151,13 +151,15 @@ class Completion:
             result["completion_probabilities"] = list(map(self._probabilities, answer.odds))
         return _only(body.response_fields, result) if body.response_fields else result
 
-    async def stream(self, events: AsyncGenerator[Numbered, None]) -> AsyncGenerator[bytes, None]:
-        answers: list[Answer] = []
+    async def stream(
+        self, events: AsyncGenerator[IndexedEvent, None]
+    ) -> AsyncGenerator[bytes, None]:
+        answers: list[GenerationResult] = []
         clocks: list[_Clock] = []
         async with aclosing(events):
             async for index, event in events:
                 if isinstance(event, Started):
-                    answers.append(Answer(event))
+                    answers.append(GenerationResult(event))
                     clocks.append(_Clock(time.monotonic()))
                     yield b""
                     continue

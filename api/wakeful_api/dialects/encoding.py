@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 EVENT_STREAM = "text/event-stream"
 HOLE = "\0"
-"""Marks the place of the text in a `Frame`."""
+"""Marks the place of the text in a `EventTemplate`."""
 
 FieldNames = Mapping[str, str]
 """What a dialect calls the contract's fields, where it calls them something else."""
@@ -33,7 +33,7 @@ def sse(document: object) -> bytes:
     return f"data: {to_json(document)}\n\n".encode()
 
 
-class Frame:
+class EventTemplate:
     """Events that differ only in one text, so that all the rest is encoded once.
 
     The text goes in the document's last `HOLE`.
@@ -54,7 +54,7 @@ def problem_of(error: Exception) -> Problem:
     return Problem(code=ErrorCode.INTERNAL, message="The server failed. Its log has the cause.")
 
 
-def problem_reply(problem: Problem, document: object, status: int | None = None) -> Response:
+def problem_response(problem: Problem, document: object, status: int | None = None) -> Response:
     """A dialect's error document, with the headers that go with the problem."""
     reply = json_response(document, status or problem.http_status)
     if problem.retry_after_s is not None:
@@ -65,7 +65,7 @@ def problem_reply(problem: Problem, document: object, status: int | None = None)
 
 
 @contextmanager
-def own_names(names: FieldNames) -> Iterator[None]:
+def client_field_names(names: FieldNames) -> Iterator[None]:
     """Goes around calls to a backend, and puts the client's name for a bad field in front."""
     try:
         yield

@@ -6,26 +6,26 @@ from dataclasses import dataclass
 from starlette.responses import Response
 
 from wakeful_api.contract.errors import ErrorCode, Problem
-from wakeful_api.dialects.body import Json, invalid
+from wakeful_api.dialects.body import Json, invalid_field
 from wakeful_api.dialects.databricks.errors import own_keys
 from wakeful_api.dialects.databricks.routes import DATABRICKS
-from wakeful_api.dialects.llamacpp.replies import error_document
+from wakeful_api.dialects.encoding import problem_response
+from wakeful_api.dialects.llamacpp.responses import error_document
 from wakeful_api.dialects.llamacpp.routes import LLAMACPP
 from wakeful_api.dialects.openai import errors as openai_errors
 from wakeful_api.dialects.openai import routes as openai_routes
-from wakeful_api.dialects.operations import Dialect, ErrorReply, Probe
-from wakeful_api.dialects.tgi.replies import status_of
+from wakeful_api.dialects.operations import Dialect, ErrorFormatter, Probe
+from wakeful_api.dialects.tgi.responses import status_of
 from wakeful_api.dialects.tgi.routes import TGI
-from wakeful_api.dialects.wire import problem_reply
 
-OPENAI = Dialect("OpenAI", openai_errors.error_reply, openai_routes.OPERATIONS)
+OPENAI = Dialect("OpenAI", openai_errors.error_response, openai_routes.OPERATIONS)
 
 
 def _joint_error_reply(problem: Problem) -> Response:
     """llama.cpp's object and TGI's type together, so that the clients of both can read it."""
     document: Json = error_document(problem) | {"error_type": openai_errors.error_type(problem)}
     document["error"]["code"] = status = status_of(problem)
-    return problem_reply(problem, document, status)
+    return problem_response(problem, document, status)
 
 
 def _unhealthy(cause: str) -> Json:
@@ -47,13 +47,15 @@ COMMON = Dialect(
 class Clash:
     choose: Callable[[Json], Dialect]
     """By the fields that the body sets."""
-    error_reply: ErrorReply
+    error_response: ErrorFormatter
     """For what goes wrong before the choice is made."""
 
 
 def _tokenizer(fields: Json) -> Dialect:
     if not fields.keys() & {"inputs", "content"}:
-        raise invalid("send the text as `inputs` (TGI) or as `content` (llama.cpp).", "inputs")
+        raise invalid_field(
+            "send the text as `inputs` (TGI) or as `content` (llama.cpp).", "inputs"
+        )
     return TGI if "inputs" in fields else LLAMACPP
 
 
@@ -72,12 +74,12 @@ def _invoked(fields: Json) -> Dialect:
 
 def _invocation_error_reply(problem: Problem) -> Response:
     document = {"error": problem.message, "error_type": openai_errors.error_type(problem)}
-    return problem_reply(problem, document | own_keys(problem))
+    return problem_response(problem, document | own_keys(problem))
 
 
 CLASHES = {
     ("POST", "/invocations"): Clash(_invoked, _invocation_error_reply),
     ("POST", "/tokenize"): Clash(_tokenizer, _joint_error_reply),
-    ("POST", "/completions"): Clash(_completer, OPENAI.error_reply),
-    ("POST", "/embeddings"): Clash(_embedder, OPENAI.error_reply),
+    ("POST", "/completions"): Clash(_completer, OPENAI.error_response),
+    ("POST", "/embeddings"): Clash(_embedder, OPENAI.error_response),
 }
