@@ -21,7 +21,7 @@ from wakeful_api.resource.running import Quantize
 from wakeful_runtime.engine.models.checkpoint import map_tensors
 from wakeful_runtime.engine.models.loader import load_runner
 from wakeful_runtime.engine.ops.cpu.kernels.batch import BLOCK_SIZE
-from wakeful_runtime.engine.runner import Runner, Span
+from wakeful_runtime.engine.runner import ModelRunner, ScheduledTokens
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _ADAPTERS = [f"adapter-{n}" for n in range(8)]
@@ -54,11 +54,11 @@ def write_adapter(folder: Path, model: Path, rank: int, seed: int) -> Path:
     return folder
 
 
-def spans(count: int, is_prompt: bool, mix: list[str | None]) -> list[Span]:
+def spans(count: int, is_prompt: bool, mix: list[str | None]) -> list[ScheduledTokens]:
     tokens, start = (_PROMPT, 0) if is_prompt else (_PROMPT[:1], len(_PROMPT))
     tables = (range(n * _BLOCKS, (n + 1) * _BLOCKS) for n in range(count))
     return [
-        Span(n, tokens, start, table, 1, adapter=mix[n % len(mix)])
+        ScheduledTokens(n, tokens, start, [table], 1, adapter=mix[n % len(mix)])
         for n, table in enumerate(tables)
     ]
 
@@ -81,13 +81,13 @@ def main() -> None:
             began = time.perf_counter()
             runner.add_adapter(name, folder)
             loading.append(time.perf_counter() - began)
-    size = (runner.facts.weight_bytes - bare.facts.weight_bytes) / len(_ADAPTERS) / 2**20
+    size = (runner.info.weight_bytes - bare.info.weight_bytes) / len(_ADAPTERS) / 2**20
     print(f"An adapter takes {size:.0f} MiB and loads in {statistics.median(loading):.3f} s.\n")
 
     for each in (bare, runner):
         each.allocate(_STREAMS * _BLOCKS)
         each.forward(spans(_STREAMS, True, [None]))
-    cases: list[tuple[Runner, list[str | None]]] = [(bare, [None])]
+    cases: list[tuple[ModelRunner, list[str | None]]] = [(bare, [None])]
     cases += [(runner, mix) for mix in _MIXES.values()]
     print(f"| Step | none loaded | {' | '.join(_MIXES)} |\n|{'---|' * (len(cases) + 1)}")
     for name, (count, is_prompt) in _STEPS.items():
@@ -98,7 +98,7 @@ def main() -> None:
         print(f"| {name} | {' | '.join(cells + [''] * (len(cases) - len(cells)))} |")
 
 
-def _seconds(runner: Runner, step: list[Span]) -> float:
+def _seconds(runner: ModelRunner, step: list[ScheduledTokens]) -> float:
     began = time.perf_counter()
     runner.forward(step)
     return time.perf_counter() - began

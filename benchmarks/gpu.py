@@ -181,13 +181,13 @@ def main() -> None:
         assert isinstance(loaded, Loaded)
         ours = asyncio.run(served_rates(loaded, workloads, arguments.runs))
 
-    (card, limit), facts = bandwidth(device), loaded.info.model
+    (card, limit), info = bandwidth(device), loaded.info.model
     print(
         f"{card} at {limit / 1e9:.0f} GB/s, torch {torch.__version__}. Weights take"
-        f" {format_bytes(facts.weight_bytes)} in {facts.quantization or facts.dtype}, and the cache"
-        f" {format_bytes(facts.cache_bytes)} in blocks of {loaded.engine.facts.block_size}.\n"
+        f" {format_bytes(info.weight_bytes)} in {info.quantization or info.dtype}, and the cache"
+        f" {format_bytes(info.cache_bytes)} in blocks of {loaded.engine.info.block_size}.\n"
     )
-    most = limit / (facts.weight_bytes - embedding_bytes)
+    most = limit / (info.weight_bytes - embedding_bytes)
     rows = [("One stream, to the bandwidth limit", ours["one"], most, _BANDWIDTH_TARGET)]
     for name, rate in theirs.items():
         label = f"{_STREAMS} streams of {name} lengths, to `generate`"

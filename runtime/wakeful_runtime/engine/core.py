@@ -11,7 +11,7 @@ from wakeful_api.contract.generation import Aborted, FinishReason
 from wakeful_runtime.engine.blocks import BlockCache
 from wakeful_runtime.engine.outputs import Output, Pooled, Result, ScoredPrompt, StepReport
 from wakeful_runtime.engine.readers import Pooler
-from wakeful_runtime.engine.runner import Runner
+from wakeful_runtime.engine.runner import ModelRunner
 from wakeful_runtime.engine.sample.device_logits import Logits
 from wakeful_runtime.engine.scheduler import Chunking, Scheduler, Work
 from wakeful_runtime.engine.sequence import Sequence
@@ -33,7 +33,7 @@ class Engine:
 
     def __init__(
         self,
-        runner: Runner,
+        runner: ModelRunner,
         *,
         block_count: int,
         max_running: int,
@@ -43,15 +43,15 @@ class Engine:
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         """The runner must have allocated `block_count` blocks."""
-        self.facts = facts = runner.facts
+        self.info = info = runner.info
         self.max_running = max_running
-        self.cache_bytes = block_count * facts.block_bytes * facts.shards + draft_cache_bytes
-        self.cache = BlockCache(block_count, facts.block_size, shares_prefixes=facts.is_batched)
+        self.cache_bytes = block_count * info.block_bytes * info.shards + draft_cache_bytes
+        self.cache = BlockCache(block_count, info.block_size, shares_prefixes=info.is_batched)
         self.scheduler = Scheduler(
             self.cache,
             max_running=max_running,
-            chunking=chunking if facts.is_batched else None,
-            has_encoder=facts.is_encoder_decoder,
+            chunking=chunking if info.is_batched else None,
+            has_encoder=info.is_encoder_decoder,
             on_release=self._release,
         )
         self.guessed_tokens = 0
@@ -93,7 +93,7 @@ class Engine:
             sequence.begun_at = scheduled
         has_prompt = not all(work.sequence.is_decoding for work in batch)
         self._forward_s, self._has_failed = 0.0, False
-        if not self.facts.is_batched:
+        if not self.info.is_batched:
             for work in batch:
                 self._run([work])
         elif self._guesser and not has_prompt:
@@ -174,13 +174,19 @@ class Engine:
         began = self._clock()
         logits = self._runner.forward(spans)
         self._forward_s += self._clock() - began
-        states = self._runner.states() if any(span.state_rows for span in spans) else logits
+        states = (
+            self._runner.hidden_states()
+            if any(span.num_hidden_states for span in spans)
+            else logits
+        )
         outputs = []
         for span in spans:
             outputs.append(
-                states[: span.state_rows] if span.state_rows else logits[: span.logit_rows]
+                states[: span.num_hidden_states]
+                if span.num_hidden_states
+                else logits[: span.num_logits]
             )
-            logits, states = logits[span.logit_rows :], states[span.state_rows :]
+            logits, states = logits[span.num_logits :], states[span.num_hidden_states :]
         return outputs
 
     def _read(self, work: Work, rows: Logits) -> Turn | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import LoadedModel, Task
-from wakeful_runtime.engine.runner import ModelFacts
+from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.model_store.store import StoredModel
 
 _DECIDE_THE_TOKENS = {"rope_scaling", "chat_template", "prompt", "defaults", "trust_remote_code"}
@@ -16,7 +16,7 @@ def describe(
     settings: RuntimeSettings,
     stored: StoredModel,
     task: Task,
-    facts: ModelFacts,
+    info: ModelInfo,
     *,
     context_length: int,
     other_weight_bytes: int = 0,
@@ -26,15 +26,15 @@ def describe(
         name=settings.model,
         commit=stored.commit,
         task=task,
-        dtype=facts.dtype,
-        quantization=facts.quantization,
-        checkpoint_quantization=facts.checkpoint_quantization,
-        expanded=facts.is_expanded if facts.checkpoint_quantization else None,
-        original_weight_bytes=facts.original_weight_bytes + other_weight_bytes,
-        weight_bytes=facts.weight_bytes + other_weight_bytes,
+        dtype=info.dtype,
+        quantization=info.quantization,
+        checkpoint_quantization=info.checkpoint_quantization,
+        expanded=info.is_expanded if info.checkpoint_quantization else None,
+        original_weight_bytes=info.original_weight_bytes + other_weight_bytes,
+        weight_bytes=info.weight_bytes + other_weight_bytes,
         context_length=context_length,
         cache_bytes=cache_bytes,
-        shards=facts.shards if facts.shards > 1 else 0,
+        shards=info.shards if info.shards > 1 else 0,
     )
 
 
@@ -42,7 +42,7 @@ def fingerprint(
     settings: RuntimeSettings,
     stored: StoredModel,
     adapters: Sequence[StoredModel],
-    facts: ModelFacts,
+    info: ModelInfo,
 ) -> str:
     """Threads, speculation and the size of the cache change no token, and are left out.
 
@@ -51,10 +51,10 @@ def fingerprint(
     parts = [
         stored.identity,
         sorted((a.name, b.identity) for a, b in zip(settings.adapters, adapters, strict=True)),
-        facts.dtype,
-        facts.quantization,
+        info.dtype,
+        info.quantization,
         # Such a checkpoint's other weights are quantized only if that is asked for.
-        bool(facts.checkpoint_quantization) and settings.quantize in ("int4", "int8"),
+        bool(info.checkpoint_quantization) and settings.quantize in ("int4", "int8"),
         # A field that a later release adds is absent until it is used.
         settings.model_dump(mode="json", include=_DECIDE_THE_TOKENS, exclude_defaults=True),
     ]

@@ -24,7 +24,7 @@ from wakeful_runtime.engine.models.task import task_of
 from wakeful_runtime.engine.multimodal.families import takes_images
 from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
 from wakeful_runtime.engine.pooling.loading import load_encoder
-from wakeful_runtime.engine.runner import Runner
+from wakeful_runtime.engine.runner import ModelRunner
 from wakeful_runtime.engine.sources import check_settings, fetch_sources
 from wakeful_runtime.model_store.store import ModelStore, StoredModel
 from wakeful_runtime.processing.defaults import RequestDefaults
@@ -116,7 +116,7 @@ class _Loader:
         tokenizer = self._tokenizer  # only now, so that the weights are paged in meanwhile
         for adapter, found in zip(settings.adapters, adapters, strict=True):
             runners[0].add_adapter(adapter.name, found.folder)
-        vision, facts = None, runners[0].facts
+        vision, model_info = None, runners[0].info
         if takes_images(read_config(stored.folder)):
             from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
 
@@ -132,28 +132,28 @@ class _Loader:
         engine, length = build_engine(runners, settings, self._tuning, other_bytes=other_bytes)
         prompts = HfPreprocessor(
             tokenizer,
-            facts,
+            model_info,
             length,
             chat_template=settings.chat_template,
             prompt=settings.prompt,
             vision=vision,
             limits=self._limits,
         )
-        defaults = RequestDefaults.read(stored.folder, settings.defaults, facts.vocab_size)
+        defaults = RequestDefaults.read(stored.folder, settings.defaults, model_info.vocab_size)
         info = self._info(
             model=describe(
                 settings,
                 stored,
                 Task.GENERATE,
-                facts,
+                model_info,
                 context_length=length,
                 other_weight_bytes=weight_bytes,
                 cache_bytes=engine.cache_bytes,
             ),
             capacity=engine.max_running,
-            is_batched=facts.is_batched,
-            fingerprint=fingerprint(settings, stored, adapters, facts),
-            adapters=list(facts.adapters),
+            is_batched=model_info.is_batched,
+            fingerprint=fingerprint(settings, stored, adapters, model_info),
+            adapters=list(model_info.adapters),
             takes_images=vision is not None,
             chat_template=prompts.chat_template,
             # Some dialects ban it, which would keep a model that ends with it from ever ending.
@@ -166,35 +166,35 @@ class _Loader:
 
     def encoder(self, task: Task) -> LoadedEncoder:
         settings, stored, tuning = self._settings, self._stored, self._tuning
-        encoder, pipeline, facts = load_encoder(
+        encoder, pipeline, model_info = load_encoder(
             stored.folder, task, settings, threads=self._threads, tuning=tuning
         )
         step = tuning.prefill_tokens or _ENCODER_STEP_TOKENS["gpu" if settings.gpus else "cpu"]
-        watchdog, length = StepWatchdog(self._limits.max_step_seconds), facts.context_length
+        watchdog, length = StepWatchdog(self._limits.max_step_seconds), model_info.context_length
         batcher = EncoderBatcher(
             encoder, step_tokens=step if encoder.can_pad else 1, watchdog=watchdog
         )
         texts = PoolingInputProcessor(
-            self._tokenizer, pipeline, vocab_size=facts.vocab_size, max_length=length
+            self._tokenizer, pipeline, vocab_size=model_info.vocab_size, max_length=length
         )
         info = self._info(
-            model=describe(settings, stored, task, facts, context_length=length),
+            model=describe(settings, stored, task, model_info, context_length=length),
             capacity=tuning.capacity or _ENCODER_CAPACITY,
             is_batched=encoder.can_pad,
-            fingerprint=fingerprint(settings, stored, [], facts),
+            fingerprint=fingerprint(settings, stored, [], model_info),
         )
-        prompts = HfPreprocessor(self._tokenizer, facts, length, limits=self._limits)
+        prompts = HfPreprocessor(self._tokenizer, model_info, length, limits=self._limits)
         return LoadedEncoder(
             batcher, PoolingService(texts, pipeline, batcher.compute), prompts, info
         )
 
-    def _runner(self, stored: StoredModel, settings: RuntimeSettings) -> Runner:
+    def _runner(self, stored: StoredModel, settings: RuntimeSettings) -> ModelRunner:
         folder, tuning, threads = stored.folder, self._tuning, self._threads
         if self._crew:
             runner = load_sharded(self._crew, folder, settings, tuning, threads)
         else:
             runner = load_runner(folder, settings, threads=threads, tuning=tuning)
-        if self._settings.speculate and not runner.facts.is_batched:
+        if self._settings.speculate and not runner.info.is_batched:
             raise FatalError(
                 FailureReason.INVALID_SPEC,
                 f"speculate needs models that can be batched, and {settings.model} runs on the"

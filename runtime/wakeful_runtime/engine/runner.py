@@ -1,7 +1,7 @@
 """The line between choosing what to compute and computing it.
 
-The scheduler and the block cache deal in token ids and block numbers. A runner owns the weights
-and the memory behind the blocks, and knows nothing of requests.
+The scheduler and the KV cache manager deal in token ids and block numbers. A model runner owns the
+weights and the memory behind the blocks, and knows nothing of requests.
 """
 
 from collections.abc import Sequence
@@ -12,99 +12,118 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from wakeful_runtime.engine.kv_cache.spec import KVCacheGroup
 from wakeful_runtime.engine.sample.device_logits import Logits
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ImageEmbeddings:
-    """Vectors that the model reads in place of some of a prompt's tokens."""
+    """The embeddings of one image, which the model reads in place of its placeholder tokens."""
 
     digest: bytes
     positions: NDArray[np.int64]
-    """In the sequence, rising. Those that a truncation cut off are negative."""
+    """Of the placeholders in the sequence, ascending. Those cut off by truncation are negative."""
     vectors: NDArray[np.float32]
+    """Shaped (len(positions), hidden_size)."""
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
-    """Consecutive tokens of one sequence, to run in one step."""
+class ScheduledTokens:
+    """Consecutive tokens of one sequence, to compute in one step."""
 
     sequence_id: int
-    tokens: Sequence[int]
+    token_ids: Sequence[int]
     start: int
-    """Position of `tokens[0]`. Whatever was computed from there on is overwritten."""
-    blocks: Sequence[int]
-    """The sequence's cache blocks in order, enough for `start + len(tokens)` positions."""
-    logit_rows: int
-    """How many of the last positions need logits: 0 within a prompt, above 1 to check guesses
-    or to score a prompt."""
-    state_rows: int = 0
+    """Position of `token_ids[0]`. Whatever was computed from there on is overwritten."""
+    block_tables: Sequence[Sequence[int]]
+    """One table for each of `ModelInfo.cache_groups`, indexed by `position // block_size`.
+
+    Each covers at least `start + len(token_ids)` positions. In a sliding-window group, the entries
+    wholly behind the window of `start` may hold block 0. That is an ordinary block with another
+    sequence's data, so it must be neither written nor attended to through such an entry.
+    """
+    num_logits: int
+    """How many of the last positions need logits: 0 within a prompt, and more than 1 to verify
+    draft tokens or to compute a prompt's logprobs."""
+    num_hidden_states: int = 0
     """How many of the last positions need their final hidden state."""
     adapter: str | None = None
+    """The name of a LoRA adapter."""
     adapter_scale: float = 1.0
     images: Sequence[ImageEmbeddings] = ()
-    """All of the sequence's, wherever they are."""
+    """All of the sequence's images, including those outside these tokens."""
 
     def check(self) -> None:
-        length = len(self.tokens)
-        has_rows = 0 <= self.logit_rows <= length and 0 <= self.state_rows <= length
-        if not length or self.start < 0 or not has_rows:
-            raise ValueError(f"the span of sequence {self.sequence_id} is malformed")
+        length = len(self.token_ids)
+        has_outputs = 0 <= self.num_logits <= length and 0 <= self.num_hidden_states <= length
+        if not length or self.start < 0 or not has_outputs:
+            raise ValueError(f"the scheduled tokens of sequence {self.sequence_id} are malformed")
 
 
 @dataclass(frozen=True, slots=True)
-class ModelFacts:
+class ModelInfo:
+    """What the rest of the engine needs to know about a loaded model."""
+
     vocab_size: int
     context_length: int
     is_batched: bool
-    """If False the runner keeps each sequence's state itself and ignores `Span.blocks`: a prompt
-    comes whole, then one token at a time, and nothing is shared or guessed."""
+    """If False, the runner keeps each sequence's state itself and ignores block tables. A prompt
+    comes whole, then one token at a time, with no prefix caching and no speculative decoding."""
     is_encoder_decoder: bool
     block_size: int
-    """Tokens in a cache block."""
+    """Tokens in a block of the KV cache."""
     block_bytes: int
-    """Memory that a block takes, over all layers. An estimate on the plain path."""
+    """Memory of one block of the pool, on one rank. An estimate if the runner is not batched."""
     dtype: str
     quantization: str | None
     original_weight_bytes: int
+    """Before quantization. Like `weight_bytes`, it is the sum over all ranks."""
     weight_bytes: int
     checkpoint_quantization: str | None = None
     is_expanded: bool = False
+    """Whether a quantized checkpoint's weights were dequantized when they were loaded."""
     adapters: tuple[str, ...] = ()
+    """The names of the loaded LoRA adapters."""
     shards: int = 1
-    """The weights' bytes are those of all ranks together, and `block_bytes` those of one."""
+    """The number of tensor-parallel ranks."""
+    cache_groups: tuple[KVCacheGroup, ...] = (KVCacheGroup(layers=(), sliding_window=None),)
+    """By default all layers share one block table, which keeps every token. Only the runner reads
+    a group's `layers`, so the default lists none."""
 
 
-class Runner(Protocol):
-    """Used from one thread only."""
+class ModelRunner(Protocol):
+    """Runs a model's forward pass over its KV cache. Used from one thread only."""
 
     @property
-    def facts(self) -> ModelFacts: ...
+    def info(self) -> ModelInfo: ...
 
     def free_device_bytes(self) -> int | None:
-        """Memory left on the GPU while a largest step runs. Before `allocate`.
+        """Memory left on the GPU while the largest possible step runs. Call before `allocate`.
 
-        None if the cache lives in the process's own memory.
+        None if the KV cache lives in the process's own memory.
         """
         ...
 
     def add_adapter(self, name: str, folder: Path) -> None:
-        """Before `allocate`. Changes `facts`, or raises `FatalError`."""
+        """Loads a LoRA adapter and updates `info`, or raises `FatalError`. Before `allocate`."""
         ...
 
     def allocate(self, block_count: int) -> None:
-        """Reserves the KV cache, once. On the CPU a page is resident only when it is written."""
+        """Reserves the pool of blocks, once. On the CPU a page is resident only once written."""
         ...
 
-    def forward(self, spans: Sequence[Span]) -> Logits:
-        """Shaped (sum of `logit_rows`, vocabulary), and valid until the next call.
+    def forward(self, batch: Sequence[ScheduledTokens], /) -> Logits:
+        """Returns logits shaped (sum of `num_logits`, vocab_size), valid until the next call.
 
         A `FatalError` ends the replica. Any other error fails only the requests at fault.
         """
         ...
 
-    def states(self) -> NDArray[np.float32]:
-        """From the last `forward`, after the final norm. Shaped (sum of `state_rows`, width)."""
+    def hidden_states(self) -> NDArray[np.float32]:
+        """Those of the last `forward`, after the final norm.
+
+        Shaped (sum of `num_hidden_states`, hidden_size).
+        """
         ...
 
     def release(self, sequence_id: int) -> None:

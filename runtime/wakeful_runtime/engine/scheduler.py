@@ -12,7 +12,7 @@ from itertools import islice
 
 from wakeful_runtime.engine.blocks import BlockCache
 from wakeful_runtime.engine.readers import Pooler, Scorer
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.sequence import Sequence
 
 MOST_EXTRA_ROWS = 128
@@ -41,16 +41,16 @@ class Work:
         sequence = self.sequence
         return max(sequence.table.computed + self.count - sequence.wanted, 0) + len(self.guesses)
 
-    def to_span(self) -> Span:
+    def to_span(self) -> ScheduledTokens:
         sequence, start, rows = self.sequence, self.sequence.table.computed, self.wanted_rows
         is_pooled = isinstance(sequence.reader, Pooler)
-        return Span(
+        return ScheduledTokens(
             sequence.id,
             sequence.tokens[start : start + self.count] + self.guesses,
             start,
-            sequence.table.blocks,
-            logit_rows=0 if is_pooled else rows,
-            state_rows=rows if is_pooled else 0,
+            [sequence.table.blocks],
+            num_logits=0 if is_pooled else rows,
+            num_hidden_states=rows if is_pooled else 0,
             adapter=sequence.adapter,
             adapter_scale=sequence.adapter_scale,
             images=sequence.images,

@@ -10,7 +10,7 @@ from wakeful_api.contract.generation import Finished, GenerateRequest, Started
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.readers import Pooler, Scorer
-from wakeful_runtime.engine.runner import ModelFacts
+from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.engine.sample.builder import LogitsPipelineBuilder
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.processing.defaults import RequestDefaults
@@ -32,13 +32,13 @@ class AdmittedSequence:
 
 class SequenceBuilder:
     def __init__(
-        self, prompts: HfPreprocessor, facts: ModelFacts, defaults: RequestDefaults, limits: Limits
+        self, prompts: HfPreprocessor, info: ModelInfo, defaults: RequestDefaults, limits: Limits
     ) -> None:
         self._prompts = prompts
-        self._facts = facts
+        self._info = info
         self._defaults = defaults
         self._limits = limits
-        self._planner = LogitsPipelineBuilder(prompts.tokenizer, facts, limits)
+        self._planner = LogitsPipelineBuilder(prompts.tokenizer, info, limits)
         self._ids = itertools.count()
 
     async def accept(self, request: GenerateRequest) -> AdmittedSequence:
@@ -84,12 +84,12 @@ class SequenceBuilder:
         least, most = request.sampling.min_tokens, request.max_tokens
         if most is not None and least > most:
             raise _invalid(f"It is {least}, but the answer may have at most {most}.", "min_tokens")
-        if (token := max(request.produced, default=0)) >= (size := self._facts.vocab_size):
+        if (token := max(request.produced, default=0)) >= (size := self._info.vocab_size):
             raise _invalid(f"Token id {token} is not in the model's 0 to {size - 1}.", "produced")
 
     def _check_adapter(self, name: str | None) -> None:
-        if name is not None and name not in self._facts.adapters:
-            known = ", ".join(self._facts.adapters) or "none"
+        if name is not None and name not in self._info.adapters:
+            known = ", ".join(self._info.adapters) or "none"
             message = f"There is no adapter {name[:200]!r}. The model has: {known}."
             raise RequestError(ErrorCode.MODEL_NOT_FOUND, message, field="adapter")
 
@@ -97,7 +97,7 @@ class SequenceBuilder:
         # The scores come before the first token, so whoever resumes has had them.
         if request.prompt_logprobs is None or request.produced:
             return None
-        if self._facts.is_encoder_decoder:
+        if self._info.is_encoder_decoder:
             message = "An encoder-decoder model does not predict its prompt's tokens."
             raise RequestError(ErrorCode.NOT_SUPPORTED, message, field="prompt_logprobs")
         count, most = length * (1 + request.prompt_logprobs), self._limits.max_prompt_logprobs

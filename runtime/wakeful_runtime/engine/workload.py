@@ -12,7 +12,7 @@ _PLAIN_CAPACITY = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Workload:
+class BatchLimits:
     capacity: int
     chunking: Chunking
 

@@ -86,8 +86,8 @@ class _EngineCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         engine = self._engine
-        facts, cache, scheduler = engine.facts, engine.cache, engine.scheduler
-        block_bytes = facts.block_bytes * facts.shards
+        info, cache, scheduler = engine.info, engine.cache, engine.scheduler
+        block_bytes = info.block_bytes * info.shards
         gauges = {
             "running_requests": ("Requests in the batch.", len(scheduler.running)),
             "waiting_requests": ("Requests that wait for a place in it.", len(scheduler.waiting)),
@@ -98,8 +98,8 @@ class _EngineCollector(Collector):
             "kv_cache_bytes": ("The KV cache's budget.", cache.block_count * block_bytes),
             "kv_cache_used_bytes": ("Held by requests.", cache.used_count * block_bytes),
             "kv_cache_idle_bytes": ("Kept for its prefixes.", cache.idle_count * block_bytes),
-            "original_weight_bytes": ("Weights before quantization.", facts.original_weight_bytes),
-            "weight_bytes": ("Weights as loaded.", facts.weight_bytes),
+            "original_weight_bytes": ("Weights before quantization.", info.original_weight_bytes),
+            "weight_bytes": ("Weights as loaded.", info.weight_bytes),
         }
         counters = {
             "preemptions": ("Times that a request gave up its cache.", scheduler.preemptions),

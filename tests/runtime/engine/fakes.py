@@ -10,7 +10,7 @@ import numpy as np
 from wakeful_api.contract.generation import FinishReason, Token
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.core import Engine
-from wakeful_runtime.engine.runner import ModelFacts
+from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata, sample
 from wakeful_runtime.engine.scheduler import Chunking
 from wakeful_runtime.engine.sequence import Sequence
@@ -30,9 +30,9 @@ def checksum_logits(context):
 class FakeRunner:
     """Keeps tokens where a model keeps keys and values, and reads its context back from there."""
 
-    def __init__(self, logits=checksum_logits, *, is_batched=True, **facts):
+    def __init__(self, logits=checksum_logits, *, is_batched=True, **info):
         self.logits = logits
-        self.facts = ModelFacts(
+        self.info = ModelInfo(
             vocab_size=VOCAB_SIZE,
             context_length=100_000,
             is_batched=is_batched,
@@ -44,19 +44,19 @@ class FakeRunner:
             original_weight_bytes=0,
             weight_bytes=0,
         )
-        self.facts = replace(self.facts, **facts)
+        self.info = replace(self.info, **info)
         self.steps = []
         self.known = {}
         self._memory = {}
 
     def forward(self, spans):
-        self.steps.append({span.sequence_id: len(span.tokens) for span in spans})
+        self.steps.append({span.sequence_id: len(span.token_ids) for span in spans})
         contexts = [self._write(span) for span in spans]
         self.spans = spans
-        self._states = self._rows(contexts, [span.state_rows for span in spans])
-        return self._rows(contexts, [span.logit_rows for span in spans])
+        self._states = self._rows(contexts, [span.num_hidden_states for span in spans])
+        return self._rows(contexts, [span.num_logits for span in spans])
 
-    def states(self):
+    def hidden_states(self):
         """A position's state is its logits."""
         return self._states
 
@@ -69,18 +69,18 @@ class FakeRunner:
             for context, count in zip(contexts, counts, strict=True)
             for back in reversed(range(count))
         ]
-        return np.array(rows, np.float32).reshape(len(rows), self.facts.vocab_size)
+        return np.array(rows, np.float32).reshape(len(rows), self.info.vocab_size)
 
     def _write(self, span):
         known = self.known.setdefault(span.sequence_id, [])
-        if not self.facts.is_batched:
+        if not self.info.is_batched:
             assert span.start == len(known)
-            assert span.start == 0 or len(span.tokens) == 1 or not self.facts.is_encoder_decoder
-            known += span.tokens
+            assert span.start == 0 or len(span.token_ids) == 1 or not self.info.is_encoder_decoder
+            known += span.token_ids
             return known
-        end = span.start + len(span.tokens)
-        slots = [(span.blocks[at // BLOCK_SIZE], at % BLOCK_SIZE) for at in range(end)]
-        self._memory.update(zip(slots[span.start :], span.tokens, strict=True))
+        end = span.start + len(span.token_ids)
+        slots = [(span.block_tables[0][at // BLOCK_SIZE], at % BLOCK_SIZE) for at in range(end)]
+        self._memory.update(zip(slots[span.start :], span.token_ids, strict=True))
         return [self._memory[slot] for slot in slots]
 
 

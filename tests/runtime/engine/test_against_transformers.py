@@ -56,9 +56,9 @@ def test_every_family_with_cache_hits_and_preemption(tmp_path, family):
     roomy = load_folder(folder).engine
     assert complete(roomy, prompts, 24) == (expected, 0)
     again, cached_tokens = complete(roomy, prompts, 24)
-    assert (again, cached_tokens > 0) == (expected, roomy.facts.is_batched)
+    assert (again, cached_tokens > 0) == (expected, roomy.info.is_batched)
 
-    cramped = load_folder(folder, roomy.facts.block_bytes * 128 // roomy.facts.block_size).engine
+    cramped = load_folder(folder, roomy.info.block_bytes * 128 // roomy.info.block_size).engine
     assert complete(cramped, prompts, 24)[0] == expected
     assert cramped.scheduler.preemptions > 0
 

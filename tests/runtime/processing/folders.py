@@ -101,8 +101,8 @@ def write_tokenizer(folder, make=byte_level, *, model_type="llama", files=None, 
 def prompts_of(folder, context_length=8192, *, weight_bytes=2**32, **options):
     tokenizer = HfTokenizer(folder)
     size = tokenizer.backend_tokenizer.get_vocab_size()
-    facts = replace(FakeRunner().facts, vocab_size=size, original_weight_bytes=weight_bytes)
-    return HfPreprocessor(tokenizer, facts, context_length, **options)
+    info = replace(FakeRunner().info, vocab_size=size, original_weight_bytes=weight_bytes)
+    return HfPreprocessor(tokenizer, info, context_length, **options)
 
 
 def with_tokens(make=byte_level, *, special=(), ordinary=()):

@@ -71,7 +71,7 @@ class AsyncEngine:
         limits = limits or Limits()
         self._engine = engine
         self._tokenizer = prompts.tokenizer
-        self._intake = SequenceBuilder(prompts, engine.facts, defaults or RequestDefaults(), limits)
+        self._intake = SequenceBuilder(prompts, engine.info, defaults or RequestDefaults(), limits)
         self._metrics = metrics
         self._loop = loop
         self._watchdog = StepWatchdog(limits.max_step_seconds)

@@ -49,7 +49,7 @@ class RunningModel:
         texts = PoolingInputProcessor(
             loaded.prompts.tokenizer,
             PoolingPipeline(),
-            vocab_size=loaded.engine.facts.vocab_size,
+            vocab_size=loaded.engine.info.vocab_size,
             max_length=loaded.info.model.context_length,
         )
         self._vectors = PoolingService.of_decoder(texts, self.worker)

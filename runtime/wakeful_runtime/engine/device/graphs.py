@@ -17,7 +17,7 @@ from wakeful_runtime.engine.device.attention import Method
 from wakeful_runtime.engine.device.step import Mix, Step, step_arrays
 from wakeful_runtime.engine.device.transfer import Arrays, Parcel
 from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch
-from wakeful_runtime.engine.runner import ModelFacts
+from wakeful_runtime.engine.runner import ModelInfo
 
 _ROWS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 # Each of a span's rows reads the sequence's cache for itself.
@@ -44,13 +44,13 @@ class Graphs:
         compute: Callable[[Step], torch.Tensor],
         capture: hardware.Capture,
         method: Method,
-        facts: ModelFacts,
+        info: ModelInfo,
         spare_block: int,
         device: torch.device,
     ) -> None:
         """Rows of padding write to `spare_block`, which no sequence has."""
         self._compute, self._capture, self._method = compute, capture, method
-        self._facts, self._spare_block, self._device = facts, spare_block, device
+        self._info, self._spare_block, self._device = info, spare_block, device
         self._graphs: dict[_Size, _Graph] = {}
         self._logits: torch.Tensor | None = None
         self._has_failed = False
@@ -71,13 +71,13 @@ class Graphs:
         rows = next((each for each in _ROWS if each >= len(batch.tokens)), None)
         if not rows or len(batch.state_rows) or np.diff(batch.bounds).max() > _LONGEST_SPAN:
             return None
-        context = self._facts.context_length
+        context = self._info.context_length
         length = min(max(1 << int(batch.positions.max()).bit_length(), _LEAST_REACH), context)
         reach = self._method.reach(rows, length, context)
         return _Size(rows, reach, mix.shape[1]) if reach else None
 
     def _padded(self, size: _Size, batch: Batch | None = None, mix: Mix | None = None) -> Arrays:
-        block_size = self._facts.block_size
+        block_size = self._info.block_size
         tokens, positions = np.zeros((2, size.rows), np.int64)
         tables = np.full((size.rows, -(-size.reach // block_size)), self._spare_block)
         padded_mix = np.zeros((size.rows, size.adapters), np.float32)

@@ -14,7 +14,7 @@ from wakeful_runtime.engine.lora.hooks import AdapterHooks
 from wakeful_runtime.engine.models.generic import run_rows, run_without_attention
 from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch
 from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape
-from wakeful_runtime.engine.runner import ModelFacts, Span
+from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 
 
 class TransformersNetwork:
@@ -26,15 +26,15 @@ class TransformersNetwork:
         # Some families read the tokens on the host for this warning, which no graph could replay.
         model.base_model.warn_if_padding_and_no_attention_mask = lambda *_: None
 
-    def add_adapter(self, name: str, folder: Path, facts: ModelFacts) -> ModelFacts:
-        return self._hooks.add(name, folder, facts, lambda: run_without_attention(self._model))
+    def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
+        return self._hooks.add(name, folder, info, lambda: run_without_attention(self._model))
 
-    def begin(self, spans: Sequence[Span], batch: Batch, facts: ModelFacts) -> bool:
-        self._hooks.begin(spans, facts, batch)
+    def begin(self, spans: Sequence[ScheduledTokens], batch: Batch, info: ModelInfo) -> bool:
+        self._hooks.begin(spans, info, batch)
         return all(span.adapter is None for span in spans)
 
     def __call__(
-        self, step: Step, attend: Attend, spans: Sequence[Span] = ()
+        self, step: Step, attend: Attend, spans: Sequence[ScheduledTokens] = ()
     ) -> tuple[Tensor, Tensor | None]:
         layers = count()
 

@@ -15,7 +15,7 @@ from wakeful_runtime.engine.lora.reading import Site, read_adapter
 from wakeful_runtime.engine.models.layout import Layout
 from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch, picture_rows
 from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape
-from wakeful_runtime.engine.runner import ModelFacts, Span
+from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,29 +47,29 @@ class LlamaNetwork:
         frequencies = torch.from_numpy(layout.frequencies).to(self.device)
         self._frequencies = torch.cat([-frequencies, frequencies])
 
-    def add_adapter(self, name: str, folder: Path, facts: ModelFacts) -> ModelFacts:
+    def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
         inner = [
             x for each in self._layers for x in (each.qkv, each.output, each.gate_up, each.down)
         ]
         sites: dict[str, Site] = self._embedding.embedding_site() | self._head.sites(has_rows=True)
         for projection in inner:
             sites |= projection.sites()
-        updates, with_adapter = read_adapter(name, folder, sites, facts)
+        updates, with_adapter = read_adapter(name, folder, sites, info)
         added = sum(
-            projection.adapt(len(facts.adapters), updates)
+            projection.adapt(len(info.adapters), updates)
             for projection in (self._embedding, *inner, self._head)
         )
         return replace(
             with_adapter,
-            weight_bytes=facts.weight_bytes + added,
-            original_weight_bytes=facts.original_weight_bytes + added,
+            weight_bytes=info.weight_bytes + added,
+            original_weight_bytes=info.original_weight_bytes + added,
         )
 
-    def begin(self, spans: Sequence[Span], batch: Batch, facts: ModelFacts) -> bool:
+    def begin(self, spans: Sequence[ScheduledTokens], batch: Batch, info: ModelInfo) -> bool:
         return True
 
     def __call__(
-        self, step: Step, attend: Attend, spans: Sequence[Span] = ()
+        self, step: Step, attend: Attend, spans: Sequence[ScheduledTokens] = ()
     ) -> tuple[Tensor, Tensor | None]:
         heads, dtype = self._layout.heads, self._final_norm.dtype
         mix = step.mix.to(dtype) if step.mix.shape[1] else None

@@ -19,7 +19,7 @@ from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.models.prequantized import Tensors
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import format_of
 from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
-from wakeful_runtime.engine.runner import ModelFacts
+from wakeful_runtime.engine.runner import ModelInfo
 
 _EMBEDDING = "model.embed_tokens"
 
@@ -39,7 +39,7 @@ def load_llama(
         reader = _Reader(layout, tensors, maker, release)
         network = reader.network()
         maker.finish()
-        facts = ModelFacts(
+        info = ModelInfo(
             vocab_size=layout.vocab_size,
             context_length=options.context_length,
             is_batched=True,
@@ -53,7 +53,7 @@ def load_llama(
             checkpoint_quantization=options.checkpoint.method if options.checkpoint else None,
             is_expanded=maker.has_expanded,
         )
-        return DeviceRunner(network, facts, options)
+        return DeviceRunner(network, info, options)
 
 
 class _Reader:

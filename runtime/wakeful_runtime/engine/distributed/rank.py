@@ -12,7 +12,7 @@ from wakeful_runtime.engine.models.loader import naming_lack_of_memory, read_con
 from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.models.pretrained import load_pretrained
 from wakeful_runtime.engine.multimodal.families import language_config
-from wakeful_runtime.engine.runner import ModelFacts, Runner, Span
+from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
 from wakeful_runtime.engine.sample.device_logits import Logits
 from wakeful_runtime.tuning import Tuning
 
@@ -27,7 +27,7 @@ class Job:
 
 
 class Rank:
-    runner: Runner
+    runner: ModelRunner
 
     def __init__(self, rank: int, on_progress: Callable[[], None]) -> None:
         self._rank, self._on_progress = rank, on_progress
@@ -36,7 +36,7 @@ class Rank:
     def join(self, meeting_file: str, size: int, on_gpus: bool) -> None:
         self.group = Group.join(meeting_file, self._rank, size, on_gpus=on_gpus)
 
-    def load(self, job: Job) -> ModelFacts:
+    def load(self, job: Job) -> ModelInfo:
         """The facts of its share."""
         assert self.group is not None, "a rank joins before it loads"
         config, ranks = read_config(job.folder), self.group.size
@@ -46,7 +46,7 @@ class Rank:
         with naming_lack_of_memory(), cutting(plan, self.group, self._on_progress):
             pool = start_pool(options, job.threads)
             self.runner = load_pretrained(job.folder, options, pool, job.threads)
-        return self.runner.facts
+        return self.runner.info
 
     def free_device_bytes(self) -> int | None:
         return self.runner.free_device_bytes()
@@ -54,7 +54,7 @@ class Rank:
     def allocate(self, block_count: int) -> None:
         self.runner.allocate(block_count)
 
-    def forward(self, released: Sequence[int], spans: Sequence[Span]) -> Logits:
+    def forward(self, released: Sequence[int], spans: Sequence[ScheduledTokens]) -> Logits:
         for sequence_id in released:
             self.runner.release(sequence_id)
         return self.runner.forward(spans)

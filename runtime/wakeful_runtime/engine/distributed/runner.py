@@ -12,7 +12,7 @@ from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.distributed.crew import Crew
 from wakeful_runtime.engine.distributed.rank import Job, Rank
 from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch
-from wakeful_runtime.engine.runner import ModelFacts, Span
+from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.sample.device_logits import Logits
 
 
@@ -23,8 +23,8 @@ class ShardedRunner:
         """The crew must have joined."""
         self._crew = crew
         self._own: Rank = crew.own
-        self.shares: list[ModelFacts] = crew.ask("load", job)
-        self.facts = _together(self.shares)
+        self.shares: list[ModelInfo] = crew.ask("load", job)
+        self.info = _together(self.shares)
         self._block_count = 0
         self._released: list[int] = []
 
@@ -42,10 +42,10 @@ class ShardedRunner:
         self._block_count = block_count
         self._crew.is_serving = True
 
-    def forward(self, spans: Sequence[Span]) -> Logits:
+    def forward(self, spans: Sequence[ScheduledTokens]) -> Logits:
         # A bad span must fail here, alone. Once the ranks have begun, an error ends them all.
-        if self.facts.is_batched:
-            Batch.of(spans, self.facts, self._block_count)
+        if self.info.is_batched:
+            Batch.of(spans, self.info, self._block_count)
             spans = [_without_idle_pictures(span) for span in spans]
         else:
             for span in spans:
@@ -54,16 +54,16 @@ class ShardedRunner:
         logits: Logits = self._crew.lead("forward", released, spans)
         return logits
 
-    def states(self) -> NDArray[np.float32]:
+    def hidden_states(self) -> NDArray[np.float32]:
         """Every rank has them whole."""
-        return self._own.runner.states()
+        return self._own.runner.hidden_states()
 
     def release(self, sequence_id: int) -> None:
         """The ranks hear of it with the next step."""
         self._released.append(sequence_id)
 
 
-def _together(shares: list[ModelFacts]) -> ModelFacts:
+def _together(shares: list[ModelInfo]) -> ModelInfo:
     if len({(each.block_size, each.is_batched, each.quantization) for each in shares}) > 1:
         raise FatalError(
             FailureReason.GPU_UNAVAILABLE,
@@ -78,10 +78,10 @@ def _together(shares: list[ModelFacts]) -> ModelFacts:
     )
 
 
-def _without_idle_pictures(span: Span) -> Span:
+def _without_idle_pictures(span: ScheduledTokens) -> ScheduledTokens:
     """A picture is megabytes, which would otherwise go to every rank for each token."""
     if not span.images:
         return span
-    reach = (span.start, span.start + len(span.tokens))
+    reach = (span.start, span.start + len(span.token_ids))
     reached = [each for each in span.images if np.ptp(np.searchsorted(each.positions, reach))]
     return replace(span, images=reached)

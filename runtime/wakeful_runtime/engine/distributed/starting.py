@@ -11,7 +11,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.rules import count_ranks
-from wakeful_runtime.engine.runner import Runner
+from wakeful_runtime.engine.runner import ModelRunner
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.units import MIB
 
@@ -50,7 +50,7 @@ def check_plan(config: dict[str, Any], settings: RuntimeSettings) -> None:
 
 def load_sharded(
     crew: "Crew", folder: Path, settings: RuntimeSettings, tuning: Tuning, threads: int
-) -> Runner:
+) -> ModelRunner:
     """`threads` is for all ranks together."""
     from wakeful_runtime.engine.distributed.rank import Job
     from wakeful_runtime.engine.distributed.runner import ShardedRunner

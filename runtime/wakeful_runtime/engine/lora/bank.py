@@ -13,7 +13,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import Call, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.low_rank import Factors, Tiles, low_rank, scratch_width
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
-from wakeful_runtime.engine.runner import ModelFacts, Span
+from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 
 _EMBEDDING, _HEAD = "model.embed_tokens", "lm_head"
 _MODULES = {
@@ -48,8 +48,8 @@ class AdapterBank:
                 for name, matrix in zip(names, projection.matrices, strict=True):
                     self._sites[name] = Site(matrix.depth, matrix.columns)
 
-    def add(self, name: str, folder: Path, facts: ModelFacts) -> ModelFacts:
-        updates, facts = read_adapter(name, folder, self._sites, facts)
+    def add(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
+        updates, info = read_adapter(name, folder, self._sites, info)
         if _EMBEDDING in updates:
             self._embeddings[len(self._factors)] = updates[_EMBEDDING]
         self._factors.append(
@@ -59,7 +59,7 @@ class AdapterBank:
                 if site != _EMBEDDING
             }
         )
-        return facts
+        return info
 
     def calls(
         self, projection: Projection, prepare: Callable[[Inputs], Call], out: NDArray[np.float32]
@@ -75,9 +75,9 @@ class AdapterBank:
         return [prepare(inputs), *low_rank(self._tiles, inputs, layers, columns, scratch, out)]
 
     def begin(
-        self, spans: Sequence[Span], span_of_row: NDArray[np.int64], facts: ModelFacts
+        self, spans: Sequence[ScheduledTokens], span_of_row: NDArray[np.int64], info: ModelInfo
     ) -> None:
-        self._adapters = np.array([adapter_number(span, facts) for span in spans])[span_of_row]
+        self._adapters = np.array([adapter_number(span, info) for span in spans])[span_of_row]
         self._scales = np.array([span.adapter_scale for span in spans], np.float32)[span_of_row]
 
     def point_at(self, rows: NDArray[np.int64] | slice) -> None:

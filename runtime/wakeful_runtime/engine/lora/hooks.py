@@ -20,7 +20,7 @@ from transformers.pytorch_utils import Conv1D
 from wakeful_runtime.engine.lora.reading import Site, adapter_number, read_adapter
 from wakeful_runtime.engine.models.checkpoint import unsupported
 from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch
-from wakeful_runtime.engine.runner import ModelFacts, Span
+from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,13 +42,13 @@ class AdapterHooks:
         self._handles: list[Any] = []
 
     def add(
-        self, name: str, folder: Path, facts: ModelFacts, probe: Callable[[], int | None]
-    ) -> ModelFacts:
+        self, name: str, folder: Path, info: ModelInfo, probe: Callable[[], int | None]
+    ) -> ModelInfo:
         """`probe` runs the model, and says how many rows a layer must see if they can differ."""
         modules = dict(self._model.named_modules(remove_duplicate=False))
         sites = {key: site for key, module in modules.items() if (site := self._site(module))}
         updates, with_adapter = read_adapter(
-            name, folder, sites, facts, self._model.base_model_prefix
+            name, folder, sites, info, self._model.base_model_prefix
         )
         if unreachable := _unreachable({key: modules[key] for key in updates}, probe):
             raise unsupported(
@@ -59,12 +59,14 @@ class AdapterHooks:
             down, up = (
                 torch.from_numpy(x).to(self._model.device).T for x in (update.down, update.up)
             )
-            self._factors.setdefault(modules[key], {})[len(facts.adapters)] = down, up
+            self._factors.setdefault(modules[key], {})[len(info.adapters)] = down, up
         return with_adapter
 
-    def begin(self, spans: Sequence[Span], facts: ModelFacts, batch: Batch | None = None) -> None:
+    def begin(
+        self, spans: Sequence[ScheduledTokens], info: ModelInfo, batch: Batch | None = None
+    ) -> None:
         """Before each run of the model. With no `batch`, there is one span."""
-        uses = [(adapter_number(span, facts), span.adapter_scale) for span in spans]
+        uses = [(adapter_number(span, info), span.adapter_scale) for span in spans]
         self._shares = [
             _Share(*use, *self._rows([each == use for each in uses], batch))
             for use in set(uses)

@@ -17,7 +17,7 @@ from wakeful_runtime.engine.lora.config import AdapterConfig, Unusable, unsuppor
 from wakeful_runtime.engine.models.checkpoint import unsupported
 from wakeful_runtime.engine.multimodal.families import language_name
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import to_float32
-from wakeful_runtime.engine.runner import ModelFacts, Span
+from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 
 Floats = NDArray[np.float32]
 
@@ -54,21 +54,21 @@ class Update:
 
 
 def read_adapter(
-    name: str, folder: Path, sites: Mapping[str, Site], facts: ModelFacts, prefix: str = "model"
-) -> tuple[dict[str, Update], ModelFacts]:
+    name: str, folder: Path, sites: Mapping[str, Site], info: ModelInfo, prefix: str = "model"
+) -> tuple[dict[str, Update], ModelInfo]:
     """The updates by site, and the facts with the adapter. `prefix` names the headless model."""
     with _refusing(name):
-        if name in facts.adapters:
+        if name in info.adapters:
             raise Unusable("is listed twice. Give each adapter a name of its own.")
         config = AdapterConfig.read(folder)
-        tolerance = _ROUNDING.get(facts.quantization, _COARSEST_ROUNDING)
+        tolerance = _ROUNDING.get(info.quantization, _COARSEST_ROUNDING)
         updates = _Fitting(config, sites, prefix, tolerance).updates(_read_tensors(folder))
     size = sum(update.down.nbytes + update.up.nbytes for update in updates.values())
     return updates, replace(
-        facts,
-        adapters=(*facts.adapters, name),
-        original_weight_bytes=facts.original_weight_bytes + size,
-        weight_bytes=facts.weight_bytes + size,
+        info,
+        adapters=(*info.adapters, name),
+        original_weight_bytes=info.original_weight_bytes + size,
+        weight_bytes=info.weight_bytes + size,
     )
 
 
@@ -86,13 +86,13 @@ def _refusing(name: str) -> Iterator[None]:
         raise unsupported(f"The adapter {name} {error}") from error
 
 
-def adapter_number(span: Span, facts: ModelFacts) -> int:
+def adapter_number(span: ScheduledTokens, info: ModelInfo) -> int:
     """-1 for none."""
     if span.adapter is None:
         return -1
-    if span.adapter not in facts.adapters:
+    if span.adapter not in info.adapters:
         raise ValueError(f"sequence {span.sequence_id} names an adapter that is not loaded")
-    return facts.adapters.index(span.adapter)
+    return info.adapters.index(span.adapter)
 
 
 def _read_tensors(folder: Path) -> dict[str, Floats]:

@@ -18,7 +18,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, Call, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.linear import project
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
-from wakeful_runtime.engine.runner import ModelFacts, Span
+from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 
 if TYPE_CHECKING:
     from wakeful_runtime.engine.lora.bank import AdapterBank
@@ -39,16 +39,14 @@ class _Programs:
 class FusedRunner:
     """A step in which no span has an adapter runs programs that know nothing of adapters."""
 
-    def __init__(
-        self, layout: Layout, weights: LlamaWeights, facts: ModelFacts, pool: Pool
-    ) -> None:
-        self.facts = facts
+    def __init__(self, layout: Layout, weights: LlamaWeights, info: ModelInfo, pool: Pool) -> None:
+        self.info = info
         self._layout, self._weights, self._pool = layout, weights, pool
         self._head = Projection([weights.head], None)
         self._bank: AdapterBank | None = None
         self._block_count = 0
         self._places = Places()
-        self._scores = score_memory(pool, facts.context_length)
+        self._scores = score_memory(pool, info.context_length)
         self._turns = np.zeros((MAX_ROWS, 2, layout.heads.dim // 2), np.float32)
         self._hidden = buffer(layout.hidden)
         self._qkv = buffer(layout.heads.width)
@@ -65,7 +63,7 @@ class FusedRunner:
         from wakeful_runtime.engine.lora.bank import AdapterBank
 
         self._bank = self._bank or AdapterBank(self._weights, self._head, self._pool.target)
-        self.facts = self._bank.add(name, folder, self.facts)
+        self.info = self._bank.add(name, folder, self.info)
 
     def allocate(self, block_count: int) -> None:
         layers = zip(self._weights.layers, self._layout.layers, strict=True)
@@ -74,13 +72,13 @@ class FusedRunner:
         self._adapted = self._programs(attentions, self._bank) if self._bank else self._base
         self._block_count = block_count
 
-    def forward(self, spans: Sequence[Span]) -> NDArray[np.float32]:
-        batch, programs = Batch.of(spans, self.facts, self._block_count), self._base
+    def forward(self, spans: Sequence[ScheduledTokens]) -> NDArray[np.float32]:
+        batch, programs = Batch.of(spans, self.info, self._block_count), self._base
         if any(span.adapter is not None for span in spans):
             programs = self._adapted
             if not programs.bank:
                 raise ValueError("a span names an adapter, and none is loaded")
-            programs.bank.begin(spans, batch.span_of_row, self.facts)
+            programs.bank.begin(spans, batch.span_of_row, self.info)
         images = list(picture_rows(spans))
         pieces: list[NDArray[np.float32]] = []
         self._states = []
@@ -95,7 +93,7 @@ class FusedRunner:
                 pieces.append(logits if len(wanted) == len(batch.logit_rows) else logits.copy())
         return pieces[0] if len(pieces) == 1 else np.concatenate([self._logits[:0], *pieces])
 
-    def states(self) -> NDArray[np.float32]:
+    def hidden_states(self) -> NDArray[np.float32]:
         return np.concatenate([self._hidden[:0], *self._states])
 
     def release(self, sequence_id: int) -> None:
@@ -175,7 +173,7 @@ class FusedRunner:
 
     def _attend(self, layer: Layer, layout: LayerLayout, block_count: int) -> list[Call]:
         target, heads, epsilon = self._pool.target, self._layout.heads, self._layout.epsilon
-        cache_ = LayerCache(target, heads, target.cache_format(self.facts.dtype), block_count)
+        cache_ = LayerCache(target, heads, target.cache_format(self.info.dtype), block_count)
         norm = None if layer.head_norms is None else HeadNorm(layer.head_norms, epsilon)
         return [
             cache_.store(self._places, self._qkv, self._turns if layout.rotates else None, norm),

@@ -25,7 +25,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch
 from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape, Heads, LayerCache, Places
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
-from wakeful_runtime.engine.runner import ModelFacts, Span
+from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 
 _IMPLEMENTATION = "wakeful"
 _LAYER_TYPES = {"full_attention", "sliding_attention"}
@@ -92,14 +92,14 @@ def run_rows(
     positions: torch.Tensor,
     logit_rows: torch.Tensor | None,
     attend: Callable[..., torch.Tensor],
-    spans: Sequence[Span] = (),
+    spans: Sequence[ScheduledTokens] = (),
 ) -> Any:
     """With no `logit_rows`, every row gets logits."""
     return model(
         **token_inputs(model, tokens[None], spans),
         position_ids=positions[None],
         logits_to_keep=0 if logit_rows is None else logit_rows,
-        output_hidden_states=any(span.state_rows for span in spans),
+        output_hidden_states=any(span.num_hidden_states for span in spans),
         use_cache=False,
         attend=attend,
     )
@@ -157,9 +157,9 @@ class KernelAttention:
 
 class GenericRunner:
     def __init__(
-        self, model: Any, facts: ModelFacts, shapes: list[AttentionShape], pool: Pool
+        self, model: Any, info: ModelInfo, shapes: list[AttentionShape], pool: Pool
     ) -> None:
-        self.facts = facts
+        self.info = info
         self._model, self._shapes, self._pool = model, shapes, pool
         self._block_count = 0
         self._layers: list[LayerAttention] = []
@@ -171,21 +171,21 @@ class GenericRunner:
 
     def add_adapter(self, name: str, folder: Path) -> None:
         probe = partial(run_without_attention, self._model)
-        self.facts = self._hooks.add(name, folder, self.facts, probe)
+        self.info = self._hooks.add(name, folder, self.info, probe)
 
     def allocate(self, block_count: int) -> None:
-        kernels = KernelAttention(self._pool, self.facts.dtype, self.facts.context_length)
+        kernels = KernelAttention(self._pool, self.info.dtype, self.info.context_length)
         self._layers = [kernels.for_layer(shape, block_count) for shape in self._shapes]
         self._block_count = block_count
 
-    def forward(self, spans: Sequence[Span]) -> NDArray[np.float32]:
-        batch = Batch.of(spans, self.facts, self._block_count)
+    def forward(self, spans: Sequence[ScheduledTokens]) -> NDArray[np.float32]:
+        batch = Batch.of(spans, self.info, self._block_count)
         layers = iter(self._layers)
 
         def attend(*qkv: torch.Tensor, **_: Any) -> torch.Tensor:
             return next(layers)(batch, *qkv)
 
-        self._hooks.begin(spans, self.facts, batch)
+        self._hooks.begin(spans, self.info, batch)
         tokens, positions, wanted = map(
             torch.from_numpy, (batch.tokens, batch.positions, batch.logit_rows)
         )
@@ -194,7 +194,7 @@ class GenericRunner:
         self._states = as_floats(states[-1][0, batch.state_rows]) if states else self._states[:0]
         return as_floats(output.logits[0])
 
-    def states(self) -> NDArray[np.float32]:
+    def hidden_states(self) -> NDArray[np.float32]:
         return self._states
 
     def release(self, sequence_id: int) -> None:

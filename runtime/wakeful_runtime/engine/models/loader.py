@@ -31,7 +31,7 @@ from wakeful_runtime.engine.multimodal.families import (
 from wakeful_runtime.engine.ops.cpu.kernels.batch import BLOCK_SIZE
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import STORAGE, format_of
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
-from wakeful_runtime.engine.runner import ModelFacts, Runner
+from wakeful_runtime.engine.runner import ModelInfo, ModelRunner
 from wakeful_runtime.model_store.files import CONFIG, QUANTIZATION_CONFIGS, read_json
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.imports import importing
@@ -68,7 +68,7 @@ def check_runnable(config: dict[str, Any], settings: RuntimeSettings) -> None:
 
 def load_runner(
     folder: Path, settings: RuntimeSettings, *, threads: int, tuning: Tuning | None = None
-) -> Runner:
+) -> ModelRunner:
     config = read_config(folder)
     check_runnable(config, settings)
     options = Options.of(language_config(config), settings, tuning)
@@ -105,7 +105,7 @@ def naming_lack_of_memory() -> Iterator[None]:
 
 def _fused(
     folder: Path, config: dict[str, Any], options: Options, pool: Pool | None, threads: int
-) -> Runner | None:
+) -> ModelRunner | None:
     checkpoint = options.checkpoint
     if (layout := _layout(config, options)) is None or (checkpoint and not checkpoint.is_packed):
         return None
@@ -129,7 +129,7 @@ def _fused(
     maker.finish()
     files.read_ahead(matrix.data for matrix in weights.multiplied())
     itemsize = np.dtype(STORAGE[dtype]).itemsize
-    facts = ModelFacts(
+    info = ModelInfo(
         vocab_size=layout.vocab_size,
         context_length=options.context_length,
         is_batched=True,
@@ -143,7 +143,7 @@ def _fused(
         checkpoint_quantization=checkpoint.method if checkpoint else None,
         is_expanded=maker.has_expanded,
     )
-    return FusedRunner(layout, weights, facts, pool)
+    return FusedRunner(layout, weights, info, pool)
 
 
 def _layout(config: dict[str, Any], options: Options) -> Layout | None:

@@ -15,7 +15,7 @@ from wakeful_runtime.engine.device.transfer import as_floats
 from wakeful_runtime.engine.lora.hooks import AdapterHooks
 from wakeful_runtime.engine.models.checkpoint import unsupported
 from wakeful_runtime.engine.ops.cpu.kernels.batch import picture_rows
-from wakeful_runtime.engine.runner import ModelFacts, Span
+from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 
 _PROBE_ID = -1
 
@@ -26,7 +26,9 @@ def rope_switch_length(config: Any) -> int | None:
     return rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else None
 
 
-def token_inputs(model: Any, tokens: torch.Tensor, spans: Sequence[Span]) -> dict[str, Any]:
+def token_inputs(
+    model: Any, tokens: torch.Tensor, spans: Sequence[ScheduledTokens]
+) -> dict[str, Any]:
     """The model's argument for the spans' tokens: their embeddings, if some stand for pictures."""
     images = list(picture_rows(spans))
     if not images:
@@ -48,8 +50,8 @@ class _State:
 class PlainRunner:
     """For an encoder-decoder, the span that starts at 0 is the encoder's input."""
 
-    def __init__(self, model: Any, facts: ModelFacts) -> None:
-        self.facts = facts
+    def __init__(self, model: Any, info: ModelInfo) -> None:
+        self.info = info
         self._model = model
         self._states: dict[int, _State] = {}
         self._rope_switch = rope_switch_length(model.config.get_text_config())
@@ -68,75 +70,77 @@ class PlainRunner:
 
     def add_adapter(self, name: str, folder: Path) -> None:
         def probe() -> None:
-            self.forward([Span(_PROBE_ID, [0, 1, 2], start=0, blocks=[], logit_rows=1)])
+            self.forward(
+                [ScheduledTokens(_PROBE_ID, [0, 1, 2], start=0, block_tables=[], num_logits=1)]
+            )
             self.release(_PROBE_ID)
 
-        self.facts = self._hooks.add(name, folder, self.facts, probe)
+        self.info = self._hooks.add(name, folder, self.info, probe)
 
     def allocate(self, block_count: int) -> None:
         """Each sequence's cache grows as it goes."""
 
     @torch.inference_mode()
-    def forward(self, spans: Sequence[Span]) -> NDArray[np.float32]:
+    def forward(self, spans: Sequence[ScheduledTokens]) -> NDArray[np.float32]:
         logits, self._final_states = [], []
         for span in spans:
-            self._hooks.begin([span], self.facts)
+            self._hooks.begin([span], self.info)
             with naming_a_failed_gpu(self._model.device):
                 output = self._advance(span)
             rows = output.logits[0]
-            logits.append(as_floats(rows[len(rows) - span.logit_rows :]))
-            if span.state_rows:
+            logits.append(as_floats(rows[len(rows) - span.num_logits :]))
+            if span.num_hidden_states:
                 rows = self._last_hidden_state(output)
-                self._final_states.append(as_floats(rows[-span.state_rows :]))
+                self._final_states.append(as_floats(rows[-span.num_hidden_states :]))
         return logits[0] if len(logits) == 1 else np.concatenate(logits)
 
-    def states(self) -> NDArray[np.float32]:
+    def hidden_states(self) -> NDArray[np.float32]:
         return np.concatenate(self._final_states or [np.zeros((0, 0), np.float32)])
 
     def release(self, sequence_id: int) -> None:
         self._states.pop(sequence_id, None)
 
-    def _advance(self, span: Span) -> Any:
+    def _advance(self, span: ScheduledTokens) -> Any:
         """The model's output, whose last rows are the span's."""
         span.check()
         if span.start == 0:
-            self._states[span.sequence_id] = _State(prompt_length=len(span.tokens))
+            self._states[span.sequence_id] = _State(prompt_length=len(span.token_ids))
         state = self._states.get(span.sequence_id)
         if state is None or span.start > len(state.tokens):
             raise ValueError(f"sequence {span.sequence_id} cannot skip tokens")
         # transformers' caches cannot all go back, and a step that fails leaves one half written.
         cache, state.cache = state.cache, None
-        end = span.start + len(span.tokens)
+        end = span.start + len(span.token_ids)
         if span.start < len(state.tokens) or span.start <= (self._rope_switch or -1) < end:
             cache = None
         # Given several tokens, Mamba's layers start afresh.
-        if len(span.tokens) > 1 and any(getattr(cache, "is_linear", ())):
+        if len(span.token_ids) > 1 and any(getattr(cache, "is_linear", ())):
             cache = None
-        state.tokens[span.start :] = span.tokens
+        state.tokens[span.start :] = span.token_ids
 
-        if self.facts.is_encoder_decoder:
+        if self.info.is_encoder_decoder:
             output = self._translate(span, state, cache)
         else:
-            fresh = replace(span, tokens=state.tokens, start=0) if cache is None else span
+            fresh = replace(span, token_ids=state.tokens, start=0) if cache is None else span
             output = self._decode(fresh, cache)
         state.cache = output.cache
         return output
 
-    def _decode(self, span: Span, cache: Any) -> Any:
+    def _decode(self, span: ScheduledTokens, cache: Any) -> Any:
         # To transformers, 0 is every row, and a numpy integer is the index of one.
-        kept = {"logits_to_keep": max(int(span.logit_rows), 1)} if self._can_skip_logits else {}
+        kept = {"logits_to_keep": max(int(span.num_logits), 1)} if self._can_skip_logits else {}
         return self._model(
-            **token_inputs(self._model, self._tensor(span.tokens), [span]),
+            **token_inputs(self._model, self._tensor(span.token_ids), [span]),
             **kept,
-            output_hidden_states=span.state_rows > 0,
+            output_hidden_states=span.num_hidden_states > 0,
             cache=cache,
             use_cache=True,
         )
 
-    def _translate(self, span: Span, state: _State, cache: Any) -> Any:
-        if span.logit_rows > 1 or (span.state_rows and span.start):
+    def _translate(self, span: ScheduledTokens, state: _State, cache: Any) -> Any:
+        if span.num_logits > 1 or (span.num_hidden_states and span.start):
             raise ValueError(f"sequence {span.sequence_id} asks for rows that the encoder has not")
-        fresh = span.tokens
+        fresh = span.token_ids
         if cache is None:
             prompt = self._tensor(state.tokens[: state.prompt_length])
             state.encoded = self._model.get_encoder()(input_ids=prompt)
@@ -145,7 +149,7 @@ class PlainRunner:
         return self._model(**inputs, cache=cache, use_cache=True)
 
     def _last_hidden_state(self, output: Any) -> Any:
-        if self.facts.is_encoder_decoder:
+        if self.info.is_encoder_decoder:
             return output.encoder_last_hidden_state[0]
         return output.hidden_states[-1][0]
 

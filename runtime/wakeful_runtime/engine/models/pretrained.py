@@ -21,7 +21,7 @@ from wakeful_runtime.engine.models.rope import has_no_rope
 from wakeful_runtime.engine.models.substitution import Substitution
 from wakeful_runtime.engine.ops.cpu.kernels.batch import BLOCK_SIZE
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
-from wakeful_runtime.engine.runner import ModelFacts, Runner
+from wakeful_runtime.engine.runner import ModelInfo, ModelRunner
 from wakeful_runtime.model_store.files import CONFIG, read_json
 
 logger = logging.getLogger(__name__)
@@ -30,25 +30,25 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True, slots=True)
 class Pretrained:
     model: Any
-    facts: ModelFacts
+    info: ModelInfo
     """As if it had no KV cache."""
 
 
-def load_pretrained(folder: Path, options: Options, pool: Pool | None, threads: int) -> Runner:
+def load_pretrained(folder: Path, options: Options, pool: Pool | None, threads: int) -> ModelRunner:
     loaded = load_model(folder, options, Task.GENERATE, pool, threads)
-    model, facts, shapes = loaded.model, loaded.facts, None
-    if not facts.is_encoder_decoder and not _follows_length(model, options):
+    model, info, shapes = loaded.model, loaded.info, None
+    if not info.is_encoder_decoder and not _follows_length(model, options):
         shapes = adopt_attention(model, options.context_length)
     if not shapes:
         config = model.config.get_text_config(decoder=True)
         token_bytes = 2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize
-        facts = replace(facts, is_batched=False, block_bytes=BLOCK_SIZE * token_bytes)
-        return PlainRunner(model, facts)
+        info = replace(info, is_batched=False, block_bytes=BLOCK_SIZE * token_bytes)
+        return PlainRunner(model, info)
     if not pool:
-        return DeviceRunner(TransformersNetwork(model, shapes), facts, options)
-    format_ = pool.target.cache_format(facts.dtype)
+        return DeviceRunner(TransformersNetwork(model, shapes), info, options)
+    format_ = pool.target.cache_format(info.dtype)
     block_bytes = sum(shape.heads.block_bytes(format_) for shape in shapes)
-    return GenericRunner(model, replace(facts, block_bytes=block_bytes), shapes, pool)
+    return GenericRunner(model, replace(info, block_bytes=block_bytes), shapes, pool)
 
 
 @fitting_the_weights()
@@ -88,7 +88,7 @@ def load_model(
         weight_bytes = sum(each.nbytes for each in model.parameters())
         if checkpoint and checkpoint.is_bitsandbytes and options.device == "cuda":
             kernel, is_expanded = checkpoint.method, False
-    facts = ModelFacts(
+    info = ModelInfo(
         vocab_size=model.config.get_text_config(decoder=True).vocab_size,
         context_length=options.context_length,
         is_batched=True,
@@ -102,7 +102,7 @@ def load_model(
         checkpoint_quantization=checkpoint.method if checkpoint else None,
         is_expanded=is_expanded,
     )
-    return Pretrained(model, facts)
+    return Pretrained(model, info)
 
 
 def _rotaries(model: Any) -> list[Any]:

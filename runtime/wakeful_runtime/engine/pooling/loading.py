@@ -9,7 +9,7 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import FailureReason, Task
 from wakeful_runtime.engine.models.loader import naming_lack_of_memory, read_config, start_pool
 from wakeful_runtime.engine.models.options import Options, too_long_a_context
-from wakeful_runtime.engine.runner import ModelFacts
+from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.model_store.files import read_json
 from wakeful_runtime.processing.pooling.inputs import PoolingInput
 from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
@@ -30,7 +30,7 @@ _ONLY_FOR_GENERATION = {
 class ReadyEncoder(NamedTuple):
     encoder: "EncoderRunner"
     pipeline: PoolingPipeline
-    facts: ModelFacts
+    info: ModelInfo
 
 
 def check_encoder(
@@ -76,6 +76,6 @@ def load_encoder(
         by_tokenizer = read_json(folder / "tokenizer_config.json").get("model_max_length")
         length = int(min(length, pipeline.max_length or by_tokenizer or length))
     # A model that cannot run should fail the replica, not each request.
-    encoder([PoolingInput([loaded.facts.vocab_size // 2] * 2)])
-    facts = replace(loaded.facts, context_length=length, is_encoder_decoder=False)
-    return ReadyEncoder(encoder, pipeline, facts)
+    encoder([PoolingInput([loaded.info.vocab_size // 2] * 2)])
+    info = replace(loaded.info, context_length=length, is_encoder_decoder=False)
+    return ReadyEncoder(encoder, pipeline, info)

@@ -13,7 +13,7 @@ from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.engine.runner import ModelFacts
+from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.engine.sample.filters import GREEDY_BELOW
 from wakeful_runtime.engine.sample.logits_processors import (
     BadTokenSequencesProcessor,
@@ -44,9 +44,9 @@ class _Secrets(BaseSettings):
 
 
 class LogitsPipelineBuilder:
-    def __init__(self, tokenizer: HfTokenizer, facts: ModelFacts, limits: Limits) -> None:
+    def __init__(self, tokenizer: HfTokenizer, info: ModelInfo, limits: Limits) -> None:
         self._tokenizer = tokenizer
-        self._facts = facts
+        self._info = info
         self._limits = limits
         try:
             self._watermark_key = _Secrets().watermark_key
@@ -65,7 +65,7 @@ class LogitsPipelineBuilder:
             rules, bans_by = await asyncio.to_thread(self._biases_and_bans, sampling, length)
         if _has_penalties(sampling):
             # An encoder's input is no part of the text that is being written.
-            first = length if self._facts.is_encoder_decoder else 0
+            first = length if self._info.is_encoder_decoder else 0
             rules.append(PenaltiesProcessor(sampling, first=first, prompt_length=length))
         if sampling.watermark:
             rules.append(await asyncio.wrap_future(self._watermark))
@@ -85,12 +85,12 @@ class LogitsPipelineBuilder:
 
     @cached_property
     def _watermark(self) -> Future[WatermarkProcessor]:
-        size = self._facts.vocab_size
+        size = self._info.vocab_size
         return in_background("watermark", lambda: WatermarkProcessor(size, self._watermark_key))
 
     @cached_property
     def _spellings(self) -> TokenBytesIndex:
-        tokenizer, ids = self._tokenizer, range(self._facts.vocab_size)
+        tokenizer, ids = self._tokenizer, range(self._info.vocab_size)
         spellings: list[bytes] = []
         for first in ids[::_SPELLED_AT_ONCE]:
             some = ids[first : first + _SPELLED_AT_ONCE]
@@ -118,7 +118,7 @@ class LogitsPipelineBuilder:
                     rule := BadWordsProcessor(texts, self._spellings, prompt_length=length)
                 )
                 banned.update(rule.always_banned.tolist())
-        if len(banned) == self._facts.vocab_size:
+        if len(banned) == self._info.vocab_size:
             raise _invalid("Every token is banned.", field)
         return rules, field
 
@@ -154,7 +154,7 @@ class LogitsPipelineBuilder:
         return texts, runs
 
     def _check_ids(self, tokens: list[int], field: str) -> None:
-        if (token := max(tokens, default=0)) >= (size := self._facts.vocab_size):
+        if (token := max(tokens, default=0)) >= (size := self._info.vocab_size):
             raise _invalid(f"Token id {token} is not in the model's 0 to {size - 1}.", field)
 
     def _check_sizes(self, entries: list[str] | list[str | list[int]], field: str) -> None:

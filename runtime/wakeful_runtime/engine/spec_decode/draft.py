@@ -7,7 +7,7 @@ nothing while it stands down.
 from dataclasses import dataclass, field
 
 from wakeful_runtime.engine.blocks import BlockCache, BlockTable
-from wakeful_runtime.engine.runner import Runner, Span
+from wakeful_runtime.engine.runner import ModelRunner, ScheduledTokens
 from wakeful_runtime.engine.sample.device_logits import sample_unprocessed
 from wakeful_runtime.engine.sample.sampler import NO_TOKEN, SamplingMetadata
 from wakeful_runtime.engine.sequence import Sequence
@@ -38,7 +38,7 @@ class _Reader:
 
 class DraftGuesser:
     def __init__(
-        self, runner: Runner, cache: BlockCache, *, most_guesses: int, vocab_size: int
+        self, runner: ModelRunner, cache: BlockCache, *, most_guesses: int, vocab_size: int
     ) -> None:
         self._runner = runner
         self._cache = cache
@@ -88,13 +88,13 @@ class DraftGuesser:
     def _prepare(self, sequence: Sequence, depth: int) -> _Reader | None:
         if sequence.id not in self._readers:
             self._readers[sequence.id] = _Reader(sequence, BlockTable())
-        reader, facts = self._readers[sequence.id], self._runner.facts
+        reader, info = self._readers[sequence.id], self._runner.info
         self._cache.reuse(reader.table, sequence.tokens)
         length = len(sequence.tokens) + depth
         can_guess = (
             reader.backlog <= _READ_PER_TOKEN_TO_COME * room_for_guesses(sequence)
-            and length <= facts.context_length
-            and max(sequence.tokens[reader.table.computed :]) < facts.vocab_size
+            and length <= info.context_length
+            and max(sequence.tokens[reader.table.computed :]) < info.vocab_size
             and self._cache.grow(reader.table, length)
         )
         return reader if can_guess else None
@@ -106,10 +106,14 @@ class DraftGuesser:
             budget -= count
             if count:
                 tokens = reader.sequence.tokens[start : start + count]
-                spans.append(Span(reader.sequence.id, tokens, start, reader.table.blocks, 0))
+                spans.append(
+                    ScheduledTokens(reader.sequence.id, tokens, start, [reader.table.blocks], 0)
+                )
         self._runner.forward(spans)
         for reader, span in zip(readers, spans, strict=False):
-            self._cache.advance(reader.table, reader.sequence.tokens, span.start + len(span.tokens))
+            self._cache.advance(
+                reader.table, reader.sequence.tokens, span.start + len(span.token_ids)
+            )
 
     def _draft(self, readers: list[_Reader], depth: int) -> None:
         guessing = readers
@@ -137,9 +141,11 @@ class DraftGuesser:
                 self._cache.advance(reader.table, reader.sequence.tokens, reader.guessed_at)
 
 
-def _next_span(reader: _Reader) -> Span:
+def _next_span(reader: _Reader) -> ScheduledTokens:
     sequence, table = reader.sequence, reader.table
     if reader.guesses:
         start = len(sequence.tokens) + len(reader.guesses) - 1
-        return Span(sequence.id, reader.guesses[-1:], start, table.blocks, 1)
-    return Span(sequence.id, sequence.tokens[table.computed :], table.computed, table.blocks, 1)
+        return ScheduledTokens(sequence.id, reader.guesses[-1:], start, [table.blocks], 1)
+    return ScheduledTokens(
+        sequence.id, sequence.tokens[table.computed :], table.computed, [table.blocks], 1
+    )

@@ -50,10 +50,10 @@ def logits(size):
 
 @pytest.fixture
 def start(vocabulary, size, logits):
-    def start(logits=logits, *, guesser=None, running=64, facts=None, **options):
-        runner = FakeRunner(logits, vocab_size=size, adapters=("law", "sql"), **facts or {})
+    def start(logits=logits, *, guesser=None, running=64, info=None, **options):
+        runner = FakeRunner(logits, vocab_size=size, adapters=("law", "sql"), **info or {})
         engine = make_engine(runner, blocks=CONTEXT, running=running, guesser=guesser)
-        return serving(engine, HfPreprocessor(vocabulary, runner.facts, CONTEXT), **options)
+        return serving(engine, HfPreprocessor(vocabulary, runner.info, CONTEXT), **options)
 
     return start
 
@@ -97,7 +97,7 @@ def seeded(fields):
 @every_state
 @pytest.mark.parametrize("is_batched", [True, pytest.param(False, marks=pytest.mark.slow)])
 async def test_an_answer_cut_anywhere_goes_on_as_if_it_had_not_been(start, fields, is_batched):
-    async with start(facts={"is_batched": is_batched}) as service:
+    async with start(info={"is_batched": is_batched}) as service:
         whole = await ask(service, **seeded(fields))
         produced = ids_of(whole)
         assert len(produced) > 3
@@ -305,7 +305,7 @@ async def test_an_unknown_adapter_is_answered_with_the_known_ones(start):
 
 
 async def test_an_encoders_prompt_is_not_scored(start):
-    async with start(facts={"is_batched": False, "is_encoder_decoder": True}) as service:
+    async with start(info={"is_batched": False, "is_encoder_decoder": True}) as service:
         with pytest.raises(RequestError, match="encoder-decoder"):
             await ask(service, prompt="The", prompt_logprobs=0)
 

@@ -19,7 +19,7 @@ from wakeful_runtime.engine.device.attention import Fused
 from wakeful_runtime.engine.device.transfer import Parcel
 from wakeful_runtime.engine.models.layout import read_layout
 from wakeful_runtime.engine.models.options import Options
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.sample import torch_sampler as sampling
 from wakeful_runtime.engine.sample.edits import LogitsEdits
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata
@@ -103,9 +103,12 @@ def test_a_step_suits_cuda_and_never_waits_for_it(as_cuda, monkeypatch, quantize
     options = Options.of(CONFIG, settings)
     layout = read_layout(CONFIG)
     runner = loading.load_llama(None, layout, Checkpoint(), options, 1, lambda _: None)
-    assert (type(runner.method), runner.facts.quantization) == (Fused, quantize)
+    assert (type(runner.method), runner.info.quantization) == (Fused, quantize)
     runner.allocate(8)
-    for span in (Span(0, [5] * 600, 0, [0, 1, 2], 1), Span(0, [5], 600, [0, 1, 2], 1)):
+    for span in (
+        ScheduledTokens(0, [5] * 600, 0, [[0, 1, 2]], 1),
+        ScheduledTokens(0, [5], 600, [[0, 1, 2]], 1),
+    ):
         logits = runner.forward([span]).source.tensor
         assert (logits.shape[1], logits.dtype, logits.device) == (128256, torch.bfloat16, DEVICE)
     (launches,) = as_cuda

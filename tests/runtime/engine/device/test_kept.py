@@ -17,9 +17,9 @@ def start(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("family", "quantize"), KINDS)
 def test_they_are_quantized_once_and_are_the_same_after(start, tiny, gpus, family, quantize):
     settings = {"quantize": quantize, "dtype": "bfloat16", "gpus": gpus}
-    logits, facts, has_made = start(tiny(family), **settings)
+    logits, info, has_made = start(tiny(family), **settings)
     assert has_made
-    assert start(tiny(family), **settings) == (logits, facts, False)
+    assert start(tiny(family), **settings) == (logits, info, False)
 
 
 def test_each_format_and_each_kind_of_kernel_has_its_own_file(start, tiny, simulated, monkeypatch):

@@ -14,7 +14,7 @@ from wakeful_runtime.engine.device import gather, hardware
 from wakeful_runtime.engine.device.layers import TransformersNetwork
 from wakeful_runtime.engine.device.llama import LlamaNetwork
 from wakeful_runtime.engine.models.stand_in import StandIn
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 
 pytestmark = pytest.mark.slow
 
@@ -39,7 +39,7 @@ def test_float32_is_exact_with_gathered_blocks_and_graphs(
     monkeypatch.setattr(gather, "_MOST_PAIRS", 30_000)
     _, family, overrides = BATCHED[name]
     runner = load(tiny(family, **overrides), gpus=gpus)
-    assert (type(runner.network), runner.facts.block_size) == (network, 16)
+    assert (type(runner.network), runner.info.block_size) == (network, 16)
     check_batched(runner, reference(tiny(family, **overrides)), tolerance=5e-4)
     assert fallbacks() == ["Fused attention"]
 
@@ -48,17 +48,19 @@ def error_of(runner, floats):
     """The worst of a few steps, which cross the end of a block of 256 and of a graph's reach."""
     texts, logits, errors = [TEXTS[0] + TEXTS[1], *TEXTS[1:]], reference(floats), []
     expected = [logits(text) for text in texts]
-    size = runner.facts.block_size
+    size = runner.info.block_size
     blocks = np.random.default_rng(0).permutation(120).reshape(3, -1)
     ends = [0, 0, 0]
     for counts in ([510, 254, 0], [1, 1, 20], [1, 1, 1], [1, 4, 1], [1, 1, 1], [1, 0, 0]):
         spans = [
-            Span(n, texts[n][end : end + count], end, blocks[n, : 600 // size + 1], min(count, 4))
+            ScheduledTokens(
+                n, texts[n][end : end + count], end, [blocks[n, : 600 // size + 1]], min(count, 4)
+            )
             for n, (end, count) in enumerate(zip(ends, counts, strict=True))
             if count
         ]
         ends = [end + count for end, count in zip(ends, counts, strict=True)]
-        wanted = [expected[x.sequence_id][: ends[x.sequence_id]][-x.logit_rows :] for x in spans]
+        wanted = [expected[x.sequence_id][: ends[x.sequence_id]][-x.num_logits :] for x in spans]
         wanted = np.concatenate(wanted)
         errors.append(np.std(np.asarray(runner.forward(spans)) - wanted) / np.std(wanted))
     return max(errors)
@@ -69,7 +71,7 @@ def test_16_bits_use_fused_attention_and_replay_graphs(tiny, gpus, needs, fallba
     needs(8, 0)
     runner = load(tiny(family, **LONG), 120, gpus=gpus, dtype="float16")
     assert error_of(runner, tiny(family, **LONG)) < 0.01
-    assert (runner.facts.block_size, fallbacks()) == (256, [])
+    assert (runner.info.block_size, fallbacks()) == (256, [])
     assert {size[:2] for size in runner._graphs._graphs} == {
         (4, 512),
         (8, 1024),
@@ -106,9 +108,9 @@ def test_quantized_weights(tiny, gpus, needs, fallbacks, monkeypatch, case):
     folder = tiny(family, **LONG)
     runner = load(folder, 120, gpus=gpus, dtype="float16", quantize=quantize)
     assert error_of(runner, folder) < error
-    facts = runner.facts
-    assert facts.quantization == kernel
-    assert facts.weight_bytes < share * facts.original_weight_bytes
+    info = runner.info
+    assert info.quantization == kernel
+    assert info.weight_bytes < share * info.original_weight_bytes
     assert set(fallbacks()) <= ({"Fused attention"} if gpus else set())
 
 
@@ -116,13 +118,13 @@ def test_a_card_without_the_kernels_saves_as_much_memory(tiny, simulated, monkey
     def refuse(*_, **__):
         raise RuntimeError("it is not available for this card")
 
-    def facts(quantize):
-        return load(tiny("llama", hidden_size=128), dtype="float16", quantize=quantize).facts
+    def info(quantize):
+        return load(tiny("llama", hidden_size=128), dtype="float16", quantize=quantize).info
 
-    expected = facts("int4"), facts("int8")
+    expected = info("int4"), info("int8")
     monkeypatch.setitem(simulation.KERNELS, "_weight_int4pack_mm", refuse)
     monkeypatch.setattr(torch, "_scaled_mm", refuse)
-    assert (facts("int4"), facts("fp8")) == expected
+    assert (info("int4"), info("fp8")) == expected
     assert [each.quantization for each in expected] == ["int4", "int8"]
 
 
@@ -139,7 +141,7 @@ def test_packed_checkpoints(tiny, tmp_path, gpus, needs, family, method, how, ke
     needs(8, 0)
     packed, floats = write_quantized(tiny(family, **LONG), tmp_path, method, **how)
     runner = load(packed, 120, gpus=gpus, dtype="float16")
-    assert (runner.facts.quantization, runner.facts.is_expanded) == (kernel, kernel is None)
+    assert (runner.info.quantization, runner.info.is_expanded) == (kernel, kernel is None)
     assert error_of(runner, floats) < 0.05
 
 
@@ -159,7 +161,10 @@ def test_a_sequence_with_nan_in_its_blocks_spoils_no_other(tiny, gpus):
     with torch.inference_mode():
         for layer in runner._cache._layers:
             layer.fill_(torch.nan)
-    spans = [Span(0, TEXTS[0][:3], 0, [1], 1), Span(1, [7], 40, [0, 2, 3], 1)]
+    spans = [
+        ScheduledTokens(0, TEXTS[0][:3], 0, [[1]], 1),
+        ScheduledTokens(1, [7], 40, [[0, 2, 3]], 1),
+    ]
     healthy, spoiled = np.asarray(runner.forward(spans))
     np.testing.assert_allclose(healthy, logits(TEXTS[0][:3])[-1], atol=5e-4)
     assert np.isnan(spoiled).all()
@@ -181,7 +186,7 @@ def test_kernels_that_give_wrong_results_cost_no_answer(
     packed, floats = write_quantized(tiny("mistral", **LONG), tmp_path, "awq")
     runner = load(packed, 120, dtype="float16", quantize="int4")
     assert error_of(runner, floats) < 0.05
-    assert (runner.facts.quantization, runner.facts.is_expanded) == ("int4", False)
+    assert (runner.info.quantization, runner.info.is_expanded) == ("int4", False)
     assert fallbacks() == [
         "The int8 kernel",
         "The int4 kernel",

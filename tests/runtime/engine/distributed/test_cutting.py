@@ -17,7 +17,7 @@ from tests.runtime.engine.models.test_logits import TEXTS, check_batched, refere
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import _ON_THIS_MACHINE, Group
 from wakeful_runtime.engine.distributed.rank import Job, Rank
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.tuning import Tuning
 
 pytestmark = pytest.mark.slow
@@ -83,10 +83,10 @@ def test_shares_give_the_logits_of_the_whole(
     ranks = shard(folder, size)
     check_batched(ranks, reference(folder))
     whole = (folder / "model.safetensors").stat().st_size
-    for facts in ranks.shares:
-        assert 0.9 < facts.weight_bytes * size / whole < 1.2
+    for info in ranks.shares:
+        assert 0.9 < info.weight_bytes * size / whole < 1.2
         layers, floats = 2, 2 * keys * HEAD_DIMS.get(family, 16)
-        assert facts.block_bytes == facts.block_size * layers * floats * 4
+        assert info.block_bytes == info.block_size * layers * floats * 4
 
 
 @pytest.mark.parametrize("is_stacked", [False, True])
@@ -101,7 +101,7 @@ def test_a_rank_reads_only_its_own_experts(tiny, shard, tmp_path, monkeypatch, i
         ranks = shard(folder, 2)
     assert set(stacked) == (set() if is_stacked else {2})
     text = TEXTS[0][:16]
-    logits = ranks.forward([Span(0, text, 0, [0], 16)])
+    logits = ranks.forward([ScheduledTokens(0, text, 0, [[0]], 16)])
     np.testing.assert_allclose(logits, reference(folder)(text), atol=2e-4)
 
 
@@ -109,7 +109,7 @@ def test_the_language_model_of_one_that_takes_pictures(seeing, shard):
     folder, text = seeing("llava"), [token + 5 for token in range(16)]
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
     expected = model(torch.tensor([text])).logits[0].detach()
-    logits = shard(folder, 2).forward([Span(0, text, 0, [0], 16)])
+    logits = shard(folder, 2).forward([ScheduledTokens(0, text, 0, [[0]], 16)])
     np.testing.assert_allclose(logits, expected, atol=2e-4)
 
 
@@ -119,7 +119,8 @@ def test_a_model_that_is_not_batched(tiny, shard):
     assert not ranks.shares[0].is_batched
     text = TEXTS[0][:9]
     logits = [
-        ranks.forward([Span(0, text[start:end], start, [], 1)]) for start, end in [(0, 8), (8, 9)]
+        ranks.forward([ScheduledTokens(0, text[start:end], start, [], 1)])
+        for start, end in [(0, 8), (8, 9)]
     ]
     np.testing.assert_allclose(np.concatenate(logits), reference(folder)(text)[-2:], atol=2e-4)
 
@@ -129,10 +130,13 @@ def test_each_rank_quantizes_its_share(tiny, shard, monkeypatch, kernels):
     monkeypatch.setenv("WAKEFUL_KERNELS", kernels)
     folder = tiny("mixtral", hidden_size=128, intermediate_size=128)
     ranks = shard(folder, 2, quantize="int8")
-    for facts in ranks.shares:
-        assert facts.quantization == "int8"
-        assert facts.weight_bytes < 0.4 * facts.original_weight_bytes
+    for info in ranks.shares:
+        assert info.quantization == "int8"
+        assert info.weight_bytes < 0.4 * info.original_weight_bytes
     text = TEXTS[0][:30]
-    logits, expected = ranks.forward([Span(0, text, 0, [0, 1], 30)]), reference(folder)(text)
+    logits, expected = (
+        ranks.forward([ScheduledTokens(0, text, 0, [[0, 1]], 30)]),
+        reference(folder)(text),
+    )
     errors = np.linalg.norm(logits - expected, axis=1) / np.linalg.norm(expected, axis=1)
     assert 1e-4 < np.median(errors) < 0.1

@@ -13,7 +13,7 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.crew import Crew
 from wakeful_runtime.engine.distributed.starting import load_sharded
 from wakeful_runtime.engine.models.loader import load_runner
-from wakeful_runtime.engine.runner import ImageEmbeddings, Span
+from wakeful_runtime.engine.runner import ImageEmbeddings, ScheduledTokens
 from wakeful_runtime.tuning import Tuning
 
 pytestmark = pytest.mark.slow
@@ -51,13 +51,13 @@ def test_logits_equal_one_ranks_over_prompts_decoding_and_batches(runners):
     sharded, whole = runners
 
     def logits(text):
-        return whole.forward([Span(0, text, 0, range(64), len(text))]).copy()
+        return whole.forward([ScheduledTokens(0, text, 0, [range(64)], len(text))]).copy()
 
     check_batched(sharded, logits, TOLERANCE)
 
 
 def test_each_rank_holds_half_of_the_weights_and_of_the_cache(runners):
-    sharded, whole = (each.facts for each in runners)
+    sharded, whole = (each.info for each in runners)
     for share in runners[0].shares:
         assert share.weight_bytes == pytest.approx(whole.weight_bytes / 2, rel=0.02)
         assert 2 * share.block_bytes / share.block_size == whole.block_bytes / whole.block_size
@@ -68,16 +68,18 @@ def test_each_rank_holds_half_of_the_weights_and_of_the_cache(runners):
 def test_pictures_reach_every_rank_and_states_are_whole(runners):
     vectors = np.random.default_rng(0).normal(size=(3, 64)).astype(np.float32)
     images = [ImageEmbeddings(b"", np.arange(3) + first, vectors) for first in (2, 7)]
-    first = Span(0, TEXTS[0][:8], 0, [0], logit_rows=1, state_rows=8, images=images)
+    first = ScheduledTokens(
+        0, TEXTS[0][:8], 0, [[0]], num_logits=1, num_hidden_states=8, images=images
+    )
     for span in (first, replace(first, start=8)):
         logits = [np.asarray(each.forward([span])) for each in runners]
         np.testing.assert_allclose(*logits, atol=TOLERANCE)
-        np.testing.assert_allclose(*(each.states() for each in runners), atol=TOLERANCE)
+        np.testing.assert_allclose(*(each.hidden_states() for each in runners), atol=TOLERANCE)
 
 
 def test_a_bad_span_fails_alone(runners):
-    good = Span(0, [5, 6], 0, [0], logit_rows=1)
+    good = ScheduledTokens(0, [5, 6], 0, [[0]], num_logits=1)
     with pytest.raises(ValueError, match="outside the vocabulary"):
-        runners[0].forward([replace(good, tokens=[10**6])])
+        runners[0].forward([replace(good, token_ids=[10**6])])
     logits = [np.asarray(each.forward([good])) for each in runners]
     np.testing.assert_allclose(*logits, atol=TOLERANCE)

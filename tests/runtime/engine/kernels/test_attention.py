@@ -19,7 +19,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.cache import (
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import buffer
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import convert
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Program
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 
 BLOCKS = 24
 FACTS = SimpleNamespace(vocab_size=1, context_length=128, block_size=16)
@@ -43,7 +43,7 @@ CASES = {
 
 
 def batch_of(step):
-    spans = [Span(n, [0] * length, start, TABLES[n], 0) for n, start, length in step]
+    spans = [ScheduledTokens(n, [0] * length, start, [TABLES[n]], 0) for n, start, length in step]
     return Batch.of(spans, FACTS, BLOCKS)
 
 
@@ -112,12 +112,15 @@ def test_numbers_beyond_float16_stay_finite(pool):
 
 
 BAD_SPANS = {
-    "no tokens": (Span(0, [], 0, [0], 0), "malformed"),
-    "more logits than tokens": (Span(0, [0], 0, [0], 2), "malformed"),
-    "too few blocks": (Span(0, [0], 16, [0], 1), "too few blocks"),
-    "a block outside the cache": (Span(0, [0], 0, [BLOCKS], 1), "outside the cache"),
-    "a negative token": (Span(0, [-1], 0, [0], 1), "outside the vocabulary"),
-    "a position past the context": (Span(0, [0], 128, range(9), 1), "outside the context"),
+    "no tokens": (ScheduledTokens(0, [], 0, [[0]], 0), "malformed"),
+    "more logits than tokens": (ScheduledTokens(0, [0], 0, [[0]], 2), "malformed"),
+    "too few blocks": (ScheduledTokens(0, [0], 16, [[0]], 1), "too few blocks"),
+    "a block outside the cache": (ScheduledTokens(0, [0], 0, [[BLOCKS]], 1), "outside the cache"),
+    "a negative token": (ScheduledTokens(0, [-1], 0, [[0]], 1), "outside the vocabulary"),
+    "a position past the context": (
+        ScheduledTokens(0, [0], 128, [range(9)], 1),
+        "outside the context",
+    ),
 }
 
 

@@ -14,7 +14,7 @@ from tests.tiny_models import PAD_ID, VOCAB_SIZE
 from wakeful_runtime.engine.models.fused import FusedRunner
 from wakeful_runtime.engine.models.generic import GenericRunner
 from wakeful_runtime.engine.models.plain import PlainRunner
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 
 pytestmark = pytest.mark.slow
 
@@ -96,7 +96,9 @@ def check_mixed_batch(runner, adapters, logits):
             (name, scale), text, end = uses[n], TEXTS[n], lengths[n] + done
             start = end - 1 if done else 0
             spans.append(
-                Span(n, text[start:end], start, tables[n], 1, adapter=name, adapter_scale=scale)
+                ScheduledTokens(
+                    n, text[start:end], start, [tables[n]], 1, adapter=name, adapter_scale=scale
+                )
             )
             expected.append(logits(name, scale, text[: lengths[n]], text[lengths[n] : end]))
         np.testing.assert_allclose(runner.forward(spans), expected, atol=5e-4, err_msg=str(done))
@@ -110,7 +112,7 @@ def test_a_mixed_batch(tiny, tmp_path, path, family, overrides, kinds):
     folder = tiny(family, **overrides)
     adapters = write_adapters(tmp_path, folder, kinds)
     runner = load_with(folder, adapters)
-    assert (type(runner), runner.facts.adapters) == (path, tuple(adapters))
+    assert (type(runner), runner.info.adapters) == (path, tuple(adapters))
     check_mixed_batch(runner, adapters, references(folder, adapters))
 
 
@@ -122,7 +124,7 @@ def test_a_base_of_fewer_bits(tiny, tmp_path, family, quantize, error):
     layers = ["embed_tokens", "o_proj", "down_proj", "lm_head"]
     adapters = write_adapters(tmp_path, folder, [{"target_modules": layers, "lora_alpha": 40}])
     runner, logits = load_with(folder, adapters, quantize=quantize), references(folder, adapters)
-    (actual,) = runner.forward([Span(0, prompt, 0, [0, 1], 1, adapter="a0")])
+    (actual,) = runner.forward([ScheduledTokens(0, prompt, 0, [[0, 1]], 1, adapter="a0")])
     expected = logits("a0", 1.0, prompt)
     assert np.std(actual - expected) < error * np.std(logits(None, 1.0, prompt) - expected)
 
@@ -137,10 +139,13 @@ def test_adapters_count_as_weights_and_change_no_bit_of_their_batch_mates(tiny, 
         for name, each in with_peft(base_model(folder), adapter).named_parameters()
         if "lora_" in name
     ]
-    assert runner.facts.weight_bytes - bare.facts.weight_bytes == sum(x.nbytes for x in factors)
+    assert runner.info.weight_bytes - bare.info.weight_bytes == sum(x.nbytes for x in factors)
 
     names = [None, "a0", "a1", "a0", None]
-    spans = [Span(n, TEXTS[n][: 2 + n], 0, [n], 1, adapter=name) for n, name in enumerate(names)]
+    spans = [
+        ScheduledTokens(n, TEXTS[n][: 2 + n], 0, [[n]], 1, adapter=name)
+        for n, name in enumerate(names)
+    ]
     together = runner.forward(spans).copy()
     for span, row in zip(spans, together, strict=True):
         np.testing.assert_array_equal((runner if span.adapter else bare).forward([span])[0], row)
@@ -152,20 +157,20 @@ def test_adapters_count_as_weights_and_change_no_bit_of_their_batch_mates(tiny, 
 )
 def test_a_scale_that_overflows_spoils_nothing_for_others(tiny, tmp_path, family, settings):
     runner = load_with(tiny(family), write_adapters(tmp_path, tiny(family), [ALL]), **settings)
-    wild = Span(0, TEXTS[0][:16], 0, [0], 1, adapter="a0", adapter_scale=1e38)
-    mate = Span(1, TEXTS[1][:3], 0, [1], 1, adapter="a0")
+    wild = ScheduledTokens(0, TEXTS[0][:16], 0, [[0]], 1, adapter="a0", adapter_scale=1e38)
+    mate = ScheduledTokens(1, TEXTS[1][:3], 0, [[1]], 1, adapter="a0")
     (expected,) = runner.forward([mate]).copy()
     spoilt, beside = runner.forward([wild, mate])
     assert not np.isfinite(spoilt).all() or settings  # Integers cannot be NaN.
     np.testing.assert_allclose(beside, expected, atol=1e-4)
-    (in_its_block,) = runner.forward([replace(mate, blocks=[0])])
+    (in_its_block,) = runner.forward([replace(mate, block_tables=[[0]])])
     np.testing.assert_allclose(in_its_block, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("family", ["qwen2", "gpt2"])
 def test_a_span_with_an_unknown_adapter_is_not_run_on_the_base(tiny, family):
     with pytest.raises(ValueError, match="names an adapter"):
-        load_with(tiny(family), {}).forward([Span(0, [5], 0, [0], 1, adapter="other")])
+        load_with(tiny(family), {}).forward([ScheduledTokens(0, [5], 0, [[0]], 1, adapter="other")])
 
 
 @pytest.mark.slow
@@ -173,9 +178,11 @@ def test_an_adapter_of_the_model_without_its_head(tiny, tmp_path):
     folder, prompt = tiny("qwen2"), TEXTS[0][:9]
     adapter = write_adapter(tmp_path, base_model(folder).model, **UNEVEN | {"rank_pattern": {}})
     runner = load_with(folder, {"a": adapter})
-    runner.forward([Span(0, prompt, 0, [0], 0, state_rows=9, adapter="a")])
+    runner.forward([ScheduledTokens(0, prompt, 0, [[0]], 0, num_hidden_states=9, adapter="a")])
     expected = with_peft(base_model(folder).model, adapter)(torch.tensor([prompt]))
-    np.testing.assert_allclose(runner.states(), expected.last_hidden_state[0].detach(), atol=2e-4)
+    np.testing.assert_allclose(
+        runner.hidden_states(), expected.last_hidden_state[0].detach(), atol=2e-4
+    )
 
 
 @pytest.mark.slow
@@ -185,11 +192,11 @@ import sys
 from pathlib import Path
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.models.loader import load_runner
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 runner = load_runner(Path(sys.argv[1]), RuntimeSettings(model="m"), threads=1)
 runner.add_adapter("a", Path(sys.argv[2]))
 runner.allocate(1)
-print(runner.forward([Span(0, [5], 0, [0], 1, adapter="a")]).shape)
+print(runner.forward([ScheduledTokens(0, [5], 0, [[0]], 1, adapter="a")]).shape)
 print({"torch", "transformers", "peft"} & set(sys.modules))
 """
     adapter = write_adapter(tmp_path, base_model(tiny("qwen2")), **ALL)

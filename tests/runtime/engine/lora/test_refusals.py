@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.runtime.engine.lora.conftest import base_model, load_with, write_adapter
 from wakeful_api.contract.errors import FatalError
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 
 QUERY = "base_model.model.model.layers.0.self_attn.q_proj"
 HEAD = "base_model.model.lm_head.base_layer.weight"
@@ -127,6 +127,9 @@ def test_files_as_other_tools_write_them(tiny, original, adapter):
         }
     )(adapter)
     runner = load_with(tiny("qwen2"), {"new": original, "old": adapter})
-    spans = [Span(0, [5, 6], 0, [n], 1, adapter=x) for n, x in enumerate(["new", "old", None])]
+    spans = [
+        ScheduledTokens(0, [5, 6], 0, [[n]], 1, adapter=x)
+        for n, x in enumerate(["new", "old", None])
+    ]
     new, old, base = runner.forward(spans)
     assert np.std(old - new) < 0.02 * np.std(base - new)

@@ -11,7 +11,7 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.device import linear
 from wakeful_runtime.engine.models import kept, weights
 from wakeful_runtime.engine.models.loader import load_runner
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.model_store.artifact_cache import ArtifactCache
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.tuning import Tuning
@@ -43,11 +43,13 @@ class Starts:
         settings = RuntimeSettings(model=str(folder), **settings)
         runner = load_runner(folder, settings, threads=1, tuning=tuning)
         runner.allocate(1)
-        logits = runner.forward([Span(0, [5, 6, 7], start=0, blocks=[0], logit_rows=1)])
+        logits = runner.forward(
+            [ScheduledTokens(0, [5, 6, 7], start=0, block_tables=[[0]], num_logits=1)]
+        )
         assert self.files == before
         artifact_cache.flush()
         cache.close()
-        return np.array(logits).tolist(), runner.facts, self.made > 0
+        return np.array(logits).tolist(), runner.info, self.made > 0
 
     def _counted(self, function):
         def counted(*arguments):
@@ -74,8 +76,8 @@ def test_each_kind_of_weights_is_made_once_and_is_the_same_after(start, tiny, tm
     ]
     firsts = [start(folder, **settings) for folder, settings in cases]
     assert all(has_made for *_, has_made in firsts)
-    for (folder, settings), (logits, facts, _) in zip(cases, firsts, strict=True):
-        assert start(folder, **settings) == (logits, facts, False)
+    for (folder, settings), (logits, info, _) in zip(cases, firsts, strict=True):
+        assert start(folder, **settings) == (logits, info, False)
     assert start(gptq, maps_weights=False) == (*firsts[3][:2], False)
     assert not start(tiny("llama"))[2]
     assert len(start.files) == len(cases)

@@ -42,7 +42,7 @@ def test_remote_code_is_ignored_where_transformers_has_the_model(tiny, tmp_path)
     folder = shutil.copytree(tiny("phi3"), tmp_path / "model")
     (folder / "modeling.py").write_text("raise SystemExit('remote code ran')")
     edit_config(folder, **REMOTE)
-    assert load(folder).facts.is_batched
+    assert load(folder).info.is_batched
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_modes_map_to_the_nearest_kernel(kernel, names):
     [("llama", None, 512), ("gpt2", 100, 100), ("bloom", None, 2048), ("bloom", 9000, 9000)],
 )
 def test_context_length(tiny, family, asked, length):
-    assert load(tiny(family), max_context=asked).facts.context_length == length
+    assert load(tiny(family), max_context=asked).info.context_length == length
 
 
 def rewrite(path, change):
@@ -124,11 +124,12 @@ FIRST_TOKEN = """
 import sys
 from pathlib import Path
 from wakeful_runtime.engine.models.loader import RuntimeSettings, load_runner
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 
 runner = load_runner(Path(sys.argv[1]), RuntimeSettings(model="m", quantize="int8"), threads=2)
 runner.allocate(1)
-print(runner.forward([Span(0, [5], 0, [0], 1)]).shape, {"torch", "transformers"} & set(sys.modules))
+logits = runner.forward([ScheduledTokens(0, [5], 0, [[0]], 1)])
+print(logits.shape, {"torch", "transformers"} & set(sys.modules))
 """
 
 

@@ -14,7 +14,7 @@ from wakeful_runtime.engine.models.generic import GenericRunner
 from wakeful_runtime.engine.models.plain import PlainRunner
 from wakeful_runtime.engine.models.stand_in import StandIn
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 
 pytestmark = pytest.mark.slow
 
@@ -104,7 +104,8 @@ def check_batched(runner, logits, tolerance=2e-4):
     }
     for name, step in steps.items():
         spans = [
-            Span(n, text[i:j], i, table, rows) for n, (text, i, j, table, rows) in enumerate(step)
+            ScheduledTokens(n, text[i:j], i, [table], rows)
+            for n, (text, i, j, table, rows) in enumerate(step)
         ]
         expected = np.concatenate(
             [logits(text[:end])[end - rows :] for text, _, end, _, rows in step]
@@ -118,7 +119,7 @@ def test_batched_families(tiny, monkeypatch, path, family, overrides):
     monkeypatch.delattr(StandIn, "dense")  # so that a layer that misses our kernels fails
     folder = tiny(family, **overrides)
     runner = load(folder)
-    assert (type(runner), runner.facts.is_batched) == (path, True)
+    assert (type(runner), runner.info.is_batched) == (path, True)
     check_batched(runner, reference(folder))
 
 
@@ -126,14 +127,14 @@ def test_batched_families(tiny, monkeypatch, path, family, overrides):
 def test_plain_families(tiny, family, overrides):
     folder = tiny(family, **overrides)
     runner, logits = load(folder), reference(folder)
-    assert (type(runner), runner.facts.is_batched) == (PlainRunner, False)
-    assert runner.facts.is_encoder_decoder == (family == "t5")
+    assert (type(runner), runner.info.is_batched) == (PlainRunner, False)
+    assert runner.info.is_encoder_decoder == (family == "t5")
     prompts, answer = [TEXTS[0][:30], TEXTS[1][:5]], TEXTS[2][:5]
     for done in range(len(answer)):
         spans = [
-            Span(n, answer[done - 1 : done], len(prompt) + done - 1, [], 1)
+            ScheduledTokens(n, answer[done - 1 : done], len(prompt) + done - 1, [], 1)
             if done
-            else Span(n, prompt, 0, [], 1)
+            else ScheduledTokens(n, prompt, 0, [], 1)
             for n, prompt in enumerate(prompts)
         ]
         expected = [logits(prompt, answer[:done])[-1] for prompt in prompts]
@@ -141,21 +142,21 @@ def test_plain_families(tiny, family, overrides):
     np.testing.assert_allclose(runner.forward(spans), expected, atol=2e-4, err_msg="a step redone")
     runner.release(0)
     with pytest.raises(ValueError, match="sequence 0"):
-        runner.forward([Span(0, [5], 34, [], 1)])
+        runner.forward([ScheduledTokens(0, [5], 34, [], 1)])
 
 
 @pytest.mark.parametrize("quantize", [None, pytest.param("int4", marks=pytest.mark.slow)])
 def test_batch_mates_and_chunks_change_no_bit_on_the_fused_path(tiny, quantize):
     runner, (text, other, _) = load(tiny("mistral"), quantize=quantize), TEXTS
-    whole = runner.forward([Span(0, text[:40], 0, range(3), 40)]).copy()
+    whole = runner.forward([ScheduledTokens(0, text[:40], 0, [range(3)], 40)]).copy()
     for n in range(40):
-        mate = Span(1, other[: n + 1], 0, range(3, 6), 1)
-        logits = runner.forward([mate, Span(2, text[n : n + 1], n, range(6, 9), 1)])
+        mate = ScheduledTokens(1, other[: n + 1], 0, [range(3, 6)], 1)
+        logits = runner.forward([mate, ScheduledTokens(2, text[n : n + 1], n, [range(6, 9)], 1)])
         np.testing.assert_array_equal(logits[1], whole[n])
 
 
 def test_long_rope_is_batched_within_its_original_context(tiny):
-    assert load(tiny("phi3", **LONG_ROPE), max_context=32).facts.is_batched
+    assert load(tiny("phi3", **LONG_ROPE), max_context=32).info.is_batched
 
 
 @pytest.mark.slow
@@ -218,14 +219,14 @@ def test_precisions(tiny, family, case):
     stored, settings, dtype, quantization, error, size = case
     folder, prompt = tiny(family, dtype=stored), TEXTS[0][:40]
     runner, expected = load(folder, **settings), reference(folder)(prompt)[-1]
-    (actual,) = runner.forward([Span(0, prompt, 0, range(3), 1)])
+    (actual,) = runner.forward([ScheduledTokens(0, prompt, 0, [range(3)], 1)])
     assert np.std(actual - expected) < error * np.std(expected)
 
-    facts, parameters = runner.facts, transformers.AutoModelForCausalLM.from_pretrained(folder)
-    assert (facts.dtype, facts.quantization) == (dtype, quantization)
+    info, parameters = runner.info, transformers.AutoModelForCausalLM.from_pretrained(folder)
+    assert (info.dtype, info.quantization) == (dtype, quantization)
     original = parameters.num_parameters() * getattr(torch, dtype).itemsize
-    assert facts.original_weight_bytes == original
-    assert 0.3 * original < facts.weight_bytes <= size * original
+    assert info.original_weight_bytes == original
+    assert 0.3 * original < info.weight_bytes <= size * original
 
 
 @pytest.mark.parametrize("kernels", ["native", "torch"])
@@ -233,5 +234,8 @@ def test_a_model_with_no_weights_but_matrices(tiny, monkeypatch, kernels):
     monkeypatch.setenv("WAKEFUL_KERNELS", kernels)
     monkeypatch.setitem(FAMILIES, "olmo", FAMILIES["qwen2"])
     runner, text = load(tiny("olmo"), quantize="int8"), TEXTS[0][:16]
-    logits, expected = runner.forward([Span(0, text, 0, [0], 16)]), reference(tiny("olmo"))(text)
+    logits, expected = (
+        runner.forward([ScheduledTokens(0, text, 0, [[0]], 16)]),
+        reference(tiny("olmo"))(text),
+    )
     assert np.std(np.asarray(logits) - expected) < 0.05 * np.std(expected)

@@ -18,7 +18,7 @@ from wakeful_runtime.engine.models.loader import check_runnable
 from wakeful_runtime.engine.models.options import Options
 from wakeful_runtime.engine.models.plain import PlainRunner
 from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 
 PROMPT = TEXTS[0][:40]
 ACT_ORDER = {"desc_act": True}
@@ -35,7 +35,7 @@ PACKED = {
 
 
 def last_logits(runner):
-    return np.asarray(runner.forward([Span(0, PROMPT, 0, range(3), 1)]))[0]
+    return np.asarray(runner.forward([ScheduledTokens(0, PROMPT, 0, [range(3)], 1)]))[0]
 
 
 def error_of(runner, floats):
@@ -59,10 +59,10 @@ def test_packed_weights_run_as_they_are(
     packed, floats = write_quantized(tiny(family), tmp_path, method, **settings)
     monkeypatch.delattr(Packed, "dense")
     runner = load(packed)
-    facts = runner.facts
-    assert (type(runner), facts.checkpoint_quantization, facts.is_expanded) == (path, method, False)
-    assert facts.quantization == f"int{settings.get('bits', 4)}"
-    assert facts.weight_bytes < 0.6 * facts.original_weight_bytes
+    info = runner.info
+    assert (type(runner), info.checkpoint_quantization, info.is_expanded) == (path, method, False)
+    assert info.quantization == f"int{settings.get('bits', 4)}"
+    assert info.weight_bytes < 0.6 * info.original_weight_bytes
     assert error_of(runner, floats) < 1e-3
     if path is FusedRunner:
         check_batched(runner, reference(floats), tolerance=2e-3)
@@ -73,7 +73,7 @@ def test_with_no_kernel_for_them_they_are_expanded(tiny, tmp_path, monkeypatch, 
     monkeypatch.setenv("WAKEFUL_KERNELS", "torch" if cause == "no kernels" else "native")
     packed, floats = write_quantized(tiny("llama"), tmp_path, "gptq", group_size=16, **ACT_ORDER)
     runner = load(packed)
-    assert (runner.facts.quantization, runner.facts.is_expanded) == (None, True)
+    assert (runner.info.quantization, runner.info.is_expanded) == (None, True)
     assert error_of(runner, floats) < 2e-3
 
 
@@ -123,13 +123,13 @@ def test_bitsandbytes_is_expanded(tiny, tmp_path, method):
         tiny("llama"), quantization_config=transformers.BitsAndBytesConfig(**settings)
     ).save_pretrained(tmp_path)
     runner = load(tmp_path, quantize=method)
-    facts = runner.facts
-    assert (facts.checkpoint_quantization, facts.is_expanded, facts.quantization) == (
+    info = runner.info
+    assert (info.checkpoint_quantization, info.is_expanded, info.quantization) == (
         method,
         True,
         None,
     )
-    assert facts.original_weight_bytes == load(tiny("llama")).facts.weight_bytes
+    assert info.original_weight_bytes == load(tiny("llama")).info.weight_bytes
     assert 0 < error_of(runner, tiny("llama")) < most_error
 
 
@@ -150,7 +150,7 @@ def test_fp8_is_expanded_or_refused_but_never_read_unscaled(tiny, tmp_path, scal
             load(folder)
         return
     runner = load(folder, quantize="int8")
-    assert (runner.facts.is_expanded, runner.facts.quantization) == (True, "int8")
+    assert (runner.info.is_expanded, runner.info.quantization) == (True, "int8")
     assert error_of(runner, tiny("llama")) < 0.15
 
 

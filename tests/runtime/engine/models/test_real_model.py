@@ -13,7 +13,7 @@ from huggingface_hub import snapshot_download
 from tests.runtime.engine.models.conftest import load
 from tests.tiny_quantized import write_quantized
 from wakeful_runtime.engine.models import loader
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 
 pytestmark = pytest.mark.slow
 
@@ -62,7 +62,9 @@ def path(request, monkeypatch):
 )
 @pytest.mark.usefixtures("path")
 def test_perplexity(folder, tokens, float32_perplexity, quantize, limit):
-    logits = load(folder, quantize=quantize).forward([Span(0, tokens, 0, range(64), len(tokens))])
+    logits = load(folder, quantize=quantize).forward(
+        [ScheduledTokens(0, tokens, 0, [range(64)], len(tokens))]
+    )
     assert perplexity(logits, tokens) == pytest.approx(float32_perplexity, rel=limit)
 
 
@@ -71,7 +73,7 @@ def test_a_packed_checkpoint_loses_nothing_more(folder, tokens, tmp_path):
     with torch.inference_mode():
         model = transformers.AutoModelForCausalLM.from_pretrained(floats, dtype=torch.float32)
         expected = perplexity(model(torch.tensor([tokens])).logits[0], tokens)
-    logits = load(packed).forward([Span(0, tokens, 0, range(64), len(tokens))])
+    logits = load(packed).forward([ScheduledTokens(0, tokens, 0, [range(64)], len(tokens))])
     assert perplexity(logits, tokens) == pytest.approx(expected, rel=0.001)
 
 
@@ -82,7 +84,7 @@ def test_greedy_output_in_float32_is_transformers(folder, original, tokens):
         torch.tensor([text]), do_sample=False, max_new_tokens=24
     ).tolist()
     while len(text) < len(expected):
-        (logits,) = runner.forward([Span(0, text[done:], done, range(4), 1)])
+        (logits,) = runner.forward([ScheduledTokens(0, text[done:], done, [range(4)], 1)])
         text, done = [*text, int(logits.argmax())], len(text)
     assert text == expected
 
@@ -91,7 +93,7 @@ MEASURE = """
 import gc, json, re, sys
 from pathlib import Path
 from wakeful_runtime.engine.models import loader
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 
 def memory(field):
     return 1024 * int(re.search(field + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
@@ -100,7 +102,7 @@ def start(folder, quantize):
     settings = loader.RuntimeSettings(model="m", quantize=quantize)
     runner = loader.load_runner(Path(folder), settings, threads=2)
     runner.allocate(1)
-    runner.forward([Span(0, [5], 0, [0], 1)])
+    runner.forward([ScheduledTokens(0, [5], 0, [[0]], 1)])
     gc.collect()
     return runner
 
@@ -115,7 +117,7 @@ def measure(path, tiny, real):
         before = memory("VmRSS")
         runners.append(start(real, mode))
         used = [memory("VmRSS") - before, memory("VmHWM") - before]
-        results[mode or "16-bit"] = [*used, runners[-1].facts.weight_bytes]
+        results[mode or "16-bit"] = [*used, runners[-1].info.weight_bytes]
     return results
 
 runners = []

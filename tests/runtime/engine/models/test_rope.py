@@ -10,7 +10,7 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.models.fused import FusedRunner
 from wakeful_runtime.engine.models.generic import GenericRunner
 from wakeful_runtime.engine.models.loader import check_runnable
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 
 SHORT = {"max_position_embeddings": 100}
 
@@ -24,18 +24,18 @@ def test_a_fixed_scaling(tiny, family, path, kind):
     runner = load(
         tiny(family, **SHORT, **rope("default")), rope_scaling={"type": kind, "factor": 3.5}
     )
-    assert (type(runner), runner.facts.context_length) == (path, 350)
+    assert (type(runner), runner.info.context_length) == (path, 350)
     check_batched(runner, reference(written))
 
 
 def test_dynamic_scaling_follows_each_sequences_own_length(tiny):
     folder = tiny("llama", **SHORT, **rope("default"))
     runner = load(folder, rope_scaling={"type": "dynamic", "factor": 3})
-    assert (runner.facts.is_batched, runner.facts.context_length) == (False, 300)
+    assert (runner.info.is_batched, runner.info.context_length) == (False, 300)
     prompts = [TEXTS[0][:length] for length in (290, 150, 100, 20)]
     written = tiny("llama", **SHORT, **rope("dynamic", factor=3.0))
     np.testing.assert_allclose(
-        runner.forward([Span(n, prompt, 0, [], 1) for n, prompt in enumerate(prompts)]),
+        runner.forward([ScheduledTokens(n, prompt, 0, [], 1) for n, prompt in enumerate(prompts)]),
         [reference(written)(prompt)[-1] for prompt in prompts],
         atol=2e-4,
     )

@@ -26,7 +26,7 @@ from wakeful_runtime.engine.models.generic import GenericRunner
 from wakeful_runtime.engine.models.plain import PlainRunner
 from wakeful_runtime.engine.multimodal import vision_encoder as eyes
 from wakeful_runtime.engine.multimodal.tower import VisionTower
-from wakeful_runtime.engine.runner import Span
+from wakeful_runtime.engine.runner import ScheduledTokens
 
 PIXELS = [noise(90, 70), noise(20, 50, seed=1)]
 TEXT = "Compare <image> with<image>."
@@ -87,8 +87,10 @@ async def test_logits_in_chunks_beside_another_prompt(seeing, path, family, text
     mates_logits = model(input_ids=torch.tensor([mate])).logits[0, -1:].detach()
     cuts = [0, images[0].positions[2], images[1].positions[-1], len(tokens)]
     for start, end in pairwise(cuts):
-        chunk = Span(1, tokens[start:end], start, range(16, 64), end - start, images=images)
-        actual = runner.forward([Span(0, mate, 0, range(16), 1), chunk])
+        chunk = ScheduledTokens(
+            1, tokens[start:end], start, [range(16, 64)], end - start, images=images
+        )
+        actual = runner.forward([ScheduledTokens(0, mate, 0, [range(16)], 1), chunk])
         np.testing.assert_allclose(actual, [*mates_logits, *expected[start:end]], atol=1e-3)
 
 
@@ -97,7 +99,7 @@ async def test_logits_in_chunks_beside_another_prompt(seeing, path, family, text
 async def test_a_model_of_fewer_bits(seeing, quantize, error):
     folder = seeing(dtype="bfloat16")
     tokens, images, expected = await prompt_and_logits(folder, whole_model(folder))
-    span = Span(0, tokens, 0, range(64), len(tokens), images=images)
+    span = ScheduledTokens(0, tokens, 0, [range(64)], len(tokens), images=images)
     actual, rows = load_with(folder, {}, quantize=quantize).forward([span]), images[0].positions
     assert np.std(actual[rows] - expected[rows]) < error * np.std(expected[rows])
 
@@ -108,7 +110,7 @@ async def test_an_adapter_of_the_language_model_but_not_of_the_tower(seeing, tmp
     adapter = write_adapter(tmp_path / "text", whole_model(folder), target_modules=layers)
     model = with_peft(whole_model(folder), adapter)
     tokens, images, expected = await prompt_and_logits(folder, model)
-    span = Span(0, tokens, 0, range(64), len(tokens), adapter="a", images=images)
+    span = ScheduledTokens(0, tokens, 0, [range(64)], len(tokens), adapter="a", images=images)
     np.testing.assert_allclose(
         load_with(folder, {"a": adapter}).forward([span]), expected, atol=1e-3
     )

@@ -1,0 +1,62 @@
+"""What each attention layer keeps in the KV cache, and how the layers share one pool of blocks.
+
+Layers with equal specs form groups, and a sequence has one block table for each group. A block
+holds `block_size` tokens of one group's layers. All blocks are the same size, so any group can use
+any block: those that a sliding window has left behind may go to full attention.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+# Each group costs a block table in every step. One group fewer is worth this share of padding.
+_PADDING_PER_GROUP = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class KVCacheSpec:
+    """The keys and values that one attention layer keeps."""
+
+    num_kv_heads: int
+    head_dim: int
+    sliding_window: int | None = None
+    """With a window of `w`, position `p` attends to positions `p - w + 1` to `p`."""
+
+
+@dataclass(frozen=True, slots=True)
+class KVCacheGroup:
+    """Layers with equal specs that share a block table."""
+
+    layers: tuple[int, ...]
+    """Indices of the model's layers. A layer's place within a block is its index in this tuple."""
+    sliding_window: int | None
+
+
+def group_layers(specs: Sequence[KVCacheSpec]) -> tuple[KVCacheGroup, ...]:
+    """Splits the layers into few groups of nearly one size. A uniform model gets one group.
+
+    A block has room for the largest group, so a smaller group leaves part of its blocks as padding.
+    """
+    layers_by_spec: dict[KVCacheSpec, list[int]] = defaultdict(list)
+    for layer, spec in enumerate(specs):
+        layers_by_spec[spec].append(layer)
+    candidates = [
+        tuple(
+            KVCacheGroup(layers=tuple(layers[at : at + size]), sliding_window=spec.sliding_window)
+            for spec, layers in layers_by_spec.items()
+            for at in range(0, len(layers), size)
+        )
+        for size in range(1, len(specs) + 1)
+    ]
+    return min(candidates, key=_cost)
+
+
+def _cost(groups: Sequence[KVCacheGroup]) -> float:
+    """A short sequence pays for every group's padding, and a long one for full attention's."""
+    size = max(len(group.layers) for group in groups)
+
+    def padding(chosen: Sequence[KVCacheGroup]) -> float:
+        return size * len(chosen) / sum(len(group.layers) for group in chosen) - 1 if chosen else 0
+
+    full_attention = [group for group in groups if group.sliding_window is None]
+    return padding(groups) + padding(full_attention) + _PADDING_PER_GROUP * len(groups)
