@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import openai
 
-from tests.cli.conftest import WAKEFUL
+from tests.cli.commands import WAKEFUL
 from tests.servers import free_ports, running
 from tests.tiny_models import write_tiny_model
 

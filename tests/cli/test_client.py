@@ -8,7 +8,7 @@ import subprocess
 import openai
 import pytest
 
-from tests.cli.conftest import WAKEFUL
+from tests.cli.commands import WAKEFUL
 from wakeful_api.http.server import bind
 from wakeful_cli.client.server import printable
 

@@ -5,7 +5,7 @@ import subprocess
 import httpx2
 import pytest
 
-from tests.cli.conftest import WAKEFUL
+from tests.cli.commands import WAKEFUL
 from tests.cli.samples import endpoint
 from tests.cli.test_up import complete, connect, has_ended, status_of
 from tests.runtime.processes import eventually
