@@ -32,11 +32,11 @@ from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import ENDPOINT_LABEL
 from wakeful_api.resource.status import EndpointStatus, LoadedModel
 from wakeful_cli.local.container import free_port
-from wakeful_operator.cluster import DEPLOYMENTS, KubernetesCluster
+from wakeful_operator.controller.observed import Observed
+from wakeful_operator.controller.plan import PlanState, plan
 from wakeful_operator.crd import build_crd
-from wakeful_operator.objects.deployment import Revision
-from wakeful_operator.observed import Observed
-from wakeful_operator.plan import Memory, plan
+from wakeful_operator.kube.cluster import DEPLOYMENTS, KubernetesCluster
+from wakeful_operator.resources.revision import Revision
 from wakeful_operator.settings import Installation
 
 _NAMESPACE = "wakeful-fleet"
@@ -111,9 +111,9 @@ async def seed(kube: Kube, installation: Installation, numbers: range) -> None:
                 cached_on=["node"],
             )
             endpoint = endpoint.model_copy(update={"status": proved})
-            planned = plan(endpoint, Observed(time.time()), installation, Memory())
+            planned = plan(endpoint, Observed(time.time()), installation, PlanState())
             for change in planned.changes:
-                await cluster.make(change)
+                await cluster.apply(change)
             await cluster.write_status(stored, planned.status.to_manifest())
 
     async def are_settled() -> bool:
@@ -285,7 +285,7 @@ def main() -> None:
     if options.endpoints < 2 * _FEW or options.rest < _SCRAPE_INTERVAL_S:
         parser.error(f"it takes {2 * _FEW} endpoints and {_SCRAPE_INTERVAL_S} s at least")
     if not (kubeconfig := os.environ.get("WAKEFUL_E2E_KUBECONFIG")):
-        sys.exit(f"No cluster: {os.environ.get('WAKEFUL_E2E_OBSTACLE', 'use make bench-fleet')}.")
+        sys.exit(f"No cluster: {os.environ.get('WAKEFUL_E2E_OBSTACLE', 'use apply bench-fleet')}.")
     os.environ["KUBECONFIG"] = kubeconfig
     os.environ.pop("KUBERNETES_SERVICE_HOST", None)
     cluster = Kubectl(kubeconfig)

@@ -10,14 +10,14 @@ from wakeful_api.resource.status import FailureReason
 from wakeful_cli.errors import UserError
 from wakeful_cli.manifests.endpoints import Entry, PoolEntry, read_endpoints
 from wakeful_cli.manifests.sources import Sources
-from wakeful_operator.neighbours import Neighbourhood, Routing
-from wakeful_operator.objects.pod import build_pod_template
-from wakeful_operator.objects.shape import Shape
-from wakeful_operator.observed import Observed
-from wakeful_operator.plan import Memory, plan
+from wakeful_operator.controller.observed import Observed
+from wakeful_operator.controller.plan import PlanState, plan
+from wakeful_operator.resources.pod import build_pod_template
+from wakeful_operator.resources.shape import PodShape
 from wakeful_operator.settings import Installation
-from wakeful_operator.standby.blueprint import Blueprint, Design
-from wakeful_operator.verdicts import ROUTE_LOOP
+from wakeful_operator.standby.template import ResolvedPool, StandbyTemplate
+from wakeful_operator.status.phase import ROUTE_LOOP
+from wakeful_operator.status.routes import ResolvedRoutes, RouteIndex
 
 
 class _Dumper(yaml.SafeDumper):
@@ -31,19 +31,19 @@ def run(names: list[str]) -> None:
         reading.require_an_endpoint(names)
     for note in reading.notes:
         print(note, file=sys.stderr)
-    neighbourhood = Neighbourhood(lambda _: None)
+    neighbourhood = RouteIndex(lambda _: None)
     for key, entry in reading.entries.items():
         neighbourhood.note(key, entry.endpoint)
     designs = {key: _design(entry) for key, entry in reading.pools.items()}
-    objects = [design.pod for design in designs.values()]
+    objects = [template.pod for template in designs.values()]
     for entry in reading.entries.values():
         objects += _objects(entry, neighbourhood.routing(entry.endpoint))
         _warn_if_unserved(entry, designs)
     yaml.dump_all(objects, sys.stdout, _Dumper, sort_keys=False, width=2**16)
 
 
-def _objects(entry: Entry, routing: Routing) -> list[Manifest]:
-    planned = plan(entry.endpoint, Observed(now=0, routing=routing), Installation(), Memory())
+def _objects(entry: Entry, routing: ResolvedRoutes) -> list[Manifest]:
+    planned = plan(entry.endpoint, Observed(now=0, routing=routing), Installation(), PlanState())
     place, ready = entry.document.place(("spec",)), planned.status.condition("Ready")
     if ready and ready.reason == FailureReason.INVALID_SPEC:
         raise UserError(f"{place}: {ready.message}")
@@ -55,21 +55,23 @@ def _objects(entry: Entry, routing: Routing) -> list[Manifest]:
     return [change.manifest for change in planned.changes]
 
 
-def _design(entry: PoolEntry) -> Design:
+def _design(entry: PoolEntry) -> StandbyTemplate:
     """The operator makes `size` copies of its pod."""
-    blueprint = Blueprint.of(entry.pool.to_manifest(), Installation(), operator_key="")
-    if blueprint.fault:
-        raise UserError(f"{entry.document.place(('spec',))}: {blueprint.fault.message}")
-    assert blueprint.design is not None
-    return blueprint.design
+    blueprint = ResolvedPool.of(entry.pool.to_manifest(), Installation(), operator_key="")
+    if blueprint.failure:
+        raise UserError(f"{entry.document.place(('spec',))}: {blueprint.failure.message}")
+    assert blueprint.template is not None
+    return blueprint.template
 
 
-def _warn_if_unserved(entry: Entry, designs: dict[PoolKey, Design]) -> None:
+def _warn_if_unserved(entry: Entry, designs: dict[PoolKey, StandbyTemplate]) -> None:
     endpoint, installation = entry.endpoint, Installation()
     name = endpoint.spec.standby_pool
-    design = designs.get(PoolKey(endpoint.metadata.namespace, name or ""))
-    if design and endpoint.spec.has_replicas:
-        shape = Shape.of(build_pod_template(endpoint, installation), installation.gpu.resource_name)
-        if mismatch := shape.mismatch(design.shape):
+    template = designs.get(PoolKey(endpoint.metadata.namespace, name or ""))
+    if template and endpoint.spec.has_replicas:
+        shape = PodShape.of(
+            build_pod_template(endpoint, installation), installation.gpu.resource_name
+        )
+        if mismatch := shape.mismatch(template.shape):
             place = entry.document.place(("spec", "standbyPool"))
             print(f"{place}: {name} cannot serve it. {mismatch.message}", file=sys.stderr)

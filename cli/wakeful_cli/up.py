@@ -40,8 +40,8 @@ from wakeful_gateway.auth.keyfile import KeyFileError
 from wakeful_gateway.catalog import Catalog
 from wakeful_gateway.server import serving
 from wakeful_gateway.settings import GatewaySettings
-from wakeful_operator.controller import running_controller
-from wakeful_operator.metrics import Metrics
+from wakeful_operator.controller.reconciler import running_controller
+from wakeful_operator.metrics.registry import OperatorMetrics
 
 _GATEWAY = "local-gateway"
 
@@ -97,7 +97,7 @@ async def _up(options: Options, sources: Sources, first_read: list[Source], scre
     managed = LocalWriter(
         cluster, state, management_settings(settings.default_namespace, installation)
     )
-    metrics = Metrics()
+    metrics = OperatorMetrics()
     metrics.is_leader.set(1)
 
     # Taken apart in reverse: the gateway drains while it can still wake a replica, then the
@@ -114,7 +114,7 @@ async def _up(options: Options, sources: Sources, first_read: list[Source], scre
         metrics_port = await enter(serve_app(_metrics_app(metrics), bind(LOOPBACK, 0)))
         gateway = await enter(serving(settings, catalog, signer, management=managed.management))
 
-        cluster.watch(controller.store, KIND, POOL_KIND, "Deployment", "ConfigMap", "Pod")
+        cluster.watch(controller.cache, KIND, POOL_KIND, "Deployment", "ConfigMap", "Pod")
         cluster.watch(catalog, KIND, "Pod")
         cluster.watch(state, KIND)
         cluster.watch(narrator, KIND)
@@ -166,7 +166,7 @@ def _gateway_pod(port: int) -> Manifest:
     }
 
 
-def _metrics_app(metrics: Metrics) -> Starlette:
+def _metrics_app(metrics: OperatorMetrics) -> Starlette:
     return Starlette(routes=[Route("/metrics", lambda _: metrics_response(metrics.registry))])
 
 

@@ -7,7 +7,7 @@ for its replicas again: they stay pending, and get the GPUs if the new pod is wi
 
 from dataclasses import dataclass, replace
 
-from wakeful_operator.diagnosis import Health, WaitReason
+from wakeful_operator.workload.health import Health, WaitReason
 
 # The scheduler retries a pending pod within ten seconds of a GPU coming free.
 SCHEDULER_PATIENCE_S = 30

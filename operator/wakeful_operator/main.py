@@ -14,12 +14,12 @@ from wakeful_api.http.server import ALL_ADDRESSES, bind, serve_app, stop_signal
 from wakeful_api.kube import PODS, Collection, Kube, connect, list_and_watch
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_operator.bootstrap import OPERATOR_KEY_FILE
-from wakeful_operator.cluster import KubernetesCluster
-from wakeful_operator.controller import Controller, running_controller
-from wakeful_operator.leader import Lease
-from wakeful_operator.metrics import Metrics
+from wakeful_operator.controller.leader_election import Lease
+from wakeful_operator.controller.reconciler import Controller, running_controller
+from wakeful_operator.controller.watches import Watches
+from wakeful_operator.kube.cluster import KubernetesCluster
+from wakeful_operator.metrics.registry import OperatorMetrics
 from wakeful_operator.settings import Installation, OperatorSettings
-from wakeful_operator.watches import Watches
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ async def _operate(
     signer: Signer,
     own_signer: Signer | None,
 ) -> None:
-    metrics = Metrics()
+    metrics = OperatorMetrics()
     routes = [
         Route("/healthz", lambda _: PlainTextResponse("ok")),
         Route("/metrics", lambda _: metrics_response(metrics.registry)),
@@ -78,7 +78,7 @@ async def _lead(
     controller: Controller,
     stop: asyncio.Event,
 ) -> None:
-    watches = Watches(kube, controller.store, settings.namespaces)
+    watches = Watches(kube, controller.cache, settings.namespaces)
     gateways = Collection(PODS, settings.pod_namespace, settings.gateway_selector)
     gateways_listed = asyncio.Event()
 

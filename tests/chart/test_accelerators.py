@@ -4,7 +4,7 @@ import yaml
 from tests.chart.helm import Rendered
 from tests.operator.objects import endpoint
 from tests.programs import ROOT
-from wakeful_operator.objects.pod import build_pod_template
+from wakeful_operator.resources.pod import build_pod_template
 from wakeful_operator.settings import Gpu, Installation
 
 

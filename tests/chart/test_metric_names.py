@@ -9,7 +9,7 @@ from tests.chart.helm import CHART
 from tests.programs import ROOT
 from wakeful_gateway.jobs.metrics import JobMetrics
 from wakeful_gateway.metrics import GatewayMetrics
-from wakeful_operator.metrics import Metrics as OperatorMetrics
+from wakeful_operator.metrics.registry import OperatorMetrics as OperatorMetrics
 from wakeful_runtime.server.metrics import RuntimeMetrics
 
 MANUAL = (ROOT / "docs/reference/metrics.md").read_text()

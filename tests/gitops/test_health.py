@@ -23,17 +23,17 @@ def waking():
     return cluster
 
 
-def upgraded(turn):
+def upgraded(state_for):
     class Turnstile:
-        def turn(self, key):
-            return turn
+        def state_for(self, key):
+            return state_for
 
         def note(self, *_):
             pass
 
     cluster = asleep()
     cluster.installation = Installation(images=Images(runtime="runtime:next"))
-    cluster.turnstile = Turnstile()
+    cluster.upgrade_limiter = Turnstile()
     return cluster
 
 

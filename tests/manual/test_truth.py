@@ -13,7 +13,7 @@ from wakeful_api.resource.status import FailureReason
 from wakeful_cli.main import app
 from wakeful_cli.serve.flags import GROUPS
 from wakeful_gateway.settings import GatewaySettings
-from wakeful_operator.diagnosis import WaitReason
+from wakeful_operator.workload.health import WaitReason
 
 SETTINGS = {
     f"WAKEFUL_{name.upper()}": field.default

@@ -20,14 +20,14 @@ from tests.operator.objects import (
 from wakeful_api.contract.demand import DemandReport, EndpointDemand
 from wakeful_api.resource.names import REVISION_LABEL
 from wakeful_api.resource.status import FailureReason, UpgradeState
-from wakeful_operator.changes import DELETION_COST, Apply, Delete, Overwrite, Patch
-from wakeful_operator.ledger import Ledger
-from wakeful_operator.objects.deployment import revision_of
-from wakeful_operator.observed import Observed, Replica
-from wakeful_operator.plan import Memory, plan
+from wakeful_operator.autoscaling.demand import DemandTracker
+from wakeful_operator.controller.observed import Observed, Replica
+from wakeful_operator.controller.plan import PlanState, plan
+from wakeful_operator.kube.changes import DELETION_COST, Apply, Delete, Overwrite, Patch
+from wakeful_operator.kube.fields import format_timestamp
 from wakeful_operator.reading import read_endpoint
+from wakeful_operator.resources.revision import revision_of
 from wakeful_operator.settings import Installation
-from wakeful_operator.times import timestamp
 
 LOAD_S = 5
 DRAIN_S = 3
@@ -58,7 +58,7 @@ class Simulator:
         self.capacity = {GPU: node_gpus, "cpu": 16}
         self.gpu_quota = None
         self.evicts_before_ready = False
-        self.turnstile = None
+        self.upgrade_limiter = None
         self.missing_models = {"org/typo"}
         self.weight_bytes = 100
         self.load = 0
@@ -91,7 +91,7 @@ class Simulator:
         return self.status.condition(condition).reason
 
     def restart_operator(self):
-        self._memory, self._ledger = Memory(), Ledger(lambda _: None, self.clock)
+        self._memory, self._ledger = PlanState(), DemandTracker(lambda _: None, self.clock)
 
     def edit(self, **fields):
         spec = self.manifest["spec"] | fields
@@ -103,7 +103,7 @@ class Simulator:
         self.pods.remove(each)
         manifest = pod(each.uid, phase="Failed", reason="Evicted", message="Low on memory")
         manifest["metadata"]["labels"][REVISION_LABEL] = each.revision
-        manifest["metadata"]["creationTimestamp"] = timestamp(each.placed_at)
+        manifest["metadata"]["creationTimestamp"] = format_timestamp(each.placed_at)
         has_served = self.clock.now - each.placed_at >= LOAD_S
         self.evicted.append(Replica(manifest, restarts_when_ready=0 if has_served else None))
 
@@ -139,7 +139,9 @@ class Simulator:
             replicas=[*map(self._observe, self.pods), *self.evicted],
             demand=self._ledger.demand(self.key, endpoint.spec.autoscaling.scale_down_delay),
             rejection=invalidity,
-            turn=self.turnstile.turn(self.key) if self.turnstile else UpgradeState.PROVING,
+            state_for=self.upgrade_limiter.state_for(self.key)
+            if self.upgrade_limiter
+            else UpgradeState.PROVING,
         )
 
     def _reconcile(self):
@@ -147,8 +149,8 @@ class Simulator:
         observed = self._observed(endpoint, invalidity)
         self.plan = planned = self._plan(endpoint, observed)
         self._memory = planned.memory
-        if self.turnstile:
-            self.turnstile.note(self.key, planned.status.upgrade, planned.is_stalled)
+        if self.upgrade_limiter:
+            self.upgrade_limiter.note(self.key, planned.status.upgrade, planned.is_stalled)
         self.changes += planned.changes
         self.notices += planned.notices
         for change in planned.changes:
@@ -251,7 +253,7 @@ class Simulator:
         manifest["metadata"]["labels"][REVISION_LABEL] = each.revision
         manifest["metadata"]["annotations"] = {DELETION_COST: str(each.cost)}
         if each.gone_at:
-            manifest["metadata"]["deletionTimestamp"] = timestamp(each.gone_at)
+            manifest["metadata"]["deletionTimestamp"] = format_timestamp(each.gone_at)
         silent_s = each.silent_since and self.clock.now - each.silent_since
         return Replica(manifest, state, in_flight=each.in_flight, silent_s=silent_s)
 

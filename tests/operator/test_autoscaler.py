@@ -1,28 +1,43 @@
 import pytest
 
 from tests.operator.objects import endpoint
-from wakeful_operator.autoscaler import Decision, Demand, Reason, decide
+from wakeful_operator.autoscaling.autoscaler import Demand, ScalingDecision, ScalingReason, decide
 
 POLICY = {"maxReplicas": 5, "targetConcurrency": 4, "idleTimeout": 60}
 SILENT = {"is_complete": False}
 CASES = {
-    "one held request wakes": (0, Demand(1, 1, 9999), 1, Reason.WAKING),
-    "a backlog is met in one step": (0, Demand(13, 13), 4, Reason.WAKING),
-    "a burst stops at the maximum": (1, Demand(40, 40), 5, Reason.GROWING),
-    "an overloaded fleet says so": (5, Demand(40, 40), 5, Reason.AT_LIMIT),
-    "and keeps saying so in a lull": (5, Demand(1, 40), 5, Reason.AT_LIMIT),
-    "an exact fit changes nothing": (2, Demand(8, 8), 2, Reason.STEADY),
-    "a short lull keeps the replicas": (3, Demand(0, 12, 5), 3, Reason.STEADY),
-    "lasting light load sheds replicas": (5, Demand(1, 5), 2, Reason.SHRINKING),
-    "the last replica waits for the idle timeout": (3, Demand(0, 0, 59), 1, Reason.SHRINKING),
-    "sparse traffic is not idleness": (1, Demand(0, 0, 20), 1, Reason.STEADY),
-    "lasting silence scales to zero": (2, Demand(0, 8, 60), 0, Reason.IDLE),
-    "a past peak wakes nothing": (0, Demand(0, 8, 1), 0, Reason.IDLE),
-    "a young operator sheds nothing": (3, Demand(0, None, 5), 3, Reason.STEADY),
-    "a silent gateway blocks sleep": (1, Demand(0, 0, 60, **SILENT), 1, Reason.GATEWAY_SILENT),
-    "a silent gateway blocks shedding": (3, Demand(1, 1, **SILENT), 3, Reason.GATEWAY_SILENT),
-    "a silent gateway does not block growth": (1, Demand(8, 8, **SILENT), 2, Reason.GROWING),
-    "a lowered maximum holds at once": (9, Demand(99, 99), 5, Reason.SHRINKING),
+    "one held request wakes": (0, Demand(1, 1, 9999), 1, ScalingReason.WAKING),
+    "a backlog is met in one step": (0, Demand(13, 13), 4, ScalingReason.WAKING),
+    "a burst stops at the maximum": (1, Demand(40, 40), 5, ScalingReason.GROWING),
+    "an overloaded fleet says so": (5, Demand(40, 40), 5, ScalingReason.AT_LIMIT),
+    "and keeps saying so in a lull": (5, Demand(1, 40), 5, ScalingReason.AT_LIMIT),
+    "an exact fit changes nothing": (2, Demand(8, 8), 2, ScalingReason.STEADY),
+    "a short lull keeps the replicas": (3, Demand(0, 12, 5), 3, ScalingReason.STEADY),
+    "lasting light load sheds replicas": (5, Demand(1, 5), 2, ScalingReason.SHRINKING),
+    "the last replica waits for the idle timeout": (
+        3,
+        Demand(0, 0, 59),
+        1,
+        ScalingReason.SHRINKING,
+    ),
+    "sparse traffic is not idleness": (1, Demand(0, 0, 20), 1, ScalingReason.STEADY),
+    "lasting silence scales to zero": (2, Demand(0, 8, 60), 0, ScalingReason.IDLE),
+    "a past peak wakes nothing": (0, Demand(0, 8, 1), 0, ScalingReason.IDLE),
+    "a young operator sheds nothing": (3, Demand(0, None, 5), 3, ScalingReason.STEADY),
+    "a silent gateway blocks sleep": (
+        1,
+        Demand(0, 0, 60, **SILENT),
+        1,
+        ScalingReason.GATEWAY_SILENT,
+    ),
+    "a silent gateway blocks shedding": (
+        3,
+        Demand(1, 1, **SILENT),
+        3,
+        ScalingReason.GATEWAY_SILENT,
+    ),
+    "a silent gateway does not block growth": (1, Demand(8, 8, **SILENT), 2, ScalingReason.GROWING),
+    "a lowered maximum holds at once": (9, Demand(99, 99), 5, ScalingReason.SHRINKING),
 }
 FLOORS = {
     "a minimum": ({"autoscaling": POLICY | {"minReplicas": 2}}, 2),
@@ -35,7 +50,7 @@ FLOORS = {
 @pytest.mark.parametrize(("current", "demand", "replicas", "reason"), CASES.values(), ids=CASES)
 def test_replicas_follow_demand(current, demand, replicas, reason):
     decision = decide(endpoint(autoscaling=POLICY).spec, current, demand)
-    assert decision == Decision(replicas, reason)
+    assert decision == ScalingDecision(replicas, reason)
     assert decision.explanation.endswith(".")
 
 

@@ -7,8 +7,8 @@ from tests.operator.objects import GPU, endpoint
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.names import NAME_PATTERN
 from wakeful_api.resource.pod import OUR_VARIABLES
-from wakeful_operator.objects.config_map import build_config_map
-from wakeful_operator.objects.deployment import Revision, build_deployment
+from wakeful_operator.resources.config_map import build_config_map
+from wakeful_operator.resources.revision import Revision, build_deployment
 from wakeful_operator.settings import Installation
 
 

@@ -3,10 +3,10 @@ from aiohttp import web
 
 from tests.api.test_kube import connected
 from tests.operator.objects import KEY, pod
-from wakeful_operator.changes import Delete
-from wakeful_operator.cluster import KubernetesCluster
-from wakeful_operator.store import Store
-from wakeful_operator.writer import Writer
+from wakeful_operator.controller.cache import ObjectCache
+from wakeful_operator.controller.writer import ChangeWriter
+from wakeful_operator.kube.changes import Delete
+from wakeful_operator.kube.cluster import KubernetesCluster
 
 
 def deleted(grace_s):
@@ -26,11 +26,11 @@ REPLIES = {
 @pytest.mark.parametrize(("reply", "left"), REPLIES.values(), ids=REPLIES)
 async def test_a_deleted_pod_is_known_until_it_has_gone_though_the_watch_was_first(reply, left):
     async def handle(_):
-        store.put(deleted(300))
+        cache.put(deleted(300))
         return web.json_response(reply)
 
-    store = Store(lambda _: None)
-    store.put(pod())
+    cache = ObjectCache(lambda _: None)
+    cache.put(pod())
     async with connected(handle) as kube:
-        await Writer(KubernetesCluster(kube), store).make(KEY, [Delete(pod())])
-    assert store.find(KEY, "Pod") == left
+        await ChangeWriter(KubernetesCluster(kube), cache).apply(KEY, [Delete(pod())])
+    assert cache.find(KEY, "Pod") == left

@@ -13,11 +13,11 @@ from wakeful_api.contract.demand import DEMAND_PATH, DemandReport, EndpointDeman
 from wakeful_api.contract.replica import STATE_PATH
 from wakeful_api.kube import KubeError
 from wakeful_api.resource.names import REVISION_LABEL
-from wakeful_operator import controller as controller_module
-from wakeful_operator.cluster import Rejected
-from wakeful_operator.controller import running_controller
-from wakeful_operator.metrics import Metrics
-from wakeful_operator.objects.deployment import Revision
+from wakeful_operator.controller import reconciler as controller_module
+from wakeful_operator.controller.reconciler import running_controller
+from wakeful_operator.kube.cluster import Rejected
+from wakeful_operator.metrics.registry import OperatorMetrics
+from wakeful_operator.resources.revision import Revision
 from wakeful_operator.settings import Installation
 
 LABELS = {"namespace": KEY.namespace, "endpoint": KEY.name}
@@ -30,9 +30,9 @@ class MemoryCluster:
         self.admit = admit
         self.versions = itertools.count(2)
         self.deployments, self.events, self.status = [], [], {}
-        self.metrics = Metrics()
+        self.metrics = OperatorMetrics()
 
-    async def make(self, change):
+    async def apply(self, change):
         manifest = copy.deepcopy(change.manifest)
         if manifest["kind"] == "Deployment":
             self.admit(manifest)
@@ -44,7 +44,7 @@ class MemoryCluster:
         self.status = status
         return self.stamp(copy.deepcopy(endpoint) | {"status": status})
 
-    async def announce(self, endpoint, notice):
+    async def record_event(self, endpoint, notice):
         self.events.append(notice.reason)
 
     async def last_warning(self, pod):
@@ -71,7 +71,7 @@ def hurry(monkeypatch):
 @asynccontextmanager
 async def controlling(cluster, signer, **spec):
     async with running_controller(cluster, Installation(), signer, cluster.metrics) as controller:
-        controller.store.put(endpoint_manifest(**spec))
+        controller.cache.put(endpoint_manifest(**spec))
         controller.start()
         yield controller
 
@@ -87,7 +87,7 @@ async def test_an_endpoint_proves_itself_sleeps_wakes_and_is_forgotten(signer, s
     async def start_replica(uid):
         replica = pod(uid, port=await serve_pod(uid, STATE_PATH, state), ready=True)
         replica["metadata"]["labels"][REVISION_LABEL] = cluster.status["latestRevision"]
-        controller.store.put(replica)
+        controller.cache.put(replica)
         return replica
 
     async def reaches(phase):
@@ -98,7 +98,7 @@ async def test_an_endpoint_proves_itself_sleeps_wakes_and_is_forgotten(signer, s
         await reaches("Starting")
         first = await start_replica("first")
         await until(lambda: "Idle" in cluster.events)
-        controller.store.drop(first)
+        controller.cache.drop(first)
         await reaches("Sleeping")
         controller.gateways.put(
             pod("gateway", port=await serve_pod("gateway", DEMAND_PATH, demand))
@@ -110,7 +110,7 @@ async def test_an_endpoint_proves_itself_sleeps_wakes_and_is_forgotten(signer, s
         assert cluster.metric("wake_seconds_count", **LABELS) == 1
         assert cluster.metric("replicas", state="ready", **LABELS) == 1
         assert cluster.metric("reconcile_errors_total") == 0
-        controller.store.drop(cluster.stamp(endpoint_manifest()))
+        controller.cache.drop(cluster.stamp(endpoint_manifest()))
         await until(lambda: cluster.metric("replicas", state="ready", **LABELS) is None)
 
 
@@ -133,7 +133,7 @@ async def test_a_target_that_comes_with_its_router_is_never_missing(signer):
     async with controlling(cluster, signer, model=None, routes=routes) as controller:
         target = endpoint_manifest("target")
         target["metadata"]["uid"] = "other"
-        controller.store.put(target)
+        controller.cache.put(target)
         await until(lambda: cluster.deployments)
     assert "RouteTargetMissing" not in cluster.events
 
@@ -159,7 +159,7 @@ async def test_a_resting_endpoint_is_retried_when_its_time_comes(signer):
         "nextAt": datetime.fromtimestamp(due := time.time() + 0.2, UTC).isoformat(),
     }
     async with controlling(cluster, signer) as controller:
-        controller.store.put(cluster.stamp(manifest | {"status": {"retries": [retry]}}))
+        controller.cache.put(cluster.stamp(manifest | {"status": {"retries": [retry]}}))
         await until(lambda: any(each["spec"]["replicas"] for each in cluster.deployments))
         assert time.time() > due - 0.001
 
@@ -196,6 +196,6 @@ async def test_a_write_that_cannot_help_is_not_repeated_but_drift_is_repaired(
         assert len(cluster.deployments) == writes
         scaled = copy.deepcopy(cluster.deployments[-1])
         scaled["spec"]["replicas"] = 5
-        controller.store.put(cluster.stamp(scaled))
+        controller.cache.put(cluster.stamp(scaled))
         await cluster.passes(6)
         assert len(cluster.deployments) == writes + 1

@@ -3,8 +3,8 @@ import pytest
 from tests.operator.objects import GPU, backing_off, exit_with, pod, unschedulable
 from wakeful_api.contract.replica import ReplicaState, Stage
 from wakeful_api.resource.status import Download, FailureReason
-from wakeful_operator.diagnosis import Health
-from wakeful_operator.observed import Replica
+from wakeful_operator.controller.observed import Replica
+from wakeful_operator.workload.health import Health
 
 PULL_ERROR = 'failed to pull and unpack image "example/runtime:1": not found'
 OOM = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}

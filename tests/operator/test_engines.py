@@ -8,14 +8,14 @@ from tests.api.resource.engines import EXTERNAL, HANDLER, PYFUNC
 from tests.operator.objects import GPU, backing_off, endpoint, pod
 from wakeful_api.contract import scoring
 from wakeful_api.contract.replica import ReplicaState, Stage
-from wakeful_operator.autoscaler import Demand, decide
-from wakeful_operator.changes import Delete
-from wakeful_operator.children import _clear_away
-from wakeful_operator.diagnosis import Health
-from wakeful_operator.objects.pod import build_pod_template
-from wakeful_operator.observed import Observed, Replica
-from wakeful_operator.plan import Memory, plan
+from wakeful_operator.autoscaling.autoscaler import Demand, decide
+from wakeful_operator.controller.observed import Observed, Replica
+from wakeful_operator.controller.plan import PlanState, plan
+from wakeful_operator.kube.changes import Delete
+from wakeful_operator.resources.pod import build_pod_template
+from wakeful_operator.rollout.scaling import _clear_away
 from wakeful_operator.settings import Installation
+from wakeful_operator.workload.health import Health
 
 IMAGES = Installation().images
 SOURCES = {"mlflow": {"trackingUri": "http://mlflow"}, "s3": {"endpoint": "http://s3"}}
@@ -78,7 +78,7 @@ def test_only_the_users_container_may_be_root():
 
 def test_a_command_alone_is_not_enough_for_a_cluster():
     source = endpoint(model=None, engine="handler", command=["./start"])
-    planned = plan(source, Observed(now=0), Installation(), Memory())
+    planned = plan(source, Observed(now=0), Installation(), PlanState())
     ready = planned.status.condition("Ready")
     assert (ready.reason, "spec.image" in ready.message) == ("InvalidSpec", True)
 

@@ -6,8 +6,8 @@ from aiohttp import web
 
 from tests.operator.objects import KEY, pod, until
 from wakeful_api.contract.demand import DEMAND_PATH, DemandReport, EndpointDemand
-from wakeful_operator import gateways
-from wakeful_operator.ledger import Ledger
+from wakeful_operator.autoscaling import streams as gateways
+from wakeful_operator.autoscaling.demand import DemandTracker
 from wakeful_operator.tasks import Tasks
 
 REPORT = DemandReport(endpoints=[EndpointDemand(**KEY._asdict(), held=3)]).to_line()
@@ -24,7 +24,7 @@ FIRST_STREAMS = {
 async def test_a_stream_is_reopened_until_its_gateway_goes(signer, serve_pod, monkeypatch, first):
     monkeypatch.setattr(gateways, "_RECONNECT_S", 0.002)
     monkeypatch.setattr(gateways, "_LONGEST_REPORT_BYTES", 1024)
-    bodies, ledger = iter([first]), Ledger(lambda _: None)
+    bodies, ledger = iter([first]), DemandTracker(lambda _: None)
 
     async def answer(_):
         return web.Response(body=next(bodies, REPORT))

@@ -5,8 +5,8 @@ from aiohttp import web
 
 from tests.api.test_kube import connected
 from tests.operator.objects import until
-from wakeful_operator import leader
-from wakeful_operator.leader import Lease, LeaseLost
+from wakeful_operator.controller import leader_election as leader
+from wakeful_operator.controller.leader_election import Lease, LeaseLost
 
 
 class Leases:

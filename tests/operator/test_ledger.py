@@ -2,8 +2,8 @@ import pytest
 
 from tests.operator.objects import KEY, Clock
 from wakeful_api.contract.demand import DemandReport, EndpointDemand
-from wakeful_operator.autoscaler import Demand
-from wakeful_operator.ledger import Ledger
+from wakeful_operator.autoscaling.autoscaler import Demand
+from wakeful_operator.autoscaling.demand import DemandTracker
 
 
 def report(**demand):
@@ -22,7 +22,7 @@ def marked():
 
 @pytest.fixture
 def ledger(clock, marked):
-    return Ledger(marked.append, clock)
+    return DemandTracker(marked.append, clock)
 
 
 def test_gateways_are_summed(ledger, marked):

@@ -6,16 +6,16 @@ import pytest
 
 from tests.operator.objects import GPU, KEY, Clock, pod
 from tests.operator.test_probes import probing
-from wakeful_operator import probes as probes_module
-from wakeful_operator.diagnosis import Health
-from wakeful_operator.observed import Replica
-from wakeful_operator.times import timestamp
+from wakeful_operator.controller.observed import Replica
+from wakeful_operator.kube.fields import format_timestamp
+from wakeful_operator.workload import prober as probes_module
+from wakeful_operator.workload.health import Health
 
 BEGAN = 1000
 
 
 def condition(kind, holds, since):
-    return {"type": kind, "status": str(holds), "lastTransitionTime": timestamp(since)}
+    return {"type": kind, "status": str(holds), "lastTransitionTime": format_timestamp(since)}
 
 
 @pytest.mark.parametrize("cause", ["OOMKilled", "Error"])
@@ -25,7 +25,7 @@ def condition(kind, holds, since):
     ids=["it had served", "never ready", "last ready in an earlier run"],
 )
 def test_a_new_operator_takes_no_restart_for_a_failed_start(cause, unready_since, has_failed):
-    ended = {"exitCode": 137, "reason": cause, "startedAt": timestamp(BEGAN)}
+    ended = {"exitCode": 137, "reason": cause, "startedAt": format_timestamp(BEGAN)}
     container = {"state": {"running": {}}, "lastState": {"terminated": ended}, "restartCount": 2}
     manifest = pod(container=container, conditions=[condition("Ready", False, unready_since)])
     health = Health.of(None, [Replica(manifest)], GPU, BEGAN + 501)
@@ -37,7 +37,7 @@ PLACED = {"phase": "Pending", "conditions": [condition("PodScheduled", True, BEG
 PENDING = {
     "its node never answers": (PLACED, 30, True),
     "its node may yet": (PLACED, 29, False),
-    "it pulls a large image": (PLACED | {"startTime": timestamp(BEGAN)}, 900, False),
+    "it pulls a large image": (PLACED | {"startTime": format_timestamp(BEGAN)}, 900, False),
     "it has no node": (PLACED | {"conditions": [condition("PodScheduled", False, 0)]}, 900, False),
 }
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.operator.objects import GPU
 from tests.operator.simulator import LOAD_S, NEW, OLD, QUICK, TYPO, Simulator, asleep, awake
-from wakeful_operator.changes import Overwrite
+from wakeful_operator.kube.changes import Overwrite
 from wakeful_operator.settings import Images, Installation
 
 

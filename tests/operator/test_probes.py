@@ -8,9 +8,9 @@ from aiohttp import web
 
 from tests.operator.objects import KEY, pod, ready_state, until
 from wakeful_api.contract.replica import STATE_PATH, ReplicaState, Stage, Startup
-from wakeful_operator import probes as probes_module
-from wakeful_operator.probes import Probes
 from wakeful_operator.tasks import Tasks
+from wakeful_operator.workload import prober as probes_module
+from wakeful_operator.workload.prober import Prober
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +32,7 @@ async def probing(signer):
         aiohttp.ClientSession() as session,
         asyncio.TaskGroup() as group,
     ):
-        yield Probes(signer, session, Tasks(group), last_warning, marked.append), marked
+        yield Prober(signer, session, Tasks(group), last_warning, marked.append), marked
 
 
 def replying(*bodies):

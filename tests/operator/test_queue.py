@@ -1,6 +1,6 @@
 import asyncio
 
-from wakeful_operator.queue import DirtyQueue
+from wakeful_operator.controller.workqueue import WorkQueue
 
 
 async def drain(queue):
@@ -14,14 +14,14 @@ async def drain(queue):
 
 
 async def test_an_endpoint_is_queued_once():
-    queue = DirtyQueue()
+    queue = WorkQueue()
     for key in "abab":
         queue.mark(key)
     assert await drain(queue) == ["a", "b"]
 
 
 async def test_a_mark_during_a_pass_waits_for_its_end():
-    queue = DirtyQueue()
+    queue = WorkQueue()
     queue.mark("a")
     async with queue.take():
         queue.mark("a")
@@ -30,7 +30,7 @@ async def test_a_mark_during_a_pass_waits_for_its_end():
 
 
 async def test_a_timer_fires_unless_the_endpoint_is_taken_sooner():
-    queue = DirtyQueue()
+    queue = WorkQueue()
     queue.mark_after("lapses", 0.001)
     queue.mark_after("fires", 0.002)
     queue.mark("lapses")
@@ -40,7 +40,7 @@ async def test_a_timer_fires_unless_the_endpoint_is_taken_sooner():
 
 
 async def test_a_wake_goes_before_the_rest_and_is_still_taken_once():
-    queue = DirtyQueue()
+    queue = WorkQueue()
     for key in "abc":
         queue.mark(key)
     queue.mark("c", is_urgent=True)

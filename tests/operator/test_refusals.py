@@ -1,8 +1,8 @@
 import pytest
 
 from tests.operator.objects import GPU, over_quota, pod
-from wakeful_operator.observed import Replica
-from wakeful_operator.refusals import Refusal, eviction_of
+from wakeful_operator.controller.observed import Replica
+from wakeful_operator.workload.admission import PodAdmissionError, eviction_of
 
 DISRUPTED = [{"type": "DisruptionTarget", "status": "True", "message": "Low on memory"}]
 EVICTIONS = {
@@ -26,7 +26,7 @@ def test_a_pod_that_ended_was_evicted_unless_it_was_deleted(status, words):
     [(1, 4, 4, 1), (4, 3, 4, 3), (1, 6, 4, 3), (8, 0, 4, 0)],
 )
 def test_what_others_must_give_back_to_a_quota(requested, used, limited, expected):
-    refusal = Refusal(over_quota(requested, used, limited)["message"])
+    refusal = PodAdmissionError(over_quota(requested, used, limited)["message"])
     assert (refusal.shortfall(GPU), refusal.shortfall("amd.com/gpu")) == (expected, 0)
 
 
@@ -41,4 +41,4 @@ def test_what_others_must_give_back_to_a_quota(requested, used, limited, expecte
 )
 def test_a_quota_is_worth_waiting_for_if_it_could_hold_the_pod(requested, limited, expected):
     cause = f"exceeded quota: q, requested: {requested}, used: {limited}, limited: {limited}"
-    assert Refusal(cause).is_passing is expected
+    assert PodAdmissionError(cause).is_passing is expected

@@ -8,12 +8,12 @@ from tests.operator.objects import KEY, endpoint, endpoint_manifest, until
 from wakeful_api.resource.names import KIND
 from wakeful_api.resource.status import EndpointStatus
 from wakeful_cli.local.cluster import LocalCluster
-from wakeful_operator.controller import running_controller
-from wakeful_operator.metrics import Metrics
-from wakeful_operator.neighbours import Neighbourhood
-from wakeful_operator.observed import Observed
-from wakeful_operator.plan import Memory, plan
+from wakeful_operator.controller.observed import Observed
+from wakeful_operator.controller.plan import PlanState, plan
+from wakeful_operator.controller.reconciler import running_controller
+from wakeful_operator.metrics.registry import OperatorMetrics
 from wakeful_operator.settings import Installation
+from wakeful_operator.status.routes import RouteIndex
 
 
 def routes(**weights):
@@ -26,11 +26,11 @@ def in_phase(phase, name, targets=None, **spec):
 
 
 def judged(subject, *others):
-    neighbourhood = Neighbourhood(lambda _: None)
+    neighbourhood = RouteIndex(lambda _: None)
     for each in (subject, *others):
         neighbourhood.note(each.key, each)
     observed = Observed(now=0, routing=neighbourhood.routing(subject))
-    return plan(subject, observed, Installation(), Memory())
+    return plan(subject, observed, Installation(), PlanState())
 
 
 TARGETS = [
@@ -110,8 +110,10 @@ class Namespace:
 @asynccontextmanager
 async def controlled(signer):
     namespace = Namespace()
-    async with running_controller(namespace.cluster, Installation(), signer, Metrics()) as running:
-        namespace.cluster.watch(running.store, KIND, "Deployment", "ConfigMap")
+    async with running_controller(
+        namespace.cluster, Installation(), signer, OperatorMetrics()
+    ) as running:
+        namespace.cluster.watch(running.cache, KIND, "Deployment", "ConfigMap")
         running.start()
         yield namespace
 

@@ -12,10 +12,10 @@ from wakeful_api.contract import launching
 from wakeful_api.resource import choice
 from wakeful_api.resource.engines import Engine
 from wakeful_cli.local.environment import expand
-from wakeful_operator.diagnosis import Health
-from wakeful_operator.observed import Observed, Replica
-from wakeful_operator.plan import Memory, plan
+from wakeful_operator.controller.observed import Observed, Replica
+from wakeful_operator.controller.plan import PlanState, plan
 from wakeful_operator.settings import Images, Installation
+from wakeful_operator.workload.health import Health
 
 DEFAULTS = Installation()
 AMD = Installation(gpu={"resourceName": "amd.com/gpu"})
@@ -111,14 +111,14 @@ def test_a_server_that_cannot_start_shows_why(adapter, server, reason, words):
     ],
 )
 def test_what_the_chosen_engine_lacks_is_refused_before_any_pod(spec, installation, words):
-    planned = plan(endpoint(**spec), Observed(now=0), installation, Memory())
+    planned = plan(endpoint(**spec), Observed(now=0), installation, PlanState())
     ready = planned.status.condition("Ready")
     assert (ready.reason, planned.status.latest_revision) == ("InvalidSpec", None)
     assert all(each in ready.message for each in words)
 
 
 def test_status_gives_the_choice_and_the_reason_from_the_start():
-    status = plan(endpoint(**GGUF), Observed(now=0), DEFAULTS, Memory()).status
+    status = plan(endpoint(**GGUF), Observed(now=0), DEFAULTS, PlanState()).status
     assert (status.engine, "GGUF" in status.engine_reason) == ("llamacpp", True)
 
 

@@ -3,7 +3,7 @@
 from tests.operator.objects import GPU
 from tests.operator.simulator import NEW, awake
 from tests.operator.test_upgrade import Fleet
-from wakeful_operator import plan
+from wakeful_operator.controller import plan
 
 
 def test_a_handover_is_made_again_if_a_neighbour_took_the_gpu():

@@ -2,7 +2,7 @@ import pytest
 
 from tests.operator.objects import KEY, pod
 from wakeful_api.resource.names import ENDPOINT_LABEL
-from wakeful_operator.store import Store
+from wakeful_operator.controller.cache import ObjectCache
 
 HISTORIES = {
     "a newer write replaces": ([("put", 9), ("put", 10)], [10]),
@@ -19,44 +19,44 @@ LISTS = {
 }
 
 
-def versions(store, key=KEY):
-    return [int(each["metadata"]["resourceVersion"]) for each in store.find(key, "Pod")]
+def versions(cache, key=KEY):
+    return [int(each["metadata"]["resourceVersion"]) for each in cache.find(key, "Pod")]
 
 
 @pytest.mark.parametrize(("history", "expected"), HISTORIES.values(), ids=HISTORIES)
 def test_the_newest_version_wins(history, expected):
-    store = Store(lambda _: None)
+    cache = ObjectCache(lambda _: None)
     for action, version in history:
-        getattr(store, action)(pod(version=version))
-    assert versions(store) == expected
+        getattr(cache, action)(pod(version=version))
+    assert versions(cache) == expected
 
 
 @pytest.mark.parametrize(("kind", "namespace", "version", "expected"), LISTS.values(), ids=LISTS)
 def test_a_fresh_list_corrects_what_it_covers(kind, namespace, version, expected):
-    store = Store(lambda _: None)
-    store.put(pod(version=5))
-    store.keep_only(kind, namespace, set(), version)
-    assert versions(store) == expected
+    cache = ObjectCache(lambda _: None)
+    cache.put(pod(version=5))
+    cache.keep_only(kind, namespace, set(), version)
+    assert versions(cache) == expected
 
 
 def test_a_relabelled_pod_moves_and_an_unchanged_one_marks_nothing():
     marked, other = [], KEY._replace(name="other")
-    store = Store(marked.append)
-    store.put(pod())
-    store.put(pod())
-    store.keep_only("Pod", None, {"pod"}, 1)
+    cache = ObjectCache(marked.append)
+    cache.put(pod())
+    cache.put(pod())
+    cache.keep_only("Pod", None, {"pod"}, 1)
     moved = pod(version=2)
     moved["metadata"]["labels"][ENDPOINT_LABEL] = other.name
-    store.put(moved)
-    assert (versions(store), versions(store, other)) == ([], [2])
+    cache.put(moved)
+    assert (versions(cache), versions(cache, other)) == ([], [2])
     assert marked == [KEY, KEY, other]
 
 
 def test_of_managed_fields_only_a_strangers_hand_on_the_pod_is_kept():
     in_pod, in_status = {"f:spec": {"f:template": {"f:spec": {}}}}, {"f:status": {}}
     owners = {"wakeful-operator": in_pod, "kube-controller-manager": in_status, "kubectl": in_pod}
-    manifest, store = pod() | {"kind": "Deployment"}, Store(lambda _: None)
+    manifest, cache = pod() | {"kind": "Deployment"}, ObjectCache(lambda _: None)
     entries = [{"manager": name, "fieldsV1": fields} for name, fields in owners.items()]
     manifest["metadata"]["managedFields"] = entries
-    store.put(manifest)
-    assert store.find(KEY, "Deployment")[0]["metadata"]["managedFields"] == entries[2:]
+    cache.put(manifest)
+    assert cache.find(KEY, "Deployment")[0]["metadata"]["managedFields"] == entries[2:]

@@ -6,8 +6,8 @@ import pytest
 
 from tests.operator.simulator import NEW, asleep, awake
 from wakeful_api.resource.status import UpgradeState
+from wakeful_operator.rollout.upgrade import UpgradeLimiter
 from wakeful_operator.settings import Images, Installation, Upgrade
-from wakeful_operator.upgrade import Turnstile
 
 NEWER = Installation(images=Images(runtime="runtime:2"))
 
@@ -22,11 +22,11 @@ class Fleet:
     def upgrade(self, installation=NEWER, **settings):
         """Or a mere restart of the operator."""
         self.marked = {each.key for each in self.members}
-        turnstile = Turnstile(Upgrade(**{"concurrency": 2, **settings}), self.marked.add)
+        upgrade_limiter = UpgradeLimiter(Upgrade(**{"concurrency": 2, **settings}), self.marked.add)
         for each in self.members:
             each.restart_operator()
-            each.installation, each.turnstile = installation, turnstile
-            turnstile.note(each.key, each.status.upgrade)
+            each.installation, each.upgrade_limiter = installation, upgrade_limiter
+            upgrade_limiter.note(each.key, each.status.upgrade)
         return self
 
     def run(self, seconds):
@@ -128,7 +128,7 @@ def test_a_rollback_starts_only_those_that_had_moved_on():
 @pytest.mark.parametrize(("prepare", "state"), [(awake, None), (asleep, "Halted")])
 def test_a_new_signing_key_does_not_keep_a_called_endpoint_waiting(prepare, state):
     cluster = prepare()
-    cluster.turnstile = Turnstile(Upgrade(), lambda _: None)
-    cluster.turnstile.note(cluster.key._replace(name="other"), UpgradeState.FAILED)
+    cluster.upgrade_limiter = UpgradeLimiter(Upgrade(), lambda _: None)
+    cluster.upgrade_limiter.note(cluster.key._replace(name="other"), UpgradeState.FAILED)
     cluster.installation = Installation(public_key="another")
     assert (cluster.run(10).status.upgrade, "Proved" in cluster.events) == (state, not state)

@@ -3,9 +3,9 @@ from prometheus_client import CollectorRegistry
 
 from tests.operator.objects import GPU, KEY, Clock, endpoint, pod
 from wakeful_api.resource.status import Condition, EndpointStatus
-from wakeful_operator.metrics import Metrics
-from wakeful_operator.observed import Replica
-from wakeful_operator.usage import Usage, UsageMeter, usage_of
+from wakeful_operator.controller.observed import Replica
+from wakeful_operator.metrics.registry import OperatorMetrics
+from wakeful_operator.metrics.usage import Usage, UsageMeter, usage_of
 
 LABELS = {"namespace": KEY.namespace, "endpoint": KEY.name}
 
@@ -62,7 +62,7 @@ def test_a_sleeper_goes_on_saving_though_nobody_looks_at_it():
 
 
 def test_an_endpoint_has_one_reason_and_no_series_once_it_is_gone():
-    metrics = Metrics()
+    metrics = OperatorMetrics()
 
     def samples():
         families = metrics.registry.collect()

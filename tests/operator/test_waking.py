@@ -3,10 +3,10 @@ import pytest
 from tests.operator.objects import GPU, KEY, Clock, pod, ready_state, unschedulable
 from wakeful_api.contract.demand import DemandReport, EndpointDemand
 from wakeful_api.contract.replica import Startup
-from wakeful_operator.diagnosis import Health
-from wakeful_operator.ledger import Ledger
-from wakeful_operator.observed import Observed, Replica
-from wakeful_operator.waking import Timing, time_wake
+from wakeful_operator.autoscaling.demand import DemandTracker
+from wakeful_operator.controller.observed import Observed, Replica
+from wakeful_operator.status.wake import WakeTiming, time_wake
+from wakeful_operator.workload.health import Health
 
 STARTUP = Startup(age_s=9, import_s=0.5, load_s=0.25)
 ANSWERED = STARTUP.model_copy(update={"first_token_s": 0.125, "is_over": True})
@@ -19,7 +19,7 @@ def ready(startup, began_at):
 
 def passes(*moments, held_s=0.02):
     """The first is the pass that decides to wake."""
-    timing, timings = Timing(), []
+    timing, timings = WakeTiming(), []
     for now, *replicas in moments:
         health, observed = Health.of(None, replicas, GPU, now), Observed(now, held_s=held_s)
         timings.append(
@@ -65,12 +65,12 @@ def test_a_wake_that_no_request_waited_for_has_no_first_token():
 
 def test_a_pod_of_an_older_release_gives_only_the_whole():
     _, last = passes([100], [103, ready(None, None)])
-    assert last == Timing(None, 3, None)
+    assert last == WakeTiming(None, 3, None)
 
 
 def test_the_oldest_request_at_any_gateway_goes_on_waiting_between_reports():
     clock = Clock()
-    ledger = Ledger(lambda _: None, clock)
+    ledger = DemandTracker(lambda _: None, clock)
     for gateway, held, held_s in (("a", 1, 0.5), ("b", 3, 0.25), ("c", 0, 0)):
         demand = EndpointDemand(**KEY._asdict(), held=held, held_s=held_s)
         ledger.record(gateway, DemandReport(endpoints=[demand]))

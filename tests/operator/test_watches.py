@@ -14,9 +14,9 @@ from tests.api.test_kube import connected
 from wakeful_api.contract.signing import Signer
 from wakeful_api.kube import ENDPOINTS, POOLS, Kind
 from wakeful_api.resource.names import EndpointKey
-from wakeful_operator import watches
-from wakeful_operator.cluster import CHILD_KINDS
-from wakeful_operator.store import Store
+from wakeful_operator.controller import watches
+from wakeful_operator.controller.cache import ObjectCache
+from wakeful_operator.kube.cluster import CHILD_KINDS
 
 KINDS = {kind.plural: kind for kind in (ENDPOINTS, POOLS, *CHILD_KINDS)}
 GROUPS = [
@@ -85,12 +85,12 @@ def watching(monkeypatch):
         monkeypatch.setattr(kopf, "login_via_client", log_in)
         async with connected(api.handle) as kube:
             await kube.request("GET", "/api")
-            store, stop = Store(lambda key: None), asyncio.Event()
-            watcher = watches.Watches(kube, store, ["team"])
+            cache, stop = ObjectCache(lambda key: None), asyncio.Event()
+            watcher = watches.Watches(kube, cache, ["team"])
             resyncing = asyncio.create_task(watcher.keep_resyncing())
             running = asyncio.create_task(watcher.run("me", stop, on_stop=resyncing.cancel))
             await until(lambda: len(api.selectors) == len(KINDS))
-            yield store
+            yield cache
             stop.set()
             api.cut_watches()
             await asyncio.wait([running])
@@ -105,10 +105,10 @@ async def until(condition):
 
 async def test_what_was_deleted_during_a_gap_is_forgotten_and_nothing_is_written(watching):
     api = ApiServer()
-    async with watching(api) as store:
+    async with watching(api) as cache:
 
         def pods():
-            found = store.find(EndpointKey("team", "chat"), "Pod")
+            found = cache.find(EndpointKey("team", "chat"), "Pod")
             return {pod["metadata"]["name"] for pod in found}
 
         await until(lambda: pods() == {"kept", "lost"})
@@ -129,7 +129,8 @@ async def test_a_watch_that_falls_silent_is_opened_again(watching, monkeypatch):
 
 
 IMPATIENT_OPERATOR = """
-from wakeful_operator import main, watches
+from wakeful_operator import main
+from wakeful_operator.controller import watches
 watches._BACKOFFS_S, main._WIND_DOWN_S = (0, 0), 1
 main.run()
 """

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import Protocol
 
 from wakeful_api.resource.base import Manifest
-from wakeful_operator.changes import Apply, Change, Create, Delete, Overwrite, Patch
-from wakeful_operator.cluster import Conflict
-from wakeful_operator.status import Notice
-from wakeful_operator.times import timestamp
+from wakeful_operator.kube.changes import Apply, Change, Create, Delete, Overwrite, Patch
+from wakeful_operator.kube.cluster import Conflict
+from wakeful_operator.kube.events import KubeEvent
+from wakeful_operator.kube.fields import format_timestamp
 
 NODE = "localhost"
 
@@ -26,7 +26,7 @@ class Watcher(Protocol):
 class LocalCluster:
     """The operator's `Cluster`. A stored manifest is never changed, so watchers may keep it."""
 
-    def __init__(self, on_notice: Callable[[Manifest, Notice], None]) -> None:
+    def __init__(self, on_notice: Callable[[Manifest, KubeEvent], None]) -> None:
         self._on_notice = on_notice
         self._objects: dict[tuple[str, str, str], Manifest] = {}
         self._versions = itertools.count(1)
@@ -78,7 +78,7 @@ class LocalCluster:
         elif "deletionTimestamp" not in known["metadata"]:
             grace_s = known["spec"]["terminationGracePeriodSeconds"] if grace_s is None else grace_s
             marks = {
-                "deletionTimestamp": timestamp(time.time() + grace_s),
+                "deletionTimestamp": format_timestamp(time.time() + grace_s),
                 "deletionGracePeriodSeconds": grace_s,
             }
             self.patch(known, {"metadata": marks})
@@ -95,13 +95,13 @@ class LocalCluster:
             if any(owner["uid"] == known["metadata"]["uid"] for owner in owners):
                 self.delete(each)
 
-    async def make(self, change: Change) -> Manifest | None:
+    async def apply(self, change: Change) -> Manifest | None:
         match change:
             case Apply(manifest) | Overwrite(manifest):
                 return self.save(manifest)
             case Create(manifest):
                 name = manifest["metadata"]["generateName"] + secrets.token_hex(3)
-                named = {"name": name, "creationTimestamp": timestamp(time.time())}
+                named = {"name": name, "creationTimestamp": format_timestamp(time.time())}
                 # There is one node, and so nothing for a scheduler to decide.
                 return self.save(_merged(manifest, {"metadata": named, "spec": {"nodeName": NODE}}))
             case Patch(manifest, fields, is_guarded):
@@ -116,7 +116,7 @@ class LocalCluster:
         known = self.latest(resource)
         return self.save({**known, "status": status}) if known else None
 
-    async def announce(self, resource: Manifest, notice: Notice) -> None:
+    async def record_event(self, resource: Manifest, notice: KubeEvent) -> None:
         self._on_notice(resource, notice)
 
     async def last_warning(self, pod: Manifest) -> str | None:

@@ -12,12 +12,12 @@ from wakeful_api.resource.status import Condition, EndpointStatus, FailureReason
 from wakeful_cli.hints import curl_line
 from wakeful_cli.local.state import StateDir
 from wakeful_cli.screen import Screen
-from wakeful_operator.autoscaler import Reason
-from wakeful_operator.status import Notice
-from wakeful_operator.verdicts import ALIAS_CLASH, ROUTING_FAULTS
+from wakeful_operator.autoscaling.autoscaler import ScalingReason
+from wakeful_operator.kube.events import KubeEvent
+from wakeful_operator.status.phase import ALIAS_CLASH, ROUTING_FAILURES
 
 # The other notices come with a change of status, which is told already.
-_SCALING = (Reason.GROWING, Reason.SHRINKING, Reason.FIXED)
+_SCALING = (ScalingReason.GROWING, ScalingReason.SHRINKING, ScalingReason.FIXED)
 
 
 class Narrator:
@@ -63,7 +63,7 @@ class Narrator:
         self._screen.show_download(_name(key), None)
         self._tell(key, "Removed.")
 
-    def notice(self, resource: Manifest, notice: Notice) -> None:
+    def notice(self, resource: Manifest, notice: KubeEvent) -> None:
         key = EndpointKey.of_endpoint(resource)
         if resource["kind"] == POOL_KIND and notice.is_warning:
             self._tell(key, f"A standby of this pool cannot start. {notice.message}")
@@ -78,7 +78,7 @@ class Narrator:
         self._screen.say(f"  {line(self._url, _name(endpoint.key), needs_key=self._needs_key)}")
 
     def _advice(self, key: EndpointKey, failure: Condition) -> str:
-        if failure.reason in ROUTING_FAULTS:
+        if failure.reason in ROUTING_FAILURES:
             return "That route gets no requests until it is mended. An edit is picked up."
         if failure.reason != FailureReason.SECRET_MISSING:
             return f"It is retried, and an edit is picked up. Logs: {self._state.logs_of(key)}"

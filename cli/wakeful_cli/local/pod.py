@@ -21,11 +21,11 @@ from wakeful_cli.local.container import Container, free_port, run_command, run_r
 from wakeful_cli.local.environment import LOOPBACK, ConfigError, Variables, expand
 from wakeful_cli.local.keeper import Keeper
 from wakeful_cli.local.state import StateDir
-from wakeful_operator.changes import DELETION_COST
-from wakeful_operator.objects.companion import MODEL_CONTAINER
-from wakeful_operator.objects.environment import WORKER_PORT_VARIABLE
-from wakeful_operator.objects.pod import CONTAINER_NAME
-from wakeful_operator.times import timestamp
+from wakeful_operator.kube.changes import DELETION_COST
+from wakeful_operator.kube.fields import format_timestamp
+from wakeful_operator.resources.companion import MODEL_CONTAINER
+from wakeful_operator.resources.environment import WORKER_PORT_VARIABLE
+from wakeful_operator.resources.pod import RUNTIME_CONTAINER
 
 WORKING_FOLDER = f"{GROUP}/working-folder"
 """An annotation: where a handler's command runs."""
@@ -74,7 +74,7 @@ class Pod:
 
     def delete(self) -> None:
         """The pod lingers until its process has drained."""
-        marked = {"metadata": {"deletionTimestamp": timestamp(time.time() + self.grace_s)}}
+        marked = {"metadata": {"deletionTimestamp": format_timestamp(time.time() + self.grace_s)}}
         self._node.cluster.patch(self._created, marked)
         self.is_deleted.set()
 
@@ -104,7 +104,7 @@ class Pod:
     def start(
         self, spec: Manifest, variables: dict[str, str], log: IO[bytes]
     ) -> AbstractAsyncContextManager[Container]:
-        if spec["name"] == CONTAINER_NAME:
+        if spec["name"] == RUNTIME_CONTAINER:
             return run_runtime(spec["command"][-1], variables, log)
         command = [expand(word, variables) for word in spec.get("command", ())]
         if not command or any("\0" in word for word in command):

@@ -10,9 +10,9 @@ from wakeful_api.resource.names import PoolKey
 from wakeful_api.resource.standby import StandbyPool
 from wakeful_cli.local.adaptation import idle_pod_settings
 from wakeful_cli.manifests.endpoints import Entry, PoolEntry
-from wakeful_operator.objects.pod import build_pod_template
-from wakeful_operator.objects.shape import Shape
-from wakeful_operator.objects.standby import stand_in
+from wakeful_operator.resources.pod import build_pod_template
+from wakeful_operator.resources.shape import PodShape
+from wakeful_operator.resources.standby import placeholder_endpoint
 from wakeful_operator.settings import Installation
 
 OWN_POOL = "local"
@@ -74,9 +74,9 @@ class Standbys:
         if not endpoint.spec.has_replicas or "cpu" in endpoint.spec.resources.limits:
             return False
         wanted, offered = (
-            Shape.of(
+            PodShape.of(
                 build_pod_template(each, self.installation), self.installation.gpu.resource_name
             )
-            for each in (endpoint, stand_in(pool))
+            for each in (endpoint, placeholder_endpoint(pool))
         )
         return wanted.mismatch(offered) is None

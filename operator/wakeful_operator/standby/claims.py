@@ -23,34 +23,34 @@ from wakeful_api.resource.names import (
     SHAPE,
 )
 from wakeful_api.resource.replica import ReplicaPod
-from wakeful_operator.changes import Patch
-from wakeful_operator.diagnosis import Health
-from wakeful_operator.objects.deployment import revision_of
-from wakeful_operator.objects.environment import SETTINGS_VARIABLE
-from wakeful_operator.objects.metadata import owner_references
-from wakeful_operator.objects.shape import shape_of
-from wakeful_operator.objects.standby import SAFE_TO_EVICT
-from wakeful_operator.observed import Replica
-from wakeful_operator.revisions import Revisions
-from wakeful_operator.standby.blueprint import Blueprint
-from wakeful_operator.standby.standby import Standby
+from wakeful_operator.controller.observed import Replica
+from wakeful_operator.kube.changes import Patch
+from wakeful_operator.resources.environment import SETTINGS_VARIABLE
+from wakeful_operator.resources.metadata import owner_references
+from wakeful_operator.resources.revision import revision_of
+from wakeful_operator.resources.shape import shape_of
+from wakeful_operator.resources.standby import SAFE_TO_EVICT
+from wakeful_operator.rollout.revisions import Revisions
+from wakeful_operator.standby.pod import StandbyPod
+from wakeful_operator.standby.template import ResolvedPool
+from wakeful_operator.workload.health import Health
 
 
 @dataclass(frozen=True)
-class Offer:
+class AvailableStandbys:
     """What the pool that an endpoint names has for it."""
 
-    blueprint: Blueprint | None = None
+    blueprint: ResolvedPool | None = None
     """None if there is no such pool."""
-    standbys: list[Standby] = field(default_factory=list)
+    standbys: list[StandbyPod] = field(default_factory=list)
     """Those that can be claimed."""
 
 
-NO_OFFER = Offer()
+NO_OFFER = AvailableStandbys()
 
 
 @dataclass(frozen=True)
-class Order:
+class PodAssignment:
     """An assignment that a pod is to get."""
 
     pod: ReplicaPod
@@ -58,14 +58,14 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Claim:
+class StandbyClaim:
     patch: Patch
-    order: Order
+    order: PodAssignment
 
 
 @dataclass(frozen=True)
 class Claims:
-    made: list[Claim] = field(default_factory=list)
+    made: list[StandbyClaim] = field(default_factory=list)
     missed: int = 0
     """Replicas that the pool would have served, had it had a standby ready."""
 
@@ -79,7 +79,7 @@ def plan_claims(
     revisions: Revisions,
     counts: dict[str, int],
     failing: Container[str | None],
-    offer: Offer,
+    offer: AvailableStandbys,
     now: float,
 ) -> Claims:
     revision, health = revisions.serving_id or "", revisions.serving
@@ -100,11 +100,13 @@ def plan_claims(
     fitting = [s for s in offer.standbys if s.shape and not shape.mismatch(s.shape, model)]
     fitting.sort(key=lambda each: (each.pod.node not in cached_on, each.created))
     made = [
-        Claim(_hand_over(each, endpoint, deployment, now), Order(each.pod, assignment))
+        StandbyClaim(
+            _hand_over(each, endpoint, deployment, now), PodAssignment(each.pod, assignment)
+        )
         for each in fitting[:lacking]
     ]
-    design = offer.blueprint.design
-    would_fit = design and not shape.mismatch(design.shape, model)
+    template = offer.blueprint.template
+    would_fit = template and not shape.mismatch(template.shape, model)
     return Claims(made, max(wanted - asked - len(made), 0) if would_fit else 0)
 
 
@@ -117,7 +119,7 @@ def _count_coming(asked: int, health: Health) -> int:
 
 
 def _hand_over(
-    standby: Standby, endpoint: InferenceEndpoint, deployment: Manifest, now: float
+    standby: StandbyPod, endpoint: InferenceEndpoint, deployment: Manifest, now: float
 ) -> Patch:
     theirs = deployment["spec"]["template"]["metadata"]
     labels = {
@@ -138,10 +140,10 @@ def _hand_over(
     return Patch(standby.manifest, {"metadata": metadata}, is_guarded=True)
 
 
-def list_orders(endpoint: InferenceEndpoint, revisions: Revisions) -> list[Order]:
+def list_orders(endpoint: InferenceEndpoint, revisions: Revisions) -> list[PodAssignment]:
     """For each claimed pod that may lack its settings. It does no harm to give them twice."""
     return [
-        Order(replica.pod, assignment)
+        PodAssignment(replica.pod, assignment)
         for revision, health in revisions.healths.items()
         for replica in claimed_in(health)
         if _may_be_waiting(replica) and revision in revisions.deployments

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from wakeful_api.resource.names import EndpointKey, PoolKey
-from wakeful_operator.observed import Replica
+from wakeful_operator.controller.observed import Replica
 
 _LONGEST_WAKE_S = 30  # a long download does not keep the pool short
 _FIRST_ANSWER_S = 2
@@ -28,7 +28,7 @@ class Reservations:
     def __init__(self) -> None:
         self._by_uid: dict[str, _Reservation] = {}
 
-    def make(self, uid: str, pool: PoolKey, endpoint: EndpointKey, now: float) -> None:
+    def apply(self, uid: str, pool: PoolKey, endpoint: EndpointKey, now: float) -> None:
         self._by_uid[uid] = _Reservation(pool, endpoint, now, now + _LONGEST_WAKE_S)
 
     def shun(self, uid: str, pool: PoolKey, now: float) -> None:

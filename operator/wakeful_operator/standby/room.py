@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import EndpointKey
-from wakeful_operator.diagnosis import Health, WaitReason
+from wakeful_operator.controller.observed import Replica
 from wakeful_operator.handover import SCHEDULER_PATIENCE_S
-from wakeful_operator.observed import Replica
-from wakeful_operator.revisions import Revisions
-from wakeful_operator.sharing.amounts import requests_of
-from wakeful_operator.standby.standby import Standby
+from wakeful_operator.resources.requests import requests_of
+from wakeful_operator.rollout.revisions import Revisions
+from wakeful_operator.standby.pod import StandbyPod
+from wakeful_operator.workload.health import Health, WaitReason
 
 _SHORTAGE = re.compile(r"Insufficient |Too many pods")
 _NODES = re.compile(r"0/(\d+) nodes")
@@ -135,7 +135,7 @@ class Room:
         self._on_change = on_change
         self._footprints: dict[EndpointKey, Footprint] = {}
         self._wants: dict[Want, _Case | None] = {}
-        self._standbys: list[Standby] = []
+        self._standbys: list[StandbyPod] = []
 
     @property
     def is_short(self) -> bool:
@@ -152,7 +152,7 @@ class Room:
                 self._wants.setdefault(want)
             self._on_change()
 
-    def review(self, standbys: list[Standby], now: float) -> set[str]:
+    def review(self, standbys: list[StandbyPod], now: float) -> set[str]:
         """Takes the standbys of all pools, and gives the UIDs of those that are to go."""
         self._standbys = [each for each in standbys if not each.has_ended]
         for want, case in self._wants.items():
@@ -180,7 +180,7 @@ class Room:
         near = (s for s in self._standbys if s.manifest["metadata"]["namespace"] == key.namespace)
         return self._may_help(wants, near, now)
 
-    def _may_help(self, wants: list[Want], suspects: Iterable[Standby], now: float) -> bool:
+    def _may_help(self, wants: list[Want], suspects: Iterable[StandbyPod], now: float) -> bool:
         cases = [(want, case) for want in wants if (case := self._wants[want])]
         if not cases:  # they have yet to be reviewed
             return any(suspects)
@@ -237,9 +237,9 @@ class Room:
                 freed += standby.gpus
         return site, chosen
 
-    def _rivals(self, want: Want) -> dict[str, list[Standby]]:
+    def _rivals(self, want: Want) -> dict[str, list[StandbyPod]]:
         """By site: the standbys that hold what is wanted, and are not yet on their way out."""
-        rivals: dict[str, list[Standby]] = {}
+        rivals: dict[str, list[StandbyPod]] = {}
         leaving = self._leaving()
         for each in self._standbys:
             site = want.site_of(each.manifest["metadata"]["namespace"], each.pod.node)

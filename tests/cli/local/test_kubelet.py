@@ -17,9 +17,9 @@ from wakeful_cli.local.environment import Variables
 from wakeful_cli.local.kubelet import Kubelet
 from wakeful_cli.local.pod import Node
 from wakeful_cli.local.state import StateDir
-from wakeful_operator.changes import DELETION_COST, Delete, Patch
-from wakeful_operator.observed import Observed
-from wakeful_operator.plan import Memory, plan
+from wakeful_operator.controller.observed import Observed
+from wakeful_operator.controller.plan import PlanState, plan
+from wakeful_operator.kube.changes import DELETION_COST, Delete, Patch
 from wakeful_operator.settings import Installation
 
 pytestmark = pytest.mark.slow
@@ -47,7 +47,7 @@ class Bench:
     def __init__(self, node):
         self.cluster, self.session = node.cluster, node.session
         endpoint = InferenceEndpoint(metadata={"name": "chat"}, spec={"model": "a/b"})
-        config_map, deployment = plan(endpoint, Observed(0), Installation(), Memory()).changes
+        config_map, deployment = plan(endpoint, Observed(0), Installation(), PlanState()).changes
         self.cluster.save(config_map.manifest)
         self.deployment = deployment.manifest
         self.pod_spec = self.deployment["spec"]["template"]["spec"]
@@ -96,7 +96,7 @@ async def test_the_pod_that_costs_least_goes_first(bench):
         local.scale(3)
         await local.until(lambda pods: sum(pod.is_ready for pod in pods) == 3)
         _, busy, _ = local.cluster.find("Pod")
-        await local.cluster.make(Patch(busy, {"metadata": {"annotations": {DELETION_COST: "2"}}}))
+        await local.cluster.apply(Patch(busy, {"metadata": {"annotations": {DELETION_COST: "2"}}}))
         local.scale(1)
         pods = await local.until(bool)
         assert [pod.is_terminating for pod in pods] == [True, False, True]
@@ -129,7 +129,7 @@ async def test_a_pod_that_the_operator_deletes_is_killed_and_replaced(bench):
         local.scale(1)
         [pod] = await local.until(lambda pods: pods[0].is_ready)
         os.kill(pid := await local.pid(pod), signal.SIGSTOP)
-        await local.cluster.make(Delete(local.cluster.find("Pod")[0], grace_s=1))
+        await local.cluster.apply(Delete(local.cluster.find("Pod")[0], grace_s=1))
         [other] = await local.until(lambda pods: pods[0].is_ready)
         assert other.uid != pod.uid
     with pytest.raises(ProcessLookupError):

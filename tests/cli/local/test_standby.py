@@ -8,8 +8,8 @@ from wakeful_cli.local.applier import Desired
 from wakeful_cli.local.cluster import LocalCluster
 from wakeful_cli.manifests.endpoints import read_endpoints
 from wakeful_cli.manifests.sources import Source
-from wakeful_operator.changes import Create, Delete, Patch
-from wakeful_operator.cluster import Conflict
+from wakeful_operator.kube.changes import Create, Delete, Patch
+from wakeful_operator.kube.cluster import Conflict
 
 POOL = "apiVersion: wakeful.dev/v1alpha1\nkind: StandbyPool\nmetadata: {name: warm}\n"
 
@@ -72,11 +72,11 @@ async def test_only_the_first_of_two_claims_is_made():
     cluster, owners = LocalCluster(pytest.fail), [{"uid": "pool"}]
     metadata = {"namespace": "a", "generateName": "b-", "labels": {"c": "d"}}
     pod = {"kind": "Pod", "metadata": metadata | {"ownerReferences": owners}}
-    standby = await cluster.make(Create(pod))
+    standby = await cluster.apply(Create(pod))
     fields = {"metadata": {"labels": {"c": None, "e": "f"}}}
-    claimed = await cluster.make(Patch(standby, fields, is_guarded=True))
+    claimed = await cluster.apply(Patch(standby, fields, is_guarded=True))
     assert claimed["metadata"]["labels"] == {"e": "f"}
     for late in (Patch(standby, fields, is_guarded=True), Delete(standby, 1, is_guarded=True)):
         with pytest.raises(Conflict):
-            await cluster.make(late)
+            await cluster.apply(late)
     assert cluster.find("Pod") == [claimed]

@@ -6,17 +6,17 @@ from tests.operator.objects import GPU, Clock, over_quota
 from tests.operator.simulator import LOAD_S, Simulator
 from wakeful_api.contract.demand import DemandReport, EndpointDemand
 from wakeful_api.resource.names import EndpointKey
-from wakeful_operator.ledger import Ledger
+from wakeful_operator.autoscaling.demand import DemandTracker
+from wakeful_operator.preemption.preemptor import Line
+from wakeful_operator.preemption.sites import Node
+from wakeful_operator.resources.requests import ResourceList
 from wakeful_operator.settings import Gpu, GpuSharing, Installation
-from wakeful_operator.sharing.amounts import Amounts
-from wakeful_operator.sharing.line import Line
-from wakeful_operator.sharing.sites import Node
 
 MIN_IDLE_S, MIN_AWAKE_S = 4, 8
 
 
 def node(name, gpus, **labels):
-    return Node(name, Amounts(gpus, 64_000, 2**40), labels)
+    return Node(name, ResourceList(gpus, 64_000, 2**40), labels)
 
 
 class Member(Simulator):
@@ -120,7 +120,7 @@ class Fleet:
         return member
 
     def restart_operator(self):
-        self.ledger = Ledger(lambda _: None, self.clock)
+        self.ledger = DemandTracker(lambda _: None, self.clock)
         self.ledger.expect("gateway")
         self.line = Line(self.installation.gpu.sharing, lambda _: None, self.clock)
         for member in self.members:

@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 
 from wakeful_api.resource.names import EndpointKey
-from wakeful_operator.sharing.allotment import Lot, Tenant, Waiter, allot
-from wakeful_operator.sharing.amounts import Amounts, total
-from wakeful_operator.sharing.sites import Node
-from wakeful_operator.sharing.stake import Excuse, Holding, Stake, Want
+from wakeful_operator.preemption.model import Excuse, Holding, Stake, Want
+from wakeful_operator.preemption.policy import Lot, Tenant, Waiter, allot
+from wakeful_operator.preemption.sites import Node
+from wakeful_operator.resources.requests import ResourceList, total
 
 
 def stake(name, gpus=1, memory=0, priority=0, **fields):
-    return Stake(EndpointKey("team", name), priority, {}, Amounts(gpus, 0, memory), **fields)
+    return Stake(EndpointKey("team", name), priority, {}, ResourceList(gpus, 0, memory), **fields)
 
 
 def tenant(name, idle_s=60, *, spare=1, is_fresh=False, **fields):
@@ -22,7 +22,7 @@ def tenant(name, idle_s=60, *, spare=1, is_fresh=False, **fields):
 
 
 def lot(*tenants, name="node", free=0, free_memory=0, is_vacating=False):
-    room = total(each.holding.requests for each in tenants) + Amounts(free, 0, free_memory)
+    room = total(each.holding.requests for each in tenants) + ResourceList(free, 0, free_memory)
     placed = [replace(each, holding=replace(each.holding, node=name)) for each in tenants]
     return Lot(Node(name, room), placed, is_vacating=is_vacating)
 

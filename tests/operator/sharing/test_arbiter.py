@@ -7,16 +7,16 @@ import pytest
 from tests.operator.objects import GPU, Clock, until
 from wakeful_api.kube import KubeError
 from wakeful_api.resource.names import EndpointKey
-from wakeful_operator.metrics import Metrics
+from wakeful_operator.metrics.registry import OperatorMetrics
+from wakeful_operator.preemption.arbiter import GpuArbiter
+from wakeful_operator.preemption.model import Excuse, Holding, Stake, Want
+from wakeful_operator.preemption.notes import SERVED
+from wakeful_operator.preemption.preemptor import Line
+from wakeful_operator.preemption.share import Share
+from wakeful_operator.resources.requests import ResourceList
 from wakeful_operator.settings import Gpu, GpuSharing
-from wakeful_operator.sharing.amounts import Amounts
-from wakeful_operator.sharing.arbiter import GpuArbiter
-from wakeful_operator.sharing.line import Line
-from wakeful_operator.sharing.notes import SERVED
-from wakeful_operator.sharing.share import Share
-from wakeful_operator.sharing.stake import Excuse, Holding, Stake, Want
 
-ONE = Amounts(1)
+ONE = ResourceList(1)
 POD = Holding("pod", "team", "node", {}, ONE, is_ready=True)
 IDLE = Stake(EndpointKey("team", "old"), 0, {}, ONE, holdings=(POD,), idle_s=60, replicas=1)
 WAITER = Stake(EndpointKey("team", "new"), 1, {}, ONE, want=Want(is_refused=True, is_urgent=True))
@@ -28,12 +28,12 @@ STANDBY = {
 
 class NamespacedCluster:
     def __init__(self):
-        self.events, self.metrics = [], Metrics()
+        self.events, self.metrics = [], OperatorMetrics()
 
     async def request(self, *_, **__):
         raise KubeError(403, "nodes is forbidden")
 
-    async def announce(self, manifest, notice):
+    async def record_event(self, manifest, notice):
         self.events.append((manifest, notice.reason, notice.message))
 
 
@@ -111,7 +111,7 @@ def test_a_pod_that_will_not_stop_is_not_waited_for():
 
 @pytest.mark.parametrize(("is_hung", "asked"), [(False, {"pod"}), (True, set())])
 def test_a_standby_and_a_replica_that_is_idle_later_make_room_together(is_hung, asked):
-    line, two = Line(GpuSharing(), lambda _: None, clock := Clock()), Amounts(2)
+    line, two = Line(GpuSharing(), lambda _: None, clock := Clock()), ResourceList(2)
     for excuse in (Excuse.BUSY, None):
         line.note(IDLE.key, replace(IDLE, excuse=excuse))
         line.note(WAITER.key, replace(WAITER, requests=two))

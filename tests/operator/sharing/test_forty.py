@@ -11,14 +11,14 @@ import pytest
 
 from tests.operator.objects import Clock
 from wakeful_api.resource.names import EndpointKey
+from wakeful_operator.preemption.model import Excuse, Holding, Stake, Want
+from wakeful_operator.preemption.preemptor import Line
+from wakeful_operator.preemption.sites import Node
+from wakeful_operator.resources.requests import ResourceList
 from wakeful_operator.settings import GpuSharing
-from wakeful_operator.sharing.amounts import Amounts
-from wakeful_operator.sharing.line import Line
-from wakeful_operator.sharing.sites import Node
-from wakeful_operator.sharing.stake import Excuse, Holding, Stake, Want
 
 SETTINGS = GpuSharing(min_idle=4, min_awake=8)
-NODES = {name: Node(name, Amounts(2)) for name in ("n1", "n2")}
+NODES = {name: Node(name, ResourceList(2)) for name in ("n1", "n2")}
 LOAD_S, DRAIN_S = 5, 2
 IDLE_TIMEOUT_S = SETTINGS.min_awake
 """Only for the higher priority, whose GPUs the others cannot take."""
@@ -38,7 +38,7 @@ class Endpoint:
 
     def stake(self, now):
         is_ready = now >= self.ready_at and not self.gone_at
-        uid, one = f"{self.key.name}-{self.ready_at}", Amounts(1)
+        uid, one = f"{self.key.name}-{self.ready_at}", ResourceList(1)
         holding = Holding(uid, "team", self.node, {}, one, is_ready, bool(self.gone_at))
         is_busy = self.calls or now - self.called_at < SETTINGS.min_idle
         is_refused = self.pending_since is not None and self.pending_since < now

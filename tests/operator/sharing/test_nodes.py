@@ -2,9 +2,9 @@ import pytest
 
 from tests.operator.objects import GPU, Clock
 from wakeful_api.kube import KubeError
-from wakeful_operator.sharing.amounts import Amounts, requests_of
-from wakeful_operator.sharing.placement import is_no_stricter, selects, tolerates
-from wakeful_operator.sharing.survey import Survey
+from wakeful_operator.preemption.filters import is_no_stricter, selects, tolerates
+from wakeful_operator.preemption.node_reader import Survey
+from wakeful_operator.resources.requests import ResourceList, requests_of
 
 
 def test_a_strangers_endless_request_is_still_a_number():
@@ -101,7 +101,7 @@ def test_requests_are_counted_as_the_scheduler_counts_them():
         "initContainers": [container("Always", cpu="1", memory="1M"), container(cpu="2")],
         "overhead": {"cpu": "250m"},
     }
-    assert requests_of(pod_spec, GPU) == Amounts(2, 3250, 130_000_000)
+    assert requests_of(pod_spec, GPU) == ResourceList(2, 3250, 130_000_000)
 
 
 class OneNode:
@@ -128,7 +128,7 @@ async def test_a_node_is_read_once_in_a_while_and_strangers_take_from_its_room()
     kube, clock = OneNode(), Clock()
     survey = Survey(kube, GPU, clock)
     for _ in range(3):
-        assert (await survey.nodes(["n"]))["n"].room == Amounts(3, 7000)
+        assert (await survey.nodes(["n"]))["n"].room == ResourceList(3, 7000)
         clock.now += 6
     assert kube.paths.count("/api/v1/nodes/n") == 2
 

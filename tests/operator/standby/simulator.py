@@ -17,16 +17,16 @@ from wakeful_api.contract.replica import ReplicaState, Stage
 from wakeful_api.resource.names import API_VERSION, POOL_KIND, POOL_LABEL, PoolKey
 from wakeful_api.resource.standby import PoolStatus
 from wakeful_api.resource.status import FailureReason
-from wakeful_operator.changes import Create, Delete
-from wakeful_operator.observed import Replica
-from wakeful_operator.plan import plan
-from wakeful_operator.standby.blueprint import Blueprint
-from wakeful_operator.standby.claims import Offer
-from wakeful_operator.standby.filling import Stock, plan_pool
+from wakeful_operator.controller.observed import Replica
+from wakeful_operator.controller.plan import plan
+from wakeful_operator.kube.changes import Create, Delete
+from wakeful_operator.kube.fields import format_timestamp
+from wakeful_operator.standby.claims import AvailableStandbys
+from wakeful_operator.standby.pod import StandbyPod
+from wakeful_operator.standby.pool_plan import ObservedPool, plan_pool
 from wakeful_operator.standby.reservations import Reservations
 from wakeful_operator.standby.room import Room
-from wakeful_operator.standby.standby import Standby
-from wakeful_operator.times import timestamp
+from wakeful_operator.standby.template import ResolvedPool
 
 POOL = PoolKey(KEY.namespace, "warm")
 WARM_S = 4
@@ -105,19 +105,19 @@ class Pooled(Simulator):
     def _reconcile(self):
         if self._built_from != (self.pool_spec, self.installation):
             self._built_from = self.pool_spec, self.installation
-            self._blueprint = Blueprint.of(
+            self._blueprint = ResolvedPool.of(
                 pool_manifest(**self.pool_spec), self.installation, "key"
             )
         super()._reconcile()
-        now, design = self.clock.now, self._blueprint.design
+        now, template = self.clock.now, self._blueprint.template
         standbys = self._standbys()
-        stock = Stock(
+        stock = ObservedPool(
             now,
             self.pool_status,
             standbys,
             waking=len(self._reservations.of(POOL, now)),
             leaving=self._room.review(standbys, now),
-            is_room_wanted=self._room.is_wanted(design.pod, design.shape.gpus, now),
+            is_room_wanted=self._room.is_wanted(template.pod, template.shape.gpus, now),
         )
         planned = plan_pool(self._blueprint, stock, GPU)
         self.pool_status = planned.status
@@ -126,7 +126,7 @@ class Pooled(Simulator):
 
     def _standbys(self):
         waiting = (each for each in self.pods if each.is_bare and each.is_waiting)
-        return [Standby(self._observe(each).manifest) for each in waiting]
+        return [StandbyPod(self._observe(each).manifest) for each in waiting]
 
     def _plan(self, endpoint, observed):
         now, standbys = observed.now, self._standbys()
@@ -136,15 +136,15 @@ class Pooled(Simulator):
             standbys_may_yield=self._room.may_free_gpus(self.key, now),
             standbys_hold_quota=self._room.may_free_quota(self.key, now),
         )
-        offer = Offer(self._blueprint, [each for each in standbys if each.is_claimable])
-        offer = offer if endpoint.spec.standby_pool else Offer()
+        offer = AvailableStandbys(self._blueprint, [each for each in standbys if each.is_claimable])
+        offer = offer if endpoint.spec.standby_pool else AvailableStandbys()
         planned = plan(endpoint, observed, self.installation, self._memory, offer)
         self._reservations.follow(self.key, observed.replicas, now)
         self._room.note(self.key, planned.footprint)
         self.claims += planned.claims.made
         self.missed += planned.claims.missed
         for claim in planned.claims.made:
-            self._reservations.make(claim.order.pod.uid, POOL, self.key, now)
+            self._reservations.apply(claim.order.pod.uid, POOL, self.key, now)
             target = self._find(claim.order.pod.uid)
             target.template = merged(target.template, claim.patch.fields)
         for order in [*(claim.order for claim in planned.claims.made), *planned.orders]:
@@ -169,7 +169,7 @@ class Pooled(Simulator):
     def _make(self, change):
         match change:
             case Create(manifest):
-                gpus = self._blueprint.design.shape.gpus
+                gpus = self._blueprint.template.shape.gpus
                 self.pods.append(BarePod(next(self._uids), "", manifest, "", gpus, 1, is_bare=True))
                 self.created_at.append(self.clock.now)
             case Delete({"kind": "Pod", "metadata": {"uid": uid}}) if self._find(uid).is_bare:
@@ -197,7 +197,7 @@ class Pooled(Simulator):
             status, state = {"ready": True}, ready_state(each.model)
         manifest = standby_manifest(each.template, each.uid, restarts=each.restarts, **status)
         if each.gone_at:
-            manifest["metadata"]["deletionTimestamp"] = timestamp(each.gone_at)
+            manifest["metadata"]["deletionTimestamp"] = format_timestamp(each.gone_at)
         return Replica(manifest, state, in_flight=each.in_flight)
 
 

@@ -16,16 +16,16 @@ from tests.operator.standby.simulator import (
 )
 from wakeful_api.resource.names import ENDPOINT_LABEL, KIND, POOL_LABEL
 from wakeful_api.resource.status import UpgradeState
-from wakeful_operator.autoscaler import Demand
-from wakeful_operator.changes import Delete
-from wakeful_operator.observed import Observed
-from wakeful_operator.plan import Memory, plan
+from wakeful_operator.autoscaling.autoscaler import Demand
+from wakeful_operator.controller.observed import Observed
+from wakeful_operator.controller.plan import PlanState, plan
+from wakeful_operator.kube.changes import Delete
 from wakeful_operator.reading import read_endpoint
+from wakeful_operator.rollout.upgrade import UpgradeLimiter
 from wakeful_operator.settings import Installation, Upgrade
-from wakeful_operator.standby.blueprint import Blueprint
-from wakeful_operator.standby.claims import Offer
-from wakeful_operator.standby.standby import Standby
-from wakeful_operator.upgrade import Turnstile
+from wakeful_operator.standby.claims import AvailableStandbys
+from wakeful_operator.standby.pod import StandbyPod
+from wakeful_operator.standby.template import ResolvedPool
 
 pytestmark = pytest.mark.slow
 
@@ -156,8 +156,8 @@ def test_while_a_new_revision_fails_a_wake_claims_for_the_old_one():
 
 def test_an_endpoint_that_waits_for_its_turn_in_an_upgrade_claims_only_what_is_as_old():
     cluster = asleep({"size": 3}, autoscaling=THREE)
-    cluster.turnstile = Turnstile(Upgrade(concurrency=1), lambda _: None)
-    cluster.turnstile.note(KEY._replace(name="other"), UpgradeState.PROVING)
+    cluster.upgrade_limiter = UpgradeLimiter(Upgrade(concurrency=1), lambda _: None)
+    cluster.upgrade_limiter.note(KEY._replace(name="other"), UpgradeState.PROVING)
     cluster.installation = Installation(images={"runtime": "runtime:next"})
     cluster.load = 1
     assert (len(cluster.run(20).claimed), cluster.reason("Standby")) == (1, "UpgradePending")
@@ -182,11 +182,11 @@ def test_a_node_with_the_weights_is_preferred_and_a_standby_of_another_shape_is_
     cluster = asleep()
     endpoint, _ = read_endpoint(cluster.manifest)
     fitting, small = (
-        Blueprint.of(pool_manifest(**spec), cluster.installation, "key")
+        ResolvedPool.of(pool_manifest(**spec), cluster.installation, "key")
         for spec in ({}, {"resources": {"requests": {"cpu": "10m"}}})
     )
     standbys = [
-        Standby(standby_manifest(blueprint.design.pod, uid, node=node))
+        StandbyPod(standby_manifest(blueprint.template.pod, uid, node=node))
         for uid, blueprint, node in [
             ("a", small, "node"),
             ("b", fitting, "far"),
@@ -196,10 +196,10 @@ def test_a_node_with_the_weights_is_preferred_and_a_standby_of_another_shape_is_
     observed = Observed(0, list(cluster.deployments.values()), demand=Demand(load=1))
 
     def claimed(offer):
-        planned = plan(endpoint, observed, cluster.installation, Memory(), offer)
+        planned = plan(endpoint, observed, cluster.installation, PlanState(), offer)
         return [claim.order.pod.uid for claim in planned.claims.made]
 
-    offer = Offer(fitting, standbys)
+    offer = AvailableStandbys(fitting, standbys)
     assert endpoint.status.cached_on == ["node"]
     assert claimed(offer) == ["c"]
     assert claimed(replace(offer, standbys=standbys[:2])) == ["b"]

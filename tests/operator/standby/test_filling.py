@@ -3,23 +3,23 @@ import pytest
 from tests.gitops.checks import health
 from tests.operator.objects import GPU, Clock, over_quota, unschedulable
 from tests.operator.standby.simulator import POOL, Pooled, pool_manifest, standby_manifest
-from wakeful_operator.changes import Create, Delete
-from wakeful_operator.refusals import Refusal
+from wakeful_operator.kube.changes import Create, Delete
 from wakeful_operator.settings import Installation
-from wakeful_operator.standby.blueprint import Blueprint
-from wakeful_operator.standby.filling import Stock, plan_pool
-from wakeful_operator.standby.standby import Standby
-from wakeful_operator.standby.stuck import Warnings
+from wakeful_operator.standby.pod import StandbyPod
+from wakeful_operator.standby.pool_plan import ObservedPool, plan_pool
+from wakeful_operator.standby.template import ResolvedPool
+from wakeful_operator.standby.warnings import StandbyWarnings
+from wakeful_operator.workload.admission import PodAdmissionError
 
 
 def blueprint(key="key", **spec):
-    return Blueprint.of(pool_manifest(**{"size": 2, **spec}), Installation(), key)
+    return ResolvedPool.of(pool_manifest(**{"size": 2, **spec}), Installation(), key)
 
 
-CURRENT, OUTDATED = blueprint().design.pod, blueprint(preload="transformers").design.pod
+CURRENT, OUTDATED = blueprint().template.pod, blueprint(preload="transformers").template.pod
 NO_IMAGE = {"state": {"waiting": {"reason": "InvalidImageName", "message": "bad name"}}}
-NO_QUOTA = Refusal(over_quota(1, 1, 1)["message"])
-NO_PODS = Refusal(NO_QUOTA.cause.replace(f"requests.{GPU}", "pods"))
+NO_QUOTA = PodAdmissionError(over_quota(1, 1, 1)["message"])
+NO_PODS = PodAdmissionError(NO_QUOTA.cause.replace(f"requests.{GPU}", "pods"))
 KINDS = {
     "warm": (CURRENT, {}),
     "cold": (CURRENT, {"warm": False}),
@@ -34,7 +34,7 @@ KINDS = {
 
 def standbys(names):
     return [
-        Standby(standby_manifest(KINDS[name][0], f"{name}-{index}", **KINDS[name][1]))
+        StandbyPod(standby_manifest(KINDS[name][0], f"{name}-{index}", **KINDS[name][1]))
         for index, name in enumerate(names.split())
     ]
 
@@ -62,7 +62,13 @@ CASES = {
     "and then cleared away": ("warm evicted", {"now": 31}, "evicted", 1, "Filling"),
     "a full quota is a wait": ("warm", {"refusal": NO_QUOTA}, "", 1, "WaitingForGPU"),
     "of any kind": ("warm", {"refusal": NO_PODS}, "", 1, "Unschedulable"),
-    "another refusal is a failure": ("warm", {"refusal": Refusal("no")}, "", 1, "PodRejected"),
+    "another refusal is a failure": (
+        "warm",
+        {"refusal": PodAdmissionError("no")},
+        "",
+        1,
+        "PodRejected",
+    ),
     "giving way": (
         "warm cold",
         {"leaving": {"cold-1"}, "is_room_wanted": True},
@@ -82,7 +88,9 @@ CASES = {
 
 @pytest.mark.parametrize(("names", "stock", "deleted", "made", "reason"), CASES.values(), ids=CASES)
 def test_the_pool_is_brought_to_its_size(names, stock, deleted, made, reason):
-    planned = plan_pool(blueprint(), Stock(standbys=standbys(names), **{"now": 0, **stock}), GPU)
+    planned = plan_pool(
+        blueprint(), ObservedPool(standbys=standbys(names), **{"now": 0, **stock}), GPU
+    )
     deletions = [each for each in planned.changes if isinstance(each, Delete)]
     assert " ".join(each.manifest["metadata"]["name"][:-2] for each in deletions) == deleted
     assert all(each.is_guarded for each in deletions)
@@ -101,7 +109,7 @@ HEALTHS = [
 
 @pytest.mark.parametrize(("names", "stock", "expected"), HEALTHS)
 def test_gitops_tools_read_the_status(names, stock, expected):
-    status = plan_pool(blueprint(), Stock(0, standbys=standbys(names), **stock), GPU).status
+    status = plan_pool(blueprint(), ObservedPool(0, standbys=standbys(names), **stock), GPU).status
     manifest = pool_manifest(size=2) | {"status": status.to_manifest()}
     manifest["metadata"]["generation"] = 1
     assert health(manifest) == expected
@@ -122,11 +130,11 @@ FAULTS = {
 
 @pytest.mark.parametrize(("faulty", "reason", "words"), FAULTS.values(), ids=FAULTS)
 def test_a_pool_that_can_start_nothing_says_why_once_and_keeps_what_it_has(faulty, reason, words):
-    planned = plan_pool(faulty, Stock(0, standbys=standbys("warm warm")), GPU)
+    planned = plan_pool(faulty, ObservedPool(0, standbys=standbys("warm warm")), GPU)
     condition = planned.status.condition("Progressing")
     assert (planned.changes, condition.reason, words in condition.message) == ([], reason, True)
     assert [notice.reason for notice in planned.notices] == [reason]
-    again = plan_pool(faulty, Stock(9, planned.status, standbys("warm warm")), GPU)
+    again = plan_pool(faulty, ObservedPool(9, planned.status, standbys("warm warm")), GPU)
     assert (again.status, again.notices) == (planned.status, [])
 
 
@@ -144,9 +152,11 @@ async def test_a_volume_that_cannot_be_mounted_is_reported():
         return 'MountVolume.SetUp failed for volume "volume-0" : secret "mine" not found'
 
     asked, clock = [], Clock()
-    warnings, [stuck] = Warnings(last_warning, clock), standbys("cold")
+    warnings, [stuck] = StandbyWarnings(last_warning, clock), standbys("cold")
     del stuck.manifest["status"]["podIP"]
     for clock.now in range(8):
         await warnings.refresh(POOL, [stuck])
-    status = plan_pool(blueprint(), Stock(0, standbys=[warnings.added_to(stuck)]), GPU).status
+    status = plan_pool(
+        blueprint(), ObservedPool(0, standbys=[warnings.added_to(stuck)]), GPU
+    ).status
     assert (status.condition("Ready").reason, asked) == ("SecretMissing", [5])

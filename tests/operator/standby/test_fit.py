@@ -3,11 +3,11 @@ import pytest
 from tests.operator.objects import endpoint
 from tests.operator.standby.simulator import POOL, pool_manifest
 from wakeful_api.contract.replica import WARM_PATH
-from wakeful_operator.observed import Observed
-from wakeful_operator.plan import Memory, plan
+from wakeful_operator.controller.observed import Observed
+from wakeful_operator.controller.plan import PlanState, plan
 from wakeful_operator.settings import Installation
-from wakeful_operator.standby.blueprint import Blueprint
-from wakeful_operator.standby.claims import Offer
+from wakeful_operator.standby.claims import AvailableStandbys
+from wakeful_operator.standby.template import ResolvedPool
 
 INSTALLATION = Installation(hub={"caBundle": "PEM"})
 VOLUME = {"pod": {"volumes": [{"claim": "data", "mountPath": "/data"}]}}
@@ -70,18 +70,20 @@ CASES = {
 
 @pytest.mark.parametrize(("spec", "pool", "reason", "words"), CASES.values(), ids=CASES)
 def test_the_condition_says_whether_the_pool_can_serve(spec, pool, reason, words):
-    offer = Offer()
+    offer = AvailableStandbys()
     if pool is not None:
-        offer = Offer(Blueprint.of(pool_manifest(**pool), INSTALLATION, "key"))
+        offer = AvailableStandbys(ResolvedPool.of(pool_manifest(**pool), INSTALLATION, "key"))
     asking = endpoint(standbyPool=POOL.name, **spec)
-    condition = plan(asking, Observed(0), INSTALLATION, Memory(), offer).status.condition("Standby")
+    condition = plan(asking, Observed(0), INSTALLATION, PlanState(), offer).status.condition(
+        "Standby"
+    )
     assert (condition.reason, condition.status) == (reason, str(reason == "Fits"))
     assert words in condition.message
 
 
 def test_a_standby_names_no_model_and_nothing_of_an_endpoint():
-    design = Blueprint.of(pool_manifest(preload="transformers"), INSTALLATION, "key").design
-    [container] = design.pod["spec"]["containers"]
+    template = ResolvedPool.of(pool_manifest(preload="transformers"), INSTALLATION, "key").template
+    [container] = template.pod["spec"]["containers"]
     variables = {each["name"]: each.get("value") for each in container["env"]}
     assert not variables.keys() & {"WAKEFUL_SETTINGS", "WAKEFUL_PINS"}
     assert (variables["WAKEFUL_OPERATOR_KEY"], variables["WAKEFUL_PRELOAD"]) == (
@@ -89,6 +91,6 @@ def test_a_standby_names_no_model_and_nothing_of_an_endpoint():
         "transformers",
     )
     assert container["startupProbe"]["httpGet"]["path"] == WARM_PATH
-    assert "endpoint" not in str(design.pod)
-    mounted = [v["configMap"]["name"] for v in design.pod["spec"]["volumes"] if "configMap" in v]
-    assert mounted == [design.config_map["metadata"]["name"]]
+    assert "endpoint" not in str(template.pod)
+    mounted = [v["configMap"]["name"] for v in template.pod["spec"]["volumes"] if "configMap" in v]
+    assert mounted == [template.config_map["metadata"]["name"]]

@@ -16,13 +16,15 @@ from wakeful_api.kube import KubeError
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import ENDPOINT_LABEL, KIND, POOL_KIND, POOL_LABEL
 from wakeful_cli.local.cluster import LocalCluster
-from wakeful_operator.changes import Create, Patch
-from wakeful_operator.cluster import Rejected
-from wakeful_operator.controller import running_controller
-from wakeful_operator.metrics import Metrics
-from wakeful_operator.objects.deployment import Revision
+from wakeful_operator.controller import pools
+from wakeful_operator.controller.reconciler import running_controller
+from wakeful_operator.kube.changes import Create, Patch
+from wakeful_operator.kube.cluster import Rejected
+from wakeful_operator.metrics.registry import OperatorMetrics
+from wakeful_operator.resources.revision import Revision
 from wakeful_operator.settings import Installation
-from wakeful_operator.standby import blueprint, courier, pools
+from wakeful_operator.standby import assignments as courier
+from wakeful_operator.standby import template as blueprint
 
 OWN_SIGNER = Signer.generate()
 
@@ -30,16 +32,16 @@ OWN_SIGNER = Signer.generate()
 class World(LocalCluster):
     def __init__(self, signer):
         super().__init__(lambda _, notice: self.events.append(notice.reason))
-        self.signer, self.metrics, self.events = signer, Metrics(), []
+        self.signer, self.metrics, self.events = signer, OperatorMetrics(), []
         self.before = lambda change: None
         self.answers = []
         """Statuses for the next assignments, which otherwise get 204."""
         self.assigned = defaultdict(list)
 
-    async def make(self, change):
+    async def apply(self, change):
         await asyncio.sleep(0)  # as over a network, other workers run meanwhile
         self.before(change)
-        return await super().make(change)
+        return await super().apply(change)
 
     async def handle(self, request):
         if request.path != SETTINGS_PATH:
@@ -53,13 +55,13 @@ class World(LocalCluster):
 
     @asynccontextmanager
     async def operated(self):
-        self.metrics = Metrics()
+        self.metrics = OperatorMetrics()
         arguments = self, Installation(), self.signer, self.metrics, OWN_SIGNER
         async with running_controller(*arguments) as controller:
             kinds = KIND, POOL_KIND, "Deployment", "ConfigMap", "Pod"
             for manifest in (each for kind in kinds for each in self.find(kind)):
-                controller.store.put(manifest)
-            self._watchers = [(controller.store, kinds)]
+                controller.cache.put(manifest)
+            self._watchers = [(controller.cache, kinds)]
             controller.start()
             yield controller
 

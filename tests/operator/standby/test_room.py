@@ -3,27 +3,27 @@ import pytest
 from tests.operator.objects import GPU, KEY, endpoint, pod, unschedulable
 from tests.operator.standby.simulator import pool_manifest, standby_manifest
 from wakeful_api.resource.names import REVISION_LABEL
+from wakeful_operator.controller.observed import Observed, Replica
+from wakeful_operator.controller.plan import PlanState, plan
 from wakeful_operator.handover import SCHEDULER_PATIENCE_S
-from wakeful_operator.objects.deployment import Revision, build_deployment
-from wakeful_operator.observed import Observed, Replica
-from wakeful_operator.plan import Memory, plan
+from wakeful_operator.resources.revision import Revision, build_deployment
 from wakeful_operator.settings import Installation
-from wakeful_operator.standby.blueprint import Blueprint
+from wakeful_operator.standby.pod import StandbyPod
 from wakeful_operator.standby.room import Footprint, Room, Seat, Want
-from wakeful_operator.standby.standby import Standby
+from wakeful_operator.standby.template import ResolvedPool
 
 OTHER = KEY._replace(namespace="other")
 PODS = {
-    gpus: Blueprint.of(
+    gpus: ResolvedPool.of(
         pool_manifest(gpus=gpus, pod={"nodeSelector": {"zone": "a"}}), Installation(), "key"
-    ).design.pod
+    ).template.pod
     for gpus in (0, 1)
 }
 
 
 def standbys(*uids, gpus=1):
     """The first letter of each is its node."""
-    return [Standby(standby_manifest(PODS[gpus], uid, node=uid[0])) for uid in uids]
+    return [StandbyPod(standby_manifest(PODS[gpus], uid, node=uid[0])) for uid in uids]
 
 
 def waiting(key=KEY, gpus=1, is_by_quota=False, selector=()):
@@ -98,7 +98,7 @@ def test_a_standby_without_gpus_gives_way_on_a_node_whose_gpu_is_free(causes, gi
     observed = Observed(0, [build_deployment(asking, revision, 1, [])], [], [Replica(pending)])
 
     room = Room(lambda: None)
-    room.note(KEY, plan(asking, observed, installation, Memory()).footprint)
+    room.note(KEY, plan(asking, observed, installation, PlanState()).footprint)
     assert bool(room.review(standbys("a1", gpus=0), 0)) == gives_way
 
 

@@ -13,8 +13,8 @@ from wakeful_api.http.server import bind
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_cli.local.container import run_command
 from wakeful_cli.local.environment import Variables
-from wakeful_operator.objects.environment import WORKER_PORT_VARIABLE
-from wakeful_operator.objects.pod import build_pod_template
+from wakeful_operator.resources.environment import WORKER_PORT_VARIABLE
+from wakeful_operator.resources.pod import build_pod_template
 from wakeful_operator.settings import Installation
 from wakeful_runtime.backends.handler.backend import HandlerBackend
 from wakeful_runtime.backends.handler.limits import HandlerLimits

@@ -1,0 +1,75 @@
+"""Keeps a demand stream open to each gateway pod."""
+
+import asyncio
+import logging
+
+import aiohttp
+from aiohttp.http_exceptions import LineTooLong
+from pydantic import ValidationError
+
+from wakeful_api.contract.demand import DEMAND_PATH, INTERNAL_PORT_NAME, DemandReport
+from wakeful_api.contract.signing import Signer
+from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.replica import pod_url
+from wakeful_operator.autoscaling.demand import DemandTracker
+from wakeful_operator.tasks import Tasks
+
+logger = logging.getLogger(__name__)
+
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=2, sock_read=10)
+_RECONNECT_S = 0.5
+_LONGEST_REPORT_BYTES = 2**23
+
+
+class DemandStreams:
+    """A `Sink` for gateway pods."""
+
+    def __init__(
+        self,
+        ledger: DemandTracker,
+        signer: Signer,
+        session: aiohttp.ClientSession,
+        tasks: Tasks,
+    ) -> None:
+        self._ledger = ledger
+        self._signer = signer
+        self._session = session
+        self._tasks = tasks
+        self._streams: dict[str, tuple[str, asyncio.Task[None]]] = {}
+
+    def put(self, manifest: Manifest) -> None:
+        uid, name = manifest["metadata"]["uid"], manifest["metadata"]["name"]
+        url = pod_url(manifest, INTERNAL_PORT_NAME)
+        if uid in self._streams and self._streams[uid][0] == url:
+            return
+        self.drop(manifest)
+        if url:
+            self._ledger.expect(uid)
+            task = self._tasks.start(self._listen(uid, name, url), name=f"demand of {name}")
+            self._streams[uid] = url, task
+
+    def drop(self, manifest: Manifest) -> None:
+        uid = manifest["metadata"]["uid"]
+        if stream := self._streams.pop(uid, None):
+            stream[1].cancel()
+            self._ledger.dismiss(uid)
+
+    async def _listen(self, uid: str, name: str, url: str) -> None:
+        has_complained = False
+        while True:
+            try:
+                async with self._session.get(
+                    url + DEMAND_PATH,
+                    headers=self._signer.headers(uid),
+                    timeout=_TIMEOUT,
+                    read_bufsize=_LONGEST_REPORT_BYTES,
+                    raise_for_status=True,
+                ) as reply:
+                    async for line in reply.content:
+                        self._ledger.record(uid, DemandReport.model_validate_json(line))
+                        has_complained = False
+            except (aiohttp.ClientError, LineTooLong, TimeoutError, ValidationError) as error:
+                if not has_complained:
+                    logger.info("No demand reports from gateway %s for now: %s", name, error)
+                has_complained = True
+            await asyncio.sleep(_RECONNECT_S)

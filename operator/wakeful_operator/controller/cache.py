@@ -1,0 +1,89 @@
+"""The operator's copy of the cluster, grouped by endpoint or pool.
+
+It is fed by watches and by the replies to the operator's own writes, so that no plan rests on a
+state older than the last write. The two can arrive in either order, hence the version checks.
+"""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+
+from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.names import KIND, POOL_KIND, EndpointKey, Key, PoolKey
+from wakeful_operator.drift import owns_foreign_pod_fields
+
+_TOMBSTONES_KEPT = 4096
+
+
+def _version(manifest: Manifest) -> int:
+    return int(manifest["metadata"]["resourceVersion"])
+
+
+def _key_of(manifest: Manifest) -> Key | None:
+    if manifest["kind"] == KIND:
+        return EndpointKey.of_endpoint(manifest)
+    if manifest["kind"] == POOL_KIND:
+        return PoolKey.of_pool(manifest)
+    return EndpointKey.of_child(manifest) or PoolKey.of_child(manifest)
+
+
+class ObjectCache:
+    def __init__(self, on_change: Callable[[Key], None]) -> None:
+        self._on_change = on_change
+        self._objects: dict[str, Manifest] = {}
+        self._uids: defaultdict[Key, set[str]] = defaultdict(set)
+        self._tombstones: OrderedDict[str, int] = OrderedDict()
+
+    def put(self, manifest: Manifest) -> None:
+        uid = manifest["metadata"]["uid"]
+        known = self._objects.get(uid)
+        if _version(manifest) <= (_version(known) if known else self._tombstones.get(uid, 0)):
+            return
+        self._remove(uid)
+        # They are half of an object, and only drift detection needs a few.
+        entries = manifest["metadata"].pop("managedFields", ())
+        if foreign := list(filter(owns_foreign_pod_fields, entries)):
+            manifest["metadata"]["managedFields"] = foreign
+        if key := _key_of(manifest):
+            self._objects[uid] = manifest
+            self._uids[key].add(uid)
+            self._on_change(key)
+
+    def drop(self, manifest: Manifest) -> None:
+        uid = manifest["metadata"]["uid"]
+        self._remove(uid)
+        self._tombstones[uid] = _version(manifest)
+        if len(self._tombstones) > _TOMBSTONES_KEPT:
+            self._tombstones.popitem(last=False)
+
+    def keep_only(self, kind: str, namespace: str | None, uids: set[str], version: int) -> None:
+        """After a fresh list: forgets what vanished while no watch was looking."""
+        for uid, manifest in list(self._objects.items()):
+            in_scope = namespace in (None, manifest["metadata"]["namespace"])
+            is_gone = uid not in uids and _version(manifest) <= version
+            if manifest["kind"] == kind and in_scope and is_gone:
+                self.drop(manifest)
+
+    def find(self, key: Key, kind: str) -> list[Manifest]:
+        """Oldest write first."""
+        manifests = (self._objects[uid] for uid in self._uids.get(key, ()))
+        return sorted((each for each in manifests if each["kind"] == kind), key=_version)
+
+    def current(self, key: Key, kind: str) -> Manifest | None:
+        """The endpoint or pool of this name, unless it is being deleted."""
+        manifests = self.find(key, kind)
+        is_there = manifests and "deletionTimestamp" not in manifests[-1]["metadata"]
+        return manifests[-1] if is_there else None
+
+    def endpoints(self) -> list[EndpointKey]:
+        return [key for key in self._uids if isinstance(key, EndpointKey)]
+
+    def pools(self) -> list[PoolKey]:
+        return [key for key in self._uids if isinstance(key, PoolKey)]
+
+    def _remove(self, uid: str) -> None:
+        manifest = self._objects.pop(uid, None)
+        if manifest and (key := _key_of(manifest)):
+            self._uids[key].discard(uid)
+            if not self._uids[key]:
+                del self._uids[key]
+            self._on_change(key)

@@ -1,0 +1,128 @@
+"""kopf's watches, feeding the store.
+
+Only event handlers are used: kopf's other kinds put finalizers and annotations on the resource.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn, cast
+
+import kopf
+
+from wakeful_api.kube import ENDPOINTS, PAGE_SIZE, POOLS, Collection, Kind, Kube, KubeError
+from wakeful_operator.controller.cache import ObjectCache
+from wakeful_operator.kube.cluster import CHILD_KINDS
+from wakeful_operator.resources.metadata import MANAGED
+
+logger = logging.getLogger(__name__)
+
+# One watch has standbys and replicas, so the events of a claim cannot cross.
+_CHILDREN = ",".join(f"{label}={value}" for label, value in MANAGED.items())
+_SELECTORS = {ENDPOINTS: "", POOLS: "", **dict.fromkeys(CHILD_KINDS, _CHILDREN)}
+_WATCH_S = 60  # below kopf's limit on silence
+_WATCH_OVERDUE_S = 70
+_RESYNC_S = 60
+_RETRY_S = 2
+# After these kopf gives up and the process ends, where a live one with no watch would do harm.
+# They outlast a restart of the API server, and stay short so that its return is soon noticed.
+_BACKOFFS_S = (1, 2, 4, *[5] * 12)
+
+
+class Watches:
+    def __init__(self, kube: Kube, cache: ObjectCache, namespaces: list[str]) -> None:
+        self._kube = kube
+        self._store = cache
+        self._namespaces = namespaces
+        self._relisted = {kind: asyncio.Event() for kind in _SELECTORS}
+        self._sizes = dict.fromkeys(_SELECTORS, 0)
+
+    async def resync(self) -> None:
+        """Lists everything, and does not return until that has worked."""
+        for kind in _SELECTORS:
+            await self._resync(kind)
+
+    async def keep_resyncing(self) -> None:
+        """After a gap kopf replays the survivors, and never says what was deleted meanwhile."""
+        async with asyncio.TaskGroup() as tasks:
+            for kind in _SELECTORS:
+                tasks.create_task(self._keep_resyncing(kind))
+
+    async def run(self, identity: str, stop: asyncio.Event, on_stop: Callable[[], None]) -> None:
+        """Returns on a signal or when `stop` is set. A watch that cannot be mended raises.
+
+        kopf waits for every task that began after it did, so `on_stop` should cancel those.
+        """
+        registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
+        settings.scanning.disabled = True  # needs no right to list namespaces or CRDs
+        settings.posting.enabled = False
+        settings.networking.request_timeout = 30
+        settings.networking.error_backoffs = _BACKOFFS_S
+        settings.watching.server_timeout = _WATCH_S
+        settings.watching.client_timeout = _WATCH_OVERDUE_S
+        settings.watching.connect_timeout = 10
+        settings.watching.chunk_size = PAGE_SIZE
+        kopf.on.login(registry=registry)(kopf.login_via_client)
+
+        @kopf.on.cleanup(registry=registry)
+        async def stop_acting(**_: Any) -> None:
+            on_stop()
+
+        for kind, selector in _SELECTORS.items():
+            resource = (kind.api_version, kind.plural)
+            kopf.on.event(*resource, registry=registry, id=kind.plural)(self._handler_for(kind))
+            if selector:
+                settings.watching.label_selectors[resource] = selector
+        await kopf.operator(
+            registry=registry,
+            settings=settings,
+            identity=cast(Any, identity),  # or kopf looks up a user name, which the pod lacks
+            standalone=True,
+            clusterwide=not self._namespaces,
+            namespaces=self._namespaces,
+            stop_flag=stop,
+        )
+
+    def _handler_for(self, kind: Kind) -> Any:
+        async def on_event(event: Any, **_: Any) -> None:
+            manifest = {**event["object"], "kind": kind.name}
+            if event["type"] == "DELETED":
+                self._store.drop(manifest)
+            else:
+                self._store.put(manifest)
+            if event["type"] is None:
+                self._relisted[kind].set()
+
+        return on_event
+
+    async def _keep_resyncing(self, kind: Kind) -> NoReturn:
+        relisted = self._relisted[kind]
+        while True:
+            # The clock is for a gap that leaves no survivor, which is rare where there are many.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(relisted.wait(), max(_RESYNC_S, self._sizes[kind]))
+            while relisted.is_set():  # lets the replay finish
+                relisted.clear()
+                await asyncio.sleep(_RETRY_S)
+            await self._resync(kind)
+
+    async def _resync(self, kind: Kind) -> None:
+        scopes: list[str | None] = [*self._namespaces] or [None]
+        collections = (Collection(kind, namespace, _SELECTORS[kind]) for namespace in scopes)
+        self._sizes[kind] = sum([await self._list(each) for each in collections])
+
+    async def _list(self, collection: Collection) -> int:
+        while True:
+            uids, version = set(), "0"
+            try:
+                async for items, version in self._kube.pages(collection):  # noqa: B007
+                    for item in items:
+                        uids.add(item["metadata"]["uid"])
+                        self._store.put(item)
+                break
+            except KubeError as error:
+                logger.warning("Cannot list %s: %s", collection.kind.plural, error)
+                await asyncio.sleep(_RETRY_S)
+        self._store.keep_only(collection.kind.name, collection.namespace, uids, int(version))
+        return len(uids)

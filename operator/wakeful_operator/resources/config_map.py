@@ -1,0 +1,29 @@
+"""What a starting replica reads that must be able to change without restarting the others."""
+
+import json
+
+from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.endpoint import InferenceEndpoint
+from wakeful_operator.resources.metadata import child_metadata, without_empty
+from wakeful_operator.settings import Installation
+
+PINS_KEY = "pins.json"
+CA_BUNDLE_KEY = "ca-bundle.crt"
+
+
+def config_map_name(endpoint: InferenceEndpoint) -> str:
+    return f"wakeful-endpoint-{endpoint.metadata.name}"
+
+
+def build_config_map(endpoint: InferenceEndpoint, installation: Installation) -> Manifest:
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": child_metadata(endpoint, config_map_name(endpoint)),
+        "data": without_empty(
+            {
+                PINS_KEY: json.dumps(endpoint.status.pins or {}, sort_keys=True),
+                CA_BUNDLE_KEY: installation.hub.ca_bundle,
+            }
+        ),
+    }

@@ -1,0 +1,179 @@
+"""The pod template of a replica."""
+
+import math
+
+from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.endpoint import InferenceEndpoint
+from wakeful_api.resource.engines import Engine
+from wakeful_api.resource.replica import PORT_NAME
+from wakeful_api.resource.spec import EndpointSpec
+from wakeful_operator.resources.companion import HANDLER_CONTAINER, build_companion
+from wakeful_operator.resources.engine import with_engine
+from wakeful_operator.resources.environment import (
+    ADAPTER_PORT,
+    build_environment,
+    build_environment_sources,
+)
+from wakeful_operator.resources.metadata import child_labels, without_empty
+from wakeful_operator.resources.server import build_server, is_restricted
+from wakeful_operator.resources.volumes import Mount, build_mounts
+from wakeful_operator.settings import Images, Installation
+
+RUNTIME_CONTAINER = "runtime"
+_PORT = 8000
+_USER_ID = 65532
+_EXIT_MARGIN_S = 15
+_STARTUP_PERIOD_S = 2
+_SHOWN_FIRST = {"kubectl.kubernetes.io/default-container": HANDLER_CONTAINER}
+_NON_ROOT = {"runAsNonRoot": True, "runAsUser": _USER_ID, "runAsGroup": _USER_ID}
+# For an adapter that has to be process 1: by then it has its handler for SIGTERM.
+_TIME_TO_LISTEN = {"preStop": {"exec": {"command": ["sleep", "2"]}}}
+_ADAPTER_REQUESTS = {"cpu": "50m", "memory": "128Mi"}
+_TOKENIZING_REQUESTS = {"cpu": "100m", "memory": "256Mi"}
+_SERVER_TMP = Mount("server-tmp", {"emptyDir": {}}, {"mountPath": "/tmp"})
+_ADAPTER_LIMITS = {"cpu": "1", "memory": "1Gi"}
+
+
+def build_pod_template(endpoint: InferenceEndpoint, installation: Installation) -> Manifest:
+    endpoint = with_engine(endpoint, installation)
+    spec, options, gpu = endpoint.spec, endpoint.spec.pod, installation.gpu
+    mounts = build_mounts(endpoint, installation)
+    # /tmp is the adapter's home, from which Python would load what was left there.
+    theirs = [mount for mount in mounts if mount.name != "tmp"] + [_SERVER_TMP] * spec.has_server
+    volumes = {mount.name: {"name": mount.name, **mount.source} for mount in [*mounts, *theirs]}
+    tolerations = [*(gpu.tolerations if spec.gpus else []), *options.tolerations]
+    pull_secrets = {
+        s.name for s in [*installation.images.pull_secrets, *options.image_pull_secrets]
+    }
+    containers = [_build_container(endpoint, installation)]
+    if not spec.is_handler:
+        containers[0]["volumeMounts"] = [mount.in_container() for mount in mounts]
+    if spec.has_companion:
+        containers.append(_build_companion(endpoint, installation, theirs))
+    pod_spec = {
+        "containers": containers,
+        # Process 1 misses a SIGTERM that comes before it has a handler, and leaves its zombies.
+        "shareProcessNamespace": None if _keeps_apart(spec, installation) else True,
+        "volumes": list(volumes.values()),
+        "terminationGracePeriodSeconds": (
+            math.ceil(installation.runtime.drain_timeout) + _EXIT_MARGIN_S
+        ),
+        # A Service named `wakeful` would otherwise set WAKEFUL_PORT to a URL.
+        "enableServiceLinks": False,
+        "serviceAccountName": options.service_account_name,
+        "automountServiceAccountToken": options.service_account_name is not None,
+        "imagePullSecrets": [{"name": name} for name in sorted(pull_secrets)],
+        "securityContext": {
+            **({} if spec.has_companion else _NON_ROOT),
+            "fsGroup": _USER_ID,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+            **without_empty({"supplementalGroups": gpu.supplemental_groups if spec.gpus else []}),
+        },
+        "nodeSelector": options.node_selector,
+        "affinity": options.affinity,
+        "tolerations": [toleration.to_manifest() for toleration in tolerations],
+        "topologySpreadConstraints": options.topology_spread_constraints,
+        "priorityClassName": options.priority_class_name,
+        "runtimeClassName": options.runtime_class_name
+        or (gpu.runtime_class_name if spec.gpus else None),
+    }
+    metadata = {
+        "labels": {**options.labels, **child_labels(endpoint)},
+        "annotations": {**(_SHOWN_FIRST if spec.is_handler else {}), **options.annotations},
+    }
+    return {"metadata": without_empty(metadata), "spec": without_empty(pod_spec)}
+
+
+def _keeps_apart(spec: EndpointSpec, installation: Installation) -> bool:
+    """Code that could act as the adapter's user must not reach its credentials through /proc."""
+    if spec.has_server:
+        return not is_restricted(spec, installation) or spec.pod.run_as_user == _USER_ID
+    return spec.has_own_image
+
+
+def _build_container(endpoint: InferenceEndpoint, installation: Installation) -> Manifest:
+    spec, images = endpoint.spec, installation.images
+    port = ADAPTER_PORT if spec.has_companion else _PORT
+    resources = _build_resources(spec, installation)
+    if spec.has_companion:
+        # A quota that makes the user set a limit wants one of every container.
+        limits = {k: v for k, v in _ADAPTER_LIMITS.items() if k in spec.resources.limits}
+        requests = _TOKENIZING_REQUESTS if spec.has_server else _ADAPTER_REQUESTS
+        resources = without_empty({"requests": requests, "limits": limits})
+    # The operator learns from the kubelet that a handler is spent, so that must be quick.
+    readiness = (1, 1) if spec.is_handler else (5, 3)
+    return without_empty(
+        {
+            "name": RUNTIME_CONTAINER,
+            "image": _runtime_image(spec, images),
+            "imagePullPolicy": images.pull_policy,
+            "command": ["python", "-m", "wakeful_runtime"],
+            "env": build_environment(endpoint, installation),
+            "envFrom": build_environment_sources(spec, installation),
+            "ports": [{"name": PORT_NAME, "containerPort": port, "protocol": "TCP"}],
+            "resources": resources,
+            "startupProbe": _startup_probe(installation),
+            "readinessProbe": _probe("/readyz", *readiness),
+            "livenessProbe": _probe("/healthz", period_s=10, failures=6),
+            "lifecycle": _TIME_TO_LISTEN if _keeps_apart(spec, installation) else None,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "securityContext": {
+                **(_NON_ROOT if spec.has_companion else {}),
+                "allowPrivilegeEscalation": False,
+                "readOnlyRootFilesystem": True,
+                "capabilities": {"drop": ["ALL"]},
+            },
+        }
+    )
+
+
+def _runtime_image(spec: EndpointSpec, images: Images) -> str:
+    if spec.has_server:  # its adapter downloads, renders and tokenizes, but needs no GPU
+        return images.runtime
+    if spec.has_companion or spec.engine is Engine.EXTERNAL:
+        return images.control
+    return images.runtime_cuda if spec.gpus else images.runtime
+
+
+def _build_companion(
+    endpoint: InferenceEndpoint, installation: Installation, mounts: list[Mount]
+) -> Manifest:
+    """It counts as started once the adapter has heard from it."""
+    probe = _startup_probe(installation)
+    probe["terminationGracePeriodSeconds"] = 1
+    probe["httpGet"]["port"] = ADAPTER_PORT  # a port's name holds only in its own container
+    build = build_server if endpoint.spec.has_server else build_companion
+    return without_empty(
+        {
+            **build(endpoint, installation),
+            "resources": _build_resources(endpoint.spec, installation),
+            "startupProbe": probe,
+            "volumeMounts": [mount.in_container(is_the_users=True) for mount in mounts],
+        }
+    )
+
+
+def _build_resources(spec: EndpointSpec, installation: Installation) -> Manifest:
+    limits = dict(spec.resources.limits)
+    if spec.gpus:
+        limits[installation.gpu.resource_name] = str(spec.gpus)
+    # Where there is a limit Kubernetes requests as much, and a default above it would be refused.
+    is_light = spec.engine is Engine.EXTERNAL
+    usual = _ADAPTER_REQUESTS if is_light else installation.runtime.default_requests
+    defaults = {name: amount for name, amount in usual.items() if name not in limits}
+    return without_empty({"requests": defaults | spec.resources.requests, "limits": limits})
+
+
+def _startup_probe(installation: Installation) -> Manifest:
+    attempts = math.ceil(installation.runtime.startup_timeout / _STARTUP_PERIOD_S)
+    return _probe("/readyz", _STARTUP_PERIOD_S, max(attempts, 1))
+
+
+def _probe(path: str, period_s: int, failures: int) -> Manifest:
+    return {
+        "httpGet": {"path": path, "port": PORT_NAME},
+        "periodSeconds": period_s,
+        "timeoutSeconds": 5,
+        "failureThreshold": failures,
+    }

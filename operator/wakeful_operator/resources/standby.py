@@ -1,0 +1,103 @@
+"""A standby's pod: that of a replica of the built-in engine, less what names a model.
+
+It has no Deployment. A ReplicaSet would replace a claimed pod at once, and so slow the wake.
+"""
+
+import copy
+import math
+
+from wakeful_api.contract.replica import WARM_PATH
+from wakeful_api.contract.signing import OPERATOR_KEY_VARIABLE
+from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.endpoint import InferenceEndpoint
+from wakeful_api.resource.engines import Engine
+from wakeful_api.resource.names import COMPONENT_LABEL, ENDPOINT_LABEL, POOL_LABEL
+from wakeful_api.resource.spec import EndpointSpec
+from wakeful_api.resource.standby import Preload, StandbyPool
+from wakeful_operator.resources.config_map import CA_BUNDLE_KEY, config_map_name
+from wakeful_operator.resources.metadata import MANAGED, owner_references
+from wakeful_operator.resources.shape import ASSIGNED_VARIABLES
+from wakeful_operator.settings import Installation
+
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
+
+def placeholder_endpoint(pool: StandbyPool) -> InferenceEndpoint:
+    """An endpoint that asks for just what the pool's standbys have."""
+    spec = EndpointSpec(
+        model="any/model",
+        engine=Engine.BUILTIN,
+        gpus=pool.spec.gpus,
+        resources=pool.spec.resources,
+        pod=pool.spec.pod,
+    )
+    return InferenceEndpoint(metadata=pool.metadata, spec=spec)
+
+
+def build_standby(
+    pool: StandbyPool, replica: Manifest, installation: Installation, operator_key: str
+) -> Manifest:
+    """`replica` is the pod template of the pool's `placeholder_endpoint`."""
+    template = copy.deepcopy(replica)
+    pod_spec, ours = template["spec"], _metadata(pool)
+    container = pod_spec["containers"][0]
+    startup_s = installation.runtime.startup_timeout
+    variables = {
+        OPERATOR_KEY_VARIABLE: operator_key,
+        "WAKEFUL_STARTUP_SECONDS": f"{startup_s:g}",
+        "WAKEFUL_GPUS": str(pool.spec.gpus),
+    }
+    if pool.spec.preload is not Preload.AUTO:
+        variables["WAKEFUL_PRELOAD"] = pool.spec.preload.value
+    container["env"] = [
+        *(v for v in container["env"] if v["name"] not in (*ASSIGNED_VARIABLES, *variables)),
+        *({"name": name, "value": value} for name, value in variables.items()),
+    ]
+    # So `started` says that it is warm, and Ready, as for any replica, that it has its model.
+    probe = container["startupProbe"]
+    probe["httpGet"]["path"] = WARM_PATH
+    probe |= {"periodSeconds": 1, "failureThreshold": max(math.ceil(startup_s), 1)}
+    for volume in pod_spec["volumes"]:
+        if volume.get("configMap") == {"name": config_map_name(placeholder_endpoint(pool))}:
+            volume["configMap"] = {"name": _config_map_name(pool)}
+    # A claim prefers a node that has the weights, which takes standbys on several.
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": {POOL_LABEL: pool.metadata.name}},
+    }
+    pod_spec.setdefault("topologySpreadConstraints", [spread])
+
+    labels = template["metadata"]["labels"] | ours["labels"] | {COMPONENT_LABEL: "standby"}
+    del labels[ENDPOINT_LABEL]
+    metadata = {
+        **ours,
+        "generateName": f"{pool.metadata.name[:48].rstrip('-')}-standby-",
+        "labels": labels,
+        "annotations": {SAFE_TO_EVICT: "true", **template["metadata"].get("annotations", {})},
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec}
+
+
+def build_pool_config_map(pool: StandbyPool, installation: Installation) -> Manifest | None:
+    if not installation.hub.ca_bundle:
+        return None
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": _config_map_name(pool), **_metadata(pool)},
+        "data": {CA_BUNDLE_KEY: installation.hub.ca_bundle},
+    }
+
+
+def _config_map_name(pool: StandbyPool) -> str:
+    return f"wakeful-pool-{pool.metadata.name}"
+
+
+def _metadata(pool: StandbyPool) -> Manifest:
+    return {
+        "namespace": pool.metadata.namespace,
+        "labels": {POOL_LABEL: pool.metadata.name, **MANAGED},
+        **owner_references(pool.kind, pool.metadata),
+    }

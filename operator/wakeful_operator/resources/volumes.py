@@ -1,0 +1,97 @@
+"""What is mounted into a replica, whose runtime has a read-only root file system."""
+
+from typing import NamedTuple
+
+from wakeful_api.resource.base import Manifest, parse_quantity
+from wakeful_api.resource.endpoint import InferenceEndpoint
+from wakeful_api.resource.engines import Engine
+from wakeful_api.resource.pod import Volume
+from wakeful_api.resource.running import claim_and_path
+from wakeful_api.resource.spec import EndpointSpec
+from wakeful_operator.resources.config_map import config_map_name
+from wakeful_operator.settings import CacheType, Installation
+
+CACHE_DIR = "/var/cache/wakeful"
+CONFIG_DIR = "/etc/wakeful"
+SCORING_DIR = "/var/run/wakeful"
+_CLAIMS_DIR = "/mnt/claims"
+_SHARED_MIB_PER_GPU = 256
+
+
+class Mount(NamedTuple):
+    name: str
+    source: Manifest
+    placement: Manifest
+
+    def in_container(self, *, is_the_users: bool = False) -> Manifest:
+        access = {"readOnly": True} if is_the_users and self.name == "cache" else {}
+        return {"name": self.name, **self.placement, **access}
+
+
+def model_location(model: str) -> str:
+    """The model as the runtime sees it: a claim becomes a folder."""
+    claim = claim_and_path(model)
+    return "/".join(filter(None, [_CLAIMS_DIR, *claim])) if claim else model
+
+
+def build_mounts(endpoint: InferenceEndpoint, installation: Installation) -> list[Mount]:
+    spec = endpoint.spec
+    # A handler's adapter writes nothing.
+    mounts = [] if spec.is_handler else [Mount("tmp", {"emptyDir": {}}, {"mountPath": "/tmp"})]
+    if spec.loads_files:
+        mounts.append(_cache_mount(endpoint, installation))
+    if spec.has_own_image:
+        mounts.append(Mount("scoring", {"emptyDir": {}}, {"mountPath": SCORING_DIR}))
+    if spec.gpus or spec.engine is Engine.VLLM:
+        mounts.append(_shared_memory(spec.gpus, installation.gpu.shared_memory))
+
+    claims = {found[0] for model in spec.models if (found := claim_and_path(model))}
+    volumes = [Volume(claim=claim, mount_path=f"{_CLAIMS_DIR}/{claim}") for claim in sorted(claims)]
+    if installation.hub.ca_bundle:
+        volumes.append(Volume(config_map=config_map_name(endpoint), mount_path=CONFIG_DIR))
+    for index, volume in enumerate([*volumes, *spec.pod.volumes]):
+        source = _source_of(volume)
+        # A pod that names one claim in two volumes never starts.
+        name = next((each.name for each in mounts if each.source == source), f"volume-{index}")
+        access = {} if volume.writable else {"readOnly": True}
+        mounts.append(Mount(name, source, {"mountPath": volume.mount_path, **access}))
+    return mounts
+
+
+def cache_type(spec: EndpointSpec, installation: Installation) -> CacheType:
+    """A user's own code must not be able to change the weights that others will load."""
+    is_private = spec.trust_remote_code or not spec.loads_files
+    return "none" if is_private else installation.model_cache.type
+
+
+def _shared_memory(gpus: int, size: str) -> Mount:
+    least = f"{gpus * _SHARED_MIB_PER_GPU}Mi"
+    source = {"medium": "Memory", "sizeLimit": max(size, least, key=parse_quantity)}
+    return Mount("shm", {"emptyDir": source}, {"mountPath": "/dev/shm"})
+
+
+def _cache_mount(endpoint: InferenceEndpoint, installation: Installation) -> Mount:
+    cache, namespace = installation.model_cache, endpoint.metadata.namespace
+    placement = {"mountPath": CACHE_DIR}
+    match cache_type(endpoint.spec, installation):
+        case "node":
+            # The chart's DaemonSet makes this folder. The kubelet gives each namespace's folder
+            # below it the same mode, which lets a non-root pod write there.
+            source = {"hostPath": {"path": f"{cache.host_path}/models", "type": "Directory"}}
+            return Mount("cache", source, {**placement, "subPath": namespace})
+        case "claim":
+            return Mount("cache", _claim(cache.claim_name), {**placement, "subPath": "wakeful"})
+        case "none":
+            return Mount("cache", {"emptyDir": {}}, placement)
+
+
+def _source_of(volume: Volume) -> Manifest:
+    if volume.claim:
+        return _claim(volume.claim)
+    if volume.config_map:
+        return {"configMap": {"name": volume.config_map}}
+    return {"secret": {"secretName": volume.secret}}
+
+
+def _claim(name: str) -> Manifest:
+    return {"persistentVolumeClaim": {"claimName": name}}
