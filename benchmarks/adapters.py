@@ -18,10 +18,10 @@ from safetensors.numpy import save_file
 
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import Quantize
-from wakeful_runtime.engine.models.checkpoint import map_tensors
-from wakeful_runtime.engine.models.loader import load_runner
-from wakeful_runtime.engine.ops.cpu.kernels.batch import BLOCK_SIZE
+from wakeful_runtime.engine.loader.checkpoint import map_tensors
+from wakeful_runtime.engine.ops.batch import BLOCK_SIZE
 from wakeful_runtime.engine.runner import ModelRunner, ScheduledTokens
+from wakeful_runtime.engine.runners.load import load_runner
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _ADAPTERS = [f"adapter-{n}" for n in range(8)]

@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 from huggingface_hub import snapshot_download
 
-from wakeful_runtime.engine.models.checkpoint import map_tensors
+from wakeful_runtime.engine.loader.checkpoint import map_tensors
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import to_float32
 
 MODELS = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")}

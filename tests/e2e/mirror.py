@@ -85,7 +85,7 @@ class Mirror:
     def _fill(self, more_models):
         from transformers import AutoModelForCausalLM
 
-        from tests.runtime.engine.lora.conftest import write_adapter
+        from tests.runtime.engine.lora.adapters import write_adapter
         from tests.tiny_models import write_tiny_model
 
         with tempfile.TemporaryDirectory() as scratch:

@@ -14,18 +14,18 @@ from wakeful_api.resource.status import FailureReason, Task
 from wakeful_runtime.engine.building import build_engine
 from wakeful_runtime.engine.core import Engine
 from wakeful_runtime.engine.description import describe, fingerprint
-from wakeful_runtime.engine.distributed.starting import (
+from wakeful_runtime.engine.distributed.launch import (
+    launch_workers,
     load_sharded,
-    other_ranks_bytes,
-    starting_ranks,
+    worker_process_bytes,
 )
-from wakeful_runtime.engine.models.loader import load_runner, read_config
-from wakeful_runtime.engine.models.task import task_of
 from wakeful_runtime.engine.multimodal.families import takes_images
 from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
 from wakeful_runtime.engine.pooling.loading import load_encoder
 from wakeful_runtime.engine.runner import ModelRunner
+from wakeful_runtime.engine.runners.load import load_runner, read_config
 from wakeful_runtime.engine.sources import check_settings, fetch_sources
+from wakeful_runtime.model_store.config import task_of
 from wakeful_runtime.model_store.store import ModelStore, StoredModel
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor
@@ -38,7 +38,7 @@ from wakeful_runtime.utils.machine import thread_count
 from wakeful_runtime.utils.watchdog import StepWatchdog
 
 if TYPE_CHECKING:
-    from wakeful_runtime.engine.distributed.crew import Crew
+    from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
 
 logger = logging.getLogger(__name__)
 
@@ -74,11 +74,11 @@ def load(
     """`on_lost` hears, on another thread, if a rank of a sharded model dies or hangs."""
     tuning, limits = tuning or Tuning(), limits or Limits()
     check_settings(settings)
-    with starting_ranks(settings, limits, on_lost) as crew:
+    with launch_workers(settings, limits, on_lost) as executor:
         sources = fetch_sources(settings, store)
         on_fetched()
         folder = sources.model.folder
-        loader = _Loader(settings, sources.model, store.pins, tuning, limits, crew)
+        loader = _Loader(settings, sources.model, store.pins, tuning, limits, executor)
         if (task := task_of(folder, read_config(folder))) is Task.GENERATE:
             loaded: Loaded | LoadedEncoder = loader.generator(sources.adapters, sources.drafts)
         else:
@@ -95,10 +95,10 @@ class _Loader:
         pins: dict[str, str],
         tuning: Tuning,
         limits: Limits,
-        crew: "Crew | None",
+        executor: "MultiprocExecutor | None",
     ) -> None:
         self._settings, self._stored, self._tuning, self._limits = settings, stored, tuning, limits
-        self._crew = crew
+        self._executor = executor
         self._threads = tuning.threads or thread_count()
         self._info = partial(Info, engine="builtin", pins=pins)
 
@@ -128,7 +128,7 @@ class _Loader:
         )
         # A GPU's free memory is measured, and the tower is there by then.
         other_bytes = working_bytes + (0 if settings.gpus else weight_bytes)
-        other_bytes += other_ranks_bytes(settings)
+        other_bytes += worker_process_bytes(settings)
         engine, length = build_engine(runners, settings, self._tuning, other_bytes=other_bytes)
         prompts = HfPreprocessor(
             tokenizer,
@@ -190,8 +190,8 @@ class _Loader:
 
     def _runner(self, stored: StoredModel, settings: RuntimeSettings) -> ModelRunner:
         folder, tuning, threads = stored.folder, self._tuning, self._threads
-        if self._crew:
-            runner = load_sharded(self._crew, folder, settings, tuning, threads)
+        if self._executor:
+            runner = load_sharded(self._executor, folder, settings, tuning, threads)
         else:
             runner = load_runner(folder, settings, threads=threads, tuning=tuning)
         if self._settings.speculate and not runner.info.is_batched:

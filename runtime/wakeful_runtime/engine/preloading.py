@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from wakeful_runtime.engine.models.kept import code_digest
+from wakeful_runtime.engine.loader.weight_cache import code_digest
 from wakeful_runtime.engine.ops.cpu.kernels import jit
 from wakeful_runtime.engine.ops.cpu.kernels.target import kernel_target
 
@@ -32,13 +32,13 @@ def preload(*, gpus: int, wants_transformers: bool) -> None:
         jit.load_kept(target)
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as `start_pool` does, too late
     if wants_transformers:
-        import_module("wakeful_runtime.engine.models.pretrained")
+        import_module("wakeful_runtime.engine.runners.transformers.load")
         transformers = import_module("transformers")
         # It imports each of these, and the hundreds of modules behind them, on first use.
         for name in ("AutoConfig", "AutoTokenizer", "AutoModelForCausalLM", "LlamaForCausalLM"):
             getattr(transformers, name)
     if gpus:
-        from wakeful_runtime.engine.device.hardware import warm_up
+        from wakeful_runtime.engine.ops.torch.cuda import warm_up
 
         import_module("wakeful_runtime.engine.device.loading")
         warm_up()

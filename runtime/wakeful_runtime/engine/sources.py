@@ -8,12 +8,12 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import Adapter, DraftModel
 from wakeful_api.resource.status import Task
 from wakeful_runtime.engine import budget
-from wakeful_runtime.engine.distributed import rules as sharding
-from wakeful_runtime.engine.distributed.starting import check_plan
-from wakeful_runtime.engine.models.loader import check_runnable, read_config
-from wakeful_runtime.engine.models.task import task_of
+from wakeful_runtime.engine.distributed import validation as sharding
+from wakeful_runtime.engine.distributed.launch import check_plan
 from wakeful_runtime.engine.pooling.loading import check_encoder
+from wakeful_runtime.engine.runners.load import check_runnable, read_config
 from wakeful_runtime.model_store import files
+from wakeful_runtime.model_store.config import task_of
 from wakeful_runtime.model_store.store import ModelStore, StoredModel
 from wakeful_runtime.processing.renderers.chat_template import check_template
 from wakeful_runtime.utils.machine import read_memory
@@ -30,10 +30,10 @@ class Sources:
 def check_settings(settings: RuntimeSettings) -> None:
     if settings.chat_template:
         check_template(settings.chat_template)
-    if sharding.count_ranks(settings) > 1:
+    if sharding.tensor_parallel_size(settings) > 1:
         sharding.check_settings(settings)
     if settings.gpus:
-        from wakeful_runtime.engine.device.hardware import require_gpus
+        from wakeful_runtime.engine.ops.torch.cuda import require_gpus
 
         require_gpus(settings.gpus)
 
@@ -67,7 +67,7 @@ def _fetch(store: ModelStore, settings: RuntimeSettings) -> StoredModel:
 
 
 def _fetch_adapter(store: ModelStore, adapter: Adapter) -> StoredModel:
-    from wakeful_runtime.engine.lora.reading import check_adapter
+    from wakeful_runtime.engine.lora.weights import check_adapter
 
     def check(folder: Path, _: int) -> None:
         check_adapter(adapter.name, folder)
@@ -77,7 +77,7 @@ def _fetch_adapter(store: ModelStore, adapter: Adapter) -> StoredModel:
 
 def _check(settings: RuntimeSettings, folder: Path, weight_bytes: int) -> None:
     config = read_config(folder)
-    task, is_sharded = task_of(folder, config), sharding.count_ranks(settings) > 1
+    task, is_sharded = task_of(folder, config), sharding.tensor_parallel_size(settings) > 1
     if is_sharded:
         sharding.check_config(config, task, settings)
     if task is not Task.GENERATE:

@@ -13,7 +13,7 @@ import transformers
 from huggingface_hub import constants
 
 from tests.hub import Hub
-from tests.runtime.engine.models.conftest import edit_config
+from tests.runtime.engine.checkpoints import edit_config
 from tests.runtime.replicas import greedy, running
 from tests.tiny_models import BOS_ID, CHAT_TEMPLATE, write_tiny_model
 from tests.tiny_quantized import write_quantized

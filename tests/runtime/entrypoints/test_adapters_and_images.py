@@ -13,7 +13,7 @@ import transformers
 
 from tests.clients.conftest import serving_here
 from tests.hub import Hub
-from tests.runtime.engine.lora.conftest import with_peft, write_adapter
+from tests.runtime.engine.lora.adapters import with_peft, write_adapter
 from tests.runtime.engine.multimodal.conftest import SPECIAL_TOKENS, image_of, noise, seeing  # noqa: F401
 from tests.runtime.engine.multimodal.test_vision_encoder import whole_model
 from tests.runtime.processes import eventually, python_process, read_metrics

@@ -23,10 +23,9 @@ from wakeful_api.contract.replica import (
 from wakeful_api.contract.signing import AssignmentVerifier, Signer, Verifier
 from wakeful_api.contract.tokens import TokenizeRequest
 from wakeful_api.http.server import bind, serve_app
-from wakeful_runtime.engine.models import kept
+from wakeful_runtime.engine.loader import weight_cache as kept
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.server import routes
-from wakeful_runtime.server import startup_timer
+from wakeful_runtime.server import routes, startup_timer
 from wakeful_runtime.server.backend import BaseBackend
 from wakeful_runtime.server.standby import Standby
 

@@ -11,9 +11,9 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import DraftModel, Quantize, RopeScaling
 from wakeful_api.resource.status import FailureReason, Task
 from wakeful_runtime.engine.models import rope
-from wakeful_runtime.engine.models.loader import read_config
-from wakeful_runtime.engine.models.task import task_of
+from wakeful_runtime.engine.runners.load import read_config
 from wakeful_runtime.model_store import files
+from wakeful_runtime.model_store.config import task_of
 from wakeful_runtime.model_store.store import ModelStore, StoredModel
 
 _MODEL = replace(

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wakeful_runtime.engine.device.attention import Attend
-from wakeful_runtime.engine.device.step import Step
-from wakeful_runtime.engine.lora.hooks import AdapterHooks
-from wakeful_runtime.engine.models.generic import run_rows, run_without_attention
-from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch
+from wakeful_runtime.engine.ops.batch import Batch
 from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape
+from wakeful_runtime.engine.ops.torch.attention import Attend
+from wakeful_runtime.engine.ops.torch.batch import Step
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
+from wakeful_runtime.engine.runners.transformers.batched import run_rows, run_without_attention
+from wakeful_runtime.engine.runners.transformers.lora import AdapterHooks
 
 
 class TransformersNetwork:

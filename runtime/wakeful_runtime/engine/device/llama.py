@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wakeful_runtime.engine.device.attention import Attend
 from wakeful_runtime.engine.device.projection import Projection
-from wakeful_runtime.engine.device.step import Step
-from wakeful_runtime.engine.lora.reading import Site, read_adapter
+from wakeful_runtime.engine.lora.weights import Site, read_adapter
 from wakeful_runtime.engine.models.layout import Layout
-from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch, picture_rows
+from wakeful_runtime.engine.ops.batch import Batch, picture_rows
 from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape
+from wakeful_runtime.engine.ops.torch.attention import Attend
+from wakeful_runtime.engine.ops.torch.batch import Step
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 
 

@@ -7,19 +7,19 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.device import hardware
 from wakeful_runtime.engine.device.llama import Layer, LlamaNetwork
 from wakeful_runtime.engine.device.projection import Projection
-from wakeful_runtime.engine.device.runner import DeviceRunner
-from wakeful_runtime.engine.device.transfer import as_tensor
-from wakeful_runtime.engine.device.weights import DeviceWeights, fitting_the_weights
-from wakeful_runtime.engine.models.checkpoint import expect
+from wakeful_runtime.engine.loader.checkpoint import expect
+from wakeful_runtime.engine.loader.options import LoadOptions
+from wakeful_runtime.engine.loader.quantization import Tensors
+from wakeful_runtime.engine.loader.torch_weights import TorchWeightFactory, translate_weights_oom
 from wakeful_runtime.engine.models.layout import Layout
-from wakeful_runtime.engine.models.options import Options
-from wakeful_runtime.engine.models.prequantized import Tensors
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import format_of
 from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
+from wakeful_runtime.engine.ops.torch import cuda as cuda
+from wakeful_runtime.engine.ops.torch.transfer import as_tensor
 from wakeful_runtime.engine.runner import ModelInfo
+from wakeful_runtime.engine.runners.torch import TorchModelRunner
 
 _EMBEDDING = "model.embed_tokens"
 
@@ -27,15 +27,20 @@ Release = Callable[[NDArray[Any]], None]
 
 
 def load_llama(
-    folder: Path, layout: Layout, tensors: Tensors, options: Options, threads: int, release: Release
-) -> DeviceRunner:
+    folder: Path,
+    layout: Layout,
+    tensors: Tensors,
+    options: LoadOptions,
+    threads: int,
+    release: Release,
+) -> TorchModelRunner:
     """`release` is given each of the files' tensors once it is on the device."""
-    device = hardware.claim(options.device, options.tuning.gpu_memory_share)
+    device = cuda.init_device(options.device, options.tuning.gpu_memory_share)
     torch.set_num_threads(threads)
     embedding: Any = tensors[f"{_EMBEDDING}.weight"]
-    dtype = options.dtype or hardware.usable_dtype(format_of(embedding), device)
-    with fitting_the_weights():
-        maker = DeviceWeights(options, dtype, device, (folder, "fused"))
+    dtype = options.dtype or cuda.usable_dtype(format_of(embedding), device)
+    with translate_weights_oom():
+        maker = TorchWeightFactory(options, dtype, device, (folder, "fused"))
         reader = _Reader(layout, tensors, maker, release)
         network = reader.network()
         maker.finish()
@@ -53,12 +58,12 @@ def load_llama(
             checkpoint_quantization=options.checkpoint.method if options.checkpoint else None,
             is_expanded=maker.has_expanded,
         )
-        return DeviceRunner(network, info, options)
+        return TorchModelRunner(network, info, options)
 
 
 class _Reader:
     def __init__(
-        self, layout: Layout, tensors: Tensors, maker: DeviceWeights, release: Release
+        self, layout: Layout, tensors: Tensors, maker: TorchWeightFactory, release: Release
     ) -> None:
         self._layout, self._tensors, self._maker, self._release = layout, tensors, maker, release
         self.parameters = self.vector_parameters = 0

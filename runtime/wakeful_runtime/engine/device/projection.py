@@ -12,9 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wakeful_runtime.engine.device.linear import Linear
-from wakeful_runtime.engine.device.transfer import as_floats
-from wakeful_runtime.engine.lora.reading import Site, Update
+from wakeful_runtime.engine.lora.weights import Site, Update
+from wakeful_runtime.engine.ops.torch.linear import Linear
+from wakeful_runtime.engine.ops.torch.transfer import as_floats
 
 
 @dataclass(frozen=True, slots=True)

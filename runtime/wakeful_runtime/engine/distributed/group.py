@@ -22,7 +22,7 @@ _ON_THIS_MACHINE = {
 
 
 @dataclass(frozen=True, slots=True)
-class Group:
+class ProcessGroup:
     """Every rank must make the same calls in the same order. None waits for the host on a GPU."""
 
     rank: int

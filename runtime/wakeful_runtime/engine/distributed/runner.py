@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.engine.distributed.crew import Crew
-from wakeful_runtime.engine.distributed.rank import Job, Rank
-from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch
+from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
+from wakeful_runtime.engine.distributed.worker import LoadRequest, Worker
+from wakeful_runtime.engine.ops.batch import Batch
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.sample.device_logits import Logits
 
@@ -19,18 +19,18 @@ from wakeful_runtime.engine.sample.device_logits import Logits
 class ShardedRunner:
     """A block has the same number on every rank, and holds that rank's heads."""
 
-    def __init__(self, crew: Crew, job: Job) -> None:
+    def __init__(self, executor: MultiprocExecutor, job: LoadRequest) -> None:
         """The crew must have joined."""
-        self._crew = crew
-        self._own: Rank = crew.own
-        self.shares: list[ModelInfo] = crew.ask("load", job)
+        self._executor = executor
+        self._own: Worker = executor.own
+        self.shares: list[ModelInfo] = executor.ask("load", job)
         self.info = _together(self.shares)
         self._block_count = 0
         self._released: list[int] = []
 
     def free_device_bytes(self) -> int | None:
         """Of the tightest rank."""
-        room = self._crew.ask("free_device_bytes")
+        room = self._executor.ask("free_device_bytes")
         return None if None in room else int(min(room))
 
     def add_adapter(self, name: str, folder: Path) -> None:
@@ -38,9 +38,9 @@ class ShardedRunner:
         raise FatalError(FailureReason.INVALID_SPEC, message)
 
     def allocate(self, block_count: int) -> None:
-        self._crew.ask("allocate", block_count)
+        self._executor.ask("allocate", block_count)
         self._block_count = block_count
-        self._crew.is_serving = True
+        self._executor.is_serving = True
 
     def forward(self, spans: Sequence[ScheduledTokens]) -> Logits:
         # A bad span must fail here, alone. Once the ranks have begun, an error ends them all.
@@ -51,7 +51,7 @@ class ShardedRunner:
             for span in spans:
                 span.check()
         released, self._released = self._released, []
-        logits: Logits = self._crew.lead("forward", released, spans)
+        logits: Logits = self._executor.lead("forward", released, spans)
         return logits
 
     def hidden_states(self) -> NDArray[np.float32]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.lora.reading import Site, Update, adapter_number, read_adapter
+from wakeful_runtime.engine.lora.weights import Site, Update, adapter_number, read_adapter
 from wakeful_runtime.engine.models.llama import LlamaWeights, Projection
 from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import Call, buffer

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.models.checkpoint import expect
+from wakeful_runtime.engine.loader.checkpoint import expect
+from wakeful_runtime.engine.loader.cpu_weights import CpuWeightFactory
+from wakeful_runtime.engine.loader.quantization import Tensors
 from wakeful_runtime.engine.models.layout import Layout
-from wakeful_runtime.engine.models.prequantized import Tensors
-from wakeful_runtime.engine.models.weights import WeightMaker
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix, to_float32
 from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
 
@@ -56,7 +56,7 @@ class Layer:
 class LlamaWeights:
     """Holds no view of the files but for the matrices that are used as they lie."""
 
-    def __init__(self, layout: Layout, tensors: Tensors, maker: WeightMaker) -> None:
+    def __init__(self, layout: Layout, tensors: Tensors, maker: CpuWeightFactory) -> None:
         reader = _Reader(layout, tensors, maker)
         self.embedding = reader.vocabulary(EMBEDDING)
         self.head = (
@@ -76,7 +76,7 @@ class LlamaWeights:
 
 
 class _Reader:
-    def __init__(self, layout: Layout, tensors: Tensors, maker: WeightMaker) -> None:
+    def __init__(self, layout: Layout, tensors: Tensors, maker: CpuWeightFactory) -> None:
         self._layout, self._tensors, self._maker = layout, tensors, maker
         self.parameters = self.vector_parameters = 0
 

@@ -12,9 +12,9 @@ from PIL.Image import Image as Pixels
 from torch import nn
 from torch.nn.utils import parametrize
 
-from wakeful_runtime.engine.device.hardware import naming_lack_of_gpu_memory
-from wakeful_runtime.engine.models.checkpoint import damaged
+from wakeful_runtime.engine.loader.checkpoint import damaged
 from wakeful_runtime.engine.multimodal.families import is_in_tower
+from wakeful_runtime.engine.ops.torch.cuda import translate_gpu_oom
 
 _LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
@@ -32,7 +32,7 @@ class VisionTower:
         self.weight_bytes = sum(each.nbytes for each in self._model.parameters())
         if device == "cpu":
             _compute_in_float32(self._model)
-        with naming_lack_of_gpu_memory("the vision tower", "Set quantize, or use a larger GPU"):
+        with translate_gpu_oom("the vision tower", "Set quantize, or use a larger GPU"):
             self._model.to(device)
 
     def tokens(self, pixels: Pixels, is_coarse: bool) -> list[int]:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import FailureReason, Task
-from wakeful_runtime.engine.models.loader import naming_lack_of_memory, read_config, start_pool
-from wakeful_runtime.engine.models.options import Options, too_long_a_context
+from wakeful_runtime.engine.loader.options import LoadOptions, context_too_long
 from wakeful_runtime.engine.runner import ModelInfo
+from wakeful_runtime.engine.runners.load import read_config, start_pool, translate_host_oom
 from wakeful_runtime.model_store.files import read_json
 from wakeful_runtime.processing.pooling.inputs import PoolingInput
 from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
@@ -52,25 +52,25 @@ def load_encoder(
 ) -> ReadyEncoder:
     config = read_config(folder)
     options, pipeline = (
-        Options.of(config, settings, tuning),
+        LoadOptions.of(config, settings, tuning),
         PoolingPipeline.read(folder, config, task),
     )
     dtype = options.dtype or config.get("dtype") or config.get("torch_dtype") or "float32"
     if dtype == "float32" and not (options.quantization or options.checkpoint):
         # With a step's many rows, torch multiplies these a quarter faster than our kernels do.
         options = replace(options, target=None, dtype=dtype)
-    with naming_lack_of_memory():
+    with translate_host_oom():
         pool = start_pool(options, threads)
-        from wakeful_runtime.engine.models.pretrained import load_model
         from wakeful_runtime.engine.pooling.runner import EncoderRunner
+        from wakeful_runtime.engine.runners.transformers.load import load_transformers_model
 
-        loaded = load_model(folder, options, task, pool, threads)
+        loaded = load_transformers_model(folder, options, task, pool, threads)
     encoder = EncoderRunner(loaded.model, task, pipeline)
     length = options.context_length
     if encoder.reserved_positions:
         positions = config["max_position_embeddings"] - encoder.reserved_positions
         if settings.max_context and settings.max_context > positions:
-            raise too_long_a_context(settings.max_context, positions)
+            raise context_too_long(settings.max_context, positions)
         length = min(length, positions)
     if not (settings.max_context or settings.rope_scaling):
         by_tokenizer = read_json(folder / "tokenizer_config.json").get("model_max_length")

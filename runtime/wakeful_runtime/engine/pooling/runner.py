@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from wakeful_api.resource.status import Task
-from wakeful_runtime.engine.device.hardware import naming_a_failed_gpu
-from wakeful_runtime.engine.models.checkpoint import damaged, unsupported
+from wakeful_runtime.engine.loader.checkpoint import damaged, unsupported
+from wakeful_runtime.engine.ops.torch.cuda import translate_gpu_failure
 from wakeful_runtime.processing.pooling.inputs import PoolingInput
 from wakeful_runtime.processing.pooling.pipeline import Floats, PipelineModule, PoolingPipeline
 
@@ -44,7 +44,7 @@ class EncoderRunner:
         return 0 if padding is None else int(padding) + 1
 
     def __call__(self, batch: list[PoolingInput]) -> Floats:
-        with naming_a_failed_gpu(self._model.device), torch.inference_mode():
+        with translate_gpu_failure(self._model.device), torch.inference_mode():
             return self._run(batch)
 
     def _run(self, batch: list[PoolingInput]) -> Floats:

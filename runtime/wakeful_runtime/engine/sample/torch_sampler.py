@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.engine.device import hardware
-from wakeful_runtime.engine.device.transfer import Parcel, as_floats
+from wakeful_runtime.engine.ops.torch import cuda as cuda
+from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer, as_floats
 from wakeful_runtime.engine.sample.edits import Ids, LogitsEdits
 from wakeful_runtime.engine.sample.filters import MIN_EXPONENT, Floats, inverse_temperature
 from wakeful_runtime.engine.sample.sampler import (
@@ -36,7 +36,7 @@ class TorchLogits:
     tensor: torch.Tensor
 
     def fetch(self, rows: list[int]) -> Floats:
-        with hardware.naming_a_failed_gpu(self.tensor.device):
+        with cuda.translate_gpu_failure(self.tensor.device):
             return as_floats(self._copy(rows))
 
     def sample(
@@ -46,7 +46,7 @@ class TorchLogits:
         edits: Sequence[LogitsEdits | None],
         width: int | None,
     ) -> list[int]:
-        with hardware.naming_a_failed_gpu(self.tensor.device), torch.inference_mode():
+        with cuda.translate_gpu_failure(self.tensor.device), torch.inference_mode():
             return self._sample(rows, draws, edits, width)
 
     def _sample(
@@ -69,7 +69,7 @@ class TorchLogits:
         return [by_host.get(row, token) for row, token in enumerate(drawn)]
 
     def _copy(self, rows: list[int]) -> torch.Tensor:
-        (index,) = Parcel([np.array(rows, np.int64)], self.tensor.device).tensors
+        (index,) = StagingBuffer([np.array(rows, np.int64)], self.tensor.device).tensors
         return self.tensor.index_select(0, index)
 
 
@@ -84,7 +84,7 @@ def can_sample_on(device: torch.device, vocab_size: int) -> bool:
         if source.sample([0, 1, 2, 3], draws, [None] * 4, None) != sample(logits, draws):
             raise ArithmeticError("it draws other tokens than the host does")
 
-    return hardware.passes(device, "Sampling on the device", "logits go to the host", trial)
+    return cuda.passes_self_test(device, "Sampling on the device", "logits go to the host", trial)
 
 
 def _edit(logits: torch.Tensor, edits: Sequence[LogitsEdits | None]) -> None:
@@ -104,7 +104,7 @@ def _edit(logits: torch.Tensor, edits: Sequence[LogitsEdits | None]) -> None:
                 amounts.append(np.broadcast_to(np.float32(amount), ids.shape)[is_inside])
         if not sum(map(len, places)):
             return None
-        parcel = Parcel([np.concatenate(places), np.concatenate(amounts)], logits.device)
+        parcel = StagingBuffer([np.concatenate(places), np.concatenate(amounts)], logits.device)
         return parcel.tensors[0], parcel.tensors[1]
 
     if biases := gathered(lambda each: each.biases):
@@ -123,7 +123,7 @@ def _edit(logits: torch.Tensor, edits: Sequence[LogitsEdits | None]) -> None:
     if masks := {row: each.allowed for row, each in edited if each.allowed is not None}:
         packed = np.full((len(logits), -(-width // 8)), 255, np.uint8)
         packed[list(masks)] = list(masks.values())
-        masked, bits = Parcel(
+        masked, bits = StagingBuffer(
             [packed, np.uint8(1) << np.arange(8, dtype=np.uint8)], flat.device
         ).tensors
         logits.masked_fill_((masked[..., None] & bits).flatten(1)[:, :width] == 0, -torch.inf)
@@ -134,7 +134,9 @@ def _draw(logits: torch.Tensor, draws: list[SamplingMetadata]) -> torch.Tensor:
     if any(is_random(draw.sampling) for draw in draws):
         width, groups = logits.shape[1], -(-logits.shape[1] // GROUP_SIZE)
         filters = np.array([_filters(draw.sampling, width) for draw in draws], np.float64)
-        noise, settings = Parcel([exponential_noise(draws, groups), filters], logits.device).tensors
+        noise, settings = StagingBuffer(
+            [exponential_noise(draws, groups), filters], logits.device
+        ).tensors
         is_drawn, cold, top_k, top_p, min_p = settings[:, :, None].unbind(1)
         _, _, least_k, least_p, _ = filters.min(axis=0)
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 
-from tests.runtime.engine.lora.conftest import base_model, write_adapter
+from tests.runtime.engine.lora.adapters import base_model, write_adapter
 from tests.runtime.engine.multimodal.conftest import image_of, noise, seeing  # noqa: F401
 from tests.runtime.serving import ask, ids_of, load_model, said, serving, text_of, tokens_of
 from tests.tiny_models import write_tiny_model

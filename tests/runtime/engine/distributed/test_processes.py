@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 
-from tests.runtime.engine.models.test_logits import TEXTS, check_batched
+from tests.runtime.engine.runners.test_logits import TEXTS, check_batched
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_runtime.engine.distributed.crew import Crew
-from wakeful_runtime.engine.distributed.starting import load_sharded
-from wakeful_runtime.engine.models.loader import load_runner
+from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
+from wakeful_runtime.engine.distributed.launch import load_sharded
 from wakeful_runtime.engine.runner import ImageEmbeddings, ScheduledTokens
+from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.tuning import Tuning
 
 pytestmark = pytest.mark.slow
@@ -35,14 +35,14 @@ def runners(request, tiny):
     settings = RuntimeSettings(model=str(folder), gpus=request.param)
     whole = load_runner(folder, RuntimeSettings(model=str(folder)), threads=1)
     whole.allocate(64)
-    crew = Crew(2, Limits(), lambda _: None)
+    executor = MultiprocExecutor(2, Limits(), lambda _: None)
     try:
-        sharded = load_sharded(crew, folder, settings, Tuning(), threads=2)
+        sharded = load_sharded(executor, folder, settings, Tuning(), threads=2)
         assert (sharded.free_device_bytes() is None) == (not request.param)
         sharded.allocate(64)
         yield sharded, whole
     finally:
-        crew.close()
+        executor.close()
         os.environ.clear()
         os.environ.update(environment)
 

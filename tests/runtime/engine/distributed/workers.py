@@ -7,7 +7,7 @@ import threading
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.engine.distributed.crew import Crew
+from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
 
 NAME = "tests.runtime.engine.distributed.workers:Worker"
 
@@ -50,7 +50,7 @@ class Worker:
 
 
 if __name__ == "__main__":
-    crew = Crew(2, Limits(), print, NAME)
-    crew.ask("name", "rank")
-    print(*crew.pids, flush=True)
+    executor = MultiprocExecutor(2, Limits(), print, NAME)
+    executor.ask("name", "rank")
+    print(*executor.pids, flush=True)
     sys.stdin.read()

@@ -4,11 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from wakeful_runtime.engine.device.attention import PagedCache
-from wakeful_runtime.engine.device.gather import Gather
-from wakeful_runtime.engine.device.step import Step
+from wakeful_runtime.engine.ops.batch import Batch
 from wakeful_runtime.engine.ops.cpu.kernels.attention import attention, score_memory
-from wakeful_runtime.engine.ops.cpu.kernels.batch import Batch
 from wakeful_runtime.engine.ops.cpu.kernels.cache import (
     AttentionShape,
     HeadNorm,
@@ -19,6 +16,9 @@ from wakeful_runtime.engine.ops.cpu.kernels.cache import (
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import buffer
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import convert
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Program
+from wakeful_runtime.engine.ops.torch.attention import PagedCache
+from wakeful_runtime.engine.ops.torch.batch import Step
+from wakeful_runtime.engine.ops.torch.gather_attention import Gather
 from wakeful_runtime.engine.runner import ScheduledTokens
 
 BLOCKS = 24

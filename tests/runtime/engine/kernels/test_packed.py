@@ -4,9 +4,9 @@ import pytest
 from tests.runtime.engine.kernels.test_linear import dense, filled, normal
 from tests.tiny_quantized import quantize
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_runtime.engine.models.options import Options
-from wakeful_runtime.engine.models.prequantized import Prequantized
-from wakeful_runtime.engine.models.weights import WeightMaker
+from wakeful_runtime.engine.loader.cpu_weights import CpuWeightFactory
+from wakeful_runtime.engine.loader.options import LoadOptions
+from wakeful_runtime.engine.loader.quantization import QuantizationConfig
 from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import buffer
 from wakeful_runtime.engine.ops.cpu.kernels.linear import project
@@ -30,7 +30,9 @@ CASES = {
 
 
 def read(method, settings, tensors):
-    checkpoint = Prequantized.of({"quantization_config": {"quant_method": method, **settings}})
+    checkpoint = QuantizationConfig.of(
+        {"quantization_config": {"quant_method": method, **settings}}
+    )
     return checkpoint.gather({f"a.{name}": x for name, x in tensors.items()})["a.weight"]
 
 
@@ -45,7 +47,7 @@ def test_no_weight_is_rounded_again(pool, method, settings, depth, format_):
     packed = read(method, settings, tensors)
     np.testing.assert_array_equal(packed.dense(), rounded)
 
-    maker = WeightMaker(pool, Options.of({}, RuntimeSettings(model="m")), lambda _: None)
+    maker = CpuWeightFactory(pool, LoadOptions.of({}, RuntimeSettings(model="m")), lambda _: None)
     matrix = maker.matrix(packed)
     assert (matrix.format, maker.has_expanded) == (format_, format_ == "float16")
     np.testing.assert_array_equal(

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import torch
 
-from tests.runtime.engine.lora.conftest import base_model, load_with, with_peft, write_adapter
+from tests.runtime.engine.lora.adapters import base_model, load_with, with_peft, write_adapter
 from tests.tiny_models import PAD_ID, VOCAB_SIZE
-from wakeful_runtime.engine.models.fused import FusedRunner
-from wakeful_runtime.engine.models.generic import GenericRunner
-from wakeful_runtime.engine.models.plain import PlainRunner
 from wakeful_runtime.engine.runner import ScheduledTokens
+from wakeful_runtime.engine.runners.cpu import CpuModelRunner
+from wakeful_runtime.engine.runners.transformers.batched import TransformersRunner
+from wakeful_runtime.engine.runners.transformers.unbatched import UnbatchedRunner
 
 pytestmark = pytest.mark.slow
 
@@ -37,26 +37,26 @@ def slow(*case):
 
 
 CASES = {
-    "Qwen2": (FusedRunner, "qwen2", {}, [ALL, UNEVEN, LAST_LAYER, ENDS]),
+    "Qwen2": (CpuModelRunner, "qwen2", {}, [ALL, UNEVEN, LAST_LAYER, ENDS]),
     "odd widths and a tied head": slow(
-        FusedRunner,
+        CpuModelRunner,
         "llama",
         ODD,
         [ALL, ENDS, {"target_modules": ["embed_tokens"]}, ENDS | {"ensure_weight_tying": True}],
     ),
     "GPT-2's Conv1D": slow(
-        GenericRunner,
+        TransformersRunner,
         "gpt2",
         {},
         [ALL, {"target_modules": ["c_attn", "wte", "wpe", "lm_head"]}],
     ),
     "Phi-3's joined projections": slow(
-        GenericRunner, "phi3", {}, [ALL, {"target_modules": ["qkv_proj"]}]
+        TransformersRunner, "phi3", {}, [ALL, {"target_modules": ["qkv_proj"]}]
     ),
-    "Gemma's scaled embedding": slow(GenericRunner, "gemma2", {}, [UNEVEN, ENDS]),
-    "Mixtral's attention": slow(GenericRunner, "mixtral", {}, [LAST_LAYER]),
-    "Falcon": slow(PlainRunner, "falcon", {}, [ALL, {"target_modules": ["dense", "lm_head"]}]),
-    "T5": slow(PlainRunner, "t5", {}, [ALL, {"target_modules": ["q", "v"]}]),
+    "Gemma's scaled embedding": slow(TransformersRunner, "gemma2", {}, [UNEVEN, ENDS]),
+    "Mixtral's attention": slow(TransformersRunner, "mixtral", {}, [LAST_LAYER]),
+    "Falcon": slow(UnbatchedRunner, "falcon", {}, [ALL, {"target_modules": ["dense", "lm_head"]}]),
+    "T5": slow(UnbatchedRunner, "t5", {}, [ALL, {"target_modules": ["q", "v"]}]),
 }
 
 
@@ -191,7 +191,7 @@ def test_the_fused_path_needs_no_torch_for_an_adapter(tiny, tmp_path):
 import sys
 from pathlib import Path
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_runtime.engine.models.loader import load_runner
+from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.engine.runner import ScheduledTokens
 runner = load_runner(Path(sys.argv[1]), RuntimeSettings(model="m"), threads=1)
 runner.add_adapter("a", Path(sys.argv[2]))

@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from tests.runtime.engine.lora.conftest import base_model, load_with, write_adapter
+from tests.runtime.engine.lora.adapters import base_model, load_with, write_adapter
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.engine.runner import ScheduledTokens
 

@@ -10,10 +10,10 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 
-from tests.runtime.engine.models.conftest import load
+from tests.runtime.engine.checkpoints import load
 from tests.tiny_quantized import write_quantized
-from wakeful_runtime.engine.models import loader
 from wakeful_runtime.engine.runner import ScheduledTokens
+from wakeful_runtime.engine.runners import load as loader
 
 pytestmark = pytest.mark.slow
 
@@ -92,7 +92,7 @@ def test_greedy_output_in_float32_is_transformers(folder, original, tokens):
 MEASURE = """
 import gc, json, re, sys
 from pathlib import Path
-from wakeful_runtime.engine.models import loader
+from wakeful_runtime.engine.runners import load as loader
 from wakeful_runtime.engine.runner import ScheduledTokens
 
 def memory(field):

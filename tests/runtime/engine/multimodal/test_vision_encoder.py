@@ -14,19 +14,19 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from safetensors.torch import load_file, save_file
 
-from tests.runtime.engine.lora.conftest import load_with, with_peft, write_adapter
-from tests.runtime.engine.models.conftest import edit_config
-from tests.runtime.engine.models.test_logits import LONG_ROPE
+from tests.runtime.engine.checkpoints import edit_config
+from tests.runtime.engine.lora.adapters import load_with, with_peft, write_adapter
 from tests.runtime.engine.multimodal.conftest import PLACEHOLDER_ID, file_of, image_of, noise
+from tests.runtime.engine.runners.test_logits import LONG_ROPE
 from wakeful_api.contract.chat import Image
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.limits import Limits
-from wakeful_runtime.engine.models.fused import FusedRunner
-from wakeful_runtime.engine.models.generic import GenericRunner
-from wakeful_runtime.engine.models.plain import PlainRunner
 from wakeful_runtime.engine.multimodal import vision_encoder as eyes
 from wakeful_runtime.engine.multimodal.tower import VisionTower
 from wakeful_runtime.engine.runner import ScheduledTokens
+from wakeful_runtime.engine.runners.cpu import CpuModelRunner
+from wakeful_runtime.engine.runners.transformers.batched import TransformersRunner
+from wakeful_runtime.engine.runners.transformers.unbatched import UnbatchedRunner
 
 PIXELS = [noise(90, 70), noise(20, 50, seed=1)]
 TEXT = "Compare <image> with<image>."
@@ -63,13 +63,15 @@ def slow(*case):
 
 
 CASES = {
-    "SmolVLM": (FusedRunner, "idefics3", {}),
-    "a language model that is not fused": slow(GenericRunner, "idefics3", {"hidden_act": "gelu"}),
-    "SmolVLM2": slow(FusedRunner, "smolvlm", {}),
-    "LLaVA": slow(FusedRunner, "llava", {"tie_word_embeddings": True}),
-    "LLaVA-NeXT": slow(FusedRunner, "llava_next", {"model_type": "qwen2"}),
+    "SmolVLM": (CpuModelRunner, "idefics3", {}),
+    "a language model that is not fused": slow(
+        TransformersRunner, "idefics3", {"hidden_act": "gelu"}
+    ),
+    "SmolVLM2": slow(CpuModelRunner, "smolvlm", {}),
+    "LLaVA": slow(CpuModelRunner, "llava", {"tie_word_embeddings": True}),
+    "LLaVA-NeXT": slow(CpuModelRunner, "llava_next", {"model_type": "qwen2"}),
     "one that is not batched": slow(
-        PlainRunner,
+        UnbatchedRunner,
         "llava",
         LONG_ROPE | {"model_type": "phi3", "original_max_position_embeddings": 512},
     ),

@@ -10,7 +10,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, processors
 
-from tests.runtime.engine.models.conftest import edit_config
+from tests.runtime.engine.checkpoints import edit_config
 from tests.runtime.replicas import greedy, running
 from tests.tiny_models import BOS_ID, CHAT_TEMPLATE, EOS_ID, PAD_ID, VOCAB_SIZE, write_tiny_model
 from wakeful_api.contract.errors import FatalError, RequestError

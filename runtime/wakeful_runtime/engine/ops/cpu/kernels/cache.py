@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, Batch
 from wakeful_runtime.engine.ops.cpu.kernels import vector
-from wakeful_runtime.engine.ops.cpu.kernels.batch import BLOCK_SIZE, Batch
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     MAX_ROWS,
     Bytes,

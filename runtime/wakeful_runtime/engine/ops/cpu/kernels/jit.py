@@ -60,8 +60,8 @@ def optimized_module(target: Target, signature: Type, write: Callable[..., None]
     # Kernels are vectorised and unrolled as written. More of either only spills registers.
     tuning = llvm.create_pipeline_tuning_options(speed_level=1)
     tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
-    passes = llvm.create_pass_builder(processor, tuning)
-    passes.getModulePassManager().run(module, passes)
+    passes_self_test = llvm.create_pass_builder(processor, tuning)
+    passes_self_test.getModulePassManager().run(module, passes_self_test)
     return module
 
 

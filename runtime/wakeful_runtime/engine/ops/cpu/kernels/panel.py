@@ -43,11 +43,13 @@ class Lookahead:
 
     def __init__(self, panel: Panel, size: Value, tile_rows: int, streams: int, step: int) -> None:
         """A step of the kernel reads `step` bytes from each of `streams` equal parts of it."""
-        self.passes = (panel.rows - 1) // tile_rows + 1
+        self.passes_self_test = (panel.rows - 1) // tile_rows + 1
         lines = range(0, step, CACHE_LINE)
         self._offsets = [size // streams * n + line for n in range(streams) for line in lines]
-        self._advance = (self.passes + (step - 1)) // self.passes
-        self._next = Variable(panel.weights.address + select(self.passes > 1, size, _NEAR_BYTES))
+        self._advance = (self.passes_self_test + (step - 1)) // self.passes_self_test
+        self._next = Variable(
+            panel.weights.address + select(self.passes_self_test > 1, size, _NEAR_BYTES)
+        )
 
     def step(self) -> None:
         for offset in self._offsets:

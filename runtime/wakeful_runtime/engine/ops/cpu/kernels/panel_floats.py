@@ -46,7 +46,7 @@ def multiply_floats(panel: Panel) -> None:
             total.store(total.load(streams) + vector.sum_each([s.value for s in row_sums]))
 
     # Many rows share each stretch of the depth. A single tile of them reads straight through.
-    together = select(ahead.passes > 1, constant(apart), 1)
+    together = select(ahead.passes_self_test > 1, constant(apart), 1)
     for first in loop(0, apart, together):
         for start in loop(0, panel.stored_depth, _FLOAT_DEPTH):
             for row, inputs in row_tiles(panel, tile_rows):

@@ -1,0 +1,83 @@
+"""How many ranks the settings ask for, and what cannot go with several. It imports no torch."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from wakeful_api.contract.errors import FatalError
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_api.resource.running import DraftModel, Quantize
+from wakeful_api.resource.status import FailureReason, Task
+
+CPU_RANKS = "WAKEFUL_CPU_RANKS"
+_MOST_CPU_RANKS = 64
+
+
+def tensor_parallel_size(settings: RuntimeSettings) -> int:
+    asked = os.environ.get(CPU_RANKS, "").strip()
+    if not asked:
+        return max(settings.gpus, 1)
+    if not asked.isdecimal() or not 1 <= int(asked) <= _MOST_CPU_RANKS:
+        message = f"{CPU_RANKS} is {asked!r}. Set it to a number from 1 to {_MOST_CPU_RANKS}."
+        raise FatalError(FailureReason.INVALID_SPEC, message)
+    if settings.gpus:
+        message = f"{CPU_RANKS} shards on the CPU, but gpus is {settings.gpus}. Remove one of them."
+        raise FatalError(FailureReason.INVALID_SPEC, message)
+    return int(asked)
+
+
+def cannot_shard(
+    settings: RuntimeSettings,
+    why: str,
+    *,
+    remedy: str = "",
+    reason: FailureReason = FailureReason.UNSUPPORTED_MODEL,
+) -> FatalError:
+    name, others = ("gpus", ", or use engine: vllm") if settings.gpus else (CPU_RANKS, "")
+    return FatalError(
+        reason,
+        f"{name} is {tensor_parallel_size(settings)}, but {why}. {remedy or f'Set {name} to 1'}{others}.",
+    )
+
+
+def check_settings(settings: RuntimeSettings) -> None:
+    if settings.adapters:
+        raise cannot_shard(
+            settings,
+            "adapters cannot be combined with sharding",
+            remedy="Merge the adapter into the model",
+            reason=FailureReason.INVALID_SPEC,
+        )
+    if isinstance(settings.speculate, DraftModel):
+        raise cannot_shard(
+            settings,
+            "speculate.model cannot be combined with sharding",
+            remedy="Set speculate to a number of tokens",
+            reason=FailureReason.INVALID_SPEC,
+        )
+    if settings.quantize in (Quantize.GPTQ, Quantize.AWQ, Quantize.MARLIN):
+        raise _quantized(settings, f"quantize: {settings.quantize}")
+
+
+def check_config(config: Mapping[str, Any], task: Task, settings: RuntimeSettings) -> None:
+    if task is not Task.GENERATE:
+        raise cannot_shard(settings, f"a model that is made to {task} text is not sharded")
+    if config.get("is_encoder_decoder"):
+        raise cannot_shard(settings, "an encoder-decoder is not sharded")
+    if config.get("quantization_config"):
+        raise _quantized(settings, "a checkpoint that was quantized beforehand")
+    if settings.trust_remote_code and config.get("auto_map"):
+        raise cannot_shard(
+            settings,
+            "a model that runs its repository's code (trustRemoteCode) is not sharded",
+            remedy="Remove trustRemoteCode if transformers knows the family",
+        )
+
+
+def _quantized(settings: RuntimeSettings, what: str) -> FatalError:
+    return cannot_shard(
+        settings,
+        f"{what} cannot be combined with sharding",
+        remedy="Serve the original model with quantize: int8 or int4",
+        reason=FailureReason.UNSUPPORTED_QUANTIZATION,
+    )

@@ -1,0 +1,154 @@
+"""The matrices that a load had to make, in a file that the next load maps.
+
+The file holds each matrix as the kernels read it, then an index in JSON, then the length and the
+CRC of that. Its name stands for what was asked for, and its index for the checkpoint and the code.
+So a changed checkpoint or a new release replaces the file, and leaves nothing behind.
+"""
+
+import hashlib
+import json
+import logging
+import mmap
+import struct
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
+from wakeful_runtime.engine.ops.cpu.kernels.vector import CACHE_LINE
+from wakeful_runtime.model_store.artifact_cache import ArtifactCache
+
+logger = logging.getLogger(__name__)
+
+# A smaller checkpoint is quantized in a few milliseconds.
+_LEAST_BYTES = 16 << 20
+_SPARE_BYTES = 384
+"""More than a part needs for its padding and its place in the index."""
+_MAKERS = ("device", "ops/cpu/kernels", "models")
+_CHECKPOINT_SUFFIXES = (".safetensors", ".bin", ".json")
+_TRAILER = struct.Struct("<QI")
+
+Bytes = NDArray[np.uint8]
+
+
+@dataclass(frozen=True, slots=True)
+class CachedWeight:
+    """One matrix."""
+
+    about: dict[str, Any]
+    """What its maker needs to know of the parts, as JSON can hold it."""
+    parts: Sequence[Any]
+    """Bytes in one that was found. In one that is added, anything with `nbytes`."""
+
+
+class WeightCache:
+    """Matrices are known by their turn, since the same code asks for them in the same order."""
+
+    def __init__(
+        self, artifact_cache: ArtifactCache, folder: Path, asked: object, threads: int
+    ) -> None:
+        """`asked` is all that shapes the matrices, beside the checkpoint and our code."""
+        self._artifact_cache, self._threads = artifact_cache, threads
+        stamps = _stamps(folder)
+        is_worth_it = sum(size for _, size, *_ in stamps) >= _LEAST_BYTES
+        self._path = (
+            artifact_cache.path(folder, f"weights-{_digest(asked)}.bin") if is_worth_it else None
+        )
+        self._origin = _digest((stamps, code_digest()))
+        self._found = self._read(self._path) if self._path else []
+        self._added: list[tuple[list[int], CachedWeight]] = []
+        self._has_news = False
+
+    def find(self, shape: Sequence[int]) -> CachedWeight | None:
+        """The matrix whose turn it is. `add` must follow, whether or not it is found."""
+        turn = len(self._added)
+        if turn < len(self._found) and self._found[turn][0] == list(shape):
+            return self._found[turn][1]
+        self._has_news = True
+        return None
+
+    def add(self, shape: Sequence[int], record: CachedWeight) -> None:
+        self._added.append((list(shape), record))
+
+    def finish(self, as_bytes: Callable[[Any], Bytes]) -> None:
+        """`as_bytes` is given one part at a time, later and on another thread."""
+        if self._path and self._has_news:
+            sizes = (x.nbytes + _SPARE_BYTES for _, record in self._added for x in record.parts)
+            chunks = _chunks(self._added, as_bytes, self._origin)
+            self._artifact_cache.write_later(self._path, sum(sizes) + _SPARE_BYTES, chunks)
+        self._found, self._added = [], []
+
+    def _read(self, path: Path) -> list[tuple[list[int], CachedWeight]]:
+        try:
+            with path.open("rb") as file:
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            length, crc = _TRAILER.unpack(mapped[-_TRAILER.size :])
+            if zlib.crc32(text := mapped[-_TRAILER.size - length : -_TRAILER.size]) != crc:
+                raise ValueError("its index is damaged")
+            index = json.loads(text)
+            if index["origin"] != self._origin:
+                return []
+
+            def checked(entry: dict[str, Any]) -> tuple[list[int], CachedWeight]:
+                places = entry["parts"]
+                parts = [np.frombuffer(mapped, np.uint8, x["size"], x["offset"]) for x in places]
+                if list(map(_checksum, parts)) != [place["sum"] for place in places]:
+                    raise ValueError("its weights are damaged")
+                return entry["shape"], CachedWeight(entry["about"], parts)
+
+            # This is also what brings the pages in, which the first step would have to wait for.
+            with ThreadPoolExecutor(self._threads) as threads:
+                return list(threads.map(checked, index["matrices"]))
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError, struct.error) as error:
+            logger.warning("Making the weights anew, since %s cannot be used: %s.", path, error)
+            return []
+
+
+@cache
+def code_digest() -> str:
+    engine = Path(__file__).parent.parent
+    sources = (path for name in _MAKERS for path in sorted(engine.glob(f"{name}/*.py")))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _chunks(
+    records: list[tuple[list[int], CachedWeight]], as_bytes: Callable[[Any], Bytes], origin: str
+) -> Iterator[bytes | memoryview]:
+    entries, offset = [], 0
+    for shape, record in records:
+        places = []
+        for part in map(as_bytes, record.parts):
+            size = round_up(part.nbytes, CACHE_LINE)
+            yield part.data
+            yield bytes(size - part.nbytes)
+            places.append({"offset": offset, "size": part.nbytes, "sum": _checksum(part)})
+            offset += size
+        entries.append({"shape": shape, "about": record.about, "parts": places})
+    yield (text := json.dumps({"origin": origin, "matrices": entries}).encode())
+    yield _TRAILER.pack(len(text), zlib.crc32(text))
+
+
+def _checksum(part: Bytes) -> int:
+    """A plain sum finds lost blocks and flipped bits, and is as fast as memory."""
+    words = len(part) // 8 * 8
+    return int(part[:words].view(np.uint64).sum()) + int(part[words:].sum())
+
+
+def _stamps(folder: Path) -> list[tuple[str, int, int, int]]:
+    """No tool can keep the time of a change of status, as `cp -p` keeps that of the content."""
+    paths = (path for path in sorted(folder.iterdir()) if path.suffix in _CHECKPOINT_SUFFIXES)
+    found = ((path.name, path.stat()) for path in paths if path.is_file())
+    return [(name, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in found]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

@@ -1,0 +1,193 @@
+"""All that is particular to CUDA: finding the card, its memory, and capturing graphs."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+
+from wakeful_api.contract.errors import FatalError
+from wakeful_api.resource.status import FailureReason
+from wakeful_runtime.utils.units import format_bytes
+
+logger = logging.getLogger(__name__)
+
+Work = Callable[[], None]
+Capture = Callable[[Work], Work]
+"""Records the kernels that some work launches, and gives what launches them again."""
+
+_REMEDY = (
+    "Check the node's driver and device plugin and that the image is the CUDA one, or set gpus: 0."
+)
+
+
+def require_gpus(count: int) -> None:
+    """Makes no CUDA context."""
+    seen = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if seen < count:
+        devices = f"only {seen}" if seen else "no CUDA device"
+        raise FatalError(
+            FailureReason.GPU_UNAVAILABLE,
+            f"gpus is {count}, but torch {torch.__version__} sees {devices}. {_REMEDY}",
+        )
+
+
+def warm_up() -> None:
+    """Makes the context and starts cuBLAS, which also shows whether torch has code for the card."""
+    require_gpus(1)
+    from torch.backends import python_native
+
+    # Some of torch's operators turn to Triton if it is installed, and that needs a C compiler.
+    backends: Any = python_native
+    backends.triton.enabled = False
+    try:
+        ones = torch.ones(16, 16, dtype=torch.float16, device="cuda")
+        (ones @ ones).sum().item()
+    except RuntimeError as error:
+        raise FatalError(
+            FailureReason.GPU_UNAVAILABLE,
+            f"torch {torch.__version__} cannot use the GPU ({gist(error)}). {_REMEDY}",
+        ) from error
+
+
+def init_device(name: str, memory_share: float | None) -> torch.device:
+    if name == "cpu":
+        return torch.device(name)
+    warm_up()
+    if memory_share:
+        torch.cuda.set_per_process_memory_fraction(float(memory_share))
+    return torch.device(name, torch.cuda.current_device())
+
+
+def usable_dtype(stored: str, device: torch.device) -> str:
+    """Cards before Ampere only emulate bfloat16."""
+    if stored == "bfloat16" and device.type == "cuda" and not torch.cuda.is_bf16_supported(False):
+        logger.warning("This GPU has no bfloat16, so the model runs in float16.")
+        return "float16"
+    return stored
+
+
+def require_capability(device: torch.device, major: int) -> None:
+    """For a kernel that does not check this itself."""
+    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] < major:
+        raise NotImplementedError(f"it needs compute capability {major}.0")
+
+
+def free_device_bytes(device: torch.device) -> int | None:
+    """Within this process's share of the card. None for the CPU."""
+    if device.type != "cuda":
+        return None
+    torch.cuda.empty_cache()
+    free, total = torch.cuda.mem_get_info(device)
+    allowed = int(total * torch.cuda.get_per_process_memory_fraction(device))
+    return max(min(free, allowed - torch.cuda.memory_reserved(device)), 0)
+
+
+def peak_bytes(device: torch.device, work: Work) -> int:
+    """The memory that some work takes from a GPU while it runs."""
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats(device)
+    before = torch.cuda.memory_reserved(device)
+    work()
+    return torch.cuda.max_memory_reserved(device) - before
+
+
+@contextmanager
+def translate_gpu_oom(what: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        size = format_bytes(torch.cuda.mem_get_info()[1])
+        raise FatalError(
+            FailureReason.OUT_OF_MEMORY, f"The GPU's {size} have no room for {what}. {remedy}."
+        ) from error
+
+
+def check_alive(device: torch.device) -> None:
+    """After a fault on the card every later call fails too, and only a new process recovers."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+    except RuntimeError as error:
+        raise FatalError(
+            FailureReason.GPU_UNAVAILABLE,
+            f"The GPU failed ({gist(error)}). If that recurs, look for Xid errors on the node.",
+        ) from error
+
+
+@contextmanager
+def translate_gpu_failure(device: torch.device) -> Iterator[None]:
+    """A kernel's fault shows at some later call, most often the one that waits for its results."""
+    try:
+        yield
+    except RuntimeError:
+        check_alive(device)
+        raise
+
+
+def graph_capturer(device: torch.device) -> Capture | None:
+    """Its graphs share their memory, so they must run one at a time and keep nothing in it."""
+    if device.type != "cuda":
+        return None
+    pool, is_first = torch.cuda.graph_pool_handle(), True
+
+    def capture(work: Work) -> Work:
+        nonlocal is_first
+        main, side = torch.cuda.current_stream(device), _side_stream(device)
+        side.wait_stream(main)
+        # Libraries set themselves up for a stream on first use, which cannot be captured. Waiting
+        # for the GPU cannot be either, and is caught here, where it leaves nothing half done. That
+        # setting is the whole process's, so it is used only while loading.
+        try:
+            torch.cuda.set_sync_debug_mode("error" if is_first else "default")
+            with torch.cuda.stream(side):
+                work()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+            is_first = False
+            main.wait_stream(side)
+        graph = torch.cuda.CUDAGraph()
+        # The outer context restores the stream if the capture fails. A vision tower may be at work
+        # on another thread.
+        with (
+            torch.cuda.stream(main),
+            torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local"),
+        ):
+            work()
+        return graph.replay
+
+    return capture
+
+
+def passes_self_test(device: torch.device, what: str, instead: str, trial: Work) -> bool:
+    """Whether a fast path's trial runs without an error. The CPU is expected to lack some."""
+    try:
+        trial()
+    # A missing kernel, a refused shape and a wrong result have no common base.
+    except Exception as error:
+        check_alive(device)
+        level = logging.WARNING if device.type == "cuda" else logging.INFO
+        logger.log(level, "%s cannot be used here (%s), so %s.", what, gist(error), instead)
+        return False
+    return True
+
+
+def check_close(result: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:
+    """Goes by each row's error as a share of its length."""
+    if result.shape != expected.shape:
+        raise ArithmeticError(f"its result is shaped {tuple(result.shape)}")
+    result, expected = result.flatten(1).float(), expected.flatten(1).float()
+    error = float(((result - expected).norm(dim=1) / (expected.norm(dim=1) + 1e-20)).max())
+    if not error <= tolerance:
+        raise ArithmeticError(f"its result is off by {error:.1%}")
+
+
+def gist(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:160].rstrip(".") or type(error).__name__
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]

@@ -1,0 +1,154 @@
+"""Loads a model that transformers defines, and batches it if it can be."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from wakeful_api.resource.status import Task
+from wakeful_runtime.engine.device.layers import TransformersNetwork
+from wakeful_runtime.engine.loader.checkpoint import MemoryLock
+from wakeful_runtime.engine.loader.options import LoadOptions
+from wakeful_runtime.engine.loader.torch_weights import translate_weights_oom
+from wakeful_runtime.engine.models.rope import has_no_rope
+from wakeful_runtime.engine.ops.batch import BLOCK_SIZE
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
+from wakeful_runtime.engine.ops.torch import cuda as cuda
+from wakeful_runtime.engine.runner import ModelInfo, ModelRunner
+from wakeful_runtime.engine.runners.torch import TorchModelRunner
+from wakeful_runtime.engine.runners.transformers.batched import TransformersRunner, adopt_attention
+from wakeful_runtime.engine.runners.transformers.from_pretrained import (
+    is_encoder_decoder,
+    read_model,
+)
+from wakeful_runtime.engine.runners.transformers.unbatched import UnbatchedRunner
+from wakeful_runtime.engine.runners.transformers.weight_replacement import Substitution
+from wakeful_runtime.model_store.files import CONFIG, read_json
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Pretrained:
+    model: Any
+    info: ModelInfo
+    """As if it had no KV cache."""
+
+
+def load_transformers_runner(
+    folder: Path, options: LoadOptions, pool: Pool | None, threads: int
+) -> ModelRunner:
+    loaded = load_transformers_model(folder, options, Task.GENERATE, pool, threads)
+    model, info, shapes = loaded.model, loaded.info, None
+    if not info.is_encoder_decoder and not _follows_length(model, options):
+        shapes = adopt_attention(model, options.context_length)
+    if not shapes:
+        config = model.config.get_text_config(decoder=True)
+        token_bytes = 2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize
+        info = replace(info, is_batched=False, block_bytes=BLOCK_SIZE * token_bytes)
+        return UnbatchedRunner(model, info)
+    if not pool:
+        return TorchModelRunner(TransformersNetwork(model, shapes), info, options)
+    format_ = pool.target.cache_format(info.dtype)
+    block_bytes = sum(shape.heads.block_bytes(format_) for shape in shapes)
+    return TransformersRunner(model, replace(info, block_bytes=block_bytes), shapes, pool)
+
+
+@translate_weights_oom()
+def load_transformers_model(
+    folder: Path, options: LoadOptions, task: Task, pool: Pool | None, threads: int
+) -> Pretrained:
+    device = cuda.init_device(options.device, options.tuning.gpu_memory_share)
+    torch.set_num_threads(threads)
+    checkpoint, substitution = options.checkpoint, None
+    stored = _stored_dtype(folder)
+    if not options.dtype and stored and (usable := cuda.usable_dtype(stored, device)) != stored:
+        options = replace(options, dtype=usable)
+    if pool:
+        substitution = Substitution(folder, options, pool)
+    elif options.quantization or (checkpoint and checkpoint.is_packed):
+        options = replace(options, dtype=options.dtype or stored or "float16")
+        substitution = Substitution(folder, options, device)
+    if substitution:
+        # Matrices are converted one at a time, so the weights are mapped as they are stored.
+        with substitution.while_loading():
+            model = read_model(folder, options, task, "auto", substitution.hollows)
+    else:
+        model = read_model(folder, options, task, options.dtype or "auto", None)
+    if options.rope_scaling and not _rotaries(model):
+        raise has_no_rope(model.config.model_type)
+    dtype = options.dtype or str(model.dtype).removeprefix("torch.")
+    itemsize = getattr(torch, dtype).itemsize
+    original_bytes = model.num_parameters() * itemsize
+    kernel, is_expanded = None, checkpoint is not None
+    if substitution:
+        weight_bytes = substitution.finish(model) + model.num_parameters() * itemsize
+        kernel = substitution.maker.kernel
+        if checkpoint and checkpoint.is_packed:
+            is_expanded = substitution.maker.has_expanded
+    else:
+        _place(model, options)
+        weight_bytes = sum(each.nbytes for each in model.parameters())
+        if checkpoint and checkpoint.is_bitsandbytes and options.device == "cuda":
+            kernel, is_expanded = checkpoint.method, False
+    info = ModelInfo(
+        vocab_size=model.config.get_text_config(decoder=True).vocab_size,
+        context_length=options.context_length,
+        is_batched=True,
+        is_encoder_decoder=is_encoder_decoder(model.config),
+        block_size=BLOCK_SIZE,
+        block_bytes=0,
+        dtype=dtype,
+        quantization=kernel,
+        original_weight_bytes=original_bytes,
+        weight_bytes=weight_bytes,
+        checkpoint_quantization=checkpoint.method if checkpoint else None,
+        is_expanded=is_expanded,
+    )
+    return Pretrained(model, info)
+
+
+def _rotaries(model: Any) -> list[Any]:
+    return [module for module in model.modules() if hasattr(module, "rope_type")]
+
+
+def _follows_length(model: Any, options: LoadOptions) -> bool:
+    """Dynamic scaling gives each sequence frequencies by its length, so no two can share a step."""
+    dynamic = [each for each in _rotaries(model) if "dynamic" in str(each.rope_type)]
+    if not dynamic or options.context_length <= dynamic[0].original_max_seq_len:
+        return False
+    logger.warning("With dynamic rope scaling requests are not batched. With yarn they are.")
+    for rotary in dynamic:
+        rotary.register_forward_pre_hook(_forget_length)
+    return True
+
+
+def _forget_length(rotary: Any, _inputs: Any) -> None:
+    """transformers keeps the frequencies of the longest sequence that it has seen."""
+    fields = vars(rotary)
+    for name in [name for name in fields if name.endswith("max_seq_len_cached")]:
+        fields[name] = rotary.original_max_seq_len
+        layers = name.removesuffix("max_seq_len_cached")
+        if (original := getattr(rotary, f"{layers}original_inv_freq", None)) is not None:
+            setattr(rotary, f"{layers}inv_freq", original)
+
+
+def _stored_dtype(folder: Path) -> str | None:
+    config = read_json(folder / CONFIG)
+    both = config, config.get("text_config") or {}
+    named = (each.get(key) for each in both for key in ("dtype", "torch_dtype"))
+    return next((name for name in named if name in ("float32", "float16", "bfloat16")), None)
+
+
+def _place(model: Any, options: LoadOptions) -> None:
+    if options.device == "cpu":
+        lock = MemoryLock()
+        for parameter in model.parameters():
+            if not options.tuning.maps_weights:
+                parameter.data = parameter.data.clone()
+            if options.tuning.locks_weights:
+                lock(parameter.data_ptr(), parameter.nbytes)
+    elif model.device.type == "cpu":
+        model.to(options.device)

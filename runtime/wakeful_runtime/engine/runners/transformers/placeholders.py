@@ -1,0 +1,92 @@
+"""Gets GPTQ and AWQ weights through transformers' loader without expanding them.
+
+The loader renames tensors and stacks experts, and knows only floats. So each packed matrix goes in
+as a hollow one, a single row repeated, which spells a number. Wherever that row arrives in the
+model, the number leads back to the packed matrix.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers.pytorch_utils import Conv1D
+
+from wakeful_runtime.engine.loader.checkpoint import map_tensors
+from wakeful_runtime.engine.loader.quantization import QuantizationConfig, unreadable_format
+from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
+from wakeful_runtime.engine.ops.torch.transfer import as_array, as_tensor
+
+# Every floating-point type holds such digits exactly.
+_BASE = 128
+_PLACES = _BASE ** np.arange(3)
+
+
+class Hollows:
+    def __init__(self) -> None:
+        self._packed: list[Packed] = []
+
+    def make(self, packed: Packed, dtype: torch.dtype) -> torch.Tensor:
+        row = torch.zeros(packed.shape[1], dtype=dtype)
+        row[:4] = torch.tensor([np.nan, *(len(self._packed) // _PLACES % _BASE)])
+        self._packed.append(packed)
+        return row.expand(packed.shape)
+
+    def find(self, weights: torch.Tensor) -> Packed | None:
+        """What these (columns, depth) stand for, which may be several matrices joined."""
+        if not self._packed or weights.ndim != 2 or not weights[[0, -1], 0].isnan().any():
+            return None
+        parts: list[Packed] = []
+        while (column := sum(part.shape[0] for part in parts)) < len(weights):
+            if not weights[column, 0].isnan():
+                break
+            parts.append(self._packed[int(weights[column, 1:4].float().numpy() @ _PLACES)])
+        if column != len(weights) or not all(part.is_like(parts[0]) for part in parts):
+            raise unreadable_format("a model that joins layers which were quantized differently")
+        return Packed.side_by_side(parts)
+
+
+def load_packed(
+    folder: Path, skeleton: Any, checkpoint: QuantizationConfig, hollows: Hollows | None, **how: Any
+) -> tuple[Any, dict[str, Any]]:
+    """As `from_pretrained`, for the class and the config of `skeleton`."""
+    tensors = checkpoint.gather(map_tensors(folder) or _read_pickles(folder))
+    if how["dtype"] == "auto":
+        scales = next(each.scales for each in tensors.values() if isinstance(each, Packed))
+        how["dtype"] = skeleton.config.dtype or as_tensor(scales).dtype
+    dtype = getattr(torch, str(how["dtype"]).removeprefix("torch."))
+    prefix = f"{skeleton.base_model_prefix}."
+    modules = {name.removeprefix(prefix): each for name, each in skeleton.named_modules()}
+    state, divisors = {}, {}
+    for name, stored in tensors.items():
+        owner, _, kind = name.rpartition(".")
+        if isinstance(stored, Packed):
+            weights = hollows.make(stored, dtype) if hollows else torch.from_numpy(stored.dense())
+            is_transposed = isinstance(modules.get(owner.removeprefix(prefix)), Conv1D)
+            state[name] = (weights.T if is_transposed else weights).to(dtype)
+        elif kind == "scales":
+            divisors[owner] = as_tensor(stored).clone()
+        else:
+            state[name] = as_tensor(stored)
+    model, report = type(skeleton).from_pretrained(
+        None, config=skeleton.config, state_dict=state, **how
+    )
+    # AWQ scales up a layer's inputs' weights, and undoes that in the activation before it.
+    for owner, divisor in divisors.items():
+        activation = model.get_submodule(owner)
+        activation.register_buffer("awq_divisor", divisor, persistent=False)
+        activation.register_forward_hook(_divide)
+    return model, report
+
+
+def _read_pickles(folder: Path) -> dict[str, NDArray[Any]]:
+    shards = (
+        torch.load(path, "cpu", weights_only=True) for path in folder.glob("pytorch_model*.bin")
+    )
+    return {name: as_array(tensor) for shard in shards for name, tensor in shard.items()}
+
+
+def _divide(module: Any, _inputs: Any, output: torch.Tensor) -> torch.Tensor:
+    divided: torch.Tensor = output / module.awq_divisor.to(output.dtype)
+    return divided

@@ -1,0 +1,54 @@
+"""Each test with `device` runs on the CPU, with stand-ins for CUDA's kernels, and on a GPU."""
+
+import logging
+
+import pytest
+import torch
+
+from tests.runtime.engine import cuda_emulation as simulation
+from tests.runtime.engine.checkpoints import tiny  # noqa: F401
+from wakeful_runtime.engine.ops.torch import cuda as cuda
+
+ON_A_GPU = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA device"),
+]
+
+
+@pytest.fixture
+def simulated(monkeypatch, caplog):
+    caplog.set_level(logging.INFO, cuda.logger.name)
+    monkeypatch.setenv("WAKEFUL_KERNELS", "torch")
+    monkeypatch.setattr(cuda, "capturer", lambda _: simulation.capture)
+    monkeypatch.setattr(torch, "_int_mm", simulation.multiply_int8)
+    with simulation.cuda_kernels():
+        yield torch.device("cpu")
+
+
+@pytest.fixture(params=["simulated", pytest.param("cuda", marks=ON_A_GPU)])
+def device(request):
+    if request.param == "simulated":
+        return request.getfixturevalue("simulated")
+    return cuda.init_device("cuda", None)
+
+
+@pytest.fixture
+def gpus(device):
+    return int(device.type == "cuda")
+
+
+@pytest.fixture
+def needs(device):
+    """Skips a test on a card that is older than its kernel."""
+
+    def needs(*capability):
+        if device.type == "cuda" and torch.cuda.get_device_capability() < capability:
+            pytest.skip(f"the kernel needs compute capability {capability}")
+
+    return needs
+
+
+@pytest.fixture
+def fallbacks(caplog):
+    """What the log says was not used."""
+    return lambda: [x.partition(" cannot be used")[0] for x in caplog.messages if "be used" in x]

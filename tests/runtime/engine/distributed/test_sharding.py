@@ -1,0 +1,144 @@
+"""Shares of each kind of model give the whole one's logits.
+
+The ranks here are threads that talk over gloo, since a process for each would take seconds.
+"""
+
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+import transformers
+
+from tests.runtime.engine.runners.test_logits import TEXTS, check_batched, reference
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_runtime.engine.distributed.group import _ON_THIS_MACHINE, ProcessGroup
+from wakeful_runtime.engine.distributed.worker import LoadRequest, Worker
+from wakeful_runtime.engine.runner import ScheduledTokens
+from wakeful_runtime.tuning import Tuning
+
+pytestmark = pytest.mark.slow
+
+
+class Threads:
+    def __init__(self, folder, size, meeting, **settings):
+        self._pool = ThreadPoolExecutor(size)
+        self._ranks = [Worker(number, lambda: None) for number in range(size)]
+
+        def join(number):
+            store, patience = dist.FileStore(meeting, size), timedelta(seconds=120)
+            return ProcessGroup(number, size, dist.ProcessGroupGloo(store, number, size, patience))
+
+        job = LoadRequest(
+            folder, RuntimeSettings(model=str(folder), **settings), Tuning(), threads=1
+        )
+        for rank, group in zip(self._ranks, self._pool.map(join, range(size)), strict=True):
+            rank.group = group
+        # Loading changes torch's globals, so ranks take turns. It runs the model only for shapes.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(dist, "all_reduce", lambda *_, **__: None)
+            patch.setattr(dist, "all_gather", lambda parts, *_, **__: [x.zero_() for x in parts])
+            self.shares = [rank.load(job) for rank in self._ranks]
+        self.each(lambda rank: rank.allocate(64))
+
+    def each(self, call):
+        return list(self._pool.map(call, self._ranks))
+
+    def forward(self, spans):
+        return self.each(lambda rank: np.asarray(rank.forward([], spans)))[0]
+
+
+@pytest.fixture
+def shard(monkeypatch, tmp_path):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", _ON_THIS_MACHINE["GLOO_SOCKET_IFNAME"])
+
+    def shard(folder, size, **settings):
+        return Threads(folder, size, f"{tempfile.mkdtemp(dir=tmp_path)}/meeting", **settings)
+
+    return shard
+
+
+BIASES = {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": False}
+# Each with its ranks, and the key-value heads that each of them keeps.
+MODELS = {
+    "biases count once": ("llama", BIASES | {"intermediate_size": 101}, 2, 1),
+    "fewer key-value heads than ranks": ("llama", {}, 4, 1),
+    "a norm for each head": ("qwen3", {}, 2, 1),
+    "scaled embeddings and soft caps": ("gemma2", {}, 2, 1),
+    "gathered queries, keys and values": ("phi3", {}, 2, 1),
+    "the same, with fewer heads than ranks": ("phi3", {}, 4, 1),
+    "queries, keys and values in turns": ("gpt_neox", {}, 2, 2),
+    "experts": ("mixtral", {}, 2, 1),
+}
+HEAD_DIMS = {"qwen3": 32}
+
+
+@pytest.mark.parametrize(("family", "overrides", "size", "keys"), MODELS.values(), ids=list(MODELS))
+def test_shares_give_the_logits_of_the_whole(
+    tiny, shard, monkeypatch, family, overrides, size, keys
+):
+    monkeypatch.setenv("WAKEFUL_KERNELS", "torch")  # as on a GPU
+    folder = tiny(family, **overrides)
+    ranks = shard(folder, size)
+    check_batched(ranks, reference(folder))
+    whole = (folder / "model.safetensors").stat().st_size
+    for info in ranks.shares:
+        assert 0.9 < info.weight_bytes * size / whole < 1.2
+        layers, floats = 2, 2 * keys * HEAD_DIMS.get(family, 16)
+        assert info.block_bytes == info.block_size * layers * floats * 4
+
+
+@pytest.mark.parametrize("is_stacked", [False, True])
+def test_a_rank_reads_only_its_own_experts(tiny, shard, tmp_path, monkeypatch, is_stacked):
+    folder = tiny("mixtral")
+    if is_stacked:
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+        model.save_pretrained(folder := tmp_path / "stacked", save_original_format=False)
+    stacked, stack = [], torch.stack
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "stack", lambda xs, **how: stacked.append(len(xs)) or stack(xs, **how))
+        ranks = shard(folder, 2)
+    assert set(stacked) == (set() if is_stacked else {2})
+    text = TEXTS[0][:16]
+    logits = ranks.forward([ScheduledTokens(0, text, 0, [[0]], 16)])
+    np.testing.assert_allclose(logits, reference(folder)(text), atol=2e-4)
+
+
+def test_the_language_model_of_one_that_takes_pictures(seeing, shard):
+    folder, text = seeing("llava"), [token + 5 for token in range(16)]
+    model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
+    expected = model(torch.tensor([text])).logits[0].detach()
+    logits = shard(folder, 2).forward([ScheduledTokens(0, text, 0, [[0]], 16)])
+    np.testing.assert_allclose(logits, expected, atol=2e-4)
+
+
+def test_a_model_that_is_not_batched(tiny, shard):
+    folder = tiny("llama")
+    ranks = shard(folder, 4, rope_scaling={"type": "dynamic", "factor": 2})
+    assert not ranks.shares[0].is_batched
+    text = TEXTS[0][:9]
+    logits = [
+        ranks.forward([ScheduledTokens(0, text[start:end], start, [], 1)])
+        for start, end in [(0, 8), (8, 9)]
+    ]
+    np.testing.assert_allclose(np.concatenate(logits), reference(folder)(text)[-2:], atol=2e-4)
+
+
+@pytest.mark.parametrize("kernels", ["native", "torch"])
+def test_each_rank_quantizes_its_share(tiny, shard, monkeypatch, kernels):
+    monkeypatch.setenv("WAKEFUL_KERNELS", kernels)
+    folder = tiny("mixtral", hidden_size=128, intermediate_size=128)
+    ranks = shard(folder, 2, quantize="int8")
+    for info in ranks.shares:
+        assert info.quantization == "int8"
+        assert info.weight_bytes < 0.4 * info.original_weight_bytes
+    text = TEXTS[0][:30]
+    logits, expected = (
+        ranks.forward([ScheduledTokens(0, text, 0, [[0, 1]], 30)]),
+        reference(folder)(text),
+    )
+    errors = np.linalg.norm(logits - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    assert 1e-4 < np.median(errors) < 0.1

@@ -1,0 +1,130 @@
+"""An 8B model on tensors that are not on the CPU, and hold no values.
+
+torch checks each call's devices, shapes, strides and types by its rules for CUDA, and refuses
+whatever depends on a value: all that would make the host wait, or break a graph.
+"""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_api.contract.sampling import SamplingParams
+from wakeful_runtime.engine.device import loading
+from wakeful_runtime.engine.loader.options import LoadOptions
+from wakeful_runtime.engine.models.layout import read_layout
+from wakeful_runtime.engine.ops.torch import cuda as cuda
+from wakeful_runtime.engine.ops.torch.attention import Fused
+from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
+from wakeful_runtime.engine.runner import ScheduledTokens
+from wakeful_runtime.engine.sample import torch_sampler as sampling
+from wakeful_runtime.engine.sample.edits import LogitsEdits
+from wakeful_runtime.engine.sample.sampler import SamplingMetadata
+
+pytestmark = pytest.mark.slow
+
+# The CPU build cannot even pretend to index a tensor on "cuda".
+DEVICE = torch.device("meta")
+CONFIG = {"model_type": "llama", "vocab_size": 128256, "hidden_size": 4096, "hidden_act": "silu"}
+CONFIG |= {"intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8}
+CONFIG |= {"num_hidden_layers": 1, "max_position_embeddings": 8192, "rms_norm_eps": 1e-5}
+SHAPES = {"embed_tokens": (128256, 4096), "lm_head": (128256, 4096), "down_proj": (4096, 14336)}
+SHAPES |= dict.fromkeys(["gate_proj", "up_proj"], (14336, 4096))
+SHAPES |= dict.fromkeys(["q_proj", "o_proj"], (4096, 4096))
+SHAPES |= dict.fromkeys(["k_proj", "v_proj"], (1024, 4096))
+
+
+class Checkpoint(dict):
+    def __missing__(self, name):
+        return np.broadcast_to(np.uint16(0), SHAPES.get(name.split(".")[-2], (4096,)))
+
+    def get(self, name):
+        return self[name]
+
+
+class Launches(TorchDispatchMode):
+    """Counts the operators that write memory."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = Counter()
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        result = operator(*arguments, **(options or {}))
+        if operator.namespace == "aten" and not operator.is_view:
+            self.names[operator.overloadpacket.__name__] += 1
+        return result
+
+
+@pytest.fixture
+def as_cuda(monkeypatch):
+    def capture(work):
+        work()
+        with Launches() as launches:
+            work()
+        captured.append(launches.names)
+        return lambda: None
+
+    captured = []
+    monkeypatch.setattr(cuda, "claim", lambda *_: DEVICE)
+    monkeypatch.setattr(cuda, "capturer", lambda _: capture)
+    # A trial's errors are not to be forgiven here, but it has no values to compare.
+    monkeypatch.setattr(cuda, "passes", lambda _, what, __, trial: "Sampl" in what or not trial())
+    monkeypatch.setattr(cuda, "check_close", lambda *_: None)
+    monkeypatch.setattr(cuda, "require_capability", lambda *_: None)
+    monkeypatch.setattr(cuda, "check_alive", lambda *_: None)
+    monkeypatch.setattr(loading, "as_tensor", lambda x: torch.empty(x.shape, dtype=torch.bfloat16))
+    monkeypatch.setattr("torch._meta_registrations.device_hint", lambda _: "cuda")
+    monkeypatch.setattr("wakeful_runtime.engine.ops.torch.linear._REFITS", 1)
+    monkeypatch.setattr(StagingBuffer, "refill", lambda *_: None)
+    with FakeTensorMode(allow_non_fake_inputs=True), torch.inference_mode():
+        yield captured
+
+
+# A kernel that the layer must use, and the most operators for the layer and both ends.
+FORMATS = {
+    None: ("addmm_", 20),
+    "int8": ("_int_mm", 89),
+    "int4": ("_weight_int4pack_mm", 37),
+    "fp8": ("_scaled_mm", 53),
+}
+
+
+@pytest.mark.parametrize("quantize", FORMATS)
+def test_a_step_suits_cuda_and_never_waits_for_it(as_cuda, monkeypatch, quantize):
+    product, most = FORMATS[quantize]
+    monkeypatch.setattr("wakeful_runtime.engine.ops.torch.linear._SLICE_WEIGHTS", 1 << 30)
+    settings = RuntimeSettings(model="8b", gpus=1, dtype="bfloat16", quantize=quantize)
+    options = LoadOptions.of(CONFIG, settings)
+    layout = read_layout(CONFIG)
+    runner = loading.load_llama(None, layout, Checkpoint(), options, 1, lambda _: None)
+    assert (type(runner.method), runner.info.quantization) == (Fused, quantize)
+    runner.allocate(8)
+    for span in (
+        ScheduledTokens(0, [5] * 600, 0, [[0, 1, 2]], 1),
+        ScheduledTokens(0, [5], 600, [[0, 1, 2]], 1),
+    ):
+        logits = runner.forward([span]).source.tensor
+        assert (logits.shape[1], logits.dtype, logits.device) == (128256, torch.bfloat16, DEVICE)
+    (launches,) = as_cuda
+    assert launches[product] >= 2
+    assert launches["_flash_attention_forward"] == 1
+    assert launches.total() <= most
+
+
+def test_sampling_never_waits_before_its_tokens_are_read(as_cuda):
+    logits, ids = torch.empty(2, 128256, device=DEVICE), np.array([4, 9])
+    some = [(ids, 1.5)]
+    sampling._edit(
+        logits, [None, LogitsEdits(some, some, some, some, [ids], np.ones(16032, np.uint8))]
+    )
+    draws = [
+        SamplingMetadata(SamplingParams(top_k=40, top_p=0.9), 1, 2),
+        SamplingMetadata(SamplingParams(temperature=0), 1, 2),
+    ]
+    tokens = sampling._draw(logits, draws)
+    assert (tokens.shape, tokens.dtype, tokens.device) == ((2,), torch.int64, DEVICE)

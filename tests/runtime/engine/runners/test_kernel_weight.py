@@ -1,0 +1,39 @@
+import pytest
+import torch
+
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
+from wakeful_runtime.engine.ops.cpu.kernels.target import host
+from wakeful_runtime.engine.runners.transformers.kernel_weight import (
+    KernelMultiplier,
+    KernelWeight,
+    Workshop,
+)
+
+WEIGHTS, X = torch.randn(2, 5, 7, generator=torch.Generator().manual_seed(0))
+USES = {
+    "a linear layer": lambda w: torch.nn.functional.linear(X, w, X[:, 0]),
+    "no rows at all": lambda w: torch.nn.functional.linear(X[:0], w),
+    "a transposed product": lambda w: X[None] @ w.T,
+    "GPT-2's product": lambda w: torch.addmm(X[:, 0], X, w.t()),
+    "a lookup": lambda w: torch.nn.functional.embedding(torch.tensor([[4, 0]]), w),
+    "a product with no kernel": lambda w: w @ X.T,
+    "a slice": lambda w: w[1:3] * 2,
+}
+
+
+@pytest.fixture(scope="module")
+def stand_in():
+    multiplier = KernelMultiplier(Matrix.of(WEIGHTS.numpy()), Workshop(Pool(host(), 1)))
+    return KernelWeight([multiplier], False, False)
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=list(USES))
+def test_a_stand_in_acts_as_its_weights(stand_in, use):
+    with torch.inference_mode():
+        torch.testing.assert_close(use(stand_in), use(WEIGHTS))
+
+
+def test_a_change_is_refused_rather_than_lost(stand_in):
+    with torch.inference_mode(), pytest.raises(NotImplementedError, match="changes its weights"):
+        stand_in.div_(2)

@@ -1,0 +1,196 @@
+"""The device's runner gives transformers' logits, by each of its paths."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.runtime.engine import cuda_emulation as simulation
+from tests.runtime.engine.checkpoints import load
+from tests.runtime.engine.lora import test_against_peft as peft
+from tests.runtime.engine.lora.adapters import load_with
+from tests.runtime.engine.runners.test_logits import BATCHED, TEXTS, check_batched, reference
+from tests.tiny_quantized import write_quantized
+from wakeful_runtime.engine.device.layers import TransformersNetwork
+from wakeful_runtime.engine.device.llama import LlamaNetwork
+from wakeful_runtime.engine.ops.torch import cuda as cuda
+from wakeful_runtime.engine.ops.torch import gather_attention as gather
+from wakeful_runtime.engine.runner import ScheduledTokens
+from wakeful_runtime.engine.runners.transformers.kernel_weight import KernelWeight
+
+pytestmark = pytest.mark.slow
+
+FAMILIES = {
+    "Llama with biases": LlamaNetwork,
+    "Llama with odd widths": LlamaNetwork,
+    "Qwen2 with a window in some layers": LlamaNetwork,
+    "Qwen3": LlamaNetwork,
+    "YaRN": LlamaNetwork,
+    "Gemma 2": TransformersNetwork,
+    "GPT-2": TransformersNetwork,
+}
+LONG = {"max_position_embeddings": 1024}
+
+
+@pytest.mark.parametrize(("name", "network"), FAMILIES.items(), ids=list(FAMILIES))
+def test_float32_is_exact_with_gathered_blocks_and_graphs(
+    tiny, gpus, fallbacks, monkeypatch, name, network
+):
+    # So that these short texts are cut into pieces.
+    monkeypatch.setattr(gather, "_MOST_KEYS", 1024)
+    monkeypatch.setattr(gather, "_MOST_PAIRS", 30_000)
+    _, family, overrides = BATCHED[name]
+    runner = load(tiny(family, **overrides), gpus=gpus)
+    assert (type(runner.network), runner.info.block_size) == (network, 16)
+    check_batched(runner, reference(tiny(family, **overrides)), tolerance=5e-4)
+    assert fallbacks() == ["Fused attention"]
+
+
+def error_of(runner, floats):
+    """The worst of a few steps, which cross the end of a block of 256 and of a graph's reach."""
+    texts, logits, errors = [TEXTS[0] + TEXTS[1], *TEXTS[1:]], reference(floats), []
+    expected = [logits(text) for text in texts]
+    size = runner.info.block_size
+    blocks = np.random.default_rng(0).permutation(120).reshape(3, -1)
+    ends = [0, 0, 0]
+    for counts in ([510, 254, 0], [1, 1, 20], [1, 1, 1], [1, 4, 1], [1, 1, 1], [1, 0, 0]):
+        spans = [
+            ScheduledTokens(
+                n, texts[n][end : end + count], end, [blocks[n, : 600 // size + 1]], min(count, 4)
+            )
+            for n, (end, count) in enumerate(zip(ends, counts, strict=True))
+            if count
+        ]
+        ends = [end + count for end, count in zip(ends, counts, strict=True)]
+        wanted = [expected[x.sequence_id][: ends[x.sequence_id]][-x.num_logits :] for x in spans]
+        wanted = np.concatenate(wanted)
+        errors.append(np.std(np.asarray(runner.forward(spans)) - wanted) / np.std(wanted))
+    return max(errors)
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "phi3"])
+def test_16_bits_use_fused_attention_and_replay_graphs(tiny, gpus, needs, fallbacks, family):
+    needs(8, 0)
+    runner = load(tiny(family, **LONG), 120, gpus=gpus, dtype="float16")
+    assert error_of(runner, tiny(family, **LONG)) < 0.01
+    assert (runner.info.block_size, fallbacks()) == (256, [])
+    assert {size[:2] for size in runner._graphs._graphs} == {
+        (4, 512),
+        (8, 1024),
+        (4, 1024),
+        (1, 1024),
+    }
+
+
+def test_a_model_that_waits_for_its_results_runs_without_graphs(tiny, gpus, fallbacks):
+    _, family, overrides = BATCHED["a rope that is not fused"]
+    runner = load(tiny(family, **overrides), gpus=gpus)
+    check_batched(runner, reference(tiny(family, **overrides)), tolerance=5e-4)
+    assert [each[:7] for each in fallbacks()] == ["Fused a", "A graph"]
+
+
+def test_experts(tiny, gpus):
+    check_batched(load(tiny("mixtral"), gpus=gpus), reference(tiny("mixtral")), tolerance=5e-4)
+
+
+QUANTIZED = {
+    "int8": ("llama", "eetq", "int8", (7, 5), 0.07, 0.56),
+    "int4": ("qwen2", "bitsandbytes-nf4", "int4", (8, 0), 0.5, 0.6),
+    "fp8": ("llama", "fp8", "fp8", (8, 9), 0.25, 0.56),
+    "int8 under transformers' layers": ("gpt2", "int8", "int8", (7, 5), 0.07, 0.7),
+    "int4 under transformers' layers": ("phi3", "int4", "int4", (8, 0), 0.5, 0.6),
+}
+
+
+@pytest.mark.parametrize("case", QUANTIZED.values(), ids=list(QUANTIZED))
+def test_quantized_weights(tiny, gpus, needs, fallbacks, monkeypatch, case):
+    family, quantize, kernel, capability, error, share = case
+    needs(*capability)
+    monkeypatch.delattr(KernelWeight, "dense")
+    folder = tiny(family, **LONG)
+    runner = load(folder, 120, gpus=gpus, dtype="float16", quantize=quantize)
+    assert error_of(runner, folder) < error
+    info = runner.info
+    assert info.quantization == kernel
+    assert info.weight_bytes < share * info.original_weight_bytes
+    assert set(fallbacks()) <= ({"Fused attention"} if gpus else set())
+
+
+def test_a_card_without_the_kernels_saves_as_much_memory(tiny, simulated, monkeypatch):
+    def refuse(*_, **__):
+        raise RuntimeError("it is not available for this card")
+
+    def info(quantize):
+        return load(tiny("llama", hidden_size=128), dtype="float16", quantize=quantize).info
+
+    expected = info("int4"), info("int8")
+    monkeypatch.setitem(simulation.KERNELS, "_weight_int4pack_mm", refuse)
+    monkeypatch.setattr(torch, "_scaled_mm", refuse)
+    assert (info("int4"), info("fp8")) == expected
+    assert [each.quantization for each in expected] == ["int4", "int8"]
+
+
+PACKED = {
+    "GPTQ with act-order": ("llama", "gptq", {"desc_act": True}, "int4"),
+    "AWQ": ("mistral", "awq", {}, "int4"),
+    "GPTQ's experts": ("mixtral", "gptq", {"sym": True}, "int4"),
+    "8 bits": ("llama", "gptq", {"bits": 8, "group_size": -1}, None),
+}
+
+
+@pytest.mark.parametrize(("family", "method", "how", "kernel"), PACKED.values(), ids=list(PACKED))
+def test_packed_checkpoints(tiny, tmp_path, gpus, needs, family, method, how, kernel):
+    needs(8, 0)
+    packed, floats = write_quantized(tiny(family, **LONG), tmp_path, method, **how)
+    runner = load(packed, 120, gpus=gpus, dtype="float16")
+    assert (runner.info.quantization, runner.info.is_expanded) == (kernel, kernel is None)
+    assert error_of(runner, floats) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("family", "kinds"), [("qwen2", [peft.ALL, peft.UNEVEN, peft.ENDS]), ("phi3", [peft.ALL])]
+)
+def test_a_batch_of_mixed_adapters(tiny, tmp_path, gpus, fallbacks, family, kinds):
+    adapters = peft.write_adapters(tmp_path, tiny(family), kinds)
+    runner = load_with(tiny(family), adapters, gpus=gpus)
+    peft.check_mixed_batch(runner, adapters, peft.references(tiny(family), adapters))
+    assert fallbacks() == ["Fused attention"]
+    runner.rehearse()
+
+
+def test_a_sequence_with_nan_in_its_blocks_spoils_no_other(tiny, gpus):
+    runner, logits = load(tiny("llama"), gpus=gpus), reference(tiny("llama"))
+    with torch.inference_mode():
+        for layer in runner._cache._layers:
+            layer.fill_(torch.nan)
+    spans = [
+        ScheduledTokens(0, TEXTS[0][:3], 0, [[1]], 1),
+        ScheduledTokens(1, [7], 40, [[0, 2, 3]], 1),
+    ]
+    healthy, spoiled = np.asarray(runner.forward(spans))
+    np.testing.assert_allclose(healthy, logits(TEXTS[0][:3])[-1], atol=5e-4)
+    assert np.isnan(spoiled).all()
+
+
+def test_kernels_that_give_wrong_results_cost_no_answer(
+    tiny, tmp_path, simulated, fallbacks, monkeypatch
+):
+    def looks_ahead(*arguments, **options):
+        return simulation.flash_attention(*arguments, **options | {"window_size_right": 1})
+
+    def reads_otherwise(x, tiles, *rest):
+        return simulation.multiply_int4(x, tiles.roll(1, dims=2), *rest)
+
+    monkeypatch.setitem(simulation.KERNELS, "_flash_attention_forward", looks_ahead)
+    monkeypatch.setitem(simulation.KERNELS, "_weight_int4pack_mm", reads_otherwise)
+    monkeypatch.setattr(torch, "_int_mm", lambda *pair: -simulation.multiply_int8(*pair))
+    monkeypatch.setattr(cuda, "capturer", lambda _: lambda work: work() or (lambda: None))
+    packed, floats = write_quantized(tiny("mistral", **LONG), tmp_path, "awq")
+    runner = load(packed, 120, dtype="float16", quantize="int4")
+    assert error_of(runner, floats) < 0.05
+    assert (runner.info.quantization, runner.info.is_expanded) == ("int4", False)
+    assert fallbacks() == [
+        "The int8 kernel",
+        "The int4 kernel",
+        "Fused attention",
+        "A graph for 4 rows of up to 512 tokens",
+    ]
