@@ -35,7 +35,7 @@ async def test_a_stream_is_reopened_until_its_gateway_goes(signer, serve_pod, mo
         aiohttp.ClientSession() as session,
         asyncio.TaskGroup() as group,
     ):
-        streams = gateways.GatewayStreams(ledger, signer, session, Tasks(group))
+        streams = gateways.DemandStreams(ledger, signer, session, Tasks(group))
         streams.put(pod("gateway"))
         assert ledger.demand(KEY, 0).is_complete  # with no address it can have no requests
         streams.put(gateway)
