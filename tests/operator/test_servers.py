@@ -6,8 +6,8 @@ import pytest
 
 from tests.api.resource.engines import GGUF, VLLM
 from tests.operator.objects import GPU, backing_off, endpoint, exit_with, pod
+from tests.operator.pod_templates import build, ended, mounts, variables
 from tests.operator.simulator import Simulator, asleep
-from tests.operator.test_engines import build, ended, mounts, variables
 from wakeful_api.contract import launching
 from wakeful_api.resource import choice
 from wakeful_api.resource.engines import Engine

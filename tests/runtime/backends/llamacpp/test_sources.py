@@ -7,7 +7,7 @@ import pytest
 from huggingface_hub import constants
 
 from tests.hub import Hub
-from tests.operator.test_engines import build, variables
+from tests.operator.pod_templates import build, variables
 from tests.tiny_gguf import llama_tensors, write_gguf, write_lora
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.backends.llamacpp.checkpoint import GgufModel
