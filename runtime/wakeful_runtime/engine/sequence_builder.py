@@ -1,24 +1,22 @@
-"""Makes a request into a sequence, off the engine's thread. All that can be refused is, here."""
+"""Turns a request into a `Sequence`, on the event loop.
 
-import asyncio
+Everything that can be refused is refused here, so the engine's thread only gets valid sequences.
+"""
+
 import itertools
-import secrets
 from dataclasses import dataclass
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
+from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.contract.generation import Finished, GenerateRequest, Started
 from wakeful_api.contract.limits import Limits
-from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.readers import Pooler, Scorer
 from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.engine.sample.builder import LogitsPipelineBuilder
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor
+from wakeful_runtime.processing.input.processor import InputProcessor
 from wakeful_runtime.processing.output.processor import OutputProcessor
-
-_LARGEST_ADAPTER_SCALE = 1000
-_UNREPORTED = {"logit_bias", "text_bias", "bad_words"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,123 +25,68 @@ class AdmittedSequence:
     output_processor: OutputProcessor
     started: Started
     finished: Finished | None
-    """If what another replica produced was the whole answer."""
+    """Set if the request resumes an answer that is already complete, so nothing need run."""
 
 
 class SequenceBuilder:
     def __init__(
-        self, prompts: HfPreprocessor, info: ModelInfo, defaults: RequestDefaults, limits: Limits
+        self,
+        preprocessor: HfPreprocessor,
+        info: ModelInfo,
+        defaults: RequestDefaults,
+        limits: Limits,
     ) -> None:
-        self._prompts = prompts
+        self._input_processor = InputProcessor(preprocessor, defaults, info.adapters)
+        self._pipeline_builder = LogitsPipelineBuilder(preprocessor.tokenizer, info, limits)
         self._info = info
-        self._defaults = defaults
         self._limits = limits
-        self._planner = LogitsPipelineBuilder(prompts.tokenizer, info, limits)
         self._ids = itertools.count()
 
     async def accept(self, request: GenerateRequest) -> AdmittedSequence:
-        self._check(request)
-        request = self._defaults.fill(request)
-        sampling, context = request.sampling, self._prompts.context_length
-        # Small enough to survive JSON in any language.
-        seed = secrets.randbits(53) if sampling.seed is None else sampling.seed
-        prompt = await self._prompts.prepare(request, seed=seed)
-        length = len(prompt.tokens)
-        most = context if request.max_tokens is None else request.max_tokens
+        processed = await self._input_processor.process(request)
+        request, prompt = processed.request, processed.prompt
+        reader = self._prompt_scorer(request, len(prompt.tokens))
+        pipeline = await self._pipeline_builder.build(request.sampling, prompt)
         sequence = Sequence(
             id=next(self._ids),
             tokens=prompt.tokens,
-            max_length=min(length + most, context),
-            sampling=sampling,
-            seed=seed,
-            reader=self._scorer(request, length),
-            steering=await self._planner.plan(sampling, prompt),
+            max_length=len(prompt.tokens) + processed.max_tokens,
+            sampling=request.sampling,
+            seed=processed.started.seed,
+            reader=reader,
+            steering=pipeline,
             alternatives=request.logprobs,
             scores_the_draw=request.odds_after_sampling,
             adapter=request.adapter,
             adapter_scale=request.adapter_scale,
             images=tuple(prompt.images),
         )
-        started = Started(
-            prompt_tokens=length,
-            seed=seed,
-            sampling=_reported(sampling),
-            is_truncated=prompt.is_truncated,
-        )
-        finished = await self._resume(sequence, prompt.output_processor, request.produced)
-        return AdmittedSequence(sequence, prompt.output_processor, started, finished)
+        finished = None
+        if pipeline and pipeline.mirostat:
+            # Mirostat's state depends on each token's probability, so the model must replay them.
+            sequence.dictated.extend(request.produced)
+        else:
+            # The other logits processors keep no state: they read the sequence's tokens.
+            finished = await processed.replay()
+            sequence.tokens += request.produced
+        return AdmittedSequence(sequence, prompt.output_processor, processed.started, finished)
 
     def accept_to_pool(self, tokens: list[int], adapter: str | None) -> Sequence:
-        self._check_adapter(adapter)
+        """Returns a sequence that generates nothing, and pools its prompt's hidden states."""
+        self._input_processor.check_adapter(adapter)
         return Sequence(next(self._ids), tokens, len(tokens), reader=Pooler(), adapter=adapter)
 
-    def _check(self, request: GenerateRequest) -> None:
-        self._check_adapter(request.adapter)
-        if not abs(request.adapter_scale) <= (largest := _LARGEST_ADAPTER_SCALE):
-            raise _invalid(f"It must be from -{largest} to {largest}.", "adapter_scale")
-        least, most = request.sampling.min_tokens, request.max_tokens
-        if most is not None and least > most:
-            raise _invalid(f"It is {least}, but the answer may have at most {most}.", "min_tokens")
-        if (token := max(request.produced, default=0)) >= (size := self._info.vocab_size):
-            raise _invalid(f"Token id {token} is not in the model's 0 to {size - 1}.", "produced")
-
-    def _check_adapter(self, name: str | None) -> None:
-        if name is not None and name not in self._info.adapters:
-            known = ", ".join(self._info.adapters) or "none"
-            message = f"There is no adapter {name[:200]!r}. The model has: {known}."
-            raise RequestError(ErrorCode.MODEL_NOT_FOUND, message, field="adapter")
-
-    def _scorer(self, request: GenerateRequest, length: int) -> Scorer | None:
-        # The scores come before the first token, so whoever resumes has had them.
-        if request.prompt_logprobs is None or request.produced:
+    def _prompt_scorer(self, request: GenerateRequest, prompt_length: int) -> Scorer | None:
+        if request.prompt_logprobs is None:
             return None
         if self._info.is_encoder_decoder:
             message = "An encoder-decoder model does not predict its prompt's tokens."
             raise RequestError(ErrorCode.NOT_SUPPORTED, message, field="prompt_logprobs")
-        count, most = length * (1 + request.prompt_logprobs), self._limits.max_prompt_logprobs
-        if count > most:
-            raise _invalid(
-                f"The prompt's {length} tokens and their alternatives make {count} log"
-                f" probabilities, and WAKEFUL_MAX_PROMPT_LOGPROBS is {most}.",
+        count = prompt_length * (1 + request.prompt_logprobs)
+        if count > (limit := self._limits.max_prompt_logprobs):
+            raise invalid_request(
+                f"The prompt's {prompt_length} tokens and their alternatives make {count} log"
+                f" probabilities, and WAKEFUL_MAX_PROMPT_LOGPROBS is {limit}.",
                 "prompt_logprobs",
             )
         return Scorer(request.prompt_logprobs)
-
-    async def _resume(
-        self, sequence: Sequence, output_processor: OutputProcessor, produced: list[int]
-    ) -> Finished | None:
-        if not produced:
-            return None
-        if len(produced) > (room := sequence.max_length - sequence.prompt_length):
-            raise _invalid(f"There are {len(produced)} tokens, and room for {room}.", "produced")
-        if sequence.steering and sequence.steering.mirostat:
-            # Its state follows from each token's chance, which only the model knows.
-            sequence.dictated.extend(produced)
-            return None
-        return await asyncio.to_thread(_replay, sequence, output_processor, produced)
-
-
-def _replay(
-    sequence: Sequence, output_processor: OutputProcessor, produced: list[int]
-) -> Finished | None:
-    """The steering needs no replay: it reads the sequence's tokens."""
-    for token in produced:
-        sequence.tokens.append(token)
-        release = output_processor.push(token, is_at_limit=sequence.is_at_limit)
-        if release.reason:
-            if sequence.generated < len(produced):
-                raise _invalid(f"The answer ended at token {sequence.generated}.", "produced")
-            reasoning = output_processor.reasoning_tokens
-            return sequence.finished(
-                release.reason, release.stop, reasoning_tokens=reasoning, now=0
-            )
-    return None
-
-
-def _reported(sampling: SamplingParams) -> SamplingParams:
-    names = sampling.model_fields_set - _UNREPORTED
-    return SamplingParams(**{name: getattr(sampling, name) for name in names})
-
-
-def _invalid(message: str, field: str) -> RequestError:
-    return RequestError(ErrorCode.INVALID_REQUEST, message, field=field)

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -111,7 +111,9 @@ class InputPreprocessor(ABC):
         def place() -> tuple[RenderedPrompt, str, list[tuple[int, int, int]], bool]:
             most = max(_MOST_TOKENIZED, self.context_length)
             draft = self._drafter.draft(request if is_bare else self._wrapper.apply(request))
-            self._check_ids([part for part in draft.parts if isinstance(part, int)], draft.source)
+            self.check_token_ids(
+                [part for part in draft.parts if isinstance(part, int)], draft.source
+            )
             count = self._encoder.shorten(draft, min(request.keep_last or most, most))
             if (count or len(draft.parts)) > most:
                 message = f"It has more than the {most} tokens that can be listed."
@@ -127,7 +129,7 @@ class InputPreprocessor(ABC):
         return await asyncio.to_thread(self._encoder.tokenized, text, spans)
 
     async def detokenize(self, request: DetokenizeRequest) -> Detokenized:
-        self._check_ids(request.tokens, "tokens")
+        self.check_token_ids(request.tokens, "tokens")
         return Detokenized(text=await asyncio.to_thread(self.tokenizer.decode, request.tokens))
 
     @abstractmethod
@@ -192,9 +194,9 @@ class InputPreprocessor(ABC):
             raise RequestError(ErrorCode.INVALID_REQUEST, "The prompt is empty.", field=field)
         if len(tokens) > self._most_tokens:
             raise self._overflow(len(tokens), field, is_exact=True)
-        self._check_ids(tokens, field)
+        self.check_token_ids(tokens, field)
 
-    def _check_ids(self, tokens: list[int], field: str) -> None:
+    def check_token_ids(self, tokens: Collection[int], field: str) -> None:
         for token in (min(tokens, default=0), max(tokens, default=0)):
             if not 0 <= token < self._facts.vocab_size:
                 message = (
@@ -217,7 +219,7 @@ class InputPreprocessor(ABC):
     async def _answer(
         self, request: GenerateRequest, draft: RenderedPrompt, seed: int, tokens: list[int]
     ) -> tuple[OutputProcessor, GrammarMatcher | None]:
-        self._check_ids(request.stop_token_ids, "stop_token_ids")
+        self.check_token_ids(request.stop_token_ids, "stop_token_ids")
         ends = frozenset(request.stop_token_ids)
         if not request.ignore_eos:
             ends |= self.tokenizer.eos_ids | draft.more_eos_ids
