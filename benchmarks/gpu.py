@@ -27,7 +27,7 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.running import Quantize
 from wakeful_runtime.backends.builtin.async_engine import AsyncEngine
-from wakeful_runtime.engine.loading import Loaded, load
+from wakeful_runtime.engine.startup.loading import LoadedGenerator, load
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.server.metrics import RuntimeMetrics
@@ -116,7 +116,9 @@ async def served_rate(service: AsyncEngine, work: Work) -> float:
     return sum(map(len, streams)) / (time.perf_counter() - began)
 
 
-async def served_rates(loaded: Loaded, workloads: Workloads, runs: int) -> dict[str, float]:
+async def served_rates(
+    loaded: LoadedGenerator, workloads: Workloads, runs: int
+) -> dict[str, float]:
     service = AsyncEngine(
         loaded.engine, loaded.prompts, RuntimeMetrics(), asyncio.get_running_loop()
     )
@@ -178,7 +180,7 @@ def main() -> None:
             model=folder, gpus=int(device == "cuda"), quantize=arguments.quantize
         )
         loaded = load(settings, ModelStore(cache, {}, lambda _: None))
-        assert isinstance(loaded, Loaded)
+        assert isinstance(loaded, LoadedGenerator)
         ours = asyncio.run(served_rates(loaded, workloads, arguments.runs))
 
     (card, limit), info = bandwidth(device), loaded.info.model

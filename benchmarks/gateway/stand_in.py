@@ -25,7 +25,7 @@ from wakeful_api.dialects import app as dialects
 from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.http.server import bind, serve_app
 from wakeful_api.resource.status import LoadedModel
-from wakeful_runtime.engine.blocks import BlockCache, BlockTable
+from wakeful_runtime.engine.kv_cache.manager import KVCacheManager, SequenceBlocks
 from wakeful_runtime.server import routes
 from wakeful_runtime.server.backend import BaseBackend
 from wakeful_runtime.server.startup_timer import StartupTimer
@@ -46,7 +46,7 @@ class StandIn:
 
     def __init__(self) -> None:
         self.startup_timer = StartupTimer()
-        self._cache = BlockCache(2**20, _BLOCK_TOKENS)
+        self._cache = KVCacheManager(2**20, _BLOCK_TOKENS)
         self._stepped = asyncio.Event()
 
     def is_hung(self) -> bool:
@@ -60,8 +60,8 @@ class StandIn:
 
     async def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         text = request.prompt or " ".join(str(each.content) for each in request.messages or ())
-        tokens, table = [_id(word) for word in str(text).split()], BlockTable()
-        cached = self._cache.reuse(table, tokens)
+        tokens, table = [_id(word) for word in str(text).split()], SequenceBlocks()
+        cached = self._cache.match_prefix(table, tokens)
         yield Started(prompt_tokens=len(tokens), seed=0)
         count = request.max_tokens or 1
         for index in range(count):
@@ -70,9 +70,9 @@ class StandIn:
             word = f" w{(tokens[-1] + index) % 9973}"
             tokens.append(_id(word))
             yield Token(index=index, id=tokens[-1], text=word)
-        self._cache.grow(table, len(tokens))
-        self._cache.advance(table, tokens, len(tokens) - 1)
-        self._cache.release(table)
+        self._cache.allocate(table, len(tokens))
+        self._cache.commit(table, tokens, len(tokens) - 1)
+        self._cache.free(table)
         yield Finished(reason=FinishReason.LENGTH, completion_tokens=count, cached_tokens=cached)
 
 

@@ -7,7 +7,7 @@ from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.backends.builtin.async_engine import AsyncEngine
-from wakeful_runtime.engine.loading import load
+from wakeful_runtime.engine.startup.loading import load
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.server.metrics import RuntimeMetrics

@@ -8,16 +8,22 @@ import numpy as np
 
 from wakeful_api.contract.errors import ErrorCode, FatalError, Problem, RequestError
 from wakeful_api.contract.generation import Aborted, FinishReason
-from wakeful_runtime.engine.blocks import BlockCache
-from wakeful_runtime.engine.outputs import Output, Pooled, Result, ScoredPrompt, StepReport
-from wakeful_runtime.engine.readers import Pooler
+from wakeful_runtime.engine.kv_cache.manager import KVCacheManager
+from wakeful_runtime.engine.outputs import (
+    EngineCoreOutput,
+    MeanPooler,
+    PoolingOutput,
+    PromptLogprobs,
+    SequenceOutput,
+    StepStats,
+)
 from wakeful_runtime.engine.runner import ModelRunner
 from wakeful_runtime.engine.sample.device_logits import Logits
 from wakeful_runtime.engine.scheduler import Chunking, Scheduler, Work
 from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.engine.spec_decode.guesser import Guesser
-from wakeful_runtime.engine.spec_decode.pacing import Pacer
-from wakeful_runtime.engine.turn import Turn, draw_tokens
+from wakeful_runtime.engine.sequence_sampler import SequenceSampler, sample_tokens
+from wakeful_runtime.engine.spec_decode.cost_model import SpeculationCostModel
+from wakeful_runtime.engine.spec_decode.proposer import Proposer
 from wakeful_runtime.processing.output.processor import OutputProcessor
 
 logger = logging.getLogger(__name__)
@@ -28,7 +34,7 @@ _FAILED = Problem(
 )
 
 
-class Engine:
+class EngineCore:
     """Used from one thread. Others may only read its counts."""
 
     def __init__(
@@ -38,7 +44,7 @@ class Engine:
         block_count: int,
         max_running: int,
         chunking: Chunking,
-        guesser: Guesser | None = None,
+        proposer: Proposer | None = None,
         draft_cache_bytes: int = 0,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
@@ -46,24 +52,26 @@ class Engine:
         self.info = info = runner.info
         self.max_running = max_running
         self.cache_bytes = block_count * info.block_bytes * info.shards + draft_cache_bytes
-        self.cache = BlockCache(block_count, info.block_size, shares_prefixes=info.is_batched)
+        self.block_pool = KVCacheManager(
+            block_count, info.block_size, shares_prefixes=info.is_batched
+        )
         self.scheduler = Scheduler(
-            self.cache,
+            self.block_pool,
             max_running=max_running,
             chunking=chunking if info.is_batched else None,
             has_encoder=info.is_encoder_decoder,
             on_release=self._release,
         )
-        self.guessed_tokens = 0
-        self.accepted_tokens = 0
-        self.last_step: StepReport | None = None
+        self.num_draft_tokens = 0
+        self.num_accepted_tokens = 0
+        self.last_step: StepStats | None = None
         self._runner = runner
-        self._guesser = guesser
-        self._pacer = Pacer()
+        self._guesser = proposer
+        self._pacer = SpeculationCostModel()
         self._clock = clock
         self._live: dict[int, Sequence] = {}
         self._answers: dict[int, OutputProcessor] = {}
-        self._outputs: list[Output] = []
+        self._outputs: list[EngineCoreOutput] = []
         self._forward_s = 0.0
         self._has_failed = False
 
@@ -84,25 +92,25 @@ class Engine:
             self._answers.pop(sequence_id, None)
             self.scheduler.remove(sequence)
 
-    def step(self) -> list[Output]:
+    def step(self) -> list[EngineCoreOutput]:
         began = self._clock()
         batch = self.scheduler.schedule()
         scheduled = self._clock()
         admitted = [work.sequence for work in batch if work.sequence.begun_at is None]
         for sequence in admitted:
             sequence.begun_at = scheduled
-        has_prompt = not all(work.sequence.is_decoding for work in batch)
+        is_prefill = not all(work.sequence.is_decoding for work in batch)
         self._forward_s, self._has_failed = 0.0, False
         if not self.info.is_batched:
             for work in batch:
                 self._run([work])
-        elif self._guesser and not has_prompt:
+        elif self._guesser and not is_prefill:
             self._run_with_guesses(batch, self._guesser)
         else:
             self._run(batch)
-        self.last_step = StepReport(
+        self.last_step = StepStats(
             size=len(batch),
-            has_prompt=has_prompt,
+            is_prefill=is_prefill,
             admitted=len(admitted),
             has_failed=self._has_failed,
             scheduling_s=scheduled - began,
@@ -112,11 +120,11 @@ class Engine:
         outputs, self._outputs = self._outputs, []
         return outputs
 
-    def _run_with_guesses(self, batch: list[Work], guesser: Guesser) -> None:
+    def _run_with_guesses(self, batch: list[Work], proposer: Proposer) -> None:
         began = self._clock()
         try:
-            guesses = guesser.guess(
-                [work.sequence for work in batch], self._pacer.terms(len(batch))
+            guesses = proposer.propose(
+                [work.sequence for work in batch], self._pacer.budget(len(batch))
             )
         except FatalError:
             raise
@@ -127,15 +135,15 @@ class Engine:
             return
         for work, tokens in zip(batch, guesses, strict=True):
             sequence = work.sequence
-            if self.cache.grow(sequence.table, len(sequence.tokens) + len(tokens)):
+            if self.block_pool.allocate(sequence.table, len(sequence.token_ids) + len(tokens)):
                 work.guesses = tokens
         guessed = sum(len(work.guesses) for work in batch)
-        accepted_before = sum(work.sequence.accepted_guesses for work in batch)
+        accepted_before = sum(work.sequence.num_accepted_tokens for work in batch)
         guessed_at = self._clock()
         self._run(batch)
-        accepted = sum(work.sequence.accepted_guesses for work in batch) - accepted_before
-        self.guessed_tokens += guessed
-        self.accepted_tokens += accepted
+        accepted = sum(work.sequence.num_accepted_tokens for work in batch) - accepted_before
+        self.num_draft_tokens += guessed
+        self.num_accepted_tokens += accepted
         self._pacer.record(
             len(batch),
             guessed=guessed,
@@ -189,39 +197,41 @@ class Engine:
             logits, states = logits[span.num_logits :], states[span.num_hidden_states :]
         return outputs
 
-    def _read(self, work: Work, rows: Logits) -> Turn | None:
+    def _read(self, work: Work, rows: Logits) -> SequenceSampler | None:
         """Takes in a span's own tokens. Gives a turn if there is now a token to draw."""
-        sequence, reader = work.sequence, work.sequence.reader
-        self.cache.advance(sequence.table, sequence.tokens, sequence.table.computed + work.count)
+        sequence, reader = work.sequence, work.sequence.collector
+        self.block_pool.commit(
+            sequence.table, sequence.token_ids, sequence.table.computed + work.count
+        )
         if reader and len(rows):
-            reader.read(np.asarray(rows), sequence.tokens)
-        if sequence.backlog:
+            reader.read(np.asarray(rows), sequence.token_ids)
+        if sequence.num_uncomputed_tokens:
             return None
-        if isinstance(reader, Pooler):
-            self._end(sequence, Pooled(reader.mean))
+        if isinstance(reader, MeanPooler):
+            self._end(sequence, PoolingOutput(reader.mean))
             return None
         if reader:
-            self._outputs.append((sequence.id, ScoredPrompt(reader.scores)))
-            sequence.reader, rows = None, rows[-1:]
+            self._outputs.append((sequence.id, PromptLogprobs(reader.scores)))
+            sequence.collector, rows = None, rows[-1:]
         if sequence.is_at_limit:
             self._finish(sequence, FinishReason.LENGTH, None)
             return None
-        return Turn(sequence, self._answers[sequence.id], rows, work.guesses)
+        return SequenceSampler(sequence, self._answers[sequence.id], rows, work.guesses)
 
-    def _steer(self, turns: list[Turn]) -> list[Turn]:
+    def _steer(self, turns: list[SequenceSampler]) -> list[SequenceSampler]:
         steered = []
         for turn in turns:
             try:
-                turn.steer()
+                turn.apply_logits_processors()
                 steered.append(turn)
             except Exception as error:
                 self._fail(turn.sequence, error)
         return steered
 
-    def _draw(self, turns: list[Turn]) -> list[Turn]:
+    def _draw(self, turns: list[SequenceSampler]) -> list[SequenceSampler]:
         """One token for each. Gives those that guessed it, and so have logits for another."""
         try:
-            tokens = draw_tokens(turns)
+            tokens = sample_tokens(turns)
         except FatalError:
             raise
         except Exception as error:
@@ -244,8 +254,8 @@ class Engine:
             if release.reason:
                 self._finish(sequence, release.reason, release.stop)
             elif turn.follow_guess():
-                sequence.accepted_guesses += event is not None
-                self.cache.advance(sequence.table, sequence.tokens, len(sequence.tokens))
+                sequence.num_accepted_tokens += event is not None
+                self.block_pool.commit(sequence.table, sequence.token_ids, len(sequence.token_ids))
                 going_on.append(turn)
         return going_on
 
@@ -264,11 +274,11 @@ class Engine:
             logger.error("A request failed in the engine.", exc_info=error)
             self._end(sequence, Aborted(problem=_FAILED))
 
-    def _end(self, sequence: Sequence, result: Result) -> None:
+    def _end(self, sequence: Sequence, result: SequenceOutput) -> None:
         self.cancel(sequence.id)
         self._outputs.append((sequence.id, result))
 
     def _release(self, sequence_id: int) -> None:
         self._runner.release(sequence_id)
         if self._guesser:
-            self._guesser.forget(sequence_id)
+            self._guesser.release(sequence_id)

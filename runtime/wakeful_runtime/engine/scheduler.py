@@ -10,12 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 
-from wakeful_runtime.engine.blocks import BlockCache
-from wakeful_runtime.engine.readers import Pooler, Scorer
+from wakeful_runtime.engine.kv_cache.manager import KVCacheManager
+from wakeful_runtime.engine.outputs import MeanPooler, PromptLogprobsCollector
 from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.sequence import Sequence
 
-MOST_EXTRA_ROWS = 128
+MAX_EXTRA_LOGITS = 128
 """Of logits in one step, to score prompts and to replay answers. Each is a vocabulary wide."""
 _SPARE_TOKENS = 16
 
@@ -43,10 +43,10 @@ class Work:
 
     def to_span(self) -> ScheduledTokens:
         sequence, start, rows = self.sequence, self.sequence.table.computed, self.wanted_rows
-        is_pooled = isinstance(sequence.reader, Pooler)
+        is_pooled = isinstance(sequence.collector, MeanPooler)
         return ScheduledTokens(
             sequence.id,
-            sequence.tokens[start : start + self.count] + self.guesses,
+            sequence.token_ids[start : start + self.count] + self.guesses,
             start,
             [sequence.table.blocks],
             num_logits=0 if is_pooled else rows,
@@ -60,7 +60,7 @@ class Work:
 class Scheduler:
     def __init__(
         self,
-        cache: BlockCache,
+        cache: KVCacheManager,
         *,
         max_running: int,
         chunking: Chunking | None,
@@ -95,41 +95,41 @@ class Scheduler:
         return batch
 
     def _chunked(self, chunking: Chunking) -> list[Work]:
-        prompts = [each for each in self.running if each.backlog > 1]
+        prompts = [each for each in self.running if each.num_uncomputed_tokens > 1]
         for sequence in prompts:
             # A batch mate may just have computed the same beginning.
             self._reuse(sequence)
-        work = [Work(each, 1) for each in self.running if each.backlog == 1]
+        work = [Work(each, 1) for each in self.running if each.num_uncomputed_tokens == 1]
         budget = chunking.beside_streams if work else chunking.alone
-        return work + _share(budget, [each for each in prompts if each.backlog > 1])
+        return work + _share(budget, [each for each in prompts if each.num_uncomputed_tokens > 1])
 
     def _unchunked(self) -> list[Work]:
         begun = [each for each in self.running if each.table.computed]
         new = [each for each in self.running if not each.table.computed][:1]
         if self._has_encoder:
             return [Work(each, 1) for each in begun] + [
-                Work(each, each.prompt_length) for each in new
+                Work(each, each.num_prompt_tokens) for each in new
             ]
-        return [Work(each, each.backlog) for each in begun + new]
+        return [Work(each, each.num_uncomputed_tokens) for each in begun + new]
 
     def _share_extra_rows(self, batch: list[Work]) -> None:
-        left = MOST_EXTRA_ROWS
+        left = MAX_EXTRA_LOGITS
         for work in batch:
             sequence = work.sequence
-            if isinstance(sequence.reader, Scorer):
+            if isinstance(sequence.collector, PromptLogprobsCollector):
                 work.count -= max(work.wanted_rows - 1 - left, 0)
                 left -= max(work.wanted_rows - 1, 0)
-            elif sequence.dictated and self._chunking and work.wanted_rows:
-                ahead = min(left, self._chunking.beside_streams, len(sequence.dictated) - 1)
-                if self._cache.grow(sequence.table, len(sequence.tokens) + ahead):
-                    work.guesses = list(islice(sequence.dictated, ahead))
+            elif sequence.forced_token_ids and self._chunking and work.wanted_rows:
+                ahead = min(left, self._chunking.beside_streams, len(sequence.forced_token_ids) - 1)
+                if self._cache.allocate(sequence.table, len(sequence.token_ids) + ahead):
+                    work.guesses = list(islice(sequence.forced_token_ids, ahead))
                     left -= ahead
 
     def _grow_running(self) -> None:
         index = 0
         while index < len(self.running):
             sequence = self.running[index]
-            if self._cache.grow(sequence.table, len(sequence.tokens)):
+            if self._cache.allocate(sequence.table, len(sequence.token_ids)):
                 index += 1
             else:
                 self.waiting.appendleft(self.running[-1])
@@ -143,8 +143,8 @@ class Scheduler:
             # Without some room for each of the others to grow, it would be preempted at once.
             size = self._cache.block_size
             spare = -(-len(self.running) * min(size, _SPARE_TOKENS) // size)
-            if not self._cache.grow(sequence.table, len(sequence.tokens), spare=spare):
-                self._cache.release(sequence.table)
+            if not self._cache.allocate(sequence.table, len(sequence.token_ids), spare=spare):
+                self._cache.free(sequence.table)
                 return
             self.running.append(self.waiting.popleft())
 
@@ -152,13 +152,13 @@ class Scheduler:
         is_counted = sequence.first_token_at is None
         if is_counted and not sequence.table.computed:
             sequence.cached_tokens = 0
-        skipped = self._cache.reuse(sequence.table, sequence.tokens, sequence.wanted)
+        skipped = self._cache.match_prefix(sequence.table, sequence.token_ids, sequence.wanted)
         if is_counted:
             sequence.cached_tokens += skipped
 
     def _stop(self, sequence: Sequence) -> None:
         self.running.remove(sequence)
-        self._cache.release(sequence.table)
+        self._cache.free(sequence.table)
         self._on_release(sequence.id)
 
 
@@ -166,13 +166,13 @@ def _share(budget: int, prompts: list[Sequence]) -> list[Work]:
     """First come, first served, but a much shorter prompt may take half of the step."""
     if not prompts:
         return []
-    shortest = min(prompts, key=lambda each: each.backlog)
+    shortest = min(prompts, key=lambda each: each.num_uncomputed_tokens)
     counts: dict[Sequence, int] = {}
-    if prompts[0].backlog > max(budget, 4 * shortest.backlog):
-        counts[shortest] = min(shortest.backlog, budget // 2)
+    if prompts[0].num_uncomputed_tokens > max(budget, 4 * shortest.num_uncomputed_tokens):
+        counts[shortest] = min(shortest.num_uncomputed_tokens, budget // 2)
         budget -= counts[shortest]
     for sequence in prompts:
         if sequence not in counts:
-            counts[sequence] = min(sequence.backlog, budget)
+            counts[sequence] = min(sequence.num_uncomputed_tokens, budget)
             budget -= counts[sequence]
     return [Work(sequence, count) for sequence, count in counts.items() if count]

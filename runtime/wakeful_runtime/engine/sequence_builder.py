@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.contract.generation import Finished, GenerateRequest, Started
 from wakeful_api.contract.limits import Limits
-from wakeful_runtime.engine.readers import Pooler, Scorer
+from wakeful_runtime.engine.outputs import MeanPooler, PromptLogprobsCollector
 from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.engine.sample.builder import LogitsPipelineBuilder
 from wakeful_runtime.engine.sequence import Sequence
@@ -49,14 +49,14 @@ class SequenceBuilder:
         pipeline = await self._pipeline_builder.build(request.sampling, prompt)
         sequence = Sequence(
             id=next(self._ids),
-            tokens=prompt.tokens,
+            token_ids=prompt.tokens,
             max_length=len(prompt.tokens) + processed.max_tokens,
             sampling=request.sampling,
             seed=processed.started.seed,
-            reader=reader,
-            steering=pipeline,
-            alternatives=request.logprobs,
-            scores_the_draw=request.odds_after_sampling,
+            collector=reader,
+            logits_pipeline=pipeline,
+            num_logprobs=request.logprobs,
+            logprobs_after_sampling=request.odds_after_sampling,
             adapter=request.adapter,
             adapter_scale=request.adapter_scale,
             images=tuple(prompt.images),
@@ -64,29 +64,33 @@ class SequenceBuilder:
         finished = None
         if pipeline and pipeline.mirostat:
             # Mirostat's state depends on each token's probability, so the model must replay them.
-            sequence.dictated.extend(request.produced)
+            sequence.forced_token_ids.extend(request.produced)
         else:
             # The other logits processors keep no state: they read the sequence's tokens.
             finished = await processed.replay()
-            sequence.tokens += request.produced
+            sequence.token_ids += request.produced
         return AdmittedSequence(sequence, prompt.output_processor, processed.started, finished)
 
     def accept_to_pool(self, tokens: list[int], adapter: str | None) -> Sequence:
         """Returns a sequence that generates nothing, and pools its prompt's hidden states."""
         self._input_processor.check_adapter(adapter)
-        return Sequence(next(self._ids), tokens, len(tokens), reader=Pooler(), adapter=adapter)
+        return Sequence(
+            next(self._ids), tokens, len(tokens), collector=MeanPooler(), adapter=adapter
+        )
 
-    def _prompt_scorer(self, request: GenerateRequest, prompt_length: int) -> Scorer | None:
+    def _prompt_scorer(
+        self, request: GenerateRequest, num_prompt_tokens: int
+    ) -> PromptLogprobsCollector | None:
         if request.prompt_logprobs is None:
             return None
         if self._info.is_encoder_decoder:
             message = "An encoder-decoder model does not predict its prompt's tokens."
             raise RequestError(ErrorCode.NOT_SUPPORTED, message, field="prompt_logprobs")
-        count = prompt_length * (1 + request.prompt_logprobs)
+        count = num_prompt_tokens * (1 + request.prompt_logprobs)
         if count > (limit := self._limits.max_prompt_logprobs):
             raise invalid_request(
-                f"The prompt's {prompt_length} tokens and their alternatives make {count} log"
+                f"The prompt's {num_prompt_tokens} tokens and their alternatives make {count} log"
                 f" probabilities, and WAKEFUL_MAX_PROMPT_LOGPROBS is {limit}.",
                 "prompt_logprobs",
             )
-        return Scorer(request.prompt_logprobs)
+        return PromptLogprobsCollector(request.prompt_logprobs)

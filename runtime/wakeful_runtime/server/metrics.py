@@ -12,7 +12,7 @@ from wakeful_api.contract.generation import FinishReason
 from wakeful_runtime.server.tgi_metrics import TgiMetrics
 
 if TYPE_CHECKING:
-    from wakeful_runtime.engine.core import Engine
+    from wakeful_runtime.engine.core import EngineCore
 
 OK = "ok"
 """The outcome of a request that generates nothing, such as one for embeddings."""
@@ -62,7 +62,7 @@ class RuntimeMetrics:
         )
         self.tgi = TgiMetrics(registry, self.requests)
 
-    def watch(self, engine: "Engine") -> None:
+    def watch(self, engine: "EngineCore") -> None:
         self.tgi.scheduler = engine.scheduler
         self.registry.register(_EngineCollector(engine))
 
@@ -81,12 +81,12 @@ class RuntimeMetrics:
 
 
 class _EngineCollector(Collector):
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: "EngineCore") -> None:
         self._engine = engine
 
     def collect(self) -> Iterator[Metric]:
         engine = self._engine
-        info, cache, scheduler = engine.info, engine.cache, engine.scheduler
+        info, cache, scheduler = engine.info, engine.block_pool, engine.scheduler
         block_bytes = info.block_bytes * info.shards
         gauges = {
             "running_requests": ("Requests in the batch.", len(scheduler.running)),
@@ -103,8 +103,8 @@ class _EngineCollector(Collector):
         }
         counters = {
             "preemptions": ("Times that a request gave up its cache.", scheduler.preemptions),
-            "speculation_proposed_tokens": ("Guesses checked.", engine.guessed_tokens),
-            "speculation_accepted_tokens": ("Guesses that were right.", engine.accepted_tokens),
+            "speculation_proposed_tokens": ("Guesses checked.", engine.num_draft_tokens),
+            "speculation_accepted_tokens": ("Guesses that were right.", engine.num_accepted_tokens),
         }
         for name, (meaning, value) in gauges.items():
             yield GaugeMetricFamily(_PREFIX + name, meaning, value)

@@ -11,7 +11,7 @@ from wakeful_api.contract.errors import ErrorCode
 from wakeful_api.contract.generation import Finished
 
 if TYPE_CHECKING:
-    from wakeful_runtime.engine.outputs import StepReport
+    from wakeful_runtime.engine.outputs import StepStats
 
 _SECONDS = [float(f"{0.0001 * 1.5**power:.3g}") for power in range(1, 40)]
 _COUNTS = [0, *(2**power for power in range(18))]
@@ -83,8 +83,8 @@ class TgiMetrics(Collector):
         if finished.completion_tokens:
             self._per_token.observe(inference_s / finished.completion_tokens)
 
-    def count_step(self, step: "StepReport") -> None:
-        method = "prefill" if step.has_prompt else "decode"
+    def count_step(self, step: "StepStats") -> None:
+        method = "prefill" if step.is_prefill else "decode"
         self._steps[method] += 1
         self._failed_steps[method] += step.has_failed
         if step.admitted:

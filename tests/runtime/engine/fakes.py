@@ -9,7 +9,7 @@ import numpy as np
 
 from wakeful_api.contract.generation import FinishReason, Token
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.engine.core import Engine
+from wakeful_runtime.engine.core import EngineCore
 from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata, sample
 from wakeful_runtime.engine.scheduler import Chunking
@@ -99,7 +99,7 @@ class Wordless:
 
 
 def make_engine(runner, *, blocks=1000, running=64, chunking=(32, 8), **options):
-    return Engine(
+    return EngineCore(
         runner, block_count=blocks, max_running=running, chunking=Chunking(*chunking), **options
     )
 
@@ -110,12 +110,12 @@ def make_sequence(id_, prompt, new_tokens, sampling=GREEDY, **fields):
 
 def expected_tokens(sequence, logits=checksum_logits):
     """What the sequence yields alone, with no cache at all."""
-    tokens = sequence.tokens[: sequence.prompt_length]
+    tokens = sequence.token_ids[: sequence.num_prompt_tokens]
     while len(tokens) < sequence.max_length:
         tokens += sample(
             logits(tokens)[None], [SamplingMetadata(sequence.sampling, sequence.seed, len(tokens))]
         )
-    return tokens[sequence.prompt_length :]
+    return tokens[sequence.num_prompt_tokens :]
 
 
 def run(engine, *sequences):

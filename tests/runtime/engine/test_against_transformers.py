@@ -13,8 +13,8 @@ from tests.tiny_models import FAMILIES, VOCAB_SIZE, write_tiny_model
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.engine.spec_decode.guesser import Terms
-from wakeful_runtime.engine.spec_decode.pacing import Pacer
+from wakeful_runtime.engine.spec_decode.cost_model import SpeculationCostModel
+from wakeful_runtime.engine.spec_decode.proposer import DraftBudget
 
 pytestmark = pytest.mark.slow
 
@@ -80,17 +80,19 @@ def test_a_real_model_alone_and_in_a_batch_of_mixed_lengths(smollm):
     "sampling", [SamplingParams(temperature=0), SamplingParams(temperature=0.3, top_p=0.9)]
 )
 @pytest.mark.parametrize("guesser", ["lookup", "draft"])
-def test_speculation_changes_no_token(tmp_path, tiny_llama, monkeypatch, guesser, sampling):
-    monkeypatch.setattr(Pacer, "terms", lambda *_: Terms(0.01, may_prepare=True))
+def test_speculation_changes_no_token(tmp_path, tiny_llama, monkeypatch, proposer, sampling):
+    monkeypatch.setattr(
+        SpeculationCostModel, "budget", lambda *_: DraftBudget(0.01, may_prefill=True)
+    )
     draft = write_tiny_model(tmp_path, dtype="bfloat16")
     prompts = [[5, 6, 7, 8] * 9, [9]]
-    speculate = 4 if guesser == "lookup" else {"model": str(draft)}
+    speculate = 4 if proposer == "lookup" else {"model": str(draft)}
     engine = load_folder(tiny_llama, speculate=speculate).engine
     plain = load_folder(tiny_llama).engine
     assert complete(engine, prompts, 150, sampling=sampling) == complete(
         plain, prompts, 150, sampling=sampling
     )
-    assert engine.guessed_tokens >= engine.accepted_tokens > 0
+    assert engine.num_draft_tokens >= engine.num_accepted_tokens > 0
 
 
 def test_a_draft_with_another_tokenizer_is_refused_by_name(tmp_path, tiny_llama):

@@ -18,9 +18,9 @@ from tests.runtime.engine.fakes import (
 )
 from wakeful_api.contract.errors import ErrorCode
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.engine.blocks import BlockCache
-from wakeful_runtime.engine.spec_decode.draft import DraftGuesser
-from wakeful_runtime.engine.spec_decode.lookup import PromptLookup
+from wakeful_runtime.engine.kv_cache.manager import KVCacheManager
+from wakeful_runtime.engine.spec_decode.draft_model import DraftModelProposer
+from wakeful_runtime.engine.spec_decode.ngram import NgramProposer
 
 STEMS = [[], [1] * 13, [1] * 8 + [2] * 9, [1, 2, 3] * 6]
 ARRIVALS = st.tuples(
@@ -41,8 +41,8 @@ def often_right(context):
 def check_accounts(engine):
     tables = [sequence.table for sequence in engine.scheduler.running]
     users = Counter(block for table in tables for block in table.blocks)
-    assert engine.cache.used_count == len(users)
-    assert all(0 <= block < engine.cache.block_count for block in users)
+    assert engine.block_pool.used_count == len(users)
+    assert all(0 <= block < engine.block_pool.block_count for block in users)
     assert not any(sequence.table.blocks for sequence in engine.scheduler.waiting)
     for table in tables:
         still_written = table.blocks[table.computed // BLOCK_SIZE :]
@@ -55,17 +55,19 @@ def check_accounts(engine):
 def test_no_traffic_leaks_a_block_or_changes_an_answer(mode, arrivals, spare_blocks, running):
     blocks = LONGEST_BLOCKS + spare_blocks
     runner = FakeRunner(is_batched=mode != "plain")
-    draft_cache = BlockCache(blocks, BLOCK_SIZE)
+    draft_cache = KVCacheManager(blocks, BLOCK_SIZE)
     guessers = {
-        "lookup": PromptLookup(4),
-        "draft": DraftGuesser(FakeRunner(often_right), draft_cache, most_guesses=3, vocab_size=12),
+        "lookup": NgramProposer(4),
+        "draft": DraftModelProposer(
+            FakeRunner(often_right), draft_cache, max_draft_tokens=3, vocab_size=12
+        ),
     }
     engine = make_engine(
         runner,
         blocks=blocks,
         running=running,
         chunking=(9, 3),
-        guesser=guessers.get(mode),
+        proposer=guessers.get(mode),
         clock=lambda: len(runner.steps),
     )
     sequences, cancelled = [], set()
@@ -85,9 +87,9 @@ def test_no_traffic_leaks_a_block_or_changes_an_answer(mode, arrivals, spare_blo
 
     for sequence in sequences:
         expected = expected_tokens(sequence)
-        length = sequence.generated if sequence.id in cancelled else len(expected)
-        assert sequence.tokens[sequence.prompt_length :] == expected[:length]
-    assert (engine.cache.used_count, draft_cache.used_count, runner.known) == (0, 0, {})
+        length = sequence.num_output_tokens if sequence.id in cancelled else len(expected)
+        assert sequence.token_ids[sequence.num_prompt_tokens :] == expected[:length]
+    assert (engine.block_pool.used_count, draft_cache.used_count, runner.known) == (0, 0, {})
 
 
 def crash(logits):
@@ -114,7 +116,7 @@ def test_a_request_that_fails_fails_alone(fault, is_batched):
     assert ends[1].problem.code == ErrorCode.INTERNAL
     assert tokens[1] == expected_tokens(sequences[1])[:3]
     assert [tokens[0], tokens[2]] == [expected_tokens(sequences[0]), expected_tokens(sequences[2])]
-    assert engine.cache.used_count == 0
+    assert engine.block_pool.used_count == 0
 
 
 def test_a_fault_in_one_answers_text_touches_no_other():

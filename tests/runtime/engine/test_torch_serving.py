@@ -17,10 +17,10 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
 from wakeful_runtime.engine.ops.torch import cuda as cuda
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
-from wakeful_runtime.engine.readers import Scorer
+from wakeful_runtime.engine.outputs import PromptLogprobsCollector
 from wakeful_runtime.engine.sample.torch_sampler import TorchLogits
-from wakeful_runtime.engine.spec_decode.guesser import Terms
-from wakeful_runtime.engine.spec_decode.pacing import Pacer
+from wakeful_runtime.engine.spec_decode.cost_model import SpeculationCostModel
+from wakeful_runtime.engine.spec_decode.proposer import DraftBudget
 from wakeful_runtime.processing.pooling.inputs import PoolingInput
 from wakeful_runtime.server.backend import STOPPED
 from wakeful_runtime.utils.units import GIB, MIB
@@ -61,7 +61,9 @@ async def check_like_the_cpu(monkeypatch, folder, gpus, requests, **settings):
 
 
 async def test_every_feature_in_one_batch_with_a_draft(tiny, tmp_path, gpus, monkeypatch):
-    monkeypatch.setattr(Pacer, "terms", lambda *_: Terms(0.05, may_prepare=True))
+    monkeypatch.setattr(
+        SpeculationCostModel, "budget", lambda *_: DraftBudget(0.05, may_prefill=True)
+    )
     folder = tiny("llama")
     adapter = write_adapter(tmp_path, base_model(folder), r=4, target_modules=["v_proj"])
     loaded = await check_like_the_cpu(
@@ -69,7 +71,7 @@ async def test_every_feature_in_one_batch_with_a_draft(tiny, tmp_path, gpus, mon
         adapters=[{"name": "noise", "model": str(adapter)}],
         speculate={"model": str(folder), "tokens": 2},
     )
-    assert 0 < loaded.engine.accepted_tokens < loaded.engine.guessed_tokens
+    assert 0 < loaded.engine.num_accepted_tokens < loaded.engine.num_draft_tokens
     assert loaded.info.model.cache_bytes == 8 * MIB
 
 
@@ -135,7 +137,7 @@ GPU_FAILED = r"GPUUnavailable: The GPU failed \(.*encountered\)"
 FAULTS = {
     "at a launch": (StagingBuffer, "refill", {}),
     "as tokens are read": (torch.Tensor, "tolist", {}),
-    "as logits are read for a score": (TorchLogits, "_copy", {"reader": Scorer}),
+    "as logits are read for a score": (TorchLogits, "_copy", {"reader": PromptLogprobsCollector}),
 }
 
 

@@ -25,8 +25,14 @@ from wakeful_api.contract.generation import (
     TokenLogprobs,
 )
 from wakeful_api.contract.limits import Limits
-from wakeful_runtime.engine.core import Engine
-from wakeful_runtime.engine.outputs import Output, Pooled, Result, ScoredPrompt, ScoredToken
+from wakeful_runtime.engine.core import EngineCore
+from wakeful_runtime.engine.outputs import (
+    EngineCoreOutput,
+    PoolingOutput,
+    PromptLogprobs,
+    SequenceOutput,
+    TokenWithLogprobs,
+)
 from wakeful_runtime.engine.sample.filters import Floats
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.engine.sequence_builder import SequenceBuilder
@@ -45,10 +51,10 @@ class _Stream:
     sequence: Sequence
     arrived_at: float
     last_token_at: float | None = None
-    results: deque[Result] = field(default_factory=deque)
+    results: deque[SequenceOutput] = field(default_factory=deque)
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def next(self) -> Result:
+    async def next(self) -> SequenceOutput:
         while not self.results:
             self.has_news.clear()
             await self.has_news.wait()
@@ -60,7 +66,7 @@ class _Stream:
 class AsyncEngine:
     def __init__(
         self,
-        engine: Engine,
+        engine: EngineCore,
         prompts: HfPreprocessor,
         metrics: RuntimeMetrics,
         loop: asyncio.AbstractEventLoop,
@@ -115,8 +121,8 @@ class AsyncEngine:
         sequence = accepted.sequence
         self._metrics.tgi.count_accepted(
             validation_s=time.perf_counter() - arrived_at,
-            prompt_tokens=sequence.prompt_length,
-            max_tokens=sequence.max_length - sequence.prompt_length,
+            prompt_tokens=sequence.num_prompt_tokens,
+            max_tokens=sequence.max_length - sequence.num_prompt_tokens,
         )
         if accepted.finished:
             yield accepted.started
@@ -128,9 +134,9 @@ class AsyncEngine:
                 match result := await stream.next():
                     case Token():
                         yield result
-                    case ScoredToken(token, score):
+                    case TokenWithLogprobs(token, score):
                         yield token.model_copy(update={"odds": score.to_message(self._tokenizer)})
-                    case ScoredPrompt():
+                    case PromptLogprobs():
                         yield await asyncio.to_thread(self._spell_out, sequence, result)
                     case Finished():
                         yield result
@@ -142,7 +148,7 @@ class AsyncEngine:
         async with self._pooling_places:
             with self._submit(sequence, None, time.perf_counter()) as stream:
                 result = await stream.next()
-        assert isinstance(result, Pooled)
+        assert isinstance(result, PoolingOutput)
         return result.vector
 
     @contextmanager
@@ -151,7 +157,7 @@ class AsyncEngine:
     ) -> Iterator[_Stream]:
         if self._closed_by:
             raise RequestError.from_problem(self._closed_by)
-        self._metrics.count_prompt(sequence.prompt_length)
+        self._metrics.count_prompt(sequence.num_prompt_tokens)
         stream = self._streams[sequence.id] = _Stream(sequence, arrived_at)
         self._commands.put(partial(self._engine.add, sequence, output_processor))
         try:
@@ -159,19 +165,21 @@ class AsyncEngine:
         finally:
             self._cancel(sequence.id)
 
-    def _spell_out(self, sequence: Sequence, prompt: ScoredPrompt) -> PromptScored:
-        first = TokenLogprobs(chosen=Candidate(**vars(self._tokenizer.piece(sequence.tokens[0]))))
+    def _spell_out(self, sequence: Sequence, prompt: PromptLogprobs) -> PromptScored:
+        first = TokenLogprobs(
+            chosen=Candidate(**vars(self._tokenizer.piece(sequence.token_ids[0])))
+        )
         rest = (score.to_message(self._tokenizer) for score in prompt.scores)
         return PromptScored(tokens=[first, *rest])
 
-    def _deliver(self, outputs: list[Output]) -> None:
+    def _deliver(self, outputs: list[EngineCoreOutput]) -> None:
         now, metrics, generated = time.perf_counter(), self._metrics, 0
         for sequence_id, result in outputs:
             if (stream := self._streams.get(sequence_id)) is None:
                 continue
             stream.results.append(result)
             stream.has_news.set()
-            if isinstance(result, Token | ScoredToken):
+            if isinstance(result, Token | TokenWithLogprobs):
                 if stream.last_token_at is None:
                     metrics.first_token_seconds.observe(now - stream.arrived_at)
                 else:
@@ -181,11 +189,11 @@ class AsyncEngine:
                 if len(stream.results) > MAX_UNREAD_TOKENS:
                     self._cancel(sequence_id)
                     stream.results.append(_UNREAD)
-            elif not isinstance(result, ScoredPrompt):
+            elif not isinstance(result, PromptLogprobs):
                 del self._streams[sequence_id]
                 if isinstance(result, Finished):
                     metrics.cached_tokens.inc(result.cached_tokens)
-                    guessed = stream.sequence.accepted_guesses
+                    guessed = stream.sequence.num_accepted_tokens
                     metrics.tgi.count_finished(result, now - stream.arrived_at, guessed)
         metrics.count_generated(generated)
 

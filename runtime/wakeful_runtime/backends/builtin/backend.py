@@ -125,7 +125,7 @@ class BuiltinBackend(BaseBackend):
         # Imported here so that the server listens meanwhile.
         with importing():
             from wakeful_runtime.backends.builtin.running import RunningModel
-            from wakeful_runtime.engine.loading import load
+            from wakeful_runtime.engine.startup.loading import load
 
         try:
             loaded = load(

@@ -9,8 +9,8 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_api.resource.status import Task
 from wakeful_runtime.backends.builtin.async_engine import AsyncEngine
-from wakeful_runtime.engine.loading import Loaded, LoadedEncoder
 from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
+from wakeful_runtime.engine.startup.loading import LoadedEncoder, LoadedGenerator
 from wakeful_runtime.processing.pooling.inputs import PoolingInputProcessor
 from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
 from wakeful_runtime.processing.pooling.service import PoolingService
@@ -31,7 +31,7 @@ _KINDS = {
 class RunningModel:
     def __init__(
         self,
-        loaded: Loaded | LoadedEncoder,
+        loaded: LoadedGenerator | LoadedEncoder,
         metrics: RuntimeMetrics,
         loop: asyncio.AbstractEventLoop,
         limits: Limits,

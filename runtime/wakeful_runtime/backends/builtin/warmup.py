@@ -60,7 +60,7 @@ class Warmup:
     async def _import(self) -> None:
         def work() -> None:
             import_module("wakeful_runtime.backends.builtin.running")
-            preloading = import_module("wakeful_runtime.engine.preloading")
+            preloading = import_module("wakeful_runtime.engine.startup.preloading")
             preloading.preload(gpus=self.gpus, wants_transformers=self.wants_transformers)
 
         await _off_the_loop(work)
@@ -68,8 +68,8 @@ class Warmup:
     async def _rehearse(self) -> None:
         """Whatever is set up on first use is found by using it, on a model of a few kilobytes."""
         from wakeful_runtime.backends.builtin.running import RunningModel
-        from wakeful_runtime.engine.loading import load
-        from wakeful_runtime.engine.preloading import write_dummy
+        from wakeful_runtime.engine.startup.loading import load
+        from wakeful_runtime.engine.startup.preloading import write_dummy
         from wakeful_runtime.server.backend import STOPPED
 
         with tempfile.TemporaryDirectory(prefix="wakeful-dummy-") as folder:

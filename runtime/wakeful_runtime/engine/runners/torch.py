@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from wakeful_api.contract.sampling import SamplingParams
+from wakeful_runtime.engine.batch_limits import MAX_EXTRA_LOGITS, BatchLimits
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.lora.weights import adapter_number
 from wakeful_runtime.engine.ops.batch import Batch, picture_rows
@@ -23,8 +24,6 @@ from wakeful_runtime.engine.runners.cuda_graphs import Graphs
 from wakeful_runtime.engine.sample.device_logits import DeviceLogits, Logits
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata
 from wakeful_runtime.engine.sample.torch_sampler import TorchLogits, can_sample_on
-from wakeful_runtime.engine.scheduler import MOST_EXTRA_ROWS
-from wakeful_runtime.engine.workload import BatchLimits
 from wakeful_runtime.utils.units import MIB
 
 # For the graphs themselves and their logits.
@@ -111,9 +110,9 @@ class TorchModelRunner:
     @torch.inference_mode()
     def rehearse(self) -> None:
         """Runs a step with the most tokens and logits, in a cache of one block, and samples."""
-        info, capacity, chunking = self.info, self._workload.capacity, self._workload.chunking
-        tokens = max(chunking.alone, chunking.beside_streams + capacity)
-        rows = capacity + MOST_EXTRA_ROWS
+        info, capacity = self.info, self._workload.max_num_seqs
+        tokens = self._workload.max_num_tokens
+        rows = capacity + MAX_EXTRA_LOGITS
         spans, adapter = [], info.adapters[0] if info.adapters else None
         while tokens:
             count = min(tokens, info.context_length)

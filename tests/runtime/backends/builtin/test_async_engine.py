@@ -50,9 +50,9 @@ def logits(size):
 
 @pytest.fixture
 def start(vocabulary, size, logits):
-    def start(logits=logits, *, guesser=None, running=64, info=None, **options):
+    def start(logits=logits, *, proposer=None, running=64, info=None, **options):
         runner = FakeRunner(logits, vocab_size=size, adapters=("law", "sql"), **info or {})
-        engine = make_engine(runner, blocks=CONTEXT, running=running, guesser=guesser)
+        engine = make_engine(runner, blocks=CONTEXT, running=running, proposer=proposer)
         return serving(engine, HfPreprocessor(vocabulary, runner.info, CONTEXT), **options)
 
     return start
@@ -112,10 +112,10 @@ class Oracle:
     def __init__(self, tokens):
         self._tokens = [token + (at % 4 == 3) for at, token in enumerate(tokens)]
 
-    def guess(self, sequences, terms):
+    def propose(self, sequences, budget):
         return [self._tokens[each.generated : -1][:5] for each in sequences]
 
-    def forget(self, sequence_id):
+    def release(self, sequence_id):
         pass
 
 
@@ -124,7 +124,7 @@ async def test_guesses_change_no_event(start, fields):
     async with start() as service:
         plain = await ask(service, **seeded(fields))
     async with start(
-        guesser=Oracle(ids_of(plain)), metrics=(metrics := RuntimeMetrics())
+        proposer=Oracle(ids_of(plain)), metrics=(metrics := RuntimeMetrics())
     ) as service:
         assert said(await ask(service, **seeded(fields))) == said(plain)
     assert metrics.registry.get_sample_value("tgi_request_skipped_tokens_sum") > 0

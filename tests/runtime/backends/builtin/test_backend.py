@@ -14,7 +14,7 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import LoadedModel
 from wakeful_runtime.backends.builtin import async_engine as service
 from wakeful_runtime.backends.builtin.backend import BuiltinBackend, as_fatal
-from wakeful_runtime.engine import loading
+from wakeful_runtime.engine.startup import loading
 from wakeful_runtime.model_store.cache import ModelCache
 
 ENDLESS = GenerateRequest(prompt=[3], ignore_eos=True)
@@ -32,7 +32,7 @@ def start(tmp_path, monkeypatch, engine):
         name="fake", dtype="float32", original_weight_bytes=0, weight_bytes=0, context_length=8192
     )
     info = Info(engine="builtin", model=model, capacity=1, is_batched=True)
-    loaded = loading.Loaded(engine, prompts_of(write_tokenizer(tmp_path)), info)
+    loaded = loading.LoadedGenerator(engine, prompts_of(write_tokenizer(tmp_path)), info)
     monkeypatch.setattr(loading, "load", lambda *_, **__: loaded)
     monkeypatch.setattr(
         "wakeful_runtime.backends.builtin.backend.prepare_libraries", lambda *_, **__: None

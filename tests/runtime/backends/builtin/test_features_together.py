@@ -13,8 +13,8 @@ from tests.runtime.engine.lora.adapters import base_model, write_adapter
 from tests.runtime.engine.multimodal.conftest import image_of, noise, seeing  # noqa: F401
 from tests.runtime.serving import ask, ids_of, load_model, said, serving, text_of, tokens_of
 from tests.tiny_models import write_tiny_model
-from wakeful_runtime.engine.spec_decode.guesser import Terms
-from wakeful_runtime.engine.spec_decode.pacing import Pacer
+from wakeful_runtime.engine.spec_decode.cost_model import SpeculationCostModel
+from wakeful_runtime.engine.spec_decode.proposer import DraftBudget
 
 pytestmark = pytest.mark.slow
 
@@ -124,18 +124,22 @@ async def test_a_real_model_gives_the_same_in_a_batch_with_guesses_and_resumed(
         smollm, dtype="float32", speculate=4, adapters=[{"name": "noise", "model": str(adapter)}]
     )
     async with serving(loaded.engine, loaded.prompts) as service:
-        monkeypatch.setattr(Pacer, "terms", lambda *_: Terms(1, may_prepare=False))
+        monkeypatch.setattr(
+            SpeculationCostModel, "budget", lambda *_: DraftBudget(1, may_prefill=False)
+        )
         asked = (ask(service, **each) for each in requests.values())
         vector, *answers = await asyncio.gather(service.embed(PROMPT[:20]), *asked)
         whole = dict(zip(requests, answers, strict=True))
-        assert loaded.engine.guessed_tokens == 0
+        assert loaded.engine.num_draft_tokens == 0
 
-        monkeypatch.setattr(Pacer, "terms", lambda *_: Terms(0.05, may_prepare=True))
+        monkeypatch.setattr(
+            SpeculationCostModel, "budget", lambda *_: DraftBudget(0.05, may_prefill=True)
+        )
         resumed = await asyncio.gather(
             *(ask(service, **requests[name], produced=ids_of(whole[name])[:3]) for name in whole)
         )
         assert list(map(said, resumed)) == [said([each[0], *each[4:]]) for each in answers]
-        assert loaded.engine.accepted_tokens > 0
+        assert loaded.engine.num_accepted_tokens > 0
         np.testing.assert_allclose(await service.embed(PROMPT[:20]), vector, atol=1e-3)
 
     texts = {name: text_of(events) for name, events in whole.items()}

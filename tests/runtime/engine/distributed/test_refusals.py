@@ -10,7 +10,7 @@ from tests.hub import Hub
 from tests.tiny_models import FAMILIES
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_runtime.engine.loading import load
+from wakeful_runtime.engine.startup.loading import load
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.store import ModelStore
 

@@ -19,7 +19,7 @@ from wakeful_runtime.engine.sample.logits_processors import (
 from wakeful_runtime.engine.sample.pipeline import LogitsPipeline
 from wakeful_runtime.engine.sample.sampler import NO_TOKEN, SamplingMetadata, sample
 from wakeful_runtime.engine.sample.torch_sampler import TorchLogits
-from wakeful_runtime.engine.turn import Turn, draw_tokens
+from wakeful_runtime.engine.sequence_sampler import SequenceSampler, sample_tokens
 
 WIDTH, END = 1003, 2
 
@@ -47,12 +47,14 @@ def test_every_mix_of_filters_in_one_batch(device):
         assert tokens[:3] == [NO_TOKEN] * 3
 
 
-def turn_of(seed, rows, steering, allowed=None):
+def turn_of(seed, rows, logits_pipeline, allowed=None):
     prompt = np.random.default_rng(seed).integers(0, 12, 30).tolist()
-    sequence = make_sequence(seed, prompt, 9, SamplingParams(top_k=6), steering=steering)
+    sequence = make_sequence(
+        seed, prompt, 9, SamplingParams(top_k=6), logits_pipeline=logits_pipeline
+    )
     answer = SimpleNamespace(eos_ids={END, WIDTH + 5}, allowed=lambda: allowed)
-    turn = Turn(sequence, answer, rows[seed : seed + 1], [])
-    turn.steer()
+    turn = SequenceSampler(sequence, answer, rows[seed : seed + 1], [])
+    turn.apply_logits_processors()
     return turn
 
 
@@ -96,15 +98,15 @@ def test_steering_stays_on_the_device_and_spares_other_rows(device, name):
             for n in range(len(rows))
         ]
         assert all(type(turn.logits) is type(rows) for turn in turns)
-        return draw_tokens(turns)
+        return sample_tokens(turns)
 
     assert drawn(on(device, logits), True) == drawn(logits, True) != drawn(logits, False)
 
 
 def test_banning_every_token_is_refused_by_name(device):
-    steering = LogitsPipeline([LogitBiasProcessor({7: -np.inf})], bans_by="logit_bias")
+    logits_pipeline = LogitsPipeline([LogitBiasProcessor({7: -np.inf})], bans_by="logit_bias")
     rows = on(device, np.zeros((1, WIDTH), np.float32))
-    turn = turn_of(0, rows, steering, np.arange(WIDTH) == 7)
+    turn = turn_of(0, rows, logits_pipeline, np.arange(WIDTH) == 7)
     for _ in range(2):  # The engine tries a turn again by itself.
         with pytest.raises(RequestError, match="Every token"):
-            draw_tokens([turn])
+            sample_tokens([turn])

@@ -1,22 +1,22 @@
 import pytest
 
-from wakeful_runtime.engine.blocks import BlockCache, BlockTable
+from wakeful_runtime.engine.kv_cache.manager import KVCacheManager, SequenceBlocks
 
 TEXT = list(range(100, 117))
 
 
 def compute(cache, tokens, scope=b""):
     """Runs a prompt through the cache. Returns its table, and how many tokens it skipped."""
-    table = BlockTable(scope)
-    skipped = cache.reuse(table, tokens)
-    assert cache.grow(table, len(tokens))
-    cache.advance(table, tokens, len(tokens))
+    table = SequenceBlocks(scope)
+    skipped = cache.match_prefix(table, tokens)
+    assert cache.allocate(table, len(tokens))
+    cache.commit(table, tokens, len(tokens))
     return table, skipped
 
 
 def compute_and_release(cache, tokens, scope=b""):
     table, skipped = compute(cache, tokens, scope)
-    cache.release(table)
+    cache.free(table)
     return skipped
 
 
@@ -32,32 +32,32 @@ REUSE = {
 
 @pytest.mark.parametrize(("tokens", "scope", "skipped"), REUSE.values(), ids=list(REUSE))
 def test_a_prefix_is_reused_only_if_all_of_it_is_equal(tokens, scope, skipped):
-    cache = BlockCache(32, 4)
+    cache = KVCacheManager(32, 4)
     compute_and_release(cache, TEXT)
     assert compute_and_release(cache, tokens, scope) == skipped
 
 
 def test_a_shared_block_is_held_until_its_last_user_ends():
-    cache = BlockCache(6, 4)
+    cache = KVCacheManager(6, 4)
     first, _ = compute(cache, TEXT)
     second, _ = compute(cache, TEXT)
     assert first.blocks[:4] == second.blocks[:4]
-    cache.release(first)
+    cache.free(first)
     assert cache.used_count == 5
-    assert not cache.grow(BlockTable(), 8)
+    assert not cache.allocate(SequenceBlocks(), 8)
 
 
 def test_the_end_of_the_oldest_prompt_is_evicted_first():
-    cache = BlockCache(5, 4)
+    cache = KVCacheManager(5, 4)
     compute_and_release(cache, TEXT)
     compute_and_release(cache, [1] * 7)
     assert compute_and_release(cache, TEXT) == 12
 
 
 def test_old_prefixes_leave_half_of_the_memory_untouched():
-    cache, touched = BlockCache(100, 4), set()
+    cache, touched = KVCacheManager(100, 4), set()
     for first in range(200):
         table, _ = compute(cache, [first, *TEXT])
         touched.update(table.blocks)
-        cache.release(table)
+        cache.free(table)
     assert 50 <= len(touched) <= 56

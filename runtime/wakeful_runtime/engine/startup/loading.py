@@ -11,9 +11,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import FailureReason, Task
-from wakeful_runtime.engine.building import build_engine
-from wakeful_runtime.engine.core import Engine
-from wakeful_runtime.engine.description import describe, fingerprint
+from wakeful_runtime.engine.core import EngineCore
 from wakeful_runtime.engine.distributed.launch import (
     launch_workers,
     load_sharded,
@@ -24,7 +22,9 @@ from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
 from wakeful_runtime.engine.pooling.loading import load_encoder
 from wakeful_runtime.engine.runner import ModelRunner
 from wakeful_runtime.engine.runners.load import load_runner, read_config
-from wakeful_runtime.engine.sources import check_settings, fetch_sources
+from wakeful_runtime.engine.startup.building import build_engine
+from wakeful_runtime.engine.startup.description import describe, fingerprint
+from wakeful_runtime.engine.startup.sources import check_settings, fetch_sources
 from wakeful_runtime.model_store.config import task_of
 from wakeful_runtime.model_store.store import ModelStore, StoredModel
 from wakeful_runtime.processing.defaults import RequestDefaults
@@ -47,8 +47,8 @@ _ENCODER_STEP_TOKENS = {"cpu": 1024, "gpu": 16384}
 
 
 @dataclass(frozen=True, slots=True)
-class Loaded:
-    engine: Engine
+class LoadedGenerator:
+    engine: EngineCore
     prompts: HfPreprocessor
     info: Info
     defaults: RequestDefaults = field(default_factory=RequestDefaults)
@@ -70,7 +70,7 @@ def load(
     limits: Limits | None = None,
     on_fetched: Callable[[], None] = lambda: None,
     on_lost: Callable[[FatalError], None] = lambda _: None,
-) -> Loaded | LoadedEncoder:
+) -> LoadedGenerator | LoadedEncoder:
     """`on_lost` hears, on another thread, if a rank of a sharded model dies or hangs."""
     tuning, limits = tuning or Tuning(), limits or Limits()
     check_settings(settings)
@@ -80,7 +80,9 @@ def load(
         folder = sources.model.folder
         loader = _Loader(settings, sources.model, store.pins, tuning, limits, executor)
         if (task := task_of(folder, read_config(folder))) is Task.GENERATE:
-            loaded: Loaded | LoadedEncoder = loader.generator(sources.adapters, sources.drafts)
+            loaded: LoadedGenerator | LoadedEncoder = loader.generator(
+                sources.adapters, sources.drafts
+            )
         else:
             loaded = loader.encoder(task)
     _warn_of_idle_tuning(tuning, settings, loaded.info)
@@ -108,7 +110,7 @@ class _Loader:
 
     def generator(
         self, adapters: list[StoredModel], drafts: list[tuple[StoredModel, RuntimeSettings]]
-    ) -> Loaded:
+    ) -> LoadedGenerator:
         settings, stored = self._settings, self._stored
         for draft in drafts:
             _check_draft(self._tokenizer, settings, *draft)
@@ -162,7 +164,7 @@ class _Loader:
             speculates=bool(settings.speculate),
             signature=EndpointPrompt(settings.prompt).signature,
         )
-        return Loaded(engine, prompts, info, defaults)
+        return LoadedGenerator(engine, prompts, info, defaults)
 
     def encoder(self, task: Task) -> LoadedEncoder:
         settings, stored, tuning = self._settings, self._stored, self._tuning

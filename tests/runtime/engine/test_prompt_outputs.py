@@ -16,9 +16,9 @@ from tests.runtime.engine.fakes import (
     make_sequence,
     run,
 )
-from wakeful_runtime.engine.readers import Pooler, Scorer
+from wakeful_runtime.engine.outputs import MeanPooler, PromptLogprobsCollector
 from wakeful_runtime.engine.runner import ImageEmbeddings
-from wakeful_runtime.engine.spec_decode.lookup import PromptLookup
+from wakeful_runtime.engine.spec_decode.ngram import NgramProposer
 
 ARRIVALS = st.tuples(
     st.sampled_from(["plain", "scored", "pooled"]),
@@ -46,7 +46,7 @@ def test_chunks_hits_and_preemption_lose_and_repeat_nothing(is_batched, arrivals
         runner,
         blocks=blocks,
         chunking=(5, 1),
-        guesser=PromptLookup(3),
+        proposer=NgramProposer(3),
         clock=lambda: len(runner.steps),
     )
 
@@ -56,8 +56,8 @@ def test_chunks_hits_and_preemption_lose_and_repeat_nothing(is_batched, arrivals
                 results[id_].append(result)
 
     for id_, (kind, prompt, new_tokens, steps) in enumerate(arrivals):
-        reader = {"scored": Scorer(1), "pooled": Pooler()}.get(kind)
-        sequences.append(make_sequence(id_, prompt, new_tokens, reader=reader))
+        reader = {"scored": PromptLogprobsCollector(1), "pooled": MeanPooler()}.get(kind)
+        sequences.append(make_sequence(id_, prompt, new_tokens, collector=reader))
         engine.add(sequences[-1], Wordless())
         step(steps)
     step(1000)
@@ -70,13 +70,13 @@ def test_chunks_hits_and_preemption_lose_and_repeat_nothing(is_batched, arrivals
             logprobs = [score.logprobs[0] for score in before.pop(0).scores]
             np.testing.assert_allclose(logprobs, logprobs_of(prompt), atol=1e-5)
         assert [token.id for token in before] == expected_tokens(sequence)
-    assert engine.cache.used_count == 0
+    assert engine.block_pool.used_count == 0
 
 
 def test_a_scorer_that_is_preempted_goes_on_where_it_was():
     engine, prompt = make_engine(FakeRunner(), blocks=10, chunking=(5, 1)), [3] * 30
-    scorer = Scorer(0)
-    run(engine, make_sequence(0, [1], 30), make_sequence(1, prompt, 1, reader=scorer))
+    scorer = PromptLogprobsCollector(0)
+    run(engine, make_sequence(0, [1], 30), make_sequence(1, prompt, 1, collector=scorer))
     assert engine.scheduler.preemptions > 0
     logprobs = [score.logprobs[0] for score in scorer.scores]
     np.testing.assert_allclose(logprobs, logprobs_of(prompt), atol=1e-5)
@@ -86,13 +86,14 @@ def test_a_scorer_that_is_preempted_goes_on_where_it_was():
 def test_scoring_takes_a_bounded_number_of_rows_at_once(is_batched):
     runner = FakeRunner(is_batched=is_batched)
     run(
-        make_engine(runner, chunking=(4096, 4096)), make_sequence(0, [1] * 300, 0, reader=Scorer(0))
+        make_engine(runner, chunking=(4096, 4096)),
+        make_sequence(0, [1] * 300, 0, collector=PromptLogprobsCollector(0)),
     )
     assert runner.steps == [{0: 129}, {0: 129}, {0: 42}]
 
 
 def picture(digest, first=9):
-    return {"pictures": (ImageEmbeddings(digest, np.arange(first, first + 4), np.empty((4, 0))),)}
+    return {"images": (ImageEmbeddings(digest, np.arange(first, first + 4), np.empty((4, 0))),)}
 
 
 # What two sequences of 17 equal tokens have beside them, and how many tokens they share.

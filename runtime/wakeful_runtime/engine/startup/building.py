@@ -6,22 +6,23 @@ import numpy as np
 
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import DraftModel
-from wakeful_runtime.engine import budget
-from wakeful_runtime.engine.blocks import BlockCache
-from wakeful_runtime.engine.core import Engine
+from wakeful_runtime.engine.batch_limits import BatchLimits
+from wakeful_runtime.engine.core import EngineCore
+from wakeful_runtime.engine.kv_cache.manager import KVCacheManager
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
-from wakeful_runtime.engine.spec_decode.draft import DraftGuesser
-from wakeful_runtime.engine.spec_decode.guesser import Guesser
-from wakeful_runtime.engine.spec_decode.lookup import PromptLookup
-from wakeful_runtime.engine.workload import BatchLimits
+from wakeful_runtime.engine.scheduler import Chunking
+from wakeful_runtime.engine.spec_decode.draft_model import DraftModelProposer
+from wakeful_runtime.engine.spec_decode.ngram import NgramProposer
+from wakeful_runtime.engine.spec_decode.proposer import Proposer
+from wakeful_runtime.engine.startup import budget
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.machine import read_memory
 
 
 def build_engine(
     runners: list[ModelRunner], settings: RuntimeSettings, tuning: Tuning, *, other_bytes: int
-) -> tuple[Engine, int]:
+) -> tuple[EngineCore, int]:
     """Also gives the context's length, which is cut if the cache is too small for it.
 
     A second runner is the draft. `other_bytes` is memory that the runners do not know of.
@@ -31,14 +32,14 @@ def build_engine(
         runners, tuning, other_bytes
     )
     block_counts, context_length = _allocate(
-        runners, settings, most.capacity, cache_bytes, is_proven=tuning.is_proven
+        runners, settings, most.max_num_seqs, cache_bytes, is_proven=tuning.is_proven
     )
-    engine = Engine(
+    engine = EngineCore(
         runners[0],
         block_count=block_counts[0],
-        max_running=most.capacity,
-        chunking=most.chunking,
-        guesser=_guesser(settings, runners, block_counts),
+        max_running=most.max_num_seqs,
+        chunking=Chunking(most.max_prefill_tokens, most.max_mixed_prefill_tokens),
+        proposer=_guesser(settings, runners, block_counts),
         draft_cache_bytes=sum(block_counts[1:]) * runners[-1].info.block_bytes,
     )
     return engine, context_length
@@ -113,13 +114,13 @@ def _try_once(runner: ModelRunner) -> None:
 
 def _guesser(
     settings: RuntimeSettings, runners: list[ModelRunner], block_counts: list[int]
-) -> Guesser | None:
+) -> Proposer | None:
     if not isinstance(settings.speculate, DraftModel):
-        return PromptLookup(settings.speculate) if settings.speculate else None
+        return NgramProposer(settings.speculate) if settings.speculate else None
     target, draft = runners
-    return DraftGuesser(
+    return DraftModelProposer(
         draft,
-        BlockCache(block_counts[1], draft.info.block_size),
-        most_guesses=settings.speculate.tokens,
+        KVCacheManager(block_counts[1], draft.info.block_size),
+        max_draft_tokens=settings.speculate.tokens,
         vocab_size=target.info.vocab_size,
     )

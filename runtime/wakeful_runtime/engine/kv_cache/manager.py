@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
-class BlockTable:
+class SequenceBlocks:
     """One sequence's share of the cache."""
 
     scope: bytes = b""
@@ -24,7 +24,7 @@ class BlockTable:
     digests: list[bytes] = field(default_factory=list)
 
 
-class BlockCache:
+class KVCacheManager:
     def __init__(self, block_count: int, block_size: int, *, shares_prefixes: bool = True) -> None:
         self.block_count = block_count
         self.block_size = block_size
@@ -45,7 +45,9 @@ class BlockCache:
     def idle_count(self) -> int:
         return len(self._idle)
 
-    def reuse(self, table: BlockTable, tokens: list[int], wanted: int | None = None) -> int:
+    def match_prefix(
+        self, table: SequenceBlocks, tokens: list[int], wanted: int | None = None
+    ) -> int:
         """Skips the tokens that someone has computed already, and returns how many.
 
         It stops at the position whose output is `wanted`, which by default is the last.
@@ -65,7 +67,7 @@ class BlockCache:
             table.computed = (index + 1) * self.block_size
         return table.computed - before
 
-    def grow(self, table: BlockTable, length: int, *, spare: int = 0) -> bool:
+    def allocate(self, table: SequenceBlocks, length: int, *, spare: int = 0) -> bool:
         """Gives the table room for `length` tokens, if that leaves `spare` blocks free."""
         missing = -(-length // self.block_size) - len(table.blocks)
         if missing <= 0:
@@ -75,7 +77,7 @@ class BlockCache:
         table.blocks.extend(self._take() for _ in range(missing))
         return True
 
-    def advance(self, table: BlockTable, tokens: list[int], computed: int) -> None:
+    def commit(self, table: SequenceBlocks, tokens: list[int], computed: int) -> None:
         """Records that `tokens[:computed]` are in the blocks for good, and offers the full ones."""
         filled = range(table.computed // self.block_size, computed // self.block_size)
         table.computed = computed
@@ -85,13 +87,13 @@ class BlockCache:
                 self._by_digest[digest] = table.blocks[index]
                 self._digest_of[table.blocks[index]] = digest
 
-    def release(self, table: BlockTable) -> None:
+    def free(self, table: SequenceBlocks) -> None:
         # From the end, so that a prefix outlives what follows it.
         while table.blocks:
             self._drop(table.blocks.pop())
         table.computed = 0
 
-    def _digest(self, table: BlockTable, tokens: list[int], index: int) -> bytes:
+    def _digest(self, table: SequenceBlocks, tokens: list[int], index: int) -> bytes:
         digests = table.digests
         while len(digests) <= index:
             parent = digests[-1] if digests else hashlib.blake2b(table.scope).digest()

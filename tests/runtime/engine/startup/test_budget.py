@@ -2,7 +2,7 @@ import pytest
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_runtime.engine import budget
+from wakeful_runtime.engine.startup import budget
 from wakeful_runtime.utils.machine import Memory
 from wakeful_runtime.utils.units import GIB, MIB
 

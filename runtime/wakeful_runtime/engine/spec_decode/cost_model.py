@@ -8,9 +8,9 @@ right is above its price. Beside that, accounts of gains and losses bound what m
 
 from dataclasses import dataclass
 
-from wakeful_runtime.engine.spec_decode.guesser import Terms
+from wakeful_runtime.engine.spec_decode.proposer import DraftBudget
 
-_STAND_DOWN = Terms(price=1.0, may_prepare=False)
+_STAND_DOWN = DraftBudget(price=1.0, may_prefill=False)
 _FIRST_PRICE = 0.15
 _LEARNING_RATE = 0.15
 # An unused price sinks, or one slow moment would end guessing for good.
@@ -32,18 +32,18 @@ class _Costs:
     steps_untimed: int = 0
 
 
-class Pacer:
+class SpeculationCostModel:
     def __init__(self) -> None:
         self._costs: dict[int, _Costs] = {}
         # Time spent on preparing is gone either way, so it is no reason to stop guessing.
         self._from_guessing = _FIRST_CREDIT
         self._overall = _FIRST_CREDIT
 
-    def terms(self, streams: int) -> Terms:
+    def budget(self, streams: int) -> DraftBudget:
         costs = self._costs.get(streams)
         if costs is None or costs.steps_untimed >= _MOST_STEPS_UNTIMED or self._from_guessing < 0:
             return _STAND_DOWN
-        return Terms(costs.price, may_prepare=self._overall >= 0)
+        return DraftBudget(costs.price, may_prefill=self._overall >= 0)
 
     def record(
         self, streams: int, *, guessed: int, accepted: int, guessing_s: float, checking_s: float

@@ -6,12 +6,12 @@ nothing while it stands down.
 
 from dataclasses import dataclass, field
 
-from wakeful_runtime.engine.blocks import BlockCache, BlockTable
+from wakeful_runtime.engine.kv_cache.manager import KVCacheManager, SequenceBlocks
 from wakeful_runtime.engine.runner import ModelRunner, ScheduledTokens
 from wakeful_runtime.engine.sample.device_logits import sample_unprocessed
 from wakeful_runtime.engine.sample.sampler import NO_TOKEN, SamplingMetadata
 from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.engine.spec_decode.guesser import Terms, room_for_guesses
+from wakeful_runtime.engine.spec_decode.proposer import DraftBudget, room_for_guesses
 
 _HOPEFUL_CHANCE = 0.8
 _LEARNING_RATE = 0.05
@@ -27,29 +27,29 @@ _READ_PER_TOKEN_TO_COME = 3
 @dataclass(slots=True)
 class _Reader:
     sequence: Sequence
-    table: BlockTable
+    table: SequenceBlocks
     guesses: list[int] = field(default_factory=list)
     guessed_at: int = 0
 
     @property
-    def backlog(self) -> int:
-        return len(self.sequence.tokens) - self.table.computed
+    def num_uncomputed_tokens(self) -> int:
+        return len(self.sequence.token_ids) - self.table.computed
 
 
-class DraftGuesser:
+class DraftModelProposer:
     def __init__(
-        self, runner: ModelRunner, cache: BlockCache, *, most_guesses: int, vocab_size: int
+        self, runner: ModelRunner, cache: KVCacheManager, *, max_draft_tokens: int, vocab_size: int
     ) -> None:
         self._runner = runner
         self._cache = cache
-        self._most_guesses = most_guesses
+        self._most_guesses = max_draft_tokens
         self._vocab_size = vocab_size
         self._readers: dict[int, _Reader] = {}
         self._chance = _HOPEFUL_CHANCE
         """That a guess is right, if those before it were."""
         self._samples = 0
 
-    def guess(self, sequences: list[Sequence], terms: Terms) -> list[list[int]]:
+    def propose(self, sequences: list[Sequence], terms: DraftBudget) -> list[list[int]]:
         for reader in self._readers.values():
             self._learn(reader)
         depth = sum(self._chance**nth > terms.price for nth in range(1, self._most_guesses + 1))
@@ -57,21 +57,23 @@ class DraftGuesser:
             self._chance += _HOPE_RATE * (_HOPEFUL_CHANCE - self._chance)
             return [[] for _ in sequences]
         readers = [ready for each in sequences if (ready := self._prepare(each, depth))]
-        behind = [reader for reader in readers if reader.backlog > _NEARLY_CAUGHT_UP]
-        if behind and terms.may_prepare:
+        behind = [reader for reader in readers if reader.num_uncomputed_tokens > _NEARLY_CAUGHT_UP]
+        if behind and terms.may_prefill:
             self._catch_up(behind)
         else:
-            self._draft([each for each in readers if each.backlog <= _NEARLY_CAUGHT_UP], depth)
+            self._draft(
+                [each for each in readers if each.num_uncomputed_tokens <= _NEARLY_CAUGHT_UP], depth
+            )
         guesses = {reader.sequence: reader.guesses for reader in readers}
         return [guesses.get(sequence, []) for sequence in sequences]
 
-    def forget(self, sequence_id: int) -> None:
+    def release(self, sequence_id: int) -> None:
         if reader := self._readers.pop(sequence_id, None):
-            self._cache.release(reader.table)
+            self._cache.free(reader.table)
             self._runner.release(sequence_id)
 
     def _learn(self, reader: _Reader) -> None:
-        tokens, right = reader.sequence.tokens, 0
+        tokens, right = reader.sequence.token_ids, 0
         for guess, token in zip(reader.guesses, tokens[reader.guessed_at :], strict=False):
             self._samples += 1
             rate = max(_LEARNING_RATE, 1 / (self._samples + 3))
@@ -82,37 +84,39 @@ class DraftGuesser:
         if right:
             # The draft has read all of its guesses but the last.
             read = reader.guessed_at + min(right, len(reader.guesses) - 1)
-            self._cache.advance(reader.table, tokens, min(read, len(tokens) - 1))
+            self._cache.commit(reader.table, tokens, min(read, len(tokens) - 1))
         reader.guesses = []
 
     def _prepare(self, sequence: Sequence, depth: int) -> _Reader | None:
         if sequence.id not in self._readers:
-            self._readers[sequence.id] = _Reader(sequence, BlockTable())
+            self._readers[sequence.id] = _Reader(
+                sequence, SequenceBlocks(repr(sequence.cache_salt).encode())
+            )
         reader, info = self._readers[sequence.id], self._runner.info
-        self._cache.reuse(reader.table, sequence.tokens)
-        length = len(sequence.tokens) + depth
+        self._cache.match_prefix(reader.table, sequence.token_ids)
+        length = len(sequence.token_ids) + depth
         can_guess = (
-            reader.backlog <= _READ_PER_TOKEN_TO_COME * room_for_guesses(sequence)
+            reader.num_uncomputed_tokens <= _READ_PER_TOKEN_TO_COME * room_for_guesses(sequence)
             and length <= info.context_length
-            and max(sequence.tokens[reader.table.computed :]) < info.vocab_size
-            and self._cache.grow(reader.table, length)
+            and max(sequence.token_ids[reader.table.computed :]) < info.vocab_size
+            and self._cache.allocate(reader.table, length)
         )
         return reader if can_guess else None
 
     def _catch_up(self, readers: list[_Reader]) -> None:
         spans, budget = [], _READ_TOKENS
         for reader in readers:
-            start, count = reader.table.computed, min(reader.backlog - 1, budget)
+            start, count = reader.table.computed, min(reader.num_uncomputed_tokens - 1, budget)
             budget -= count
             if count:
-                tokens = reader.sequence.tokens[start : start + count]
+                tokens = reader.sequence.token_ids[start : start + count]
                 spans.append(
                     ScheduledTokens(reader.sequence.id, tokens, start, [reader.table.blocks], 0)
                 )
         self._runner.forward(spans)
         for reader, span in zip(readers, spans, strict=False):
-            self._cache.advance(
-                reader.table, reader.sequence.tokens, span.start + len(span.token_ids)
+            self._cache.commit(
+                reader.table, reader.sequence.token_ids, span.start + len(span.token_ids)
             )
 
     def _draft(self, readers: list[_Reader], depth: int) -> None:
@@ -128,7 +132,7 @@ class DraftGuesser:
             logits = self._runner.forward([_next_span(each) for each in guessing])
             sequences = [each.sequence for each in guessing]
             draws = [
-                SamplingMetadata(each.sampling, each.seed, len(each.tokens) + nth)
+                SamplingMetadata(each.sampling, each.seed, len(each.token_ids) + nth)
                 for each in sequences
             ]
             tokens = sample_unprocessed(logits, draws, self._vocab_size)
@@ -136,16 +140,16 @@ class DraftGuesser:
                 if token != NO_TOKEN:
                     reader.guesses.append(token)
         for reader in readers:
-            reader.guessed_at = len(reader.sequence.tokens)
+            reader.guessed_at = len(reader.sequence.token_ids)
             if reader.guesses:
-                self._cache.advance(reader.table, reader.sequence.tokens, reader.guessed_at)
+                self._cache.commit(reader.table, reader.sequence.token_ids, reader.guessed_at)
 
 
 def _next_span(reader: _Reader) -> ScheduledTokens:
     sequence, table = reader.sequence, reader.table
     if reader.guesses:
-        start = len(sequence.tokens) + len(reader.guesses) - 1
+        start = len(sequence.token_ids) + len(reader.guesses) - 1
         return ScheduledTokens(sequence.id, reader.guesses[-1:], start, [table.blocks], 1)
     return ScheduledTokens(
-        sequence.id, sequence.tokens[table.computed :], table.computed, [table.blocks], 1
+        sequence.id, sequence.token_ids[table.computed :], table.computed, [table.blocks], 1
     )

@@ -14,10 +14,10 @@ from tests.runtime.engine.fakes import (
     run,
 )
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.engine.blocks import BlockCache
-from wakeful_runtime.engine.spec_decode.draft import DraftGuesser
-from wakeful_runtime.engine.spec_decode.guesser import Terms
-from wakeful_runtime.engine.spec_decode.lookup import PromptLookup
+from wakeful_runtime.engine.kv_cache.manager import KVCacheManager
+from wakeful_runtime.engine.spec_decode.draft_model import DraftModelProposer
+from wakeful_runtime.engine.spec_decode.ngram import NgramProposer
+from wakeful_runtime.engine.spec_decode.proposer import DraftBudget
 
 PROMPT = np.random.default_rng(0).integers(VOCAB_SIZE, size=40).tolist()
 
@@ -41,13 +41,13 @@ def speed_up(logits, draft_logits, *, row_cost, sampling=GREEDY, prompt=PROMPT, 
             for step in runner.steps
         )
 
-    guesser = PromptLookup(8)
+    proposer = NgramProposer(8)
     if draft_logits:
-        cache = BlockCache(1000, BLOCK_SIZE)
-        guesser = DraftGuesser(draft, cache, most_guesses=4, vocab_size=VOCAB_SIZE)
+        cache = KVCacheManager(1000, BLOCK_SIZE)
+        proposer = DraftModelProposer(draft, cache, max_draft_tokens=4, vocab_size=VOCAB_SIZE)
     plain, _ = run(make_engine(target), make_sequence(0, prompt, answer, sampling))
     plain_time = clock()
-    engine = make_engine(target, guesser=guesser, clock=clock)
+    engine = make_engine(target, proposer=proposer, clock=clock)
     guessed, _ = run(engine, make_sequence(0, prompt, answer, sampling))
     assert guessed == plain
     return plain_time / (clock() - plain_time)
@@ -100,4 +100,6 @@ LOOKUPS = {
 
 @pytest.mark.parametrize(("tokens", "guesses"), LOOKUPS.values(), ids=list(LOOKUPS))
 def test_what_lookup_guesses(tokens, guesses):
-    assert PromptLookup(4).guess([make_sequence(0, tokens, 100)], Terms(0, True)) == [guesses]
+    assert NgramProposer(4).propose([make_sequence(0, tokens, 100)], DraftBudget(0, True)) == [
+        guesses
+    ]

@@ -7,7 +7,7 @@ token and whether or not a guess was sent, since looking one up costs nothing.
 import sys
 
 from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.engine.spec_decode.guesser import Terms, room_for_guesses
+from wakeful_runtime.engine.spec_decode.proposer import DraftBudget, room_for_guesses
 
 _SEARCHED_LENGTHS = (8, 5, 3, 2, 1)
 _FIRST_CHANCES = (0.0, 0.1, 0.25, 0.4, 0.5, 0.6, 0.7, 0.75, 0.85)
@@ -16,21 +16,21 @@ _LONGEST = len(_FIRST_CHANCES) - 1
 _LEARNING_RATE = 0.1
 
 
-class PromptLookup:
-    def __init__(self, most_guesses: int) -> None:
-        self._most_guesses = most_guesses
+class NgramProposer:
+    def __init__(self, max_draft_tokens: int) -> None:
+        self._most_guesses = max_draft_tokens
         self._echoes: dict[int, _Echo] = {}
 
-    def guess(self, sequences: list[Sequence], terms: Terms) -> list[list[int]]:
+    def propose(self, sequences: list[Sequence], terms: DraftBudget) -> list[list[int]]:
         guesses = []
         for sequence in sequences:
             if sequence.id not in self._echoes:
-                self._echoes[sequence.id] = _Echo(sequence.tokens)
+                self._echoes[sequence.id] = _Echo(sequence.token_ids)
             most = min(self._most_guesses, room_for_guesses(sequence))
             guesses.append(self._echoes[sequence.id].guess(most, terms.price))
         return guesses
 
-    def forget(self, sequence_id: int) -> None:
+    def release(self, sequence_id: int) -> None:
         self._echoes.pop(sequence_id, None)
 
 

@@ -1,0 +1,35 @@
+"""The most that the scheduler asks of a model runner in one step."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from wakeful_runtime.tuning import Tuning
+
+MAX_EXTRA_LOGITS = 128
+"""Rows of logits in a step beyond one for each sequence, for prompt logprobs and forced tokens.
+Each is a vocabulary wide."""
+_MAX_UNBATCHED_SEQS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class BatchLimits:
+    max_num_seqs: int
+    max_prefill_tokens: int
+    """Prompt tokens in a step in which nothing decodes."""
+    max_mixed_prefill_tokens: int
+    """Prompt tokens in a step that also decodes. Fewer, since every stream waits for the step."""
+
+    @classmethod
+    def of(cls, tuning: Tuning, *, on_gpu: bool, is_batched: bool = True) -> Self:
+        seqs, prefill, mixed_prefill = (256, 4096, 1024) if on_gpu else (64, 256, 64)
+        prefill = tuning.prefill_tokens or prefill
+        return cls(
+            max_num_seqs=tuning.capacity or (seqs if is_batched else _MAX_UNBATCHED_SEQS),
+            max_prefill_tokens=prefill,
+            max_mixed_prefill_tokens=min(prefill, mixed_prefill),
+        )
+
+    @property
+    def max_num_tokens(self) -> int:
+        """Tokens in the largest step, draft tokens aside."""
+        return max(self.max_prefill_tokens, self.max_mixed_prefill_tokens + self.max_num_seqs)
