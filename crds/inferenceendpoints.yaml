@@ -351,51 +351,54 @@ spec:
                     maximum: 1000
                     minimum: 0
                     type: number
-                    description: 0 is greedy.
+                    description: Divides the logits. 0 is greedy.
                   topK:
                     minimum: 0
                     maximum: 2147483647
                     type: integer
-                    description: Draw from so many of the likeliest tokens. 0 is all.
+                    description: Samples from this many of the likeliest tokens. 0 means all.
                   topP:
                     maximum: 1
                     minimum: 0
                     type: number
-                    description: Draw from the likeliest tokens that together have this chance.
+                    description: Samples from the likeliest tokens whose probabilities add up to this.
+                      0 is greedy.
                   minP:
                     maximum: 1
                     minimum: 0
                     type: number
-                    description: Leave out tokens with less than this share of the likeliest one's chance.
+                    description: Leaves out tokens with less than this fraction of the likeliest one's
+                      probability.
                   typicalP:
                     maximum: 1
                     minimum: 0
                     type: number
-                    description: Draw from the most typical tokens that together have this chance.
+                    description: Samples from the most typical tokens whose probabilities add up to this.
                   repetitionPenalty:
                     maximum: 100
                     minimum: 0.01
                     type: number
-                    description: Above 1, tokens of the prompt and the answer are less likely to come
-                      again.
+                    description: Above 1, tokens in the prompt or the output are less likely to come again.
                   frequencyPenalty:
                     maximum: 2
                     minimum: -2
                     type: number
-                    description: Taken from a token's logit for each time it is in the answer.
+                    description: Subtracted from a token's logit for each time that the token is in the
+                      output.
                   presencePenalty:
                     maximum: 2
                     minimum: -2
                     type: number
-                    description: Taken from a token's logit if it is in the answer.
+                    description: Subtracted from a token's logit once if the token is in the output.
                   watermark:
                     type: boolean
-                    description: Mark the text, so that transformers' WatermarkDetector knows it.
+                    description: Marks the output, so that transformers' WatermarkDetector recognizes
+                      it.
                   maxTokens:
                     minimum: 1
                     maximum: 2147483647
                     type: integer
-                    description: The longest answer.
+                    description: The most tokens to generate.
                   stop:
                     items:
                       maxLength: 1024

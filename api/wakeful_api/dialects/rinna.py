@@ -17,6 +17,8 @@ from wakeful_api.dialects.body import Body, Json
 from wakeful_api.dialects.encoding import problem_response, stream_response
 from wakeful_api.dialects.fanout import IndexedEvent, generate_all
 from wakeful_api.dialects.operations import ApiCall, Dialect, Operation, Probe
+from wakeful_api.dialects.sampling import SamplingBody
+from wakeful_api.sampling import with_sampling_fields
 
 _ASSISTANT = "システム"
 _ROLES = {_ASSISTANT: "assistant", "assistant": "assistant", "system": "system"}
@@ -25,7 +27,7 @@ _MARKS = {_NEWLINE: "\n", "</s>": ""}
 _MARK = re.compile("|".join(_MARKS))
 _HALF_MARK = re.compile(r"<(?:NL?|/s?)?\Z")
 _LINE_BREAK = re.compile(r"\r\n|[\r\n]")
-_TEMPERATURE, _MAX_NEW_TOKENS = 0.8, 512
+_MAX_NEW_TOKENS = 512
 _FIELD_NAMES = {"prompt": "messages", "max_tokens": "max_new_tokens"}
 _JSON = "application/json; charset=utf-8"
 
@@ -40,7 +42,9 @@ class Utterance(Body):
         return ChatMessage(role=role, content=self.text.replace(_NEWLINE, "\n"))
 
 
-class Conversation(Body):
+@with_sampling_fields("rinna")
+class Conversation(SamplingBody):
+    sampling_api = "rinna"
     counted = {"messages": "max_messages"}
     ignored = {"do_sample": (True,), "top_k": (0,), "top_p": (1,), "repetition_penalty": (1,)}
 
@@ -48,8 +52,6 @@ class Conversation(Body):
     role: bool = True
     """If false, the model continues the bare texts, one to a line."""
     max_new_tokens: int = Field(default=_MAX_NEW_TOKENS, ge=1, le=MAX_INT32)
-    temperature: float = Field(default=_TEMPERATURE, ge=0)
-    """0 is greedy."""
 
     def to_request(self, info: Info, adapter: str | None) -> GenerateRequest:
         never = [] if info.bos_id is None else [[info.bos_id]]
@@ -57,8 +59,8 @@ class Conversation(Body):
             **self._input(has_template=info.chat_template is not None),
             **self.given(max_tokens="max_new_tokens"),
             dialect_max_tokens=_MAX_NEW_TOKENS,
-            sampling=SamplingParams(**self.given("temperature"), bad_words=never),
-            dialect_sampling=SamplingParams(temperature=_TEMPERATURE),
+            sampling=SamplingParams(**self.sampling_values(), bad_words=never),
+            dialect_sampling=self.default_sampling(),
             adapter=adapter,
         )
 

@@ -4,9 +4,18 @@ import re
 from enum import StrEnum
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Discriminator, Field, StringConstraints, Tag, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    StringConstraints,
+    Tag,
+    model_validator,
+)
 
 from wakeful_api.resource.base import Count, KubeModel
+from wakeful_api.sampling import MAX_INT32, with_sampling_fields
 
 CLAIM_SCHEME = "pvc://"
 CLAIM_PATTERN = f"^{CLAIM_SCHEME}([a-z0-9][-a-z0-9.]*)(?:/(.*))?$"
@@ -128,31 +137,16 @@ class PromptMessage(KubeModel):
     """Text with {column} holes. Other braces are text, and {{name}} is the text {name}."""
 
 
-_Share = Annotated[float, Field(ge=0, le=1)]
-_Penalty = Annotated[float, Field(ge=-2, le=2)]
+@with_sampling_fields("crd", int_type=Count)
+class _SamplingDefaults(KubeModel):
+    model_config = ConfigDict(use_attribute_docstrings=False)  # there is no source to parse
 
 
-class Defaults(KubeModel):
-    temperature: Annotated[float, Field(ge=0, le=1000)] | None = None
-    """0 is greedy."""
-    top_k: Annotated[Count, Field(ge=0, le=2**31 - 1)] | None = None
-    """Draw from so many of the likeliest tokens. 0 is all."""
-    top_p: _Share | None = None
-    """Draw from the likeliest tokens that together have this chance."""
-    min_p: _Share | None = None
-    """Leave out tokens with less than this share of the likeliest one's chance."""
-    typical_p: _Share | None = None
-    """Draw from the most typical tokens that together have this chance."""
-    repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] | None = None
-    """Above 1, tokens of the prompt and the answer are less likely to come again."""
-    frequency_penalty: _Penalty | None = None
-    """Taken from a token's logit for each time it is in the answer."""
-    presence_penalty: _Penalty | None = None
-    """Taken from a token's logit if it is in the answer."""
-    watermark: bool | None = None
-    """Mark the text, so that transformers' WatermarkDetector knows it."""
-    max_tokens: Annotated[Count, Field(ge=1, le=2**31 - 1)] | None = None
-    """The longest answer."""
+class Defaults(_SamplingDefaults):
+    model_config = KubeModel.model_config
+
+    max_tokens: Annotated[Count, Field(ge=1, le=MAX_INT32)] | None = None
+    """The most tokens to generate."""
     stop: (
         Annotated[list[Annotated[str, Field(min_length=1, max_length=1024)]], Field(max_length=64)]
         | None

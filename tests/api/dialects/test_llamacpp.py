@@ -163,12 +163,12 @@ async def test_a_grammar_wins_over_a_schema(server):
     assert (grammar.kind, json.loads(schema.source)) == ("gbnf", {"type": "string"})
 
 
-async def test_a_sampler_that_is_not_here_is_reported_once_if_it_is_used(server, caplog):
+async def test_an_ignored_field_is_logged_once(server, caplog):
     report_ignored.cache_clear()
     for _ in range(2):
-        assert (await complete(server, dry_multiplier=0.8, tfs_z=1, made_up=1)).status == 200
+        assert (await complete(server, samplers=["top_k"], tfs_z=1, made_up=1)).status == 200
     [record] = caplog.records
-    assert "dry_multiplier" in record.message
+    assert "samplers" in record.message
 
 
 LORAS = {

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, Field
 
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import ErrorCode, RequestError
@@ -15,7 +15,7 @@ from wakeful_api.contract.generation import (
     SourceFile,
 )
 from wakeful_api.contract.limits import Limits
-from wakeful_api.contract.sampling import MAX_INT32, SamplingParams, Share, TokenId
+from wakeful_api.contract.sampling import MAX_INT32, SamplingParams, TokenId
 from wakeful_api.dialects.body import (
     Body,
     Json,
@@ -27,25 +27,14 @@ from wakeful_api.dialects.body import (
 )
 from wakeful_api.dialects.constraints import from_gbnf, from_schema
 from wakeful_api.dialects.fanout import choices
-from wakeful_api.dialects.sampling import LLAMACPP_SAMPLERS, Biases
+from wakeful_api.dialects.sampling import (
+    SAMPLER_OPTIONS,
+    UNSUPPORTED_SAMPLERS,
+    Biases,
+    SamplingBody,
+)
+from wakeful_api.sampling import with_sampling_fields
 
-RANDOM_SEED = 2**32 - 1
-"""-1, as an unsigned number."""
-DEFAULTS = SamplingParams(
-    temperature=0.8, top_k=40, top_p=0.95, min_p=0.05, repetition_penalty=1.1, penalty_window=64
-)
-_SAME_NAMES = (
-    "temperature",
-    "top_k",
-    "top_p",
-    "min_p",
-    "typical_p",
-    "presence_penalty",
-    "frequency_penalty",
-    "mirostat",
-    "mirostat_tau",
-    "mirostat_eta",
-)
 _FIELD_NAMES = {
     "max_tokens": "n_predict",
     "logprobs": "n_probs",
@@ -54,8 +43,6 @@ _FIELD_NAMES = {
     "adapter_scale": "lora",
     "text_bias": "logit_bias",
     "bad_words": "logit_bias",
-    "repetition_penalty": "repeat_penalty",
-    "penalty_window": "repeat_last_n",
 }
 
 Prompt = str | list[int | str]
@@ -86,9 +73,11 @@ class Lora(Body):
     scale: float = 1.0
 
 
-class GenerationBody(Body):
+@with_sampling_fields("llamacpp")
+class GenerationBody(SamplingBody):
+    sampling_api = "llamacpp"
     ignored = {
-        **LLAMACPP_SAMPLERS,
+        **SAMPLER_OPTIONS,
         "n_keep": (0,),
         "n_discard": (0,),
         "n_indent": (0,),
@@ -101,7 +90,7 @@ class GenerationBody(Body):
         "speculative.n_min": (),
         "speculative.p_min": (),
     }
-    refused = {"image_data": ([],), "grammar_lazy": (False,)}
+    refused = UNSUPPORTED_SAMPLERS | {"image_data": ([],), "grammar_lazy": (False,)}
     counted = {
         "prompt": "max_sequences",
         "stop": "max_stop_strings",
@@ -113,22 +102,6 @@ class GenerationBody(Body):
     n_predict: int = Field(default=-1, validation_alias=AliasChoices("n_predict", "max_tokens"))
     """-1 is no limit, and 0 only reads the prompt."""
     n_cmpl: int = Field(default=1, ge=1, validation_alias=AliasChoices("n_cmpl", "n"))
-    temperature: Annotated[float, AfterValidator(lambda t: max(t, 0))] = DEFAULTS.temperature
-    """0 or less is greedy."""
-    top_k: Annotated[int, AfterValidator(lambda k: min(max(k, 0), MAX_INT32))] = DEFAULTS.top_k
-    top_p: Share = DEFAULTS.top_p
-    min_p: Share = DEFAULTS.min_p
-    typical_p: Share = 1.0
-    repeat_penalty: float = Field(default=DEFAULTS.repetition_penalty, gt=0)
-    repeat_last_n: int = Field(default=DEFAULTS.penalty_window or 0, ge=-1)
-    """How many tokens the three penalties look back. -1 is all."""
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    mirostat: int = Field(default=0, ge=0, le=2)
-    mirostat_tau: float = Field(default=5.0, ge=0)
-    mirostat_eta: float = Field(default=0.1, ge=0)
-    seed: int = Field(default=-1, ge=-(2**63), lt=2**64)
-    """-1 is random."""
     logit_bias: Biases = {}
     """[[id or text, bias]], or an object. A bias of false is a ban."""
     stop: Strings = []
@@ -158,11 +131,8 @@ class GenerationBody(Body):
 
     @property
     def field_names(self) -> dict[str, str]:
-        return _FIELD_NAMES | {"constraint": "grammar" if self.grammar else "json_schema"}
-
-    @property
-    def fixed_seed(self) -> int | None:
-        return None if self.seed in (-1, RANDOM_SEED) else self.seed
+        constraint = "grammar" if self.grammar else "json_schema"
+        return _FIELD_NAMES | self.sampling_field_names() | {"constraint": constraint}
 
     @classmethod
     def parse(cls, document: Json, limits: Limits) -> Self:
@@ -176,8 +146,8 @@ class GenerationBody(Body):
         """One for each result, in the order of their indexes."""
         shared: Json = {
             "adapter": adapter,
-            "sampling": self._sampling(),
-            "dialect_sampling": DEFAULTS,
+            "sampling": SamplingParams(**self.sampling_values(), **self.logit_bias),
+            "dialect_sampling": self.default_sampling(),
             "max_tokens": min(self.n_predict, MAX_INT32) if self.n_predict >= 0 else None,
             "stop": checked_stops(self.stop, limits),
             "ignore_eos": self.ignore_eos,
@@ -205,15 +175,6 @@ class GenerationBody(Body):
                 f"there is no adapter {number}. GET /lora-adapters lists them.", "lora"
             )
         return {"adapter": info.adapters[number], "adapter_scale": scale}
-
-    def _sampling(self) -> SamplingParams:
-        given = self.given(*_SAME_NAMES, repetition_penalty="repeat_penalty")
-        if self.given("repeat_last_n"):
-            is_unbounded = not 0 <= self.repeat_last_n < MAX_INT32
-            given["penalty_window"] = MAX_INT32 if is_unbounded else self.repeat_last_n
-        if self.fixed_seed is not None:
-            given["seed"] = self.fixed_seed
-        return SamplingParams(**given, **self.logit_bias)
 
     def _constraint(self, limits: Limits) -> Constraint | None:
         if self.grammar:

@@ -24,8 +24,9 @@ from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
 from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.encoding import problem_response, sse
 from wakeful_api.dialects.fanout import IndexedEvent
-from wakeful_api.dialects.llamacpp.requests import RANDOM_SEED, GenerationBody
+from wakeful_api.dialects.llamacpp.requests import GenerationBody
 from wakeful_api.dialects.results import GenerationResult
+from wakeful_api.sampling import LLAMACPP_RANDOM_SEED, api_fields
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -78,21 +79,12 @@ def error_document(problem: Problem) -> Json:
 def settings(sampling: SamplingParams, body: GenerationBody, seed: int | None = None) -> Json:
     """Those in effect, once the defaults have filled what the request left out."""
     window = sampling.penalty_window
+    is_seeded = seed is not None and "seed" in body.sampling_values()
     return {
-        "seed": RANDOM_SEED if None in (body.fixed_seed, seed) else seed,
-        "temperature": sampling.temperature,
+        **{alias: getattr(sampling, name) for alias, (name, _) in api_fields("llamacpp").items()},
+        "seed": seed if is_seeded else LLAMACPP_RANDOM_SEED,
         "temp": sampling.temperature,
-        "top_k": sampling.top_k,
-        "top_p": sampling.top_p,
-        "min_p": sampling.min_p,
-        "typical_p": sampling.typical_p,
         "repeat_last_n": -1 if window in (None, MAX_INT32) else window,
-        "repeat_penalty": sampling.repetition_penalty,
-        "presence_penalty": sampling.presence_penalty,
-        "frequency_penalty": sampling.frequency_penalty,
-        "mirostat": sampling.mirostat,
-        "mirostat_tau": sampling.mirostat_tau,
-        "mirostat_eta": sampling.mirostat_eta,
         **_IDLE_SAMPLERS,
         "stop": body.stop,
         "n_predict": body.n_predict,

@@ -14,7 +14,6 @@ from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import client_field_names, json_response, stream_response
 from wakeful_api.dialects.fanout import generate_all
 from wakeful_api.dialects.llamacpp.requests import (
-    DEFAULTS,
     CompletionBody,
     ContentBody,
     EmbeddingBody,
@@ -126,7 +125,7 @@ def _model_in_query(call: ApiCall) -> ServedModel:
 
 
 def _default_settings(info: Info) -> Json:
-    return settings(info.sampling.filled_from(DEFAULTS), InfillBody())
+    return settings(info.sampling.filled_from(InfillBody.default_sampling()), InfillBody())
 
 
 async def _properties(call: ApiCall) -> Response:

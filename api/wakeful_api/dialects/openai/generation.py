@@ -21,7 +21,7 @@ from wakeful_api.dialects.body import (
 from wakeful_api.dialects.encoding import FieldNames
 from wakeful_api.dialects.fanout import choices
 from wakeful_api.dialects.openai.structured_output import StructureBody
-from wakeful_api.dialects.sampling import LLAMACPP_SAMPLERS, SamplingBody
+from wakeful_api.dialects.sampling import SAMPLER_OPTIONS, UNSUPPORTED_SAMPLERS, OpenAISamplingBody
 
 _NO_LIMIT = -1
 
@@ -66,8 +66,8 @@ class TranslatedRequests:
     field_names: FieldNames
 
 
-class GenerationBody(InputBody, SamplingBody, StructureBody):
-    refused: ClassVar[dict[str, Neutral]] = {
+class GenerationBody(InputBody, OpenAISamplingBody, StructureBody):
+    refused: ClassVar[dict[str, Neutral]] = UNSUPPORTED_SAMPLERS | {
         "allowed_token_ids": ([],),
         "guided_whitespace_pattern": (),
         "logits_processors": ([],),
@@ -80,9 +80,8 @@ class GenerationBody(InputBody, SamplingBody, StructureBody):
         "skip_special_tokens": (True,),
         "use_beam_search": (False,),
     }
-    ignored: ClassVar[dict[str, Neutral]] = LLAMACPP_SAMPLERS | {
+    ignored: ClassVar[dict[str, Neutral]] = SAMPLER_OPTIONS | {
         "cache_prompt": (True,),
-        "cache_salt": (),
         "guided_decoding_backend": (),
         "id_slot": (-1,),
         "length_penalty": (1,),
@@ -93,7 +92,7 @@ class GenerationBody(InputBody, SamplingBody, StructureBody):
         "store": (False,),
         "timings_per_token": (False,),
     }
-    counted: ClassVar[dict[str, str]] = SamplingBody.counted | {
+    counted: ClassVar[dict[str, str]] = OpenAISamplingBody.counted | {
         "stop_token_ids": "max_stop_strings"
     }
 
@@ -144,6 +143,7 @@ class GenerationBody(InputBody, SamplingBody, StructureBody):
             "ignore_eos": self.ignore_eos,
             "constraint": constraint,
             "adapter": adapter,
+            "cache_salt": self.cache_salt or None,
             "extras": extras or None,
             "logprobs": self.alternatives or 0 if is_ranked else self.alternatives,
         }
@@ -152,12 +152,7 @@ class GenerationBody(InputBody, SamplingBody, StructureBody):
             for each in inputs
             for request in choices(GenerateRequest(**dict(each), **shared), self.candidates)
         ]
-        names = {
-            **self.field_names,
-            "constraint": constraint_field,
-            "text_bias": "logit_bias",
-            "bad_words": "bad_words" if self.bad_words else "logit_bias",
-        }
+        names = {**self.field_names, **self.sampling_field_names(), "constraint": constraint_field}
         return TranslatedRequests(requests, names)
 
     def _check(self, limits: Limits, prompts: int) -> None:

@@ -19,7 +19,7 @@ _CHANGE_THE_REPLY = frozenset(
     {"audio", "modalities", "echo", "n_probs", "return_token_ids", "tools"}
 )
 # The contract has their meaning, but an API may insist on the spelling.
-_AS_SPELLED = frozenset({*StructureBody.model_fields, "max_completion_tokens"})
+_AS_SPELLED = frozenset({*StructureBody.model_fields, "max_completion_tokens", "cache_salt"})
 
 
 def read(

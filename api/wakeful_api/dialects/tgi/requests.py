@@ -9,7 +9,7 @@ from wakeful_api.contract.backend import Backend
 from wakeful_api.contract.chat import Image
 from wakeful_api.contract.generation import MAX_ALTERNATIVES, GenerateRequest
 from wakeful_api.contract.limits import Limits
-from wakeful_api.contract.sampling import MAX_INT32, SamplingParams, Share
+from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
 from wakeful_api.dialects.body import (
     Body,
     Strings,
@@ -20,6 +20,8 @@ from wakeful_api.dialects.body import (
 )
 from wakeful_api.dialects.constraints import from_format
 from wakeful_api.dialects.fanout import choices
+from wakeful_api.dialects.sampling import SamplingBody
+from wakeful_api.sampling import api_fields, with_sampling_fields
 
 Prompt = str | list[int | str | Image]
 
@@ -31,7 +33,7 @@ FIELD_NAMES = {
     "max_tokens": "parameters.max_new_tokens",
     "logprobs": "parameters.top_n_tokens",
     "prompt_logprobs": "parameters.decoder_input_details",
-    "watermark": "parameters.watermark",
+    **{name: f"parameters.{alias}" for alias, (name, _) in api_fields("tgi").items()},
 }
 _FILTERS = ("temperature", "top_k", "top_p", "typical_p")
 # Callers bring these from transformers' `generate`. TGI drops them too, but in silence.
@@ -61,19 +63,14 @@ async def read_inputs(inputs: str, backend: Backend) -> Prompt:
     return [Image(url=part) if at % 2 else part for at, part in enumerate(parts) if part]
 
 
-class Parameters(Body):
+@with_sampling_fields("tgi")
+class Parameters(SamplingBody):
+    sampling_api = "tgi"
+
     max_new_tokens: int | None = Field(default=None, ge=1)
     """By default, the rest of the context."""
     do_sample: bool = False
     """Greedy, unless this, temperature, top_k, top_p or typical_p is given."""
-    temperature: float | None = Field(default=None, ge=0)
-    top_k: int | None = Field(default=None, ge=0, le=MAX_INT32)
-    top_p: Share | None = None
-    typical_p: Share | None = None
-    seed: int | None = Field(default=None, ge=0, lt=2**64)
-    repetition_penalty: float | None = Field(default=None, gt=0)
-    frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
-    watermark: bool = False
     stop: Strings = []
     """The one that matches stays in the text."""
     truncate: int | None = Field(default=None, ge=1, le=MAX_INT32)
@@ -125,9 +122,7 @@ class Parameters(Body):
         return choices(request, self.best_of)
 
     def _sampling(self) -> SamplingParams:
-        given = self.given(
-            *_FILTERS, "seed", "repetition_penalty", "frequency_penalty", "watermark"
-        )
+        given = self.sampling_values()
         if self.given("do_sample") and not self.samples:
             given["temperature"] = 0
         return SamplingParams(**given)

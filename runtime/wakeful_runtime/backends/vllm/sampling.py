@@ -1,107 +1,87 @@
-"""A request's sampling settings as fields of vLLM's completions, or why it has none for them."""
+"""Maps each sampling field to a field of vLLM's /v1/completions, or refuses it by name."""
 
-from collections import defaultdict
 from typing import Any
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
+from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
+from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.backends.servers.relay import RequestState
+from wakeful_runtime.processing.logit_bias import resolve_biases
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
 
-_HOTTEST = 2
-_LARGEST_PENALTY = 2
-_LARGEST_BIAS = 100
-# Only its workers check this one, and an error there is not the request's alone.
-_MOST_BIASES = 1024
-_MOST_BAD_WORDS = 128
+_MAX_MAGNITUDES = {"temperature": 2, "frequency_penalty": 2, "presence_penalty": 2}
+_MAX_BIAS = 100
+# Only vLLM's workers check this limit, and an error there fails more than the one request.
+_MAX_BIASED_TOKENS = 1024
+_MAX_BAD_WORDS = 128
+_PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
+_NEUTRAL = SamplingParams.model_construct()
+_LIMITS = Limits()
 
 
-def sampling_fields(job: RequestState, tokenizer: BaseTokenizer) -> dict[str, Any]:
-    """All of them are given, so that none of vLLM's defaults applies."""
-    _check(job)
+def sampling_fields(
+    job: RequestState, tokenizer: BaseTokenizer, vocab_size: int = 2**31, limits: Limits = _LIMITS
+) -> dict[str, Any]:
+    """Sets every field, so that none of vLLM's defaults applies. The caller adds `min_tokens`."""
+    _refuse_unsupported(job)
     sampling = job.request.sampling
-    fields = {
+    return {
         "temperature": sampling.temperature,
-        # It refuses a top_p of 0, which keeps the best token.
+        # vLLM refuses a top_p of 0, which means greedy.
         "top_k": sampling.top_k if sampling.top_p else 1,
         "top_p": sampling.top_p or 1.0,
         "min_p": sampling.min_p,
         "seed": job.seed % 2**63,
         **_penalties(sampling),
-        # Which tokens end an answer is ours to say, and `min_tokens` bans those.
+        **_biases_and_bad_words(sampling, tokenizer, vocab_size, limits),
+        # The output processor decides which tokens end the output, and `min_tokens` bans those.
         "ignore_eos": True,
         "stop_token_ids": sorted(job.prompt.output_processor.eos_ids),
+        "cache_salt": job.request.cache_salt,
     }
-    return fields | _biases_and_bans(sampling, tokenizer)
 
 
 def _penalties(sampling: SamplingParams) -> dict[str, float]:
-    names = ("repetition_penalty", "frequency_penalty", "presence_penalty")
-    source = SamplingParams() if sampling.penalty_window == 0 else sampling
-    return {name: getattr(source, name) for name in names}
+    source = _NEUTRAL if sampling.penalty_window == 0 else sampling
+    return {name: getattr(source, name) for name in _PENALTIES}
 
 
-def _biases_and_bans(sampling: SamplingParams, tokenizer: BaseTokenizer) -> dict[str, Any]:
-    amounts = defaultdict(float, sampling.logit_bias)
-    for text, amount in sampling.text_bias.items():
-        for token in set(tokenizer.encode(_whole(text, "text_bias"))):
-            amounts[token] += amount
-    words = []
-    for word in sampling.bad_words:
-        if not word:
-            raise _invalid("An entry is empty.", "bad_words")
-        if isinstance(word, str):
-            words.append(_whole(word, "bad_words"))
-        elif len(word) == 1:
-            amounts[word[0]] = -_LARGEST_BIAS
-        else:  # vLLM takes only text
-            words.append(tokenizer.decode(word))
-    if len(words) > _MOST_BAD_WORDS:
-        raise _invalid(f"There are {len(words)}, and vLLM takes {_MOST_BAD_WORDS}.", "bad_words")
-    if len(amounts) > _MOST_BIASES:
-        message = f"It names {len(amounts)} tokens, and vLLM takes {_MOST_BIASES}."
-        raise _invalid(message, "logit_bias")
-    biases = {str(t): min(max(each, -_LARGEST_BIAS), _LARGEST_BIAS) for t, each in amounts.items()}
-    return {"logit_bias": biases or None, "bad_words": words}
+def _biases_and_bad_words(
+    sampling: SamplingParams, tokenizer: BaseTokenizer, vocab_size: int, limits: Limits
+) -> dict[str, Any]:
+    biases, words, sequences = resolve_biases(sampling, tokenizer, vocab_size, limits)
+    # vLLM takes bad words only as text.
+    biases |= {ids[0]: -_MAX_BIAS for ids in sequences if len(ids) == 1}
+    words += [tokenizer.decode(ids) for ids in sequences if len(ids) > 1]
+    if len(words) > _MAX_BAD_WORDS:
+        message = f"There are {len(words)}, and vLLM takes {_MAX_BAD_WORDS}."
+        raise invalid_request(message, "bad_words")
+    if len(biases) > _MAX_BIASED_TOKENS:
+        message = f"It names {len(biases)} tokens, and vLLM takes {_MAX_BIASED_TOKENS}."
+        raise invalid_request(message, "logit_bias")
+    clamped = {str(token): min(max(bias, -_MAX_BIAS), _MAX_BIAS) for token, bias in biases.items()}
+    return {"logit_bias": clamped or None, "bad_words": words}
 
 
-def _check(job: RequestState) -> None:
+def _refuse_unsupported(job: RequestState) -> None:
     request, sampling = job.request, job.request.sampling
-    # A dialect's own default is no wish of the caller's, and yields to vLLM's whole sequence.
+    # vLLM's penalties span the whole sequence. That may stand in for a dialect's default window,
+    # but not for one that the caller chose.
     is_chosen = sampling.penalty_window not in (None, 0, request.dialect_sampling.penalty_window)
-    is_short = (sampling.penalty_window or 0) < len(job.prompt.tokens) + job.most
-    has_penalty = _penalties(sampling) != _penalties(SamplingParams())
-    for field, is_asked_for, what in (
+    is_short = (sampling.penalty_window or 0) < job.max_length
+    has_penalty = _penalties(sampling) != _penalties(_NEUTRAL)
+    wants_processed_logprobs = request.odds_after_sampling and request.logprobs is not None
+    for field, is_set, feature in (
         ("typical_p", sampling.typical_p < 1, "typical sampling"),
         ("mirostat", sampling.mirostat, "Mirostat"),
         ("watermark", sampling.watermark, "such watermark"),
         ("penalty_window", has_penalty and is_chosen and is_short, "window for its penalties"),
         ("adapter_scale", request.adapter and request.adapter_scale != 1, "scale for an adapter"),
-        (
-            "odds_after_sampling",
-            request.odds_after_sampling and request.logprobs is not None,
-            "probabilities of the draw",
-        ),
+        ("odds_after_sampling", wants_processed_logprobs, "probabilities after sampling"),
     ):
-        if is_asked_for:
-            message = f"This endpoint runs on vLLM, which has no {what}."
+        if is_set:
+            message = f"This endpoint runs on vLLM, which has no {feature}."
             raise RequestError(ErrorCode.NOT_SUPPORTED, message, field=field)
-    for field, largest in (
-        ("temperature", _HOTTEST),
-        ("frequency_penalty", _LARGEST_PENALTY),
-        ("presence_penalty", _LARGEST_PENALTY),
-    ):
-        if not abs(getattr(sampling, field)) <= largest:
-            raise _invalid(f"vLLM takes none that is further than {largest} from 0.", field)
-
-
-def _whole(text: str, field: str) -> str:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise _invalid("A text holds half of a surrogate pair.", field) from None
-    return text
-
-
-def _invalid(message: str, field: str) -> RequestError:
-    return RequestError(ErrorCode.INVALID_REQUEST, message, field=field)
+    for field, limit in _MAX_MAGNITUDES.items():
+        if not abs(getattr(sampling, field)) <= limit:
+            raise invalid_request(f"vLLM takes none that is further than {limit} from 0.", field)

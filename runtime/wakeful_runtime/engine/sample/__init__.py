@@ -1,5 +1,5 @@
-"""From a row of logits to a token: a request's rules steer the row, and a draw picks from it.
+"""Turns a row of logits into a token: logits processors change the row, and the sampler picks.
 
-All of it follows from the request, the seed and the tokens so far, so it comes out the same in
-any batch, with or without guesses, and on another replica.
+The token depends only on the request, the seed and the tokens so far. So it is the same in any
+batch, with or without speculative decoding, and on another replica.
 """

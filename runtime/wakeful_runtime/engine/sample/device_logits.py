@@ -1,4 +1,4 @@
-"""Logits that stay on the device that computed them. Only the tokens drawn from them come back."""
+"""Logits that stay on the device that computed them. Only the sampled tokens are copied back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ class LogitsSource(Protocol):
     def sample(
         self,
         rows: list[int],
-        draws: list[SamplingMetadata],
+        metadata: list[SamplingMetadata],
         edits: Sequence[LogitsEdits | None],
         width: int | None,
     ) -> list[int]:
-        """Draws what `draw.sample` would, from the first `width` logits of each row."""
+        """Returns what `sampler.sample` would for the first `width` logits of each row."""
         ...
 
 
@@ -45,7 +45,7 @@ class DeviceLogits:
 Logits = Floats | DeviceLogits
 
 
-def sample_unprocessed(logits: Logits, draws: list[SamplingMetadata], width: int) -> list[int]:
+def sample_unprocessed(logits: Logits, metadata: list[SamplingMetadata], width: int) -> list[int]:
     if isinstance(logits, DeviceLogits):
-        return logits.source.sample(logits.rows, draws, [None] * len(draws), width)
-    return sample(logits[:, :width], draws)
+        return logits.source.sample(logits.rows, metadata, [None] * len(metadata), width)
+    return sample(logits[:, :width], metadata)

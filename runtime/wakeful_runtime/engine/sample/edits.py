@@ -1,4 +1,4 @@
-"""The common kinds of steering as data, so that a row on a GPU need not come to the host."""
+"""The common logits processors as data, so that a row on a GPU need not be copied to the host."""
 
 from dataclasses import dataclass, field
 
@@ -23,4 +23,4 @@ class LogitsEdits:
     """Subtracted each time that an id occurs."""
     bans: list[Ids] = field(default_factory=list)
     allowed: NDArray[np.uint8] | None = None
-    """A bit for each token, the first in the lowest."""
+    """A bitmask of the allowed tokens, shaped (ceil(vocab_size / 8),), lowest bit first."""

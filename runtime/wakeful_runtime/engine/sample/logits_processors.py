@@ -1,4 +1,4 @@
-"""Biases, penalties and bad words. Each changes a row of logits in place."""
+"""The logits processors for biases, penalties and bad words. Each changes a row in place."""
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
@@ -16,24 +16,24 @@ from wakeful_runtime.engine.sample.filters import Floats
 
 class LogitsProcessor(Protocol):
     def apply(self, logits: Floats, tokens: list[int]) -> None:
-        """`tokens` are the prompt and the answer so far. From call to call they only grow."""
+        """`logits` is (vocab_size,). `tokens` are prompt and output, and grow between calls."""
         ...
 
-    def note(self, edits: LogitsEdits, tokens: list[int]) -> bool:
-        """Adds what `apply` would do to `edits`, if it can be said that way."""
+    def add_edits(self, edits: LogitsEdits, tokens: list[int]) -> bool:
+        """Adds the effect of `apply` to `edits`. Returns False if edits cannot express it."""
         ...
 
 
 class LogitBiasProcessor:
-    def __init__(self, amounts: Mapping[int, float]) -> None:
-        self._ids = np.array(list(amounts), np.intp)
-        self._amounts = np.array(list(amounts.values()), np.float32)
+    def __init__(self, biases: Mapping[int, float]) -> None:
+        self._ids = np.array(list(biases), np.intp)
+        self._biases = np.array(list(biases.values()), np.float32)
 
     def apply(self, logits: Floats, tokens: list[int]) -> None:
-        logits[self._ids] += self._amounts
+        logits[self._ids] += self._biases
 
-    def note(self, edits: LogitsEdits, tokens: list[int]) -> bool:
-        edits.biases.append((self._ids, self._amounts))
+    def add_edits(self, edits: LogitsEdits, tokens: list[int]) -> bool:
+        edits.biases.append((self._ids, self._biases))
         return True
 
 
@@ -47,7 +47,7 @@ class PenaltiesProcessor:
 
     def apply(self, logits: Floats, tokens: list[int]) -> None:
         sampling = self._sampling
-        repeated, counted = self._penalised(tokens)
+        repeated, counted = self._penalized_tokens(tokens)
         # An id that occurs twice in an assignment is still changed once.
         if (penalty := sampling.repetition_penalty) != 1:
             before = logits[repeated]
@@ -57,9 +57,9 @@ class PenaltiesProcessor:
         if sampling.frequency_penalty:
             np.subtract.at(logits, counted, np.float32(sampling.frequency_penalty))
 
-    def note(self, edits: LogitsEdits, tokens: list[int]) -> bool:
+    def add_edits(self, edits: LogitsEdits, tokens: list[int]) -> bool:
         sampling = self._sampling
-        repeated, counted = self._penalised(tokens)
+        repeated, counted = self._penalized_tokens(tokens)
         if sampling.repetition_penalty != 1:
             edits.repetitions.append((repeated, sampling.repetition_penalty))
         if sampling.presence_penalty:
@@ -68,22 +68,22 @@ class PenaltiesProcessor:
             edits.frequencies.append((counted, sampling.frequency_penalty))
         return True
 
-    def _penalised(self, tokens: list[int]) -> tuple[Ids, Ids]:
-        """The tokens that count as repeated, and those that count for presence and frequency."""
-        fresh = np.array(tokens[len(self._history) :], np.intp)
-        history = self._history = np.concatenate([self._history, fresh])
+    def _penalized_tokens(self, tokens: list[int]) -> tuple[Ids, Ids]:
+        """Returns the tokens for the repetition penalty, and those for the other two."""
+        added = np.array(tokens[len(self._history) :], np.intp)
+        history = self._history = np.concatenate([self._history, added])
         if (window := self._sampling.penalty_window) is None:
             return history[self._first :], history[self._prompt_length :]
         recent = history[max(len(history) - window, self._first) :]
         return recent, recent
 
 
-class _Ban(ABC):
+class _BanProcessor(ABC):
     def apply(self, logits: Floats, tokens: list[int]) -> None:
         for banned in self._banned(tokens):
             logits[banned] = -np.inf
 
-    def note(self, edits: LogitsEdits, tokens: list[int]) -> bool:
+    def add_edits(self, edits: LogitsEdits, tokens: list[int]) -> bool:
         edits.bans += self._banned(tokens)
         return True
 
@@ -91,34 +91,36 @@ class _Ban(ABC):
     def _banned(self, tokens: list[int]) -> Iterator[Ids]: ...
 
 
-class BadTokenSequencesProcessor(_Ban):
-    """Bans the last token of a run once the others are there."""
+class BadTokenSequencesProcessor(_BanProcessor):
+    """Bans the last token of each sequence when the tokens before it have just been generated."""
 
-    def __init__(self, runs: Iterable[list[int]]) -> None:
-        self._endings: dict[tuple[int, ...], list[int]] = defaultdict(list)
-        for *beginning, last in runs:
-            self._endings[tuple(beginning)].append(last)
-        self._lengths = {len(beginning) for beginning in self._endings}
+    def __init__(self, sequences: Iterable[list[int]]) -> None:
+        self._completions: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        for *prefix, last in sequences:
+            self._completions[tuple(prefix)].append(last)
+        self._lengths = {len(prefix) for prefix in self._completions}
 
     def _banned(self, tokens: list[int]) -> Iterator[Ids]:
         for length in self._lengths:
-            if endings := self._endings.get(tuple(tokens[max(len(tokens) - length, 0) :])):
-                yield np.array(endings, np.intp)
+            if completions := self._completions.get(tuple(tokens[max(len(tokens) - length, 0) :])):
+                yield np.array(completions, np.intp)
 
 
 class TokenBytesIndex:
-    """Finds tokens by their bytes."""
+    """Finds tokens by the bytes that they decode to."""
 
-    def __init__(self, spellings: list[bytes]) -> None:
-        self.of_token = spellings
-        self.longest = max(map(len, spellings))
-        self._order = np.array(sorted(range(len(spellings)), key=spellings.__getitem__), np.intp)
-        self._sorted = sorted(spellings)
+    def __init__(self, token_bytes: list[bytes]) -> None:
+        self.token_bytes = token_bytes
+        self.longest = max(map(len, token_bytes))
+        self._order = np.array(
+            sorted(range(len(token_bytes)), key=token_bytes.__getitem__), np.intp
+        )
+        self._sorted = sorted(token_bytes)
         # No text has this byte, so no match runs from one token into the next.
-        self._joined = b"\xff".join(spellings)
-        self._ends = list(accumulate(len(each) + 1 for each in spellings))
+        self._joined = b"\xff".join(token_bytes)
+        self._ends = list(accumulate(len(each) + 1 for each in token_bytes))
 
-    def beginning_with(self, text: bytes) -> Ids:
+    def starting_with(self, text: bytes) -> Ids:
         first, end = (bisect_left(self._sorted, each) for each in (text, text + b"\xff"))
         return self._order[first:end]
 
@@ -129,31 +131,29 @@ class TokenBytesIndex:
             at = self._joined.find(text, self._ends[token])
 
 
-class BadWordsProcessor(_Ban):
-    """Bans each token that would complete a text in the answer, however the text is divided.
+class BadWordsProcessor(_BanProcessor):
+    """Bans each token that would complete a bad word in the output, however it is tokenized.
 
-    Banning only its usual tokens would not do: a model spells its way round them.
+    Banning only the word's usual tokens is not enough, since a model then spells it with others.
     """
 
-    def __init__(
-        self, texts: set[bytes], spellings: TokenBytesIndex, *, prompt_length: int
-    ) -> None:
-        self._spellings = spellings.of_token
-        self._read = prompt_length
+    def __init__(self, texts: set[bytes], index: TokenBytesIndex, *, prompt_length: int) -> None:
+        self._token_bytes = index.token_bytes
+        self._num_read = prompt_length
         self._tail = b""
-        whole = {token for text in texts for token in spellings.containing(text)}
-        self.always_banned = np.array(list(whole), np.intp)
-        self._endings: dict[bytes, list[Ids]] = defaultdict(list)
+        containing = {token for text in texts for token in index.containing(text)}
+        self.always_banned = np.array(list(containing), np.intp)
+        self._completions: dict[bytes, list[Ids]] = defaultdict(list)
         for text in texts:
-            for cut in range(max(len(text) - spellings.longest, 1), len(text)):
-                if len(endings := spellings.beginning_with(text[cut:])):
-                    self._endings[text[:cut]].append(endings)
-        self._lengths = {len(beginning) for beginning in self._endings}
+            for cut in range(max(len(text) - index.longest, 1), len(text)):
+                if len(completions := index.starting_with(text[cut:])):
+                    self._completions[text[:cut]].append(completions)
+        self._lengths = {len(prefix) for prefix in self._completions}
         self._longest = max(self._lengths, default=1)
 
     def _banned(self, tokens: list[int]) -> Iterator[Ids]:
-        fresh = b"".join(self._spellings[token] for token in tokens[self._read :])
-        self._tail, self._read = (self._tail + fresh)[-self._longest :], len(tokens)
+        added = b"".join(self._token_bytes[token] for token in tokens[self._num_read :])
+        self._tail, self._num_read = (self._tail + added)[-self._longest :], len(tokens)
         yield self.always_banned
         for length in self._lengths:
-            yield from self._endings.get(self._tail[-length:], ())
+            yield from self._completions.get(self._tail[-length:], ())

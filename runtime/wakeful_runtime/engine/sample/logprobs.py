@@ -1,4 +1,4 @@
-"""Log probabilities. They stay arrays until a client reads them: as messages they are large."""
+"""Log probabilities. They stay arrays until they are sent, since messages take more memory."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,12 @@ from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, TokenLogpr
 from wakeful_runtime.engine.sample.filters import Floats, apply_temperature
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 
-_GROUP = 64
+_GROUP_SIZE = 64
 
 
 @dataclass(frozen=True, slots=True)
 class LogprobsArrays:
-    """The token that came, and then its alternatives, the likeliest first."""
+    """Both arrays are (1 + alternatives,): the chosen token, then the likeliest ones in order."""
 
     ids: NDArray[np.intp]
     logprobs: Floats
@@ -28,23 +28,23 @@ class LogprobsArrays:
 
 
 def compute_logprobs(logits: Floats, token: int, alternatives: int) -> LogprobsArrays:
-    peak = logits.max()
-    if not np.isfinite(peak):
+    max_logit = logits.max()
+    if not np.isfinite(max_logit):
         raise FloatingPointError("the model's logits are not finite: try a wider dtype")
-    weights = apply_temperature(logits, peak, 1, np.empty_like(logits))
+    weights = apply_temperature(logits, max_logit, 1, np.empty_like(logits))
     total = np.exp(weights, out=weights).sum()
-    ids = np.array([token, *_best(logits, alternatives)], np.intp)
-    return LogprobsArrays(ids, np.maximum(logits[ids] - peak - np.log(total), LEAST_LOGPROB))
+    ids = np.array([token, *_top_tokens(logits, alternatives)], np.intp)
+    return LogprobsArrays(ids, np.maximum(logits[ids] - max_logit - np.log(total), LEAST_LOGPROB))
 
 
-def _best(logits: Floats, count: int) -> list[int]:
+def _top_tokens(logits: Floats, count: int) -> list[int]:
     if not count:
         return []
-    least = -np.inf
-    if (groups := len(logits) // _GROUP) >= count:
-        # At least `count` tokens are as good as the peaks of the best `count` groups.
-        peaks = logits[: groups * _GROUP].reshape(_GROUP, groups).max(axis=0)
-        least = np.partition(peaks, -count)[-count]
-    shortlist = np.flatnonzero(logits >= least)
+    threshold = -np.inf
+    if (groups := len(logits) // _GROUP_SIZE) >= count:
+        # At least `count` tokens are as good as the maxima of the best `count` groups.
+        maxima = logits[: groups * _GROUP_SIZE].reshape(_GROUP_SIZE, groups).max(axis=0)
+        threshold = np.partition(maxima, -count)[-count]
+    shortlist = np.flatnonzero(logits >= threshold)
     best: list[int] = shortlist[np.argsort(-logits[shortlist], kind="stable")[:count]].tolist()
     return best

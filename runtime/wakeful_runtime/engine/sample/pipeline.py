@@ -1,11 +1,11 @@
-"""All that one request does to a row of logits before the draw."""
+"""Everything that one request does to a row of logits before a token is sampled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
+from wakeful_api.contract.errors import invalid_request
 from wakeful_runtime.engine.sample.edits import LogitsEdits
 from wakeful_runtime.engine.sample.filters import Floats
 from wakeful_runtime.engine.sample.logits_processors import LogitsProcessor
@@ -17,41 +17,47 @@ _MINUS_INFINITY_BITS = np.float32(-np.inf).view(np.uint32)
 
 @dataclass(frozen=True, slots=True)
 class LogitsPipeline:
-    rules: Sequence[LogitsProcessor] = ()
+    processors: Sequence[LogitsProcessor] = ()
     min_length: int = 0
-    """Of prompt and answer together, before an end-of-text token may come."""
+    """End-of-sequence tokens are banned until prompt and output together are this long."""
     mirostat: Mirostat | None = None
-    bans_by: str | None = None
-    """The field to blame if no token is left."""
+    ban_field: str | None = None
+    """The request field to name in the error if every token is banned."""
 
     def apply(self, logits: Floats, tokens: list[int], output_processor: OutputProcessor) -> None:
-        ends = [token for token in output_processor.eos_ids if 0 <= token < len(logits)]
-        unsteered_ends = logits[ends]
-        for rule in self.rules:
-            rule.apply(logits, tokens)
+        eos_ids = [token for token in output_processor.eos_ids if 0 <= token < len(logits)]
+        original_eos_logits = logits[eos_ids]
+        for processor in self.processors:
+            processor.apply(logits, tokens)
         if len(tokens) < self.min_length:
-            logits[ends] = -np.inf
+            logits[eos_ids] = -np.inf
         if (allowed := output_processor.allowed()) is not None:
-            # Several times as fast as an assignment through the mask, which branches.
+            # Adding a mask is several times as fast as a masked assignment, which branches.
             logits += np.multiply(~allowed, _MINUS_INFINITY_BITS).view(np.float32)
-        if (self.bans_by or self.min_length) and logits.max() == -np.inf:
-            # An answer that cannot go on may end, as when its grammar is complete.
-            logits[ends] = np.where(allowed is None or allowed[ends], unsteered_ends, -np.inf)
-            if logits.max() == -np.inf and self.bans_by:
+        if (self.ban_field or self.min_length) and logits.max() == -np.inf:
+            # An output that cannot go on may end instead, as when its grammar is complete.
+            logits[eos_ids] = np.where(
+                allowed is None or allowed[eos_ids], original_eos_logits, -np.inf
+            )
+            if logits.max() == -np.inf and self.ban_field:
                 message = "Every token that could come next is banned."
-                raise RequestError(ErrorCode.INVALID_REQUEST, message, field=self.bans_by)
+                raise invalid_request(message, self.ban_field)
         if self.mirostat and np.isfinite(logits.max()):
-            self.mirostat.narrow(logits)
+            self.mirostat.truncate(logits)
 
     def edits(self, tokens: list[int], output_processor: OutputProcessor) -> LogitsEdits | None:
-        """What `apply` does as long as some token is left. None if that takes the row itself."""
+        """Describes `apply` as data, for a row on a GPU. None means that the host must process it.
+
+        The edits lack the way out that `apply` has when every token is banned.
+        """
         edits = LogitsEdits()
-        if self.mirostat or not all(rule.note(edits, tokens) for rule in self.rules):
+        if self.mirostat or not all(
+            processor.add_edits(edits, tokens) for processor in self.processors
+        ):
             return None
         if len(tokens) < self.min_length:
-            edits.bans.append(
-                np.array([each for each in output_processor.eos_ids if each >= 0], np.intp)
-            )
+            eos_ids = [token for token in output_processor.eos_ids if token >= 0]
+            edits.bans.append(np.array(eos_ids, np.intp))
         if (allowed := output_processor.allowed()) is not None:
             edits.allowed = np.packbits(allowed, bitorder="little")
         return edits

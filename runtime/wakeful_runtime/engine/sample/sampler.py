@@ -1,9 +1,12 @@
-"""Picks tokens from rows of logits.
+"""Samples tokens from rows of logits, with the Gumbel-max trick.
 
-A draw is a race: each candidate's weight is divided by exponential noise, and the greatest wins.
-The noise is a hash of seed, position and candidate, so a draw depends on no batch mate, and a
-rounding error in the logits changes it only in a dead heat. The race has two rounds, between
-groups of tokens and then within the winner, which takes hundreds of hashes, not a vocabulary's.
+Each token's weight is divided by exponential noise, and the largest quotient wins. The noise is a
+hash of seed, position and candidate, not a generator's next output. So a token does not depend on
+the rest of the batch or on the replica, and a rounding error in the logits changes it only in a
+near tie.
+
+The trick is applied twice, to pick a group of tokens and then a token in that group. This takes
+hundreds of hashes instead of one for each token of the vocabulary.
 """
 
 from collections.abc import Sequence
@@ -17,40 +20,44 @@ from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.sample.filters import GREEDY_BELOW, Floats, compute_weights
 
 NO_TOKEN = -1
-"""Stands for the draw from a row that holds a NaN, or nothing finite to choose."""
+"""The result for a row that holds a NaN, or no finite logit."""
 
 GROUP_SIZE = 256
 
 
 class SamplingMetadata(NamedTuple):
+    """What the sampler needs to know about one row."""
+
     sampling: SamplingParams
     seed: int
     position: int
 
 
-def sample(logits: Floats | Sequence[Floats], draws: list[SamplingMetadata]) -> list[int]:
-    """One token for each row of `logits`."""
-    tokens, peaks = [], {}
-    for row, draw in enumerate(draws):
+def sample(logits: Floats | Sequence[Floats], metadata: list[SamplingMetadata]) -> list[int]:
+    """Returns a token for each row of `logits`, which is (num_rows, vocab_size)."""
+    tokens, max_logits = [], {}
+    for row, each in enumerate(metadata):
         best = int(logits[row].argmax())
-        peak = float(logits[row][best])
-        tokens.append(best if isfinite(peak) else NO_TOKEN)
-        if isfinite(peak) and is_random(draw.sampling):
-            peaks[row] = peak
-    if peaks:
-        vocabulary = len(logits[0])
-        weights = np.empty((len(peaks), -(-vocabulary // GROUP_SIZE) * GROUP_SIZE), np.float32)
-        weights[:, vocabulary:] = 0
-        for out, (row, peak) in zip(weights, peaks.items(), strict=True):
-            compute_weights(logits[row], peak, draws[row].sampling, out[:vocabulary])
-        winners = _race(weights.reshape(len(peaks), -1, GROUP_SIZE), [draws[row] for row in peaks])
-        for row, winner in zip(peaks, winners.tolist(), strict=True):
-            tokens[row] = winner
+        max_logit = float(logits[row][best])
+        tokens.append(best if isfinite(max_logit) else NO_TOKEN)
+        if isfinite(max_logit) and is_random(each.sampling):
+            max_logits[row] = max_logit
+    if max_logits:
+        vocab_size = len(logits[0])
+        weights = np.empty((len(max_logits), -(-vocab_size // GROUP_SIZE) * GROUP_SIZE), np.float32)
+        weights[:, vocab_size:] = 0
+        for out, (row, max_logit) in zip(weights, max_logits.items(), strict=True):
+            compute_weights(logits[row], max_logit, metadata[row].sampling, out[:vocab_size])
+        sampled = _gumbel_max(
+            weights.reshape(len(max_logits), -1, GROUP_SIZE), [metadata[row] for row in max_logits]
+        )
+        for row, token in zip(max_logits, sampled.tolist(), strict=True):
+            tokens[row] = token
     return tokens
 
 
 def processed_logits(logits: Floats, sampling: SamplingParams) -> Floats:
-    """Logits that give each token its chance in the draw: minus infinity if it has none."""
+    """The logits after temperature and filters: minus infinity for a token that is ruled out."""
     weights = np.zeros_like(logits)
     if is_random(sampling):
         compute_weights(logits, float(logits.max()), sampling, weights)
@@ -65,10 +72,10 @@ def is_random(sampling: SamplingParams) -> bool:
     return sampling.temperature >= GREEDY_BELOW and keeps_several
 
 
-def exponential_noise(draws: list[SamplingMetadata], groups: int) -> NDArray[np.float64]:
-    """For each draw: that of a group's members, and then that of the groups."""
-    seeds = np.array([draw.seed % 2**64 for draw in draws], np.uint64)
-    positions = np.array([draw.position for draw in draws], np.uint64)
+def exponential_noise(metadata: list[SamplingMetadata], groups: int) -> NDArray[np.float64]:
+    """Returns (num_rows, GROUP_SIZE + groups): noise for a group's members, then for the groups."""
+    seeds = np.array([each.seed % 2**64 for each in metadata], np.uint64)
+    positions = np.array([each.position for each in metadata], np.uint64)
     keys = _mix(_mix(seeds) + positions)
     lanes = np.arange(GROUP_SIZE + groups, dtype=np.uint64)
     uniform = ((_mix(keys[:, None] + lanes) >> 12) + 0.5) * 2.0**-52
@@ -76,11 +83,11 @@ def exponential_noise(draws: list[SamplingMetadata], groups: int) -> NDArray[np.
     return noise
 
 
-def _race(weights: Floats, draws: list[SamplingMetadata]) -> NDArray[np.intp]:
-    """`weights` is shaped (draws, groups, tokens in a group)."""
-    noise = exponential_noise(draws, weights.shape[1])
+def _gumbel_max(weights: Floats, metadata: list[SamplingMetadata]) -> NDArray[np.intp]:
+    """`weights` is (num_rows, num_groups, GROUP_SIZE). Returns (num_rows,) token ids."""
+    noise = exponential_noise(metadata, weights.shape[1])
     groups = (weights.sum(axis=2) / noise[:, GROUP_SIZE:]).argmax(axis=1)
-    members = (weights[np.arange(len(draws)), groups] / noise[:, :GROUP_SIZE]).argmax(axis=1)
+    members = (weights[np.arange(len(metadata)), groups] / noise[:, :GROUP_SIZE]).argmax(axis=1)
     tokens: NDArray[np.intp] = groups * GROUP_SIZE + members
     return tokens
 

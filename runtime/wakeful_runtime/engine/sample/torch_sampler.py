@@ -1,6 +1,6 @@
-"""Steers and draws on the device, with the noise and the results of the sampler on the host.
+"""Applies logits edits and samples on a GPU, with the same noise and results as `sampler.py`.
 
-Nothing here waits for the device until the tokens are read, so the host prepares the draws while
+Nothing here waits for the device until the tokens are read, so the host prepares the sampling while
 the model is still running.
 """
 
@@ -28,7 +28,7 @@ from wakeful_runtime.engine.sample.sampler import (
 )
 
 # Sorting takes about ten times the memory of the rows.
-_ROWS_AT_ONCE = 64
+_MAX_ROWS = 64
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -42,31 +42,31 @@ class TorchLogits:
     def sample(
         self,
         rows: list[int],
-        draws: list[SamplingMetadata],
+        metadata: list[SamplingMetadata],
         edits: Sequence[LogitsEdits | None],
         width: int | None,
     ) -> list[int]:
         with cuda.translate_gpu_failure(self.tensor.device), torch.inference_mode():
-            return self._sample(rows, draws, edits, width)
+            return self._sample(rows, metadata, edits, width)
 
     def _sample(
         self,
         rows: list[int],
-        draws: list[SamplingMetadata],
+        metadata: list[SamplingMetadata],
         edits: Sequence[LogitsEdits | None],
         width: int | None,
     ) -> list[int]:
-        tokens, by_host = [], {}
-        for first in range(0, len(rows), _ROWS_AT_ONCE):
-            some = slice(first, first + _ROWS_AT_ONCE)
-            logits = self._copy(rows[some])[:, :width].float().contiguous()
-            _edit(logits, edits[some])
-            tokens.append(_draw(logits, draws[some]))
-            for row, draw in enumerate(draws[some]):
-                if draw.sampling.typical_p < 1:
-                    by_host[first + row] = sample([as_floats(logits[row])], [draw])[0]
-        drawn: list[int] = (tokens[0] if len(tokens) == 1 else torch.cat(tokens)).tolist()
-        return [by_host.get(row, token) for row, token in enumerate(drawn)]
+        tokens, from_host = [], {}
+        for first in range(0, len(rows), _MAX_ROWS):
+            part = slice(first, first + _MAX_ROWS)
+            logits = self._copy(rows[part])[:, :width].float().contiguous()
+            _apply_edits(logits, edits[part])
+            tokens.append(_sample_rows(logits, metadata[part]))
+            for row, each in enumerate(metadata[part]):
+                if each.sampling.typical_p < 1:
+                    from_host[first + row] = sample([as_floats(logits[row])], [each])[0]
+        sampled: list[int] = (tokens[0] if len(tokens) == 1 else torch.cat(tokens)).tolist()
+        return [from_host.get(row, token) for row, token in enumerate(sampled)]
 
     def _copy(self, rows: list[int]) -> torch.Tensor:
         (index,) = StagingBuffer([np.array(rows, np.int64)], self.tensor.device).tensors
@@ -74,51 +74,53 @@ class TorchLogits:
 
 
 def can_sample_on(device: torch.device, vocab_size: int) -> bool:
-    def trial() -> None:
+    def self_test() -> None:
         logits = 4 * np.random.default_rng(0).standard_normal((4, vocab_size), np.float32)
         kinds: list[dict[str, Any]] = [{"temperature": 0}, {}, {"top_k": 9}, {"top_p": 0.7}]
-        draws = [
+        metadata = [
             SamplingMetadata(SamplingParams(**kind), seed, 3) for seed, kind in enumerate(kinds)
         ]
         source = TorchLogits(torch.from_numpy(logits).to(device))
-        if source.sample([0, 1, 2, 3], draws, [None] * 4, None) != sample(logits, draws):
-            raise ArithmeticError("it draws other tokens than the host does")
+        if source.sample([0, 1, 2, 3], metadata, [None] * 4, None) != sample(logits, metadata):
+            raise ArithmeticError("it samples other tokens than the host does")
 
-    return cuda.passes_self_test(device, "Sampling on the device", "logits go to the host", trial)
+    return cuda.passes_self_test(
+        device, "Sampling on the device", "logits go to the host", self_test
+    )
 
 
-def _edit(logits: torch.Tensor, edits: Sequence[LogitsEdits | None]) -> None:
-    """Each kind of edit is made to all the rows at once."""
+def _apply_edits(logits: torch.Tensor, edits: Sequence[LogitsEdits | None]) -> None:
+    """`logits` is (num_rows, width). Each kind of edit is made to all the rows at once."""
     flat, width = logits.view(-1), logits.shape[1]
     edited = [(row, each) for row, each in enumerate(edits) if each]
 
-    def gathered(
+    def gather(
         kind: Callable[[LogitsEdits], Sequence[tuple[Ids, Any]]],
     ) -> tuple[torch.Tensor, torch.Tensor] | None:
-        """Places in `flat`, and an amount for each. An id beyond the row would fault the GPU."""
-        places: list[NDArray[Any]] = []
+        """Indices into `flat`, and their amounts. An id beyond its row would fault the GPU."""
+        indices: list[NDArray[Any]] = []
         amounts: list[NDArray[Any]] = []
         for row, each in edited:
             for ids, amount in kind(each):
-                places.append(ids[is_inside := ids < width] + row * width)
+                indices.append(ids[is_inside := ids < width] + row * width)
                 amounts.append(np.broadcast_to(np.float32(amount), ids.shape)[is_inside])
-        if not sum(map(len, places)):
+        if not sum(map(len, indices)):
             return None
-        parcel = StagingBuffer([np.concatenate(places), np.concatenate(amounts)], logits.device)
-        return parcel.tensors[0], parcel.tensors[1]
+        staged = StagingBuffer([np.concatenate(indices), np.concatenate(amounts)], logits.device)
+        return staged.tensors[0], staged.tensors[1]
 
-    if biases := gathered(lambda each: each.biases):
+    if biases := gather(lambda each: each.biases):
         flat.index_add_(0, *biases)
-    if repetitions := gathered(lambda each: each.repetitions):
-        places, penalties = repetitions
-        before = flat[places]
-        flat[places] = torch.where(before < 0, before * penalties, before / penalties)
-    if presences := gathered(lambda each: each.presences):
-        places, penalties = presences
-        flat[places] = flat[places] - penalties
-    if frequencies := gathered(lambda each: each.frequencies):
+    if repetitions := gather(lambda each: each.repetitions):
+        indices, penalties = repetitions
+        before = flat[indices]
+        flat[indices] = torch.where(before < 0, before * penalties, before / penalties)
+    if presences := gather(lambda each: each.presences):
+        indices, penalties = presences
+        flat[indices] = flat[indices] - penalties
+    if frequencies := gather(lambda each: each.frequencies):
         flat.index_add_(0, *frequencies, alpha=-1)
-    if bans := gathered(lambda each: [(ids, 0) for ids in each.bans]):
+    if bans := gather(lambda each: [(ids, 0) for ids in each.bans]):
         flat.index_fill_(0, bans[0], -torch.inf)
     if masks := {row: each.allowed for row, each in edited if each.allowed is not None}:
         packed = np.full((len(logits), -(-width // 8)), 255, np.uint8)
@@ -129,35 +131,40 @@ def _edit(logits: torch.Tensor, edits: Sequence[LogitsEdits | None]) -> None:
         logits.masked_fill_((masked[..., None] & bits).flatten(1)[:, :width] == 0, -torch.inf)
 
 
-def _draw(logits: torch.Tensor, draws: list[SamplingMetadata]) -> torch.Tensor:
-    peaks, tokens = logits.max(dim=1)
-    if any(is_random(draw.sampling) for draw in draws):
+def _sample_rows(logits: torch.Tensor, metadata: list[SamplingMetadata]) -> torch.Tensor:
+    max_logits, tokens = logits.max(dim=1)
+    if any(is_random(each.sampling) for each in metadata):
         width, groups = logits.shape[1], -(-logits.shape[1] // GROUP_SIZE)
-        filters = np.array([_filters(draw.sampling, width) for draw in draws], np.float64)
+        filters = np.array([_filters(each.sampling, width) for each in metadata], np.float64)
         noise, settings = StagingBuffer(
-            [exponential_noise(draws, groups), filters], logits.device
+            [exponential_noise(metadata, groups), filters], logits.device
         ).tensors
-        is_drawn, cold, top_k, top_p, min_p = settings[:, :, None].unbind(1)
-        _, _, least_k, least_p, _ = filters.min(axis=0)
+        is_sampled, inv_temperature, top_k, top_p, min_p = settings[:, :, None].unbind(1)
+        _, _, min_top_k, min_top_p, _ = filters.min(axis=0)
 
-        def weigh(some: torch.Tensor) -> torch.Tensor:
-            return (some - peaks[:, None]).mul_(cold.float()).clamp_min_(MIN_EXPONENT).exp_()
+        def to_weights(part: torch.Tensor) -> torch.Tensor:
+            return (
+                (part - max_logits[:, None])
+                .mul_(inv_temperature.float())
+                .clamp_min_(MIN_EXPONENT)
+                .exp_()
+            )
 
-        weights, floor = weigh(logits), min_p.float()
-        if least_k < width or least_p < 1:
+        weights, floor = to_weights(logits), min_p.float()
+        if min_top_k < width or min_top_p < 1:
             ranked = logits.sort(dim=1, descending=True).values
-            least = ranked.gather(1, top_k.long() - 1)
-            weights *= logits >= least
-            if least_p < 1:
-                in_nucleus = _least_in_nucleus(weigh(ranked).mul_(ranked >= least), top_p)
-                floor = torch.where(top_p < 1, torch.maximum(floor, in_nucleus), floor)
+            kth_logit = ranked.gather(1, top_k.long() - 1)
+            weights *= logits >= kth_logit
+            if min_top_p < 1:
+                threshold = _nucleus_threshold(to_weights(ranked).mul_(ranked >= kth_logit), top_p)
+                floor = torch.where(top_p < 1, torch.maximum(floor, threshold), floor)
         weights *= weights >= floor
-        tokens = torch.where(is_drawn[:, 0] > 0, _race(_grouped(weights), noise), tokens)
-    return tokens.masked_fill(~peaks.isfinite(), NO_TOKEN)
+        tokens = torch.where(is_sampled[:, 0] > 0, _gumbel_max(_grouped(weights), noise), tokens)
+    return tokens.masked_fill(~max_logits.isfinite(), NO_TOKEN)
 
 
 def _filters(sampling: SamplingParams, width: int) -> tuple[float, float, int, float, float]:
-    """Whether the token is drawn by chance, the temperature's inverse, top-k, top-p and min-p."""
+    """Whether the row is sampled at random, the inverse temperature, top-k, top-p and min-p."""
     if not is_random(sampling):
         return 0, 1, width, 1, 0
     if sampling.mirostat:
@@ -166,21 +173,21 @@ def _filters(sampling: SamplingParams, width: int) -> tuple[float, float, int, f
     return 1, inverse_temperature(sampling.temperature), top_k, sampling.top_p, sampling.min_p
 
 
-def _least_in_nucleus(descending: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
+def _nucleus_threshold(descending: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
     """Finds the group and then the member: a running sum along a whole row is slow on a GPU."""
     grouped = _grouped(descending)
     totals = grouped.sum(dim=2).cumsum(dim=1, dtype=torch.float64)
-    wanted = totals[:, -1:] * top_p
-    group = (totals[:, :-1] < wanted).sum(dim=1, keepdim=True)
+    mass = totals[:, -1:] * top_p
+    group = (totals[:, :-1] < mass).sum(dim=1, keepdim=True)
     members = _members(grouped, group)
     before = functional.pad(totals, (1, 0)).gather(1, group)
     running = before + members.cumsum(dim=1, dtype=torch.float64)
     # Rounding may leave the members' sum just short of the group's.
-    is_short = (running[:, :-1] < wanted) & (members[:, 1:] > 0)
+    is_short = (running[:, :-1] < mass) & (members[:, 1:] > 0)
     return members.gather(1, is_short.sum(dim=1, keepdim=True))
 
 
-def _race(grouped: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
+def _gumbel_max(grouped: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
     group = (grouped.sum(dim=2) / noise[:, GROUP_SIZE:]).argmax(dim=1, keepdim=True)
     return group[:, 0] * GROUP_SIZE + (_members(grouped, group) / noise[:, :GROUP_SIZE]).argmax(
         dim=1

@@ -65,7 +65,7 @@ def zipf(exponent, size=2000):
 
 
 def kept_by(sampling, logits):
-    Mirostat(sampling).narrow(logits)
+    Mirostat(sampling).truncate(logits)
     return int(np.isfinite(logits).sum())
 
 
@@ -82,7 +82,7 @@ def test_mirostat_2_keeps_the_tokens_that_surprise_little_enough():
 def mean_surprise(sampling, logits, steps):
     mirostat, surprises = Mirostat(sampling), []
     for position in range(steps):
-        mirostat.narrow(row := logits.copy())
+        mirostat.truncate(row := logits.copy())
         (token,) = sample([row], [SamplingMetadata(sampling, 0, position)])
         mirostat.observe(token)
         surprises.append(-compute_logprobs(row, token, 0).logprobs[0] / math.log(2))

@@ -17,7 +17,7 @@ from wakeful_api.dialects.openai.messages import check_images, check_parts
 from wakeful_api.dialects.openai.responses.items import Item, to_messages
 from wakeful_api.dialects.openai.structured_output import StructureBody
 from wakeful_api.dialects.openai.tools import Function, ToolChoice, to_toolbox
-from wakeful_api.dialects.sampling import SamplingBody
+from wakeful_api.dialects.sampling import OpenAISamplingBody
 
 STATELESS = "this server stores nothing, so send the whole conversation in `input`."
 _STATEFUL = ("previous_response_id", "conversation", "prompt", "background")
@@ -36,7 +36,7 @@ class Reasoning(Body):
     effort: str | None = None
 
 
-class ResponseBody(InputBody, SamplingBody):
+class ResponseBody(InputBody, OpenAISamplingBody):
     refused: ClassVar[dict[str, Neutral]] = GenerationBody.refused | {
         "context_management": ([],),
         "moderation": (),
@@ -48,7 +48,7 @@ class ResponseBody(InputBody, SamplingBody):
         "max_tool_calls": (),
         "truncation": ("disabled",),
     }
-    counted: ClassVar[dict[str, str]] = SamplingBody.counted | {
+    counted: ClassVar[dict[str, str]] = OpenAISamplingBody.counted | {
         "input": "max_messages",
         "tools": "max_tools",
         "stop_token_ids": "max_stop_strings",
@@ -98,8 +98,7 @@ class ResponseBody(InputBody, SamplingBody):
             "toolbox": "tools",
             "constraint": "text.format",
             "max_tokens": "max_output_tokens",
-            "text_bias": "logit_bias",
-            "bad_words": "bad_words" if self.bad_words else "logit_bias",
+            **self.sampling_field_names(),
             "template_options": "chat_template_kwargs",
         }
 
@@ -120,6 +119,7 @@ class ResponseBody(InputBody, SamplingBody):
             ignore_eos=self.ignore_eos,
             constraint=constraints.from_format(self._format, "text.format", limits),
             adapter=adapter,
+            cache_salt=self.cache_salt or None,
             logprobs=self.top_logprobs if self.top_logprobs or _LOGPROBS in self.include else None,
             **self._shaping(),
         )
