@@ -113,7 +113,7 @@ class Oracle:
         self._tokens = [token + (at % 4 == 3) for at, token in enumerate(tokens)]
 
     def propose(self, sequences, budget):
-        return [self._tokens[each.generated : -1][:5] for each in sequences]
+        return [self._tokens[each.num_output_tokens : -1][:5] for each in sequences]
 
     def release(self, sequence_id):
         pass
