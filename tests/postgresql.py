@@ -11,14 +11,13 @@ from pathlib import Path
 import asyncpg
 
 from tests.programs import program
-from wakeful_api.http.server import bind
+from tests.servers import free_ports
 
 
 class Server:
     def __init__(self, *settings):
         self._control = program("pg_ctl")
-        with bind("127.0.0.1", 0) as probe:
-            self.port = probe.getsockname()[1]
+        [self.port] = free_ports(1)
         own = ("listen_addresses=127.0.0.1", f"port={self.port}", "unix_socket_directories=")
         self._options = " ".join(f"-c {each}" for each in (*own, *settings))
         # It refuses to run as root, whose temporary folders under pytest are closed to others.

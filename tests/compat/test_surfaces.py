@@ -1,0 +1,34 @@
+"""The current tree offers all that each release offered. See docs/reference/compatibility.md."""
+
+from functools import cache
+
+import pytest
+
+from tests.compat import surfaces
+from tests.compat.compare import breaks
+from tests.compat.releases import RELEASES, each_release, load
+
+
+@cache
+def current(name):
+    return surfaces.STATIC[name]()
+
+
+@each_release
+@pytest.mark.parametrize("name", surfaces.STATIC)
+def test_nothing_is_removed_or_narrowed(release, name):
+    assert list(breaks(load(release, name), current(name))) == []
+
+
+@pytest.mark.slow
+@each_release
+def test_the_entry_points_run(release):
+    assert list(breaks(load(release, "entry-points"), surfaces.entry_points())) == []
+
+
+@pytest.mark.parametrize("values", ["default", "changed", "rocm"])
+def test_the_same_spec_and_values_give_the_same_pods_and_revisions(values):
+    """Otherwise an upgrade of the operator alone would restart every replica."""
+    recorded = load(RELEASES[-1], f"pods-{values}")
+    objects = surfaces.rendered(RELEASES[-1] / recorded["manifests"], recorded["installation"])
+    assert list(breaks(recorded["objects"], objects)) == []
