@@ -1,16 +1,30 @@
-"""What a model is made for, told from its files."""
+"""What a checkpoint's config.json says: its task, and the effect of `ropeScaling` on it."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from wakeful_api.resource.status import Task
-from wakeful_runtime.engine.loader.checkpoint import unsupported
-from wakeful_runtime.model_store.files import read_modules
+from wakeful_api.contract.errors import FatalError
+from wakeful_api.resource.running import RopeScaling
+from wakeful_api.resource.status import FailureReason, Task
+from wakeful_runtime.model_store.files import CONFIG, QUANTIZATION_CONFIGS, read_json, read_modules
 
 _GENERATORS = ("AutoModelForCausalLM", "AutoModelForSeq2SeqLM")
 _ENCODERS = ("Model", "ForMaskedLM", "ForPreTraining")
 _OTHER_HEADS = ("Classification", "ForQuestionAnswering", "ForMultipleChoice")
+
+
+def unsupported(message: str) -> FatalError:
+    return FatalError(FailureReason.UNSUPPORTED_MODEL, message)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """Reads config.json, with the quantization that older checkpoints describe in another file."""
+    config = read_json(folder / CONFIG)
+    for name, method in QUANTIZATION_CONFIGS.items():
+        if not config.get("quantization_config") and (fields := read_json(folder / name)):
+            config["quantization_config"] = {"quant_method": method} | fields
+    return config
 
 
 def task_of(folder: Path, config: Mapping[str, Any]) -> Task:
@@ -33,3 +47,37 @@ def task_of(folder: Path, config: Mapping[str, Any]) -> Task:
         each in (config.get("auto_map") or ()) for each in _GENERATORS
     )
     return Task.EMBED if name.endswith(_ENCODERS) and not has_head else Task.GENERATE
+
+
+def rope_type(parameters: Mapping[str, Any]) -> str:
+    return str(parameters.get("rope_type") or parameters.get("type") or "default")
+
+
+def rope_overrides(config: Mapping[str, Any], scaling: RopeScaling) -> dict[str, Any]:
+    """Returns the fields of a config that `ropeScaling` replaces."""
+    own = dict(config.get("rope_scaling") or config.get("rope_parameters") or {})
+    positions = config.get("max_position_embeddings")
+    if not positions or config.get("alibi"):
+        raise has_no_rope(config.get("model_type"))
+    by_layer_type = {name: each for name, each in own.items() if isinstance(each, dict)}
+    for each in by_layer_type.values() or [own]:
+        if rope_type(each) != "default":
+            raise FatalError(
+                FailureReason.INVALID_SPEC,
+                f"The model was trained with a rope scaling of its own ({rope_type(each)}), which"
+                " ropeScaling would replace. Remove ropeScaling.",
+            )
+    asked: dict[str, Any] = {"rope_type": scaling.type, "factor": scaling.factor}
+    if scaling.type == "yarn":
+        asked["original_max_position_embeddings"] = positions
+    parameters = {name: each | asked for name, each in by_layer_type.items()} or own | asked
+    # Dynamic scaling starts at the original length, so that length must not change.
+    length = positions if scaling.type == "dynamic" else int(positions * scaling.factor)
+    return {"rope_parameters": parameters, "max_position_embeddings": length}
+
+
+def has_no_rope(model_type: object) -> FatalError:
+    return FatalError(
+        FailureReason.INVALID_SPEC,
+        f"This {model_type} model has no rotary positions that can be scaled. Remove ropeScaling.",
+    )

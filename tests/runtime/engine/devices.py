@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from tests.runtime.engine import cuda_emulation as simulation
-from tests.runtime.engine.checkpoints import tiny  # noqa: F401
 from wakeful_runtime.engine.ops.torch import cuda as cuda
 
 ON_A_GPU = [

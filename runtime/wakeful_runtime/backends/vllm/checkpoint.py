@@ -10,10 +10,8 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import DraftModel, Quantize, RopeScaling
 from wakeful_api.resource.status import FailureReason, Task
-from wakeful_runtime.engine.models import rope
-from wakeful_runtime.engine.runners.load import read_config
 from wakeful_runtime.model_store import files
-from wakeful_runtime.model_store.config import task_of
+from wakeful_runtime.model_store.config import read_config, rope_overrides, task_of
 from wakeful_runtime.model_store.store import ModelStore, StoredModel
 
 _MODEL = replace(
@@ -113,7 +111,7 @@ def read_checkpoint(
 
 def _stretched(config: dict[str, Any], scaling: RopeScaling) -> dict[str, Any]:
     text = _text_config(config)
-    overrides = rope.stretched(text, scaling)
+    overrides = rope_overrides(text, scaling)
     # These take the place of what transformers has made of the file, so they must be whole.
     older = {name: text[name] for name in _OLDER_ROPE_FIELDS if text.get(name)}
     overrides["rope_parameters"] = older | overrides["rope_parameters"]

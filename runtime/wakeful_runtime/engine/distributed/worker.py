@@ -11,9 +11,10 @@ from wakeful_runtime.engine.distributed.transformers.weight_sharding import cutt
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.multimodal.families import language_config
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
-from wakeful_runtime.engine.runners.load import read_config, start_pool, translate_host_oom
+from wakeful_runtime.engine.runners.load import start_pool, translate_host_oom
 from wakeful_runtime.engine.runners.transformers.load import load_transformers_runner
 from wakeful_runtime.engine.sample.device_logits import Logits
+from wakeful_runtime.model_store.config import read_config
 from wakeful_runtime.tuning import Tuning
 
 

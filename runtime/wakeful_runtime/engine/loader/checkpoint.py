@@ -19,8 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_api.contract.errors import FatalError
-from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import address, round_up
+from wakeful_runtime.model_store.config import unsupported
 from wakeful_runtime.utils.background import in_background
 
 logger = logging.getLogger(__name__)
@@ -35,10 +35,6 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _madvise, _mlock = _libc.madvise, _libc.mlock
 _mlock.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-
-
-def unsupported(message: str) -> FatalError:
-    return FatalError(FailureReason.UNSUPPORTED_MODEL, message)
 
 
 def damaged(cause: str) -> FatalError:

@@ -8,13 +8,13 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import Dtype, Quantize, RopeScaling
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.engine.loader.checkpoint import unsupported
 from wakeful_runtime.engine.loader.quantization import (
     QuantizationConfig,
     unreadable_format,
     unsupported_quantization,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target, kernel_target
+from wakeful_runtime.model_store.config import unsupported
 from wakeful_runtime.tuning import Tuning
 
 _NEAREST_KERNEL = {

@@ -13,11 +13,11 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.loader.checkpoint import unsupported
 from wakeful_runtime.engine.lora.config import AdapterConfig, Unusable, unsupported_feature
 from wakeful_runtime.engine.multimodal.families import language_name
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import to_float32
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
+from wakeful_runtime.model_store.config import unsupported
 
 Floats = NDArray[np.float32]
 

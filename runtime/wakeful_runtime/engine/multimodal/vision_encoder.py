@@ -25,10 +25,11 @@ from numpy.typing import NDArray
 from wakeful_api.contract.chat import Image
 from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
 from wakeful_api.contract.limits import Limits
-from wakeful_runtime.engine.loader.checkpoint import map_tensors, unsupported
+from wakeful_runtime.engine.loader.checkpoint import map_tensors
 from wakeful_runtime.engine.multimodal import image_io as files
 from wakeful_runtime.engine.multimodal.families import is_in_tower, placeholder_id, takes_images
 from wakeful_runtime.engine.runner import ImageEmbeddings
+from wakeful_runtime.model_store.config import unsupported
 from wakeful_runtime.utils.units import MIB
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import FailureReason, Task
 from wakeful_runtime.engine.loader.options import LoadOptions, context_too_long
 from wakeful_runtime.engine.runner import ModelInfo
-from wakeful_runtime.engine.runners.load import read_config, start_pool, translate_host_oom
+from wakeful_runtime.engine.runners.load import start_pool, translate_host_oom
+from wakeful_runtime.model_store.config import read_config
 from wakeful_runtime.model_store.files import read_json
 from wakeful_runtime.processing.pooling.inputs import PoolingInput
 from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline

@@ -10,8 +10,9 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from wakeful_api.resource.status import Task
-from wakeful_runtime.engine.loader.checkpoint import damaged, unsupported
+from wakeful_runtime.engine.loader.checkpoint import damaged
 from wakeful_runtime.engine.ops.torch.cuda import translate_gpu_failure
+from wakeful_runtime.model_store.config import unsupported
 from wakeful_runtime.processing.pooling.inputs import PoolingInput
 from wakeful_runtime.processing.pooling.pipeline import Floats, PipelineModule, PoolingPipeline
 

@@ -16,7 +16,7 @@ import numpy as np
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.engine.loader.checkpoint import MappedFiles, map_tensors, unsupported
+from wakeful_runtime.engine.loader.checkpoint import MappedFiles, map_tensors
 from wakeful_runtime.engine.loader.cpu_weights import CpuWeightFactory
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.models import rope
@@ -32,17 +32,9 @@ from wakeful_runtime.engine.ops.cpu.kernels.matrix import STORAGE, format_of
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner
 from wakeful_runtime.engine.runners.cpu import CpuModelRunner
-from wakeful_runtime.model_store.files import CONFIG, QUANTIZATION_CONFIGS, read_json
+from wakeful_runtime.model_store.config import read_config, unsupported
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.imports import importing
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    config = read_json(folder / CONFIG)
-    for name, method in QUANTIZATION_CONFIGS.items():
-        if not config.get("quantization_config") and (fields := read_json(folder / name)):
-            config["quantization_config"] = {"quant_method": method} | fields
-    return config
 
 
 def check_runnable(config: dict[str, Any], settings: RuntimeSettings) -> None:

@@ -21,11 +21,11 @@ from wakeful_runtime.engine.multimodal.families import takes_images
 from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
 from wakeful_runtime.engine.pooling.loading import load_encoder
 from wakeful_runtime.engine.runner import ModelRunner
-from wakeful_runtime.engine.runners.load import load_runner, read_config
+from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.engine.startup.building import build_engine
 from wakeful_runtime.engine.startup.description import describe, fingerprint
 from wakeful_runtime.engine.startup.sources import check_settings, fetch_sources
-from wakeful_runtime.model_store.config import task_of
+from wakeful_runtime.model_store.config import read_config, task_of
 from wakeful_runtime.model_store.store import ModelStore, StoredModel
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor

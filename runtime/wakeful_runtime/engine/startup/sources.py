@@ -10,10 +10,10 @@ from wakeful_api.resource.status import Task
 from wakeful_runtime.engine.distributed import validation as sharding
 from wakeful_runtime.engine.distributed.launch import check_plan
 from wakeful_runtime.engine.pooling.loading import check_encoder
-from wakeful_runtime.engine.runners.load import check_runnable, read_config
+from wakeful_runtime.engine.runners.load import check_runnable
 from wakeful_runtime.engine.startup import budget
 from wakeful_runtime.model_store import files
-from wakeful_runtime.model_store.config import task_of
+from wakeful_runtime.model_store.config import read_config, task_of
 from wakeful_runtime.model_store.store import ModelStore, StoredModel
 from wakeful_runtime.processing.renderers.chat_template import check_template
 from wakeful_runtime.utils.machine import read_memory

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_api.resource.status import Task
-from wakeful_runtime.engine.loader.checkpoint import unsupported
+from wakeful_runtime.model_store.config import unsupported
 from wakeful_runtime.model_store.files import CONFIG, read_json, read_modules
 
 Floats = NDArray[np.float32]

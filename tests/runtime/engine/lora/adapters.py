@@ -4,7 +4,6 @@ import peft
 import torch
 import transformers
 
-from tests.runtime.engine.checkpoints import tiny  # noqa: F401
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.runners.load import load_runner
 

@@ -8,12 +8,13 @@ import transformers
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import Task
-from wakeful_runtime.engine.loader.checkpoint import damaged, unsupported
+from wakeful_runtime.engine.loader.checkpoint import damaged
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.quantization import unreadable_format
 from wakeful_runtime.engine.models import rope
 from wakeful_runtime.engine.multimodal.families import RENAMES, language_config, takes_images
 from wakeful_runtime.engine.runners.transformers.placeholders import Hollows, load_packed
+from wakeful_runtime.model_store.config import unsupported
 from wakeful_runtime.model_store.files import CONFIG, read_json
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)

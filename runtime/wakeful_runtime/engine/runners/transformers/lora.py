@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from wakeful_runtime.engine.loader.checkpoint import unsupported
 from wakeful_runtime.engine.lora.weights import Site, adapter_number, read_adapter
 from wakeful_runtime.engine.ops.batch import Batch
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
+from wakeful_runtime.model_store.config import unsupported
 
 
 @dataclass(frozen=True, slots=True)

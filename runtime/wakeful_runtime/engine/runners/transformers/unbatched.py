@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.loader.checkpoint import unsupported
 from wakeful_runtime.engine.ops.batch import picture_rows
 from wakeful_runtime.engine.ops.torch.cuda import free_device_bytes, translate_gpu_failure
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.transformers.lora import AdapterHooks
+from wakeful_runtime.model_store.config import unsupported
 
 _PROBE_ID = -1
 
