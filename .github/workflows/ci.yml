@@ -37,6 +37,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0 # The upgrade test builds the last release from its commit.
       - uses: ./.github/actions/tools
       - uses: helm/kind-action@v1
         with:
@@ -46,10 +47,15 @@ jobs:
         run: |
           version=$(yq .appVersion charts/wakeful/Chart.yaml)
           docker build --tag "wakeful-example-handler:$version" examples/handler
+          tests/e2e/export-release.sh "$RUNNER_TEMP/released"
+          for target in control runtime; do
+            docker build --target "$target" --tag "wakeful-released-$target:$version" \
+              "$RUNNER_TEMP/released"
+          done
           llama=$(yq .engines.llamacpp.image charts/wakeful/values.yaml)
           docker pull "$llama"
           docker tag "$llama" "wakeful-llama-server:$version"
-          for image in control runtime example-handler llama-server; do
+          for image in {,released-}{control,runtime} example-handler llama-server; do
             kind load docker-image --name wakeful "wakeful-$image:$version"
           done
           kind get kubeconfig --name wakeful > "$RUNNER_TEMP/kubeconfig"

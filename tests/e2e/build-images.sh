@@ -6,8 +6,8 @@ version=$(sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 # A second run waits, and then finds the layers made.
 exec 9<tests/e2e/build-images.sh
 flock 9
-log=$(mktemp) context=$(mktemp -d)
-trap 'rm -r "$log" "$context"' EXIT
+log=$(mktemp) context=$(mktemp -d) released=$(mktemp -d)
+trap 'rm -r "$log" "$context" "$released"' EXIT
 
 build() {
   echo "Building $1" >&2
@@ -16,6 +16,11 @@ build() {
 }
 
 for target in control runtime; do build "wakeful-$target:$version" . --target "$target"; done
+if tests/e2e/export-release.sh "$released"; then
+  for target in control runtime; do
+    build "wakeful-released-$target:$version" "$released" --target "$target"
+  done
+fi
 build "wakeful-example-handler:$version" examples/handler
 
 llama=${CLUSTER_DIR:-${TMPDIR:-/tmp}/wakeful-cluster}/llama

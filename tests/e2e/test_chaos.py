@@ -10,7 +10,6 @@ import pytest
 from tests.e2e.chaos.faults import REPLICAS, Faults, is_inside_private_cluster
 from tests.e2e.chaos.traffic import Traffic
 from tests.e2e.endpoints import Endpoint
-from tests.e2e.kubectl import eventually
 from tests.e2e.mirror import REAL_MODEL, REAL_TWIN, TINY_MODEL, TINY_TWIN
 from tests.programs import unavailable
 
@@ -77,7 +76,6 @@ def test_no_stream_fails_or_has_a_gap_or_a_repeat(release, kubectl):
 def _suffer(fault, faults, traffic):
     began = time.monotonic()
     fault(faults)
-    count = traffic.count
-    eventually(lambda: traffic.count >= count + STREAMS)
+    traffic.await_more(STREAMS)
     print(f"{fault.__name__}: {time.monotonic() - began:.0f} s, {traffic.count} requests so far")
     assert traffic.failures == []

@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 
 import httpx2
 
+from tests.e2e.kubectl import eventually
+
 PROMPTS = [
     "The lighthouse keeper wrote in her log:",
     "To bake bread you need",
@@ -101,6 +103,11 @@ class Traffic:
     @property
     def count(self):
         return self.verdicts.total()
+
+    def await_more(self, count):
+        """Waits until `count` more requests have ended."""
+        target = self.count + count
+        eventually(lambda: self.count >= target)
 
     @contextmanager
     def flowing(self, streams):
