@@ -31,7 +31,7 @@ from wakeful_api.kube import ENDPOINTS, PODS, Collection, Kube, connect
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import ENDPOINT_LABEL
 from wakeful_api.resource.status import EndpointStatus, LoadedModel
-from wakeful_cli.local.container import free_port
+from wakeful_cli.local.node.process import free_port
 from wakeful_operator.controller.observed import Observed
 from wakeful_operator.controller.plan import PlanState, plan
 from wakeful_operator.crd import build_crd

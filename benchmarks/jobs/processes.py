@@ -16,7 +16,7 @@ import uvloop
 
 from wakeful_api.contract.signing import Signer
 from wakeful_api.resource.names import ENDPOINT_LABEL, KIND, REVISION_LABEL
-from wakeful_cli.local.container import free_port
+from wakeful_cli.local.node.process import free_port
 
 HOST = "127.0.0.1"
 _SIGNER = Signer.generate()

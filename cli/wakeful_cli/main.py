@@ -91,9 +91,9 @@ def up(
 ) -> None:
     """Run endpoints on this machine, with processes for pods. Follows edits to the manifests."""
     _need_runtime("up")
-    from wakeful_cli.up import Options, run
+    from wakeful_cli.local.command import UpOptions, run
 
-    run(Options([*files, *(more_files or [])], host, port, state_dir, keys, secrets_dir, standby))
+    run(UpOptions([*files, *(more_files or [])], host, port, state_dir, keys, secrets_dir, standby))
 
 
 @app.command()
@@ -133,11 +133,11 @@ def chat(
     api_key: ApiKey = None,
 ) -> None:
     """Chat with a model, at a gateway or at `wakeful serve`."""
-    from wakeful_cli.client.chat import Chat
-    from wakeful_cli.client.server import Server
+    from wakeful_cli.client.api import ApiClient
+    from wakeful_cli.client.chat import ChatSession
 
     options = {"model": name, "temperature": temperature, "max_tokens": max_tokens}
-    Chat(Server(url, api_key), options, system).run(prompt)
+    ChatSession(ApiClient(url, api_key), options, system).run(prompt)
 
 
 @app.command()
@@ -150,10 +150,10 @@ def status(
     api_key: ApiKey = None,
 ) -> None:
     """Show a gateway's endpoints, and the cause of any failure. It wakes nothing."""
-    from wakeful_cli.client.server import Server
+    from wakeful_cli.client.api import ApiClient
     from wakeful_cli.client.status import run
 
-    run(Server(url, api_key), name, as_json=as_json)
+    run(ApiClient(url, api_key), name, as_json=as_json)
 
 
 @app.command()

@@ -8,8 +8,8 @@ from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import PoolKey
 from wakeful_api.resource.status import FailureReason
 from wakeful_cli.errors import UserError
-from wakeful_cli.manifests.endpoints import Entry, PoolEntry, read_endpoints
-from wakeful_cli.manifests.sources import Sources
+from wakeful_cli.manifests.loader import Entry, PoolEntry, load_manifests
+from wakeful_cli.manifests.sources import ManifestReader
 from wakeful_operator.controller.observed import Observed
 from wakeful_operator.controller.plan import PlanState, plan
 from wakeful_operator.resources.pod import build_pod_template
@@ -26,17 +26,17 @@ class _Dumper(yaml.SafeDumper):
 
 
 def run(names: list[str]) -> None:
-    reading = read_endpoints(Sources(names).read())
-    if not reading.pools:
-        reading.require_an_endpoint(names)
-    for note in reading.notes:
+    loaded = load_manifests(ManifestReader(names).read())
+    if not loaded.pools:
+        loaded.require_an_endpoint(names)
+    for note in loaded.notes:
         print(note, file=sys.stderr)
     neighbourhood = RouteIndex(lambda _: None)
-    for key, entry in reading.entries.items():
+    for key, entry in loaded.entries.items():
         neighbourhood.note(key, entry.endpoint)
-    designs = {key: _design(entry) for key, entry in reading.pools.items()}
+    designs = {key: _design(entry) for key, entry in loaded.pools.items()}
     objects = [template.pod for template in designs.values()]
-    for entry in reading.entries.values():
+    for entry in loaded.entries.values():
         objects += _objects(entry, neighbourhood.routing(entry.endpoint))
         _warn_if_unserved(entry, designs)
     yaml.dump_all(objects, sys.stdout, _Dumper, sort_keys=False, width=2**16)

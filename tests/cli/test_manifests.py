@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from tests.cli.samples import CHAT, HEAD, SECRET
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_cli.errors import UserError
-from wakeful_cli.manifests.endpoints import read_endpoints
-from wakeful_cli.manifests.sources import Source, Sources
+from wakeful_cli.manifests.loader import load_manifests
+from wakeful_cli.manifests.sources import ManifestFile, ManifestReader
 
 
 def read(content):
     content = content.encode() if isinstance(content, str) else content
-    return read_endpoints([Source("m.yaml", content, Path())])
+    return load_manifests([ManifestFile("m.yaml", content, Path())])
 
 
 def only_endpoint(content):
@@ -205,5 +205,5 @@ def test_a_damaged_manifest_is_read_or_refused_with_its_file(edits):
 def test_a_folder_gives_its_manifests_once_each(tmp_path):
     for name in ("b.yml", "a.yaml", "c.JSON", "notes.txt", ".#a.yaml", "a.yaml~"):
         (tmp_path / name).write_text(name)
-    sources = Sources([str(tmp_path), str(tmp_path / "a.yaml")]).read()
+    sources = ManifestReader([str(tmp_path), str(tmp_path / "a.yaml")]).read()
     assert [source.content for source in sources] == [b"a.yaml", b"b.yml", b"c.JSON"]

@@ -12,9 +12,9 @@ from tests.programs import ROOT
 from wakeful_api.resource.names import KIND, POOL_KIND
 from wakeful_cli import render
 from wakeful_cli.errors import UserError
-from wakeful_cli.local.applier import Desired
-from wakeful_cli.manifests.endpoints import read_endpoints
-from wakeful_cli.manifests.sources import Source, Sources
+from wakeful_cli.local.applier import DesiredState
+from wakeful_cli.manifests.loader import load_manifests
+from wakeful_cli.manifests.sources import ManifestFile, ManifestReader
 
 FOLDER = ROOT / "examples"
 MANIFESTS = sorted(FOLDER.glob("*.yaml"))
@@ -42,11 +42,11 @@ def test_an_example_renders_with_no_warning(example, capsys):
 
 
 def test_the_examples_go_together_and_only_claims_need_a_cluster():
-    read_endpoints(Sources([str(FOLDER)]).read())
+    load_manifests(ManifestReader([str(FOLDER)]).read())
     refused = []
     for example in MANIFESTS:
         try:
-            Desired.of(read_endpoints(Sources([str(example)]).read()))
+            DesiredState.of(load_manifests(ManifestReader([str(example)]).read()))
         except UserError:
             refused.append(example.name)
     assert refused == ["adapters.yaml", "claim.yaml"]
@@ -58,7 +58,7 @@ def test_a_manifest_on_a_page_is_valid(block):
         part = yaml.safe_load(block)
         whole = {"metadata": {"name": "a"}} | part | {"spec": {"model": "a/b"} | part["spec"]}
         block = HEAD + yaml.safe_dump(whole)
-    reading = read_endpoints([Source("the page", block.encode(), ROOT)])
+    reading = load_manifests([ManifestFile("the page", block.encode(), ROOT)])
     assert reading.entries or reading.pools
 
 

@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from wakeful_cli.client.server import Server, printable
+from wakeful_cli.client.api import ApiClient, printable
 from wakeful_cli.errors import UserError
 
 _PATIENCE_S = 1.0
 
 
 @dataclass
-class Chat:
-    server: Server
+class ChatSession:
+    server: ApiClient
     options: dict[str, Any]
     """Fields of each request. None leaves one to the server."""
     system: str | None

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from wakeful_api.resource.status import WAKE_STAGES, EndpointStatus, Phase, Wake
-from wakeful_cli.client.server import Refused, Server, printable
+from wakeful_cli.client.api import ApiClient, HttpStatusError, printable
 
 _HEADINGS = ("NAMESPACE", "NAME", "PHASE", "READY", "MODEL", "ENGINE", "WEIGHTS", "LAST WAKE")
 _WAKE_HEADINGS = (
@@ -16,10 +16,10 @@ _WAKE_HEADINGS = (
 _AT_REST = (Phase.READY, Phase.SLEEPING)
 
 
-def run(server: Server, name: str | None, *, as_json: bool) -> None:
+def run(server: ApiClient, name: str | None, *, as_json: bool) -> None:
     try:
         items = _endpoints(server, name)
-    except Refused as refusal:
+    except HttpStatusError as refusal:
         if refusal.status != 404 or not (models := _lone_models(server)):
             raise
         listing = "\n".join(f"{printable(model)} is served, with no gateway." for model in models)
@@ -30,17 +30,17 @@ def run(server: Server, name: str | None, *, as_json: bool) -> None:
     return print(printable("\n".join(lines)) if items else "There are no endpoints.")
 
 
-def _endpoints(server: Server, name: str | None) -> list[dict[str, Any]]:
+def _endpoints(server: ApiClient, name: str | None) -> list[dict[str, Any]]:
     if name:
         return [server.get(f"/endpoints/{quote(name, safe='')}")]
     return list(server.get("/endpoints")["items"])
 
 
-def _lone_models(server: Server) -> list[str]:
+def _lone_models(server: ApiClient) -> list[str]:
     """The models of a `wakeful serve`, which has no endpoints. Empty for a gateway."""
     try:
         server.get("/endpoints")
-    except Refused:
+    except HttpStatusError:
         server.get("/health")
         return [model["id"] for model in server.get("/v1/models")["data"]]
     return []

@@ -12,8 +12,8 @@ from wakeful_api.resource.pod import PodOptions, Resources
 from wakeful_api.resource.running import CLAIM_SCHEME, DraftModel
 from wakeful_api.resource.spec import EndpointSpec
 from wakeful_cli.errors import UserError
-from wakeful_cli.local.pod import WORKING_FOLDER
-from wakeful_cli.manifests.endpoints import Entry
+from wakeful_cli.local.node.pod import WORKING_FOLDER
+from wakeful_cli.manifests.loader import Entry
 
 _NO_EFFECT = "has no effect without a cluster"
 _MARKERS = ("config.json", "adapter_config.json")

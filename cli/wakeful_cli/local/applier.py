@@ -9,10 +9,10 @@ from wakeful_api.resource.names import KIND, POOL_KIND, EndpointKey, PoolKey
 from wakeful_cli.errors import UserError
 from wakeful_cli.local.adaptation import adapt, caveats
 from wakeful_cli.local.cluster import LocalCluster
-from wakeful_cli.local.standby import Standbys
+from wakeful_cli.local.standby import PoolAssigner
 from wakeful_cli.local.state import StateDir
-from wakeful_cli.manifests.endpoints import Reading, read_endpoints
-from wakeful_cli.manifests.sources import Source, Sources
+from wakeful_cli.manifests.loader import LoadedManifests, load_manifests
+from wakeful_cli.manifests.sources import ManifestFile, ManifestReader
 from wakeful_operator.settings import Installation, ModelCache
 
 LOCAL_INSTALLATION = Installation(model_cache=ModelCache(type="none"))
@@ -20,7 +20,7 @@ _POLL_S = 0.25
 
 
 @dataclass(frozen=True)
-class Desired:
+class DesiredState:
     endpoints: dict[EndpointKey, Manifest]
     notes: dict[object, str]
     """Keyed by subject, so that a note is not repeated when only its line has moved."""
@@ -29,17 +29,17 @@ class Desired:
     pools: dict[PoolKey, Manifest]
 
     @classmethod
-    def of(cls, reading: Reading, standby_count: int = 1) -> "Desired":
+    def of(cls, loaded: LoadedManifests, standby_count: int = 1) -> "DesiredState":
         """Raises `UserError`."""
-        notes: dict[object, str] = {note.rpartition(": skipped")[2]: note for note in reading.notes}
-        for key, entry in reading.entries.items():
+        notes: dict[object, str] = {note.rpartition(": skipped")[2]: note for note in loaded.notes}
+        for key, entry in loaded.entries.items():
             for caveat in caveats(entry.endpoint.spec):
                 notes[key, caveat] = entry.document.locate(caveat)
-        standbys = Standbys(reading.pools, standby_count, LOCAL_INSTALLATION)
-        notes |= standbys.caveats(reading.entries.values())
-        endpoints = {key: standbys.place(adapt(entry)) for key, entry in reading.entries.items()}
-        documents = [e.document for e in reading.entries.values()]
-        documents += (e.document for e in reading.pools.values())
+        standbys = PoolAssigner(loaded.pools, standby_count, LOCAL_INSTALLATION)
+        notes |= standbys.caveats(loaded.entries.values())
+        endpoints = {key: standbys.place(adapt(entry)) for key, entry in loaded.entries.items()}
+        documents = [e.document for e in loaded.entries.values()]
+        documents += (e.document for e in loaded.pools.values())
         return cls(endpoints, notes, {each.source.name for each in documents}, standbys.pools())
 
 
@@ -51,9 +51,9 @@ class Applier:
         self._cluster = cluster
         self._state = state
         self._say = say
-        self._applied = Desired({}, {}, set(), {})
+        self._applied = DesiredState({}, {}, set(), {})
 
-    def apply(self, desired: Desired) -> None:
+    def apply(self, desired: DesiredState) -> None:
         for subject, note in desired.notes.items():
             if subject not in self._applied.notes:
                 self._say(note)
@@ -72,12 +72,12 @@ class Applier:
         for manifest in desired.pools.values():
             self._cluster.save(manifest)
 
-    async def follow(self, sources: Sources, applied: list[Source]) -> None:
+    async def follow(self, sources: ManifestReader, applied: list[ManifestFile]) -> None:
         """Compares contents, so it does not matter how an editor saves.
 
         A change counts once two looks in a row agree: one alone may catch a file half written.
         """
-        handled: list[Source] | str = applied
+        handled: list[ManifestFile] | str = applied
         previous = handled
         was_broken = False
         while True:
@@ -88,10 +88,10 @@ class Applier:
                 was_broken = not await self._try(seen, was_broken)
             previous = seen
 
-    async def _try(self, seen: list[Source] | str, was_broken: bool) -> bool:
+    async def _try(self, seen: list[ManifestFile] | str, was_broken: bool) -> bool:
         try:
-            reading = await asyncio.to_thread(_understand, seen, self._applied.files)
-            desired = await asyncio.to_thread(Desired.of, reading, self._standby_count)
+            loaded = await asyncio.to_thread(_understand, seen, self._applied.files)
+            desired = await asyncio.to_thread(DesiredState.of, loaded, self._standby_count)
         except UserError as error:
             self._say(f"{error}\nThis edit was not applied. The endpoints run as they were.")
             return False
@@ -101,7 +101,7 @@ class Applier:
         return True
 
 
-def _look(sources: Sources) -> list[Source] | str:
+def _look(sources: ManifestReader) -> list[ManifestFile] | str:
     """The files, or why they cannot be read."""
     try:
         return sources.read()
@@ -109,10 +109,10 @@ def _look(sources: Sources) -> list[Source] | str:
         return str(error)
 
 
-def _understand(seen: list[Source] | str, files_in_use: set[str]) -> Reading:
+def _understand(seen: list[ManifestFile] | str, files_in_use: set[str]) -> LoadedManifests:
     if isinstance(seen, str):
         raise UserError(seen)
     # A redirection empties its file long before the command writes to it.
     if emptied := files_in_use & {source.name for source in seen if not source.content}:
         raise UserError(f"{', '.join(emptied)}: empty. To remove its endpoints, leave a comment.")
-    return read_endpoints(seen)
+    return load_manifests(seen)

@@ -9,7 +9,7 @@ from wakeful_api.resource.mistakes import Mistake
 from wakeful_api.resource.names import PoolKey
 from wakeful_api.resource.standby import StandbyPool
 from wakeful_cli.local.adaptation import idle_pod_settings
-from wakeful_cli.manifests.endpoints import Entry, PoolEntry
+from wakeful_cli.manifests.loader import Entry, PoolEntry
 from wakeful_operator.resources.pod import build_pod_template
 from wakeful_operator.resources.shape import PodShape
 from wakeful_operator.resources.standby import placeholder_endpoint
@@ -24,7 +24,7 @@ _UNDECLARED = Mistake(
 
 
 @dataclass
-class Standbys:
+class PoolAssigner:
     declared: dict[PoolKey, PoolEntry]
     size: int
     """Of local mode's own pool. With 0 the declared ones stay empty too."""

@@ -15,7 +15,7 @@ from yaml.constructor import SafeConstructor
 
 from wakeful_api.resource.mistakes import FieldPath, Mistake
 from wakeful_cli.errors import UserError
-from wakeful_cli.manifests.sources import Source, decode
+from wakeful_cli.manifests.sources import ManifestFile, decode
 
 _TAG = "tag:yaml.org,2002:"
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
@@ -27,8 +27,8 @@ _YAML_TYPES = {f"{_TAG}{name}" for name in ("bool", "int", "float")}
 
 
 @dataclass(frozen=True)
-class Document:
-    source: Source
+class YamlDocument:
+    source: ManifestFile
     value: Any
     lines: dict[FieldPath, int]
     root: FieldPath = ()
@@ -44,11 +44,11 @@ class Document:
     def locate(self, mistake: Mistake) -> str:
         return f"{self.place(mistake.path)}: {mistake}"
 
-    def inner(self, value: Any, *path: str | int) -> "Document":
-        return Document(self.source, value, self.lines, (*self.root, *path))
+    def inner(self, value: Any, *path: str | int) -> "YamlDocument":
+        return YamlDocument(self.source, value, self.lines, (*self.root, *path))
 
 
-def parse(source: Source) -> list[Document]:
+def parse(source: ManifestFile) -> list[YamlDocument]:
     """Leaves out empty documents. No error quotes the file, which may hold a Secret."""
     try:
         text = decode(source.content)
@@ -83,14 +83,14 @@ def _compose(text: str) -> Iterator[yaml.Node]:
 
 
 class _Builder:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ManifestFile) -> None:
         self._source = source
         self._lines: dict[FieldPath, int] = {}
         self._visits = 0
 
-    def build(self, node: yaml.Node) -> Document:
+    def build(self, node: yaml.Node) -> YamlDocument:
         self._lines[()] = _line(node)
-        return Document(self._source, self._value(node, ()), self._lines)
+        return YamlDocument(self._source, self._value(node, ()), self._lines)
 
     def _value(self, node: yaml.Node, path: FieldPath) -> Any:
         self._visit(node, path)

@@ -20,22 +20,22 @@ _MARKS = {
 
 
 @dataclass(frozen=True)
-class Source:
+class ManifestFile:
     name: str
     content: bytes
     folder: Path
     """What a relative path in it starts from."""
 
 
-class Sources:
+class ManifestReader:
     """Can be read again and again. A pipe is drained once, and then stays as it was."""
 
     def __init__(self, names: list[str]) -> None:
         self._names = names
-        self._pipes: dict[str, Source] = {}
+        self._pipes: dict[str, ManifestFile] = {}
 
-    def read(self) -> list[Source]:
-        found: dict[Path | str, Source] = {}
+    def read(self) -> list[ManifestFile]:
+        found: dict[Path | str, ManifestFile] = {}
         try:
             for name in self._names:
                 if files := _files(name):
@@ -70,18 +70,18 @@ def _files(name: str) -> list[Path] | None:
     return sorted(each for each in visible if each.suffix.lower() in _SUFFIXES and each.is_file())
 
 
-def _read_file(path: Path) -> Source:
+def _read_file(path: Path) -> ManifestFile:
     with path.open("rb") as file:
         return _source(str(path), file.read(_MAX_BYTES + 1), path.absolute().parent)
 
 
-def _read_pipe(name: str) -> Source:
+def _read_pipe(name: str) -> ManifestFile:
     if name == STDIN:
         return _source("stdin", sys.stdin.buffer.read(_MAX_BYTES + 1), Path.cwd())
-    return Source(name, _read_file(Path(name)).content, Path.cwd())
+    return ManifestFile(name, _read_file(Path(name)).content, Path.cwd())
 
 
-def _source(name: str, content: bytes, folder: Path) -> Source:
+def _source(name: str, content: bytes, folder: Path) -> ManifestFile:
     if len(content) > _MAX_BYTES:
         raise UserError(f"{name}: a manifest may be at most {_MAX_BYTES // 2**20} MiB.")
-    return Source(name, content, folder)
+    return ManifestFile(name, content, folder)

@@ -12,10 +12,16 @@ from wakeful_api.http.server import ListenError, is_loopback
 from wakeful_api.resource.status import Task
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_cli.hints import base_url, curl_line
-from wakeful_cli.screen import Screen
 from wakeful_cli.serve.model import read_settings
 from wakeful_cli.serve.parsing import parse
-from wakeful_cli.serve.server import count_gpus, read_front, read_gpus, read_tuning, read_variables
+from wakeful_cli.serve.server import (
+    count_gpus,
+    read_gpus,
+    read_server_options,
+    read_tuning,
+    read_variables,
+)
+from wakeful_cli.terminal import Terminal
 from wakeful_runtime.entrypoints.standalone import ServerOptions, serve
 from wakeful_runtime.tuning import Tuning
 
@@ -23,51 +29,53 @@ logger = logging.getLogger(__name__)
 
 
 def run(arguments: Sequence[str]) -> NoReturn:
-    given = parse(arguments, os.environ)
-    os.environ.update(read_variables(given, os.environ))
+    args = parse(arguments, os.environ)
+    os.environ.update(read_variables(args, os.environ))
     configure_logging()
-    settings = read_settings(given, gpus=read_gpus(given, present=count_gpus(os.environ)))
-    front = read_front(given, os.environ)
-    if variables := given.variables():
+    settings = read_settings(args, gpus=read_gpus(args, present=count_gpus(os.environ)))
+    front = read_server_options(args, os.environ)
+    if variables := args.variables():
         logger.info("From the environment: %s.", ", ".join(variables))
-    for notice in given.notices(settings.engine):
+    for notice in args.notices(settings.engine):
         logger.warning("%s", notice)
     if front.api_key is None and not is_loopback(front.host):
         logger.warning("There is no --api-key: whoever reaches the port may use the model.")
     # An orderly exit would tear the interpreter down under a thread that is still loading.
-    screen = _LogScreen() if given["--json-output"] else Screen()
-    os._exit(_serve(settings, read_tuning(given), front, screen))
+    terminal = _LogScreen() if args["--json-output"] else Terminal()
+    os._exit(_serve(settings, read_tuning(args), front, terminal))
 
 
-class _LogScreen(Screen):
+class _LogScreen(Terminal):
     """For a log collector, which would trip over a line that is not JSON."""
 
     def say(self, line: str) -> None:
         logger.info("%s", line)
 
 
-def _serve(settings: RuntimeSettings, tuning: Tuning, front: ServerOptions, screen: Screen) -> int:
+def _serve(
+    settings: RuntimeSettings, tuning: Tuning, front: ServerOptions, terminal: Terminal
+) -> int:
     name = front.alias or settings.model
 
     def on_ready(port: int, task: Task) -> None:
-        screen.close()
+        terminal.close()
         url = base_url(front.host, port)
         hint = curl_line(url, name, needs_key=front.api_key is not None, task=task)
         if front.has_console:
-            screen.say(f"Console: {url}/console/")
-        screen.say(f"{name} is ready at {url}/v1. Try:\n  {hint}")
+            terminal.say(f"Console: {url}/console/")
+        terminal.say(f"{name} is ready at {url}/v1. Try:\n  {hint}")
 
     try:
         serve(
             settings,
             tuning,
             front,
-            on_download=lambda download: screen.show_download(settings.model, download),
+            on_download=lambda download: terminal.show_download(settings.model, download),
             on_ready=on_ready,
         )
     except (FatalError, ListenError) as error:
-        screen.close()
-        if isinstance(screen, _LogScreen):
+        terminal.close()
+        if isinstance(terminal, _LogScreen):
             logger.error("%s", error)
         else:
             print(error, file=sys.stderr, flush=True)
@@ -75,5 +83,5 @@ def _serve(settings: RuntimeSettings, tuning: Tuning, front: ServerOptions, scre
     except KeyboardInterrupt:
         return 130
     finally:
-        screen.close()
+        terminal.close()
     return 0

@@ -15,7 +15,7 @@ from wakeful_api.resource.servers import is_gguf
 from wakeful_api.resource.spec import EndpointSpec
 from wakeful_cli.errors import UserError
 from wakeful_cli.serve.flags import FOR_LLAMACPP
-from wakeful_cli.serve.parsing import Given
+from wakeful_cli.serve.parsing import ParsedFlags
 from wakeful_runtime.model_store import gguf
 
 _ENGINES = (Engine.AUTO, Engine.BUILTIN, Engine.LLAMACPP, Engine.VLLM)
@@ -36,69 +36,69 @@ _FLAG_OF: dict[FieldPath, str] = {
 }
 
 
-def read_settings(given: Given, *, gpus: int) -> RuntimeSettings:
-    defaults = {path[1]: given[flag] for path, flag in _FLAG_OF.items() if path[0] == "defaults"}
+def read_settings(args: ParsedFlags, *, gpus: int) -> RuntimeSettings:
+    defaults = {path[1]: args[flag] for path, flag in _FLAG_OF.items() if path[0] == "defaults"}
     if defaults["maxTokens"] == -1:
         del defaults["maxTokens"]
     fields = {
-        "model": _model(given),
-        "engine": wanted_engine(given),
-        "engineArgs": _engine_args(given),
-        "revision": given["--revision"],
-        "quantize": given["--quantize"],
-        "dtype": given["--dtype"] or "auto",
-        "maxContext": given["--max-context"] or None,
-        "ropeScaling": _rope_scaling(given),
-        "speculate": _speculation(given),
-        "adapters": [_adapter(each) for each in _lora(given) + (given["--lora-adapters"] or [])],
-        "chatTemplate": _chat_template(given),
+        "model": _model(args),
+        "engine": wanted_engine(args),
+        "engineArgs": _engine_args(args),
+        "revision": args["--revision"],
+        "quantize": args["--quantize"],
+        "dtype": args["--dtype"] or "auto",
+        "maxContext": args["--max-context"] or None,
+        "ropeScaling": _rope_scaling(args),
+        "speculate": _speculation(args),
+        "adapters": [_adapter(each) for each in _lora(args) + (args["--lora-adapters"] or [])],
+        "chatTemplate": _chat_template(args),
         "defaults": defaults,
-        "trustRemoteCode": bool(given["--trust-remote-code"]),
+        "trustRemoteCode": bool(args["--trust-remote-code"]),
         "gpus": gpus,
     }
     try:
         spec = EndpointSpec.model_validate(fields)
     except ValidationError as error:
-        lines = (_worded(given, *mistake) for mistake in describe_mistakes(error))
+        lines = (_worded(args, *mistake) for mistake in describe_mistakes(error))
         raise UserError("\n".join(lines)) from None
     if any(model.startswith(CLAIM_SCHEME) for model in spec.models):
         raise UserError(f"{CLAIM_SCHEME} needs a cluster. Give the model's folder instead.")
     return RuntimeSettings.of(spec).model_copy(update={"engine": choose_engine(spec).engine})
 
 
-def wanted_engine(given: Given) -> Engine:
+def wanted_engine(args: ParsedFlags) -> Engine:
     """llama.cpp for a GGUF, which may have any name, as those of Ollama's have."""
-    wanted, model = given["--engine"] or Engine.AUTO, _model(given)
+    wanted, model = args["--engine"] or Engine.AUTO, _model(args)
     if wanted not in _ENGINES:
-        raise given.mistake("--engine", f"should be one of {', '.join(_ENGINES)}, not {wanted!r}")
-    is_for_llamacpp = given["--hf-repo"] or is_gguf(model) or gguf.magic_of(model) == gguf.MAGIC
+        raise args.mistake("--engine", f"should be one of {', '.join(_ENGINES)}, not {wanted!r}")
+    is_for_llamacpp = args["--hf-repo"] or is_gguf(model) or gguf.magic_of(model) == gguf.MAGIC
     return Engine.LLAMACPP if wanted == Engine.AUTO and is_for_llamacpp else Engine(wanted)
 
 
-def _model(given: Given) -> str:
-    repository, file = given["--hf-repo"], given["--hf-file"]
+def _model(args: ParsedFlags) -> str:
+    repository, file = args["--hf-repo"], args["--hf-file"]
     if repository and file:
         return f"{repository.partition(':')[0]}:{file}"
-    return repository or _folder_of(given["--model"])
+    return repository or _folder_of(args["--model"])
 
 
-def _engine_args(given: Given) -> list[str]:
+def _engine_args(args: ParsedFlags) -> list[str]:
     words = []
-    if wanted_engine(given) is Engine.LLAMACPP:
+    if wanted_engine(args) is Engine.LLAMACPP:
         for flag in ("--n-gpu-layers", *FOR_LLAMACPP):
             # Older servers took --flash-attn with no value.
-            value = "on" if given[flag] == "true" else given[flag]
+            value = "on" if args[flag] == "true" else args[flag]
             if value is not None and value is not False:
                 words += [flag] if value is True else [flag, str(value)]
-    return [*words, *(given["--engine-args"] or ())]
+    return [*words, *(args["--engine-args"] or ())]
 
 
-def default_adapter(given: Given) -> str | None:
+def default_adapter(args: ParsedFlags) -> str | None:
     """llama-server applies its `--lora` to every request that does not say otherwise."""
-    if not (adapters := _lora(given)) or given["--lora-init-without-apply"]:
+    if not (adapters := _lora(args)) or args["--lora-init-without-apply"]:
         return None
     if len(adapters) > 1:
-        raise given.mistake(
+        raise args.mistake(
             "--lora",
             "a request runs with one adapter at most. Add --lora-init-without-apply, and choose"
             " one in each request.",
@@ -106,11 +106,11 @@ def default_adapter(given: Given) -> str | None:
     return _adapter(adapters[0])["name"]
 
 
-def _worded(given: Given, path: FieldPath, cause: str) -> str:
+def _worded(args: ParsedFlags, path: FieldPath, cause: str) -> str:
     if not path:
         return cause
     flag = _FLAG_OF.get(path[:2]) or _FLAG_OF.get(path[:1]) or f"--{path[0]}"
-    return str(given.mistake(flag, cause))
+    return str(args.mistake(flag, cause))
 
 
 def _folder_of(model: str) -> str:
@@ -121,8 +121,8 @@ def _folder_of(model: str) -> str:
     )
 
 
-def _lora(given: Given) -> list[str]:
-    return [_folder_of(each) for each in given["--lora"] or []]
+def _lora(args: ParsedFlags) -> list[str]:
+    return [_folder_of(each) for each in args["--lora"] or []]
 
 
 def _adapter(entry: str) -> dict[str, str]:
@@ -135,28 +135,28 @@ def _adapter(entry: str) -> dict[str, str]:
     return {"name": name, "model": model} | ({"revision": revision} if revision else {})
 
 
-def _speculation(given: Given) -> object:
-    tokens, draft = given["--speculate"], given["--draft-model"]
+def _speculation(args: ParsedFlags) -> object:
+    tokens, draft = args["--speculate"], args["--draft-model"]
     if draft is None:
         return tokens
     return {"model": _folder_of(draft)} | ({} if tokens is None else {"tokens": tokens})
 
 
-def _rope_scaling(given: Given) -> dict[str, Any] | None:
-    kind, factor = given["--rope-scaling"], given["--rope-factor"]
+def _rope_scaling(args: ParsedFlags) -> dict[str, Any] | None:
+    kind, factor = args["--rope-scaling"], args["--rope-factor"]
     if kind == "none" or (kind is None and factor is None):
         return None
     return {"type": kind or "linear", "factor": 1.0 if factor is None else factor}
 
 
-def _chat_template(given: Given) -> str | None:
-    source, file = given["--chat-template"], given["--chat-template-file"]
+def _chat_template(args: ParsedFlags) -> str | None:
+    source, file = args["--chat-template"], args["--chat-template-file"]
     if source is not None and file is not None:
-        raise given.mistake("--chat-template", "give it or --chat-template-file, not both")
+        raise args.mistake("--chat-template", "give it or --chat-template-file, not both")
     if source is not None and "{" not in source:
         cause = "there are no named templates. Give Jinja, or leave it out to use the model's."
-        raise given.mistake("--chat-template", cause)
+        raise args.mistake("--chat-template", cause)
     try:
         return source if file is None else Path(file).expanduser().read_text("utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
-        raise given.mistake("--chat-template-file", f"{file} cannot be read ({error})") from None
+        raise args.mistake("--chat-template-file", f"{file} cannot be read ({error})") from None

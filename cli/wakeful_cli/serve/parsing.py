@@ -20,7 +20,7 @@ _ARGUMENT = "MODEL"
 
 
 @dataclass
-class Given:
+class ParsedFlags:
     """By each flag's first name."""
 
     values: dict[str, Any] = field(default_factory=dict)
@@ -58,27 +58,27 @@ class Given:
             raise self.mistake(name, str(error)) from None
 
 
-def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Given:
+def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> ParsedFlags:
     """Exits for `--help`, and with 2 for a flag that nobody knows."""
-    given = Given()
-    parser = _parser(given)
+    args = ParsedFlags()
+    parser = _parser(args)
     model = parser.parse_args(list(_checked_words(arguments, parser))).model_argument
     if model is not None:
-        if "--model" in given.values:
-            parser.error(f"the model is given twice: {model} and {given['--model']}")
-        given.add(_BY_NAME["--model"], _ARGUMENT, model)
+        if "--model" in args.values:
+            parser.error(f"the model is given twice: {model} and {args['--model']}")
+        args.add(_BY_NAME["--model"], _ARGUMENT, model)
     for flag in _FLAGS:
         for variable in flag.variables.split():
-            if flag.names[0] not in given.values and environment.get(variable, "").strip():
-                given.add(flag, variable, environment[variable])
-    if given["--hf-repo"]:
-        if "--model" in given.values:
-            parser.error(f"the model is given twice: {given['--hf-repo']} and {given['--model']}")
-    elif given["--hf-file"]:
+            if flag.names[0] not in args.values and environment.get(variable, "").strip():
+                args.add(flag, variable, environment[variable])
+    if args["--hf-repo"]:
+        if "--model" in args.values:
+            parser.error(f"the model is given twice: {args['--hf-repo']} and {args['--model']}")
+    elif args["--hf-file"]:
         parser.error("name the file's repository with -hf")
-    elif "--model" not in given.values:
+    elif "--model" not in args.values:
         parser.error("name a model: as the argument, with --model-id or -m, or in MODEL_ID")
-    return given
+    return args
 
 
 def _checked_words(arguments: Sequence[str], parser: argparse.ArgumentParser) -> Iterator[str]:
@@ -100,11 +100,11 @@ def _checked(argument: str, parser: argparse.ArgumentParser) -> str:
     return name + (match[2] or "")
 
 
-def _parser(given: Given) -> argparse.ArgumentParser:
+def _parser(args: ParsedFlags) -> argparse.ArgumentParser:
     class Collect(argparse.Action):
         def __call__(self, _: object, __: object, text: Any, name: str | None = None) -> None:
             assert name
-            given.add(_BY_NAME[name], name, text if isinstance(text, str) else "true")
+            args.add(_BY_NAME[name], name, text if isinstance(text, str) else "true")
 
     parser = argparse.ArgumentParser(
         prog="wakeful serve",

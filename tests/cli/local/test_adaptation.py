@@ -2,14 +2,16 @@ import pytest
 
 from tests.cli.samples import CHAT
 from wakeful_cli.errors import UserError
-from wakeful_cli.local.applier import Desired
-from wakeful_cli.manifests.endpoints import read_endpoints
-from wakeful_cli.manifests.sources import Source
+from wakeful_cli.local.applier import DesiredState
+from wakeful_cli.manifests.loader import load_manifests
+from wakeful_cli.manifests.sources import ManifestFile
 
 
 @pytest.fixture
 def desire(tmp_path):
-    return lambda text: Desired.of(read_endpoints([Source("m.yaml", text.encode(), tmp_path)]))
+    return lambda text: DesiredState.of(
+        load_manifests([ManifestFile("m.yaml", text.encode(), tmp_path)])
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ import pytest
 
 from tests.cli.samples import endpoint
 from wakeful_cli.errors import UserError
-from wakeful_cli.local.applier import Desired
+from wakeful_cli.local.applier import DesiredState
 from wakeful_cli.local.cluster import LocalCluster
-from wakeful_cli.manifests.endpoints import read_endpoints
-from wakeful_cli.manifests.sources import Source
+from wakeful_cli.manifests.loader import load_manifests
+from wakeful_cli.manifests.sources import ManifestFile
 from wakeful_operator.kube.changes import Create, Delete, Patch
 from wakeful_operator.kube.cluster import Conflict
 
@@ -15,8 +15,8 @@ POOL = "apiVersion: wakeful.dev/v1alpha1\nkind: StandbyPool\nmetadata: {name: wa
 
 
 def desired(*documents, standbys=1):
-    source = Source("a.yaml", "\n---\n".join(documents).encode(), Path())
-    return Desired.of(read_endpoints([source]), standbys)
+    source = ManifestFile("a.yaml", "\n---\n".join(documents).encode(), Path())
+    return DesiredState.of(load_manifests([source]), standbys)
 
 
 # The endpoint's spec, --standby, and then its pool and the sizes of all pools.

@@ -10,7 +10,7 @@ import pytest
 from wakeful_api.contract.signing import Signer
 from wakeful_api.resource.names import KIND
 from wakeful_cli.local.cluster import LocalCluster
-from wakeful_cli.local.managed import LocalWriter
+from wakeful_cli.local.management import LocalWriter
 from wakeful_cli.local.state import StateDir
 from wakeful_gateway.catalog import Catalog
 from wakeful_gateway.databricks.settings import ManagementSettings

@@ -7,7 +7,7 @@ from tests.gateway.databricks.conftest import SETTINGS
 from wakeful_api.kube import KubeError
 from wakeful_api.resource.names import KIND
 from wakeful_cli.local.cluster import LocalCluster
-from wakeful_cli.local.managed import LocalWriter
+from wakeful_cli.local.management import LocalWriter
 from wakeful_gateway.databricks import reconciler as steward
 from wakeful_gateway.databricks.bodies import Config
 from wakeful_gateway.databricks.names import router_name

@@ -7,7 +7,7 @@ import pytest
 from tests.gateway.databricks.conftest import SETTINGS
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.limits import Limits
-from wakeful_cli.local.managed import management_settings
+from wakeful_cli.local.management import management_settings
 from wakeful_gateway.databricks.bodies import Creation
 from wakeful_gateway.databricks.record import plan_rollout
 from wakeful_gateway.databricks.specs import member_spec

@@ -11,8 +11,8 @@ import pytest
 from wakeful_api.contract.running import RunRequest
 from wakeful_api.http.server import bind
 from wakeful_api.resource.endpoint import InferenceEndpoint
-from wakeful_cli.local.container import run_command
-from wakeful_cli.local.environment import Variables
+from wakeful_cli.local.node.environment import EnvResolver
+from wakeful_cli.local.node.process import run_command
 from wakeful_operator.resources.environment import WORKER_PORT_VARIABLE
 from wakeful_operator.resources.pod import build_pod_template
 from wakeful_operator.settings import Installation
@@ -36,7 +36,7 @@ def pod_variables(port):
     pod["spec"]["nodeName"] = "localhost"
     handler = pod["spec"]["containers"][1]
     next(v for v in handler["env"] if v["name"] == WORKER_PORT_VARIABLE)["value"] = str(port)
-    return Variables(None, None).of(pod, handler)
+    return EnvResolver(None, None).of(pod, handler)
 
 
 class Adapter:

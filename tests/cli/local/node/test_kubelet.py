@@ -11,11 +11,11 @@ import pytest
 
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.replica import ReplicaPod
-from wakeful_cli.local import keeper
 from wakeful_cli.local.cluster import LocalCluster
-from wakeful_cli.local.environment import Variables
-from wakeful_cli.local.kubelet import Kubelet
-from wakeful_cli.local.pod import Node
+from wakeful_cli.local.node import supervisor as keeper
+from wakeful_cli.local.node.environment import EnvResolver
+from wakeful_cli.local.node.kubelet import Kubelet
+from wakeful_cli.local.node.pod import LocalNode
 from wakeful_cli.local.state import StateDir
 from wakeful_operator.controller.observed import Observed
 from wakeful_operator.controller.plan import PlanState, plan
@@ -83,7 +83,7 @@ def bench(tmp_path, monkeypatch):
         cluster = LocalCluster(lambda *_: None)
         async with aiohttp.ClientSession() as session, asyncio.TaskGroup() as tasks:
             state = StateDir(tmp_path / "state", pytest.fail)
-            node = Node(cluster, Variables(cluster.get, None), state, session)
+            node = LocalNode(cluster, EnvResolver(cluster.get, None), state, session)
             with Kubelet(node, tasks).running():
                 yield Bench(node)
         assert not cluster.find("Pod")

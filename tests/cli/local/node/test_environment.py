@@ -1,6 +1,6 @@
 import pytest
 
-from wakeful_cli.local.environment import ConfigError, Variables
+from wakeful_cli.local.node.environment import ContainerConfigError, EnvResolver
 
 PINS = {("ConfigMap", "team", "pins"): {"data": {"pins.json": "{}"}}}
 
@@ -10,7 +10,7 @@ def resolve(tmp_path):
     (tmp_path / "secrets/hub").mkdir(parents=True)
     (tmp_path / "secrets/hub/token").write_bytes("hf_1\r\n".encode("utf-16"))
     (tmp_path / "secrets/hub/user").write_text("ada\n")
-    variables = Variables(lambda *identity: PINS.get(identity), tmp_path / "secrets")
+    variables = EnvResolver(lambda *identity: PINS.get(identity), tmp_path / "secrets")
 
     def of(container):
         metadata = {"name": "chat-1", "namespace": "team", "uid": "u", "labels": {"a/b": "c"}}
@@ -59,5 +59,5 @@ def test_variables_are_resolved(resolve, container, expected):
     ],
 )
 def test_what_is_missing_is_said_in_the_kubelets_words(resolve, container, message):
-    with pytest.raises(ConfigError, match=message):
+    with pytest.raises(ContainerConfigError, match=message):
         resolve(container)

@@ -1,4 +1,4 @@
-"""`python -m wakeful_cli.local.tether MODULE` runs a module for as long as its parent lives, and
+"""`python -m wakeful_cli.local.node.parent_death MODULE` runs a module for as long as its parent lives, and
 with `-- COMMAND...` any program.
 
 The parent holds the other end of standard input, and the system closes that however the parent

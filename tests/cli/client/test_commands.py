@@ -10,7 +10,7 @@ import pytest
 
 from tests.cli.commands import WAKEFUL
 from wakeful_api.http.server import bind
-from wakeful_cli.client.server import printable
+from wakeful_cli.client.api import printable
 
 pytestmark = pytest.mark.slow
 

@@ -24,18 +24,18 @@ from wakeful_api.resource.names import KIND, POOL_KIND
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_cli.errors import UserError
 from wakeful_cli.hints import base_url
-from wakeful_cli.local.applier import LOCAL_INSTALLATION, Applier, Desired
+from wakeful_cli.local.applier import LOCAL_INSTALLATION, Applier, DesiredState
 from wakeful_cli.local.cluster import LocalCluster
-from wakeful_cli.local.container import free_port
-from wakeful_cli.local.environment import LOOPBACK, Variables
-from wakeful_cli.local.kubelet import Kubelet
-from wakeful_cli.local.managed import LocalWriter, management_settings
-from wakeful_cli.local.narrator import Narrator
-from wakeful_cli.local.pod import Node
+from wakeful_cli.local.management import LocalWriter, management_settings
+from wakeful_cli.local.node.environment import LOOPBACK, EnvResolver
+from wakeful_cli.local.node.kubelet import Kubelet
+from wakeful_cli.local.node.pod import LocalNode
+from wakeful_cli.local.node.process import free_port
 from wakeful_cli.local.state import StateDir, default_state_dir
-from wakeful_cli.manifests.endpoints import read_endpoints
-from wakeful_cli.manifests.sources import Source, Sources
-from wakeful_cli.screen import Screen
+from wakeful_cli.local.status_printer import StatusPrinter
+from wakeful_cli.manifests.loader import load_manifests
+from wakeful_cli.manifests.sources import ManifestFile, ManifestReader
+from wakeful_cli.terminal import Terminal
 from wakeful_gateway.auth.keyfile import KeyFileError
 from wakeful_gateway.catalog import Catalog
 from wakeful_gateway.server import serving
@@ -47,7 +47,7 @@ _GATEWAY = "local-gateway"
 
 
 @dataclass(frozen=True)
-class Options:
+class UpOptions:
     manifests: list[str]
     host: str
     port: int
@@ -57,7 +57,7 @@ class Options:
     standbys: int
 
 
-def run(options: Options) -> None:
+def run(options: UpOptions) -> None:
     if not (options.manifests or options.state_dir):
         raise UserError(
             "Name manifests with -f FILE, or a --state-dir for Databricks' API to fill."
@@ -70,29 +70,31 @@ def run(options: Options) -> None:
     configure_logging()
     if not os.environ.get("WAKEFUL_LOG_LEVEL"):  # the narrator tells the ordinary news
         logging.getLogger().setLevel(logging.WARNING)
-    sources = Sources(options.manifests)
+    sources = ManifestReader(options.manifests)
     first_read = sources.read()  # outside the loop, where Ctrl-C can end a wait for stdin
-    screen = Screen()
+    terminal = Terminal()
     try:
-        uvloop.run(_up(options, sources, first_read, screen))
+        uvloop.run(_up(options, sources, first_read, terminal))
     except* (KeyFileError, ListenError, SettingsError) as errors:
         raise UserError(str(_first(errors))) from None
     finally:
-        screen.close()
+        terminal.close()
 
 
-async def _up(options: Options, sources: Sources, first_read: list[Source], screen: Screen) -> None:
-    reading = read_endpoints(first_read)
+async def _up(
+    options: UpOptions, sources: ManifestReader, first_read: list[ManifestFile], terminal: Terminal
+) -> None:
+    loaded = load_manifests(first_read)
     if not options.state_dir:  # with one, the management API may be all that is wanted
-        reading.require_an_endpoint(options.manifests)
-    desired = Desired.of(reading, options.standbys)
+        loaded.require_an_endpoint(options.manifests)
+    desired = DesiredState.of(loaded, options.standbys)
 
-    state = StateDir(options.state_dir or default_state_dir(options.manifests), screen.say)
+    state = StateDir(options.state_dir or default_state_dir(options.manifests), terminal.say)
     settings, signer, catalog = _gateway_settings(options, state), Signer.generate(), Catalog()
     url = base_url(settings.host, settings.port)
-    narrator = Narrator(screen, state, url, options.keys is not None, options.secrets_dir)
-    cluster = LocalCluster(narrator.notice)
-    applier = Applier(cluster, state, screen.say, options.standbys)
+    printer = StatusPrinter(terminal, state, url, options.keys is not None, options.secrets_dir)
+    cluster = LocalCluster(printer.notice)
+    applier = Applier(cluster, state, terminal.say, options.standbys)
     installation = LOCAL_INSTALLATION.model_copy(update={"gateway_url": url})
     managed = LocalWriter(
         cluster, state, management_settings(settings.default_namespace, installation)
@@ -106,7 +108,7 @@ async def _up(options: Options, sources: Sources, first_read: list[Source], scre
         enter = stack.enter_async_context
         stop = stack.enter_context(stop_signal())
         session = await enter(aiohttp.ClientSession())
-        node = Node(cluster, Variables(cluster.get, options.secrets_dir), state, session)
+        node = LocalNode(cluster, EnvResolver(cluster.get, options.secrets_dir), state, session)
         stack.enter_context(Kubelet(node, await enter(asyncio.TaskGroup())).running())
         controller = await enter(
             running_controller(cluster, installation, signer, metrics, Signer.generate())
@@ -117,8 +119,8 @@ async def _up(options: Options, sources: Sources, first_read: list[Source], scre
         cluster.watch(controller.cache, KIND, POOL_KIND, "Deployment", "ConfigMap", "Pod")
         cluster.watch(catalog, KIND, "Pod")
         cluster.watch(state, KIND)
-        cluster.watch(narrator, KIND)
-        screen.say(
+        cluster.watch(printer, KIND)
+        terminal.say(
             f"Gateway:  {url}/v1\n"
             f"Console:  {url}/console/\n"
             f"Metrics:  {base_url(LOOPBACK, gateway.internal_port)}/metrics (gateway),"
@@ -126,19 +128,19 @@ async def _up(options: Options, sources: Sources, first_read: list[Source], scre
             f"State:    {state.root}"
         )
         applier.apply(desired)
-        managed.restore(screen.say)
+        managed.restore(terminal.say)
         controller.gateways.put(_gateway_pod(gateway.internal_port))
         controller.start()
         edits = controller.tasks.start(applier.follow(sources, first_read), "manifests")
 
         await stop.wait()
         edits.cancel()
-        screen.close()
-        screen.say("Stopping once the open requests are done. Ctrl-C again stops at once.")
+        terminal.close()
+        terminal.say("Stopping once the open requests are done. Ctrl-C again stops at once.")
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # the replicas end with this process
 
 
-def _gateway_settings(options: Options, state: StateDir) -> GatewaySettings:
+def _gateway_settings(options: UpOptions, state: StateDir) -> GatewaySettings:
     """What the options leave open comes from the environment, as in a cluster."""
     database = f"sqlite:///{state.root.absolute() / 'jobs.db'}"
     try:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _PERCENT_STEP = 10
 
 
-class Screen:
+class Terminal:
     """Draws bars on a terminal, and elsewhere prints a line for each tenth of a download."""
 
     def __init__(self) -> None:

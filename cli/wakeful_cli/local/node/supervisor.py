@@ -6,8 +6,8 @@ from contextlib import AbstractAsyncContextManager, suppress
 from typing import IO, Protocol
 
 from wakeful_api.resource.base import Manifest
-from wakeful_cli.local.container import Container
-from wakeful_cli.local.environment import ConfigError
+from wakeful_cli.local.node.environment import ContainerConfigError
+from wakeful_cli.local.node.process import ContainerProcess
 
 _STARTUP_POLL_S = 0.2
 _READINESS_POLL_S = 1
@@ -29,14 +29,14 @@ class Home(Protocol):
 
     def start(
         self, spec: Manifest, variables: dict[str, str], log: IO[bytes]
-    ) -> AbstractAsyncContextManager[Container]: ...
+    ) -> AbstractAsyncContextManager[ContainerProcess]: ...
 
     async def answers(self, request: Manifest, timeout_s: float) -> bool: ...
 
     def show(self) -> None: ...
 
 
-class Keeper:
+class ContainerSupervisor:
     def __init__(self, spec: Manifest, home: Home) -> None:
         self.port: int | None = None
         self.starts = 0
@@ -64,7 +64,7 @@ class Keeper:
             try:
                 variables = self._home.variables(self._spec)
                 await self._run_once(variables)
-            except (ConfigError, OSError) as error:
+            except (ContainerConfigError, OSError) as error:
                 self._show_waiting("CreateContainerConfigError", str(error))
                 await self._pause(_CONFIG_POLL_S)
                 continue
@@ -91,7 +91,7 @@ class Keeper:
                     minder.cancel()
         self._show_waiting("CrashLoopBackOff", "")
 
-    async def _stop_when_deleted(self, container: Container) -> None:
+    async def _stop_when_deleted(self, container: ContainerProcess) -> None:
         await self._home.is_deleted.wait()
         deadline = time.monotonic() + self._home.grace_s
         hook = self._spec.get("lifecycle", {}).get("preStop", {})
@@ -99,7 +99,7 @@ class Keeper:
             await self._home.answers(hook, self._home.grace_s)
         await container.stop(deadline - time.monotonic())
 
-    async def _probe(self, container: Container) -> None:
+    async def _probe(self, container: ContainerProcess) -> None:
         """Marks it ready, and from then on ends a process that has stopped answering."""
         startup = self._spec["startupProbe"]
         deadline = time.monotonic() + startup["periodSeconds"] * startup["failureThreshold"]
@@ -139,7 +139,7 @@ class Keeper:
     async def _back_off(self, seconds: float, variables: dict[str, str]) -> None:
         """Ends early if a Secret changes, since that may be the mend."""
         until = time.monotonic() + seconds
-        with suppress(ConfigError):
+        with suppress(ContainerConfigError):
             while not self._home.is_deleted.is_set() and time.monotonic() < until:
                 await self._pause(_CONFIG_POLL_S)
                 if self._home.variables(self._spec) != variables:

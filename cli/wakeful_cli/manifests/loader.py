@@ -20,8 +20,8 @@ from wakeful_api.resource.mistakes import (
 from wakeful_api.resource.names import API_VERSION, GROUP, KIND, POOL_KIND, EndpointKey, PoolKey
 from wakeful_api.resource.standby import StandbyPool
 from wakeful_cli.errors import UserError
-from wakeful_cli.manifests.documents import Document, parse
-from wakeful_cli.manifests.sources import Source
+from wakeful_cli.manifests.documents import YamlDocument, parse
+from wakeful_cli.manifests.sources import ManifestFile
 
 _LIST_KINDS = ("List", f"{KIND}List", f"{POOL_KIND}List")
 # Closer than any other project's kind or group comes.
@@ -48,17 +48,17 @@ _METADATA = (
 @dataclass(frozen=True)
 class Entry:
     endpoint: InferenceEndpoint
-    document: Document
+    document: YamlDocument
 
 
 @dataclass(frozen=True)
 class PoolEntry:
     pool: StandbyPool
-    document: Document
+    document: YamlDocument
 
 
 @dataclass
-class Reading:
+class LoadedManifests:
     entries: dict[EndpointKey, Entry] = field(default_factory=dict)
     pools: dict[PoolKey, PoolEntry] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -69,9 +69,9 @@ class Reading:
             raise UserError("\n".join([*self.notes, f"{', '.join(names)}: no {KIND} found."]))
 
 
-def read_endpoints(sources: list[Source]) -> Reading:
+def load_manifests(sources: list[ManifestFile]) -> LoadedManifests:
     """Raises `UserError`, with a line for each mistake in any of the sources."""
-    reading, errors = Reading(), []
+    loaded, errors = LoadedManifests(), []
     for source in sources:
         try:
             documents = [each for document in parse(source) for each in _unlisted(document)]
@@ -79,13 +79,13 @@ def read_endpoints(sources: list[Source]) -> Reading:
             errors.append(str(error))
             continue
         for document in documents:
-            errors += map(document.locate, _take(document, reading))
+            errors += map(document.locate, _take(document, loaded))
     if errors:
         raise UserError("\n".join(errors))
-    return reading
+    return loaded
 
 
-def _unlisted(document: Document) -> Iterator[Document]:
+def _unlisted(document: YamlDocument) -> Iterator[YamlDocument]:
     match document.value:
         case {"kind": kind, "items": list(items)} if kind in _LIST_KINDS:
             for index, item in enumerate(items):
@@ -94,7 +94,7 @@ def _unlisted(document: Document) -> Iterator[Document]:
             yield document
 
 
-def _take(document: Document, reading: Reading) -> list[Mistake]:
+def _take(document: YamlDocument, loaded: LoadedManifests) -> list[Mistake]:
     manifest = document.value
     if not isinstance(manifest, dict):
         return [Mistake((), "not a manifest, which has apiVersion, kind, metadata and spec")]
@@ -102,7 +102,7 @@ def _take(document: Document, reading: Reading) -> list[Mistake]:
         is_empty = "items" in manifest and manifest["items"] is None
         return [] if is_empty else [Mistake(("items",), "should be a list of manifests")]
     if _is_foreign(manifest):
-        reading.notes.append(f"{document.place()}: skipped {_title(manifest)}: not an {KIND}.")
+        loaded.notes.append(f"{document.place()}: skipped {_title(manifest)}: not an {KIND}.")
         return []
 
     is_pool = nearest(str(manifest.get("kind")), [POOL_KIND]) is not None
@@ -116,9 +116,9 @@ def _take(document: Document, reading: Reading) -> list[Mistake]:
         return _without_echoes(mistakes + describe_mistakes(error, root))
     first: Entry | PoolEntry
     if isinstance(read, StandbyPool):
-        first = reading.pools.setdefault(read.key, PoolEntry(read, document))
+        first = loaded.pools.setdefault(read.key, PoolEntry(read, document))
     else:
-        first = reading.entries.setdefault(read.key, Entry(read, document))
+        first = loaded.entries.setdefault(read.key, Entry(read, document))
     if first.document is not document:
         cause = f"{read.key} is already defined at {first.document.place()}"
         mistakes.append(Mistake(("metadata", "name"), cause))

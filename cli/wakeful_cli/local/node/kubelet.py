@@ -6,18 +6,18 @@ from contextlib import contextmanager
 
 from wakeful_api.resource.base import Manifest
 from wakeful_cli.local.cluster import is_bare_pod
-from wakeful_cli.local.pod import Node, Pod
+from wakeful_cli.local.node.pod import LocalNode, LocalPod
 
 
 class Kubelet:
     """It rolls no Deployment, as the operator gives each template a new one."""
 
-    def __init__(self, node: Node, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, node: LocalNode, tasks: asyncio.TaskGroup) -> None:
         self._node = node
         self._tasks = tasks
-        self._fleets: dict[str, tuple[Manifest, list[Pod]]] = {}
+        self._fleets: dict[str, tuple[Manifest, list[LocalPod]]] = {}
         """Each Deployment with its pods, by its UID."""
-        self._bare: dict[str, Pod] = {}
+        self._bare: dict[str, LocalPod] = {}
 
     def put(self, manifest: Manifest) -> None:
         if is_bare_pod(manifest):
@@ -28,7 +28,7 @@ class Kubelet:
         _, pods = self._fleets.get(uid, (manifest, []))
         self._fleets[uid] = manifest, pods
         while len(pods) < manifest["spec"]["replicas"]:
-            pods.append(self._run(Pod.of_deployment(manifest, self._node)))
+            pods.append(self._run(LocalPod.of_deployment(manifest, self._node)))
         while len(pods) > manifest["spec"]["replicas"]:
             pods.remove(pod := min(reversed(pods), key=lambda each: each.worth))
             pod.delete()
@@ -57,11 +57,11 @@ class Kubelet:
     def _follow_bare(self, manifest: Manifest) -> None:
         metadata = manifest["metadata"]
         if (pod := self._bare.get(metadata["uid"])) is None:
-            pod = self._bare[metadata["uid"]] = self._run(Pod(manifest, self._node))
+            pod = self._bare[metadata["uid"]] = self._run(LocalPod(manifest, self._node))
         if "deletionTimestamp" in metadata:
             pod.stop(metadata["deletionGracePeriodSeconds"])
         pod.follow_claim()
 
-    def _run(self, pod: Pod) -> Pod:
+    def _run(self, pod: LocalPod) -> LocalPod:
         self._tasks.create_task(pod.run(), name=pod.manifest["metadata"]["name"])
         return pod

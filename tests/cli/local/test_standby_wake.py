@@ -6,8 +6,8 @@ import httpx2
 import pytest
 
 from tests.cli.commands import WAKEFUL
+from tests.cli.local.test_command import complete, connect, has_ended, status_of
 from tests.cli.samples import endpoint
-from tests.cli.test_up import complete, connect, has_ended, status_of
 from tests.runtime.processes import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:deprecated")]

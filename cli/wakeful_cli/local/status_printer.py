@@ -11,7 +11,7 @@ from wakeful_api.resource.names import POOL_KIND, EndpointKey
 from wakeful_api.resource.status import Condition, EndpointStatus, FailureReason, Phase, Task
 from wakeful_cli.hints import curl_line
 from wakeful_cli.local.state import StateDir
-from wakeful_cli.screen import Screen
+from wakeful_cli.terminal import Terminal
 from wakeful_operator.autoscaling.autoscaler import ScalingReason
 from wakeful_operator.kube.events import KubeEvent
 from wakeful_operator.status.phase import ALIAS_CLASH, ROUTING_FAILURES
@@ -20,13 +20,18 @@ from wakeful_operator.status.phase import ALIAS_CLASH, ROUTING_FAILURES
 _SCALING = (ScalingReason.GROWING, ScalingReason.SHRINKING, ScalingReason.FIXED)
 
 
-class Narrator:
+class StatusPrinter:
     """Watches endpoints."""
 
     def __init__(
-        self, screen: Screen, state: StateDir, url: str, needs_key: bool, secrets_dir: Path | None
+        self,
+        terminal: Terminal,
+        state: StateDir,
+        url: str,
+        needs_key: bool,
+        secrets_dir: Path | None,
     ) -> None:
-        self._screen = screen
+        self._terminal = terminal
         self._state = state
         self._url = url
         self._needs_key = needs_key
@@ -38,7 +43,7 @@ class Narrator:
         key, status = endpoint.key, endpoint.status
         known = self._known.get(key, endpoint)
         before, self._known[key] = known.status, endpoint
-        self._screen.show_download(_name(key), status.download)
+        self._terminal.show_download(_name(key), status.download)
         if endpoint.spec != known.spec:
             self._tell(key, "Changed.")
         if (clash := _clash(status)) and clash != _clash(before):
@@ -46,7 +51,7 @@ class Narrator:
         if failure := _failure(status):
             if _gist(status) != _gist(before):
                 self._tell(key, f"{status.phase}. {failure.reason}: {failure.message}")
-                self._screen.say(f"  {self._advice(key, failure)}")
+                self._terminal.say(f"  {self._advice(key, failure)}")
         elif status.phase != before.phase:
             self._tell(key, _describe(endpoint, before))
         if status.serving_revision != before.serving_revision and status.serving_revision:
@@ -60,14 +65,14 @@ class Narrator:
     def drop(self, manifest: Manifest) -> None:
         key = EndpointKey.of_endpoint(manifest)
         del self._known[key]
-        self._screen.show_download(_name(key), None)
+        self._terminal.show_download(_name(key), None)
         self._tell(key, "Removed.")
 
     def notice(self, resource: Manifest, notice: KubeEvent) -> None:
         key = EndpointKey.of_endpoint(resource)
         if resource["kind"] == POOL_KIND and notice.is_warning:
             self._tell(key, f"A standby of this pool cannot start. {notice.message}")
-            self._screen.say(f"  Logs: {self._state.logs_of_pool(*key)}")
+            self._terminal.say(f"  Logs: {self._state.logs_of_pool(*key)}")
         elif notice.reason in _SCALING:
             self._tell(key, notice.message)
 
@@ -75,7 +80,7 @@ class Narrator:
         task = endpoint.status.model.task if endpoint.status.model else Task.GENERATE
         takes_jobs = endpoint.spec.is_handler or task is Task.RUN
         line = _job_line if takes_jobs else partial(curl_line, task=task)
-        self._screen.say(f"  {line(self._url, _name(endpoint.key), needs_key=self._needs_key)}")
+        self._terminal.say(f"  {line(self._url, _name(endpoint.key), needs_key=self._needs_key)}")
 
     def _advice(self, key: EndpointKey, failure: Condition) -> str:
         if failure.reason in ROUTING_FAILURES:
@@ -87,7 +92,7 @@ class Narrator:
         return "Here a Secret is a file for each key, DIR/NAME/KEY. Start with --secrets-dir DIR."
 
     def _tell(self, key: EndpointKey, news: str) -> None:
-        self._screen.say(f"{time.strftime('%H:%M:%S')} {_name(key)}: {news}")
+        self._terminal.say(f"{time.strftime('%H:%M:%S')} {_name(key)}: {news}")
 
 
 def _name(key: EndpointKey) -> str:

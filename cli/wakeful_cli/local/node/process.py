@@ -11,14 +11,14 @@ from typing import IO
 
 from wakeful_api.http.server import bind
 from wakeful_api.resource.base import Manifest
-from wakeful_cli.local import tether
-from wakeful_cli.local.environment import LOOPBACK
+from wakeful_cli.local.node import parent_death as tether
+from wakeful_cli.local.node.environment import LOOPBACK
 
 _LOG_TAIL_BYTES = 2048
 
 
 @dataclass(frozen=True)
-class Container:
+class ContainerProcess:
     process: asyncio.subprocess.Process
     _log: IO[bytes]
     _log_start: int
@@ -55,7 +55,7 @@ def free_port(host: str) -> int:
 @asynccontextmanager
 async def run_runtime(
     module: str, variables: dict[str, str], log: IO[bytes]
-) -> AsyncIterator[Container]:
+) -> AsyncIterator[ContainerProcess]:
     """The process is gone when the block ends."""
     port = free_port(LOOPBACK)
     with tempfile.NamedTemporaryFile(prefix="wakeful-termination-") as termination_log:
@@ -70,7 +70,7 @@ async def run_runtime(
 
 def run_command(
     command: list[str], variables: dict[str, str], log: IO[bytes], folder: str | None
-) -> AbstractAsyncContextManager[Container]:
+) -> AbstractAsyncContextManager[ContainerProcess]:
     """The process, and all that it has started, are gone when the block ends."""
     bypass = {**os.environ, **variables}
     hosts = [bypass.get("no_proxy") or bypass.get("NO_PROXY"), LOOPBACK]
@@ -81,7 +81,7 @@ def run_command(
 @asynccontextmanager
 async def _tethered(
     arguments: list[str], variables: dict[str, str], log: IO[bytes], folder: str | None
-) -> AsyncIterator[Container]:
+) -> AsyncIterator[ContainerProcess]:
     log_start = os.fstat(log.fileno()).st_size
     theirs, ours = os.pipe()
     with os.fdopen(theirs, "rb") as stdin, os.fdopen(ours, "wb"):
@@ -97,7 +97,7 @@ async def _tethered(
             start_new_session=True,
         )
         try:
-            yield Container(process, log, log_start)
+            yield ContainerProcess(process, log, log_start)
         finally:
             with suppress(ProcessLookupError):
                 process.kill()

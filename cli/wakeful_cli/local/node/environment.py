@@ -16,12 +16,12 @@ _SUBSCRIPT = re.compile(r"metadata\.(labels|annotations)\['(.+)'\]")
 LOOPBACK = "127.0.0.1"
 
 
-class ConfigError(Exception):
+class ContainerConfigError(Exception):
     """The kubelet's CreateContainerConfigError."""
 
 
 @dataclass(frozen=True)
-class Variables:
+class EnvResolver:
     get_object: Callable[[str, str, str], Manifest | None]
     secrets_dir: Path | None
 
@@ -39,7 +39,9 @@ class Variables:
                 values[variable["name"]] = value
         for name, value in values.items():
             if "=" in name or "\0" in name + value:
-                raise ConfigError(f"the variable {name!r} has = in its name, or holds a NUL")
+                raise ContainerConfigError(
+                    f"the variable {name!r} has = in its name, or holds a NUL"
+                )
         if cpus := container.get("resources", {}).get("limits", {}).get("cpu"):
             threads = max(1, min(int(parse_quantity(cpus)), thread_count()))
             values.setdefault("WAKEFUL_THREADS", str(threads))
@@ -52,7 +54,9 @@ class Variables:
                 name, key = reference["name"], reference["key"]
                 value = self._data(kind, namespace, reference).get(key)
                 if value is None and not reference.get("optional"):
-                    raise ConfigError(f"couldn't find key {key} in {kind} {namespace}/{name}")
+                    raise ContainerConfigError(
+                        f"couldn't find key {key} in {kind} {namespace}/{name}"
+                    )
                 return value
         return _pod_field(pod, source["fieldRef"]["fieldPath"]) if "fieldRef" in source else ""
 
@@ -63,7 +67,7 @@ class Variables:
         else:
             data = (self.get_object(kind, namespace, name) or {}).get("data")
         if data is None and not reference.get("optional"):
-            raise ConfigError(f'{kind.lower()} "{name}" not found')
+            raise ContainerConfigError(f'{kind.lower()} "{name}" not found')
         return data or {}
 
     def _read_secret(self, name: str) -> dict[str, str] | None:
@@ -79,9 +83,9 @@ class Variables:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
-            raise ConfigError(f"cannot read {error.filename}: {error.strerror}") from None
+            raise ContainerConfigError(f"cannot read {error.filename}: {error.strerror}") from None
         except ValueError:
-            raise ConfigError(f"a file in {self.secrets_dir / name} is not text") from None
+            raise ContainerConfigError(f"a file in {self.secrets_dir / name} is not text") from None
 
 
 def expand(text: str, values: dict[str, str]) -> str:
@@ -100,5 +104,5 @@ def _pod_field(pod: Manifest, path: str) -> str:
         "spec.serviceAccountName": spec.get("serviceAccountName", "default"),
     }
     if path not in fields:
-        raise ConfigError(f"unsupported fieldPath: {path}")
+        raise ContainerConfigError(f"unsupported fieldPath: {path}")
     return fields[path]

@@ -13,7 +13,7 @@ from tests.cli.samples import CHAT, SECRET
 from wakeful_api.http.server import bind
 from wakeful_api.resource.status import Download
 from wakeful_cli import main
-from wakeful_cli.screen import Screen
+from wakeful_cli.terminal import Terminal
 
 
 @pytest.fixture
@@ -116,7 +116,7 @@ def test_a_terminal_gets_a_bar_and_whole_lines(monkeypatch):
 
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stdout", terminal := Terminal())
-    screen = Screen()
+    screen = Terminal()
     screen.show_download("chat", Download(done_bytes=3_000_000, total_bytes=9_000_000))
     screen.say(line := "curl " + "[x] " * 60 + "end")
     screen.close()

@@ -11,7 +11,7 @@ from wakeful_cli.errors import UserError
 from wakeful_cli.serve import flags
 from wakeful_cli.serve.model import read_settings
 from wakeful_cli.serve.parsing import parse
-from wakeful_cli.serve.server import read_front, read_gpus, read_tuning, read_variables
+from wakeful_cli.serve.server import read_gpus, read_server_options, read_tuning, read_variables
 
 
 def outcome(line, *, gpus=0):
@@ -23,7 +23,7 @@ def outcome(line, *, gpus=0):
     settings = read_settings(given, gpus=read_gpus(given, present=gpus))
     return {
         **settings.model_dump(exclude_defaults=True),
-        **asdict(read_front(given, environment)),
+        **asdict(read_server_options(given, environment)),
         **asdict(read_tuning(given)),
         **read_variables(given, environment),
     }

@@ -21,13 +21,13 @@ def printable(text: str) -> str:
     return _CONTROL.sub("", text)
 
 
-class Refused(UserError):
+class HttpStatusError(UserError):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
 
 
-class Server:
+class ApiClient:
     def __init__(self, url: str, api_key: str | None) -> None:
         url = url.strip().rstrip("/").removesuffix("/v1")
         self.url = url if "://" in url else f"http://{url}"
@@ -80,10 +80,10 @@ class Server:
         except ValueError:
             raise UserError(f"{self.url} does not answer as a Wakeful server does.") from None
 
-    def _refusal(self, error: HTTPError) -> Refused:
+    def _refusal(self, error: HTTPError) -> HttpStatusError:
         message = f"{self.url} answered {error.code} {error.reason}."
         with error, suppress(ValueError, LookupError, TypeError):
             message = json.load(error)["error"]["message"]
         if error.code == 401:
             message = "The API key is missing or wrong. Give it in WAKEFUL_API_KEY or --api-key."
-        return Refused(printable(message), error.code)
+        return HttpStatusError(printable(message), error.code)

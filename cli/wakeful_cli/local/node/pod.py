@@ -17,9 +17,9 @@ from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import GROUP
 from wakeful_api.resource.replica import ReplicaPod
 from wakeful_cli.local.cluster import NODE, LocalCluster, is_bare_pod
-from wakeful_cli.local.container import Container, free_port, run_command, run_runtime
-from wakeful_cli.local.environment import LOOPBACK, ConfigError, Variables, expand
-from wakeful_cli.local.keeper import Keeper
+from wakeful_cli.local.node.environment import LOOPBACK, ContainerConfigError, EnvResolver, expand
+from wakeful_cli.local.node.process import ContainerProcess, free_port, run_command, run_runtime
+from wakeful_cli.local.node.supervisor import ContainerSupervisor
 from wakeful_cli.local.state import StateDir
 from wakeful_operator.kube.changes import DELETION_COST
 from wakeful_operator.kube.fields import format_timestamp
@@ -32,26 +32,26 @@ WORKING_FOLDER = f"{GROUP}/working-folder"
 
 
 @dataclass(frozen=True)
-class Node:
+class LocalNode:
     """What the pods of this machine share."""
 
     cluster: LocalCluster
-    variables: Variables
+    variables: EnvResolver
     state: StateDir
     session: aiohttp.ClientSession
 
 
-class Pod:
-    def __init__(self, created: Manifest, node: Node) -> None:
+class LocalPod:
+    def __init__(self, created: Manifest, node: LocalNode) -> None:
         self._node = node
         self._created = self._logged_as = created
         self.is_deleted = asyncio.Event()
         self.grace_s: float = created["spec"]["terminationGracePeriodSeconds"]
         self._specs: list[Manifest] = copy.deepcopy(created["spec"]["containers"])
-        self._keepers = [Keeper(spec, self) for spec in self._specs]
+        self._keepers = [ContainerSupervisor(spec, self) for spec in self._specs]
 
     @classmethod
-    def of_deployment(cls, deployment: Manifest, node: Node) -> Self:
+    def of_deployment(cls, deployment: Manifest, node: LocalNode) -> Self:
         template, owner = deployment["spec"]["template"], deployment["metadata"]
         name = f"{owner['name']}-{secrets.token_hex(3)}"
         manifest = {
@@ -103,12 +103,12 @@ class Pod:
 
     def start(
         self, spec: Manifest, variables: dict[str, str], log: IO[bytes]
-    ) -> AbstractAsyncContextManager[Container]:
+    ) -> AbstractAsyncContextManager[ContainerProcess]:
         if spec["name"] == RUNTIME_CONTAINER:
             return run_runtime(spec["command"][-1], variables, log)
         command = [expand(word, variables) for word in spec.get("command", ())]
         if not command or any("\0" in word for word in command):
-            raise ConfigError("spec.command is missing, or holds a NUL")
+            raise ContainerConfigError("spec.command is missing, or holds a NUL")
         if spec["name"] == MODEL_CONTAINER:
             command[0] = sys.executable
         folder = self._created["metadata"].get("annotations", {}).get(WORKING_FOLDER)
