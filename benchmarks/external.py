@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.clients.conftest import SMOLLM, serving
+from tests.clients.servers import SMOLLM, serving
 from tests.tiny_models import write_tiny_model
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.replica import GENERATE_PATH, RuntimeSettings

@@ -112,7 +112,7 @@ spec:
                 - marlin
                 - exl2
                 type: string
-                description: Shrink the weights while loading. Status says which kernel ran.
+                description: Quantize the weights while loading. The status says which kernel runs.
               gpus:
                 default: 0
                 description: GPUs for each replica. With several, the model is split over them.
@@ -185,7 +185,8 @@ spec:
                 - handler
                 type: string
                 default: auto
-                description: What answers. auto is the built-in engine wherever that can run the model.
+                description: The engine that runs the model. auto is the built-in one wherever that can
+                  run it.
               image:
                 maxLength: 1024
                 pattern: ^\S+$
@@ -231,8 +232,8 @@ spec:
                 required:
                 - url
                 type: object
-                description: 'The outside API that engine: external fronts. model is then that API''s
-                  name for it.'
+                description: 'The API that engine: external calls. model is then that API''s name for
+                  the model.'
               dtype:
                 enum:
                 - auto
@@ -245,7 +246,7 @@ spec:
               maxContext:
                 minimum: 2
                 type: integer
-                description: The most tokens in a prompt and its answer together. Defaults to the model's
+                description: The most tokens in a prompt and its output together. Defaults to the model's
                   limit.
               speculate:
                 minimum: 0
@@ -269,20 +270,20 @@ spec:
                     type: integer
                 required:
                 - model
-                description: 'Guess tokens ahead: a number guesses from the prompt, {model} uses a draft
-                  model.'
+                description: 'Speculative decoding: a number of tokens to look up in the prompt, or a
+                  draft {model}.'
                 x-kubernetes-preserve-unknown-fields: true
               ropeScaling:
                 properties:
                   type:
-                    description: How positions are stretched.
+                    description: The method of RoPE scaling.
                     enum:
                     - linear
                     - dynamic
                     - yarn
                     type: string
                   factor:
-                    description: By how much. The context grows by as much.
+                    description: The scaling factor. The context length grows by the same factor.
                     maximum: 1024
                     minimum: 1
                     type: number
@@ -290,7 +291,7 @@ spec:
                 - type
                 - factor
                 type: object
-                description: Stretch the model's positions, for a longer context than it was trained on.
+                description: RoPE scaling, for a longer context than the model was trained on.
               adapters:
                 description: LoRA adapters on the one base model. Requests for different ones share a
                   batch.
@@ -323,20 +324,19 @@ spec:
                 type: string
                 description: A Jinja chat template, in place of the model's.
               prompt:
-                description: Fixed messages around each request's input, which goes into their {column}
-                  holes.
+                description: Fixed messages around each request's input, which fills their {column} placeholders.
                 items:
                   properties:
                     role:
-                      description: Who says it.
+                      description: The role of the message.
                       enum:
                       - system
                       - user
                       - assistant
                       type: string
                     content:
-                      description: Text with {column} holes. Other braces are text, and {{name}} is the
-                        text {name}.
+                      description: Text with {column} placeholders. Other braces are text, and {{name}}
+                        is the text {name}.
                       maxLength: 32768
                       type: string
                   required:
@@ -406,9 +406,9 @@ spec:
                       type: string
                     maxItems: 64
                     type: array
-                    description: Strings that end an answer.
+                    description: Strings that end the output.
                 type: object
-                description: Sampling settings for requests that leave them out. They beat the model's
+                description: Sampling settings for requests that leave them out. They override the model's
                   own.
               trustRemoteCode:
                 default: false
@@ -909,7 +909,7 @@ spec:
                 description: Label selector of the pods, for the scale subresource.
               servingRevision:
                 type: string
-                description: The last revision that proved itself. Requests and wakes go to it.
+                description: The last revision that started successfully. Requests and wakes go to it.
               retiringRevisions:
                 items:
                   type: string
@@ -924,10 +924,10 @@ spec:
                 description: The engine that answers.
               engineReason:
                 type: string
-                description: Why that one.
+                description: Why that engine was chosen.
               engineChosenFor:
                 type: string
-                description: Digest of the spec that this engine has proved itself for. It is kept until
+                description: Digest of the spec that this engine has run successfully. It is kept until
                   that changes.
               concurrency:
                 type: integer
@@ -967,7 +967,7 @@ spec:
                     description: Size of the weights as loaded.
                     type: integer
                   contextLength:
-                    description: The most tokens in a prompt and its answer together.
+                    description: The most tokens in a prompt and its output together.
                     type: integer
                   cacheBytes:
                     description: Size of the KV cache, which takes up what the weights leave.
@@ -1059,9 +1059,9 @@ spec:
                       - StorageUnreachable
                       - AccessDenied
                       type: string
-                      description: Why not, in one word.
+                      description: The cause, in one word.
                     message:
-                      description: Why not, with the fix.
+                      description: The cause, with the fix.
                       type: string
                     attempts:
                       description: How often its pods have been removed for this.
@@ -1089,7 +1089,7 @@ spec:
                 - Proving
                 - Failed
                 type: string
-                description: This endpoint's part in a change of the chart that it has yet to take up.
+                description: The state of this endpoint's rollout after a change of the chart.
               routes:
                 items:
                   properties:
@@ -1105,7 +1105,8 @@ spec:
                       - Paused
                       - Failed
                       type: string
-                      description: Available is awake or asleep. Loop leads back to this endpoint.
+                      description: Available means awake or asleep. Loop means that the route leads back
+                        to this endpoint.
                   required:
                   - endpoint
                   - state

@@ -89,8 +89,8 @@ spec:
                 - transformers
                 type: string
                 default: auto
-                description: auto imports what the Llama layout needs; transformers what other models
-                  need too.
+                description: auto imports what the built-in model families need; transformers also what
+                  others need.
               resources:
                 properties:
                   requests:

@@ -1,1 +1,1 @@
-"""What the parts of Wakeful agree on, in layers: resource, contract, dialects."""
+"""What the parts of Wakeful share: the resource, the contract, the public APIs and plumbing."""

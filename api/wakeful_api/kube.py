@@ -25,11 +25,12 @@ from wakeful_api.resource.base import Manifest
 logger = logging.getLogger(__name__)
 
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
-# Bookmarks are not promised, so only a watch that overstays its time shows a dead connection.
+# Bookmarks are not guaranteed, so a dead connection shows only as a watch that outlives its
+# timeout.
 _WATCH_S = 60
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_S + 10, sock_connect=5)
 _SHORTEST_WATCH_S = 0.5
-# Parsing a page holds the event loop, and with it every wake and stream.
+# Parsing a page blocks the event loop, which delays every wake and stream.
 PAGE_SIZE = 100
 
 
@@ -79,19 +80,17 @@ class Kube:
         query: dict[str, str] | None = None,
         content_type: str = "application/json",
     ) -> Manifest:
-        async with self._open(method, path, body, query, content_type, _REQUEST_TIMEOUT) as reply:
-            document: Manifest = await reply.json()
+        async with self._open(method, path, query, body, content_type) as response:
+            document: Manifest = await response.json()
             return document
 
     async def text(self, path: str, query: dict[str, str]) -> str:
-        """For what is not JSON, such as a pod's log."""
-        async with self._open(
-            "GET", path, None, query, "application/json", _REQUEST_TIMEOUT
-        ) as reply:
-            return (await reply.read()).decode(errors="replace")
+        """GETs something that is not JSON, such as a pod's log."""
+        async with self._open("GET", path, query) as response:
+            return (await response.read()).decode(errors="replace")
 
     async def pages(self, collection: Collection) -> AsyncIterator[tuple[list[Manifest], str]]:
-        """Some of the objects at a time, with the version from which to watch them."""
+        """Yields each page of objects, with the resource version from which to watch them."""
         path = collection.kind.path(collection.namespace)
         query = {"labelSelector": collection.label_selector, "limit": str(PAGE_SIZE)}
         while True:
@@ -118,10 +117,8 @@ class Kube:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(_WATCH_S),
         }
-        async with self._open(
-            "GET", path, None, query, "application/json", _WATCH_TIMEOUT
-        ) as reply:
-            async for line in reply.content:
+        async with self._open("GET", path, query, timeout=_WATCH_TIMEOUT) as response:
+            async for line in response.content:
                 event = json.loads(line)
                 if event["type"] == "ERROR":
                     raise KubeError(event["object"]["code"], event["object"]["message"])
@@ -132,10 +129,10 @@ class Kube:
         self,
         method: str,
         path: str,
-        body: object,
         query: dict[str, str] | None,
-        content_type: str,
-        timeout: aiohttp.ClientTimeout,
+        body: object = None,
+        content_type: str = "application/json",
+        timeout: aiohttp.ClientTimeout = _REQUEST_TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         prepared = await self._api_client.param_serialize(
             method,
@@ -146,16 +143,18 @@ class Kube:
             auth_settings=["BearerToken"],
         )
         try:
-            reply = (await self._api_client.call_api(*prepared, _request_timeout=timeout)).response
-            async with reply:
-                if not reply.ok:
-                    raise KubeError(reply.status, _message_in(await reply.text()))
-                yield reply
+            response = (
+                await self._api_client.call_api(*prepared, _request_timeout=timeout)
+            ).response
+            async with response:
+                if not response.ok:
+                    raise KubeError(response.status, _error_message(await response.text()))
+                yield response
         except (aiohttp.ClientError, LineTooLong, TimeoutError, json.JSONDecodeError) as error:
             raise KubeError(0, f"cannot reach the API server: {error!r}") from error
 
 
-def _message_in(body: str) -> str:
+def _error_message(body: str) -> str:
     try:
         return str(json.loads(body)["message"])
     except (ValueError, KeyError, TypeError):

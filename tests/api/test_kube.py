@@ -4,11 +4,10 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import RawTestServer
-from kubernetes.aio import client
 
+from tests.api.kube_client import connected
 from wakeful_api import kube as kube_module
-from wakeful_api.kube import ENDPOINTS, PODS, Collection, Kube, KubeError, list_and_watch
+from wakeful_api.kube import ENDPOINTS, PODS, Collection, KubeError, list_and_watch
 
 COLLECTION = Collection(PODS, "team", "app=chat")
 
@@ -63,16 +62,7 @@ def pod(uid, version):
 
 
 @asynccontextmanager
-async def connected(handle):
-    async with asyncio.timeout(10), RawTestServer(handle) as server:
-        configuration = client.Configuration(host=f"http://127.0.0.1:{server.port}")
-        configuration.proxy = None
-        async with client.ApiClient(configuration) as api_client:
-            yield Kube(api_client)
-
-
-@asynccontextmanager
-async def following():
+async def watching():
     server, pool, listed = ApiServer(), Pool(), asyncio.Event()
     async with connected(server.handle) as kube:
         task = asyncio.create_task(list_and_watch(kube, COLLECTION, pool, listed))
@@ -86,13 +76,13 @@ async def following():
 
 
 @pytest.fixture(autouse=True)
-def hurry(monkeypatch):
+def no_delays(monkeypatch):
     monkeypatch.setattr(kube_module, "_SHORTEST_WATCH_S", 0)
-    monkeypatch.setattr(kube_module.random, "uniform", lambda *_: 0)
+    monkeypatch.setattr(kube_module, "backoff_delay", lambda *_, **__: 0)
 
 
 async def test_a_list_is_taken_whole_or_not_at_all():
-    async with following() as (server, pool, listed):
+    async with watching() as (server, pool, listed):
         assert server.request.path == "/api/v1/namespaces/team/pods"
         query = await server.answer(page("ab", **{"continue": "a+b/c="}))
         assert (query["continue"], query["labelSelector"]) == ("a+b/c=", "app=chat")
@@ -103,7 +93,7 @@ async def test_a_list_is_taken_whole_or_not_at_all():
 
 
 async def test_a_watch_that_ends_goes_on_from_its_last_bookmark():
-    async with following() as (server, pool, _):
+    async with watching() as (server, pool, _):
         await server.answer(page("a"))
         query = await server.answer(
             events(("ADDED", pod("b", "2")), ("DELETED", pod("a", "3")), ("BOOKMARK", pod("", "9")))
@@ -121,7 +111,7 @@ BREAKS = {
 
 @pytest.mark.parametrize("broken", BREAKS.values(), ids=BREAKS)
 async def test_the_pool_outlasts_an_outage_and_is_then_replaced(broken):
-    async with following() as (server, pool, _):
+    async with watching() as (server, pool, _):
         await server.answer(page("ab"))
         for response in broken(), None, None, web.Response(status=503):
             assert "watch" not in await server.answer(response)

@@ -1,4 +1,4 @@
-"""Databricks' SDK and MLflow's client over `wakeful up`, with a real registry and outside API."""
+"""Databricks' SDK and MLflow's client over `wakeful up`, with a real registry and external API."""
 
 import json
 import signal
@@ -10,7 +10,7 @@ import pytest
 from databricks.sdk import errors
 from databricks.sdk.service.serving import ChatMessage, ChatMessageRole, EndpointTag
 
-from tests.cli.conftest import Command
+from tests.cli.commands import Command
 from tests.runtime.processes import eventually
 from tests.workspace import (
     GREEDY,

@@ -12,7 +12,7 @@ import schemathesis
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
-from tests.clients.conftest import serving
+from tests.clients.servers import serving
 from tests.tiny_models import VOCAB_SIZE, write_tiny_model
 from wakeful_api.dialects.app import DIALECTS
 from wakeful_api.dialects.reference.openapi import describe

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.api.dialects.scripts import objects
-from tests.clients.conftest import serving_here
+from tests.clients.servers import serving_here
 from tests.tiny_models import FAMILIES
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,7 @@ import openai
 import pytest
 from huggingface_hub import InferenceClient
 
-from tests.clients.conftest import serving_here
+from tests.clients.servers import serving_here
 from wakeful_api.resource.status import Task
 from wakeful_cli.hints import curl_line
 

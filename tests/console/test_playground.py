@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from playwright.async_api import expect
 
-from tests.cli.conftest import start, tiny  # noqa: F401
+from tests.cli.commands import start, tiny  # noqa: F401
 from tests.console.pages import MARKUP, MODEL, WAKE, asleep, awake, waking
 from tests.gateway.harness import STARTED, aborted, sends, until
 from wakeful_api.contract.errors import ErrorCode

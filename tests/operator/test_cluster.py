@@ -1,7 +1,7 @@
 import pytest
 from aiohttp import web
 
-from tests.api.test_kube import connected
+from tests.api.kube_client import connected
 from tests.operator.objects import KEY, pod
 from wakeful_operator.controller.cache import ObjectCache
 from wakeful_operator.controller.writer import ChangeWriter

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from tests.api.test_kube import connected
+from tests.api.kube_client import connected
 from tests.operator.objects import until
 from wakeful_operator.controller import leader_election as leader
 from wakeful_operator.controller.leader_election import Lease, LeaseLost

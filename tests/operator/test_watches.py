@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from tests.api.test_kube import connected
+from tests.api.kube_client import connected
 from wakeful_api.contract.signing import Signer
 from wakeful_api.kube import ENDPOINTS, POOLS, Kind
 from wakeful_api.resource.names import EndpointKey

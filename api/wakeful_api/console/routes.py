@@ -46,24 +46,24 @@ to_console = request_response(_redirect)
 def console_routes(source: ConsoleSource) -> list[Route]:
     recorder = source.recorder
 
-    def reply(document: Json) -> Response:
+    def respond(document: Json) -> Response:
         response = json_response({"recorder": recorder.id, "until": recorder.until} | document)
         response.headers["Cache-Control"] = "no-store"
         if source.is_gateway:
-            # A Service balances connections, and the page must get to hear every gateway.
+            # A Service balances connections, and the page must reach every gateway in turn.
             response.headers["Connection"] = "close"
         return response
 
     async def show_server(request: Request) -> Response:
-        facts = {"needsKey": source.needs_key, "isGateway": source.is_gateway}
-        return reply(facts | {"version": version()})
+        fields = {"needsKey": source.needs_key, "isGateway": source.is_gateway}
+        return respond(fields | {"version": version()})
 
     async def list_endpoints(request: Request) -> Response:
-        return reply({"items": [each.to_row(recorder.until) for each in source.entries(request)]})
+        return respond({"items": [each.to_row(recorder.until) for each in source.entries(request)]})
 
     async def show_endpoint(request: Request) -> Response:
         detail = source.detail(request, request.query_params.get("id", ""))
-        return reply(detail.to_json(recorder.until))
+        return respond(detail.to_json(recorder.until))
 
     return [
         Route("/console", _show_page),
@@ -75,29 +75,29 @@ def console_routes(source: ConsoleSource) -> list[Route]:
 
 
 async def _show_page(request: Request) -> Response:
-    # The path has been tidied, but the browser resolves the page's links by the one it sent.
+    # The path has been normalized, but the browser resolves links against the one it sent.
     if not request.scope["raw_path"].endswith(b"/"):
         return await _redirect(request)
-    return _file_reply(request, "index.html")
+    return _file_response(request, "index.html")
 
 
 async def _show_file(request: Request) -> Response:
-    return _file_reply(request, request.path_params["name"])
+    return _file_response(request, request.path_params["name"])
 
 
-def _file_reply(request: Request, name: str) -> Response:
+def _file_response(request: Request, name: str) -> Response:
     if name not in _files():
         raise HTTPException(404)
-    content, tag = _files()[name]
-    headers = _FILE_HEADERS | {"ETag": tag}
-    if tag in request.headers.get("if-none-match", ""):
+    content, etag = _files()[name]
+    headers = _FILE_HEADERS | {"ETag": etag}
+    if etag in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
     return Response(content, headers=headers, media_type=_TYPES[Path(name).suffix])
 
 
 @cache
 def _files() -> dict[str, tuple[bytes, str]]:
-    """With tags that follow from the content, and so are the same at every gateway."""
+    """Each file's content and ETag. An ETag is a content hash, so every gateway has the same."""
     paths = (path for path in _FOLDER.rglob("*") if path.suffix in _TYPES)
     contents = {path.relative_to(_FOLDER).as_posix(): path.read_bytes() for path in paths}
     return {

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 SPAN_S = 300
-# A tenant's pod or outside API gives the count, and a page's numbers are floats.
-_MOST_TOKENS = 2**53
+# A tenant's pod or an external API reports the count, and JavaScript's numbers are floats.
+_MAX_TOKENS = 2**53
 
 
 class Totals(NamedTuple):
-    """Since the start. A request counts when it ends."""
+    """Counts since the process started. A request is counted when it ends."""
 
     requests: int = 0
     errors: int = 0
@@ -22,7 +22,7 @@ class Totals(NamedTuple):
 
 class Sample(NamedTuple):
     second: int
-    """Since the epoch. The counts are of the second that ends here."""
+    """Unix time. The counts are for the second that ends at this time."""
     requests: int
     errors: int
     tokens: int
@@ -31,7 +31,7 @@ class Sample(NamedTuple):
 
 
 class History:
-    """Quiet seconds are left out, so an endpoint that sleeps takes no room."""
+    """One endpoint's samples. Idle seconds are left out, so a sleeping endpoint takes no memory."""
 
     def __init__(self) -> None:
         self.samples: deque[Sample] = deque()
@@ -40,13 +40,13 @@ class History:
     def record(self, second: int, totals: Totals, *, held: int, running: int) -> None:
         if held or running or totals != self._totals:
             requests, errors, tokens = (a - b for a, b in zip(totals, self._totals, strict=True))
-            tokens, self._totals = min(tokens, _MOST_TOKENS), totals
+            tokens, self._totals = min(tokens, _MAX_TOKENS), totals
             self.samples.append(Sample(second, requests, errors, tokens, held, running))
         while self.samples and self.samples[0].second <= second - SPAN_S:
             self.samples.popleft()
 
     def count_after(self, second: int) -> tuple[int, int]:
-        """Requests and errors."""
+        """Returns the numbers of requests and of errors after that second."""
         requests = errors = 0
         for sample in reversed(self.samples):
             if sample.second <= second:
@@ -56,7 +56,7 @@ class History:
 
 
 class Recorder:
-    """One process's clock for its histories. A page adds up the recorders that answer it."""
+    """Calls `record` each second. The page sums the traffic of all recorders, by their `id`."""
 
     def __init__(self, record: Callable[[int], None]) -> None:
         self.id = os.urandom(8).hex()

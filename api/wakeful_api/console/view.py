@@ -1,4 +1,4 @@
-"""What the console is told of a server, whether a gateway or `wakeful serve`."""
+"""The data that the console shows, which the gateway and `wakeful serve` both provide."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class EndpointSummary:
     history: History | None
 
     def to_row(self, until: int) -> Json:
-        """Without the whole status: there may be hundreds of rows, every few seconds."""
+        """Leaves out most of the status, since hundreds of rows may be sent every few seconds."""
         status = self.status
         requests, errors = self.history.count_after(until - 60) if self.history else (0, 0)
         return {
@@ -44,11 +44,11 @@ class EndpointSummary:
 
 @dataclass(frozen=True, slots=True)
 class EndpointDetail:
-    """The endpoint that is being looked at."""
+    """The endpoint that is selected in the console."""
 
     entry: EndpointSummary
     request_name: str
-    """For a request's `model`."""
+    """The value for a request's `model` field."""
     task: Task | None
     """None until a replica has loaded the model."""
     adapters: list[str]
@@ -75,7 +75,7 @@ class EndpointDetail:
 
 
 class ConsoleSource(Protocol):
-    """Its calls wake nothing, keep to the scope of the request's key, and raise `RequestError`."""
+    """Its methods wake nothing, keep to the request's key's scope, and raise `RequestError`."""
 
     recorder: Recorder
     needs_key: bool

@@ -1,1 +1,1 @@
-"""What the operator, the gateway and a replica say to each other."""
+"""The messages between the operator, the gateway and a replica. Every name here is public."""

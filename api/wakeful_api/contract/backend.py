@@ -1,4 +1,4 @@
-"""What a dialect may ask of a model, wherever that model runs."""
+"""The interface through which a dialect calls a model, wherever that model runs."""
 
 from collections.abc import AsyncGenerator
 from typing import Protocol
@@ -20,26 +20,26 @@ class Info(Message):
     capacity: int
     """How many requests the replica takes at once."""
     is_batched: bool
-    """False for a model on the plain path, which computes one sequence at a time."""
+    """False for a model that the engine can only run one sequence at a time."""
     fingerprint: str = ""
-    """Of the weights, adapters, template and defaults. Equal ones can finish each other's work."""
+    """A hash of weights, adapters, template and defaults. Equal ones can resume each other."""
     adapters: list[str] = []
     takes_images: bool = False
     chat_template: str | None = None
-    """None if chats get the plain built-in one."""
+    """None if the model has none, and chats use the built-in template."""
     bos_id: int | None = None
     sampling: SamplingParams = SamplingParams()
     """The spec's `defaults`."""
     speculates: bool = False
     signature: Signature | None = None
-    """Of a model from a registry."""
+    """Set for a model from an MLflow registry."""
 
 
 class Backend(Protocol):
-    """Each call raises `RequestError`, whose `field` is one of the contract's request."""
+    """A call fails with `RequestError`, whose `field` names a field of the contract's request."""
 
     def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
-        """Raises before `Started` where it can. Closing it cancels the work."""
+        """Raises before `Started` where it can. Closing the generator cancels the work."""
         ...
 
     async def embed(self, request: EmbedRequest) -> Embeddings: ...
@@ -51,5 +51,5 @@ class Backend(Protocol):
     async def detokenize(self, request: DetokenizeRequest) -> Detokenized: ...
 
     async def info(self) -> Info:
-        """Wakes a sleeping endpoint only if the answer is not known."""
+        """Wakes a sleeping endpoint only if its info is not already known."""
         ...

@@ -1,4 +1,4 @@
-"""What a chat is made of: messages, pictures, tools and their calls."""
+"""The parts of a chat: messages, images, tools and tool calls."""
 
 from typing import Any, Literal
 
@@ -7,9 +7,9 @@ from wakeful_api.contract.base import Message
 
 class Image(Message):
     url: str
-    """A `data:` URL, or one that the replica fetches under the URL rule."""
+    """A `data:` URL, or one that the replica fetches if `urls.UrlRule` allows it."""
     is_coarse: bool = False
-    """Has the model see it whole, where it would also look at each part: far fewer tokens."""
+    """OpenAI's `detail: low`: the image is not split into tiles, and takes far fewer tokens."""
 
 
 class ToolCall(Message):
@@ -22,7 +22,7 @@ class ToolCall(Message):
 class ChatMessage(Message):
     role: Literal["system", "user", "assistant", "tool"]
     content: str | list[str | Image] = ""
-    """A list only if there are pictures among the text."""
+    """A list only if there are images among the text."""
     name: str | None = None
     reasoning: str | None = None
     tool_calls: list[ToolCall] = []
@@ -36,7 +36,7 @@ class Tool(Message):
     parameters: dict[str, Any] | None = None
     """A JSON Schema."""
     is_strict: bool = False
-    """Refuses a keyword of it that cannot be enforced, which otherwise only guides the model."""
+    """Whether a schema keyword that cannot be enforced is refused, or only guides the model."""
 
 
 class Toolbox(Message):
@@ -46,4 +46,4 @@ class Toolbox(Message):
     """The one tool that may be called."""
     is_parallel: bool = True
     instructions: str | None = None
-    """In place of the built-in words that introduce the tools to a model with no tool format."""
+    """Replaces the built-in text that introduces the tools to a model with no tool format."""

@@ -1,4 +1,4 @@
-"""What a gateway tells the operator: at once when demand appears, else each second."""
+"""The demand that a gateway reports to the operator: at once when it appears, then each second."""
 
 from wakeful_api.contract.base import PREFIX, Message
 
@@ -14,17 +14,17 @@ class EndpointDemand(Message):
     name: str
     held: int = 0
     held_s: float = 0
-    """How long the oldest of them has waited."""
+    """How long the oldest held request has waited."""
     in_flight: dict[str, int] = {}
-    """By pod UID."""
+    """The number of running requests, by pod UID."""
     jobs: int = 0
-    """Unfinished in the store, which all gateways share. Without those of low priority."""
+    """Unfinished jobs in the store that all gateways share, except those of low priority."""
     of_jobs: int = 0
-    """So many of `held` and `in_flight` are the work of jobs, and are not to be counted again."""
+    """How many of the `held` and `in_flight` requests belong to jobs, and so are in `jobs` too."""
     idle_s: float = 0
-    """Since its last request ended. 0 while any is held or in flight."""
+    """Time since the last request ended. 0 while any is held or in flight."""
     unresponsive: list[str] = []
-    """UIDs of pods that were serving and have fallen silent."""
+    """The UIDs of pods that were serving and have stopped responding."""
 
 
 class DemandReport(Message):

@@ -28,13 +28,13 @@ class ErrorCode(StrEnum):
     GATEWAY_STOPPING = "gateway_stopping"
     REPLICA_LOST = "replica_lost"
     REPLICA_BUSY = "replica_busy"
-    """Full, loading or draining. No work was done, so another replica may take the request."""
+    """The replica is full, loading or draining. No work was done, so another may be tried."""
     HOLD_TIMEOUT = "hold_timeout"
     ENDPOINT_PAUSED = "endpoint_paused"
     ENDPOINT_FAILED = "endpoint_failed"
     STORE_UNAVAILABLE = "store_unavailable"
     UPSTREAM_ERROR = "upstream_error"
-    """An outside API failed, or refused the endpoint's own key."""
+    """An external API failed, or refused the endpoint's own key."""
     UPSTREAM_RATE_LIMITED = "upstream_rate_limited"
 
 
@@ -79,7 +79,7 @@ class Problem(Message):
 
 
 class RequestError(Exception):
-    """Ends one request. Each dialect words the problem in its own error shape."""
+    """Ends one request. Each dialect formats the problem in its own error shape."""
 
     def __init__(
         self,

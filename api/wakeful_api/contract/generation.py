@@ -1,8 +1,8 @@
-"""One neutral request for text, and the events that answer it.
+"""The API-neutral generation request, and the events that answer it.
 
-Every reply of every dialect, streamed or not, is a fold over the events: one `Started`, a
-`PromptScored` if it was asked for, any number of `Token`s, one `Finished`. What a token says
-follows from the request, the seed and the tokens before it, so another replica can go on.
+Every response of every dialect, streamed or not, is built from the events: one `Started`, a
+`PromptScored` if it was asked for, any number of `Token`s, and one `Finished`. A token's text
+follows from the request, the seed and the tokens before it, so another replica can resume.
 """
 
 from enum import StrEnum
@@ -28,7 +28,7 @@ class SourceFile(Message):
 
 
 class Infill(Message):
-    """The text around a gap. The request's prompt is how the filling begins."""
+    """The text around a gap. The request's prompt is the start of the text to fill in."""
 
     prefix: str
     suffix: str
@@ -36,14 +36,14 @@ class Infill(Message):
 
 
 class Input(Message):
-    """All that decides a prompt's tokens."""
+    """Everything that decides a prompt's tokens."""
 
     prompt: str | list[int | str | Image] | None = None
     infill: Infill | None = None
     add_special_tokens: bool = True
-    """Those that the tokenizer puts around a prompt, such as BOS."""
+    """Whether the tokenizer adds its special tokens, such as BOS, around the prompt."""
     parses_special_tokens: bool = True
-    """Whether the spelling of a special token in `prompt` is that token, or stays text."""
+    """Whether the text of a special token in `prompt` becomes that token, or stays text."""
 
     messages: list[ChatMessage] | None = None
     toolbox: Toolbox | None = None
@@ -52,9 +52,9 @@ class Input(Message):
     """Variables for the chat template, such as `enable_thinking`."""
 
     columns: dict[str, str] = {}
-    """For the holes in the endpoint's `prompt`."""
+    """Values for the placeholders in the endpoint's `prompt`."""
     keep_last: int | None = Field(default=None, ge=1)
-    """Cuts a longer prompt to its last so many tokens."""
+    """Truncates a longer prompt to this many tokens, from its end."""
 
     @model_validator(mode="after")
     def _has_one_input(self) -> Self:
@@ -74,27 +74,27 @@ class GenerateRequest(Input):
     dialect_sampling: SamplingParams = Field(default_factory=SamplingParams)
     """The API's own defaults. They rank below the spec's `defaults`, and above the model's."""
     max_tokens: int | None = Field(default=None, ge=0)
-    """More than fits runs to the end of the context, and 0 only reads the prompt."""
+    """A value too large for the context runs to its end. 0 only processes the prompt."""
     dialect_max_tokens: int | None = Field(default=None, ge=1)
-    """The API's own default, likewise."""
+    """The API's own default for `max_tokens`, which ranks as `dialect_sampling` does."""
     stop: list[Annotated[str, Field(min_length=1)]] = []
     stop_token_ids: list[TokenId] = []
-    """They end the answer as the model's own end does, even with `ignore_eos`."""
+    """These end the output as the model's end-of-sequence token does, even with `ignore_eos`."""
     ignore_eos: bool = False
     constraint: Constraint | None = None
     adapter: str | None = None
     adapter_scale: float = 1.0
     logprobs: Alternatives | None = None
-    """Asks for each token's `odds`, with so many alternatives."""
+    """Asks for each token's logprobs, in `Token.odds`, with this many alternatives."""
     odds_after_sampling: bool = False
-    """The answer's `odds` are then those of the draw, and not the model's own."""
+    """Whether those are the logprobs after temperature and filters, and not the model's own."""
     prompt_logprobs: Alternatives | None = None
     produced: list[TokenId] = []
-    """What another replica had generated. These are replayed in silence, and the events go on."""
+    """The tokens that a lost replica had generated. They are replayed, and not sent again."""
     cache_salt: str | None = None
     """Requests share cached prompt prefixes only if they have the same salt."""
     extras: dict[str, Any] | None = None
-    """More fields of an OpenAI body, as they were sent. Only an outside API is given them."""
+    """Other fields of an OpenAI body, as they were sent. Only an external API is given them."""
 
 
 class FinishReason(StrEnum):
@@ -103,17 +103,17 @@ class FinishReason(StrEnum):
     LENGTH = "length"
     TOOL_CALLS = "tool_calls"
     FILTERED = "content_filter"
-    """By an outside API."""
+    """An external API's content filter ended the output."""
 
 
 class Piece(Message):
-    """A token by itself."""
+    """A token, decoded by itself."""
 
     id: int
     text: str
-    """With its leading space. Part of a character shows as U+FFFD."""
+    """The text, with its leading space. Part of a character shows as U+FFFD."""
     partial_bytes: list[int] | None = None
-    """Only if they are not whole characters."""
+    """The token's bytes, if they are not whole characters."""
     is_special: bool = False
 
     @classmethod
@@ -129,13 +129,13 @@ class Piece(Message):
 
 class Candidate(Piece):
     logprob: float | None = None
-    """The model's own, before any sampling setting. None for a prompt's first token."""
+    """None for a prompt's first token. Sampling changes it only with `odds_after_sampling`."""
 
 
 class TokenLogprobs(Message):
     chosen: Candidate
     top: list[Candidate] = []
-    """The likeliest first."""
+    """The alternatives, with the likeliest first."""
 
 
 Odds = TokenLogprobs
@@ -143,7 +143,7 @@ Odds = TokenLogprobs
 
 class ToolCallDelta(Message):
     index: int
-    """Counts the answer's calls from 0."""
+    """Counts the output's tool calls from 0."""
     id: str | None = None
     name: str | None = None
     """This and `id` come once, in a call's first delta."""
@@ -151,14 +151,14 @@ class ToolCallDelta(Message):
 
 
 class Started(Message):
-    """The request was accepted: all that could be refused has been."""
+    """The request has passed all validation, and is accepted."""
 
     type: Literal["started"] = "started"
     prompt_tokens: int
     seed: int | None = None
-    """None if an outside API picked it."""
+    """None if an external API picked the seed."""
     sampling: SamplingParams = Field(default_factory=SamplingParams)
-    """With the defaults filled in, and without the biases and the bad words."""
+    """The parameters with defaults filled in, but without the biases and the bad words."""
     is_truncated: bool = False
 
 
@@ -168,15 +168,15 @@ class PromptScored(Message):
 
 
 class Token(Message):
-    """Carries all that it releases, so that no stream can break between a token and its effect."""
+    """Carries all the text and tool calls that it completes, so a stream cannot break between."""
 
     type: Literal["token"] = "token"
     index: int
     """Counts generated tokens from 0."""
     id: int
-    """0 from an outside API, whose "token" is whatever it sent at once."""
+    """0 from an external API, where a "token" is whatever one chunk held."""
     text: str
-    """Of the answer proper: empty within a character, or within a possible stop string."""
+    """The content, without reasoning. Empty within a character or a possible stop string."""
     reasoning: str | None = None
     tool_calls: list[ToolCallDelta] | None = None
     odds: TokenLogprobs | None = None
@@ -193,7 +193,7 @@ class Finished(Message):
     """The stop string that matched. It is not in the text."""
     completion_tokens: int
     late_prompt_tokens: int | None = None
-    """From an outside API, which tells them only now. `Started` then said 0."""
+    """The prompt's length from an external API, which reports it last. `Started` then has 0."""
     reasoning_tokens: int = 0
     cached_tokens: int = 0
     """Prompt tokens that came from the prefix cache."""

@@ -1,8 +1,9 @@
-"""How an engine's own server is started, in an image that holds nothing of Wakeful's.
+"""Starts llama.cpp's or vLLM's server, in an image that has no Wakeful code.
 
-Only the adapter knows the arguments, once it has the weights. So the image runs a launcher, which
-calls the adapter on loopback. That one connection carries the order to start, the server's output
-and its exit status, and each side learns from its end that the other has gone.
+Only the runtime knows the server's arguments, once it has the weights. So the image runs a launcher
+script, which connects to the runtime on loopback. That connection carries the command to start (the
+"order"), the server's output and its exit status. When it closes, each side knows that the other
+has gone.
 """
 
 import os
@@ -13,11 +14,12 @@ from wakeful_api.resource.engines import Engine
 
 PROGRAMS = {Engine.LLAMACPP: ("llama-server",), Engine.VLLM: ("vllm", "serve")}
 PORT_VARIABLE = "WAKEFUL_WORKER_PORT"
-"""Where the adapter waits for the launcher. Without it, that serves one order on standard input."""
+"""The runtime's port for the launcher. Without it, the launcher reads one order from stdin."""
 END = b"\0exit "
 """Comes after the server's output, and before its exit status."""
-_IMAGES_FOLDER = "/app"
+_LLAMACPP_IMAGE_FOLDER = "/app"
 
+# This text is in pod templates, so any change to it rolls out every such endpoint again.
 # The words of an order are only ever data to the shell. It keeps to what bash 3.2 of macOS has.
 # Job control gives each child a process group. Left on, it would take a paused server for dead.
 _LAUNCHER = r"""
@@ -54,18 +56,18 @@ done
 
 def command(engine: Engine) -> list[str]:
     """The program is looked for on PATH, and then where llama.cpp's images have it."""
-    script = f"PATH=$PATH:{_IMAGES_FOLDER}{_LAUNCHER}"
+    script = f"PATH=$PATH:{_LLAMACPP_IMAGE_FOLDER}{_LAUNCHER}"
     return ["bash", "--norc", "-c", script, "launcher", *PROGRAMS[engine]]
 
 
 def is_installed(engine: Engine) -> bool:
     """Whether a launcher on this machine would find the program."""
-    path = f"{os.environ.get('PATH', '')}:{_IMAGES_FOLDER}"
+    path = f"{os.environ.get('PATH', '')}:{_LLAMACPP_IMAGE_FOLDER}"
     return shutil.which(PROGRAMS[engine][0], path=path) is not None
 
 
 def order(arguments: Sequence[str], variables: Mapping[str, str]) -> bytes:
-    """Raises `ValueError` for a word that no program could be given."""
+    """Encodes the order to start. Raises `ValueError` if an argument or variable holds a NUL."""
     words = [*(f"a{each}" for each in arguments), *(f"v{k}={v}" for k, v in variables.items())]
     if any("\0" in word for word in words):
         raise ValueError("an argument holds a NUL")

@@ -16,11 +16,11 @@ class Limits(BaseSettings):
     max_stop_length: PositiveInt = 1024
     """Characters in one stop string."""
     max_choices: PositiveInt = 16
-    """Answers to one prompt: OpenAI's `n`."""
+    """Outputs for one prompt: OpenAI's `n`."""
     max_sequences: PositiveInt = 128
-    """Answers to all the prompts of one request together."""
+    """Outputs for all the prompts of one request together."""
     max_input_tokens: PositiveInt | None = None
-    """In a prompt, where that is to be less than the context allows."""
+    """Tokens in a prompt, if that is to be less than the context allows."""
     max_top_n_tokens: NonNegativeInt = 128
     """Alternatives for each token, as TGI's routes ask for them."""
     max_biases: PositiveInt = 2**18
@@ -30,18 +30,18 @@ class Limits(BaseSettings):
     max_prompt_logprobs: PositiveInt = 2**18
     """A prompt's tokens, times one more than the alternatives for each."""
     max_step_seconds: PositiveFloat = 600
-    """An engine that spends longer on one step is taken to hang."""
+    """An engine that spends longer on one step is considered hung."""
     max_rank_silence_seconds: float = Field(default=30, ge=2)
-    """So is a rank of a sharded model that misses its heartbeats, one a second, for so long."""
+    """So is a rank of a sharded model that misses its heartbeats, one a second, for this long."""
     max_inputs: PositiveInt = 2048
     """Texts to embed, or documents to rank, in one request."""
     max_tools: PositiveInt = 256
     max_grammar_bytes: PositiveInt = 2**20
     """A schema, a regular expression or a grammar, or all the tools' schemas together."""
     max_grammar_seconds: PositiveFloat = 5
-    """To compile one."""
+    """Time to compile one grammar."""
     max_images: PositiveInt = 16
     max_image_pixels: PositiveInt = 50_000_000
     max_image_bytes: PositiveInt = 32 * 2**20
-    """One picture's file."""
+    """The size of one image file."""
     max_fetch_seconds: PositiveFloat = 10

@@ -18,12 +18,12 @@ from wakeful_api.resource.running import (
 )
 from wakeful_api.resource.status import Download
 
-if TYPE_CHECKING:  # a waking pod has no use for it
+if TYPE_CHECKING:  # a waking pod need not import it
     from wakeful_api.resource.spec import EndpointSpec
 
 STATE_PATH = f"{PREFIX}/state"
 WAIT_QUERY = "wait"
-"""With it, a replica that is not yet ready holds its state back until it is, or for `WAIT_S`."""
+"""With this query, a replica that is not ready waits up to `WAIT_S` for that before it answers."""
 WAIT_S = 0.5
 SETTINGS_PATH = f"{PREFIX}/settings"
 GENERATE_PATH = f"{PREFIX}/generate"
@@ -40,13 +40,13 @@ WARM_PATH = "/warm"
 EXTERNAL_KEY_VARIABLE = "WAKEFUL_EXTERNAL_API_KEY"
 
 HEARTBEAT_INTERVAL_S = 1.0
-"""A replica that works on a call and has nothing to say sends an empty line so often."""
+"""While a call has no output, the replica sends an empty line at this interval."""
 
 Result = TypeVar("Result", bound=Message)
 
 
 class Outcome(Message, Generic[Result]):
-    """The one line that answers a call other than `generate`. An `Aborted` reads as one too."""
+    """The one line that answers a call other than `generate`. An `Aborted` also parses as this."""
 
     result: Result | None = None
     problem: Problem | None = None
@@ -60,7 +60,7 @@ class RuntimeSettings(Message):
     engine: Engine = Engine.AUTO
     engine_args: list[str] = []
     external: External | None = None
-    """Its key arrives apart, in `EXTERNAL_KEY_VARIABLE`."""
+    """Its API key is passed separately, in `EXTERNAL_KEY_VARIABLE`."""
     revision: str | None = None
     quantize: Quantize | None = None
     dtype: Dtype = Dtype.AUTO
@@ -102,21 +102,21 @@ class Stage(StrEnum):
     READY = "ready"
     DRAINING = "draining"
     SPENT = "spent"
-    """It has drained, and its handler needs a fresh pod. The operator sees to that."""
+    """It has drained, and its handler needs a fresh start. The operator replaces the pod."""
 
 
 class Startup(Message):
-    """How a replica's start went. Only durations, since the clocks of two nodes may differ."""
+    """The timings of a replica's start. They are durations, since nodes' clocks may differ."""
 
     age_s: float
-    """Since its process began or, if it was a standby, since its assignment came."""
+    """Time since its process began or, if it was a standby, since its assignment came."""
     standby: bool = False
     import_s: float = 0
     load_s: float | None = None
     first_token_s: float | None = None
-    """From the end of loading, if a request was waiting for it."""
+    """Time from the end of loading to the first token, if a request was waiting."""
     is_over: bool = False
-    """No figure is still to come."""
+    """True once no more timings will be added."""
 
 
 class ReplicaState(Message):

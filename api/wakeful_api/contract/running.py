@@ -32,7 +32,7 @@ class Chunk(Message):
 
 
 class Progress(Message):
-    """Replaces the one before."""
+    """A progress report, which replaces the one before."""
 
     type: Literal["progress"] = "progress"
     output: Any = None
@@ -42,7 +42,7 @@ class Returned(Message):
     type: Literal["returned"] = "returned"
     output: Any = None
     error: str | None = None
-    """If set, the job has failed by its own doing, and another attempt is of no use."""
+    """If set, the job itself has failed, and a retry would not help."""
 
 
 RunEvent = Taken | Chunk | Progress | Returned

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from wakeful_api.contract.base import Message
+from wakeful_api.resource.running import Defaults
 from wakeful_api.sampling import MAX_INT32 as MAX_INT32
 from wakeful_api.sampling import SamplingFields
 from wakeful_api.sampling import TokenId as TokenId
@@ -14,6 +15,11 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 class SamplingParams(SamplingFields, Message):
     """Remembers which fields were set, on the wire too, so that defaults can fill in the rest."""
+
+    @classmethod
+    def from_defaults(cls, defaults: Defaults) -> Self:
+        """The sampling fields that a spec's `defaults` set."""
+        return cls(**{name: value for name, value in defaults if value is not None})
 
     def filled_from(self, *fallbacks: "SamplingParams") -> Self:
         """Takes each field that is not set here from the first fallback that sets it."""

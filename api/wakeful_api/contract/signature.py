@@ -11,6 +11,6 @@ class Signature(Message):
     model_config = ConfigDict(defer_build=True)
 
     columns: list[str]
-    """The keys of `Input.columns`. A lone one may take a row's first text, whatever its name."""
+    """The keys of `Input.columns`. If there is only one, it may take a row's first text."""
     params: dict[str, Any] | None = None
-    """Those that a call may set, with the defaults that the replica applies. None is any."""
+    """The parameters that a call may set, with their defaults. None allows any."""

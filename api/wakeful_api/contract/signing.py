@@ -38,7 +38,7 @@ class Signer:
     def __init__(self, key: Ed25519PrivateKey, clock: Callable[[], float] = time.time) -> None:
         self._key = key
         self._clock = clock
-        self._sign = lru_cache(maxsize=4096)(self._sign_afresh)
+        self._sign = lru_cache(maxsize=4096)(self._sign_uncached)
 
     @classmethod
     def generate(cls) -> Self:
@@ -73,7 +73,7 @@ class Signer:
         claims = {"aud": _assignment_audience(pod_uid, body), "exp": self._clock() + _LIFETIME_S}
         return {"Authorization": f"Bearer {jwt.encode(claims, self._key, _ALGORITHM)}"}
 
-    def _sign_afresh(self, pod_uid: str, issued_at: int) -> str:
+    def _sign_uncached(self, pod_uid: str, issued_at: int) -> str:
         return jwt.encode({"aud": pod_uid, "exp": issued_at + _LIFETIME_S}, self._key, _ALGORITHM)
 
 

@@ -1,4 +1,4 @@
-"""Between text and tokens, with no model run."""
+"""Requests to tokenize and detokenize, which do not run the model."""
 
 from wakeful_api.contract.base import Message
 from wakeful_api.contract.generation import Input, Piece
@@ -15,7 +15,7 @@ class TokenizeRequest(Input):
 class PlacedPiece(Piece):
     start: int
     end: int
-    """In bytes of the text. A token that the tokenizer added has no width."""
+    """Byte offsets in the text. A token that the tokenizer added has no width."""
 
 
 class Tokenized(Message):
@@ -30,4 +30,4 @@ class DetokenizeRequest(Message):
 
 class Detokenized(Message):
     text: str
-    """Special tokens are spelled out."""
+    """The text includes the special tokens."""

@@ -1,8 +1,8 @@
-"""The rule for URLs that a request supplies: public addresses, or those on an allow-list.
+"""Fetches URLs that a request supplies, with protection against server-side request forgery.
 
-The address is judged as its socket is made, so a name cannot resolve one way for the check and
-another for the connection. Each redirect is judged anew. No proxy is used, since it would do the
-resolving out of sight.
+Only public addresses, or those on an allow-list, are reached. The address is checked when its
+socket is made, so a name cannot resolve one way for the check and another for the connection. Each
+redirect is checked again. No proxy is used, since it would resolve names out of sight.
 """
 
 import asyncio
@@ -23,12 +23,12 @@ from yarl import URL
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
 
-_MOST_REDIRECTS = 5
+_MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
 _REDIRECTS_WITH_BODY = (307, 308)
-# The same words for an unknown name as for a private one, which is not to be found out.
+# An unknown name and a private one get the same message, so that callers cannot probe for names.
 _NOT_ALLOWED = "it has no public address, and WAKEFUL_URL_ALLOW_LIST names none for it"
-# Some picture hosts turn away the names of HTTP libraries. A compressed body could be of any size.
+# Some image hosts refuse HTTP libraries' user agents. A compressed body could expand to any size.
 _HEADERS = {"User-Agent": "wakeful", "Accept-Encoding": "identity"}
 _IPV6_UNICAST = ipaddress.ip_network("2000::/3")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
@@ -85,7 +85,7 @@ async def fetch(
 
 
 async def post(url: str, document: bytes, *, timeout_s: float, rule: UrlRule) -> None:
-    """Sends JSON, and raises as `fetch` does unless the status is 2xx. The reply is left unread."""
+    """Sends JSON, and raises as `fetch` does unless the status is 2xx. The body is not read."""
     await _follow(url, partial(_post, rule, document), timeout_s, "WAKEFUL_WEBHOOK_TIMEOUT_SECONDS")
 
 
@@ -100,17 +100,17 @@ def check(url: str, rule: UrlRule) -> None:
 
 
 async def _follow(
-    url: str, ask: Callable[[URL], Awaitable[bytes | URL]], timeout_s: float, setting: str
+    url: str, request: Callable[[URL], Awaitable[bytes | URL]], timeout_s: float, setting: str
 ) -> bytes:
     target = _parse(url)
     try:
         async with asyncio.timeout(timeout_s):
-            for _ in range(1 + _MOST_REDIRECTS):
-                outcome = await ask(target)
+            for _ in range(1 + _MAX_REDIRECTS):
+                outcome = await request(target)
                 if isinstance(outcome, bytes):
                     return outcome
                 target = outcome
-        cause = f"it redirects more than {_MOST_REDIRECTS} times"
+        cause = f"it redirects more than {_MAX_REDIRECTS} times"
     except TimeoutError:
         cause = f"it took over {timeout_s:g} s ({setting})"
     except aiohttp.ClientSSLError:
@@ -128,15 +128,15 @@ async def _follow(
 async def _get(rule: UrlRule, max_bytes: int, target: URL) -> bytes | URL:
     async with (
         _session(rule, target) as session,
-        session.get(target, headers=_HEADERS, allow_redirects=False) as reply,
+        session.get(target, headers=_HEADERS, allow_redirects=False) as response,
     ):
-        if reply.status in _REDIRECTS and "Location" in reply.headers:
-            return _parse(reply.headers["Location"], base=target)
-        if reply.status != 200:
-            raise _unfetchable(target, f"it answered {reply.status}")
+        if response.status in _REDIRECTS and "Location" in response.headers:
+            return _parse(response.headers["Location"], base=target)
+        if response.status != 200:
+            raise _unfetchable(target, f"it answered {response.status}")
         body = bytearray()
-        if (reply.content_length or 0) <= max_bytes:
-            async for chunk in reply.content.iter_any():
+        if (response.content_length or 0) <= max_bytes:
+            async for chunk in response.content.iter_any():
                 body += chunk
                 if len(body) > max_bytes:
                     break
@@ -150,12 +150,12 @@ async def _post(rule: UrlRule, document: bytes, target: URL) -> bytes | URL:
     body = io.BytesIO(document)  # which is sent piece by piece
     async with (
         _session(rule, target) as session,
-        session.post(target, data=body, headers=headers, allow_redirects=False) as reply,
+        session.post(target, data=body, headers=headers, allow_redirects=False) as response,
     ):
-        if reply.status in _REDIRECTS_WITH_BODY and "Location" in reply.headers:
-            return _parse(reply.headers["Location"], base=target)
-        if not 200 <= reply.status < 300:
-            raise _unfetchable(target, f"it answered {reply.status}")
+        if response.status in _REDIRECTS_WITH_BODY and "Location" in response.headers:
+            return _parse(response.headers["Location"], base=target)
+        if not 200 <= response.status < 300:
+            raise _unfetchable(target, f"it answered {response.status}")
         return b""
 
 

@@ -11,9 +11,9 @@ from wakeful_api.contract.sampling import TokenId
 class EmbedRequest(Message):
     inputs: list[str | list[TokenId]] = Field(min_length=1)
     normalize: bool | None = None
-    """None does as the model's own pipeline does, and normalizes if it has none."""
+    """None follows the model's own pooling configuration, and normalizes if it has none."""
     dimensions: int | None = Field(default=None, ge=1)
-    """Keeps the first so many, before normalizing."""
+    """Keeps only the first so many dimensions, before normalizing."""
     truncate: bool = False
     """Cuts an input that is too long, which is otherwise refused."""
     adapter: str | None = None
@@ -31,7 +31,7 @@ class RerankRequest(Message):
     documents: list[str] = Field(min_length=1)
     truncate: bool = False
     squashes: bool | None = None
-    """True gives scores from 0 to 1, and False the logits. None does as its pipeline does."""
+    """True applies a sigmoid, and False returns logits. None follows the model's configuration."""
 
 
 class Ranking(Message):

@@ -1,4 +1,4 @@
-"""Mounts the dialects over a `ModelCatalog`. The gateway and `wakeful serve` both start here."""
+"""Builds the ASGI app that serves every dialect, for the gateway and for `wakeful serve`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from wakeful_api.dialects.llamacpp.routes import LLAMACPP
 from wakeful_api.dialects.middleware import EntryMiddleware, ErrorFormat, ErrorMiddleware
 from wakeful_api.dialects.operations import ApiCall, Dialect, ErrorFormatter, Operation, Probe
 from wakeful_api.dialects.rinna import RINNA
-from wakeful_api.dialects.shared_routes import CLASHES, COMMON, OPENAI
+from wakeful_api.dialects.shared_routes import COMMON, OPENAI, SHARED_ROUTES
 from wakeful_api.dialects.tgi.routes import TGI
 from wakeful_api.http.cors import LocalOnly, allow_origins, parse_origin
 
@@ -28,7 +28,7 @@ _READS = ("GET", "HEAD")
 
 
 def create_app(
-    directory: ModelCatalog,
+    catalog: ModelCatalog,
     *,
     local_only: bool,
     routes: Sequence[BaseRoute] = (),
@@ -38,91 +38,90 @@ def create_app(
     home: ASGIApp | None = None,
     site: ASGIApp | None = None,
 ) -> ASGIApp:
-    """An app for `serve_app`, with the server's own `routes` before the dialects'.
+    """Returns an app for `serve_app`, with the server's own `routes` before the dialects'.
 
     Set `local_only` on a server that has no keys and listens on loopback. Any route or middleware
-    may raise `RequestError`. Limits come from the environment unless they are given. A `site`
-    gets each GET that no route claims. A browser at `/` gets that, or `home`, or the reference.
+    may raise `RequestError`. `limits` default to the environment's. `site` gets each GET that
+    matches no route. A browser at `/` gets `site`, else `home`, else the API reference.
     """
-    paths = _paths(directory, limits or Limits(), site or home or request_response(_show_docs))
-    dialect_routes = [Route(each.path, each, methods=list(each.claims)) for each in paths]
+    paths = _paths(catalog, limits or Limits(), site or home or request_response(_show_docs))
+    dialect_routes = [Route(each.path, each, methods=list(each.routes)) for each in paths]
     origins = frozenset(map(parse_origin, cors_origins))
 
-    def error_reply_for(scope: Scope) -> ErrorFormatter:
+    def formatter_for(scope: Scope) -> ErrorFormatter:
         for path, route in zip(paths, dialect_routes, strict=True):
             if route.matches(scope)[0] is not Match.NONE:
                 return path.error_response(scope["method"])
         return OPENAI.error_response
 
-    async def unclaimed(scope: Scope, receive: Receive, send: Send) -> None:
+    async def fallback(scope: Scope, receive: Receive, send: Send) -> None:
         if site is None or scope["method"] not in _READS:
             raise HTTPException(404)
         await site(scope, receive, send)
 
     docs = [Route("/docs", _show_docs), Route("/openapi.json", _show_openapi)]
     everything = [*routes, *dialect_routes, *WORKSPACE_ROUTES, *docs]
-    app: ASGIApp = Router(everything, redirect_slashes=False, default=unclaimed)
-    app = ErrorMiddleware(LocalOnly(app, origins) if local_only else app, error_reply_for)
+    app: ASGIApp = Router(everything, redirect_slashes=False, default=fallback)
+    app = ErrorMiddleware(LocalOnly(app, origins) if local_only else app, formatter_for)
     for wrap, args, kwargs in reversed(middleware):
-        app = ErrorMiddleware(wrap(app, *args, **kwargs), error_reply_for)
+        app = ErrorMiddleware(wrap(app, *args, **kwargs), formatter_for)
     return EntryMiddleware(allow_origins(app, origins) if origins else app)
 
 
 @dataclass(slots=True)
-class _Path:
-    """All that the dialects declare at one path."""
+class _PathHandler:
+    """The ASGI app for one path, with the routes that the dialects declare at it."""
 
     path: str
-    directory: ModelCatalog
+    catalog: ModelCatalog
     limits: Limits
     page: ASGIApp | None
-    """For a browser."""
-    claims: dict[str, list[tuple[Dialect, Operation | Probe]]] = field(default_factory=dict)
-    """By method. Only a clash has several."""
+    """What a browser gets at this path."""
+    routes: dict[str, list[tuple[Dialect, Operation | Probe]]] = field(default_factory=dict)
+    """The routes by method. Only a method in `SHARED_ROUTES` has more than one."""
 
     def error_response(self, method: str) -> ErrorFormatter:
-        if method not in self.claims:
-            method = next(iter(self.claims))
-        clash = CLASHES.get((method, self.path))
-        return clash.error_response if clash else self.claims[method][0][0].error_response
+        if method not in self.routes:
+            method = next(iter(self.routes))
+        shared = SHARED_ROUTES.get((method, self.path))
+        return shared.error_response if shared else self.routes[method][0][0].error_response
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         method = "GET" if request.method in _READS else request.method
         if self.page and method == "GET" and "text/html" in request.headers.get("accept", ""):
-            reply = self.page
+            response = self.page
         else:
-            reply = await self._answer(request, method)
-        await reply(scope, receive, send)
+            response = await self._dispatch(request, method)
+        await response(scope, receive, send)
 
-    async def _answer(self, request: Request, method: str) -> Response:
-        (dialect, claim), *rivals = self.claims[method]
-        if isinstance(claim, Probe):
-            unhealthy_reason = self.directory.unhealthy_reason(request)
-            return (
-                json_response(claim.ailing(unhealthy_reason), 503)
-                if unhealthy_reason
-                else json_response(claim.well)
-            )
-        call = await ApiCall.read(request, self.directory, self.limits)
-        if rivals:
+    async def _dispatch(self, request: Request, method: str) -> Response:
+        (dialect, route), *others = self.routes[method]
+        if isinstance(route, Probe):
+            if cause := self.catalog.unhealthy_reason(request):
+                return json_response(route.unhealthy(cause), 503)
+            return json_response(route.healthy)
+        call = await ApiCall.read(request, self.catalog, self.limits)
+        if others:
             fields = {name: value for name, value in call.document.items() if value is not None}
-            dialect = CLASHES[method, self.path].choose(fields)
-            [claim] = [each for owner, each in self.claims[method] if owner is dialect]
-            assert isinstance(claim, Operation)
+            dialect = SHARED_ROUTES[method, self.path].choose(fields)
+            [route] = [each for owner, each in self.routes[method] if owner is dialect]
+            assert isinstance(route, Operation)
         ErrorFormat.of(request.scope).error_response = dialect.error_response
-        return await claim.handler(call)
+        return await route.handler(call)
 
 
-def _paths(directory: ModelCatalog, limits: Limits, home_page: ASGIApp) -> list[_Path]:
-    paths: dict[str, _Path] = {}
+def _paths(catalog: ModelCatalog, limits: Limits, home_page: ASGIApp) -> list[_PathHandler]:
+    paths: dict[str, _PathHandler] = {}
     for dialect in DIALECTS:
-        for claim in dialect.claims():
-            for path in (claim.path, *claim.aliases):
-                place = _Path(path, directory, limits, home_page if path == "/" else None)
-                claims = paths.setdefault(path, place).claims.setdefault(claim.method, [])
-                assert not claims or (claim.method, path) in CLASHES, f"{path} is claimed twice"
-                claims.append((dialect, claim))
+        for route in dialect.routes():
+            for path in (route.path, *route.aliases):
+                handler = _PathHandler(path, catalog, limits, home_page if path == "/" else None)
+                routes = paths.setdefault(path, handler).routes.setdefault(route.method, [])
+                assert not routes or (route.method, path) in SHARED_ROUTES, (
+                    f"{path} is declared twice"
+                )
+                routes.append((dialect, route))
     return list(paths.values())
 
 
@@ -131,7 +130,7 @@ async def _show_openapi(request: Request) -> Response:
 
 
 async def _show_docs(request: Request) -> Response:
-    # Its link is relative, for the sake of path prefixes.
+    # The page's link is relative, so that it works under a path prefix.
     if request.scope["raw_path"].endswith(b"/docs/"):
         return RedirectResponse("../docs")
     policy = "default-src 'none'; style-src 'unsafe-inline'"
@@ -140,7 +139,7 @@ async def _show_docs(request: Request) -> Response:
 
 @cache
 def _documents() -> tuple[str, str]:
-    """The OpenAPI document and its page. Nothing of them is imported or built before it is read."""
+    """The OpenAPI document and its page, built on first use so that a start does not pay for it."""
     from wakeful_api.dialects.reference.openapi import describe
     from wakeful_api.dialects.reference.page import render
 

@@ -1,9 +1,9 @@
-"""Reads request bodies as people send them: any content type, a BOM, nulls, broken emoji."""
+"""Parses request bodies leniently: any content type, a BOM, nulls and broken emoji are accepted."""
 
 import json
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, ClassVar, Self
@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from starlette.requests import Request
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
+from wakeful_api.contract.errors import RequestError, invalid_request
 from wakeful_api.contract.limits import Limits
 from wakeful_api.http.responses import read_body
 
@@ -24,8 +24,8 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def invalid_field(message: str, field: str | None = None) -> RequestError:
-    text = f"{field}: {message}" if field else message
-    return RequestError(ErrorCode.INVALID_REQUEST, text, field=field)
+    """Like `invalid_request`, but the message starts with the field's name."""
+    return invalid_request(f"{field}: {message}" if field else message, field)
 
 
 async def read_json(request: Request, limits: Limits) -> Json:
@@ -33,7 +33,7 @@ async def read_json(request: Request, limits: Limits) -> Json:
 
 
 def parse_json(body: bytes, max_depth: int, field: str | None = None) -> Json:
-    """Of a whole body, or of a field that holds JSON as text."""
+    """Parses a whole body or, if `field` is given, a field that holds JSON as text."""
     what = "The text" if field else "The body"
     too_deep = f"The JSON is nested more than {max_depth} deep (WAKEFUL_MAX_JSON_DEPTH)."
     try:
@@ -53,7 +53,7 @@ def parse_json(body: bytes, max_depth: int, field: str | None = None) -> Json:
     if text.count("[") + text.count("{") > max_depth and _is_deeper(document, max_depth):
         raise invalid_field(too_deep, field)
     if _ESCAPED_SURROGATE.search(text):
-        # Half an emoji, as left by a client that cut a UTF-16 string. Pairs are joined by now.
+        # A lone surrogate, from a client that cut a UTF-16 string. The parser has joined all pairs.
         document = json.loads(_SURROGATE.sub("\ufffd", json.dumps(document, ensure_ascii=False)))
     return dict(document)
 
@@ -77,7 +77,7 @@ def check_limit(field: str, amount: int, unit: str, limits: Limits, setting: str
 
 
 def checked_stops(stops: Sequence[str], limits: Limits, field: str = "stop") -> list[str]:
-    """Without the empty ones, which clients send for none."""
+    """Checks the limits, and drops empty strings, which clients send to mean none."""
     check_limit(field, len(stops), "strings", limits, "max_stop_strings")
     check_limit(field, max(map(len, stops), default=0), "characters", limits, "max_stop_length")
     return [text for text in stops if text]
@@ -90,7 +90,7 @@ def as_list(value: object) -> object:
 Strings = Annotated[list[str], Field(fail_fast=True), BeforeValidator(as_list)]
 """A lone string stands for a list of one."""
 Neutral = tuple[object, ...]
-"""The values of a field that change nothing, beside null."""
+"""The values of a field that change nothing. Null is always one of them."""
 
 
 def _is_neutral(value: Any, neutral: Neutral) -> bool:
@@ -104,7 +104,7 @@ def _is_neutral(value: Any, neutral: Neutral) -> bool:
 
 @cache
 def report_ignored(field: str) -> None:
-    """Logs once for each field. The name must be our own, never one that a client made up."""
+    """Logs once for each field. The cache is unbounded, so never pass a name from a client."""
     logger.warning("A request set %s, which means nothing here and is ignored.", field)
 
 
@@ -113,14 +113,14 @@ class Body(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
-    refused: ClassVar[Mapping[str, Neutral]] = {}
-    """Fields that would change the answer and cannot be honoured: ignoring one would mislead."""
-    ignored: ClassVar[Mapping[str, Neutral]] = {}
-    """Known fields that mean nothing here."""
-    counted: ClassVar[Mapping[str, str]] = {}
-    """The limit on each field's length, by its name in `Limits`. A run of token ids is one item.
+    refused: ClassVar[dict[str, Neutral]] = {}
+    """Unsupported fields that would change the output. Any value but a neutral one is refused."""
+    ignored: ClassVar[dict[str, Neutral]] = {}
+    """Known fields that have no effect here. A value that is not neutral is logged once."""
+    counted: ClassVar[dict[str, str]] = {}
+    """Maps a field to the setting of `Limits` that limits its length. Token ids count as one item.
 
-    It is checked before validation, which for a million items would hold up every stream.
+    Lengths are checked before validation, which for a million items would stall every stream.
     """
 
     @model_validator(mode="before")
@@ -144,12 +144,12 @@ class Body(BaseModel):
             return cls.model_validate(document)
         except ValidationError as error:
             first = error.errors(include_input=False)[0]
-            path = "".join(map(_step, first["loc"])).removeprefix(".")
+            path = "".join(map(_path_step, first["loc"])).removeprefix(".")
             message = first["msg"].removeprefix("Value error, ").removesuffix(".")
             raise invalid_field(f"{message}.", path) from None
 
     def given(self, *fields: str, **renamed: str) -> Json:
-        """The fields among these that the client sent. `new="old"` gives one another name."""
+        """Returns those of the fields that the client sent. `new="old"` renames one."""
         names = {field: field for field in fields} | renamed
         sent = self.model_fields_set
         return {new: getattr(self, old) for new, old in names.items() if old in sent}
@@ -161,8 +161,8 @@ def _length(value: object) -> int:
     return len(value) if isinstance(value, list | dict) and not is_one_prompt else 1
 
 
-def _step(at: int | str) -> str:
-    """One step of a field's path. Pydantic's own, which name a union's member, are left out."""
+def _path_step(at: int | str) -> str:
+    """Formats one step of a field's path. Steps that only name a union's member are dropped."""
     if isinstance(at, int):
         return f"[{at}]"
     return "" if at.startswith("<") or "[" in at or at == "str" else f".{at[:80]}"

@@ -1,4 +1,4 @@
-"""All that a dialect knows of the server it is mounted on."""
+"""How the dialects find models. The gateway and `wakeful serve` each implement `ModelCatalog`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,26 +13,26 @@ from wakeful_api.contract.backend import Backend
 class Activity:
     is_sleeping: bool = False
     slots: int = 0
-    """How many requests its replicas take at once."""
+    """How many requests the model's replicas can run at once."""
     busy_slots: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class ServedModel:
     name: str
-    """What a request may call it, and what replies do call it."""
+    """The name that requests use, and that responses report."""
     backend: Backend
     created: int
     """Seconds since the epoch."""
     adapter: str | None = None
-    """The one that the name chose, as `NAME:adapter` does."""
+    """The LoRA adapter that the name chose, as in `NAME:adapter`."""
     activity: Activity = Activity()
     forwards: Callable[[], bool] = lambda: False
-    """Whether this request goes on to an outside API, which may know fields that we do not."""
+    """Whether this request goes to an external API, which may know fields that Wakeful does not."""
 
 
 class ModelScope(Protocol):
-    """The models that exist for one request's sender. Looking at them wakes nothing."""
+    """The models that one caller may use. Looking them up wakes nothing."""
 
     def models(self) -> list[ServedModel]: ...
 
@@ -43,7 +43,7 @@ class ModelScope(Protocol):
 
 class ModelCatalog(Protocol):
     def admit(self, request: Request) -> ModelScope:
-        """Called before the body is read. Raises `RequestError` to turn the sender away."""
+        """Authenticates the caller before the body is read. Raises `RequestError` to refuse."""
         ...
 
     def unhealthy_reason(self, request: Request) -> str | None:

@@ -1,4 +1,4 @@
-"""How every dialect writes: JSON, server-sent events, and the errors that end a reply."""
+"""Encodes responses for every dialect: JSON, server-sent events, and errors."""
 
 import json
 import logging
@@ -15,11 +15,11 @@ from wakeful_api.http.responses import StreamResponse
 logger = logging.getLogger(__name__)
 
 EVENT_STREAM = "text/event-stream"
-HOLE = "\0"
-"""Marks the place of the text in a `EventTemplate`."""
+PLACEHOLDER = "\0"
+"""Marks the place of the text in an `EventTemplate`."""
 
 FieldNames = Mapping[str, str]
-"""What a dialect calls the contract's fields, where it calls them something else."""
+"""Maps the contract's field names to a dialect's, where they differ."""
 
 # ASCII only: some clients split a stream's lines at a raw U+2028.
 to_json = json.JSONEncoder(separators=(",", ":")).encode
@@ -34,17 +34,17 @@ def sse(document: object) -> bytes:
 
 
 class EventTemplate:
-    """Events that differ only in one text, so that all the rest is encoded once.
+    """Encodes an event once, for a stream whose events differ only in one text.
 
-    The text goes in the document's last `HOLE`.
+    The text replaces the document's last `PLACEHOLDER`.
     """
 
     __slots__ = ("_after", "_before")
 
     def __init__(self, document: object) -> None:
-        self._before, _, self._after = sse(document).decode().rpartition(to_json(HOLE))
+        self._before, _, self._after = sse(document).decode().rpartition(to_json(PLACEHOLDER))
 
-    def around(self, text: str) -> bytes:
+    def render(self, text: str) -> bytes:
         return f"{self._before}{encode_basestring_ascii(text)}{self._after}".encode()
 
 
@@ -56,17 +56,17 @@ def problem_of(error: Exception) -> Problem:
 
 def problem_response(problem: Problem, document: object, status: int | None = None) -> Response:
     """A dialect's error document, with the headers that go with the problem."""
-    reply = json_response(document, status or problem.http_status)
+    response = json_response(document, status or problem.http_status)
     if problem.retry_after_s is not None:
-        reply.headers["Retry-After"] = str(problem.retry_after_s)
+        response.headers["Retry-After"] = str(problem.retry_after_s)
     if problem.code is ErrorCode.UNAUTHENTICATED:
-        reply.headers["WWW-Authenticate"] = "Bearer"
-    return reply
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
 
 
 @contextmanager
 def client_field_names(names: FieldNames) -> Iterator[None]:
-    """Goes around calls to a backend, and puts the client's name for a bad field in front."""
+    """Wraps a call to a backend, and rewords its errors with the client's name for the field."""
     try:
         yield
     except RequestError as error:
@@ -83,14 +83,14 @@ def stream_response(
     last_event: Callable[[Problem], bytes],
     media_type: str = EVENT_STREAM,
 ) -> Response:
-    """An error before the first chunk, which may be empty, is a reply with its own status.
+    """Streams the chunks. An error before the first, which may be empty, gets its own status.
 
-    After that, it is the stream's `last_event`.
+    A later error is sent as the stream's `last_event`.
     """
-    return StreamResponse(_ended_by_errors(chunks, last_event), media_type)
+    return StreamResponse(_with_error_event(chunks, last_event), media_type)
 
 
-async def _ended_by_errors(
+async def _with_error_event(
     chunks: AsyncGenerator[bytes, None], last_event: Callable[[Problem], bytes]
 ) -> AsyncGenerator[bytes, None]:
     async with aclosing(chunks):

@@ -1,4 +1,4 @@
-"""Runs the several generations of one request side by side, as one stream of events."""
+"""Runs the generations of one API request concurrently, and merges their events into one stream."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
@@ -10,11 +10,11 @@ from wakeful_api.contract.generation import Event, Finished, GenerateRequest, St
 from wakeful_api.dialects.encoding import FieldNames, client_field_names
 
 IndexedEvent = tuple[int, Event]
-"""An event, after the position of the request that it answers."""
+"""The index of a request, and one of its events."""
 
 
 def choices(request: GenerateRequest, count: int) -> list[GenerateRequest]:
-    """Requests for so many answers to one prompt. A seed, if there is one, goes up by one each."""
+    """Returns `count` copies of the request. If it has a seed, each copy's is one higher."""
     if (seed := request.sampling.seed) is None:
         return [request] * count
     seeded = [
@@ -31,18 +31,18 @@ def generate_all(
 
     One generation's error is raised, and cancels the others.
     """
-    streams = [_numbered(at, backend, request, names) for at, request in enumerate(requests)]
+    streams = [_indexed(index, backend, request, names) for index, request in enumerate(requests)]
     return streams[0] if len(streams) == 1 else _started_first(_merged(streams), len(streams))
 
 
-async def _numbered(
-    number: int, backend: Backend, request: GenerateRequest, names: FieldNames
+async def _indexed(
+    index: int, backend: Backend, request: GenerateRequest, names: FieldNames
 ) -> AsyncGenerator[IndexedEvent, None]:
     event = None
     with client_field_names(names):
         async with aclosing(backend.generate(request)) as events:
             async for event in events:
-                yield number, event
+                yield index, event
     if not isinstance(event, Finished):
         raise RequestError(ErrorCode.INTERNAL, "The model stopped before it finished its answer.")
 
@@ -78,16 +78,16 @@ async def _merged(
 async def _started_first(
     events: AsyncGenerator[IndexedEvent, None], count: int
 ) -> AsyncGenerator[IndexedEvent, None]:
-    """Keeps reading while it waits: a late generation may need the place of an early one."""
+    """Buffers events until all have started: a queued generation may need an earlier one's slot."""
     starts: dict[int, Event] = {}
     early: list[IndexedEvent] = []
     async with aclosing(events):
         while len(starts) < count:
-            number, event = await anext(events)
+            index, event = await anext(events)
             if isinstance(event, Started):
-                starts[number] = event
+                starts[index] = event
             else:
-                early.append((number, event))
+                early.append((index, event))
         for item in [*sorted(starts.items()), *early]:
             yield item
         async for item in events:

@@ -1,4 +1,4 @@
-"""What every request gets, whatever its route: a tidy path, an id, and an answer to any error.
+"""The middleware around every route: it normalizes the path, and turns errors into responses.
 
 Starlette's own error handling puts three coroutines around each streamed chunk. This puts none.
 """
@@ -19,39 +19,40 @@ from wakeful_api.telemetry.middleware import TelemetryMiddleware
 
 logger = logging.getLogger(__name__)
 
-_EXCHANGE = "wakeful.exchange"
+_SCOPE_KEY = "wakeful.error_format"
 _SLASHES = re.compile("//+")
 
 
 @dataclass(slots=True)
 class ErrorFormat:
     error_response: ErrorFormatter | None = None
-    """Set once it is known whose request this is."""
+    """Set once it is known which dialect the request belongs to."""
 
     @staticmethod
     def of(scope: Scope) -> "ErrorFormat":
-        exchange: ErrorFormat = scope[_EXCHANGE]
-        return exchange
+        error_format: ErrorFormat = scope[_SCOPE_KEY]
+        return error_format
 
 
 class EntryMiddleware:
-    """Clients glue base URLs to paths as typed, and many do not repeat a POST on a redirect."""
+    """Removes doubled and trailing slashes in place, since many clients lose a redirected POST."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = TelemetryMiddleware(app)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["path"] = _SLASHES.sub("/", scope["path"]).removesuffix("/") or "/"
-        scope[_EXCHANGE] = ErrorFormat()
-        # With this, Starlette's routes raise their 404s and 405s, and do not answer them in text.
+        scope[_SCOPE_KEY] = ErrorFormat()
+        # With an app in the scope, Starlette's router raises its 404s and 405s instead of sending
+        # text.
         scope["app"] = self
         await self._app(scope, receive, send)
 
 
 class ErrorMiddleware:
-    def __init__(self, app: ASGIApp, error_reply_for: Callable[[Scope], ErrorFormatter]) -> None:
+    def __init__(self, app: ASGIApp, formatter_for: Callable[[Scope], ErrorFormatter]) -> None:
         self._app = app
-        self._error_reply_for = error_reply_for
+        self._formatter_for = formatter_for
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -59,15 +60,15 @@ class ErrorMiddleware:
         except Exception as error:
             if (context := current_context()) and context.status:
                 raise
-            error_response = ErrorFormat.of(scope).error_response or self._error_reply_for(scope)
+            error_response = ErrorFormat.of(scope).error_response or self._formatter_for(scope)
             if isinstance(error, HTTPException):
-                reply = error_response(_no_route(scope, error))
-                reply.headers.update(error.headers or {})
+                response = error_response(_no_route(scope, error))
+                response.headers.update(error.headers or {})
             else:
                 if not isinstance(error, RequestError):
                     logger.exception("The request failed")
-                reply = error_response(problem_of(error))
-            await reply(scope, receive, send)
+                response = error_response(problem_of(error))
+            await response(scope, receive, send)
 
 
 def _no_route(scope: Scope, error: HTTPException) -> Problem:

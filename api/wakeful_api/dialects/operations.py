@@ -19,7 +19,7 @@ _PLACEHOLDERS = ("tgi", "dummy")
 
 @dataclass(slots=True)
 class ApiCall:
-    """A request whose sender is admitted and whose body is read."""
+    """A request whose caller has been authenticated and whose body has been read."""
 
     request: Request
     caller: ModelScope
@@ -27,19 +27,20 @@ class ApiCall:
     document: Json
 
     @classmethod
-    async def read(cls, request: Request, directory: ModelCatalog, limits: Limits) -> Self:
-        caller = directory.admit(request)
+    async def read(cls, request: Request, catalog: ModelCatalog, limits: Limits) -> Self:
+        caller = catalog.admit(request)
         document = await read_json(request, limits) if request.method == "POST" else {}
         return cls(request, caller, limits, document)
 
     def parse(self, body_type: type[_BodyT]) -> _BodyT:
-        """The document ends here, or a held request would keep its ignored fields in memory."""
+        """Also drops `document`, so that a held request does not keep ignored fields in memory."""
         document, self.document = self.document, {}
         return body_type.parse(document, self.limits)
 
     def model(self, name: str | None = None, adapter_id: str | None = None) -> ServedModel:
-        """With the adapter that the name or `adapter_id` chose."""
-        model = self.model_or_default(name) if name in _PLACEHOLDERS else self._find(name)
+        """Finds the model, with the LoRA adapter that its name or `adapter_id` chooses."""
+        find = self.model_or_default if name in _PLACEHOLDERS else self.caller.find
+        model = find(name or None)
         if not adapter_id:
             return model
         if model.adapter not in (None, adapter_id):
@@ -49,15 +50,13 @@ class ApiCall:
         return replace(model, adapter=adapter_id)
 
     def model_or_default(self, name: str | None) -> ServedModel:
+        """Falls back to the default model if `name` is unknown."""
         try:
-            return self._find(name)
+            return self.caller.find(name or None)
         except RequestError as error:
             if error.problem.code is not ErrorCode.MODEL_NOT_FOUND:
                 raise
-        return self._find(None)
-
-    def _find(self, name: str | None) -> ServedModel:
-        return self.caller.find(name or None)
+        return self.caller.find(None)
 
 
 Handler = Callable[[ApiCall], Awaitable[Response]]
@@ -80,9 +79,9 @@ class Probe:
 
     path: str
     summary: str
-    well: Json
-    ailing: Callable[[str], Json]
-    """The 503's document, given the cause."""
+    healthy: Json
+    unhealthy: Callable[[str], Json]
+    """Builds the body of the 503 from the cause."""
     aliases: tuple[str, ...] = ()
     method: ClassVar[str] = "GET"
 
@@ -97,5 +96,5 @@ class Dialect:
     operations: tuple[Operation, ...] = ()
     probes: tuple[Probe, ...] = ()
 
-    def claims(self) -> list[Operation | Probe]:
+    def routes(self) -> list[Operation | Probe]:
         return [*self.operations, *self.probes]

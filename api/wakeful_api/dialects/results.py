@@ -1,4 +1,4 @@
-"""Folds the contract's events into whole answers."""
+"""Collects the contract's events into whole results, for responses that are not streamed."""
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
@@ -18,13 +18,13 @@ from wakeful_api.dialects.fanout import IndexedEvent
 
 @dataclass(slots=True)
 class GenerationResult:
-    """One generation, as far as it has come."""
+    """The events of one generation so far."""
 
     started: Started
-    prompt_odds: list[TokenLogprobs] = field(default_factory=list)
+    prompt_logprobs: list[TokenLogprobs] = field(default_factory=list)
     tokens: list[Token] = field(default_factory=list)
     finished: Finished = field(init=False)
-    """Unset until then."""
+    """Unset until the `Finished` event has been added."""
 
     def add(self, event: Event) -> None:
         if isinstance(event, Token):
@@ -35,7 +35,7 @@ class GenerationResult:
                 self.started = self.started.model_copy(update={"prompt_tokens": late})
                 self.finished = event.model_copy(update={"late_prompt_tokens": None})
         elif isinstance(event, PromptScored):
-            self.prompt_odds = event.tokens
+            self.prompt_logprobs = event.tokens
 
     @property
     def text(self) -> str:
@@ -46,40 +46,40 @@ class GenerationResult:
         return "".join([token.reasoning for token in self.tokens if token.reasoning])
 
     @property
-    def odds(self) -> list[TokenLogprobs]:
+    def logprobs(self) -> list[TokenLogprobs]:
         return [token.odds for token in self.tokens if token.odds]
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        heads: dict[int, tuple[str, str]] = {}
+        ids_and_names: dict[int, tuple[str, str]] = {}
         arguments: dict[int, list[str]] = {}
         for token in self.tokens:
             for delta in token.tool_calls or ():
-                heads.setdefault(delta.index, (delta.id or "", delta.name or ""))
+                ids_and_names.setdefault(delta.index, (delta.id or "", delta.name or ""))
                 arguments.setdefault(delta.index, []).append(delta.arguments)
         return [
             ToolCall(id=call_id, name=name, arguments="".join(arguments[index]))
-            for index, (call_id, name) in heads.items()
+            for index, (call_id, name) in ids_and_names.items()
         ]
 
     @property
     def mean_logprob(self) -> float:
-        logprobs = [odds.chosen.logprob or 0.0 for odds in self.odds]
+        logprobs = [each.chosen.logprob or 0.0 for each in self.logprobs]
         return sum(logprobs) / max(len(logprobs), 1)
 
 
 async def collect(events: AsyncGenerator[IndexedEvent, None]) -> list[GenerationResult]:
-    """Takes the events of `generate_all`, and gives the answers in the order of its requests."""
-    answers: list[GenerationResult] = []
+    """Takes the events of `generate_all`, and returns the results in the order of its requests."""
+    results: list[GenerationResult] = []
     async with aclosing(events):
-        async for number, event in events:
+        async for index, event in events:
             if isinstance(event, Started):
-                answers.append(GenerationResult(event))
+                results.append(GenerationResult(event))
             else:
-                answers[number].add(event)
-    return answers
+                results[index].add(event)
+    return results
 
 
-def best_first(answers: Iterable[GenerationResult]) -> list[GenerationResult]:
-    """For `best_of`. Their requests must have asked for `logprobs`."""
-    return sorted(answers, key=lambda answer: -answer.mean_logprob)
+def best_first(results: Iterable[GenerationResult]) -> list[GenerationResult]:
+    """Sorts by mean log probability, for `best_of`. The requests must have asked for `logprobs`."""
+    return sorted(results, key=lambda result: -result.mean_logprob)

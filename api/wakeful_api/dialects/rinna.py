@@ -1,4 +1,4 @@
-"""The chat API that grew up around rinna's Japanese GPT-NeoX models."""
+"""The chat API of the servers for rinna's Japanese GPT-NeoX models."""
 
 import json
 import re
@@ -23,9 +23,9 @@ from wakeful_api.sampling import with_sampling_fields
 _ASSISTANT = "システム"
 _ROLES = {_ASSISTANT: "assistant", "assistant": "assistant", "system": "system"}
 _NEWLINE = "<NL>"
-_MARKS = {_NEWLINE: "\n", "</s>": ""}
-_MARK = re.compile("|".join(_MARKS))
-_HALF_MARK = re.compile(r"<(?:NL?|/s?)?\Z")
+_MARKUP = {_NEWLINE: "\n", "</s>": ""}
+_MARKUP_PATTERN = re.compile("|".join(_MARKUP))
+_PARTIAL_MARKUP = re.compile(r"<(?:NL?|/s?)?\Z")
 _LINE_BREAK = re.compile(r"\r\n|[\r\n]")
 _MAX_NEW_TOKENS = 512
 _FIELD_NAMES = {"prompt": "messages", "max_tokens": "max_new_tokens"}
@@ -54,12 +54,12 @@ class Conversation(SamplingBody):
     max_new_tokens: int = Field(default=_MAX_NEW_TOKENS, ge=1, le=MAX_INT32)
 
     def to_request(self, info: Info, adapter: str | None) -> GenerateRequest:
-        never = [] if info.bos_id is None else [[info.bos_id]]
+        bad_words = [] if info.bos_id is None else [[info.bos_id]]
         return GenerateRequest(
             **self._input(has_template=info.chat_template is not None),
             **self.given(max_tokens="max_new_tokens"),
             dialect_max_tokens=_MAX_NEW_TOKENS,
-            sampling=SamplingParams(**self.sampling_values(), bad_words=never),
+            sampling=SamplingParams(**self.sampling_values(), bad_words=bad_words),
             dialect_sampling=self.default_sampling(),
             adapter=adapter,
         )
@@ -84,7 +84,7 @@ async def _chat(call: ApiCall) -> Response:
 
 
 async def _chat_stream(call: ApiCall) -> Response:
-    return stream_response(_stream(await _generate(call)), _last_words, _JSON)
+    return stream_response(_stream(await _generate(call)), _error_event, _JSON)
 
 
 async def _generate(call: ApiCall) -> AsyncGenerator[str, None]:
@@ -94,7 +94,7 @@ async def _generate(call: ApiCall) -> AsyncGenerator[str, None]:
 
 
 async def _pieces(events: AsyncGenerator[IndexedEvent, None]) -> AsyncGenerator[str, None]:
-    """First an empty one, once the request is accepted. A mark may come in several tokens."""
+    """Yields an empty text once the request is accepted. `<NL>` may span several tokens."""
     held = ""
     async with aclosing(events):
         async for _, event in events:
@@ -102,22 +102,24 @@ async def _pieces(events: AsyncGenerator[IndexedEvent, None]) -> AsyncGenerator[
                 yield ""
             elif isinstance(event, Token):
                 text = held + event.text
-                held = half[0] if (half := _HALF_MARK.search(text)) else ""
-                if piece := _MARK.sub(lambda mark: _MARKS[mark[0]], text.removesuffix(held)):
+                held = partial[0] if (partial := _PARTIAL_MARKUP.search(text)) else ""
+                if piece := _MARKUP_PATTERN.sub(
+                    lambda mark: _MARKUP[mark[0]], text.removesuffix(held)
+                ):
                     yield piece
     if held:
         yield held
 
 
 async def _stream(pieces: AsyncGenerator[str, None]) -> AsyncGenerator[bytes, None]:
-    """One write for each object, since simple callers parse each chunk of the network's."""
+    """Writes each object by itself, since simple clients parse each network chunk as JSON."""
     async with aclosing(pieces):
         async for piece in pieces:
             yield _utterance(piece, {"continue": True}) if piece else b""
     yield _utterance("", {"continue": False})
 
 
-def _last_words(problem: Problem) -> bytes:
+def _error_event(problem: Problem) -> bytes:
     return _utterance("", {"continue": False, "error": problem.message})
 
 
@@ -126,15 +128,15 @@ def _utterance(text: str, more: Json | None = None) -> bytes:
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
 
 
-def _error_reply(problem: Problem) -> Response:
-    """FastAPI's shapes: a list for a bad field, and a sentence for all else."""
+def _error_response(problem: Problem) -> Response:
+    """FastAPI's error shapes: a list for a bad field, and a string for anything else."""
     if problem.code is not ErrorCode.INVALID_REQUEST or not problem.field:
         return problem_response(problem, _detail(problem.message))
     steps = [int(step) if step.isdecimal() else step for step in re.findall(r"\w+", problem.field)]
     message = problem.message.removeprefix(f"{problem.field}: ")
     kind = "missing" if message.startswith("Field required") else "value_error"
-    fault = {"loc": ["body", *steps], "msg": message, "type": kind}
-    return problem_response(problem, _detail([fault]), 422)
+    detail_item = {"loc": ["body", *steps], "msg": message, "type": kind}
+    return problem_response(problem, _detail([detail_item]), 422)
 
 
 def _detail(detail: object) -> Json:
@@ -143,7 +145,7 @@ def _detail(detail: object) -> Json:
 
 RINNA = Dialect(
     "rinna",
-    _error_reply,
+    _error_response,
     (
         Operation("POST", "/chat", _chat, "The next turn of a conversation", Conversation),
         Operation(

@@ -113,7 +113,7 @@ class OpenAISamplingBody(SamplingBody):
     """A field that is left out comes from the endpoint's `defaults`, then from the model's."""
 
     sampling_api = "openai"
-    counted: ClassVar[dict[str, str]] = {"logit_bias": "max_biases", "bad_words": "max_bad_words"}
+    counted = {"logit_bias": "max_biases", "bad_words": "max_bad_words"}
 
     logit_bias: _IdBiases = {}
     bad_words: Strings = []

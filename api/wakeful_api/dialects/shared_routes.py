@@ -1,4 +1,4 @@
-"""Routes that several dialects claim, and who gets a request on each."""
+"""Paths that several dialects have. The fields of a request's body decide which one handles it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.dialects.body import Json, invalid_field
-from wakeful_api.dialects.databricks.errors import own_keys
+from wakeful_api.dialects.databricks.errors import error_fields
 from wakeful_api.dialects.databricks.routes import DATABRICKS
 from wakeful_api.dialects.encoding import problem_response
 from wakeful_api.dialects.llamacpp.responses import error_document
@@ -21,8 +21,8 @@ from wakeful_api.dialects.tgi.routes import TGI
 OPENAI = Dialect("OpenAI", openai_errors.error_response, openai_routes.OPERATIONS)
 
 
-def _joint_error_reply(problem: Problem) -> Response:
-    """llama.cpp's object and TGI's type together, so that the clients of both can read it."""
+def _joint_error_response(problem: Problem) -> Response:
+    """llama.cpp's error object with TGI's `error_type`, so that the clients of both can read it."""
     document: Json = error_document(problem) | {"error_type": openai_errors.error_type(problem)}
     document["error"]["code"] = status = status_of(problem)
     return problem_response(problem, document, status)
@@ -35,7 +35,7 @@ def _unhealthy(cause: str) -> Json:
 
 COMMON = Dialect(
     "Common",
-    _joint_error_reply,
+    _joint_error_response,
     probes=(
         Probe("/health", "Health", {"status": "ok"}, _unhealthy, aliases=("/v1/health",)),
         Probe("/", "Health, or to a browser a page", {"Hello": "World"}, _unhealthy, ("/v1",)),
@@ -44,14 +44,14 @@ COMMON = Dialect(
 
 
 @dataclass(frozen=True, slots=True)
-class Clash:
+class SharedRoute:
     choose: Callable[[Json], Dialect]
-    """By the fields that the body sets."""
+    """Picks the dialect from the body's fields that are not null."""
     error_response: ErrorFormatter
-    """For what goes wrong before the choice is made."""
+    """Formats an error that comes before the dialect is chosen."""
 
 
-def _tokenizer(fields: Json) -> Dialect:
+def _tokenize_dialect(fields: Json) -> Dialect:
     if not fields.keys() & {"inputs", "content"}:
         raise invalid_field(
             "send the text as `inputs` (TGI) or as `content` (llama.cpp).", "inputs"
@@ -59,27 +59,27 @@ def _tokenizer(fields: Json) -> Dialect:
     return TGI if "inputs" in fields else LLAMACPP
 
 
-def _completer(fields: Json) -> Dialect:
+def _completions_dialect(fields: Json) -> Dialect:
     is_openai = "n_predict" not in fields and ("model" in fields or "max_tokens" in fields)
     return OPENAI if is_openai else LLAMACPP
 
 
-def _embedder(fields: Json) -> Dialect:
+def _embeddings_dialect(fields: Json) -> Dialect:
     return LLAMACPP if "content" in fields and "input" not in fields else OPENAI
 
 
-def _invoked(fields: Json) -> Dialect:
+def _invocations_dialect(fields: Json) -> Dialect:
     return TGI if isinstance(fields.get("inputs"), str) else DATABRICKS
 
 
-def _invocation_error_reply(problem: Problem) -> Response:
+def _invocation_error_response(problem: Problem) -> Response:
     document = {"error": problem.message, "error_type": openai_errors.error_type(problem)}
-    return problem_response(problem, document | own_keys(problem))
+    return problem_response(problem, document | error_fields(problem))
 
 
-CLASHES = {
-    ("POST", "/invocations"): Clash(_invoked, _invocation_error_reply),
-    ("POST", "/tokenize"): Clash(_tokenizer, _joint_error_reply),
-    ("POST", "/completions"): Clash(_completer, OPENAI.error_response),
-    ("POST", "/embeddings"): Clash(_embedder, OPENAI.error_response),
+SHARED_ROUTES = {
+    ("POST", "/invocations"): SharedRoute(_invocations_dialect, _invocation_error_response),
+    ("POST", "/tokenize"): SharedRoute(_tokenize_dialect, _joint_error_response),
+    ("POST", "/completions"): SharedRoute(_completions_dialect, OPENAI.error_response),
+    ("POST", "/embeddings"): SharedRoute(_embeddings_dialect, OPENAI.error_response),
 }

@@ -1,4 +1,4 @@
-"""Which web pages may call a server."""
+"""Decides which web pages may call a server: CORS, and a guard for servers without API keys."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -16,7 +16,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def parse_origin(text: str) -> str:
-    """As a browser spells it, which is how it is compared. Raises `ValueError`."""
+    """Normalizes an origin to the form that browsers send. Raises `ValueError`."""
     if (text := text.strip()) == ANY_ORIGIN:
         return text
     with suppress(ValueError):
@@ -45,10 +45,10 @@ def allow_origins(app: ASGIApp, origins: Collection[str]) -> ASGIApp:
 
 
 class LocalOnly:
-    """Keeps web pages, other than those of `origins`, from driving a server that has no keys.
+    """Refuses web pages, except those of `origins`, on a loopback server that has no keys.
 
-    A page can post to loopback, which shows in `Origin`, or point its own name at loopback,
-    which shows in `Host`.
+    A page can post to loopback, which shows in `Origin`, or use DNS rebinding, which shows in
+    `Host`.
     """
 
     def __init__(self, app: ASGIApp, origins: Collection[str]) -> None:
@@ -58,9 +58,9 @@ class LocalOnly:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         if "host" in headers and not _is_local("//" + headers["host"]):
-            raise _refusal("Host", "")
+            raise _forbidden("Host", "")
         if "origin" in headers and not self._is_allowed(headers["origin"]):
-            raise _refusal("Origin", ", or be among its CORS origins")
+            raise _forbidden("Origin", ", or be among its CORS origins")
         await self._app(scope, receive, send)
 
     def _is_allowed(self, origin: str) -> bool:
@@ -74,7 +74,7 @@ def _is_local(url: str) -> bool:
         return False
 
 
-def _refusal(header: str, alternative: str) -> RequestError:
+def _forbidden(header: str, alternative: str) -> RequestError:
     message = (
         f"This server has no API keys, so the {header} header must name this machine, "
         f"as localhost or 127.0.0.1 does{alternative}."

@@ -21,14 +21,14 @@ logger = logging.getLogger(__name__)
 
 
 class StreamResponse(Response):
-    """Streams chunks, each of whole events, and always closes their generator.
+    """Streams chunks, each made of whole events, and always closes their generator.
 
-    The 200 waits for the first chunk, so an exception before it reaches the app's handlers.
-    From then on an event stream fills its pauses with bare newlines, which every client skips.
+    The 200 waits for the first chunk, so an earlier exception reaches the app's error handlers.
+    After that, an event stream sends blank lines as a keep-alive, which every client skips.
     """
 
     pause_s = 3.0
-    """A pause is filled before it is twice as long. Some clients give up after ten seconds."""
+    """A keep-alive goes out within twice this time. Some clients give up after ten seconds."""
 
     def __init__(self, chunks: AsyncGenerator[bytes, None], media_type: str) -> None:
         self.has_begun = False
@@ -46,7 +46,7 @@ class StreamResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         stall_s = scope.get(STALL_SCOPE_KEY, STALL_S)
-        # In a task of its own, a chunk needs no timer, and wakes none of the coroutines above.
+        # In a task of its own, a chunk needs no timer and does not resume the callers' coroutines.
         pump = asyncio.create_task(self._pump(send), name="stream")
         try:
             while not (await asyncio.wait([pump], timeout=self.pause_s))[0]:

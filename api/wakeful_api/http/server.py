@@ -86,9 +86,9 @@ async def serve_app(
 ) -> AsyncIterator[int]:
     """Serves in the running loop (start it with `uvloop.run`), and yields the port.
 
-    A handler is cancelled when its client leaves, and a client may stop sending its body, or
-    reading a stream, for `stall_s`. On a clean exit or a `FatalError` the socket is closed, open
-    requests get `drain_seconds` to finish, and the rest are cut. Signals are the caller's.
+    A handler is cancelled when its client disconnects. A client may stall for `stall_s` while it
+    sends its body or reads a stream. On a clean exit or a `FatalError` the socket is closed, open
+    requests get `drain_seconds` to finish, and the rest are aborted. The caller handles signals.
     """
     if sys.platform == "linux":
         # Closing a connection waits for its unread bytes to go. This has the kernel drop them,
@@ -130,7 +130,7 @@ async def serve_app(
     try:
         yield port
     except FatalError:
-        await drain()  # open streams have their end to tell
+        await drain()  # so that open streams can send their error
         raise
     else:
         await drain()

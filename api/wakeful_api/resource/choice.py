@@ -1,6 +1,6 @@
 """What `engine: auto` stands for: the built-in engine wherever it can run the model.
 
-The table goes by the spec alone, since the pod's images must be known before any file is read.
+The table depends only on the spec, since the pod's images must be known before any file is read.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class Choice(NamedTuple):
 
 
 class Wish(NamedTuple):
-    """All that the choice goes by."""
+    """The facts about a spec that decide its engine."""
 
     model: str
     quantize: Quantize | None
@@ -32,13 +32,13 @@ class Wish(NamedTuple):
 
 class Row(NamedTuple):
     when: str
-    """As docs/models/engines.md words it."""
+    """The condition, in the words of the engines' page of the manual."""
     applies: Callable[[Wish], bool]
     engine: Engine
     reason: str
 
 
-_OF_CHECKPOINTS = (Quantize.GPTQ, Quantize.AWQ, Quantize.MARLIN)
+_PREQUANTIZED = (Quantize.GPTQ, Quantize.AWQ, Quantize.MARLIN)
 
 TABLE = (
     Row(
@@ -61,7 +61,7 @@ TABLE = (
     ),
     Row(
         "`gpus` above 1 with `quantize: gptq`, `awq` or `marlin`",
-        lambda wish: wish.gpus > 1 and wish.quantize in _OF_CHECKPOINTS,
+        lambda wish: wish.gpus > 1 and wish.quantize in _PREQUANTIZED,
         Engine.VLLM,
         "The built-in engine does not split a quantized checkpoint over several GPUs.",
     ),

@@ -64,7 +64,7 @@ def _empty(name: str) -> dict[str, str]:
     return {name: f"(!has(self.{to_camel(name)}) || size(self.{to_camel(name)}) == 0)"}
 
 
-# Each field with the CEL which says that it is left as it is.
+# Each maps a field to a CEL expression that is true if the field is left at its default.
 _FOR_WEIGHTS = {
     **_absent("revision", "quantize", "rope_scaling", "chat_template", "token_secret_ref"),
     **_empty("adapters"),
@@ -75,7 +75,7 @@ _FOR_A_MODEL = {**_absent("max_context", "defaults"), **_empty("prompt")}
 _GPUS = {"gpus": "self.gpus == 0"}
 
 _FOR_THE_ENGINE = {**_FOR_WEIGHTS, **_FOR_A_MODEL}
-"""The fields that mean nothing to the user's own process."""
+"""The fields that do not apply when the user's own process runs the model."""
 
 FOR_REPLICAS = {
     **_FOR_THE_ENGINE,
@@ -84,30 +84,32 @@ FOR_REPLICAS = {
     "engine": "self.engine == 'auto'",
     "priority": "self.priority == 0",
 }
-"""The fields that mean nothing to an endpoint of routes alone."""
+"""The fields that do not apply to an endpoint that has only routes."""
 
-_FOREIGN = {
+_INAPPLICABLE = {
     Engine.EXTERNAL: {**_FOR_WEIGHTS, **_GPUS},
     Engine.HANDLER: {**_absent("model"), **_FOR_THE_ENGINE},
 }
-"""The fields that mean nothing to an engine."""
+"""The fields that do not apply, by engine."""
 
 
 _NO_HANDLER = "engine: handler needs an image, or in local mode a command"
-_STRAY_COMMAND = "command applies only to engine: handler"
-_STRAY_USER = "pod.runAsUser applies only to an image of your own, or to engine: llamacpp or vllm"
-_STRAY_IMAGE = (
+_MISPLACED_COMMAND = "command applies only to engine: handler"
+_MISPLACED_USER = (
+    "pod.runAsUser applies only to an image of your own, or to engine: llamacpp or vllm"
+)
+_MISPLACED_IMAGE = (
     "image applies only to engine: handler, llamacpp or vllm,"
     f" or to a {REGISTRY_SCHEME} model with engine: auto"
 )
-_STRAY_ARGUMENTS = "engineArgs applies only to engine: llamacpp or vllm"
-_STRAY_GGUF = "a GGUF file runs on engine: llamacpp, which is chosen if engine is left out"
+_MISPLACED_ARGUMENTS = "engineArgs applies only to engine: llamacpp or vllm"
+_MISPLACED_GGUF = "a GGUF file runs on engine: llamacpp, which is chosen if engine is left out"
 _NO_EXL2 = (
     "no engine here runs quantize: exl2. Name a GGUF, GPTQ or AWQ build of the model, or the"
     " original with quantize: int4, or front an ExLlamaV2 server with engine: external"
 )
 _OWN_IMAGE = "settings of the built-in engine do not apply to a model in its own image"
-_STRAY_EXTERNAL = "external applies only to engine: external"
+_MISPLACED_EXTERNAL = "external applies only to engine: external"
 _NO_EXTERNAL = "engine: external needs external.url"
 _NO_UPSTREAM_NAME = "with engine: external, model is the name that the outside API knows"
 IS_HANDLER = f"self.engine == '{Engine.HANDLER}'"
@@ -117,7 +119,7 @@ _IS_SERVER = {
     Engine.VLLM: f"(self.engine == '{Engine.VLLM}')",
 }
 _HAS_SERVER = " || ".join(_IS_SERVER.values())
-_LACKS = {Engine.LLAMACPP: LLAMACPP_LACKS, Engine.VLLM: VLLM_LACKS}
+_UNSUPPORTED = {Engine.LLAMACPP: LLAMACPP_LACKS, Engine.VLLM: VLLM_LACKS}
 _NOT_FOR_GGUF = (Engine.BUILTIN, Engine.VLLM)
 
 
@@ -126,70 +128,70 @@ def model_starts_with(*schemes: str) -> str:
     return f"(has(self.model) && ({tests}))"
 
 
-def _foreign_rule(engine: Engine, name: str) -> str:
+def _inapplicable_message(engine: Engine, name: str) -> str:
     return f"{to_camel(name)} does not apply to engine: {engine}"
 
 
 ENGINE_RULES = [
     (f"!({IS_HANDLER}) || has(self.image) || has(self.command)", _NO_HANDLER),
-    (f"{IS_HANDLER} || !has(self.command)", _STRAY_COMMAND),
+    (f"{IS_HANDLER} || !has(self.command)", _MISPLACED_COMMAND),
     (
         f"has(self.image) || !has(self.pod) || !has(self.pod.runAsUser) || {_HAS_SERVER}",
-        _STRAY_USER,
+        _MISPLACED_USER,
     ),
     (
         f"{IS_HANDLER} || !has(self.image) || {_HAS_SERVER}"
         f" || self.engine == '{Engine.AUTO}' && {model_starts_with(REGISTRY_SCHEME)}",
-        _STRAY_IMAGE,
+        _MISPLACED_IMAGE,
     ),
     (
         f"!has(self.image) || !{model_starts_with(REGISTRY_SCHEME)}"
         f" || {' && '.join(_FOR_THE_ENGINE.values())}",
         _OWN_IMAGE,
     ),
-    (f"{_empty('engine_args')['engine_args']} || {_HAS_SERVER}", _STRAY_ARGUMENTS),
-    (f"!(self.engine in {list(map(str, _NOT_FOR_GGUF))}) || !{IS_GGUF_FILE}", _STRAY_GGUF),
+    (f"{_empty('engine_args')['engine_args']} || {_HAS_SERVER}", _MISPLACED_ARGUMENTS),
+    (f"!(self.engine in {list(map(str, _NOT_FOR_GGUF))}) || !{IS_GGUF_FILE}", _MISPLACED_GGUF),
     (f"!has(self.quantize) || self.quantize != '{Quantize.EXL2}'", _NO_EXL2),
     *(
         (f"!({lack.cel}) || !{_IS_SERVER[engine]}", lack.message(engine))
-        for engine, lacks in _LACKS.items()
+        for engine, lacks in _UNSUPPORTED.items()
         for lack in lacks
     ),
-    (f"{_IS_EXTERNAL} || !has(self.external)", _STRAY_EXTERNAL),
+    (f"{_IS_EXTERNAL} || !has(self.external)", _MISPLACED_EXTERNAL),
     (
         f"!({_IS_EXTERNAL}) || has(self.external) || {model_starts_with(REGISTRY_SCHEME)}",
         _NO_EXTERNAL,
     ),
     (f"!({_IS_EXTERNAL}) || !{model_starts_with(CLAIM_SCHEME, S3_SCHEME)}", _NO_UPSTREAM_NAME),
     *(
-        (f"self.engine != '{engine}' || {is_unset}", _foreign_rule(engine, name))
-        for engine, fields in _FOREIGN.items()
+        (f"self.engine != '{engine}' || {is_unset}", _inapplicable_message(engine, name))
+        for engine, fields in _INAPPLICABLE.items()
         for name, is_unset in fields.items()
     ),
 ]
 
 
 def check_engine(spec: "EndpointSpec") -> None:
-    """The same rules, for a spec that no API server has seen."""
+    """Checks `ENGINE_RULES` in Python, for a spec that no API server has validated."""
     model, is_external = spec.model or "", spec.engine is Engine.EXTERNAL
     is_registered = model.startswith(REGISTRY_SCHEME)
-    if spec.engine in _FOREIGN and (name := first_set(spec, _FOREIGN[spec.engine])):
-        raise ValueError(_foreign_rule(spec.engine, name))
+    if spec.engine in _INAPPLICABLE and (name := first_set(spec, _INAPPLICABLE[spec.engine])):
+        raise ValueError(_inapplicable_message(spec.engine, name))
     server = _server_of(spec)
     _check_server(spec, server)
     if spec.is_handler:
         if not (spec.image or spec.command):
             raise ValueError(_NO_HANDLER)
     elif spec.command:
-        raise ValueError(_STRAY_COMMAND)
+        raise ValueError(_MISPLACED_COMMAND)
     elif spec.image and not (server or (is_registered and spec.engine is Engine.AUTO)):
-        raise ValueError(_STRAY_IMAGE)
+        raise ValueError(_MISPLACED_IMAGE)
     elif spec.has_own_image and (name := first_set(spec, _FOR_THE_ENGINE)):
         raise ValueError(f"{to_camel(name)}: {_OWN_IMAGE}")
     if spec.pod.run_as_user and not (spec.image or server):
-        raise ValueError(_STRAY_USER)
+        raise ValueError(_MISPLACED_USER)
     if spec.external and not is_external:
-        raise ValueError(_STRAY_EXTERNAL)
+        raise ValueError(_MISPLACED_EXTERNAL)
     if is_external and not (spec.external or is_registered):
         raise ValueError(_NO_EXTERNAL)
     if is_external and model.startswith((CLAIM_SCHEME, S3_SCHEME)):
@@ -197,7 +199,7 @@ def check_engine(spec: "EndpointSpec") -> None:
 
 
 def _server_of(spec: "EndpointSpec") -> Engine | None:
-    """As far as it does not depend on the installation."""
+    """The engine with its own server that the spec implies, whatever the installation."""
     if spec.engine is Engine.AUTO and is_gguf(spec.model or ""):
         return Engine.LLAMACPP
     return spec.engine if spec.has_server else None
@@ -207,15 +209,15 @@ def _check_server(spec: "EndpointSpec", server: Engine | None) -> None:
     if spec.quantize is Quantize.EXL2:
         raise ValueError(_NO_EXL2)
     if spec.engine in _NOT_FOR_GGUF and is_gguf_file(spec.model or ""):
-        raise ValueError(_STRAY_GGUF)
+        raise ValueError(_MISPLACED_GGUF)
     if server is None and spec.engine_args:
-        raise ValueError(_STRAY_ARGUMENTS)
-    for lack in _LACKS[server] if server else ():
+        raise ValueError(_MISPLACED_ARGUMENTS)
+    for lack in _UNSUPPORTED[server] if server else ():
         if lack.is_asked_for(spec):
             raise ValueError(lack.message(str(server)))
 
 
 def first_set(spec: "EndpointSpec", names: Iterable[str]) -> str | None:
-    """`speculate` is always among them. CEL cannot see it, as it has no one type."""
+    """Returns the first of the fields that is set. It adds `speculate`, which CEL cannot type."""
     fields = type(spec).model_fields
     return next((n for n in (*names, "speculate") if getattr(spec, n) != fields[n].default), None)

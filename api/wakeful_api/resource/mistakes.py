@@ -1,4 +1,4 @@
-"""Validation errors in the words of the person who wrote the manifest."""
+"""Turns pydantic's validation errors into messages for the person who wrote the manifest."""
 
 import difflib
 import reprlib
@@ -24,7 +24,7 @@ _EXPECTATIONS = {
     "bool_parsing": "should be true or false",
     "string_type": "should be text",
 }
-_SURELY_MEANT = 0.8
+_CLOSE_MATCH = 0.8
 
 
 class Mistake(NamedTuple):
@@ -56,22 +56,28 @@ def unknown_field(
 ) -> Mistake:
     """Suggests a sibling with nearly this name, or the place where a field of this name goes."""
     word, siblings = str(path[-1]), list(siblings)
-    places = sorted(_places(root, ()), key=len, reverse=True)
-    homes = {str(place[-1]): dotted(place) for place in places}  # the shallowest comes last
-    same, similar = nearest(word, homes, cutoff=1), nearest(word, homes, _SURELY_MEANT)
-    guess = (
+    paths = sorted(_field_paths(root, ()), key=len, reverse=True)
+    path_by_name = {
+        str(field_path[-1]): dotted(field_path) for field_path in paths
+    }  # the shallowest comes last
+    same, similar = nearest(word, path_by_name, cutoff=1), nearest(word, path_by_name, _CLOSE_MATCH)
+    suggestion = (
         nearest(word, siblings, cutoff=1)
-        or homes.get(same or "")
-        or nearest(word, siblings, _SURELY_MEANT)
-        or homes.get(similar or "")
+        or path_by_name.get(same or "")
+        or nearest(word, siblings, _CLOSE_MATCH)
+        or path_by_name.get(similar or "")
         or nearest(word, siblings)
     )
-    advice = f"did you mean {guess}?" if guess else f"the fields here are {', '.join(siblings)}"
+    advice = (
+        f"did you mean {suggestion}?"
+        if suggestion
+        else f"the fields here are {', '.join(siblings)}"
+    )
     return Mistake(path, f"unknown field; {advice}")
 
 
 def field_names(path: FieldPath, root: Root = InferenceEndpoint) -> list[str]:
-    """The fields of the object at this path. None are listed where any name will do."""
+    """The fields of the object at this path. The list is empty for a map with free keys."""
     model: Root | None = root
     for step in path:
         if model and isinstance(step, str):
@@ -111,12 +117,12 @@ def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name)).casefold()
 
 
-def _places(model: type[BaseModel], path: FieldPath) -> Iterator[FieldPath]:
+def _field_paths(model: type[BaseModel], path: FieldPath) -> Iterator[FieldPath]:
     for name, field in model.model_fields.items():
         if name != "status":
-            yield (place := (*path, field.alias or name))
+            yield (field_path := (*path, field.alias or name))
             if inner := _model_in(field.annotation):
-                yield from _places(inner, place)
+                yield from _field_paths(inner, field_path)
 
 
 def _model_in(annotation: object) -> type[BaseModel] | None:

@@ -18,7 +18,7 @@ REVISION_LABEL = f"{GROUP}/revision"
 COMPONENT_LABEL = "app.kubernetes.io/component"
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 POOL_LABEL = f"{GROUP}/pool"
-"""On a standby until it is claimed."""
+"""A standby has this label until it is claimed."""
 
 SHAPE = f"{GROUP}/shape"
 """An annotation by which a standby is compared with a Deployment's pods."""
@@ -52,7 +52,7 @@ class EndpointKey(NamedTuple):
 
 @dataclass(frozen=True, order=True)
 class PoolKey:
-    """No tuple, which would equal the key of an endpoint of the same name."""
+    """This is not a tuple, which would equal the key of an endpoint with the same name."""
 
     namespace: str
     name: str

@@ -63,14 +63,11 @@ class EnvSource(KubeModel):
     """A field of the pod."""
 
 
-OUR_VARIABLES = [
-    f"WAKEFUL_{name}"
-    for name in (
-        *("SETTINGS", "PINS", "POD_UID", "PUBLIC_KEY", "DRAIN_SECONDS", "HOST", "PORT"),
-        *("CACHE_DIR", "CACHE_MAX_BYTES", "CPU_REQUEST", "MEMORY_REQUEST", "TERMINATION_LOG"),
-        *("WORKER_PORT", "SCORING_DIR", "OPERATOR_KEY"),
-    )
-]
+_OUR_SETTINGS = (
+    "SETTINGS PINS POD_UID PUBLIC_KEY DRAIN_SECONDS HOST PORT CACHE_DIR CACHE_MAX_BYTES"
+    " CPU_REQUEST MEMORY_REQUEST TERMINATION_LOG WORKER_PORT SCORING_DIR OPERATOR_KEY"
+)
+OUR_VARIABLES = [f"WAKEFUL_{name}" for name in _OUR_SETTINGS.split()]
 _RESERVED_VARIABLE = f"these variables are set by the operator: {', '.join(OUR_VARIABLES)}"
 
 

@@ -34,7 +34,7 @@ FORMS = {
         f" or {REGISTRY_SCHEME}name@alias",
     ),
 }
-"""By scheme: the pattern that such a model's name has, and the same in words."""
+"""For each scheme: the pattern of a model's name, and the message if it does not match."""
 NOT_ON_THE_HUB = (*FORMS, "/")
 REVISION_RULE = (
     "revision applies to a model from the Hub, not to a claim, a folder, a bucket or a registry"
@@ -125,16 +125,16 @@ class Adapter(KubeModel):
 
 class RopeScaling(KubeModel):
     type: Literal["linear", "dynamic", "yarn"]
-    """How positions are stretched."""
+    """The method of RoPE scaling."""
     factor: Annotated[float, Field(ge=1, le=1024)]
-    """By how much. The context grows by as much."""
+    """The scaling factor. The context length grows by the same factor."""
 
 
 class PromptMessage(KubeModel):
     role: Literal["system", "user", "assistant"]
-    """Who says it."""
+    """The role of the message."""
     content: Annotated[str, Field(max_length=32768)]
-    """Text with {column} holes. Other braces are text, and {{name}} is the text {name}."""
+    """Text with {column} placeholders. Other braces are text, and {{name}} is the text {name}."""
 
 
 @with_sampling_fields("crd", int_type=Count)
@@ -151,4 +151,4 @@ class Defaults(_SamplingDefaults):
         Annotated[list[Annotated[str, Field(min_length=1, max_length=1024)]], Field(max_length=64)]
         | None
     ) = None
-    """Strings that end an answer."""
+    """Strings that end the output."""

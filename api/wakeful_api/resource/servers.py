@@ -1,6 +1,6 @@
-"""What the engines with a server of their own, llama.cpp and vLLM, cannot be asked for.
+"""The settings of a spec that llama.cpp and vLLM, the engines with their own server, lack.
 
-Each rule is given twice, side by side: in CEL for the API server, and in Python.
+Each rule is given in CEL for the API server and in Python. A test holds the two equal.
 """
 
 import re
@@ -17,8 +17,10 @@ _GGUF_FILE = "(?i)[.]gguf$|^[^/:]+/[^/:]+:.+$"
 _GGUF_MODEL = f"{_GGUF_FILE}|[-_]gguf/?$"
 _IS_REGISTERED = f"self.model.startsWith('{REGISTRY_SCHEME}')"
 _NOT_IN_VLLM = [
-    *(Quantize.INT8, Quantize.INT4, Quantize.EETQ),
-    *(Quantize.BITSANDBYTES, Quantize.BITSANDBYTES_NF4, Quantize.BITSANDBYTES_FP4),
+    Quantize.INT8,
+    Quantize.INT4,
+    Quantize.EETQ,
+    *(each for each in Quantize if each.startswith(Quantize.BITSANDBYTES)),
 ]
 
 
@@ -27,7 +29,7 @@ def is_gguf_file(model: str) -> bool:
 
 
 def is_gguf(model: str) -> bool:
-    """A file, or a repository or folder that is named as those with such files are."""
+    """True for a GGUF file, and for a repository or folder that is named as holding such files."""
     return _matches(_GGUF_MODEL, model)
 
 
@@ -61,7 +63,7 @@ _WATERMARK = Lack(
     "defaults.watermark",
     "only the built-in engine writes that mark",
     "has(self.defaults) && has(self.defaults.watermark) && self.defaults.watermark",
-    lambda spec: spec.defaults.watermark,
+    lambda spec: dict(spec.defaults)["watermark"],
 )
 _FILE_DECIDES = "the GGUF file decides it, so name another file, as in owner/repository:Q4_K_M"
 
@@ -96,6 +98,6 @@ VLLM_LACKS = (
         "defaults.typicalP",
         "use topP or minP",
         "has(self.defaults) && has(self.defaults.typicalP) && self.defaults.typicalP < 1.0",
-        lambda spec: spec.defaults.typical_p not in (None, 1),
+        lambda spec: dict(spec.defaults)["typical_p"] not in (None, 1),
     ),
 )

@@ -131,7 +131,7 @@ class EndpointSpec(KubeModel):
     revision: GitRevision | None = None
     """Branch, tag or commit on the Hub. It is resolved once, and the commit is then kept."""
     quantize: Quantize | None = None
-    """Shrink the weights while loading. Status says which kernel ran."""
+    """Quantize the weights while loading. The status says which kernel runs."""
     gpus: Annotated[Count, Field(ge=0, le=64)] = 0
     """GPUs for each replica. With several, the model is split over them."""
     scale_to_zero: bool = True
@@ -141,7 +141,7 @@ class EndpointSpec(KubeModel):
     replicas: Annotated[Count, Field(ge=0, le=1000)] | None = None
     """A fixed replica count, which turns the autoscaler off. 0 pauses the endpoint."""
     engine: Engine = Engine.AUTO
-    """What answers. auto is the built-in engine wherever that can run the model."""
+    """The engine that runs the model. auto is the built-in one wherever that can run it."""
     image: Annotated[str, Field(pattern=r"^\S+$", max_length=1024)] | None = None
     """The image of a handler or a registered model, or another for llama.cpp's or vLLM's server."""
     command: Annotated[list[Text], Field(min_length=1, max_length=256)] | None = None
@@ -149,23 +149,23 @@ class EndpointSpec(KubeModel):
     engine_args: list[Text] = Field(default=[], max_length=256)
     """More flags for llama.cpp's or vLLM's server, a word in each item. No shell reads them."""
     external: External | None = None
-    """The outside API that engine: external fronts. model is then that API's name for it."""
+    """The API that engine: external calls. model is then that API's name for the model."""
     dtype: Dtype = Dtype.AUTO
     """Type of the weights. auto keeps the checkpoint's."""
     max_context: Annotated[Count, Field(ge=2)] | None = None
-    """The most tokens in a prompt and its answer together. Defaults to the model's limit."""
+    """The most tokens in a prompt and its output together. Defaults to the model's limit."""
     speculate: Speculation | None = None
-    """Guess tokens ahead: a number guesses from the prompt, {model} uses a draft model."""
+    """Speculative decoding: a number of tokens to look up in the prompt, or a draft {model}."""
     rope_scaling: RopeScaling | None = None
-    """Stretch the model's positions, for a longer context than it was trained on."""
+    """RoPE scaling, for a longer context than the model was trained on."""
     adapters: list[Adapter] = Field(default=[], max_length=64)
     """LoRA adapters on the one base model. Requests for different ones share a batch."""
     chat_template: Annotated[str, Field(min_length=1, max_length=32768)] | None = None
     """A Jinja chat template, in place of the model's."""
     prompt: list[PromptMessage] = Field(default=[], max_length=64)
-    """Fixed messages around each request's input, which goes into their {column} holes."""
+    """Fixed messages around each request's input, which fills their {column} placeholders."""
     defaults: Defaults = Defaults()
-    """Sampling settings for requests that leave them out. They beat the model's own."""
+    """Sampling settings for requests that leave them out. They override the model's own."""
     trust_remote_code: bool = False
     """Run Python code from the model's repository."""
     aliases: list[Alias] = Field(default=[], max_length=32)
@@ -188,7 +188,7 @@ class EndpointSpec(KubeModel):
     """Labels, scheduling, service account and volumes of the pods."""
 
     @model_validator(mode="after")
-    def _fields_go_together(self) -> Self:
+    def _check_consistency(self) -> Self:
         if not self.scale_to_zero and self.autoscaling.min_replicas == 0:
             raise ValueError(_ZERO_WITHOUT_SLEEP)
         check_revision(self.model, self.revision)
@@ -197,12 +197,12 @@ class EndpointSpec(KubeModel):
         return self
 
     @model_validator(mode="after")
-    def _fields_suit_the_engine(self) -> Self:
+    def _check_engine(self) -> Self:
         check_engine(self)
         return self
 
     @model_validator(mode="after")
-    def _every_request_has_a_place(self) -> Self:
+    def _check_routes(self) -> Self:
         if self.own_weight < 0:
             raise ValueError(_OVER_ALL_TRAFFIC)
         if len({route.endpoint for route in self.routes}) < len(self.routes):
@@ -222,7 +222,7 @@ class EndpointSpec(KubeModel):
 
     @property
     def has_server(self) -> bool:
-        """Of llama.cpp or vLLM. It is false for `auto`, until that has been resolved."""
+        """Whether llama.cpp's or vLLM's server runs the model. False while engine is `auto`."""
         return self.engine in SERVERS
 
     @property
@@ -232,7 +232,7 @@ class EndpointSpec(KubeModel):
 
     @property
     def has_companion(self) -> bool:
-        """A second container does the work, and the runtime is an adapter beside it."""
+        """Whether a second container does the work, with the runtime in front of it."""
         return self.is_handler or self.has_server or self.image is not None
 
     @property
@@ -242,7 +242,7 @@ class EndpointSpec(KubeModel):
 
     @property
     def has_replicas(self) -> bool:
-        """False for an endpoint of routes alone."""
+        """False for an endpoint that has only routes."""
         return self.model is not None or self.is_handler
 
     @property

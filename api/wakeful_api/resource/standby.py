@@ -27,7 +27,7 @@ class PoolSpec(KubeModel):
     gpus: Annotated[Count, Field(ge=0, le=64)] = 0
     """GPUs for each standby. It serves endpoints that ask for just as many."""
     preload: Preload = Preload.AUTO
-    """auto imports what the Llama layout needs; transformers what other models need too."""
+    """auto imports what the built-in model families need; transformers also what others need."""
     resources: Resources = Resources()
     """CPU and memory for each standby. It serves endpoints that ask for no more."""
     pod: PodOptions = PodOptions()

@@ -60,8 +60,8 @@ class Task(StrEnum):
     RUN = "run"
 
 
-def _if_known(kind: type[str | int]) -> Any:
-    """An outside API shows no weights. What is left empty stays out of the status."""
+def _omitted_if_empty(kind: type[str | int]) -> Any:
+    """A field that is left out of the status while empty, as it is for an external API."""
     return Field(default_factory=kind, exclude_if=lambda value: not value)
 
 
@@ -72,7 +72,7 @@ class LoadedModel(KubeModel):
     """The Hub commit that every replica loads."""
     task: Task = Task.GENERATE
     """What the model is made for."""
-    dtype: str = _if_known(str)
+    dtype: str = _omitted_if_empty(str)
     """Type of the weights before any quantization."""
     quantization: str | None = None
     """The kernel that runs, which may be the nearest to the one asked for."""
@@ -80,15 +80,15 @@ class LoadedModel(KubeModel):
     """How the checkpoint was quantized beforehand, if it was."""
     expanded: bool | None = None
     """True if such a checkpoint has no kernel here, and was expanded to dtype."""
-    original_weight_bytes: int = _if_known(int)
+    original_weight_bytes: int = _omitted_if_empty(int)
     """Size of the weights before quantization."""
-    weight_bytes: int = _if_known(int)
+    weight_bytes: int = _omitted_if_empty(int)
     """Size of the weights as loaded."""
-    context_length: int = _if_known(int)
-    """The most tokens in a prompt and its answer together."""
-    cache_bytes: int = _if_known(int)
+    context_length: int = _omitted_if_empty(int)
+    """The most tokens in a prompt and its output together."""
+    cache_bytes: int = _omitted_if_empty(int)
     """Size of the KV cache, which takes up what the weights leave."""
-    shards: int = _if_known(int)
+    shards: int = _omitted_if_empty(int)
     """How many ranks share the weights and the cache, if several do. Sizes are for them all."""
 
 
@@ -109,7 +109,7 @@ class Wake(KubeModel):
     """Seconds from then to the first token. Missing if no request was waiting."""
 
     def stages(self) -> dict[str, float]:
-        """Those that were timed, in their order and by their public names."""
+        """The stages that were timed, in order and by their public names."""
         return self.model_dump(by_alias=True, exclude_none=True, exclude={"standby"})
 
 
@@ -140,7 +140,7 @@ class RouteStatus(KubeModel):
     endpoint: str
     """The target."""
     state: RouteState
-    """Available is awake or asleep. Loop leads back to this endpoint."""
+    """Available means awake or asleep. Loop means that the route leads back to this endpoint."""
 
 
 class UpgradeState(StrEnum):
@@ -154,9 +154,9 @@ class Retry(KubeModel):
     revision: str
     """A revision of which no replica can start."""
     reason: FailureReason
-    """Why not, in one word."""
+    """The cause, in one word."""
     message: str
-    """Why not, with the fix."""
+    """The cause, with the fix."""
     attempts: int = 0
     """How often its pods have been removed for this."""
     failed_at: str | None = Field(default=None, json_schema_extra={"format": "date-time"})
@@ -181,7 +181,7 @@ class EndpointStatus(KubeModel):
     selector: str | None = None
     """Label selector of the pods, for the scale subresource."""
     serving_revision: str | None = None
-    """The last revision that proved itself. Requests and wakes go to it."""
+    """The last revision that started successfully. Requests and wakes go to it."""
     retiring_revisions: list[str] | None = None
     """Earlier revisions whose replicas answer too, until the serving one has enough ready."""
     latest_revision: str | None = None
@@ -189,9 +189,9 @@ class EndpointStatus(KubeModel):
     engine: str | None = None
     """The engine that answers."""
     engine_reason: str | None = None
-    """Why that one."""
+    """Why that engine was chosen."""
     engine_chosen_for: str | None = None
-    """Digest of the spec that this engine has proved itself for. It is kept until that changes."""
+    """Digest of the spec that this engine has run successfully. It is kept until that changes."""
     concurrency: int | None = None
     """How many jobs a replica of a handler takes at once."""
     model: LoadedModel | None = None
@@ -209,7 +209,7 @@ class EndpointStatus(KubeModel):
     retries: list[Retry] | None = None
     """Failures, and when each is retried."""
     upgrade: UpgradeState | None = None
-    """This endpoint's part in a change of the chart that it has yet to take up."""
+    """The state of this endpoint's rollout after a change of the chart."""
     routes: list[RouteStatus] | None = None
     """How each target of spec.routes is doing."""
     conditions: list[Condition] = Field(

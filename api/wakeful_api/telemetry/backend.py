@@ -1,4 +1,4 @@
-"""Traces a backend that is called directly, with no gateway to do it."""
+"""Traces the calls to a backend in `wakeful serve`, where there is no gateway to trace them."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from wakeful_api.contract.tokens import Detokenized, DetokenizeRequest, Tokenize
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_api.telemetry.calls import EMBEDDINGS, RERANK, CallTrace, operation_of
 
-Asked = TypeVar("Asked")
-Vectors = TypeVar("Vectors", Embeddings, Ranking)
+_Request = TypeVar("_Request")
+_Result = TypeVar("_Result", Embeddings, Ranking)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,12 +43,12 @@ class TracedBackend:
         return await self.backend.info()
 
     async def _compute(
-        self, operation: str, call: Callable[[Asked], Awaitable[Vectors]], request: Asked
-    ) -> Vectors:
+        self, operation: str, call: Callable[[_Request], Awaitable[_Result]], request: _Request
+    ) -> _Result:
         if not (trace := CallTrace.begin(operation, self.name)):
             return await call(request)
         with trace.ending():
             trace.work(model=self.model)
-            reply = await call(request)
-            trace.count_input(reply.prompt_tokens)
-        return reply
+            result = await call(request)
+            trace.count_input(result.prompt_tokens)
+        return result

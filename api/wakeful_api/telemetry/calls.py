@@ -1,7 +1,7 @@
-"""The spans of one call to a model, with OpenTelemetry's GenAI attributes and none of its text.
+"""The spans of one call to a model, with OpenTelemetry's GenAI attributes and no prompt text.
 
-They are made by whoever relays the events, not in the pod. So a wake imports nothing for them,
-every engine has them, and a pod that is killed takes none with it.
+The process that relays the events makes them, not the pod. So a wake imports nothing for tracing,
+every engine is traced, and no span is lost when a pod is killed.
 """
 
 import time
@@ -36,9 +36,9 @@ def operation_of(request: GenerateRequest) -> str:
 
 
 class CallTrace:
-    """A call is a row of phases: hold, prefill and decode, or hold and compute.
+    """A call's span has a child for each phase: hold, prefill and decode, or hold and compute.
 
-    After a replica's loss, a `resume` spans those that lead up to the next token.
+    After a replica is lost, a `resume` span covers the phases up to the next token.
     """
 
     def __init__(self, tracer: "Tracer", parent: "Span", operation: str, model: str) -> None:
@@ -53,7 +53,7 @@ class CallTrace:
         self._call = self._start(f"{operation} {model}", parent, attributes)
         self._resume: Span | None = None
         self._phase: Span | None = None
-        self._where: dict[str, Any] = {}
+        self._pod_attributes: dict[str, Any] = {}
         self._is_decoding = False
         self._tokens = 0
 
@@ -78,7 +78,7 @@ class CallTrace:
                 span.end()
 
     def hold(self, since_ns: int, *, slept_until_ns: int | None = None) -> None:
-        """Told after the fact, as most requests do not wait."""
+        """Records a wait at the gateway after it has ended, since most requests do not wait."""
         self._enter("hold", {}, since_ns)
         if slept_until_ns:
             assert self._phase
@@ -86,9 +86,9 @@ class CallTrace:
 
     def work(self, *, model: str | None, pod: str | None = None, node: str | None = None) -> None:
         """A replica has been given the request."""
-        self._where = _known({"k8s.pod.name": pod, "k8s.node.name": node})
-        self._call.set_attributes(_known({"gen_ai.response.model": model}))
-        self._enter("prefill" if self._generates else "compute", self._where)
+        self._pod_attributes = _valid_attributes({"k8s.pod.name": pod, "k8s.node.name": node})
+        self._call.set_attributes(_valid_attributes({"gen_ai.response.model": model}))
+        self._enter("prefill" if self._generates else "compute", self._pod_attributes)
 
     def lose(self, cause: str, *, is_resumed: bool) -> None:
         """The replica has refused or failed, and another will be tried."""
@@ -106,20 +106,20 @@ class CallTrace:
     async def follow(
         self, request: GenerateRequest, events: AsyncGenerator[Event, None]
     ) -> AsyncGenerator[Event, None]:
-        """Passes the events on, and ends the call with them."""
-        self._call.set_attributes(_of_request(request))
+        """Yields the events, records them, and ends the spans when they end."""
+        self._call.set_attributes(_request_attributes(request))
         with self.ending():
             async with aclosing(events):
                 async for event in events:
                     if type(event) is Token:
-                        self._note_token()
+                        self._on_token()
                     elif isinstance(event, Started):
-                        self._call.set_attributes(_of_start(event))
+                        self._call.set_attributes(_start_attributes(event))
                     elif isinstance(event, Finished):
-                        self._call.set_attributes(_of_end(event))
+                        self._call.set_attributes(_finish_attributes(event))
                     yield event
 
-    def _note_token(self) -> None:
+    def _on_token(self) -> None:
         if not self._tokens:
             waited_s = time.perf_counter() - self._began
             self._call.set_attribute("gen_ai.response.time_to_first_chunk", waited_s)
@@ -128,7 +128,7 @@ class CallTrace:
             for span in filter(None, (self._phase, self._resume)):
                 span.end()
             self._phase, self._resume, self._is_decoding = None, None, True
-            self._enter("decode", self._where)
+            self._enter("decode", self._pod_attributes)
 
     def _enter(self, name: str, attributes: dict[str, Any], at_ns: int | None = None) -> None:
         if self._phase:
@@ -144,7 +144,7 @@ class CallTrace:
         return self._tracer.start_span(name, context, attributes=attributes, start_time=at_ns)
 
 
-def _known(attributes: dict[str, Any]) -> dict[str, Any]:
+def _valid_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
     """OTLP has no null, and one integer over 64 bits would spoil a whole batch of spans."""
     return {
         name: value
@@ -153,9 +153,9 @@ def _known(attributes: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _of_request(request: GenerateRequest) -> dict[str, Any]:
+def _request_attributes(request: GenerateRequest) -> dict[str, Any]:
     is_json = request.constraint is not None and request.constraint.kind == "json"
-    return _known(
+    return _valid_attributes(
         {
             "gen_ai.request.max_tokens": request.max_tokens,
             "gen_ai.output.type": "json" if is_json else None,
@@ -164,8 +164,8 @@ def _of_request(request: GenerateRequest) -> dict[str, Any]:
     )
 
 
-def _of_start(started: Started) -> dict[str, Any]:
-    return _known(
+def _start_attributes(started: Started) -> dict[str, Any]:
+    return _valid_attributes(
         {
             "gen_ai.usage.input_tokens": started.prompt_tokens,
             "gen_ai.request.seed": started.seed,
@@ -174,9 +174,9 @@ def _of_start(started: Started) -> dict[str, Any]:
     )
 
 
-def _of_end(finished: Finished) -> dict[str, Any]:
+def _finish_attributes(finished: Finished) -> dict[str, Any]:
     reason = FinishReason.STOP if finished.reason is FinishReason.EOS else finished.reason
-    return _known(
+    return _valid_attributes(
         {
             "gen_ai.response.finish_reasons": [reason.value],
             "gen_ai.usage.input_tokens": finished.late_prompt_tokens,

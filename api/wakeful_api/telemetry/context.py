@@ -1,4 +1,4 @@
-"""Which request the running code works for. It needs no OpenTelemetry, so logs always have ids."""
+"""The request that the running code serves. It needs no OpenTelemetry, so logs always have ids."""
 
 import os
 import re
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 REQUEST_ID_HEADER = "x-request-id"
 TRACEPARENT_HEADER = "traceparent"
 
-_SANE_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
+_VALID_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
 # A later version than 00 may add fields.
 _TRACEPARENT = re.compile(
     r"(?!ff|00-.{53})[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?"
@@ -30,23 +30,23 @@ class RequestContext:
     span_id: str | None = None
     trace_flags: str = "00"
     span: "Span | None" = None
-    """Only while the request is traced and sampled."""
-    facts: dict[str, str] = field(default_factory=dict)
-    """What was learned on the way, for the request's line in the log."""
+    """Set only while the request is traced and sampled."""
+    log_fields: dict[str, str] = field(default_factory=dict)
+    """Fields for the request's log line and span, added while it is handled."""
     status: int | None = None
-    """Of the HTTP reply, once that has begun."""
+    """The status of the HTTP response, once that has begun."""
     has_ended: bool = False
 
     @classmethod
     def of(cls, request_id: str = "", traceparent: str = "") -> Self:
-        """A proxy's or a client's own id is kept, so that it finds the request in every log."""
-        context = cls(request_id if _SANE_ID.fullmatch(request_id) else os.urandom(16).hex())
+        """Keeps an id that a proxy or client sent, so that it finds the request in every log."""
+        context = cls(request_id if _VALID_ID.fullmatch(request_id) else os.urandom(16).hex())
         if parent := _TRACEPARENT.fullmatch(traceparent.strip()):
             context.trace_id, context.span_id, context.trace_flags = parent.group(1, 2, 3)
         return context
 
     def headers(self) -> dict[str, str]:
-        """For a call that is made on its behalf."""
+        """The headers that pass the ids on to another server."""
         headers = {REQUEST_ID_HEADER: self.request_id}
         if self.trace_id:
             headers[TRACEPARENT_HEADER] = f"00-{self.trace_id}-{self.span_id}-{self.trace_flags}"
@@ -54,14 +54,16 @@ class RequestContext:
 
 
 def current_context() -> RequestContext | None:
-    """A task that outlives the request which started it no longer works for that one."""
+    """Returns None in a task that has outlived the request which started it."""
     context = _current.get()
     return None if context is None or context.has_ended else context
 
 
-def add_log_fields(**facts: str | None) -> None:
+def add_log_fields(**log_fields: str | None) -> None:
     if context := current_context():
-        context.facts |= {name: fact for name, fact in facts.items() if fact is not None}
+        context.log_fields |= {
+            name: value for name, value in log_fields.items() if value is not None
+        }
 
 
 @contextmanager

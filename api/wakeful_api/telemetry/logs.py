@@ -1,4 +1,4 @@
-"""The log: one JSON object a line in a cluster, plain text on a terminal."""
+"""Sets up logging: a JSON object for each line in a cluster, and plain text on a terminal."""
 
 import json
 import logging
@@ -13,21 +13,21 @@ FIELDS = "fields"
 
 
 def configure_logging() -> None:
-    """To standard error, as WAKEFUL_LOG_LEVEL and WAKEFUL_LOG_FORMAT say."""
+    """Logs to standard error, with the level and format of WAKEFUL_LOG_LEVEL and _FORMAT."""
     level = (os.environ.get("WAKEFUL_LOG_LEVEL") or "info").strip().upper()
     if level not in logging.getLevelNamesMapping():
         raise SystemExit(f"WAKEFUL_LOG_LEVEL is {level!r}: use debug, info, warning or error")
-    usual = "json" if "KUBERNETES_SERVICE_HOST" in os.environ else "text"
-    form = (os.environ.get("WAKEFUL_LOG_FORMAT") or usual).strip().lower()
-    if form not in ("json", "text"):
-        raise SystemExit(f"WAKEFUL_LOG_FORMAT is {form!r}: use json or text")
+    default = "json" if "KUBERNETES_SERVICE_HOST" in os.environ else "text"
+    log_format = (os.environ.get("WAKEFUL_LOG_FORMAT") or default).strip().lower()
+    if log_format not in ("json", "text"):
+        raise SystemExit(f"WAKEFUL_LOG_FORMAT is {log_format!r}: use json or text")
 
     handler = logging.StreamHandler()
-    handler.setFormatter(JsonFormatter() if form == "json" else TextFormatter())
+    handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
     logging.basicConfig(level=level, handlers=[handler])
     logging.captureWarnings(True)
     # On a terminal a line for each request would bury all else.
-    if form == "text" and level == "INFO":
+    if log_format == "text" and level == "INFO":
         logging.getLogger(REQUESTS_LOGGER).setLevel(logging.WARNING)
 
 

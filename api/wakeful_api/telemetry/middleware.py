@@ -19,12 +19,12 @@ logger = logging.getLogger(REQUESTS_LOGGER)
 
 _READS = ("GET", "HEAD", "OPTIONS")
 _MAX_PATH = 200
-_CLIENT_LEFT = 499
+_CLIENT_CLOSED_REQUEST = 499
 _ID_HEADER = REQUEST_ID_HEADER.encode()
 
 
 class TelemetryMiddleware:
-    """Reads are mostly probes and polls, and leave no trace unless they come with one."""
+    """Reads are mostly probes and polls, so they are logged and traced only with a trace header."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -34,7 +34,7 @@ class TelemetryMiddleware:
             _header(scope, REQUEST_ID_HEADER), _header(scope, TRACEPARENT_HEADER)
         )
         method, path, began = scope["method"], scope["path"][:_MAX_PATH], time.perf_counter()
-        is_of_note = method not in _READS or context.trace_id is not None
+        is_recorded = method not in _READS or context.trace_id is not None
 
         def send_with_id(message: Message) -> Awaitable[None]:
             if context.status is None:
@@ -43,7 +43,7 @@ class TelemetryMiddleware:
                 message["headers"] = [*message.get("headers", ()), header]
             return send(message)
 
-        if is_of_note and tracing.tracer:
+        if is_recorded and tracing.tracer:
             attributes = {
                 "http.request.method": method,
                 "url.path": path,
@@ -59,8 +59,8 @@ class TelemetryMiddleware:
                 context.status = context.status or 500
                 raise
             finally:
-                if is_of_note:
-                    _conclude(context, method, path, time.perf_counter() - began)
+                if is_recorded:
+                    _record(context, method, path, time.perf_counter() - began)
 
 
 def _header(scope: Scope, name: str) -> str:
@@ -69,14 +69,16 @@ def _header(scope: Scope, name: str) -> str:
     return given.decode("latin-1")
 
 
-def _conclude(context: RequestContext, method: str, path: str, seconds: float) -> None:
-    status = context.status or _CLIENT_LEFT
+def _record(context: RequestContext, method: str, path: str, seconds: float) -> None:
+    status = context.status or _CLIENT_CLOSED_REQUEST
     if span := context.span:
         span.set_attribute("http.response.status_code", status)
-        span.set_attributes({f"wakeful.{name}": fact for name, fact in context.facts.items()})
+        span.set_attributes(
+            {f"wakeful.{name}": value for name, value in context.log_fields.items()}
+        )
         if status >= 500:
             tracing.mark_failed(span, str(status))
         span.end()
     if logger.isEnabledFor(logging.INFO):
-        fields = {"status": status, "seconds": round(seconds, 3), **context.facts}
+        fields = {"status": status, "seconds": round(seconds, 3), **context.log_fields}
         logger.info("%s %a %d", method, path, status, extra={FIELDS: fields})

@@ -26,9 +26,9 @@ tracer: "Tracer | None" = None
 
 @contextmanager
 def exporting(service: str) -> Iterator[None]:
-    """Spans leave in batches from a thread, and the last of them as the block ends."""
+    """Exports spans in batches from a thread, and flushes the last of them when the block ends."""
     global tracer
-    if not _is_wanted(os.environ):
+    if not _is_enabled(os.environ):
         yield
         return
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -48,7 +48,7 @@ def exporting(service: str) -> Iterator[None]:
         provider.shutdown()
 
 
-def _is_wanted(environment: Mapping[str, str]) -> bool:
+def _is_enabled(environment: Mapping[str, str]) -> bool:
     def setting(name: str) -> tuple[str, str]:
         names = (f"OTEL_EXPORTER_OTLP_TRACES_{name}", f"OTEL_EXPORTER_OTLP_{name}")
         return next(((n, environment[n].strip()) for n in names if environment.get(n)), ("", ""))
@@ -69,7 +69,8 @@ def _is_wanted(environment: Mapping[str, str]) -> bool:
         logger.warning(
             "Traces are sent as %s, not gRPC or JSON: %s should name the collector's HTTP port,"
             " usually 4318.",
-            *(_PROTOCOL, name),
+            _PROTOCOL,
+            name,
         )
     return True
 
@@ -98,7 +99,7 @@ def begin_trace(
 
 
 def mark_failed(span: "Span", kind: str) -> None:
-    """Without the error's message, which may quote the request."""
+    """Leaves out the error's message, which may quote the request."""
     from opentelemetry.trace import StatusCode
 
     span.set_attribute("error.type", kind)

@@ -29,10 +29,9 @@ class RequestDefaults:
     @classmethod
     def read(cls, folder: Path, spec: Defaults, vocab_size: int) -> Self:
         config = read_json(folder / _FILE)
-        given = {name: value for name, value in spec if value is not None}
         max_tokens = config.get("max_new_tokens")
         return cls(
-            spec=SamplingParams(**given),
+            spec=SamplingParams.from_defaults(spec),
             spec_max_tokens=spec.max_tokens,
             stop=spec.stop or [],
             model=_model_sampling(config, vocab_size),

@@ -54,9 +54,9 @@ BAD_BODIES = {
 
 @pytest.mark.parametrize(("options", "status", "words"), BAD_BODIES.values(), ids=BAD_BODIES)
 async def test_a_bad_body_is_explained(server, options, status, words):
-    reply = await server.call("/v1/completions", **options)
-    assert reply.status == status
-    assert words in reply.data["error"]["message"]
+    response = await server.call("/v1/completions", **options)
+    assert response.status == status
+    assert words in response.data["error"]["message"]
 
 
 async def test_a_wrong_path_or_method_gets_json(server):
@@ -72,8 +72,8 @@ KEYS = {"Bearer k": "k", "bearer  k ": "k", "k": "k", "Bearer ": None, "Bearer":
 
 @pytest.mark.parametrize(("header", "key"), KEYS.items())
 async def test_a_key_is_found_with_or_without_bearer(server, header, key):
-    reply = await server.call("/v1/models", "GET", headers={"Authorization": header})
-    assert (reply.status, server.keys) == (200, [key])
+    response = await server.call("/v1/models", "GET", headers={"Authorization": header})
+    assert (response.status, server.keys) == (200, [key])
 
 
 GUARD = [
@@ -92,5 +92,5 @@ GUARD = [
 
 @pytest.mark.parametrize(("header", "value", "status"), GUARD)
 async def test_a_web_page_cannot_drive_a_server_without_keys(server, header, value, status):
-    reply = await server.call("/v1/completions", data=BODY, headers={header: value})
-    assert (reply.status, len(server.requests)) == (status, int(status == 200))
+    response = await server.call("/v1/completions", data=BODY, headers={header: value})
+    assert (response.status, len(server.requests)) == (status, int(status == 200))

@@ -33,7 +33,7 @@ def scorer(server):
         yield Finished(reason="eos", completion_tokens=1)
 
     server.script = echo
-    server.facts["signature"] = Signature(columns=["a", "b"])
+    server.info_fields["signature"] = Signature(columns=["a", "b"])
     return server
 
 
@@ -47,9 +47,9 @@ FRAMES = [
 
 @pytest.mark.parametrize("frame", FRAMES)
 async def test_every_form_of_a_frame_gives_the_same_predictions(scorer, frame):
-    reply = await scorer.call(PATH, json=frame)
-    assert reply.data == {"predictions": ["{b}|1", "詩|2.5"]}
-    assert reply.headers["served-model-name"] == "org/model"
+    response = await scorer.call(PATH, json=frame)
+    assert response.data == {"predictions": ["{b}|1", "詩|2.5"]}
+    assert response.headers["served-model-name"] == "org/model"
 
 
 @pytest.mark.parametrize("signature", [None, Signature(columns=["a"])])
@@ -64,7 +64,7 @@ async def test_every_form_of_a_frame_gives_the_same_predictions(scorer, frame):
     ],
 )
 async def test_a_lone_column_needs_no_name(scorer, signature, frame):
-    scorer.facts["signature"] = signature
+    scorer.info_fields["signature"] = signature
     assert (await scorer.call(PATH, json=frame)).data == {"predictions": ["x", "y"]}
 
 
@@ -89,16 +89,16 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("body", "words"), MISTAKES, ids=[words for _, words in MISTAKES])
 async def test_a_mistake_is_named_before_any_row_runs(scorer, body, words):
-    reply = await scorer.call(PATH, json=body)
-    assert (reply.status, reply.data["error_code"]) == (400, "INVALID_PARAMETER_VALUE")
-    assert words in reply.data["message"] == reply.data["error"]["message"]
+    response = await scorer.call(PATH, json=body)
+    assert (response.status, response.data["error_code"]) == (400, "INVALID_PARAMETER_VALUE")
+    assert words in response.data["message"] == response.data["error"]["message"]
     assert not scorer.requests
 
 
 async def test_params_are_those_of_the_signature(scorer):
     params = {"max_new_tokens": 7, "do_sample": False, "top_p": "0.5", "novel": 1, "model": "dear"}
     await scorer.call(PATH, json={"inputs": [ROW], "params": params})
-    scorer.facts["signature"] = Signature(columns=["a", "b"], params={"top_p": 1})
+    scorer.info_fields["signature"] = Signature(columns=["a", "b"], params={"top_p": 1})
     await scorer.call(PATH, json={"inputs": [ROW], "params": params})
     assert [
         (each.max_tokens, each.sampling.temperature, each.sampling.top_p, each.extras)
@@ -121,16 +121,16 @@ async def test_rows_run_together_in_whatever_room_there_is(scorer, room):
         running -= 1
 
     scorer.script = crowded
-    reply = await scorer.call(PATH, json={"inputs": {"a": list(range(200)), "b": [""] * 200}})
-    assert reply.data == {"predictions": [f"{n}|" for n in range(200)]}
+    response = await scorer.call(PATH, json={"inputs": {"a": list(range(200)), "b": [""] * 200}})
+    assert response.data == {"predictions": [f"{n}|" for n in range(200)]}
     assert most == min(room, 128)
 
 
 async def test_a_server_with_no_room_at_all_says_so(scorer):
     scorer.refusal = RequestError(ErrorCode.QUEUE_FULL, "Full.", retry_after_s=5)
-    reply = await scorer.call(PATH, json={"inputs": [ROW] * 9})
-    assert (reply.status, reply.data["error_code"]) == (429, "REQUEST_LIMIT_EXCEEDED")
-    assert reply.headers["Retry-After"] == "5"
+    response = await scorer.call(PATH, json={"inputs": [ROW] * 9})
+    assert (response.status, response.data["error_code"]) == (429, "REQUEST_LIMIT_EXCEEDED")
+    assert response.headers["Retry-After"] == "5"
 
 
 async def test_a_row_that_fails_is_named_and_ends_the_others(scorer):
@@ -141,14 +141,14 @@ async def test_a_row_that_fails_is_named_and_ends_the_others(scorer):
         await asyncio.Event().wait()
 
     scorer.script = fail_one
-    reply = await scorer.call(PATH, json={"inputs": {"a": [0, 1, 2, 3], "b": [""] * 4}})
-    assert (reply.data["message"], scorer.open) == ("row 2: inputs: too long.", 0)
+    response = await scorer.call(PATH, json={"inputs": {"a": [0, 1, 2, 3], "b": [""] * 4}})
+    assert (response.data["message"], scorer.open) == ("row 2: inputs: too long.", 0)
 
 
 async def test_an_embedding_model_predicts_vectors(server):
-    server.facts["model"] = LoadedModel(name="e", task="embed")
-    reply = await server.call(PATH, json={"inputs": ["a", "bcd"], "params": {"dimensions": 2}})
-    assert reply.data == {"predictions": [[1, 0.5], [3, 0.5]]}
+    server.info_fields["model"] = LoadedModel(name="e", task="embed")
+    response = await server.call(PATH, json={"inputs": ["a", "bcd"], "params": {"dimensions": 2}})
+    assert response.data == {"predictions": [[1, 0.5], [3, 0.5]]}
     assert (await server.call(PATH, json={"inputs": []})).data == {"predictions": []}
 
 
@@ -157,11 +157,14 @@ async def test_a_pyfunc_model_gets_the_frame_as_it_was_sent(server):
         yield Taken(capacity=1)
         yield Returned(output={"predictions": request.input}, error=request.input.get("inputs"))
 
-    server.run, server.facts = run, {"engine": "pyfunc", "model": LoadedModel(name="p", task="run")}
+    server.run, server.info_fields = (
+        run,
+        {"engine": "pyfunc", "model": LoadedModel(name="p", task="run")},
+    )
     body = {"dataframe_split": {"data": [[1], [None, 2]], "index": [5, 6]}, "params": {"k": 1}}
     assert (await server.call(PATH, json=body)).data == {"predictions": body}
-    reply = await server.call("/serving-endpoints/p/invocations", json={"inputs": "KeyError"})
-    assert (reply.status, reply.data["message"]) == (400, "The model failed: KeyError")
+    response = await server.call("/serving-endpoints/p/invocations", json={"inputs": "KeyError"})
+    assert (response.status, response.data["message"]) == (400, "The model failed: KeyError")
 
 
 async def test_openai_bodies_need_no_model(server):
@@ -192,20 +195,20 @@ async def test_the_openai_client_takes_serving_endpoints_as_its_base(server, sdk
 async def test_a_string_in_inputs_is_for_tgi_only_on_its_own_route(server):
     body = {"inputs": "Hi"}
     assert (await server.call(PATH, json=body)).data[0]["generated_text"] == "Hello"
-    reply = await server.call("/serving-endpoints/m/invocations", json=body)
-    assert reply.data == {"predictions": ["Hello"]}
+    response = await server.call("/serving-endpoints/m/invocations", json=body)
+    assert response.data == {"predictions": ["Hello"]}
     unreadable = (await server.call(PATH, data="{")).data
     assert (unreadable["error"], unreadable["error_type"]) == (unreadable["message"], "validation")
 
 
 async def test_the_workspace_routes_answer_without_a_management_api(server):
-    server.illness = "Loading."
-    reply = await server.call("/.well-known/databricks-config", "GET")
-    assert (reply.status, reply.data, server.keys) == (200, {}, [])
+    server.unhealthy_cause = "Loading."
+    response = await server.call("/.well-known/databricks-config", "GET")
+    assert (response.status, response.data, server.keys) == (200, {}, [])
     for path, advice in {
         "serving-endpoints": "databricks.enabled",
         "secrets/put": "Secret",
     }.items():
-        reply = await server.call(f"/api/2.0/{path}", json={})
-        assert (reply.status, reply.data["error_code"]) == (404, "RESOURCE_DOES_NOT_EXIST")
-        assert advice in reply.data["message"]
+        response = await server.call(f"/api/2.0/{path}", json={})
+        assert (response.status, response.data["error_code"]) == (404, "RESOURCE_DOES_NOT_EXIST")
+        assert advice in response.data["message"]

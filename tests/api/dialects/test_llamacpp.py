@@ -3,7 +3,7 @@ import math
 
 import pytest
 
-from tests.api.dialects.conftest import NAME
+from tests.api.dialects.fake_server import NAME
 from tests.api.dialects.scripts import LOST, answering, events, given
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import Infill, SourceFile
@@ -110,16 +110,16 @@ PROMPTS = {
 
 @pytest.mark.parametrize(("prompt", "sent"), PROMPTS.values(), ids=PROMPTS)
 async def test_the_forms_of_a_prompt(server, prompt, sent):
-    reply = await complete(server, prompt=prompt)
+    response = await complete(server, prompt=prompt)
     assert [(each.prompt, each.add_special_tokens) for each in server.requests] == sent
-    assert isinstance(reply.data, list) == (len(sent) > 1)
+    assert isinstance(response.data, list) == (len(sent) > 1)
 
 
 async def test_several_answers_are_numbered_prompt_by_prompt(server):
     server.script = answering("a")
     fields = ["index", "prompt", "generation_settings/seed", "no/such"]
-    reply = await complete(server, prompt=["x", "y"], n_cmpl=2, seed=0, response_fields=fields)
-    assert reply.data == [
+    response = await complete(server, prompt=["x", "y"], n_cmpl=2, seed=0, response_fields=fields)
+    assert response.data == [
         dict(zip(fields, row, strict=False))
         for row in [(0, "x", 0), (1, "x", 1), (2, "y", 0), (3, "y", 1)]
     ]
@@ -181,7 +181,7 @@ LORAS = {
 
 @pytest.mark.parametrize(("lora", "status", "sent"), LORAS.values(), ids=LORAS)
 async def test_an_adapter_is_chosen_by_its_place_in_the_list(server, lora, status, sent):
-    server.facts = {"adapters": ["a", "b"]}
+    server.info_fields = {"adapters": ["a", "b"]}
     listed = (await server.call("/lora-adapters", "GET")).data
     assert [(each["id"], each["path"]) for each in listed] == [(0, "a"), (1, "b")]
     assert (await complete(server, lora=lora)).status == status
@@ -213,9 +213,9 @@ ERRORS = [
 @pytest.mark.parametrize(("code", "field", "status", "kind", "message"), ERRORS)
 async def test_the_models_errors_are_reworded(server, code, field, status, kind, message):
     server.refusal = RequestError(code, "No.", field=field)
-    reply = await complete(server, stream=True)
+    response = await complete(server, stream=True)
     error = {"code": status, "message": message, "type": kind}
-    assert (reply.status, reply.data) == (status, {"error": error})
+    assert (response.status, response.data) == (status, {"error": error})
 
 
 async def test_text_and_tokens(server):
@@ -243,15 +243,15 @@ async def test_text_and_tokens(server):
     ("norm", "length"), [(-1, 1), (0, 2 / 32760), (1, 2.75), (3, math.cbrt(8 + 1 / 8 + 1 / 64))]
 )
 async def test_embeddings_are_nested_and_take_any_norm(server, norm, length):
-    reply = await server.call("/embedding", json={"input": ["ab"], "embd_normalize": norm})
+    response = await server.call("/embedding", json={"input": ["ab"], "embd_normalize": norm})
     vector = pytest.approx([2 / length, 0.5 / length, -0.25 / length])
-    assert reply.data == [{"index": 0, "embedding": [vector]}]
+    assert response.data == [{"index": 0, "embedding": [vector]}]
     assert server.requests[0].normalize is False
 
 
 async def test_props_show_the_endpoints_defaults_over_the_apis(server):
     model = LoadedModel.model_construct(name="org/real", context_length=100)
-    server.facts = {"model": model, "sampling": SamplingParams(top_k=3), "chat_template": "T"}
+    server.info_fields = {"model": model, "sampling": SamplingParams(top_k=3), "chat_template": "T"}
     props = (await server.call("/props", "GET")).data
     defaults = props["default_generation_settings"]
     assert (defaults["n_ctx"], defaults["params"]["top_k"], defaults["params"]["temp"]) == (

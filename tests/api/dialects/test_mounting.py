@@ -41,7 +41,7 @@ async def test_a_sane_request_id_is_kept(server, given, is_kept):
         await server.call(path, json={"inputs": "a"}, headers=headers)
         for path in ("/generate", "/generate_stream", "/nowhere")
     ]
-    ids = {reply.headers["X-Request-Id"] for reply in replies}
+    ids = {response.headers["X-Request-Id"] for response in replies}
     if is_kept:
         assert ids == {given}
     else:
@@ -51,10 +51,10 @@ async def test_a_sane_request_id_is_kept(server, given, is_kept):
 async def test_a_bug_is_logged_under_the_id_and_not_shown(server, caplog):
     caplog.handler.setFormatter(TextFormatter())
     server.script = answering(then=KeyError("secret"))
-    reply = await server.call("/completion", json={"prompt": "a"})
-    assert (reply.status, reply.data["error"]["type"]) == (500, "server_error")
-    assert "secret" not in reply.body
-    assert reply.headers["X-Request-Id"] in caplog.text
+    response = await server.call("/completion", json={"prompt": "a"})
+    assert (response.status, response.data["error"]["type"]) == (500, "server_error")
+    assert "secret" not in response.body
+    assert response.headers["X-Request-Id"] in caplog.text
 
 
 async def test_middleware_sees_refusals_and_may_refuse(server, remount):
@@ -88,7 +88,7 @@ async def test_an_allowed_page_may_call_and_read_even_errors(server, remount):
             await server.call("/generate_stream", json={"inputs": "a"}, headers={"Origin": origin}),
             await server.call("/generate", json={}, headers={"Origin": origin}),
         ]
-        assert all("X-Request-Id" in reply.headers for reply in replies)
+        assert all("X-Request-Id" in response.headers for response in replies)
         return [(it.status, it.headers.get("Access-Control-Allow-Origin")) for it in replies]
 
     assert await visit(PAGE) == [(200, PAGE), (200, PAGE), (422, PAGE)]

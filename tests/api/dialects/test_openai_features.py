@@ -7,7 +7,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from tests.api.dialects.conftest import NAME
+from tests.api.dialects.fake_server import NAME
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import (
     Candidate,
@@ -45,8 +45,10 @@ def odds(text, logprob, *top, **fields):
     return TokenLogprobs(chosen=Candidate(id=0, text=text, logprob=logprob, **fields), top=others)
 
 
-def events_of(reply):
-    return [json.loads(line[6:]) for line in reply.body.splitlines() if line.startswith("data: {")]
+def events_of(response):
+    return [
+        json.loads(line[6:]) for line in response.body.splitlines() if line.startswith("data: {")
+    ]
 
 
 FIRST_CALL = [
@@ -223,10 +225,10 @@ async def test_a_response_is_the_same_streamed_and_not(server, sdk):
 async def test_a_responses_events_are_whole_and_in_order(server):
     server.script = playing(*BUSY_TURN)
 
-    reply = await server.call("/v1/responses", json={"input": "Hi", "stream": True})
+    response = await server.call("/v1/responses", json={"input": "Hi", "stream": True})
 
-    events = TypeAdapter(list[ResponseStreamEvent]).validate_python(events_of(reply))
-    names = [line[7:] for line in reply.body.splitlines() if line.startswith("event: ")]
+    events = TypeAdapter(list[ResponseStreamEvent]).validate_python(events_of(response))
+    names = [line[7:] for line in response.body.splitlines() if line.startswith("event: ")]
     assert [(event.sequence_number, event.type) for event in events] == list(enumerate(names))
     speech = [event.type for event in events if getattr(event, "output_index", None) == 1]
     assert [name.removeprefix("response.") for name in speech] == [
@@ -250,11 +252,11 @@ async def test_a_response_at_its_limit_is_incomplete(sdk):
 async def test_a_response_that_is_cut_off_never_looks_finished(server, sdk, end):
     server.script = playing(STARTED, token("a"), *end)
 
-    reply = await server.call("/v1/responses", json={"input": "Hi", "stream": True})
+    response = await server.call("/v1/responses", json={"input": "Hi", "stream": True})
 
-    assert [event["type"] for event in events_of(reply)[-2:]] == ["error", "response.failed"]
-    assert "completed" not in reply.body
-    assert ".done" not in reply.body
+    assert [event["type"] for event in events_of(response)[-2:]] == ["error", "response.failed"]
+    assert "completed" not in response.body
+    assert ".done" not in response.body
     with pytest.raises(openai.APIError, match=r"Gone|before it finished"):
         async with sdk.responses.stream(model=NAME, input="Hi") as stream:
             await stream.until_done()
@@ -298,13 +300,13 @@ BAD_VECTORS = [
 
 @pytest.mark.parametrize(("path", "body", "param"), BAD_VECTORS)
 async def test_a_bad_request_for_vectors_is_named(server, path, body, param):
-    reply = await server.call(path, json=body)
-    assert (reply.status, reply.data["error"]["param"], server.requests) == (400, param, [])
+    response = await server.call(path, json=body)
+    assert (response.status, response.data["error"]["param"], server.requests) == (400, param, [])
 
 
 @pytest.mark.parametrize("route", ["chat/completions", "completions", "embeddings"])
 async def test_an_engine_names_the_model(server, route):
-    server.facts["adapters"] = ["poet"]
+    server.info_fields["adapters"] = ["poet"]
     body = {"messages": CHAT["messages"], "prompt": "Hi", "input": "Hi"}
-    reply = await server.call(f"/v1/engines/org%2Fmodel%3Apoet/{route}", json=body)
-    assert (reply.data["model"], server.requests[0].adapter) == (f"{NAME}:poet", "poet")
+    response = await server.call(f"/v1/engines/org%2Fmodel%3Apoet/{route}", json=body)
+    assert (response.data["model"], server.requests[0].adapter) == (f"{NAME}:poet", "poet")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.api.dialects.conftest import NAME
+from tests.api.dialects.fake_server import NAME
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.limits import Limits
@@ -323,9 +323,9 @@ MEANINGS = {
 
 @pytest.mark.parametrize(("path", "fields", "meaning"), MEANINGS.values(), ids=MEANINGS)
 async def test_fields_reach_the_backend(server, path, fields, meaning):
-    server.facts["adapters"] = ["poet"]
-    reply = await server.call(path, json=PLAIN[path] | fields)
-    assert reply.status == 200, reply.body
+    server.info_fields["adapters"] = ["poet"]
+    response = await server.call(path, json=PLAIN[path] | fields)
+    assert response.status == 200, response.body
     [request], expected = server.requests, GenerateRequest(**PLAIN_MEANING[path] | meaning)
     assert request == expected
     assert request.sampling.model_fields_set == expected.sampling.model_fields_set
@@ -452,12 +452,12 @@ REFUSALS = {
 
 @pytest.mark.parametrize(("path", "fields", "param", "words"), REFUSALS.values(), ids=REFUSALS)
 async def test_a_bad_field_is_named(server, path, fields, param, words):
-    server.facts["adapters"] = ["poet"]
-    reply = await server.call(path, json=PLAIN[path] | fields | {"stream": True})
-    assert (reply.status, reply.data["error"]["param"], server.requests) == (400, param, [])
-    assert reply.data["error"]["message"].startswith(f"{param}: ")
-    assert words in reply.data["error"]["message"]
-    assert reply.data["error_type"] == "validation"
+    server.info_fields["adapters"] = ["poet"]
+    response = await server.call(path, json=PLAIN[path] | fields | {"stream": True})
+    assert (response.status, response.data["error"]["param"], server.requests) == (400, param, [])
+    assert response.data["error"]["message"].startswith(f"{param}: ")
+    assert words in response.data["error"]["message"]
+    assert response.data["error_type"] == "validation"
 
 
 RENAMED = [

@@ -4,7 +4,7 @@ import json
 import openai
 import pytest
 
-from tests.api.dialects.conftest import NAME
+from tests.api.dialects.fake_server import NAME
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import Finished, Started, Token
 
@@ -44,11 +44,11 @@ async def test_the_stream_is_framed_for_the_strictest_client(server):
     server.pieces = ["a\u2028b\n", "", '"🦩\0']
     options = {"stream": True, "stream_options": {"include_usage": True}}
 
-    reply = await server.call("/v1/chat/completions", json=CHAT | options)
+    response = await server.call("/v1/chat/completions", json=CHAT | options)
 
-    assert reply.headers["Content-Type"] == "text/event-stream"
-    assert reply.body.isascii()
-    *events, done, rest = reply.body.split("\n\n")
+    assert response.headers["Content-Type"] == "text/event-stream"
+    assert response.body.isascii()
+    *events, done, rest = response.body.split("\n\n")
     assert (done, rest) == ("data: [DONE]", "")
     assert all(event.startswith("data: {") and "\n" not in event for event in events)
     *chunks, last = [json.loads(event[6:]) for event in events]
@@ -98,10 +98,12 @@ async def test_one_refused_prompt_refuses_the_request_and_cancels_the_rest(serve
 
     server.script = script
 
-    reply = await server.call("/v1/completions", json={"prompt": ["a", "long"], "stream": stream})
+    response = await server.call(
+        "/v1/completions", json={"prompt": ["a", "long"], "stream": stream}
+    )
 
-    assert (reply.status, server.open) == (400, 0)
-    assert reply.data["error"] == {
+    assert (response.status, server.open) == (400, 0)
+    assert response.data["error"] == {
         "message": "prompt: too long.",
         "type": "invalid_request_error",
         "param": "prompt",

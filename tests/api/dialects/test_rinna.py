@@ -23,7 +23,7 @@ PROMPTS = {
 
 @pytest.mark.parametrize(("template", "role", "prompt"), PROMPTS.values(), ids=PROMPTS)
 async def test_the_prompt_has_no_special_tokens(server, template, role, prompt):
-    server.facts = {"chat_template": template}
+    server.info_fields = {"chat_template": template}
     await server.call("/chat/", json={"messages": TURNS, "role": role})
     [request] = server.requests
     assert request.prompt == prompt
@@ -32,7 +32,7 @@ async def test_the_prompt_has_no_special_tokens(server, template, role, prompt):
 
 
 async def test_a_model_with_a_template_gets_messages(server):
-    server.facts = {"chat_template": "template"}
+    server.info_fields = {"chat_template": "template"}
     await server.call("/chat/", json={"messages": TURNS})
     assert [(each.role, each.content) for each in server.requests[0].messages] == [
         ("user", "一\r\n二"),
@@ -42,7 +42,7 @@ async def test_a_model_with_a_template_gets_messages(server):
 
 
 async def test_defaults_yield_to_the_request_and_bos_is_banned(server):
-    server.facts = {"bos_id": 2}
+    server.info_fields = {"bos_id": 2}
     await server.call("/chat/", json={"messages": TURNS, "temperature": None})
     await server.call("/chat", json={"messages": TURNS, "temperature": "0.5", "max_new_tokens": 9})
     plain, tuned = server.requests
@@ -56,8 +56,8 @@ async def test_defaults_yield_to_the_request_and_bos_is_banned(server):
 async def test_each_object_is_one_chunk_and_the_last_says_so(server, reason):
     server.script = answering("京", "<N", "L>", "都", "</s>", reason=reason)
     whole = await server.call("/chat/", json={"messages": TURNS})
-    async with server.http.post(f"{server.url}/chat-stream/", json={"messages": TURNS}) as reply:
-        chunks = [chunk.decode() async for chunk, _ in reply.content.iter_chunks() if chunk]
+    async with server.http.post(f"{server.url}/chat-stream/", json={"messages": TURNS}) as response:
+        chunks = [chunk.decode() async for chunk, _ in response.content.iter_chunks() if chunk]
     assert whole.data == {"speaker": "システム", "text": "京\n都"}
     assert "京" in chunks[0]
     assert list(map(objects, chunks)) == [
@@ -78,8 +78,8 @@ async def test_marks_are_found_however_tokens_split_them(texts):
 
 async def test_a_broken_stream_ends_with_the_error_beside_it(server):
     server.script = answering("京", then=LOST)
-    async with server.http.post(f"{server.url}/chat-stream/", json={"messages": TURNS}) as reply:
-        _, last = objects(await reply.text())
+    async with server.http.post(f"{server.url}/chat-stream/", json={"messages": TURNS}) as response:
+        _, last = objects(await response.text())
     assert (last["continue"], last["error"]) == (False, "The replica went away.")
 
 

@@ -30,8 +30,8 @@ async def test_the_body_decides_and_the_sender_is_admitted_once(server, path, bo
 
 
 async def test_text_to_tokenize_in_neither_field_is_a_422(server):
-    reply = await server.call("/tokenize", json={"text": "a"})
-    assert (reply.status, shape(reply.data)[0]) == (422, "TGI and llama.cpp")
+    response = await server.call("/tokenize", json={"text": "a"})
+    assert (response.status, shape(response.data)[0]) == (422, "TGI and llama.cpp")
 
 
 def shape(document):
@@ -75,11 +75,11 @@ EARLY_REFUSALS = {
 )
 async def test_a_refusal_before_any_handler_has_the_routes_shape(server, options, status, words):
     for path, owner in OWNERS.items():
-        reply = await server.call(path, **options)
-        whose, message = shape(reply.data)
-        assert (path, reply.status, whose) == (path, status, owner)
+        response = await server.call(path, **options)
+        whose, message = shape(response.data)
+        assert (path, response.status, whose) == (path, status, owner)
         assert words in message
-        assert reply.headers["X-Request-Id"]
+        assert response.headers["X-Request-Id"]
 
 
 async def test_so_has_a_refusal_of_the_sender(server):
@@ -88,14 +88,14 @@ async def test_so_has_a_refusal_of_the_sender(server):
 
     server.admit = admit
     for path, owner in OWNERS.items():
-        reply = await server.call(path, json={})
-        assert (reply.status, reply.headers["Retry-After"]) == (429, "3")
-        assert shape(reply.data) == (owner, "Slow down.")
+        response = await server.call(path, json={})
+        assert (response.status, response.headers["Retry-After"]) == (429, "3")
+        assert shape(response.data) == (owner, "Slow down.")
 
 
 async def test_once_a_clash_is_settled_errors_are_the_winners(server):
-    reply = await server.call("/completions", json={"prompt": "a", "n_predict": "many"})
-    assert shape(reply.data)[0] == "llama.cpp"
+    response = await server.call("/completions", json={"prompt": "a", "n_predict": "many"})
+    assert shape(response.data)[0] == "llama.cpp"
 
 
 def tgi(**parameters):
@@ -126,9 +126,9 @@ LIMITS = [
 @pytest.mark.parametrize(("path", "body", "owner", "status", "limit"), LIMITS)
 async def test_a_limit_is_named_before_the_model_is_asked(server, path, body, owner, status, limit):
     server.info = None  # which might wake it
-    reply = await server.call(path, json=body)
-    whose, message = shape(reply.data)
-    assert (reply.status, whose, server.requests) == (status, owner, [])
+    response = await server.call(path, json=body)
+    whose, message = shape(response.data)
+    assert (response.status, whose, server.requests) == (status, owner, [])
     assert f"WAKEFUL_MAX_{limit}" in message
 
 
@@ -172,7 +172,7 @@ PROBES = {
 @pytest.mark.parametrize("path", PROBES)
 async def test_health_needs_no_key_and_no_model(server, path):
     well, head = await server.call(path, "GET"), await server.call(path, "HEAD")
-    server.illness = "Loading."
+    server.unhealthy_cause = "Loading."
     unwell = await server.call(path, "GET")
     assert (well.data, unwell.data) == PROBES[path]
     assert (well.status, head.status, unwell.status, server.keys) == (200, 200, 503, [])

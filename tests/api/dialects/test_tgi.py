@@ -19,12 +19,12 @@ async def generate(server, path="/generate", inputs="Hi", **parameters):
 
 async def test_a_plain_request_gets_only_the_text_and_asks_for_nothing_more(server):
     server.script = answering("Hel", "lo")
-    reply = await generate(server, max_new_tokens=4096)
+    response = await generate(server, max_new_tokens=4096)
     [request] = server.requests
-    assert reply.data == {"generated_text": "Hello"}
+    assert response.data == {"generated_text": "Hello"}
     assert (request.prompt, request.max_tokens, request.logprobs) == ("Hi", 4096, None)
     figures = ("prompt-tokens", "generated-tokens", "inference-time", "time-per-token")
-    assert [reply.headers[f"x-{name}"] for name in figures] == ["5", "2", "750", "375"]
+    assert [response.headers[f"x-{name}"] for name in figures] == ["5", "2", "750", "375"]
 
 
 SAMPLING = {
@@ -60,8 +60,8 @@ async def test_details_have_each_tokens_own_text(server):
         (Candidate(id=6, text="\ufffd", partial_bytes=[0xA9], logprob=-2), "é"),
     ]
     server.script = answering(*halves, END, reason="eos")
-    reply = await generate(server, decoder_input_details=True, top_n_tokens=1, do_sample=True)
-    details = reply.data["details"]
+    response = await generate(server, decoder_input_details=True, top_n_tokens=1, do_sample=True)
+    details = response.data["details"]
     assert details.pop("top_tokens")[2] == [details["tokens"][2]]
     assert details == {
         "finish_reason": "eos_token",
@@ -81,8 +81,8 @@ async def test_details_have_each_tokens_own_text(server):
 
 async def test_best_of_gives_the_likeliest_and_lists_the_rest(server):
     server.script = answering("a")
-    reply = await generate(server, best_of=3, do_sample=True, seed=1, details=True)
-    details = reply.data["details"]
+    response = await generate(server, best_of=3, do_sample=True, seed=1, details=True)
+    details = response.data["details"]
     assert [each["seed"] for each in (details, *details["best_of_sequences"])] == [2, 1, 3]
     assert details["best_of_sequences"][0]["generated_text"] == "a"
 
@@ -108,8 +108,8 @@ async def test_a_token_is_sent_without_waiting_for_the_next(server):
         await asyncio.Event().wait()
 
     server.script = one_token_then_silence
-    async with server.http.post(f"{server.url}/generate_stream", json={"inputs": "Hi"}) as reply:
-        line = await asyncio.wait_for(reply.content.readline(), 30)
+    async with server.http.post(f"{server.url}/generate_stream", json={"inputs": "Hi"}) as response:
+        line = await asyncio.wait_for(response.content.readline(), 30)
     assert json.loads(line.removeprefix(b"data: "))["token"]["text"] == "a"
 
 
@@ -134,7 +134,7 @@ async def test_the_base_url_gives_a_list_of_one_or_a_stream(server, path):
 
 
 async def test_the_base_url_of_an_embedding_model_gives_vectors(server):
-    server.facts = {"model": LoadedModel.model_construct(task=Task.EMBED)}
+    server.info_fields = {"model": LoadedModel.model_construct(task=Task.EMBED)}
     one = await server.call("/", json={"inputs": "abc", "normalize": False})
     many = await server.call("/", json={"inputs": ["a", "bb"], "dimensions": 1})
     assert (one.data, many.data) == ([3, 0.5, -0.25], [[1], [2]])
@@ -146,7 +146,7 @@ PICTURED = "See ![](https://pictures.example/a_(1).png)![](data:image/png;base64
 
 async def test_a_picture_in_the_inputs_is_one_only_to_a_model_that_sees(server):
     await generate(server, inputs=PICTURED)
-    server.facts = {"takes_images": True}
+    server.info_fields = {"takes_images": True}
     await generate(server, inputs=PICTURED)
     urls = ["https://pictures.example/a_(1).png", "data:image/png;base64,AA=="]
     parts = ["See ", *(Image(url=url) for url in urls), " ![](x.png)"]
@@ -183,9 +183,13 @@ REFUSALS = [
 
 @pytest.mark.parametrize(("path", "parameters", "field"), REFUSALS)
 async def test_a_bad_parameter_is_named(server, path, parameters, field):
-    reply = await generate(server, path, **parameters)
-    assert (reply.status, reply.data["error_type"], server.requests) == (422, "validation", [])
-    assert reply.data["error"].startswith(f"{field}: ")
+    response = await generate(server, path, **parameters)
+    assert (response.status, response.data["error_type"], server.requests) == (
+        422,
+        "validation",
+        [],
+    )
+    assert response.data["error"].startswith(f"{field}: ")
 
 
 ERRORS = [
@@ -201,8 +205,8 @@ ERRORS = [
 @pytest.mark.parametrize(("code", "field", "status", "kind", "message"), ERRORS)
 async def test_the_models_errors_are_reworded(server, path, code, field, status, kind, message):
     server.refusal = RequestError(code, "No.", field=field)
-    reply = await generate(server, path)
-    assert (reply.status, reply.data) == (status, {"error": message, "error_type": kind})
+    response = await generate(server, path)
+    assert (response.status, response.data) == (status, {"error": message, "error_type": kind})
 
 
 async def test_tokens_have_byte_offsets(server):

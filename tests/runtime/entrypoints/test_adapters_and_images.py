@@ -11,7 +11,7 @@ import pytest
 import torch
 import transformers
 
-from tests.clients.conftest import serving_here
+from tests.clients.servers import serving_here
 from tests.hub import Hub
 from tests.runtime.engine.lora.adapters import with_peft, write_adapter
 from tests.runtime.engine.multimodal.conftest import SPECIAL_TOKENS, image_of, noise, seeing  # noqa: F401

@@ -1,4 +1,4 @@
-"""MLflow's four ways to send a table, and the text in its cells."""
+"""Reads MLflow's four formats of a data frame into rows, and takes the text from their cells."""
 
 from typing import Annotated, Any
 
@@ -7,7 +7,7 @@ from pydantic import Field
 from wakeful_api.contract.limits import Limits
 from wakeful_api.dialects.body import Body, Json, check_limit, invalid_field
 
-FRAME_FIELDS = ("dataframe_split", "dataframe_records", "instances", "inputs")
+DATAFRAME_FIELDS = ("dataframe_split", "dataframe_records", "instances", "inputs")
 
 Row = dict[str, Any]
 """Columns with no name are known by their position, as in pandas."""
@@ -19,7 +19,7 @@ class Split(Body):
     index: list[Any] | None = None
 
 
-class FrameBody(Body):
+class DataFrameBody(Body):
     dataframe_split: Split | None = None
     dataframe_records: list[Any] | None = None
     instances: Any = None
@@ -29,7 +29,7 @@ class FrameBody(Body):
 
     @property
     def field(self) -> str:
-        return next(name for name in FRAME_FIELDS if name in self.model_fields_set)
+        return next(name for name in DATAFRAME_FIELDS if name in self.model_fields_set)
 
     def rows(self, limits: Limits) -> list[Row]:
         field, columns = self.field, None
@@ -67,16 +67,18 @@ def _row(row: Any, names: list[str] | None, field: str) -> Row:
     return dict(zip(names or map(str, range(len(cells))), cells, strict=True))
 
 
-def fill(row: Row, holes: list[str], where: str) -> dict[str, str]:
-    """A lone hole takes the column of its name, or else the row's first text."""
-    if len(holes) == 1 and holes[0] not in row and _has_text(row):
-        return {holes[0]: first_text(row, where)}
-    if missing := [hole for hole in holes if hole not in row]:
+def placeholder_values(row: Row, placeholders: list[str], where: str) -> dict[str, str]:
+    """A prompt's only placeholder takes the column of its name, or else the row's first text."""
+    if len(placeholders) == 1 and placeholders[0] not in row and _has_text(row):
+        return {placeholders[0]: first_text(row, where)}
+    if missing := [placeholder for placeholder in placeholders if placeholder not in row]:
         present = ", ".join(name[:80] for name in list(row)[:20]) or "none"
         raise invalid_field(
             f"it lacks the column {', '.join(missing)}. Its own are: {present}.", where
         )
-    return {hole: _text(row[hole], hole, where) for hole in holes}
+    return {
+        placeholder: _text(row[placeholder], placeholder, where) for placeholder in placeholders
+    }
 
 
 def first_text(row: Row, where: str) -> str:

@@ -1,4 +1,4 @@
-"""Databricks' two keys, beside OpenAI's error object: its routes have clients of both kinds."""
+"""Errors with Databricks' two keys and OpenAI's error object, for clients of either kind."""
 
 from starlette.responses import Response
 
@@ -7,7 +7,7 @@ from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.encoding import problem_response
 from wakeful_api.dialects.openai.errors import error_document
 
-# MLflow's client takes the status from the code, and not from the reply.
+# MLflow's client takes the status from this code, not from the HTTP response.
 _CODES = {
     400: "INVALID_PARAMETER_VALUE",
     401: "UNAUTHENTICATED",
@@ -18,11 +18,11 @@ _CODES = {
 }
 
 
-def own_keys(problem: Problem) -> Json:
+def error_fields(problem: Problem) -> Json:
     status = problem.http_status
     code = _CODES.get(status, "BAD_REQUEST" if status < 500 else "INTERNAL_ERROR")
     return {"error_code": code, "message": problem.message}
 
 
 def error_response(problem: Problem) -> Response:
-    return problem_response(problem, own_keys(problem) | error_document(problem))
+    return problem_response(problem, error_fields(problem) | error_document(problem))

@@ -14,7 +14,7 @@ from starlette.routing import Route
 from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
 from wakeful_api.dialects.body import Body, Json, invalid_field, parse_json
 from wakeful_api.dialects.catalog import ServedModel
-from wakeful_api.dialects.databricks.dataframes import FRAME_FIELDS, FrameBody
+from wakeful_api.dialects.databricks.dataframes import DATAFRAME_FIELDS, DataFrameBody
 from wakeful_api.dialects.databricks.errors import error_response
 from wakeful_api.dialects.databricks.scoring import score
 from wakeful_api.dialects.encoding import json_response
@@ -31,8 +31,8 @@ _BY_INPUT: dict[str, Handler] = {
     "prompt": openai.complete,
     "input": openai.embed,
 }
-INPUT_FIELDS = (*FRAME_FIELDS, *_BY_INPUT)
-_BOOKKEEPING = ("client_request_id", "usage_context", "databricks_options")
+INPUT_FIELDS = (*DATAFRAME_FIELDS, *_BY_INPUT)
+_IGNORED_FIELDS = ("client_request_id", "usage_context", "databricks_options")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +42,8 @@ class RoutedModel(ServedModel):
 
 
 @dataclass(frozen=True, slots=True)
-class _Chosen:
-    """A `Caller` that keeps to one model, so that the header names the one that answers."""
+class _SingleModelScope:
+    """Always finds the same model, so that the response header names the one that answered."""
 
     model: ServedModel
 
@@ -60,25 +60,27 @@ async def _invoke(call: ApiCall) -> Response:
     given = [field for field in INPUT_FIELDS if call.document.get(field) is not None]
     if len(given) != 1:
         raise invalid_field(f"Give exactly one of {', '.join(INPUT_FIELDS)}.")
-    if given[0] in FRAME_FIELDS:
-        predictions = await score(model, call.parse(FrameBody), call.limits)
-        return _signed(Response(to_json(predictions), media_type="application/json"), model)
-    call.caller, call.document = _Chosen(model), _flattened(call)
-    reply = await _BY_INPUT[given[0]](call)
-    if given != ["input"] and reply.media_type == "application/json":
-        document = json.loads(bytes(reply.body))
+    if given[0] in DATAFRAME_FIELDS:
+        predictions = await score(model, call.parse(DataFrameBody), call.limits)
+        return _with_model_header(
+            Response(to_json(predictions), media_type="application/json"), model
+        )
+    call.caller, call.document = _SingleModelScope(model), _flattened(call)
+    response = await _BY_INPUT[given[0]](call)
+    if given != ["input"] and response.media_type == "application/json":
+        document = json.loads(bytes(response.body))
         for choice in document["choices"]:
             choice["finishReason"] = choice["finish_reason"]  # the only one that the SDK reads
-        reply = json_response(document)
-    return _signed(reply, model)
+        response = json_response(document)
+    return _with_model_header(response, model)
 
 
 def _flattened(call: ApiCall) -> Json:
-    """The SDK nests the options that it has no argument for, and types them all as strings."""
-    fields = {k: v for k, v in call.document.items() if v is not None and k not in _BOOKKEEPING}
-    for holder in ("extra_params", "params"):
-        if not isinstance(nested := fields.pop(holder, {}), dict):
-            raise invalid_field("expected an object.", holder)
+    """Lifts the options that the SDK nests, and sends as strings, to the top of the body."""
+    fields = {k: v for k, v in call.document.items() if v is not None and k not in _IGNORED_FIELDS}
+    for container in ("extra_params", "params"):
+        if not isinstance(nested := fields.pop(container, {}), dict):
+            raise invalid_field("expected an object.", container)
         fields = {k: _decoded(v, call.limits.max_json_depth) for k, v in nested.items()} | fields
     return fields
 
@@ -91,21 +93,21 @@ def _decoded(value: object, max_depth: int) -> object:
 
 
 def _by_model(handler: Handler) -> Handler:
-    async def answer(call: ApiCall) -> Response:
+    async def respond(call: ApiCall) -> Response:
         name = call.document.get("model")
         if not isinstance(name, str | None):
             raise invalid_field("expected an endpoint's name.", "model")
-        call.caller = _Chosen(model := call.model(name))
-        call.document = {k: v for k, v in call.document.items() if k not in _BOOKKEEPING}
-        return _signed(await handler(call), model)
+        call.caller = _SingleModelScope(model := call.model(name))
+        call.document = {k: v for k, v in call.document.items() if k not in _IGNORED_FIELDS}
+        return _with_model_header(await handler(call), model)
 
-    return answer
+    return respond
 
 
-def _signed(reply: Response, model: ServedModel) -> Response:
+def _with_model_header(response: Response, model: ServedModel) -> Response:
     served_entity = model.served_entity() if isinstance(model, RoutedModel) else None
-    reply.headers["served-model-name"] = quote(served_entity or model.name, safe="/:@")
-    return reply
+    response.headers["served-model-name"] = quote(served_entity or model.name, safe="/:@")
+    return response
 
 
 def _openai(path: str, handler: Handler, summary: str, body: type[Body]) -> Operation:
@@ -121,7 +123,7 @@ DATABRICKS = Dialect(
             PREFIX + "{name}/invocations",
             _invoke,
             "Score a data frame, or answer an OpenAI body that names no model",
-            FrameBody,
+            DataFrameBody,
             aliases=("/invocations",),
         ),
         _openai("chat/completions", openai.chat, "Answer a chat", ChatBody),
@@ -133,7 +135,7 @@ DATABRICKS = Dialect(
 
 
 async def _show_config(request: Request) -> Response:
-    """Even while the server starts: a 503 here would stall a client for five minutes."""
+    """Answers even while the server starts: a 503 here would stall a client for five minutes."""
     return json_response({})
 
 
@@ -157,4 +159,4 @@ WORKSPACE_ROUTES = (
         methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
     ),
 )
-"""What a server answers whether or not it has the management API."""
+"""The routes that a server has whether or not it has the management API."""

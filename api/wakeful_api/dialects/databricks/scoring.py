@@ -1,7 +1,8 @@
-"""One prediction for each row of a frame, by whatever kind of model the endpoint runs."""
+"""Makes one prediction for each row of a data frame, with whatever model the endpoint runs."""
 
+import asyncio
 import secrets
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Protocol, runtime_checkable
 
@@ -14,8 +15,7 @@ from wakeful_api.contract.running import Returned, RunEvent, RunRequest
 from wakeful_api.contract.vectors import EmbedRequest
 from wakeful_api.dialects.body import Json, invalid_field
 from wakeful_api.dialects.catalog import ServedModel
-from wakeful_api.dialects.databricks.dataframes import FrameBody, fill, first_text
-from wakeful_api.dialects.databricks.rows import run_rows
+from wakeful_api.dialects.databricks.dataframes import DataFrameBody, first_text, placeholder_values
 from wakeful_api.dialects.encoding import client_field_names
 from wakeful_api.dialects.fanout import generate_all
 from wakeful_api.dialects.openai.chat import ChatBody
@@ -24,9 +24,10 @@ from wakeful_api.dialects.openai.pooling import EmbeddingBody
 from wakeful_api.dialects.results import collect
 from wakeful_api.resource.status import Task
 
-_STAND_IN = [{"role": "user", "content": ""}]
+_OVERLOADED = (ErrorCode.QUEUE_FULL, ErrorCode.REPLICA_BUSY)
+_PLACEHOLDER_MESSAGES = [{"role": "user", "content": ""}]
 _FROM_TRANSFORMERS = {"max_new_tokens": "max_tokens", "min_new_tokens": "min_tokens"}
-_ONE_ANSWER = {"n": 1, "best_of": 1, "num_return_sequences": 1, "num_beams": 1, "stream": False}
+_SINGLE_OUTPUT = {"n": 1, "best_of": 1, "num_return_sequences": 1, "num_beams": 1, "stream": False}
 
 
 @runtime_checkable
@@ -34,11 +35,11 @@ class _Runner(Protocol):
     def run(self, request: RunRequest) -> AsyncGenerator[RunEvent, None]: ...
 
 
-async def score(model: ServedModel, body: FrameBody, limits: Limits) -> object:
-    """The reply's document."""
+async def score(model: ServedModel, body: DataFrameBody, limits: Limits) -> object:
+    """Returns the response's JSON document."""
     field, info = body.field, await model.backend.info()
     if info.engine == "pyfunc" and isinstance(model.backend, _Runner):
-        return await _run(model.backend, body)
+        return await _run_pyfunc(model.backend, body)
     if info.model.task not in (Task.GENERATE, Task.EMBED):
         message = f"{field}: {model.name} cannot score rows, as its task is {info.model.task}."
         raise RequestError(ErrorCode.NOT_SUPPORTED, message, field=field)
@@ -46,54 +47,101 @@ async def score(model: ServedModel, body: FrameBody, limits: Limits) -> object:
     return {"predictions": await predict(model, info, body, limits)}
 
 
-async def _generate(model: ServedModel, info: Info, body: FrameBody, limits: Limits) -> list[str]:
-    with _within("params."):
-        plan = _plan(_declared(body.params, info), model, limits)
+async def _generate(
+    model: ServedModel, info: Info, body: DataFrameBody, limits: Limits
+) -> list[str]:
+    with _error_prefix("params."):
+        plan = _translate(_in_signature(body.params, info), model, limits)
     requests: list[GenerateRequest] = []
     for index, row in enumerate(body.rows(limits)):
         where = f"row {index}"
         inputs: Json
         if info.signature:
-            inputs = {"messages": [], "columns": fill(row, info.signature.columns, where)}
+            inputs = {
+                "messages": [],
+                "columns": placeholder_values(row, info.signature.columns, where),
+            }
         else:
             inputs = {"messages": [ChatMessage(role="user", content=first_text(row, where))]}
         requests.append(plan.requests[0].model_copy(update=inputs))
     names = {**plan.field_names, "prompt": body.field, "messages": body.field}
 
-    async def answer(index: int) -> str:
-        with _within(f"row {index}: "):
+    async def respond(index: int) -> str:
+        with _error_prefix(f"row {index}: "):
             return (await collect(generate_all(model.backend, [requests[index]], names)))[0].text
 
-    return await run_rows(answer, len(requests), limits.max_sequences)
+    return await _run_rows(respond, len(requests), limits.max_sequences)
 
 
-def _declared(params: Json, info: Info) -> Json:
-    """MLflow drops those that a model's signature does not name."""
+async def _run_rows(
+    run: Callable[[int], Awaitable[str]], count: int, concurrency: int
+) -> list[str]:
+    """Runs rows concurrently. One that is refused as overload waits for another to finish.
+
+    Any other error of a row cancels the rest.
+    """
+    results: dict[int, str] = {}
+    waiting = iter(range(count))
+    running = 0
+    has_capacity = asyncio.Event()
+
+    async def attempt(index: int) -> None:
+        nonlocal running, has_capacity
+        running += 1
+        try:
+            results[index] = await run(index)
+        except RequestError as error:
+            if error.problem.code not in _OVERLOADED or running == 1:
+                raise
+        finally:
+            running -= 1
+        if index in results:
+            has_capacity.set()
+            has_capacity = asyncio.Event()
+        else:
+            await has_capacity.wait()
+
+    async def work() -> None:
+        for index in waiting:
+            while index not in results:
+                await attempt(index)
+
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(min(count, concurrency)):
+                tasks.create_task(work(), name="rows")
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [results[index] for index in range(count)]
+
+
+def _in_signature(params: Json, info: Info) -> Json:
+    """Drops the parameters that the model's signature does not name, as MLflow does."""
     known = info.signature.params if info.signature else None
     return {k: v for k, v in params.items() if v is not None and (known is None or k in known)}
 
 
-def _plan(params: Json, model: ServedModel, limits: Limits) -> TranslatedRequests:
+def _translate(params: Json, model: ServedModel, limits: Limits) -> TranslatedRequests:
     fields = {_FROM_TRANSFORMERS.get(name, name): value for name, value in params.items()}
-    for name, neutral in _ONE_ANSWER.items():
+    for name, neutral in _SINGLE_OUTPUT.items():
         if fields.pop(name, neutral) != neutral:
             raise invalid_field("a row has one whole prediction. Send messages or a prompt.", name)
     if fields.pop("do_sample", True) is False:
         fields["temperature"] = 0
     extras = {name: value for name, value in fields.items() if name not in ChatBody.model_fields}
-    chat = ChatBody.parse(fields | {"messages": _STAND_IN}, limits)
+    chat = ChatBody.parse(fields | {"messages": _PLACEHOLDER_MESSAGES}, limits)
     return chat.plan(limits, model.adapter, extras)
 
 
 async def _embed(
-    model: ServedModel, info: Info, body: FrameBody, limits: Limits
+    model: ServedModel, info: Info, body: DataFrameBody, limits: Limits
 ) -> list[list[float]]:
     rows = enumerate(body.rows(limits))
     texts: list[str | list[int]] = [first_text(row, f"row {index}") for index, row in rows]
     if not texts:
         return []
-    with _within("params."):
-        options = EmbeddingBody.parse(_declared(body.params, info) | {"input": ""}, limits)
+    with _error_prefix("params."):
+        options = EmbeddingBody.parse(_in_signature(body.params, info) | {"input": ""}, limits)
     request = EmbedRequest(
         inputs=texts,
         truncate=options.truncates,
@@ -104,8 +152,8 @@ async def _embed(
         return (await model.backend.embed(request)).vectors
 
 
-async def _run(backend: _Runner, body: FrameBody) -> object:
-    """MLflow's own server reads the frame, since its model may want the rows together."""
+async def _run_pyfunc(backend: _Runner, body: DataFrameBody) -> object:
+    """Passes the whole frame to MLflow's server, since its model may need the rows together."""
     document = body.model_dump(exclude_unset=True)
     job = RunRequest(id=secrets.token_hex(12), input=document)
     async with aclosing(backend.run(job)) as events:
@@ -116,12 +164,12 @@ async def _run(backend: _Runner, body: FrameBody) -> object:
 
 
 @contextmanager
-def _within(place: str) -> Iterator[None]:
-    """Says where a bad field is."""
+def _error_prefix(prefix: str) -> Iterator[None]:
+    """Adds a prefix that locates the bad field to the messages of errors."""
     try:
         yield
     except RequestError as error:
         if not error.problem.field:
             raise
-        placed = error.problem.model_copy(update={"message": place + error.problem.message})
+        placed = error.problem.model_copy(update={"message": prefix + error.problem.message})
         raise RequestError.from_problem(placed) from error

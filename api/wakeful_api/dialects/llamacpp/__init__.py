@@ -1,1 +1,1 @@
-"""The API of llama.cpp's server. Replies carry its present fields and those of 2023 together."""
+"""The API of llama.cpp's server. Responses have both its current fields and those of 2023."""

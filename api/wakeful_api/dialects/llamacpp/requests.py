@@ -1,7 +1,7 @@
-"""llama.cpp's request bodies, and the contract's requests that they stand for."""
+"""llama.cpp's request bodies, and their translation to the contract's requests."""
 
 from abc import abstractmethod
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
@@ -19,7 +19,6 @@ from wakeful_api.contract.sampling import MAX_INT32, SamplingParams, TokenId
 from wakeful_api.dialects.body import (
     Body,
     Json,
-    Neutral,
     Strings,
     check_limit,
     checked_stops,
@@ -49,7 +48,7 @@ Prompt = str | list[int | str]
 
 
 def _is_prompt(value: object) -> bool:
-    """Strings alone are several prompts. It takes a token id among them to make them one."""
+    """A list of strings is several prompts. With a token id among them, it is one prompt."""
     if not isinstance(value, list):
         return isinstance(value, str)
     ids = [part for part in value if not isinstance(part, str)]
@@ -69,7 +68,7 @@ Prompts = Annotated[list[Prompt], Field(min_length=1), BeforeValidator(_as_promp
 
 class Lora(Body):
     id: int = Field(ge=0)
-    """Its place in GET /lora-adapters."""
+    """The adapter's index in GET /lora-adapters."""
     scale: float = 1.0
 
 
@@ -115,11 +114,11 @@ class GenerationBody(SamplingBody):
     stream: bool = False
     n_probs: Alternatives = 0
     post_sampling_probs: bool = False
-    """Gives each token's chance in the draw as prob, in place of the model's logprob."""
+    """Returns each token's probability after sampling as prob, instead of the model's logprob."""
     return_tokens: bool = False
     timings_per_token: bool = False
     response_fields: Strings = Field(default=[], max_length=256)
-    """Only these. a/b is the field b of a."""
+    """Returns only these fields. a/b is the field b of a."""
 
     @property
     @abstractmethod
@@ -127,7 +126,7 @@ class GenerationBody(SamplingBody):
 
     @abstractmethod
     def _input(self, prompt: Prompt) -> Json:
-        """Its fields in a `GenerateRequest`."""
+        """The fields of the `GenerateRequest` for one prompt."""
 
     @property
     def field_names(self) -> dict[str, str]:
@@ -143,7 +142,7 @@ class GenerationBody(SamplingBody):
         return body
 
     def to_requests(self, adapter: str | None, limits: Limits) -> list[GenerateRequest]:
-        """One for each result, in the order of their indexes."""
+        """Returns a request for each result, in the order of their indexes."""
         shared: Json = {
             "adapter": adapter,
             "sampling": SamplingParams(**self.sampling_values(), **self.logit_bias),
@@ -209,7 +208,7 @@ class InfillBody(GenerationBody):
     input_suffix: str = ""
     input_extra: list[ExtraFile] = Field(default=[], fail_fast=True)
     prompt: str = ""
-    """How the filling begins."""
+    """The start of the text to fill in."""
 
     @property
     def prompts(self) -> list[Prompt]:
@@ -236,7 +235,7 @@ class TokensBody(Body):
 
 class EmbeddingBody(Body):
     counted = {"content": "max_inputs", "input": "max_inputs"}
-    refused: ClassVar[dict[str, Neutral]] = {"image_data": ([],)}
+    refused = {"image_data": ([],)}
 
     model: str | None = None
     content: Prompts = Field(validation_alias=AliasChoices("content", "input"))

@@ -1,4 +1,4 @@
-"""llama.cpp's replies and errors, each a fold over the contract's events."""
+"""Builds llama.cpp's responses and errors from the contract's events."""
 
 import math
 import time
@@ -43,8 +43,8 @@ _SPECIFIC_TYPES = {
 _STOP_TYPES = {FinishReason.LENGTH: "limit", FinishReason.STOP: "word"}
 # No request is tied to a slot here: the prefix cache finds a prompt wherever it was.
 _NO_SLOT = {"id_slot": -1, "slot_id": -1}
-# The values at which the samplers that are not here do nothing.
-_IDLE_SAMPLERS = {
+# The neutral values of the samplers that Wakeful does not have.
+_NEUTRAL_SAMPLERS = {
     "dynatemp_range": 0.0,
     "dynatemp_exponent": 1.0,
     "dry_multiplier": 0.0,
@@ -77,7 +77,7 @@ def error_document(problem: Problem) -> Json:
 
 
 def settings(sampling: SamplingParams, body: GenerationBody, seed: int | None = None) -> Json:
-    """Those in effect, once the defaults have filled what the request left out."""
+    """The `generation_settings` in effect, after defaults have filled in what was left out."""
     window = sampling.penalty_window
     is_seeded = seed is not None and "seed" in body.sampling_values()
     return {
@@ -85,7 +85,7 @@ def settings(sampling: SamplingParams, body: GenerationBody, seed: int | None = 
         "seed": seed if is_seeded else LLAMACPP_RANDOM_SEED,
         "temp": sampling.temperature,
         "repeat_last_n": -1 if window in (None, MAX_INT32) else window,
-        **_IDLE_SAMPLERS,
+        **_NEUTRAL_SAMPLERS,
         "stop": body.stop,
         "n_predict": body.n_predict,
         "max_tokens": body.n_predict,
@@ -101,28 +101,28 @@ def settings(sampling: SamplingParams, body: GenerationBody, seed: int | None = 
 
 
 def _bias_pairs(biases: Json) -> list[list[object]]:
-    weighed = biases.get("logit_bias", {}) | biases.get("text_bias", {})
+    biased = biases.get("logit_bias", {}) | biases.get("text_bias", {})
     banned = [word if isinstance(word, str) else word[0] for word in biases.get("bad_words", ())]
-    return [*map(list, weighed.items()), *([word, False] for word in banned)]
+    return [*map(list, biased.items()), *([word, False] for word in banned)]
 
 
 @dataclass(frozen=True, slots=True)
-class Completion:
-    """The results of one request, whole or streamed."""
+class LlamaCppResponseBuilder:
+    """Builds the results of one request, whole or streamed."""
 
     body: GenerationBody
     model: str
     context_length: int
 
-    def result(self, index: int, answer: GenerationResult) -> Json:
-        body, started, finished = self.body, answer.started, answer.finished
+    def result(self, index: int, output: GenerationResult) -> Json:
+        body, started, finished = self.body, output.started, output.finished
         stop_type = _STOP_TYPES.get(finished.reason, "eos")
         is_full = 0 < self.context_length <= started.prompt_tokens + finished.completion_tokens
-        is_whole, text = not body.stream, answer.text
+        is_whole, text = not body.stream, output.text
         result: Json = {
             "index": index,
             "content": text if is_whole else "",
-            "tokens": [each.id for each in answer.tokens if is_whole and body.return_tokens],
+            "tokens": [each.id for each in output.tokens if is_whole and body.return_tokens],
             **_NO_SLOT,
             "stop": True,
             "model": self.model,
@@ -140,29 +140,29 @@ class Completion:
             "timings": _timings(started, finished),
         }
         if body.n_probs and is_whole:
-            result["completion_probabilities"] = list(map(self._probabilities, answer.odds))
-        return _only(body.response_fields, result) if body.response_fields else result
+            result["completion_probabilities"] = list(map(self._probabilities, output.logprobs))
+        return _select_fields(body.response_fields, result) if body.response_fields else result
 
     async def stream(
         self, events: AsyncGenerator[IndexedEvent, None]
     ) -> AsyncGenerator[bytes, None]:
-        answers: list[GenerationResult] = []
-        clocks: list[_Clock] = []
+        results: list[GenerationResult] = []
+        timers: list[_StreamTimer] = []
         async with aclosing(events):
             async for index, event in events:
                 if isinstance(event, Started):
-                    answers.append(GenerationResult(event))
-                    clocks.append(_Clock(time.monotonic()))
+                    results.append(GenerationResult(event))
+                    timers.append(_StreamTimer(time.monotonic()))
                     yield b""
                     continue
-                answer = answers[index]
-                answer.add(event)
+                output = results[index]
+                output.add(event)
                 if isinstance(event, Token):
-                    yield sse(self._partial(index, answer.started, event, clocks[index]))
+                    yield sse(self._partial(index, output.started, event, timers[index]))
                 elif isinstance(event, Finished):
-                    yield sse(self.result(index, answer))
+                    yield sse(self.result(index, output))
 
-    def _partial(self, index: int, started: Started, token: Token, clock: "_Clock") -> Json:
+    def _partial(self, index: int, started: Started, token: Token, timer: "_StreamTimer") -> Json:
         partial = {
             "index": index,
             "content": token.text,
@@ -175,26 +175,25 @@ class Completion:
         if token.odds:
             partial["completion_probabilities"] = [self._probabilities(token.odds)]
         if self.body.timings_per_token:
-            partial["timings"] = _timings(started, clock.as_if_finished(token))
+            partial["timings"] = _timings(started, timer.as_if_finished(token))
         return partial
 
-    def _probabilities(self, odds: TokenLogprobs) -> Json:
-        key, top = "top_logprobs", odds.top
+    def _probabilities(self, token: TokenLogprobs) -> Json:
+        key, top = "top_logprobs", token.top
         if self.body.post_sampling_probs:
             key, top = "top_probs", [each for each in top if each.logprob != LEAST_LOGPROB]
-        return self._candidate(odds.chosen) | {key: list(map(self._candidate, top))}
+        return self._candidate(token.chosen) | {key: list(map(self._candidate, top))}
 
     def _candidate(self, token: Candidate) -> Json:
         logprob = LEAST_LOGPROB if token.logprob is None else token.logprob
-        odds = (
-            {"prob": math.exp(logprob)} if self.body.post_sampling_probs else {"logprob": logprob}
-        )
-        return {"id": token.id, "token": token.text, "bytes": token.utf8, **odds}
+        is_prob = self.body.post_sampling_probs
+        score = {"prob": math.exp(logprob)} if is_prob else {"logprob": logprob}
+        return {"id": token.id, "token": token.text, "bytes": token.utf8, **score}
 
 
 @dataclass(slots=True)
-class _Clock:
-    """The replica gives its times only at the end. Until then they are measured here."""
+class _StreamTimer:
+    """Measures `timings_per_token`, since the replica reports its timings only at the end."""
 
     started_at: float
     first_token_at: float | None = None
@@ -213,12 +212,14 @@ class _Clock:
 def _timings(started: Started, finished: Finished) -> Json:
     return {
         "cache_n": finished.cached_tokens,
-        **_pace("prompt", started.prompt_tokens - finished.cached_tokens, finished.prefill_s),
-        **_pace("predicted", finished.completion_tokens, finished.decode_s),
+        **_phase_timings(
+            "prompt", started.prompt_tokens - finished.cached_tokens, finished.prefill_s
+        ),
+        **_phase_timings("predicted", finished.completion_tokens, finished.decode_s),
     }
 
 
-def _pace(phase: str, tokens: int, seconds: float) -> Json:
+def _phase_timings(phase: str, tokens: int, seconds: float) -> Json:
     return {
         f"{phase}_n": tokens,
         f"{phase}_ms": 1000 * seconds,
@@ -227,7 +228,7 @@ def _pace(phase: str, tokens: int, seconds: float) -> Json:
     }
 
 
-def _only(paths: list[str], result: Json) -> Json:
+def _select_fields(paths: list[str], result: Json) -> Json:
     chosen = {}
     for path in paths:
         with suppress(KeyError, TypeError):

@@ -22,7 +22,7 @@ from wakeful_api.dialects.llamacpp.requests import (
     TokensBody,
 )
 from wakeful_api.dialects.llamacpp.responses import (
-    Completion,
+    LlamaCppResponseBuilder,
     error_event,
     error_response,
     settings,
@@ -51,10 +51,10 @@ async def _generate(call: ApiCall, body: GenerationBody) -> Response:
     if body.lora:
         requests = [each.model_copy(update=body.chosen_adapter(info)) for each in requests]
     events = generate_all(model.backend, requests, body.field_names)
-    completion = Completion(body, model.name, info.model.context_length)
+    builder = LlamaCppResponseBuilder(body, model.name, info.model.context_length)
     if body.stream:
-        return stream_response(completion.stream(events), error_event)
-    results = [completion.result(*numbered) for numbered in enumerate(await collect(events))]
+        return stream_response(builder.stream(events), error_event)
+    results = [builder.result(*numbered) for numbered in enumerate(await collect(events))]
     return json_response(results if len(results) > 1 else results[0])
 
 
@@ -148,11 +148,11 @@ async def _properties(call: ApiCall) -> Response:
 
 
 async def _slots(call: ApiCall) -> Response:
-    """A sleeping endpoint has none, but must not look full, or no request would ever wake it."""
+    """A sleeping endpoint has no slots. It must not look full, or no request would wake it."""
     model = _model_in_query(call)
     activity = model.activity
-    must_have_room = call.request.query_params.get("fail_on_no_slot", "") not in ("", "0", "false")
-    if must_have_room and not activity.is_sleeping and activity.busy_slots >= activity.slots:
+    needs_free_slot = call.request.query_params.get("fail_on_no_slot", "") not in ("", "0", "false")
+    if needs_free_slot and not activity.is_sleeping and activity.busy_slots >= activity.slots:
         raise RequestError(ErrorCode.REPLICA_BUSY, "No slot is free.", retry_after_s=1)
     if not activity.slots:
         return json_response([])

@@ -1,6 +1,6 @@
-"""The body of a chat."""
+"""The request body of /v1/chat/completions."""
 
-from typing import ClassVar, Self
+from typing import Self
 
 from pydantic import Field
 
@@ -8,35 +8,35 @@ from wakeful_api.contract.chat import Toolbox
 from wakeful_api.contract.generation import Alternatives, Input
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import MAX_INT32
-from wakeful_api.dialects.body import Json, Neutral, invalid_field
+from wakeful_api.dialects.body import Json, invalid_field
 from wakeful_api.dialects.encoding import FieldNames
 from wakeful_api.dialects.openai.generation import GenerationBody, InputBody
-from wakeful_api.dialects.openai.messages import Turn, check_images, check_parts, to_messages
+from wakeful_api.dialects.openai.messages import MessageBody, check_images, check_parts, to_messages
 from wakeful_api.dialects.openai.tools import ChatTool, Function, ToolChoice, to_toolbox
 
 
 def thinking_options(effort: str | None) -> Json:
-    """Chat templates know one or the other of these names."""
+    """Sets both variables, since some chat templates read one and some the other."""
     if effort is None:
         return {}
     return {"reasoning_effort": effort, "enable_thinking": effort != "none"}
 
 
 class ChatInputBody(InputBody):
-    """All of a chat that decides its prompt."""
+    """The fields of a chat request that decide its prompt."""
 
-    refused: ClassVar[dict[str, Neutral]] = {
+    refused = {
         "chat_template": ("",),
         "mm_processor_kwargs": ({},),
         "web_search_options": (),
     }
-    counted: ClassVar[dict[str, str]] = {
+    counted = {
         "messages": "max_messages",
         "tools": "max_tools",
         "functions": "max_tools",
     }
 
-    messages: list[Turn] = Field(fail_fast=True)
+    messages: list[MessageBody] = Field(fail_fast=True)
     tools: list[ChatTool] = Field(default=[], fail_fast=True)
     tool_choice: ToolChoice = "auto"
     parallel_tool_calls: bool = True
@@ -78,7 +78,7 @@ class ChatInputBody(InputBody):
             toolbox=self._toolbox(limits),
             continues_last_message=self.continue_final_message,
             template_options=options | self.chat_template_kwargs,
-            **self._shaping(),
+            **self._input_fields(),
         )
 
     def _toolbox(self, limits: Limits) -> Toolbox | None:
@@ -101,7 +101,7 @@ class ChatInputBody(InputBody):
 
 
 class ChatBody(ChatInputBody, GenerationBody):
-    refused: ClassVar[dict[str, Neutral]] = {
+    refused = {
         **GenerationBody.refused,
         **ChatInputBody.refused,
         "audio": (),
@@ -110,12 +110,12 @@ class ChatBody(ChatInputBody, GenerationBody):
         "moderation": (),
         "text": (),
     }
-    ignored: ClassVar[dict[str, Neutral]] = GenerationBody.ignored | {
+    ignored = GenerationBody.ignored | {
         "prediction": (),
         "reasoning_format": ("auto", "deepseek"),
         "verbosity": ("medium",),
     }
-    counted: ClassVar[dict[str, str]] = GenerationBody.counted | ChatInputBody.counted
+    counted = GenerationBody.counted | ChatInputBody.counted
 
     max_completion_tokens: int | None = Field(default=None, ge=1)
     logprobs: bool | None = None
@@ -128,9 +128,11 @@ class ChatBody(ChatInputBody, GenerationBody):
     def _inputs(self, limits: Limits) -> list[Input]:
         return [self.to_input(limits)]
 
-    def _asks(self) -> Json:
+    def _request_fields(self) -> Json:
         if self.max_completion_tokens:
-            return super()._asks() | {"max_tokens": min(self.max_completion_tokens, MAX_INT32)}
+            return super()._request_fields() | {
+                "max_tokens": min(self.max_completion_tokens, MAX_INT32)
+            }
         if self.max_tokens == 0:
             raise invalid_field("an answer needs at least 1 token.", "max_tokens")
-        return super()._asks()
+        return super()._request_fields()

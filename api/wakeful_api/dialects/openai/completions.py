@@ -1,13 +1,13 @@
-"""The body of a completion."""
+"""The request body of /v1/completions."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from pydantic import BeforeValidator, PlainValidator
 
 from wakeful_api.contract.generation import Alternatives, Infill, Input
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import MAX_INT32
-from wakeful_api.dialects.body import Json, Neutral, invalid_field
+from wakeful_api.dialects.body import Json, invalid_field
 from wakeful_api.dialects.encoding import FieldNames
 from wakeful_api.dialects.openai.generation import GenerationBody
 
@@ -41,10 +41,10 @@ def _flag_as_count(value: object) -> object:
 
 
 class EngineCompletionBody(GenerationBody):
-    """Callers of `/engines` come from servers that had no default limit on tokens."""
+    """The body at `/engines`, whose callers come from servers with no default `max_tokens`."""
 
-    refused: ClassVar[dict[str, Neutral]] = GenerationBody.refused | {"tools": ([],)}
-    counted: ClassVar[dict[str, str]] = GenerationBody.counted | {"prompt": "max_sequences"}
+    refused = GenerationBody.refused | {"tools": ([],)}
+    counted = GenerationBody.counted | {"prompt": "max_sequences"}
 
     prompt: Prompts
     suffix: str = ""
@@ -62,23 +62,25 @@ class EngineCompletionBody(GenerationBody):
         return names if self.prompt_logprobs is not None else names | {"prompt_logprobs": "echo"}
 
     def _inputs(self, limits: Limits) -> list[Input]:
-        shaping = self._shaping() | {"add_special_tokens": self.add_special_tokens}
+        fields = self._input_fields() | {"add_special_tokens": self.add_special_tokens}
         if not self.suffix:
-            return [Input(prompt=prompt, **shaping) for prompt in self.prompt]
+            return [Input(prompt=prompt, **fields) for prompt in self.prompt]
         if self.echo:
             raise invalid_field("it cannot go together with a suffix.", "echo")
         texts = [prompt for prompt in self.prompt if isinstance(prompt, str)]
         if texts != self.prompt:
             raise invalid_field("it needs a prompt of text, not of token ids.", "suffix")
-        gaps = [Infill(prefix=text, suffix=self.suffix) for text in texts]
-        return [Input(prompt="", infill=gap, **shaping) for gap in gaps]
+        infills = [Infill(prefix=text, suffix=self.suffix) for text in texts]
+        return [Input(prompt="", infill=infill, **fields) for infill in infills]
 
-    def _asks(self) -> Json:
+    def _request_fields(self) -> Json:
         if not self.echo or self.logprobs is None:
-            return super()._asks()
-        return super()._asks() | {"prompt_logprobs": max(self.logprobs, self.prompt_logprobs or 0)}
+            return super()._request_fields()
+        return super()._request_fields() | {
+            "prompt_logprobs": max(self.logprobs, self.prompt_logprobs or 0)
+        }
 
 
 class CompletionBody(EngineCompletionBody):
-    def _asks(self) -> Json:
-        return super()._asks() | {"dialect_max_tokens": 16}
+    def _request_fields(self) -> Json:
+        return super()._request_fields() | {"dialect_max_tokens": 16}

@@ -1,8 +1,7 @@
-"""What chats and completions have in common, and the contract's requests that they stand for."""
+"""What chat and completion bodies share, and their translation to the contract's requests."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 from pydantic import Field
 
@@ -12,7 +11,6 @@ from wakeful_api.contract.sampling import MAX_INT32, TokenId
 from wakeful_api.dialects.body import (
     Body,
     Json,
-    Neutral,
     Strings,
     check_limit,
     checked_stops,
@@ -20,7 +18,7 @@ from wakeful_api.dialects.body import (
 )
 from wakeful_api.dialects.encoding import FieldNames
 from wakeful_api.dialects.fanout import choices
-from wakeful_api.dialects.openai.structured_output import StructureBody
+from wakeful_api.dialects.openai.structured_output import StructuredOutputBody
 from wakeful_api.dialects.sampling import SAMPLER_OPTIONS, UNSUPPORTED_SAMPLERS, OpenAISamplingBody
 
 _NO_LIMIT = -1
@@ -41,9 +39,9 @@ class InputBody(ModelBody):
     model_config = Body.model_config | {"coerce_numbers_to_str": True}
 
     columns: dict[str, str] = {}
-    """For the holes in the endpoint's `prompt`."""
+    """Values for the placeholders in the endpoint's `prompt`."""
     truncate: int | None = Field(default=None, ge=1, le=MAX_INT32)
-    """Keeps the prompt's last so many tokens."""
+    """Keeps only this many tokens, from the end of the prompt."""
     truncate_prompt_tokens: int | None = Field(default=None, ge=1, le=MAX_INT32)
 
     @property
@@ -51,7 +49,7 @@ class InputBody(ModelBody):
         truncation = "truncate" if self.truncate else "truncate_prompt_tokens"
         return {**super().field_names, "keep_last": truncation}
 
-    def _shaping(self) -> Json:
+    def _input_fields(self) -> Json:
         return {"columns": self.columns, "keep_last": self.truncate or self.truncate_prompt_tokens}
 
 
@@ -62,12 +60,12 @@ class StreamOptions(Body):
 @dataclass(frozen=True, slots=True)
 class TranslatedRequests:
     requests: list[GenerateRequest]
-    """Prompt by prompt, `candidates` for each."""
+    """The `candidates` requests for the first prompt, then those for the second, and so on."""
     field_names: FieldNames
 
 
-class GenerationBody(InputBody, OpenAISamplingBody, StructureBody):
-    refused: ClassVar[dict[str, Neutral]] = UNSUPPORTED_SAMPLERS | {
+class GenerationBody(InputBody, OpenAISamplingBody, StructuredOutputBody):
+    refused = UNSUPPORTED_SAMPLERS | {
         "allowed_token_ids": ([],),
         "guided_whitespace_pattern": (),
         "logits_processors": ([],),
@@ -80,7 +78,7 @@ class GenerationBody(InputBody, OpenAISamplingBody, StructureBody):
         "skip_special_tokens": (True,),
         "use_beam_search": (False,),
     }
-    ignored: ClassVar[dict[str, Neutral]] = SAMPLER_OPTIONS | {
+    ignored = SAMPLER_OPTIONS | {
         "cache_prompt": (True,),
         "guided_decoding_backend": (),
         "id_slot": (-1,),
@@ -92,9 +90,7 @@ class GenerationBody(InputBody, OpenAISamplingBody, StructureBody):
         "store": (False,),
         "timings_per_token": (False,),
     }
-    counted: ClassVar[dict[str, str]] = OpenAISamplingBody.counted | {
-        "stop_token_ids": "max_stop_strings"
-    }
+    counted = OpenAISamplingBody.counted | {"stop_token_ids": "max_stop_strings"}
 
     max_tokens: int | None = Field(default=None, ge=_NO_LIMIT)
     n_predict: int | None = Field(default=None, ge=_NO_LIMIT)
@@ -110,20 +106,20 @@ class GenerationBody(InputBody, OpenAISamplingBody, StructureBody):
 
     @property
     def candidates(self) -> int:
-        """Answers that are generated for each prompt, of which the best `n` are sent."""
+        """How many outputs are generated for each prompt. The best `n` of them are sent."""
         # Old clients send `best_of: 1` whatever `n` is.
         return self.n if self.best_of in (None, 1) else self.best_of
 
     @property
     @abstractmethod
     def alternatives(self) -> int | None:
-        """For each token, if its probability was asked for."""
+        """How many top logprobs to return for each token, or None for no logprobs."""
 
     @abstractmethod
     def _inputs(self, limits: Limits) -> list[Input]: ...
 
-    def _asks(self) -> Json:
-        """The request's fields that chats and completions word differently."""
+    def _request_fields(self) -> Json:
+        """The fields of the `GenerateRequest` that chats and completions name differently."""
         limit = self.n_predict if self.max_tokens is None else self.max_tokens
         if limit is not None and not 0 <= limit <= MAX_INT32:
             limit = MAX_INT32
@@ -136,7 +132,7 @@ class GenerationBody(InputBody, OpenAISamplingBody, StructureBody):
         self._check(limits, len(inputs))
         constraint_field, constraint = self.to_constraint(limits)
         is_ranked = self.candidates > self.n
-        shared = self._asks() | {
+        shared = self._request_fields() | {
             "sampling": self.to_sampling(),
             "stop": checked_stops(self.stop, limits),
             "stop_token_ids": self.stop_token_ids,

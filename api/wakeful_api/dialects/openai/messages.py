@@ -1,4 +1,4 @@
-"""A chat's messages, with their pictures, tool calls and tool results."""
+"""A chat's messages, with their images, tool calls and tool results."""
 
 import json
 from collections.abc import Sequence
@@ -24,8 +24,8 @@ def _content(content: object) -> str | list[str | Image]:
         raise ValueError("expected a string or a list of parts")
     parts: list[str | Image] = []
     for is_text, run in groupby(map(_part, content), key=lambda part: isinstance(part, str)):
-        neighbours = list(run)
-        parts += ["\n".join(map(str, neighbours))] if is_text else neighbours
+        group = list(run)
+        parts += ["\n".join(map(str, group))] if is_text else group
     return parts if any(isinstance(part, Image) for part in parts) else "".join(map(str, parts))
 
 
@@ -65,21 +65,21 @@ class FunctionCall(Body):
     arguments: Arguments = "{}"
 
 
-class PastCall(Body):
+class ToolCallBody(Body):
     model_config = Body.model_config | {"coerce_numbers_to_str": True}
 
     id: str = ""
     function: FunctionCall
 
 
-class Turn(Body):
+class MessageBody(Body):
     model_config = Body.model_config | {"coerce_numbers_to_str": True}
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Content = ""
     name: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[PastCall] = Field(default=[], fail_fast=True)
+    tool_calls: list[ToolCallBody] = Field(default=[], fail_fast=True)
     function_call: FunctionCall | None = None
     tool_call_id: str | None = None
 
@@ -115,22 +115,22 @@ class Turn(Body):
 _ROLES = {"developer": "system", "function": "tool"}
 
 
-def to_messages(turns: Sequence[Turn]) -> list[ChatMessage]:
-    """A result that names no call answers the first one that is still open."""
+def to_messages(bodies: Sequence[MessageBody]) -> list[ChatMessage]:
+    """A tool result with no `tool_call_id` belongs to the first call that has no result yet."""
     messages: list[ChatMessage] = []
     open_calls: dict[str, None] = {}
-    for position, turn in enumerate(turns):
-        role, calls, answered = _ROLES.get(turn.role, turn.role), turn.calls(position), None
+    for position, body in enumerate(bodies):
+        role, calls, answered = _ROLES.get(body.role, body.role), body.calls(position), None
         if role == "tool":
-            answered = turn.tool_call_id or next(iter(open_calls), None)
+            answered = body.tool_call_id or next(iter(open_calls), None)
             open_calls.pop(answered or "", None)
         elif calls:
             open_calls = dict.fromkeys(call.id for call in calls)
         message = ChatMessage(
             role=role,
-            content=turn.content,
-            name=turn.name,
-            reasoning=turn.reasoning_content,
+            content=body.content,
+            name=body.name,
+            reasoning=body.reasoning_content,
             tool_calls=calls,
             tool_call_id=answered,
         )
@@ -139,7 +139,7 @@ def to_messages(turns: Sequence[Turn]) -> list[ChatMessage]:
 
 
 def check_parts(document: Json, field: str, limits: Limits) -> None:
-    """Comes before validation, like a body's `counted`, for the lists inside its messages."""
+    """Limits the lists inside the messages before validation, as `Body.counted` does for fields."""
     if isinstance(messages := document.get(field), list):
         objects = [each for each in messages[: limits.max_messages] if isinstance(each, dict)]
         values = [each.get(key) for each in objects for key in _LISTS_OF_PARTS]

@@ -1,9 +1,9 @@
-"""OpenAI's embeddings, and reranking in the shapes of Cohere and Jina, and of TEI."""
+"""The bodies of OpenAI's embeddings, and of reranking as Cohere, Jina and TEI define it."""
 
 import base64
 import secrets
 import struct
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 from pydantic_core import to_json
@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from wakeful_api.contract.sampling import MAX_INT32
 from wakeful_api.contract.vectors import EmbedRequest, RerankRequest
-from wakeful_api.dialects.body import Body, Json, Neutral, invalid_field
+from wakeful_api.dialects.body import Body, Json, invalid_field
 from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import client_field_names, json_response
 from wakeful_api.dialects.openai.completions import Prompts
@@ -30,9 +30,9 @@ class _Truncating(Body):
 
 
 class EmbeddingBody(ModelBody, _Truncating):
-    refused: ClassVar[dict[str, Neutral]] = {"add_special_tokens": (True,), "embd_normalize": (2,)}
-    ignored: ClassVar[dict[str, Neutral]] = {"input_type": (), "priority": (0,)}
-    counted: ClassVar[dict[str, str]] = {"input": "max_inputs"}
+    refused = {"add_special_tokens": (True,), "embd_normalize": (2,)}
+    ignored = {"input_type": (), "priority": (0,)}
+    counted = {"input": "max_inputs"}
 
     input: Prompts
     encoding_format: Literal["float", "base64"] = "float"
@@ -73,14 +73,14 @@ _Document = Annotated[str, BeforeValidator(_text_of, json_schema_input_type=str 
 
 
 class RerankBody(_Truncating):
-    refused: ClassVar[dict[str, Neutral]] = {
+    refused = {
         "adapter_id": ("",),
         "max_chunks_per_doc": (1,),
         "max_tokens_per_doc": (),
         "rank_fields": (["text"],),
         "truncation_direction": ("Right", "right"),
     }
-    counted: ClassVar[dict[str, str]] = {"documents": "max_inputs", "texts": "max_inputs"}
+    counted = {"documents": "max_inputs", "texts": "max_inputs"}
 
     model: str | None = None
     query: str
@@ -89,7 +89,7 @@ class RerankBody(_Truncating):
     """0 is all."""
     return_documents: bool = True
     texts: list[str] = Field(default=[], fail_fast=True)
-    """In place of `documents`, for a reply in the shape of Text Embeddings Inference."""
+    """Replaces `documents`, and gives the response the shape of Text Embeddings Inference."""
     return_text: bool = False
     raw_scores: bool | None = None
     """True gives logits, and false scores from 0 to 1."""
@@ -103,7 +103,7 @@ class RerankBody(_Truncating):
             raise invalid_field("an adapter cannot rank documents.", "model")
         texts = self.documents or self.texts
         request = RerankRequest(
-            query=self.query, documents=texts, truncate=self.truncates, squashes=self._squashes
+            query=self.query, documents=texts, truncate=self.truncates, squashes=self._use_sigmoid
         )
         with client_field_names({"documents": "texts"} if self.texts else {}):
             ranking = await model.backend.rerank(request)
@@ -115,8 +115,8 @@ class RerankBody(_Truncating):
         return json_response(head | {"results": results, "usage": _usage(ranking.prompt_tokens)})
 
     @property
-    def _squashes(self) -> bool | None:
-        """TEI's default is to. The others leave it to the model."""
+    def _use_sigmoid(self) -> bool | None:
+        """TEI applies the sigmoid by default. The other APIs leave it to the model."""
         if self.raw_scores is None and not self.texts:
             return self.use_activation
         return not self.raw_scores

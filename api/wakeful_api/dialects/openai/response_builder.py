@@ -1,4 +1,4 @@
-"""What the replies to chats and completions share: the envelope, the usage and the stream."""
+"""What chat and completion responses share: the envelope, the usage and the stream."""
 
 import secrets
 import time
@@ -12,7 +12,13 @@ from starlette.responses import Response
 
 from wakeful_api.contract.generation import Finished, FinishReason, Started, Token, TokenLogprobs
 from wakeful_api.dialects.body import Json
-from wakeful_api.dialects.encoding import HOLE, EventTemplate, json_response, sse, stream_response
+from wakeful_api.dialects.encoding import (
+    PLACEHOLDER,
+    EventTemplate,
+    json_response,
+    sse,
+    stream_response,
+)
 from wakeful_api.dialects.fanout import IndexedEvent
 from wakeful_api.dialects.openai.errors import error_event
 from wakeful_api.dialects.openai.generation import GenerationBody
@@ -57,11 +63,11 @@ class _Usage:
 
 
 class ResponseBuilder(ABC, Generic[_Body]):
-    """The reply to one request. A subclass gives what goes inside a choice."""
+    """Builds the response to one request. A subclass provides the contents of a choice."""
 
     id_prefix: ClassVar[str]
-    whole_object: ClassVar[str]
-    chunk_object: ClassVar[str]
+    object_name: ClassVar[str]
+    chunk_object_name: ClassVar[str]
 
     def __init__(self, model: str, body: _Body) -> None:
         self._body = body
@@ -73,88 +79,90 @@ class ResponseBuilder(ABC, Generic[_Body]):
         }
 
     @abstractmethod
-    def _whole_choice(self, index: int, answer: GenerationResult) -> Json: ...
+    def _choice_fields(self, index: int, result: GenerationResult) -> Json: ...
 
     @abstractmethod
-    def _opening(self, index: int) -> bytes:
-        """What a streamed choice says before its tokens."""
+    def _first_chunk(self, index: int) -> bytes:
+        """The chunk that a streamed choice starts with, before its tokens."""
 
     @abstractmethod
-    def _text(self, text: str) -> Json: ...
+    def _text_fields(self, text: str) -> Json: ...
 
     @abstractmethod
-    def _rich_token(self, index: int, token: Token) -> bytes:
-        """For one that has more than text."""
+    def _token_with_extras(self, index: int, token: Token) -> bytes:
+        """The chunks for a token that has logprobs, reasoning or tool calls."""
 
-    def _scored_prompt(self, index: int, tokens: list[TokenLogprobs]) -> bytes:
+    def _prompt_logprobs_chunk(self, index: int, tokens: list[TokenLogprobs]) -> bytes:
         return b""
 
-    def _beside_choices(self, answers: list[GenerationResult]) -> Json:
+    def _extra_fields(self, results: list[GenerationResult]) -> Json:
         return {}
 
-    def _ending(self, usage: Json) -> bytes:
+    def _last_chunks(self, usage: Json) -> bytes:
         options = self._body.stream_options
-        counts = self._document(self.chunk_object, []) | {"usage": usage}
+        counts = self._document(self.chunk_object_name, []) | {"usage": usage}
         return (sse(counts) if options and options.include_usage else b"") + b"data: [DONE]\n\n"
 
     def _finish_reason(self, finished: Finished) -> str:
         return _FINISH_REASONS.get(finished.reason, "stop")
 
-    def _kept_stop(self, finished: Finished) -> str:
+    def _included_stop(self, finished: Finished) -> str:
         return finished.stop or "" if self._body.include_stop_str_in_output else ""
 
     def identify(self, suffix: str) -> None:
-        """For a reply that must have the same id when another process goes on with it."""
+        """Fixes the id, for a response that another process may have to continue."""
         self._head["id"] = f"{self.id_prefix}-{suffix}"
 
-    async def of(self, events: AsyncGenerator[IndexedEvent, None]) -> Response:
+    async def respond(self, events: AsyncGenerator[IndexedEvent, None]) -> Response:
         if self._body.stream:
             return stream_response(self.stream(events), error_event)
-        return json_response(self._whole(await collect(events)))
+        return json_response(self._build(await collect(events)))
 
-    def _whole(self, answers: list[GenerationResult]) -> Json:
+    def _build(self, results: list[GenerationResult]) -> Json:
         wanted, candidates = self._body.n, self._body.candidates
         usage = _Usage(candidates)
-        for number, answer in enumerate(answers):
-            usage.add(number, answer.started)
-            usage.add(number, answer.finished)
+        for index, result in enumerate(results):
+            usage.add(index, result.started)
+            usage.add(index, result.finished)
         if candidates > wanted:
-            groups = [answers[at : at + candidates] for at in range(0, len(answers), candidates)]
-            answers = [answer for group in groups for answer in best_first(group)[:wanted]]
+            groups = [results[at : at + candidates] for at in range(0, len(results), candidates)]
+            results = [result for group in groups for result in best_first(group)[:wanted]]
         choices = [
-            _choice(index, self._whole_choice(index, answer), self._finish_reason(answer.finished))
-            for index, answer in enumerate(answers)
+            _choice(index, self._choice_fields(index, result), self._finish_reason(result.finished))
+            for index, result in enumerate(results)
         ]
-        document = self._document(self.whole_object, choices)
-        return document | self._beside_choices(answers) | {"usage": usage.to_json()}
+        document = self._document(self.object_name, choices)
+        return document | self._extra_fields(results) | {"usage": usage.to_json()}
 
     async def stream(
         self, events: AsyncGenerator[IndexedEvent, None]
     ) -> AsyncGenerator[bytes, None]:
         usage = _Usage(self._body.n)
-        frames: list[EventTemplate] = []
+        templates: list[EventTemplate] = []
         async with aclosing(events):
             async for index, event in events:
                 if isinstance(event, Token):
                     if event.odds or event.reasoning or event.tool_calls:
-                        yield self._rich_token(index, event)
+                        yield self._token_with_extras(index, event)
                     elif event.text:
-                        yield frames[index].around(event.text)
+                        yield templates[index].render(event.text)
                 elif isinstance(event, Started):
                     usage.add(index, event)
-                    choice = _choice(index, self._text(HOLE), None)
-                    frames.append(EventTemplate(self._document(self.chunk_object, [choice])))
-                    yield self._opening(index)
+                    choice = _choice(index, self._text_fields(PLACEHOLDER), None)
+                    templates.append(
+                        EventTemplate(self._document(self.chunk_object_name, [choice]))
+                    )
+                    yield self._first_chunk(index)
                 elif isinstance(event, Finished):
                     usage.add(index, event)
-                    last_words = self._text(self._kept_stop(event))
-                    yield self._chunk(index, last_words, self._finish_reason(event))
+                    content = self._text_fields(self._included_stop(event))
+                    yield self._chunk(index, content, self._finish_reason(event))
                 else:
-                    yield self._scored_prompt(index, event.tokens)
-        yield self._ending(usage.to_json())
+                    yield self._prompt_logprobs_chunk(index, event.tokens)
+        yield self._last_chunks(usage.to_json())
 
     def _chunk(self, index: int, content: Json, finish_reason: str | None = None) -> bytes:
-        return sse(self._document(self.chunk_object, [_choice(index, content, finish_reason)]))
+        return sse(self._document(self.chunk_object_name, [_choice(index, content, finish_reason)]))
 
     def _document(self, kind: str, choices: list[Json]) -> Json:
         return {"object": kind, **self._head, "choices": choices}

@@ -10,7 +10,7 @@ from wakeful_api.dialects.body import Body, Json
 from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import client_field_names, json_response
 from wakeful_api.dialects.fanout import generate_all
-from wakeful_api.dialects.openai import passthrough as forwarding
+from wakeful_api.dialects.openai import passthrough as passthrough
 from wakeful_api.dialects.openai.chat import ChatBody
 from wakeful_api.dialects.openai.chat_response import (
     ChatResponseBuilder,
@@ -29,27 +29,31 @@ _ENGINE = "/engines/{engine:path}"
 
 
 async def chat(call: ApiCall) -> Response:
-    reply_type = (
+    builder_type = (
         TgiChatResponseBuilder
-        if TgiChatResponseBuilder.is_wanted(call.document)
+        if TgiChatResponseBuilder.is_for_client(call.document)
         else ChatResponseBuilder
     )
-    body, model, extras = forwarding.read(call, ChatBody, _model)
-    plan = body.plan(call.limits, model.adapter, extras)
-    reply = (FunctionsResponseBuilder if body.functions else reply_type)(model.name, body)
-    return await reply.of(generate_all(model.backend, plan.requests, plan.field_names))
+    body, model, extras = passthrough.read(call, ChatBody, _model)
+    translated = body.plan(call.limits, model.adapter, extras)
+    builder = (FunctionsResponseBuilder if body.functions else builder_type)(model.name, body)
+    return await builder.respond(
+        generate_all(model.backend, translated.requests, translated.field_names)
+    )
 
 
 async def complete(call: ApiCall) -> Response:
-    is_to_engine = "engine" in call.request.path_params
-    body_type = EngineCompletionBody if is_to_engine else CompletionBody
-    body, model, extras = forwarding.read(call, body_type, _model)
-    plan = body.plan(call.limits, model.adapter, extras)
+    is_engine_route = "engine" in call.request.path_params
+    body_type = EngineCompletionBody if is_engine_route else CompletionBody
+    body, model, extras = passthrough.read(call, body_type, _model)
+    translated = body.plan(call.limits, model.adapter, extras)
     is_shown = body.echo or body.logprobs is not None
-    with client_field_names(plan.field_names):
+    with client_field_names(translated.field_names):
         prompts = [await _text_of(prompt, model) for prompt in body.prompt if is_shown]
-    reply = CompletionResponseBuilder(model.name, body, prompts)
-    return await reply.of(generate_all(model.backend, plan.requests, plan.field_names))
+    builder = CompletionResponseBuilder(model.name, body, prompts)
+    return await builder.respond(
+        generate_all(model.backend, translated.requests, translated.field_names)
+    )
 
 
 async def respond(call: ApiCall) -> Response:
@@ -57,12 +61,12 @@ async def respond(call: ApiCall) -> Response:
     model = _model(call, body)
     request = body.to_request(call.limits, model.adapter)
     events = generate_all(model.backend, [request], body.field_names)
-    reply = ResponsesApiBuilder(model.name, body.settings())
-    return reply.stream(events) if body.stream else await reply.whole(events)
+    builder = ResponsesApiBuilder(model.name, body.settings())
+    return builder.stream(events) if body.stream else await builder.whole(events)
 
 
 async def embed(call: ApiCall) -> Response:
-    body, model, extras = forwarding.read(call, EmbeddingBody, _model)
+    body, model, extras = passthrough.read(call, EmbeddingBody, _model)
     return await body.answer(model, extras)
 
 
@@ -71,7 +75,7 @@ async def rerank(call: ApiCall) -> Response:
     return await body.answer(call.model(body.model))
 
 
-async def _recall(call: ApiCall) -> Response:
+async def _get_response(call: ApiCall) -> Response:
     raise RequestError(ErrorCode.NOT_FOUND, f"There is no such response: {STATELESS}")
 
 
@@ -84,7 +88,7 @@ async def _show_model(call: ApiCall) -> Response:
 
 
 def _model(call: ApiCall, body: ModelBody) -> ServedModel:
-    """Old code names an engine of OpenAI's own, so one that is unknown means the default."""
+    """Old clients name one of OpenAI's engines, so an unknown engine means the default model."""
     if engine := call.request.path_params.get("engine"):
         return call.model(call.model_or_default(engine).name, body.adapter_id)
     return call.model(body.model, body.adapter_id)
@@ -111,7 +115,7 @@ OPERATIONS = (
     _route("/chat/completions", chat, "Answer a chat", ChatBody),
     _route("/completions", complete, "Continue a prompt", CompletionBody),
     _route("/responses", respond, "Answer a conversation, and store nothing", ResponseBody),
-    _route("/responses/{id:path}", _recall, "Always 404: responses are not stored"),
+    _route("/responses/{id:path}", _get_response, "Always 404: responses are not stored"),
     _route("/embeddings", embed, "Embed texts", EmbeddingBody),
     _route("/rerank", rerank, "Rank documents", RerankBody, "/v2/rerank", "/v1/reranking"),
     _route("/models", _list_models, "List the models and their adapters"),

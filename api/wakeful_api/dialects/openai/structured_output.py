@@ -8,7 +8,7 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.dialects import constraints
 from wakeful_api.dialects.body import Body, Json, Strings, invalid_field
 
-_Reader = Callable[[Any, str, Limits], Constraint | None]
+_Parser = Callable[[Any, str, Limits], Constraint | None]
 
 
 def _from_flag(is_set: object, field: str, limits: Limits) -> Constraint | None:
@@ -22,7 +22,7 @@ def _from_grammar(grammar: object, field: str, limits: Limits) -> Constraint | N
     return constraints.from_gbnf(grammar, field, limits)
 
 
-_READERS: dict[str, _Reader] = {
+_PARSERS: dict[str, _Parser] = {
     "response_format": constraints.from_format,
     "grammar": _from_grammar,
     "json_schema": constraints.from_schema,
@@ -38,7 +38,7 @@ _READERS: dict[str, _Reader] = {
 }
 
 
-class StructureBody(Body):
+class StructuredOutputBody(Body):
     response_format: Json | None = None
     grammar: Json | str | None = None
     json_schema: Json | str | None = None
@@ -49,16 +49,16 @@ class StructureBody(Body):
     structured_outputs: Json = {}
 
     def to_constraint(self, limits: Limits) -> tuple[str, Constraint | None]:
-        """After the name of the field that gave it."""
-        given = self.given(*_READERS)
+        """Returns the name of the field that asks for a constraint, and the constraint."""
+        given = self.given(*_PARSERS)
         given |= {f"structured_outputs.{at[:40]}": it for at, it in self.structured_outputs.items()}
         found: dict[str, Constraint | None] = {"response_format": None}
         for field, value in given.items():
-            if field in _READERS and value not in (None, ""):
-                found[field] = _READERS[field](value, field, limits)
+            if field in _PARSERS and value not in (None, ""):
+                found[field] = _PARSERS[field](value, field, limits)
             elif value:
                 raise invalid_field("this server does not support it. Leave it out.", field)
-        # Frameworks turn on JSON mode by themselves, beside a schema that says more.
+        # Frameworks turn on JSON mode by themselves. A schema beside it is stricter, and wins.
         if any(
             each and each.kind == "json" and each != constraints.ANY_OBJECT
             for each in found.values()

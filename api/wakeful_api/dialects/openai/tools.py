@@ -13,10 +13,10 @@ from wakeful_api.dialects.body import Body, Json, check_limit, invalid_field
 ToolChoice = str | Json
 _CHOICES = 'expected "auto", "none", "required", or {"type": "function", "function": {"name": ...}}'
 # Some clients send an empty text for what is unset, and Mistral's send "any".
-_OTHER_WORDS = {"": "auto", "any": "required"}
+_CHOICE_ALIASES = {"": "auto", "any": "required"}
 
 
-class _OfFunctions(Body):
+class _FunctionToolBody(Body):
     @model_validator(mode="before")
     @classmethod
     def _refuse_hosted_tools(cls, fields: Any) -> Any:
@@ -26,7 +26,7 @@ class _OfFunctions(Body):
         return fields
 
 
-class Function(_OfFunctions):
+class Function(_FunctionToolBody):
     name: str = Field(min_length=1, max_length=256)
     description: str | None = None
     parameters: Json | None = None
@@ -41,7 +41,7 @@ class Function(_OfFunctions):
         )
 
 
-class ChatTool(_OfFunctions):
+class ChatTool(_FunctionToolBody):
     function: Function
 
 
@@ -63,7 +63,7 @@ def to_toolbox(
         raise invalid_field(f"more than one is named {twice[0]!r}.", tools_field)
 
     if isinstance(choice, str) and choice not in offered:
-        choice = _OTHER_WORDS.get(choice, choice)
+        choice = _CHOICE_ALIASES.get(choice, choice)
     mode, allowed = _read_choice(choice, choice_field, limits)
     if unknown := [name for name in allowed or () if name not in offered]:
         raise invalid_field(
@@ -88,7 +88,7 @@ def to_toolbox(
 
 
 def _read_choice(choice: ToolChoice, field: str, limits: Limits) -> tuple[str, list[str] | None]:
-    """The mode, and the names that it is confined to."""
+    """Returns the mode, and the names of the tools that it is limited to, if any."""
     match choice:
         case "auto" | "none" | "required":
             return choice, None

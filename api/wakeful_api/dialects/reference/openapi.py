@@ -24,7 +24,7 @@ _INTRODUCTION = (
     "KEY`. At a gateway, `/endpoints/NAME` before any path chooses the endpoint."
 )
 
-_Claim = tuple[Dialect, Operation | Probe]
+_DialectRoute = tuple[Dialect, Operation | Probe]
 
 
 def describe(dialects: Sequence[Dialect]) -> Json:
@@ -35,11 +35,11 @@ def describe(dialects: Sequence[Dialect]) -> Json:
         schema_generator=_Schemas,
     )
     references = {body: reference for (body, _), reference in by_body.items()}
-    paths: dict[str, dict[str, list[_Claim]]] = {}
+    paths: dict[str, dict[str, list[_DialectRoute]]] = {}
     for dialect in dialects:
-        for claim in dialect.claims():
-            methods = paths.setdefault(_PARAMETER.sub(r"{\1}", claim.path), {})
-            methods.setdefault(claim.method.lower(), []).append((dialect, claim))
+        for route in dialect.routes():
+            methods = paths.setdefault(_PARAMETER.sub(r"{\1}", route.path), {})
+            methods.setdefault(route.method.lower(), []).append((dialect, route))
     return {
         "openapi": "3.1.0",
         "info": {"title": "Wakeful", "version": version(), "description": _INTRODUCTION},
@@ -56,24 +56,24 @@ def describe(dialects: Sequence[Dialect]) -> Json:
     }
 
 
-def _operation(path: str, claims: list[_Claim], references: dict[type, Json]) -> Json:
-    """Where dialects share a path, their bodies are alternatives."""
+def _operation(path: str, routes: list[_DialectRoute], references: dict[type, Json]) -> Json:
+    """Describes one method of a path. If dialects share it, their bodies are alternatives."""
     operation: Json = {
-        "tags": [dialect.name for dialect, _ in claims],
-        "summary": " / ".join(claim.summary for _, claim in claims),
+        "tags": [dialect.name for dialect, _ in routes],
+        "summary": " / ".join(route.summary for _, route in routes),
         "responses": {
-            "200": {"description": "The reply, or its stream."},
+            "200": {"description": "The response, or its stream."},
             "default": {"description": "An error, in the shape of the route's own API."},
         },
     }
-    if aliases := [_PARAMETER.sub(r"{\1}", alias) for _, each in claims for alias in each.aliases]:
+    if aliases := [_PARAMETER.sub(r"{\1}", alias) for _, each in routes for alias in each.aliases]:
         operation["description"] = f"Also at `{'`, `'.join(aliases)}`."
     if names := _PARAMETER.findall(path):
         operation["parameters"] = [
             {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
             for name in names
         ]
-    operations = [claim for _, claim in claims if isinstance(claim, Operation)]
+    operations = [route for _, route in routes if isinstance(route, Operation)]
     if not operations:
         operation["security"] = []
     if bodies := [references[each.body] for each in operations if each.body]:
@@ -87,7 +87,7 @@ class _Schemas(GenerateJsonSchema):
         return False
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        """Pydantic can use the fields' docstrings too, but would parse them at each start."""
+        """Adds the fields' docstrings. Pydantic could, but it would parse them at every start."""
         described = super().model_schema(schema)
         for cls in reversed(schema["cls"].__mro__):
             for name, text in _docstrings(cls.__module__).get(cls.__name__, {}).items():
@@ -97,7 +97,7 @@ class _Schemas(GenerateJsonSchema):
 
 @cache
 def _docstrings(module: str) -> dict[str, dict[str, str]]:
-    """By class and field."""
+    """Returns the docstrings of a module's fields, by class and field name."""
     if not module.startswith("wakeful_api."):
         return {}
     tree = ast.parse(inspect.getsource(sys.modules[module]))

@@ -1,4 +1,4 @@
-"""The OpenAPI document as one page, with no script, that loads nothing else."""
+"""Renders the OpenAPI document as one self-contained HTML page, with no script."""
 
 import json
 import re
@@ -34,7 +34,7 @@ tr + tr { border-top: 1px solid #8882; }
 }
 """
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
-_WORTH_SAYING = 2**30
+_MAX_SHOWN_BOUND = 2**30
 # A body inherits dozens of options, which would otherwise come before what is asked.
 _LEADING = ("model", "messages", "prompt", "input", "inputs", "content")
 
@@ -49,7 +49,7 @@ def render(document: Json) -> str:
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>API reference · {title}</title><style>{_STYLE}</style><h1>{title}</h1>"
-        f'<p>{_prose(info["description"])} For tools: <a href="openapi.json">OpenAPI</a>.</p>'
+        f'<p>{_code_spans(info["description"])} For tools: <a href="openapi.json">OpenAPI</a>.</p>'
         f"<nav>{links}</nav><main>{sections}</main></html>"
     )
 
@@ -66,22 +66,24 @@ def _section(tag: str, document: Json) -> str:
 
 def _route(name: str, operation: Json, tag: str, schemas: Json) -> str:
     """A shared route has a summary and a body for each of its tags."""
-    place = operation["tags"].index(tag)
-    summary = operation["summary"].split(" / ")[place]
-    parts = [f"<p>{_prose(operation['description'])}</p>"] if "description" in operation else []
+    index = operation["tags"].index(tag)
+    summary = operation["summary"].split(" / ")[index]
+    parts = (
+        [f"<p>{_code_spans(operation['description'])}</p>"] if "description" in operation else []
+    )
     if body := operation.get("requestBody"):
         schema = body["content"]["application/json"]["schema"]
-        rows = _rows(schema.get("anyOf", [schema])[place], "", schemas)
+        rows = _rows(schema.get("anyOf", [schema])[index], "", schemas)
         parts.append(f"<table><tr><th>Field<th>Type<th>Default<th>Notes{''.join(rows)}</table>")
-    heading = f"<summary><code>{escape(name)}</code> {_prose(summary)}</summary>"
+    heading = f"<summary><code>{escape(name)}</code> {_code_spans(summary)}</summary>"
     return f"<details>{heading}{''.join(parts) or '<p>It takes no body.</p>'}</details>"
 
 
 def _rows(schema: Json, path: str, schemas: Json) -> list[str]:
-    """One for each field at or below a schema, named by its path."""
+    """Returns a table row for each field at or below a schema, named by its path."""
     if "$ref" in schema:
         name = schema["$ref"].removeprefix(SCHEMAS)
-        # Less itself, in case it contains itself.
+        # The schema is left out of the look-up, in case it is recursive.
         return _rows(schemas.get(name, {}), path, {k: v for k, v in schemas.items() if k != name})
     rows = [row for each in _alternatives(schema) for row in _rows(each, path, schemas)]
     if "items" in schema:
@@ -93,7 +95,7 @@ def _rows(schema: Json, path: str, schemas: Json) -> list[str]:
         rows.append(
             f"<tr><td><code>{escape(inner)}</code><td>{escape(_type(field))}"
             + ('<td class="required">required' if name in required else default)
-            + f"<td>{_prose(field.get('description', ''))}"
+            + f"<td>{_code_spans(field.get('description', ''))}"
         )
         rows += _rows(field, inner, schemas)
     return list(dict.fromkeys(rows))
@@ -114,13 +116,13 @@ def _type(schema: Json) -> str:
     bounds = [
         f"{sign} {schema[key]:g}"
         for key, sign in _BOUNDS.items()
-        if abs(schema.get(key, _WORTH_SAYING)) < _WORTH_SAYING
+        if abs(schema.get(key, _MAX_SHOWN_BOUND)) < _MAX_SHOWN_BOUND
     ]
     kind = schema.get("type", "object" if "$ref" in schema else "any")
     return f"{kind} {', '.join(bounds)}".strip()
 
 
-def _prose(text: str) -> str:
+def _code_spans(text: str) -> str:
     return re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))
 
 

@@ -1,4 +1,4 @@
-"""TGI's request bodies, and the contract's requests that they stand for."""
+"""TGI's request bodies, and their translation to the contract's requests."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -36,8 +36,8 @@ FIELD_NAMES = {
     **{name: f"parameters.{alias}" for alias, (name, _) in api_fields("tgi").items()},
 }
 _FILTERS = ("temperature", "top_k", "top_p", "typical_p")
-# Callers bring these from transformers' `generate`. TGI drops them too, but in silence.
-_FOREIGN_PARAMETERS = (
+# Callers copy these from transformers' `generate`. TGI itself ignores them, without a log line.
+_IGNORED_PARAMETERS = (
     "bad_words_ids",
     "length_penalty",
     "max_length",
@@ -50,16 +50,16 @@ _FOREIGN_PARAMETERS = (
     "presence_penalty",
     "stop_sequences",
 )
-_PICTURE = re.compile(r"!\[\]\(((?:https?://|data:image/)[^()]*+(?:\([^()]*+\)[^()]*+)*+)\)")
+_IMAGE = re.compile(r"!\[\]\(((?:https?://|data:image/)[^()]*+(?:\([^()]*+\)[^()]*+)*+)\)")
 _GREEDY = SamplingParams(temperature=0)
-_DRAWN = SamplingParams(temperature=1)
+_SAMPLED = SamplingParams(temperature=1)
 
 
 async def read_inputs(inputs: str, backend: Backend) -> Prompt:
-    """`![](URL)` is a picture to a model that sees, and Markdown to any other."""
-    if not (_PICTURE.search(inputs) and (await backend.info()).takes_images):
+    """`![](URL)` is an image to a vision model, and plain Markdown to any other."""
+    if not (_IMAGE.search(inputs) and (await backend.info()).takes_images):
         return inputs
-    parts = _PICTURE.split(inputs)
+    parts = _IMAGE.split(inputs)
     return [Image(url=part) if at % 2 else part for at, part in enumerate(parts) if part]
 
 
@@ -72,9 +72,9 @@ class Parameters(SamplingBody):
     do_sample: bool = False
     """Greedy, unless this, temperature, top_k, top_p or typical_p is given."""
     stop: Strings = []
-    """The one that matches stays in the text."""
+    """The stop string that matches stays in the text."""
     truncate: int | None = Field(default=None, ge=1, le=MAX_INT32)
-    """Keeps the prompt's last so many tokens."""
+    """Keeps only this many tokens, from the end of the prompt."""
     return_full_text: bool = False
     details: bool = False
     decoder_input_details: bool = False
@@ -88,8 +88,8 @@ class Parameters(SamplingBody):
 
     @model_validator(mode="before")
     @classmethod
-    def _report_foreign(cls, fields: object) -> object:
-        for name in _FOREIGN_PARAMETERS:
+    def _report_ignored(cls, fields: object) -> object:
+        for name in _IGNORED_PARAMETERS:
             if isinstance(fields, dict) and fields.get(name):
                 report_ignored(f"parameters.{name}")
         return fields
@@ -106,17 +106,17 @@ class Parameters(SamplingBody):
         self, prompt: Prompt, adapter: str | None, limits: Limits, *, is_streamed: bool
     ) -> list[GenerateRequest]:
         self._check(limits, is_streamed)
-        needs_odds = is_streamed or self.wants_details or self.best_of > 1
+        needs_logprobs = is_streamed or self.wants_details or self.best_of > 1
         request = GenerateRequest(
             prompt=prompt,
             keep_last=self.truncate,
             sampling=self._sampling(),
-            dialect_sampling=_DRAWN if self.samples else _GREEDY,
+            dialect_sampling=_SAMPLED if self.samples else _GREEDY,
             max_tokens=self.max_new_tokens and min(self.max_new_tokens, MAX_INT32),
             stop=checked_stops(self.stop, limits, "parameters.stop"),
             constraint=from_format(self.grammar or {}, "parameters.grammar", limits),
             adapter=adapter,
-            logprobs=self.top_n_tokens if needs_odds else None,
+            logprobs=self.top_n_tokens if needs_logprobs else None,
             prompt_logprobs=0 if self.decoder_input_details else None,
         )
         return choices(request, self.best_of)
@@ -148,7 +148,7 @@ class TokenizeBody(Body):
 
 class GenerateBody(TokenizeBody):
     inputs: str = Field(min_length=1)
-    """Read as it is, with no chat template. ![](URL) is a picture, if the model takes them."""
+    """Used as it is, with no chat template. ![](URL) is an image, if the model takes images."""
 
 
 class RootBody(GenerateBody):

@@ -1,4 +1,4 @@
-"""TGI's replies and errors, each a fold over the contract's events."""
+"""Builds TGI's responses and errors from the contract's events."""
 
 import codecs
 from collections.abc import AsyncGenerator, Sequence
@@ -41,14 +41,14 @@ def _error(problem: Problem) -> Json:
 
 
 def status_of(problem: Problem) -> int:
-    """A 400 is for a body that cannot be read, and a 422 for one that cannot be served."""
+    """TGI sends a 400 for a body that cannot be parsed, and a 422 for one that is invalid."""
     is_unreadable = problem.code is ErrorCode.INVALID_REQUEST and not problem.field
     if problem.http_status == 400 and not is_unreadable:
         return 422
     return _STATUSES.get(problem.code, problem.http_status)
 
 
-def placed_tokens(tokenized: Tokenized) -> list[Json]:
+def tokens_with_offsets(tokenized: Tokenized) -> list[Json]:
     text = tokenized.text.encode()
     return [
         {
@@ -61,11 +61,11 @@ def placed_tokens(tokenized: Tokenized) -> list[Json]:
     ]
 
 
-def timing_headers(answer: GenerationResult, inputs: str, total_s: float) -> dict[str, str]:
+def timing_headers(result: GenerationResult, inputs: str, total_s: float) -> dict[str, str]:
     """Times are whole milliseconds. A wait for a replica counts as time in the queue."""
-    finished = answer.finished
+    finished = result.finished
     inference_s = finished.prefill_s + finished.decode_s
-    figures = {
+    values = {
         "x-compute-type": "wakeful",
         "x-compute-time": round(total_s, 6),
         "x-compute-characters": len(inputs),
@@ -73,30 +73,30 @@ def timing_headers(answer: GenerationResult, inputs: str, total_s: float) -> dic
         "x-queue-time": int(1000 * max(total_s - inference_s, 0)),
         "x-inference-time": int(1000 * inference_s),
         "x-time-per-token": int(1000 * inference_s / max(finished.completion_tokens, 1)),
-        "x-prompt-tokens": answer.started.prompt_tokens,
+        "x-prompt-tokens": result.started.prompt_tokens,
         "x-generated-tokens": finished.completion_tokens,
     }
-    return {name: str(figure) for name, figure in figures.items()}
+    return {name: str(value) for name, value in values.items()}
 
 
 @dataclass(frozen=True, slots=True)
-class Generation:
-    """The reply to one request, whole or streamed."""
+class TgiResponseBuilder:
+    """Builds the response to one request, whole or streamed."""
 
     inputs: str
     parameters: Parameters
 
-    def whole(self, best: GenerationResult, others: Sequence[GenerationResult]) -> Json:
-        reply: Json = {"generated_text": self._text(best.text, best.finished)}
+    def build(self, best: GenerationResult, others: Sequence[GenerationResult]) -> Json:
+        response: Json = {"generated_text": self._text(best.text, best.finished)}
         if self.parameters.wants_details:
-            reply["details"] = self._details(best)
+            response["details"] = self._details(best)
             if others:
-                reply["details"]["best_of_sequences"] = [
+                response["details"]["best_of_sequences"] = [
                     {"generated_text": self._text(other.text, other.finished)}
                     | self._details(other)
                     for other in others
                 ]
-        return reply
+        return response
 
     async def stream(
         self, events: AsyncGenerator[IndexedEvent, None]
@@ -132,27 +132,27 @@ class Generation:
         event["generated_text"] = self._text(text, finished)
         if self.parameters.details:
             length = finished.late_prompt_tokens or started.prompt_tokens
-            event["details"] = _ending(started, finished) | {"input_length": length}
+            event["details"] = _finish_details(started, finished) | {"input_length": length}
         return event
 
     def _text(self, text: str, finished: Finished) -> str:
         echo = self.inputs if self.parameters.return_full_text else ""
         return echo + text + (finished.stop or "")
 
-    def _details(self, answer: GenerationResult) -> Json:
-        details = _ending(answer.started, answer.finished) | {
+    def _details(self, result: GenerationResult) -> Json:
+        details = _finish_details(result.started, result.finished) | {
             "prefill": [
                 {"id": odds.chosen.id, "text": odds.chosen.text, "logprob": odds.chosen.logprob}
-                for odds in answer.prompt_odds
+                for odds in result.prompt_logprobs
             ],
-            "tokens": _run_of_tokens(answer.odds),
+            "tokens": _decoded_tokens(result.logprobs),
         }
         if self.parameters.top_n_tokens:
-            details["top_tokens"] = list(map(_top_tokens, answer.odds))
+            details["top_tokens"] = list(map(_top_tokens, result.logprobs))
         return details
 
 
-def _ending(started: Started, finished: Finished) -> Json:
+def _finish_details(started: Started, finished: Finished) -> Json:
     return {
         "finish_reason": _REASONS.get(finished.reason, "eos_token"),
         "generated_tokens": finished.completion_tokens,
@@ -160,10 +160,10 @@ def _ending(started: Started, finished: Finished) -> Json:
     }
 
 
-def _run_of_tokens(run: Sequence[TokenLogprobs]) -> list[Json]:
-    """A character that several tokens spell is the text of the one that completes it."""
+def _decoded_tokens(tokens: Sequence[TokenLogprobs]) -> list[Json]:
+    """A character that spans several tokens goes in the text of the token that completes it."""
     decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-    return [_token(odds.chosen, decode(bytes(odds.chosen.utf8))) for odds in run]
+    return [_token(odds.chosen, decode(bytes(odds.chosen.utf8))) for odds in tokens]
 
 
 def _top_tokens(odds: TokenLogprobs) -> list[Json]:

@@ -21,11 +21,11 @@ from wakeful_api.dialects.tgi.requests import (
     read_inputs,
 )
 from wakeful_api.dialects.tgi.responses import (
-    Generation,
+    TgiResponseBuilder,
     error_event,
     error_response,
-    placed_tokens,
     timing_headers,
+    tokens_with_offsets,
 )
 from wakeful_api.resource.status import Task
 from wakeful_api.version import version
@@ -38,19 +38,19 @@ _PIPELINE_TAGS = {
 
 
 async def _generate(call: ApiCall) -> Response:
-    return await _answer(call, call.parse(GenerateBody), is_streamed=False)
+    return await _respond(call, call.parse(GenerateBody), is_streamed=False)
 
 
 async def _generate_stream(call: ApiCall) -> Response:
-    return await _answer(call, call.parse(GenerateBody), is_streamed=True)
+    return await _respond(call, call.parse(GenerateBody), is_streamed=True)
 
 
-async def _do_task(call: ApiCall) -> Response:
-    """Generation and embedding look alike on the wire, so the model decides."""
+async def _generate_or_embed(call: ApiCall) -> Response:
+    """Generation and embedding requests look alike, so the model's task decides."""
     model = call.model()
     if (await model.backend.info()).model.task is not Task.EMBED:
         body = call.parse(RootBody)
-        return await _answer(call, body, is_streamed=body.stream, is_listed=True)
+        return await _respond(call, body, is_streamed=body.stream, is_listed=True)
     is_batch = isinstance(call.document.get("inputs"), list)
     features = call.parse(FeaturesBody)
     request = EmbedRequest(
@@ -61,7 +61,7 @@ async def _do_task(call: ApiCall) -> Response:
     return json_response(vectors if is_batch else vectors[0])
 
 
-async def _answer(
+async def _respond(
     call: ApiCall, body: GenerateBody, *, is_streamed: bool, is_listed: bool = False
 ) -> Response:
     began, parameters = time.monotonic(), body.parameters
@@ -69,14 +69,14 @@ async def _answer(
     prompt = await read_inputs(body.inputs, model.backend)
     requests = parameters.to_requests(prompt, model.adapter, call.limits, is_streamed=is_streamed)
     events = generate_all(model.backend, requests, FIELD_NAMES)
-    generation = Generation(body.inputs, parameters)
+    builder = TgiResponseBuilder(body.inputs, parameters)
     if is_streamed:
-        return stream_response(generation.stream(events), error_event)
+        return stream_response(builder.stream(events), error_event)
     best, *others = best_first(await collect(events))
-    whole = generation.whole(best, others)
-    reply = json_response([whole] if is_listed else whole)
-    reply.headers.update(timing_headers(best, body.inputs, time.monotonic() - began))
-    return reply
+    document = builder.build(best, others)
+    response = json_response([document] if is_listed else document)
+    response.headers.update(timing_headers(best, body.inputs, time.monotonic() - began))
+    return response
 
 
 async def _tokenize(call: ApiCall) -> Response:
@@ -84,7 +84,7 @@ async def _tokenize(call: ApiCall) -> Response:
     prompt = await read_inputs(body.inputs, backend)
     request = TokenizeRequest(prompt=prompt, keep_last=body.parameters.truncate)
     with client_field_names(FIELD_NAMES):
-        return json_response(placed_tokens(await backend.tokenize(request)))
+        return json_response(tokens_with_offsets(await backend.tokenize(request)))
 
 
 async def _tokenize_chat(call: ApiCall) -> Response:
@@ -93,7 +93,7 @@ async def _tokenize_chat(call: ApiCall) -> Response:
     with client_field_names(body.field_names):
         tokenized = await call.model(body.model).backend.tokenize(request)
     return json_response(
-        {"tokenize_response": placed_tokens(tokenized), "templated_text": tokenized.text}
+        {"tokenize_response": tokens_with_offsets(tokenized), "templated_text": tokenized.text}
     )
 
 
@@ -135,8 +135,8 @@ TGI = Dialect(
         Operation(
             "POST",
             "/",
-            _do_task,
-            "Either of those, with the reply in a list. An embedding model gives vectors",
+            _generate_or_embed,
+            "Either of those, with the response in a list. An embedding model gives vectors",
             RootBody,
             aliases=("/v1", "/invocations"),
         ),

@@ -107,7 +107,7 @@ class _Run:
             reply = CompletionResponseBuilder(name, body, prompts)
         reply.identify(self._claim.id)
         if not body.stream:
-            whole = json.loads(bytes((await reply.of(self._events())).body))
+            whole = json.loads(bytes((await reply.respond(self._events())).body))
             self._journal.chunk(whole)
             return [whole]
         texts: list[object] = []
@@ -166,7 +166,7 @@ class _Run:
         changes = {
             "sampling": request.sampling.model_copy(update={"seed": answer.started.seed}),
             "produced": [token.id for token in answer.tokens],
-            "prompt_logprobs": None if answer.prompt_odds else request.prompt_logprobs,
+            "prompt_logprobs": None if answer.prompt_logprobs else request.prompt_logprobs,
         }
         return request.model_copy(update=changes)
 

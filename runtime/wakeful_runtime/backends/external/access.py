@@ -1,4 +1,4 @@
-"""Where an outside API is, how it is called, and with which key."""
+"""The address of an external API, and the key and headers to call it with."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -25,18 +25,18 @@ class ApiAccess:
         if not (self.key.isascii() and self.key.isprintable()):
             raise FatalError(
                 FailureReason.INVALID_SPEC,
-                "The outside API's key has a line break or a character that is not ASCII. Put"
+                "The external API's key has a line break or a character that is not ASCII. Put"
                 " nothing but the key in its Secret.",
             )
         try:
             parts = urlsplit(self.base_url)
-            is_good = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         except ValueError:
-            is_good = False
-        if not is_good or "@" in parts.netloc:
+            is_valid = False
+        if not is_valid or "@" in parts.netloc:
             raise FatalError(
                 FailureReason.INVALID_SPEC,
-                "The outside API's address cannot be read. Write it like"
+                "The external API's address cannot be read. Write it like"
                 " https://api.example.com/v1, with no user or password in it.",
             )
 
@@ -52,7 +52,7 @@ class ApiAccess:
 
     @classmethod
     def as_mlflow_would(cls, model: str) -> Self:
-        """From the variables that MLflow's `openai` flavour reads."""
+        """Reads the environment variables that MLflow's `openai` flavour reads."""
         base_url = read_env("OPENAI_API_BASE") or read_env("OPENAI_BASE_URL")
         key, kind = read_env("OPENAI_API_KEY"), read_env("OPENAI_API_TYPE")
         if not key and not base_url:
@@ -73,11 +73,11 @@ class ApiAccess:
         return cls(url, key, "api-key" if kind == "azure" else _BEARER)
 
     def url(self, route: str) -> str:
-        """People paste the address of one route as often as that of the API."""
+        """Also works if the base URL is that of one route, which people often paste instead."""
         base, mark, query = self.base_url.partition("?")
         base = base.rstrip("/")
-        pasted = next((each for each in _ROUTES if base.endswith(each)), "")
-        return f"{base.removesuffix(pasted)}{route}{mark}{query}"
+        route_suffix = next((each for each in _ROUTES if base.endswith(each)), "")
+        return f"{base.removesuffix(route_suffix)}{route}{mark}{query}"
 
     @property
     def headers(self) -> dict[str, str]:
@@ -88,5 +88,5 @@ class ApiAccess:
         }
         return {name: value for name, value in headers.items() if value}
 
-    def without_key(self, text: str) -> str:
+    def redact(self, text: str) -> str:
         return text.replace(self.key.removeprefix("Bearer "), "***") if self.key else text

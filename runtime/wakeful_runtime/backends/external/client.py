@@ -1,4 +1,4 @@
-"""The HTTP calls to an outside API."""
+"""The HTTP client for an external API, with retries and limits on the size of its responses."""
 
 import asyncio
 import json
@@ -14,6 +14,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 
 from wakeful_api.contract.errors import RequestError
+from wakeful_api.http.sse import DONE, SseDecoder
 from wakeful_runtime.backends.external.access import ApiAccess
 from wakeful_runtime.backends.external.errors import ApiError, upstream_error
 from wakeful_runtime.server.backend import STOPPED
@@ -24,25 +25,25 @@ Json = dict[str, Any]
 
 _ATTEMPTS = 5
 _CONNECT_S = 10
-_MOST_REPLY_BYTES = 256 * 2**20
-_MOST_EVENT_BYTES = 16 * 2**20
-_MOST_ERROR_BYTES = 2**20
-# After a longer one the API is asked again by each call, lest one bad header shut the endpoint.
-_LONGEST_SHARED_PAUSE_S = 60
+_MAX_RESPONSE_BYTES = 256 * 2**20
+_MAX_EVENT_BYTES = 16 * 2**20
+_MAX_ERROR_BYTES = 2**20
+# A longer `Retry-After` is not shared between calls, so one bad header cannot block the endpoint.
+_MAX_SHARED_PAUSE_S = 60
 
 
 class ExternalClient:
-    def __init__(self, access: ApiAccess, *, silence_s: float, patience_s: float) -> None:
-        """A call waits out `Retry-After` for up to `patience_s` in all."""
-        self._access, self._silence_s, self._patience_s = access, silence_s, patience_s
+    def __init__(self, access: ApiAccess, *, read_timeout_s: float, retry_s: float) -> None:
+        """A call waits for `Retry-After` for up to `retry_s` in all."""
+        self._access, self._read_timeout_s, self._retry_s = access, read_timeout_s, retry_s
         self._clock = asyncio.get_running_loop().time
         self._pauses: dict[str, tuple[float, ApiError]] = {}
-        self._quirks = frozenset[str]()
+        self._unsupported = frozenset[str]()
         address = urlsplit(access.base_url)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             headers={"User-Agent": "wakeful", **access.headers},
-            timeout=aiohttp.ClientTimeout(connect=_CONNECT_S, sock_read=silence_s),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_S, sock_read=read_timeout_s),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=None if proxy_bypass(address.netloc) else getproxies().get(address.scheme),
         )
@@ -51,73 +52,73 @@ class ExternalClient:
         await self._session.close()
 
     async def call(self, route: str, body: Json) -> AsyncGenerator[Json, None]:
-        """The events of a stream, or the one document of a whole reply. Closing it hangs up."""
+        """Yields a stream's events, or a whole response's one document. Closing it disconnects."""
         has_begun = False
         try:
-            async with await self._accepted(route, body) as reply:
+            async with await self._post_with_retries(route, body) as response:
                 has_begun = True
-                if reply.content_type != "text/event-stream":
-                    yield self._document(await _read(reply, _MOST_REPLY_BYTES))
+                if response.content_type != "text/event-stream":
+                    yield self._document(await _read(response, _MAX_RESPONSE_BYTES))
                     return
-                async for event in _events(reply.content.iter_any()):
+                async for event in _events(response.content.iter_any()):
                     yield self._document(event)
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise self._explain(error, has_begun) from None
+            raise self._connection_error(error, has_begun) from None
         except RuntimeError:
             if not self._session.closed:
                 raise
             raise RequestError.from_problem(STOPPED) from None
 
-    async def _accepted(self, route: str, body: Json) -> aiohttp.ClientResponse:
-        deadline, quirks = self._clock() + self._patience_s, self._quirks
+    async def _post_with_retries(self, route: str, body: Json) -> aiohttp.ClientResponse:
+        deadline, unsupported = self._clock() + self._retry_s, self._unsupported
         post = partial(self._session.post, self._access.url(route), allow_redirects=False)
         for attempt in range(1, _ATTEMPTS + 1):
-            await self._sit_out_pause(route, deadline)
+            await self._wait_for_pause(route, deadline)
             try:
-                reply = await post(json=_suited(body, quirks))
+                response = await post(json=_without_unsupported(body, unsupported))
             except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
-                # Most often a kept connection that the API had just closed.
+                # This is most often a keep-alive connection that the API had just closed.
                 if attempt > 1:
                     raise
                 continue
-            if reply.status == 200:
-                # Only a quirk that helped is kept, so that no caller can feign one.
-                self._quirks |= quirks
-                return reply
-            async with reply:
-                refusal = await self._refusal(reply)
-            if refusal.asks_to_wait and (wait_s := refusal.wait_s or 0) <= _LONGEST_SHARED_PAUSE_S:
-                self._pauses[route] = self._clock() + wait_s, refusal
-            elif found := (_balked_at(refusal) & body.keys()) - quirks:
-                quirks |= found
+            if response.status == 200:
+                # A field is remembered only if leaving it out helped, so a caller cannot fake one.
+                self._unsupported |= unsupported
+                return response
+            async with response:
+                api_error = await self._read_error(response)
+            if api_error.asks_to_wait and (wait_s := api_error.wait_s or 0) <= _MAX_SHARED_PAUSE_S:
+                self._pauses[route] = self._clock() + wait_s, api_error
+            elif found := (_rejected_fields(api_error) & body.keys()) - unsupported:
+                unsupported |= found
             else:
                 break
-        logger.warning("The outside API answered %s with status %d.", route, refusal.status)
-        raise refusal.to_error(route)
+        logger.warning("The external API answered %s with status %d.", route, api_error.status)
+        raise api_error.to_error(route)
 
-    async def _sit_out_pause(self, route: str, deadline: float) -> None:
-        """What the API asked of one call holds for all."""
+    async def _wait_for_pause(self, route: str, deadline: float) -> None:
+        """A `Retry-After` that one call got holds for all calls to that route."""
         while route in self._pauses:
-            until, refusal = self._pauses[route]
+            until, api_error = self._pauses[route]
             if (left_s := until - self._clock()) <= 0:
                 del self._pauses[route]
             elif until > deadline:
-                raise replace(refusal, wait_s=left_s).to_error(route)
+                raise replace(api_error, wait_s=left_s).to_error(route)
             else:
                 await asyncio.sleep(left_s)
 
-    async def _refusal(self, reply: aiohttp.ClientResponse) -> ApiError:
+    async def _read_error(self, response: aiohttp.ClientResponse) -> ApiError:
         document = None
         with suppress(ValueError, RecursionError, RequestError, aiohttp.ClientError):
-            document = self._without_key(json.loads(await _read(reply, _MOST_ERROR_BYTES)))
-        return ApiError.read(reply.status, document, reply.headers)
+            document = self._redact(json.loads(await _read(response, _MAX_ERROR_BYTES)))
+        return ApiError.read(response.status, document, response.headers)
 
-    def _without_key(self, value: object) -> object:
+    def _redact(self, value: object) -> object:
         if isinstance(value, dict):
-            return {name: self._without_key(each) for name, each in value.items()}
+            return {name: self._redact(each) for name, each in value.items()}
         if isinstance(value, list):
-            return list(map(self._without_key, value))
-        return self._access.without_key(value) if isinstance(value, str) else value
+            return list(map(self._redact, value))
+        return self._access.redact(value) if isinstance(value, str) else value
 
     def _document(self, text: bytes) -> Json:
         try:
@@ -127,67 +128,62 @@ class ExternalClient:
         if not isinstance(document, dict):
             raise upstream_error("sent something that is not a JSON object. Is its address right?")
         if document.get("error") or document.get("object") == "error":
-            message = ApiError.read(200, self._without_key(document), {}).message
+            message = ApiError.read(200, self._redact(document), {}).message
             raise upstream_error(f"gave up on the answer: {message or 'it did not say why.'}")
         return document
 
-    def _explain(self, error: Exception, has_begun: bool) -> RequestError:
-        """aiohttp's own words hold the address, which is not for callers."""
+    def _connection_error(self, error: Exception, has_begun: bool) -> RequestError:
+        """Leaves out aiohttp's message, which has the API's address that callers must not see."""
         if self._session.closed:
             return RequestError.from_problem(STOPPED)
         cause = type(error).__name__
-        logger.warning("A call to the outside API failed: %s.", cause)
+        logger.warning("A call to the external API failed: %s.", cause)
         if isinstance(error, aiohttp.SocketTimeoutError):
             return upstream_error(
-                f"was silent for {self._silence_s:g} s (WAKEFUL_EXTERNAL_TIMEOUT)."
+                f"was silent for {self._read_timeout_s:g} s (WAKEFUL_EXTERNAL_TIMEOUT)."
             )
         if has_begun:
             return upstream_error(f"broke off before its answer was complete ({cause}).")
         return upstream_error(f"could not be reached ({cause}).")
 
 
-def _balked_at(refusal: ApiError) -> set[str]:
-    """Fields of our own making, which not every API takes."""
-    balked = {
-        "stream_options": refusal.mentions("stream_options"),
-        "stream": refusal.blames("stream") and refusal.code == "unsupported_value",
-        "max_tokens": refusal.blames("max_tokens") and refusal.code == "unsupported_parameter",
+def _rejected_fields(api_error: ApiError) -> set[str]:
+    """Returns the fields that Wakeful added itself, and that this API does not take."""
+    rejected = {
+        "stream_options": api_error.mentions("stream_options"),
+        "stream": api_error.names_param("stream") and api_error.code == "unsupported_value",
+        "max_tokens": api_error.names_param("max_tokens")
+        and api_error.code == "unsupported_parameter",
     }
-    return {field for field, is_so in balked.items() if is_so}
+    return {field for field, is_rejected in rejected.items() if is_rejected}
 
 
-def _suited(body: Json, quirks: frozenset[str]) -> Json:
-    unwanted = quirks | ({"stream_options"} if "stream" in quirks else set())
-    suited = {name: value for name, value in body.items() if name not in unwanted}
-    if "max_tokens" in quirks and "max_tokens" in body:
-        suited["max_completion_tokens"] = body["max_tokens"]
-    return suited
+def _without_unsupported(body: Json, unsupported: frozenset[str]) -> Json:
+    unwanted = unsupported | ({"stream_options"} if "stream" in unsupported else set())
+    adapted = {name: value for name, value in body.items() if name not in unwanted}
+    if "max_tokens" in unsupported and "max_tokens" in body:
+        adapted["max_completion_tokens"] = body["max_tokens"]
+    return adapted
 
 
-async def _read(reply: aiohttp.ClientResponse, most_bytes: int) -> bytes:
+async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
     body = bytearray()
-    async for piece in reply.content.iter_any():
+    async for piece in response.content.iter_any():
         body += piece
-        if len(body) > most_bytes:
-            raise upstream_error(f"sent a reply of over {most_bytes // 2**20} MiB.")
+        if len(body) > max_bytes:
+            raise upstream_error(f"sent a response of over {max_bytes // 2**20} MiB.")
     return bytes(body)
 
 
 async def _events(pieces: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
-    """The data of each server-sent event. It reads on past `[DONE]`, to keep the connection."""
-    rest, data = b"", b""
+    """Yields each event's data. It reads past `[DONE]`, so that the connection can be reused."""
+    decoder = SseDecoder()
     async for piece in pieces:
-        *lines, rest = (rest + piece).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:"):
-                data += line[5:]
-            elif not line.strip():
-                if (data := data.strip()) == b"[DONE]":
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(anext(pieces, b""), 0.1)
-                    return
-                if data:
-                    yield data
-                data = b""
-        if len(rest) + len(data) > _MOST_EVENT_BYTES:
-            raise upstream_error(f"sent an event of over {_MOST_EVENT_BYTES // 2**20} MiB.")
+        for data in decoder.feed(piece):
+            if data == DONE:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(anext(pieces, b""), 0.1)
+                return
+            yield data
+        if decoder.buffered_bytes > _MAX_EVENT_BYTES:
+            raise upstream_error(f"sent an event of over {_MAX_EVENT_BYTES // 2**20} MiB.")

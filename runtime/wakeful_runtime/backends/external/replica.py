@@ -1,4 +1,4 @@
-"""A replica that computes nothing, and holds the key to an API that does."""
+"""The backend that runs no model, and passes each request on to an external API."""
 
 import asyncio
 import logging
@@ -35,7 +35,7 @@ class _Tuning(BaseSettings):
 
     capacity: PositiveInt = 256
     timeout: PositiveFloat = 600
-    """Seconds for which the API may be silent."""
+    """Seconds for which the API may send nothing."""
     retry_seconds: NonNegativeFloat = 20
 
 
@@ -43,7 +43,7 @@ class ExternalReplica(BaseBackend):
     def __init__(
         self, settings: RuntimeSettings, access: ApiAccess, model: str, params: Mapping[str, Any]
     ) -> None:
-        """`model` is the API's name for it, and `params` are fields for every body."""
+        """`model` is the API's name for the model, and `params` are fields for every request."""
         super().__init__()
         try:
             self._tuning = tuning = _Tuning()
@@ -52,10 +52,10 @@ class ExternalReplica(BaseBackend):
             message = f"{_PREFIX}{str(first['loc'][0]).upper()}: {first['msg']}."
             raise FatalError(FailureReason.INVALID_SPEC, message) from error
         self._settings = settings
-        self._wrapper = EndpointPrompt(settings.prompt)
-        self._bodies = RequestBuilder(model, settings.defaults, params)
-        self._upstream = ExternalClient(
-            access, silence_s=tuning.timeout, patience_s=tuning.retry_seconds
+        self._endpoint_prompt = EndpointPrompt(settings.prompt)
+        self._requests = RequestBuilder(model, settings.defaults, params)
+        self._client = ExternalClient(
+            access, read_timeout_s=tuning.timeout, retry_s=tuning.retry_seconds
         )
 
     @classmethod
@@ -65,38 +65,40 @@ class ExternalReplica(BaseBackend):
         return cls(settings, ApiAccess.of(settings.external), settings.model, {})
 
     def _describe(self) -> Info:
-        """With no fingerprint, the gateway never asks another replica to finish an answer."""
+        """There is no fingerprint, so the gateway never asks another replica to resume."""
         settings = self._settings
         return Info(
             engine=Engine.EXTERNAL,
             model=LoadedModel(name=settings.model, context_length=settings.max_context or 0),
             capacity=self._tuning.capacity,
             is_batched=True,
-            # The API has one, and does not show it.
+            # The API has a chat template, but does not show it.
             chat_template="",
-            sampling=self._bodies.sampling,
-            signature=self._wrapper.signature,
+            sampling=self._requests.sampling,
+            signature=self._endpoint_prompt.signature,
         )
 
     async def _serve(self) -> None:
         try:
             self._mark_ready(self._describe())
-            logger.info("%s is ready, at an outside API.", self._settings.model)
+            logger.info("%s is ready, at an external API.", self._settings.model)
             await asyncio.Event().wait()
         finally:
-            await self._upstream.close()
+            await self._client.close()
 
     async def _generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
-        route, body = self._bodies.to_generate(self._wrapped(request))
-        sampling = request.sampling.filled_from(self._bodies.sampling)
+        wrapped = dict(self._endpoint_prompt.wrap(request))
+        route, body = self._requests.generation_body(request.model_copy(update=wrapped))
+        sampling = request.sampling.filled_from(self._requests.sampling)
         started: Started | None = Started(prompt_tokens=0, seed=sampling.seed, sampling=sampling)
-        reading, metrics = ResponseParser(), self.metrics
+        parser, metrics = ResponseParser(), self.metrics
         began = first_at = last_at = time.perf_counter()
         try:
-            async with aclosing(self._upstream.call(route, body)) as chunks:
+            async with aclosing(self._client.call(route, body)) as chunks:
                 async for chunk in chunks:
-                    tokens = reading.take(chunk)
-                    # Not before, since some APIs say 200 and then refuse in their first event.
+                    tokens = parser.feed(chunk)
+                    # `Started` waits for a chunk, since some APIs send a 200 and then an error
+                    # event.
                     if started:
                         yield started
                         started = None
@@ -109,31 +111,27 @@ class ExternalReplica(BaseBackend):
                         last_at = now
                         yield token
         except RequestError:
-            # If the answer has ended, only its counts are lost.
-            if not reading.is_complete:
+            # If the output has ended, only its usage counts are lost.
+            if not parser.is_complete:
                 raise
         finally:
-            metrics.count_generated(reading.tokens)
-        finished = reading.finished(prefill_s=first_at - began, decode_s=last_at - first_at)
+            metrics.count_generated(parser.tokens)
+        finished = parser.finished(prefill_s=first_at - began, decode_s=last_at - first_at)
         metrics.count_prompt(finished.late_prompt_tokens or 0)
-        metrics.count_generated(max(finished.completion_tokens - reading.tokens, 0))
+        metrics.count_generated(max(finished.completion_tokens - parser.tokens, 0))
         metrics.cached_tokens.inc(finished.cached_tokens)
         yield finished
 
-    def _wrapped(self, request: GenerateRequest) -> GenerateRequest:
-        return request.model_copy(update=dict(self._wrapper.apply(request)))
-
     async def _embed(self, request: EmbedRequest) -> Embeddings:
-        async with aclosing(
-            self._upstream.call(EMBEDDINGS, self._bodies.to_embed(request))
-        ) as call:
+        body = self._requests.embedding_body(request)
+        async with aclosing(self._client.call(EMBEDDINGS, body)) as call:
             document = await anext(call, None)
         if document is None:
             raise upstream_error("sent no embeddings.")
-        reply = embeddings(document, request)
-        self.metrics.count_prompt(reply.prompt_tokens)
-        return reply
+        response = embeddings(document, request)
+        self.metrics.count_prompt(response.prompt_tokens)
+        return response
 
     def _not_supported(self, deed: str) -> RequestError:
-        message = f"This endpoint fronts an outside API, which has no call to {deed}."
+        message = f"This endpoint fronts an external API, which has no call to {deed}."
         return RequestError(ErrorCode.NOT_SUPPORTED, message)

@@ -1,7 +1,7 @@
-"""The contract's requests as OpenAI's bodies.
+"""Translates the contract's requests into OpenAI's request bodies.
 
-A setting that OpenAI lacks goes under the name that vLLM, llama.cpp or TGI gave it, and only if it
-would change something. The API then takes it, or refuses it in its own words.
+A sampling field that OpenAI lacks is sent under the name that vLLM, llama.cpp or TGI gave it, and
+only if it is not neutral. The external API then applies it, or refuses it in its own words.
 """
 
 import json
@@ -14,51 +14,54 @@ from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
 from wakeful_api.contract.vectors import EmbedRequest
 from wakeful_api.resource.running import Defaults
+from wakeful_api.sampling import api_fields
 
 Json = dict[str, Any]
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/chat/completions", "/completions", "/embeddings"
 
-_OPENAIS = {"temperature", "top_p", "seed", "frequency_penalty", "presence_penalty"}
+_OPENAI_FIELDS = {"temperature", "top_p", "seed", "frequency_penalty", "presence_penalty"}
+_OPENAI_NAMES = {name: alias for alias, (name, _) in reversed(api_fields("openai").items())}
 _NEUTRAL = {name: field.default for name, field in SamplingParams.model_fields.items()}
-_LIMITS = ("max_tokens", "max_completion_tokens")
+_MAX_TOKENS_FIELDS = ("max_tokens", "max_completion_tokens")
 _BAN = -100
-_NO_TOKENIZER = "it needs the model's tokenizer, which an outside API does not share."
+_NO_TOKENIZER = "it needs the model's tokenizer, which an external API does not share."
 
 
 class RequestBuilder:
     def __init__(self, model: str, defaults: Defaults, params: Mapping[str, Any]) -> None:
         """`params` are a registered model's own, and rank below the spec's `defaults`."""
         self._model, self._params = model, dict(params)
-        given = {name: value for name, value in defaults if value is not None}
-        self.sampling = SamplingParams(**given)
-        self._defaults = _sampling(self.sampling) | _given(
+        self.sampling = SamplingParams.from_defaults(defaults)
+        self._defaults = _sampling(self.sampling) | _without_none(
             max_tokens=defaults.max_tokens, stop=defaults.stop
         )
 
-    def to_generate(self, request: GenerateRequest) -> tuple[str, Json]:
-        """After the route that takes it."""
-        _check(request)
+    def generation_body(self, request: GenerateRequest) -> tuple[str, Json]:
+        """Returns the route to call, and the body."""
+        _refuse_unsupported(request)
         is_chat = request.messages is not None
         body: Json = {}
         for layer in (
-            request.dialect_sampling.model_dump(include=_OPENAIS),
-            _given(max_tokens=request.dialect_max_tokens),
+            request.dialect_sampling.model_dump(include=_OPENAI_FIELDS),
+            _without_none(max_tokens=request.dialect_max_tokens),
             self._params,
             self._defaults,
             _settings(request) | (_chat(request) if is_chat else _completion(request)),
             request.extras or {},
         ):
-            if any(name in layer for name in _LIMITS):
-                body = {name: value for name, value in body.items() if name not in _LIMITS}
+            if any(name in layer for name in _MAX_TOKENS_FIELDS):
+                body = {
+                    name: value for name, value in body.items() if name not in _MAX_TOKENS_FIELDS
+                }
             body |= layer
-        # What this request set to neutral has put out a default, and need not be sent.
-        body = {name: value for name, value in body.items() if not _is_idle(name, value)}
+        # A neutral value from the request has overridden any default, and need not be sent.
+        body = {name: value for name, value in body.items() if not _is_neutral(name, value)}
         streamed = {"stream": True, "stream_options": {"include_usage": True}}
         return CHAT if is_chat else COMPLETIONS, body | {"model": self._model} | streamed
 
-    def to_embed(self, request: EmbedRequest) -> Json:
-        asked = _given(
+    def embedding_body(self, request: EmbedRequest) -> Json:
+        asked = _without_none(
             dimensions=request.dimensions,
             normalize=False if request.normalize is False else None,
             truncate_prompt_tokens=-1 if request.truncate else None,
@@ -67,36 +70,43 @@ class RequestBuilder:
         return self._params | asked | (request.extras or {}) | fixed
 
 
-def _check(request: GenerateRequest) -> None:
+def _refuse_unsupported(request: GenerateRequest) -> None:
     if request.produced:
         message = (
-            "The answer is incomplete. Its replica was lost, and an outside API cannot resume."
+            "The answer is incomplete. Its replica was lost, and an external API cannot resume."
         )
         raise RequestError(ErrorCode.UPSTREAM_ERROR, message)
     if request.prompt_logprobs is not None:
-        raise _cannot("an outside API does not score a prompt's tokens.", "prompt_logprobs")
+        raise _not_supported("an external API does not score a prompt's tokens.", "prompt_logprobs")
     if request.odds_after_sampling:
-        raise _cannot("an outside API does not tell the odds of a draw.", "odds_after_sampling")
+        raise _not_supported(
+            "an external API gives no logprobs after sampling.", "odds_after_sampling"
+        )
     if request.infill and request.infill.files:
-        raise _cannot("an outside API fills a gap from its prefix and suffix alone.", "infill")
+        raise _not_supported(
+            "an external API fills a gap from its prefix and suffix alone.", "infill"
+        )
     if request.sampling.text_bias:
-        raise _cannot(_NO_TOKENIZER, "text_bias")
+        raise _not_supported(_NO_TOKENIZER, "text_bias")
 
 
 def _settings(request: GenerateRequest) -> Json:
-    settings = _sampling(request.sampling) | _given(
+    settings = _sampling(request.sampling) | _without_none(
         max_tokens=request.max_tokens,
         stop=request.stop or None,
         stop_token_ids=request.stop_token_ids or None,
         ignore_eos=request.ignore_eos or None,
         truncate_prompt_tokens=request.keep_last,
+        cache_salt=request.cache_salt,
     )
-    spelled = any(map(_asks_for_structure, request.extras or ()))
-    if (constraint := request.constraint) is None or spelled:
+    is_verbatim = any(map(_asks_for_structure, request.extras or ()))
+    if (constraint := request.constraint) is None or is_verbatim:
         return settings
     if constraint.kind != "json":
         # An API that ignored it would give free text where none is expected.
-        raise _cannot("an outside API takes a JSON Schema, but no regex or grammar.", "constraint")
+        raise _not_supported(
+            "an external API takes a JSON Schema, but no regex or grammar.", "constraint"
+        )
     if (schema := json.loads(constraint.source)) == {"type": "object"}:
         return settings | {"response_format": {"type": "json_object"}}
     named = {"name": "response", "schema": schema}
@@ -104,42 +114,42 @@ def _settings(request: GenerateRequest) -> Json:
 
 
 def _asks_for_structure(field: str) -> bool:
-    return field.startswith("guided_") or field in (
-        *("response_format", "grammar", "json_schema", "structured_outputs"),
-    )
+    others = ("response_format", "grammar", "json_schema", "structured_outputs")
+    return field.startswith("guided_") or field in others
 
 
 def _sampling(sampling: SamplingParams) -> Json:
-    fields = sampling.model_dump(mode="json")
-    if "penalty_window" in fields:
-        fields["repeat_last_n"] = fields.pop("penalty_window")
-    runs = [word for word in sampling.bad_words if not isinstance(word, str)]
-    if any(len(run) != 1 for run in runs):
-        raise _cannot("an outside API bans single tokens, but no run of them.", "bad_words")
-    if runs:
-        fields["logit_bias"] = fields.get("logit_bias", {}) | {str(run[0]): _BAN for run in runs}
+    given = sampling.model_dump(mode="json")
+    fields = {_OPENAI_NAMES.get(name, name): value for name, value in given.items()}
+    sequences = [word for word in sampling.bad_words if not isinstance(word, str)]
+    if any(len(ids) != 1 for ids in sequences):
+        raise _not_supported("an external API bans single tokens, but no run of them.", "bad_words")
+    if sequences:
+        fields["logit_bias"] = fields.get("logit_bias", {}) | {
+            str(ids[0]): _BAN for ids in sequences
+        }
         fields["bad_words"] = [word for word in sampling.bad_words if isinstance(word, str)]
     return fields
 
 
-def _is_idle(name: str, value: object) -> bool:
-    if name in _LIMITS:
+def _is_neutral(name: str, value: object) -> bool:
+    if name in _MAX_TOKENS_FIELDS:
         return value == MAX_INT32
-    return name in _NEUTRAL and name not in _OPENAIS and value == _NEUTRAL[name]
+    return name in _NEUTRAL and name not in _OPENAI_FIELDS and value == _NEUTRAL[name]
 
 
 def _completion(request: GenerateRequest) -> Json:
     prompt, suffix = request.prompt, None
     if isinstance(prompt, list) and not all(isinstance(part, int) for part in prompt):
         if any(isinstance(part, Image) for part in prompt):
-            raise _cannot("an outside API takes pictures only in a chat.", "prompt")
+            raise _not_supported("an external API takes images only in a chat.", "prompt")
         if not all(isinstance(part, str) for part in prompt):
-            raise _cannot(f"to mix text with token ids, {_NO_TOKENIZER}", "prompt")
+            raise _not_supported(f"to mix text with token ids, {_NO_TOKENIZER}", "prompt")
         prompt = "".join(map(str, prompt))
     if infill := request.infill:
         prompt, suffix = f"{infill.prefix}{prompt or ''}", infill.suffix
     is_bare = request.parses_special_tokens and not request.add_special_tokens
-    return _given(
+    return _without_none(
         prompt=prompt,
         suffix=suffix,
         logprobs=request.logprobs,
@@ -152,7 +162,7 @@ def _chat(request: GenerateRequest) -> Json:
     effort = options.pop("reasoning_effort", None)
     if effort and options.get("enable_thinking") == (effort != "none"):
         del options["enable_thinking"]
-    body = _given(
+    body = _without_none(
         messages=list(map(_message, request.messages or ())),
         reasoning_effort=effort,
         documents=options.pop("documents", None),
@@ -171,7 +181,7 @@ def _message(message: ChatMessage) -> Json:
         {"id": it.id, "type": "function", "function": {"name": it.name, "arguments": it.arguments}}
         for it in message.tool_calls
     ]
-    return _given(
+    return _without_none(
         role=message.role,
         name=message.name,
         reasoning_content=message.reasoning,
@@ -183,13 +193,13 @@ def _message(message: ChatMessage) -> Json:
 def _part(part: str | Image) -> Json:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    image = _given(url=part.url, detail="low" if part.is_coarse else None)
+    image = _without_none(url=part.url, detail="low" if part.is_coarse else None)
     return {"type": "image_url", "image_url": image}
 
 
 def _tools(toolbox: Toolbox) -> Json:
     functions = [
-        _given(
+        _without_none(
             name=tool.name,
             description=tool.description,
             parameters=tool.parameters,
@@ -198,7 +208,7 @@ def _tools(toolbox: Toolbox) -> Json:
         for tool in toolbox.tools
     ]
     only = toolbox.only and {"type": "function", "function": {"name": toolbox.only}}
-    return _given(
+    return _without_none(
         tools=[{"type": "function", "function": function} for function in functions],
         tool_choice=only or (None if toolbox.choice == "auto" else toolbox.choice),
         parallel_tool_calls=None if toolbox.is_parallel else False,
@@ -206,9 +216,9 @@ def _tools(toolbox: Toolbox) -> Json:
     )
 
 
-def _given(**fields: object) -> Json:
+def _without_none(**fields: object) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _cannot(why: str, field: str) -> RequestError:
-    return RequestError(ErrorCode.NOT_SUPPORTED, why, field=field)
+def _not_supported(message: str, field: str) -> RequestError:
+    return RequestError(ErrorCode.NOT_SUPPORTED, message, field=field)

@@ -1,4 +1,4 @@
-"""OpenAI's replies, streamed or whole, as the contract's."""
+"""Parses OpenAI's responses, streamed or whole, into the contract's events."""
 
 import codecs
 import math
@@ -31,15 +31,15 @@ _REASONS = {
 
 
 @contextmanager
-def _in_openais_format() -> Iterator[None]:
+def _parsing() -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
-        raise upstream_error("sent a reply that is not in OpenAI's format.") from None
+        raise upstream_error("sent a response that is not in OpenAI's format.") from None
 
 
 class ResponseParser:
-    """One answer, as far as it has come."""
+    """Parses the chunks of one response in turn."""
 
     def __init__(self) -> None:
         self.tokens = 0
@@ -47,23 +47,23 @@ class ResponseParser:
         self._stop: str | None = None
         self._usage: Json = {}
         self._calls: list[tuple[object, object]] = []
-        # An API written in Java or JavaScript may part an emoji between two chunks.
+        # An API written in Java or JavaScript may split a surrogate pair between two chunks.
         self._join = codecs.getincrementaldecoder("utf-16-le")("replace").decode
 
     @property
     def is_complete(self) -> bool:
         return self._reason is not None
 
-    def take(self, chunk: Json) -> list[Token]:
-        with _in_openais_format():
+    def feed(self, chunk: Json) -> list[Token]:
+        with _parsing():
             self._usage = chunk.get("usage") or self._usage
             if self.is_complete or not chunk.get("choices"):
                 return []
             choice = chunk["choices"][0]
             reason = choice.get("finish_reason")
-            tokens = self._tokens_of(choice, is_last=bool(reason))
+            tokens = self._parse_tokens(choice, is_last=bool(reason))
             if reason:
-                self._end(reason, choice.get("stop_reason") or choice.get("matched_stop"))
+                self._finish(reason, choice.get("stop_reason") or choice.get("matched_stop"))
             return tokens
 
     def finished(self, *, prefill_s: float, decode_s: float) -> Finished:
@@ -72,7 +72,7 @@ class ResponseParser:
         usage, reason = self._usage, self._reason
         if self._calls and reason is FinishReason.EOS:
             reason = FinishReason.TOOL_CALLS
-        with _in_openais_format():
+        with _parsing():
             cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
             reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
             return Finished(
@@ -86,30 +86,30 @@ class ResponseParser:
                 decode_s=decode_s,
             )
 
-    def _end(self, reason: str, stop: object) -> None:
+    def _finish(self, reason: str, stop: object) -> None:
         if (known := _REASONS.get(reason.lower())) is None:
             raise upstream_error(f"gave up on the answer, with the finish reason {reason[:40]!r}.")
         self._reason = known
         if isinstance(stop, str) and known in (FinishReason.EOS, FinishReason.STOP):
             self._reason, self._stop = FinishReason.STOP, stop
 
-    def _tokens_of(self, choice: Json, *, is_last: bool) -> list[Token]:
-        """One for each that has odds, and the last of them releases all that the chunk says."""
-        said = choice.get("delta") or choice.get("message") or {}
-        text = said.get("content") or said.get("refusal") or choice.get("text") or ""
-        released = {
+    def _parse_tokens(self, choice: Json, *, is_last: bool) -> list[Token]:
+        """Returns a token for each logprob in the chunk, or one. The last has the chunk's text."""
+        delta = choice.get("delta") or choice.get("message") or {}
+        text = delta.get("content") or delta.get("refusal") or choice.get("text") or ""
+        content = {
             "text": self._join(text.encode("utf-16-le", "surrogatepass")),
-            "reasoning": said.get("reasoning_content") or said.get("reasoning") or None,
-            "tool_calls": list(map(self._call, said.get("tool_calls") or ())) or None,
+            "reasoning": delta.get("reasoning_content") or delta.get("reasoning") or None,
+            "tool_calls": list(map(self._call, delta.get("tool_calls") or ())) or None,
         }
-        odds: list[TokenLogprobs | None] = [*_odds(choice.get("logprobs") or {})]
-        if not odds and not any(released.values()):
+        logprobs: list[TokenLogprobs | None] = [*_parse_logprobs(choice.get("logprobs") or {})]
+        if not logprobs and not any(content.values()):
             return []
-        *silent, last = odds or [None]
-        first, self.tokens = self.tokens, self.tokens + len(silent) + 1
+        *earlier, last = logprobs or [None]
+        first, self.tokens = self.tokens, self.tokens + len(earlier) + 1
         return [
-            *(Token(index=at, id=0, text="", odds=each) for at, each in enumerate(silent, first)),
-            Token(index=self.tokens - 1, id=0, odds=last, is_last=is_last or None, **released),
+            *(Token(index=at, id=0, text="", odds=each) for at, each in enumerate(earlier, first)),
+            Token(index=self.tokens - 1, id=0, odds=last, is_last=is_last or None, **content),
         ]
 
     def _call(self, call: Json) -> ToolCallDelta:
@@ -128,7 +128,7 @@ class ResponseParser:
         )
 
 
-def _odds(logprobs: Json) -> Iterator[TokenLogprobs]:
+def _parse_logprobs(logprobs: Json) -> Iterator[TokenLogprobs]:
     """A chat has a list of objects, and a completion has parallel lists."""
     for each in logprobs.get("content") or ():
         top = [_candidate(**other) for other in each.get("top_logprobs") or ()]
@@ -142,17 +142,17 @@ def _odds(logprobs: Json) -> Iterator[TokenLogprobs]:
 
 def _candidate(token: str, logprob: float | None, **more: Any) -> Candidate:
     token = token.encode(errors="replace").decode()
-    spelled = more.get("bytes")
+    raw = more.get("bytes")
     return Candidate(
         id=0,
         text=token,
-        partial_bytes=spelled if spelled and bytes(spelled) != token.encode() else None,
+        partial_bytes=raw if raw and bytes(raw) != token.encode() else None,
         logprob=LEAST_LOGPROB if logprob is None else max(logprob, LEAST_LOGPROB),
     )
 
 
 def embeddings(document: Json, request: EmbedRequest) -> Embeddings:
-    with _in_openais_format():
+    with _parsing():
         items = sorted(document["data"], key=lambda item: item.get("index") or 0)
         vectors = [item["embedding"] for item in items]
         if len(vectors) != len(request.inputs):

@@ -80,8 +80,6 @@ class LogitsPipelineBuilder:
             ban_field=ban_field,
         )
 
-    plan = build
-
     @cached_property
     def _watermark(self) -> Future[WatermarkProcessor]:
         size = self._info.vocab_size

@@ -143,12 +143,8 @@ def _sample_rows(logits: torch.Tensor, metadata: list[SamplingMetadata]) -> torc
         _, _, min_top_k, min_top_p, _ = filters.min(axis=0)
 
         def to_weights(part: torch.Tensor) -> torch.Tensor:
-            return (
-                (part - max_logits[:, None])
-                .mul_(inv_temperature.float())
-                .clamp_min_(MIN_EXPONENT)
-                .exp_()
-            )
+            scaled = (part - max_logits[:, None]).mul_(inv_temperature.float())
+            return scaled.clamp_min_(MIN_EXPONENT).exp_()
 
         weights, floor = to_weights(logits), min_p.float()
         if min_top_k < width or min_top_p < 1:

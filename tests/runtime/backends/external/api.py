@@ -1,4 +1,4 @@
-"""An outside API that says what a test tells it to, faults above all."""
+"""An external API that says what a test tells it to, faults above all."""
 
 import asyncio
 import json

@@ -237,7 +237,7 @@ async def test_an_error_says_that_it_is_the_outside_apis(api, front, answer, sta
     reply = await front.chat(stream=True)
     error = reply.json()["error"]
     assert (reply.status_code, error["code"], len(api.bodies)) == (status, code, 1)
-    assert error["message"].startswith("The outside API")
+    assert error["message"].startswith("The external API")
     assert words in error["message"]
     assert KEY[:9] not in reply.text
 

@@ -9,9 +9,9 @@ import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.cli.conftest import Command
+from tests.cli.commands import Command
 from tests.cli.samples import endpoint
-from tests.clients.conftest import serving
+from tests.clients.servers import serving
 from tests.runtime.backends.external.api import KEY
 from tests.runtime.processes import eventually
 
@@ -152,7 +152,7 @@ def test_the_other_dialects(both, path, body, field):
 def test_a_field_that_only_the_api_can_judge_reaches_it(both):
     reply = both.front.post("/v1/chat/completions", json={"messages": HI, "use_beam_search": True})
     assert reply.status_code == 400
-    assert "outside API refused the request (status 400): use_beam_search" in reply.text
+    assert "external API refused the request (status 400): use_beam_search" in reply.text
 
 
 def test_the_gateway_counts_the_tokens_that_the_api_reports(both):

@@ -104,12 +104,12 @@ RULES = {
 @pytest.mark.parametrize("name", RULES)
 def test_rules_as_an_answer_grows(theirs, name):
     make, processors = RULES[name]
-    steering, answer = make(), Wordless()
+    pipeline, answer = make(), Wordless()
     answer.eos_ids = {1, 5}
     tokens = [2, 2, 2, 2, 1, 0, 0, 1, *np.random.default_rng(1).integers(3, size=9).tolist()]
     for length, logits in enumerate(rows(3, 11), start=PROMPT_LENGTH):
         expected = theirs(logits, tokens[:length], **processors)
-        steering.apply(logits, tokens[:length], answer)
+        pipeline.apply(logits, tokens[:length], answer)
         np.testing.assert_allclose(logits, expected, rtol=1e-6)
 
 

@@ -47,8 +47,10 @@ def test_the_shortlist_gives_what_a_full_sort_does(sampling, spread):
 @pytest.mark.parametrize("varied", ["seed", "position"])
 def test_draws_follow_the_distribution(sampling, varied):
     logits, count = random_logits(3, 700), 3000
-    draws = [SamplingMetadata(sampling, 1, 1)._replace(**{varied: each}) for each in range(count)]
-    seen = np.bincount(sample(logits.repeat(count, axis=0), draws), minlength=700)
+    metadata = [
+        SamplingMetadata(sampling, 1, 1)._replace(**{varied: each}) for each in range(count)
+    ]
+    seen = np.bincount(sample(logits.repeat(count, axis=0), metadata), minlength=700)
     expected = count * chances_by_full_sort(logits[0], sampling)
     assert not seen[expected == 0].any()
     assert (np.abs(seen - expected) <= 4 * np.sqrt(expected) + 2).all()
@@ -56,16 +58,18 @@ def test_draws_follow_the_distribution(sampling, varied):
 
 def test_a_draw_does_not_depend_on_its_batch_mates():
     logits = random_logits(1, 1000, rows=len(SAMPLINGS))
-    draws = [SamplingMetadata(sampling, -7, at) for at, sampling in enumerate(SAMPLINGS.values())]
-    alone = [sample(row[None], [draw])[0] for row, draw in zip(logits, draws, strict=True)]
-    assert sample(logits, draws) == alone
+    metadata = [
+        SamplingMetadata(sampling, -7, at) for at, sampling in enumerate(SAMPLINGS.values())
+    ]
+    alone = [sample(row[None], [draw])[0] for row, draw in zip(logits, metadata, strict=True)]
+    assert sample(logits, metadata) == alone
 
 
 def test_rounding_errors_seldom_change_a_draw():
     logits = random_logits(2, 5000, rows=300)
-    draws = [SamplingMetadata(SamplingParams(top_p=0.95), 0, at) for at in range(300)]
+    metadata = [SamplingMetadata(SamplingParams(top_p=0.95), 0, at) for at in range(300)]
     rounded = logits.astype(np.float16).astype(np.float32)
-    assert np.not_equal(sample(logits, draws), sample(rounded, draws)).sum() <= 3
+    assert np.not_equal(sample(logits, metadata), sample(rounded, metadata)).sum() <= 3
 
 
 BEST_ONLY = {
@@ -80,12 +84,12 @@ BEST_ONLY = {
 @pytest.mark.parametrize("sampling", BEST_ONLY.values(), ids=list(BEST_ONLY))
 def test_extremes_keep_the_best_token(sampling):
     logits = random_logits(0.1, 300, rows=20)
-    draws = [SamplingMetadata(sampling, 2**64 - 1, at) for at in range(20)]
-    assert sample(logits, draws) == logits.argmax(axis=1).tolist()
+    metadata = [SamplingMetadata(sampling, 2**64 - 1, at) for at in range(20)]
+    assert sample(logits, metadata) == logits.argmax(axis=1).tolist()
 
 
 @pytest.mark.parametrize("temperature", [0, 1, 1e300])
 def test_a_broken_row_spoils_no_other(temperature):
     logits = np.array([[0, np.nan, 1], [-np.inf, 0, -np.inf], [-np.inf] * 3], np.float32)
-    draws = [SamplingMetadata(SamplingParams(temperature=temperature), 0, 0)] * 3
-    assert sample(logits, draws) == [NO_TOKEN, 1, NO_TOKEN]
+    metadata = [SamplingMetadata(SamplingParams(temperature=temperature), 0, 0)] * 3
+    assert sample(logits, metadata) == [NO_TOKEN, 1, NO_TOKEN]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.runtime.engine.devices import device, simulated  # noqa: F401
 from tests.runtime.engine.fakes import make_sequence
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.sampling import SamplingParams
@@ -35,34 +36,34 @@ def test_every_mix_of_filters_in_one_batch(device):
     samplings = [SamplingParams(**dict(zip(names, kind, strict=True))) for kind in kinds]
     samplings.append(SamplingParams(mirostat=2, top_k=1, top_p=0.1))
     random.shuffle(samplings)
-    draws = [SamplingMetadata(each, 2**63 + n, n % 7) for n, each in enumerate(samplings)]
+    metadata = [SamplingMetadata(each, 2**63 + n, n % 7) for n, each in enumerate(samplings)]
     # In bfloat16, as a GPU's are, many tie.
-    logits = torch.from_numpy(3 * random.standard_normal((len(draws), WIDTH))).bfloat16()
+    logits = torch.from_numpy(3 * random.standard_normal((len(metadata), WIDTH))).bfloat16()
     logits = logits.float().numpy()
     logits[:, ::3] = -np.inf
     logits[0, 5], logits[1], logits[2, 9] = np.nan, -np.inf, np.inf
     for width in (WIDTH, 512):
-        tokens = sample_unprocessed(on(device, logits), draws, width)
-        assert tokens == sample(logits[:, :width], draws)
+        tokens = sample_unprocessed(on(device, logits), metadata, width)
+        assert tokens == sample(logits[:, :width], metadata)
         assert tokens[:3] == [NO_TOKEN] * 3
 
 
-def turn_of(seed, rows, logits_pipeline, allowed=None):
+def sampler_of(seed, rows, logits_pipeline, allowed=None):
     prompt = np.random.default_rng(seed).integers(0, 12, 30).tolist()
     sequence = make_sequence(
         seed, prompt, 9, SamplingParams(top_k=6), logits_pipeline=logits_pipeline
     )
     answer = SimpleNamespace(eos_ids={END, WIDTH + 5}, allowed=lambda: allowed)
-    turn = SequenceSampler(sequence, answer, rows[seed : seed + 1], [])
-    turn.apply_logits_processors()
-    return turn
+    sampler = SequenceSampler(sequence, answer, rows[seed : seed + 1], [])
+    sampler.apply_logits_processors()
+    return sampler
 
 
 def penalties(**fields):
     return PenaltiesProcessor(SamplingParams(**fields), first=0, prompt_length=22)
 
 
-STEERINGS = {
+PIPELINES = {
     "bias": lambda: (LogitsPipeline([LogitBiasProcessor({40: 14.0, 3: -np.inf})]), None),
     "repetition": lambda: (
         LogitsPipeline([penalties(repetition_penalty=1.4, penalty_window=9)]),
@@ -87,26 +88,26 @@ STEERINGS = {
 }
 
 
-@pytest.mark.parametrize("name", STEERINGS)
+@pytest.mark.parametrize("name", PIPELINES)
 def test_steering_stays_on_the_device_and_spares_other_rows(device, name):
     logits = np.random.default_rng(1).standard_normal((80, WIDTH), np.float32)
     logits[:, :12] += 12
 
-    def drawn(rows, steers):
-        turns = [
-            turn_of(n, rows, *(STEERINGS[name]() if steers and n % 2 else [None]))
+    def sampled(rows, is_processed):
+        samplers = [
+            sampler_of(n, rows, *(PIPELINES[name]() if is_processed and n % 2 else [None]))
             for n in range(len(rows))
         ]
-        assert all(type(turn.logits) is type(rows) for turn in turns)
-        return sample_tokens(turns)
+        assert all(type(sampler.logits) is type(rows) for sampler in samplers)
+        return sample_tokens(samplers)
 
-    assert drawn(on(device, logits), True) == drawn(logits, True) != drawn(logits, False)
+    assert sampled(on(device, logits), True) == sampled(logits, True) != sampled(logits, False)
 
 
 def test_banning_every_token_is_refused_by_name(device):
-    logits_pipeline = LogitsPipeline([LogitBiasProcessor({7: -np.inf})], bans_by="logit_bias")
+    logits_pipeline = LogitsPipeline([LogitBiasProcessor({7: -np.inf})], ban_field="logit_bias")
     rows = on(device, np.zeros((1, WIDTH), np.float32))
-    turn = turn_of(0, rows, logits_pipeline, np.arange(WIDTH) == 7)
+    sampler = sampler_of(0, rows, logits_pipeline, np.arange(WIDTH) == 7)
     for _ in range(2):  # The engine tries a turn again by itself.
         with pytest.raises(RequestError, match="Every token"):
-            sample_tokens([turn])
+            sample_tokens([sampler])

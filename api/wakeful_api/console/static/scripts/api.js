@@ -3,21 +3,21 @@
 import { storedKey } from "./storage.js";
 
 export const BASE_URL = new URL("..", location.href).href.replace(/\/$/, "");
-const LOOK_TIMEOUT_MS = 20_000;
+const GET_TIMEOUT_MS = 20_000;
 
-export class Problem extends Error {
+export class ApiError extends Error {
   constructor(message, { status, code, requestId, retryAfter } = {}) {
     super(message);
     Object.assign(this, { status, code, requestId, retryAfter });
   }
 }
 
-/** One of the console's own calls, none of which wakes anything. */
-export async function look(path, signal) {
-  const signals = [AbortSignal.timeout(LOOK_TIMEOUT_MS), signal].filter(Boolean);
+/** GETs one of the console's own routes, none of which wakes an endpoint. */
+export async function getJson(path, signal) {
+  const signals = [AbortSignal.timeout(GET_TIMEOUT_MS), signal].filter(Boolean);
   const response = await send(`api/${path}`, { signal: AbortSignal.any(signals) });
   return response.json().catch(() => {
-    throw new Problem("The server’s reply could not be read.");
+    throw new ApiError("The server’s reply could not be read.");
   });
 }
 
@@ -33,26 +33,26 @@ export async function* chat(body, signal) {
     else if (line.startsWith("data:")) {
       const chunk = JSON.parse(line.slice("data:".length));
       if (chunk.error)
-        throw new Problem(chunk.error.message, { code: chunk.error.code, requestId });
+        throw new ApiError(chunk.error.message, { code: chunk.error.code, requestId });
       yield chunk;
     }
   }
-  if (!isWhole) throw new Problem("The connection closed before the answer ended.", { requestId });
+  if (!isWhole) throw new ApiError("The connection closed before the answer ended.", { requestId });
 }
 
 async function send(url, options, headers = {}) {
   if (storedKey.get()) {
-    // A header is bytes, and fetch takes a character for each.
+    // fetch takes a header as one character for each byte, so the key is encoded first.
     const key = String.fromCharCode(...new TextEncoder().encode(storedKey.get()));
     headers = { ...headers, Authorization: `Bearer ${key}` };
   }
   const response = await fetch(url, { ...options, headers }).catch(() => {
-    throw new Problem("The server cannot be reached.");
+    throw new ApiError("The server cannot be reached.");
   });
   if (response.ok) return response;
-  // A proxy in between answers in its own way.
+  // An error from a proxy in between may not be JSON.
   const { error } = (await response.json().catch(() => null)) ?? {};
-  throw new Problem(error?.message ?? `The server answered ${response.status}.`, {
+  throw new ApiError(error?.message ?? `The server answered ${response.status}.`, {
     status: response.status,
     code: error?.code,
     requestId: response.headers.get("X-Request-Id"),
@@ -60,7 +60,7 @@ async function send(url, options, headers = {}) {
   });
 }
 
-/** Until the stream ends or breaks. */
+/** Yields the stream's lines until it ends or breaks. */
 async function* lines(stream) {
   const reader = stream.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";

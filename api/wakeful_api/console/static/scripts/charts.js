@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { clock, count, duration, rate } from "./format.js";
-import { QUIET } from "./traffic.js";
+import { IDLE_SAMPLE } from "./traffic.js";
 
 const SPANS = { 60: "1 min", 300: "5 min" };
 const BARS = 60;
@@ -43,17 +43,17 @@ const CHARTS = [
 ];
 
 export function trafficCard(traffic, span, { isGateway, hasRoutes }) {
-  const { seconds, until, wholeUntil } = traffic;
+  const { seconds, until, completeUntil } = traffic;
   const between = (first, last) =>
-    Array.from({ length: last - first + 1 }, (_, at) => seconds.get(first + at) ?? QUIET);
+    Array.from({ length: last - first + 1 }, (_, at) => seconds.get(first + at) ?? IDLE_SAMPLE);
   // Bars begin at round times, so that one keeps its height as it moves left.
   const step = span / BARS;
   const bars = Array.from({ length: BARS }, (_, place) => {
     const first = (Math.floor(until / step) - (BARS - 1 - place)) * step;
     const last = Math.min(first + step - 1, until);
-    return { place, first, samples: between(first, last), isWhole: last <= wholeUntil };
+    return { place, first, samples: between(first, last), isWhole: last <= completeUntil };
   });
-  const now = seconds.get(Number.isFinite(wholeUntil) ? wholeUntil : until) ?? QUIET;
+  const now = seconds.get(Number.isFinite(completeUntil) ? completeUntil : until) ?? IDLE_SAMPLE;
   const facts = { all: between(until - span + 1, until), now, span };
   return h(
     "section",

@@ -45,18 +45,18 @@ class Turn {
     return this.firstTokenAt === null && this.endedAt === null;
   }
 
-  /** Only a whole answer comes with a count. Until then a piece of text is taken for a token. */
+  /** The usage comes only at the end. Until then each chunk of text counts as one token. */
   get tokens() {
     return this.usage?.completion_tokens ?? this.pieces;
   }
 
-  /** After the first token, whose wait is shown apart. */
+  /** Leaves out the time to the first token, which is shown separately. */
   get tokensPerSecond() {
     const seconds = this.lastTokenAt - this.firstTokenAt;
     return this.pieces > 1 && seconds > 0 ? (this.tokens - 1) / seconds : null;
   }
 
-  hear({ choices: [choice], usage }) {
+  onChunk({ choices: [choice], usage }) {
     this.usage = usage ?? this.usage;
     this.finishReason = choice?.finish_reason ?? this.finishReason;
     const { content, reasoning_content: reasoning } = choice?.delta ?? {};
@@ -102,7 +102,7 @@ export class Conversation {
     return this.turns.at(-1)?.isWaiting ?? false;
   }
 
-  /** With the turns so far, but for those that failed or got no text. */
+  /** The turns so far, except those that failed or got no text, and then the question. */
   messagesFor(question) {
     const answered = this.turns.filter((turn) => turn.text && !turn.problem);
     return [
@@ -114,7 +114,7 @@ export class Conversation {
     ];
   }
 
-  /** Gives the turn once it has ended, in whatever way. */
+  /** Resolves to the turn once it has finished, failed or been stopped. */
   async ask(question, request, endpoint, onChange) {
     const turn = new Turn(question, request, endpoint);
     const { signal } = (this.#call = new AbortController());
@@ -123,7 +123,7 @@ export class Conversation {
     try {
       const body = { ...request, stream: true, stream_options: { include_usage: true } };
       for await (const chunk of chat(body, signal)) {
-        turn.hear(chunk);
+        turn.onChunk(chunk);
         onChange();
       }
     } catch (problem) {

@@ -61,7 +61,7 @@ function reconcile(parent, wanted) {
   const spare = Map.groupBy(parent.childNodes, identity);
   const nodes = wanted.map((node) => {
     const old = spare.get(identity(node))?.shift();
-    return old ? imitate(old, node) : node;
+    return old ? patch(old, node) : node;
   });
   for (const node of [...spare.values()].flat()) node.remove();
   let next = parent.firstChild;
@@ -71,19 +71,19 @@ function reconcile(parent, wanted) {
   }
 }
 
-function imitate(old, model) {
+function patch(old, wanted) {
   if (old instanceof Text) {
-    if (!model.data.startsWith(old.data)) old.data = model.data;
-    else if (model.length > old.length) old.appendData(model.data.slice(old.length));
+    if (!wanted.data.startsWith(old.data)) old.data = wanted.data;
+    else if (wanted.length > old.length) old.appendData(wanted.data.slice(old.length));
     return old;
   }
   for (const name of old.getAttributeNames()) {
     // Whether a disclosure is open is the reader's choice.
-    if (!model.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+    if (!wanted.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   }
-  for (const { name, value } of model.attributes) {
+  for (const { name, value } of wanted.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  reconcile(old, [...model.childNodes]);
+  reconcile(old, [...wanted.childNodes]);
   return old;
 }

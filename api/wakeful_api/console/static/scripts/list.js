@@ -15,7 +15,7 @@ const PHASES = [
   "Pending",
 ];
 const URGENCY = { Failed: 2, Degraded: 1 };
-const ROWS_AT_ONCE = 100;
+const PAGE_SIZE = 100;
 const { compare } = new Intl.Collator("en", { numeric: true });
 
 const urgency = (row) => URGENCY[row.phase] ?? 0;
@@ -26,7 +26,7 @@ export class List {
   #counts;
   #selected = null;
   #phase = null;
-  #limit = ROWS_AT_ONCE;
+  #limit = PAGE_SIZE;
 
   constructor(counts) {
     this.#counts = counts;
@@ -37,7 +37,7 @@ export class List {
     });
     byId("more").addEventListener("click", () => {
       const firstNew = this.#limit;
-      this.#limit += ROWS_AT_ONCE;
+      this.#limit += PAGE_SIZE;
       this.#draw();
       links()[firstNew]?.focus();
     });
@@ -64,7 +64,7 @@ export class List {
   }
 
   #narrow() {
-    this.#limit = ROWS_AT_ONCE;
+    this.#limit = PAGE_SIZE;
     this.#draw();
   }
 

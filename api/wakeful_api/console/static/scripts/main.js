@@ -1,11 +1,11 @@
 // Starts the page, and keeps it in step with the server. The address's fragment names the endpoint.
 
-import { look } from "./api.js";
+import { getJson } from "./api.js";
 import { byId, h, update } from "./dom.js";
-import { enter } from "./door.js";
+import { logIn } from "./login.js";
 import { List } from "./list.js";
 import { Poll } from "./poll.js";
-import { Stage } from "./stage.js";
+import { DetailPane } from "./detail.js";
 import { startTheme } from "./theme.js";
 import { RecentCounts, Recorders } from "./traffic.js";
 
@@ -14,36 +14,36 @@ const ENDPOINT_MS = 1000;
 const WAKING_MS = 200;
 
 startTheme();
-const server = await reach();
+const server = await connect();
 byId("version").textContent = server.version;
-if (server.needsKey) await enter();
+if (server.needsKey) await logIn();
 
 const app = byId("app");
 const recorders = new Recorders();
 const counts = new RecentCounts(recorders);
 const list = new List(counts);
-const stage = new Stage(server, recorders, () => endpointPoll.restart());
+const detail = new DetailPane(server, recorders, () => endpointPoll.restart());
 const listPoll = new Poll(refreshList, () => LIST_MS);
-const endpointPoll = new Poll(refreshEndpoint, () => (stage.isWaiting ? WAKING_MS : ENDPOINT_MS));
+const endpointPoll = new Poll(refreshEndpoint, () => (detail.isWaiting ? WAKING_MS : ENDPOINT_MS));
 let selected = null;
 
 app.classList.toggle("lone", !server.isGateway);
 addEventListener("hashchange", async () => {
-  // On a phone, the link that led here goes from view.
+  // On a phone, the link that was clicked is now hidden, so the focus must move.
   const link = document.activeElement;
-  await follow();
+  await syncSelection();
   if (link.checkVisibility()) return;
   const landing = app.querySelectorAll("#stage h1, #rows a[tabindex='0']");
   [...landing].find((each) => each.checkVisibility())?.focus();
 });
 listPoll.restart();
 
-async function reach() {
+async function connect() {
   for (;;) {
     try {
-      const facts = await look("server");
+      const info = await getJson("server");
       showOutage(null);
-      return facts;
+      return info;
     } catch (problem) {
       showOutage(problem);
       await new Promise((resolve) => setTimeout(resolve, LIST_MS));
@@ -52,34 +52,34 @@ async function reach() {
 }
 
 async function refreshList(signal) {
-  const reply = await ask("endpoints", signal);
-  if (!reply) return;
-  counts.hear(reply);
-  list.show(reply.items);
+  const response = await fetchOrReport("endpoints", signal);
+  if (!response) return;
+  counts.record(response);
+  list.show(response.items);
   app.hidden = false;
-  follow();
+  syncSelection();
 }
 
 async function refreshEndpoint(signal) {
-  const endpoint = selected && (await ask(`endpoint?id=${encodeURIComponent(selected)}`, signal));
+  const endpoint = selected && (await fetchOrReport(`endpoint?id=${encodeURIComponent(selected)}`, signal));
   if (!endpoint) return;
   list.refresh(endpoint);
-  stage.show(endpoint);
+  detail.show(endpoint);
 }
 
-/** With none named, a wide screen shows one all the same, and a phone shows the list. */
-async function follow() {
+/** If the URL names no endpoint, a wide screen shows the first, and a phone shows the list. */
+async function syncSelection() {
   const kept = list.rows.find((row) => row.id === selected) ?? list.rows[0];
-  const id = named() || (kept?.id ?? null);
-  app.classList.toggle("choosing", !named() && list.rows.length > 1);
-  app.classList.toggle("single", list.rows.length < 2 && !named());
-  if (!id) stage.showEmpty();
+  const id = idInUrl() || (kept?.id ?? null);
+  app.classList.toggle("choosing", !idInUrl() && list.rows.length > 1);
+  app.classList.toggle("single", list.rows.length < 2 && !idInUrl());
+  if (!id) detail.showEmpty();
   if (id === selected) return;
   list.select((selected = id));
   await endpointPoll.restart();
 }
 
-function named() {
+function idInUrl() {
   try {
     return decodeURIComponent(location.hash.slice(1));
   } catch {
@@ -87,19 +87,19 @@ function named() {
   }
 }
 
-/** Null if there is no reply to show. */
-async function ask(path, signal) {
+/** Null if there is no response to show. */
+async function fetchOrReport(path, signal) {
   try {
-    const reply = await look(path, signal);
-    recorders.hear(reply);
+    const response = await getJson(path, signal);
+    recorders.record(response);
     showOutage(null);
-    return reply;
+    return response;
   } catch (problem) {
     if (signal.aborted) return null;
     // The key was withdrawn, or the server has keys now. A fresh page asks for one.
     if (problem.status === 401) location.reload();
     else if (path !== "endpoints" && [400, 404].includes(problem.status))
-      stage.showMissing(selected);
+      detail.showMissing(selected);
     else showOutage(problem);
     return null;
   }

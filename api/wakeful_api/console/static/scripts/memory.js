@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { bytes } from "./format.js";
 
 export function memoryCard(model) {
-  // An outside API shows no weights.
+  // An external API shows no weights.
   if (!model?.weightBytes) return null;
   const { weightBytes: after, originalWeightBytes: before = after } = model;
   const rows = [
@@ -16,7 +16,7 @@ export function memoryCard(model) {
     ["weights", `Weights, ${model.quantization ?? model.dtype ?? "as loaded"}`, after],
     model.cacheBytes && ["cache", "KV cache, at most", model.cacheBytes],
   ].filter(Boolean);
-  const most = Math.max(...rows.map(([, , size]) => size));
+  const largest = Math.max(...rows.map(([, , size]) => size));
   const saved = Math.round(100 * (1 - after / before));
   return h(
     "section",
@@ -40,7 +40,7 @@ export function memoryCard(model) {
             { "aria-hidden": "true" },
             h("rect", {
               class: kind,
-              width: `${Math.max((100 * size) / most, 1)}%`,
+              width: `${Math.max((100 * size) / largest, 1)}%`,
               height: "100%",
               rx: 3,
             }),

@@ -36,7 +36,7 @@ export function notices(endpoint) {
   );
   return [
     distinct.map(([{ reason, message }, tone]) =>
-      notice(tone, reason, h("p", {}, message), aftermath(status, reason)),
+      notice(tone, reason, h("p", {}, message), retryNote(status, reason)),
     ),
     status.download && notice("Waking", "Downloading", downloadProgress(status.download)),
   ];
@@ -56,7 +56,7 @@ function notice(tone, title, ...content) {
   return h("section", attributes, h("h2", {}, title), content);
 }
 
-function aftermath({ retries, servingRevision }, reason) {
+function retryNote({ retries, servingRevision }, reason) {
   const retry = retries?.find((each) => each.reason === reason);
   if (!retry) return null;
   const oldServes = servingRevision && servingRevision !== retry.revision;

@@ -83,11 +83,11 @@ export class Playground {
     if (draft.trim() && this.#send(draft)) this.#conversation.draft = byId("message").value = "";
   }
 
-  /** Whether it could be sent. */
+  /** Returns whether the question could be sent. */
   #send(question) {
     const request = !this.#conversation.isBusy && this.#request(question);
     if (!request) return false;
-    // On a phone the settings stand where the answer will.
+    // On a phone the settings cover the transcript.
     if (!byId("transcript").checkVisibility()) this.#settings.open(false);
     this.#conversation
       .ask(question, request, this.#endpoint, () => this.#drawSoon())
@@ -103,7 +103,7 @@ export class Playground {
     return this.#settings.request(this.#endpoint, this.#conversation.messagesFor(question));
   }
 
-  /** Of the message being written, or else of the last one, with the settings as they are now. */
+  /** Shows the code for the draft, or else for the last message, with the current settings. */
   #showCode() {
     if (!canChat(this.#endpoint))
       return this.#code.open(taskSnippets(this.#server, this.#endpoint));
@@ -137,7 +137,7 @@ export class Playground {
   }
 }
 
-/** Or the settings, a growing message or a phone's keyboard would leave an answer to run on unseen. */
+/** Keeps a streaming answer in view when the settings, the input or a keyboard shrink the log. */
 function keepEndInView(log) {
   let height = 0;
   new ResizeObserver(() => {

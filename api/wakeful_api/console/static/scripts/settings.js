@@ -2,37 +2,37 @@
 
 import { byId, h, update } from "./dom.js";
 
-const MOST_INT32 = 2 ** 31 - 1;
-const share = { least: 0, most: 1, wants: "a number from 0 to 1" };
+const MAX_INT32 = 2 ** 31 - 1;
+const fraction = { min: 0, max: 1, hint: "a number from 0 to 1" };
 const CONTROLS = {
-  temperature: { label: "Temperature", least: 0, wants: "0 or more", slider: { max: 2, rest: 1 } },
-  top_p: { label: "Top P", ...share, slider: { max: 1, rest: 1 } },
+  temperature: { label: "Temperature", min: 0, hint: "0 or more", slider: { max: 2, neutral: 1 } },
+  top_p: { label: "Top P", ...fraction, slider: { max: 1, neutral: 1 } },
   top_k: {
     label: "Top K",
-    least: 0,
-    most: MOST_INT32,
-    isWhole: true,
-    wants: "a whole number, 0 for all",
+    min: 0,
+    max: MAX_INT32,
+    isInteger: true,
+    hint: "a whole number, 0 for all",
   },
-  min_p: { label: "Min P", ...share },
+  min_p: { label: "Min P", ...fraction },
   max_tokens: {
     label: "Max tokens",
-    least: 1,
-    most: MOST_INT32,
-    isWhole: true,
-    wants: "a whole number, 1 or more",
+    min: 1,
+    max: MAX_INT32,
+    isInteger: true,
+    hint: "a whole number, 1 or more",
   },
   repetition_penalty: {
     label: "Repetition penalty",
-    least: Number.MIN_VALUE,
-    wants: "a number above 0",
+    min: Number.MIN_VALUE,
+    hint: "a number above 0",
   },
   seed: {
     label: "Seed",
-    least: 0,
-    most: Number.MAX_SAFE_INTEGER,
-    isWhole: true,
-    wants: "a whole number below 2^53",
+    min: 0,
+    max: Number.MAX_SAFE_INTEGER,
+    isInteger: true,
+    hint: "a whole number below 2^53",
   },
 };
 
@@ -52,7 +52,7 @@ export class Settings {
     this.#defaults = defaults;
     for (const name of Object.keys(CONTROLS)) {
       fieldOf(name).placeholder = defaults[name] ?? "Default";
-      this.#follow(name);
+      this.#syncSlider(name);
     }
     byId("adapter-field").hidden = !adapters.length;
     update(
@@ -62,13 +62,13 @@ export class Settings {
     );
   }
 
-  /** Null if a control holds a mistake, which then has the focus. */
+  /** Returns null, and focuses the control, if one has an invalid value. */
   request({ requestName }, messages) {
     const values = Object.keys(CONTROLS).map((name) => [name, this.#check(name)]);
-    const [mistaken] = values.find(([, value]) => Number.isNaN(value)) ?? [];
-    if (mistaken) {
+    const [invalidName] = values.find(([, value]) => Number.isNaN(value)) ?? [];
+    if (invalidName) {
       this.open(true);
-      fieldOf(mistaken).focus();
+      fieldOf(invalidName).focus();
       return null;
     }
     const [system, adapter] = [byId("system").value, byId("adapter").value];
@@ -86,9 +86,9 @@ export class Settings {
     byId("show-settings").ariaExpanded = isOpen;
   }
 
-  #control(name, { label, isWhole, slider }) {
+  #control(name, { label, isInteger, slider }) {
     const id = `sampling-${name}`;
-    const inputmode = isWhole ? "numeric" : "decimal";
+    const inputmode = isInteger ? "numeric" : "decimal";
     const field = h("input", {
       id,
       inputmode,
@@ -109,11 +109,11 @@ export class Settings {
     range?.addEventListener("input", () => {
       field.value = range.value;
       this.#check(name);
-      this.#follow(name);
+      this.#syncSlider(name);
     });
     field.addEventListener("input", () => {
       if (field.ariaInvalid === "true") this.#check(name);
-      this.#follow(name);
+      this.#syncSlider(name);
     });
     field.addEventListener("change", () => this.#check(name));
     return h(
@@ -126,10 +126,10 @@ export class Settings {
     );
   }
 
-  #follow(name) {
+  #syncSlider(name) {
     const [range, value] = [byId(`sampling-${name}-slider`), read(name)];
     if (!range || Number.isNaN(value)) return;
-    range.value = value ?? this.#defaults[name] ?? CONTROLS[name].slider.rest;
+    range.value = value ?? this.#defaults[name] ?? CONTROLS[name].slider.neutral;
     range.classList.toggle("unset", value === null);
   }
 
@@ -138,19 +138,19 @@ export class Settings {
     fieldOf(name).ariaInvalid = Number.isNaN(value);
     update(
       byId(`sampling-${name}-mistake`),
-      Number.isNaN(value) && `Give ${CONTROLS[name].wants}.`,
+      Number.isNaN(value) && `Give ${CONTROLS[name].hint}.`,
     );
     return value;
   }
 }
 
-/** Null if it is empty, and NaN if it will not do. It takes 0,7 and 1,024 as they are meant. */
+/** Returns null if the field is empty, and NaN if it is invalid. It accepts 0,7 and 1,024. */
 function read(name) {
-  const { least, most = Number.MAX_VALUE, isWhole } = CONTROLS[name];
+  const { min, max = Number.MAX_VALUE, isInteger } = CONTROLS[name];
   const text = fieldOf(name).value.normalize("NFKC").trim();
   if (!text) return null;
   const value = Number(
-    isWhole ? text.replace(/[,_ ](?=\d{3}(\D|$))/g, "") : text.replace(",", "."),
+    isInteger ? text.replace(/[,_ ](?=\d{3}(\D|$))/g, "") : text.replace(",", "."),
   );
-  return value >= least && value <= most && (!isWhole || Number.isInteger(value)) ? value : NaN;
+  return value >= min && value <= max && (!isInteger || Number.isInteger(value)) ? value : NaN;
 }

@@ -4,7 +4,7 @@ export const KEY_VARIABLE = "WAKEFUL_API_KEY";
 const QUESTION = "Why is the sky blue?";
 // OpenAI's client has no argument for these.
 const EXTRA_FIELDS = ["top_k", "min_p", "repetition_penalty"];
-// They would be unseen, or reorder the code around them.
+// These characters are escaped, since they are invisible or reorder the text around them.
 const INVISIBLE = /[\u007f-\u009f\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff]/g;
 
 export function chatSnippets(server, request) {

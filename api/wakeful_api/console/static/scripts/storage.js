@@ -1,6 +1,6 @@
-// What outlasts a reload. Where the browser forbids storage, it lasts as long as the page.
+// Values that survive a reload. Where the browser forbids storage, they last as long as the page.
 
-function remembered(area, name) {
+function storedValue(area, name) {
   let value = null;
   try {
     value = window[area].getItem(name);
@@ -18,5 +18,5 @@ function remembered(area, name) {
 }
 
 // One host may have several servers, each under a prefix and with keys of its own.
-export const storedKey = remembered("sessionStorage", `wakeful key ${location.pathname}`);
-export const storedTheme = remembered("localStorage", "wakeful theme");
+export const storedKey = storedValue("sessionStorage", `wakeful key ${location.pathname}`);
+export const storedTheme = storedValue("localStorage", "wakeful theme");

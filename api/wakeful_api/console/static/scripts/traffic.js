@@ -1,6 +1,6 @@
 // Adds up the traffic of several gateways. Each counts only its own, and a poll reaches any one.
 
-// By chance alone, a gateway is missed for so many rounds about once in e^12 times.
+// A live gateway goes unpolled for this many rounds by chance only about once in e^12 times.
 const ROUNDS_UNTIL_GONE = 12;
 
 /** The processes that have been answering this page. */
@@ -8,7 +8,7 @@ export class Recorders {
   #replies = 0;
   #lastReply = new Map();
 
-  hear({ recorder }) {
+  record({ recorder }) {
     this.#lastReply.set(recorder, ++this.#replies);
     const oldest = this.#replies - ROUNDS_UNTIL_GONE * this.#lastReply.size;
     for (const [id, reply] of this.#lastReply) if (reply < oldest) this.#lastReply.delete(id);
@@ -28,7 +28,7 @@ export class RecentCounts {
     this.#recorders = recorders;
   }
 
-  hear({ recorder, items }) {
+  record({ recorder, items }) {
     this.#reports.set(recorder, new Map(items.map((row) => [row.id, row.lastMinute])));
     const { ids } = this.#recorders;
     for (const id of this.#reports.keys()) if (!ids.includes(id)) this.#reports.delete(id);
@@ -42,9 +42,9 @@ export class RecentCounts {
 }
 
 const FIELDS = ["requests", "errors", "tokens", "held", "running"];
-export const QUIET = Object.fromEntries(FIELDS.map((name) => [name, 0]));
+export const IDLE_SAMPLE = Object.fromEntries(FIELDS.map((name) => [name, 0]));
 
-/** One endpoint's, second by second. What a gateway said before it went still counts. */
+/** One endpoint's traffic by second. The samples of a gateway that has gone still count. */
 export class Traffic {
   #recorders;
   #reports = new Map();
@@ -53,16 +53,16 @@ export class Traffic {
     this.#recorders = recorders;
   }
 
-  hear({ recorder, until, samples }) {
+  record({ recorder, until, samples }) {
     this.#reports.set(recorder, { until, samples });
   }
 
-  /** `seconds` lacks the quiet ones. After `wholeUntil`, some gateway's part is not known yet. */
+  /** `seconds` omits idle ones. After `completeUntil`, some gateway's part is not known yet. */
   sum() {
     const seconds = new Map();
     for (const { samples } of this.#reports.values()) {
       for (const [second, ...values] of samples) {
-        if (!seconds.has(second)) seconds.set(second, { ...QUIET });
+        if (!seconds.has(second)) seconds.set(second, { ...IDLE_SAMPLE });
         FIELDS.forEach((name, place) => (seconds.get(second)[name] += values[place]));
       }
     }
@@ -71,7 +71,7 @@ export class Traffic {
       seconds,
       gateways: ids.length,
       until: Math.max(...[...this.#reports.values()].map((report) => report.until)),
-      wholeUntil: Math.min(...ids.map((id) => this.#reports.get(id)?.until ?? -Infinity)),
+      completeUntil: Math.min(...ids.map((id) => this.#reports.get(id)?.until ?? -Infinity)),
     };
   }
 }

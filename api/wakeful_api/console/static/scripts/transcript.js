@@ -1,4 +1,4 @@
-// Draws a conversation. What the model says is text, whatever it looks like.
+// Draws a conversation. The model's output is always shown as text, never as markup.
 
 import { h } from "./dom.js";
 import { duration, plural, rate } from "./format.js";
@@ -15,14 +15,14 @@ export const QUESTIONS = [
 const GREETINGS = {
   Sleeping: ["is asleep", "No replica runs. Send a message, and watch it wake."],
   Paused: ["is paused", "Requests are refused until it is resumed."],
-  Failed: ["has failed", "Requests are refused until the cause is mended."],
+  Failed: ["has failed", "Requests are refused until the cause is fixed."],
   Waking: ["is waking", "A message waits until a replica is ready."],
   Starting: ["is starting", "It can answer once the model has loaded."],
 };
 const OTHER_TASKS = {
   embed: "It turns text into vectors.",
   rerank: "It ranks documents against a query.",
-  run: "It runs jobs, whose input is its own affair.",
+  run: "It runs jobs, whose input its handler defines.",
 };
 const ENDINGS = { length: "Reached the token limit", content_filter: "Ended by a content filter" };
 
@@ -122,7 +122,7 @@ function woken({ firstTokenAt, wake }) {
 }
 
 function failure({ message, status, code, requestId, retryAfter }, isLast) {
-  const particulars = [
+  const details = [
     [status, code].filter(Boolean).join(" "),
     retryAfter && `retry after ${retryAfter} s`,
     requestId && `request ${requestId}`,
@@ -131,7 +131,7 @@ function failure({ message, status, code, requestId, retryAfter }, isLast) {
     "div",
     { class: "notice", "data-phase": "Failed", "data-key": "failure" },
     h("p", {}, message),
-    particulars.length > 0 && h("p", { class: "quiet" }, particulars.join(" · ")),
+    details.length > 0 && h("p", { class: "quiet" }, details.join(" · ")),
     isLast && h("button", { "data-action": "retry" }, "Try again"),
   );
 }

@@ -1,4 +1,4 @@
-"""A response, built event by event. An unstreamed one is the same, with the events left unsent."""
+"""Builds a response of the Responses API event by event. Without streaming, events are not sent."""
 
 import secrets
 import time
@@ -22,9 +22,17 @@ from wakeful_api.dialects.encoding import json_response, sse, stream_response
 from wakeful_api.dialects.fanout import IndexedEvent
 from wakeful_api.dialects.openai import logprobs
 from wakeful_api.dialects.openai.errors import error_document
-from wakeful_api.dialects.openai.responses.output import FunctionCall, OutputItem, Speech, Thought
+from wakeful_api.dialects.openai.responses.output import (
+    FunctionCallOutput,
+    MessageOutput,
+    OutputItem,
+    ReasoningOutput,
+)
 
-_CUTS = {FinishReason.LENGTH: "max_output_tokens", FinishReason.FILTERED: "content_filter"}
+_INCOMPLETE_REASONS = {
+    FinishReason.LENGTH: "max_output_tokens",
+    FinishReason.FILTERED: "content_filter",
+}
 
 
 class ResponsesApiBuilder:
@@ -41,59 +49,61 @@ class ResponsesApiBuilder:
             **settings,
         }
         self._items: list[OutputItem] = []
-        self._unspoken: list[TokenLogprobs] = []
-        """Of tokens whose text is still withheld."""
+        self._pending_logprobs: list[TokenLogprobs] = []
+        """The logprobs of tokens whose text is still held back."""
         self._prompt_tokens = 0
         self._sequence = count()
 
     async def whole(self, events: AsyncGenerator[IndexedEvent, None]) -> Response:
         async with aclosing(events):
             async for _, event in events:
-                self._take(event)
+                self._on_event(event)
         return json_response(self._to_json())
 
     def stream(self, events: AsyncGenerator[IndexedEvent, None]) -> Response:
-        return stream_response(self._chunks(events), self._failure)
+        return stream_response(self._chunks(events), self._failure_events)
 
     async def _chunks(
         self, events: AsyncGenerator[IndexedEvent, None]
     ) -> AsyncGenerator[bytes, None]:
         async with aclosing(events):
             async for _, event in events:
-                if news := self._take(event):
-                    yield self._encode(news)
+                if api_events := self._on_event(event):
+                    yield self._encode(api_events)
 
-    def _take(self, event: Event) -> list[Json]:
+    def _on_event(self, event: Event) -> list[Json]:
         if isinstance(event, Token):
-            return list(self._token(event))
+            return list(self._on_token(event))
         if isinstance(event, Started):
             self._prompt_tokens = event.prompt_tokens
             self._response |= event.sampling.model_dump(include={"temperature", "top_p"})
-            return [self._milestone("created"), self._milestone("in_progress")]
-        return list(self._finish(event)) if isinstance(event, Finished) else []
+            return [self._lifecycle_event("created"), self._lifecycle_event("in_progress")]
+        return list(self._on_finished(event)) if isinstance(event, Finished) else []
 
-    def _token(self, token: Token) -> Iterator[Json]:
+    def _on_token(self, token: Token) -> Iterator[Json]:
         if token.reasoning:
-            if not self._is_in(Thought):
-                yield from self._begin(Thought(len(self._items)))
+            if not self._last_item_is(ReasoningOutput):
+                yield from self._begin(ReasoningOutput(len(self._items)))
             yield self._items[-1].add(token.reasoning)
-            self._unspoken.clear()
+            self._pending_logprobs.clear()
         elif token.odds:
-            self._unspoken.append(token.odds)
+            self._pending_logprobs.append(token.odds)
         if token.text:
-            speech = self._items[-1] if self._items else None
-            if not isinstance(speech, Speech):
-                yield from self._begin(speech := Speech(len(self._items)))
-            yield speech.say(token.text, logprobs.for_chat(self._unspoken))
-            self._unspoken.clear()
+            message = self._items[-1] if self._items else None
+            if not isinstance(message, MessageOutput):
+                yield from self._begin(message := MessageOutput(len(self._items)))
+            yield message.add_text(token.text, logprobs.for_chat(self._pending_logprobs))
+            self._pending_logprobs.clear()
         for piece in token.tool_calls or ():
             if piece.name:
-                yield from self._begin(FunctionCall(len(self._items), piece.id or "", piece.name))
+                yield from self._begin(
+                    FunctionCallOutput(len(self._items), piece.id or "", piece.name)
+                )
             if piece.arguments:
                 yield self._items[-1].add(piece.arguments)
-            self._unspoken.clear()
+            self._pending_logprobs.clear()
 
-    def _is_in(self, kind: type[OutputItem]) -> bool:
+    def _last_item_is(self, kind: type[OutputItem]) -> bool:
         return bool(self._items) and isinstance(self._items[-1], kind)
 
     def _begin(self, item: OutputItem) -> list[Json]:
@@ -101,20 +111,20 @@ class ResponsesApiBuilder:
         self._items.append(item)
         return closing + item.open()
 
-    def _finish(self, finished: Finished) -> Iterator[Json]:
+    def _on_finished(self, finished: Finished) -> Iterator[Json]:
         self._prompt_tokens += finished.late_prompt_tokens or 0
-        cut_by = _CUTS.get(finished.reason)
-        status = "incomplete" if cut_by else "completed"
+        incomplete_reason = _INCOMPLETE_REASONS.get(finished.reason)
+        status = "incomplete" if incomplete_reason else "completed"
         if not self._items:
-            yield from self._begin(Speech(0))
+            yield from self._begin(MessageOutput(0))
         yield from self._items[-1].close(status)
         self._response |= {
             "status": status,
-            "incomplete_details": {"reason": cut_by} if cut_by else None,
+            "incomplete_details": {"reason": incomplete_reason} if incomplete_reason else None,
             "usage": self._usage(finished),
         }
-        # Even at the token limit: after `response.incomplete`, the SDK has no final response.
-        yield self._milestone("completed")
+        # This is sent at the token limit too: after `response.incomplete` the SDK has no result.
+        yield self._lifecycle_event("completed")
 
     def _usage(self, finished: Finished) -> Json:
         cached = {"cached_tokens": finished.cached_tokens, "cache_write_tokens": 0}
@@ -126,23 +136,23 @@ class ResponsesApiBuilder:
             "total_tokens": self._prompt_tokens + finished.completion_tokens,
         }
 
-    def _failure(self, problem: Problem) -> bytes:
+    def _failure_events(self, problem: Problem) -> bytes:
         """The SDK raises on the `error` key alone. Other clients wait for `response.failed`."""
         cause = {"code": "server_error", "message": problem.message}
         self._response |= {"status": "failed", "error": cause}
         error = {"code": problem.code, "message": problem.message, "param": problem.field}
-        alarm = {"type": "error", **error, **error_document(problem)}
-        return self._encode([alarm, self._milestone("failed")])
+        error_event = {"type": "error", **error, **error_document(problem)}
+        return self._encode([error_event, self._lifecycle_event("failed")])
 
-    def _milestone(self, name: str) -> Json:
+    def _lifecycle_event(self, name: str) -> Json:
         return {"type": f"response.{name}", "response": self._to_json()}
 
     def _to_json(self) -> Json:
         return self._response | {"output": [item.to_json() for item in self._items]}
 
-    def _encode(self, news: Iterable[Json]) -> bytes:
+    def _encode(self, events: Iterable[Json]) -> bytes:
         return b"".join(
             f"event: {each['type']}\n".encode()
             + sse(each | {"sequence_number": next(self._sequence)})
-            for each in news
+            for each in events
         )

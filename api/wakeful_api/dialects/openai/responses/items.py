@@ -60,7 +60,7 @@ def to_messages(items: Sequence[Item]) -> list[ChatMessage]:
     for item in items:
         message = _to_message(item)
         last = messages[-1] if messages else None
-        if last and last.role == message.role == "assistant" and _goes_on(last, message):
+        if last and last.role == message.role == "assistant" and _continues(last, message):
             last.tool_calls.extend(message.tool_calls)
             messages[-1] = last.model_copy(update={"content": last.content or message.content})
         else:
@@ -68,7 +68,7 @@ def to_messages(items: Sequence[Item]) -> list[ChatMessage]:
     return messages
 
 
-def _goes_on(last: ChatMessage, message: ChatMessage) -> bool:
+def _continues(last: ChatMessage, message: ChatMessage) -> bool:
     return message.reasoning is None and not (last.content and message.content)
 
 

@@ -1,4 +1,4 @@
-"""The items of a response's `output`. Each words its own opening, deltas and end as events."""
+"""The items of a response's `output`. Each builds its own events: added, deltas and done."""
 
 import secrets
 from abc import ABC, abstractmethod
@@ -50,7 +50,7 @@ class OutputItem(ABC):
         return {"type": f"response.{kind}", **place, **fields}
 
 
-class _Prose(OutputItem):
+class _TextOutput(OutputItem):
     """An item whose content is one part of text."""
 
     part_type: ClassVar[str]
@@ -74,7 +74,7 @@ class _Prose(OutputItem):
         ]
 
 
-class Thought(_Prose):
+class ReasoningOutput(_TextOutput):
     id_prefix = "rs"
     part_type = "reasoning_text"
 
@@ -82,7 +82,7 @@ class Thought(_Prose):
         return {"type": "reasoning", "summary": [], "content": [self._part()]}
 
 
-class Speech(_Prose):
+class MessageOutput(_TextOutput):
     id_prefix = "msg"
     part_type = "output_text"
 
@@ -90,7 +90,7 @@ class Speech(_Prose):
         super().__init__(index)
         self._logprobs: list[Json] = []
 
-    def say(self, piece: str, logprobs: list[Json]) -> Json:
+    def add_text(self, piece: str, logprobs: list[Json]) -> Json:
         self._logprobs += logprobs
         return self.add(piece) | {"logprobs": logprobs}
 
@@ -105,7 +105,7 @@ class Speech(_Prose):
         return [text | {"logprobs": self._logprobs}, part]
 
 
-class FunctionCall(OutputItem):
+class FunctionCallOutput(OutputItem):
     id_prefix = "fc"
 
     def __init__(self, index: int, call_id: str, name: str) -> None:

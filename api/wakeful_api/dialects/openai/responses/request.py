@@ -1,6 +1,6 @@
-"""The body of a request for a response."""
+"""The request body of the Responses API."""
 
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field
 
@@ -9,13 +9,13 @@ from wakeful_api.contract.generation import Alternatives, GenerateRequest
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import MAX_INT32, TokenId
 from wakeful_api.dialects import constraints
-from wakeful_api.dialects.body import Body, Json, Neutral, Strings, checked_stops, invalid_field
+from wakeful_api.dialects.body import Body, Json, Strings, checked_stops, invalid_field
 from wakeful_api.dialects.encoding import FieldNames
 from wakeful_api.dialects.openai.chat import thinking_options
 from wakeful_api.dialects.openai.generation import GenerationBody, InputBody
 from wakeful_api.dialects.openai.messages import check_images, check_parts
 from wakeful_api.dialects.openai.responses.items import Item, to_messages
-from wakeful_api.dialects.openai.structured_output import StructureBody
+from wakeful_api.dialects.openai.structured_output import StructuredOutputBody
 from wakeful_api.dialects.openai.tools import Function, ToolChoice, to_toolbox
 from wakeful_api.dialects.sampling import OpenAISamplingBody
 
@@ -37,18 +37,18 @@ class Reasoning(Body):
 
 
 class ResponseBody(InputBody, OpenAISamplingBody):
-    refused: ClassVar[dict[str, Neutral]] = GenerationBody.refused | {
+    refused = GenerationBody.refused | {
         "context_management": ([],),
         "moderation": (),
         "n": (1,),
     }
-    ignored: ClassVar[dict[str, Neutral]] = GenerationBody.ignored | {
+    ignored = GenerationBody.ignored | {
         "max_completion_tokens": (),
         "max_tokens": (),
         "max_tool_calls": (),
         "truncation": ("disabled",),
     }
-    counted: ClassVar[dict[str, str]] = OpenAISamplingBody.counted | {
+    counted = OpenAISamplingBody.counted | {
         "input": "max_messages",
         "tools": "max_tools",
         "stop_token_ids": "max_stop_strings",
@@ -80,7 +80,7 @@ class ResponseBody(InputBody, OpenAISamplingBody):
         for field in _STATEFUL:
             if document.get(field):
                 raise invalid_field(STATELESS, field)
-        for field in StructureBody.model_fields:
+        for field in StructuredOutputBody.model_fields:
             if document.get(field):
                 raise invalid_field("on this route, a schema goes in text.format.", field)
         match document.get("text"):
@@ -121,11 +121,11 @@ class ResponseBody(InputBody, OpenAISamplingBody):
             adapter=adapter,
             cache_salt=self.cache_salt or None,
             logprobs=self.top_logprobs if self.top_logprobs or _LOGPROBS in self.include else None,
-            **self._shaping(),
+            **self._input_fields(),
         )
 
     def settings(self) -> Json:
-        """What a response repeats of its request."""
+        """The request's settings, which its response repeats."""
         tools = [each.model_dump(mode="json", exclude={"arguments"}) for each in self.tools]
         choice = self.tool_choice
         if isinstance(choice, str) and choice not in ("auto", "none", "required"):

@@ -1,14 +1,14 @@
 // Asks for a key where one is needed.
 
-import { look } from "./api.js";
+import { getJson } from "./api.js";
 import { byId } from "./dom.js";
 import { storedKey } from "./storage.js";
 
-/** Ends once the server has accepted a key. */
-export async function enter() {
+/** Resolves once the server has accepted a key. */
+export async function logIn() {
   const refusal =
     storedKey.get() &&
-    (await look("endpoints").then(
+    (await getJson("endpoints").then(
       () => null,
       (error) => error,
     ));
@@ -18,23 +18,23 @@ export async function enter() {
   byId("forget-key").hidden = false;
   byId("forget-key").addEventListener("click", () => {
     storedKey.set(null);
-    // Nothing that the key has seen stays in the page.
+    // A reload clears everything that was fetched with the key.
     location.replace(location.pathname);
   });
 }
 
-async function askForKey(complaint) {
+async function askForKey(errorText) {
   const input = byId("key");
-  byId("door").hidden = false;
+  byId("login").hidden = false;
   do {
-    byId("key-error").textContent = complaint;
-    input.ariaInvalid = Boolean(complaint);
+    byId("key-error").textContent = errorText;
+    input.ariaInvalid = Boolean(errorText);
     input.focus();
     input.select();
     await submission(byId("key-form"));
-  } while ((complaint = await tryKey(input.value.trim().replace(/^bearer\s+/i, ""))));
+  } while ((errorText = await tryKey(input.value.trim().replace(/^bearer\s+/i, ""))));
   input.value = "";
-  byId("door").hidden = true;
+  byId("login").hidden = true;
 }
 
 function submission(form) {
@@ -46,12 +46,12 @@ function submission(form) {
   });
 }
 
-/** What is wrong with it, if anything. */
+/** Returns an error message, or an empty string if the key is accepted. */
 async function tryKey(key) {
   if (!key) return "Enter a key.";
   storedKey.set(key);
   try {
-    await look("endpoints");
+    await getJson("endpoints");
     return "";
   } catch (error) {
     storedKey.set(null);

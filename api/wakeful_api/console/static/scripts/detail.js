@@ -12,7 +12,7 @@ metadata: {name: chat}
 spec:
   model: HuggingFaceTB/SmolLM2-360M-Instruct`;
 
-export class Stage {
+export class DetailPane {
   #server;
   #recorders;
   #overview;
@@ -39,7 +39,7 @@ export class Stage {
       byId("overview").scrollTop = 0;
     } else if (phase !== phaseOf(this.#shown)) announce(`${endpoint.name}: ${phase}`);
     this.#shown = endpoint;
-    this.#traffic.hear(endpoint);
+    this.#traffic.record(endpoint);
     byId("blank").hidden = true;
     byId("endpoint").hidden = false;
     this.#overview.show(endpoint, this.#traffic.sum());
