@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from wakeful_api.http.urls import is_http_url
 from wakeful_api.telemetry.context import TRACEPARENT_HEADER, RequestContext
 from wakeful_api.version import version
 
@@ -57,15 +58,10 @@ def _is_enabled(environment: Mapping[str, str]) -> bool:
     is_disabled = environment.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
     if not endpoint or is_disabled or environment.get("OTEL_TRACES_EXPORTER") == "none":
         return False
-    try:
-        url = urlsplit(endpoint)
-        port, is_url = url.port, url.scheme in ("http", "https") and url.hostname
-    except ValueError:
-        is_url = False
-    if not is_url:
+    if not is_http_url(endpoint):
         raise SystemExit(f"{name} must be a URL such as http://collector:4318.")
     # An injector may set these for every pod of a namespace, which is no reason not to serve.
-    if port == _GRPC_PORT or setting("PROTOCOL")[1] not in ("", _PROTOCOL):
+    if urlsplit(endpoint).port == _GRPC_PORT or setting("PROTOCOL")[1] not in ("", _PROTOCOL):
         logger.warning(
             "Traces are sent as %s, not gRPC or JSON: %s should name the collector's HTTP port,"
             " usually 4318.",

@@ -141,7 +141,7 @@ async def test_the_openapi_document_has_each_dialects_bodies(server):
 
 async def test_the_docs_page_explains_fields_and_loads_nothing(server):
     page = await server.call("/docs", "GET")
-    assert re.search(r"parameters\.truncate</code>.*?Keeps the prompt&#x27;s last", page.body)
+    assert re.search(r"parameters\.truncate</code>.*?Keeps only this many", page.body)
     assert "messages[].speaker" in page.body
     assert re.findall(r'(?:src|href)="([^#].*?)"|<script|url\(', page.body) == ["openapi.json"]
     assert re.findall("<tr><td><code>(.*?)<", page.body)[:2] == ["model", "messages"]

@@ -6,6 +6,7 @@ from urllib.parse import quote, urlsplit
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import EXTERNAL_KEY_VARIABLE
+from wakeful_api.http.urls import is_http_url
 from wakeful_api.resource.engines import External
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.utils.env import read_env
@@ -28,12 +29,7 @@ class ApiAccess:
                 "The external API's key has a line break or a character that is not ASCII. Put"
                 " nothing but the key in its Secret.",
             )
-        try:
-            parts = urlsplit(self.base_url)
-            is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            is_valid = False
-        if not is_valid or "@" in parts.netloc:
+        if not is_http_url(self.base_url) or "@" in urlsplit(self.base_url).netloc:
             raise FatalError(
                 FailureReason.INVALID_SPEC,
                 "The external API's address cannot be read. Write it like"

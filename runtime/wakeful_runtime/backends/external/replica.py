@@ -87,7 +87,7 @@ class ExternalReplica(BaseBackend):
             await self._client.close()
 
     async def _generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
-        wrapped = dict(self._endpoint_prompt.wrap(request))
+        wrapped = dict(self._endpoint_prompt.apply(request))
         route, body = self._requests.generation_body(request.model_copy(update=wrapped))
         sampling = request.sampling.filled_from(self._requests.sampling)
         started: Started | None = Started(prompt_tokens=0, seed=sampling.seed, sampling=sampling)

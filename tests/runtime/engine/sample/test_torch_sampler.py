@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from tests.runtime.engine.devices import device, simulated  # noqa: F401
 from tests.runtime.engine.fakes import make_sequence
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.sampling import SamplingParams
