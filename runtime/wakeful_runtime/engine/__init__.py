@@ -1,1 +1,1 @@
-"""The built-in engine: scheduler, cache, runner, sampler and text."""
+"""The built-in engine. Start at `core.py`, whose step joins scheduler, runner and sampler."""

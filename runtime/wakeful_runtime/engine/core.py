@@ -1,4 +1,4 @@
-"""One step of the engine: schedule, guess, compute, draw, and say what came of it."""
+"""One step of the engine: schedule, propose draft tokens, run the model, sample, and report."""
 
 import logging
 import time
@@ -8,6 +8,7 @@ import numpy as np
 
 from wakeful_api.contract.errors import ErrorCode, FatalError, Problem, RequestError
 from wakeful_api.contract.generation import Aborted, FinishReason
+from wakeful_runtime.engine.batch_limits import BatchLimits
 from wakeful_runtime.engine.kv_cache.manager import KVCacheManager
 from wakeful_runtime.engine.outputs import (
     EngineCoreOutput,
@@ -19,7 +20,7 @@ from wakeful_runtime.engine.outputs import (
 )
 from wakeful_runtime.engine.runner import ModelRunner
 from wakeful_runtime.engine.sample.device_logits import Logits
-from wakeful_runtime.engine.scheduler import Chunking, Scheduler, Work
+from wakeful_runtime.engine.scheduler import ScheduledSequence, Scheduler
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.engine.sequence_sampler import SequenceSampler, sample_tokens
 from wakeful_runtime.engine.spec_decode.cost_model import SpeculationCostModel
@@ -35,126 +36,123 @@ _FAILED = Problem(
 
 
 class EngineCore:
-    """Used from one thread. Others may only read its counts."""
+    """Used from one thread. Others may only read its counts.
+
+    A `FatalError` ends the replica. Any other error ends only the sequence that caused it.
+    """
 
     def __init__(
         self,
         runner: ModelRunner,
+        limits: BatchLimits,
         *,
         block_count: int,
-        max_running: int,
-        chunking: Chunking,
         proposer: Proposer | None = None,
-        draft_cache_bytes: int = 0,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         """The runner must have allocated `block_count` blocks."""
         self.info = info = runner.info
-        self.max_running = max_running
-        self.cache_bytes = block_count * info.block_bytes * info.shards + draft_cache_bytes
-        self.block_pool = KVCacheManager(
-            block_count, info.block_size, shares_prefixes=info.is_batched
+        self.max_running = limits.max_num_seqs
+        self._kv_cache = KVCacheManager(
+            block_count,
+            info.block_size,
+            info.cache_groups,
+            max_chunk_tokens=limits.max_prefill_tokens,
+            enable_prefix_caching=info.is_batched,
         )
-        self.scheduler = Scheduler(
-            self.block_pool,
-            max_running=max_running,
-            chunking=chunking if info.is_batched else None,
-            has_encoder=info.is_encoder_decoder,
-            on_release=self._release,
-        )
+        self.block_pool = self._kv_cache.pool
+        self.scheduler = Scheduler(info, self._kv_cache, limits, on_release=self._release)
         self.num_draft_tokens = 0
         self.num_accepted_tokens = 0
         self.last_step: StepStats | None = None
         self._runner = runner
-        self._guesser = proposer
-        self._pacer = SpeculationCostModel()
+        self._proposer = proposer
+        self._cost_model = SpeculationCostModel()
         self._clock = clock
-        self._live: dict[int, Sequence] = {}
-        self._answers: dict[int, OutputProcessor] = {}
+        self._sequences: dict[int, Sequence] = {}
+        self._output_processors: dict[int, OutputProcessor] = {}
         self._outputs: list[EngineCoreOutput] = []
         self._forward_s = 0.0
         self._has_failed = False
 
     @property
     def has_work(self) -> bool:
-        return bool(self._live)
+        return bool(self._sequences)
 
     def add(self, sequence: Sequence, output_processor: OutputProcessor | None) -> None:
-        """Only a sequence that is to be pooled has no answer."""
-        sequence.added_at = self._clock()
-        self._live[sequence.id] = sequence
+        """Only a sequence that is to be pooled has no output processor."""
+        sequence.queued_at = self._clock()
+        self._sequences[sequence.id] = sequence
         if output_processor:
-            self._answers[sequence.id] = output_processor
+            self._output_processors[sequence.id] = output_processor
         self.scheduler.add(sequence)
 
     def cancel(self, sequence_id: int) -> None:
-        if sequence := self._live.pop(sequence_id, None):
-            self._answers.pop(sequence_id, None)
+        if sequence := self._sequences.pop(sequence_id, None):
+            self._output_processors.pop(sequence_id, None)
             self.scheduler.remove(sequence)
 
     def step(self) -> list[EngineCoreOutput]:
-        began = self._clock()
+        started_at = self._clock()
         batch = self.scheduler.schedule()
-        scheduled = self._clock()
-        admitted = [work.sequence for work in batch if work.sequence.begun_at is None]
+        scheduled_at = self._clock()
+        admitted = [each.sequence for each in batch if each.sequence.scheduled_at is None]
         for sequence in admitted:
-            sequence.begun_at = scheduled
-        is_prefill = not all(work.sequence.is_decoding for work in batch)
+            sequence.scheduled_at = scheduled_at
+        is_prefill = not all(each.sequence.is_decoding for each in batch)
         self._forward_s, self._has_failed = 0.0, False
         if not self.info.is_batched:
-            for work in batch:
-                self._run([work])
-        elif self._guesser and not is_prefill:
-            self._run_with_guesses(batch, self._guesser)
+            for scheduled in batch:
+                self._execute([scheduled])
+        elif self._proposer and not is_prefill:
+            self._execute_with_drafts(batch, self._proposer)
         else:
-            self._run(batch)
+            self._execute(batch)
         self.last_step = StepStats(
             size=len(batch),
             is_prefill=is_prefill,
             admitted=len(admitted),
             has_failed=self._has_failed,
-            scheduling_s=scheduled - began,
+            scheduling_s=scheduled_at - started_at,
             forward_s=self._forward_s,
-            sampling_s=self._clock() - scheduled - self._forward_s,
+            sampling_s=self._clock() - scheduled_at - self._forward_s,
         )
         outputs, self._outputs = self._outputs, []
         return outputs
 
-    def _run_with_guesses(self, batch: list[Work], proposer: Proposer) -> None:
-        began = self._clock()
+    def _execute_with_drafts(self, batch: list[ScheduledSequence], proposer: Proposer) -> None:
+        started_at, sequences = self._clock(), [each.sequence for each in batch]
         try:
-            guesses = proposer.propose(
-                [work.sequence for work in batch], self._pacer.budget(len(batch))
-            )
+            drafts = proposer.propose(sequences, self._cost_model.budget(len(batch)))
         except FatalError:
             raise
         except Exception:
             logger.exception("Speculation failed, and is off until the replica restarts.")
-            self._guesser = None
-            self._run(batch)
+            self._proposer = None
+            self._execute(batch)
             return
-        for work, tokens in zip(batch, guesses, strict=True):
-            sequence = work.sequence
-            if self.block_pool.allocate(sequence.table, len(sequence.token_ids) + len(tokens)):
-                work.guesses = tokens
-        guessed = sum(len(work.guesses) for work in batch)
-        accepted_before = sum(work.sequence.num_accepted_tokens for work in batch)
-        guessed_at = self._clock()
-        self._run(batch)
-        accepted = sum(work.sequence.num_accepted_tokens for work in batch) - accepted_before
-        self.num_draft_tokens += guessed
+        for scheduled, sequence, draft in zip(batch, sequences, drafts, strict=True):
+            length = len(sequence.token_ids)
+            if self._kv_cache.allocate(sequence.blocks, length, draft_tokens=len(draft)):
+                scheduled.draft_token_ids = draft
+        proposed = sum(len(each.draft_token_ids) for each in batch)
+        accepted_before = sum(each.num_accepted_tokens for each in sequences)
+        proposed_at = self._clock()
+        self._execute(batch)
+        accepted = sum(each.num_accepted_tokens for each in sequences) - accepted_before
+        self.num_draft_tokens += proposed
         self.num_accepted_tokens += accepted
-        self._pacer.record(
+        self._cost_model.record(
             len(batch),
-            guessed=guessed,
+            proposed=proposed,
             accepted=accepted,
-            guessing_s=guessed_at - began,
-            checking_s=self._clock() - guessed_at,
+            propose_s=proposed_at - started_at,
+            verify_s=self._clock() - proposed_at,
         )
 
-    def _run(self, batch: list[Work]) -> None:
+    def _execute(self, batch: list[ScheduledSequence]) -> None:
         try:
-            outputs = self._compute(batch)
+            model_outputs = self._forward(batch)
         except FatalError:
             raise
         except Exception as error:
@@ -162,88 +160,82 @@ class EngineCore:
             if len(batch) == 1:
                 self._fail(batch[0].sequence, error)
             else:
-                # Nothing says whose fault it was, and a span can be computed again.
-                for work in batch:
-                    self._run([work])
+                # Nothing says which sequence is at fault, so each is computed again alone.
+                for scheduled in batch:
+                    self._execute([scheduled])
             return
-        turns = []
-        for work, rows in zip(batch, outputs, strict=True):
+        samplers = []
+        for scheduled, rows in zip(batch, model_outputs, strict=True):
             try:
-                if turn := self._read(work, rows):
-                    turns.append(turn)
+                if sampler := self._commit(scheduled, rows):
+                    samplers.append(sampler)
             except Exception as error:
-                self._fail(work.sequence, error)
-        while turns:
-            turns = self._draw(self._steer(turns))
+                self._fail(scheduled.sequence, error)
+        while samplers:
+            samplers = self._sample(self._apply_logits_processors(samplers))
 
-    def _compute(self, batch: list[Work]) -> list[Logits]:
-        """The wanted rows of each span: logits, or for a pooled one, hidden states."""
-        spans = [work.to_span() for work in batch]
-        began = self._clock()
-        logits = self._runner.forward(spans)
-        self._forward_s += self._clock() - began
-        states = (
-            self._runner.hidden_states()
-            if any(span.num_hidden_states for span in spans)
-            else logits
-        )
+    def _forward(self, batch: list[ScheduledSequence]) -> list[Logits]:
+        """Returns each sequence's logits or, if it is pooled, its hidden states."""
+        inputs = [each.for_runner() for each in batch]
+        started_at = self._clock()
+        logits = self._runner.forward(inputs)
+        self._forward_s += self._clock() - started_at
+        is_pooling = any(each.num_hidden_states for each in inputs)
+        states = self._runner.hidden_states() if is_pooling else logits
         outputs = []
-        for span in spans:
-            outputs.append(
-                states[: span.num_hidden_states]
-                if span.num_hidden_states
-                else logits[: span.num_logits]
-            )
-            logits, states = logits[span.num_logits :], states[span.num_hidden_states :]
+        for each in inputs:
+            num_logits, num_states = each.num_logits, each.num_hidden_states
+            outputs.append(states[:num_states] if num_states else logits[:num_logits])
+            logits, states = logits[num_logits:], states[num_states:]
         return outputs
 
-    def _read(self, work: Work, rows: Logits) -> SequenceSampler | None:
-        """Takes in a span's own tokens. Gives a turn if there is now a token to draw."""
-        sequence, reader = work.sequence, work.sequence.collector
-        self.block_pool.commit(
-            sequence.table, sequence.token_ids, sequence.table.computed + work.count
-        )
-        if reader and len(rows):
-            reader.read(np.asarray(rows), sequence.token_ids)
+    def _commit(self, scheduled: ScheduledSequence, rows: Logits) -> SequenceSampler | None:
+        """Marks the sequence's own tokens as computed. Returns a sampler if a token is due."""
+        sequence, collector = scheduled.sequence, scheduled.sequence.collector
+        end = sequence.blocks.num_computed_tokens + scheduled.num_tokens
+        self._kv_cache.commit(sequence.blocks, sequence.token_ids, end)
+        if collector and len(rows):
+            collector.collect(np.asarray(rows), sequence.token_ids)
         if sequence.num_uncomputed_tokens:
             return None
-        if isinstance(reader, MeanPooler):
-            self._end(sequence, PoolingOutput(reader.mean))
+        if isinstance(collector, MeanPooler):
+            self._end(sequence, PoolingOutput(collector.mean))
             return None
-        if reader:
-            self._outputs.append((sequence.id, PromptLogprobs(reader.scores)))
+        if collector:
+            self._outputs.append((sequence.id, PromptLogprobs(collector.scores)))
             sequence.collector, rows = None, rows[-1:]
         if sequence.is_at_limit:
             self._finish(sequence, FinishReason.LENGTH, None)
             return None
-        return SequenceSampler(sequence, self._answers[sequence.id], rows, work.guesses)
+        output_processor = self._output_processors[sequence.id]
+        return SequenceSampler(sequence, output_processor, rows, scheduled.draft_token_ids)
 
-    def _steer(self, turns: list[SequenceSampler]) -> list[SequenceSampler]:
-        steered = []
-        for turn in turns:
+    def _apply_logits_processors(self, samplers: list[SequenceSampler]) -> list[SequenceSampler]:
+        processed = []
+        for sampler in samplers:
             try:
-                turn.apply_logits_processors()
-                steered.append(turn)
+                sampler.apply_logits_processors()
+                processed.append(sampler)
             except Exception as error:
-                self._fail(turn.sequence, error)
-        return steered
+                self._fail(sampler.sequence, error)
+        return processed
 
-    def _draw(self, turns: list[SequenceSampler]) -> list[SequenceSampler]:
-        """One token for each. Gives those that guessed it, and so have logits for another."""
+    def _sample(self, samplers: list[SequenceSampler]) -> list[SequenceSampler]:
+        """Samples a token for each. Returns those that accepted a draft token, and so go on."""
         try:
-            tokens = sample_tokens(turns)
+            tokens = sample_tokens(samplers)
         except FatalError:
             raise
         except Exception as error:
-            if len(turns) == 1:
-                self._fail(turns[0].sequence, error)
+            if len(samplers) == 1:
+                self._fail(samplers[0].sequence, error)
                 return []
-            return [each for turn in turns for each in self._draw([turn])]
-        going_on, now = [], self._clock()
-        for turn, token in zip(turns, tokens, strict=True):
-            sequence = turn.sequence
+            return [each for sampler in samplers for each in self._sample([sampler])]
+        accepted, now = [], self._clock()
+        for sampler, token in zip(samplers, tokens, strict=True):
+            sequence = sampler.sequence
             try:
-                event, release = turn.take(token)
+                event, delta = sampler.append(token)
             except Exception as error:
                 self._fail(sequence, error)
                 continue
@@ -251,21 +243,21 @@ class EngineCore:
                 self._outputs.append((sequence.id, event))
                 if sequence.first_token_at is None:
                     sequence.first_token_at = now
-            if release.reason:
-                self._finish(sequence, release.reason, release.stop)
-            elif turn.follow_guess():
+            if delta.reason:
+                self._finish(sequence, delta.reason, delta.stop)
+            elif sampler.accept_draft_token():
                 sequence.num_accepted_tokens += event is not None
-                self.block_pool.commit(sequence.table, sequence.token_ids, len(sequence.token_ids))
-                going_on.append(turn)
-        return going_on
+                self._kv_cache.commit(sequence.blocks, sequence.token_ids, len(sequence.token_ids))
+                accepted.append(sampler)
+        return accepted
 
     def _finish(self, sequence: Sequence, reason: FinishReason, stop: str | None) -> None:
-        reasoning = self._answers[sequence.id].reasoning_tokens
+        reasoning = self._output_processors[sequence.id].reasoning_tokens
         event = sequence.finished(reason, stop, reasoning_tokens=reasoning, now=self._clock())
         self._end(sequence, event)
 
     def _fail(self, sequence: Sequence, error: Exception) -> None:
-        # Logits that are still on a GPU are read wherever they are needed, and show its faults.
+        # A GPU's fault shows up wherever its logits are first read, which can be anywhere above.
         if isinstance(error, FatalError):
             raise error
         if isinstance(error, RequestError):
@@ -274,11 +266,11 @@ class EngineCore:
             logger.error("A request failed in the engine.", exc_info=error)
             self._end(sequence, Aborted(problem=_FAILED))
 
-    def _end(self, sequence: Sequence, result: SequenceOutput) -> None:
+    def _end(self, sequence: Sequence, output: SequenceOutput) -> None:
         self.cancel(sequence.id)
-        self._outputs.append((sequence.id, result))
+        self._outputs.append((sequence.id, output))
 
     def _release(self, sequence_id: int) -> None:
         self._runner.release(sequence_id)
-        if self._guesser:
-            self._guesser.release(sequence_id)
+        if self._proposer:
+            self._proposer.release(sequence_id)

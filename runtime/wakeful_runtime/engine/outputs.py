@@ -1,4 +1,7 @@
-"""What a step hands over. Log probabilities become the contract's events when they are read."""
+"""What a step hands over, and what gathers a prompt's outputs over several steps.
+
+Logprobs stay arrays here. They become the contract's events only when a client reads them.
+"""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,13 +17,13 @@ from wakeful_runtime.engine.sample.logprobs import LogprobsArrays, compute_logpr
 @dataclass(frozen=True, slots=True)
 class TokenWithLogprobs:
     token: Token
-    score: LogprobsArrays
+    logprobs: LogprobsArrays
 
 
 @dataclass(frozen=True, slots=True)
 class PromptLogprobs:
     scores: list[LogprobsArrays]
-    """From the second token on."""
+    """From the second token on, since nothing predicts the first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,48 +33,52 @@ class PoolingOutput:
 
 SequenceOutput = Token | TokenWithLogprobs | PromptLogprobs | PoolingOutput | Finished | Aborted
 EngineCoreOutput = tuple[int, SequenceOutput]
-"""A sequence's id, and something that came of it."""
+"""With the sequence's id."""
 
 
 class StepStats(NamedTuple):
     size: int
     is_prefill: bool
+    """Whether any sequence did more than decode."""
     admitted: int
     """Sequences for which this was the first step."""
     has_failed: bool
     scheduling_s: float
     forward_s: float
     sampling_s: float
-    """All the rest: guessing, drawing, and turning tokens into text."""
+    """All the rest: proposing draft tokens, sampling and detokenizing."""
 
 
 @dataclass(slots=True)
 class PromptLogprobsCollector:
-    """Takes logits, and gives the log probability of each token after the first."""
+    """Computes the logprob of each token of a prompt from the logits before it."""
 
-    alternatives: int
+    num_logprobs: int
     position: int = 0
+    """The next position to collect. None is collected twice, even after a preemption."""
     scores: list[LogprobsArrays] = field(default_factory=list)
 
-    def read(self, rows: Floats, tokens: list[int]) -> None:
-        following = tokens[self.position + 1 : self.position + 1 + len(rows)]
-        for logits, token in zip(rows, following, strict=False):
-            self.scores.append(compute_logprobs(logits, token, self.alternatives))
-        self.position += len(rows)
+    def collect(self, logits: Floats, token_ids: list[int]) -> None:
+        """`logits` is (num_positions, vocab_size)."""
+        following = token_ids[self.position + 1 : self.position + 1 + len(logits)]
+        for row, token in zip(logits, following, strict=False):
+            self.scores.append(compute_logprobs(row, token, self.num_logprobs))
+        self.position += len(logits)
 
 
 @dataclass(slots=True)
 class MeanPooler:
-    """Takes hidden states, and gives their mean."""
+    """Averages a prompt's final hidden states."""
 
     position: int = 0
     _sum: NDArray[np.float64] | float = 0.0
 
-    def read(self, rows: Floats, tokens: list[int]) -> None:
-        if not np.isfinite(rows).all():
-            raise FloatingPointError("the model's states are not finite: try a wider dtype")
-        self._sum += rows.sum(axis=0, dtype=np.float64)
-        self.position += len(rows)
+    def collect(self, hidden_states: Floats, token_ids: list[int]) -> None:
+        """`hidden_states` is (num_positions, hidden_size)."""
+        if not np.isfinite(hidden_states).all():
+            raise FloatingPointError("the model's hidden states are not finite: try a wider dtype")
+        self._sum += hidden_states.sum(axis=0, dtype=np.float64)
+        self.position += len(hidden_states)
 
     @property
     def mean(self) -> Floats:

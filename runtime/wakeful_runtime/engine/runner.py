@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.kv_cache.spec import KVCacheGroup
+from wakeful_runtime.engine.kv_cache.spec import FULL_ATTENTION, KVCacheGroup
 from wakeful_runtime.engine.sample.device_logits import Logits
 
 
@@ -86,9 +86,7 @@ class ModelInfo:
     """The names of the loaded LoRA adapters."""
     shards: int = 1
     """The number of tensor-parallel ranks."""
-    cache_groups: tuple[KVCacheGroup, ...] = (KVCacheGroup(layers=(), sliding_window=None),)
-    """By default all layers share one block table, which keeps every token. Only the runner reads
-    a group's `layers`, so the default lists none."""
+    cache_groups: tuple[KVCacheGroup, ...] = FULL_ATTENTION
 
 
 class ModelRunner(Protocol):

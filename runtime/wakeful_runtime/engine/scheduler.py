@@ -1,8 +1,8 @@
 """Chooses what the next step computes. It sees token counts and blocks, and no model.
 
-Every stream that is decoding advances in every step, and prompts fill the rest of it. When the
-cache runs out the youngest sequence gives up its blocks and is computed again later, so the
-oldest always finishes.
+Every sequence that is decoding advances in every step, and chunks of prompts fill the rest of it.
+When the KV cache runs out, the youngest sequence is preempted: it gives up its blocks and is
+computed again later. So the oldest always finishes.
 """
 
 from collections import deque
@@ -10,47 +10,41 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 
+from wakeful_runtime.engine.batch_limits import MAX_EXTRA_LOGITS, BatchLimits
 from wakeful_runtime.engine.kv_cache.manager import KVCacheManager
 from wakeful_runtime.engine.outputs import MeanPooler, PromptLogprobsCollector
-from wakeful_runtime.engine.runner import ScheduledTokens
+from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.sequence import Sequence
 
-MAX_EXTRA_LOGITS = 128
-"""Of logits in one step, to score prompts and to replay answers. Each is a vocabulary wide."""
 _SPARE_TOKENS = 16
 
 
-@dataclass(frozen=True, slots=True)
-class Chunking:
-    """The most prompt tokens in one step."""
-
-    alone: int
-    beside_streams: int
-    """Smaller, since each stream waits for the whole step."""
-
-
 @dataclass(slots=True)
-class Work:
+class ScheduledSequence:
+    """A sequence's part in one step."""
+
     sequence: Sequence
-    count: int
-    guesses: list[int] = field(default_factory=list)
+    num_tokens: int
+    draft_token_ids: list[int] = field(default_factory=list)
+    """Computed after the sequence's own tokens, and kept as far as sampling agrees with them."""
 
     @property
-    def wanted_rows(self) -> int:
-        """How many of the span's last positions have an output that is wanted."""
-        sequence = self.sequence
-        return max(sequence.table.computed + self.count - sequence.wanted, 0) + len(self.guesses)
+    def num_outputs(self) -> int:
+        """How many of the last positions need logits or hidden states."""
+        end = self.sequence.blocks.num_computed_tokens + self.num_tokens
+        return max(end - self.sequence.first_output_position, 0) + len(self.draft_token_ids)
 
-    def to_span(self) -> ScheduledTokens:
-        sequence, start, rows = self.sequence, self.sequence.table.computed, self.wanted_rows
+    def for_runner(self) -> ScheduledTokens:
+        sequence, num_outputs = self.sequence, self.num_outputs
+        start = sequence.blocks.num_computed_tokens
         is_pooled = isinstance(sequence.collector, MeanPooler)
         return ScheduledTokens(
             sequence.id,
-            sequence.token_ids[start : start + self.count] + self.guesses,
+            sequence.token_ids[start : start + self.num_tokens] + self.draft_token_ids,
             start,
-            [sequence.table.blocks],
-            num_logits=0 if is_pooled else rows,
-            num_hidden_states=rows if is_pooled else 0,
+            sequence.blocks.tables,
+            num_logits=0 if is_pooled else num_outputs,
+            num_hidden_states=num_outputs if is_pooled else 0,
             adapter=sequence.adapter,
             adapter_scale=sequence.adapter_scale,
             images=sequence.images,
@@ -60,119 +54,123 @@ class Work:
 class Scheduler:
     def __init__(
         self,
-        cache: KVCacheManager,
-        *,
-        max_running: int,
-        chunking: Chunking | None,
-        has_encoder: bool,
+        info: ModelInfo,
+        kv_cache: KVCacheManager,
+        limits: BatchLimits,
         on_release: Callable[[int], None],
     ) -> None:
-        """With no `chunking` a prompt goes whole. What follows an encoder's goes token by token."""
-        self._cache = cache
-        self._max_running = max_running
-        self._chunking = chunking
-        self._has_encoder = has_encoder
+        self._info = info
+        self._kv_cache = kv_cache
+        self._limits = limits
         self._on_release = on_release
         self.running: list[Sequence] = []
         self.waiting: deque[Sequence] = deque()
         self.preemptions = 0
 
     def add(self, sequence: Sequence) -> None:
-        """The sequence must fit in the cache by itself, at its greatest length."""
+        """The sequence must fit in the KV cache by itself, at its greatest length."""
         self.waiting.append(sequence)
 
     def remove(self, sequence: Sequence) -> None:
         if sequence in self.running:
-            self._stop(sequence)
+            self._release(sequence)
         else:
             self.waiting.remove(sequence)
 
-    def schedule(self) -> list[Work]:
-        self._grow_running()
+    def schedule(self) -> list[ScheduledSequence]:
+        for sequence in self.running:
+            if sequence.num_uncomputed_tokens > 1:
+                # Another sequence of the batch may just have computed the same prefix.
+                self._match_prefix(sequence)
+        self._allocate_or_preempt()
         self._admit()
-        batch = self._chunked(self._chunking) if self._chunking else self._unchunked()
-        self._share_extra_rows(batch)
+        batch = self._chunked_batch() if self._info.is_batched else self._whole_prompt_batch()
+        self._share_extra_logits(batch)
         return batch
 
-    def _chunked(self, chunking: Chunking) -> list[Work]:
-        prompts = [each for each in self.running if each.num_uncomputed_tokens > 1]
-        for sequence in prompts:
-            # A batch mate may just have computed the same beginning.
-            self._reuse(sequence)
-        work = [Work(each, 1) for each in self.running if each.num_uncomputed_tokens == 1]
-        budget = chunking.beside_streams if work else chunking.alone
-        return work + _share(budget, [each for each in prompts if each.num_uncomputed_tokens > 1])
-
-    def _unchunked(self) -> list[Work]:
-        begun = [each for each in self.running if each.table.computed]
-        new = [each for each in self.running if not each.table.computed][:1]
-        if self._has_encoder:
-            return [Work(each, 1) for each in begun] + [
-                Work(each, each.num_prompt_tokens) for each in new
-            ]
-        return [Work(each, each.num_uncomputed_tokens) for each in begun + new]
-
-    def _share_extra_rows(self, batch: list[Work]) -> None:
-        left = MAX_EXTRA_LOGITS
-        for work in batch:
-            sequence = work.sequence
-            if isinstance(sequence.collector, PromptLogprobsCollector):
-                work.count -= max(work.wanted_rows - 1 - left, 0)
-                left -= max(work.wanted_rows - 1, 0)
-            elif sequence.forced_token_ids and self._chunking and work.wanted_rows:
-                ahead = min(left, self._chunking.beside_streams, len(sequence.forced_token_ids) - 1)
-                if self._cache.allocate(sequence.table, len(sequence.token_ids) + ahead):
-                    work.guesses = list(islice(sequence.forced_token_ids, ahead))
-                    left -= ahead
-
-    def _grow_running(self) -> None:
+    def _allocate_or_preempt(self) -> None:
         index = 0
         while index < len(self.running):
             sequence = self.running[index]
-            if self._cache.allocate(sequence.table, len(sequence.token_ids)):
+            if self._kv_cache.allocate(sequence.blocks, len(sequence.token_ids)):
                 index += 1
             else:
                 self.waiting.appendleft(self.running[-1])
-                self._stop(self.running[-1])
+                self._release(self.running[-1])
                 self.preemptions += 1
 
     def _admit(self) -> None:
-        while self.waiting and len(self.running) < self._max_running:
+        while self.waiting and len(self.running) < self._limits.max_num_seqs:
             sequence = self.waiting[0]
-            self._reuse(sequence)
+            self._match_prefix(sequence)
             # Without some room for each of the others to grow, it would be preempted at once.
-            size = self._cache.block_size
-            spare = -(-len(self.running) * min(size, _SPARE_TOKENS) // size)
-            if not self._cache.allocate(sequence.table, len(sequence.token_ids), spare=spare):
-                self._cache.free(sequence.table)
+            spare = len(self.running) * min(self._info.block_size, _SPARE_TOKENS)
+            if not self._kv_cache.allocate(sequence.blocks, len(sequence.token_ids), spare=spare):
+                self._kv_cache.free(sequence.blocks)
                 return
             self.running.append(self.waiting.popleft())
 
-    def _reuse(self, sequence: Sequence) -> None:
-        is_counted = sequence.first_token_at is None
-        if is_counted and not sequence.table.computed:
-            sequence.cached_tokens = 0
-        skipped = self._cache.match_prefix(sequence.table, sequence.token_ids, sequence.wanted)
-        if is_counted:
-            sequence.cached_tokens += skipped
+    def _chunked_batch(self) -> list[ScheduledSequence]:
+        decodes, prefills, limits = [], [], self._limits
+        for sequence in self.running:
+            if sequence.num_uncomputed_tokens == 1:
+                decodes.append(ScheduledSequence(sequence, 1))
+            else:
+                prefills.append(sequence)
+        budget = limits.max_mixed_prefill_tokens if decodes else limits.max_prefill_tokens
+        return decodes + _chunk_prefills(prefills, budget) if prefills else decodes
 
-    def _stop(self, sequence: Sequence) -> None:
+    def _whole_prompt_batch(self) -> list[ScheduledSequence]:
+        """Starts one prompt in a step. What follows an encoder's input goes token by token."""
+        started = [each for each in self.running if each.blocks.num_computed_tokens]
+        new = [each for each in self.running if not each.blocks.num_computed_tokens][:1]
+        if self._info.is_encoder_decoder:
+            return [ScheduledSequence(each, 1) for each in started] + [
+                ScheduledSequence(each, each.num_prompt_tokens) for each in new
+            ]
+        return [ScheduledSequence(each, each.num_uncomputed_tokens) for each in started + new]
+
+    def _share_extra_logits(self, batch: list[ScheduledSequence]) -> None:
+        """Shortens chunks that need prompt logprobs, and sends forced tokens as draft tokens."""
+        left = MAX_EXTRA_LOGITS
+        for scheduled in batch:
+            sequence = scheduled.sequence
+            if isinstance(sequence.collector, PromptLogprobsCollector):
+                scheduled.num_tokens -= max(scheduled.num_outputs - 1 - left, 0)
+                left -= max(scheduled.num_outputs - 1, 0)
+            elif sequence.forced_token_ids and self._info.is_batched and scheduled.num_outputs:
+                forced, length = sequence.forced_token_ids, len(sequence.token_ids)
+                count = min(left, self._limits.max_mixed_prefill_tokens, len(forced) - 1)
+                if self._kv_cache.allocate(sequence.blocks, length, draft_tokens=count):
+                    scheduled.draft_token_ids = list(islice(forced, count))
+                    left -= count
+
+    def _match_prefix(self, sequence: Sequence) -> None:
+        # What a preempted sequence finds of its own blocks is no cache hit to its client.
+        is_counted = sequence.first_token_at is None
+        if is_counted and not sequence.blocks.num_computed_tokens:
+            sequence.num_cached_tokens = 0
+        skipped = self._kv_cache.match_prefix(
+            sequence.blocks, sequence.token_ids, sequence.first_output_position
+        )
+        if is_counted:
+            sequence.num_cached_tokens += skipped
+
+    def _release(self, sequence: Sequence) -> None:
         self.running.remove(sequence)
-        self._cache.free(sequence.table)
+        self._kv_cache.free(sequence.blocks)
         self._on_release(sequence.id)
 
 
-def _share(budget: int, prompts: list[Sequence]) -> list[Work]:
-    """First come, first served, but a much shorter prompt may take half of the step."""
-    if not prompts:
-        return []
-    shortest = min(prompts, key=lambda each: each.num_uncomputed_tokens)
+def _chunk_prefills(prefills: list[Sequence], budget: int) -> list[ScheduledSequence]:
+    """First come, first served, but a much shorter prompt may take half of the token budget."""
+    shortest = min(prefills, key=lambda each: each.num_uncomputed_tokens)
     counts: dict[Sequence, int] = {}
-    if prompts[0].num_uncomputed_tokens > max(budget, 4 * shortest.num_uncomputed_tokens):
+    if prefills[0].num_uncomputed_tokens > max(budget, 4 * shortest.num_uncomputed_tokens):
         counts[shortest] = min(shortest.num_uncomputed_tokens, budget // 2)
         budget -= counts[shortest]
-    for sequence in prompts:
+    for sequence in prefills:
         if sequence not in counts:
             counts[sequence] = min(sequence.num_uncomputed_tokens, budget)
             budget -= counts[sequence]
-    return [Work(sequence, count) for sequence, count in counts.items() if count]
+    return [ScheduledSequence(sequence, count) for sequence, count in counts.items() if count]

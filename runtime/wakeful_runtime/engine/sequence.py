@@ -21,35 +21,35 @@ class Sequence:
     seed: int = 0
     logits_pipeline: LogitsPipeline | None = None
     num_logprobs: int | None = None
-    """With a number, each generated token is scored."""
+    """If set, each output token comes with its logprob and this many of the likeliest tokens."""
     logprobs_after_sampling: bool = False
-    """Whether by its chance in the draw, and not by the model's own."""
+    """Whether logprobs are of the processed logits, and not of the model's own."""
     collector: PromptLogprobsCollector | MeanPooler | None = None
-    """Until it has read the prompt."""
+    """Takes the model's output at every position of the prompt. None once it has them all."""
     forced_token_ids: deque[int] = field(default_factory=deque)
-    """Tokens to take in silence, in place of the next draws."""
+    """Tokens already sent to the client. After a resume they replace sampling, with no events."""
     adapter: str | None = None
     adapter_scale: float = 1.0
-    cache_salt: str | None = None
     images: tuple[ImageEmbeddings, ...] = ()
+    cache_salt: str | None = None
+    """Sequences share cached prefixes only if their salts are equal."""
 
     num_prompt_tokens: int = field(init=False)
-    table: SequenceBlocks = field(init=False)
-    cached_tokens: int = 0
+    blocks: SequenceBlocks = field(init=False)
+    num_cached_tokens: int = 0
     num_accepted_tokens: int = 0
-    added_at: float = 0.0
-    begun_at: float | None = None
+    queued_at: float = 0.0
+    scheduled_at: float | None = None
     first_token_at: float | None = None
 
     def __post_init__(self) -> None:
         self.num_prompt_tokens = len(self.token_ids)
-        self.table = SequenceBlocks(
-            scope=repr(
-                (self.cache_salt, self.adapter, self.adapter and self.adapter_scale)
-            ).encode(),
-            marks=[
-                (max(int(each.positions[0]), 0), each.digest + each.positions.tobytes())
-                for each in self.images
+        lora = (self.adapter, float(self.adapter_scale)) if self.adapter else None
+        self.blocks = SequenceBlocks(
+            salt=repr((self.cache_salt, lora)).encode(),
+            extra_keys=[
+                (max(int(image.positions[0]), 0), image.digest + image.positions.tobytes())
+                for image in self.images
             ],
         )
 
@@ -60,10 +60,10 @@ class Sequence:
     @property
     def num_uncomputed_tokens(self) -> int:
         """Tokens that the model has yet to see: 1 while decoding."""
-        return len(self.token_ids) - self.table.computed
+        return len(self.token_ids) - self.blocks.num_computed_tokens
 
     @property
-    def wanted(self) -> int:
+    def first_output_position(self) -> int:
         """The first position at which the model's output is still needed."""
         return self.collector.position if self.collector else len(self.token_ids) - 1
 
@@ -80,15 +80,15 @@ class Sequence:
     def finished(
         self, reason: FinishReason, stop: str | None, *, reasoning_tokens: int, now: float
     ) -> Finished:
-        begun_at = now if self.begun_at is None else self.begun_at
+        scheduled_at = now if self.scheduled_at is None else self.scheduled_at
         first_token_at = now if self.first_token_at is None else self.first_token_at
         return Finished(
             reason=reason,
             stop=stop,
             completion_tokens=self.num_output_tokens,
             reasoning_tokens=reasoning_tokens,
-            cached_tokens=min(self.cached_tokens, self.num_prompt_tokens),
-            queue_s=begun_at - self.added_at,
-            prefill_s=first_token_at - begun_at,
+            cached_tokens=min(self.num_cached_tokens, self.num_prompt_tokens),
+            queue_s=scheduled_at - self.queued_at,
+            prefill_s=first_token_at - scheduled_at,
             decode_s=now - first_token_at,
         )

@@ -1,7 +1,7 @@
-"""One sequence's rows of logits from one step, taken a token at a time.
+"""Samples one sequence's tokens from its logits of one step, which verifies its draft tokens.
 
-How a row is steered depends on the token before it, through the grammar and the penalties. So a
-row is touched only once the guess that led to it has proved right.
+How a row of logits is processed depends on the token before it, through the grammar and the
+penalties. So a row is touched only once the draft token that led to it has been accepted.
 """
 
 import numpy as np
@@ -28,96 +28,99 @@ class SequenceSampler:
         sequence: Sequence,
         output_processor: OutputProcessor,
         rows: Logits,
-        guesses: list[int],
+        draft_token_ids: list[int],
     ) -> None:
+        """`rows` is (1 + len(draft_token_ids), vocab_size)."""
         self.sequence = sequence
         self.logits: Logits = rows[:1]
-        """The one row that the next token is drawn from."""
+        """The one row that the next token is sampled from."""
         self.edits: LogitsEdits | None = None
-        """The steering that it still lacks, if it is on a device."""
-        self._answer = output_processor
+        """The processing that the row still lacks, if it is on a device."""
+        self._output_processor = output_processor
         self._rows = rows
-        self._guesses = guesses
+        self._draft_token_ids = draft_token_ids
         self._row = 0
 
     @property
-    def draw(self) -> SamplingMetadata:
-        return SamplingMetadata(
-            self.sequence.sampling, self.sequence.seed, len(self.sequence.token_ids)
-        )
+    def metadata(self) -> SamplingMetadata:
+        sequence = self.sequence
+        return SamplingMetadata(sequence.sampling, sequence.seed, len(sequence.token_ids))
 
     def apply_logits_processors(self) -> None:
         sequence = self.sequence
         if not sequence.logits_pipeline:
             return
         if isinstance(self.logits, DeviceLogits) and not sequence.logprobs_after_sampling:
-            self.edits = sequence.logits_pipeline.edits(sequence.token_ids, self._answer)
+            self.edits = sequence.logits_pipeline.edits(sequence.token_ids, self._output_processor)
         if self.edits is None:
-            self.steer_on_host()
+            self.process_on_host()
 
-    def steer_on_host(self) -> None:
-        # The model's own row is kept for the score.
-        logits = self._own_logits().copy()
-        if logits_pipeline := self.sequence.logits_pipeline:
-            logits_pipeline.apply(logits, self.sequence.token_ids, self._answer)
+    def process_on_host(self) -> None:
+        logits = self._raw_logits().copy()  # The model's own row is kept for logprobs.
+        if pipeline := self.sequence.logits_pipeline:
+            pipeline.apply(logits, self.sequence.token_ids, self._output_processor)
         self.logits, self.edits = logits[None], None
 
-    def take(self, drawn: int) -> tuple[Token | TokenWithLogprobs | None, OutputDelta]:
-        """There is no event for a token that was dictated."""
-        if drawn == NO_TOKEN:
+    def append(self, sampled: int) -> tuple[Token | TokenWithLogprobs | None, OutputDelta]:
+        """Appends the sampled token, or in its place a forced one, for which there is no event."""
+        if sampled == NO_TOKEN:
             raise FloatingPointError("the model's logits are not finite: try a wider dtype")
-        sequence, is_dictated = self.sequence, bool(self.sequence.forced_token_ids)
-        token = sequence.forced_token_ids.popleft() if is_dictated else drawn
+        sequence, is_forced = self.sequence, bool(self.sequence.forced_token_ids)
+        token = sequence.forced_token_ids.popleft() if is_forced else sampled
         if sequence.logits_pipeline and sequence.logits_pipeline.mirostat:
             sequence.logits_pipeline.mirostat.observe(token)
         sequence.token_ids.append(token)
-        release = self._answer.push(token, is_at_limit=sequence.is_at_limit)
-        if is_dictated:
-            return None, release
+        delta = self._output_processor.push(token, is_at_limit=sequence.is_at_limit)
+        if is_forced:
+            return None, delta
         event = Token(
             index=sequence.num_output_tokens - 1,
             id=token,
-            text=release.text,
-            reasoning=release.reasoning,
-            tool_calls=release.tool_calls,
-            is_last=True if release.reason else None,
+            text=delta.text,
+            reasoning=delta.reasoning,
+            tool_calls=delta.tool_calls,
+            is_last=True if delta.reason else None,
         )
         if sequence.num_logprobs is None:
-            return event, release
+            return event, delta
         if sequence.logprobs_after_sampling:
             logits = processed_logits(np.asarray(self.logits)[0], sequence.sampling)
         else:
-            logits = self._own_logits()
-        return TokenWithLogprobs(
-            event, compute_logprobs(logits, token, sequence.num_logprobs)
-        ), release
+            logits = self._raw_logits()
+        logprobs = compute_logprobs(logits, token, sequence.num_logprobs)
+        return TokenWithLogprobs(event, logprobs), delta
 
-    def follow_guess(self) -> bool:
-        """Moves to the next row, if the token just taken is the one that was guessed."""
-        if self._guesses[self._row : self._row + 1] != self.sequence.token_ids[-1:]:
+    def accept_draft_token(self) -> bool:
+        """Moves to the next row, if the token just appended equals the draft token."""
+        if self._draft_token_ids[self._row : self._row + 1] != self.sequence.token_ids[-1:]:
             return False
         self._row += 1
         self.logits = self._rows[self._row : self._row + 1]
         return True
 
-    def _own_logits(self) -> Floats:
+    def _raw_logits(self) -> Floats:
         logits: Floats = np.asarray(self._rows[self._row : self._row + 1])[0]
         return logits
 
 
-def sample_tokens(turns: list[SequenceSampler]) -> list[int]:
-    """One token for each, drawn where its row is. The turns are all of one step."""
+def sample_tokens(samplers: list[SequenceSampler]) -> list[int]:
+    """Samples one token for each, on the device that holds its row. All must be of one step."""
     tokens: dict[SequenceSampler, int] = {}
-    if remote := {each: each.logits for each in turns if isinstance(each.logits, DeviceLogits)}:
-        source, rows = next(iter(remote.values())).source, [x.rows[0] for x in remote.values()]
-        drawn = source.sample(rows, [x.draw for x in remote], [x.edits for x in remote], None)
-        for turn, token in zip(remote, drawn, strict=True):
-            if token == NO_TOKEN and turn.edits:
-                # The steering has a way out of having banned every token, or a reason to give.
-                turn.steer_on_host()
+    on_device = {each: each.logits for each in samplers if isinstance(each.logits, DeviceLogits)}
+    if on_device:
+        sampled = next(iter(on_device.values())).source.sample(
+            rows=[logits.rows[0] for logits in on_device.values()],
+            metadata=[each.metadata for each in on_device],
+            edits=[each.edits for each in on_device],
+            width=None,
+        )
+        for sampler, token in zip(on_device, sampled, strict=True):
+            if token == NO_TOKEN and sampler.edits:
+                # If every token was banned, the pipeline ends the output or names the cause.
+                sampler.process_on_host()
             else:
-                tokens[turn] = token
-    here = [turn for turn in turns if turn not in tokens]
-    drawn = sample([np.asarray(turn.logits)[0] for turn in here], [turn.draw for turn in here])
-    tokens.update(zip(here, drawn, strict=True))
-    return [tokens[turn] for turn in turns]
+                tokens[sampler] = token
+    on_host = [each for each in samplers if each not in tokens]
+    rows = [np.asarray(each.logits)[0] for each in on_host]
+    tokens.update(zip(on_host, sample(rows, [each.metadata for each in on_host]), strict=True))
+    return [tokens[each] for each in samplers]

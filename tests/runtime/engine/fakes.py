@@ -9,10 +9,11 @@ import numpy as np
 
 from wakeful_api.contract.generation import FinishReason, Token
 from wakeful_api.contract.sampling import SamplingParams
+from wakeful_runtime.engine.batch_limits import BatchLimits
 from wakeful_runtime.engine.core import EngineCore
+from wakeful_runtime.engine.kv_cache.spec import KVCacheGroup
 from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata, sample
-from wakeful_runtime.engine.scheduler import Chunking
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.processing.output.processor import OutputDelta
 
@@ -27,8 +28,15 @@ def checksum_logits(context):
     return rng.standard_normal(VOCAB_SIZE, np.float32)
 
 
+def cache_groups(*windows):
+    return tuple(KVCacheGroup((layer,), window) for layer, window in enumerate(windows))
+
+
 class FakeRunner:
-    """Keeps tokens where a model keeps keys and values, and reads its context back from there."""
+    """Keeps in each slot of the KV cache what keys and values depend on: the prefix up to there.
+
+    It reads its context back from the cache, and checks every slot that attention would read.
+    """
 
     def __init__(self, logits=checksum_logits, *, is_batched=True, **info):
         self.logits = logits
@@ -46,22 +54,31 @@ class FakeRunner:
         )
         self.info = replace(self.info, **info)
         self.steps = []
-        self.known = {}
-        self._memory = {}
+        self.contexts = {}
+        self.wrong_reads = []
+        self._slots = {}
+        # A prefix is a number, which stands for a shorter prefix and one more token.
+        self._prefix_ids, self._prefixes = {}, []
 
-    def forward(self, spans):
-        self.steps.append({span.sequence_id: len(span.token_ids) for span in spans})
-        contexts = [self._write(span) for span in spans]
-        self.spans = spans
-        self._states = self._rows(contexts, [span.num_hidden_states for span in spans])
-        return self._rows(contexts, [span.num_logits for span in spans])
+    def forward(self, batch):
+        self.batch = batch
+        self.steps.append({each.sequence_id: len(each.token_ids) for each in batch})
+        if self.info.is_batched:
+            # All writes come first, so that two sequences that write to one block are caught.
+            prefixes = [self._write(each) for each in batch]
+            contexts = list(map(self._read, batch, prefixes))
+        else:
+            contexts = [self._append(each) for each in batch]
+        self.contexts.update(zip(self.steps[-1], contexts, strict=True))
+        self._states = self._rows(contexts, [each.num_hidden_states for each in batch])
+        return self._rows(contexts, [each.num_logits for each in batch])
 
     def hidden_states(self):
-        """A position's state is its logits."""
+        """A position's hidden state is its logits."""
         return self._states
 
     def release(self, sequence_id):
-        self.known.pop(sequence_id, None)
+        self.contexts.pop(sequence_id, None)
 
     def _rows(self, contexts, counts):
         rows = [
@@ -71,21 +88,48 @@ class FakeRunner:
         ]
         return np.array(rows, np.float32).reshape(len(rows), self.info.vocab_size)
 
-    def _write(self, span):
-        known = self.known.setdefault(span.sequence_id, [])
-        if not self.info.is_batched:
-            assert span.start == len(known)
-            assert span.start == 0 or len(span.token_ids) == 1 or not self.info.is_encoder_decoder
-            known += span.token_ids
-            return known
-        end = span.start + len(span.token_ids)
-        slots = [(span.block_tables[0][at // BLOCK_SIZE], at % BLOCK_SIZE) for at in range(end)]
-        self._memory.update(zip(slots[span.start :], span.token_ids, strict=True))
-        return [self._memory[slot] for slot in slots]
+    def _append(self, scheduled):
+        context = self.contexts.get(scheduled.sequence_id, [])
+        assert scheduled.start == len(context)
+        assert not (self.info.is_encoder_decoder and context and len(scheduled.token_ids) > 1)
+        return context + scheduled.token_ids
+
+    def _write(self, scheduled):
+        tables, start = scheduled.block_tables, scheduled.start
+        prefix = self._slots[_slot(tables[0], start - 1)][1] if start else None
+        for position, token in enumerate(scheduled.token_ids, start):
+            if (prefix, token) not in self._prefix_ids:
+                self._prefix_ids[prefix, token] = len(self._prefixes)
+                self._prefixes.append((prefix, token))
+            prefix = self._prefix_ids[prefix, token]
+            for group, table in enumerate(tables):
+                self._slots[_slot(table, position)] = group, prefix
+        return prefix
+
+    def _read(self, scheduled, prefix):
+        prefixes = []
+        while prefix is not None:
+            prefixes.append(prefix)
+            prefix = self._prefixes[prefix][0]
+        prefixes.reverse()
+        end = scheduled.start + len(scheduled.token_ids)
+        groups = zip(self.info.cache_groups, scheduled.block_tables, strict=True)
+        for index, (group, table) in enumerate(groups):
+            first = max(scheduled.start + 1 - (group.sliding_window or end), 0)
+            found = [self._slots.get(_slot(table, position)) for position in range(first, end)]
+            if found != [(index, prefix) for prefix in prefixes[first:]]:
+                # The engine survives a runner's errors, so a test could miss the exception alone.
+                self.wrong_reads.append((scheduled.sequence_id, scheduled.start, index))
+                raise AssertionError(f"group {index} does not hold the sequence's tokens")
+        return [self._prefixes[prefix][1] for prefix in prefixes]
+
+
+def _slot(table, position):
+    return table[position // BLOCK_SIZE], position % BLOCK_SIZE
 
 
 class Wordless:
-    """An answer that ends only at its limit."""
+    """An output processor that makes no text, and ends only at the length limit."""
 
     eos_ids = frozenset()
     is_constrained = False
@@ -98,10 +142,8 @@ class Wordless:
         return OutputDelta(reason=FinishReason.LENGTH if is_at_limit else None)
 
 
-def make_engine(runner, *, blocks=1000, running=64, chunking=(32, 8), **options):
-    return EngineCore(
-        runner, block_count=blocks, max_running=running, chunking=Chunking(*chunking), **options
-    )
+def make_engine(runner, *, blocks=1000, running=64, chunks=(32, 8), **options):
+    return EngineCore(runner, BatchLimits(running, *chunks), block_count=blocks, **options)
 
 
 def make_sequence(id_, prompt, new_tokens, sampling=GREEDY, **fields):

@@ -88,9 +88,9 @@ def test_speculation_changes_no_token(tmp_path, tiny_llama, monkeypatch, propose
     prompts = [[5, 6, 7, 8] * 9, [9]]
     speculate = 4 if proposer == "lookup" else {"model": str(draft)}
     engine = load_folder(tiny_llama, speculate=speculate).engine
-    plain = load_folder(tiny_llama).engine
+    baseline = load_folder(tiny_llama).engine
     assert complete(engine, prompts, 150, sampling=sampling) == complete(
-        plain, prompts, 150, sampling=sampling
+        baseline, prompts, 150, sampling=sampling
     )
     assert engine.num_draft_tokens >= engine.num_accepted_tokens > 0
 
@@ -105,6 +105,6 @@ def test_a_draft_with_another_tokenizer_is_refused_by_name(tmp_path, tiny_llama)
         load_folder(tiny_llama, speculate={"model": str(tmp_path)})
 
 
-def test_speculation_is_refused_on_the_plain_path(tmp_path):
-    with pytest.raises(FatalError, match=f"InvalidSpec: speculate .*{tmp_path} .*plain path"):
+def test_speculation_is_refused_on_an_unbatched_model(tmp_path):
+    with pytest.raises(FatalError, match=f"InvalidSpec: speculate .*{tmp_path} .*unbatched"):
         load_folder(write_tiny_model(tmp_path, "t5"), speculate=3)

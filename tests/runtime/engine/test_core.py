@@ -10,6 +10,7 @@ from tests.runtime.engine.fakes import (
     GREEDY,
     FakeRunner,
     Wordless,
+    cache_groups,
     checksum_logits,
     expected_tokens,
     make_engine,
@@ -18,78 +19,119 @@ from tests.runtime.engine.fakes import (
 )
 from wakeful_api.contract.errors import ErrorCode
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.engine.kv_cache.manager import KVCacheManager
+from wakeful_runtime.engine.kv_cache.manager import blocks_needed
 from wakeful_runtime.engine.spec_decode.draft_model import DraftModelProposer
 from wakeful_runtime.engine.spec_decode.ngram import NgramProposer
 
-STEMS = [[], [1] * 13, [1] * 8 + [2] * 9, [1, 2, 3] * 6]
+PREFIXES = [[], [1] * 13, [1] * 8 + [2] * 9, [1, 2, 3] * 6, [1] * 8 + [2] * 9 + [3, 1] * 12]
+# A prompt's prefix and rest, new tokens, sampling, steps until the next arrival, whom to cancel.
 ARRIVALS = st.tuples(
-    st.sampled_from(STEMS),
+    st.sampled_from(PREFIXES),
     st.lists(st.integers(0, 2), min_size=1, max_size=6),
     st.integers(1, 16),
     st.sampled_from([GREEDY, SamplingParams(), SamplingParams(top_p=0.6)]),
     st.integers(0, 6),
     st.none() | st.integers(0, 7),
 )
-LONGEST_BLOCKS = -(-(18 + 6 + 16) // BLOCK_SIZE)
+WINDOWS = st.lists(st.none() | st.integers(2, 14), min_size=1, max_size=4)
 
 
 def often_right(context):
     return checksum_logits(context if sum(context) % 4 else [0])
 
 
+class DraftRunner(FakeRunner):
+    """Also checks its context, since a draft model's mistakes change no output."""
+
+    sequences = ()
+
+    def forward(self, batch):
+        logits = super().forward(batch)
+        for each in batch:
+            id_ = each.sequence_id
+            if any(map(int.__ne__, self.contexts[id_], self.sequences[id_].token_ids)):
+                self.wrong_reads.append(id_)
+        return logits
+
+
 def check_accounts(engine):
-    tables = [sequence.table for sequence in engine.scheduler.running]
-    users = Counter(block for table in tables for block in table.blocks)
-    assert engine.block_pool.used_count == len(users)
-    assert all(0 <= block < engine.block_pool.block_count for block in users)
-    assert not any(sequence.table.blocks for sequence in engine.scheduler.waiting)
-    for table in tables:
-        still_written = table.blocks[table.computed // BLOCK_SIZE :]
-        assert all(users[block] == 1 for block in still_written)
+    ref_counts, written = Counter(), []
+    for sequence in engine.scheduler.running:
+        computed = sequence.blocks.num_computed_tokens // BLOCK_SIZE
+        for group, table in zip(engine.info.cache_groups, sequence.blocks.tables, strict=True):
+            first_seen = computed * BLOCK_SIZE + 1 - (group.sliding_window or 10**6)
+            ref_counts.update(table[max(first_seen, 0) // BLOCK_SIZE :])
+            written += table[computed:]
+    assert engine.block_pool.used_count == len(ref_counts)
+    assert all(0 <= block < engine.block_pool.block_count for block in ref_counts)
+    assert all(ref_counts[block] == 1 for block in written)
+    assert not any(sequence.blocks.tables for sequence in engine.scheduler.waiting)
 
 
-@pytest.mark.parametrize("mode", ["batched", "plain", "lookup", "draft"])
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(st.lists(ARRIVALS, min_size=1, max_size=8), st.integers(0, 12), st.integers(1, 5))
-def test_no_traffic_leaks_a_block_or_changes_an_answer(mode, arrivals, spare_blocks, running):
-    blocks = LONGEST_BLOCKS + spare_blocks
-    runner = FakeRunner(is_batched=mode != "plain")
-    draft_cache = KVCacheManager(blocks, BLOCK_SIZE)
-    guessers = {
-        "lookup": NgramProposer(4),
-        "draft": DraftModelProposer(
-            FakeRunner(often_right), draft_cache, max_draft_tokens=3, vocab_size=12
-        ),
-    }
+def check_traffic(mode, arrivals, spare_blocks, running, windows=(None,), chunks=(9, 3)):
+    """The pool has only `spare_blocks` more than the longest sequence needs by itself."""
+    groups, sequences, cancelled = cache_groups(*windows), [], set()
+    longest = max(len(prefix + rest) + new_tokens for prefix, rest, new_tokens, *_ in arrivals)
+    blocks = blocks_needed(longest, BLOCK_SIZE, groups, chunks[0]) + spare_blocks
+    runner = FakeRunner(is_batched=mode != "unbatched", cache_groups=groups)
+    draft_runner = DraftRunner(often_right, cache_groups=groups)
+    draft_runner.sequences = sequences
+    draft = DraftModelProposer(draft_runner, block_count=blocks, max_draft_tokens=5, vocab_size=12)
+    proposer = {"ngram": NgramProposer(6), "draft model": draft}.get(mode)
     engine = make_engine(
         runner,
         blocks=blocks,
         running=running,
-        chunking=(9, 3),
-        proposer=guessers.get(mode),
+        chunks=chunks,
+        proposer=proposer,
         clock=lambda: len(runner.steps),
     )
-    sequences, cancelled = [], set()
-    for id_, (stem, tail, new_tokens, sampling, steps, victim) in enumerate(arrivals):
-        sequences.append(make_sequence(id_, stem + tail, new_tokens, sampling))
-        engine.add(sequences[-1], Wordless())
-        for _ in range(steps):
-            if engine.has_work:
-                engine.step()
-                check_accounts(engine)
+
+    def step(count):
+        for _ in range(count):
+            if not engine.has_work:
+                return
+            engine.step()
+            assert engine.last_step.size > 0
+            check_accounts(engine)
+
+    for id_, (prefix, rest, new_tokens, sampling, steps, victim) in enumerate(arrivals):
+        sequences.append(sequence := make_sequence(id_, prefix + rest, new_tokens, sampling))
+        if mode == "resumed":
+            sequence.forced_token_ids.extend(expected_tokens(sequence)[:-1])
+        engine.add(sequence, Wordless())
+        step(steps)
         if victim is not None and victim <= id_:
             engine.cancel(victim)
             cancelled.add(victim)
-    while engine.has_work:
-        engine.step()
-        check_accounts(engine)
+    step(2000)
 
+    assert runner.wrong_reads == draft_runner.wrong_reads == []
     for sequence in sequences:
         expected = expected_tokens(sequence)
         length = sequence.num_output_tokens if sequence.id in cancelled else len(expected)
         assert sequence.token_ids[sequence.num_prompt_tokens :] == expected[:length]
-    assert (engine.block_pool.used_count, draft_cache.used_count, runner.known) == (0, 0, {})
+    assert engine.block_pool.used_count == draft.kv_cache.pool.used_count == 0
+    assert runner.contexts == {}
+    assert engine._proposer is proposer
+
+
+SEEDED = settings(max_examples=50, derandomize=True, deadline=None, database=None)
+TRAFFIC = st.lists(ARRIVALS, min_size=1, max_size=8), st.integers(0, 12), st.integers(1, 5)
+
+
+@pytest.mark.parametrize("mode", ["batched", "unbatched", "ngram", "draft model"])
+@SEEDED
+@given(*TRAFFIC)
+def test_no_traffic_leaks_a_block_or_changes_an_output(mode, arrivals, spare_blocks, running):
+    check_traffic(mode, arrivals, spare_blocks, running)
+
+
+@pytest.mark.parametrize("mode", ["batched", "ngram", "draft model", "resumed"])
+@SEEDED
+@given(*TRAFFIC, WINDOWS, st.sampled_from([(9, 3), (1, 1), (6, 6), (32, 8)]))
+def test_every_sliding_window_holds_its_tokens(mode, arrivals, spare, running, windows, chunks):
+    check_traffic(mode, arrivals, spare * len(windows), running, windows, chunks)
 
 
 def crash(logits):
@@ -107,8 +149,8 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS.values(), ids=list(FAULTS))
 def test_a_request_that_fails_fails_alone(fault, is_batched):
     def logits(context):
-        is_cursed = context[0] == 1 and len(context) == 6
-        return fault(checksum_logits(context)) if is_cursed else checksum_logits(context)
+        is_faulty = context[0] == 1 and len(context) == 6
+        return fault(checksum_logits(context)) if is_faulty else checksum_logits(context)
 
     engine = make_engine(FakeRunner(logits, is_batched=is_batched))
     sequences = [make_sequence(id_, [id_] * 3, 10, SamplingParams()) for id_ in range(3)]
@@ -119,19 +161,19 @@ def test_a_request_that_fails_fails_alone(fault, is_batched):
     assert engine.block_pool.used_count == 0
 
 
-def test_a_fault_in_one_answers_text_touches_no_other():
-    class Unspeakable:
+def test_a_fault_in_detokenizing_one_output_touches_no_other():
+    class BrokenOutputProcessor:
         def push(self, token, *, is_at_limit):
             raise ValueError("cannot decode")
 
     engine = make_engine(FakeRunner())
-    engine.add(make_sequence(0, [0], 5), Unspeakable())
+    engine.add(make_sequence(0, [0], 5), BrokenOutputProcessor())
     tokens, ends = run(engine, healthy := make_sequence(1, [1], 5))
     assert ends[0].problem.code == ErrorCode.INTERNAL
     assert tokens[1] == expected_tokens(healthy)
 
 
-def test_a_fault_in_one_draw_touches_no_other():
+def test_a_fault_in_sampling_one_row_touches_no_other():
     unchecked = SamplingParams.model_construct(top_k=2.5)
     healthy = make_sequence(1, [1], 5, SamplingParams())
     tokens, ends = run(make_engine(FakeRunner()), make_sequence(0, [0], 5, unchecked), healthy)
@@ -139,7 +181,7 @@ def test_a_fault_in_one_draw_touches_no_other():
     assert tokens[1] == expected_tokens(healthy)
 
 
-def test_an_answers_time_is_split_into_queue_prefill_and_decode():
+def test_a_requests_time_is_split_into_queue_prefill_and_decode():
     runner = FakeRunner()
     engine = make_engine(runner, running=1, clock=lambda: len(runner.steps))
     _, ends = run(engine, make_sequence(0, [1], 5), make_sequence(1, [2] * 40, 4))

@@ -1,4 +1,4 @@
-"""Scoring and pooling see each position once, and what a sequence shares in the cache."""
+"""Prompt logprobs and pooling see each position once, however the prompt is computed."""
 
 from collections import defaultdict
 
@@ -17,11 +17,10 @@ from tests.runtime.engine.fakes import (
     run,
 )
 from wakeful_runtime.engine.outputs import MeanPooler, PromptLogprobsCollector
-from wakeful_runtime.engine.runner import ImageEmbeddings
 from wakeful_runtime.engine.spec_decode.ngram import NgramProposer
 
 ARRIVALS = st.tuples(
-    st.sampled_from(["plain", "scored", "pooled"]),
+    st.sampled_from(["plain", "logprobs", "pooled"]),
     st.sampled_from([[1], [1] * 9, [1] * 8 + [2] * 13, [3] * 26]),
     st.integers(0, 14),
     st.integers(0, 3),
@@ -45,7 +44,7 @@ def test_chunks_hits_and_preemption_lose_and_repeat_nothing(is_batched, arrivals
     engine = make_engine(
         runner,
         blocks=blocks,
-        chunking=(5, 1),
+        chunks=(5, 1),
         proposer=NgramProposer(3),
         clock=lambda: len(runner.steps),
     )
@@ -56,8 +55,8 @@ def test_chunks_hits_and_preemption_lose_and_repeat_nothing(is_batched, arrivals
                 results[id_].append(result)
 
     for id_, (kind, prompt, new_tokens, steps) in enumerate(arrivals):
-        reader = {"scored": PromptLogprobsCollector(1), "pooled": MeanPooler()}.get(kind)
-        sequences.append(make_sequence(id_, prompt, new_tokens, collector=reader))
+        collector = {"logprobs": PromptLogprobsCollector(1), "pooled": MeanPooler()}.get(kind)
+        sequences.append(make_sequence(id_, prompt, new_tokens, collector=collector))
         engine.add(sequences[-1], Wordless())
         step(steps)
     step(1000)
@@ -66,53 +65,27 @@ def test_chunks_hits_and_preemption_lose_and_repeat_nothing(is_batched, arrivals
         if kind == "pooled":
             np.testing.assert_allclose(last.vector, rows_of(prompt).mean(axis=0), atol=1e-5)
             continue
-        if kind == "scored":
+        if kind == "logprobs":
             logprobs = [score.logprobs[0] for score in before.pop(0).scores]
             np.testing.assert_allclose(logprobs, logprobs_of(prompt), atol=1e-5)
         assert [token.id for token in before] == expected_tokens(sequence)
     assert engine.block_pool.used_count == 0
 
 
-def test_a_scorer_that_is_preempted_goes_on_where_it_was():
-    engine, prompt = make_engine(FakeRunner(), blocks=10, chunking=(5, 1)), [3] * 30
-    scorer = PromptLogprobsCollector(0)
-    run(engine, make_sequence(0, [1], 30), make_sequence(1, prompt, 1, collector=scorer))
+def test_a_preempted_prompt_resumes_its_logprobs_where_it_was():
+    engine, prompt = make_engine(FakeRunner(), blocks=10, chunks=(5, 1)), [3] * 30
+    collector = PromptLogprobsCollector(0)
+    run(engine, make_sequence(0, [1], 30), make_sequence(1, prompt, 1, collector=collector))
     assert engine.scheduler.preemptions > 0
-    logprobs = [score.logprobs[0] for score in scorer.scores]
+    logprobs = [score.logprobs[0] for score in collector.scores]
     np.testing.assert_allclose(logprobs, logprobs_of(prompt), atol=1e-5)
 
 
 @pytest.mark.parametrize("is_batched", [True, False])
-def test_scoring_takes_a_bounded_number_of_rows_at_once(is_batched):
+def test_prompt_logprobs_take_a_bounded_number_of_logits_in_a_step(is_batched):
     runner = FakeRunner(is_batched=is_batched)
     run(
-        make_engine(runner, chunking=(4096, 4096)),
+        make_engine(runner, chunks=(4096, 4096)),
         make_sequence(0, [1] * 300, 0, collector=PromptLogprobsCollector(0)),
     )
     assert runner.steps == [{0: 129}, {0: 129}, {0: 42}]
-
-
-def picture(digest, first=9):
-    return {"images": (ImageEmbeddings(digest, np.arange(first, first + 4), np.empty((4, 0))),)}
-
-
-# What two sequences of 17 equal tokens have beside them, and how many tokens they share.
-SHARING = {
-    "one adapter": ({"adapter": "a"}, {"adapter": "a"}, 16),
-    "an adapter and none": ({"adapter": "a"}, {}, 0),
-    "two adapters": ({"adapter": "a"}, {"adapter": "b"}, 0),
-    "two scales": ({"adapter": "a"}, {"adapter": "a", "adapter_scale": 0.5}, 0),
-    "one picture": (picture(b"cat"), picture(b"cat"), 16),
-    "two pictures": (picture(b"cat"), picture(b"dog"), 8),
-    "a picture and none": (picture(b"cat"), {}, 8),
-    "a picture cut in two places": (picture(b"cat", -1), picture(b"cat", -2), 0),
-}
-
-
-@pytest.mark.parametrize(("first", "second", "shared"), SHARING.values(), ids=list(SHARING))
-def test_what_the_cache_shares(first, second, shared):
-    engine = make_engine(runner := FakeRunner())
-    run(engine, make_sequence(0, [1] * 17, 1, **first))
-    _, ends = run(engine, make_sequence(1, [1] * 17, 1, **second))
-    assert ends[1].cached_tokens == shared
-    assert {name: getattr(runner.spans[0], name) for name in second} == second

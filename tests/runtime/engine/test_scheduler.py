@@ -66,4 +66,4 @@ def test_cancelling_frees_the_running_and_the_waiting():
     engine.step()
     for id_ in (1, 0, 0):
         engine.cancel(id_)
-    assert (engine.has_work, engine.block_pool.used_count, runner.known) == (False, 0, {})
+    assert (engine.has_work, engine.block_pool.used_count, runner.contexts) == (False, 0, {})

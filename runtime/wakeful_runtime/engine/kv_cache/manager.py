@@ -1,129 +1,204 @@
-"""Accounts for the KV cache in blocks, and finds prompts whose beginning was computed before.
+"""Gives each sequence the blocks that it needs, and finds prefixes that were computed before.
 
-A block is named by a digest of its tokens and of the block before it, so equal names mean equal
+A block's hash covers its tokens and the hash of the block before it, so equal hashes mean equal
 text from the first token on. Only full blocks are shared, and nobody writes to a full block.
+
+A sequence has a block table for each cache group. Full attention holds every block. A sliding
+window holds the window before the last computed token and the next chunk to compute. It advances
+only over tokens that are final, so rejecting draft tokens never needs a block that was given back.
 """
 
 import hashlib
+import sys
 from array import array
-from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import ceil
+
+from wakeful_runtime.engine.kv_cache.block_pool import BlockPool
+from wakeful_runtime.engine.kv_cache.spec import FULL_ATTENTION, KVCacheGroup
+
+_UNBOUNDED = sys.maxsize
+_GIVEN_BACK = 0
 
 
 @dataclass(slots=True)
 class SequenceBlocks:
-    """One sequence's share of the cache."""
+    """One sequence's share of the KV cache. Only the manager changes it."""
 
-    scope: bytes = b""
-    """What all its keys and values depend on beside its tokens. Scopes share nothing."""
-    marks: list[tuple[int, bytes]] = field(default_factory=list)
-    """What they depend on from some position on, such as a picture."""
-    blocks: list[int] = field(default_factory=list)
-    computed: int = 0
-    """How many of the sequence's tokens the blocks hold."""
-    digests: list[bytes] = field(default_factory=list)
+    salt: bytes = b""
+    """What all its keys and values depend on beside its tokens. Unequal salts share nothing."""
+    extra_keys: list[tuple[int, bytes]] = field(default_factory=list)
+    """What they depend on from some position on, such as an image."""
+    tables: list[list[int]] = field(default_factory=list)
+    num_computed_tokens: int = 0
+    num_slots: int = 0
+    """Every table covers at least this many positions."""
+    hashes: list[bytes] = field(default_factory=list)
+    branch_points: set[int] = field(default_factory=set)
+    """Prefix lengths, in blocks, from which another prompt is likely to go on differently."""
+
+
+def blocks_needed(
+    num_tokens: int, block_size: int, groups: Sequence[KVCacheGroup], max_chunk_tokens: int
+) -> int:
+    """The most blocks that a sequence must hold at once to reach a length of `num_tokens`."""
+    chunk = _chunk_blocks(max_chunk_tokens, block_size)
+    length = ceil(num_tokens / block_size)
+    return sum(min(length, _window_blocks(group, block_size) + chunk) for group in groups)
 
 
 class KVCacheManager:
-    def __init__(self, block_count: int, block_size: int, *, shares_prefixes: bool = True) -> None:
-        self.block_count = block_count
-        self.block_size = block_size
-        self._shares_prefixes = shares_prefixes
-        self._users: dict[int, int] = {}
-        self._by_digest: dict[bytes, int] = {}
-        self._digest_of: dict[int, bytes] = {}
-        # A block with no user is of one of three kinds.
-        self._blank: list[int] = []
-        self._idle: OrderedDict[int, None] = OrderedDict()  # Worth keeping. Oldest first.
-        self._first_untouched = 0
-
-    @property
-    def used_count(self) -> int:
-        return len(self._users)
-
-    @property
-    def idle_count(self) -> int:
-        return len(self._idle)
+    def __init__(
+        self,
+        block_count: int,
+        block_size: int,
+        groups: Sequence[KVCacheGroup] = FULL_ATTENTION,
+        *,
+        max_chunk_tokens: int = _UNBOUNDED,
+        enable_prefix_caching: bool = True,
+    ) -> None:
+        """A sequence computes at most `max_chunk_tokens` in a step, draft tokens aside."""
+        self.pool = BlockPool(block_count)
+        self._block_size = block_size
+        self._chunk_blocks = _chunk_blocks(max_chunk_tokens, block_size)
+        self._enable_prefix_caching = enable_prefix_caching
+        self._windows = [_window_blocks(group, block_size) for group in groups]
+        self._full = [group for group, size in enumerate(self._windows) if size == _UNBOUNDED]
+        self._sliding = [group for group in range(len(groups)) if group not in self._full]
 
     def match_prefix(
-        self, table: SequenceBlocks, tokens: list[int], wanted: int | None = None
+        self, blocks: SequenceBlocks, token_ids: list[int], max_tokens: int | None = None
     ) -> int:
-        """Skips the tokens that someone has computed already, and returns how many.
+        """Skips tokens that are in the prefix cache, and returns how many. Call `allocate` next.
 
-        It stops at the position whose output is `wanted`, which by default is the last.
+        It skips no further than `max_tokens`, which by default leaves the last token to compute.
         """
-        if not self._shares_prefixes:
+        size, before = self._block_size, blocks.num_computed_tokens
+        start = before // size
+        limit = (len(token_ids) - 1 if max_tokens is None else max_tokens) // size
+        if limit <= start or not self._enable_prefix_caching:
             return 0
-        before, wanted = table.computed, len(tokens) - 1 if wanted is None else wanted
-        for index in range(before // self.block_size, wanted // self.block_size):
-            block = self._by_digest.get(self._digest(table, tokens, index))
-            if block is None:
-                break
-            self._idle.pop(block, None)
-            self._users[block] = self._users.get(block, 0) + 1
-            if index < len(table.blocks):
-                self._drop(table.blocks[index])
-            table.blocks[index : index + 1] = [block]
-            table.computed = (index + 1) * self.block_size
-        return table.computed - before
+        if not before:
+            # A chat's next turn repeats this prompt, but may leave out the answer's reasoning.
+            blocks.branch_points.add(limit)
+        self._extend_hashes(blocks, token_ids, limit)
+        if (end := self._longest_hit(blocks, start, limit)) == start:
+            return 0
+        for group, table in enumerate(self._tables(blocks)):
+            window_start = end - self._windows[group]
+            first = max(window_start, start)
+            hits = self.pool.lookup(group, blocks.hashes[first:end])
+            self.pool.share(hits)
+            self.pool.free(table[start:end])
+            table[start:end] = [_GIVEN_BACK] * (first - start) + hits
+            self._give_back(blocks, group, start - self._windows[group], min(window_start, start))
+        blocks.num_computed_tokens = end * size
+        return blocks.num_computed_tokens - before
 
-    def allocate(self, table: SequenceBlocks, length: int, *, spare: int = 0) -> bool:
-        """Gives the table room for `length` tokens, if that leaves `spare` blocks free."""
-        missing = -(-length // self.block_size) - len(table.blocks)
-        if missing <= 0:
+    def allocate(
+        self, blocks: SequenceBlocks, num_tokens: int, *, draft_tokens: int = 0, spare: int = 0
+    ) -> bool:
+        """Makes room for the next step of a sequence of `num_tokens`, or changes nothing.
+
+        It fails unless it leaves room for `spare` more tokens in every group. A sliding window gets
+        its full size at once, so that a prompt is not admitted only to be preempted halfway.
+        """
+        if num_tokens + draft_tokens <= blocks.num_slots:
             return True
-        if missing + spare > self.block_count - self.used_count:
+        size, pool, tables = self._block_size, self.pool, self._tables(blocks)
+        computed = blocks.num_computed_tokens // size
+        length = ceil((num_tokens + draft_tokens) / size)
+        ahead = self._chunk_blocks + ceil(draft_tokens / size)
+        missing = [
+            max(min(length, max(computed, window) + ahead) - len(table), 0)
+            for window, table in zip(self._windows, tables, strict=True)
+        ]
+        if sum(missing) + ceil(spare / size) * len(tables) > pool.block_count - pool.used_count:
             return False
-        table.blocks.extend(self._take() for _ in range(missing))
+        for table, count in zip(tables, missing, strict=True):
+            table.extend(pool.allocate() for _ in range(count))
+        blocks.num_slots = min(map(len, tables)) * size
         return True
 
-    def commit(self, table: SequenceBlocks, tokens: list[int], computed: int) -> None:
-        """Records that `tokens[:computed]` are in the blocks for good, and offers the full ones."""
-        filled = range(table.computed // self.block_size, computed // self.block_size)
-        table.computed = computed
-        for index in filled if self._shares_prefixes else ():
-            digest = self._digest(table, tokens, index)
-            if digest not in self._by_digest:
-                self._by_digest[digest] = table.blocks[index]
-                self._digest_of[table.blocks[index]] = digest
-
-    def free(self, table: SequenceBlocks) -> None:
-        # From the end, so that a prefix outlives what follows it.
-        while table.blocks:
-            self._drop(table.blocks.pop())
-        table.computed = 0
-
-    def _digest(self, table: SequenceBlocks, tokens: list[int], index: int) -> bytes:
-        digests = table.digests
-        while len(digests) <= index:
-            parent = digests[-1] if digests else hashlib.blake2b(table.scope).digest()
-            start = len(digests) * self.block_size
-            content = array("I", tokens[start : start + self.block_size]).tobytes()
-            for position, mark in table.marks:
-                if start <= position < start + self.block_size:
-                    content += mark
-            digests.append(hashlib.blake2s(parent + content).digest())
-        return digests[index]
-
-    def _take(self) -> int:
-        """An untouched block costs resident memory, so old prefixes alone may claim only half."""
-        if self._blank:
-            block = self._blank.pop()
-        elif self._first_untouched < self.block_count and 2 * len(self._idle) <= self.block_count:
-            block = self._first_untouched
-            self._first_untouched += 1
-        else:
-            block, _ = self._idle.popitem(last=False)
-            del self._by_digest[self._digest_of.pop(block)]
-        self._users[block] = 1
-        return block
-
-    def _drop(self, block: int) -> None:
-        self._users[block] -= 1
-        if self._users[block]:
+    def commit(self, blocks: SequenceBlocks, token_ids: list[int], num_tokens: int) -> None:
+        """Records that the first `num_tokens` tokens are computed and will not be overwritten."""
+        start, end = blocks.num_computed_tokens // self._block_size, num_tokens // self._block_size
+        blocks.num_computed_tokens = num_tokens
+        if start == end:
             return
-        del self._users[block]
-        if block in self._digest_of:
-            self._idle[block] = None
-        else:
-            self._blank.append(block)
+        if self._enable_prefix_caching:
+            self._extend_hashes(blocks, token_ids, end)
+            for group, table in enumerate(blocks.tables):
+                for index in range(start, end):
+                    self.pool.cache(table[index], group, blocks.hashes[index])
+        for group in self._sliding:
+            window = self._windows[group]
+            self._give_back(blocks, group, start - window, end - window)
+
+    def free(self, blocks: SequenceBlocks) -> None:
+        """Frees in the order of eviction: sliding windows first, and each table from its end.
+
+        So a prefix outlives what follows it, and full attention still shows where prompts branch.
+        """
+        computed = blocks.num_computed_tokens // self._block_size
+        for group in self._sliding + self._full if blocks.tables else ():
+            first_held = max(computed - self._windows[group], 0)
+            self.pool.free(reversed(blocks.tables[group][first_held:]))
+        blocks.tables, blocks.num_computed_tokens, blocks.num_slots = [], 0, 0
+
+    def _tables(self, blocks: SequenceBlocks) -> list[list[int]]:
+        blocks.tables = blocks.tables or [[] for _ in self._windows]
+        return blocks.tables
+
+    def _longest_hit(self, blocks: SequenceBlocks, start: int, end: int) -> int:
+        """In blocks. A hit needs all of full attention, but only the last window of the rest."""
+        for group in self._full:
+            end = start + len(self.pool.lookup(group, blocks.hashes[start:end]))
+        if end == start or not self._sliding:
+            return end
+        # If a window is missing here, the sequence computes it and keeps it for the next prompt.
+        blocks.branch_points.add(end)
+        widest, index = max(self._windows[group] for group in self._sliding), end - 1
+        while index >= max(end - widest, start):
+            needing = (group for group in self._sliding if index >= end - self._windows[group])
+            if not all(self.pool.lookup(group, [blocks.hashes[index]]) for group in needing):
+                end = index
+            index -= 1
+        if end > start:
+            blocks.branch_points.add(end)
+        return end
+
+    def _give_back(self, blocks: SequenceBlocks, group: int, start: int, end: int) -> None:
+        """Frees the entries from `start` to `end`, which a sliding window has left behind.
+
+        They stay in the prefix cache. All but the windows before branch points are evicted first,
+        or one long prompt would push out every other prefix.
+        """
+        table, window = blocks.tables[group], self._windows[group]
+        for index in range(max(start, 0), end):
+            # One block more, since a chat template may render the end of a prompt differently.
+            is_kept = any(point - window - 1 <= index < point for point in blocks.branch_points)
+            self.pool.free([table[index]], evict_first=not is_kept)
+            table[index] = _GIVEN_BACK
+
+    def _extend_hashes(self, blocks: SequenceBlocks, token_ids: list[int], count: int) -> None:
+        hashes, size = blocks.hashes, self._block_size
+        for start in range(len(hashes) * size, count * size, size):
+            parent = hashes[-1] if hashes else hashlib.blake2b(blocks.salt).digest()
+            content = array("I", token_ids[start : start + size]).tobytes()
+            for position, key in blocks.extra_keys:
+                if start <= position < start + size:
+                    content += key
+            hashes.append(hashlib.blake2s(parent + content).digest())
+
+
+def _window_blocks(group: KVCacheGroup, block_size: int) -> int:
+    """How many earlier blocks the first token of a block attends to."""
+    window = group.sliding_window
+    return _UNBOUNDED if window is None else ceil((window - 1) / block_size)
+
+
+def _chunk_blocks(max_chunk_tokens: int, block_size: int) -> int:
+    """How many blocks a chunk touches if it starts at a block's last position."""
+    return 1 + ceil((max_chunk_tokens - 1) / block_size)

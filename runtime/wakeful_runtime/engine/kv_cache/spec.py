@@ -32,6 +32,10 @@ class KVCacheGroup:
     sliding_window: int | None
 
 
+FULL_ATTENTION = (KVCacheGroup(layers=(), sliding_window=None),)
+"""One table for all layers, which keeps every token. It lists none, as only a runner needs them."""
+
+
 def group_layers(specs: Sequence[KVCacheSpec]) -> tuple[KVCacheGroup, ...]:
     """Splits the layers into few groups of nearly one size. A uniform model gets one group.
 

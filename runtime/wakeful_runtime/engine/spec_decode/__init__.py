@@ -1,5 +1,5 @@
-"""Guesses tokens ahead, so that one step may yield several.
+"""Speculative decoding: draft tokens are proposed ahead, so that one step may yield several.
 
-A guess is kept only if it equals the model's own draw for that position. Draws are keyed by seed
-and position, so the output is what it would have been without guessing.
+A draft token is accepted only if it equals the token that the model samples for its position.
+Sampling noise is keyed by seed and position, so the output is the same as without speculation.
 """

@@ -1,73 +1,81 @@
-"""Measures what guessing costs, so that it stops when it does not pay.
+"""Measures what speculative decoding costs, so that it pauses while it does not pay.
 
-What an extra row costs depends on the processor, the weights and the batch: next to nothing for
-one stream that waits on memory, and a whole token's time for many. So it is timed, against steps
-with no guesses. Costs are in tokens, which makes a guess worth checking if its chance of being
-right is above its price. Beside that, accounts of gains and losses bound what mistakes cost.
+What it costs to verify a draft token depends on the processor, the weights and the batch: next to
+nothing for one sequence that waits on memory, and a whole token's time for many. So steps with
+draft tokens are timed against baseline steps without. A running balance of the time saved and lost
+also bounds what a wrong estimate can cost.
 """
 
 from dataclasses import dataclass
 
 from wakeful_runtime.engine.spec_decode.proposer import DraftBudget
 
-_STAND_DOWN = DraftBudget(price=1.0, may_prefill=False)
-_FIRST_PRICE = 0.15
+_PAUSED = DraftBudget(token_cost=1.0, may_prefill=False)
+_INITIAL_COST = 0.15
 _LEARNING_RATE = 0.15
-# An unused price sinks, or one slow moment would end guessing for good.
-_FORGETTING_RATE = 0.002
-_MOST_STEPS_UNTIMED = 32
-# The accounts are kept in plain steps.
-_ALLOWANCE = 0.015
-_FIRST_CREDIT = 6.0
-_MOST_CREDIT = 100.0
+# The cost decays while nothing is proposed, or one slow moment would end speculation for good.
+_DECAY_RATE = 0.002
+_MAX_STEPS_WITHOUT_BASELINE = 32
+# Balances are in baseline steps.
+_ALLOWANCE_PER_STEP = 0.015
+_INITIAL_BALANCE = 6.0
+_MAX_BALANCE = 100.0
 
 
 @dataclass(slots=True)
-class _Costs:
-    """For one number of streams."""
+class _Estimate:
+    """For one batch size."""
 
-    plain_s: float
-    price: float
+    baseline_s: float
+    token_cost: float
     samples: int = 0
-    steps_untimed: int = 0
+    steps_without_baseline: int = 0
 
 
 class SpeculationCostModel:
     def __init__(self) -> None:
-        self._costs: dict[int, _Costs] = {}
-        # Time spent on preparing is gone either way, so it is no reason to stop guessing.
-        self._from_guessing = _FIRST_CREDIT
-        self._overall = _FIRST_CREDIT
+        self._estimates: dict[int, _Estimate] = {}
+        self._balance = _INITIAL_BALANCE
+        # A draft model's prefill is a sunk cost, so it is no reason to stop proposing.
+        self._balance_without_prefill = _INITIAL_BALANCE
 
-    def budget(self, streams: int) -> DraftBudget:
-        costs = self._costs.get(streams)
-        if costs is None or costs.steps_untimed >= _MOST_STEPS_UNTIMED or self._from_guessing < 0:
-            return _STAND_DOWN
-        return DraftBudget(costs.price, may_prefill=self._overall >= 0)
+    def budget(self, batch_size: int) -> DraftBudget:
+        estimate = self._estimates.get(batch_size)
+        if (
+            estimate is None
+            or estimate.steps_without_baseline >= _MAX_STEPS_WITHOUT_BASELINE
+            or self._balance_without_prefill < 0
+        ):
+            return _PAUSED
+        return DraftBudget(estimate.token_cost, may_prefill=self._balance >= 0)
 
     def record(
-        self, streams: int, *, guessed: int, accepted: int, guessing_s: float, checking_s: float
+        self, batch_size: int, *, proposed: int, accepted: int, propose_s: float, verify_s: float
     ) -> None:
         """Takes the figures of a step in which every sequence was decoding."""
-        first_price = streams * _FIRST_PRICE / (1 + (streams - 1) * _FIRST_PRICE)
-        costs = self._costs.setdefault(streams, _Costs(checking_s, first_price))
-        if guessed:
-            extra = (guessing_s + checking_s) / costs.plain_s - 1
-            paid = min(max(extra * streams / guessed, 0), 2 * costs.price + 0.5)
-            costs.samples += 1
-            costs.price += max(_LEARNING_RATE, 1 / (costs.samples + 1)) * (paid - costs.price)
-            costs.steps_untimed += 1
+        initial_cost = batch_size * _INITIAL_COST / (1 + (batch_size - 1) * _INITIAL_COST)
+        estimate = self._estimates.setdefault(batch_size, _Estimate(verify_s, initial_cost))
+        baseline_s, token_cost = estimate.baseline_s, estimate.token_cost
+        if proposed:
+            overhead = (propose_s + verify_s) / baseline_s - 1
+            observed = min(max(overhead * batch_size / proposed, 0), 2 * token_cost + 0.5)
+            estimate.samples += 1
+            rate = max(_LEARNING_RATE, 1 / (estimate.samples + 1))
+            estimate.token_cost += rate * (observed - token_cost)
+            estimate.steps_without_baseline += 1
         else:
-            extra = guessing_s / costs.plain_s
-            # Noise only ever slows a step, so good news is believed sooner.
-            rate = 0.5 if checking_s < costs.plain_s else _LEARNING_RATE
-            costs.plain_s += rate * (min(checking_s, 2 * costs.plain_s) - costs.plain_s)
-            costs.price -= _FORGETTING_RATE * max(costs.price - first_price, 0)
-            costs.steps_untimed = 0
-        gain = accepted / streams - extra
-        self._overall = _credited(self._overall, gain)
-        self._from_guessing = _credited(self._from_guessing, gain if guessed else 0)
+            overhead = propose_s / baseline_s
+            # Noise only ever slows a step, so a faster one is believed sooner.
+            rate = 0.5 if verify_s < baseline_s else _LEARNING_RATE
+            estimate.baseline_s += rate * (min(verify_s, 2 * baseline_s) - baseline_s)
+            estimate.token_cost -= _DECAY_RATE * max(token_cost - initial_cost, 0)
+            estimate.steps_without_baseline = 0
+        gain = accepted / batch_size - overhead
+        self._balance = _credit(self._balance, gain)
+        self._balance_without_prefill = _credit(
+            self._balance_without_prefill, gain if proposed else 0
+        )
 
 
-def _credited(balance: float, gain: float) -> float:
-    return min(balance + _ALLOWANCE + gain, _MOST_CREDIT)
+def _credit(balance: float, gain: float) -> float:
+    return min(balance + _ALLOWANCE_PER_STEP + gain, _MAX_BALANCE)

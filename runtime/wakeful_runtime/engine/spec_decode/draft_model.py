@@ -1,7 +1,7 @@
-"""Guesses with a smaller model, which draws with the same noise as the large one.
+"""Proposes draft tokens with a smaller model, which samples with the same noise as the target.
 
-The draft has a cache of its own and reads a sequence only when it is about to guess, so it costs
-nothing while it stands down.
+The draft model has a KV cache of its own, and computes a sequence only when it is about to propose
+for it. So it costs nothing while speculation is paused.
 """
 
 from dataclasses import dataclass, field
@@ -11,145 +11,137 @@ from wakeful_runtime.engine.runner import ModelRunner, ScheduledTokens
 from wakeful_runtime.engine.sample.device_logits import sample_unprocessed
 from wakeful_runtime.engine.sample.sampler import NO_TOKEN, SamplingMetadata
 from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.engine.spec_decode.proposer import DraftBudget, room_for_guesses
+from wakeful_runtime.engine.spec_decode.proposer import DraftBudget, max_useful_drafts
 
-_HOPEFUL_CHANCE = 0.8
+_INITIAL_ACCEPTANCE_RATE = 0.8
 _LEARNING_RATE = 0.05
-# While it stands down the draft learns nothing, so hope returns until it is tried again.
-_HOPE_RATE = 0.002
-_READ_TOKENS = 256
-"""The most that the draft reads in one step to catch up."""
-_NEARLY_CAUGHT_UP = 8
-# About how many tokens the draft reads in the time that guessing saves on one.
-_READ_PER_TOKEN_TO_COME = 3
+# Nothing is learned during a pause, so the estimate drifts back until drafting is tried again.
+_RECOVERY_RATE = 0.002
+_MAX_PREFILL_TOKENS = 256
+_MAX_LAG_TOKENS = 8
+"""A sequence with more uncomputed tokens needs a prefill step before it gets drafts."""
+# About how many tokens the draft model prefills in the time that drafting saves on one output.
+_PREFILL_PER_OUTPUT_TOKEN = 3
 
 
 @dataclass(slots=True)
-class _Reader:
+class _DraftState:
     sequence: Sequence
-    table: SequenceBlocks
-    guesses: list[int] = field(default_factory=list)
-    guessed_at: int = 0
+    blocks: SequenceBlocks
+    draft: list[int] = field(default_factory=list)
+    draft_start: int = 0
 
     @property
     def num_uncomputed_tokens(self) -> int:
-        return len(self.sequence.token_ids) - self.table.computed
+        return len(self.sequence.token_ids) - self.blocks.num_computed_tokens
+
+    def prefill(self, count: int, num_logits: int) -> ScheduledTokens:
+        start = self.blocks.num_computed_tokens
+        token_ids = self.sequence.token_ids[start : start + count]
+        return ScheduledTokens(self.sequence.id, token_ids, start, self.blocks.tables, num_logits)
+
+    def decode(self) -> ScheduledTokens:
+        if not self.draft:
+            return self.prefill(self.num_uncomputed_tokens, num_logits=1)
+        start = len(self.sequence.token_ids) + len(self.draft) - 1
+        return ScheduledTokens(self.sequence.id, self.draft[-1:], start, self.blocks.tables, 1)
 
 
 class DraftModelProposer:
     def __init__(
-        self, runner: ModelRunner, cache: KVCacheManager, *, max_draft_tokens: int, vocab_size: int
+        self, runner: ModelRunner, *, block_count: int, max_draft_tokens: int, vocab_size: int
     ) -> None:
+        """The runner must have allocated `block_count` blocks. `vocab_size` is the target's."""
+        info = runner.info
+        self.kv_cache = KVCacheManager(
+            block_count, info.block_size, info.cache_groups, max_chunk_tokens=_MAX_PREFILL_TOKENS
+        )
         self._runner = runner
-        self._cache = cache
-        self._most_guesses = max_draft_tokens
+        self._max_draft_tokens = max_draft_tokens
         self._vocab_size = vocab_size
-        self._readers: dict[int, _Reader] = {}
-        self._chance = _HOPEFUL_CHANCE
-        """That a guess is right, if those before it were."""
+        self._states: dict[int, _DraftState] = {}
+        self._rate = _INITIAL_ACCEPTANCE_RATE
+        """The chance that a draft token is accepted, if those before it were."""
         self._samples = 0
 
-    def propose(self, sequences: list[Sequence], terms: DraftBudget) -> list[list[int]]:
-        for reader in self._readers.values():
-            self._learn(reader)
-        depth = sum(self._chance**nth > terms.price for nth in range(1, self._most_guesses + 1))
-        if not depth:
-            self._chance += _HOPE_RATE * (_HOPEFUL_CHANCE - self._chance)
+    def propose(self, sequences: list[Sequence], budget: DraftBudget) -> list[list[int]]:
+        for state in self._states.values():
+            self._commit_accepted(state)
+        depths = range(1, self._max_draft_tokens + 1)
+        if not (depth := sum(self._rate**nth > budget.token_cost for nth in depths)):
+            self._rate += _RECOVERY_RATE * (_INITIAL_ACCEPTANCE_RATE - self._rate)
             return [[] for _ in sequences]
-        readers = [ready for each in sequences if (ready := self._prepare(each, depth))]
-        behind = [reader for reader in readers if reader.num_uncomputed_tokens > _NEARLY_CAUGHT_UP]
-        if behind and terms.may_prefill:
-            self._catch_up(behind)
+        states = [state for each in sequences if (state := self._allocate(each, depth))]
+        lagging = [each for each in states if each.num_uncomputed_tokens > _MAX_LAG_TOKENS]
+        if lagging and budget.may_prefill:
+            self._prefill(lagging)
         else:
-            self._draft(
-                [each for each in readers if each.num_uncomputed_tokens <= _NEARLY_CAUGHT_UP], depth
-            )
-        guesses = {reader.sequence: reader.guesses for reader in readers}
-        return [guesses.get(sequence, []) for sequence in sequences]
+            self._draft([x for x in states if x.num_uncomputed_tokens <= _MAX_LAG_TOKENS], depth)
+        return [self._states[each.id].draft for each in sequences]
 
     def release(self, sequence_id: int) -> None:
-        if reader := self._readers.pop(sequence_id, None):
-            self._cache.free(reader.table)
+        if state := self._states.pop(sequence_id, None):
+            self.kv_cache.free(state.blocks)
             self._runner.release(sequence_id)
 
-    def _learn(self, reader: _Reader) -> None:
-        tokens, right = reader.sequence.token_ids, 0
-        for guess, token in zip(reader.guesses, tokens[reader.guessed_at :], strict=False):
+    def _commit_accepted(self, state: _DraftState) -> None:
+        """Learns from the last draft. Its rejected tokens are overwritten by the next one."""
+        token_ids, accepted = state.sequence.token_ids, 0
+        for proposed, token in zip(state.draft, token_ids[state.draft_start :], strict=False):
             self._samples += 1
-            rate = max(_LEARNING_RATE, 1 / (self._samples + 3))
-            self._chance += rate * ((guess == token) - self._chance)
-            if guess != token:
+            learning_rate = max(_LEARNING_RATE, 1 / (self._samples + 3))
+            self._rate += learning_rate * ((proposed == token) - self._rate)
+            if proposed != token:
                 break
-            right += 1
-        if right:
-            # The draft has read all of its guesses but the last.
-            read = reader.guessed_at + min(right, len(reader.guesses) - 1)
-            self._cache.commit(reader.table, tokens, min(read, len(tokens) - 1))
-        reader.guesses = []
+            accepted += 1
+        if accepted:
+            # The draft model has computed all of its draft tokens but the last.
+            computed = state.draft_start + min(accepted, len(state.draft) - 1)
+            self.kv_cache.commit(state.blocks, token_ids, min(computed, len(token_ids) - 1))
+        state.draft = []
 
-    def _prepare(self, sequence: Sequence, depth: int) -> _Reader | None:
-        if sequence.id not in self._readers:
-            self._readers[sequence.id] = _Reader(
-                sequence, SequenceBlocks(repr(sequence.cache_salt).encode())
-            )
-        reader, info = self._readers[sequence.id], self._runner.info
-        self._cache.match_prefix(reader.table, sequence.token_ids)
-        length = len(sequence.token_ids) + depth
-        can_guess = (
-            reader.num_uncomputed_tokens <= _READ_PER_TOKEN_TO_COME * room_for_guesses(sequence)
-            and length <= info.context_length
-            and max(sequence.token_ids[reader.table.computed :]) < info.vocab_size
-            and self._cache.allocate(reader.table, length)
+    def _allocate(self, sequence: Sequence, depth: int) -> _DraftState | None:
+        """Returns None if the draft model cannot propose for the sequence, or it would not pay."""
+        if sequence.id not in self._states:
+            blocks = SequenceBlocks(salt=repr(sequence.cache_salt).encode())
+            self._states[sequence.id] = _DraftState(sequence, blocks)
+        state, info, token_ids = self._states[sequence.id], self._runner.info, sequence.token_ids
+        self.kv_cache.match_prefix(state.blocks, token_ids)
+        can_propose = (
+            state.num_uncomputed_tokens <= _PREFILL_PER_OUTPUT_TOKEN * max_useful_drafts(sequence)
+            and len(token_ids) + depth <= info.context_length
+            and max(token_ids[state.blocks.num_computed_tokens :]) < info.vocab_size
+            and self.kv_cache.allocate(state.blocks, len(token_ids), draft_tokens=depth)
         )
-        return reader if can_guess else None
+        return state if can_propose else None
 
-    def _catch_up(self, readers: list[_Reader]) -> None:
-        spans, budget = [], _READ_TOKENS
-        for reader in readers:
-            start, count = reader.table.computed, min(reader.num_uncomputed_tokens - 1, budget)
-            budget -= count
-            if count:
-                tokens = reader.sequence.token_ids[start : start + count]
-                spans.append(
-                    ScheduledTokens(reader.sequence.id, tokens, start, [reader.table.blocks], 0)
-                )
-        self._runner.forward(spans)
-        for reader, span in zip(readers, spans, strict=False):
-            self._cache.commit(
-                reader.table, reader.sequence.token_ids, span.start + len(span.token_ids)
-            )
+    def _prefill(self, states: list[_DraftState]) -> None:
+        batch, budget = [], _MAX_PREFILL_TOKENS
+        for state in states:
+            if count := min(state.num_uncomputed_tokens - 1, budget):
+                batch.append(state.prefill(count, num_logits=0))
+                budget -= count
+        self._runner.forward(batch)
+        for state, chunk in zip(states, batch, strict=False):
+            end = chunk.start + len(chunk.token_ids)
+            self.kv_cache.commit(state.blocks, state.sequence.token_ids, end)
 
-    def _draft(self, readers: list[_Reader], depth: int) -> None:
-        guessing = readers
+    def _draft(self, states: list[_DraftState], depth: int) -> None:
+        active = states
         for nth in range(depth):
-            guessing = [
-                each
-                for each in guessing
-                if len(each.guesses) == nth < room_for_guesses(each.sequence)
-            ]
-            if not guessing:
+            active = [x for x in active if len(x.draft) == nth < max_useful_drafts(x.sequence)]
+            if not active:
                 break
-            logits = self._runner.forward([_next_span(each) for each in guessing])
-            sequences = [each.sequence for each in guessing]
-            draws = [
+            logits = self._runner.forward([state.decode() for state in active])
+            metadata = [
                 SamplingMetadata(each.sampling, each.seed, len(each.token_ids) + nth)
-                for each in sequences
+                for each in (state.sequence for state in active)
             ]
-            tokens = sample_unprocessed(logits, draws, self._vocab_size)
-            for reader, token in zip(guessing, tokens, strict=True):
+            tokens = sample_unprocessed(logits, metadata, self._vocab_size)
+            for state, token in zip(active, tokens, strict=True):
                 if token != NO_TOKEN:
-                    reader.guesses.append(token)
-        for reader in readers:
-            reader.guessed_at = len(reader.sequence.token_ids)
-            if reader.guesses:
-                self._cache.commit(reader.table, reader.sequence.token_ids, reader.guessed_at)
-
-
-def _next_span(reader: _Reader) -> ScheduledTokens:
-    sequence, table = reader.sequence, reader.table
-    if reader.guesses:
-        start = len(sequence.token_ids) + len(reader.guesses) - 1
-        return ScheduledTokens(sequence.id, reader.guesses[-1:], start, [table.blocks], 1)
-    return ScheduledTokens(
-        sequence.id, sequence.token_ids[table.computed :], table.computed, [table.blocks], 1
-    )
+                    state.draft.append(token)
+        for state in states:
+            state.draft_start = len(state.sequence.token_ids)
+            if state.draft:
+                self.kv_cache.commit(state.blocks, state.sequence.token_ids, state.draft_start)

@@ -1,4 +1,4 @@
-"""What the engine asks of a source of guesses."""
+"""What the engine asks of a source of draft tokens."""
 
 from typing import NamedTuple, Protocol
 
@@ -6,23 +6,23 @@ from wakeful_runtime.engine.sequence import Sequence
 
 
 class DraftBudget(NamedTuple):
-    price: float
-    """What one guess costs, in tokens: it pays if its chance of being right is higher."""
+    token_cost: float
+    """What a draft token costs, in output tokens. It pays if its acceptance rate is higher."""
     may_prefill: bool
-    """Whether there is time for work that yields no guess in this step."""
+    """Whether there is time for a draft model to catch up, which yields no draft in this step."""
 
 
 class Proposer(Protocol):
-    def propose(self, sequences: list[Sequence], terms: DraftBudget) -> list[list[int]]:
-        """What may follow each sequence, as far as it is likely enough to be worth the price.
+    def propose(self, sequences: list[Sequence], budget: DraftBudget) -> list[list[int]]:
+        """Returns each sequence's draft tokens, as far as they are likely to be worth their cost.
 
-        A guesser learns how its last guesses fared from the sequences' tokens.
+        A proposer learns from the sequences' tokens which of its last drafts were accepted.
         """
         ...
 
     def release(self, sequence_id: int) -> None: ...
 
 
-def room_for_guesses(sequence: Sequence) -> int:
-    """A step yields one token more than it guessed right."""
+def max_useful_drafts(sequence: Sequence) -> int:
+    """A step yields one token more than it accepts, and none may pass the sequence's limit."""
     return sequence.max_length - len(sequence.token_ids) - 1

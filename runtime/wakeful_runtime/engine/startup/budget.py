@@ -1,26 +1,33 @@
-"""How much memory the KV cache gets, and whether the model fits at all."""
+"""Whether a model fits in memory at all, and how many blocks of KV cache it then gets."""
 
 import logging
+from bisect import bisect_right
+from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import Dtype, Quantize
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.utils.machine import Memory
+from wakeful_runtime.engine.batch_limits import BatchLimits
+from wakeful_runtime.engine.kv_cache.manager import blocks_needed
+from wakeful_runtime.engine.runner import ModelInfo, ModelRunner
+from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.machine import Memory, read_memory
 from wakeful_runtime.utils.units import GIB, MIB, format_bytes
 
 logger = logging.getLogger(__name__)
 
-_UNLIMITED_BYTES = 2 * GIB
-_WORKABLE_BYTES = 512 * MIB
-_LEAST_BYTES = 32 * MIB
+_DEFAULT_CACHE_BYTES = 2 * GIB
+_WORKABLE_CACHE_BYTES = 512 * MIB
+_MIN_CACHE_BYTES = 32 * MIB
 _INTERPRETER_BYTES = 192 * MIB
 # For a long prompt's activations, and what is imported or compiled after the start.
 _WORKING_BYTES = 256 * MIB
-_SHARE_OF_SPARE = 0.8
-# A largest step is already allowed for. The rest is for fragmentation.
-_SHARE_OF_DEVICE = 0.9
+_HOST_MEMORY_UTILIZATION = 0.8
+# The largest step is already allowed for. The rest is for fragmentation.
+_GPU_MEMORY_UTILIZATION = 0.9
 
 _PARAMETER_BYTES: dict[str | None, float] = {
     Dtype.FLOAT32: 4,
@@ -28,22 +35,31 @@ _PARAMETER_BYTES: dict[str | None, float] = {
     Dtype.BFLOAT16: 2,
     Quantize.INT8: 1,
 }
-_FEWEST_PARAMETER_BYTES = 0.5
+_MIN_PARAMETER_BYTES = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class KVCachePlan:
+    block_counts: list[int]
+    """For each runner."""
+    context_length: int
+    total_bytes: int
+    """Over all runners and ranks."""
 
 
 def check_weights_fit(
     config: dict[str, Any], file_bytes: int, settings: RuntimeSettings, limit: int | None
 ) -> None:
-    """Goes by the least that they can take. Mapped weights over the limit would only crawl."""
+    """Refuses weights that must exceed the memory limit. Mapped, they would run, but page badly."""
     if limit is None or settings.gpus:
         return
     stored = _PARAMETER_BYTES.get(str(config.get("dtype") or config.get("torch_dtype")), 4)
-    if settings.quantize:
-        loaded = _PARAMETER_BYTES.get(settings.quantize, _FEWEST_PARAMETER_BYTES)
-    else:
-        loaded = _PARAMETER_BYTES.get(settings.dtype, stored)
     if config.get("quantization_config"):
         loaded = stored
+    elif settings.quantize:
+        loaded = _PARAMETER_BYTES.get(settings.quantize, _MIN_PARAMETER_BYTES)
+    else:
+        loaded = _PARAMETER_BYTES.get(settings.dtype, stored)
     needed = file_bytes * min(loaded / stored, 1) + _INTERPRETER_BYTES
     if needed > limit:
         raise FatalError(
@@ -53,42 +69,97 @@ def check_weights_fit(
         )
 
 
-def cache_bytes(
-    memory: Memory,
+def plan_kv_cache(
+    runners: list[ModelRunner],
+    limits: BatchLimits,
+    tuning: Tuning,
     *,
-    request: int | None,
-    weight_bytes: int,
-    context_bytes: int,
-    free_device_bytes: int | None,
+    is_context_required: bool,
+    other_bytes: int,
+) -> KVCachePlan:
+    """Gives the target model, which comes first, and a draft model room for as many tokens.
+
+    Tokens are counted in sequences as long as the context, of which a sliding window holds only a
+    part. `other_bytes` is memory that the runners do not know of.
+    """
+    infos = [runner.info for runner in runners]
+    block_size, shards = infos[0].block_size, infos[0].shards
+    context = ceil(infos[0].context_length / block_size) * block_size
+
+    def per_sequence(info: ModelInfo, length: int) -> int:
+        return blocks_needed(length, info.block_size, info.cache_groups, limits.max_prefill_tokens)
+
+    def blocks_for(tokens: int) -> list[int]:
+        whole, rest = divmod(tokens, context)
+        return [whole * per_sequence(info, context) + per_sequence(info, rest) for info in infos]
+
+    def bytes_for(tokens: int) -> int:
+        sizes = (n * info.block_bytes for n, info in zip(blocks_for(tokens), infos, strict=True))
+        return max(sum(sizes), tokens)  # An unbatched runner's estimate may be 0.
+
+    asked_tokens = ceil((tuning.kv_cache_tokens or 0) / block_size) * block_size
+    asked = filter(None, ((tuning.kv_cache_bytes or 0) // shards, bytes_for(asked_tokens)))
+    budget = min(asked, default=0) or _affordable_bytes(
+        runners, tuning, other_bytes=other_bytes, context_bytes=bytes_for(context)
+    )
+    candidates = range(0, limits.max_num_seqs * context + 1, block_size)
+    tokens = candidates[bisect_right(candidates, budget, key=bytes_for) - 1]
+    context_length = fit_context(
+        infos[0].context_length,
+        is_required=is_context_required,
+        cache_tokens=tokens,
+        cache_bytes=budget,
+    )
+    counts = blocks_for(tokens)
+    total = sum(n * info.block_bytes * info.shards for n, info in zip(counts, infos, strict=True))
+    return KVCachePlan(counts, context_length, total)
+
+
+def _affordable_bytes(
+    runners: list[ModelRunner], tuning: Tuning, *, other_bytes: int, context_bytes: int
 ) -> int:
-    """Follows the GPU's memory, else the container's limit, else its request, else the machine.
+    """For one rank."""
+    if on_gpu := [free for each in runners if (free := each.free_device_bytes()) is not None]:
+        return int(max(min(on_gpu) - other_bytes, 0) * _GPU_MEMORY_UTILIZATION)
+    size = host_cache_bytes(
+        read_memory(),
+        request=tuning.memory_request,
+        weight_bytes=other_bytes + sum(each.info.weight_bytes for each in runners),
+        context_bytes=context_bytes,
+    )
+    return size // runners[0].info.shards  # Ranks on the CPU share one memory.
+
+
+def host_cache_bytes(
+    memory: Memory, *, request: int | None, weight_bytes: int, context_bytes: int
+) -> int:
+    """Follows the container's memory limit, else its request, else the machine's memory.
 
     Old prefixes fill the cache in time, and a node evicts first the pods that outgrew a request.
     """
-    if free_device_bytes is not None:
-        return int(free_device_bytes * _SHARE_OF_DEVICE)
     # Mapped weights are not resident until they are read, and count as available even then.
     held = max(memory.resident, weight_bytes + _INTERPRETER_BYTES) + _WORKING_BYTES
     available = memory.available - weight_bytes
 
     def within(allowance: int) -> float:
-        return min(allowance - held, available) * _SHARE_OF_SPARE
+        return min(allowance - held, available) * _HOST_MEMORY_UTILIZATION
 
-    modest = min(_UNLIMITED_BYTES, available / 2)
+    default = min(_DEFAULT_CACHE_BYTES, available / 2)
     if memory.limit is not None:
         size = within(memory.limit)
     elif request is None:
-        size = modest
+        size = default
     else:
         # A request may be exceeded, so it is no reason to cut the context or serve one at a time.
-        size = max(within(request), min(modest, max(context_bytes, _WORKABLE_BYTES)))
+        size = max(within(request), min(default, max(context_bytes, _WORKABLE_CACHE_BYTES)))
         if held + size > request:
             logger.warning(
                 "The replica may grow to %s, but requests %s. Raise resources.requests.memory, or"
                 " it will be among the first to be evicted from a full node.",
-                *(format_bytes(held + size), format_bytes(request)),
+                format_bytes(held + size),
+                format_bytes(request),
             )
-    return max(int(size), _LEAST_BYTES)
+    return max(int(size), _MIN_CACHE_BYTES)
 
 
 def fit_context(wanted: int, *, is_required: bool, cache_tokens: int, cache_bytes: int) -> int:

@@ -1,16 +1,22 @@
 """From settings to a model that has run once. Call it on the thread that will go on to run it."""
 
+import hashlib
+import json
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_api.resource.status import FailureReason, Task
+from wakeful_api.resource.running import DraftModel
+from wakeful_api.resource.status import FailureReason, LoadedModel, Task
+from wakeful_runtime.engine.batch_limits import BatchLimits
 from wakeful_runtime.engine.core import EngineCore
 from wakeful_runtime.engine.distributed.launch import (
     launch_workers,
@@ -20,11 +26,13 @@ from wakeful_runtime.engine.distributed.launch import (
 from wakeful_runtime.engine.multimodal.families import takes_images
 from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
 from wakeful_runtime.engine.pooling.loading import load_encoder
-from wakeful_runtime.engine.runner import ModelRunner
+from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
 from wakeful_runtime.engine.runners.load import load_runner
-from wakeful_runtime.engine.startup.building import build_engine
-from wakeful_runtime.engine.startup.description import describe, fingerprint
-from wakeful_runtime.engine.startup.sources import check_settings, fetch_sources
+from wakeful_runtime.engine.spec_decode.draft_model import DraftModelProposer
+from wakeful_runtime.engine.spec_decode.ngram import NgramProposer
+from wakeful_runtime.engine.spec_decode.proposer import Proposer
+from wakeful_runtime.engine.startup.budget import KVCachePlan, plan_kv_cache
+from wakeful_runtime.engine.startup.sources import Sources, check_settings, fetch_sources
 from wakeful_runtime.model_store.config import read_config, task_of
 from wakeful_runtime.model_store.store import ModelStore, StoredModel
 from wakeful_runtime.processing.defaults import RequestDefaults
@@ -44,6 +52,7 @@ logger = logging.getLogger(__name__)
 
 _ENCODER_CAPACITY = 256
 _ENCODER_STEP_TOKENS = {"cpu": 1024, "gpu": 16384}
+_FINGERPRINTED = {"rope_scaling", "chat_template", "prompt", "defaults", "trust_remote_code"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,168 +80,217 @@ def load(
     on_fetched: Callable[[], None] = lambda: None,
     on_lost: Callable[[FatalError], None] = lambda _: None,
 ) -> LoadedGenerator | LoadedEncoder:
-    """`on_lost` hears, on another thread, if a rank of a sharded model dies or hangs."""
+    """`on_lost` is called, on another thread, if a worker of a sharded model dies or hangs."""
     tuning, limits = tuning or Tuning(), limits or Limits()
     check_settings(settings)
     with launch_workers(settings, limits, on_lost) as executor:
         sources = fetch_sources(settings, store)
         on_fetched()
-        folder = sources.model.folder
-        loader = _Loader(settings, sources.model, store.pins, tuning, limits, executor)
-        if (task := task_of(folder, read_config(folder))) is Task.GENERATE:
-            loaded: LoadedGenerator | LoadedEncoder = loader.generator(
-                sources.adapters, sources.drafts
-            )
-        else:
-            loaded = loader.encoder(task)
-    _warn_of_idle_tuning(tuning, settings, loaded.info)
+        loader = _Loader(settings, sources, store.pins, tuning, limits, executor)
+        task = task_of(sources.model.folder, read_config(sources.model.folder))
+        loaded = loader.generator() if task is Task.GENERATE else loader.encoder(task)
+    _warn_of_unused_tuning(tuning, settings, loaded.info)
     return loaded
 
 
+@dataclass
 class _Loader:
-    def __init__(
-        self,
-        settings: RuntimeSettings,
-        stored: StoredModel,
-        pins: dict[str, str],
-        tuning: Tuning,
-        limits: Limits,
-        executor: "MultiprocExecutor | None",
-    ) -> None:
-        self._settings, self._stored, self._tuning, self._limits = settings, stored, tuning, limits
-        self._executor = executor
-        self._threads = tuning.threads or thread_count()
-        self._info = partial(Info, engine="builtin", pins=pins)
+    settings: RuntimeSettings
+    sources: Sources
+    pins: dict[str, str]
+    tuning: Tuning
+    limits: Limits
+    executor: "MultiprocExecutor | None"
+
+    @cached_property
+    def _threads(self) -> int:
+        return self.tuning.threads or thread_count()
 
     @cached_property
     def _tokenizer(self) -> HfTokenizer:
-        return _tokenizer(self._stored, self._settings)
+        folder = self.sources.model.folder
+        return HfTokenizer(folder, trust_remote_code=self.settings.trust_remote_code)
 
-    def generator(
-        self, adapters: list[StoredModel], drafts: list[tuple[StoredModel, RuntimeSettings]]
-    ) -> LoadedGenerator:
-        settings, stored = self._settings, self._stored
+    def generator(self) -> LoadedGenerator:
+        settings, stored, drafts = self.settings, self.sources.model, self.sources.drafts
         for draft in drafts:
-            _check_draft(self._tokenizer, settings, *draft)
-        runners = [self._runner(*each) for each in [(stored, settings), *drafts]]
+            self._check_draft_tokenizer(*draft)
+        runners = [self._load_runner(*each) for each in [(stored, settings), *drafts]]
         tokenizer = self._tokenizer  # only now, so that the weights are paged in meanwhile
-        for adapter, found in zip(settings.adapters, adapters, strict=True):
+        for adapter, found in zip(settings.adapters, self.sources.adapters, strict=True):
             runners[0].add_adapter(adapter.name, found.folder)
         vision, model_info = None, runners[0].info
+        vision_bytes, other_bytes = 0, worker_process_bytes(settings)
         if takes_images(read_config(stored.folder)):
             from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
 
             vision = load_vision_encoder(
-                stored.folder, gpus=settings.gpus, threads=self._threads, limits=self._limits
+                stored.folder, gpus=settings.gpus, threads=self._threads, limits=self.limits
             )
-        weight_bytes, working_bytes = (
-            (vision.weight_bytes, vision.working_bytes) if vision else (0, 0)
-        )
-        # A GPU's free memory is measured, and the tower is there by then.
-        other_bytes = working_bytes + (0 if settings.gpus else weight_bytes)
-        other_bytes += worker_process_bytes(settings)
-        engine, length = build_engine(runners, settings, self._tuning, other_bytes=other_bytes)
-        prompts = HfPreprocessor(
+            vision_bytes = vision.weight_bytes
+            # A GPU's free memory is measured, and the encoder's weights are there by then.
+            other_bytes += vision.working_bytes + (0 if settings.gpus else vision_bytes)
+        engine, plan = self._build_engine(runners, other_bytes)
+        preprocessor = HfPreprocessor(
             tokenizer,
             model_info,
-            length,
+            plan.context_length,
             chat_template=settings.chat_template,
             prompt=settings.prompt,
             vision=vision,
-            limits=self._limits,
+            limits=self.limits,
         )
         defaults = RequestDefaults.read(stored.folder, settings.defaults, model_info.vocab_size)
-        info = self._info(
-            model=describe(
-                settings,
-                stored,
-                Task.GENERATE,
-                model_info,
-                context_length=length,
-                other_weight_bytes=weight_bytes,
-                cache_bytes=engine.cache_bytes,
-            ),
+        info = Info(
+            engine="builtin",
+            pins=self.pins,
+            model=self._describe(Task.GENERATE, model_info, plan, vision_bytes),
             capacity=engine.max_running,
             is_batched=model_info.is_batched,
-            fingerprint=fingerprint(settings, stored, adapters, model_info),
+            fingerprint=self._fingerprint(model_info),
             adapters=list(model_info.adapters),
             takes_images=vision is not None,
-            chat_template=prompts.chat_template,
+            chat_template=preprocessor.chat_template,
             # Some dialects ban it, which would keep a model that ends with it from ever ending.
             bos_id=None if tokenizer.bos_id in tokenizer.eos_ids else tokenizer.bos_id,
             sampling=defaults.spec,
             speculates=bool(settings.speculate),
             signature=EndpointPrompt(settings.prompt).signature,
         )
-        return LoadedGenerator(engine, prompts, info, defaults)
+        return LoadedGenerator(engine, preprocessor, info, defaults)
 
     def encoder(self, task: Task) -> LoadedEncoder:
-        settings, stored, tuning = self._settings, self._stored, self._tuning
+        settings, tuning = self.settings, self.tuning
         encoder, pipeline, model_info = load_encoder(
-            stored.folder, task, settings, threads=self._threads, tuning=tuning
+            self.sources.model.folder, task, settings, threads=self._threads, tuning=tuning
         )
         step = tuning.prefill_tokens or _ENCODER_STEP_TOKENS["gpu" if settings.gpus else "cpu"]
-        watchdog, length = StepWatchdog(self._limits.max_step_seconds), model_info.context_length
+        watchdog, length = StepWatchdog(self.limits.max_step_seconds), model_info.context_length
         batcher = EncoderBatcher(
             encoder, step_tokens=step if encoder.can_pad else 1, watchdog=watchdog
         )
-        texts = PoolingInputProcessor(
+        inputs = PoolingInputProcessor(
             self._tokenizer, pipeline, vocab_size=model_info.vocab_size, max_length=length
         )
-        info = self._info(
-            model=describe(settings, stored, task, model_info, context_length=length),
+        info = Info(
+            engine="builtin",
+            pins=self.pins,
+            model=self._describe(task, model_info),
             capacity=tuning.capacity or _ENCODER_CAPACITY,
             is_batched=encoder.can_pad,
-            fingerprint=fingerprint(settings, stored, [], model_info),
+            fingerprint=self._fingerprint(model_info),
         )
-        prompts = HfPreprocessor(self._tokenizer, model_info, length, limits=self._limits)
-        return LoadedEncoder(
-            batcher, PoolingService(texts, pipeline, batcher.compute), prompts, info
-        )
+        pooling = PoolingService(inputs, pipeline, batcher.compute)
+        preprocessor = HfPreprocessor(self._tokenizer, model_info, length, limits=self.limits)
+        return LoadedEncoder(batcher, pooling, preprocessor, info)
 
-    def _runner(self, stored: StoredModel, settings: RuntimeSettings) -> ModelRunner:
-        folder, tuning, threads = stored.folder, self._tuning, self._threads
-        if self._executor:
-            runner = load_sharded(self._executor, folder, settings, tuning, threads)
-        else:
-            runner = load_runner(folder, settings, threads=threads, tuning=tuning)
-        if self._settings.speculate and not runner.info.is_batched:
+    def _check_draft_tokenizer(self, stored: StoredModel, draft: RuntimeSettings) -> None:
+        tokenizer = HfTokenizer(stored.folder, trust_remote_code=draft.trust_remote_code)
+        if (token := self._tokenizer.first_difference(tokenizer)) is not None:
             raise FatalError(
                 FailureReason.INVALID_SPEC,
-                f"speculate needs models that can be batched, and {settings.model} runs on the"
-                " plain path. Remove speculate.",
+                f"The draft model {draft.model} has another tokenizer than {self.settings.model}:"
+                f" they differ at token {token}. Name a draft of the same family in"
+                " speculate.model.",
+            )
+
+    def _load_runner(self, stored: StoredModel, settings: RuntimeSettings) -> ModelRunner:
+        folder, tuning, threads = stored.folder, self.tuning, self._threads
+        if self.executor:
+            runner = load_sharded(self.executor, folder, settings, tuning, threads)
+        else:
+            runner = load_runner(folder, settings, threads=threads, tuning=tuning)
+        if self.settings.speculate and not runner.info.is_batched:
+            raise FatalError(
+                FailureReason.INVALID_SPEC,
+                f"speculate needs models that can be batched, and {settings.model} runs"
+                " unbatched. Remove speculate.",
             )
         return runner
 
+    def _build_engine(
+        self, runners: list[ModelRunner], other_bytes: int
+    ) -> tuple[EngineCore, KVCachePlan]:
+        """A second runner is the draft model's."""
+        settings, tuning, target = self.settings, self.tuning, runners[0]
+        limits = BatchLimits.of(tuning, on_gpu=settings.gpus > 0, is_batched=target.info.is_batched)
+        is_required = settings.max_context is not None
+        plan = plan_kv_cache(
+            runners, limits, tuning, is_context_required=is_required, other_bytes=other_bytes
+        )
+        for runner, block_count in zip(runners, plan.block_counts, strict=True):
+            runner.allocate(block_count)
+            # On the CPU a dummy run reads all the weights again, which is a large part of a wake.
+            if settings.gpus or not tuning.is_proven:
+                _dummy_run(runner)
+        proposer: Proposer | None = None
+        if isinstance(settings.speculate, DraftModel):
+            proposer = DraftModelProposer(
+                runners[1],
+                block_count=plan.block_counts[1],
+                max_draft_tokens=settings.speculate.tokens,
+                vocab_size=target.info.vocab_size,
+            )
+        elif settings.speculate:
+            proposer = NgramProposer(settings.speculate)
+        return EngineCore(target, limits, block_count=plan.block_counts[0], proposer=proposer), plan
 
-def _tokenizer(stored: StoredModel, settings: RuntimeSettings) -> HfTokenizer:
-    return HfTokenizer(stored.folder, trust_remote_code=settings.trust_remote_code)
-
-
-def _check_draft(
-    target: HfTokenizer, settings: RuntimeSettings, stored: StoredModel, draft: RuntimeSettings
-) -> None:
-    if (token := target.first_difference(_tokenizer(stored, draft))) is not None:
-        raise FatalError(
-            FailureReason.INVALID_SPEC,
-            f"The draft model {draft.model} has another tokenizer than {settings.model}:"
-            f" they differ at token {token}. Name a draft of the same family in speculate.model.",
+    def _describe(
+        self, task: Task, info: ModelInfo, plan: KVCachePlan | None = None, vision_bytes: int = 0
+    ) -> LoadedModel:
+        return LoadedModel(
+            name=self.settings.model,
+            commit=self.sources.model.commit,
+            task=task,
+            dtype=info.dtype,
+            quantization=info.quantization,
+            checkpoint_quantization=info.checkpoint_quantization,
+            expanded=info.is_expanded if info.checkpoint_quantization else None,
+            original_weight_bytes=info.original_weight_bytes + vision_bytes,
+            weight_bytes=info.weight_bytes + vision_bytes,
+            context_length=plan.context_length if plan else info.context_length,
+            cache_bytes=plan.total_bytes if plan else 0,
+            shards=info.shards if info.shards > 1 else 0,
         )
 
+    def _fingerprint(self, info: ModelInfo) -> str:
+        """Hashes all that decides which tokens a replica generates.
 
-def _warn_of_idle_tuning(tuning: Tuning, settings: RuntimeSettings, info: Info) -> None:
+        Threads, speculation and the size of the cache change no token, and are left out. A model's
+        identity covers its tokenizer, its own chat template and its generation_config.json.
+        """
+        settings = self.settings
+        adapters = zip(settings.adapters, self.sources.adapters, strict=True)
+        parts = [
+            self.sources.model.identity,
+            sorted((adapter.name, stored.identity) for adapter, stored in adapters),
+            info.dtype,
+            info.quantization,
+            # Such a checkpoint's other weights are quantized only if that is asked for.
+            bool(info.checkpoint_quantization) and settings.quantize in ("int4", "int8"),
+            # A field that a later release adds is absent until it is used.
+            settings.model_dump(mode="json", include=_FINGERPRINTED, exclude_defaults=True),
+        ]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _dummy_run(runner: ModelRunner) -> None:
+    """A model that cannot run should fail the replica, not each request."""
+    ordinary_token = runner.info.vocab_size // 2
+    tables = [[block] for block in range(len(runner.info.cache_groups))]
+    np.asarray(runner.forward([ScheduledTokens(-1, [ordinary_token], 0, tables, num_logits=1)]))
+    runner.release(-1)
+
+
+def _warn_of_unused_tuning(tuning: Tuning, settings: RuntimeSettings, info: Info) -> None:
     """These often come from a command line that is used for any model, so they stop nothing."""
     is_sized = tuning.kv_cache_bytes or tuning.kv_cache_tokens
-    on_host = tuning.locks_weights or not tuning.maps_weights
-    for is_idle, what, why in (
-        (
-            tuning.gpu_memory_share and not settings.gpus,
-            "The share of GPU memory",
-            "no GPU is used",
-        ),
-        (on_host and settings.gpus, "Locking or reading the weights", "they are on the GPU"),
+    on_host, on_gpu = tuning.locks_weights or not tuning.maps_weights, settings.gpus
+    for is_unused, what, why in (
+        (tuning.gpu_memory_share and not on_gpu, "The share of GPU memory", "no GPU is used"),
+        (on_host and on_gpu, "Locking or reading the weights", "they are on the GPU"),
         (is_sized and info.model.task is not Task.GENERATE, "The KV cache's size", "there is none"),
         (tuning.prefill_tokens and not info.is_batched, "The chunk size", "prompts are read whole"),
     ):
-        if is_idle:
+        if is_unused:
             logger.warning("%s has no effect, since %s.", what, why)

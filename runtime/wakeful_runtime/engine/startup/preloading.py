@@ -12,13 +12,13 @@ from wakeful_runtime.engine.loader.weight_cache import code_digest
 from wakeful_runtime.engine.ops.cpu.kernels import jit
 from wakeful_runtime.engine.ops.cpu.kernels.target import kernel_target
 
-_WIDTH = 64
-_END = "<|end|>"
+_HIDDEN_SIZE = 64
+_EOS_TOKEN = "<|end|>"
 _TEMPLATE = (
     "{% for message in messages %}{{ message['role'] + message.content | trim + eos_token }}"
     "{% endfor %}{% if add_generation_prompt %}assistant{% endif %}"
 )
-_LAYER = (
+_PROJECTIONS = (
     *(f"self_attn.{name}_proj" for name in "qkvo"),
     *(f"mlp.{name}_proj" for name in ("gate", "up", "down")),
 )
@@ -26,11 +26,12 @@ _NORMS = ("layers.0.input_layernorm", "layers.0.post_attention_layernorm", "norm
 
 
 def preload(*, gpus: int, wants_transformers: bool) -> None:
-    """torch alone would treble a standby's memory, so it is imported only where it is asked for."""
+    """torch alone would triple a standby's memory, so it is imported only if it is asked for."""
     code_digest()
     if target := kernel_target(gpus):
         jit.load_kept(target)
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as `start_pool` does, too late
+        # The kernels' thread pool sets this too, but only after torch is imported below.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if wants_transformers:
         import_module("wakeful_runtime.engine.runners.transformers.load")
         transformers = import_module("transformers")
@@ -45,21 +46,21 @@ def preload(*, gpus: int, wants_transformers: bool) -> None:
 
 
 def write_dummy(folder: Path) -> None:
-    """One layer of zeros in the Llama layout, with the commonest dtype and size of head."""
+    """Writes a one-layer Llama of zeros, with the most common dtype and head size."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({letter: n for n, letter in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(), decoders.ByteLevel()
-    tokenizer.add_special_tokens([_END])
+    tokenizer.add_special_tokens([_EOS_TOKEN])
     tokenizer.save(str(folder / "tokenizer.json"))
-    naming = {"tokenizer_class": "TokenizersBackend", "eos_token": _END}
+    tokenizer_config = {"tokenizer_class": "TokenizersBackend", "eos_token": _EOS_TOKEN}
     (folder / "chat_template.jinja").write_text(_TEMPLATE)
-    (folder / "tokenizer_config.json").write_text(json.dumps(naming))
+    (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer_config))
     config = {
         "model_type": "llama",
         "architectures": ["LlamaForCausalLM"],
         "vocab_size": tokenizer.get_vocab_size(),
-        "hidden_size": _WIDTH,
-        "intermediate_size": _WIDTH,
+        "hidden_size": _HIDDEN_SIZE,
+        "intermediate_size": _HIDDEN_SIZE,
         "num_hidden_layers": 1,
         "num_attention_heads": 1,
         "hidden_act": "silu",
@@ -69,14 +70,14 @@ def write_dummy(folder: Path) -> None:
     }
     (folder / "config.json").write_text(json.dumps(config))
     shapes = {
-        "embed_tokens": [tokenizer.get_vocab_size(), _WIDTH],
-        **{f"layers.0.{name}": [_WIDTH, _WIDTH] for name in _LAYER},
-        **{name: [_WIDTH] for name in _NORMS},
+        "embed_tokens": [tokenizer.get_vocab_size(), _HIDDEN_SIZE],
+        **{f"layers.0.{name}": [_HIDDEN_SIZE, _HIDDEN_SIZE] for name in _PROJECTIONS},
+        **{name: [_HIDDEN_SIZE] for name in _NORMS},
     }
-    (folder / "model.safetensors").write_bytes(_zeros(shapes))
+    (folder / "model.safetensors").write_bytes(_safetensors_of_zeros(shapes))
 
 
-def _zeros(shapes: dict[str, list[int]]) -> bytes:
+def _safetensors_of_zeros(shapes: dict[str, list[int]]) -> bytes:
     """The safetensors library cannot write bfloat16 without torch."""
     entries, size = {}, 0
     for name, shape in shapes.items():

@@ -24,7 +24,7 @@ class Sources:
     model: StoredModel
     adapters: list[StoredModel]
     drafts: list[tuple[StoredModel, RuntimeSettings]]
-    """One at most, with the settings to load it by."""
+    """At most one draft model, with the settings to load it by."""
 
 
 def check_settings(settings: RuntimeSettings) -> None:
@@ -52,7 +52,7 @@ def _draft_settings(settings: RuntimeSettings) -> RuntimeSettings | None:
     return RuntimeSettings(
         model=draft.model,
         revision=draft.revision,
-        # These three only say what the main checkpoint is.
+        # These three only say how the target's checkpoint is stored.
         quantize=None if settings.quantize in ("gptq", "awq", "marlin") else settings.quantize,
         dtype=settings.dtype,
         rope_scaling=settings.rope_scaling,
@@ -62,8 +62,10 @@ def _draft_settings(settings: RuntimeSettings) -> RuntimeSettings | None:
 
 
 def _fetch(store: ModelStore, settings: RuntimeSettings) -> StoredModel:
-    kind = files.MODEL_WITH_CODE if settings.trust_remote_code else files.MODEL
-    return store.fetch(settings.model, settings.revision, partial(_check, settings), kind)
+    model_format = files.MODEL_WITH_CODE if settings.trust_remote_code else files.MODEL
+    return store.fetch(
+        settings.model, settings.revision, partial(_check_model, settings), model_format
+    )
 
 
 def _fetch_adapter(store: ModelStore, adapter: Adapter) -> StoredModel:
@@ -75,7 +77,7 @@ def _fetch_adapter(store: ModelStore, adapter: Adapter) -> StoredModel:
     return store.fetch(adapter.model, adapter.revision, check, files.ADAPTER)
 
 
-def _check(settings: RuntimeSettings, folder: Path, weight_bytes: int) -> None:
+def _check_model(settings: RuntimeSettings, folder: Path, weight_bytes: int) -> None:
     config = read_config(folder)
     task, is_sharded = task_of(folder, config), sharding.tensor_parallel_size(settings) > 1
     if is_sharded:

@@ -1,38 +1,38 @@
 import pytest
 
+from tests.runtime.engine.fakes import FakeRunner
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_runtime.engine.batch_limits import BatchLimits
+from wakeful_runtime.engine.kv_cache.spec import KVCacheSpec, group_layers
 from wakeful_runtime.engine.startup import budget
+from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.machine import Memory
 from wakeful_runtime.utils.units import GIB, MIB
 
 
-def cache_bytes(limit, available, *, device=None, request=None, context=64 * MIB):
-    return budget.cache_bytes(
+def cache_bytes(limit, available, *, request=None, context=64 * MIB):
+    return budget.host_cache_bytes(
         Memory(limit, available, resident=200 * MIB),
         request=request,
         weight_bytes=GIB,
         context_bytes=context,
-        free_device_bytes=device,
     )
 
 
-# Limit, available memory and free GPU memory, for 1 GiB of weights; then the cache's bounds.
+# Limit and available memory, for 1 GiB of weights; then the cache's bounds.
 CACHES = {
-    "no limit takes a modest share": (None, 500 * GIB, None, 2 * GIB, 2 * GIB),
-    "a crowded machine gets less": (None, 2 * GIB, None, 256 * MIB, 512 * MIB),
-    "a limit is mostly used": (8 * GIB, 500 * GIB, None, 5 * GIB, 6.5 * GIB),
-    "a limit is no promise of memory": (64 * GIB, 4 * GIB, None, 1 * GIB, 3 * GIB),
-    "a tight limit leaves a little": (1.3 * GIB, 500 * GIB, None, 16 * MIB, 64 * MIB),
-    "a GPU goes by its own memory": (2 * GIB, 500 * GIB, 40 * GIB, 30 * GIB, 36 * GIB),
+    "no limit takes a modest share": (None, 500 * GIB, 2 * GIB, 2 * GIB),
+    "a crowded machine gets less": (None, 2 * GIB, 256 * MIB, 512 * MIB),
+    "a limit is mostly used": (8 * GIB, 500 * GIB, 5 * GIB, 6.5 * GIB),
+    "a limit is no promise of memory": (64 * GIB, 4 * GIB, 1 * GIB, 3 * GIB),
+    "a tight limit leaves a little": (1.3 * GIB, 500 * GIB, 16 * MIB, 64 * MIB),
 }
 
 
-@pytest.mark.parametrize(
-    ("limit", "available", "device", "least", "most"), CACHES.values(), ids=list(CACHES)
-)
-def test_the_cache_follows_the_memory(limit, available, device, least, most):
-    assert least <= cache_bytes(limit, available, device=device) <= most
+@pytest.mark.parametrize(("limit", "available", "least", "most"), CACHES.values(), ids=list(CACHES))
+def test_the_cache_follows_the_memory(limit, available, least, most):
+    assert least <= cache_bytes(limit, available) <= most
 
 
 # Request, limit and the size of one context; then the cache's bounds, and whether it warns.
@@ -77,3 +77,42 @@ def test_a_small_cache_cuts_the_context_unless_that_was_asked_for(caplog):
     assert "holds 4096 tokens" in caplog.text
     with pytest.raises(FatalError, match=r"OutOfMemory.*4096.*8192.*maxContext"):
         budget.fit_context(8192, is_required=True, **cache)
+
+
+def gemma3_4b(sliding_window):
+    """Each layer keeps 4 KiB for a token."""
+    specs = [KVCacheSpec(4, 256, sliding_window if (n + 1) % 6 else None) for n in range(34)]
+    groups = group_layers(specs)
+    block_bytes = 16 * 4096 * len(groups[0].layers)
+    return FakeRunner(
+        context_length=131_072, block_size=16, block_bytes=block_bytes, cache_groups=groups
+    )
+
+
+def plan(*runners, **tuning):
+    limits = BatchLimits(4, 256, 64)
+    return budget.plan_kv_cache(
+        list(runners), limits, Tuning(**tuning), is_context_required=False, other_bytes=0
+    )
+
+
+def test_sliding_windows_give_a_longer_context_from_the_same_memory():
+    without, sliding = (plan(gemma3_4b(window), kv_cache_bytes=GIB) for window in (None, 1024))
+    assert (without.context_length, sliding.context_length) == (7696, 44_640)
+    assert 0.99 * GIB < sliding.total_bytes <= GIB
+
+
+def test_the_cache_is_no_larger_than_a_full_batch_can_fill():
+    (block_count,) = plan(gemma3_4b(1024), kv_cache_bytes=500 * GIB).block_counts
+    assert block_count == 4 * (131_072 + 6 * (1024 + 256 + 16)) // 16
+
+
+def test_a_draft_model_gets_room_for_as_many_tokens_as_the_target():
+    both = plan(gemma3_4b(None), gemma3_4b(1024), kv_cache_tokens=4090)
+    assert (both.context_length, both.block_counts) == (4096, [256, 256 + 6 * 81])
+
+
+def test_a_gpu_goes_by_its_own_memory():
+    runner = gemma3_4b(None)
+    runner.free_device_bytes = lambda: 40 * GIB
+    assert 30 * GIB <= plan(runner, memory_request=2 * GIB).total_bytes <= 36 * GIB

@@ -142,7 +142,7 @@ async def test_tuning(llama, tmp_path, caplog):
         assert str(folder) not in Path("/proc/self/maps").read_text()
         runner, sizes = engine._runner, []
         forward = runner.forward
-        runner.forward = lambda spans: sizes.append(len(spans[0].token_ids)) or forward(spans)
+        runner.forward = lambda batch: sizes.append(len(batch[0].token_ids)) or forward(batch)
         await greedy(replica, PROMPT)
     assert max(sizes) == 7
     assert "The share of GPU memory has no effect" in caplog.text
