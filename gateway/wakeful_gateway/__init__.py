@@ -1,1 +1,1 @@
-"""The front door: keys, holding, routing and relaying."""
+"""The gateway: it authenticates a request, holds it until a replica is free, and proxies it."""

@@ -1,4 +1,4 @@
-"""The gateway's two sets of routes: the public one, and the one for the cluster's own use."""
+"""The gateway's two ASGI apps: the public API, and the internal one for probes and the operator."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -21,53 +21,56 @@ from wakeful_api.http.responses import StreamResponse, metrics_response
 from wakeful_api.http.server import is_loopback
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
-from wakeful_gateway.balancer.manager import Fleet
-from wakeful_gateway.budget import MeterBodies
-from wakeful_gateway.jobs.api.routes import OpenDesk, job_route
-from wakeful_gateway.metrics import CountResponses, GatewayMetrics
-from wakeful_gateway.proxy.directory import EndpointPrefix, GatewayDirectory
+from wakeful_gateway.balancer.manager import BalancerManager
+from wakeful_gateway.budget import BodyBudgetMiddleware
+from wakeful_gateway.jobs.api.routes import HandlersFactory, job_route
+from wakeful_gateway.metrics import GatewayMetrics, ResponseCountMiddleware
+from wakeful_gateway.proxy.models import EndpointPrefixMiddleware, GatewayModelCatalog
 
 if TYPE_CHECKING:
-    from wakeful_gateway.databricks.management import Management
+    from wakeful_gateway.databricks.management import ManagementApi
 
 
 def public_app(
-    directory: GatewayDirectory,
+    models: GatewayModelCatalog,
     metrics: GatewayMetrics,
     console: ConsoleSource,
-    open_desk: OpenDesk | None,
-    management: "Management | None",
+    job_handlers: HandlersFactory | None,
+    management: "ManagementApi | None",
 ) -> ASGIApp:
-    settings = directory.settings
+    settings = models.context.settings
 
     async def list_endpoints(request: Request) -> Response:
-        return JSONResponse({"items": list(map(_item, directory.admit(request).endpoints()))})
+        return JSONResponse({"items": list(map(_summary, models.admit(request).endpoints()))})
 
     async def show_endpoint(request: Request) -> Response:
-        return JSONResponse(_item(directory.admit(request).endpoint(request.path_params["name"])))
+        return JSONResponse(_summary(models.admit(request).endpoint(request.path_params["name"])))
 
     return create_app(
-        management.directory(directory) if management else directory,
-        local_only=directory.keys is None and is_loopback(settings.host),
+        management.wrap(models) if management else models,
+        local_only=models.keys is None and is_loopback(settings.host),
         cors_origins=settings.cors_origins,
         home=to_console,
         routes=[
             *console_routes(console),
             Route("/endpoints", list_endpoints),
             Route("/endpoints/{name}", show_endpoint),
-            job_route(directory, open_desk),
-            *(management.routes(directory, metrics) if management else ()),
+            job_route(models, job_handlers),
+            *(management.routes(models, metrics) if management else ()),
         ],
         middleware=[
-            Middleware(CountResponses, metrics),
-            Middleware(MeterBodies, directory.fleet.budget),
-            Middleware(EndpointPrefix, directory),
+            Middleware(ResponseCountMiddleware, metrics),
+            Middleware(BodyBudgetMiddleware, models.context.budget),
+            Middleware(EndpointPrefixMiddleware, models),
         ],
     )
 
 
 def internal_app(
-    fleet: Fleet, metrics: GatewayMetrics, verifier: Verifier, is_ready: Callable[[], bool]
+    manager: BalancerManager,
+    metrics: GatewayMetrics,
+    verifier: Verifier,
+    is_ready: Callable[[], bool],
 ) -> Starlette:
     async def show_metrics(request: Request) -> Response:
         return metrics_response(metrics.registry)
@@ -78,7 +81,7 @@ def internal_app(
         except RequestError as error:
             problem = error.problem
             return Response(problem.to_line(), problem.http_status, media_type="application/json")
-        return StreamResponse(fleet.reports(), NDJSON)
+        return StreamResponse(manager.demand_reports(), NDJSON)
 
     return Starlette(
         routes=[
@@ -90,14 +93,14 @@ def internal_app(
     )
 
 
-def _health_route(path: str, is_well: Callable[[], bool]) -> Route:
-    async def answer(request: Request) -> Response:
-        if is_well():
+def _health_route(path: str, is_healthy: Callable[[], bool]) -> Route:
+    async def check(request: Request) -> Response:
+        if is_healthy():
             return JSONResponse({"status": "ok"})
         return JSONResponse({"status": "unavailable"}, 503)
 
-    return Route(path, answer)
+    return Route(path, check)
 
 
-def _item(endpoint: InferenceEndpoint) -> Manifest:
+def _summary(endpoint: InferenceEndpoint) -> Manifest:
     return {**endpoint.key._asdict(), "status": endpoint.status.to_manifest()}

@@ -8,31 +8,31 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from wakeful_api.contract.errors import ErrorCode, RequestError
 
 RETRY_AFTER_S = 5
-KEY_NAME = "wakeful.key"
-"""Where a request's scope has the name of its key, once it is admitted."""
+KEY_NAME_IN_SCOPE = "wakeful.key"
+"""The entry of an ASGI scope that has the name of the request's API key, once it is admitted."""
 SMALL_BYTES = 2**16
-"""As much as a connection's buffers take anyway. Others' floods do not stop such a request."""
+"""A connection's buffers take this much anyway, so such a request passes even in a flood."""
 _SHARES = 4
 
 
-class ByteBudget:
-    """One for the whole gateway. No endpoint and no key may crowd out the others."""
+class MemoryBudget:
+    """The whole gateway's budget. Each owner, an endpoint or a key, may use a quarter of it."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._total = 0
-        self._shares: Counter[Hashable] = Counter()
+        self._bytes_by_owner: Counter[Hashable] = Counter()
 
-    def add(self, holders: tuple[Hashable, ...], size: int) -> None:
+    def add(self, owners: tuple[Hashable, ...], size: int) -> None:
         self._total += size
-        for holder in holders:
-            self._shares[holder] += size
-            if not self._shares[holder]:
-                del self._shares[holder]
+        for owner in owners:
+            self._bytes_by_owner[owner] += size
+            if not self._bytes_by_owner[owner]:
+                del self._bytes_by_owner[owner]
 
-    def check(self, holders: tuple[Hashable, ...], size: int) -> None:
-        """Raises unless the `size` bytes that these holders have just added may stay."""
-        share = max(self._shares[holder] for holder in holders)
+    def check(self, owners: tuple[Hashable, ...], size: int) -> None:
+        """Raises unless the `size` bytes that these owners have just added may stay."""
+        share = max(self._bytes_by_owner[owner] for owner in owners)
         if max(self._total, _SHARES * share) <= self._max_bytes:
             return
         rule = (
@@ -46,55 +46,57 @@ class ByteBudget:
         raise RequestError(ErrorCode.QUEUE_FULL, message, retry_after_s=RETRY_AFTER_S)
 
 
-class Account:
+class MemoryAccount:
     """One request's part of the budget."""
 
-    __slots__ = ("_budget", "_granted", "_holders", "_size")
+    __slots__ = ("_admitted_size", "_budget", "_owners", "_size")
 
-    def __init__(self, budget: ByteBudget, *holders: Hashable) -> None:
+    def __init__(self, budget: MemoryBudget, *owners: Hashable) -> None:
         self._budget = budget
-        self._holders = tuple(holder for holder in holders if holder)
-        self._size = self._granted = 0
+        self._owners = tuple(owner for owner in owners if owner)
+        self._size = self._admitted_size = 0
 
-    def take(self, size: int) -> None:
-        """Raises `RequestError` if that is too much. It is on the account even then."""
-        self.give_back(-size)
-        # What was let in stays in: a stream does not end over a line that came in two packets.
-        if self._size > self._granted + SMALL_BYTES:
+    def charge(self, size: int) -> None:
+        """Raises `RequestError` if that is over the budget. The bytes stay charged even then."""
+        self.refund(-size)
+        # Only real growth is checked, or a line that came in two packets could end a stream.
+        if self._size > self._admitted_size + SMALL_BYTES:
             self.check()
-            self._granted = self._size
+            self._admitted_size = self._size
 
-    def give_back(self, size: int) -> None:
+    def refund(self, size: int) -> None:
         self._size -= size
-        self._granted = min(self._granted, self._size)
-        self._budget.add(self._holders, -size)
+        self._admitted_size = min(self._admitted_size, self._size)
+        self._budget.add(self._owners, -size)
 
     def check(self) -> None:
-        self._budget.check(self._holders, self._size)
+        self._budget.check(self._owners, self._size)
 
     def close(self) -> None:
-        self.give_back(self._size)
+        self.refund(self._size)
 
 
-class MeterBodies:
-    """Charges a key for a request's body while it arrives, and for a large reply until it is read.
+class BodyBudgetMiddleware:
+    """Charges a key for a request's body while it arrives, and for a large response until read.
 
-    A stream needs no charge: it is made no faster than it is read.
+    A stream needs no charge: it is produced no faster than it is read.
     """
 
-    def __init__(self, app: ASGIApp, budget: ByteBudget) -> None:
+    def __init__(self, app: ASGIApp, budget: MemoryBudget) -> None:
         self._app = app
         self._budget = budget
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        account: Account | None = None
-        is_reply_large = False
+        account: MemoryAccount | None = None
+        is_response_large = False
 
         def charge(size: int) -> None:
             nonlocal account
-            # Those who have no key share one quarter.
-            account = account or Account(self._budget, scope.get(KEY_NAME, MeterBodies))
-            account.take(size)
+            # Requests without a key share one quarter.
+            account = account or MemoryAccount(
+                self._budget, scope.get(KEY_NAME_IN_SCOPE, type(self))
+            )
+            account.charge(size)
 
         async def receive_and_charge() -> Message:
             message = await receive()
@@ -105,13 +107,13 @@ class MeterBodies:
             return message
 
         def charge_and_send(message: Message) -> Awaitable[None]:
-            nonlocal is_reply_large
+            nonlocal is_response_large
             if message["type"] == "http.response.start":
                 size = int(dict(message.get("headers", ())).get(b"content-length", 0))
                 if size > SMALL_BYTES:
                     charge(size)
-                    is_reply_large = True
-            elif is_reply_large and not message.get("more_body"):
+                    is_response_large = True
+            elif is_response_large and not message.get("more_body"):
                 return _send_and_flush(send, message)
             return send(message)
 
@@ -123,6 +125,6 @@ class MeterBodies:
 
 
 async def _send_and_flush(send: Send, message: Message) -> None:
-    """The server takes a piece of any size at once, and waits only before the next."""
+    """The server buffers a piece of any size, and waits for the client only before the next."""
     await send({**message, "more_body": True})
     await send({"type": "http.response.body", "body": b""})

@@ -1,4 +1,4 @@
-"""What exists: endpoints and their pods, as Kubernetes watches or local mode report them."""
+"""The gateway's cache of endpoints and their pods, fed by Kubernetes watches or by local mode."""
 
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -19,11 +19,11 @@ Listener = Callable[[EndpointKey], None]
 
 
 class _Index(dict[str, set[EndpointKey]]):
-    def file(self, key: EndpointKey, names: list[str]) -> None:
+    def add(self, key: EndpointKey, names: list[str]) -> None:
         for name in names:
             self.setdefault(name.lower(), set()).add(key)
 
-    def unfile(self, key: EndpointKey, names: list[str]) -> None:
+    def remove(self, key: EndpointKey, names: list[str]) -> None:
         for name in set(map(str.lower, names)):
             self[name].remove(key)
             if not self[name]:
@@ -38,7 +38,7 @@ class Catalog:
         self._by_name = _Index()
         self._by_alias = _Index()
         self._pods: dict[EndpointKey, dict[str, ReplicaPod]] = {}
-        self._owners: dict[str, EndpointKey] = {}
+        self._endpoint_by_pod_uid: dict[str, EndpointKey] = {}
         self._listeners: list[Listener] = []
 
     @property
@@ -46,7 +46,6 @@ class Catalog:
         return self._endpoints
 
     def named(self, name: str) -> Collection[EndpointKey]:
-        """The endpoints of this name, in whichever namespace."""
         return self._by_name.get(name, ())
 
     def aliased(self, alias: str) -> Collection[EndpointKey]:
@@ -58,7 +57,7 @@ class Catalog:
 
     @contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:
-        """Names each endpoint to the listener: now, and whenever it or one of its pods changes."""
+        """Calls the listener for each endpoint now, and whenever one or any of its pods changes."""
         self._listeners.append(listener)
         try:
             for key in self._endpoints:
@@ -86,55 +85,55 @@ class Catalog:
         try:
             metadata = Metadata.model_validate(manifest["metadata"])
         except ValidationError as error:
-            logger.warning("Ignoring %s: %s", key, _first_fault(error))
+            logger.warning("Ignoring %s: %s", key, _first_error(error))
             return
         known = self._endpoints.get(key)
         try:
             spec = EndpointSpec.model_validate(manifest.get("spec"))
         except ValidationError as error:
             # The operator says why in the status, which callers still need to hear.
-            logger.warning("Not using the new spec of %s: %s", key, _first_fault(error))
+            logger.warning("Not using the new spec of %s: %s", key, _first_error(error))
             is_same = known is not None and known.metadata.uid == metadata.uid
             spec = known.spec if known and is_same else EndpointSpec(model=key.name)
         status = EndpointStatus.read(manifest.get("status") or {})
         self._endpoints[key] = InferenceEndpoint(metadata=metadata, spec=spec, status=status)
-        self._by_name.file(key, [key.name])
-        self._by_alias.unfile(key, known.spec.aliases if known else [])
-        self._by_alias.file(key, spec.aliases)
-        self._announce(key)
+        self._by_name.add(key, [key.name])
+        self._by_alias.remove(key, known.spec.aliases if known else [])
+        self._by_alias.add(key, spec.aliases)
+        self._notify(key)
 
     def _drop_endpoint(self, manifest: Manifest) -> None:
         key = EndpointKey.of_endpoint(manifest)
         known = self._endpoints.get(key)
-        # After a gap in a watch, the loss of an endpoint can be reported after its successor.
+        # After a gap in a watch, an endpoint's deletion can be reported after its re-creation.
         if known is None or manifest["metadata"].get("uid") not in (None, known.metadata.uid):
             return
         del self._endpoints[key]
-        self._by_name.unfile(key, [key.name])
-        self._by_alias.unfile(key, known.spec.aliases)
-        self._announce(key)
+        self._by_name.remove(key, [key.name])
+        self._by_alias.remove(key, known.spec.aliases)
+        self._notify(key)
 
     def _put_pod(self, manifest: Manifest) -> None:
         pod, key = ReplicaPod.from_manifest(manifest), EndpointKey.of_child(manifest)
-        if self._owners.get(pod.uid) != key:
+        if self._endpoint_by_pod_uid.get(pod.uid) != key:
             self._drop_pod(pod.uid)
         if key is not None:
-            self._owners[pod.uid] = key
+            self._endpoint_by_pod_uid[pod.uid] = key
             self._pods.setdefault(key, {})[pod.uid] = pod
-            self._announce(key)
+            self._notify(key)
 
     def _drop_pod(self, uid: str) -> None:
-        if key := self._owners.pop(uid, None):
+        if key := self._endpoint_by_pod_uid.pop(uid, None):
             del self._pods[key][uid]
             if not self._pods[key]:
                 del self._pods[key]
-            self._announce(key)
+            self._notify(key)
 
-    def _announce(self, key: EndpointKey) -> None:
+    def _notify(self, key: EndpointKey) -> None:
         for listener in self._listeners:
             listener(key)
 
 
-def _first_fault(error: ValidationError) -> str:
-    fault = error.errors()[0]
-    return f"{'.'.join(map(str, fault['loc']))} {fault['msg']}".strip()
+def _first_error(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()

@@ -1,4 +1,4 @@
-"""The gateway as the console sees it. Traffic is what passed through this process."""
+"""The console's data source. The traffic that it shows is what passed through this process."""
 
 from collections.abc import Iterator
 
@@ -8,34 +8,34 @@ from wakeful_api.console.traffic import Recorder
 from wakeful_api.console.view import EndpointDetail, EndpointSummary
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.status import Task
-from wakeful_gateway.proxy.directory import GatewayDirectory
-from wakeful_gateway.token_counters import Tallies
+from wakeful_gateway.proxy.models import GatewayModelCatalog
+from wakeful_gateway.token_counters import CountersCollector
 
 
 class GatewayConsole:
-    """A console's `Source`. Its owner runs the recorder."""
+    """Whoever creates it must run its `recorder`."""
 
     is_gateway = True
 
-    def __init__(self, directory: GatewayDirectory, tallies: Tallies) -> None:
+    def __init__(self, models: GatewayModelCatalog, collector: CountersCollector) -> None:
         self.recorder = Recorder(self._record)
-        self.needs_key = directory.keys is not None
-        self._directory = directory
-        self._tallies = tallies.by_endpoint
+        self.needs_key = models.keys is not None
+        self._models = models
+        self._counters = collector.by_endpoint
 
     def entries(self, request: Request) -> Iterator[EndpointSummary]:
-        return map(self._entry, self._directory.admit(request).endpoints())
+        return map(self._entry, self._models.admit(request).endpoints())
 
     def detail(self, request: Request, id_: str) -> EndpointDetail:
-        tenant = self._directory.admit(request)
-        destination = tenant.destination(id_)
+        scope = self._models.admit(request)
+        destination = scope.destination(id_)
         endpoint = destination.origin.endpoint
         spec = endpoint.spec
-        tasks = {_task(pool.endpoint) for pool in destination.models()} - {None}
+        tasks = {_task(balancer.endpoint) for balancer in destination.targets()} - {None}
         sleeps = spec.has_replicas and spec.replicas is None and spec.min_replicas == 0
         return EndpointDetail(
             entry=self._entry(endpoint),
-            request_name=tenant.names.shortest(endpoint.key),
+            request_name=scope.names.shortest_name(endpoint.key),
             task=tasks.pop() if len(tasks) == 1 else None,
             adapters=destination.adapters(),
             defaults=spec.defaults,
@@ -46,21 +46,21 @@ class GatewayConsole:
 
     def _entry(self, endpoint: InferenceEndpoint) -> EndpointSummary:
         key = endpoint.key
-        tally = self._tallies.get(key)
+        counters = self._counters.get(key)
         return EndpointSummary(
             id=f"{key.name}.{key.namespace}",
             name=key.name,
             namespace=key.namespace,
             model=endpoint.spec.model,
             status=endpoint.status,
-            history=tally.history if tally else None,
+            history=counters.history if counters else None,
         )
 
     def _record(self, second: int) -> None:
-        for key, pool in self._directory.fleet.pools.items():
-            if (load := pool.load) or key in self._tallies:
-                tally, held = pool.metrics.tally, pool.demand().held if load else 0
-                tally.history.record(second, tally.totals(), held=held, running=load - held)
+        for key, balancer in self._models.balancers.items():
+            if (load := balancer.load) or key in self._counters:
+                counters, held = balancer.metrics.counters, balancer.demand().held if load else 0
+                counters.history.record(second, counters.totals(), held=held, running=load - held)
 
 
 def _task(endpoint: InferenceEndpoint) -> Task | None:

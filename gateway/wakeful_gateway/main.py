@@ -1,4 +1,4 @@
-"""`wakeful gateway`: the gateway over Kubernetes watches."""
+"""The `wakeful gateway` command: runs the gateway on a catalog that Kubernetes watches feed."""
 
 import asyncio
 import logging
@@ -26,8 +26,8 @@ def run() -> None:
         settings = GatewaySettings()
         uvloop.run(_serve(settings, _read_signer(settings)))
     except ValidationError as error:
-        faults = (f"WAKEFUL_{str(f['loc'][0]).upper()}: {f['msg']}" for f in error.errors())
-        raise SystemExit("\n".join(faults)) from None
+        lines = (f"WAKEFUL_{str(f['loc'][0]).upper()}: {f['msg']}" for f in error.errors())
+        raise SystemExit("\n".join(lines)) from None
     except (KeyFileError, ListenError, SettingsError) as error:
         raise SystemExit(str(error)) from None
 
@@ -45,28 +45,28 @@ def _read_signer(settings: GatewaySettings) -> Signer:
 async def _serve(settings: GatewaySettings, signer: Signer) -> None:
     catalog = Catalog()
     namespaces: list[str | None] = [*dict.fromkeys(settings.namespaces)] or [None]
-    listed = {
+    synced = {
         Collection(kind, namespace, selector): asyncio.Event()
         for namespace in namespaces
         for kind, selector in ((ENDPOINTS, ""), (PODS, ENDPOINT_LABEL))
     }
 
-    def is_listed() -> bool:
-        return all(event.is_set() for event in listed.values())
+    def has_synced() -> bool:
+        return all(event.is_set() for event in synced.values())
 
     with stop_signal() as stop:
         # The watches outlast the server: a request held while it drains needs to see its pod.
         async with connect() as kube, background_tasks() as tasks:
             watches = [
                 tasks.create_task(list_and_watch(kube, collection, catalog, event), name="watch")
-                for collection, event in listed.items()
+                for collection, event in synced.items()
             ]
             management = None
             if settings.databricks_namespace:
-                from wakeful_gateway.databricks.management import Management
+                from wakeful_gateway.databricks.management import ManagementApi
 
-                management = Management.of_cluster(kube)
-            async with serving(settings, catalog, signer, is_listed, management) as gateway:
+                management = ManagementApi.for_cluster(kube)
+            async with serving(settings, catalog, signer, has_synced, management) as gateway:
                 logger.info("On port %d, internal port %d", gateway.port, gateway.internal_port)
                 await stop.wait()
                 logger.info("Stopping: open requests have %g s to finish", settings.drain_seconds)

@@ -14,17 +14,18 @@ from wakeful_api.http.server import bind, is_loopback, serve_app
 from wakeful_api.telemetry import tracing
 from wakeful_gateway.app import internal_app, public_app
 from wakeful_gateway.auth.keyring import KeyRing
-from wakeful_gateway.balancer.manager import Fleet
+from wakeful_gateway.balancer.manager import BalancerManager
+from wakeful_gateway.budget import MemoryBudget
 from wakeful_gateway.catalog import Catalog
 from wakeful_gateway.console import GatewayConsole
 from wakeful_gateway.metrics import GatewayMetrics
-from wakeful_gateway.proxy.directory import GatewayDirectory
-from wakeful_gateway.proxy.request import Means
+from wakeful_gateway.proxy.models import GatewayModelCatalog
+from wakeful_gateway.proxy.request import ProxyContext
 from wakeful_gateway.settings import GatewaySettings
 from wakeful_gateway.transport.client import ReplicaClient
 
 if TYPE_CHECKING:
-    from wakeful_gateway.databricks.management import Management
+    from wakeful_gateway.databricks.management import ManagementApi
 
 logger = logging.getLogger(__name__)
 
@@ -33,12 +34,12 @@ _STOPPING = Problem(
     message="The gateway stopped before this request was done. Send it again.",
     retry_after_s=1,
 )
-# For the last error event, or the last report, to be written before connections are cut.
-_LAST_WORDS_S = 1.0
+# Time for the last error event, or the last demand report, to be sent before connections close.
+_FLUSH_S = 1.0
 
 
 @dataclass(frozen=True)
-class Gateway:
+class GatewayPorts:
     port: int
     internal_port: int
 
@@ -48,10 +49,10 @@ async def serving(
     settings: GatewaySettings,
     catalog: Catalog,
     signer: Signer,
-    is_listed: Callable[[], bool] = lambda: True,
-    management: "Management | None" = None,
-) -> AsyncIterator[Gateway]:
-    """Serves inside the block, ready once `is_listed`. Raises `ListenError` or `KeyFileError`.
+    has_synced: Callable[[], bool] = lambda: True,
+    management: "ManagementApi | None" = None,
+) -> AsyncIterator[GatewayPorts]:
+    """Serves inside the block, ready once `has_synced`. Raises `ListenError` or `KeyFileError`.
 
     When the block ends, readiness fails, new requests are still taken for a moment, and then the
     open ones finish. Demand is reported to the last, or a held request would never be answered.
@@ -63,7 +64,7 @@ async def serving(
     is_stopping = False
 
     def is_ready() -> bool:
-        return is_listed() and not is_stopping
+        return has_synced() and not is_stopping
 
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
@@ -74,50 +75,52 @@ async def serving(
         client = await enter(ReplicaClient.connect(signer, settings.replica_timeout_seconds))
         tasks = await enter(background_tasks())
         if keys:
-            stack.callback(tasks.create_task(keys.follow(), name="keys file").cancel)
+            stack.callback(tasks.create_task(keys.watch_file(), name="keys file").cancel)
         if management:
             stack.callback(tasks.create_task(management.run(), name="management").cancel)
         metrics = GatewayMetrics()
-        fleet = Fleet(settings, catalog, client, metrics, tasks)
+        manager = BalancerManager(settings, catalog, client, metrics, tasks)
+        context = ProxyContext(settings, client, MemoryBudget(settings.max_held_bytes))
 
         verifier = Verifier(signer.public_key, settings.pod_uid)
-        own_app = internal_app(fleet, metrics, verifier, is_ready)
-        internal_port = await enter(serve_app(own_app, internal, drain_seconds=_LAST_WORDS_S))
-        stack.callback(fleet.close, _STOPPING)
-        stack.enter_context(catalog.listening(fleet.refresh))
+        internal_asgi = internal_app(manager, metrics, verifier, is_ready)
+        internal_port = await enter(serve_app(internal_asgi, internal, drain_seconds=_FLUSH_S))
+        stack.callback(manager.close, _STOPPING)
+        stack.enter_context(catalog.listening(manager.sync))
 
-        jobs, open_desk = None, None
+        jobs, job_handlers = None, None
         if settings.jobs_database:
-            # SQLAlchemy is imported only for this.
-            from wakeful_gateway.jobs.api.handlers import Desk
-            from wakeful_gateway.jobs.worker.service import Jobs
+            # Imported here, so that a gateway without jobs does not load SQLAlchemy.
+            from wakeful_gateway.jobs.api.handlers import JobHandlers
+            from wakeful_gateway.jobs.worker.service import JobService
 
-            means = Means(settings, client, fleet.budget, None)
-            jobs = await enter(Jobs.running(fleet, means, metrics))
-            stack.enter_context(catalog.listening(jobs.refresh))
-            open_desk = partial(Desk.open, jobs)
+            jobs = await enter(JobService(manager.balancers, context, metrics).running())
+            stack.enter_context(catalog.listening(jobs.sync))
+            job_handlers = partial(JobHandlers, jobs)
 
-        def give_up() -> None:
-            fleet.close(_STOPPING)
-            client.interrupt(_STOPPING)
+        def abort_requests() -> None:
+            manager.close(_STOPPING)
+            client.abort_all(_STOPPING)
 
-        directory = GatewayDirectory(settings, catalog, fleet, client, keys, is_listed, is_ready)
-        console = GatewayConsole(directory, metrics.tallies)
+        models = GatewayModelCatalog(
+            context, catalog, manager.balancers, keys, has_synced, is_ready
+        )
+        console = GatewayConsole(models, metrics.counters)
         stack.callback(tasks.create_task(console.recorder.run(), name="traffic").cancel)
-        app = public_app(directory, metrics, console, open_desk, management)
-        cut_after_s = settings.drain_seconds + _LAST_WORDS_S
+        app = public_app(models, metrics, console, job_handlers, management)
+        close_after_s = settings.drain_seconds + _FLUSH_S
         stall_s = settings.client_timeout_seconds
-        async with serve_app(app, public, drain_seconds=cut_after_s, stall_s=stall_s) as port:
-            yield Gateway(port, internal_port)
+        async with serve_app(app, public, drain_seconds=close_after_s, stall_s=stall_s) as port:
+            yield GatewayPorts(port, internal_port)
             is_stopping = True
             if jobs:
                 jobs.stop()
             await asyncio.sleep(settings.shutdown_delay_seconds)
-            give_up_at = (loop := asyncio.get_running_loop()).time() + settings.drain_seconds
-            timer = loop.call_at(give_up_at, give_up)
+            drain_deadline = (loop := asyncio.get_running_loop()).time() + settings.drain_seconds
+            timer = loop.call_at(drain_deadline, abort_requests)
             stack.callback(timer.cancel)
         if jobs:
-            await jobs.drain(until=give_up_at)
+            await jobs.drain(until=drain_deadline)
 
 
 @asynccontextmanager

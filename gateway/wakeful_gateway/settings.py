@@ -21,17 +21,17 @@ class GatewaySettings(BaseSettings):
     host: str = ALL_ADDRESSES
     port: int = Field(default=8080, ge=0, le=65535)
     internal_port: int = Field(default=9090, ge=0, le=65535)
-    """For probes, metrics and the operator."""
+    """The port for probes, metrics and the operator."""
     internal_host: str | None = None
     """Where the internal port listens, if not on `host`."""
     pod_uid: str
-    """Whom the operator's tokens must name."""
+    """This pod's UID, which the operator's tokens must name."""
     signing_key_file: Path | None = None
     """Needed in a cluster. Local mode hands over a key that it keeps in memory."""
     keys_file: Path | None = None
     """Without one, whoever can reach the port may call every endpoint."""
     cors_origins: Annotated[list[str], NoDecode] = []
-    """Web pages of these origins may call the gateway. Set apart by commas; * is all."""
+    """Web pages of these origins may call the gateway. Comma-separated; * allows all."""
 
     namespaces: list[str] = []
     """The namespaces to watch; empty for all."""
@@ -42,34 +42,34 @@ class GatewaySettings(BaseSettings):
     """Turns Databricks' management API on, for this namespace."""
 
     max_held_requests: PositiveInt = 1024
-    """For each endpoint."""
+    """How many requests may wait for one endpoint."""
     max_held_bytes: PositiveInt = 512 * 2**20
-    """Of requests that are being read, wait or run. One endpoint, or key, may take a quarter."""
+    """The memory for all open requests. One endpoint, or one key, may take a quarter."""
     client_timeout_seconds: PositiveFloat = STALL_S
     """How long a client may pause within its request's body, or leave a stream unread."""
     share_seconds: NonNegativeFloat = 30
-    """How long a backlog is kept for replicas that are still to come."""
+    """How long part of a backlog is reserved for replicas that are still to come."""
     prefix_routing: bool = True
     """Sends prompts that begin alike to the same replica."""
     resume: bool = True
-    """Goes on with an answer on another replica when its own is lost."""
+    """Continues a response on another replica when its own is lost."""
     max_resumes: PositiveInt = 16
-    """How many replicas one answer may lose and still go on."""
+    """How many replicas one response may lose and still continue."""
     replica_timeout_seconds: float = Field(default=8, ge=3 * HEARTBEAT_INTERVAL_S)
     """How long a replica may send neither tokens nor heartbeats."""
 
     jobs_database: SecretStr | None = None
     """`sqlite:///PATH` or `postgresql://...`. Without one there are no jobs."""
     jobs_follow_names: bool = False
-    """Jobs belong to an endpoint's name and not its UID, of which local mode keeps none."""
+    """Ties jobs to an endpoint's name instead of its UID, which local mode does not keep."""
     max_job_bytes: PositiveInt = 10 * 2**20
     max_sync_job_bytes: PositiveInt = 20 * 2**20
     max_queued_jobs: PositiveInt = 250_000
-    """Unfinished ones, for each endpoint."""
+    """How many unfinished jobs one endpoint may have."""
     max_queued_job_bytes: PositiveInt = 2**29
     max_job_stream_bytes: PositiveInt = 64 * 2**20
     max_job_attempts: PositiveInt = 3
-    """For a job that cannot be resumed."""
+    """How often a job that cannot be resumed is started from the beginning."""
     job_lease_seconds: PositiveFloat = 10
     """How long a gateway that has died keeps its jobs."""
     job_keep_seconds: PositiveFloat = 1800

@@ -4,11 +4,12 @@ import asyncio
 import itertools
 import json
 import socket
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from urllib.parse import urlsplit
 
 import aiohttp
 import openai
+import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -74,11 +75,11 @@ class ScriptedReplica:
         self.gate = asyncio.Event()
         self.gate.set()
         self.script = None
-        """Answers in place of `answer`, given the aiohttp request."""
+        """An aiohttp handler that replaces `answer`."""
         self.is_frozen = False
         self.words = ["one", " two"]
         self.dies_at = None
-        """Given the request, the index of the token in whose place the connection breaks."""
+        """A function from the request to the index of the token at which the connection breaks."""
         self.info = {"fingerprint": "same"}
         self.requests, self.prompts, self.connections = [], [], set()
         self.probes = self.open = 0
@@ -121,7 +122,7 @@ class ScriptedReplica:
         last = self.dies_at(body) if self.dies_at else None
         for index in range(len(body.produced), len(self.words) + 1):
             if index > 0:
-                await self.beat_until_open(reply)
+                await self.heartbeat_until_open(reply)
             if index == last:
                 await hang_up(request)
             if index < len(self.words):
@@ -131,7 +132,7 @@ class ScriptedReplica:
         await reply.write(Finished(reason="eos", completion_tokens=len(self.words)).to_line())
         return reply
 
-    async def beat_until_open(self, reply):
+    async def heartbeat_until_open(self, reply):
         while not self.gate.is_set():
             if not self.is_frozen:
                 await reply.write(b"\n")
@@ -231,7 +232,7 @@ class Rig:
 
     async def start(self, **settings):
         defaults = {"host": "127.0.0.1", "port": 0, "internal_port": 0, "drain_seconds": 0}
-        # Past the check, which keeps the timeout above a real pod's time between heartbeats.
+        # Set after validation, which keeps the timeout above a real pod's heartbeat interval.
         timeout = {"replica_timeout_seconds": settings.pop("replica_timeout_seconds", 8)}
         settings = GatewaySettings(pod_uid=GATEWAY_UID, **defaults | settings)
         settings = settings.model_copy(update=timeout)
@@ -272,7 +273,7 @@ class Rig:
         return replica
 
     async def replicas(self, count, **options):
-        """More replicas of `chat`, once the gateway has found them usable."""
+        """Adds replicas of `chat`, and waits until the gateway has found them usable."""
         before = await self.metric("usable_replicas")
         replicas = [await self.replica(**options) for _ in range(count)]
         await self.reaches("usable_replicas", before + count)
@@ -354,3 +355,27 @@ def text_of(reply):
 
 def error_of(reply):
     return reply.status, reply.data["error"]["code"]
+
+
+def crash_on(replica, prompt):
+    """The prompt crashes the replica for good, which breaks its other requests too."""
+
+    async def script(request):
+        if (await request.json())["prompt"] == prompt:
+            await asyncio.sleep(0.1)
+            replica.is_frozen = True
+            for connection in replica.connections:
+                connection.abort()
+        await asyncio.sleep(0.2)
+        return await replica.answer(request)
+
+    replica.script = script
+
+
+@pytest.fixture
+async def rig():
+    """Not started yet, so that a test can choose the settings."""
+    async with AsyncExitStack() as stack:
+        rig = Rig(stack)
+        yield rig
+        await rig.close()

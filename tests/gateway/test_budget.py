@@ -1,7 +1,131 @@
 import asyncio
+import json
+import sys
 
-from tests.gateway.harness import STARTED, begin, endpoint, text_of, until
+import pytest
+
+from tests.gateway.harness import STARTED, begin, endpoint, error_of, sends, text_of, until
 from wakeful_api.contract.generation import Finished, Token
+from wakeful_gateway.budget import SMALL_BYTES
+
+QUARTER = 16 * SMALL_BYTES
+LARGE = "x" * (QUARTER * 2 // 3)
+
+
+@pytest.fixture
+def start(rig, tmp_path):
+    async def start(**settings):
+        (tmp_path / "keys").write_text("[{name: ann, key: a}, {name: bob, key: b}]")
+        for name in ("chat", "other"):
+            rig.catalog.put(endpoint(name))
+        await rig.start(keys_file=tmp_path / "keys", **{"max_held_bytes": 4 * QUARTER} | settings)
+        return await rig.replica(), await rig.replica("other")
+
+    return start
+
+
+def upload(rig, key, go_on):
+    """Sends a large body but for its end, which waits for the event."""
+
+    async def pieces():
+        yield json.dumps({"model": "chat", "prompt": LARGE}).encode()
+        await go_on.wait()
+        yield b" "
+
+    return asyncio.create_task(rig.call("POST", "/v1/completions", key, data=pieces()))
+
+
+async def test_tokens_are_counted_for_each_key(rig, start):
+    await start()
+    for key in "aab":
+        await rig.ask(key=key)
+    for name, requests in (("ann", 2), ("bob", 1)):
+        assert await rig.metric("tokens_total", key=name, kind="prompt") == 3 * requests
+        assert await rig.metric("tokens_total", key=name, kind="completion") == 2 * requests
+
+
+async def test_unfinished_bodies_use_up_only_their_own_keys_share(rig, start):
+    await start()
+    go_on = asyncio.Event()
+    uploads = [upload(rig, "a", go_on) for _ in range(2)]
+
+    [refused], [waiting] = await asyncio.wait(uploads, return_when=asyncio.FIRST_COMPLETED)
+
+    assert error_of(refused.result()) == (429, "queue_full")
+    assert text_of(await rig.ask(LARGE, key="b")) == text_of(await rig.ask(key="a")) == "one two"
+    go_on.set()
+    assert text_of(await waiting) == text_of(await rig.ask(LARGE, key="a")) == "one two"
+
+
+async def test_a_body_that_stops_coming_is_given_up(rig, start):
+    await start(client_timeout_seconds=0.3)
+    assert error_of(await upload(rig, "a", asyncio.Event())) == (408, "request_timeout")
+    assert text_of(await rig.ask(LARGE, key="a")) == "one two"
+
+
+async def test_large_requests_at_a_replica_use_up_only_their_own_endpoints_share(rig, start):
+    replica, _ = await start()
+    replica.gate.clear()
+    running = rig.ask(LARGE, key="a")
+    await until(lambda: replica.open)
+
+    assert error_of(await rig.ask(LARGE, key="b")) == (429, "queue_full")
+    assert text_of(await rig.ask(LARGE, key="b", model="other")) == "one two"
+
+    replica.gate.set()
+    assert text_of(await running) == text_of(await rig.ask(LARGE, key="b")) == "one two"
+
+
+async def test_a_request_that_could_never_fit_is_not_told_to_come_again(rig, start):
+    await start()
+    assert error_of(await rig.ask(LARGE * 2, key="a")) == (413, "request_too_large")
+    assert await rig.demand() == []
+
+
+async def test_a_replicas_line_may_be_long_but_not_endless(rig, start):
+    async def endless_line(request):
+        reply = await begin(request, STARTED)
+        while True:
+            await reply.write(b"x" * 2**16)
+
+    replica, _ = await start()
+    replica.script = endless_line
+    assert error_of(await rig.ask(key="a")) == (413, "request_too_large")
+
+    tokens = [Token(index=index, id=1, text=LARGE).to_line() for index in range(2)]
+    replica.script = sends(STARTED, *tokens, Finished(reason="eos", completion_tokens=2).to_line())
+    sdk = await rig.sdk(key="a")
+    stream = await sdk.completions.create(model="chat", prompt="Hi", stream=True)
+    assert "".join([chunk.choices[0].text async for chunk in stream]) == LARGE * 2
+
+
+async def test_a_flood_of_one_endpoint_leaves_the_others_answering(rig, start):
+    replica, _ = await start(max_held_requests=8)
+    replica.gate.clear()
+    flood = [rig.ask(key="a") for _ in range(100)]
+    await rig.reaches("requests_total", 100 - replica.capacity - 8, outcome="queue_full")
+
+    assert text_of(await rig.ask(key="a", model="other")) == "one two"
+
+    replica.gate.set()
+    assert sum(reply.status == 200 for reply in await asyncio.gather(*flood)) == 72
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux drops a connection left unread")
+async def test_unread_replies_use_up_only_their_own_keys_share_and_only_for_a_time(rig, start):
+    replica, _ = await start(max_held_bytes=4 * 24 * 2**20, client_timeout_seconds=0.75)
+    replica.words = ["x" * 2**20] * 16
+    await rig.post_unread("a", model="chat")
+    await rig.reaches("responses_total", 1, status="200")
+
+    assert error_of(await rig.ask(key="a")) == (429, "queue_full")
+    assert (await rig.ask(key="b")).status == 200
+
+    async def is_answered():
+        return (await rig.ask(key="a")).status == 200
+
+    await until(is_answered)
 
 
 async def test_a_large_request_that_was_let_in_is_not_ended_by_those_that_follow(rig):

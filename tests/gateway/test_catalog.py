@@ -39,7 +39,7 @@ def test_a_name_that_cannot_be_asked_for_is_left_out():
     assert catalog_of(endpoint("with.dot")).endpoints == {}
 
 
-def test_the_late_loss_of_an_endpoint_spares_its_successor():
+def test_the_late_deletion_of_an_endpoint_spares_its_successor():
     catalog = catalog_of(endpoint(), successor())
     catalog.drop(endpoint())
     assert list(catalog.named("chat")) == [CHAT]

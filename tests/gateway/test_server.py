@@ -1,6 +1,5 @@
-"""Demand, metrics and stopping."""
+"""The internal port, start-up and graceful shutdown."""
 
-import asyncio
 import json
 
 import aiohttp
@@ -10,7 +9,6 @@ import pytest
 from tests.gateway.harness import endpoint, error_of, next_report, text_of, until
 from wakeful_api.contract.demand import DEMAND_PATH
 from wakeful_api.http.server import ListenError, bind
-from wakeful_gateway.balancer import manager as fleet
 
 
 async def status_of(rig, path, **options):
@@ -29,63 +27,6 @@ async def open_stream(rig):
 async def test_demand_needs_a_token_for_this_gateway(gateway):
     assert await status_of(gateway, DEMAND_PATH) == 401
     assert await status_of(gateway, DEMAND_PATH, headers=gateway.signer.headers("other")) == 401
-
-
-async def test_new_demand_reaches_every_reader_ahead_of_the_interval(gateway, monkeypatch):
-    monkeypatch.setattr(fleet, "REPORT_INTERVAL_S", 3600)
-    async with gateway.demand_stream() as one, gateway.demand_stream() as other:
-        assert [(await next_report(each)).endpoints for each in (one, other)] == [[], []]
-        asking = gateway.ask()
-        for reader in (one, other):
-            [demand] = (await asyncio.wait_for(next_report(reader), 10)).endpoints
-            assert (demand.name, demand.held, demand.idle_s) == ("chat", 1, 0)
-        asking.cancel()
-
-
-async def test_a_request_between_two_reports_is_seen_until_it_is_old(gateway, monkeypatch):
-    monkeypatch.setattr(fleet, "REPORT_INTERVAL_S", 0.06)
-    await gateway.replicas(1)
-    await gateway.ask()
-    async with gateway.demand_stream() as reader:
-        [first], [second] = [(await next_report(reader)).endpoints for _ in range(2)]
-        assert (first.held, first.in_flight) == (0, {})
-        assert 0 <= first.idle_s < second.idle_s
-    monkeypatch.setattr(fleet, "RECENT_S", second.idle_s)
-    assert await gateway.demand() == []
-
-
-async def test_metrics_count_what_happened(gateway):
-    await gateway.replicas(1)
-    await gateway.ask()
-    gateway.catalog.put(endpoint(replicas=0))
-    await gateway.ask()
-
-    chat = {"namespace": "default", "endpoint": "chat"}
-    for name, labels, value in (
-        ("requests_total", {"outcome": "ok"}, 1),
-        ("requests_total", {"outcome": "endpoint_paused"}, 1),
-        ("tokens_total", {"kind": "prompt"}, 3),
-        ("tokens_total", {"kind": "completion"}, 2),
-        ("time_to_first_token_seconds_count", {}, 1),
-        ("time_between_tokens_seconds_count", {}, 1),
-        ("hold_seconds_count", {}, 0),
-    ):
-        assert await gateway.metric(name, **chat, **labels) == value, name
-
-
-async def test_series_go_with_their_endpoint_even_if_an_answer_outlives_it(gateway):
-    [replica] = await gateway.replicas(1, capacity=1)
-    replica.gate.clear()
-    running = gateway.ask()
-    await until(lambda: replica.open)
-    [held] = await gateway.hold(["Hi"])
-
-    gateway.catalog.drop(endpoint())
-    replica.gate.set()
-
-    assert text_of(await running) == "one two"
-    assert error_of(await held) == (404, "model_not_found")
-    assert 'endpoint="chat"' not in await gateway.metrics_page()
 
 
 async def test_a_stopping_gateway_is_unready_but_still_takes_requests_for_a_moment(rig):

@@ -17,7 +17,7 @@ from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import KIND, EndpointKey
 from wakeful_cli.local.cluster import LocalCluster
 from wakeful_cli.local.state import StateDir, replace_file
-from wakeful_gateway.databricks.management import Management
+from wakeful_gateway.databricks.management import ManagementApi
 from wakeful_gateway.databricks.names import router_name
 from wakeful_gateway.databricks.record import ServingRecord
 from wakeful_gateway.databricks.settings import EVERY_SCOPE, ManagementSettings
@@ -46,7 +46,7 @@ class LocalWriter:
     def __init__(
         self, cluster: LocalCluster, state: StateDir, settings: ManagementSettings
     ) -> None:
-        self.management = Management(self, settings)
+        self.management = ManagementApi(self, settings)
         self._cluster = cluster
         self._state = state
         self._namespace = settings.namespace
@@ -128,7 +128,7 @@ class LocalWriter:
         return self._cluster.save(manifest | {"status": {"pins": pins}})
 
     def _keep(self, manifest: Manifest) -> None:
-        if record := ServingRecord.on(manifest):
+        if record := ServingRecord.from_router(manifest):
             text = _FrontFile(version=1, record=record).model_dump_json(exclude_defaults=True)
             try:
                 replace_file(self._path(manifest), text)

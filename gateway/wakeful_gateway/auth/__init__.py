@@ -1,0 +1,1 @@
+"""API keys: who may call which endpoints, and how often."""

@@ -42,7 +42,7 @@ def _valid_glob(glob: str) -> str:
     return glob
 
 
-class Key(BaseModel):
+class ApiKey(BaseModel):
     model_config = ConfigDict(
         alias_generator=to_camel, extra="forbid", frozen=True, str_strip_whitespace=True
     )
@@ -75,7 +75,7 @@ class _TextLoader(yaml.BaseLoader):
         return mapping
 
 
-def parse_keys(content: bytes) -> list[Key]:
+def parse_keys(content: bytes) -> list[ApiKey]:
     documents = [document for document in _load(content) if document != ""]
     if not documents:
         # More likely a file caught half written than a wish to lock everyone out.
@@ -83,10 +83,10 @@ def parse_keys(content: bytes) -> list[Key]:
     if not all(isinstance(document, list) for document in documents):
         raise KeyFileError(f"it must be a list, with entries like {_EXAMPLE}")
     entries = [entry for document in documents for entry in document]
-    keys: dict[SecretStr, Key] = {}
+    keys: dict[SecretStr, ApiKey] = {}
     for number, entry in enumerate(entries, start=1):
         try:
-            key = Key.model_validate(entry)
+            key = ApiKey.model_validate(entry)
         except ValidationError as error:
             raise KeyFileError(f"entry {number}: {_explain(error)}") from None
         if keys.setdefault(key.key, key) != key:
@@ -109,13 +109,13 @@ def _load(content: bytes) -> list[Any]:
 
 
 def _explain(error: ValidationError) -> str:
-    fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    if not fault["loc"]:
+    first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    if not first["loc"]:
         return f"it must look like {_EXAMPLE}"
-    field = str(fault["loc"][0])
-    if fault["type"] != "extra_forbidden":
-        return f"{field}: {fault['msg'].removeprefix('Value error, ')}"
-    fields = [to_camel(name) for name in Key.model_fields]
+    field = str(first["loc"][0])
+    if first["type"] != "extra_forbidden":
+        return f"{field}: {first['msg'].removeprefix('Value error, ')}"
+    fields = [to_camel(name) for name in ApiKey.model_fields]
     if nearest := difflib.get_close_matches(field, fields, n=1, cutoff=0.7):
         return f"a field is unknown: did you mean {nearest[0]}?"
     return f"a field is unknown: the fields are {', '.join(fields)}"

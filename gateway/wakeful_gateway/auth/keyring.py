@@ -1,4 +1,4 @@
-"""Who may call, and how often. Follows edits to the keys file."""
+"""Authenticates and rate-limits API keys, and reloads the keys file when it changes."""
 
 import asyncio
 import hmac
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_gateway.auth.keyfile import Key, KeyFileError, parse_keys
+from wakeful_gateway.auth.keyfile import ApiKey, KeyFileError, parse_keys
 
 logger = logging.getLogger(__name__)
 
@@ -23,13 +23,13 @@ class KeyRing:
         self._path = path
         self._clock = clock
         self._salt = secrets.token_bytes(32)
-        self._keys: dict[bytes, Key] = {}
+        self._keys: dict[bytes, ApiKey] = {}
         self._content: bytes | None = None
-        # By key name: when the requests made so far will have been paid off at the allowed rate.
-        self._paid_off_at: dict[str, float] = {}
+        # A leaky bucket for each key name: when its requests will have drained at the allowed rate.
+        self._bucket_empty_at: dict[str, float] = {}
         self._reload()
 
-    def identify(self, secret: str | None) -> Key:
+    def authenticate(self, secret: str | None) -> ApiKey:
         if secret is None:
             message = "An API key is needed. Send it as `Authorization: Bearer KEY`."
             raise RequestError(ErrorCode.UNAUTHENTICATED, message)
@@ -37,32 +37,34 @@ class KeyRing:
             raise RequestError(ErrorCode.UNAUTHENTICATED, "The API key is not valid.")
         return key
 
-    def charge(self, key: Key) -> None:
+    def check_rate_limit(self, key: ApiKey) -> None:
         """Counts a request against the key's rate. A minute's worth may come at once."""
         if key.requests_per_minute is None:
             return
         now = self._clock()
-        debt_s = max(self._paid_off_at.get(key.name, now) - now, 0) + 60 / key.requests_per_minute
-        if (excess_s := round(debt_s - 60, 6)) > 0:
+        level_s = (
+            max(self._bucket_empty_at.get(key.name, now) - now, 0) + 60 / key.requests_per_minute
+        )
+        if (excess_s := round(level_s - 60, 6)) > 0:
             raise RequestError(
                 ErrorCode.RATE_LIMITED,
                 f"This key may make {key.requests_per_minute} requests a minute.",
                 retry_after_s=math.ceil(excess_s),
             )
-        self._paid_off_at[key.name] = now + debt_s
+        self._bucket_empty_at[key.name] = now + level_s
 
-    async def follow(self) -> None:
+    async def watch_file(self) -> None:
         """Polls, because the kubelet swaps a Secret's whole folder and file watches miss that."""
-        last_complaint = None
+        last_error = None
         while True:
             await asyncio.sleep(RELOAD_INTERVAL_S)
             try:
                 await asyncio.to_thread(self._reload)
-                last_complaint = None
+                last_error = None
             except KeyFileError as error:
-                if str(error) != last_complaint:
+                if str(error) != last_error:
                     logger.error("Keeping the last good keys. %s", error)
-                last_complaint = str(error)
+                last_error = str(error)
 
     def _reload(self) -> None:
         try:

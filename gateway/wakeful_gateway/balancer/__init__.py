@@ -1,0 +1,1 @@
+"""A load balancer for each endpoint, which holds its requests and assigns them to replicas."""

@@ -16,57 +16,56 @@ from wakeful_api.contract.generation import GenerateRequest
 
 _HEAD_CHARACTERS = 1024
 _CHARACTERS_PER_TOKEN = 4
-# To read a shorter prompt afresh costs less than to share a busier replica.
-_LONG_CHARACTERS = 256
+# Prefilling a shorter prompt again costs less than sharing a busier replica.
+_MIN_STRONG_CHARACTERS = 256
 _LOAD_FACTOR = 1.5
 _LOAD_SLACK = 4
 
 Part = int | str | Image
 
 
-class Affinity(NamedTuple):
+class PrefixAffinity(NamedTuple):
     digest: bytes
     is_strong: bool
-    """A weak one only chooses among the least busy."""
+    """The prefix is worth a busier replica. A weak affinity only breaks ties."""
 
 
 @dataclass(eq=False, slots=True)
-class Kin:
-    """The choices of one prompt. They stay together, so a harmful one costs one replica a try."""
+class AffinityGroup:
+    """The `n` choices of a prompt stay on one replica, so a harmful prompt crashes only that."""
 
     prompt: object = None
-    uid: str | None = None
-    """Of the pod that the last of them went to."""
+    last_pod_uid: str | None = None
 
 
-def of(request: GenerateRequest) -> Affinity:
+def prefix_affinity(request: GenerateRequest) -> PrefixAffinity:
     """The same for each turn of a chat, and different for chats that share a system prompt."""
     digest, length = blake2b((request.adapter or "").encode(), digest_size=16), 0
-    is_opening = True
-    for role, content in _passages(request):
+    is_first_turn = True
+    for role, content in _segments(request):
         head = _head([content] if isinstance(content, str) else content)
         length += len(head)
-        if is_opening:
+        if is_first_turn:
             digest.update(head.encode(errors="replace"))
-        elif length >= _LONG_CHARACTERS:
+        elif length >= _MIN_STRONG_CHARACTERS:
             break
-        is_opening &= role != "user"
-    return Affinity(digest.digest(), length >= _LONG_CHARACTERS)
+        is_first_turn &= role != "user"
+    return PrefixAffinity(digest.digest(), length >= _MIN_STRONG_CHARACTERS)
 
 
-def choose(loads: Mapping[str, int], affinity: Affinity | None) -> str:
-    """One of the pod UIDs, given how many requests each has."""
-    most: float = min(loads.values())
+def choose_replica(loads: Mapping[str, int], affinity: PrefixAffinity | None) -> str:
+    """Picks one of the pod UIDs, given how many requests each has in flight."""
+    max_load: float = min(loads.values())
     if affinity and affinity.is_strong:
-        most = most * _LOAD_FACTOR + _LOAD_SLACK
-    uids = [uid for uid, load in loads.items() if load <= most]
+        max_load = max_load * _LOAD_FACTOR + _LOAD_SLACK
+    uids = [uid for uid, load in loads.items() if load <= max_load]
     if affinity is None:
         # At random, or every gateway would favour the same replica.
         return random.choice(uids)
     return max(uids, key=lambda uid: blake2b(uid.encode(), key=affinity.digest).digest())
 
 
-def _passages(request: GenerateRequest) -> Iterator[tuple[str, Iterable[Part]]]:
+def _segments(request: GenerateRequest) -> Iterator[tuple[str, Iterable[Part]]]:
     yield "columns", request.columns.values()
     if request.infill:
         yield "user", request.infill.prefix
@@ -81,8 +80,8 @@ def _head(parts: Iterable[Part]) -> str:
         if isinstance(part, int):
             head += f"{part % 16**_CHARACTERS_PER_TOKEN:0{_CHARACTERS_PER_TOKEN}x}"
         elif isinstance(part, Image):
-            # Pictures of one format begin alike.
-            head += part.url[-_LONG_CHARACTERS:]
+            # Images of one format begin with the same header, so the end tells them apart.
+            head += part.url[-_MIN_STRONG_CHARACTERS:]
         else:
             head += part[:_HEAD_CHARACTERS]
         if len(head) >= _HEAD_CHARACTERS:

@@ -3,6 +3,9 @@
 Every change (a request comes or goes, a replica becomes usable, the catalog moves, a timer
 fires) ends in `_dispatch`. Nothing there awaits, so picking a replica and counting the request
 against it are one step, however many requests arrive together.
+
+While the endpoint scales up, part of the backlog is reserved for the replicas that are still to
+come. Otherwise the first replica to wake would take it all.
 """
 
 import asyncio
@@ -10,101 +13,113 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
 
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.demand import REPORT_INTERVAL_S, EndpointDemand
 from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
-from wakeful_api.dialects.catalog import Activity
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.replica import ReplicaPod
-from wakeful_gateway.balancer import affinity, policy
-from wakeful_gateway.balancer.queue import ORDINARY, Claim, HoldQueue, Needs, Ticket
-from wakeful_gateway.balancer.replica import Prober, Replica
-from wakeful_gateway.balancer.sharing import Sharing
+from wakeful_gateway.balancer import policy
+from wakeful_gateway.balancer.affinity import choose_replica
+from wakeful_gateway.balancer.queue import (
+    UNCONSTRAINED,
+    Constraints,
+    HoldQueue,
+    PendingRequest,
+    Waiter,
+)
+from wakeful_gateway.balancer.replica import Prober, TrackedReplica
 from wakeful_gateway.metrics import EndpointMetrics
 from wakeful_gateway.settings import GatewaySettings
-from wakeful_gateway.transport.errors import ReplicaFault
+from wakeful_gateway.transport.errors import ReplicaError
 
 
-@dataclass(frozen=True)
-class Commons:
-    """What all pools share."""
-
-    settings: GatewaySettings
-    prober: Prober
-    tasks: asyncio.TaskGroup
-    announce_demand: Callable[["Pool"], None]
-
-
-class Pool:
+class LoadBalancer:
     def __init__(
-        self, endpoint: InferenceEndpoint, commons: Commons, metrics: EndpointMetrics
+        self,
+        endpoint: InferenceEndpoint,
+        *,
+        settings: GatewaySettings,
+        metrics: EndpointMetrics,
+        prober: Prober,
+        tasks: asyncio.TaskGroup,
+        on_demand: Callable[["LoadBalancer"], None],
     ) -> None:
         self.endpoint = endpoint
         self.metrics = metrics
         self.jobs = 0
-        """Unfinished in the store, and worth a replica."""
-        self.on_room: Callable[[], None] = lambda: None
-        """Called whenever a replica may have a place that no request wants."""
+        """How many unfinished jobs in the store count as demand."""
+        self.on_free_slot: Callable[[], None] = lambda: None
+        """Called whenever a replica may have a slot that no held request wants."""
         self.woke_at_ns: int | None = None
-        """When it got a usable replica, by the wall clock. None while it has none."""
-        self._commons = commons
+        """When the endpoint got a usable replica, by the wall clock. None while it has none."""
+        self._settings = settings
+        self._on_demand = on_demand
         self._loop = asyncio.get_running_loop()
-        self._queue = HoldQueue(endpoint.key, commons.settings.max_held_requests)
-        self._replicas: dict[str, Replica] = {}
+        self._queue = HoldQueue()
+        self._new_replica = partial(
+            TrackedReplica, prober=prober, tasks=tasks, is_needed=self._queue.is_occupied
+        )
+        self._replicas: dict[str, TrackedReplica] = {}
         # By pod UID, and apart from the replicas: a pod that left may still be answering.
         self._in_flight: Counter[str] = Counter()
-        self._suspects: dict[Ticket, str] = {}
-        self._tallied: set[Ticket] = set()
-        self._staying: set[str] = set()
-        self._infos: dict[str | None, Info] = {}
-        self._last_ended_at = -math.inf
-        self._farewell: Problem | None = None
-        self._sharing = Sharing(commons.settings.share_seconds, self._dispatch)
+        self._live_pod_uids: set[str] = set()
+        self._pod_uid_by_suspect: dict[PendingRequest, str] = {}
+        self._job_requests: set[PendingRequest] = set()
+        self._info_by_revision: dict[str | None, Info] = {}
+        self._last_active_at = -math.inf
+        self._closed_with: Problem | None = None
+        self._reservation_timer: asyncio.TimerHandle | None = None
+        self._is_reservation_over = False
 
     @property
     def idle_s(self) -> float:
         is_busy = self._queue or self._in_flight or self.jobs
-        return 0 if is_busy else self._loop.time() - self._last_ended_at
+        return 0 if is_busy else self._loop.time() - self._last_active_at
+
+    @property
+    def replicas(self) -> Collection[TrackedReplica]:
+        return self._replicas.values()
 
     @property
     def slots(self) -> int:
-        return sum(replica.capacity for replica in self._replicas.values())
+        return sum(replica.capacity for replica in self.replicas)
+
+    @property
+    def in_flight(self) -> int:
+        return self._in_flight.total()
 
     @property
     def load(self) -> int:
-        return len(self._queue) + self._in_flight.total()
+        return len(self._queue) + self.in_flight
 
     @property
-    def workers(self) -> int:
-        return sum(replica.info is not None for replica in self._replicas.values())
-
-    @property
-    def busy_workers(self) -> int:
+    def busy_replicas(self) -> int:
         return len(self._in_flight)
 
     @property
     def info(self) -> Info | None:
-        """What a replica of the serving revision said, if one did. It is kept through sleep."""
-        return self._infos.get(self.endpoint.status.serving_revision)
+        """What a replica of the serving revision last reported. It is kept while at zero."""
+        return self._info_by_revision.get(self.endpoint.status.serving_revision)
 
-    def activity(self) -> Activity:
-        slots = self.slots
-        return Activity(not self._replicas, slots, min(self._in_flight.total(), slots))
+    def adapters(self) -> list[str]:
+        """During a rollout, both the adapters that replicas have and those that they will have."""
+        wanted = [adapter.name for adapter in self.endpoint.spec.adapters]
+        return list(dict.fromkeys([*wanted, *(self.info.adapters if self.info else ())]))
 
     def unresponsive(self) -> list[str]:
         return [uid for uid, replica in self._replicas.items() if replica.is_unresponsive]
 
-    def was_dismissed(self, pod: ReplicaPod) -> bool:
-        """The cluster has deleted or evicted it, so its end is no request's doing."""
-        return pod.uid not in self._staying
+    def was_deleted(self, pod: ReplicaPod) -> bool:
+        """Whether the cluster deleted or evicted the pod, so that no request is to blame."""
+        return pod.uid not in self._live_pod_uids
 
-    def refusal(self) -> Problem | None:
+    def admission_error(self) -> Problem | None:
+        """Why a new request should fail at once instead of being held, if it should."""
         has_usable = self._count_usable() > 0
-        return self._farewell or policy.refusal(self.endpoint, has_usable_replica=has_usable)
+        return self._closed_with or policy.admission_error(self.endpoint, has_usable=has_usable)
 
     def demand(self) -> EndpointDemand:
         return EndpointDemand(
@@ -113,210 +128,217 @@ class Pool:
             held_s=self._queue.longest_wait_s(self._loop.time()),
             in_flight=self._in_flight,
             jobs=self.jobs,
-            of_jobs=len(self._tallied),
+            of_jobs=len(self._job_requests),
             idle_s=self.idle_s,
             unresponsive=self.unresponsive(),
         )
 
-    def count_jobs(self, jobs: int) -> None:
+    def set_job_count(self, jobs: int) -> None:
         if jobs != self.jobs:
-            has_grown, self.jobs, self._last_ended_at = jobs > self.jobs, jobs, self._loop.time()
+            has_grown = jobs > self.jobs
+            self.jobs, self._last_active_at = jobs, self._loop.time()
             if has_grown:
-                self._commons.announce_demand(self)
+                self._on_demand(self)
 
-    def refuse(self, problem: Problem) -> NoReturn:
+    def reject(self, problem: Problem) -> NoReturn:
         if problem.code is ErrorCode.ENDPOINT_FAILED and self.idle_s > REPORT_INTERVAL_S:
-            # The operator tries a failed endpoint again sooner if it is still called.
-            self._last_ended_at = self._loop.time()
-            self._commons.announce_demand(self)
+            # The operator retries a failed endpoint sooner if it is still being called.
+            self._last_active_at = self._loop.time()
+            self._on_demand(self)
         raise RequestError.from_problem(problem)
 
     def update(self, endpoint: InferenceEndpoint, pods: Collection[ReplicaPod]) -> None:
         if endpoint.metadata.uid != self.endpoint.metadata.uid:
-            self._infos.clear()
+            self._info_by_revision.clear()
         self.endpoint = endpoint
-        self._staying = {pod.uid for pod in pods if not pod.is_terminating}
+        self._live_pod_uids = {pod.uid for pod in pods if not pod.is_terminating}
         serving = {pod.uid: pod for pod in pods if policy.may_serve(endpoint, pod)}
         for uid, replica in list(self._replicas.items()):
-            if uid not in serving or not replica.is_same_run(serving[uid]):
+            if uid not in serving or not replica.is_same_container(serving[uid]):
                 self._replicas.pop(uid).close()
         for uid, pod in serving.items():
             if uid in self._replicas:
-                self._replicas[uid].observe(pod)
+                self._replicas[uid].update(pod)
             else:
-                prober, tasks = self._commons.prober, self._commons.tasks
-                is_needed, on_usable = self._queue.is_occupied, partial(self._welcome, pod.revision)
-                self._replicas[uid] = Replica(pod, prober, tasks, is_needed, on_usable)
+                on_usable = partial(self._on_usable, pod.revision)
+                self._replicas[uid] = self._new_replica(pod, on_usable=on_usable)
         self._dispatch()
 
-    def close(self, farewell: Problem) -> None:
-        """Fails the held requests, and any that come later. Those at a replica go on."""
-        self._farewell = farewell
+    def close(self, problem: Problem) -> None:
+        """Fails the held requests, and any that come later. Those in flight go on."""
+        self._closed_with = problem
         self.update(self.endpoint, ())
-        self._sharing.reset()
+        self._reset_reservation()
 
-    async def acquire(self, ticket: Ticket) -> Replica:
-        """A place on a replica, once there is one, to be released. Raises `RequestError`."""
-        claim = Claim(ticket)
-        self._admit(claim)
-        if ticket.is_tallied:
-            self._tallied.add(ticket)
+    async def acquire(self, request: PendingRequest, on_hold: Callable[[], None]) -> TrackedReplica:
+        """Waits for a slot on a replica, which the caller must release. Raises `RequestError`."""
+        waiter = Waiter(request)
+        self._admit(waiter)
+        if request.is_counted_as_job:
+            self._job_requests.add(request)
         try:
-            if claim.outcome is None:
-                await self._hold(claim)
+            if waiter.outcome is None:
+                on_hold()
+                await self._hold(waiter)
+            if isinstance(waiter.outcome, TrackedReplica):
+                return waiter.outcome
+            assert waiter.outcome is not None
+            raise RequestError.from_problem(waiter.outcome)
         except BaseException:
-            if claim.outcome is None:
-                self._queue.remove(claim)
-            self.release(ticket, claim.outcome if isinstance(claim.outcome, Replica) else None)
+            if waiter.outcome is None:
+                self._queue.remove(waiter)
+            self.release(
+                request, waiter.outcome if isinstance(waiter.outcome, TrackedReplica) else None
+            )
             raise
-        if isinstance(claim.outcome, Replica):
-            return claim.outcome
-        self.release(ticket, None)
-        assert claim.outcome is not None
-        raise RequestError.from_problem(claim.outcome)
 
-    def release(self, ticket: Ticket, replica: Replica | None) -> None:
+    def release(self, request: PendingRequest, replica: TrackedReplica | None) -> None:
         if replica:
             self._in_flight -= Counter([replica.pod.uid])
-        self._suspects.pop(ticket, None)
-        self._tallied.discard(ticket)
-        self._last_ended_at = self._loop.time()
+        self._pod_uid_by_suspect.pop(request, None)
+        self._job_requests.discard(request)
+        self._last_active_at = self._loop.time()
         self._dispatch()
 
-    def set_aside(self, replica: Replica, fault: ReplicaFault) -> None:
-        """A whole node may have vanished, so its other replicas must answer a probe first."""
-        if fault.is_silence and replica.capacity and replica.pod.node:
-            for other in self._replicas.values():
+    def report_failure(self, replica: TrackedReplica, error: ReplicaError) -> None:
+        """After a timeout the whole node may be gone, so its other replicas are probed too."""
+        if error.is_timeout and replica.capacity and replica.pod.node:
+            for other in self.replicas:
                 if other.capacity and other.pod.node == replica.pod.node and other is not replica:
-                    other.withdraw("is on a node that fell silent")
-        replica.set_aside(fault)
+                    other.eject("is on a node that fell silent")
+        replica.record_failure(error)
 
-    def acquit(self, ticket: Ticket) -> None:
-        ticket.is_suspect = False
-        if self._suspects.pop(ticket, None):
+    def clear_suspect(self, request: PendingRequest) -> None:
+        """The request has proved harmless, so another suspect may share its replica."""
+        if self._pod_uid_by_suspect.pop(request, None):
             self._dispatch()
 
-    def _welcome(self, revision: str, info: Info) -> None:
+    def _on_usable(self, revision: str, info: Info) -> None:
         if revision == self.endpoint.status.serving_revision:
-            self._infos = {revision: info}
+            self._info_by_revision = {revision: info}
         self._dispatch()
 
-    def _admit(self, claim: Claim) -> None:
-        """A request that is refused here leaves no trace in the demand, so it wakes nothing."""
-        ticket, was_idle = claim.ticket, self.idle_s > REPORT_INTERVAL_S
-        if problem := self._verdict(ticket):
-            self.refuse(problem)
-        self._queue.add(claim)
+    def _admit(self, waiter: Waiter) -> None:
+        """A request that is rejected here leaves no trace in the demand, so it wakes nothing."""
+        request, was_idle = waiter.request, self.idle_s > REPORT_INTERVAL_S
+        if problem := self._error_for(request.constraints):
+            self.reject(problem)
+        self._queue.add(waiter)
         self._dispatch()
-        if claim.outcome is None and not ticket.is_admitted:
-            self._check_room(claim)
-        ticket.is_admitted = True
-        if was_idle or claim.outcome is None:
-            self._commons.announce_demand(self)
+        if waiter.outcome is None and not request.is_retry:
+            try:
+                policy.check_queue_length(self.endpoint, self._settings, len(self._queue))
+                request.account.check()
+            except RequestError:
+                self._queue.remove(waiter)
+                self._update_gauges()
+                raise
+        if was_idle or waiter.outcome is None:
+            self._on_demand(self)
 
-    def _check_room(self, claim: Claim) -> None:
-        self._queue.remove(claim)
+    async def _hold(self, waiter: Waiter) -> None:
+        held_at, histograms = self._loop.time(), self.metrics.histograms
+        deadline = waiter.request.waiting_since + self.endpoint.spec.autoscaling.hold_timeout
+        timer = self._loop.call_at(deadline, self._on_hold_timeout, waiter)
         try:
-            self._queue.check_room(claim.ticket, self.endpoint.spec.autoscaling.max_queue)
-            self._queue.add(claim)
-        finally:
-            self._publish()
-
-    async def _hold(self, claim: Claim) -> None:
-        held_at, timings = self._loop.time(), self.metrics.timings
-        deadline = claim.ticket.waits_since + self.endpoint.spec.autoscaling.hold_timeout
-        timer = self._loop.call_at(deadline, self._expire, claim)
-        claim.ticket.was_held = True
-        try:
-            await claim.is_settled.wait()
+            await waiter.is_resolved.wait()
         finally:
             timer.cancel()
-            timings.hold.observe(self._loop.time() - held_at)
+            histograms.hold.observe(self._loop.time() - held_at)
 
-    def _expire(self, claim: Claim) -> None:
-        if claim.outcome is not None:
+    def _on_hold_timeout(self, waiter: Waiter) -> None:
+        if waiter.outcome is not None:
             return
-        troubles = (each.trouble for each in self._replicas.values() if each.trouble)
-        # Nobody times out for the sake of a replica that is still to come.
-        replica = self._pick(claim.ticket, math.inf)
-        self._settle(claim, replica or policy.hold_timeout(self.endpoint, next(troubles, None)))
+        reason = next(filter(None, (replica.unusable_reason for replica in self.replicas)), None)
+        # A request does not time out just because it was reserved for a replica to come.
+        replica = self._pick(waiter.request, max_load=math.inf)
+        self._resolve(waiter, replica or policy.hold_timeout_error(self.endpoint, reason))
         self._dispatch()
 
     def _dispatch(self) -> None:
-        share, position = self._share(), 0
-        stuck: set[Needs] = set()
-        while position < len(self._queue) and ORDINARY not in stuck:
-            claim = self._queue[position]
-            ticket = claim.ticket
-            if ticket.needs not in stuck and (
-                outcome := self._verdict(ticket)
-                or self._pick(ticket, math.inf if ticket.is_resumed else share)
+        max_load, position = self._max_replica_load(), 0
+        blocked: set[Constraints] = set()
+        while position < len(self._queue) and UNCONSTRAINED not in blocked:
+            waiter = self._queue[position]
+            constraints = waiter.request.constraints
+            if constraints not in blocked and (
+                outcome := self._error_for(constraints)
+                or self._pick(waiter.request, math.inf if constraints.is_resume else max_load)
             ):
-                self._settle(claim, outcome)
+                self._resolve(waiter, outcome)
             else:
-                stuck.add(ticket.needs)
+                blocked.add(constraints)
                 position += 1
-        if self._queue and self._with_room():
-            self._sharing.begin()
-        elif not self._queue:
-            self.on_room()
-        self._publish()
+        if not self._queue:
+            self.on_free_slot()
+        elif self._reservation_timer is None and self._free_replicas():
+            # The time runs from the first request kept from a free slot, so a slow wake does not
+            # use it up. It runs once, so a replica that never comes costs a single wait.
+            seconds = self._settings.share_seconds
+            self._reservation_timer = self._loop.call_later(seconds, self._end_reservation)
+        self._update_gauges()
 
-    def _settle(self, claim: Claim, outcome: Replica | Problem) -> None:
-        self._queue.remove(claim)
-        if isinstance(outcome, Replica):
+    def _resolve(self, waiter: Waiter, outcome: TrackedReplica | Problem) -> None:
+        self._queue.remove(waiter)
+        if isinstance(outcome, TrackedReplica):
             self._in_flight[outcome.pod.uid] += 1
-            claim.ticket.kin.uid = outcome.pod.uid
-            if claim.ticket.is_suspect:
-                self._suspects[claim.ticket] = outcome.pod.uid
-        claim.outcome = outcome
-        claim.is_settled.set()
+            waiter.request.group.last_pod_uid = outcome.pod.uid
+            if waiter.request.constraints.is_suspect:
+                self._pod_uid_by_suspect[waiter.request] = outcome.pod.uid
+        waiter.outcome = outcome
+        waiter.is_resolved.set()
 
-    def _verdict(self, ticket: Ticket) -> Problem | None:
-        """Why there is no use in this request's waiting, if there is none."""
-        problem = self.refusal()
-        # A failure is retried, and an answer that has begun has more to lose than time.
-        if problem and not (ticket.is_resumed and problem.code is ErrorCode.ENDPOINT_FAILED):
+    def _error_for(self, constraints: Constraints) -> Problem | None:
+        """Why a request with these constraints would wait in vain, if it would."""
+        problem = self.admission_error()
+        # The operator retries a failed endpoint, which is worth the wait for a half-sent response.
+        if problem and not (constraints.is_resume and problem.code is ErrorCode.ENDPOINT_FAILED):
             return problem
-        replicas = self._replicas.values()
-        are_all_here = len(replicas) >= max(self.endpoint.status.desired_replicas, 1)
-        if are_all_here and not any(ticket.suits(replica) for replica in replicas):
-            return policy.model_changed(self.endpoint)
+        are_all_here = len(self._replicas) >= max(self.endpoint.status.desired_replicas, 1)
+        if are_all_here and not any(map(constraints.allow, self.replicas)):
+            return policy.model_changed_error(self.endpoint)
         return None
 
-    def _pick(self, ticket: Ticket, share: float) -> Replica | None:
-        free = [replica for replica in self._with_room() if ticket.suits(replica)]
-        if ticket.is_suspect:
-            # Apart from other suspects, so that the next loss tells them apart, and never on the
-            # last replica of several.
+    def _pick(self, request: PendingRequest, max_load: float) -> TrackedReplica | None:
+        uids = [each.pod.uid for each in self._free_replicas() if request.constraints.allow(each)]
+        if request.constraints.is_suspect:
+            # A suspect never gets the last usable replica of several. It is also kept apart from
+            # other suspects, so that the next crash shows which one is the cause.
             if self._count_usable() < min(len(self._replicas), 2):
                 return None
-            taken = {uid for other, uid in self._suspects.items() if other.kin is not ticket.kin}
-            free = [each for each in free if each.pod.uid not in taken]
-        loads = {replica.pod.uid: self._in_flight[replica.pod.uid] for replica in free}
-        if ticket.kin.uid in loads:
-            return self._replicas[ticket.kin.uid]
-        loads = {uid: load for uid, load in loads.items() if load < share}
-        return self._replicas[affinity.choose(loads, ticket.affinity)] if loads else None
+            suspects = self._pod_uid_by_suspect.items()
+            taken = {uid for other, uid in suspects if other.group is not request.group}
+            uids = [uid for uid in uids if uid not in taken]
+        if request.group.last_pod_uid in uids:
+            return self._replicas[request.group.last_pod_uid]
+        loads = {uid: self._in_flight[uid] for uid in uids if self._in_flight[uid] < max_load}
+        return self._replicas[choose_replica(loads, request.prefix)] if loads else None
 
-    def _with_room(self) -> list[Replica]:
-        load = self._in_flight
-        return [r for uid, r in self._replicas.items() if load[uid] < r.capacity]
+    def _free_replicas(self) -> list[TrackedReplica]:
+        return [each for each in self.replicas if self._in_flight[each.pod.uid] < each.capacity]
 
-    def _share(self) -> float:
-        """The most requests for one replica, so that those still to come get their part."""
-        demand = self.load - len(self._tallied) + self.jobs if self.jobs else self.load
+    def _max_replica_load(self) -> float:
+        """The most requests that one replica gets while the rest are reserved for new replicas."""
+        demand = self.load - len(self._job_requests) + self.jobs if self.jobs else self.load
         if policy.expected_replicas(self.endpoint, demand) <= self._count_usable():
-            self._sharing.reset()
+            self._reset_reservation()
             return math.inf
-        target = self.endpoint.target_concurrency
-        return math.inf if self._sharing.is_over else target
+        return math.inf if self._is_reservation_over else self.endpoint.target_concurrency
+
+    def _end_reservation(self) -> None:
+        self._is_reservation_over = True
+        self._dispatch()
+
+    def _reset_reservation(self) -> None:
+        if self._reservation_timer:
+            self._reservation_timer.cancel()
+        self._reservation_timer, self._is_reservation_over = None, False
 
     def _count_usable(self) -> int:
-        return sum(replica.capacity > 0 for replica in self._replicas.values())
+        return sum(replica.capacity > 0 for replica in self.replicas)
 
-    def _publish(self) -> None:
+    def _update_gauges(self) -> None:
         self.metrics.held.set(len(self._queue))
-        self.metrics.in_flight.set(self._in_flight.total())
+        self.metrics.in_flight.set(self.in_flight)
         self.metrics.replicas.set(usable := self._count_usable())
         self.woke_at_ns = (self.woke_at_ns or time.time_ns()) if usable else None

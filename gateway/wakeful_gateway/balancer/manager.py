@@ -1,15 +1,15 @@
-"""A pool for each endpoint of the catalog, and their demand for the operator."""
+"""Keeps a load balancer for each endpoint, and reports their demand to the operator."""
 
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from functools import partial
 
 from wakeful_api.contract.demand import RECENT_S, REPORT_INTERVAL_S, DemandReport
 from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.resource.names import EndpointKey
-from wakeful_gateway.balancer.load_balancer import Commons, Pool
+from wakeful_gateway.balancer.load_balancer import LoadBalancer
 from wakeful_gateway.balancer.replica import Prober
-from wakeful_gateway.budget import ByteBudget
 from wakeful_gateway.catalog import Catalog
 from wakeful_gateway.metrics import EndpointMetrics, GatewayMetrics
 from wakeful_gateway.settings import GatewaySettings
@@ -18,7 +18,7 @@ from wakeful_gateway.settings import GatewaySettings
 _MIN_REPORT_GAP_S = 0.05
 
 
-class Fleet:
+class BalancerManager:
     def __init__(
         self,
         settings: GatewaySettings,
@@ -27,57 +27,59 @@ class Fleet:
         metrics: GatewayMetrics,
         tasks: asyncio.TaskGroup,
     ) -> None:
-        self.pools: dict[EndpointKey, Pool] = {}
+        self.balancers: dict[EndpointKey, LoadBalancer] = {}
         self._catalog = catalog
         self._metrics = metrics
-        self.budget = ByteBudget(settings.max_held_bytes)
-        self._commons = Commons(settings, prober, tasks, self._announce_demand)
-        self._recent: dict[EndpointKey, Pool] = {}
-        self._has_news = asyncio.Event()
+        self._new_balancer = partial(
+            LoadBalancer, settings=settings, prober=prober, tasks=tasks, on_demand=self._on_demand
+        )
+        self._recently_active: dict[EndpointKey, LoadBalancer] = {}
+        self._has_new_demand = asyncio.Event()
         self._is_closed = False
 
-    def refresh(self, key: EndpointKey) -> None:
-        """Brings one endpoint's pool in line with the catalog."""
+    def sync(self, key: EndpointKey) -> None:
+        """Brings one endpoint's load balancer in line with the catalog."""
         if self._is_closed:
             return
         if endpoint := self._catalog.endpoints.get(key):
-            if key not in self.pools:
+            if key not in self.balancers:
                 metrics = EndpointMetrics(self._metrics, key)
-                self.pools[key] = Pool(endpoint, self._commons, metrics)
-            self.pools[key].update(endpoint, self._catalog.pods(key))
-        elif pool := self.pools.pop(key, None):
-            pool.close(Problem(code=ErrorCode.MODEL_NOT_FOUND, message=f"{key} was deleted."))
-            pool.metrics.drop()
-            self._recent.pop(key, None)
+                self.balancers[key] = self._new_balancer(endpoint, metrics=metrics)
+            self.balancers[key].update(endpoint, self._catalog.pods(key))
+        elif balancer := self.balancers.pop(key, None):
+            balancer.close(Problem(code=ErrorCode.MODEL_NOT_FOUND, message=f"{key} was deleted."))
+            balancer.metrics.remove()
+            self._recently_active.pop(key, None)
 
-    def close(self, farewell: Problem) -> None:
+    def close(self, problem: Problem) -> None:
         self._is_closed = True
-        for pool in self.pools.values():
-            pool.close(farewell)
-        self._has_news.set()
+        for balancer in self.balancers.values():
+            balancer.close(problem)
+        self._has_new_demand.set()
 
-    async def reports(self) -> AsyncGenerator[bytes, None]:
-        """Lines for one reader, until the fleet is closed."""
+    async def demand_reports(self) -> AsyncGenerator[bytes, None]:
+        """Yields one reader's lines of JSON until the manager is closed."""
         while not self._is_closed:
-            has_news = self._has_news
+            has_new_demand = self._has_new_demand
             yield self._report()
             await asyncio.sleep(_MIN_REPORT_GAP_S)
             with suppress(TimeoutError):
                 async with asyncio.timeout(REPORT_INTERVAL_S - _MIN_REPORT_GAP_S):
-                    await has_news.wait()
+                    await has_new_demand.wait()
         yield self._report()
 
     def _report(self) -> bytes:
-        self._recent = {
-            key: pool
-            for key, pool in self._recent.items()
-            if pool.idle_s < RECENT_S or pool.unresponsive()
+        self._recently_active = {
+            key: balancer
+            for key, balancer in self._recently_active.items()
+            if balancer.idle_s < RECENT_S or balancer.unresponsive()
         }
-        return DemandReport(endpoints=[pool.demand() for pool in self._recent.values()]).to_line()
+        demands = [balancer.demand() for balancer in self._recently_active.values()]
+        return DemandReport(endpoints=demands).to_line()
 
-    def _announce_demand(self, pool: Pool) -> None:
-        if self.pools.get(pool.endpoint.key) is pool:
-            self._recent[pool.endpoint.key] = pool
+    def _on_demand(self, balancer: LoadBalancer) -> None:
+        if self.balancers.get(balancer.endpoint.key) is balancer:
+            self._recently_active[balancer.endpoint.key] = balancer
         # Replaced, not cleared: each reader holds on to the event from before its last report.
-        self._has_news.set()
-        self._has_news = asyncio.Event()
+        self._has_new_demand.set()
+        self._has_new_demand = asyncio.Event()

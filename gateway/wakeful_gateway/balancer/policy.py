@@ -1,14 +1,15 @@
-"""What an endpoint's spec and status mean for a request, and the words that say so."""
+"""Pure functions that say what an endpoint's spec and status mean for a request."""
 
 import math
 
 from wakeful_api.contract.backend import Info
-from wakeful_api.contract.errors import ErrorCode, Problem
+from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.replica import ReplicaPod
 from wakeful_api.resource.status import Phase
 from wakeful_gateway.budget import RETRY_AFTER_S
+from wakeful_gateway.settings import GatewaySettings
 
 
 def may_serve(endpoint: InferenceEndpoint, pod: ReplicaPod) -> bool:
@@ -18,7 +19,7 @@ def may_serve(endpoint: InferenceEndpoint, pod: ReplicaPod) -> bool:
 
 
 def expected_replicas(endpoint: InferenceEndpoint, demand: int) -> int:
-    """Foresees the autoscaler, which hears of a burst only after it has been handed out."""
+    """Predicts the autoscaler, which hears of a burst only after it has been dispatched."""
     spec, desired = endpoint.spec, endpoint.status.desired_replicas
     if spec.replicas is not None:
         return desired
@@ -26,23 +27,23 @@ def expected_replicas(endpoint: InferenceEndpoint, demand: int) -> int:
     return max(desired, min(needed, spec.autoscaling.max_replicas))
 
 
-def refusal(endpoint: InferenceEndpoint, *, has_usable_replica: bool) -> Problem | None:
-    """Why there is no use in waiting, if there is none."""
+def admission_error(endpoint: InferenceEndpoint, *, has_usable: bool) -> Problem | None:
+    """`has_usable` says whether a replica can take requests, which outweighs a failed status."""
     if endpoint.spec.is_paused:
         message = f"{endpoint.key} is paused: its spec.replicas is 0."
         return Problem(code=ErrorCode.ENDPOINT_PAUSED, message=message)
     status = endpoint.status
     # An older generation's failure may be just what the present spec mends.
     is_current = status.observed_generation == endpoint.metadata.generation
-    if status.phase is Phase.FAILED and is_current and not has_usable_replica:
+    if status.phase is Phase.FAILED and is_current and not has_usable:
         ready = status.condition("Ready")
         cause = f" {ready.reason}: {ready.message}" if ready else ""
         return Problem(code=ErrorCode.ENDPOINT_FAILED, message=f"{endpoint.key} has failed.{cause}")
     return None
 
 
-def info_in_status(endpoint: InferenceEndpoint) -> Info | None:
-    """As much as the resource tells, for a gateway that has met none of its replicas."""
+def info_from_status(endpoint: InferenceEndpoint) -> Info | None:
+    """As much as the resource tells, for a gateway that has not yet probed any of its replicas."""
     spec, status = endpoint.spec, endpoint.status
     if status.model is None:
         return None
@@ -59,16 +60,25 @@ def info_in_status(endpoint: InferenceEndpoint) -> Info | None:
     )
 
 
-def model_changed(endpoint: InferenceEndpoint) -> Problem:
+def model_changed_error(endpoint: InferenceEndpoint) -> Problem:
     message = f"The replicas of {endpoint.key} now run other weights or settings."
     return Problem(code=ErrorCode.REPLICA_LOST, message=message, retry_after_s=1)
 
 
-def hold_timeout(endpoint: InferenceEndpoint, trouble: str | None) -> Problem:
+def check_queue_length(endpoint: InferenceEndpoint, settings: GatewaySettings, length: int) -> None:
+    limit, setting = settings.max_held_requests, "WAKEFUL_MAX_HELD_REQUESTS"
+    if (max_queue := endpoint.spec.autoscaling.max_queue) is not None and max_queue <= limit:
+        limit, setting = max_queue, "autoscaling.maxQueue"
+    if length > limit:
+        message = f"The queue of {endpoint.key} is at its limit of {limit} ({setting})."
+        raise RequestError(ErrorCode.QUEUE_FULL, message, retry_after_s=RETRY_AFTER_S)
+
+
+def hold_timeout_error(endpoint: InferenceEndpoint, unusable_reason: str | None) -> Problem:
     seconds = endpoint.spec.autoscaling.hold_timeout
     parts = [f"No replica of {endpoint.key} was free in {seconds:g} s (autoscaling.holdTimeout)."]
-    if trouble:
-        parts.append(f"A replica {trouble}.")
+    if unusable_reason:
+        parts.append(f"A replica {unusable_reason}.")
     if progressing := endpoint.status.condition("Progressing"):
         parts.append(f"{progressing.reason}: {progressing.message}")
     message = " ".join(parts)

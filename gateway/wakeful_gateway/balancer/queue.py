@@ -1,96 +1,86 @@
-"""The requests that wait for one endpoint: first come, first served, and bounded."""
+"""The requests that are held for one endpoint, first come first served."""
 
 import asyncio
 import bisect
-import itertools
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
-from wakeful_api.resource.names import EndpointKey
-from wakeful_gateway.balancer.affinity import Affinity, Kin
-from wakeful_gateway.balancer.replica import Replica
-from wakeful_gateway.budget import RETRY_AFTER_S, Account
-
-Needs = tuple[bool, bool, str | None]
-"""Requests that are equal in this can go to the same replicas."""
-ORDINARY: Needs = (False, False, None)
-
-_numbers = itertools.count()
+from wakeful_api.contract.errors import Problem
+from wakeful_gateway.balancer.affinity import AffinityGroup, PrefixAffinity
+from wakeful_gateway.balancer.replica import TrackedReplica
+from wakeful_gateway.budget import MemoryAccount
 
 
-@dataclass(eq=False, slots=True)
-class Ticket:
-    """A request's place in line, which it keeps if a replica hands it back."""
+class Constraints(NamedTuple):
+    """Requests with equal constraints can go to the same replicas."""
 
-    account: Account
-    affinity: Affinity | None
-    waits_since: float
-    kin: Kin = field(default_factory=Kin)
-    number: int = field(default_factory=_numbers.__next__)
-    is_tallied: bool = False
-    """It works for a job, and the operator hears of jobs from the store."""
-    is_admitted: bool = False
-    is_resumed: bool = False
+    is_resume: bool = False
+    """The client already has part of the response."""
     is_suspect: bool = False
-    """Replicas keep failing while they have it."""
+    """Replicas keep failing while they have this request, so it may be what crashes them."""
     fingerprint: str | None = None
-    """Of the replicas that can go on with its answer."""
-    was_held: bool = False
+    """Only a replica with these weights and settings can continue the response."""
 
-    @property
-    def needs(self) -> Needs:
-        return self.is_resumed, self.is_suspect, self.fingerprint
-
-    def suits(self, replica: Replica) -> bool:
-        """One that has not yet said what it runs may."""
+    def allow(self, replica: TrackedReplica) -> bool:
+        """A replica that has not yet answered a probe gets the benefit of the doubt."""
         return replica.info is None or self.fingerprint in (None, replica.info.fingerprint)
 
 
-@dataclass(eq=False, slots=True)
-class Claim:
-    """One wait for a replica. It is settled by whoever changes the pool, not by who waits."""
+UNCONSTRAINED = Constraints()
 
-    ticket: Ticket
-    outcome: Replica | Problem | None = None
-    is_settled: asyncio.Event = field(default_factory=asyncio.Event)
+
+@dataclass(frozen=True, eq=False, slots=True)
+class PendingRequest:
+    """All that a load balancer knows of a request. Each attempt describes itself afresh."""
+
+    arrival_number: int
+    """The same for every attempt, so a request that is retried keeps its place in the queue."""
+    waiting_since: float
+    """When the hold timeout began to run, on the event loop's clock."""
+    is_retry: bool
+    """An earlier attempt was admitted, so the queue's limits do not apply."""
+    is_counted_as_job: bool
+    """The operator already has this request's demand from the job store's count."""
+    constraints: Constraints
+    prefix: PrefixAffinity | None
+    group: AffinityGroup
+    account: MemoryAccount
+
+
+@dataclass(eq=False, slots=True)
+class Waiter:
+    """An entry of the queue. The load balancer resolves it, with a replica or an error."""
+
+    request: PendingRequest
+    outcome: TrackedReplica | Problem | None = None
+    is_resolved: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class HoldQueue:
-    """Requests that have lost a replica come before all ordinary ones."""
+    """Requests with constraints have lost a replica before, and go ahead of all others."""
 
-    def __init__(self, endpoint: EndpointKey, max_requests: int) -> None:
+    def __init__(self) -> None:
         self.is_occupied = asyncio.Event()
-        self._endpoint = endpoint
-        self._max_requests = max_requests
-        self._claims: list[Claim] = []
+        self._waiters: list[Waiter] = []
 
     def __len__(self) -> int:
-        return len(self._claims)
+        return len(self._waiters)
 
-    def __getitem__(self, position: int) -> Claim:
-        return self._claims[position]
+    def __getitem__(self, position: int) -> Waiter:
+        return self._waiters[position]
 
     def longest_wait_s(self, now: float) -> float:
-        return now - min((claim.ticket.waits_since for claim in self._claims), default=now)
+        return now - min((waiter.request.waiting_since for waiter in self._waiters), default=now)
 
-    def check_room(self, ticket: Ticket, max_queue: int | None) -> None:
-        limit, setting = self._max_requests, "WAKEFUL_MAX_HELD_REQUESTS"
-        if max_queue is not None and max_queue <= limit:
-            limit, setting = max_queue, "autoscaling.maxQueue"
-        if len(self) >= limit:
-            message = f"The queue of {self._endpoint} is at its limit of {limit} ({setting})."
-            raise RequestError(ErrorCode.QUEUE_FULL, message, retry_after_s=RETRY_AFTER_S)
-        ticket.account.check()
-
-    def add(self, claim: Claim) -> None:
-        bisect.insort(self._claims, claim, key=_rank)
+    def add(self, waiter: Waiter) -> None:
+        bisect.insort(self._waiters, waiter, key=_rank)
         self.is_occupied.set()
 
-    def remove(self, claim: Claim) -> None:
-        self._claims.remove(claim)
-        if not self._claims:
+    def remove(self, waiter: Waiter) -> None:
+        self._waiters.remove(waiter)
+        if not self._waiters:
             self.is_occupied.clear()
 
 
-def _rank(claim: Claim) -> tuple[bool, int]:
-    return claim.ticket.needs == ORDINARY, claim.ticket.number
+def _rank(waiter: Waiter) -> tuple[bool, int]:
+    return waiter.request.constraints == UNCONSTRAINED, waiter.request.arrival_number

@@ -1,4 +1,4 @@
-"""One pod as the gateway sees it: usable once it says so itself, and until it lets a call down.
+"""A pod as the gateway sees it: usable from a successful probe until a call to it fails.
 
 The kubelet's Ready comes up to a probe period after the runtime's own, so a wake does not wait
 for it. A usable replica is not probed: its calls show how it is doing.
@@ -12,89 +12,89 @@ from typing import Protocol
 
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.replica import ReplicaState, Stage
+from wakeful_api.http.backoff import backoff_delay
 from wakeful_api.resource.replica import ReplicaPod
-from wakeful_gateway.transport.errors import Cause, ReplicaFault
+from wakeful_gateway.transport.errors import ReplicaError, RetryCause
 
 logger = logging.getLogger(__name__)
 
 _EAGER_PROBE_S = 0.05
 _LAZY_PROBE_S = 2.0
-_MAX_DOUBLINGS = 7
+_MAX_EJECTION_S = 6.4
 
 
 class Prober(Protocol):
-    async def state(self, pod: ReplicaPod) -> ReplicaState: ...
+    async def probe(self, pod: ReplicaPod) -> ReplicaState: ...
 
 
-class Replica:
-    """Stands for one run of a pod's container, at one address."""
+class TrackedReplica:
+    """Stands for one container of a pod at one address. A restart makes a new `TrackedReplica`."""
 
     def __init__(
         self,
         pod: ReplicaPod,
+        *,
         prober: Prober,
         tasks: asyncio.TaskGroup,
         is_needed: asyncio.Event,
         on_usable: Callable[[Info], None],
     ) -> None:
         self.pod = pod
-        self.trouble: str | None = None
-        """Why it is not usable, to complete "The replica ..."."""
+        self.unusable_reason: str | None = None
+        """Completes the sentence "The replica ..."."""
         self.info: Info | None = None
-        """What it said when it was last usable."""
+        """What it reported in its last successful probe."""
         self.is_unresponsive = False
-        """It was serving, and now says nothing at all."""
+        """It was serving, and now times out. The operator replaces such a pod."""
         self._prober = prober
         self._is_needed = is_needed
         self._on_usable = on_usable
         self._capacity = 0
         self._was_ready = pod.is_ready
         self._failures = 0
-        self._is_set_aside = asyncio.Event()
-        self._probing = tasks.create_task(self._keep_probing(), name=f"probe {pod.name}")
+        self._is_ejected = asyncio.Event()
+        self._probing = tasks.create_task(self._run_probes(), name=f"probe {pod.name}")
 
     @property
     def capacity(self) -> int:
-        """0 while it is not usable."""
+        """How many requests it takes at once, or 0 while it is not usable."""
         return 0 if self._was_ready and not self.pod.is_ready else self._capacity
 
-    def is_same_run(self, pod: ReplicaPod) -> bool:
+    def is_same_container(self, pod: ReplicaPod) -> bool:
         return (pod.url, pod.restarts) == (self.pod.url, self.pod.restarts)
 
-    def observe(self, pod: ReplicaPod) -> None:
+    def update(self, pod: ReplicaPod) -> None:
         if self.pod.is_ready and not pod.is_ready:
-            self.withdraw("is no longer ready")
+            self.eject("is no longer ready")
         self.pod = pod
         self._was_ready |= pod.is_ready
 
-    def resize(self, capacity: int) -> None:
+    def set_capacity(self, capacity: int) -> None:
         """A handler may change how many jobs it takes."""
         if self._capacity and self.info and capacity not in (0, self._capacity):
-            self.info, self._capacity = (
-                self.info.model_copy(update={"capacity": capacity}),
-                capacity,
-            )
+            self.info = self.info.model_copy(update={"capacity": capacity})
+            self._capacity = capacity
             self._on_usable(self.info)
 
-    def note_success(self) -> None:
+    def record_success(self) -> None:
         self._failures = 0
 
-    def set_aside(self, fault: ReplicaFault) -> None:
-        self.is_unresponsive |= fault.is_silence
-        if self._capacity and fault.cause in (Cause.UNREACHABLE, Cause.FAILED):
+    def record_failure(self, error: ReplicaError) -> None:
+        self.is_unresponsive |= error.is_timeout
+        if self._capacity and error.cause in (RetryCause.UNREACHABLE, RetryCause.FAILED):
             self._failures += 1
-            logger.warning("Setting replica %s aside: it %s", self.pod.name, fault)
-        self.withdraw(str(fault))
+            logger.warning("Ejecting replica %s: it %s", self.pod.name, error)
+        self.eject(str(error))
 
-    def withdraw(self, trouble: str) -> None:
-        """Until it answers a probe."""
-        self._capacity, self.trouble = 0, trouble
-        self._is_set_aside.set()
+    def eject(self, reason: str) -> None:
+        """Sends it no more requests until it answers a probe."""
+        self._capacity, self.unusable_reason = 0, reason
+        self._is_ejected.set()
 
     def close(self) -> None:
         self._probing.cancel()
 
-    async def _keep_probing(self) -> None:
+    async def _run_probes(self) -> None:
         while True:
             while not (info := await self._probe()):
                 await asyncio.sleep(_EAGER_PROBE_S)
@@ -102,25 +102,26 @@ class Replica:
                     async with asyncio.timeout(_LAZY_PROBE_S):
                         await self._is_needed.wait()
             self.info, self._capacity = info, info.capacity
-            self._is_set_aside.clear()
+            self._is_ejected.clear()
             self._on_usable(info)
-            await self._is_set_aside.wait()
-            # One that probes well and fails its calls would otherwise draw all new requests.
-            await asyncio.sleep(_EAGER_PROBE_S * 2 ** min(self._failures, _MAX_DOUBLINGS))
+            await self._is_ejected.wait()
+            # A replica that passes probes but fails calls would otherwise draw all new requests.
+            delay_s = backoff_delay(self._failures, initial_s=_EAGER_PROBE_S, max_s=_MAX_EJECTION_S)
+            await asyncio.sleep(delay_s)
 
     async def _probe(self) -> Info | None:
         try:
-            state = await self._prober.state(self.pod)
-        except ReplicaFault as fault:
+            state = await self._prober.probe(self.pod)
+        except ReplicaError as error:
             # A pod that is starting is expected to be out of reach.
-            if self.pod.is_ready and str(fault) != self.trouble:
-                logger.warning("Replica %s is Ready, but %s", self.pod.name, fault)
-            self.trouble = str(fault)
-            self.is_unresponsive = fault.is_silence and self.info is not None
+            if self.pod.is_ready and str(error) != self.unusable_reason:
+                logger.warning("Replica %s is Ready, but %s", self.pod.name, error)
+            self.unusable_reason = str(error)
+            self.is_unresponsive = error.is_timeout and self.info is not None
             return None
         self.is_unresponsive = False
         if state.stage is not Stage.READY or state.info is None or state.info.capacity < 1:
-            self.trouble = f"is {state.stage}"
+            self.unusable_reason = f"is {state.stage}"
             return None
-        self.trouble = None
+        self.unusable_reason = None
         return state.info

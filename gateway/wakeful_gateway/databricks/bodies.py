@@ -1,4 +1,4 @@
-"""The management API's requests. Unlike a dialect's, they refuse any field that is not honoured."""
+"""The management API's request bodies. Unlike a dialect's, they reject any unsupported field."""
 
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -22,20 +22,20 @@ Name = Annotated[
 Amount = Annotated[Count, Field(ge=0, le=1000)]
 
 
-class Part(Body):
+class StrictBody(Body):
     read_only: ClassVar[tuple[str, ...]] = ()
-    """Fields of a reply, which a client may send back with what it has changed."""
+    """Fields of a response, which a client may send back along with its changes."""
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_the_rest(cls, fields: object) -> object:
+    def _reject_unknown_fields(cls, fields: object) -> object:
         if not isinstance(fields, dict):
             return fields
         for name, value in fields.items():
             if name.endswith("_plaintext") and value:
-                twin = name[:80].removesuffix("_plaintext")
-                raise ValueError(f"{name[:80]}: {_NO_PLAINTEXT.format(twin)}")
-            if not (name in cls.model_fields or name in cls.read_only or _asks_nothing(value)):
+                advice = _NO_PLAINTEXT.format(name[:80].removesuffix("_plaintext"))
+                raise ValueError(f"{name[:80]}: {advice}")
+            if not (name in cls.model_fields or name in cls.read_only or _is_disabled(value)):
                 raise ValueError(f"{name[:80]} is not supported here. Leave it out")
         return fields
 
@@ -43,13 +43,13 @@ class Part(Body):
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
-def _asks_nothing(value: object) -> bool:
+def _is_disabled(value: object) -> bool:
     if isinstance(value, dict):
-        return value.get("enabled") is False or all(map(_asks_nothing, value.values()))
+        return value.get("enabled") is False or all(map(_is_disabled, value.values()))
     return not value
 
 
-class OpenAiConfig(Part):
+class OpenAiConfig(StrictBody):
     openai_api_key: str | None = None
     openai_api_base: str | None = None
     openai_api_type: Literal["openai", "azure", "azuread"] | None = None
@@ -58,22 +58,22 @@ class OpenAiConfig(Part):
     openai_organization: str | None = None
 
 
-class BearerTokenAuth(Part):
+class BearerTokenAuth(StrictBody):
     token: str
 
 
-class ApiKeyAuth(Part):
+class ApiKeyAuth(StrictBody):
     key: Annotated[str, matching(r"[-\w]{1,128}", "expected the name of a header")]
     value: str
 
 
-class CustomProviderConfig(Part):
+class CustomProviderConfig(StrictBody):
     custom_provider_url: str
     bearer_token_auth: BearerTokenAuth | None = None
     api_key_auth: ApiKeyAuth | None = None
 
 
-class WorkspaceConfig(Part):
+class WorkspaceConfig(StrictBody):
     databricks_workspace_url: str
     databricks_api_token: str | None = None
 
@@ -85,7 +85,7 @@ PROVIDER_CONFIGS = {
 }
 
 
-class ExternalModel(Part):
+class ExternalModel(StrictBody):
     name: str = Field(min_length=1, max_length=256)
     provider: str
     task: Literal["llm/v1/chat", "llm/v1/completions", "llm/v1/embeddings"]
@@ -96,7 +96,7 @@ class ExternalModel(Part):
     @model_validator(mode="before")
     @classmethod
     def _check_provider(cls, fields: object) -> object:
-        """First, or another provider's config would be blamed."""
+        """Runs before the other checks, which would blame an unknown provider's config instead."""
         if isinstance(fields, dict) and str(fields.get("provider")) not in PROVIDER_CONFIGS:
             raise ValueError(
                 "provider: expected openai, databricks-model-serving, or custom with the URL of the"
@@ -105,12 +105,12 @@ class ExternalModel(Part):
         return fields
 
 
-def _whole(value: object) -> object:
+def _float_to_int(value: object) -> object:
     """A number that has passed through a data frame may be a float."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-class Entity(Part):
+class Entity(StrictBody):
     """A served entity, or under its older names a served model."""
 
     read_only: ClassVar[tuple[str, ...]] = ("state", "creator", "creation_timestamp")
@@ -120,7 +120,9 @@ class Entity(Part):
         str, matching(r"[^/@\x00-\x1f]{1,256}", "expected a registered model's name")
     ] = ""
     entity_version: Annotated[
-        Text, BeforeValidator(_whole), matching(r"[0-9]{1,10}", "expected a version's number")
+        Text,
+        BeforeValidator(_float_to_int),
+        matching(r"[0-9]{1,10}", "expected a version's number"),
     ] = ""
     external_model: ExternalModel | None = None
     workload_size: str | None = None
@@ -134,7 +136,7 @@ class Entity(Part):
 
     @model_validator(mode="before")
     @classmethod
-    def _under_one_name(cls, fields: object) -> object:
+    def _accept_older_names(cls, fields: object) -> object:
         if not isinstance(fields, dict):
             return fields
         fields = dict(fields)
@@ -146,7 +148,7 @@ class Entity(Part):
         return fields
 
     @model_validator(mode="after")
-    def _serves_one_thing(self) -> Self:
+    def _check_one_source(self) -> Self:
         if self.external_model and (self.entity_name or self.entity_version):
             raise ValueError("give either entity_name or external_model")
         if not (self.external_model or (self.entity_name and self.entity_version)):
@@ -157,36 +159,36 @@ class Entity(Part):
         return self
 
 
-class Share(Part):
+class TrafficRoute(StrictBody):
     served_model_name: Text | None = None
     served_entity_name: Text | None = None
     traffic_percentage: Annotated[Count, Field(ge=0, le=ALL_TRAFFIC)]
 
 
-class Traffic(Part):
-    routes: list[Share] = Field(default=[], max_length=MAX_ENTITIES)
+class TrafficConfig(StrictBody):
+    routes: list[TrafficRoute] = Field(default=[], max_length=MAX_ENTITIES)
 
 
-class Config(Part):
+class ConfigBody(StrictBody):
     read_only: ClassVar[tuple[str, ...]] = ("name", "config_version", "start_time")
 
     served_entities: list[Entity] = Field(default=[], max_length=MAX_ENTITIES)
     served_models: list[Entity] = Field(default=[], max_length=MAX_ENTITIES)
-    traffic_config: Traffic = Traffic.model_construct()
+    traffic_config: TrafficConfig = TrafficConfig.model_construct()
 
 
-class Tag(Part):
+class Tag(StrictBody):
     key: Annotated[Text, Field(min_length=1, max_length=256)]
     value: Annotated[Text, Field(max_length=256)] | None = None
 
 
-class Creation(Part):
+class CreateBody(StrictBody):
     name: Name
-    config: Config
+    config: ConfigBody
     tags: list[Tag] = Field(default=[], max_length=MAX_TAGS)
     description: str | None = Field(default=None, max_length=4096)
 
 
-class Retagging(Part):
+class PatchTagsBody(StrictBody):
     add_tags: list[Tag] = Field(default=[], max_length=MAX_TAGS)
     delete_tags: list[Text] = Field(default=[], max_length=MAX_TAGS)

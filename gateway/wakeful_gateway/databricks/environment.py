@@ -1,7 +1,7 @@
 """What reaches a replica's environment: references to Secrets, and a few plain variables.
 
 The replica holds the registry's and the bucket's credentials, and countless variables can make a
-process run other code or call another host. So names are allowed one by one, never refused.
+process run other code or call another host. So there is an allow-list, not a deny-list.
 """
 
 import re
@@ -13,7 +13,7 @@ from wakeful_gateway.databricks.settings import ManagementSettings
 _REFERENCE = re.compile(r"\{\{\s*secrets/([^/\s{}]+)/([^/\s{}]+)\s*\}\}")
 _SECRET_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _SECRET_KEY = re.compile(r"[-\w][-.\w]{0,252}", re.ASCII)
-_FORM = "a secret is written {{secrets/scope/key}}, with nothing around it."
+_SYNTAX_HINT = "a secret is written {{secrets/scope/key}}, with nothing around it."
 
 OPENAI_KEY = "OPENAI_API_KEY"
 OPENAI_URLS = ("OPENAI_API_BASE", "OPENAI_BASE_URL")
@@ -24,11 +24,11 @@ _PLAIN = (
 )
 
 
-def reference(text: str, settings: ManagementSettings, field: str) -> Manifest:
-    """The name and key of a Secret. No error quotes the text, which may be the secret itself."""
+def secret_ref(text: str, settings: ManagementSettings, field: str) -> Manifest:
+    """Returns a Secret's name and key. No error quotes the text, which may be the secret itself."""
     match = _REFERENCE.fullmatch(text.strip())
     if match is None:
-        raise invalid_field(_FORM, field)
+        raise invalid_field(_SYNTAX_HINT, field)
     scope, key = match.groups()
     # A Secret's name can have neither capitals nor underscores.
     name = scope.lower().replace("_", "-")
@@ -40,8 +40,8 @@ def reference(text: str, settings: ManagementSettings, field: str) -> Manifest:
     return {"name": name, "key": key}
 
 
-def plain(text: str, field: str) -> str:
-    """For a value that may show in an error or a log."""
+def plain_text(text: str, field: str) -> str:
+    """Checks a value that may show in an error or a log, and so must not be a secret."""
     if _is_meant_as_secret(text):
         raise invalid_field(
             "errors and logs may show it, so it cannot be a secret. Write it out.", field
@@ -51,12 +51,12 @@ def plain(text: str, field: str) -> str:
     return text
 
 
-def literal(name: str, value: str) -> Manifest:
-    """The kubelet would otherwise put another variable's value in place of $(NAME)."""
+def literal_env(name: str, value: str) -> Manifest:
+    """Escapes `$`, or the kubelet would put another variable's value in place of $(NAME)."""
     return {"name": name, "value": value.replace("$", "$$")}
 
 
-def environment(given: dict[str, str], settings: ManagementSettings, field: str) -> list[Manifest]:
+def build_env(given: dict[str, str], settings: ManagementSettings, field: str) -> list[Manifest]:
     variables = []
     for name, text in given.items():
         here = f"{field}.{name[:80]}"
@@ -64,13 +64,14 @@ def environment(given: dict[str, str], settings: ManagementSettings, field: str)
             advice = "An admin can add to them in the chart's databricks.variables."
             raise invalid_field(f"only {', '.join(allowed)} may be set. {advice}", here)
         if _is_meant_as_secret(text) and name not in _PLAIN:
-            source = {"secretKeyRef": reference(text, settings, here)}
+            source = {"secretKeyRef": secret_ref(text, settings, here)}
             variables.append({"name": name, "valueFrom": source})
         else:
-            variables.append(literal(name, plain(text, here)))
+            variables.append(literal_env(name, plain_text(text, here)))
     if given.keys() & set(OPENAI_URLS):
         # An inherited key must not go to the caller's URL, nor the caller's to an inherited URL.
-        variables += [literal(name, "") for name in (OPENAI_KEY, *OPENAI_URLS) if name not in given]
+        unset = [name for name in (OPENAI_KEY, *OPENAI_URLS) if name not in given]
+        variables += [literal_env(name, "") for name in unset]
     return variables
 
 

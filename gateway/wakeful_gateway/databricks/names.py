@@ -1,6 +1,6 @@
 """Names for Kubernetes, which refuses capitals, underscores, dots and more than 63 characters.
 
-Every name that is made here has a double hyphen, and none that is kept as given has one.
+Only a generated name has a double hyphen, so it never collides with one that is kept as given.
 """
 
 import hashlib
@@ -9,7 +9,7 @@ import secrets
 
 from wakeful_api.resource.names import NAME_PATTERN
 
-_MARK = "--"
+_SEPARATOR = "--"
 
 
 def is_kubernetes_name(name: str) -> bool:
@@ -17,16 +17,16 @@ def is_kubernetes_name(name: str) -> bool:
 
 
 def router_name(name: str) -> str:
-    if is_kubernetes_name(name) and _MARK not in name:
+    if is_kubernetes_name(name) and _SEPARATOR not in name:
         return name
-    return _marked(name, hashlib.sha256(name.encode()).hexdigest()[:16])
+    return _generated_name(name, hashlib.sha256(name.encode()).hexdigest()[:16])
 
 
-def new_member_name(front: str, entity: str) -> str:
-    """Never used twice, so a member that was once surplus may be deleted at any later time."""
-    return _marked(f"{front.partition(_MARK)[0]}-{entity}", secrets.token_hex(4))
+def new_member_name(router: str, entity: str) -> str:
+    """A name is never reused, so a member that was once surplus is safe to delete at any time."""
+    return _generated_name(f"{router.partition(_SEPARATOR)[0]}-{entity}", secrets.token_hex(4))
 
 
-def _marked(name: str, suffix: str) -> str:
+def _generated_name(name: str, suffix: str) -> str:
     hint = re.sub("[^a-z0-9]+", "-", name.lower())[:44].strip("-")
-    return f"{hint or 'endpoint'}{_MARK}{suffix}"
+    return f"{hint or 'endpoint'}{_SEPARATOR}{suffix}"

@@ -1,4 +1,4 @@
-"""The changes that one caller makes. Each reads the cluster afresh, never a gateway's memory."""
+"""One caller's operations on serving endpoints. Each reads the API server, never a cache."""
 
 import asyncio
 import random
@@ -13,67 +13,68 @@ from wakeful_api.dialects.body import invalid_field
 from wakeful_api.kube import KubeError
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import EndpointKey
-from wakeful_gateway.auth.keyfile import Key
-from wakeful_gateway.databricks.bodies import MAX_TAGS, Config, Creation, Retagging
+from wakeful_gateway.auth.keyfile import ApiKey
+from wakeful_gateway.databricks.bodies import MAX_TAGS, ConfigBody, CreateBody, PatchTagsBody
 from wakeful_gateway.databricks.names import is_kubernetes_name, router_name
-from wakeful_gateway.databricks.reconciler import Steward, now_ms
-from wakeful_gateway.databricks.record import ServingRecord, plan_rollout
-from wakeful_gateway.databricks.serving_endpoint import Family, Update
+from wakeful_gateway.databricks.reconciler import ServingReconciler, now_ms
+from wakeful_gateway.databricks.record import ServingRecord, plan_config
+from wakeful_gateway.databricks.serving_endpoint import ServingEndpoint, UpdateState
 from wakeful_gateway.databricks.settings import ManagementSettings
-from wakeful_gateway.databricks.writer import ROUTER_LABEL, EndpointWriter
+from wakeful_gateway.databricks.writer import ROUTER_LABEL, EndpointWriter, ignoring_status
 
-_ATTEMPTS = 10
+_MAX_CONFLICT_RETRIES = 10
 
 
-class Conflict(Exception):
-    """Has a status and an `error_code` of its own, which no error of a model's needs."""
+class ConflictError(Exception):
+    """Carries an HTTP status and a Databricks `error_code` that `ErrorCode` has no member for."""
 
-    def __init__(self, status: HTTPStatus, code: str, message: str) -> None:
+    def __init__(self, message: str, status: int = 409, code: str = "RESOURCE_CONFLICT") -> None:
         super().__init__(message)
         self.status = status
         self.code = code
 
 
 @dataclass(frozen=True)
-class Desk:
+class ServingOperations:
     writer: EndpointWriter
-    steward: Steward
+    reconciler: ServingReconciler
     settings: ManagementSettings
-    key: Key | None
+    key: ApiKey | None
 
-    async def everything(self) -> list[Family | Manifest]:
+    async def list_all(self) -> list[ServingEndpoint | Manifest]:
         """A bare manifest is an endpoint that this API did not create."""
         groups: dict[str, list[Manifest]] = defaultdict(list)
         for manifest in await self.writer.find(None):
             metadata = manifest["metadata"]
             groups[metadata.get("labels", {}).get(ROUTER_LABEL, metadata["name"])].append(manifest)
-        found: list[Family | Manifest] = []
+        found: list[ServingEndpoint | Manifest] = []
         for name, group in sorted(groups.items()):
             heads = [each for each in group if _is_live(each) and each["metadata"]["name"] == name]
-            if heads and self._may_see(name):
-                found.append(Family.among(name, group) or heads[0])
+            if heads and self._is_visible(name):
+                found.append(ServingEndpoint.from_manifests(name, group) or heads[0])
         return found
 
-    async def look_up(self, name: str) -> Family | Manifest:
-        front = router_name(name)
-        if self._may_see(front) and (family := Family.among(front, await self.writer.find(front))):
-            return family
-        if is_kubernetes_name(name) and self._may_see(name):
+    async def get(self, name: str) -> ServingEndpoint | Manifest:
+        router = router_name(name)
+        manifests = await self.writer.find(router) if self._is_visible(router) else []
+        if endpoint := ServingEndpoint.from_manifests(router, manifests):
+            return endpoint
+        if is_kubernetes_name(name) and self._is_visible(name):
             manifest = await self.writer.read(name)
             if manifest and _is_live(manifest):
                 return manifest
         raise RequestError(ErrorCode.NOT_FOUND, f"There is no endpoint {name[:130]!r}.")
 
-    async def own(self, name: str) -> Family:
-        found = await self.look_up(name)
-        if not isinstance(found, Family):
+    async def get_managed(self, name: str) -> ServingEndpoint:
+        found = await self.get(name)
+        if not isinstance(found, ServingEndpoint):
             message = f"{name} was not created through this API. Manage it where its manifest is."
             raise RequestError(ErrorCode.FORBIDDEN, message)
         return found
 
-    async def create(self, body: Creation) -> Family:
+    async def create(self, body: CreateBody) -> ServingEndpoint:
         name, now = router_name(body.name), now_ms()
-        if not self._may_see(name):
+        if not self._is_visible(name):
             message = f"This key's endpoints do not cover {self.settings.namespace}/{name}."
             raise RequestError(ErrorCode.FORBIDDEN, message)
         record = ServingRecord(
@@ -85,77 +86,75 @@ class Desk:
             updated_ms=now,
             description=body.description,
             tags={tag.key: tag.value for tag in body.tags},
-            pending=plan_rollout(body.config, name, None, self.settings, now),
+            pending=plan_config(body.config, name, None, self.settings, now),
         )
         blank = {"metadata": {"name": name, "namespace": self.settings.namespace}}
         try:
-            family = Family(await self.writer.create(record.apply_to(blank)), record, {})
+            router = await self.writer.create(record.apply_to(blank))
         except KubeError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise
             message = f"An endpoint named {body.name} exists already."
-            raise Conflict(HTTPStatus.BAD_REQUEST, "RESOURCE_ALREADY_EXISTS", message) from None
+            raise ConflictError(message, status=400, code="RESOURCE_ALREADY_EXISTS") from None
+        endpoint = ServingEndpoint(router, record, members={})
         try:
-            await self.steward.add_members(family)
+            await self.reconciler.create_members(endpoint)
         except KubeError:
-            await self.writer.delete(family.front)
+            await self.writer.delete(endpoint.router)
             raise
-        return family
+        return endpoint
 
-    async def configure(self, name: str, config: Config) -> Family:
-        def begin(family: Family) -> ServingRecord:
-            now, record = now_ms(), family.record
-            is_stuck = any(state.is_stuck for state in family.pending_states(now))
-            if record.pending and family.update(now) is Update.IN_PROGRESS and not is_stuck:
+    async def update_config(self, name: str, config: ConfigBody) -> ServingEndpoint:
+        def begin(endpoint: ServingEndpoint) -> ServingRecord:
+            now, record = now_ms(), endpoint.record
+            is_updating = record.pending and endpoint.update_state(now) is UpdateState.IN_PROGRESS
+            if is_updating and not any(it.is_unschedulable for it in endpoint.pending_states(now)):
                 message = f"{name} is being updated. Wait until its config_update says so no more."
-                raise Conflict(HTTPStatus.CONFLICT, "RESOURCE_CONFLICT", message)
-            pending = plan_rollout(config, router_name(name), record, self.settings, now)
+                raise ConflictError(message)
+            pending = plan_config(config, router_name(name), record, self.settings, now)
             return record.model_copy(update={"pending": pending, "updated_ms": now})
 
-        def undo(family: Family) -> ServingRecord:
-            is_ours = family.record.pending == begun.record.pending
+        def undo(endpoint: ServingEndpoint) -> ServingRecord:
+            is_ours = endpoint.record.pending == begun.record.pending
             was = {"pending": before.pending, "updated_ms": before.updated_ms}
-            return family.record.model_copy(update=was if is_ours else {})
+            return endpoint.record.model_copy(update=was if is_ours else {})
 
-        before, begun = await self._rewrite(name, begin)
+        before, begun = await self._update_record(name, begin)
         try:
-            await self.steward.add_members(begun)
+            await self.reconciler.create_members(begun)
         except KubeError:
-            await self._rewrite(name, undo)
+            await self._update_record(name, undo)
             raise
         return begun
 
-    async def retag(self, name: str, body: Retagging) -> ServingRecord:
-        def change(family: Family) -> ServingRecord:
-            tags = {k: v for k, v in family.record.tags.items() if k not in body.delete_tags}
+    async def patch_tags(self, name: str, body: PatchTagsBody) -> ServingRecord:
+        def change(endpoint: ServingEndpoint) -> ServingRecord:
+            tags = {k: v for k, v in endpoint.record.tags.items() if k not in body.delete_tags}
             tags |= {tag.key: tag.value for tag in body.add_tags}
             if len(tags) > MAX_TAGS:
                 raise invalid_field(f"an endpoint has at most {MAX_TAGS} tags.", "add_tags")
-            return family.record.model_copy(update={"tags": tags})
+            return endpoint.record.model_copy(update={"tags": tags})
 
-        return (await self._rewrite(name, change))[1].record
+        return (await self._update_record(name, change))[1].record
 
     async def delete(self, name: str) -> None:
-        await self.writer.delete((await self.own(name)).front)
+        await self.writer.delete((await self.get_managed(name)).router)
 
-    async def _rewrite(
-        self, name: str, change: Callable[[Family], ServingRecord]
-    ) -> tuple[ServingRecord, Family]:
-        """The record as it was, and the family as it is. A new status is enough to lose a race."""
-        for attempt in range(_ATTEMPTS):
-            family = await self.own(name)
-            record = change(family)
-            try:
-                front = await self.writer.replace(record.apply_to(family.front))
-                return family.record, replace(family, front=front, record=record)
-            except KubeError as error:
-                if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                    raise
+    async def _update_record(
+        self, name: str, change: Callable[[ServingEndpoint], ServingRecord]
+    ) -> tuple[ServingRecord, ServingEndpoint]:
+        """Returns the old record and the new endpoint. Even a status write can cause a conflict."""
+        for attempt in range(_MAX_CONFLICT_RETRIES):
+            endpoint = await self.get_managed(name)
+            record = change(endpoint)
+            with ignoring_status(HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                router = await self.writer.replace(record.apply_to(endpoint.router))
+                return endpoint.record, replace(endpoint, router=router, record=record)
             await asyncio.sleep(random.uniform(0, 0.02 * attempt))
         message = f"{name} keeps being changed by others. Send the request again."
-        raise Conflict(HTTPStatus.CONFLICT, "RESOURCE_CONFLICT", message)
+        raise ConflictError(message)
 
-    def _may_see(self, name: str) -> bool:
+    def _is_visible(self, name: str) -> bool:
         return self.key is None or self.key.covers(EndpointKey(self.settings.namespace, name))
 
 

@@ -1,4 +1,4 @@
-"""From an `external_model` to the outside API that `engine: external` fronts."""
+"""Translates Databricks' `external_model` into the spec of an `engine: external` endpoint."""
 
 import re
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from pydantic import ValidationError
 
+from wakeful_api.contract.errors import RequestError
 from wakeful_api.dialects.body import invalid_field
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.engines import Engine, External
@@ -16,7 +17,7 @@ from wakeful_gateway.databricks.bodies import (
     OpenAiConfig,
     WorkspaceConfig,
 )
-from wakeful_gateway.databricks.environment import literal, plain, reference
+from wakeful_gateway.databricks.environment import literal_env, plain_text, secret_ref
 from wakeful_gateway.databricks.settings import ManagementSettings
 
 _OPENAI_URL = "https://api.openai.com/v1"
@@ -24,7 +25,7 @@ _KEY_HEADER = "WAKEFUL_EXTERNAL_KEY_HEADER"
 _ROUTE = re.compile(r"/(chat/completions|completions|embeddings)/?(?=$|\?)")
 
 
-class _Upstream(NamedTuple):
+class _ProviderApi(NamedTuple):
     url: str
     key: str | None
     key_field: str
@@ -32,36 +33,40 @@ class _Upstream(NamedTuple):
 
 
 def external_spec(model: ExternalModel, settings: ManagementSettings, field: str) -> Manifest:
-    own = PROVIDER_CONFIGS[model.provider]
+    expected = PROVIDER_CONFIGS[model.provider]
     for name in PROVIDER_CONFIGS.values():
-        if (getattr(model, name) is None) == (name == own):
-            raise invalid_field(f"the provider {model.provider} takes {own}.", f"{field}.{name}")
-    field = f"{field}.{own}"
-    match getattr(model, own):
+        if (getattr(model, name) is None) == (name == expected):
+            raise invalid_field(
+                f"the provider {model.provider} takes {expected}.", f"{field}.{name}"
+            )
+    field = f"{field}.{expected}"
+    match getattr(model, expected):
         case OpenAiConfig() as config:
-            upstream = _openai(config, field)
+            api = _openai(config, field)
         case CustomProviderConfig() as config:
-            upstream = _custom(config, field)
+            api = _custom(config, field)
         case config:
-            upstream = _workspace(config, field)
-    external: Manifest = {"url": upstream.url}
-    if upstream.key is not None:
-        key_field = f"{field}.{upstream.key_field}"
-        external["apiKeySecretRef"] = reference(upstream.key, settings, key_field)
-    env = [literal(name, value) for name, value in upstream.variables.items() if value]
+            api = _workspace(config, field)
+    external: Manifest = {"url": api.url}
+    if api.key is not None:
+        key_field = f"{field}.{api.key_field}"
+        external["apiKeySecretRef"] = secret_ref(api.key, settings, key_field)
+    env = [literal_env(name, value) for name, value in api.variables.items() if value]
     return {"engine": Engine.EXTERNAL, "model": model.name, "external": external, "env": env}
+
+
+def as_field_error(error: ValidationError, field: str) -> RequestError:
+    return invalid_field(f"{error.errors()[0]['msg'].removeprefix('Value error, ')}.", field)
 
 
 def checked_url(text: str, field: str) -> str:
     try:
-        return External(url=plain(text, field)).url.rstrip("/")
+        return External(url=plain_text(text, field)).url.rstrip("/")
     except ValidationError as error:
-        raise invalid_field(
-            f"{error.errors()[0]['msg'].removeprefix('Value error, ')}.", field
-        ) from None
+        raise as_field_error(error, field) from None
 
 
-def _openai(config: OpenAiConfig, field: str) -> _Upstream:
+def _openai(config: OpenAiConfig, field: str) -> _ProviderApi:
     is_azure = config.openai_api_type in ("azure", "azuread")
     for name in ("openai_api_version", "openai_deployment_name", "openai_api_base"):
         if is_azure and not getattr(config, name):
@@ -72,7 +77,7 @@ def _openai(config: OpenAiConfig, field: str) -> _Upstream:
             )
 
     def text(name: str) -> str:
-        return plain(getattr(config, name) or "", f"{field}.{name}")
+        return plain_text(getattr(config, name) or "", f"{field}.{name}")
 
     url = checked_url(config.openai_api_base or _OPENAI_URL, f"{field}.openai_api_base")
     if is_azure:
@@ -82,21 +87,21 @@ def _openai(config: OpenAiConfig, field: str) -> _Upstream:
         _KEY_HEADER: "api-key" if config.openai_api_type == "azure" else None,
         "OPENAI_ORGANIZATION": text("openai_organization"),
     }
-    return _Upstream(url, config.openai_api_key, "openai_api_key", variables)
+    return _ProviderApi(url, config.openai_api_key, "openai_api_key", variables)
 
 
-def _custom(config: CustomProviderConfig, field: str) -> _Upstream:
+def _custom(config: CustomProviderConfig, field: str) -> _ProviderApi:
     """Databricks is given the URL of one route, and the replica wants their base."""
     url = _ROUTE.sub("", checked_url(config.custom_provider_url, f"{field}.custom_provider_url"))
     bearer, header = config.bearer_token_auth, config.api_key_auth
     if bearer and header:
         raise invalid_field("give either this or bearer_token_auth.", f"{field}.api_key_auth")
     if header:
-        return _Upstream(url, header.value, "api_key_auth.value", {_KEY_HEADER: header.key})
-    return _Upstream(url, bearer.token if bearer else None, "bearer_token_auth.token", {})
+        return _ProviderApi(url, header.value, "api_key_auth.value", {_KEY_HEADER: header.key})
+    return _ProviderApi(url, bearer.token if bearer else None, "bearer_token_auth.token", {})
 
 
-def _workspace(config: WorkspaceConfig, field: str) -> _Upstream:
+def _workspace(config: WorkspaceConfig, field: str) -> _ProviderApi:
     url = checked_url(config.databricks_workspace_url, f"{field}.databricks_workspace_url")
     url = f"{url.removesuffix('/serving-endpoints')}/serving-endpoints"
-    return _Upstream(url, config.databricks_api_token, "databricks_api_token", {})
+    return _ProviderApi(url, config.databricks_api_token, "databricks_api_token", {})

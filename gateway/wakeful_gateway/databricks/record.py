@@ -1,4 +1,4 @@
-"""What a front remembers, in an annotation, and the resources that follow from it."""
+"""The record that is stored in a router's annotation, and the resources that follow from it."""
 
 import re
 from typing import Literal, Self
@@ -9,7 +9,7 @@ from wakeful_api.dialects.body import invalid_field
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import API_VERSION, GROUP, KIND
 from wakeful_api.resource.routing import ALL_TRAFFIC
-from wakeful_gateway.databricks.bodies import Config, Entity
+from wakeful_gateway.databricks.bodies import ConfigBody, Entity
 from wakeful_gateway.databricks.names import new_member_name, router_name
 from wakeful_gateway.databricks.settings import ManagementSettings
 from wakeful_gateway.databricks.specs import member_spec
@@ -22,7 +22,7 @@ class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Served(_Stored):
+class ServedEntity(_Stored):
     name: str
     entity: Entity
     percentage: int
@@ -30,10 +30,10 @@ class Served(_Stored):
     created_ms: int
 
 
-class Rollout(_Stored):
+class ConfigVersion(_Stored):
     version: int
     started_ms: int
-    served: list[Served]
+    served: list[ServedEntity]
 
 
 class ServingRecord(_Stored):
@@ -45,42 +45,42 @@ class ServingRecord(_Stored):
     updated_ms: int
     description: str | None = None
     tags: dict[str, str | None] = {}
-    config: Rollout | None = None
-    """The last one whose members all proved themselves."""
-    pending: Rollout | None = None
+    config: ConfigVersion | None = None
+    """The latest config whose members have all been ready."""
+    pending: ConfigVersion | None = None
 
     @model_validator(mode="after")
-    def _serves_something(self) -> Self:
+    def _check_not_empty(self) -> Self:
         if not self.served:
             raise ValueError("it has no served entity")
         return self
 
     @classmethod
-    def on(cls, manifest: Manifest) -> Self | None:
-        """None unless this API made it. A copy of a front under another name is not one."""
+    def from_router(cls, manifest: Manifest) -> Self | None:
+        """None unless this API made it. A copy of a router under another name is not one."""
         metadata = manifest["metadata"]
         try:
             record = cls.model_validate_json(metadata["annotations"][RECORD_ANNOTATION])
-            is_front = metadata["labels"][ROUTER_LABEL] == metadata["name"]
+            is_router = metadata["labels"][ROUTER_LABEL] == metadata["name"]
         except (KeyError, ValidationError):
             return None
-        return record if is_front and router_name(record.name) == metadata["name"] else None
+        return record if is_router and router_name(record.name) == metadata["name"] else None
 
     @property
-    def serving(self) -> Rollout:
+    def serving(self) -> ConfigVersion:
         """Requests wait for the first config, and stay with an old one until the next is ready."""
-        rollout = self.config or self.pending
-        assert rollout is not None
-        return rollout
+        config = self.config or self.pending
+        assert config is not None
+        return config
 
     @property
-    def served(self) -> list[Served]:
-        """The newest first."""
+    def served(self) -> list[ServedEntity]:
+        """The entities of both configs, the pending one's first."""
         return [each for part in (self.pending, self.config) if part for each in part.served]
 
-    def apply_to(self, front: Manifest) -> Manifest:
-        """Keeps what an admin has added to the front, such as aliases."""
-        metadata = front["metadata"]
+    def apply_to(self, router: Manifest) -> Manifest:
+        """Returns the router with this record and its routes. An admin's additions are kept."""
+        metadata = router["metadata"]
         text = self.model_dump_json(exclude_defaults=True)
         routes = [{"endpoint": it.member, "weight": it.percentage} for it in self.serving.served]
         return {
@@ -91,12 +91,14 @@ class ServingRecord(_Stored):
                 "labels": metadata.get("labels", {}) | {ROUTER_LABEL: metadata["name"]},
                 "annotations": metadata.get("annotations", {}) | {RECORD_ANNOTATION: text},
             },
-            "spec": front.get("spec", {}) | {"routes": routes},
+            "spec": router.get("spec", {}) | {"routes": routes},
         }
 
 
-def member_manifest(front: Manifest, served: Served, settings: ManagementSettings) -> Manifest:
-    name, uid = front["metadata"]["name"], front["metadata"]["uid"]
+def member_manifest(
+    router: Manifest, served: ServedEntity, settings: ManagementSettings
+) -> Manifest:
+    name, uid = router["metadata"]["name"], router["metadata"]["uid"]
     kind = {"apiVersion": API_VERSION, "kind": KIND}
     metadata = {
         "name": served.member,
@@ -107,38 +109,37 @@ def member_manifest(front: Manifest, served: Served, settings: ManagementSetting
     return kind | {"metadata": metadata, "spec": member_spec(served.entity, settings, served.name)}
 
 
-def plan_rollout(
-    config: Config,
-    front: str,
+def plan_config(
+    config: ConfigBody,
+    router: str,
     before: ServingRecord | None,
     settings: ManagementSettings,
     now_ms: int,
-) -> Rollout:
-    """An entity that serves already, just so, keeps its member. Raises `RequestError`."""
+) -> ConfigVersion:
+    """An unchanged entity of the live config keeps its member. Raises `RequestError`."""
     live = before.config.served if before and before.config else []
     entities = _entities(config, live, settings)
-    shares = _shares(config, list(entities))
+    percentages = _percentages(config, list(entities))
     served = []
     for name, entity in entities.items():
-        fields = {"name": name, "entity": entity, "percentage": shares.get(name, 0)}
-        fields |= {"member": new_member_name(front, name), "created_ms": now_ms}
+        fields = {"name": name, "entity": entity, "percentage": percentages.get(name, 0)}
+        fields |= {"member": new_member_name(router, name), "created_ms": now_ms}
         for each in live:
             if each.name == name and each.entity.to_json() == entity.to_json():
                 fields |= {"member": each.member, "created_ms": each.created_ms}
-        served.append(Served.model_validate(fields))
+        served.append(ServedEntity.model_validate(fields))
     last = before and (before.pending or before.config)
-    return Rollout(version=last.version + 1 if last else 1, started_ms=now_ms, served=served)
+    return ConfigVersion(version=last.version + 1 if last else 1, started_ms=now_ms, served=served)
 
 
 def _entities(
-    config: Config, live: list[Served], settings: ManagementSettings
+    config: ConfigBody, live: list[ServedEntity], settings: ManagementSettings
 ) -> dict[str, Entity]:
-    """By name. A config of traffic alone is for those that serve now."""
+    """Returns the entities by name. A config with only traffic applies to the live ones."""
     field = "served_entities" if config.served_entities else "served_models"
     given = config.served_entities or config.served_models
-    if config.served_models and [*map(Entity.to_json, config.served_models)] != [
-        *map(Entity.to_json, given)
-    ]:
+    older_form = [entity.to_json() for entity in config.served_models]
+    if older_form and older_form != [entity.to_json() for entity in given]:
         raise invalid_field(
             "it differs from served_entities. Give one of the two.", "served_models"
         )
@@ -162,18 +163,18 @@ def _default_name(entity: Entity) -> str:
     return re.sub(r"[^-\w]", "-", f"{model[:112]}-{entity.entity_version}")
 
 
-def _shares(config: Config, names: list[str]) -> dict[str, int]:
+def _percentages(config: ConfigBody, names: list[str]) -> dict[str, int]:
     field, routes = "traffic_config.routes", config.traffic_config.routes
     if not routes and len(names) > 1:
         raise invalid_field("say how the served entities share the traffic.", field)
-    shares: dict[str, int] = {} if routes else {names[0]: ALL_TRAFFIC}
+    percentages: dict[str, int] = {} if routes else {names[0]: ALL_TRAFFIC}
     for index, route in enumerate(routes):
         name = route.served_entity_name or route.served_model_name or ""
-        if name not in names or name in shares or route.served_model_name not in (None, name):
+        if name not in names or name in percentages or route.served_model_name not in (None, name):
             raise invalid_field(
                 f"name each of {', '.join(names)} at most once.", f"{field}[{index}]"
             )
-        shares[name] = route.traffic_percentage
-    if (total := sum(shares.values())) != ALL_TRAFFIC:
+        percentages[name] = route.traffic_percentage
+    if (total := sum(percentages.values())) != ALL_TRAFFIC:
         raise invalid_field(f"the percentages sum to {total}, not to {ALL_TRAFFIC}.", field)
-    return shares
+    return percentages

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from typing import TypeVar
 
@@ -21,131 +22,136 @@ from wakeful_api.dialects.middleware import ErrorFormat
 from wakeful_api.http.responses import metrics_response, read_body
 from wakeful_api.kube import KubeError
 from wakeful_api.resource.base import Manifest
-from wakeful_gateway.databricks.bodies import Config, Creation, Part, Retagging
-from wakeful_gateway.databricks.operations import Conflict, Desk
+from wakeful_gateway.databricks.bodies import ConfigBody, CreateBody, PatchTagsBody, StrictBody
+from wakeful_gateway.databricks.operations import ConflictError, ServingOperations
 from wakeful_gateway.databricks.reconciler import now_ms
-from wakeful_gateway.databricks.record import Served
-from wakeful_gateway.databricks.serving_endpoint import Family
-from wakeful_gateway.databricks.views import describe, describe_foreign, describe_tags
+from wakeful_gateway.databricks.serving_endpoint import ServingEndpoint
+from wakeful_gateway.databricks.views import describe, describe_tags, describe_unmanaged
 
 logger = logging.getLogger(__name__)
 
 ROOT = "/api/2.0/serving-endpoints"
 MAX_BODY_BYTES = 2**16
 """Two configs and the tags must fit in a resource's annotations, which hold 256 KiB."""
-_PartT = TypeVar("_PartT", bound=Part)
-_Handler = Callable[[Desk, Request], Awaitable[Response]]
+_BodyT = TypeVar("_BodyT", bound=StrictBody)
+_Handler = Callable[[ServingOperations, Request], Awaitable[Json | Response]]
 
 
-@dataclass(frozen=True)
-class ManagementRoutes:
-    admit: Callable[[Request], Desk]
-    registry: CollectorRegistry
-    limits: Limits
+def management_routes(
+    admit: Callable[[Request], ServingOperations], registry: CollectorRegistry
+) -> list[Route]:
+    limits = Limits()
 
-    def all(self) -> list[Route]:
-        return [
-            self._route("POST", "", self._create),
-            self._route("GET", "", self._list),
-            self._route("GET", "/{name}", self._get),
-            self._route("DELETE", "/{name}", self._delete),
-            self._route("PUT", "/{name}/config", self._configure),
-            self._route("PATCH", "/{name}/tags", self._retag),
-            self._route("GET", "/{name}/metrics", self._metrics),
-            self._route("GET", "/{name}/served-models/{entity}/logs", self._logs),
-            self._route("GET", "/{name}/served-models/{entity}/build-logs", self._build_logs),
-            self._route("GET POST PUT PATCH DELETE", "/{rest:path}", _refuse),
-        ]
-
-    def _route(self, methods: str, path: str, handler: _Handler) -> Route:
-        async def answer(request: Request) -> Response:
+    def route(methods: str, path: str, handler: _Handler) -> Route:
+        async def respond(request: Request) -> Response:
             ErrorFormat.of(request.scope).error_response = error_response
             try:
-                return await handler(self.admit(request), request)
-            except Conflict as conflict:
-                document = {"error_code": conflict.code, "message": str(conflict)}
-                return json_response(document, conflict.status)
+                result = await handler(admit(request), request)
+            except ConflictError as error:
+                document = {"error_code": error.code, "message": str(error)}
+                return json_response(document, error.status)
             except KubeError as error:
                 logger.warning("%s %s failed: %s", request.method, ROOT + path, error)
-                raise _explain(error) from None
+                raise _as_request_error(error) from None
+            return result if isinstance(result, Response) else json_response(result)
 
-        return Route(ROOT + path, answer, methods=methods.split())
+        return Route(ROOT + path, respond, methods=methods.split())
 
-    async def _read(self, request: Request, body_type: type[_PartT]) -> _PartT:
-        try:
-            body = await read_body(request, MAX_BODY_BYTES)
-        except RequestError as error:
-            if error.problem.code is not ErrorCode.TOO_LARGE:
-                raise
-            message = f"The body of a management call may have {MAX_BODY_BYTES} bytes."
-            raise RequestError(ErrorCode.TOO_LARGE, message) from None
-        return body_type.parse(parse_json(body, self.limits.max_json_depth), self.limits)
-
-    async def _create(self, desk: Desk, request: Request) -> Response:
-        family = await desk.create(await self._read(request, Creation))
-        return json_response(describe(family, now_ms()))
-
-    async def _list(self, desk: Desk, request: Request) -> Response:
-        return json_response({"endpoints": [_view(each) for each in await desk.everything()]})
-
-    async def _get(self, desk: Desk, request: Request) -> Response:
-        return json_response(_view(await desk.look_up(request.path_params["name"])))
-
-    async def _delete(self, desk: Desk, request: Request) -> Response:
-        await desk.delete(request.path_params["name"])
-        return json_response({})
-
-    async def _configure(self, desk: Desk, request: Request) -> Response:
-        config = await self._read(request, Config)
-        return json_response(_view(await desk.configure(request.path_params["name"], config)))
-
-    async def _retag(self, desk: Desk, request: Request) -> Response:
-        record = await desk.retag(request.path_params["name"], await self._read(request, Retagging))
-        return json_response({"tags": describe_tags(record)})
-
-    async def _metrics(self, desk: Desk, request: Request) -> Response:
-        found = await desk.look_up(request.path_params["name"])
-        manifests = [found.front, *found.members.values()] if isinstance(found, Family) else [found]
-        names = {each["metadata"]["name"] for each in manifests}
-        page = CollectorRegistry()
-        page.register(_Excerpt(self.registry, desk.settings.namespace, names))
-        return metrics_response(page)
-
-    async def _logs(self, desk: Desk, request: Request) -> Response:
-        family, served = await _served(desk, request)
-        log = await desk.writer.log(served.member)
-        return json_response({"logs": log or f"No replica has a log. {_story(family, served)}"})
-
-    async def _build_logs(self, desk: Desk, request: Request) -> Response:
-        story = _story(*await _served(desk, request))
-        return json_response({"logs": f"No image is built: the model is loaded as it is. {story}"})
+    return [
+        route("POST", "", partial(_create, limits)),
+        route("GET", "", _list),
+        route("GET", "/{name}", _get),
+        route("DELETE", "/{name}", _delete),
+        route("PUT", "/{name}/config", partial(_update_config, limits)),
+        route("PATCH", "/{name}/tags", partial(_patch_tags, limits)),
+        route("GET", "/{name}/metrics", partial(_metrics, registry)),
+        route("GET", "/{name}/served-models/{entity}/logs", _logs),
+        route("GET", "/{name}/served-models/{entity}/build-logs", _build_logs),
+        route("GET POST PUT PATCH DELETE", "/{rest:path}", _unsupported),
+    ]
 
 
-async def _refuse(desk: Desk, request: Request) -> Response:
+async def _create(limits: Limits, operations: ServingOperations, request: Request) -> Json:
+    return _view(await operations.create(await _read(request, CreateBody, limits)))
+
+
+async def _list(operations: ServingOperations, request: Request) -> Json:
+    return {"endpoints": [_view(each) for each in await operations.list_all()]}
+
+
+async def _get(operations: ServingOperations, request: Request) -> Json:
+    return _view(await operations.get(request.path_params["name"]))
+
+
+async def _delete(operations: ServingOperations, request: Request) -> Json:
+    await operations.delete(request.path_params["name"])
+    return {}
+
+
+async def _update_config(limits: Limits, operations: ServingOperations, request: Request) -> Json:
+    config = await _read(request, ConfigBody, limits)
+    return _view(await operations.update_config(request.path_params["name"], config))
+
+
+async def _patch_tags(limits: Limits, operations: ServingOperations, request: Request) -> Json:
+    body = await _read(request, PatchTagsBody, limits)
+    return {"tags": describe_tags(await operations.patch_tags(request.path_params["name"], body))}
+
+
+async def _metrics(
+    registry: CollectorRegistry, operations: ServingOperations, request: Request
+) -> Response:
+    found = await operations.get(request.path_params["name"])
+    manifests = [found] if isinstance(found, dict) else [found.router, *found.members.values()]
+    names = {each["metadata"]["name"] for each in manifests}
+    page = CollectorRegistry()
+    page.register(_EndpointFilter(registry, operations.settings.namespace, names))
+    return metrics_response(page)
+
+
+async def _logs(operations: ServingOperations, request: Request) -> Json:
+    member, state = await _member_and_state(operations, request)
+    return {"logs": await operations.writer.log(member) or f"No replica has a log. {state}"}
+
+
+async def _build_logs(operations: ServingOperations, request: Request) -> Json:
+    _, state = await _member_and_state(operations, request)
+    return {"logs": f"No image is built: the model is loaded as it is. {state}"}
+
+
+async def _unsupported(operations: ServingOperations, request: Request) -> Json:
     path = request.scope["path"][:200]
-    message = f"{request.method} {path} is not supported here. See docs/call/databricks.md."
+    message = f"{request.method} {path} is not supported here. See docs/databricks.md."
     raise RequestError(ErrorCode.NOT_SUPPORTED, message)
 
 
-def _view(found: Family | Manifest) -> Json:
-    return describe(found, now_ms()) if isinstance(found, Family) else describe_foreign(found)
+async def _read(request: Request, body_type: type[_BodyT], limits: Limits) -> _BodyT:
+    try:
+        body = await read_body(request, MAX_BODY_BYTES)
+    except RequestError as error:
+        if error.problem.code is not ErrorCode.TOO_LARGE:
+            raise
+        message = f"The body of a management call may have {MAX_BODY_BYTES} bytes."
+        raise RequestError(ErrorCode.TOO_LARGE, message) from None
+    return body_type.parse(parse_json(body, limits.max_json_depth), limits)
 
 
-async def _served(desk: Desk, request: Request) -> tuple[Family, Served]:
-    family = await desk.own(request.path_params["name"])
-    for served in family.record.served:
+def _view(found: ServingEndpoint | Manifest) -> Json:
+    return describe_unmanaged(found) if isinstance(found, dict) else describe(found, now_ms())
+
+
+async def _member_and_state(operations: ServingOperations, request: Request) -> tuple[str, str]:
+    """Returns the member that serves the path's entity, and a line that describes its state."""
+    endpoint = await operations.get_managed(request.path_params["name"])
+    for served in endpoint.record.served:
         if served.name == request.path_params["entity"]:
-            return family, served
-    names = ", ".join(dict.fromkeys(each.name for each in family.record.served))
+            state = endpoint.state(served, now_ms())
+            return served.member, f"{state.deployment} {state.message}".strip() + "\n"
+    names = ", ".join(dict.fromkeys(each.name for each in endpoint.record.served))
     raise RequestError(ErrorCode.NOT_FOUND, f"There is no such served model. Choose from: {names}.")
 
 
-def _story(family: Family, served: Served) -> str:
-    state = family.state(served, now_ms())
-    return f"{state.deployment} {state.message}".strip() + "\n"
-
-
-def _explain(error: KubeError) -> RequestError:
+def _as_request_error(error: KubeError) -> RequestError:
     if error.status == HTTPStatus.TOO_MANY_REQUESTS or not 400 <= error.status < 500:
         message = f"The change cannot be stored or read now: {error}"
         return RequestError(ErrorCode.GATEWAY_STARTING, message, retry_after_s=1)
@@ -155,8 +161,8 @@ def _explain(error: KubeError) -> RequestError:
 
 
 @dataclass(frozen=True, eq=False)
-class _Excerpt:
-    """The series of some endpoints."""
+class _EndpointFilter:
+    """A collector that has only the named endpoints' series."""
 
     registry: CollectorRegistry
     namespace: str

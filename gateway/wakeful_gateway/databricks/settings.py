@@ -21,11 +21,11 @@ class ManagementSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
 
     namespace: str
-    """The only one that it reads and writes."""
+    """The only namespace that the API reads and writes."""
     secret_scopes: Annotated[list[str], NoDecode] = []
-    """The Secrets that `{{secrets/scope/key}}` may name, set apart by commas."""
+    """The Secrets that `{{secrets/scope/key}}` may name, comma-separated."""
     closed_scopes: Annotated[list[str], NoDecode] = []
-    """Those that `*` among the scopes does not stand for."""
+    """Those that `*` from_manifests the scopes does not stand for."""
     variables: Annotated[list[str], NoDecode] = []
     """More names that `environment_vars` may set."""
     idle_timeout: Annotated[str, AfterValidator(_duration)] = "5m"
@@ -38,14 +38,14 @@ class ManagementSettings(BaseSettings):
 
     @classmethod
     def read(cls, **defaults: Any) -> Self:
-        """The environment beats `defaults`. Raises `SettingsError`."""
+        """The environment overrides `defaults`. Raises `SettingsError`."""
         unset = {name: it for name, it in defaults.items() if not os.getenv(_PREFIX + name.upper())}
         try:
             return cls(**unset)
         except ValidationError as error:
-            fault = error.errors()[0]
-            variable = _PREFIX + str(fault["loc"][0]).upper()
-            raise SettingsError(f"{variable}: {fault['msg']}") from None
+            first = error.errors()[0]
+            variable = _PREFIX + str(first["loc"][0]).upper()
+            raise SettingsError(f"{variable}: {first['msg']}") from None
 
     def is_scope(self, name: str) -> bool:
         is_open = EVERY_SCOPE in self.secret_scopes and name not in self.closed_scopes

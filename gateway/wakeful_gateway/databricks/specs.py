@@ -1,4 +1,4 @@
-"""From a served entity to its member's spec, which is built field by field and never copied."""
+"""Builds a member's spec from a served entity, field by field, so no input is passed through."""
 
 import math
 
@@ -10,15 +10,15 @@ from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.running import REGISTRY_SCHEME
 from wakeful_api.resource.spec import EndpointSpec
 from wakeful_gateway.databricks.bodies import Entity
-from wakeful_gateway.databricks.environment import OPENAI_KEY, OPENAI_URLS, environment
-from wakeful_gateway.databricks.providers import checked_url, external_spec
+from wakeful_gateway.databricks.environment import OPENAI_KEY, OPENAI_URLS, build_env
+from wakeful_gateway.databricks.providers import as_field_error, checked_url, external_spec
 from wakeful_gateway.databricks.settings import ManagementSettings
 
 _CONCURRENCY = 4
-"""Databricks sells CPU endpoints in steps of so many requests. Here each step is a replica."""
+"""Databricks sells CPU endpoints in steps of this many requests. Here each step is a replica."""
 _CPU_REPLICAS = {"SMALL": (1, 1), "MEDIUM": (2, 4), "LARGE": (4, 16)}
 _GPU_REPLICAS = {"SMALL": (1, 1), "MEDIUM": (1, 4), "LARGE": (4, 8)}
-_TYPES: dict[str, Manifest] = {
+_WORKLOAD_TYPES: dict[str, Manifest] = {
     "CPU": {},
     "CPU_MEDIUM": {"resources": {"requests": {"memory": "8Gi"}}},
     "CPU_LARGE": {"resources": {"requests": {"memory": "16Gi"}}},
@@ -29,12 +29,14 @@ _TYPES: dict[str, Manifest] = {
 
 
 def member_spec(entity: Entity, settings: ManagementSettings, field: str) -> Manifest:
-    """Raises a `RequestError` that names what is wrong, below `field`."""
-    spec = _source(entity, settings, field)
+    """Raises a `RequestError` that names the bad field by its path under `field`."""
+    spec = _model_source(entity, settings, field)
     kind = (entity.workload_type or "CPU").upper()
-    if kind not in _TYPES:
-        raise invalid_field(f"expected one of {', '.join(_TYPES)}.", f"{field}.workload_type")
-    spec |= _TYPES[kind]
+    if kind not in _WORKLOAD_TYPES:
+        raise invalid_field(
+            f"expected one of {', '.join(_WORKLOAD_TYPES)}.", f"{field}.workload_type"
+        )
+    spec |= _WORKLOAD_TYPES[kind]
     if "gpus" in spec and "engine" in spec:
         raise invalid_field(
             "an outside API needs no GPU here. Ask for CPU.", f"{field}.workload_type"
@@ -44,13 +46,11 @@ def member_spec(entity: Entity, settings: ManagementSettings, field: str) -> Man
     try:
         EndpointSpec.model_validate(spec)
     except ValidationError as error:
-        raise invalid_field(
-            f"{error.errors()[0]['msg'].removeprefix('Value error, ')}.", field
-        ) from None
+        raise as_field_error(error, field) from None
     return spec
 
 
-def _source(entity: Entity, settings: ManagementSettings, field: str) -> Manifest:
+def _model_source(entity: Entity, settings: ManagementSettings, field: str) -> Manifest:
     given, variables_field = entity.environment_vars, f"{field}.environment_vars"
     if entity.external_model:
         if given:
@@ -58,7 +58,7 @@ def _source(entity: Entity, settings: ManagementSettings, field: str) -> Manifes
         return external_spec(entity.external_model, settings, f"{field}.external_model")
     spec = {
         "model": f"{REGISTRY_SCHEME}{entity.entity_name}/{entity.entity_version}",
-        "env": environment(given, settings, variables_field),
+        "env": build_env(given, settings, variables_field),
     }
     for name in given.keys() & set(OPENAI_URLS):
         checked_url(given[name], f"{variables_field}.{name}")
@@ -71,35 +71,35 @@ def _scaling(entity: Entity, has_gpus: bool, field: str) -> Manifest:
     sizes = _GPU_REPLICAS if has_gpus else _CPU_REPLICAS
     if (size := (entity.workload_size or "Small").upper()) not in sizes:
         raise invalid_field("expected Small, Medium or Large.", f"{field}.workload_size")
-    ways = {
+    given = {
         "min_replicas": (entity.min_replicas, entity.max_replicas),
         "min_provisioned_concurrency": (
             _replicas_for(entity.min_provisioned_concurrency),
             _replicas_for(entity.max_provisioned_concurrency),
         ),
     }
-    ways = {name: bounds for name, bounds in ways.items() if bounds != (None, None)}
-    if len(ways) + bool(entity.workload_size) > 1:
+    given = {name: bounds for name, bounds in given.items() if bounds != (None, None)}
+    if len(given) + bool(entity.workload_size) > 1:
         raise invalid_field(
             "give one of workload_size, replicas and provisioned concurrency.", field
         )
-    name, (least, most) = next(iter(ways.items()), ("", sizes[size]))
-    # A size's lower bound is for an endpoint that stays up. One that is spelled out always holds.
-    sleeps = entity.scale_to_zero_enabled
-    if sleeps is None:
-        sleeps = not (name and least)
-    if name and least is not None and bool(least) == sleeps:
+    name, (minimum, maximum) = next(iter(given.items()), ("", sizes[size]))
+    # A size's minimum applies only without scale-to-zero. An explicit minimum always applies.
+    scales_to_zero = entity.scale_to_zero_enabled
+    if scales_to_zero is None:
+        scales_to_zero = not (name and minimum)
+    if name and minimum is not None and bool(minimum) == scales_to_zero:
         raise invalid_field("it is 0 with scale_to_zero_enabled, and only then.", f"{field}.{name}")
-    least = 0 if sleeps else least or 1
-    most = max(least, 1) if most is None else most
-    if most < max(least, 1):
+    minimum = 0 if scales_to_zero else minimum or 1
+    maximum = max(minimum, 1) if maximum is None else maximum
+    if maximum < max(minimum, 1):
         raise invalid_field(
             "it is 0, or below the minimum.", f"{field}.{name.replace('min', 'max')}"
         )
-    autoscaling = {"minReplicas": least, "maxReplicas": most}
+    autoscaling = {"minReplicas": minimum, "maxReplicas": maximum}
     if not has_gpus or name == "min_provisioned_concurrency":
         autoscaling["targetConcurrency"] = _CONCURRENCY
-    return {"scaleToZero": sleeps, "autoscaling": autoscaling}
+    return {"scaleToZero": scales_to_zero, "autoscaling": autoscaling}
 
 
 def _replicas_for(concurrency: int | None) -> int | None:

@@ -1,4 +1,4 @@
-"""An endpoint in the shape of Databricks' replies."""
+"""Renders endpoints in the shape of Databricks' responses."""
 
 from datetime import datetime
 
@@ -6,14 +6,24 @@ from wakeful_api.dialects.body import Json
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.routing import ALL_TRAFFIC
 from wakeful_api.resource.running import REGISTRY_SCHEME
-from wakeful_gateway.databricks.record import Rollout, ServingRecord
-from wakeful_gateway.databricks.serving_endpoint import Deployment, Family, State, Update, state_of
+from wakeful_gateway.databricks.record import ConfigVersion, ServingRecord
+from wakeful_gateway.databricks.serving_endpoint import (
+    DeploymentState,
+    EntityState,
+    ServingEndpoint,
+    UpdateState,
+    state_of,
+)
 
 _OLDER_NAMES = {"entity_name": "model_name", "entity_version": "model_version"}
+_UPDATE_STATES = {
+    DeploymentState.CREATING: UpdateState.IN_PROGRESS,
+    DeploymentState.FAILED: UpdateState.FAILED,
+}
 
 
-def describe(family: Family, now_ms: int) -> Json:
-    record = family.record
+def describe(endpoint: ServingEndpoint, now_ms: int) -> Json:
+    record, pending = endpoint.record, endpoint.record.pending
     external = record.serving.served[0].entity.external_model
     view = {
         "name": record.name,
@@ -24,22 +34,22 @@ def describe(family: Family, now_ms: int) -> Json:
         "description": record.description,
         "task": external and external.task,
         "tags": describe_tags(record),
-        "state": _readiness(family.is_ready(now_ms), family.update(now_ms)),
+        "state": _readiness(endpoint.is_ready(now_ms), endpoint.update_state(now_ms)),
         "permission_level": "CAN_MANAGE",
         "route_optimized": False,
-        "config": record.config and _rollout(family, record.config, now_ms),
-        "pending_config": record.pending
-        and _rollout(family, record.pending, now_ms) | {"start_time": record.pending.started_ms},
+        "config": record.config and _config_version(endpoint, record.config, now_ms),
+        "pending_config": pending
+        and _config_version(endpoint, pending, now_ms) | {"start_time": pending.started_ms},
     }
-    return _present(view)
+    return _without_none(view)
 
 
 def describe_tags(record: ServingRecord) -> list[Json]:
-    return [_present({"key": key, "value": value}) for key, value in record.tags.items()]
+    return [_without_none({"key": key, "value": value}) for key, value in record.tags.items()]
 
 
-def describe_foreign(manifest: Manifest) -> Json:
-    """One that came from a manifest. Its environment is not for this API's callers to read."""
+def describe_unmanaged(manifest: Manifest) -> Json:
+    """Describes an endpoint that came from a manifest, leaving out its private environment."""
     metadata, spec, state = manifest["metadata"], manifest["spec"], state_of(manifest)
     shares = {route["endpoint"]: route["weight"] for route in spec.get("routes", ())}
     entities: list[Json] = [{"name": name} for name in shares]
@@ -50,29 +60,28 @@ def describe_foreign(manifest: Manifest) -> Json:
             model, _, version = model.removeprefix(REGISTRY_SCHEME).partition("/")
         entity = {"name": metadata["name"], "entity_name": model, "entity_version": version or None}
         entity |= {"scale_to_zero_enabled": spec.get("scaleToZero", True), "state": _state(state)}
-        entities.append(_present(entity))
-    updates = {Deployment.CREATING: Update.IN_PROGRESS, Deployment.FAILED: Update.FAILED}
-    update = updates.get(state.deployment, Update.NOT_UPDATING)
+        entities.append(_without_none(entity))
+    update = _UPDATE_STATES.get(state.deployment, UpdateState.NOT_UPDATING)
     created = metadata.get("creationTimestamp")
     view = {
         "name": metadata["name"],
         "id": metadata["uid"].replace("-", ""),
         "creation_timestamp": created and int(datetime.fromisoformat(created).timestamp() * 1000),
-        "state": _readiness(state.deployment is Deployment.READY, update),
+        "state": _readiness(state.deployment is DeploymentState.READY, update),
         "permission_level": "CAN_QUERY",
         "config": _config(entities, shares, metadata["generation"]),
     }
-    return _present(view)
+    return _without_none(view)
 
 
-def _rollout(family: Family, rollout: Rollout, now_ms: int) -> Json:
+def _config_version(endpoint: ServingEndpoint, config: ConfigVersion, now_ms: int) -> Json:
     entities = [
         {"name": each.name}
         | each.entity.to_json()
-        | {"state": _state(family.state(each, now_ms)), "creation_timestamp": each.created_ms}
-        for each in rollout.served
+        | {"state": _state(endpoint.state(each, now_ms)), "creation_timestamp": each.created_ms}
+        for each in config.served
     ]
-    return _config(entities, {it.name: it.percentage for it in rollout.served}, rollout.version)
+    return _config(entities, {it.name: it.percentage for it in config.served}, config.version)
 
 
 def _config(entities: list[Json], shares: dict[str, int], version: int) -> Json:
@@ -89,13 +98,13 @@ def _config(entities: list[Json], shares: dict[str, int], version: int) -> Json:
     }
 
 
-def _readiness(is_ready: bool, update: Update) -> Json:
+def _readiness(is_ready: bool, update: UpdateState) -> Json:
     return {"ready": "READY" if is_ready else "NOT_READY", "config_update": update}
 
 
-def _state(state: State) -> Json:
+def _state(state: EntityState) -> Json:
     return {"deployment": state.deployment, "deployment_state_message": state.message}
 
 
-def _present(fields: Json) -> Json:
+def _without_none(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}

@@ -1,6 +1,8 @@
 """All that the management API may do to a cluster, within one namespace."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import NoReturn, Protocol
 
@@ -9,9 +11,18 @@ from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import ENDPOINT_LABEL, GROUP
 
 ROUTER_LABEL = f"{GROUP}/serving-endpoint"
-"""On a front and on its members, with the front's name."""
+"""Set on a router and on its members. The value is the router's name."""
 LOG_LINES = 1000
 LOG_BYTES = 2**20
+
+
+@contextmanager
+def ignoring_status(*statuses: HTTPStatus) -> Iterator[None]:
+    try:
+        yield
+    except KubeError as error:
+        if error.status not in statuses:
+            raise
 
 
 class EndpointWriter(Protocol):
@@ -19,25 +30,21 @@ class EndpointWriter(Protocol):
 
     async def read(self, name: str) -> Manifest | None: ...
 
-    async def find(self, front: str | None) -> list[Manifest]:
-        """A front and its members, or every endpoint, as they are at one moment."""
-        ...
+    async def find(self, router: str | None) -> list[Manifest]:
+        """Lists a router and its members, or with None every endpoint, as one snapshot."""
 
     async def create(self, manifest: Manifest) -> Manifest: ...
 
     async def replace(self, manifest: Manifest) -> Manifest: ...
 
     async def delete(self, manifest: Manifest) -> None:
-        """With what it owns. It may be gone already."""
-        ...
+        """Deletes an endpoint and what it owns. It is no error if it is already gone."""
 
     async def log(self, name: str) -> str | None:
-        """The end of what an endpoint's latest replica printed, if it has one."""
-        ...
+        """Returns the tail of the log of an endpoint's newest replica, if it has one."""
 
-    async def list_and_watch(self, sink: Sink) -> NoReturn:
-        """Reports fronts and members, in the order in which they change."""
-        ...
+    async def follow(self, sink: Sink) -> NoReturn:
+        """Reports routers and members, in the order in which they change."""
 
 
 class KubeWriter:
@@ -46,15 +53,12 @@ class KubeWriter:
         self._namespace = namespace
 
     async def read(self, name: str) -> Manifest | None:
-        try:
+        with ignoring_status(HTTPStatus.NOT_FOUND):
             return await self._kube.request("GET", ENDPOINTS.path(self._namespace, name))
-        except KubeError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
         return None
 
-    async def find(self, front: str | None) -> list[Manifest]:
-        selector = f"{ROUTER_LABEL}={front}" if front else ""
+    async def find(self, router: str | None) -> list[Manifest]:
+        selector = f"{ROUTER_LABEL}={router}" if router else ""
         return (await self._kube.list(Collection(ENDPOINTS, self._namespace, selector)))[0]
 
     async def create(self, manifest: Manifest) -> Manifest:
@@ -65,11 +69,8 @@ class KubeWriter:
 
     async def delete(self, manifest: Manifest) -> None:
         only_this = {"preconditions": {"uid": manifest["metadata"]["uid"]}}
-        try:
+        with ignoring_status(HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
             await self._kube.request("DELETE", self._path(manifest), only_this)
-        except KubeError as error:
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-                raise
 
     async def log(self, name: str) -> str | None:
         selector = f"{ENDPOINT_LABEL}={name}"
@@ -79,15 +80,12 @@ class KubeWriter:
         pod = max(pods, key=lambda each: each["metadata"]["creationTimestamp"])
         query = {"container": pod["spec"]["containers"][0]["name"], "tailLines": str(LOG_LINES)}
         path = f"{PODS.path(self._namespace, pod['metadata']['name'])}/log"
-        try:
+        # The container may have yet to start, or the pod may have just gone.
+        with ignoring_status(HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND):
             return await self._kube.text(path, query | {"limitBytes": str(LOG_BYTES)})
-        except KubeError as error:
-            # Its container has yet to start, or the pod has just gone.
-            if error.status not in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND):
-                raise
         return None
 
-    async def list_and_watch(self, sink: Sink) -> NoReturn:
+    async def follow(self, sink: Sink) -> NoReturn:
         labelled = Collection(ENDPOINTS, self._namespace, ROUTER_LABEL)
         await list_and_watch(self._kube, labelled, sink, asyncio.Event())
 

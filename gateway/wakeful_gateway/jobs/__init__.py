@@ -1,4 +1,4 @@
 """RunPod's serverless API: jobs that are stored, run under a lease, and read back by any gateway.
 
-`routes` is always mounted. All that needs SQLAlchemy is imported only if there is a database.
+`api.routes` is always mounted. All that needs SQLAlchemy is imported only if there is a database.
 """

@@ -1,4 +1,4 @@
-"""Reads a job's `input` for a model, as RunPod's vLLM worker does: in its own form, or OpenAI's."""
+"""Parses a model job's `input` as RunPod's vLLM worker does: in that worker's form or OpenAI's."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -21,7 +21,7 @@ _ROUTES: dict[str, type[ChatBody | CompletionBody | EmbeddingBody | RerankBody]]
 }
 
 
-class _Input(Body):
+class _WorkerOptions(Body):
     ignored: ClassVar[dict[str, Neutral]] = dict.fromkeys(
         ("max_batch_size", "min_batch_size", "batch_size", "batch_size_growth_factor"), ()
     )
@@ -34,7 +34,7 @@ class _Input(Body):
 
 
 @dataclass(frozen=True, slots=True)
-class Generation:
+class GenerationInput:
     body: GenerationBody
     plan: TranslatedRequests
     is_openai: bool
@@ -42,7 +42,7 @@ class Generation:
 
 
 @dataclass(frozen=True, slots=True)
-class Vectors:
+class PoolingInput:
     body: EmbeddingBody | RerankBody
 
     @property
@@ -50,21 +50,21 @@ class Vectors:
         return Task.EMBED if isinstance(self.body, EmbeddingBody) else Task.RERANK
 
 
-Order = Generation | Vectors
+ModelInput = GenerationInput | PoolingInput
 
 
-def read_order(given: object, limits: Limits) -> Order:
+def parse_model_input(given: object, limits: Limits) -> ModelInput:
     """Raises `RequestError`."""
     # One of the SDK's two clients wraps its argument even if it is wrapped already.
     if isinstance(given, dict) and given.keys() == {"input"} and isinstance(given["input"], dict):
         given = given["input"]
     if not isinstance(given, dict):
         raise invalid_field("a model takes an object with a prompt or messages.", "input")
-    options = _Input.parse(given, limits)
+    options = _WorkerOptions.parse(given, limits)
     if route := options.openai_route:
-        if not (form := _ROUTES.get(route)):
+        if not (body_type := _ROUTES.get(route)):
             raise invalid_field(f"choose from: {', '.join(_ROUTES)}.", "openai_route")
-        return _order(form.parse(options.openai_input, limits), limits, is_openai=True)
+        return _model_input(body_type.parse(options.openai_input, limits), limits, is_openai=True)
     merged = [*given.items(), *options.sampling_params.items()]
     fields = {name: value for name, value in merged if value is not None}
     if "max_new_tokens" in fields:
@@ -85,20 +85,20 @@ def read_order(given: object, limits: Limits) -> Order:
         body = RerankBody.parse({"documents": fields.get("docs")} | fields, limits)
     else:
         raise invalid_field("a model takes a prompt or messages, and this has neither.", "input")
-    return _order(body, limits, is_openai=options.use_openai_format)
+    return _model_input(body, limits, is_openai=options.use_openai_format)
 
 
-def check_task(order: Order, task: Task) -> None:
-    """A decoder can embed too, which only its replica can tell."""
-    if order.task is Task.GENERATE and task is not Task.GENERATE:
+def check_task(model_input: ModelInput, task: Task) -> None:
+    """Checks only generation, since only its replica knows whether a decoder can also embed."""
+    if model_input.task is Task.GENERATE and task is not Task.GENERATE:
         wanted = "input" if task is Task.EMBED else "query and documents"
         message = f"This endpoint's model does not generate text: its jobs take {wanted}."
         raise RequestError(ErrorCode.NOT_SUPPORTED, message)
 
 
-def _order(body: Body, limits: Limits, *, is_openai: bool) -> Order:
+def _model_input(body: Body, limits: Limits, *, is_openai: bool) -> ModelInput:
     if isinstance(body, EmbeddingBody | RerankBody):
-        return Vectors(body)
+        return PoolingInput(body)
     assert isinstance(body, GenerationBody)
     plan = body.plan(limits, body.adapter_id or (body.model or "").partition(":")[2] or None)
     if not is_openai:
@@ -108,4 +108,4 @@ def _order(body: Body, limits: Limits, *, is_openai: bool) -> Order:
         plan = TranslatedRequests(
             [each.model_copy(update=default) for each in plan.requests], plan.field_names
         )
-    return Generation(body, plan, is_openai)
+    return GenerationInput(body, plan, is_openai)

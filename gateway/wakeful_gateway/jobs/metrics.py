@@ -1,25 +1,24 @@
 """The metrics of jobs. Only endpoints that exist become label values."""
 
-from prometheus_client import Counter
+from prometheus_client import Counter, Gauge
 
 from wakeful_api.resource.names import EndpointKey
-from wakeful_gateway.metrics import ENDPOINT, WAIT_BUCKETS, GatewayMetrics
+from wakeful_gateway.metrics import GatewayMetrics
 
 
 class JobMetrics:
     def __init__(self, metrics: GatewayMetrics) -> None:
-        self.endpoints: dict[str, EndpointKey] = {}
-        """By the name of their queue."""
-        counter = metrics.counter
-        self.submitted = counter("jobs_submitted", "Jobs that were stored", *ENDPOINT)
-        self.ended = counter("jobs_ended", "Jobs that this gateway ended", *ENDPOINT, "state")
-        self.lost = counter("jobs_lost", "Attempts that were lost", *ENDPOINT, "cause")
-        self.webhooks = counter("webhooks", "Calls to webhooks", *ENDPOINT, "outcome")
-        self.queued = metrics.gauge("queued_jobs", "Jobs that no gateway holds", *ENDPOINT)
-        self.running = metrics.gauge("running_jobs", "Jobs that this gateway holds", *ENDPOINT)
-        self.delay = metrics.histogram("job_delay_seconds", "Waits in the queue", WAIT_BUCKETS)
-        self.is_store_up = metrics.gauge("job_store_up", "0 while the job store fails")
+        self.endpoint_by_queue: dict[str, EndpointKey] = {}
+        counter, gauge = metrics.endpoint_counter, metrics.endpoint_gauge
+        self.submitted = counter("jobs_submitted", "Jobs that were stored")
+        self.ended = counter("jobs_ended", "Jobs that this gateway ended", "state")
+        self.lost = counter("jobs_lost", "Attempts that were lost", "cause")
+        self.webhooks = counter("webhooks", "Calls to webhooks", "outcome")
+        self.queued = gauge("queued_jobs", "Jobs that no gateway holds")
+        self.running = gauge("running_jobs", "Jobs that this gateway holds")
+        self.delay = metrics.endpoint_histogram("job_delay_seconds", "Waits in the queue")
+        self.is_store_up = metrics.add(Gauge, "job_store_up", "0 while the job store fails")
 
     def count(self, counter: Counter, queue: str, *labels: str) -> None:
-        if key := self.endpoints.get(queue):
+        if key := self.endpoint_by_queue.get(queue):
             counter.labels(*key, *labels).inc()

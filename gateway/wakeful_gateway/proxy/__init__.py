@@ -1,0 +1,1 @@
+"""Proxies requests to replicas, and retries or resumes those whose replica is lost."""

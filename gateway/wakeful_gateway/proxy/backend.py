@@ -1,4 +1,4 @@
-"""The backend that the gateway's dialects call: hold, pick, relay, and resume."""
+"""The `Backend` that the gateway's dialects call. Each call becomes one `ProxiedRequest`."""
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import closing, contextmanager, nullcontext
@@ -18,14 +18,15 @@ from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, Rera
 from wakeful_api.telemetry import calls
 from wakeful_api.telemetry.calls import CallTrace
 from wakeful_api.telemetry.context import add_log_fields
-from wakeful_gateway.balancer import affinity, policy
-from wakeful_gateway.proxy.generation import Transcript
-from wakeful_gateway.proxy.request import Errand, Means
+from wakeful_gateway.balancer import policy
+from wakeful_gateway.proxy.generation import ProxiedGeneration
+from wakeful_gateway.proxy.request import ProxiedRequest, ProxyContext
 from wakeful_gateway.routing.destination import Destination
-from wakeful_gateway.transport import errors as faults
+from wakeful_gateway.transport import errors
 
 _RUN_EVENTS = TypeAdapter[RunEvent | Aborted](WireRunEvent, config={"defer_build": True})
-_OPERATIONS = {
+_TRACE_OPERATIONS = {
+    contract.RUN_PATH: "run",
     contract.EMBED_PATH: calls.EMBEDDINGS,
     contract.RERANK_PATH: calls.RERANK,
     contract.TOKENIZE_PATH: "tokenize",
@@ -34,13 +35,13 @@ _OPERATIONS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Relay:
-    """A `Backend` for one HTTP request."""
+class ProxyBackend:
+    """Serves one HTTP request, or one attempt at a job."""
 
     destination: Destination
-    means: Means
-    only_looks: bool = False
-    """The request will ask for nothing but `info`."""
+    context: ProxyContext
+    is_read_only: bool = False
+    """The request asks for nothing but `info`, which is not worth a wake if the status has it."""
 
     def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         trace = self._begin_trace(calls.operation_of(request))
@@ -50,94 +51,85 @@ class Relay:
     async def _generate(
         self, request: GenerateRequest, trace: CallTrace | None
     ) -> AsyncGenerator[Event, None]:
-        self.destination.require(request.adapter)
-        payload = request.to_line()
-        likeness = affinity.of(request) if self.means.settings.prefix_routing else None
-        kin = self.destination.kin_of((request.prompt, request.messages, request.columns))
-        errand = Errand(self.means, self.destination, len(payload), likeness, kin, trace)
-        transcript = Transcript(request, errand, self.means.key_name)
-        with closing(errand), self._counting(errand):
-            finished = None
+        self.destination.require_adapter(request.adapter)
+        proxied = ProxiedGeneration(self.context, self.destination, request, trace)
+        finished = None
+        with self._closing_and_counting(proxied):
             while finished is None:
-                async with (
-                    errand.attempt() as replica,
-                    errand.call(replica, contract.GENERATE_PATH, payload) as call,
-                ):
-                    transcript.turn_to(replica)
+                async with proxied.attempt(), proxied.send(contract.GENERATE_PATH) as response:
                     while finished is None:
-                        for line in await call.read():
-                            if line and (event := transcript.hear(line)):
+                        for line in await response.read_lines():
+                            if line and (event := proxied.on_line(line)):
                                 if type(event) is Finished:
                                     finished = event
                                     break
                                 yield event
-                    await call.finish()
-                if errand.has_begun and finished is None:
-                    payload = transcript.rest()
+                    await response.drain()
         yield finished
 
     async def run(self, request: RunRequest) -> AsyncGenerator[RunEvent, None]:
-        """Once a worker has taken the job, its loss is raised: a handler cannot be resumed."""
-        payload = request.to_line()
-        with self._errand("run", payload) as errand:
-            returned = None
+        """A handler cannot be resumed, so once it has taken the job its loss is an error."""
+        returned = None
+        with self._proxy(contract.RUN_PATH, request) as (proxied, _):
             while returned is None:
                 async with (
-                    errand.attempt() as replica,
-                    errand.call(replica, contract.RUN_PATH, payload) as call,
+                    proxied.attempt() as replica,
+                    proxied.send(contract.RUN_PATH) as response,
                 ):
                     while returned is None:
-                        for event in filter(None, map(_run_event, filter(None, await call.read()))):
-                            if isinstance(event, Taken) == errand.has_begun:
-                                raise faults.breach()
+                        lines = filter(None, await response.read_lines())
+                        for event in filter(None, map(_parse_run_event, lines)):
+                            # `Taken` comes first, and only once.
+                            if isinstance(event, Taken) == proxied.has_started:
+                                raise errors.ProtocolError
                             if isinstance(event, Returned):
                                 returned = event
                                 break
                             if isinstance(event, Taken):
-                                errand.bind_to(replica)
-                                replica.resize(event.capacity)
+                                proxied.on_accepted(is_resumable=False)
+                                replica.set_capacity(event.capacity)
                             yield event
-                    await call.finish()
+                    await response.drain()
         yield returned
 
     async def embed(self, request: EmbedRequest) -> Embeddings:
-        self.destination.require(request.adapter)
-        return await self._ask(contract.EMBED_PATH, request, Outcome[Embeddings])
+        self.destination.require_adapter(request.adapter)
+        return await self._unary_call(contract.EMBED_PATH, request, Outcome[Embeddings])
 
     async def rerank(self, request: RerankRequest) -> Ranking:
-        return await self._ask(contract.RERANK_PATH, request, Outcome[Ranking])
+        return await self._unary_call(contract.RERANK_PATH, request, Outcome[Ranking])
 
     async def tokenize(self, request: TokenizeRequest) -> Tokenized:
-        return await self._ask(contract.TOKENIZE_PATH, request, Outcome[Tokenized])
+        return await self._unary_call(contract.TOKENIZE_PATH, request, Outcome[Tokenized])
 
     async def detokenize(self, request: DetokenizeRequest) -> Detokenized:
-        return await self._ask(contract.DETOKENIZE_PATH, request, Outcome[Detokenized])
+        return await self._unary_call(contract.DETOKENIZE_PATH, request, Outcome[Detokenized])
 
     async def info(self) -> Info:
-        pool = self.destination.choose()
-        if info := pool.info or (policy.info_in_status(pool.endpoint) if self.only_looks else None):
-            return info
-        with closing(Errand(self.means, self.destination, 0, None)) as errand:
-            async with errand.attempt() as replica:
-                info = replica.info
+        balancer = self.destination.choose()
+        info = balancer.info
+        if info is None and self.is_read_only:
+            info = policy.info_from_status(balancer.endpoint)
+        if info is None:
+            with closing(ProxiedRequest(self.context, self.destination)) as proxied:
+                async with proxied.attempt() as replica:
+                    info = replica.info
         assert info is not None
         return info
 
-    async def _ask(self, path: str, request: Message, form: type[Outcome[Result]]) -> Result:
-        payload = request.to_line()
-        with self._errand(_OPERATIONS[path], payload) as errand:
+    async def _unary_call(self, path: str, request: Message, form: type[Outcome[Result]]) -> Result:
+        with self._proxy(path, request) as (proxied, trace):
             while True:
-                async with errand.attempt() as replica, errand.call(replica, path, payload) as call:
-                    while not (line := next(filter(None, await call.read()), None)):
-                        pass
-                    result = _result(line, form)
-                    replica.note_success()
+                async with proxied.attempt() as replica, proxied.send(path) as response:
+                    while not (line := next(filter(None, await response.read_lines()), None)):
+                        pass  # heartbeats
+                    result = _parse_result(line, form)
+                    replica.record_success()
                     if isinstance(result, Embeddings | Ranking):
-                        usage = errand.pool.metrics.tally.usage[self.means.key_name]
-                        usage.prompt += max(result.prompt_tokens, 0)
-                        if errand.trace:
-                            errand.trace.count_input(result.prompt_tokens)
-                    await call.finish()
+                        proxied.count_prompt_tokens(result.prompt_tokens)
+                        if trace:
+                            trace.count_input(result.prompt_tokens)
+                    await response.drain()
                     return result
 
     def _begin_trace(self, operation: str) -> CallTrace | None:
@@ -145,15 +137,17 @@ class Relay:
         return CallTrace.begin(operation, f"{key.name}.{key.namespace}")
 
     @contextmanager
-    def _errand(self, operation: str, payload: bytes) -> Iterator[Errand]:
-        trace = self._begin_trace(operation)
+    def _proxy(
+        self, path: str, request: Message
+    ) -> Iterator[tuple[ProxiedRequest, CallTrace | None]]:
+        trace = self._begin_trace(_TRACE_OPERATIONS[path])
         with trace.ending() if trace else nullcontext():
-            errand = Errand(self.means, self.destination, len(payload), None, trace=trace)
-            with closing(errand), self._counting(errand):
-                yield errand
+            proxied = ProxiedRequest(self.context, self.destination, request.to_line(), trace=trace)
+            with self._closing_and_counting(proxied):
+                yield proxied, trace
 
     @contextmanager
-    def _counting(self, errand: Errand) -> Iterator[None]:
+    def _closing_and_counting(self, proxied: ProxiedRequest) -> Iterator[None]:
         outcome = "cancelled"
         try:
             yield
@@ -162,30 +156,32 @@ class Relay:
             outcome = error.problem.code if isinstance(error, RequestError) else ErrorCode.INTERNAL
             raise
         finally:
-            errand.pool.metrics.count_request(outcome)
+            proxied.close()
+            origin, target = self.destination.origin, proxied.balancer
+            target.metrics.count_request(outcome)
             add_log_fields(
-                endpoint=str(errand.pool.endpoint.key), key=self.means.key_name, outcome=outcome
+                endpoint=str(target.endpoint.key), key=self.context.key_name, outcome=outcome
             )
-            if (origin := self.destination.origin).endpoint.spec.routes:
-                origin.metrics.count_routed(errand.pool.endpoint.key.name, outcome)
+            if origin.endpoint.spec.routes:
+                origin.metrics.count_routed(target.endpoint.key.name, outcome)
 
 
-def _run_event(line: bytes) -> RunEvent | None:
+def _parse_run_event(line: bytes) -> RunEvent | None:
     try:
         event = _RUN_EVENTS.validate_json(line)
     except ValidationError as error:
-        faults.unless_newer(error)
+        errors.raise_unless_unknown_event(error)
         return None
     if isinstance(event, Aborted):
-        raise faults.of_problem(event.problem)
+        raise errors.error_from_problem(event.problem)
     return event
 
 
-def _result(line: bytes, form: type[Outcome[Result]]) -> Result:
+def _parse_result(line: bytes, form: type[Outcome[Result]]) -> Result:
     try:
         outcome = form.model_validate_json(line)
     except ValidationError:
-        raise faults.breach() from None
-    if outcome.result is None:
-        raise faults.of_problem(outcome.problem) if outcome.problem else faults.breach()
-    return outcome.result
+        raise errors.ProtocolError from None
+    if outcome.result is not None:
+        return outcome.result
+    raise errors.error_from_problem(outcome.problem) if outcome.problem else errors.ProtocolError

@@ -1,7 +1,8 @@
-"""What a caller has been given of one answer, so that another replica can give just the rest."""
+"""A proxied generation remembers the tokens that it sent, so another replica can give the rest."""
 
 import time
 from array import array
+from contextlib import AbstractAsyncContextManager
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,94 +17,112 @@ from wakeful_api.contract.generation import (
     WireEvent,
 )
 from wakeful_api.contract.sampling import MAX_INT32
-from wakeful_gateway.balancer.replica import Replica
-from wakeful_gateway.proxy.request import Errand
-from wakeful_gateway.transport import errors as faults
+from wakeful_api.telemetry.calls import CallTrace
+from wakeful_gateway.balancer.affinity import prefix_affinity
+from wakeful_gateway.proxy.request import NOT_RESUMABLE, ProxiedRequest, ProxyContext, RequestState
+from wakeful_gateway.routing.destination import Destination
+from wakeful_gateway.transport import errors
+from wakeful_gateway.transport.client import ReplicaResponse
 
-PROOF_TOKENS = 8
-"""A replica that gave so many had nothing to fear from the prompt, or from the answer so far."""
+TOKENS_TO_RESET_FAILURES = 8
+"""A replica that gives this many tokens was not harmed by the prompt, or by the output so far."""
 
-_read_event = TypeAdapter[Event | Aborted](WireEvent).validator.validate_json
+_parse_event = TypeAdapter[Event | Aborted](WireEvent).validator.validate_json
+_STREAMING = RequestState.STREAMING  # a global is quicker to read, and each token reads it
 
 
-class Transcript:
-    """It also counts the tokens, each once, however many replicas the answer takes."""
+class ProxiedGeneration(ProxiedRequest):
+    """Each token is counted once in the metrics, however many replicas the response takes."""
 
-    def __init__(self, request: GenerateRequest, errand: Errand, key_name: str | None) -> None:
+    def __init__(
+        self,
+        context: ProxyContext,
+        destination: Destination,
+        request: GenerateRequest,
+        trace: CallTrace | None,
+    ) -> None:
+        prefix = prefix_affinity(request) if context.settings.prefix_routing else None
+        group = destination.affinity_group((request.prompt, request.messages, request.columns))
+        payload = request.to_line()
+        super().__init__(context, destination, payload, trace=trace, prefix=prefix, group=group)
         self._request = request
-        self._errand = errand
-        self._key_name = key_name
-        self._tokens = array("i", request.produced)
-        self._heard_at = time.perf_counter()
-        self._is_accepted = False
-        self._proof_at = 0
+        self._token_ids = array("i", request.produced)
+        self._last_token_at = time.perf_counter()
 
-    def rest(self) -> bytes:
-        """The request for what is still to come."""
-        return self._request.model_copy(update={"produced": self._tokens.tolist()}).to_line()
+    def send(self, path: str) -> AbstractAsyncContextManager[ReplicaResponse]:
+        if self._state is RequestState.RESUMING:
+            produced = self._token_ids.tolist()
+            self._payload = self._request.model_copy(update={"produced": produced}).to_line()
+        return super().send(path)
 
-    def turn_to(self, replica: Replica) -> None:
-        self._replica = replica
-        self._is_accepted = False
-        self._proof_at = len(self._tokens) + PROOF_TOKENS
-
-    def hear(self, line: bytes) -> Event | None:
-        """The event, if it is for the caller. Raises `ReplicaFault` or `RequestError`."""
+    def on_line(self, line: bytes) -> Event | None:
+        """Returns the event if the client should get it. Raises `ReplicaError`, `RequestError`."""
         try:
-            event: Event | Aborted = _read_event(line)
+            event: Event | Aborted = _parse_event(line)
         except ValidationError as error:
-            faults.unless_newer(error)
+            errors.raise_unless_unknown_event(error)
             return None
+        is_streaming = self._state is _STREAMING
         # Not `isinstance`, which is slow on pydantic's classes.
-        if type(event) is Token and self._is_accepted:
-            self._add(event)
+        if type(event) is Token and is_streaming:
+            self._on_token(event)
             return event
         match event:
             case Aborted():
-                raise faults.of_problem(event.problem)
-            case Started() if not self._is_accepted:
-                return self._begin(event)
-            case PromptScored() if self._is_accepted:
-                self._errand.has_tokens = True
+                raise errors.error_from_problem(event.problem)
+            case Started() if not is_streaming:
+                return self._on_started(event)
+            case PromptScored() if is_streaming:
+                self._pin_fingerprint()
                 self._request = self._request.model_copy(update={"prompt_logprobs": None})
                 return event
-            case Finished() if self._is_accepted:
-                if event.late_prompt_tokens is not None:
+            case Finished() if is_streaming:
+                if event.late_prompt_tokens is not None:  # an external API counts only at the end
                     self._usage.prompt += max(event.late_prompt_tokens, 0)
-                    self._usage.completion += max(event.completion_tokens - len(self._tokens), 0)
+                    self._usage.completion += max(event.completion_tokens - len(self._token_ids), 0)
                 return event
-        raise faults.breach()
+        raise errors.ProtocolError
 
-    def _begin(self, started: Started) -> Started | None:
-        errand, metrics = self._errand, self._errand.pool.metrics
-        self._is_accepted = True
-        self._replica.note_success()
-        errand.note_source(self._replica)
-        if errand.has_begun:
+    def _on_started(self, started: Started) -> Started | None:
+        context, metrics = self._context, self.balancer.metrics
+        is_resume = self._state is RequestState.RESUMING
+        self.on_accepted(is_resumable=True)
+        self._reset_failures_at = len(self._token_ids) + TOKENS_TO_RESET_FAILURES
+        if context.job:
+            fingerprint = self._replica_fingerprint() if context.settings.resume else NOT_RESUMABLE
+            context.job.record_replica(self.balancer.endpoint.key.name, fingerprint)
+        if is_resume or self._token_ids:  # a job's later attempt arrives with tokens
             metrics.count_resume()
+        else:
+            self.count_prompt_tokens(started.prompt_tokens)
+        if is_resume:
             return None
-        errand.has_begun = True
+        # The next replica must sample with the same seed to continue the same response.
         sampling = self._request.sampling.model_copy(update={"seed": started.seed})
         self._request = self._request.model_copy(update={"sampling": sampling})
-        self._tally = metrics.tally
-        self._usage = metrics.tally.usage[self._key_name]
-        if self._tokens:
-            metrics.count_resume()
-        else:
-            self._usage.prompt += max(started.prompt_tokens, 0)
+        self._counters = metrics.counters
+        self._usage = metrics.counters.usage[context.key_name]
         return started
 
-    def _add(self, token: Token) -> None:
-        tokens, now = self._tokens, time.perf_counter()
-        if token.index != len(tokens) or not 0 <= token.id <= MAX_INT32:
-            raise faults.breach()
-        if tokens:
-            self._tally.add_gap(now - self._heard_at)
+    def _on_token(self, token: Token) -> None:
+        token_ids, now = self._token_ids, time.perf_counter()
+        if token.index != len(token_ids) or not 0 <= token.id <= MAX_INT32:
+            raise errors.ProtocolError
+        if token_ids:
+            self._counters.observe_token_gap(now - self._last_token_at)
         else:
-            self._errand.has_tokens = True
-            self._errand.pool.metrics.timings.first_token.observe(now - self._heard_at)
-        self._heard_at = now
+            self._pin_fingerprint()
+            self.balancer.metrics.histograms.first_token.observe(now - self._last_token_at)
+        self._last_token_at = now
         self._usage.completion += 1
-        tokens.append(token.id)
-        if len(tokens) == self._proof_at:
-            self._errand.acquit()
+        token_ids.append(token.id)
+        if len(token_ids) == self._reset_failures_at:
+            self._reset_failures()
+
+    def _pin_fingerprint(self) -> None:
+        """The client has output that depends on these weights, so only they can continue it."""
+        if self._fingerprint is None:
+            self._fingerprint = self._replica_fingerprint()
+
+    def _replica_fingerprint(self) -> str:
+        return self._replica.info.fingerprint if self._replica.info else NOT_RESUMABLE

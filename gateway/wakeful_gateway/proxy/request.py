@@ -1,177 +1,261 @@
-"""One call's way from replica to replica, and the rules for when it stops trying."""
+"""A proxied request's way from replica to replica, and the rules for when it stops trying.
+
+`ProxiedRequest` is the only owner of this state. For each attempt it hands the load balancer an
+immutable `PendingRequest`, and gets back a replica or an error.
+
+    QUEUED ---> SENT ---> STREAMING ---> INTERRUPTED
+      ^         |  ^          ^            |   ^
+      |         v  |          |            v   |
+      +------ RETRYING        +--------- RESUMING        (and from any state to CLOSED)
+"""
 
 import asyncio
+import itertools
 import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.telemetry.calls import CallTrace
-from wakeful_gateway.balancer.affinity import Affinity, Kin
-from wakeful_gateway.balancer.queue import Ticket
-from wakeful_gateway.balancer.replica import Replica
-from wakeful_gateway.budget import Account, ByteBudget
+from wakeful_gateway.balancer.affinity import AffinityGroup, PrefixAffinity
+from wakeful_gateway.balancer.queue import Constraints, PendingRequest
+from wakeful_gateway.balancer.replica import TrackedReplica
+from wakeful_gateway.budget import MemoryAccount, MemoryBudget
 from wakeful_gateway.routing.destination import Destination
 from wakeful_gateway.settings import GatewaySettings
-from wakeful_gateway.transport.client import Call, ReplicaClient
-from wakeful_gateway.transport.errors import Cause, ReplicaFault
+from wakeful_gateway.transport.client import ReplicaClient, ReplicaResponse
+from wakeful_gateway.transport.errors import ReplicaError, RetryCause
 
 logger = logging.getLogger(__name__)
 
-MAX_FAILURES = 3
-"""In a row. A request that kills replicas must not get to kill them all."""
+MAX_CONSECUTIVE_FAILURES = 3
+"""A request that crashes replicas must not get to crash them all."""
+NOT_RESUMABLE = ""
+"""The fingerprint of a response that no other replica can continue."""
+INCOMPLETE_PREFIX = "The answer is incomplete. "
+
+_arrival_numbers = itertools.count()
+
+
+class RequestState(Enum):
+    QUEUED = auto()
+    """Waits for its first replica of an endpoint."""
+    SENT = auto()
+    """Is at a replica, and the client has seen nothing yet."""
+    RETRYING = auto()
+    """Waits for another replica. It may still be queued for another of the endpoint's routes."""
+    STREAMING = auto()
+    """A replica has accepted it, and the client gets that replica's events."""
+    INTERRUPTED = auto()
+    """Lost its replica in the middle of the response, and waits for one that can continue."""
+    RESUMING = auto()
+    """Is at a replica that has yet to accept the rest of the response."""
+    CLOSED = auto()
+
+
+_ON_ASSIGNED = {
+    RequestState.QUEUED: RequestState.SENT,
+    RequestState.RETRYING: RequestState.SENT,
+    RequestState.INTERRUPTED: RequestState.RESUMING,
+}
+_ON_REPLICA_ERROR = {
+    RequestState.SENT: RequestState.RETRYING,
+    RequestState.STREAMING: RequestState.INTERRUPTED,
+    RequestState.RESUMING: RequestState.INTERRUPTED,
+}
+_ON_ACCEPTED = dict.fromkeys((RequestState.SENT, RequestState.RESUMING), RequestState.STREAMING)
+_ON_REROUTED = dict.fromkeys((RequestState.QUEUED, RequestState.RETRYING), RequestState.QUEUED)
+_STARTED_STATES = (RequestState.STREAMING, RequestState.INTERRUPTED, RequestState.RESUMING)
 
 
 @dataclass(slots=True)
-class Commission:
-    """What a job tells the calls that it makes, and learns from them."""
+class JobContext:
+    """What a job tells the requests that it makes, and what it learns from them."""
 
-    is_tallied: bool
-    fingerprint: str | None = None
-    """Of the replicas that can go on from an earlier attempt's tokens."""
-    source: tuple[str, str] | None = None
-    """The endpoint and the fingerprint that answer. The latter is empty if none can go on."""
+    is_counted_as_job: bool
+    """The job store's count already includes the job's demand."""
+    required_fingerprint: str | None = None
+    """Only replicas with this fingerprint can continue from the tokens that the job has stored."""
+    served_by: tuple[str, str] | None = None
+    """The name of the endpoint that answers, and its replicas' fingerprint."""
+
+    def record_replica(self, endpoint: str, fingerprint: str) -> None:
+        """A job whose choices came from different weights cannot be resumed."""
+        is_same = self.served_by in (None, (endpoint, fingerprint))
+        self.served_by = endpoint, fingerprint if is_same else NOT_RESUMABLE
 
 
 @dataclass(frozen=True, slots=True)
-class Means:
+class ProxyContext:
+    """What all requests of one caller share."""
+
     settings: GatewaySettings
     client: ReplicaClient
-    budget: ByteBudget
-    key_name: str | None
-    job: Commission | None = None
+    budget: MemoryBudget
+    key_name: str | None = None
+    job: JobContext | None = None
 
 
-class Errand:
-    """Close it when the call has ended."""
+class ProxiedRequest:
+    """One call to a model, over as many attempts as it takes. Its creator must close it."""
 
     def __init__(
         self,
-        means: Means,
+        context: ProxyContext,
         destination: Destination,
-        size: int,
-        affinity: Affinity | None,
-        kin: Kin | None = None,
+        payload: bytes = b"",
+        *,
         trace: CallTrace | None = None,
+        prefix: PrefixAffinity | None = None,
+        group: AffinityGroup | None = None,
     ) -> None:
-        self.pool = destination.choose()
-        self.has_begun = False
-        """The caller has seen part of the answer."""
-        self.has_tokens = False
-        """That part depends on the replica's weights."""
-        self._means = means
+        self.balancer = destination.choose()
+        self._state = RequestState.QUEUED
+        self._context = context
         self._destination = destination
-        self._size = size
-        self.trace = trace
+        self._payload = payload
+        self._trace = trace
+        self._prefix = prefix
+        self._group = group or AffinityGroup()
+        self._account = self._open_account()
         self._clock = asyncio.get_running_loop().time
-        self._ticket = Ticket(self._new_account(), affinity, self._clock(), kin or Kin())
-        if job := means.job:
-            self._ticket.is_tallied, self._ticket.fingerprint = job.is_tallied, job.fingerprint
-        self._failures = 0
-        self._losses = 0
+        self._arrival_number = next(_arrival_numbers)
+        self._waiting_since = self._clock()
+        self._fingerprint = context.job.required_fingerprint if context.job else None
+        self._consecutive_failures = 0
+        self._lost_replicas = 0
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the client has seen part of the response."""
+        return self._state in _STARTED_STATES
 
     @asynccontextmanager
-    async def attempt(self) -> AsyncIterator[Replica]:
-        """Swallows a `ReplicaFault` if another attempt is to follow. Raises `RequestError`."""
-        trace = self.trace
-        replica = await (self._acquire_traced(trace) if trace else self._acquire())
+    async def attempt(self) -> AsyncIterator[TrackedReplica]:
+        """Holds a slot on a replica. Swallows a `ReplicaError` if another attempt is to follow."""
+        self._replica = replica = await self._acquire_replica()
         try:
+            self._state = _ON_ASSIGNED[self._state]
             yield replica
-        except ReplicaFault as fault:
-            self.pool.set_aside(replica, fault)
-            self._weigh(replica, fault)
-            self.pool.metrics.count_retry(fault.cause)
-            if self.has_begun:
-                logger.info("Resuming an answer: replica %s %s", replica.pod.name, fault)
-            if trace:
-                trace.lose(fault.cause, is_resumed=self.has_begun)
+        except ReplicaError as error:
+            self._on_replica_error(error)
         finally:
-            self.pool.release(self._ticket, replica)
+            self.balancer.release(self._pending, replica)
 
-    def call(
-        self, replica: Replica, path: str, payload: bytes
-    ) -> AbstractAsyncContextManager[Call]:
-        return self._means.client.call(replica.pod, path, payload, self._ticket.account)
+    def send(self, path: str) -> AbstractAsyncContextManager[ReplicaResponse]:
+        """Posts the request to the replica of the current attempt."""
+        return self._context.client.post(self._replica.pod, path, self._payload, self._account)
 
-    def bind_to(self, replica: Replica) -> None:
-        """The work has begun there, and no other replica can go on with it."""
-        replica.note_success()
-        self.has_begun, self._ticket.fingerprint = True, ""
+    def on_accepted(self, *, is_resumable: bool) -> None:
+        """The replica has begun the work, so from here on a retry would repeat output."""
+        self._state = _ON_ACCEPTED[self._state]
+        self._replica.record_success()
+        if not is_resumable:
+            self._fingerprint = NOT_RESUMABLE
 
-    def note_source(self, replica: Replica) -> None:
-        if job := self._means.job:
-            resumes = self._means.settings.resume
-            fingerprint = replica.info.fingerprint if replica.info and resumes else ""
-            source = self.pool.endpoint.key.name, fingerprint
-            job.source = source if job.source in (None, source) else (source[0], "")
-
-    def acquit(self) -> None:
-        """The answer has come well past its last failure, which was thus not its doing."""
-        self._failures = 0
-        self.pool.acquit(self._ticket)
+    def count_prompt_tokens(self, count: int) -> None:
+        self.balancer.metrics.counters.usage[self._context.key_name].prompt += max(count, 0)
 
     def close(self) -> None:
-        self._ticket.account.close()
+        self._state = RequestState.CLOSED
+        self._account.close()
 
-    async def _acquire_traced(self, trace: CallTrace) -> Replica:
-        asked_at, was_asleep = time.time_ns(), self.pool.woke_at_ns is None
-        self._ticket.was_held = False
+    async def _acquire_replica(self) -> TrackedReplica:
+        if not (trace := self._trace):
+            return await self._wait_for_replica()
+        asked_at, was_asleep = time.time_ns(), self.balancer.woke_at_ns is None
         try:
-            replica = await self._acquire()
+            replica = await self._wait_for_replica()
         finally:
-            if self._ticket.was_held:
-                woke_at = max(self.pool.woke_at_ns or time.time_ns(), asked_at)
+            if self._was_held:
+                woke_at = max(self.balancer.woke_at_ns or time.time_ns(), asked_at)
                 trace.hold(asked_at, slept_until_ns=woke_at if was_asleep else None)
         pod = replica.pod
-        trace.work(model=self.pool.endpoint.spec.model, pod=pod.name, node=pod.node)
+        trace.work(model=self.balancer.endpoint.spec.model, pod=pod.name, node=pod.node)
         return replica
 
-    async def _acquire(self) -> Replica:
-        ticket = self._ticket
+    async def _wait_for_replica(self) -> TrackedReplica:
+        """If the endpoint fails before the response starts, another of the routes is tried."""
+        self._was_held = False
         while True:
+            self._pending = self._describe()
             try:
-                if not ticket.is_admitted:
-                    ticket.account.take(self._size)
-                return await self.pool.acquire(ticket)
+                if self._state is RequestState.QUEUED:
+                    self._account.charge(len(self._payload))
+                return await self.balancer.acquire(self._pending, self._on_hold)
             except RequestError as error:
-                problem = self._destination.discreet(self.pool, error.problem)
-            # A job can wait longer than a request, and needs the cause to decide that.
-            is_plain = self._means.job or problem.code is ErrorCode.GATEWAY_STOPPING
-            if self.has_begun and not is_plain:
-                raise self._lost(f"Its replica was lost. {problem.message}")
-            if self.has_begun or (pool := self._destination.choose()) is self.pool:
+                problem = self._destination.redact(self.balancer, error.problem)
+            # A job can wait longer than a request, and needs the real cause to decide that.
+            keeps_cause = self._context.job or problem.code is ErrorCode.GATEWAY_STOPPING
+            if self.has_started and not keeps_cause:
+                raise self._lost_error(f"Its replica was lost. {problem.message}")
+            if self.has_started or (balancer := self._destination.choose()) is self.balancer:
                 raise RequestError.from_problem(problem)
-            self.pool, ticket.is_admitted = pool, False
-            ticket.account.close()
-            ticket.account = self._new_account()
+            self._state, self.balancer = _ON_REROUTED[self._state], balancer
+            self._account.close()
+            self._account = self._open_account()
 
-    def _weigh(self, replica: Replica, fault: ReplicaFault) -> None:
-        """Raises if the errand ends here. A replica that did no work costs it only time."""
-        ticket, settings = self._ticket, self._means.settings
-        if self.has_tokens and ticket.fingerprint is None:
-            ticket.fingerprint = replica.info.fingerprint if replica.info else ""
-        is_first_loss = self.has_begun and not ticket.is_resumed
-        if fault.cause in (Cause.BUSY, Cause.UNREACHABLE) and not is_first_loss:
-            return
-        self._losses += 1
-        self._failures += fault.cause is Cause.FAILED and not self.pool.was_dismissed(replica.pod)
-        if self.has_begun and (not settings.resume or ticket.fingerprint == ""):
-            raise self._lost(f"Its replica {fault}.") from fault
-        if self._failures == MAX_FAILURES:
-            why = f"{MAX_FAILURES} replicas in a row failed while they had the request"
-            raise self._lost(f"{why}. The last {fault}.") from fault
-        if self._losses > settings.max_resumes:
-            why = f"The request lost {self._losses} replicas (WAKEFUL_MAX_RESUMES)"
-            raise self._lost(f"{why}. The last {fault}.") from fault
-        ticket.is_resumed = self.has_begun
-        ticket.is_suspect = self._failures == MAX_FAILURES - 1
-        ticket.waits_since = self._clock()
+    def _describe(self) -> PendingRequest:
+        job = self._context.job
+        return PendingRequest(
+            arrival_number=self._arrival_number,
+            waiting_since=self._waiting_since,
+            is_retry=self._state is not RequestState.QUEUED,
+            is_counted_as_job=job is not None and job.is_counted_as_job,
+            constraints=Constraints(
+                is_resume=self._state is RequestState.INTERRUPTED,
+                is_suspect=self._consecutive_failures == MAX_CONSECUTIVE_FAILURES - 1,
+                fingerprint=self._fingerprint,
+            ),
+            prefix=self._prefix,
+            group=self._group,
+            account=self._account,
+        )
 
-    def _lost(self, why: str) -> RequestError:
-        message = f"The answer is incomplete. {why}" if self.has_begun else why
+    def _on_hold(self) -> None:
+        self._was_held = True
+
+    def _on_replica_error(self, error: ReplicaError) -> None:
+        self._state = _ON_REPLICA_ERROR[self._state]
+        self.balancer.report_failure(self._replica, error)
+        # A replica that did no work costs the request only time.
+        is_first_interruption = self.has_started and not self._pending.constraints.is_resume
+        if is_first_interruption or error.cause not in (RetryCause.BUSY, RetryCause.UNREACHABLE):
+            self._count_lost_replica(error)
+        self.balancer.metrics.count_retry(error.cause)
+        if self.has_started:
+            logger.info("Resuming an answer: replica %s %s", self._replica.pod.name, error)
+        if self._trace:
+            self._trace.lose(error.cause, is_resumed=self.has_started)
+
+    def _count_lost_replica(self, error: ReplicaError) -> None:
+        """Raises `RequestError` if the request gives up, and else restarts its hold timeout."""
+        settings = self._context.settings
+        self._lost_replicas += 1
+        if error.cause is RetryCause.FAILED and not self.balancer.was_deleted(self._replica.pod):
+            self._consecutive_failures += 1
+        if self.has_started and (not settings.resume or self._fingerprint == NOT_RESUMABLE):
+            raise self._lost_error(f"Its replica {error}.") from error
+        if self._consecutive_failures == MAX_CONSECUTIVE_FAILURES:
+            why = f"{MAX_CONSECUTIVE_FAILURES} replicas in a row failed while they had the request"
+            raise self._lost_error(f"{why}. The last {error}.") from error
+        if self._lost_replicas > settings.max_resumes:
+            why = f"The request lost {self._lost_replicas} replicas (WAKEFUL_MAX_RESUMES)"
+            raise self._lost_error(f"{why}. The last {error}.") from error
+        self._waiting_since = self._clock()
+
+    def _reset_failures(self) -> None:
+        """The response has come well past its last failure, so the request did not cause that."""
+        self._consecutive_failures = 0
+        self.balancer.clear_suspect(self._pending)
+
+    def _lost_error(self, why: str) -> RequestError:
+        message = INCOMPLETE_PREFIX + why if self.has_started else why
         return RequestError(ErrorCode.REPLICA_LOST, message, retry_after_s=1)
 
-    def _new_account(self) -> Account:
-        return Account(self._means.budget, self.pool.endpoint.key, self._means.key_name)
+    def _open_account(self) -> MemoryAccount:
+        context = self._context
+        return MemoryAccount(context.budget, self.balancer.endpoint.key, context.key_name)

@@ -1,0 +1,1 @@
+"""From the model name in a request to the endpoint that answers it."""

@@ -1,4 +1,4 @@
-"""Where one HTTP request goes: the endpoint that it names, or one target of its routes."""
+"""Where one HTTP request goes: the endpoint that it names, or one target of that one's routes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,109 +9,108 @@ from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.names import EndpointKey
 from wakeful_api.resource.running import REGISTRY_SCHEME
 from wakeful_api.resource.status import Task
-from wakeful_gateway.balancer.affinity import Kin
-from wakeful_gateway.balancer.load_balancer import Pool
-from wakeful_gateway.routing.graph import Routes, adapters_of
+from wakeful_gateway.balancer.affinity import AffinityGroup
+from wakeful_gateway.balancer.load_balancer import LoadBalancer
+from wakeful_gateway.routing.graph import RouteGraph
 
 
 @dataclass(slots=True)
 class Destination:
-    origin: Pool
-    pools: Mapping[EndpointKey, Pool]
-    may_see: Callable[[EndpointKey], bool]
-    adapter: str | None
-    _target: Pool | None = None
-    _kin: Kin | None = None
+    origin: LoadBalancer
+    """The load balancer of the endpoint that the request names."""
+    balancers: Mapping[EndpointKey, LoadBalancer]
+    is_visible: Callable[[EndpointKey], bool]
+    adapter: str | None = None
+    _target: LoadBalancer | None = None
+    _group: AffinityGroup | None = None
 
-    def choose(self) -> Pool:
-        """The same pool each time, for as long as that one can answer. Raises `RequestError`."""
+    def choose(self) -> LoadBalancer:
+        """Returns the same target for as long as that one can answer. Raises `RequestError`."""
         origin = self.origin
         if not origin.endpoint.spec.routes:
             return origin
-        if self._target is None or self._target.refusal():
-            self._target = Routes(origin, self.pools).draw(self.adapter) or self._refuser()
+        if self._target is None or self._target.admission_error():
+            picked = RouteGraph(origin, self.balancers).pick(self.adapter)
+            self._target = picked or self._target_with_best_error()
         if self._target is None:
-            message = (
-                f"No route of {origin.endpoint.key} leads to a model that can answer:"
-                " see its status.routes."
-            )
-            raise RequestError(ErrorCode.ENDPOINT_FAILED, message)
+            message = f"No route of {origin.endpoint.key} leads to a model that can answer"
+            raise RequestError(ErrorCode.ENDPOINT_FAILED, f"{message}: see its status.routes.")
         return self._target
 
-    def kin_of(self, prompt: object) -> Kin:
-        """A prompt's choices are asked for one after another."""
-        if self._kin is None or self._kin.prompt != prompt:
-            self._kin = Kin(prompt)
-        return self._kin
-
-    def forwards(self) -> bool:
-        """A registered model's engine is known only once a replica has read its flavour."""
-        endpoint = self.choose().endpoint
-        return Engine.EXTERNAL in (endpoint.spec.engine, endpoint.status.engine) or (
-            endpoint.status.engine is None
-            and (endpoint.spec.model or "").startswith(REGISTRY_SCHEME)
-        )
+    def targets(self) -> list[LoadBalancer]:
+        return RouteGraph(self.origin, self.balancers).targets()
 
     def prefer(self, name: str | None) -> None:
-        """Chooses this endpoint if the routes still lead to it."""
-        self._target = next((it for it in self.models() if it.endpoint.key.name == name), None)
+        """Chooses the endpoint of this name if the routes still lead to it."""
+        self._target = next((it for it in self.targets() if it.endpoint.key.name == name), None)
 
-    def check(self) -> None:
-        """Raises `RequestError` if there is no use in waiting."""
-        if problem := (pool := self.choose()).refusal():
-            pool.refuse(self.discreet(pool, problem))
+    def check_admission(self) -> None:
+        """Raises `RequestError` if a request would wait in vain."""
+        if problem := (target := self.choose()).admission_error():
+            target.reject(self.redact(target, problem))
 
-    def has_only_handlers(self) -> bool:
-        return {pool.endpoint.spec.is_handler for pool in self.models()} == {True}
-
-    def takes_raw_input(self) -> bool:
-        """It offers `run`, or may: a registered model shows its flavour only once it is read."""
-        pool = self.choose()
-        spec, model = pool.endpoint.spec, pool.info.model if pool.info else None
-        if model := model or pool.endpoint.status.model:
-            return spec.is_handler or model.task is Task.RUN
-        return spec.is_handler or (spec.model or "").startswith(REGISTRY_SCHEME)
-
-    def _refuser(self) -> Pool | None:
-        """With no way open, the one whose refusal says most: a failed model's has the cause."""
-        spec = self.origin.endpoint.spec
-        targets = [] if spec.has_replicas or spec.is_paused else self.models()
-        failed = [
-            pool
-            for pool in targets
-            if self.may_see(pool.endpoint.key) and not pool.endpoint.spec.is_paused
-        ]
-        return next((pool for pool in (*failed, self.origin) if pool.refusal()), None)
-
-    def discreet(self, pool: Pool, problem: Problem) -> Problem:
-        """A pool's refusal, without what the caller may not know of that endpoint."""
-        if pool is self.origin or self.may_see(pool.endpoint.key):
+    def redact(self, target: LoadBalancer, problem: Problem) -> Problem:
+        """Hides the details of a target's error from a caller whose key does not cover it."""
+        if target is self.origin or self.is_visible(target.endpoint.key):
             return problem
         message = f"The route that {self.origin.endpoint.key} chose gave no answer: {problem.code}."
         return problem.model_copy(update={"message": message})
 
-    def adapters(self) -> list[str]:
-        return list(dict.fromkeys(name for pool in self.models() for name in adapters_of(pool)))
+    def affinity_group(self, prompt: object) -> AffinityGroup:
+        """The choices of a prompt are requested in a row, so only the last group is kept."""
+        if self._group is None or self._group.prompt != prompt:
+            self._group = AffinityGroup(prompt)
+        return self._group
+
+    def may_be_external(self) -> bool:
+        """A registered model's engine is unknown until a replica has read its MLflow flavour."""
+        endpoint = self.choose().endpoint
+        if Engine.EXTERNAL in (endpoint.spec.engine, endpoint.status.engine):
+            return True
+        is_registered = (endpoint.spec.model or "").startswith(REGISTRY_SCHEME)
+        return is_registered and endpoint.status.engine is None
+
+    def may_take_raw_input(self) -> bool:
+        """Whether it offers `run`, as a handler does and a registered model may turn out to."""
+        target = self.choose()
+        spec = target.endpoint.spec
+        if model := target.info.model if target.info else target.endpoint.status.model:
+            return spec.is_handler or model.task is Task.RUN
+        return spec.is_handler or (spec.model or "").startswith(REGISTRY_SCHEME)
+
+    def has_only_handlers(self) -> bool:
+        return {target.endpoint.spec.is_handler for target in self.targets()} == {True}
 
     def activity(self) -> Activity:
-        parts = [pool.activity() for pool in self.models()]
+        targets = self.targets()
         return Activity(
-            is_sleeping=all(part.is_sleeping for part in parts),
-            slots=sum(part.slots for part in parts),
-            busy_slots=sum(part.busy_slots for part in parts),
+            is_sleeping=not any(target.replicas for target in targets),
+            slots=sum(target.slots for target in targets),
+            busy_slots=sum(min(target.in_flight, target.slots) for target in targets),
         )
 
-    def require(self, adapter: str | None) -> None:
-        """Refuses a wrong adapter here, so that it wakes nothing."""
+    def adapters(self) -> list[str]:
+        return list(dict.fromkeys(name for target in self.targets() for name in target.adapters()))
+
+    def require_adapter(self, adapter: str | None) -> None:
+        """An unknown adapter is rejected here, so that it wakes nothing."""
         if adapter is None:
             return
         if adapter not in (known := self.adapters()):
-            offer = f"Choose from: {', '.join(known)}." if known else "This endpoint has none."
-            message = f"there is no adapter {adapter[:200]!r}. {offer}"
+            hint = f"Choose from: {', '.join(known)}." if known else "This endpoint has none."
+            message = f"there is no adapter {adapter[:200]!r}. {hint}"
             raise RequestError(ErrorCode.MODEL_NOT_FOUND, message, field="adapter")
         self.adapter = adapter
-        if self._target and adapter not in adapters_of(self._target):
+        if self._target and adapter not in self._target.adapters():
             self._target = None
 
-    def models(self) -> list[Pool]:
-        return Routes(self.origin, self.pools).models()
+    def _target_with_best_error(self) -> LoadBalancer | None:
+        """When none can answer, a failed model's error says more than that of a bare router."""
+        spec = self.origin.endpoint.spec
+        targets = [] if spec.has_replicas or spec.is_paused else self.targets()
+        failed = [
+            target
+            for target in targets
+            if self.is_visible(target.endpoint.key) and not target.endpoint.spec.is_paused
+        ]
+        return next((each for each in (*failed, self.origin) if each.admission_error()), None)

@@ -1,39 +1,37 @@
-"""From a name to an endpoint. To a key, what is outside its scope does not exist."""
+"""Resolves names and aliases. For an API key, an endpoint outside its scope does not exist."""
 
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
+from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.resource.names import EndpointKey
-from wakeful_gateway.auth.keyfile import Key
+from wakeful_gateway.auth.keyfile import ApiKey
 from wakeful_gateway.catalog import Catalog
 from wakeful_gateway.settings import GatewaySettings
 
-_MOST_NAMES_LISTED = 10
+_MAX_NAMES_LISTED = 10
 # A digit after the dot makes it a version, as in gpt-3.5-turbo.
 _FULL_NAME = re.compile(r"([-a-z0-9]+)\.([a-z][-a-z0-9]*)")
 
 
 @dataclass(frozen=True, slots=True)
-class Names:
-    """As one key sees them."""
-
+class NameResolver:
     settings: GatewaySettings
     catalog: Catalog
     served: Collection[EndpointKey]
-    key: Key | None
+    api_key: ApiKey | None
 
     def resolve(self, name: str) -> EndpointKey:
         match self.candidates(name):
             case [key]:
                 return key
             case []:
-                message = f"There is no endpoint {name[:130]!r}. {self._offer(self.visible())}"
+                message = f"There is no endpoint {name[:130]!r}. {self._suggest(self.visible())}"
                 raise RequestError(ErrorCode.MODEL_NOT_FOUND, message, field="model")
             case tied:
-                message = f"{name.strip()!r} stands for several endpoints. {self._offer(tied)}"
-                raise RequestError(ErrorCode.INVALID_REQUEST, message, field="model")
+                message = f"{name.strip()!r} stands for several endpoints. {self._suggest(tied)}"
+                raise invalid_request(message, "model")
 
     def default(self) -> EndpointKey:
         name = self.settings.default_endpoint
@@ -41,44 +39,46 @@ class Names:
         if len(keys) == 1:
             return keys[0]
         code = ErrorCode.INVALID_REQUEST if keys else ErrorCode.MODEL_NOT_FOUND
-        raise RequestError(code, f"The request names no model. {self._offer(keys)}", field="model")
+        raise RequestError(
+            code, f"The request names no model. {self._suggest(keys)}", field="model"
+        )
 
     def candidates(self, name: str) -> list[EndpointKey]:
-        """Names beat aliases, and then the default namespace beats others."""
+        """NameResolver beat aliases, and then the default namespace beats others."""
         name = name.strip().lower()
         bare, dot, namespace = name.partition(".")
-        if dot and self.may_see(exact := EndpointKey(namespace, bare)):
+        if dot and self.is_visible(exact := EndpointKey(namespace, bare)):
             return [exact]
         return self._best(self.catalog.named(name)) or self._best(self._aliased(name))
 
     def visible(self) -> list[EndpointKey]:
-        return sorted(filter(self.may_see, self.served))
+        return sorted(filter(self.is_visible, self.served))
 
-    def may_see(self, endpoint: EndpointKey) -> bool:
+    def is_visible(self, endpoint: EndpointKey) -> bool:
         return endpoint in self.served and self._covers(endpoint)
 
-    def shortest(self, key: EndpointKey) -> str:
+    def shortest_name(self, key: EndpointKey) -> str:
         return key.name if self.candidates(key.name) == [key] else f"{key.name}.{key.namespace}"
 
     def _covers(self, endpoint: EndpointKey) -> bool:
-        return self.key is None or self.key.covers(endpoint)
+        return self.api_key is None or self.api_key.covers(endpoint)
 
     def _aliased(self, alias: str) -> Iterable[EndpointKey]:
-        """Another namespace's full name is not to be had, even while no endpoint bears it."""
-        holders = self.catalog.aliased(alias)
+        """An alias cannot take over `name.namespace` of another namespace, even if it is unused."""
+        owners = self.catalog.aliased(alias)
         full_name = _FULL_NAME.fullmatch(alias)
         if full_name and self._covers(meant := EndpointKey(full_name[2], full_name[1])):
             trusted = (meant.namespace, self.settings.default_namespace)
-            return [holder for holder in holders if holder.namespace in trusted]
-        return holders
+            return [owner for owner in owners if owner.namespace in trusted]
+        return owners
 
     def _best(self, keys: Iterable[EndpointKey]) -> list[EndpointKey]:
-        seen = sorted(filter(self.may_see, keys))
+        seen = sorted(filter(self.is_visible, keys))
         return [key for key in seen if key.namespace == self.settings.default_namespace] or seen
 
-    def _offer(self, keys: list[EndpointKey]) -> str:
+    def _suggest(self, keys: list[EndpointKey]) -> str:
         if not keys:
             return "No endpoints are available."
-        names = ", ".join(map(self.shortest, keys[:_MOST_NAMES_LISTED]))
-        more = ", and more at /v1/models" if len(keys) > _MOST_NAMES_LISTED else ""
+        names = ", ".join(map(self.shortest_name, keys[:_MAX_NAMES_LISTED]))
+        more = ", and more at /v1/models" if len(keys) > _MAX_NAMES_LISTED else ""
         return f"Choose from: {names}{more}."

@@ -1,8 +1,8 @@
-"""Signed calls to replicas, and the watch on their heartbeats."""
+"""Signed calls to replicas, with a watchdog that aborts a call when its heartbeats stop."""
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from typing import Self
 
 from pydantic import ValidationError
@@ -12,122 +12,117 @@ from wakeful_api.contract.replica import STATE_PATH, WAIT_QUERY, ReplicaState
 from wakeful_api.contract.signing import Signer
 from wakeful_api.resource.replica import ReplicaPod
 from wakeful_api.telemetry.context import current_context
-from wakeful_gateway.budget import Account
-from wakeful_gateway.transport import errors as faults
-from wakeful_gateway.transport import timeouts as patience
-from wakeful_gateway.transport.connection import Connection, Connections
-from wakeful_gateway.transport.errors import Cause, ReplicaFault
+from wakeful_gateway.budget import MemoryAccount
+from wakeful_gateway.transport import errors
+from wakeful_gateway.transport.connection import Connection, ConnectionPool
+from wakeful_gateway.transport.errors import ReplicaError, RetryCause
+from wakeful_gateway.transport.timeouts import TICKS, tick_timeout
 
 _PROBE_PATH = f"{STATE_PATH}?{WAIT_QUERY}"
 _PROBE_TIMEOUT_S = 2.0
-_END_TIMEOUT_S = 1.0
-_MAX_SHORT_BYTES = 2**20
+_DRAIN_TIMEOUT_S = 1.0
+_MAX_SMALL_BODY_BYTES = 2**20
 
 
-class Call:
-    """The lines that answer one request."""
+class ReplicaResponse:
+    """A response in newline-delimited JSON. A partial line is charged to the request's account."""
 
-    def __init__(self, connection: Connection, account: Account) -> None:
+    def __init__(self, connection: Connection, account: MemoryAccount) -> None:
         self._connection = connection
         self._account = account
-        self._unended = bytearray()
+        self._partial_line = bytearray()
 
-    async def read(self) -> list[bytes]:
-        """The whole lines that come next, with heartbeats among them as empty ones.
-
-        Raises `ReplicaFault` or `RequestError`.
-        """
+    async def read_lines(self) -> list[bytes]:
+        """Heartbeats come as empty lines. Raises `ReplicaError` or `RequestError`."""
         connection = self._connection
         data = await connection.read()
         if connection.status != 200:
-            raise faults.of_reply(connection.status, await _read_short(connection, data))
+            raise errors.error_from_response(
+                connection.status, await _read_small_body(connection, data)
+            )
         if not data:
-            raise ReplicaFault(Cause.FAILED, "ended its answer early")
+            raise ReplicaError(RetryCause.FAILED, "ended its answer early")
         lines = data.split(b"\n")
         rest = lines.pop()
-        if self._unended and lines:
-            lines[0] = b"".join((self._unended, lines[0]))
-            self.forget_unended()
+        if self._partial_line and lines:
+            lines[0] = b"".join((self._partial_line, lines[0]))
+            self._account.refund(len(self._partial_line))
+            self._partial_line.clear()
         if rest:
-            self._unended += rest
-            self._account.take(len(rest))
+            self._partial_line += rest
+            self._account.charge(len(rest))
         return lines
 
-    async def finish(self) -> None:
-        """A connection can be used again only if its reply was read to the end."""
+    async def drain(self) -> None:
+        """A connection can be used again only if its response was read to the end."""
         if not self._connection.is_complete:
-            with suppress(TimeoutError, ReplicaFault, RequestError):
-                async with asyncio.timeout(_END_TIMEOUT_S):
+            with suppress(TimeoutError, ReplicaError, RequestError):
+                async with asyncio.timeout(_DRAIN_TIMEOUT_S):
                     await self._connection.read()
 
-    def forget_unended(self) -> None:
-        self._account.give_back(len(self._unended))
-        self._unended.clear()
+    def close(self) -> None:
+        self._account.refund(len(self._partial_line))
 
 
 class ReplicaClient:
     def __init__(self, signer: Signer) -> None:
         self._signer = signer
-        self._connections = Connections()
+        self._pool = ConnectionPool()
         self._in_use: set[Connection] = set()
 
     @classmethod
     @asynccontextmanager
     async def connect(cls, signer: Signer, timeout_s: float) -> AsyncIterator[Self]:
         client = cls(signer)
-        watch = asyncio.create_task(client._watch(timeout_s), name="heartbeat watch")
+        watchdog = asyncio.create_task(client._run_watchdog(timeout_s), name="heartbeat watchdog")
         try:
             yield client
         finally:
-            watch.cancel()
-            client._connections.close_idle(for_s=0)
+            watchdog.cancel()
+            client._pool.close_idle(min_idle_s=0)
 
-    async def state(self, pod: ReplicaPod) -> ReplicaState:
-        """One that is loading answers the moment it is ready. Raises `ReplicaFault`."""
+    async def probe(self, pod: ReplicaPod) -> ReplicaState:
+        """A replica that is loading answers the moment it is ready. Raises `ReplicaError`."""
         try:
-            async with patience.timeout(_PROBE_TIMEOUT_S), self._ask(pod, _PROBE_PATH) as line:
-                body = await _read_short(line, b"")
-                if line.status != 200:
-                    raise faults.of_status(line.status)
+            async with tick_timeout(_PROBE_TIMEOUT_S), self._request(pod, _PROBE_PATH) as probe:
+                body = await _read_small_body(probe, b"")
+                if probe.status != 200:
+                    raise errors.error_from_status(probe.status)
             return ReplicaState.model_validate_json(body)
         except (TimeoutError, RequestError) as error:
-            raise faults.silence() from error
+            raise errors.ReplicaTimeout from error
         except ValidationError as error:
-            raise faults.breach() from error
+            raise errors.ProtocolError from error
 
     @asynccontextmanager
-    async def call(
-        self, pod: ReplicaPod, path: str, payload: bytes, account: Account
-    ) -> AsyncIterator[Call]:
-        """Leaving the block cancels the replica's work. Long lines go on the account."""
-        async with self._ask(pod, path, payload) as connection:
-            call = Call(connection, account)
-            try:
-                yield call
-            finally:
-                call.forget_unended()
+    async def post(
+        self, pod: ReplicaPod, path: str, payload: bytes, account: MemoryAccount
+    ) -> AsyncIterator[ReplicaResponse]:
+        """Leaving the block cancels the replica's work."""
+        async with self._request(pod, path, payload) as connection:
+            with closing(ReplicaResponse(connection, account)) as response:
+                yield response
 
-    def interrupt(self, problem: Problem) -> None:
-        """Ends every open call with an error."""
+    def abort_all(self, problem: Problem) -> None:
         for connection in self._in_use:
-            connection.end(RequestError.from_problem(problem))
+            connection.abort(RequestError.from_problem(problem))
 
-    async def _watch(self, timeout_s: float) -> None:
-        """Only a read that waits counts: a client that reads slowly is no replica's silence."""
+    async def _run_watchdog(self, timeout_s: float) -> None:
+        """Only a read that is waiting counts, so a slow client does not time out its replica."""
         while True:
-            await asyncio.sleep(timeout_s / patience.ROUNDS)
+            await asyncio.sleep(timeout_s / TICKS)
             for connection in self._in_use:
-                connection.silent_rounds += connection.is_waiting
-                if connection.silent_rounds > patience.ROUNDS:
-                    connection.end(faults.silence())
-            self._connections.close_idle()
+                connection.silent_ticks += connection.is_waiting
+                if connection.silent_ticks > TICKS:
+                    connection.abort(errors.ReplicaTimeout())
+            self._pool.close_idle()
 
     @asynccontextmanager
-    async def _ask(
+    async def _request(
         self, pod: ReplicaPod, path: str, payload: bytes | None = None
     ) -> AsyncIterator[Connection]:
         assert pod.url is not None
-        connection = await self._connections.take(pod.url)
+        connection = await self._pool.acquire(pod.url)
         self._in_use.add(connection)
         try:
             headers = self._signer.headers(pod.uid) | {"Host": pod.url.removeprefix("http://")}
@@ -137,10 +132,10 @@ class ReplicaClient:
             yield connection
         finally:
             self._in_use.remove(connection)
-            self._connections.put_back(pod.url, connection)
+            self._pool.release(pod.url, connection)
 
 
-async def _read_short(connection: Connection, body: bytes) -> bytes:
-    while len(body) < _MAX_SHORT_BYTES and (more := await connection.read()):
+async def _read_small_body(connection: Connection, body: bytes) -> bytes:
+    while len(body) < _MAX_SMALL_BODY_BYTES and (more := await connection.read()):
         body += more
     return body

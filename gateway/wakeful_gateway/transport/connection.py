@@ -10,15 +10,14 @@ from urllib.parse import urlsplit
 
 import httptools
 
-from wakeful_gateway.transport import errors as faults
-from wakeful_gateway.transport import timeouts as patience
-from wakeful_gateway.transport.errors import Cause, ReplicaFault
+from wakeful_gateway.transport.errors import ProtocolError, ReplicaError, RetryCause
+from wakeful_gateway.transport.timeouts import tick_timeout
 
 _CONNECT_TIMEOUT_S = 2.0
-_IDLE_S = 60.0
-_MOST_UNREAD_BYTES = 2**15
+_IDLE_TIMEOUT_S = 60.0
+_MAX_UNREAD_BYTES = 2**15
 # A pod may run a tenant's own image, so it does not get to fill the gateway's memory.
-_MOST_HEADER_BYTES = 2**16
+_MAX_HEADER_BYTES = 2**16
 
 
 class Connection(asyncio.Protocol):
@@ -28,8 +27,8 @@ class Connection(asyncio.Protocol):
         self.status = 0
         self.is_complete = True
         self.idle_since = 0.0
-        self.silent_rounds = 0
-        """Counted by others, and set back whenever a read begins to wait."""
+        self.silent_ticks = 0
+        """The client's watchdog counts this up, and each read that has to wait resets it."""
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
         self._unread = b""
@@ -59,32 +58,32 @@ class Connection(asyncio.Protocol):
             self._transport.writelines(["\r\n".join([*lines, "", ""]).encode(), payload or b""])
 
     async def read(self) -> bytes:
-        """The next of the reply's body, and nothing at its end. Raises what it was ended with."""
+        """Returns more of the response's body, or b"" at its end. Raises what aborted it."""
         while not (data := self._unread):
             if self.is_complete:
                 return b""
             if self._error:
                 raise self._error
-            self.silent_rounds = 0
+            self.silent_ticks = 0
             self._waiter = self._loop.create_future()
             try:
                 await self._waiter
             finally:
                 self._waiter = None
         self._unread = b""
-        if len(data) > _MOST_UNREAD_BYTES and not self._transport.is_closing():
+        if len(data) > _MAX_UNREAD_BYTES and not self._transport.is_closing():
             self._transport.resume_reading()
         return data
 
-    def end(self, error: Exception) -> None:
-        """What has arrived can still be read."""
+    def abort(self, error: Exception) -> None:
+        """`read` raises the error once it has returned what has already arrived."""
         if not self._error:
             self._error = error
             self._transport.abort()
             self._wake()
 
     def close(self) -> None:
-        self.end(ReplicaFault(Cause.FAILED, "closed the connection"))
+        self.abort(ReplicaError(RetryCause.FAILED, "closed the connection"))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport: asyncio.Transport = transport  # type: ignore[assignment]
@@ -97,14 +96,14 @@ class Connection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self.end(faults.breach())
-        if self._header_bytes > _MOST_HEADER_BYTES:
-            self.end(faults.breach())
+            self.abort(ProtocolError())
+        if self._header_bytes > _MAX_HEADER_BYTES:
+            self.abort(ProtocolError())
         self._wake()
 
     def on_message_begin(self) -> None:
         if self.is_complete:
-            raise faults.breach()
+            raise ProtocolError()
 
     def on_headers_complete(self) -> None:
         self.status = self._parser.get_status_code()
@@ -113,7 +112,7 @@ class Connection(asyncio.Protocol):
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
         self._unread += body
-        if len(self._unread) > _MOST_UNREAD_BYTES:
+        if len(self._unread) > _MAX_UNREAD_BYTES:
             self._transport.pause_reading()
 
     def on_message_complete(self) -> None:
@@ -124,40 +123,39 @@ class Connection(asyncio.Protocol):
             self._waiter.set_result(None)
 
 
-class Connections:
-    """Keeps those that are idle, by address."""
-
+class ConnectionPool:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._idle: dict[str, list[Connection]] = {}
 
-    async def take(self, url: str) -> Connection:
-        """Raises `ReplicaFault`."""
+    async def acquire(self, url: str) -> Connection:
         while idle := self._idle.get(url):
             if (connection := idle.pop()).is_reusable:
                 return connection
         address = urlsplit(url)
         try:
-            async with patience.timeout(_CONNECT_TIMEOUT_S):
+            async with tick_timeout(_CONNECT_TIMEOUT_S):
                 _, connection = await self._loop.create_connection(
                     Connection, address.hostname or "", address.port or 80
                 )
         except OSError as error:
-            is_silence = isinstance(error, TimeoutError)
-            fault = ReplicaFault(Cause.UNREACHABLE, "cannot be reached", is_silence=is_silence)
-            raise fault from error
+            raise ReplicaError(
+                RetryCause.UNREACHABLE,
+                "cannot be reached",
+                is_timeout=isinstance(error, TimeoutError),
+            ) from error
         return connection
 
-    def put_back(self, url: str, connection: Connection) -> None:
-        """One whose reply has not ended is closed, which cancels the replica's work."""
+    def release(self, url: str, connection: Connection) -> None:
+        """A connection whose response has not ended is closed, which cancels the replica's work."""
         if connection.is_reusable:
             connection.idle_since = self._loop.time()
             self._idle.setdefault(url, []).append(connection)
         else:
             connection.close()
 
-    def close_idle(self, for_s: float = _IDLE_S) -> None:
-        cutoff = self._loop.time() - for_s
+    def close_idle(self, min_idle_s: float = _IDLE_TIMEOUT_S) -> None:
+        cutoff = self._loop.time() - min_idle_s
         for url, idle in list(self._idle.items()):
             while idle and idle[0].idle_since <= cutoff:
                 idle.pop(0).close()

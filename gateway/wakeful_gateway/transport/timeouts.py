@@ -1,29 +1,29 @@
-"""Time limits that are counted in rounds of the event loop's timer, and not read off a clock.
+"""Timeouts that are counted in ticks of the event loop's timer instead of read off a clock.
 
-However long the gateway's own loop stalls, that is one round, so no replica is blamed for it.
+However long the gateway's own loop stalls, that is one tick, so no replica is blamed for it.
 """
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-ROUNDS = 8
+TICKS = 8
 
 
 @asynccontextmanager
-async def timeout(seconds: float) -> AsyncIterator[None]:
+async def tick_timeout(seconds: float) -> AsyncIterator[None]:
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle
 
-    def count_down(rounds: int) -> None:
+    def count_down(ticks: int) -> None:
         nonlocal timer
-        if rounds:
-            timer = loop.call_later(seconds / ROUNDS, count_down, rounds - 1)
+        if ticks:
+            timer = loop.call_later(seconds / TICKS, count_down, ticks - 1)
         else:
             cutoff.reschedule(0)
 
     async with asyncio.timeout(None) as cutoff:
-        timer = loop.call_later(seconds / ROUNDS, count_down, ROUNDS - 1)
+        timer = loop.call_later(seconds / TICKS, count_down, TICKS - 1)
         try:
             yield
         finally:

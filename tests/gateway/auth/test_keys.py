@@ -3,7 +3,7 @@ import pytest
 from tests.gateway.harness import until
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.resource.names import EndpointKey
-from wakeful_gateway.auth import keyring as keys
+from wakeful_gateway.auth import keyring
 from wakeful_gateway.auth.keyfile import KeyFileError, parse_keys
 from wakeful_gateway.auth.keyring import KeyRing
 
@@ -84,7 +84,7 @@ def test_a_rate_allows_a_minutes_worth_at_once_and_then_refills(tmp_path):
     def spend():
         for count in range(100):
             try:
-                ring.charge(ring.identify("s3cret"))
+                ring.check_rate_limit(ring.authenticate("s3cret"))
             except RequestError as error:
                 return count, error.problem.retry_after_s
         return None
@@ -96,10 +96,10 @@ def test_a_rate_allows_a_minutes_worth_at_once_and_then_refills(tmp_path):
     assert spend() == (7, 9)
 
 
-async def test_edits_are_followed_and_a_broken_one_changes_nothing(
+async def test_the_keys_file_is_reloaded_and_a_broken_edit_changes_nothing(
     rig, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr(keys, "RELOAD_INTERVAL_S", 0.01)
+    monkeypatch.setattr(keyring, "RELOAD_INTERVAL_S", 0.01)
     path = tmp_path / "keys.yaml"
 
     def mount(content):

@@ -19,7 +19,7 @@ def turns(number, count):
 
 
 def place(loads=IDLE, **fields):
-    return affinity.choose(loads, affinity.of(GenerateRequest(**fields)))
+    return affinity.choose_replica(loads, affinity.prefix_affinity(GenerateRequest(**fields)))
 
 
 def test_chats_keep_their_replica_and_a_common_system_prompt_does_not_pile_them_up():

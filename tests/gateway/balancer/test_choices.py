@@ -2,19 +2,18 @@
 
 import pytest
 
-from tests.gateway.harness import endpoint, error_of, text_of
-from tests.gateway.proxy.test_resume import is_killed_by
-from wakeful_gateway.proxy.request import MAX_FAILURES
+from tests.gateway.harness import crash_on, endpoint, error_of, text_of
+from wakeful_gateway.proxy.request import MAX_CONSECUTIVE_FAILURES
 
 
 @pytest.mark.parametrize("prompt", ["poison", "poison " * 100], ids=["short", "long"])
 async def test_a_request_kills_no_more_replicas_for_having_many_choices(gateway, prompt):
     gateway.catalog.put(endpoint(autoscaling={"holdTimeout": 1}))
-    replicas = await gateway.replicas(MAX_FAILURES + 2)
+    replicas = await gateway.replicas(MAX_CONSECUTIVE_FAILURES + 2)
     for replica in replicas:
-        is_killed_by(replica, prompt)
+        crash_on(replica, prompt)
     assert error_of(await gateway.ask(prompt, n=16)) == (503, "replica_lost")
-    assert sum(bool(replica.requests) for replica in replicas) == MAX_FAILURES
+    assert sum(bool(replica.requests) for replica in replicas) == MAX_CONSECUTIVE_FAILURES
 
 
 async def test_the_choices_of_a_prompt_stay_together_and_other_prompts_spread(gateway):

@@ -72,7 +72,7 @@ async def test_a_backlog_spreads_over_replicas_as_they_come(gateway):
     await finish(tasks, *replicas)
 
 
-async def test_a_slow_wake_does_not_use_up_the_time_for_sharing(rig):
+async def test_a_slow_wake_does_not_use_up_the_backlogs_reservation(rig):
     rig.catalog.put(endpoint(autoscaling=SCALING))
     await rig.start(share_seconds=0.3)
     tasks = await rig.hold("abcdef")
@@ -84,7 +84,7 @@ async def test_a_slow_wake_does_not_use_up_the_time_for_sharing(rig):
 
 
 NEVER_COMES = {
-    "the time for sharing runs out": ({"share_seconds": 0.05}, {}),
+    "the reservation runs out": ({"share_seconds": 0.05}, {}),
     "the hold would time out first": ({}, {"holdTimeout": "50ms"}),
 }
 
@@ -107,7 +107,7 @@ async def test_a_fixed_count_expects_no_more_replicas(gateway):
     await finish(tasks, replica)
 
 
-DEPARTURES = {
+POD_CHANGES = {
     "terminating": {"ready": True, "deletionTimestamp": "2026-01-01T00:00:00Z"},
     "without an address": {"ready": True, "ip": None},
     "no longer ready": {"ready": False},
@@ -117,7 +117,7 @@ DEPARTURES = {
 }
 
 
-@pytest.mark.parametrize("change", DEPARTURES.values(), ids=DEPARTURES)
+@pytest.mark.parametrize("change", POD_CHANGES.values(), ids=POD_CHANGES)
 async def test_a_pod_that_leaves_finishes_its_answer_and_gets_no_more(gateway, change):
     [leaving] = await slow_replicas(gateway, 1)
     gateway.catalog.put(leaving.pod(ready=True))

@@ -42,7 +42,7 @@ async def test_held_requests_are_answered_in_order(gateway):
     assert replica.prompts == list("abcde")
 
 
-async def test_nothing_is_sent_until_a_revision_has_proved_itself(gateway):
+async def test_nothing_is_sent_until_there_is_a_serving_revision(gateway):
     gateway.catalog.put(endpoint(status={"servingRevision": None}))
     replica = await gateway.replica()
     [asking] = await gateway.hold(["Hi"])
@@ -65,7 +65,7 @@ async def test_a_timeout_says_what_the_wake_is_waiting_for(gateway):
     assert await gateway.metric("held_requests") == 0
 
 
-ENDINGS = {
+ADMISSION_ERRORS = {
     "failed": (endpoint(status=FAILED), 503, "endpoint_failed", "ModelNotFound: Check the name."),
     "paused": (endpoint(replicas=0), 503, "endpoint_paused", "spec.replicas is 0"),
     "failed for a spec that cannot be read": (
@@ -83,8 +83,10 @@ ENDINGS = {
 }
 
 
-@pytest.mark.parametrize(("manifest", "status", "code", "words"), ENDINGS.values(), ids=ENDINGS)
-async def test_waiting_and_new_requests_hear_that_waiting_is_useless(
+@pytest.mark.parametrize(
+    ("manifest", "status", "code", "words"), ADMISSION_ERRORS.values(), ids=ADMISSION_ERRORS
+)
+async def test_held_and_new_requests_fail_when_the_endpoint_cannot_answer(
     gateway, manifest, status, code, words
 ):
     [waiting] = await gateway.hold(["Hi"])

@@ -3,15 +3,15 @@ import copy
 
 import pytest
 
-from tests.gateway.databricks.conftest import SETTINGS
+from tests.gateway.databricks.harness import SETTINGS
 from wakeful_api.kube import KubeError
 from wakeful_api.resource.names import KIND
 from wakeful_cli.local.cluster import LocalCluster
 from wakeful_cli.local.management import LocalWriter
-from wakeful_gateway.databricks import reconciler as steward
-from wakeful_gateway.databricks.bodies import Config
+from wakeful_gateway.databricks import reconciler
+from wakeful_gateway.databricks.bodies import ConfigBody
 from wakeful_gateway.databricks.names import router_name
-from wakeful_gateway.databricks.record import ServingRecord, plan_rollout
+from wakeful_gateway.databricks.record import ServingRecord, plan_config
 
 V1, V2, V3 = (f"models:/m/{version}" for version in (1, 2, 3))
 
@@ -27,7 +27,7 @@ def state(endpoint):
     return endpoint["state"]["ready"], endpoint["state"]["config_update"]
 
 
-def fault(reply):
+def error_code(reply):
     return reply.status, reply.data["error_code"]
 
 
@@ -49,7 +49,7 @@ async def poet(workspace):
     return workspace
 
 
-async def test_a_new_endpoint_is_in_progress_until_every_member_has_proved_itself(workspace):
+async def test_a_new_endpoint_is_in_progress_until_every_member_is_ready(workspace):
     assert (await workspace.call("GET", "/")).data == {"endpoints": []}
     created = await create(workspace, v1=90, v2=10)
     assert (created.status, *state(created.data)) == (200, "NOT_READY", "IN_PROGRESS")
@@ -63,10 +63,10 @@ async def test_a_new_endpoint_is_in_progress_until_every_member_has_proved_itsel
     assert state(ready) == ("READY", "NOT_UPDATING")
     assert "pending_config" not in ready
     assert [it["model_version"] for it in ready["config"]["served_models"]] == ["1", "2"]
-    assert fault(await create(workspace)) == (400, "RESOURCE_ALREADY_EXISTS")
+    assert error_code(await create(workspace)) == (400, "RESOURCE_ALREADY_EXISTS")
     assert (await workspace.call("DELETE", "/poet")).data == {}
     assert workspace.resources() == {}
-    assert fault(await workspace.call("GET", "/poet")) == (404, "RESOURCE_DOES_NOT_EXIST")
+    assert error_code(await workspace.call("GET", "/poet")) == (404, "RESOURCE_DOES_NOT_EXIST")
 
 
 async def test_the_old_config_serves_until_the_new_one_is_ready(poet):
@@ -75,7 +75,7 @@ async def test_the_old_config_serves_until_the_new_one_is_ready(poet):
     assert state(during) == ("READY", "IN_PROGRESS")
     assert [during[part]["config_version"] for part in ("config", "pending_config")] == [1, 2]
     assert (poet.traffic("poet"), poet.models()) == ({V1: 100}, [V1, V2])
-    assert fault(await poet.call("PUT", "/poet/config", config(v3=100))) == (
+    assert error_code(await poet.call("PUT", "/poet/config", config(v3=100))) == (
         409,
         "RESOURCE_CONFLICT",
     )
@@ -121,8 +121,8 @@ async def test_a_change_of_traffic_keeps_the_members(workspace):
 async def test_of_two_updates_at_once_one_is_refused(poet, monkeypatch):
     find = LocalWriter.find
 
-    async def slow_find(self, front):
-        found = await find(self, front)
+    async def slow_find(self, router):
+        found = await find(self, router)
         await asyncio.sleep(0.01)
         return found
 
@@ -144,7 +144,7 @@ def refusing(monkeypatch):
         return await create(self, manifest)
 
     monkeypatch.setattr(LocalWriter, "create", create_unless_refused)
-    monkeypatch.setattr(steward, "RETRY_S", 0.01)
+    monkeypatch.setattr(reconciler, "RETRY_S", 0.01)
     return refused
 
 
@@ -154,7 +154,7 @@ async def test_a_write_that_fails_half_way_leaves_nothing(poet, refusing):
         await create(poet, "other", v2=50, v3=50),
         await poet.call("PUT", "/poet/config", config(v2=50, v3=50)),
     ):
-        assert fault(reply) == (403, "PERMISSION_DENIED")
+        assert error_code(reply) == (403, "PERMISSION_DENIED")
         assert "exceeded quota" in reply.data["message"]
     assert (await poet.get("poet"), set(poet.resources())) == (before, names)
 
@@ -169,11 +169,11 @@ async def test_a_member_that_is_lost_is_made_again(poet, refusing):
 
 
 async def test_a_creation_whose_gateway_died_is_finished(workspace, monkeypatch):
-    monkeypatch.setattr(steward, "HEAD_START_S", 0.05)
-    body = Config.model_validate(config(v1=100))
+    monkeypatch.setattr(reconciler, "CREATE_GRACE_S", 0.05)
+    body = ConfigBody.model_validate(config(v1=100))
     facts = {"name": "poet", "id": "", "creator": "", "created_ms": 0}
-    pending = plan_rollout(body, "poet", None, SETTINGS, 0)
-    record = ServingRecord(format=1, updated_ms=steward.now_ms(), pending=pending, **facts)
+    pending = plan_config(body, "poet", None, SETTINGS, 0)
+    record = ServingRecord(format=1, updated_ms=reconciler.now_ms(), pending=pending, **facts)
     workspace.cluster.save(record.apply_to({"metadata": {"name": "poet", "namespace": "team"}}))
     await members_exist(workspace)
     await workspace.report()
@@ -198,9 +198,9 @@ async def test_names_are_kept_apart_and_read_back_as_given(workspace):
 
 async def test_it_takes_a_key_that_may_manage_that_name(poet):
     for method, path in (("GET", ""), ("POST", ""), ("DELETE", "/poet"), ("GET", "/poet/metrics")):
-        assert fault(await poet.call(method, path, key="wrong")) == (401, "UNAUTHENTICATED")
-        assert fault(await poet.call(method, path, key="caller")) == (403, "PERMISSION_DENIED")
-    assert fault(await create(poet, "other", "narrow")) == (403, "PERMISSION_DENIED")
+        assert error_code(await poet.call(method, path, key="wrong")) == (401, "UNAUTHENTICATED")
+        assert error_code(await poet.call(method, path, key="caller")) == (403, "PERMISSION_DENIED")
+    assert error_code(await create(poet, "other", "narrow")) == (403, "PERMISSION_DENIED")
     assert (await poet.call("DELETE", "/poet", key="narrow")).status == 404
     assert (await create(poet, "bob-1", "narrow")).data["creator"] == "bob"
     listed = (await poet.call("GET", key="narrow")).data["endpoints"]
@@ -221,7 +221,7 @@ async def test_it_shows_but_never_changes_what_it_did_not_create(poet):
     assert chat["config"]["served_entities"][0]["entity_name"] == "org/chat"
     assert state(chat) == ("READY", "NOT_UPDATING")
     assert "private" not in str(chat)
-    assert fault(await create(poet, "chat")) == (400, "RESOURCE_ALREADY_EXISTS")
+    assert error_code(await create(poet, "chat")) == (400, "RESOURCE_ALREADY_EXISTS")
     for name, status in {"chat": 403, member: 403, "far": 404, "far.other": 404}.items():
         assert (await poet.call("DELETE", f"/{name}")).status == status
         assert (await poet.call("PUT", f"/{name}/config", config(v2=100))).status == status
@@ -254,9 +254,9 @@ async def test_the_state_folder_brings_back_what_it_can_read(poet):
     taken = cluster.save({"kind": KIND, "metadata": {"name": "taken", "namespace": "team"}})
     LocalWriter(cluster, poet.state, SETTINGS).restore(warnings.append)
 
-    [kept, front] = cluster.find(KIND)
+    [kept, router] = cluster.find(KIND)
     assert kept == taken
-    assert front["metadata"]["annotations"] == poet.resources()["poet"]["metadata"]["annotations"]
+    assert router["metadata"]["annotations"] == poet.resources()["poet"]["metadata"]["annotations"]
     assert "newer release" in warnings[0]
     assert "A manifest has the name taken" in warnings[1]
     assert newer.exists()

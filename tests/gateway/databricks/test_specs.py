@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from tests.gateway.databricks.conftest import SETTINGS
+from tests.gateway.databricks.harness import SETTINGS
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_cli.local.management import management_settings
-from wakeful_gateway.databricks.bodies import Creation
-from wakeful_gateway.databricks.record import plan_rollout
+from wakeful_gateway.databricks.bodies import CreateBody
+from wakeful_gateway.databricks.record import plan_config
 from wakeful_gateway.databricks.specs import member_spec
 from wakeful_operator.settings import Installation
 
@@ -21,7 +21,7 @@ LIMITS = Limits()
 
 def plan(*entities, config=None, **top):
     body = {"name": "poet", "config": {"served_models": list(entities)} | (config or {})} | top
-    return plan_rollout(Creation.parse(body, LIMITS).config, "poet", None, SETTINGS, 0).served
+    return plan_config(CreateBody.parse(body, LIMITS).config, "poet", None, SETTINGS, 0).served
 
 
 def spec_of(entity):

@@ -5,11 +5,8 @@ from aiohttp import web
 
 from tests.gateway.jobs.harness import JobRig
 from tests.postgresql import Server
-from wakeful_gateway.jobs.api import handlers as desk
+from wakeful_gateway.jobs.api import handlers
 from wakeful_gateway.jobs.worker import service
-
-BOTH = ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)]
-on_both = pytest.mark.parametrize("url", BOTH, indirect=True)
 
 
 @pytest.fixture(scope="session")
@@ -26,20 +23,20 @@ async def url(request, tmp_path):
 
 
 @pytest.fixture
-async def site(url, monkeypatch):
+async def rig(url, monkeypatch):
     """It knows the handler `work` and the model `chat`. Neither has a replica yet."""
-    monkeypatch.setattr(service, "_ROUND_S", 0.05)
-    monkeypatch.setattr(desk, "STREAM_HOLD_S", 0.2)
+    monkeypatch.setattr(service, "_MAINTENANCE_INTERVAL_S", 0.05)
+    monkeypatch.setattr(handlers, "STREAM_WAIT_S", 0.2)
     monkeypatch.setenv("WAKEFUL_URL_ALLOW_LIST", "127.0.0.1")
     async with AsyncExitStack() as stack:
-        yield (site := JobRig(stack, url))
-        for gateway in site.gateways:
+        yield (rig := JobRig(stack, url))
+        for gateway in rig.gateways:
             await gateway.close()
 
 
 @pytest.fixture
-async def gateway(site):
-    return await site.gateway()
+async def gateway(rig):
+    return await rig.gateway()
 
 
 class Receiver:

@@ -4,6 +4,7 @@ import asyncio
 import json
 from contextlib import asynccontextmanager
 
+import pytest
 from sqlalchemy import text
 
 from tests.gateway.harness import Rig, begin, endpoint, hang_up, until
@@ -19,7 +20,7 @@ def handler(name="work", namespace="default", **spec):
     return manifest
 
 
-def obey(replica):
+def handler_script(replica):
     """Yields `say`, waits at the replica's gate after the first, and returns `output`."""
 
     async def script(request):
@@ -31,7 +32,7 @@ def obey(replica):
             await reply.write(Progress(output=given["progress"]).to_line())
         for output in given.get("say", [])[:1]:
             await reply.write(Chunk(output=output).to_line())
-        await replica.beat_until_open(reply)
+        await replica.heartbeat_until_open(reply)
         if sum(each["id"] == job["id"] for each in replica.requests) <= given.get("deaths", 0):
             await hang_up(request)
         for output in given.get("say", [])[1:]:
@@ -74,7 +75,7 @@ class Gateway(Rig):
                 pass
         return chunks
 
-    async def read_out(self, job, **where):
+    async def read_stream(self, job, **where):
         """As hand-written clients do, it stops at the first final state."""
         state, outputs = None, []
         async with asyncio.timeout(10):
@@ -102,7 +103,7 @@ class JobRig:
 
     async def worker(self, owner="work", **options):
         replica = await self._first.replica(owner, **options)
-        replica.script = obey(replica)
+        replica.script = handler_script(replica)
         return replica
 
     async def model(self, owner="chat", **options):
@@ -117,14 +118,18 @@ class JobRig:
             await database.close()
 
     async def sql(self, statement):
-        """The tests' way to move the clock is to move what is stored."""
+        """Runs a statement. Tests move the clock by changing the stored times."""
 
-        def step(connection):
+        def operation(connection):
             result = connection.execute(text(statement))
             return result.all() if result.returns_rows else None
 
         async with self.database() as database:
-            return await database.write(step)
+            return await database.write(operation)
 
-    async def end_leases(self):
+    async def expire_leases(self):
         await self.sql("UPDATE wakeful_jobs SET leased_until = 0")
+
+
+DATABASES = ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)]
+on_both_databases = pytest.mark.parametrize("url", DATABASES, indirect=True)

@@ -18,21 +18,21 @@ VERSIONS = Path(__file__).with_name("versions")
 YEAR_9000_MS = 221_845_392_000_000
 
 
-async def fill(site):
-    gateway, worker, model = await site.gateway(), await site.worker(), await site.model()
+async def fill(rig):
+    gateway, worker, model = await rig.gateway(), await rig.worker(), await rig.model()
     await gateway.wait_for(await gateway.submit({"say": ["a", "b"], "output": {"é": 1}}))
     await gateway.wait_for(await gateway.submit({"error": "Oh"}))
     for replica in (worker, model):
         replica.gate.clear()
     await gateway.first_chunks(await gateway.submit({"say": ["c", "d"], "output": 2}))
     await gateway.first_chunks(await gateway.submit({"prompt": "Hi"}, to="chat"), to="chat")
-    site.catalog.drop(worker.pod())
+    rig.catalog.drop(worker.pod())
     await gateway.submit({"output": 3}, policy={"lowPriority": True})
     cancelled = await gateway.submit(4, webhook=f"http://127.0.0.1:{worker.port}/hook")
     await gateway.post(f"cancel/{cancelled}")
-    await until(lambda: site.sql("SELECT 1 FROM wakeful_job_webhooks WHERE failures = 1"))
+    await until(lambda: rig.sql("SELECT 1 FROM wakeful_job_webhooks WHERE failures = 1"))
     await gateway.close()
-    await site.sql(f"UPDATE wakeful_jobs SET expires_at = {YEAR_9000_MS}, leased_until = 0")
+    await rig.sql(f"UPDATE wakeful_jobs SET expires_at = {YEAR_9000_MS}, leased_until = 0")
 
 
 async def main():

@@ -7,10 +7,9 @@ import pytest
 from sqlalchemy import Engine, event
 
 from tests.gateway.harness import text_of, until
-from tests.gateway.jobs.conftest import on_both
-from wakeful_gateway.jobs.store import leases
-from wakeful_gateway.jobs.store import maintenance as upkeep
-from wakeful_gateway.jobs.store.states import State
+from tests.gateway.jobs.harness import on_both_databases
+from wakeful_gateway.jobs.store import leases, maintenance
+from wakeful_gateway.jobs.store.schema import JobState
 
 pytestmark = pytest.mark.slow
 on_postgresql = pytest.mark.parametrize("url", ["postgresql"], indirect=True)
@@ -22,15 +21,15 @@ async def load_seen_by_operator(gateways):
     return requests + max((it.jobs for it in demands), default=0)
 
 
-@on_both
-async def test_gateways_that_start_together_share_one_queue(site):
-    gateways = await asyncio.gather(*(site.gateway() for _ in range(3)))
+@on_both_databases
+async def test_gateways_that_start_together_share_one_queue(rig):
+    gateways = await asyncio.gather(*(rig.gateway() for _ in range(3)))
     await gateways[0].submit("low", policy={"lowPriority": True})
     await gateways[1].reaches("queued_jobs", 1)
     assert [await each.demand() for each in gateways] == [[], [], []]
 
     jobs = await asyncio.gather(*(each.submit(n) for n in range(10) for each in gateways))
-    worker = await site.worker(capacity=4)
+    worker = await rig.worker(capacity=4)
     worker.gate.clear()
     for gateway in gateways:
         await gateway.reaches("queued_jobs", 27)
@@ -49,29 +48,29 @@ async def test_gateways_that_start_together_share_one_queue(site):
     await until(is_idle)
 
 
-@on_both
-async def test_each_chunk_goes_to_one_reader(site):
-    gateways = [await site.gateway(), await site.gateway()]
-    await site.worker()
+@on_both_databases
+async def test_each_chunk_goes_to_one_reader(rig):
+    gateways = [await rig.gateway(), await rig.gateway()]
+    await rig.worker()
     job = await gateways[0].submit({"say": [[n, "x" * 20_000] for n in range(200)]})
-    readings = await asyncio.gather(*(each.read_out(job) for each in gateways * 3))
-    assert sorted(n for _, chunks in readings for n, _ in chunks) == list(range(200))
+    results = await asyncio.gather(*(each.read_stream(job) for each in gateways * 3))
+    assert sorted(n for _, chunks in results for n, _ in chunks) == list(range(200))
 
 
-@on_both
-async def test_another_gateway_sees_the_end_and_can_cancel(site, gateway):
-    worker = await site.worker(capacity=1)
+@on_both_databases
+async def test_another_gateway_sees_the_end_and_can_cancel(rig, gateway):
+    worker = await rig.worker(capacity=1)
     worker.gate.clear()
     waiting = asyncio.create_task(gateway.post("runsync", {"input": {}}))
     await until(lambda: worker.open)
-    await (await site.gateway()).post(f"cancel/{worker.requests[0]['id']}")
+    await (await rig.gateway()).post(f"cancel/{worker.requests[0]['id']}")
     assert (await waiting).data["status"] == "CANCELLED"
     await until(lambda: worker.open == 0)
 
 
-@on_both
-async def test_a_handlers_job_is_run_again_a_bounded_number_of_times(site, gateway):
-    worker = await site.worker()
+@on_both_databases
+async def test_a_handlers_job_is_run_again_a_bounded_number_of_times(rig, gateway):
+    worker = await rig.worker()
     worker.gate.clear()
     job = await gateway.submit({"say": ["a", "b"], "deaths": 2})
     assert await gateway.first_chunks(job) == ["a"]
@@ -86,60 +85,64 @@ async def test_a_handlers_job_is_run_again_a_bounded_number_of_times(site, gatew
     assert (await gateway.get("health")).data["jobs"]["retried"] == 4
 
 
-async def test_a_dead_gateways_job_waits_for_its_lease(site, gateway):
-    worker = await site.worker()
+async def test_a_dead_gateways_job_waits_for_its_lease(rig, gateway):
+    worker = await rig.worker()
     worker.gate.clear()
     await gateway.wait_for(job := await gateway.submit({"output": 1}), "IN_PROGRESS")
     await gateway.close()
     worker.gate.set()
-    heir = await site.gateway(job_lease_seconds=0.5)
-    assert (await heir.post("runsync", {"input": 2})).data["output"] == 2
-    assert (await heir.status(job))["status"] == "IN_PROGRESS"
-    await site.end_leases()
-    assert (await heir.wait_for(job, "COMPLETED"))["output"] == 1
+    successor = await rig.gateway(job_lease_seconds=0.5)
+    assert (await successor.post("runsync", {"input": 2})).data["output"] == 2
+    assert (await successor.status(job))["status"] == "IN_PROGRESS"
+    await rig.expire_leases()
+    assert (await successor.wait_for(job, "COMPLETED"))["output"] == 1
 
 
-async def test_a_living_gateway_renews_its_leases_even_if_it_is_late(site):
-    gateway = await site.gateway(job_lease_seconds=0.6)
-    (await site.worker()).gate.clear()
+async def test_a_living_gateway_renews_its_leases_even_if_it_is_late(rig):
+    gateway = await rig.gateway(job_lease_seconds=0.6)
+    (await rig.worker()).gate.clear()
     await gateway.wait_for(await gateway.submit({}), "IN_PROGRESS")
-    [(first,)] = await site.sql("SELECT leased_until FROM wakeful_jobs")
+    [(first,)] = await rig.sql("SELECT leased_until FROM wakeful_jobs")
     query = f"SELECT 1 FROM wakeful_jobs WHERE leased_until > {first} AND attempt = 1"
     for _ in range(3):
-        await site.end_leases()
-        await until(lambda: site.sql(query))
+        await rig.expire_leases()
+        await until(lambda: rig.sql(query))
 
 
 @pytest.mark.parametrize(("drain_s", "state"), [(60, "COMPLETED"), (0, "IN_QUEUE")])
-async def test_a_stopping_gateway_finishes_a_handlers_job_if_it_has_time(site, drain_s, state):
-    gateway = await site.gateway(drain_seconds=drain_s)
-    worker = await site.worker()
+async def test_a_stopping_gateway_finishes_a_handlers_job_if_it_has_time(rig, drain_s, state):
+    gateway = await rig.gateway(drain_seconds=drain_s)
+    worker = await rig.worker()
     worker.gate.clear()
     await gateway.wait_for(await gateway.submit({}), "IN_PROGRESS")
     await asyncio.wait([stopping := gateway.stop()], timeout=0.2 if drain_s else None)
     worker.gate.set()
     await stopping
-    assert await site.sql("SELECT state FROM wakeful_jobs") == [(state,)]
+    assert await rig.sql("SELECT state FROM wakeful_jobs") == [(state,)]
 
 
-@on_both
-async def test_a_superseded_attempt_can_write_nothing(site, gateway):
+@on_both_databases
+async def test_a_superseded_attempt_can_write_nothing(rig, gateway):
     job = await gateway.submit({})
-    [(queue,)] = await site.sql("SELECT queue FROM wakeful_jobs")
-    room, allowance = leases.Room(9, 9, 99), leases.Allowance(3, 3)
+    [(queue,)] = await rig.sql("SELECT queue FROM wakeful_jobs")
+    limits, retry_limits = leases.ClaimLimits(9, 9, 99), leases.RetryLimits(3, 3)
 
-    def entry(said):
-        return leases.Entry(0, [leases.Page(f'{{"output":"{said}"}}', "")], None, None, 0)
+    def update(output):
+        return leases.JobUpdate(
+            0, [leases.OutputPage(f'{{"output":"{output}"}}', "")], None, None, 0
+        )
 
-    async with site.database() as database:
-        [old], _ = await database.write(leases.claim, queue, "same", room, -1)
-        await database.write(upkeep.adopt, allowance, ())
-        [new], _ = await database.write(leases.claim, queue, "same", room, 60_000)
-        assert not await database.write(leases.record, job, old.attempt, entry("old"))
-        assert not await database.write(leases.finish, job, old.attempt, State.FAILED, None, "no")
-        await database.write(leases.put_back, job, old.attempt)
+    async with rig.database() as database:
+        [old], _ = await database.write(leases.claim, queue, "same", limits, -1)
+        await database.write(maintenance.reap_orphans, retry_limits, ())
+        [new], _ = await database.write(leases.claim, queue, "same", limits, 60_000)
+        assert not await database.write(leases.append_output, job, old.attempt, update("old"))
+        assert not await database.write(
+            leases.finish, job, old.attempt, JobState.FAILED, None, "no"
+        )
+        await database.write(leases.release, job, old.attempt)
         for _ in range(2):  # as after a commit whose answer was lost
-            assert await database.write(leases.record, job, new.attempt, entry("new"))
+            assert await database.write(leases.append_output, job, new.attempt, update("new"))
     assert await gateway.poll(job) == ("IN_PROGRESS", ["new"])
 
 
@@ -159,8 +162,8 @@ def disk():
     event.remove(Engine, "begin", limit)
 
 
-async def test_a_full_disk_loses_nothing_and_touches_no_other_traffic(site, disk, gateway, caplog):
-    worker, _ = await site.worker(), await site.model()
+async def test_a_full_disk_loses_nothing_and_touches_no_other_traffic(rig, disk, gateway, caplog):
+    worker, _ = await rig.worker(), await rig.model()
     worker.gate.clear()
     large = "private " * 10_000
     await gateway.wait_for(job := await gateway.submit({"output": large}), "IN_PROGRESS")
@@ -181,13 +184,13 @@ async def test_a_full_disk_loses_nothing_and_touches_no_other_traffic(site, disk
 
 
 @on_postgresql
-async def test_a_gateway_outlives_its_database_and_starts_without_it(site, gateway, postgresql):
-    worker, _ = await site.worker(), await site.model()
+async def test_a_gateway_outlives_its_database_and_starts_without_it(rig, gateway, postgresql):
+    worker, _ = await rig.worker(), await rig.model()
     worker.gate.clear()
     await gateway.wait_for(job := await gateway.submit({"output": 1}), "IN_PROGRESS")
     await asyncio.to_thread(postgresql.stop)
     try:
-        late = await site.gateway()
+        late = await rig.gateway()
         worker.gate.set()
         for each in (gateway, late):
             for reply in (await each.post("run", {"input": 1}), await each.get(f"status/{job}")):
@@ -201,9 +204,9 @@ async def test_a_gateway_outlives_its_database_and_starts_without_it(site, gatew
     assert "job_store_up 1" in await gateway.metrics_page()
 
 
-async def test_a_file_that_cannot_be_used_is_named_and_left_alone(site, tmp_path):
+async def test_a_file_that_cannot_be_used_is_named_and_left_alone(rig, tmp_path):
     (path := tmp_path / "jobs.db").write_bytes(junk := b"something else " * 999)
-    gateway = await site.gateway()
+    gateway = await rig.gateway()
     assert "no SQLite database" in (await gateway.post("run", {"input": 1})).data["error"]
     assert path.read_bytes() == junk
     path.unlink()
@@ -211,4 +214,4 @@ async def test_a_file_that_cannot_be_used_is_named_and_left_alone(site, tmp_path
     await gateway.close()
     with sqlite3.connect(path) as connection:
         connection.execute("UPDATE wakeful_jobs_version SET version_num = '999'")
-    assert "a newer release" in (await (await site.gateway()).get("health")).data["error"]
+    assert "a newer release" in (await (await rig.gateway()).get("health")).data["error"]

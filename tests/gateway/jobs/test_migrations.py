@@ -6,37 +6,37 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from tests.gateway.harness import until
-from tests.gateway.jobs.conftest import on_both
+from tests.gateway.jobs.harness import on_both_databases
 from tests.gateway.jobs.samples import VERSIONS
 from wakeful_gateway.jobs.store import schema
 
 
-@on_both
-async def test_the_migrations_make_the_schema(site):
+@on_both_databases
+async def test_the_migrations_make_the_schema(rig):
     options = {"version_table": schema.VERSION_TABLE, "compare_server_default": True}
 
     def compare(connection):
         context = MigrationContext.configure(connection, opts=options)
         return compare_metadata(context, schema.metadata)
 
-    async with site.database() as database:
+    async with rig.database() as database:
         assert await database.read(compare) == []
 
 
 @pytest.mark.parametrize("version", range(1, int(schema.VERSION) + 1))
-async def test_a_store_of_each_version_opens_whole(site, tmp_path, receiver, version):
+async def test_a_store_of_each_version_opens_with_all_its_jobs(rig, tmp_path, receiver, version):
     with closing(sqlite3.connect(tmp_path / "jobs.db", isolation_level=None)) as old:
         old.executescript((VERSIONS / f"{version}.sql").read_text())
         old.execute("UPDATE wakeful_job_webhooks SET url = ?, due_at = 0", [receiver.url])
         jobs = [job for (job,) in old.execute("SELECT id FROM wakeful_jobs ORDER BY number")]
     done, failed, running, generating, queued, cancelled = jobs
-    _, model = await site.worker(), await site.model()
-    gateway = await site.gateway(job_lease_seconds=1)
+    _, model = await rig.worker(), await rig.model()
+    gateway = await rig.gateway(job_lease_seconds=1)
 
     assert (await gateway.status(done))["output"] == {"é": 1}
     assert await gateway.poll(done) == ("COMPLETED", ["a", "b"])
     assert (await gateway.status(failed))["error"] == "Oh"
-    assert await gateway.read_out(running) == ("COMPLETED", ["c", "d"])
+    assert await gateway.read_stream(running) == ("COMPLETED", ["c", "d"])
     assert (await gateway.wait_for(queued))["output"] == 3
     [whole] = (await gateway.wait_for(generating, to="chat"))["output"]
     assert (whole["choices"][0]["tokens"], model.requests[0].produced) == (["one two"], [1])

@@ -9,7 +9,7 @@ import aiohttp
 import httpx2
 import pytest
 
-from tests.cli.conftest import Command
+from tests.cli.commands import Command
 from tests.programs import ROOT
 from tests.runtime.processes import eventually
 from tests.tiny_models import write_tiny_model

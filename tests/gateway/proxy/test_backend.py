@@ -50,8 +50,8 @@ async def test_each_call_is_demand_waits_for_a_replica_and_outlives_it(gateway, 
     await gateway.reaches("retries_total", 1)
     gateway.catalog.drop(doomed.pod())
 
-    heir = await gateway.replica()
-    heir.script = sends(b"\n", b"\n", Outcome(result=result).to_line())
+    successor = await gateway.replica()
+    successor.script = sends(b"\n", b"\n", Outcome(result=result).to_line())
 
     assert expected in str((await asking).data)
     assert await gateway.metric("tokens_total") == getattr(result, "prompt_tokens", 0)
@@ -94,14 +94,14 @@ async def test_info_wakes_only_if_nothing_is_known(gateway):
     assert await gateway.metric("hold_seconds_count") == 1
 
 
-async def test_a_gateway_that_has_met_no_replica_gives_info_from_the_status(gateway):
+async def test_a_gateway_that_has_probed_no_replica_gives_info_from_the_status(gateway):
     gateway.catalog.put(endpoint(status=ASLEEP, defaults={"temperature": 0.5, "maxTokens": 9}))
     assert (await gateway.call("GET", "/info")).data["max_total_tokens"] == MODEL.context_length
     assert (await gateway.call("GET", "/props")).data["is_sleeping"] is True
     assert await gateway.demand() == []
 
 
-async def test_slots_show_the_replicas_places(gateway):
+async def test_slots_show_the_replicas_capacity(gateway):
     [replica] = await gateway.replicas(1, capacity=3)
     replica.gate.clear()
     asking = gateway.ask()

@@ -31,8 +31,8 @@ def pod(start):
         yield pod
 
 
-def without_accidents(reply):
-    """What differs between any two runs: ids, clocks, the cache's hits and pauses."""
+def normalized(reply):
+    """Removes what differs between any two runs: ids, clocks, the cache's hits and pauses."""
     reply = re.sub(r'"(cmpl|chatcmpl|resp|msg|fc)[-_]\w+"|"timings":\{.*?\}', "", reply)
     reply = re.sub(r'"(created|\w+_at|cached_tokens|tokens_cached)":\d+', "", reply)
     return list(filter(None, reply.splitlines()))
@@ -82,7 +82,7 @@ async def test_an_answer_that_changes_replica_at_every_token_is_the_same(
         async with rig.http.post(rig.url + path, json=body) as reply:
             text = await reply.text()
         assert sign in text
-        return without_accidents(re.sub(r'"logprob":(-?\d+\.\d)[-e\d]*', r"\1", text))
+        return normalized(re.sub(r'"logprob":(-?\d+\.\d)[-e\d]*', r"\1", text))
 
     rig.catalog.put(endpoint())
     await rig.start(max_resumes=100)
@@ -98,8 +98,8 @@ async def test_an_answer_that_changes_replica_at_every_token_is_the_same(
     assert await rig.metric("resumes_total") == tokens > 5
 
 
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM], ids=str)
-async def test_a_stream_outlives_its_process(rig, start, pod, blow):
+@pytest.mark.parametrize("stop_signal", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM], ids=str)
+async def test_a_stream_outlives_its_process(rig, start, pod, stop_signal):
     body = {"prompt": "Once", "max_tokens": 1500, "ignore_eos": True, "stream": True}
     rig.signer = SIGNER
     rig.catalog.put(endpoint())
@@ -109,7 +109,7 @@ async def test_a_stream_outlives_its_process(rig, start, pod, blow):
         stack.callback(doomed.process.kill)
         rig.catalog.put(manifest_of(doomed, "doomed"))
         async with rig.http.post(f"{rig.url}/v1/completions", json=body | {"seed": 1}) as reply:
-            doomed.process.send_signal(blow)
+            doomed.process.send_signal(stop_signal)
             rig.catalog.put(manifest_of(pod, UID))
             *chunks, done = filter(None, (await reply.text()).splitlines())
     text = "".join(json.loads(each.removeprefix("data: "))["choices"][0]["text"] for each in chunks)

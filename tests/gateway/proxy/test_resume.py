@@ -9,6 +9,7 @@ from tests.gateway.harness import (
     STARTED,
     aborted,
     begin,
+    crash_on,
     endpoint,
     error_of,
     hang,
@@ -20,9 +21,8 @@ from tests.gateway.harness import (
 from wakeful_api.contract.errors import ErrorCode
 from wakeful_api.contract.generation import Candidate, Finished, PromptScored, Token, TokenLogprobs
 from wakeful_api.http.responses import StreamResponse
-from wakeful_gateway.proxy.generation import PROOF_TOKENS
-from wakeful_gateway.proxy.request import MAX_FAILURES
-from wakeful_gateway.transport import timeouts as patience
+from wakeful_gateway.proxy.generation import TOKENS_TO_RESET_FAILURES
+from wakeful_gateway.proxy.request import MAX_CONSECUTIVE_FAILURES
 
 ONE = Token(index=0, id=1, text="one").to_line()
 TERMINATING = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
@@ -71,7 +71,7 @@ async def interrupted(rig):
 
 
 @pytest.mark.parametrize("script", LOSSES.values(), ids=LOSSES)
-async def test_a_stream_goes_on_with_no_gap_and_no_repeat(rig, script):
+async def test_a_stream_resumes_with_no_gap_and_no_repeat(rig, script):
     rig.catalog.put(endpoint())
     await rig.start(replica_timeout_seconds=0.4)
     [replica] = await rig.replicas(1)
@@ -89,7 +89,7 @@ async def test_a_stream_goes_on_with_no_gap_and_no_repeat(rig, script):
 
 
 @pytest.mark.parametrize("index", range(3), ids=["before any token", "within", "after the last"])
-async def test_each_choice_of_an_unstreamed_answer_goes_on(gateway, index):
+async def test_each_choice_of_an_unstreamed_answer_resumes(gateway, index):
     [replica] = await gateway.replicas(1)
     replica.dies_at = lambda request: index if request.sampling.seed is None else None
     reply = await gateway.ask(n=2)
@@ -123,7 +123,7 @@ async def test_an_answer_that_is_cut_short_never_looks_finished(rig, settings, f
     assert len(replica.requests) == 2
 
 
-async def test_it_waits_through_a_failure_and_a_full_queue_and_goes_first(gateway):
+async def test_a_resume_waits_through_a_failure_and_a_full_queue_and_goes_first(gateway):
     gateway.catalog.put(endpoint(autoscaling={"maxQueue": 1}))
     [doomed] = await gateway.replicas(1, capacity=1)
     doomed.gate.clear()
@@ -137,10 +137,10 @@ async def test_it_waits_through_a_failure_and_a_full_queue_and_goes_first(gatewa
     assert error_of(await new) == (503, "endpoint_failed")
     gateway.catalog.put(endpoint())
     [newer] = await gateway.hold(["newer"])
-    heir = await gateway.replica(capacity=1)
+    successor = await gateway.replica(capacity=1)
 
     assert text_of(await begun) == text_of(await newer) == "one two"
-    assert heir.prompts == ["begun", "newer"]
+    assert successor.prompts == ["begun", "newer"]
 
 
 async def test_other_weights_serve_new_requests_but_never_the_rest_of_an_answer(gateway):
@@ -155,7 +155,7 @@ async def test_other_weights_serve_new_requests_but_never_the_rest_of_an_answer(
     assert (text_of(await asking), other.prompts) == ("one two", ["new"])
 
 
-async def test_it_ends_at_once_when_its_weights_are_gone_for_good(gateway):
+async def test_a_resume_fails_at_once_when_its_weights_are_gone_for_good(gateway):
     asking = await interrupted(gateway)
     other = await gateway.replica()
     other.info = {"fingerprint": "other"}
@@ -164,7 +164,7 @@ async def test_it_ends_at_once_when_its_weights_are_gone_for_good(gateway):
     assert "other weights" in reply.data["error"]["message"]
 
 
-async def test_a_retiring_replica_may_finish_it(gateway):
+async def test_a_retiring_replica_may_finish_a_response(gateway):
     asking = await interrupted(gateway)
     gateway.catalog.put(endpoint(status={"servingRevision": "r2", "retiringRevisions": ["r1"]}))
     await gateway.replica()
@@ -203,40 +203,25 @@ async def test_a_pause_is_filled_with_newlines_and_a_client_may_leave_in_it(gate
     await gateway.reaches("held_requests", 0)
 
 
-POISONS = {
+CRASH_POINTS = {
     "at one token": lambda request: 20,
     "just after each start": lambda request: len(request.produced) + 1,
 }
 
 
-@pytest.mark.parametrize("poison", POISONS.values(), ids=POISONS)
+@pytest.mark.parametrize("poison", CRASH_POINTS.values(), ids=CRASH_POINTS)
 async def test_a_request_that_kills_replicas_is_given_up(gateway, poison):
-    replicas = await gateway.replicas(MAX_FAILURES + 2)
+    replicas = await gateway.replicas(MAX_CONSECUTIVE_FAILURES + 2)
     for replica in replicas:
         replica.words, replica.dies_at = words(40), poison
     assert error_of(await gateway.ask()) == (503, "replica_lost")
-    assert sum(len(replica.requests) for replica in replicas) == MAX_FAILURES
-
-
-def is_killed_by(replica, prompt):
-    """For good, and with all its other requests."""
-
-    async def script(request):
-        if (await request.json())["prompt"] == prompt:
-            await asyncio.sleep(0.1)
-            replica.is_frozen = True
-            for connection in replica.connections:
-                connection.abort()
-        await asyncio.sleep(0.2)
-        return await replica.answer(request)
-
-    replica.script = script
+    assert sum(len(replica.requests) for replica in replicas) == MAX_CONSECUTIVE_FAILURES
 
 
 async def test_a_suspect_is_kept_from_the_last_replica(gateway):
-    replicas = await gateway.replicas(MAX_FAILURES)
+    replicas = await gateway.replicas(MAX_CONSECUTIVE_FAILURES)
     for replica in replicas:
-        is_killed_by(replica, "poison")
+        crash_on(replica, "poison")
     poison = gateway.ask("poison")
     await gateway.reaches("held_requests", 1)
 
@@ -245,11 +230,11 @@ async def test_a_suspect_is_kept_from_the_last_replica(gateway):
     poison.cancel()
 
 
-async def test_those_who_twice_shared_a_replica_with_a_killer_are_not_blamed(gateway):
+async def test_requests_that_shared_a_replica_with_one_that_crashes_it_still_succeed(gateway):
     tasks = await gateway.hold(["before", "poison", "after"])
     while not all(task.done() for task in tasks):
         replica = await gateway.replica()
-        is_killed_by(replica, "poison")
+        crash_on(replica, "poison")
         await until(lambda: replica.is_frozen or all(task.done() for task in tasks))  # noqa: B023
         await gateway.reaches("in_flight_requests", 0)
         gateway.catalog.drop(replica.pod())
@@ -261,8 +246,8 @@ async def test_a_long_answer_outlives_many_replicas_up_to_the_limit(rig, losses,
     rig.catalog.put(endpoint())
     await rig.start(max_resumes=5)
     for replica in await rig.replicas(3):
-        replica.words = words(losses * PROOF_TOKENS + 1)
-        replica.dies_at = lambda request: len(request.produced) + PROOF_TOKENS
+        replica.words = words(losses * TOKENS_TO_RESET_FAILURES + 1)
+        replica.dies_at = lambda request: len(request.produced) + TOKENS_TO_RESET_FAILURES
 
     reply = await rig.ask()
 
@@ -274,7 +259,7 @@ async def test_a_long_answer_outlives_many_replicas_up_to_the_limit(rig, losses,
 @pytest.mark.parametrize("is_evicted", [True, False], ids=["evicted", "handed back"])
 async def test_replicas_that_the_cluster_stops_are_not_held_against_a_request(gateway, is_evicted):
     asking = gateway.ask()
-    for number in range(MAX_FAILURES + 1):
+    for number in range(MAX_CONSECUTIVE_FAILURES + 1):
         replica = await gateway.replica()
 
         async def leave(request, replica=replica):
@@ -283,15 +268,15 @@ async def test_replicas_that_the_cluster_stops_are_not_held_against_a_request(ga
             if is_evicted:
                 gateway.catalog.put(replica.pod(**TERMINATING))
 
-        last_words = [] if is_evicted else [aborted(ErrorCode.REPLICA_LOST)]
-        replica.script = sends(STARTED, *last_words, then=leave)
+        last_events = [] if is_evicted else [aborted(ErrorCode.REPLICA_LOST)]
+        replica.script = sends(STARTED, *last_events, then=leave)
         await gateway.reaches("retries_total", number + 1)
     await gateway.replica()
     assert text_of(await asking) == "one two"
 
 
 @pytest.mark.slow
-async def test_heartbeats_keep_a_busy_replica_and_their_end_reports_it(rig):
+async def test_a_replica_is_reported_unresponsive_only_when_its_heartbeats_stop(rig):
     rig.catalog.put(endpoint())
     await rig.start(replica_timeout_seconds=0.3)
     [replica] = await rig.replicas(1)
@@ -312,7 +297,7 @@ async def test_heartbeats_keep_a_busy_replica_and_their_end_reports_it(rig):
 
 
 @pytest.mark.slow
-async def test_a_client_that_reads_slowly_is_not_its_replicas_silence(rig):
+async def test_a_client_that_reads_slowly_does_not_time_out_its_replica(rig):
     sent = 0
 
     async def flood(request):
@@ -338,7 +323,7 @@ async def test_a_client_that_reads_slowly_is_not_its_replicas_silence(rig):
 async def test_a_vanished_node_is_one_loss_however_many_replicas_it_had(rig):
     rig.catalog.put(endpoint())
     await rig.start(replica_timeout_seconds=0.2)
-    for replica in await rig.replicas(MAX_FAILURES + 1):
+    for replica in await rig.replicas(MAX_CONSECUTIVE_FAILURES + 1):
         rig.catalog.put(replica.pod(node="vanished"))
         replica.is_frozen, replica.script = True, hang
     asking = rig.ask()
@@ -347,12 +332,3 @@ async def test_a_vanished_node_is_one_loss_however_many_replicas_it_had(rig):
     await rig.replica()
 
     assert (text_of(await asking), await rig.metric("retries_total")) == ("one two", 1)
-
-
-async def test_a_stall_of_the_gateways_loop_uses_up_no_time_limit():
-    async with patience.timeout(0.08):
-        time.sleep(0.1)
-        await asyncio.sleep(0.01)
-    with pytest.raises(TimeoutError):
-        async with patience.timeout(0.08):
-            await asyncio.sleep(10)

@@ -22,7 +22,7 @@ from wakeful_api.contract.generation import Finished, Token
 from wakeful_api.contract.replica import Stage
 from wakeful_api.contract.signing import Signer, Verifier
 from wakeful_api.http.responses import StreamResponse
-from wakeful_gateway.proxy.request import MAX_FAILURES
+from wakeful_gateway.proxy.request import MAX_CONSECUTIVE_FAILURES
 
 WORD = Token(index=0, id=1, text="é").to_line()
 FINISHED = Finished(reason="eos", completion_tokens=1).to_line()
@@ -47,7 +47,7 @@ async def endless_headers(request):
         await asyncio.sleep(0.001)
 
 
-FAULTS_BEFORE_STARTED = {
+FAILURES_BEFORE_STARTED = {
     "does not speak HTTP": writes(b"SSH-2.0-OpenSSH\r\n"),
     "redirects": writes(b"HTTP/1.1 307 Go\r\nLocation: /\r\nContent-Length: 0\r\n\r\n"),
     "sends headers without end": endless_headers,
@@ -65,7 +65,7 @@ FAULTS_BEFORE_STARTED = {
 }
 
 
-@pytest.mark.parametrize("script", FAULTS_BEFORE_STARTED.values(), ids=FAULTS_BEFORE_STARTED)
+@pytest.mark.parametrize("script", FAILURES_BEFORE_STARTED.values(), ids=FAILURES_BEFORE_STARTED)
 async def test_a_request_that_was_not_accepted_goes_elsewhere(rig, script):
     rig.catalog.put(endpoint())
     await rig.start(replica_timeout_seconds=0.3)
@@ -86,7 +86,7 @@ async def test_a_request_that_was_not_accepted_goes_elsewhere(rig, script):
 
 
 async def test_dead_pods_do_not_use_up_the_attempts(gateway):
-    for replica in await gateway.replicas(MAX_FAILURES + 1):
+    for replica in await gateway.replicas(MAX_CONSECUTIVE_FAILURES + 1):
         await replica.stop()
     [asking] = await gateway.hold(["Hi"])
     await gateway.replica()
@@ -94,19 +94,19 @@ async def test_dead_pods_do_not_use_up_the_attempts(gateway):
 
 
 async def test_a_request_that_breaks_replicas_is_given_up(gateway):
-    replicas = await gateway.replicas(MAX_FAILURES + 1)
+    replicas = await gateway.replicas(MAX_CONSECUTIVE_FAILURES + 1)
     for replica in replicas:
         replica.script = hang_up
     assert error_of(await gateway.ask()) == (503, "replica_lost")
-    assert sum(len(replica.prompts) for replica in replicas) == MAX_FAILURES
+    assert sum(len(replica.prompts) for replica in replicas) == MAX_CONSECUTIVE_FAILURES
 
 
-async def test_refusals_cost_nothing_and_keep_the_place_in_line(gateway):
+async def test_a_busy_replica_costs_a_request_neither_a_retry_nor_its_queue_position(gateway):
     gateway.catalog.put(endpoint(autoscaling={"maxQueue": 3}))
     tasks = await gateway.hold("abc")
     replica = await gateway.replica(capacity=1)
     replica.script = refuses(ErrorCode.REPLICA_BUSY)
-    await until(lambda: len(replica.prompts) > MAX_FAILURES)
+    await until(lambda: len(replica.prompts) > MAX_CONSECUTIVE_FAILURES)
     replica.script = None
 
     assert {text_of(reply) for reply in await asyncio.gather(*tasks)} == {"one two"}
@@ -136,7 +136,7 @@ async def test_a_reused_address_never_gets_the_prompt(gateway):
 
 
 async def test_reused_addresses_do_not_use_up_the_attempts(gateway):
-    for replica in await gateway.replicas(MAX_FAILURES):
+    for replica in await gateway.replicas(MAX_CONSECUTIVE_FAILURES):
         replica.verifier = Verifier(gateway.signer.public_key, "another pod")
     asking = gateway.ask()
     await gateway.reaches("usable_replicas", 0)
@@ -147,7 +147,7 @@ async def test_reused_addresses_do_not_use_up_the_attempts(gateway):
 
 
 async def test_a_client_that_stops_reading_does_not_keep_its_replica_awake(rig, monkeypatch):
-    async def talk_on(request):
+    async def endless_stream(request):
         reply = await begin(request, STARTED)
         for index in itertools.count():
             await reply.write(Token(index=index, id=1, text="x" * 2**16).to_line())
@@ -156,7 +156,7 @@ async def test_a_client_that_stops_reading_does_not_keep_its_replica_awake(rig, 
     rig.catalog.put(endpoint())
     await rig.start(client_timeout_seconds=0.2)
     [replica] = await rig.replicas(1)
-    replica.script = talk_on
+    replica.script = endless_stream
 
     await rig.post_unread(stream=True)
 
@@ -204,10 +204,10 @@ async def test_the_connection_to_a_replica_is_used_again(gateway):
     assert len(replica.connections) == 1
 
 
-LEAVERS = {"unstreamed": {}, "streamed": {"stream": True}, "three choices": {"n": 3}}
+DISCONNECTS = {"unstreamed": {}, "streamed": {"stream": True}, "three choices": {"n": 3}}
 
 
-@pytest.mark.parametrize("fields", LEAVERS.values(), ids=LEAVERS)
+@pytest.mark.parametrize("fields", DISCONNECTS.values(), ids=DISCONNECTS)
 async def test_a_client_that_leaves_cancels_the_work(gateway, fields):
     count, body = fields.get("n", 1), {"prompt": "Hi", **fields}
 
@@ -232,7 +232,7 @@ async def test_a_client_that_leaves_cancels_the_work(gateway, fields):
     assert await gateway.metric("requests_total", outcome="cancelled") == 2 * count
 
 
-async def test_more_choices_than_places_do_not_deadlock(gateway):
+async def test_more_choices_than_slots_do_not_deadlock(gateway):
     await gateway.replicas(1, capacity=1)
     reply = await gateway.ask(n=5)
     assert [choice["text"] for choice in reply.data["choices"]] == ["one two"] * 5

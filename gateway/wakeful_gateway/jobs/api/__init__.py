@@ -1,0 +1,1 @@
+"""The HTTP API through which clients submit jobs and read their output."""

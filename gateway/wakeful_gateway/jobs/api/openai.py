@@ -1,6 +1,6 @@
 """The `openai/v1` prefix of a handler, which gets the request as its job and yields the reply.
 
-The caller waits on the line, so nothing is stored: it is held and cancelled as any request is.
+The client waits for the response, so nothing is stored: it is held and cancelled like any request.
 """
 
 import json
@@ -17,17 +17,18 @@ from wakeful_api.contract.running import Chunk, Returned, RunRequest
 from wakeful_api.dialects.body import read_json
 from wakeful_api.dialects.encoding import json_response, sse, stream_response
 from wakeful_api.dialects.openai.errors import error_event
-from wakeful_gateway.proxy.backend import Relay
+from wakeful_api.http.sse import DONE
+from wakeful_gateway.proxy.backend import ProxyBackend
 
-_DONE = b"data: [DONE]\n\n"
 
-
-async def ask_handler(relay: Relay, route: str, request: Request, limits: Limits) -> Response:
+async def call_handler(
+    backend: ProxyBackend, route: str, request: Request, limits: Limits
+) -> Response:
     body = await read_json(request, limits) if request.method == "POST" else {}
     given = {"openai_route": f"/{route}", "openai_input": body}
-    outputs = _outputs(relay, RunRequest(id=f"sync-{uuid.uuid4()}", input=given))
+    outputs = _outputs(backend, RunRequest(id=f"sync-{uuid.uuid4()}", input=given))
     if body.get("stream"):
-        return stream_response(_events(outputs), error_event)
+        return stream_response(_sse_events(outputs), error_event)
     reply = None
     async with aclosing(outputs):
         async for output in outputs:
@@ -37,13 +38,15 @@ async def ask_handler(relay: Relay, route: str, request: Request, limits: Limits
     return json_response(reply)
 
 
-async def _outputs(relay: Relay, request: RunRequest) -> AsyncGenerator[object, None]:
-    """What it yields, or else what it returns. A list is a batch."""
+async def _outputs(backend: ProxyBackend, request: RunRequest) -> AsyncGenerator[object, None]:
+    """Yields what the handler yields, or else what it returns. A list is a batch of outputs."""
     has_yielded = False
-    async with aclosing(relay.run(request)) as events:
+    async with aclosing(backend.run(request)) as events:
         async for event in events:
             if isinstance(event, Returned) and event.error is not None:
-                raise RequestError(ErrorCode.INTERNAL, f"The handler failed: {_gist(event.error)}")
+                raise RequestError(
+                    ErrorCode.INTERNAL, f"The handler failed: {_error_message(event.error)}"
+                )
             if isinstance(event, Chunk) or (isinstance(event, Returned) and not has_yielded):
                 has_yielded = True
                 for output in event.output if isinstance(event.output, list) else [event.output]:
@@ -51,16 +54,16 @@ async def _outputs(relay: Relay, request: RunRequest) -> AsyncGenerator[object, 
                         yield output
 
 
-async def _events(outputs: AsyncGenerator[object, None]) -> AsyncGenerator[bytes, None]:
+async def _sse_events(outputs: AsyncGenerator[object, None]) -> AsyncGenerator[bytes, None]:
     event = b""
     async with aclosing(outputs):
         async for output in outputs:
             yield (event := output.encode() if isinstance(output, str) else sse(output))
-    if not event.rstrip().endswith(b"[DONE]"):
-        yield _DONE
+    if not event.rstrip().endswith(DONE):
+        yield b"data: %b\n\n" % DONE
 
 
-def _gist(error: str) -> str:
+def _error_message(error: str) -> str:
     """The SDK reports an exception with its traceback: as JSON, or for a generator as text."""
     with suppress(ValueError, KeyError, TypeError, RecursionError):
         return str(json.loads(error)["error_message"])

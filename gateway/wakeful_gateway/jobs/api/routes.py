@@ -12,13 +12,14 @@ from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.dialects.encoding import problem_response
 from wakeful_api.dialects.middleware import ErrorFormat
-from wakeful_gateway.jobs.api.openai import ask_handler
-from wakeful_gateway.proxy.directory import GatewayDirectory, Tenant
+from wakeful_gateway.jobs.api.openai import call_handler
+from wakeful_gateway.proxy.backend import ProxyBackend
+from wakeful_gateway.proxy.models import GatewayModelCatalog, GatewayScope
 
 if TYPE_CHECKING:
-    from wakeful_gateway.jobs.api.handlers import Desk
+    from wakeful_gateway.jobs.api.handlers import JobHandlers
 
-OpenDesk = Callable[[Tenant, str, Request], "Desk"]
+HandlersFactory = Callable[[GatewayScope, str, Request], "JobHandlers"]
 
 _READ, _WRITE = ("GET",), ("POST",)
 # By the call's name, and whether a job's id follows. RunPod's own examples poll with either verb.
@@ -42,15 +43,17 @@ def error_response(problem: Problem) -> Response:
     return problem_response(problem, {"error": problem.message})
 
 
-def job_route(directory: GatewayDirectory, open_desk: OpenDesk | None) -> Route:
-    """One for all the calls, so that other requests pay for one pattern."""
+def job_route(models: GatewayModelCatalog, new_handlers: HandlersFactory | None) -> Route:
+    """One route for all the calls, so that other requests are matched against only one pattern."""
     limits = Limits()
 
-    async def answer(request: Request) -> Response:
+    async def dispatch(request: Request) -> Response:
         name = request.path_params["name"]
         call, _, rest = request.path_params["call"].partition("/")
-        if call == "openai":  # a model's never gets here: `EndpointPrefix` gave it to the dialect
-            return await ask_handler(directory.admit(request).relay(name), rest, request, limits)
+        if call == "openai":  # for a model, `EndpointPrefixMiddleware` has rewritten the path
+            scope = models.admit(request)
+            backend = ProxyBackend(scope.destination(name), scope.context)
+            return await call_handler(backend, rest, request, limits)
         ErrorFormat.of(request.scope).error_response = error_response
         if not (methods := _METHODS.get((call, bool(rest)))):
             calls = ", ".join(f"{each}/ID" if has_id else each for each, has_id in _METHODS)
@@ -58,12 +61,12 @@ def job_route(directory: GatewayDirectory, open_desk: OpenDesk | None) -> Route:
             raise RequestError(ErrorCode.NOT_FOUND, message)
         if request.method not in methods:
             raise HTTPException(405, headers={"Allow": ", ".join(methods)})
-        tenant = directory.admit(request)
-        if open_desk is None:
+        scope = models.admit(request)
+        if new_handlers is None:
             raise RequestError(ErrorCode.STORE_UNAVAILABLE, _NO_STORE)
-        handle = getattr(open_desk(tenant, name, request), call.replace("-", "_"))
+        handle = getattr(new_handlers(scope, name, request), call.replace("-", "_"))
         reply: Response = await (handle(rest) if rest else handle())
         reply.headers["Cache-Control"] = "no-store"
         return reply
 
-    return Route("/v2/{name}/{call:path}", answer, methods=["GET", "POST", "PUT", "DELETE"])
+    return Route("/v2/{name}/{call:path}", dispatch, methods=["GET", "POST", "PUT", "DELETE"])

@@ -1,7 +1,7 @@
-"""Runs the store's steps on SQLite or PostgreSQL, and turns their troubles into one clear 503.
+"""Runs operations on SQLite or PostgreSQL, and turns any outage into one clear 503.
 
-A step is a plain function of a connection. It may be run twice, and once begun it is not cut short
-when its caller leaves. Nothing connects before the first step: a gateway starts without its store.
+An operation is a plain function of a connection. It may be run twice, and once begun it is not
+cancelled with its caller. Nothing connects before the first one, so a gateway starts in an outage.
 """
 
 import asyncio
@@ -21,44 +21,44 @@ logger = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Step = Callable[[Connection], T]
+Operation = Callable[[Connection], T]
 
-PATIENCE_S = 8.0
+TIMEOUT_S = 8.0
 """RunPod's SDK gives up on a call after ten."""
 DISK_FULL = "its disk is full"
 
 
-class StoreDown(RequestError):
+class StoreUnavailable(RequestError):
     def __init__(self, cause: str) -> None:
         message = f"The job store is unavailable: {cause}. Jobs that it has accepted are kept."
         super().__init__(ErrorCode.STORE_UNAVAILABLE, message, retry_after_s=5)
 
 
 class Database(ABC):
-    troubles: tuple[type[Exception], ...] = (SQLAlchemyError, OSError)
+    driver_errors: tuple[type[Exception], ...] = (SQLAlchemyError, OSError)
 
     def __init__(self) -> None:
         self._opening: asyncio.Task[None] | None = None
         self._is_open = False
-        self._complaint: str | None = None
+        self._outage_cause: str | None = None
         self._do_reads_fail = False
-        """A full disk leaves them alone, and then only a write can show that all is well."""
+        """Reads still work on a full disk, and then only a write can show that the outage ended."""
 
     @property
-    def is_well(self) -> bool:
-        return self._is_open and self._complaint is None
+    def is_healthy(self) -> bool:
+        return self._is_open and self._outage_cause is None
 
     async def read(
-        self, step: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+        self, operation: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Raises `StoreDown`, or the step's own `RequestError`."""
-        return await self._run(lambda connection: step(connection, *args, **kwargs), False)
+        """Raises `StoreUnavailable`, or the operation's own `RequestError`."""
+        return await self._run(lambda conn: operation(conn, *args, **kwargs), writes=False)
 
     async def write(
-        self, step: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+        self, operation: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Returns once it is durable. After a `StoreDown` it may or may not have taken effect."""
-        return await self._run(lambda connection: step(connection, *args, **kwargs), True)
+        """Returns once durable. After `StoreUnavailable` it may or may not have taken effect."""
+        return await self._run(lambda conn: operation(conn, *args, **kwargs), writes=True)
 
     async def close(self) -> None:
         if self._opening:
@@ -66,44 +66,44 @@ class Database(ABC):
             await asyncio.gather(self._opening, return_exceptions=True)
 
     @abstractmethod
-    async def _execute(self, step: Step[T], *, writes: bool) -> T: ...
+    async def _execute(self, operation: Operation[T], *, writes: bool) -> T: ...
 
     @abstractmethod
-    def _exclude_others(self, connection: Connection) -> None:
-        """From migrating, until this transaction ends."""
+    def _lock_for_migration(self, connection: Connection) -> None:
+        """Keeps other gateways from migrating until this transaction ends."""
 
     @abstractmethod
-    def _cause(self, error: Any) -> str:
-        """The driver's error, in words that any caller may read."""
+    def _describe_error(self, error: Any) -> str:
+        """Describes the driver's error in words that are safe to show to any client."""
 
-    async def _run(self, step: Step[T], writes: bool) -> T:
+    async def _run(self, operation: Operation[T], *, writes: bool) -> T:
         try:
-            async with asyncio.timeout(PATIENCE_S):
+            async with asyncio.timeout(TIMEOUT_S):
                 if not self._is_open:
-                    await self._join_opening()
-                result = await self._execute(step, writes=writes)
+                    await self._wait_until_open()
+                result = await self._execute(operation, writes=writes)
         except TimeoutError:
             self._do_reads_fail |= not writes
-            raise self._complain(f"it did not answer in {PATIENCE_S:g} s") from None
-        except self.troubles as error:
+            raise self._report_outage(f"it did not answer in {TIMEOUT_S:g} s") from None
+        except self.driver_errors as error:
             self._do_reads_fail |= not writes
             self._is_open = False  # what comes back may be another database, or an empty one
             error = getattr(error, "orig", None) or error
-            # The lines after the first may quote a row.
-            raise self._complain(self._cause(error), str(error).partition("\n")[0]) from None
-        if self._complaint and (writes or self._do_reads_fail):
-            self._complaint, self._do_reads_fail = None, False
+            detail = str(error).partition("\n")[0]  # later lines may quote a row
+            raise self._report_outage(self._describe_error(error), detail) from None
+        if self._outage_cause and (writes or self._do_reads_fail):
+            self._outage_cause, self._do_reads_fail = None, False
             logger.info("The job store is back")
         return result
 
-    async def _join_opening(self) -> None:
+    async def _wait_until_open(self) -> None:
         if self._opening is None or self._opening.done():
             self._opening = asyncio.create_task(self._open(), name="open the job store")
             self._opening.add_done_callback(lambda task: task.cancelled() or task.exception())
         await asyncio.shield(self._opening)
 
     async def _open(self) -> None:
-        if await self._execute(_version, writes=False) != VERSION:
+        if await self._execute(_schema_version, writes=False) != VERSION:
             # Alembic takes long enough to import that streams would notice.
             await asyncio.to_thread(importlib.import_module, f"{__package__}.migrations")
             await self._execute(self._migrate, writes=True)
@@ -112,21 +112,21 @@ class Database(ABC):
     def _migrate(self, connection: Connection) -> None:
         from wakeful_gateway.jobs.store import migrations
 
-        self._exclude_others(connection)
+        self._lock_for_migration(connection)
         try:
             migrations.upgrade(connection)
         except migrations.UnknownVersion as error:
             cause = f"a newer release has moved it to schema {error}, and this one has {VERSION}"
-            raise self._complain(cause) from None
+            raise self._report_outage(cause) from None
 
-    def _complain(self, cause: str, detail: str = "") -> StoreDown:
-        if cause != self._complaint:
+    def _report_outage(self, cause: str, detail: str = "") -> StoreUnavailable:
+        if cause != self._outage_cause:
             logger.error("The job store is unavailable: %s. %s", cause, detail)
-        self._complaint = cause
-        return StoreDown(cause)
+        self._outage_cause = cause
+        return StoreUnavailable(cause)
 
 
-def _version(connection: Connection) -> str | None:
+def _schema_version(connection: Connection) -> str | None:
     if not inspect(connection).has_table(VERSION_TABLE):
         return None
     return connection.execute(text(f"SELECT version_num FROM {VERSION_TABLE}")).scalar()

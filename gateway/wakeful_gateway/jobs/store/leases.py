@@ -1,7 +1,8 @@
-"""The steps by which a gateway takes jobs, writes what they give, and loses them.
+"""The operations by which a gateway claims jobs, writes their output, and gives them up.
 
-A claim raises the job's attempt number, and every later write names it. So a gateway that was
-taken for dead can change nothing, and learns at its next write that the job is no longer its own.
+A claim raises the job's attempt number, which every later write presents as a fencing token. So a
+gateway that was taken for dead can change nothing, and learns at its next write that the job is
+no longer its own.
 """
 
 import zlib
@@ -9,46 +10,39 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from sqlalchemy import (
-    BigInteger,
-    Connection,
-    Text,
-    bindparam,
-    delete,
-    func,
-    insert,
-    select,
-    update,
-)
+from sqlalchemy import BigInteger, Connection, Text, bindparam, func, select
 
-from wakeful_gateway.jobs.store.completion import Rows, count, end, ending
-from wakeful_gateway.jobs.store.schema import NOW, inputs, is_in, jobs, pages
-from wakeful_gateway.jobs.store.states import HELD, State
+from wakeful_gateway.jobs.store.completion import Rows, add_to_totals, finish_jobs, finish_statement
+from wakeful_gateway.jobs.store.schema import LEASED, NOW, JobState, inputs, jobs, pages, state_in
 
-_MOST_CLAIMS = 256
+_MAX_CLAIMS = 256
 
 _LEASE = NOW + bindparam("lease", type_=BigInteger)
-_OF_QUEUE = jobs.c.queue == bindparam("of")
+_OF_QUEUE = jobs.c.queue == bindparam("queue_name")
 _AMONG = jobs.c.id.in_(bindparam("ids", expanding=True))
-_FENCED = (jobs.c.id == bindparam("job"), jobs.c.attempt == bindparam("fence"), is_in(*HELD))
+_FENCED = (
+    jobs.c.id == bindparam("job"),
+    jobs.c.attempt == bindparam("fencing_token"),
+    state_in(*LEASED),
+)
 
-# Or two gateways would fill the same place.
-_TAKE_TURN = select(func.pg_advisory_xact_lock(bindparam("key", type_=BigInteger)))
-_HELD_BY_OTHERS = select(func.count()).where(
-    is_in(*HELD), _OF_QUEUE, jobs.c.holder != bindparam("me")
+# Otherwise two gateways would claim jobs for the same free slot.
+_LOCK_QUEUE = select(func.pg_advisory_xact_lock(bindparam("key", type_=BigInteger)))
+_LEASED_BY_OTHERS = select(func.count()).where(
+    state_in(*LEASED), _OF_QUEUE, jobs.c.holder != bindparam("holder_id")
 )
 _NEXT = (
     select(jobs.c.id, jobs.c.size, jobs.c.is_low_priority)
-    .where(is_in(State.IN_QUEUE), _OF_QUEUE, jobs.c.expires_at > NOW)
+    .where(state_in(JobState.IN_QUEUE), _OF_QUEUE, jobs.c.expires_at > NOW)
     .order_by(jobs.c.is_low_priority, jobs.c.number)
-    .limit(bindparam("most"))
+    .limit(bindparam("limit"))
     .with_for_update(skip_locked=True)
 )
 _CLAIM = (
-    update(jobs)
+    jobs.update()
     .where(_AMONG)
-    .values(state=State.CLAIMED, attempt=jobs.c.attempt + 1)
-    .values(holder=bindparam("me"), leased_until=_LEASE)
+    .values(state=JobState.CLAIMED, attempt=jobs.c.attempt + 1)
+    .values(holder=bindparam("holder_id"), leased_until=_LEASE)
 )
 _CLAIMED = (
     select(jobs.c.id, jobs.c.attempt, jobs.c.losses, jobs.c.is_low_priority, jobs.c.key_name)
@@ -58,32 +52,41 @@ _CLAIMED = (
     .where(_AMONG)
     .order_by(jobs.c.is_low_priority, jobs.c.number)
 )
-_NOTES = select(pages.c.notes).where(pages.c.job == bindparam("job")).order_by(pages.c.position)
-_MINE = (_AMONG, is_in(*HELD), jobs.c.holder == bindparam("me"), jobs.c.expires_at > NOW)
-_STILL_MINE = select(jobs.c.id, jobs.c.attempt).where(*_MINE)
-_RENEW = update(jobs).where(*_MINE).values(leased_until=_LEASE)
+_EVENTS = select(pages.c.notes).where(pages.c.job == bindparam("job")).order_by(pages.c.position)
+_OWNED = (
+    _AMONG,
+    state_in(*LEASED),
+    jobs.c.holder == bindparam("holder_id"),
+    jobs.c.expires_at > NOW,
+)
+_STILL_OWNED = select(jobs.c.id, jobs.c.attempt).where(*_OWNED)
+_RENEW = jobs.update().where(*_OWNED).values(leased_until=_LEASE)
 _ADVANCE = (
-    update(jobs)
+    jobs.update()
     .where(*_FENCED, jobs.c.written == bindparam("start"))
-    .values(state=State.IN_PROGRESS, written=bindparam("stop"), bookmark=bindparam("mark"))
-    .values(started_at=func.coalesce(jobs.c.started_at, NOW - bindparam("ago", type_=BigInteger)))
+    .values(
+        state=JobState.IN_PROGRESS, written=bindparam("stop"), bookmark=bindparam("new_bookmark")
+    )
+    .values(
+        started_at=func.coalesce(jobs.c.started_at, NOW - bindparam("running", type_=BigInteger))
+    )
     .values(output=func.coalesce(bindparam("progress", type_=Text), jobs.c.output))
 )
-_HOLDING = select(jobs.c.written, jobs.c.losses, jobs.c.bookmark, jobs.c.queue).where(*_FENCED)
-_HOLDING = _HOLDING.with_for_update()
-_ADD_PAGES = insert(pages)
-_FINISH = ending(*_FENCED)
+_LOCK_JOB = select(jobs.c.written, jobs.c.losses, jobs.c.bookmark, jobs.c.queue).where(*_FENCED)
+_LOCK_JOB = _LOCK_JOB.with_for_update()
+_ADD_PAGES = pages.insert()
+_FINISH = finish_statement(*_FENCED)
 _REQUEUE = (
-    update(jobs)
+    jobs.update()
     .where(*_FENCED)
-    .values(state=State.IN_QUEUE, attempt=jobs.c.attempt + 1, holder=None, output=None)
-    .values(losses=bindparam("lost"))
+    .values(state=JobState.IN_QUEUE, attempt=jobs.c.attempt + 1, holder=None, output=None)
+    .values(losses=bindparam("new_losses"))
 )
-_BEGIN_AGAIN = _REQUEUE.values(written=0, handed_out=0, started_at=None)
+_START_OVER = _REQUEUE.values(written=0, handed_out=0, started_at=None)
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class ClaimedJob:
     id: str
     attempt: int
     losses: int
@@ -94,96 +97,103 @@ class Claim:
     written: int
     document: str
     waited_ms: int
-    notes: list[str] = field(default_factory=list)
-    """What earlier attempts left for this one."""
+    events: list[str] = field(default_factory=list)
+    """The model's events that earlier attempts stored, for this one to replay."""
 
 
 @dataclass(frozen=True, slots=True)
-class Room:
-    """For more jobs at an endpoint's replicas, before those of other gateways are counted."""
+class ClaimLimits:
+    """How many more jobs an endpoint's replicas can take, before other gateways' are counted."""
 
     jobs: int
     low_priority_jobs: int
-    bytes: int
-    """Of their inputs."""
+    input_bytes: int
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class OutputPage:
     chunks: str
-    notes: str
+    events: str
 
     @property
     def size(self) -> int:
-        return len(self.chunks) + len(self.notes)
+        return len(self.chunks) + len(self.events)
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class JobUpdate:
     """What a running job has to add since its last write."""
 
     position: int
-    pages: list[Page]
+    pages: list[OutputPage]
     progress: str | None
     bookmark: str | None
     running_ms: int
 
 
 @dataclass(frozen=True, slots=True)
-class Allowance:
-    """How often a job may be lost."""
+class RetryLimits:
+    """How often a job may be started from the beginning, and how often resumed."""
 
     attempts: int
     resumes: int
 
 
 def claim(
-    connection: Connection, queue: str, me: str, room: Room, lease_ms: int
-) -> tuple[list[Claim], bool]:
-    """The oldest jobs that all gateways together have places for, and whether more may wait."""
+    connection: Connection, queue: str, holder: str, limits: ClaimLimits, lease_ms: int
+) -> tuple[list[ClaimedJob], bool]:
+    """Leases the oldest jobs that there are free slots for, and says whether more may wait."""
     if connection.dialect.name == "postgresql":
-        connection.execute(_TAKE_TURN, {"key": zlib.crc32(queue.encode())})
-    others = connection.execute(_HELD_BY_OTHERS, {"of": queue, "me": me}).scalar_one()
-    if (most := min(room.jobs - others, _MOST_CLAIMS)) <= 0:
+        connection.execute(_LOCK_QUEUE, {"key": zlib.crc32(queue.encode())})
+    others = connection.execute(
+        _LEASED_BY_OTHERS, {"queue_name": queue, "holder_id": holder}
+    ).scalar_one()
+    if (max_jobs := min(limits.jobs - others, _MAX_CLAIMS)) <= 0:
         return [], True
     ids: list[str] = []
-    bytes_left = room.bytes
-    found = connection.execute(_NEXT, {"of": queue, "most": most + 1}).all()
-    for job in found[:most]:
-        if bytes_left <= 0 or (job.is_low_priority and others + len(ids) >= room.low_priority_jobs):
+    bytes_left = limits.input_bytes
+    found = connection.execute(_NEXT, {"queue_name": queue, "limit": max_jobs + 1}).all()
+    for job in found[:max_jobs]:
+        has_spare_slot = others + len(ids) < limits.low_priority_jobs
+        if bytes_left <= 0 or (job.is_low_priority and not has_spare_slot):
             break
         ids.append(job.id)
         bytes_left -= job.size
     if not ids:
         return [], bool(found)
-    connection.execute(_CLAIM, {"ids": ids, "me": me, "lease": lease_ms})
-    claims = [Claim(*row) for row in connection.execute(_CLAIMED, {"ids": ids})]
+    connection.execute(_CLAIM, {"ids": ids, "holder_id": holder, "lease": lease_ms})
+    claims = [ClaimedJob(*row) for row in connection.execute(_CLAIMED, {"ids": ids})]
     for each in claims:
         if each.written:
-            for notes in connection.scalars(_NOTES, {"job": each.id}):
-                each.notes.extend(filter(None, notes.split("\n")))
+            for notes in connection.scalars(_EVENTS, {"job": each.id}):
+                each.events.extend(filter(None, notes.split("\n")))
     return claims, len(found) > len(claims)
 
 
-def still_mine(connection: Connection, me: str, ids: Collection[str]) -> set[tuple[str, int]]:
-    return {(job, fence) for job, fence in connection.execute(_STILL_MINE, {"ids": ids, "me": me})}
+def still_owned(connection: Connection, holder: str, ids: Collection[str]) -> set[tuple[str, int]]:
+    rows = connection.execute(_STILL_OWNED, {"ids": ids, "holder_id": holder})
+    return {(row.id, row.attempt) for row in rows}
 
 
-def renew(connection: Connection, me: str, ids: Collection[str], lease_ms: int) -> None:
-    connection.execute(_RENEW, {"ids": ids, "me": me, "lease": lease_ms})
+def renew(connection: Connection, holder: str, ids: Collection[str], lease_ms: int) -> None:
+    connection.execute(_RENEW, {"ids": ids, "holder_id": holder, "lease": lease_ms})
 
 
-def record(connection: Connection, job: str, attempt: int, entry: Entry) -> bool:
-    """False if the job is no longer this attempt's. The same entry may be given again."""
-    fence = {"job": job, "fence": attempt}
-    *starts, stop = accumulate((page.size for page in entry.pages), initial=entry.position)
-    news = {"mark": entry.bookmark, "ago": entry.running_ms, "progress": entry.progress}
-    span = {"start": entry.position, "stop": stop}
-    if not connection.execute(_ADVANCE, fence | news | span).rowcount:
-        return connection.execute(_HOLDING, fence).first() is not None
+def append_output(connection: Connection, job: str, attempt: int, update: JobUpdate) -> bool:
+    """Returns False if the attempt has lost the job. Repeating an update does no harm."""
+    fence = {"job": job, "fencing_token": attempt}
+    *starts, stop = accumulate((page.size for page in update.pages), initial=update.position)
+    changes = {
+        "new_bookmark": update.bookmark,
+        "running": update.running_ms,
+        "progress": update.progress,
+    }
+    span = {"start": update.position, "stop": stop}
+    if not connection.execute(_ADVANCE, fence | changes | span).rowcount:
+        return connection.execute(_LOCK_JOB, fence).first() is not None
     if rows := [
-        {"job": job, "position": at, "size": it.size, "chunks": it.chunks, "notes": it.notes}
-        for at, it in zip(starts, entry.pages, strict=True)
+        {"job": job, "position": at, "size": it.size, "chunks": it.chunks, "notes": it.events}
+        for at, it in zip(starts, update.pages, strict=True)
     ]:
         connection.execute(_ADD_PAGES, rows)
     return True
@@ -193,35 +203,39 @@ def finish(
     connection: Connection,
     job: str,
     attempt: int,
-    state: State,
+    state: JobState,
     output: str | None,
     error: str | None,
 ) -> Rows:
-    fence = {"job": job, "fence": attempt}
-    return end(connection, _FINISH, state, fence, output=output, error=error)
+    fence = {"job": job, "fencing_token": attempt}
+    return finish_jobs(connection, _FINISH, state, fence, output=output, error=error)
 
 
-def put_back(connection: Connection, job: str, attempt: int) -> None:
-    """At no cost: it was not begun, or can be resumed."""
-    fence = {"job": job, "fence": attempt}
-    if held := connection.execute(_HOLDING, fence).first():
-        connection.execute(_REQUEUE, fence | {"lost": held.losses})
+def release(connection: Connection, job: str, attempt: int) -> None:
+    """Queues the job again without counting a loss: it had not begun, or can be resumed."""
+    fence = {"job": job, "fencing_token": attempt}
+    if row := connection.execute(_LOCK_JOB, fence).first():
+        connection.execute(_REQUEUE, fence | {"new_losses": row.losses})
 
 
-def lose(connection: Connection, job: str, attempt: int, why: str, allowance: Allowance) -> Rows:
-    """Queues the job again, or ends it if it has been lost too often."""
-    fence = {"job": job, "fence": attempt}
-    if not (held := connection.execute(_HOLDING, fence).first()):
+def record_loss(
+    connection: Connection, job: str, attempt: int, why: str, retry_limits: RetryLimits
+) -> Rows:
+    """Queues the job again, or fails it if it has been lost too often."""
+    fence = {"job": job, "fencing_token": attempt}
+    if not (row := connection.execute(_LOCK_JOB, fence).first()):
         return []
-    losses = held.losses + 1
-    if held.bookmark and losses > allowance.resumes:
+    losses = row.losses + 1
+    if row.bookmark and losses > retry_limits.resumes:
         error = f"The job was lost {losses} times (WAKEFUL_MAX_RESUMES). {why}"
-    elif not held.bookmark and losses >= allowance.attempts:
+    elif not row.bookmark and losses >= retry_limits.attempts:
         error = f"Attempt {losses} was the job's last (WAKEFUL_MAX_JOB_ATTEMPTS). {why}"
     else:
-        connection.execute(_REQUEUE if held.bookmark else _BEGIN_AGAIN, fence | {"lost": losses})
-        if not held.bookmark:
-            connection.execute(delete(pages).where(pages.c.job == job))
-        count(connection, held.queue, {}, retried=1)
+        connection.execute(
+            _REQUEUE if row.bookmark else _START_OVER, fence | {"new_losses": losses}
+        )
+        if not row.bookmark:
+            connection.execute(pages.delete().where(pages.c.job == job))
+        add_to_totals(connection, row.queue, {}, retried=1)
         return []
-    return finish(connection, job, attempt, State.FAILED, None, error)
+    return finish(connection, job, attempt, JobState.FAILED, None, error)

@@ -4,6 +4,7 @@ Times are milliseconds since the epoch by the database's clock, the only one tha
 share. What users wrote is kept as ASCII JSON, which any database encoding can hold.
 """
 
+from enum import StrEnum
 from typing import Any
 
 from sqlalchemy import (
@@ -22,10 +23,32 @@ from sqlalchemy import (
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
-from wakeful_gateway.jobs.store.states import State
-
 VERSION = "1"
 VERSION_TABLE = "wakeful_jobs_version"
+
+
+class JobState(StrEnum):
+    IN_QUEUE = "IN_QUEUE"
+    CLAIMED = "CLAIMED"
+    """A gateway has leased it, but no replica has begun it. Clients see IN_QUEUE."""
+    IN_PROGRESS = "IN_PROGRESS"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+    TIMED_OUT = "TIMED_OUT"
+
+    @property
+    def is_terminal(self) -> bool:
+        return self not in UNFINISHED
+
+    @property
+    def public(self) -> "JobState":
+        return JobState.IN_QUEUE if self is JobState.CLAIMED else self
+
+
+WAITING = (JobState.IN_QUEUE, JobState.CLAIMED)
+LEASED = (JobState.CLAIMED, JobState.IN_PROGRESS)
+UNFINISHED = (JobState.IN_QUEUE, *LEASED)
 
 _Serial = BigInteger().with_variant(Integer(), "sqlite")
 
@@ -48,14 +71,14 @@ jobs = Table(
     Column("started_at", BigInteger),
     Column("ended_at", BigInteger),
     Column("expires_at", BigInteger, nullable=False),
-    # The fence: it goes up whenever the job changes hands, and each write names the one it knows.
+    # The fencing token: it goes up when the job changes hands, and each write must match it.
     Column("attempt", Integer, nullable=False, server_default="0"),
-    Column("holder", Text),
+    Column("holder", Text),  # the gateway that has the lease
     Column("leased_until", BigInteger),
     Column("losses", Integer, nullable=False, server_default="0"),
-    # What it takes to go on from the pages. Without one, a lost job begins again.
+    # Which replicas can resume the job from its pages. Without one, a lost job starts over.
     Column("bookmark", Text),
-    # Positions in the job's pages.
+    # How far the job's pages have been written, and how far `/stream` has returned them.
     Column("written", BigInteger, nullable=False, server_default="0"),
     Column("handed_out", BigInteger, nullable=False, server_default="0"),
     Column("webhook", Text),
@@ -65,7 +88,7 @@ jobs = Table(
     Index("wakeful_jobs_by_expiry", "expires_at"),
 )
 
-# Apart from the job, whose row SQLite writes anew at each change.
+# A table of its own, because SQLite rewrites a job's whole row at each change.
 inputs = Table(
     "wakeful_job_inputs",
     metadata,
@@ -73,19 +96,19 @@ inputs = Table(
     Column("document", Text, nullable=False),
 )
 
-# What a job gave between two writes. A page's position is the size of all before it.
+# A page is a job's output between two writes. Its position is the size of all pages before it.
 pages = Table(
     "wakeful_job_pages",
     metadata,
     Column("job", Text, ForeignKey(jobs.c.id, ondelete="CASCADE"), primary_key=True),
     Column("position", BigInteger, primary_key=True),
     Column("size", Integer, nullable=False),
-    Column("chunks", Text, nullable=False),  # items of `/stream`, set apart by commas
-    Column("notes", Text, nullable=False),  # lines for whoever resumes the job
+    Column("chunks", Text, nullable=False),  # items of `/stream`, comma-separated
+    Column("notes", Text, nullable=False),  # the model's events, which a resume replays
 )
 
-# What `/health` adds to the jobs that it counts. An ending does not write here, or all of a
-# queue's would wait for one row.
+# Totals for `/health` of the outcomes that no job's row shows any longer. A job that ends does not
+# write here, or all jobs of a queue would contend for one row.
 tallies = Table(
     "wakeful_job_tallies",
     metadata,
@@ -126,6 +149,6 @@ def _now_in_postgresql(*_: Any, **__: Any) -> str:
 NOW = _Now()
 
 
-def is_in(*states: State) -> ColumnElement[bool]:
-    """Spelt out, since a list of parameters has the statement rewritten at each use."""
+def state_in(*states: JobState) -> ColumnElement[bool]:
+    """Uses literals, since SQLAlchemy rewrites a statement with a list parameter at each use."""
     return jobs.c.state.in_([literal_column(f"'{state}'") for state in states])

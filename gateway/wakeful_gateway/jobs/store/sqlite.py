@@ -1,6 +1,6 @@
 """SQLite, with one thread that writes, and two that read so that a long count delays no poll.
 
-The steps that arrive while a thread is busy become its next transaction, so under load many
+The operations that arrive while a thread is busy become its next transaction, so under load many
 writes share one flush to the disk.
 """
 
@@ -15,7 +15,7 @@ from typing import Any
 from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import SQLAlchemyError
 
-from wakeful_gateway.jobs.store.database import DISK_FULL, PATIENCE_S, Database, Step, T
+from wakeful_gateway.jobs.store.database import DISK_FULL, TIMEOUT_S, Database, Operation, T
 
 _PRAGMAS = (
     "journal_mode = WAL",
@@ -41,30 +41,30 @@ class SQLite(Database):
         engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=NullPool, hide_parameters=True
         )
-        self._readers = [_Lane(engine, "BEGIN") for _ in range(2)]
-        self._writer = _Lane(engine, "BEGIN IMMEDIATE")
+        self._readers = [_BatchingThread(engine, "BEGIN") for _ in range(2)]
+        self._writer = _BatchingThread(engine, "BEGIN IMMEDIATE")
 
     async def close(self) -> None:
         await super().close()
-        for lane in (*self._readers, self._writer):
-            await lane.close()
+        for thread in (*self._readers, self._writer):
+            await thread.close()
 
-    async def _execute(self, step: Step[T], *, writes: bool) -> T:
-        lane = self._writer if writes else max(self._readers, key=_Lane.busy_since)
-        result: T = await lane.add(step)
+    async def _execute(self, operation: Operation[T], *, writes: bool) -> T:
+        thread = self._writer if writes else max(self._readers, key=_BatchingThread.busy_since)
+        result: T = await thread.submit(operation)
         return result
 
-    def _exclude_others(self, connection: Connection) -> None:
-        """Every write does."""
+    def _lock_for_migration(self, connection: Connection) -> None:
+        """Every write already locks the whole file."""
 
-    def _cause(self, error: Any) -> str:
+    def _describe_error(self, error: Any) -> str:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         return _CAUSES.get(code, "its file cannot be used")
 
     def _connect(self) -> sqlite3.Connection:
         with suppress(FileExistsError):
             self._path.touch(0o600, exist_ok=False)  # it will hold prompts
-        connection = sqlite3.connect(self._path, timeout=PATIENCE_S / 2, isolation_level=None)
+        connection = sqlite3.connect(self._path, timeout=TIMEOUT_S / 2, isolation_level=None)
         try:
             for pragma in _PRAGMAS:
                 connection.execute(f"PRAGMA {pragma}")
@@ -74,55 +74,55 @@ class SQLite(Database):
         return connection
 
 
-class _Lane:
+class _BatchingThread:
     def __init__(self, engine: Engine, begin: str) -> None:
         self._engine = engine
         self._begin = begin
-        self._thread = ThreadPoolExecutor(1, "job store")
+        self._executor = ThreadPoolExecutor(1, "job store")
         self._connection: Connection | None = None
-        self._waiting: list[tuple[Step[Any], asyncio.Future[Any]]] = []
-        self._working: asyncio.Task[None] | None = None
+        self._waiting: list[tuple[Operation[Any], asyncio.Future[Any]]] = []
+        self._task: asyncio.Task[None] | None = None
         self._began_at = 0.0
 
     def busy_since(self) -> float:
-        return self._began_at if self._working else math.inf
+        return self._began_at if self._task else math.inf
 
-    def add(self, step: Step[Any]) -> asyncio.Future[Any]:
-        self._waiting.append((step, future := asyncio.get_running_loop().create_future()))
-        if self._working is None:
-            self._working = asyncio.create_task(self._work(), name="job store")
+    def submit(self, operation: Operation[Any]) -> asyncio.Future[Any]:
+        self._waiting.append((operation, future := asyncio.get_running_loop().create_future()))
+        if self._task is None:
+            self._task = asyncio.create_task(self._run_batches(), name="job store")
         return future
 
     async def close(self) -> None:
-        if self._working:
-            await self._working
-        await asyncio.wrap_future(self._thread.submit(self._disconnect))
-        self._thread.shutdown()
+        if self._task:
+            await self._task
+        await asyncio.wrap_future(self._executor.submit(self._disconnect))
+        self._executor.shutdown()
 
-    async def _work(self) -> None:
+    async def _run_batches(self) -> None:
         loop = asyncio.get_running_loop()
         while batch := [each for each in self._waiting if not each[1].cancelled()]:
             self._waiting, self._began_at = [], loop.time()
-            steps = [step for step, _ in batch]
-            outcomes = await loop.run_in_executor(self._thread, self._transact, steps)
+            operations = [operation for operation, _ in batch]
+            outcomes = await loop.run_in_executor(self._executor, self._transact, operations)
             for (_, future), outcome in zip(batch, outcomes, strict=True):
                 if not future.cancelled():
                     is_error = isinstance(outcome, Exception)
                     (future.set_exception if is_error else future.set_result)(outcome)
-        self._waiting, self._working = [], None
+        self._waiting, self._task = [], None
 
-    def _transact(self, steps: list[Step[Any]]) -> list[Any]:
-        """Each step's result or exception. One step's failure is not the others'."""
+    def _transact(self, operations: list[Operation[Any]]) -> list[Any]:
+        """Returns each one's result or exception. If one fails, each is run again by itself."""
         outcomes = []
         try:
             connection = self._connection = self._connection or self._engine.connect()
             connection.exec_driver_sql(self._begin)
         except (SQLAlchemyError, OSError) as error:
             self._disconnect()
-            return [error] * len(steps)
+            return [error] * len(operations)
         try:
-            for step in steps:
-                outcomes.append(step(connection))
+            for operation in operations:
+                outcomes.append(operation(connection))
             connection.commit()
         except Exception as error:
             try:
@@ -130,7 +130,9 @@ class _Lane:
                 connection.connection.rollback()  # SQLAlchemy takes a failed commit for ended
             except (SQLAlchemyError, sqlite3.Error):
                 self._disconnect()
-            return [self._transact([step])[0] for step in steps] if len(steps) > 1 else [error]
+            if len(operations) == 1:
+                return [error]
+            return [self._transact([operation])[0] for operation in operations]
         return outcomes
 
     def _disconnect(self) -> None:

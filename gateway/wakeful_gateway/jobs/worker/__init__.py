@@ -1,0 +1,1 @@
+"""Claims jobs from the store, runs them on replicas, and writes their output back."""

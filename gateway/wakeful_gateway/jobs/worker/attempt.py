@@ -1,12 +1,12 @@
-"""One turn of one job at this gateway: it works, writes as it goes, and ends or hands back."""
+"""One attempt at a job: a task that runs it, and a loop that writes its output as it comes."""
 
 import asyncio
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection
 
@@ -17,29 +17,29 @@ from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import problem_of, to_json
 from wakeful_api.telemetry import tracing
 from wakeful_api.telemetry.context import RequestContext, use_context
-from wakeful_gateway.jobs.inputs import read_order
+from wakeful_gateway.jobs.inputs import parse_model_input
 from wakeful_gateway.jobs.metrics import JobMetrics
 from wakeful_gateway.jobs.store import leases
 from wakeful_gateway.jobs.store.completion import Rows
-from wakeful_gateway.jobs.store.database import Database, StoreDown
-from wakeful_gateway.jobs.store.leases import Allowance, Claim, Entry
-from wakeful_gateway.jobs.store.states import State
+from wakeful_gateway.jobs.store.database import Database, StoreUnavailable
+from wakeful_gateway.jobs.store.leases import ClaimedJob, JobUpdate, RetryLimits
+from wakeful_gateway.jobs.store.schema import JobState
 from wakeful_gateway.jobs.worker.generation import Bookmark, run_model
-from wakeful_gateway.jobs.worker.notifier import Watch
-from wakeful_gateway.jobs.worker.output import Journal
-from wakeful_gateway.proxy.backend import Relay
-from wakeful_gateway.proxy.request import Commission, Means
+from wakeful_gateway.jobs.worker.notifier import JobNotifier
+from wakeful_gateway.jobs.worker.output import OutputBuffer
+from wakeful_gateway.proxy.backend import ProxyBackend
+from wakeful_gateway.proxy.request import INCOMPLETE_PREFIX, JobContext, ProxyContext
 from wakeful_gateway.routing.destination import Destination
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# Between one job's writes, and longer the more jobs there are. A short job needs only its last.
-_LINGER_S, _LINGER_FOR_EACH_S, _MOST_LINGER_S = 0.01, 0.001, 0.05
-_PAUSE_S = 0.5
-_UPSTREAM_PAUSE_S = 10
-_NOT_NOW = (
+# A write lingers to batch output, longer the more jobs run. A short job needs only its last write.
+_LINGER_S, _LINGER_PER_JOB_S, _MAX_LINGER_S = 0.01, 0.001, 0.05
+_RETRY_S = 0.5
+_RATE_LIMITED_RETRY_S = 10
+_TRANSIENT_ERRORS = (
     ErrorCode.HOLD_TIMEOUT,
     ErrorCode.QUEUE_FULL,
     ErrorCode.UPSTREAM_RATE_LIMITED,
@@ -50,188 +50,192 @@ _NOT_NOW = (
 
 
 @dataclass(frozen=True, slots=True)
-class Workshop:
-    """What all attempts share."""
+class WorkerContext:
+    """What all of a gateway's job queues and attempts share."""
 
+    holder: str
+    """The name under which this process leases jobs."""
     database: Database
-    means: Means
+    proxy: ProxyContext
     limits: Limits
+    retry_limits: RetryLimits
     metrics: JobMetrics
-    watch: Watch
+    notifier: JobNotifier
     attempts: dict[str, "Attempt"]
-    announce: Callable[[Rows], None]
-    """Is told of jobs that have ended."""
-
-    @property
-    def allowance(self) -> Allowance:
-        return Allowance(self.means.settings.max_job_attempts, self.means.settings.max_resumes)
+    spawn: Callable[[Coroutine[None, None, None]], None]
+    on_ended: Callable[[Rows], None]
 
 
-@dataclass(frozen=True, slots=True)
-class _Ending:
-    state: State
+class _Ended(NamedTuple):
+    state: JobState
     output: str | None = None
     error: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class _Loss:
+class _Lost(NamedTuple):
     why: str
 
 
-_Outcome = _Ending | _Loss | None
-"""None hands the job back at no cost."""
+_Outcome = _Ended | _Lost | None
+"""None releases the job without counting a loss."""
 
 
 class Attempt:
-    def __init__(self, shop: Workshop, queue: str, claim: Claim, destination: Destination) -> None:
+    def __init__(
+        self, context: WorkerContext, queue: str, claim: ClaimedJob, destination: Destination
+    ) -> None:
         self.claim = claim
-        self._shop = shop
+        self._context = context
         self._queue = queue
         self._destination = destination
-        self._journal = Journal(claim, shop.means.settings.max_job_stream_bytes, self._begin)
+        max_bytes = context.proxy.settings.max_job_stream_bytes
+        self._output = OutputBuffer(claim, max_bytes, on_begin=self._start_execution_timeout)
         self._deadline = asyncio.timeout(None)
-        self._is_dropped = False
-        self.work = asyncio.create_task(self._work_in_context(), name="job")
-        """Done once it has left its replica."""
+        self._is_abandoned = False
+        self.task = asyncio.create_task(self._run_traced(), name="job")
+        """It is done once the job has left its replica, which may be before the last write."""
 
     @property
-    def _is_bound(self) -> bool:
-        """No other attempt could go on from where this one is."""
-        return self._journal.has_begun and not self._journal.bookmark
+    def _would_lose_work(self) -> bool:
+        """Whether the job has begun, and no other attempt could resume it."""
+        return self._output.has_begun and not self._output.bookmark
 
-    def drop(self) -> None:
-        """The job has ended elsewhere, or is another's."""
-        self._is_dropped = True
-        self.work.cancel()
+    def abandon(self) -> None:
+        """Stops without another write: the job has ended elsewhere, or its lease is lost."""
+        self._is_abandoned = True
+        self.task.cancel()
 
-    def hand_back(self) -> None:
-        """Unless that would waste what has been done."""
-        if not self._is_bound:
-            self.work.cancel()
+    def release_if_resumable(self) -> None:
+        if not self._would_lose_work:
+            self.task.cancel()
 
-    async def record(self) -> bool:
-        """Writes until the work is done, and says whether the job may be in the queue again.
-
-        It waits out an absent store, and so loses nothing.
-        """
-        journal, shop, claim = self._journal, self._shop, self.claim
-        self.work.add_done_callback(lambda _: journal.has_news.set())
+    async def persist(self) -> bool:
+        """Writes output until the task is done. Returns whether the job may be queued again."""
+        output, context, claim = self._output, self._context, self.claim
+        self.task.add_done_callback(lambda _: output.is_dirty.set())
         try:
-            while await journal.has_news.wait() and not await self._ends_soon():
-                entry = journal.take()
-                assert entry is not None
-                if not await self._insist(leases.record, claim.id, claim.attempt, entry):
-                    self.drop()
-                elif entry.pages:
-                    shop.watch.ring(claim.id, has_ended=False)
-                if self.work.done():
+            while await output.is_dirty.wait() and not await self._ends_within_linger():
+                update = output.flush()
+                assert update is not None
+                if not await self._write(leases.append_output, claim.id, claim.attempt, update):
+                    self.abandon()
+                elif update.pages:
+                    context.notifier.notify(claim.id, has_ended=False)
+                if self.task.done():
                     break
-            await asyncio.wait([self.work])
-            outcome = None if self.work.cancelled() else self.work.result()
-            if isinstance(outcome, _Loss):
-                shop.metrics.count(shop.metrics.lost, self._queue, "replica")
-            shop.announce(await self._insist(self._conclude, journal.take(), outcome) or [])
-            return not isinstance(outcome, _Ending)
+            await asyncio.wait([self.task])
+            outcome = None if self.task.cancelled() else self.task.result()
+            if isinstance(outcome, _Lost):
+                context.metrics.count(context.metrics.lost, self._queue, "replica")
+            context.on_ended(await self._write(self._store_outcome, output.flush(), outcome) or [])
+            return not isinstance(outcome, _Ended)
         finally:
-            self.work.cancel()
+            self.task.cancel()
 
-    async def _ends_soon(self) -> bool:
-        linger_s = min(_LINGER_S + _LINGER_FOR_EACH_S * len(self._shop.attempts), _MOST_LINGER_S)
-        if not self.work.done() and (left_s := linger_s - self._journal.age_s) > 0:
-            await asyncio.wait([self.work], timeout=left_s)
-        return self.work.done()
+    async def _ends_within_linger(self) -> bool:
+        linger_s = min(_LINGER_S + _LINGER_PER_JOB_S * len(self._context.attempts), _MAX_LINGER_S)
+        if not self.task.done() and (left_s := linger_s - self._output.age_s) > 0:
+            await asyncio.wait([self.task], timeout=left_s)
+        return self.task.done()
 
-    async def _insist(self, step: Callable[..., T], *arguments: Any) -> T | None:
-        while not self._is_dropped:
+    async def _write(self, operation: Callable[..., T], *arguments: Any) -> T | None:
+        """Waits out an outage of the store, so that no output is lost."""
+        while not self._is_abandoned:
             try:
-                return await self._shop.database.write(step, *arguments)
-            except StoreDown:
-                await asyncio.sleep(_PAUSE_S)
+                return await self._context.database.write(operation, *arguments)
+            except StoreUnavailable:
+                await asyncio.sleep(_RETRY_S)
         return None
 
-    def _conclude(self, connection: Connection, entry: Entry | None, outcome: _Outcome) -> Rows:
-        job = (connection, self.claim.id, self.claim.attempt)
-        if entry:
-            leases.record(*job, entry)
-        if isinstance(outcome, _Ending):
-            return leases.finish(*job, outcome.state, outcome.output, outcome.error)
-        if outcome:
-            return leases.lose(*job, outcome.why, self._shop.allowance)
-        leases.put_back(*job)
+    def _store_outcome(
+        self, connection: Connection, update: JobUpdate | None, outcome: _Outcome
+    ) -> Rows:
+        job, attempt = self.claim.id, self.claim.attempt
+        if update:
+            leases.append_output(connection, job, attempt, update)
+        match outcome:
+            case _Ended(state, output, error):
+                return leases.finish(connection, job, attempt, state, output, error)
+            case _Lost(why):
+                return leases.record_loss(connection, job, attempt, why, self._context.retry_limits)
+        leases.release(connection, job, attempt)
         return []
 
-    def _begin(self) -> None:
+    def _start_execution_timeout(self) -> None:
         self._deadline.reschedule(asyncio.get_running_loop().time() + self.claim.timeout_ms / 1000)
 
-    async def _work_in_context(self) -> _Outcome:
+    async def _run_traced(self) -> _Outcome:
         """A job outlives the request that brought it, so each attempt is a trace of its own."""
         context = RequestContext.of(self.claim.id)
         span = tracing.begin_trace(context, "job", {"wakeful.endpoint": self._queue})
         with use_context(context), span or nullcontext():
-            return await self._work()
+            return await self._run()
 
-    async def _work(self) -> _Outcome:
+    async def _run(self) -> _Outcome:
         try:
             async with self._deadline:
-                output, error = await self._perform()
+                output, error = await self._call_backend()
             text = None if output is None else to_json(output)
-            return _Ending(State.COMPLETED if error is None else State.FAILED, text, error)
+            return _Ended(JobState.COMPLETED if error is None else JobState.FAILED, text, error)
         except TimeoutError:
             why = f"The job ran for over {self.claim.timeout_ms} ms (policy.executionTimeout)."
-            return _Ending(State.TIMED_OUT, error=why)
-        except Exception as fault:
-            if not isinstance(fault, RequestError):
+            return _Ended(JobState.TIMED_OUT, error=why)
+        except Exception as exception:
+            if not isinstance(exception, RequestError):
                 logger.exception("Job %s failed", self.claim.id)
-            problem = problem_of(fault)
-        if self._is_bound and problem.code in (*_NOT_NOW, ErrorCode.REPLICA_LOST):
-            return _Loss(problem.message.removeprefix("The answer is incomplete. "))
-        if problem.code in _NOT_NOW:
-            # It keeps its place meanwhile, or the whole queue would be tried against the same no.
+            problem = problem_of(exception)
+        if self._would_lose_work and problem.code in (*_TRANSIENT_ERRORS, ErrorCode.REPLICA_LOST):
+            return _Lost(problem.message.removeprefix(INCOMPLETE_PREFIX))
+        if problem.code in _TRANSIENT_ERRORS:
+            # The job keeps its slot while it waits, or the whole queue would hit the same error.
             if problem.code is ErrorCode.UPSTREAM_RATE_LIMITED:
-                await asyncio.sleep(problem.retry_after_s or _UPSTREAM_PAUSE_S)
+                await asyncio.sleep(problem.retry_after_s or _RATE_LIMITED_RETRY_S)
             elif problem.code is not ErrorCode.GATEWAY_STOPPING:
-                await asyncio.sleep(_PAUSE_S)
+                await asyncio.sleep(_RETRY_S)
             return None
-        # If a replica was lost, the relay has already tried as many others as it may.
-        return _Ending(State.FAILED, error=problem.message)
+        # If a replica was lost, the proxy has already tried as many others as it may.
+        return _Ended(JobState.FAILED, error=problem.message)
 
-    async def _perform(self) -> tuple[object, str | None]:
-        claim, destination, shop = self.claim, self._destination, self._shop
+    async def _call_backend(self) -> tuple[object, str | None]:
+        """Returns the job's output, and the error that a handler reported, if any."""
+        claim, destination = self.claim, self._destination
         document = json.loads(claim.document)
         given = document.pop("input")
-        # The jobs of an endpoint with routes are demand only where they are sent.
-        is_tallied = claim.is_low_priority or not destination.origin.endpoint.spec.routes
-        commission = Commission(is_tallied)
-        relay = Relay(destination, replace(shop.means, key_name=claim.key_name, job=commission))
-        if claim.notes and claim.bookmark:
+        # Behind routes, a job's request is its demand, since only that shows which target it needs.
+        has_routes = bool(destination.origin.endpoint.spec.routes)
+        job = JobContext(is_counted_as_job=claim.is_low_priority or not has_routes)
+        proxy = replace(self._context.proxy, key_name=claim.key_name, job=job)
+        backend = ProxyBackend(destination, proxy)
+        if claim.events and claim.bookmark:
             bookmark = Bookmark.model_validate_json(claim.bookmark)
-            self._journal.bookmark, commission.fingerprint = claim.bookmark, bookmark.fingerprint
+            self._output.bookmark, job.required_fingerprint = claim.bookmark, bookmark.fingerprint
             destination.prefer(bookmark.endpoint)
-        elif await self._takes_raw_input(relay):
-            return await self._run(relay, RunRequest(id=claim.id, input=given, extras=document))
-        model = ServedModel(destination.origin.endpoint.key.name, relay, created=0)
-        order = read_order(given, shop.limits)
-        return await run_model(order, model, claim, self._journal, commission), None
+        elif await self._takes_raw_input(backend):
+            request = RunRequest(id=claim.id, input=given, extras=document)
+            return await self._run_handler(backend, request)
+        model = ServedModel(destination.origin.endpoint.key.name, backend, created=0)
+        model_input = parse_model_input(given, self._context.limits)
+        return await run_model(model_input, model, claim, self._output, job), None
 
-    async def _takes_raw_input(self, relay: Relay) -> bool:
-        """Behind routes, a job may be claimed before a registered model has shown its flavour."""
+    async def _takes_raw_input(self, backend: ProxyBackend) -> bool:
+        """Behind routes, a job may be claimed before a registered model's flavour is known."""
         destination = self._destination
-        if destination.takes_raw_input() and not destination.choose().endpoint.spec.is_handler:
-            await relay.info()
-        return destination.takes_raw_input()
+        if destination.may_take_raw_input() and not destination.choose().endpoint.spec.is_handler:
+            await backend.info()
+        return destination.may_take_raw_input()
 
-    async def _run(self, relay: Relay, request: RunRequest) -> tuple[object, str | None]:
-        journal = self._journal
-        async with aclosing(relay.run(request)) as events:
+    async def _run_handler(
+        self, backend: ProxyBackend, request: RunRequest
+    ) -> tuple[object, str | None]:
+        async with aclosing(backend.run(request)) as events:
             async for event in events:
                 match event:
                     case Taken():
-                        journal.begin()
+                        self._output.begin()
                     case Chunk():
-                        await journal.room()
-                        journal.chunk(event.output)
+                        await self._output.wait_for_room()
+                        self._output.add_chunk(event.output)
                     case Progress():
-                        journal.progress(event.output)
+                        self._output.set_progress(event.output)
         assert isinstance(event, Returned)
         return event.output, event.error

@@ -1,138 +1,131 @@
-"""One endpoint's jobs at one gateway.
+"""Claims and runs the jobs of one endpoint's queue at this gateway.
 
-A job is claimed only when a replica has a place for it. Until then it stays in the store, where
+A job is claimed only when a replica has a slot for it. Until then it stays in the store, where
 it takes no memory, keeps its turn, and can go to whichever gateway has room first.
 """
 
-from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
 
 from wakeful_gateway.jobs.store import leases
-from wakeful_gateway.jobs.store.database import StoreDown
-from wakeful_gateway.jobs.store.leases import Claim, Room
+from wakeful_gateway.jobs.store.database import StoreUnavailable
+from wakeful_gateway.jobs.store.leases import ClaimedJob, ClaimLimits
 from wakeful_gateway.jobs.store.maintenance import Backlog
-from wakeful_gateway.jobs.worker.attempt import Attempt, Workshop
+from wakeful_gateway.jobs.worker.attempt import Attempt, WorkerContext
 from wakeful_gateway.routing.destination import Destination
 
-# Of the bytes that a gateway holds for requests, of which one endpoint may have a quarter.
-_SHARES = 16
+# Running jobs' inputs may take 1/16 of the memory budget, of which an endpoint has a quarter.
+_BUDGET_SHARES = 16
 
 
-class Queue:
-    def __init__(
-        self,
-        name: str,
-        destination: Destination,
-        shop: Workshop,
-        holder: str,
-        spawn: Callable[[Coroutine[None, None, None]], object],
-    ) -> None:
+class QueueConsumer:
+    def __init__(self, name: str, destination: Destination, context: WorkerContext) -> None:
         self.name = name
-        self.pool = destination.origin
+        self.balancer = destination.origin
         self.backlog = Backlog()
-        """As last counted, with what this gateway has added since."""
+        """The store's last count, plus what this gateway has added since."""
         self._destination = destination
-        self._shop = shop
-        self._holder = holder
-        self._spawn = spawn
-        self._working: set[Attempt] = set()
-        self._may_have_jobs = self.is_claiming = self._has_news = self._is_closed = False
-        key = self.pool.endpoint.key
-        self._queued = shop.metrics.queued.labels(*key)
-        self._running = shop.metrics.running.labels(*key)
-        self._delay = shop.metrics.delay.labels(*key)
-        self.pool.on_room = self.look
+        self._context = context
+        self._running: set[Attempt] = set()
+        self._may_have_jobs = self.is_claiming = self._should_recheck = self._is_closed = False
+        key = self.balancer.endpoint.key
+        self._queued_gauge = context.metrics.queued.labels(*key)
+        self._running_gauge = context.metrics.running.labels(*key)
+        self._delay = context.metrics.delay.labels(*key)
+        self.balancer.on_free_slot = self._claim_if_possible
 
-    def observe(self, backlog: Backlog) -> None:
+    def on_backlog(self, backlog: Backlog) -> None:
         self.backlog = backlog
-        self._queued.set(backlog.queued)
-        self._want(backlog.urgent)
+        self._queued_gauge.set(backlog.queued)
+        self._set_demand(backlog.normal_priority)
         if backlog.queued:
-            self.expect()
+            self.on_job_queued()
 
-    def observe_nothing(self) -> None:
-        """Without the store, no replica is kept for jobs that cannot be had."""
-        self._want(sum(not each.claim.is_low_priority for each in self._working))
+    def on_store_outage(self) -> None:
+        """No replica is kept awake for jobs that cannot be claimed."""
+        self._set_demand(sum(not each.claim.is_low_priority for each in self._running))
 
-    def expect(self, *, is_urgent: bool = False) -> None:
-        """A job has been queued. The next count tells the operator how many."""
-        if is_urgent:
-            self._want(max(self.pool.jobs, 1))
+    def on_job_queued(self, *, should_wake: bool = False) -> None:
+        """A demand of one starts the wake. The store's next count gives the real number."""
+        if should_wake:
+            self._set_demand(max(self.balancer.jobs, 1))
         self._may_have_jobs = True
-        self.look()
-
-    def look(self) -> None:
-        self._has_news = True
-        if self._may_have_jobs and not self.is_claiming and self._room():
-            self.is_claiming = True
-            self._spawn(self._claim())
+        self._claim_if_possible()
 
     def close(self) -> None:
         self._is_closed = True
-        for attempt in self._working:
-            attempt.hand_back()
+        for attempt in self._running:
+            attempt.release_if_resumable()
 
-    def _want(self, jobs: int) -> None:
-        self.pool.count_jobs(0 if self.pool.endpoint.spec.routes else jobs)
+    def _set_demand(self, jobs: int) -> None:
+        self.balancer.set_job_count(0 if self.balancer.endpoint.spec.routes else jobs)
+
+    def _claim_if_possible(self) -> None:
+        self._should_recheck = True
+        if self._may_have_jobs and not self.is_claiming and self._claim_limits():
+            self.is_claiming = True
+            self._context.spawn(self._claim())
 
     async def _claim(self) -> None:
-        database, lease_ms = self._shop.database, self._shop.means.settings.job_lease_ms
+        context, lease_ms = self._context, self._context.proxy.settings.job_lease_ms
         try:
-            while self._has_news and (room := self._room()):
-                self._has_news = self._may_have_jobs = False
-                with suppress(StoreDown):
-                    claims, is_rest = await database.write(
-                        leases.claim, self.name, self._holder, room, lease_ms
+            while self._should_recheck and (limits := self._claim_limits()):
+                self._should_recheck = self._may_have_jobs = False
+                with suppress(StoreUnavailable):
+                    claims, has_more = await context.database.write(
+                        leases.claim, self.name, context.holder, limits, lease_ms
                     )
-                    self._may_have_jobs |= is_rest
+                    self._may_have_jobs |= has_more
                     for claim in claims:
-                        self._begin(claim)
-                self._has_news &= self._may_have_jobs
+                        self._start(claim)
+                self._should_recheck &= self._may_have_jobs
         finally:
             self.is_claiming = False
 
-    def _room(self) -> Room | None:
-        places = spare = load = 0
-        for pool in self._destination.models():
-            if not pool.refusal():
-                endpoint, slots = pool.endpoint, pool.slots
-                # Behind routes, jobs make their demand by waiting at the endpoint that they drew.
+    def _claim_limits(self) -> ClaimLimits | None:
+        """None if no job should be claimed now."""
+        max_jobs = slots = load = 0
+        for target in self._destination.targets():
+            if not target.admission_error():
+                endpoint = target.endpoint
+                # Behind routes, jobs create demand by being held at their target, so more are
+                # claimed than there are slots.
                 most = endpoint.target_concurrency * endpoint.spec.autoscaling.max_replicas
-                places += max(slots, most) if self.pool.endpoint.spec.routes else slots
-                spare += slots
-                load += pool.load
-        taken = max(load, len(self._working))
-        held_bytes = sum(len(each.claim.document) for each in self._working)
-        bytes_left = self._shop.means.settings.max_held_bytes // _SHARES - held_bytes
-        if places <= taken or bytes_left <= 0 or self._is_closed or self.pool.refusal():
+                max_jobs += max(target.slots, most if self.balancer.endpoint.spec.routes else 0)
+                slots += target.slots
+                load += target.load
+        taken = max(load, len(self._running))
+        input_bytes = sum(len(each.claim.document) for each in self._running)
+        bytes_left = self._context.proxy.settings.max_held_bytes // _BUDGET_SHARES - input_bytes
+        if max_jobs <= taken or bytes_left <= 0 or self._is_closed:
             return None
-        return Room(places - taken, spare - taken, bytes_left)
+        limits = ClaimLimits(max_jobs - taken, slots - taken, input_bytes=bytes_left)
+        return None if self.balancer.admission_error() else limits
 
-    def _begin(self, claim: Claim) -> None:
-        attempts = self._shop.attempts
+    def _start(self, claim: ClaimedJob) -> None:
+        attempts = self._context.attempts
         if earlier := attempts.get(claim.id):
-            earlier.drop()
-        attempt = Attempt(self._shop, self.name, claim, replace(self._destination))
+            earlier.abandon()
+        attempt = Attempt(self._context, self.name, claim, replace(self._destination))
         attempts[claim.id] = attempt
-        self._working.add(attempt)
-        self._running.inc()
+        self._running.add(attempt)
+        self._running_gauge.inc()
         self._delay.observe(claim.waited_ms / 1000)
-        attempt.work.add_done_callback(lambda _: self._leave(attempt))
+        attempt.task.add_done_callback(lambda _: self._on_left_replica(attempt))
         if self._is_closed:
-            attempt.hand_back()
-        self._spawn(self._record(attempt))
+            attempt.release_if_resumable()
+        self._context.spawn(self._persist(attempt))
 
-    def _leave(self, attempt: Attempt) -> None:
-        self._working.remove(attempt)
-        self.look()
+    def _on_left_replica(self, attempt: Attempt) -> None:
+        self._running.remove(attempt)
+        self._claim_if_possible()
 
-    async def _record(self, attempt: Attempt) -> None:
-        attempts, job = self._shop.attempts, attempt.claim.id
+    async def _persist(self, attempt: Attempt) -> None:
+        attempts, job = self._context.attempts, attempt.claim.id
         try:
-            if await attempt.record():
-                self.expect()
+            if await attempt.persist():
+                self.on_job_queued()
         finally:
-            self._running.dec()
+            self._running_gauge.dec()
             if attempts.get(job) is attempt:
                 del attempts[job]

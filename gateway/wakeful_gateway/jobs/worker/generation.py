@@ -1,12 +1,13 @@
-"""A job on a model.
+"""Runs a job on a model, so that another attempt can resume it.
 
-Each event is noted in the store together with the chunks that it makes. The next attempt replays
-the notes through the same fold in silence, and asks a replica only for the tokens after them.
+Each event is stored together with the chunks that it produced. The next attempt replays the stored
+events through the same code without emitting chunks, and asks a replica only for the later tokens.
 """
 
 import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field, TypeAdapter
@@ -30,71 +31,71 @@ from wakeful_api.dialects.openai.chat_response import ChatResponseBuilder, Funct
 from wakeful_api.dialects.openai.completion_response import CompletionResponseBuilder
 from wakeful_api.dialects.openai.completions import EngineCompletionBody
 from wakeful_api.dialects.results import GenerationResult
-from wakeful_gateway.jobs.inputs import Generation, Order, Vectors
-from wakeful_gateway.jobs.store.leases import Claim
-from wakeful_gateway.jobs.worker.output import Journal
-from wakeful_gateway.proxy.request import Commission
+from wakeful_gateway.jobs.inputs import GenerationInput, ModelInput, PoolingInput
+from wakeful_gateway.jobs.store.leases import ClaimedJob
+from wakeful_gateway.jobs.worker.output import OutputBuffer
+from wakeful_gateway.proxy.request import JobContext
 
-_read_event = TypeAdapter[Event](Annotated[Event, Field(discriminator="type")]).validate_json
+_parse_event = TypeAdapter[Event](Annotated[Event, Field(discriminator="type")]).validate_json
 _FINISH_REASONS = {FinishReason.LENGTH: "length", FinishReason.TOOL_CALLS: "tool_calls"}
 
 
 class Bookmark(Message):
-    """Where the tokens in the notes came from."""
+    """Which replicas produced a job's stored tokens. Only the like of those can resume it."""
 
     endpoint: str | None = None
     fingerprint: str | None = None
 
 
-ANYWHERE = "{}"
+ANY_REPLICA = "{}"
 """The bookmark of a model's job that has no tokens yet."""
 
 
 async def run_model(
-    order: Order, model: ServedModel, claim: Claim, journal: Journal, commission: Commission
+    model_input: ModelInput,
+    model: ServedModel,
+    claim: ClaimedJob,
+    output: OutputBuffer,
+    job: JobContext,
 ) -> object:
-    """Gives the job's output."""
-    if isinstance(order, Vectors):
-        journal.bookmark = ANYWHERE
-        journal.begin()
-        return json.loads(bytes((await order.body.answer(model)).body))
-    run = _Run(order, model, claim, journal, commission)
-    return await (run.as_openai() if order.is_openai else run.as_worker())
+    """Returns the job's final output."""
+    if isinstance(model_input, PoolingInput):
+        output.bookmark = ANY_REPLICA
+        output.begin()
+        return json.loads(bytes((await model_input.body.answer(model)).body))
+    run = _ResumableGeneration(model_input, model, claim, output, job)
+    return await (run.in_openai_format() if model_input.is_openai else run.in_worker_format())
 
 
-class _Run:
-    def __init__(
-        self,
-        order: Generation,
-        model: ServedModel,
-        claim: Claim,
-        journal: Journal,
-        commission: Commission,
-    ) -> None:
-        self._order = order
-        self._model = model
-        self._claim = claim
-        self._journal = journal
-        self._commission = commission
+@dataclass
+class _ResumableGeneration:
+    _input: GenerationInput
+    _model: ServedModel
+    _claim: ClaimedJob
+    _output: OutputBuffer
+    _job: JobContext
+
+    def __post_init__(self) -> None:
         self._answers: dict[int, GenerationResult] = {}
         self._finished: set[int] = set()
         self._is_live = False
+        """False while stored events are replayed."""
         self._usage = {"input": 0, "output": 0}
 
-    async def as_worker(self) -> list[Json]:
+    async def in_worker_format(self) -> list[Json]:
         """A chunk for each token, and at the end one batch with each choice's whole text."""
-        choices = range(len(self._order.plan.requests))
+        choices = range(len(self._input.plan.requests))
         async with aclosing(self._events()) as events:
             async for number, event in events:
-                if self._is_live and (said := self._said(event)):
-                    listed = [said if each == number else {"tokens": []} for each in choices]
-                    self._journal.chunk({"choices": listed, "usage": self._usage})
-        whole = [self._whole(self._answers[number]) for number in choices]
+                if self._is_live and (delta := self._delta(event)):
+                    listed = [delta if each == number else {"tokens": []} for each in choices]
+                    self._output.add_chunk({"choices": listed, "usage": self._usage})
+        whole = [self._full_choice(self._answers[number]) for number in choices]
         return [{"choices": whole, "usage": self._usage}]
 
-    async def as_openai(self) -> list[object]:
+    async def in_openai_format(self) -> list[object]:
         """The reply as one chunk, or its server-sent events as text."""
-        body, name = self._order.body, self._model.name
+        body, name = self._input.body, self._model.name
         reply: ChatResponseBuilder | CompletionResponseBuilder
         if isinstance(body, ChatBody):
             reply = (FunctionsResponseBuilder if body.functions else ChatResponseBuilder)(
@@ -108,7 +109,7 @@ class _Run:
         reply.identify(self._claim.id)
         if not body.stream:
             whole = json.loads(bytes((await reply.respond(self._events())).body))
-            self._journal.chunk(whole)
+            self._output.add_chunk(whole)
             return [whole]
         texts: list[object] = []
         async with aclosing(reply.stream(self._events())) as stream:
@@ -116,51 +117,53 @@ class _Run:
                 if data:
                     texts.append(data.decode())
                     if self._is_live:
-                        self._journal.chunk(texts[-1])
+                        self._output.add_chunk(texts[-1])
         return texts
 
     async def _events(self) -> AsyncGenerator[IndexedEvent, None]:
-        """All of the job's, from its first attempt on."""
-        journal, plan = self._journal, self._order.plan
-        for note in self._claim.notes:
-            head, _, line = note.partition(" ")
-            yield self._heard(int(head), _read_event(line))
+        """Yields all of the job's events: those of earlier attempts, and then new ones."""
+        output, plan = self._output, self._input.plan
+        for stored in self._claim.events:
+            head, _, line = stored.partition(" ")
+            yield self._accumulate(int(head), _parse_event(line))
         self._is_live = True
-        left = [number for number in range(len(plan.requests)) if number not in self._finished]
-        if not left:
-            journal.begin()
+        unfinished = [
+            number for number in range(len(plan.requests)) if number not in self._finished
+        ]
+        if not unfinished:
+            output.begin()
             return
-        rests = [self._rest(number) for number in left]
-        async with aclosing(generate_all(self._model.backend, rests, plan.field_names)) as events:
+        requests = [self._remaining_request(number) for number in unfinished]
+        events = generate_all(self._model.backend, requests, plan.field_names)
+        async with aclosing(events):
             async for position, event in events:
-                number = left[position]
-                await journal.room()
-                journal.begin()
+                number = unfinished[position]
+                await output.wait_for_room()
+                output.begin()
                 if type(event) is not Token or event.index == 0:
-                    journal.bookmark = self._bookmark()
+                    output.bookmark = self._bookmark()
                 if not (isinstance(event, Started) and number in self._answers):
-                    journal.note(
-                        f"{number} {event.model_dump_json(exclude_none=True, ensure_ascii=True)}"
-                    )
-                    yield self._heard(number, event)
+                    line = event.model_dump_json(exclude_none=True, ensure_ascii=True)
+                    output.add_event(f"{number} {line}")
+                    yield self._accumulate(number, event)
 
-    def _heard(self, number: int, event: Event) -> IndexedEvent:
+    def _accumulate(self, number: int, event: Event) -> IndexedEvent:
         if isinstance(event, Started):
             self._answers[number] = GenerationResult(event)
-            is_first = number % self._order.body.candidates == 0
+            is_first = number % self._input.body.candidates == 0
             self._usage["input"] += event.prompt_tokens if is_first else 0
         else:
             (answer := self._answers[number]).add(event)
             self._usage["output"] += isinstance(event, Token)
             if isinstance(event, Finished):
                 self._finished.add(number)
-                if event.late_prompt_tokens is not None:  # an outside API counts only at the end
+                if event.late_prompt_tokens is not None:  # an external API counts only at the end
                     self._usage["input"] = event.late_prompt_tokens
                     self._usage["output"] += event.completion_tokens - len(answer.tokens)
         return number, event
 
-    def _rest(self, number: int) -> GenerateRequest:
-        request = self._order.plan.requests[number]
+    def _remaining_request(self, number: int) -> GenerateRequest:
+        request = self._input.plan.requests[number]
         if not (answer := self._answers.get(number)):
             return request
         changes = {
@@ -171,29 +174,29 @@ class _Run:
         return request.model_copy(update=changes)
 
     def _bookmark(self) -> str | None:
-        endpoint, fingerprint = self._commission.source or (None, "")
+        endpoint, fingerprint = self._job.served_by or (None, "")
         bookmark = Bookmark(endpoint=endpoint, fingerprint=fingerprint)
         return to_json(dict(bookmark)) if fingerprint else None
 
-    def _said(self, event: Event) -> Json | None:
+    def _delta(self, event: Event) -> Json | None:
         if isinstance(event, Finished):
-            return {"tokens": [kept]} if (kept := self._kept_stop(event)) else None
+            return {"tokens": [stop]} if (stop := self._included_stop(event)) else None
         if not isinstance(event, Token):
             return None
-        said: Json = {"tokens": [event.text] if event.text else []}
-        said |= event.model_dump(include={"reasoning", "tool_calls"}, exclude_none=True)
-        return said if any(said.values()) else None
+        delta: Json = {"tokens": [event.text] if event.text else []}
+        delta |= event.model_dump(include={"reasoning", "tool_calls"}, exclude_none=True)
+        return delta if any(delta.values()) else None
 
-    def _whole(self, answer: GenerationResult) -> Json:
+    def _full_choice(self, answer: GenerationResult) -> Json:
         extras = {"reasoning": answer.reasoning, "tool_calls": list(map(dict, answer.tool_calls))}
         return {
-            "tokens": [answer.text + self._kept_stop(answer.finished)],
+            "tokens": [answer.text + self._included_stop(answer.finished)],
             "finish_reason": _FINISH_REASONS.get(answer.finished.reason, "stop"),
             **{name: value for name, value in extras.items() if value},
         }
 
-    def _kept_stop(self, finished: Finished) -> str:
-        return finished.stop or "" if self._order.body.include_stop_str_in_output else ""
+    def _included_stop(self, finished: Finished) -> str:
+        return finished.stop or "" if self._input.body.include_stop_str_in_output else ""
 
     async def _text_of(self, prompt: str | list[int]) -> str:
         if isinstance(prompt, str):

@@ -1,6 +1,6 @@
 """Brings a database to the newest schema, within the caller's transaction.
 
-A version's `upgrade` is given its `op`: Alembic's own is global, and so is its env.py's context.
+Each version's `upgrade` takes `op` as an argument, since Alembic's own `op` and env.py are global.
 For a new version, also raise `schema.VERSION` and run `python -m tests.gateway.jobs.samples`.
 """
 

@@ -21,7 +21,7 @@ DIALECTS = {
 
 
 @pytest.mark.parametrize("path", DIALECTS)
-async def test_it_goes_on_and_ends_once(gateway, path):
+async def test_it_resumes_and_ends_once(gateway, path):
     [replica] = await gateway.replicas(1)
     replica.dies_at = lambda request: None if request.produced else 1
     body, read = DIALECTS[path]
