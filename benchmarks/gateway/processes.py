@@ -94,11 +94,11 @@ async def serve(stack: AsyncExitStack, pem: str, replicas: list[Json]) -> str:
     """A gateway with a key, that knows one endpoint."""
     # Unused here, but the Kubernetes client is part of a real gateway's memory.
     import wakeful_gateway.main  # noqa: F401
-    from wakeful_gateway.catalog import Catalog
+    from wakeful_gateway.cache import EndpointCache
     from wakeful_gateway.server import serving
     from wakeful_gateway.settings import GatewaySettings
 
-    catalog = Catalog()
+    catalog = EndpointCache()
     for manifest in (_endpoint(), *map(_pod, replicas)):
         catalog.put(manifest)
     keys = stack.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))  # noqa: SIM115

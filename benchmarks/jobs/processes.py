@@ -109,12 +109,12 @@ class Gateway(Processes):
 
 async def _be_gateway(ports: dict[str, int]) -> None:
     from wakeful_api.telemetry.logs import configure_logging
-    from wakeful_gateway.catalog import Catalog
+    from wakeful_gateway.cache import EndpointCache
     from wakeful_gateway.server import serving
     from wakeful_gateway.settings import GatewaySettings
 
     configure_logging()
-    catalog = Catalog()
+    catalog = EndpointCache()
     catalog.put(
         {
             "kind": KIND,

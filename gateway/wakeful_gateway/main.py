@@ -13,7 +13,7 @@ from wakeful_api.kube import ENDPOINTS, PODS, Collection, connect, list_and_watc
 from wakeful_api.resource.names import ENDPOINT_LABEL
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_gateway.auth.keyfile import KeyFileError
-from wakeful_gateway.catalog import Catalog
+from wakeful_gateway.cache import EndpointCache
 from wakeful_gateway.server import background_tasks, serving
 from wakeful_gateway.settings import GatewaySettings
 
@@ -43,7 +43,7 @@ def _read_signer(settings: GatewaySettings) -> Signer:
 
 
 async def _serve(settings: GatewaySettings, signer: Signer) -> None:
-    catalog = Catalog()
+    catalog = EndpointCache()
     namespaces: list[str | None] = [*dict.fromkeys(settings.namespaces)] or [None]
     synced = {
         Collection(kind, namespace, selector): asyncio.Event()

@@ -16,7 +16,7 @@ from wakeful_gateway.app import internal_app, public_app
 from wakeful_gateway.auth.keyring import KeyRing
 from wakeful_gateway.balancer.manager import BalancerManager
 from wakeful_gateway.budget import MemoryBudget
-from wakeful_gateway.catalog import Catalog
+from wakeful_gateway.cache import EndpointCache
 from wakeful_gateway.console import GatewayConsole
 from wakeful_gateway.metrics import GatewayMetrics
 from wakeful_gateway.proxy.models import GatewayModelCatalog
@@ -47,7 +47,7 @@ class GatewayPorts:
 @asynccontextmanager
 async def serving(
     settings: GatewaySettings,
-    catalog: Catalog,
+    catalog: EndpointCache,
     signer: Signer,
     has_synced: Callable[[], bool] = lambda: True,
     management: "ManagementApi | None" = None,

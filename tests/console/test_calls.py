@@ -27,8 +27,8 @@ def test_a_history_keeps_each_busy_seconds_own_counts_for_a_while():
 
 @on_one_loop
 async def test_a_key_is_told_only_of_its_own_endpoints_and_their_traffic(rig, keys_file):
-    rig.catalog.put(awake("secret"))
-    rig.catalog.put(asleep("green", "tea"))
+    rig.cache.put(awake("secret"))
+    rig.cache.put(asleep("green", "tea"))
     await rig.start(keys_file=keys_file)
     await rig.replica("secret")
     await rig.ask(model="secret", key="sk-everything")
@@ -64,10 +64,10 @@ async def test_a_key_is_told_only_of_its_own_endpoints_and_their_traffic(rig, ke
 @on_one_loop
 async def test_an_endpoints_task_is_known_while_it_sleeps(rig):
     everything = {"routes": [{"endpoint": "vectors", "weight": 100}], "model": None}
-    rig.catalog.put(asleep("vectors", status={"model": MODEL | {"task": "embed"}}))
-    rig.catalog.put(endpoint("router", **everything))
-    rig.catalog.put(endpoint("worker", model=None, engine="handler", image="worker:1"))
-    rig.catalog.put(failed("unread", "No."))
+    rig.cache.put(asleep("vectors", status={"model": MODEL | {"task": "embed"}}))
+    rig.cache.put(endpoint("router", **everything))
+    rig.cache.put(endpoint("worker", model=None, engine="handler", image="worker:1"))
+    rig.cache.put(failed("unread", "No."))
     await rig.start()
     tasks = {"vectors": "embed", "router": "embed", "worker": "run", "unread": None}
     for name, task in tasks.items():

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="package")]
 
 async def test_a_key_opens_its_own_scope_until_it_is_withdrawn(rig, visit, keys_file):
     for each in (asleep("secret"), asleep("green", "tea"), asleep("black", "tea")):
-        rig.catalog.put(each)
+        rig.cache.put(each)
     await rig.start(keys_file=keys_file)
     seen = await visit(rig.url)
     page, seen.expected_errors = seen.page, ["status of 40[14]"]
@@ -46,8 +46,8 @@ async def test_a_key_opens_its_own_scope_until_it_is_withdrawn(rig, visit, keys_
 
 async def test_hundreds_of_endpoints_by_keyboard(rig, visit):
     for number in range(300):
-        rig.catalog.put(asleep(f"model-{number}"))
-    rig.catalog.put(failed("zebra", f"No {MARKUP}. Check spec.model.", model=f"/{MARKUP}"))
+        rig.cache.put(asleep(f"model-{number}"))
+    rig.cache.put(failed("zebra", f"No {MARKUP}. Check spec.model.", model=f"/{MARKUP}"))
     await rig.start()
     seen = await visit(rig.url)
     page, press = seen.page, seen.page.keyboard.press
@@ -68,7 +68,7 @@ async def test_hundreds_of_endpoints_by_keyboard(rig, visit):
     link = page.get_by_role("link", name="model-299")
     await expect(link).to_be_focused()
 
-    rig.catalog.put(failed("model-299", "Gone."))
+    rig.cache.put(failed("model-299", "Gone."))
     await expect(seen.names.first).to_have_text("model-299")
     await expect(link).to_be_focused()
     await expect(page.locator("#announcer")).to_have_text("model-299: Failed")
@@ -90,32 +90,32 @@ async def test_each_state_says_what_it_means(rig, visit):
     cause = {"reason": "OutOfMemory", "message": "Raise the limit."}
     retry = cause | {"revision": "r2", "nextAt": "2026-01-01T00:00:00Z"}
     failing = {"conditions": conditions("Progressing", **cause), "retries": [retry]}
-    rig.catalog.put(awake(status={"phase": "Degraded", **failing}))
+    rig.cache.put(awake(status={"phase": "Degraded", **failing}))
     await expect(notices).to_contain_text(
         "OutOfMemoryRaise the limit.The revision before this change still serves. The next attempt"
     )
     await expect(page.locator("#rows")).to_contain_text("OutOfMemory")
 
     paused = conditions("Ready", "Paused", "Raise spec.replicas.")
-    rig.catalog.put(asleep(status={"conditions": paused}, replicas=0))
+    rig.cache.put(asleep(status={"conditions": paused}, replicas=0))
     await expect(page.locator(".badge")).to_have_text("Paused")
     await expect(page.get_by_role("log")).to_contain_text("chat is paused")
 
-    rig.catalog.put(waking("WaitingForGPU", "No node has one free."))
+    rig.cache.put(waking("WaitingForGPU", "No node has one free."))
     await expect(notices).to_have_text("WaitingForGPUNo node has one free.")
-    rig.catalog.put(waking("Loading", "Loading the model."))
+    rig.cache.put(waking("Loading", "Loading the model."))
     await expect(page.locator("#heading")).to_contain_text("WakingLoading the model.")
     await expect(notices).to_have_count(0)
 
     states = {"routes": [{"endpoint": "canary", "state": "Missing"}]}
-    rig.catalog.put(endpoint(status=states, routes=[{"endpoint": "canary", "weight": 10}]))
+    rig.cache.put(endpoint(status=states, routes=[{"endpoint": "canary", "weight": 10}]))
     await expect(seen.region("Routes")).to_contain_text("canary10% · Missing")
 
 
 async def test_a_phone_in_the_light_and_in_the_dark(rig, visit):
     download = {"doneBytes": 181_000_000, "totalBytes": 724_000_000}
-    rig.catalog.put(waking("Downloading", "25%.", download=download, lastWake=WAKE))
-    rig.catalog.put(failed("a" * 40, "x" * 300, model="a/" + "b" * 90))
+    rig.cache.put(waking("Downloading", "25%.", download=download, lastWake=WAKE))
+    rig.cache.put(failed("a" * 40, "x" * 300, model="a/" + "b" * 90))
     await rig.start()
     seen = await visit(rig.url, **PHONE, color_scheme="dark")
     page = seen.page
@@ -166,9 +166,9 @@ async def test_a_phone_in_the_light_and_in_the_dark(rig, visit):
 
 async def test_two_gateways_under_a_prefix_add_up(rig, visit, stack):
     other = Rig(stack)
-    other.catalog, other.signer = rig.catalog, rig.signer
+    other.cache, other.signer = rig.cache, rig.signer
     stack.push_async_callback(other.close)
-    rig.catalog.put(awake())
+    rig.cache.put(awake())
     await asyncio.gather(rig.start(), other.start())
     replica = await rig.replica(capacity=1)
     for gateway in (rig, rig, rig, other, other):

@@ -21,7 +21,7 @@ AWKWARD = """It's "$HOME" `id` $(id) \\n \\ !! %s {0} '''\nJSON\n\tこんにち�
 
 
 async def test_a_chat_wakes_streams_stops_and_fails(rig, visit):
-    rig.catalog.put(asleep())
+    rig.cache.put(asleep())
     await rig.start()
     seen = await visit(rig.url)
     page, answer = seen.page, seen.answer
@@ -29,7 +29,7 @@ async def test_a_chat_wakes_streams_stops_and_fails(rig, visit):
     await seen.button("Why is the sky blue?").press("Enter")
     await expect(answer).to_contain_text("The gateway holds the request.")
     await expect(seen.message).to_be_focused()
-    rig.catalog.put(waking("Loading", "Loading the model."))
+    rig.cache.put(waking("Loading", "Loading the model."))
     await expect(answer.locator("[aria-current]")).to_contain_text("Loading the model.")
     assert await seen.flaws() == []
 
@@ -38,7 +38,7 @@ async def test_a_chat_wakes_streams_stops_and_fails(rig, visit):
     replica.gate.clear()
     await expect(answer.locator(".said")).to_have_text(MARKUP)
     await expect(page.locator("#app img, #app b")).to_have_count(0)
-    rig.catalog.put(awake(status={"lastWake": WAKE}))
+    rig.cache.put(awake(status={"lastWake": WAKE}))
     await expect(answer.locator(".wake")).to_contain_text("Load1.2 s")
     await expect(answer.locator(".wake-title")).to_have_text("Woken for this message2.0 s")
     replica.gate.set()
@@ -78,7 +78,7 @@ async def test_a_chat_wakes_streams_stops_and_fails(rig, visit):
     await expect(page.get_by_label("Seed")).to_be_visible()
     await expect(answer.locator(".measures")).to_be_in_viewport()
 
-    rig.catalog.drop(replica.pod())
+    rig.cache.drop(replica.pod())
     await seen.say("Anyone?")
     await rig.reaches("held_requests", 1)
     await page.keyboard.press("Escape")
@@ -86,8 +86,8 @@ async def test_a_chat_wakes_streams_stops_and_fails(rig, visit):
 
 
 async def test_the_snippets_make_the_very_request_that_the_page_makes(rig, visit, keys_file):
-    rig.catalog.put(awake(defaults={"topP": 0.9}, adapters=[{"name": "sql", "model": "a/b"}]))
-    rig.catalog.put(awake("ranks", status={"model": MODEL | {"task": "rerank"}}))
+    rig.cache.put(awake(defaults={"topP": 0.9}, adapters=[{"name": "sql", "model": "a/b"}]))
+    rig.cache.put(awake("ranks", status={"model": MODEL | {"task": "rerank"}}))
     await rig.start(keys_file=keys_file)
     replica = await rig.replica()
     seen = await visit(rig.url)

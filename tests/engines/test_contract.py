@@ -26,14 +26,14 @@ FLAG = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required":
 @pytest.fixture
 async def gateway(rig):
     rig.signer = SIGNER
-    rig.catalog.put(endpoint(autoscaling={"holdTimeout": "2m"}))
+    rig.cache.put(endpoint(autoscaling={"holdTimeout": "2m"}))
     await rig.start(max_resumes=200, replica_timeout_seconds=60)
     return rig
 
 
 @pytest.fixture
 def served(gateway, pod):
-    gateway.catalog.put(manifest_of(pod, UID))
+    gateway.cache.put(manifest_of(pod, UID))
     return gateway
 
 
@@ -146,12 +146,12 @@ async def test_a_request_is_held_for_a_wake_that_needs_no_hub_and_outlives_a_kil
     with start(pod_uid="doomed", pins=json.dumps(pod.state().info.pins)) as doomed:
         opening = asyncio.ensure_future(stream(gateway, ENDLESS))
         await gateway.reaches("held_requests", 1)
-        gateway.catalog.put(manifest_of(doomed, "doomed"))
+        gateway.cache.put(manifest_of(doomed, "doomed"))
         async with await opening as reply:
             async for piece in pieces(reply):
                 if not text:
                     doomed.computer().kill()
-                    gateway.catalog.put(manifest_of(pod, UID))
+                    gateway.cache.put(manifest_of(pod, UID))
                     before = read_metrics(pod.http)["generated_tokens_total"]
                     heard_since = None
                 text += piece
@@ -162,7 +162,7 @@ async def test_a_request_is_held_for_a_wake_that_needs_no_hub_and_outlives_a_kil
         if engine.find_server:
             failure = await asyncio.to_thread(doomed.failure)
             assert (failure.reason, "was killed" in failure.message) == ("OutOfMemory", True)
-        gateway.catalog.drop(manifest_of(doomed, "doomed"))
+        gateway.cache.drop(manifest_of(doomed, "doomed"))
 
     assert read_metrics(pod.http)["generated_tokens_total"] > before
     assert (await complete(gateway, 3 * len(text))).startswith(text)
@@ -171,7 +171,7 @@ async def test_a_request_is_held_for_a_wake_that_needs_no_hub_and_outlives_a_kil
 
 async def test_a_replica_that_is_told_to_stop_finishes_its_stream_first(gateway, start, engine):
     with start() as pod:
-        gateway.catalog.put(manifest_of(pod, UID))
+        gateway.cache.put(manifest_of(pod, UID))
         async with stream(gateway, LONG) as reply:
             computer = pod.computer()
             computer.suspend()  # so that the stream is open when the signal comes

@@ -22,7 +22,7 @@ from wakeful_api.contract.replica import GENERATE_PATH, STATE_PATH, ReplicaState
 from wakeful_api.contract.signing import Signer, Verifier
 from wakeful_api.resource.names import ENDPOINT_LABEL, KIND, REVISION_LABEL
 from wakeful_api.resource.status import LoadedModel
-from wakeful_gateway.catalog import Catalog
+from wakeful_gateway.cache import EndpointCache
 from wakeful_gateway.server import serving
 from wakeful_gateway.settings import GatewaySettings
 
@@ -224,7 +224,7 @@ async def hang_up(request):
 
 class Rig:
     def __init__(self, stack):
-        self.catalog, self.signer = Catalog(), Signer.generate()
+        self.cache, self.signer = EndpointCache(), Signer.generate()
         self._stack = stack
         self._stop = asyncio.Event()
         self._running = None
@@ -239,7 +239,7 @@ class Rig:
         started = asyncio.Future()
 
         async def run():
-            async with serving(settings, self.catalog, self.signer, self._is_listed) as gateway:
+            async with serving(settings, self.cache, self.signer, self._is_listed) as gateway:
                 started.set_result(gateway)
                 await self._stop.wait()
 
@@ -269,7 +269,7 @@ class Rig:
         replica = ScriptedReplica(self.signer.public_key, owner, namespace, capacity, stage)
         await replica.start()
         self._stack.push_async_callback(replica.stop)
-        self.catalog.put(replica.pod())
+        self.cache.put(replica.pod())
         return replica
 
     async def replicas(self, count, **options):

@@ -17,7 +17,7 @@ def start(rig, tmp_path):
     async def start(**settings):
         (tmp_path / "keys").write_text("[{name: ann, key: a}, {name: bob, key: b}]")
         for name in ("chat", "other"):
-            rig.catalog.put(endpoint(name))
+            rig.cache.put(endpoint(name))
         await rig.start(keys_file=tmp_path / "keys", **{"max_held_bytes": 4 * QUARTER} | settings)
         return await rig.replica(), await rig.replica("other")
 
@@ -129,7 +129,7 @@ async def test_unread_replies_use_up_only_their_own_keys_share_and_only_for_a_ti
 
 
 async def test_a_large_request_that_was_let_in_is_not_ended_by_those_that_follow(rig):
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(max_held_bytes=400_000)
     [replica] = await rig.replicas(1)
     line = Token(index=0, id=1, text="one").to_line()

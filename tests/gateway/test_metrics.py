@@ -13,7 +13,7 @@ async def test_one_replicas_absurd_count_leaves_everyones_metrics_readable(gatew
 async def test_metrics_count_what_happened(gateway):
     await gateway.replicas(1)
     await gateway.ask()
-    gateway.catalog.put(endpoint(replicas=0))
+    gateway.cache.put(endpoint(replicas=0))
     await gateway.ask()
 
     chat = {"namespace": "default", "endpoint": "chat"}
@@ -36,7 +36,7 @@ async def test_series_go_with_their_endpoint_even_if_an_answer_outlives_it(gatew
     await until(lambda: replica.open)
     [held] = await gateway.hold(["Hi"])
 
-    gateway.catalog.drop(endpoint())
+    gateway.cache.drop(endpoint())
     replica.gate.set()
 
     assert text_of(await running) == "one two"

@@ -30,7 +30,7 @@ async def test_demand_needs_a_token_for_this_gateway(gateway):
 
 
 async def test_a_stopping_gateway_is_unready_but_still_takes_requests_for_a_moment(rig):
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(shutdown_delay_seconds=60)
     await rig.replica()
     assert await status_of(rig, "/readyz") == 200
@@ -42,7 +42,7 @@ async def test_a_stopping_gateway_is_unready_but_still_takes_requests_for_a_mome
 
 
 async def test_a_stopping_gateway_finishes_streams_and_goes_on_waking(rig):
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(drain_seconds=60)
     [replica] = await rig.replicas(1, capacity=1)
     replica.gate.clear()
@@ -66,7 +66,7 @@ async def test_a_stopping_gateway_finishes_streams_and_goes_on_waking(rig):
 
 
 async def test_past_the_drain_limit_requests_end_with_an_error(rig):
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(drain_seconds=0.05)
     [replica] = await rig.replicas(1, capacity=1)
     replica.gate.clear()

@@ -37,7 +37,7 @@ from wakeful_cli.manifests.loader import load_manifests
 from wakeful_cli.manifests.sources import ManifestFile, ManifestReader
 from wakeful_cli.terminal import Terminal
 from wakeful_gateway.auth.keyfile import KeyFileError
-from wakeful_gateway.catalog import Catalog
+from wakeful_gateway.cache import EndpointCache
 from wakeful_gateway.server import serving
 from wakeful_gateway.settings import GatewaySettings
 from wakeful_operator.controller.reconciler import running_controller
@@ -90,7 +90,11 @@ async def _up(
     desired = DesiredState.of(loaded, options.standbys)
 
     state = StateDir(options.state_dir or default_state_dir(options.manifests), terminal.say)
-    settings, signer, catalog = _gateway_settings(options, state), Signer.generate(), Catalog()
+    settings, signer, catalog = (
+        _gateway_settings(options, state),
+        Signer.generate(),
+        EndpointCache(),
+    )
     url = base_url(settings.host, settings.port)
     printer = StatusPrinter(terminal, state, url, options.keys is not None, options.secrets_dir)
     cluster = LocalCluster(printer.notice)

@@ -10,7 +10,7 @@ from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.resource.names import EndpointKey
 from wakeful_gateway.balancer.load_balancer import LoadBalancer
 from wakeful_gateway.balancer.replica import Prober
-from wakeful_gateway.catalog import Catalog
+from wakeful_gateway.cache import EndpointCache
 from wakeful_gateway.metrics import EndpointMetrics, GatewayMetrics
 from wakeful_gateway.settings import GatewaySettings
 
@@ -22,7 +22,7 @@ class BalancerManager:
     def __init__(
         self,
         settings: GatewaySettings,
-        catalog: Catalog,
+        catalog: EndpointCache,
         prober: Prober,
         metrics: GatewayMetrics,
         tasks: asyncio.TaskGroup,

@@ -17,7 +17,7 @@ from wakeful_gateway.auth.keyfile import ApiKey
 from wakeful_gateway.auth.keyring import KeyRing
 from wakeful_gateway.balancer.load_balancer import LoadBalancer
 from wakeful_gateway.budget import KEY_NAME_IN_SCOPE
-from wakeful_gateway.catalog import Catalog
+from wakeful_gateway.cache import EndpointCache
 from wakeful_gateway.proxy.backend import ProxyBackend
 from wakeful_gateway.proxy.request import ProxyContext
 from wakeful_gateway.routing.destination import Destination
@@ -58,7 +58,7 @@ class EndpointPrefixMiddleware:
 @dataclass(frozen=True)
 class GatewayModelCatalog:
     context: ProxyContext
-    catalog: Catalog
+    catalog: EndpointCache
     balancers: Mapping[EndpointKey, LoadBalancer]
     keys: KeyRing | None
     has_synced: Callable[[], bool]

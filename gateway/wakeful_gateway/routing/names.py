@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.resource.names import EndpointKey
 from wakeful_gateway.auth.keyfile import ApiKey
-from wakeful_gateway.catalog import Catalog
+from wakeful_gateway.cache import EndpointCache
 from wakeful_gateway.settings import GatewaySettings
 
 _MAX_NAMES_LISTED = 10
@@ -18,7 +18,7 @@ _FULL_NAME = re.compile(r"([-a-z0-9]+)\.([a-z][-a-z0-9]*)")
 @dataclass(frozen=True, slots=True)
 class NameResolver:
     settings: GatewaySettings
-    catalog: Catalog
+    catalog: EndpointCache
     served: Collection[EndpointKey]
     api_key: ApiKey | None
 

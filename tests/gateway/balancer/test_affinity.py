@@ -49,7 +49,7 @@ def test_load_is_bounded_when_all_prompts_are_the_same():
 
 @pytest.mark.parametrize("is_on", [True, False])
 async def test_the_turns_of_a_chat_reach_one_replica_unless_that_is_turned_off(rig, is_on):
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(prefix_routing=is_on)
     replicas = await rig.replicas(4)
     for replica in replicas:

@@ -8,7 +8,7 @@ from wakeful_gateway.proxy.request import MAX_CONSECUTIVE_FAILURES
 
 @pytest.mark.parametrize("prompt", ["poison", "poison " * 100], ids=["short", "long"])
 async def test_a_request_kills_no_more_replicas_for_having_many_choices(gateway, prompt):
-    gateway.catalog.put(endpoint(autoscaling={"holdTimeout": 1}))
+    gateway.cache.put(endpoint(autoscaling={"holdTimeout": 1}))
     replicas = await gateway.replicas(MAX_CONSECUTIVE_FAILURES + 2)
     for replica in replicas:
         crash_on(replica, prompt)

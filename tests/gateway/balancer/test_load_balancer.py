@@ -40,7 +40,7 @@ async def test_counts_follow_the_uid_when_a_pod_is_made_again_under_its_name(gat
     [old] = await slow_replicas(gateway, 1, capacity=1)
     first = gateway.ask()
     await until(lambda: old.open)
-    gateway.catalog.drop(old.pod())
+    gateway.cache.drop(old.pod())
     [new] = await slow_replicas(gateway, 1, capacity=1)
     second = gateway.ask()
     await until(lambda: new.open)
@@ -61,7 +61,7 @@ async def test_a_replica_gets_no_more_than_its_capacity(gateway):
 
 
 async def test_a_backlog_spreads_over_replicas_as_they_come(gateway):
-    gateway.catalog.put(endpoint(autoscaling=SCALING))
+    gateway.cache.put(endpoint(autoscaling=SCALING))
     tasks = [gateway.ask() for _ in range(40)]
     await gateway.reaches("held_requests", 40)
     replicas = []
@@ -73,7 +73,7 @@ async def test_a_backlog_spreads_over_replicas_as_they_come(gateway):
 
 
 async def test_a_slow_wake_does_not_use_up_the_backlogs_reservation(rig):
-    rig.catalog.put(endpoint(autoscaling=SCALING))
+    rig.cache.put(endpoint(autoscaling=SCALING))
     await rig.start(share_seconds=0.3)
     tasks = await rig.hold("abcdef")
     await asyncio.sleep(0.3)
@@ -91,7 +91,7 @@ NEVER_COMES = {
 
 @pytest.mark.parametrize(("settings", "scaling"), NEVER_COMES.values(), ids=NEVER_COMES)
 async def test_a_replica_that_never_comes_starves_nobody(rig, settings, scaling):
-    rig.catalog.put(endpoint(autoscaling=SCALING | scaling, status={"desiredReplicas": 3}))
+    rig.cache.put(endpoint(autoscaling=SCALING | scaling, status={"desiredReplicas": 3}))
     await rig.start(**settings)
     [replica] = await slow_replicas(rig, 1)
     tasks = [rig.ask() for _ in range(10)]
@@ -100,7 +100,7 @@ async def test_a_replica_that_never_comes_starves_nobody(rig, settings, scaling)
 
 
 async def test_a_fixed_count_expects_no_more_replicas(gateway):
-    gateway.catalog.put(endpoint(autoscaling=SCALING, replicas=1, status={"desiredReplicas": 1}))
+    gateway.cache.put(endpoint(autoscaling=SCALING, replicas=1, status={"desiredReplicas": 1}))
     [replica] = await slow_replicas(gateway, 1)
     tasks = [gateway.ask() for _ in range(10)]
     await until(lambda: replica.open == 10)
@@ -120,11 +120,11 @@ POD_CHANGES = {
 @pytest.mark.parametrize("change", POD_CHANGES.values(), ids=POD_CHANGES)
 async def test_a_pod_that_leaves_finishes_its_answer_and_gets_no_more(gateway, change):
     [leaving] = await slow_replicas(gateway, 1)
-    gateway.catalog.put(leaving.pod(ready=True))
+    gateway.cache.put(leaving.pod(ready=True))
     running = gateway.ask("running")
     await until(lambda: leaving.open)
 
-    gateway.catalog.put(leaving.pod(**change))
+    gateway.cache.put(leaving.pod(**change))
     later = await gateway.hold(["later"])
     await asyncio.sleep(0.1)
     staying = await gateway.replica()
@@ -139,10 +139,10 @@ RETURNS = {"restarted": {"restarts": 1}, "ready again": {"ready": True}}
 @pytest.mark.parametrize("change", RETURNS.values(), ids=RETURNS)
 async def test_a_pod_comes_back_once_it_probes_well(gateway, change):
     [replica] = await gateway.replicas(1)
-    gateway.catalog.put(replica.pod(ready=True))
+    gateway.cache.put(replica.pod(ready=True))
     replica.stage, probes = Stage.LOADING, replica.probes
-    gateway.catalog.put(replica.pod(ready=False))
-    gateway.catalog.put(replica.pod(**change))
+    gateway.cache.put(replica.pod(ready=False))
+    gateway.cache.put(replica.pod(**change))
     tasks = await gateway.hold(["Hi"])
     await until(lambda: replica.probes > probes)
     assert replica.prompts == []

@@ -32,7 +32,7 @@ async def test_five_rounds_of_waking_and_sleeping(gateway):
         [asking] = await gateway.hold(["Hi"])
         replica = await gateway.replica()
         assert text_of(await asking) == "one two"
-        gateway.catalog.drop(replica.pod())
+        gateway.cache.drop(replica.pod())
 
 
 async def test_held_requests_are_answered_in_order(gateway):
@@ -43,19 +43,19 @@ async def test_held_requests_are_answered_in_order(gateway):
 
 
 async def test_nothing_is_sent_until_there_is_a_serving_revision(gateway):
-    gateway.catalog.put(endpoint(status={"servingRevision": None}))
+    gateway.cache.put(endpoint(status={"servingRevision": None}))
     replica = await gateway.replica()
     [asking] = await gateway.hold(["Hi"])
     assert (replica.probes, replica.prompts) == (0, [])
 
-    gateway.catalog.put(endpoint())
+    gateway.cache.put(endpoint())
 
     assert text_of(await asking) == "one two"
 
 
 async def test_a_timeout_says_what_the_wake_is_waiting_for(gateway):
     status = {"conditions": conditions("Progressing", "Unschedulable", "Insufficient cpu.")}
-    gateway.catalog.put(endpoint(status=status, autoscaling={"holdTimeout": "50ms"}))
+    gateway.cache.put(endpoint(status=status, autoscaling={"holdTimeout": "50ms"}))
 
     reply = await gateway.ask(stream=True)
 
@@ -90,14 +90,14 @@ async def test_held_and_new_requests_fail_when_the_endpoint_cannot_answer(
     gateway, manifest, status, code, words
 ):
     [waiting] = await gateway.hold(["Hi"])
-    gateway.catalog.put(manifest)
+    gateway.cache.put(manifest)
     for reply in (await waiting, await gateway.ask()):
         assert error_of(reply) == (status, code)
         assert words in reply.data["error"]["message"]
 
 
 async def test_the_failure_of_an_older_spec_does_not_count(gateway):
-    gateway.catalog.put(endpoint(status=FAILED, generation=2))
+    gateway.cache.put(endpoint(status=FAILED, generation=2))
     [asking] = await gateway.hold(["Hi"])
     await gateway.replica()
     assert text_of(await asking) == "one two"
@@ -105,7 +105,7 @@ async def test_the_failure_of_an_older_spec_does_not_count(gateway):
 
 async def test_a_failed_endpoint_serves_while_it_has_a_replica(gateway):
     await gateway.replicas(1)
-    gateway.catalog.put(endpoint(status=FAILED))
+    gateway.cache.put(endpoint(status=FAILED))
     assert text_of(await gateway.ask()) == "one two"
 
 
@@ -119,7 +119,7 @@ FULL_QUEUES = {
 
 @pytest.mark.parametrize(("settings", "scaling", "setting"), FULL_QUEUES.values(), ids=FULL_QUEUES)
 async def test_a_full_queue_refuses_until_there_is_room(rig, settings, scaling, setting):
-    rig.catalog.put(endpoint(autoscaling=scaling))
+    rig.cache.put(endpoint(autoscaling=scaling))
     await rig.start(**settings)
     first, second = await rig.hold([BIG, BIG])
 
@@ -140,7 +140,7 @@ async def test_held_bytes_are_bounded_for_one_key_and_in_all(rig, tmp_path):
     keys_file = tmp_path / "keys.yaml"
     keys_file.write_text("".join(f"- {{name: {name}, key: {name}}}\n" for name in names))
     for name in names:
-        rig.catalog.put(endpoint(name))
+        rig.cache.put(endpoint(name))
     await rig.start(keys_file=keys_file, max_held_bytes=10_000)
 
     held = await rig.hold([BIG], model="a", key="a")
@@ -155,7 +155,7 @@ async def test_held_bytes_are_bounded_for_one_key_and_in_all(rig, tmp_path):
 
 
 async def test_the_queue_limits_do_not_touch_a_small_request_that_need_not_wait(rig):
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(max_held_bytes=1)
     await rig.replicas(1)
     assert text_of(await rig.ask(BIG)) == "one two"

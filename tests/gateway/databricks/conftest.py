@@ -8,7 +8,7 @@ import pytest
 from tests.gateway.databricks.harness import KEYS, Workspace
 from wakeful_api.contract.signing import Signer
 from wakeful_api.resource.names import KIND
-from wakeful_gateway.catalog import Catalog
+from wakeful_gateway.cache import EndpointCache
 from wakeful_gateway.server import serving
 from wakeful_gateway.settings import GatewaySettings
 
@@ -27,8 +27,8 @@ async def workspace(tmp_path):
                 tmp_path, await stack.enter_async_context(aiohttp.ClientSession())
             )
             for writer in workspace.writers:
-                workspace.cluster.watch(catalog := Catalog(), KIND)
-                server = serving(settings, catalog, Signer.generate(), management=writer.management)
+                workspace.cluster.watch(cache := EndpointCache(), KIND)
+                server = serving(settings, cache, Signer.generate(), management=writer.management)
                 gateway = await stack.enter_async_context(server)
                 workspace.urls.append(f"http://127.0.0.1:{gateway.port}")
             started.set_result(workspace)

@@ -90,13 +90,13 @@ class JobRig:
         self.url, self.gateways = url, []
         self._stack = stack
         self._first = Gateway(stack)
-        self.catalog = self._first.catalog
-        self.catalog.put(handler())
-        self.catalog.put(endpoint())
+        self.cache = self._first.cache
+        self.cache.put(handler())
+        self.cache.put(endpoint())
 
     async def gateway(self, **settings):
         gateway = Gateway(self._stack)
-        gateway.catalog, gateway.signer = self.catalog, self._first.signer
+        gateway.cache, gateway.signer = self.cache, self._first.signer
         await gateway.start(**{"jobs_database": self.url, "job_lease_seconds": 60} | settings)
         self.gateways.append(gateway)
         return gateway

@@ -26,7 +26,7 @@ async def fill(rig):
         replica.gate.clear()
     await gateway.first_chunks(await gateway.submit({"say": ["c", "d"], "output": 2}))
     await gateway.first_chunks(await gateway.submit({"prompt": "Hi"}, to="chat"), to="chat")
-    rig.catalog.drop(worker.pod())
+    rig.cache.drop(worker.pod())
     await gateway.submit({"output": 3}, policy={"lowPriority": True})
     cancelled = await gateway.submit(4, webhook=f"http://127.0.0.1:{worker.port}/hook")
     await gateway.post(f"cancel/{cancelled}")

@@ -203,11 +203,11 @@ async def test_the_queue_and_the_stream_are_bounded(rig):
 async def test_a_failed_endpoint_says_why_and_keeps_its_queue(rig, gateway):
     job = await gateway.submit(1)
     status = {"phase": "Failed", "conditions": conditions("Ready", "ImagePullFailed", "No such.")}
-    rig.catalog.put(handler(status=status))
+    rig.cache.put(handler(status=status))
     refused = await gateway.post("run", {"input": 1})
     assert (refused.status, "ImagePullFailed" in refused.data["error"]) == (503, True)
     assert "ImagePullFailed" in (await gateway.status(job))["message"]
-    rig.catalog.put(handler())
+    rig.cache.put(handler())
     await rig.worker()
     await gateway.wait_for(job, "COMPLETED")
 
@@ -217,7 +217,7 @@ async def test_a_key_sees_only_the_jobs_in_its_scope(rig, tmp_path):
     (tmp_path / "keys").write_text(json.dumps(keys))
     gateway = await rig.gateway(keys_file=tmp_path / "keys")
     for namespace in "ab":
-        rig.catalog.put(handler(namespace=namespace))
+        rig.cache.put(handler(namespace=namespace))
     job = await gateway.submit(1, key="key-of-a")
     for call in ("status", "stream", "cancel", "retry"):
         for name in ("work", "work.a"):
@@ -232,8 +232,8 @@ async def test_a_key_sees_only_the_jobs_in_its_scope(rig, tmp_path):
 async def test_jobs_end_with_their_endpoint(rig, receiver, follows_names):
     gateway = await rig.gateway(jobs_follow_names=follows_names)
     job = await gateway.submit("old", webhook=receiver.url)
-    rig.catalog.drop(handler())
-    rig.catalog.put(handler())
+    rig.cache.drop(handler())
+    rig.cache.put(handler())
     await until(lambda: receiver.calls)
     assert receiver.calls[0]["error"] == "The endpoint default/work was deleted."
     assert (await gateway.get(f"status/{job}")).status == 404
@@ -246,7 +246,7 @@ async def test_an_endpoint_made_anew_while_no_gateway_ran(rig, follows_names, st
     await gateway.close()
     successor = handler()
     successor["metadata"]["uid"] = "another"
-    rig.catalog.put(successor)
+    rig.cache.put(successor)
     gateway = await rig.gateway(jobs_follow_names=follows_names)
     assert (await gateway.get(f"status/{job}")).status == status
 

@@ -68,7 +68,7 @@ async def test_a_job_may_ask_for_embeddings(rig, gateway):
 
 
 async def test_what_can_be_known_is_refused_at_once(rig, gateway):
-    rig.catalog.put(endpoint("vectors", status={"model": MODEL.to_manifest() | {"task": "embed"}}))
+    rig.cache.put(endpoint("vectors", status={"model": MODEL.to_manifest() | {"task": "embed"}}))
     cases = [
         ("chat", "Hi", 400, "an object"),
         ("chat", {"text": "Hi"}, 400, "prompt or messages"),
@@ -101,9 +101,9 @@ async def interrupted(rig, gateway, given):
 
 
 async def test_a_job_resumes_when_its_pod_dies_and_outwaits_the_hold_timeout(rig, gateway):
-    rig.catalog.put(endpoint(autoscaling={"holdTimeout": "1s"}))
+    rig.cache.put(endpoint(autoscaling={"holdTimeout": "1s"}))
     model, job, first = await interrupted(rig, gateway, {"prompt": "Hi"})
-    rig.catalog.drop(model.pod())
+    rig.cache.drop(model.pod())
     await model.stop()
     await gateway.wait_for(job, "IN_QUEUE", to="chat")
     successor = await rig.model()
@@ -151,7 +151,7 @@ async def test_a_job_is_not_resumed_on_other_weights(rig, gateway):
 
 @pytest.mark.parametrize("is_low_priority", [False, True])
 async def test_behind_routes_it_wakes_the_target(rig, gateway, is_low_priority):
-    rig.catalog.put(router())
+    rig.cache.put(router())
     policy = {"lowPriority": is_low_priority}
     job = await gateway.submit({"prompt": "Hi"}, to="router", policy=policy)
     await gateway.reaches("queued_jobs" if is_low_priority else "held_requests", 1)
@@ -162,8 +162,8 @@ async def test_behind_routes_it_wakes_the_target(rig, gateway, is_low_priority):
 
 
 async def test_it_waits_for_a_registered_model_to_show_its_flavour(rig, gateway):
-    rig.catalog.put(endpoint(model="models:/chat/1"))
-    rig.catalog.put(router())
+    rig.cache.put(endpoint(model="models:/chat/1"))
+    rig.cache.put(router())
     job = await gateway.submit({"prompt": "Hi"}, to="router")
     await gateway.reaches("held_requests", 1)
     await rig.model()

@@ -48,7 +48,7 @@ async def test_each_call_is_demand_waits_for_a_replica_and_outlives_it(gateway, 
     doomed = await gateway.replica()
     doomed.script = sends(b"\n", then=hang_up)
     await gateway.reaches("retries_total", 1)
-    gateway.catalog.drop(doomed.pod())
+    gateway.cache.drop(doomed.pod())
 
     successor = await gateway.replica()
     successor.script = sends(b"\n", b"\n", Outcome(result=result).to_line())
@@ -88,14 +88,14 @@ async def test_info_wakes_only_if_nothing_is_known(gateway):
     replica = await gateway.replica(capacity=5)
     assert (await asking).data["max_concurrent_requests"] == 5
 
-    gateway.catalog.drop(replica.pod())
+    gateway.cache.drop(replica.pod())
 
     assert (await gateway.call("GET", "/info")).data["max_concurrent_requests"] == 5
     assert await gateway.metric("hold_seconds_count") == 1
 
 
 async def test_a_gateway_that_has_probed_no_replica_gives_info_from_the_status(gateway):
-    gateway.catalog.put(endpoint(status=ASLEEP, defaults={"temperature": 0.5, "maxTokens": 9}))
+    gateway.cache.put(endpoint(status=ASLEEP, defaults={"temperature": 0.5, "maxTokens": 9}))
     assert (await gateway.call("GET", "/info")).data["max_total_tokens"] == MODEL.context_length
     assert (await gateway.call("GET", "/props")).data["is_sleeping"] is True
     assert await gateway.demand() == []
@@ -121,8 +121,8 @@ async def test_health_tells_of_an_endpoint_only_to_a_key_that_may_see_it(rig, tm
     keys = "[{name: a, key: all}, {name: b, key: narrow, endpoints: [default/well]}]"
     (tmp_path / "keys").write_text(keys)
     failure = {"phase": "Failed", "conditions": conditions("Ready", "GatedModel", "Ask.")}
-    rig.catalog.put(endpoint("ill", status=failure))
-    rig.catalog.put(endpoint("well", status=ASLEEP))
+    rig.cache.put(endpoint("ill", status=failure))
+    rig.cache.put(endpoint("well", status=ASLEEP))
     await rig.start(keys_file=tmp_path / "keys")
 
     async def health(name, key):
@@ -138,7 +138,7 @@ async def test_health_tells_of_an_endpoint_only_to_a_key_that_may_see_it(rig, tm
 
 
 async def test_a_call_to_a_failed_endpoint_is_reported_but_not_held(gateway):
-    gateway.catalog.put(endpoint(status={"phase": "Failed"}))
+    gateway.cache.put(endpoint(status={"phase": "Failed"}))
     assert error_of(await gateway.ask()) == (503, "endpoint_failed")
     [demand] = await gateway.demand()
     assert (demand.held, demand.in_flight) == (0, {})

@@ -84,7 +84,7 @@ async def test_an_answer_that_changes_replica_at_every_token_is_the_same(
         assert sign in text
         return normalized(re.sub(r'"logprob":(-?\d+\.\d)[-e\d]*', r"\1", text))
 
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(max_resumes=100)
     forwarder = Forwarder(rig.http, pod)
     for replica in await rig.replicas(8):
@@ -102,28 +102,28 @@ async def test_an_answer_that_changes_replica_at_every_token_is_the_same(
 async def test_a_stream_outlives_its_process(rig, start, pod, stop_signal):
     body = {"prompt": "Once", "max_tokens": 1500, "ignore_eos": True, "stream": True}
     rig.signer = SIGNER
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(replica_timeout_seconds=3)
     with ExitStack() as stack:
         doomed = stack.enter_context(start(pod_uid="doomed", drain_seconds=0))
         stack.callback(doomed.process.kill)
-        rig.catalog.put(manifest_of(doomed, "doomed"))
+        rig.cache.put(manifest_of(doomed, "doomed"))
         async with rig.http.post(f"{rig.url}/v1/completions", json=body | {"seed": 1}) as reply:
             doomed.process.send_signal(stop_signal)
-            rig.catalog.put(manifest_of(pod, UID))
+            rig.cache.put(manifest_of(pod, UID))
             *chunks, done = filter(None, (await reply.text()).splitlines())
     text = "".join(json.loads(each.removeprefix("data: "))["choices"][0]["text"] for each in chunks)
 
     assert (done, await rig.metric("resumes_total")) == ("data: [DONE]", 1)
-    rig.catalog.drop(manifest_of(doomed, "doomed"))
+    rig.cache.drop(manifest_of(doomed, "doomed"))
     again = await rig.call("POST", "/v1/completions", json=body | {"seed": 1, "stream": False})
     assert text == again.data["choices"][0]["text"]
 
 
 async def test_the_other_calls_reach_the_runtime(rig, pod):
     rig.signer = SIGNER
-    rig.catalog.put(endpoint())
-    rig.catalog.put(manifest_of(pod, UID))
+    rig.cache.put(endpoint())
+    rig.cache.put(manifest_of(pod, UID))
     await rig.start()
 
     tokens = (await rig.call("POST", "/tokenize", json={"content": "Hé"})).data

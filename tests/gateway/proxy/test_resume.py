@@ -64,7 +64,7 @@ async def interrupted(rig):
     doomed.gate.clear()
     asking = rig.ask("begun")
     await rig.reaches("tokens_total", 1, kind="completion")
-    rig.catalog.drop(doomed.pod())
+    rig.cache.drop(doomed.pod())
     await doomed.stop()
     await rig.reaches("in_flight_requests", 0)
     return asking
@@ -72,7 +72,7 @@ async def interrupted(rig):
 
 @pytest.mark.parametrize("script", LOSSES.values(), ids=LOSSES)
 async def test_a_stream_resumes_with_no_gap_and_no_repeat(rig, script):
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(replica_timeout_seconds=0.4)
     [replica] = await rig.replicas(1)
     once(replica, script)
@@ -110,7 +110,7 @@ CANNOT_RESUME = {"turned off": ({"resume": False}, "same"), "unknown weights": (
 
 @pytest.mark.parametrize(("settings", "fingerprint"), CANNOT_RESUME.values(), ids=CANNOT_RESUME)
 async def test_an_answer_that_is_cut_short_never_looks_finished(rig, settings, fingerprint):
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(**settings)
     replica = await rig.replica()
     replica.info, replica.dies_at = {"fingerprint": fingerprint}, lambda _: 1
@@ -124,7 +124,7 @@ async def test_an_answer_that_is_cut_short_never_looks_finished(rig, settings, f
 
 
 async def test_a_resume_waits_through_a_failure_and_a_full_queue_and_goes_first(gateway):
-    gateway.catalog.put(endpoint(autoscaling={"maxQueue": 1}))
+    gateway.cache.put(endpoint(autoscaling={"maxQueue": 1}))
     [doomed] = await gateway.replicas(1, capacity=1)
     doomed.gate.clear()
     begun = gateway.ask("begun")
@@ -133,9 +133,9 @@ async def test_a_resume_waits_through_a_failure_and_a_full_queue_and_goes_first(
     await doomed.stop()
     await gateway.reaches("held_requests", 2)
 
-    gateway.catalog.put(endpoint(status={"phase": "Failed"}))
+    gateway.cache.put(endpoint(status={"phase": "Failed"}))
     assert error_of(await new) == (503, "endpoint_failed")
-    gateway.catalog.put(endpoint())
+    gateway.cache.put(endpoint())
     [newer] = await gateway.hold(["newer"])
     successor = await gateway.replica(capacity=1)
 
@@ -144,7 +144,7 @@ async def test_a_resume_waits_through_a_failure_and_a_full_queue_and_goes_first(
 
 
 async def test_other_weights_serve_new_requests_but_never_the_rest_of_an_answer(gateway):
-    gateway.catalog.put(endpoint(status={"desiredReplicas": 2}))
+    gateway.cache.put(endpoint(status={"desiredReplicas": 2}))
     asking = await interrupted(gateway)
     other = await gateway.replica()
     other.info = {"fingerprint": "other"}
@@ -166,13 +166,13 @@ async def test_a_resume_fails_at_once_when_its_weights_are_gone_for_good(gateway
 
 async def test_a_retiring_replica_may_finish_a_response(gateway):
     asking = await interrupted(gateway)
-    gateway.catalog.put(endpoint(status={"servingRevision": "r2", "retiringRevisions": ["r1"]}))
+    gateway.cache.put(endpoint(status={"servingRevision": "r2", "retiringRevisions": ["r1"]}))
     await gateway.replica()
     assert text_of(await asking) == "one two"
 
 
 async def test_each_loss_has_the_whole_hold_timeout(gateway):
-    gateway.catalog.put(endpoint(autoscaling={"holdTimeout": "300ms"}))
+    gateway.cache.put(endpoint(autoscaling={"holdTimeout": "300ms"}))
     [replica] = await gateway.replicas(1)
     replica.gate.clear()
     asking = gateway.ask()
@@ -237,13 +237,13 @@ async def test_requests_that_shared_a_replica_with_one_that_crashes_it_still_suc
         crash_on(replica, "poison")
         await until(lambda: replica.is_frozen or all(task.done() for task in tasks))  # noqa: B023
         await gateway.reaches("in_flight_requests", 0)
-        gateway.catalog.drop(replica.pod())
+        gateway.cache.drop(replica.pod())
     assert [task.result().status for task in tasks] == [200, 503, 200]
 
 
 @pytest.mark.parametrize(("losses", "status"), [(5, 200), (6, 503)])
 async def test_a_long_answer_outlives_many_replicas_up_to_the_limit(rig, losses, status):
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(max_resumes=5)
     for replica in await rig.replicas(3):
         replica.words = words(losses * TOKENS_TO_RESET_FAILURES + 1)
@@ -266,7 +266,7 @@ async def test_replicas_that_the_cluster_stops_are_not_held_against_a_request(ga
             await asyncio.sleep(0)
             replica.is_frozen = True
             if is_evicted:
-                gateway.catalog.put(replica.pod(**TERMINATING))
+                gateway.cache.put(replica.pod(**TERMINATING))
 
         last_events = [] if is_evicted else [aborted(ErrorCode.REPLICA_LOST)]
         replica.script = sends(STARTED, *last_events, then=leave)
@@ -277,7 +277,7 @@ async def test_replicas_that_the_cluster_stops_are_not_held_against_a_request(ga
 
 @pytest.mark.slow
 async def test_a_replica_is_reported_unresponsive_only_when_its_heartbeats_stop(rig):
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(replica_timeout_seconds=0.3)
     [replica] = await rig.replicas(1)
     replica.gate.clear()
@@ -308,7 +308,7 @@ async def test_a_client_that_reads_slowly_does_not_time_out_its_replica(rig):
         await reply.write(Finished(reason="eos", completion_tokens=300).to_line())
         return reply
 
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(replica_timeout_seconds=0.3)
     [replica] = await rig.replicas(1)
     replica.script = flood
@@ -321,10 +321,10 @@ async def test_a_client_that_reads_slowly_does_not_time_out_its_replica(rig):
 
 
 async def test_a_vanished_node_is_one_loss_however_many_replicas_it_had(rig):
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(replica_timeout_seconds=0.2)
     for replica in await rig.replicas(MAX_CONSECUTIVE_FAILURES + 1):
-        rig.catalog.put(replica.pod(node="vanished"))
+        rig.cache.put(replica.pod(node="vanished"))
         replica.is_frozen, replica.script = True, hang
     asking = rig.ask()
     await rig.reaches("usable_replicas", 0)

@@ -67,7 +67,7 @@ FAILURES_BEFORE_STARTED = {
 
 @pytest.mark.parametrize("script", FAILURES_BEFORE_STARTED.values(), ids=FAILURES_BEFORE_STARTED)
 async def test_a_request_that_was_not_accepted_goes_elsewhere(rig, script):
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(replica_timeout_seconds=0.3)
     [good] = await rig.replicas(1)
     good.gate.clear()
@@ -102,7 +102,7 @@ async def test_a_request_that_breaks_replicas_is_given_up(gateway):
 
 
 async def test_a_busy_replica_costs_a_request_neither_a_retry_nor_its_queue_position(gateway):
-    gateway.catalog.put(endpoint(autoscaling={"maxQueue": 3}))
+    gateway.cache.put(endpoint(autoscaling={"maxQueue": 3}))
     tasks = await gateway.hold("abc")
     replica = await gateway.replica(capacity=1)
     replica.script = refuses(ErrorCode.REPLICA_BUSY)
@@ -125,7 +125,7 @@ async def test_a_draining_replica_is_asked_once(gateway):
 
 async def test_a_reused_address_never_gets_the_prompt(gateway):
     [replica] = await gateway.replicas(1)
-    gateway.catalog.put(endpoint(autoscaling={"holdTimeout": "200ms"}))
+    gateway.cache.put(endpoint(autoscaling={"holdTimeout": "200ms"}))
     replica.verifier = Verifier(Signer.generate().public_key, "another pod")
 
     reply = await gateway.ask()
@@ -153,7 +153,7 @@ async def test_a_client_that_stops_reading_does_not_keep_its_replica_awake(rig, 
             await reply.write(Token(index=index, id=1, text="x" * 2**16).to_line())
 
     monkeypatch.setattr(StreamResponse, "pause_s", 0.05)
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     await rig.start(client_timeout_seconds=0.2)
     [replica] = await rig.replicas(1)
     replica.script = endless_stream

@@ -84,7 +84,7 @@ async def test_a_request_that_does_not_wait_has_no_hold_and_reads_have_no_trace(
 
 
 async def test_a_wake_that_never_ends_is_an_error(collector, rig):
-    rig.catalog.put(endpoint(autoscaling={"holdTimeout": "10ms"}))
+    rig.cache.put(endpoint(autoscaling={"holdTimeout": "10ms"}))
     await rig.start()
     status, _ = await chat(rig)
     await rig.stop()

@@ -16,7 +16,7 @@ ENDPOINTS = [
 @pytest.fixture
 async def gateway(rig, tmp_path):
     for manifest in ENDPOINTS:
-        rig.catalog.put(manifest)
+        rig.cache.put(manifest)
     (tmp_path / "keys").write_text(KEYS)
     await rig.start(keys_file=tmp_path / "keys")
     return rig
@@ -77,8 +77,8 @@ async def test_the_list_has_just_the_names_that_work(gateway):
 
 
 async def test_an_alias_goes_with_an_edit_and_with_its_endpoint(gateway):
-    gateway.catalog.put(endpoint("chat", "a", aliases=["twice", "Twice"]))
+    gateway.cache.put(endpoint("chat", "a", aliases=["twice", "Twice"]))
     assert error_of(await gateway.ask(key="all", model="gpt-3.5-turbo"))[0] == 404
-    gateway.catalog.drop(endpoint("chat", "a"))
-    gateway.catalog.put(endpoint("chat", "a"))
+    gateway.cache.drop(endpoint("chat", "a"))
+    gateway.cache.put(endpoint("chat", "a"))
     assert error_of(await gateway.ask(key="all", model="twice"))[0] == 404

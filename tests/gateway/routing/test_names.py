@@ -19,7 +19,7 @@ def start(rig, tmp_path):
     async def start(**settings):
         for each in ENDPOINTS:
             namespace, name = each.split("/")
-            rig.catalog.put(endpoint(name, namespace))
+            rig.cache.put(endpoint(name, namespace))
         (tmp_path / "keys.yaml").write_text(KEYS)
         await rig.start(keys_file=tmp_path / "keys.yaml", **settings)
 
@@ -85,7 +85,7 @@ async def test_what_is_out_of_scope_looks_like_what_does_not_exist(rig, start):
     await start()
     paths = ["/v1/models/solo", "/endpoints/solo", "/endpoints/solo/v1/models", "/endpoints"]
     before = [(await rig.call("GET", path, "one")).data for path in paths]
-    rig.catalog.drop(endpoint("solo", "a"))
+    rig.cache.drop(endpoint("solo", "a"))
     assert [(await rig.call("GET", path, "one")).data for path in paths] == before
 
 
@@ -104,7 +104,7 @@ async def test_listing_gives_usable_names_and_wakes_nothing(rig, start):
 
 async def test_endpoints_are_listed_with_their_status(rig, start):
     await start()
-    rig.catalog.put(endpoint("twin", "b", status={"phase": "Sleeping"}))
+    rig.cache.put(endpoint("twin", "b", status={"phase": "Sleeping"}))
 
     [item] = (await rig.call("GET", "/endpoints/", "one")).data["items"]
 

@@ -52,7 +52,7 @@ async def test_requests_are_split_by_weight_among_those_that_can_answer(
     monkeypatch.setattr("wakeful_gateway.routing.graph.random", random.Random(1))
     await rig.start()
     for manifest in manifests:
-        rig.catalog.put(manifest)
+        rig.cache.put(manifest)
         if manifest["status"].get("phase") != "Failed":
             await rig.replica(manifest["metadata"]["name"], manifest["metadata"]["namespace"])
     count = 300 if len(shares) > 1 else 10
@@ -73,33 +73,33 @@ async def test_requests_are_split_by_weight_among_those_that_can_answer(
 
 
 async def test_a_request_that_waits_for_a_target_that_fails_goes_to_another(gateway):
-    gateway.catalog.put(endpoint("a"))
-    gateway.catalog.put(router(a=100))
+    gateway.cache.put(endpoint("a"))
+    gateway.cache.put(router(a=100))
     await gateway.replica()
     [asking] = await gateway.hold(["Hi"])
-    gateway.catalog.put(endpoint("a", status=FAILED))
+    gateway.cache.put(endpoint("a", status=FAILED))
     assert text_of(await asking) == "one two"
 
 
 async def test_with_no_target_left_the_error_points_to_the_status(gateway):
-    gateway.catalog.put(router(own=False, a=100))
-    gateway.catalog.put(router("a", own=False, chat=100))
+    gateway.cache.put(router(own=False, a=100))
+    gateway.cache.put(router("a", own=False, chat=100))
     reply = await gateway.ask()
     assert error_of(reply) == (503, "endpoint_failed")
     assert "status.routes" in reply.data["error"]["message"]
 
 
 async def test_the_choices_of_one_request_go_to_one_target(gateway):
-    gateway.catalog.put(endpoint("a"))
-    gateway.catalog.put(router(a=50))
+    gateway.cache.put(endpoint("a"))
+    gateway.cache.put(router(a=50))
     replicas = [await gateway.replica(name) for name in ("chat", "a")]
     await gateway.ask(n=16)
     assert Counter(len(replica.requests) for replica in replicas) == {0: 1, 16: 1}
 
 
 async def test_an_adapter_goes_only_to_targets_that_have_it(gateway):
-    gateway.catalog.put(endpoint("a", adapters=SQL))
-    gateway.catalog.put(router(a=1))
+    gateway.cache.put(endpoint("a", adapters=SQL))
+    gateway.cache.put(router(a=1))
     replica = await gateway.replica("a")
     assert (await gateway.ask(model="chat:sql")).data["model"] == "chat:sql"
     assert replica.requests[0].adapter == "sql"
@@ -107,15 +107,15 @@ async def test_an_adapter_goes_only_to_targets_that_have_it(gateway):
 
 async def test_a_key_is_served_by_targets_that_it_may_not_know_of(rig, tmp_path):
     (tmp_path / "keys").write_text("- {name: app, key: app, endpoints: [default/chat]}")
-    rig.catalog.put(router(own=False, hidden=100))
-    rig.catalog.put(endpoint("hidden", autoscaling={"holdTimeout": "100ms"}))
+    rig.cache.put(router(own=False, hidden=100))
+    rig.cache.put(endpoint("hidden", autoscaling={"holdTimeout": "100ms"}))
     await rig.start(keys_file=tmp_path / "keys")
 
     late = await rig.ask(key="app")
     assert error_of(late) == (503, "hold_timeout")
     assert "hidden" not in str(late.data)
 
-    rig.catalog.put(endpoint("hidden"))
+    rig.cache.put(endpoint("hidden"))
     await rig.replica("hidden")
     assert text_of(await rig.ask(key="app")) == "one two"
     assert error_of(await rig.ask(key="app", model="hidden")) == (404, "model_not_found")

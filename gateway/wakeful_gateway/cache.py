@@ -30,7 +30,7 @@ class _Index(dict[str, set[EndpointKey]]):
                 del self[name]
 
 
-class Catalog:
+class EndpointCache:
     """Call it from the gateway's own event loop. Pods may arrive before their endpoint."""
 
     def __init__(self) -> None:

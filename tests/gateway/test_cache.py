@@ -1,15 +1,15 @@
 from tests.gateway.harness import endpoint
 from wakeful_api.resource.names import EndpointKey
-from wakeful_gateway.catalog import Catalog
+from wakeful_gateway.cache import EndpointCache
 
 CHAT = EndpointKey("default", "chat")
 
 
 def catalog_of(*manifests):
-    catalog = Catalog()
+    cache = EndpointCache()
     for manifest in manifests:
-        catalog.put(manifest)
-    return catalog
+        cache.put(manifest)
+    return cache
 
 
 def successor(**spec):
@@ -40,15 +40,15 @@ def test_a_name_that_cannot_be_asked_for_is_left_out():
 
 
 def test_the_late_deletion_of_an_endpoint_spares_its_successor():
-    catalog = catalog_of(endpoint(), successor())
-    catalog.drop(endpoint())
-    assert list(catalog.named("chat")) == [CHAT]
-    catalog.drop(successor())
-    assert (catalog.endpoints, list(catalog.named("chat"))) == ({}, [])
+    cache = catalog_of(endpoint(), successor())
+    cache.drop(endpoint())
+    assert list(cache.named("chat")) == [CHAT]
+    cache.drop(successor())
+    assert (cache.endpoints, list(cache.named("chat"))) == ({}, [])
 
 
 async def test_a_pod_may_be_known_before_its_endpoint_and_before_the_gateway_starts(rig):
     await rig.replica()
     await rig.start()
-    rig.catalog.put(endpoint())
+    rig.cache.put(endpoint())
     assert (await rig.ask()).status == 200
