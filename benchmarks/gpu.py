@@ -120,7 +120,7 @@ async def served_rates(
     loaded: LoadedGenerator, workloads: Workloads, runs: int
 ) -> dict[str, float]:
     service = AsyncEngine(
-        loaded.engine, loaded.prompts, RuntimeMetrics(), asyncio.get_running_loop()
+        loaded.engine, loaded.preprocessor, RuntimeMetrics(), asyncio.get_running_loop()
     )
     thread = asyncio.wrap_future(in_background("engine", service.run))
     try:

@@ -116,7 +116,7 @@ async def stall(service: AsyncEngine, fields: Json) -> tuple[float, float, float
 
 async def main(model: str, threads: int) -> None:
     loaded, metrics = load_model(model, threads=threads), RuntimeMetrics()
-    async with serving(loaded.engine, loaded.prompts, metrics) as service:
+    async with serving(loaded.engine, loaded.preprocessor, metrics) as service:
         print(f"{'Compiling':<20}{'Took, ms':>10}{'Usual gap':>11}{'Longest':>9}")
         for name, fields in _COMPILED.items():
             took, usual, longest = await stall(service, fields)

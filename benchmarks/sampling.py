@@ -61,7 +61,7 @@ async def gap_s(service: AsyncEngine, fields: dict[str, Any]) -> float:
 
 async def main(model: str, threads: int) -> None:
     loaded = load_model(model, threads=threads)
-    async with serving(loaded.engine, loaded.prompts) as service:
+    async with serving(loaded.engine, loaded.preprocessor) as service:
         await gap_s(service, {})
         print(f"{'Feature':<18}{'Tokens/s':>9}{'Plain':>8}{'Share':>8}")
         for name, fields in _FEATURES.items():

@@ -52,7 +52,7 @@ class EngineCore:
     ) -> None:
         """The runner must have allocated `block_count` blocks."""
         self.info = info = runner.info
-        self.max_running = limits.max_num_seqs
+        self.max_num_seqs = limits.max_num_seqs
         self._kv_cache = KVCacheManager(
             block_count,
             info.block_size,
@@ -109,9 +109,9 @@ class EngineCore:
         else:
             self._execute(batch)
         self.last_step = StepStats(
-            size=len(batch),
+            batch_size=len(batch),
             is_prefill=is_prefill,
-            admitted=len(admitted),
+            num_admitted=len(admitted),
             has_failed=self._has_failed,
             scheduling_s=scheduled_at - started_at,
             forward_s=self._forward_s,
@@ -202,7 +202,7 @@ class EngineCore:
             self._end(sequence, PoolingOutput(collector.mean))
             return None
         if collector:
-            self._outputs.append((sequence.id, PromptLogprobs(collector.scores)))
+            self._outputs.append((sequence.id, PromptLogprobs(collector.logprobs)))
             sequence.collector, rows = None, rows[-1:]
         if sequence.is_at_limit:
             self._finish(sequence, FinishReason.LENGTH, None)

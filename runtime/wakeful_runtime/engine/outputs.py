@@ -22,7 +22,7 @@ class TokenWithLogprobs:
 
 @dataclass(frozen=True, slots=True)
 class PromptLogprobs:
-    scores: list[LogprobsArrays]
+    logprobs: list[LogprobsArrays]
     """From the second token on, since nothing predicts the first."""
 
 
@@ -37,10 +37,10 @@ EngineCoreOutput = tuple[int, SequenceOutput]
 
 
 class StepStats(NamedTuple):
-    size: int
+    batch_size: int
     is_prefill: bool
     """Whether any sequence did more than decode."""
-    admitted: int
+    num_admitted: int
     """Sequences for which this was the first step."""
     has_failed: bool
     scheduling_s: float
@@ -56,13 +56,13 @@ class PromptLogprobsCollector:
     num_logprobs: int
     position: int = 0
     """The next position to collect. None is collected twice, even after a preemption."""
-    scores: list[LogprobsArrays] = field(default_factory=list)
+    logprobs: list[LogprobsArrays] = field(default_factory=list)
 
     def collect(self, logits: Floats, token_ids: list[int]) -> None:
         """`logits` is (num_positions, vocab_size)."""
         following = token_ids[self.position + 1 : self.position + 1 + len(logits)]
         for row, token in zip(logits, following, strict=False):
-            self.scores.append(compute_logprobs(row, token, self.num_logprobs))
+            self.logprobs.append(compute_logprobs(row, token, self.num_logprobs))
         self.position += len(logits)
 
 

@@ -87,8 +87,8 @@ class TgiMetrics(Collector):
         method = "prefill" if step.is_prefill else "decode"
         self._steps[method] += 1
         self._failed_steps[method] += step.has_failed
-        if step.admitted:
-            self._admitted.observe(step.admitted)
+        if step.num_admitted:
+            self._admitted.observe(step.num_admitted)
         parts = step.scheduling_s, step.forward_s, step.sampling_s
         for stage, seconds in zip(self._stages[method], (*parts, sum(parts)), strict=True):
             stage.observe(seconds)

@@ -70,7 +70,7 @@ def test_a_real_model_alone_and_in_a_batch_of_mixed_lengths(smollm):
         GenerateRequest(messages=[{"role": "user", "content": "日本の首都はどこですか?"}]),
         GenerateRequest(prompt="One potato, two potatoes, three potatoes, four. " * 12 + "Why"),
     ]
-    prompts = [asyncio.run(loaded.prompts.prepare(each, seed=0)).tokens for each in requests]
+    prompts = [asyncio.run(loaded.preprocessor.prepare(each, seed=0)).tokens for each in requests]
     expected = generate(smollm, prompts, 8)
     assert complete(loaded.engine, prompts, 8) == (expected, 0)
     assert [complete(loaded.engine, [each], 8)[0][0] for each in prompts] == expected

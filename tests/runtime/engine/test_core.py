@@ -92,7 +92,7 @@ def check_traffic(mode, arrivals, spare_blocks, running, windows=(None,), chunks
             if not engine.has_work:
                 return
             engine.step()
-            assert engine.last_step.size > 0
+            assert engine.last_step.batch_size > 0
             check_accounts(engine)
 
     for id_, (prefix, rest, new_tokens, sampling, steps, victim) in enumerate(arrivals):

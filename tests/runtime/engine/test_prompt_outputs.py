@@ -66,7 +66,7 @@ def test_chunks_hits_and_preemption_lose_and_repeat_nothing(is_batched, arrivals
             np.testing.assert_allclose(last.vector, rows_of(prompt).mean(axis=0), atol=1e-5)
             continue
         if kind == "logprobs":
-            logprobs = [score.logprobs[0] for score in before.pop(0).scores]
+            logprobs = [each.logprobs[0] for each in before.pop(0).logprobs]
             np.testing.assert_allclose(logprobs, logprobs_of(prompt), atol=1e-5)
         assert [token.id for token in before] == expected_tokens(sequence)
     assert engine.block_pool.used_count == 0
@@ -77,7 +77,7 @@ def test_a_preempted_prompt_resumes_its_logprobs_where_it_was():
     collector = PromptLogprobsCollector(0)
     run(engine, make_sequence(0, [1], 30), make_sequence(1, prompt, 1, collector=collector))
     assert engine.scheduler.preemptions > 0
-    logprobs = [score.logprobs[0] for score in collector.scores]
+    logprobs = [each.logprobs[0] for each in collector.logprobs]
     np.testing.assert_allclose(logprobs, logprobs_of(prompt), atol=1e-5)
 
 

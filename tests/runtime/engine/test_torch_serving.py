@@ -40,7 +40,7 @@ REQUESTS = [
 
 
 async def answers(loaded, requests):
-    async with serving(loaded.engine, loaded.prompts) as service:
+    async with serving(loaded.engine, loaded.preprocessor) as service:
         asked = (ask(service, max_tokens=12, **each) for each in requests)
         vector, *events = await asyncio.gather(service.embed(PROMPT), *asked)
     odds = [x.odds.chosen.logprob for each in events for x in tokens_of(each) if x.odds]

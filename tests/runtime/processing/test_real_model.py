@@ -30,7 +30,7 @@ def loaded(smollm):
 
 @pytest.fixture
 async def service(loaded):
-    async with serving(loaded.engine, loaded.prompts) as service:
+    async with serving(loaded.engine, loaded.preprocessor) as service:
         yield service
 
 
@@ -39,7 +39,7 @@ def user(text):
 
 
 async def test_a_bias_for_newlines_cannot_keep_the_json_from_ending(service, loaded):
-    (newline,) = loaded.prompts.tokenizer.encode("\n")
+    (newline,) = loaded.preprocessor.tokenizer.encode("\n")
     events = await ask(
         service,
         messages=user("Write a poem."),

@@ -84,7 +84,7 @@ class AsyncEngine:
         self._commands: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._streams: dict[int, _Stream] = {}
         # A chat must not queue behind thousands of texts to embed.
-        self._pooling_places = asyncio.Semaphore(max(engine.max_running // 4, 1))
+        self._pooling_places = asyncio.Semaphore(max(engine.max_num_seqs // 4, 1))
         self._closed_by: Problem | None = None
 
     def run(self) -> None:
@@ -169,7 +169,7 @@ class AsyncEngine:
         first = TokenLogprobs(
             chosen=Candidate(**vars(self._tokenizer.piece(sequence.token_ids[0])))
         )
-        rest = (score.to_message(self._tokenizer) for score in prompt.scores)
+        rest = (score.to_message(self._tokenizer) for score in prompt.logprobs)
         return PromptScored(tokens=[first, *rest])
 
     def _deliver(self, outputs: list[EngineCoreOutput]) -> None:

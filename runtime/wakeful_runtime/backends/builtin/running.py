@@ -36,18 +36,23 @@ class RunningModel:
         loop: asyncio.AbstractEventLoop,
         limits: Limits,
     ) -> None:
-        self.info, self.prompts = loaded.info, loaded.prompts
+        self.info, self.prompts = loaded.info, loaded.preprocessor
         self._task, self._metrics, self._limits = loaded.info.model.task, metrics, limits
         self.worker: AsyncEngine | EncoderBatcher
         if isinstance(loaded, LoadedEncoder):
-            self.worker, self._vectors = loaded.batcher, loaded.vectors
+            self.worker, self._vectors = loaded.batcher, loaded.pooling
             return
         metrics.watch(loaded.engine)
         self.worker = AsyncEngine(
-            loaded.engine, loaded.prompts, metrics, loop, defaults=loaded.defaults, limits=limits
+            loaded.engine,
+            loaded.preprocessor,
+            metrics,
+            loop,
+            defaults=loaded.defaults,
+            limits=limits,
         )
         texts = PoolingInputProcessor(
-            loaded.prompts.tokenizer,
+            loaded.preprocessor.tokenizer,
             PoolingPipeline(),
             vocab_size=loaded.engine.info.vocab_size,
             max_length=loaded.info.model.context_length,

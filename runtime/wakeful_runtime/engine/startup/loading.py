@@ -58,7 +58,7 @@ _FINGERPRINTED = {"rope_scaling", "chat_template", "prompt", "defaults", "trust_
 @dataclass(frozen=True, slots=True)
 class LoadedGenerator:
     engine: EngineCore
-    prompts: HfPreprocessor
+    preprocessor: HfPreprocessor
     info: Info
     defaults: RequestDefaults = field(default_factory=RequestDefaults)
 
@@ -66,8 +66,8 @@ class LoadedGenerator:
 @dataclass(frozen=True, slots=True)
 class LoadedEncoder:
     batcher: EncoderBatcher
-    vectors: PoolingService
-    prompts: HfPreprocessor
+    pooling: PoolingService
+    preprocessor: HfPreprocessor
     info: Info
 
 
@@ -145,7 +145,7 @@ class _Loader:
             engine="builtin",
             pins=self.pins,
             model=self._describe(Task.GENERATE, model_info, plan, vision_bytes),
-            capacity=engine.max_running,
+            capacity=engine.max_num_seqs,
             is_batched=model_info.is_batched,
             fingerprint=self._fingerprint(model_info),
             adapters=list(model_info.adapters),

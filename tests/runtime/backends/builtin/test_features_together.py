@@ -24,7 +24,7 @@ GREEDY = {"temperature": 0}
 
 def started(folder, **settings):
     loaded = load_model(folder, dtype="float32", **settings)
-    return serving(loaded.engine, loaded.prompts, defaults=loaded.defaults)
+    return serving(loaded.engine, loaded.preprocessor, defaults=loaded.defaults)
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "mamba"])
@@ -123,7 +123,7 @@ async def test_a_real_model_gives_the_same_in_a_batch_with_guesses_and_resumed(
     loaded = load_model(
         smollm, dtype="float32", speculate=4, adapters=[{"name": "noise", "model": str(adapter)}]
     )
-    async with serving(loaded.engine, loaded.prompts) as service:
+    async with serving(loaded.engine, loaded.preprocessor) as service:
         monkeypatch.setattr(
             SpeculationCostModel, "budget", lambda *_: DraftBudget(1, may_prefill=False)
         )
@@ -160,7 +160,7 @@ async def test_transformers_detects_the_watermark_in_the_text_and_only_with_its_
     monkeypatch.setenv("WAKEFUL_WATERMARK_KEY", "424243")
     request = {"prompt": "Once upon a time", "max_tokens": 60}
     loaded = load_model(smollm)
-    async with serving(loaded.engine, loaded.prompts) as service:
+    async with serving(loaded.engine, loaded.preprocessor) as service:
         samplings = ({"seed": 0, "min_tokens": 60, "watermark": each} for each in (True, False))
         answers = await asyncio.gather(
             *(ask(service, **request, sampling=each) for each in samplings)
