@@ -96,6 +96,7 @@ UNCHANGED = {
     "unknown fields": {"user": "u", "service_tier": "flex", "novel": {"a": [1, None]}},
     "fields that the engine refuses": {"web_search_options": {}, "use_beam_search": True},
     "sampling": {"temperature": 0, "seed": 3, "top_k": 5, "logit_bias": {"7": -100}, "stop": ["x"]},
+    "a cache salt": {"cache_salt": "tenant"},
     "the old limit": {"max_tokens": 5},
     "the new limit": {"max_completion_tokens": 5, "reasoning_effort": "low"},
     "logprobs": {"logprobs": True, "top_logprobs": 2},
