@@ -111,14 +111,13 @@ class Scheduler:
             self.running.append(self.waiting.popleft())
 
     def _chunked_batch(self) -> list[ScheduledSequence]:
-        decodes, prefills, limits = [], [], self._limits
-        for sequence in self.running:
-            if sequence.num_uncomputed_tokens == 1:
-                decodes.append(ScheduledSequence(sequence, 1))
-            else:
-                prefills.append(sequence)
+        running, limits = self.running, self._limits
+        decodes = [ScheduledSequence(x, 1) for x in running if x.num_uncomputed_tokens == 1]
+        if len(decodes) == len(running):
+            return decodes
         budget = limits.max_mixed_prefill_tokens if decodes else limits.max_prefill_tokens
-        return decodes + _chunk_prefills(prefills, budget) if prefills else decodes
+        prefills = [each for each in running if each.num_uncomputed_tokens > 1]
+        return decodes + _chunk_prefills(prefills, budget)
 
     def _whole_prompt_batch(self) -> list[ScheduledSequence]:
         """Starts one prompt in a step. What follows an encoder's input goes token by token."""
