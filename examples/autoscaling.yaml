@@ -1,4 +1,4 @@
-# Up to four replicas, one for every eight open requests, and none after two quiet minutes.
+# Up to four replicas, one for every eight open requests, and none after two idle minutes.
 apiVersion: wakeful.dev/v1alpha1
 kind: InferenceEndpoint
 metadata:

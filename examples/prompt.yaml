@@ -1,4 +1,4 @@
-# Each request's input goes into the hole.
+# Each request's input fills the placeholder.
 apiVersion: wakeful.dev/v1alpha1
 kind: InferenceEndpoint
 metadata: {name: summarize}

@@ -1,4 +1,4 @@
-# For /v1/embeddings and /v1/rerank. What a model does is told from its files.
+# For /v1/embeddings and /v1/rerank. Each model's task is inferred from its files.
 apiVersion: wakeful.dev/v1alpha1
 kind: InferenceEndpoint
 metadata: {name: embed}

@@ -1,5 +1,5 @@
 # A model too large for one GPU, over four. Each holds a quarter of the weights and of the KV cache.
-# To try it with no GPU, see docs/models/sharding.md.
+# To try it with no GPU, see docs/models/gpus.md.
 apiVersion: wakeful.dev/v1alpha1
 kind: InferenceEndpoint
 metadata:

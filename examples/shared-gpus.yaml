@@ -1,4 +1,4 @@
-# More endpoints than GPUs. One that finds no GPU free has the longest idle put to sleep.
+# More endpoints than GPUs. One that finds no free GPU preempts the endpoint that has been idle longest.
 apiVersion: wakeful.dev/v1alpha1
 kind: InferenceEndpoint
 metadata:
@@ -6,7 +6,7 @@ metadata:
 spec:
   model: Qwen/Qwen2.5-7B-Instruct
   gpus: 1
-  # The other two cannot take its GPU, and it is served first when several wait.
+  # The other two cannot preempt it, and it is served first when several wait.
   priority: 10
   autoscaling:
     idleTimeout: 15m
@@ -18,7 +18,7 @@ metadata:
 spec:
   model: Qwen/Qwen2.5-Coder-7B-Instruct
   gpus: 1
-  # A long timeout keeps nobody waiting: it stays warm only until its GPU is needed.
+  # A long timeout blocks nobody, because an idle endpoint is preempted when its GPU is needed.
   autoscaling:
     idleTimeout: 8h
 ---

@@ -1,6 +1,6 @@
-# Two ways to guess tokens ahead. The model checks each guess, so only the speed changes.
+# Two kinds of speculative decoding. The model verifies each draft token, so only the speed changes.
 
-# Guesses are copied from the prompt, which suits editing, extracting and summarising.
+# Draft tokens are copied from the prompt, which suits editing, extracting and summarising.
 apiVersion: wakeful.dev/v1alpha1
 kind: InferenceEndpoint
 metadata:
@@ -9,7 +9,7 @@ spec:
   model: HuggingFaceTB/SmolLM2-360M-Instruct
   speculate: 4
 ---
-# Guesses come from a smaller model with the same tokenizer.
+# Draft tokens come from a smaller model with the same tokenizer.
 apiVersion: wakeful.dev/v1alpha1
 kind: InferenceEndpoint
 metadata:

@@ -1,4 +1,4 @@
-# Two models that sleep, and two started pods that wait to become whichever is called.
+# Two endpoints that scale to zero, and a pool of two started pods that either can claim to wake.
 apiVersion: wakeful.dev/v1alpha1
 kind: StandbyPool
 metadata:

@@ -28,7 +28,7 @@ def listed(page, column):
 
 
 def test_every_reason_has_its_fix():
-    assert {*FailureReason, *WaitReason} - listed("operate/installing.md", 0) == set()
+    assert {*FailureReason, *WaitReason} - listed("operate/troubleshooting.md", 0) == set()
 
 
 def test_every_error_has_its_cause():
