@@ -6,4 +6,4 @@ spec:
   model: HuggingFaceTB/SmolVLM-256M-Instruct
   env:
     # Without this, only public addresses are fetched.
-    - {name: WAKEFUL_URL_ALLOW_LIST, value: pictures.media.svc.cluster.local}
+    - {name: WAKEFUL_URL_ALLOW_LIST, value: images.media.svc.cluster.local}

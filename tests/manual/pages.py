@@ -1,4 +1,4 @@
-"""The manual's pages, read as GitHub reads them."""
+"""Parses the manual's pages as GitHub does."""
 
 import re
 from collections import Counter
@@ -23,13 +23,24 @@ def _tokens(page):
     return MarkdownIt("commonmark").enable("table").parse(page.read_text())
 
 
+def _inline_tokens(page):
+    return [child for token in _tokens(page) for child in token.children or ()]
+
+
 def links(page):
-    """Where its links and pictures lead."""
-    inline = (child for token in _tokens(page) for child in token.children or ())
-    return [target for each in inline if (target := each.attrGet("href") or each.attrGet("src"))]
+    """Returns the targets of the page's links and images."""
+    targets = (each.attrGet("href") or each.attrGet("src") for each in _inline_tokens(page))
+    return [target for target in targets if target]
+
+
+def code(page):
+    """Returns the page's inline code and shell examples."""
+    spans = [each.content for each in _inline_tokens(page) if each.type == "code_inline"]
+    return spans + blocks(page, "sh")
 
 
 def anchors(page):
+    """Returns the fragments that GitHub generates for the page's headings."""
     tokens, seen, found = _tokens(page), Counter(), set()
     for opening, title in pairwise(tokens):
         if opening.type == "heading_open":
@@ -45,7 +56,7 @@ def blocks(page, language):
 
 
 def rows(page):
-    """The cells of each row of its tables, as they are written."""
+    """Returns the Markdown source of the cells in each body row of the page's tables."""
     found = []
     for opening, inner in pairwise(_tokens(page)):
         if opening.type == "tr_open":

@@ -1,8 +1,22 @@
+"""Every link, source path and module that the manual names exists."""
+
+import re
+from importlib.util import find_spec
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from tests.manual.pages import DOCS, INDEX, PAGES, anchors, links, name_of
+from tests.manual.pages import DOCS, INDEX, PAGES, anchors, code, links, name_of
+from tests.programs import ROOT
+
+# A page may give a path from the repository's root, from a package, or from the engine.
+PATH_ROOTS = [ROOT, *ROOT.glob("*/wakeful_*"), ROOT / "runtime/wakeful_runtime/engine"]
+TOP_FOLDERS = "api|benchmarks|charts|cli|crds|docs|examples|gateway|gitops|operator|requirements"
+SOURCE_PATH = re.compile(
+    rf"(?<![\w/.:-])((?:{TOP_FOLDERS}|runtime|scripts|tests|\.ci)/[\w./-]*|[\w/-]+/\w+\.py\b)"
+)
+MODULE = re.compile(r"python -m ((?:benchmarks|tests|wakeful_)[\w.]*)")
+GENERATED = {"benchmarks/results/"}
 
 
 def broken_links(page):
@@ -17,7 +31,14 @@ def broken_links(page):
     return broken
 
 
-def test_a_missing_file_picture_or_heading_is_found(tmp_path):
+def missing_sources(page):
+    text = "\n".join(code(page))
+    paths = [path for path in SOURCE_PATH.findall(text) if path not in GENERATED]
+    missing = [path for path in paths if not any((root / path).exists() for root in PATH_ROOTS)]
+    return missing + [module for module in MODULE.findall(text) if not find_spec(module)]
+
+
+def test_a_missing_file_image_or_heading_is_found(tmp_path):
     (page := tmp_path / "a.md").write_text(
         "# A pool's `size_*`\n## Twice\n## Twice\n```sh\n# comment\n```\n"
         "[a](#a-pools-size_) [b](a.md#twice-1) [c](https://example.com/x) `[d](code.md)`\n\n"
@@ -29,6 +50,20 @@ def test_a_missing_file_picture_or_heading_is_found(tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_leads_somewhere(page):
     assert broken_links(page) == []
+
+
+def test_a_missing_source_path_or_module_is_found(tmp_path):
+    (page := tmp_path / "a.md").write_text(
+        "`tests/manual` `tests/gone/` `engine/core.py` `engine/gone.py` `owner/repository`\n"
+        "```sh\npython -m benchmarks.gone -f examples/gone.yaml http://host/api/2.0\n```\n"
+    )
+    missing = ["tests/gone/", "engine/gone.py", "examples/gone.yaml", "benchmarks.gone"]
+    assert missing_sources(page) == missing
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_every_source_path_exists(page):
+    assert missing_sources(page) == []
 
 
 def test_the_index_lists_every_page():
