@@ -71,7 +71,7 @@ class DraftModelProposer:
         if not (depth := sum(self._rate**nth > budget.token_cost for nth in depths)):
             self._rate += _RECOVERY_RATE * (_INITIAL_ACCEPTANCE_RATE - self._rate)
             return [[] for _ in sequences]
-        states = [state for each in sequences if (state := self._allocate(each, depth))]
+        states = [ready for each in sequences if (ready := self._allocate(each, depth))]
         lagging = [each for each in states if each.num_uncomputed_tokens > _MAX_LAG_TOKENS]
         if lagging and budget.may_prefill:
             self._prefill(lagging)

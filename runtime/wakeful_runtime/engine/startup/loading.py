@@ -119,7 +119,8 @@ class _Loader:
         tokenizer = self._tokenizer  # only now, so that the weights are paged in meanwhile
         for adapter, found in zip(settings.adapters, self.sources.adapters, strict=True):
             runners[0].add_adapter(adapter.name, found.folder)
-        vision, model_info = None, runners[0].info
+        model_info = runners[0].info
+        vision = None
         vision_bytes, other_bytes = 0, worker_process_bytes(settings)
         if takes_images(read_config(stored.folder)):
             from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
