@@ -1,4 +1,4 @@
-"""The `wakeful gateway` command: runs the gateway on a catalog that Kubernetes watches feed."""
+"""The `wakeful gateway` command: runs the gateway on a cache that Kubernetes watches feed."""
 
 import asyncio
 import logging
@@ -43,7 +43,7 @@ def _read_signer(settings: GatewaySettings) -> Signer:
 
 
 async def _serve(settings: GatewaySettings, signer: Signer) -> None:
-    catalog = EndpointCache()
+    cache = EndpointCache()
     namespaces: list[str | None] = [*dict.fromkeys(settings.namespaces)] or [None]
     synced = {
         Collection(kind, namespace, selector): asyncio.Event()
@@ -58,7 +58,7 @@ async def _serve(settings: GatewaySettings, signer: Signer) -> None:
         # The watches outlast the server: a request held while it drains needs to see its pod.
         async with connect() as kube, background_tasks() as tasks:
             watches = [
-                tasks.create_task(list_and_watch(kube, collection, catalog, event), name="watch")
+                tasks.create_task(list_and_watch(kube, collection, cache, event), name="watch")
                 for collection, event in synced.items()
             ]
             management = None
@@ -66,7 +66,7 @@ async def _serve(settings: GatewaySettings, signer: Signer) -> None:
                 from wakeful_gateway.databricks.management import ManagementApi
 
                 management = ManagementApi.for_cluster(kube)
-            async with serving(settings, catalog, signer, has_synced, management) as gateway:
+            async with serving(settings, cache, signer, has_synced, management) as gateway:
                 logger.info("On port %d, internal port %d", gateway.port, gateway.internal_port)
                 await stop.wait()
                 logger.info("Stopping: open requests have %g s to finish", settings.drain_seconds)

@@ -47,7 +47,7 @@ class GatewayPorts:
 @asynccontextmanager
 async def serving(
     settings: GatewaySettings,
-    catalog: EndpointCache,
+    cache: EndpointCache,
     signer: Signer,
     has_synced: Callable[[], bool] = lambda: True,
     management: "ManagementApi | None" = None,
@@ -79,14 +79,14 @@ async def serving(
         if management:
             stack.callback(tasks.create_task(management.run(), name="management").cancel)
         metrics = GatewayMetrics()
-        manager = BalancerManager(settings, catalog, client, metrics, tasks)
+        manager = BalancerManager(settings, cache, client, metrics, tasks)
         context = ProxyContext(settings, client, MemoryBudget(settings.max_held_bytes))
 
         verifier = Verifier(signer.public_key, settings.pod_uid)
         internal_asgi = internal_app(manager, metrics, verifier, is_ready)
         internal_port = await enter(serve_app(internal_asgi, internal, drain_seconds=_FLUSH_S))
         stack.callback(manager.close, _STOPPING)
-        stack.enter_context(catalog.listening(manager.sync))
+        stack.enter_context(cache.listening(manager.sync))
 
         jobs, job_handlers = None, None
         if settings.jobs_database:
@@ -95,16 +95,14 @@ async def serving(
             from wakeful_gateway.jobs.worker.service import JobService
 
             jobs = await enter(JobService(manager.balancers, context, metrics).running())
-            stack.enter_context(catalog.listening(jobs.sync))
+            stack.enter_context(cache.listening(jobs.sync))
             job_handlers = partial(JobHandlers, jobs)
 
         def abort_requests() -> None:
             manager.close(_STOPPING)
             client.abort_all(_STOPPING)
 
-        models = GatewayModelCatalog(
-            context, catalog, manager.balancers, keys, has_synced, is_ready
-        )
+        models = GatewayModelCatalog(context, cache, manager.balancers, keys, has_synced, is_ready)
         console = GatewayConsole(models, metrics.counters)
         stack.callback(tasks.create_task(console.recorder.run(), name="traffic").cancel)
         app = public_app(models, metrics, console, job_handlers, management)

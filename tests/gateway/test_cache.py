@@ -5,7 +5,7 @@ from wakeful_gateway.cache import EndpointCache
 CHAT = EndpointKey("default", "chat")
 
 
-def catalog_of(*manifests):
+def cache_of(*manifests):
     cache = EndpointCache()
     for manifest in manifests:
         cache.put(manifest)
@@ -20,27 +20,27 @@ def successor(**spec):
 
 def test_a_spec_that_cannot_be_read_leaves_the_last_good_one_under_the_new_status():
     bad = endpoint(gpus="many", generation=2, status={"phase": "Failed"})
-    chat = catalog_of(endpoint(autoscaling={"maxQueue": 7}), bad).endpoints[CHAT]
+    chat = cache_of(endpoint(autoscaling={"maxQueue": 7}), bad).endpoints[CHAT]
     assert (chat.spec.autoscaling.max_queue, chat.status.phase) == (7, "Failed")
     assert chat.metadata.generation == 2
 
 
 def test_a_spec_is_not_inherited_from_an_earlier_endpoint_of_the_name():
-    chat = catalog_of(endpoint(replicas=0), successor(gpus="many")).endpoints[CHAT]
+    chat = cache_of(endpoint(replicas=0), successor(gpus="many")).endpoints[CHAT]
     assert not chat.spec.is_paused
 
 
 def test_an_unknown_phase_does_not_hide_the_rest_of_the_status():
-    status = catalog_of(endpoint(status={"phase": "Dreaming"})).endpoints[CHAT].status
+    status = cache_of(endpoint(status={"phase": "Dreaming"})).endpoints[CHAT].status
     assert (status.phase, status.serving_revision) == (None, "r1")
 
 
 def test_a_name_that_cannot_be_asked_for_is_left_out():
-    assert catalog_of(endpoint("with.dot")).endpoints == {}
+    assert cache_of(endpoint("with.dot")).endpoints == {}
 
 
 def test_the_late_deletion_of_an_endpoint_spares_its_successor():
-    cache = catalog_of(endpoint(), successor())
+    cache = cache_of(endpoint(), successor())
     cache.drop(endpoint())
     assert list(cache.named("chat")) == [CHAT]
     cache.drop(successor())

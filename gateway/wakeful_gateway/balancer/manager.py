@@ -22,13 +22,13 @@ class BalancerManager:
     def __init__(
         self,
         settings: GatewaySettings,
-        catalog: EndpointCache,
+        cache: EndpointCache,
         prober: Prober,
         metrics: GatewayMetrics,
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.balancers: dict[EndpointKey, LoadBalancer] = {}
-        self._catalog = catalog
+        self._cache = cache
         self._metrics = metrics
         self._new_balancer = partial(
             LoadBalancer, settings=settings, prober=prober, tasks=tasks, on_demand=self._on_demand
@@ -38,14 +38,14 @@ class BalancerManager:
         self._is_closed = False
 
     def sync(self, key: EndpointKey) -> None:
-        """Brings one endpoint's load balancer in line with the catalog."""
+        """Brings one endpoint's load balancer in line with the cache."""
         if self._is_closed:
             return
-        if endpoint := self._catalog.endpoints.get(key):
+        if endpoint := self._cache.endpoints.get(key):
             if key not in self.balancers:
                 metrics = EndpointMetrics(self._metrics, key)
                 self.balancers[key] = self._new_balancer(endpoint, metrics=metrics)
-            self.balancers[key].update(endpoint, self._catalog.pods(key))
+            self.balancers[key].update(endpoint, self._cache.pods(key))
         elif balancer := self.balancers.pop(key, None):
             balancer.close(Problem(code=ErrorCode.MODEL_NOT_FOUND, message=f"{key} was deleted."))
             balancer.metrics.remove()

@@ -58,14 +58,14 @@ class EndpointPrefixMiddleware:
 @dataclass(frozen=True)
 class GatewayModelCatalog:
     context: ProxyContext
-    catalog: EndpointCache
+    cache: EndpointCache
     balancers: Mapping[EndpointKey, LoadBalancer]
     keys: KeyRing | None
     has_synced: Callable[[], bool]
     is_ready: Callable[[], bool]
 
     def admit(self, request: Request) -> "GatewayScope":
-        # Half a catalog would deny a name that exists, or find it in the wrong namespace.
+        # Half a cache would deny a name that exists, or find it in the wrong namespace.
         if not self.has_synced():
             message = f"{_STARTING} Send the request again."
             raise RequestError(ErrorCode.GATEWAY_STARTING, message, retry_after_s=1)
@@ -93,7 +93,7 @@ class GatewayModelCatalog:
 
     def _scope(self, request: Request, key: ApiKey | None) -> "GatewayScope":
         return GatewayScope(
-            names=NameResolver(self.context.settings, self.catalog, self.balancers, key),
+            names=NameResolver(self.context.settings, self.cache, self.balancers, key),
             balancers=self.balancers,
             context=replace(self.context, key_name=key.name) if key else self.context,
             name_in_path=request.scope.get(_NAME_IN_PATH),

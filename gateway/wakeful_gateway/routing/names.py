@@ -18,7 +18,7 @@ _FULL_NAME = re.compile(r"([-a-z0-9]+)\.([a-z][-a-z0-9]*)")
 @dataclass(frozen=True, slots=True)
 class NameResolver:
     settings: GatewaySettings
-    catalog: EndpointCache
+    cache: EndpointCache
     served: Collection[EndpointKey]
     api_key: ApiKey | None
 
@@ -49,7 +49,7 @@ class NameResolver:
         bare, dot, namespace = name.partition(".")
         if dot and self.is_visible(exact := EndpointKey(namespace, bare)):
             return [exact]
-        return self._best(self.catalog.named(name)) or self._best(self._aliased(name))
+        return self._best(self.cache.named(name)) or self._best(self._aliased(name))
 
     def visible(self) -> list[EndpointKey]:
         return sorted(filter(self.is_visible, self.served))
@@ -65,7 +65,7 @@ class NameResolver:
 
     def _aliased(self, alias: str) -> Iterable[EndpointKey]:
         """An alias cannot take over `name.namespace` of another namespace, even if it is unused."""
-        owners = self.catalog.aliased(alias)
+        owners = self.cache.aliased(alias)
         full_name = _FULL_NAME.fullmatch(alias)
         if full_name and self._covers(meant := EndpointKey(full_name[2], full_name[1])):
             trusted = (meant.namespace, self.settings.default_namespace)
