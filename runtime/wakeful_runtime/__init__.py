@@ -1,1 +1,1 @@
-"""One replica: fetches a model, runs it, and speaks the contract."""
+"""The process in each replica: it fetches a model, runs it, and serves the contract."""

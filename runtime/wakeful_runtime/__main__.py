@@ -4,7 +4,7 @@ import os
 import signal
 
 if __name__ == "__main__":
-    # Process 1 ignores a signal that it has no handler for, and the imports take a moment.
+    # PID 1 ignores signals that have no handler, and the real ones are set after the imports.
     for each in (signal.SIGTERM, signal.SIGINT):
         signal.signal(each, lambda *_: os._exit(0))
 
@@ -13,5 +13,5 @@ if __name__ == "__main__":
     with importing():
         from wakeful_runtime.entrypoints.pod import main
 
-    # An orderly exit would tear the interpreter down under a thread that is still loading.
+    # A normal exit would tear the interpreter down under a thread that is still loading.
     os._exit(main())

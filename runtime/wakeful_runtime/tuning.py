@@ -1,4 +1,4 @@
-"""How a replica uses its machine. None of it changes an answer."""
+"""How a replica uses its machine. None of these settings changes the model's output."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Tuning:
-    """What is None is worked out from the model and the machine."""
+    """A field that is None is derived from the model and the machine."""
 
     threads: int | None = None
     capacity: int | None = None
@@ -18,18 +18,18 @@ class Tuning:
     """The most prompt tokens in one step."""
     kv_cache_bytes: int | None = None
     kv_cache_tokens: int | None = None
-    """With both sizes, the smaller counts."""
+    """If the KV cache is sized in both bytes and tokens, the smaller size applies."""
     memory_request: int | None = None
-    """The bytes that the pod has asked its node for."""
+    """The pod's memory request, in bytes."""
     gpu_memory_share: float | None = None
-    """Of the whole GPU, for the weights and the KV cache together."""
+    """The fraction of a GPU's memory that the weights and the KV cache may use together."""
     locks_weights: bool = False
-    """Keeps them from being swapped out, or dropped from the page cache."""
+    """Whether to mlock the weights, so that they are never swapped out or paged out."""
     maps_weights: bool = True
-    """If False they are read into the process's own memory."""
+    """Whether to mmap the weights. Otherwise they are read into the process's own memory."""
     keeps_weights: bool = True
-    """Those that had to be quantized or converted, for the next start."""
+    """Whether to cache quantized or converted weights on disk for the next start."""
     artifact_cache: "ArtifactCache | None" = None
-    """Where it keeps them. The replica sets this."""
+    """Where those weights are cached. The backend sets this."""
     is_proven: bool = False
-    """An earlier replica has run these very weights and settings, so no trial step is needed."""
+    """Whether an earlier replica has run these weights and settings, so no trial step is needed."""

@@ -29,7 +29,6 @@ def load_model(model, kv_cache_bytes=None, *, threads=1, **settings):
 @asynccontextmanager
 async def serving(engine, prompts, metrics=None, **options):
     metrics = metrics or RuntimeMetrics()
-    metrics.watch(engine)
     service = AsyncEngine(engine, prompts, metrics, asyncio.get_running_loop(), **options)
     thread = asyncio.wrap_future(in_background("engine", service.run))
     try:

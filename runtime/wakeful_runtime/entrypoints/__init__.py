@@ -1,0 +1,1 @@
+"""The two ways to start the runtime: as a pod behind the gateway, and as `wakeful serve`."""

@@ -15,13 +15,13 @@ _ERRORS = frozenset(ErrorCode)
 
 
 class ReplicaConsole:
-    """A console's `Source`. Its owner runs the recorder."""
+    """The console's `ConsoleSource`. The caller must run `recorder`."""
 
     is_gateway = False
 
     def __init__(
         self,
-        replica: BaseBackend,
+        backend: BaseBackend,
         settings: RuntimeSettings,
         name: str,
         admit: Callable[[Request], object],
@@ -30,7 +30,7 @@ class ReplicaConsole:
     ) -> None:
         self.recorder = Recorder(self._record)
         self.needs_key = needs_key
-        self._replica = replica
+        self._backend = backend
         self._settings = settings
         self._name = name
         self._admit = admit
@@ -38,7 +38,7 @@ class ReplicaConsole:
 
     def entries(self, request: Request) -> list[EndpointSummary]:
         self._admit(request)
-        state, name = self._replica.state, self._name
+        state, name = self._backend.state, self._name
         status = EndpointStatus(
             phase=Phase.READY if state.info else Phase.STARTING,
             replicas=1,
@@ -61,15 +61,9 @@ class ReplicaConsole:
         )
 
     def _record(self, second: int) -> None:
-        metrics = self._replica.metrics
-        ended = {
-            sample.labels["outcome"]: int(sample.value)
-            for family in metrics.requests.collect()
-            for sample in family.samples
-            if sample.name.endswith("_total")
-        }
-        errors = sum(count for outcome, count in ended.items() if outcome in _ERRORS)
-        activity, load = metrics.activity(), self._replica.open_requests
-        totals = Totals(sum(ended.values()), errors, activity.generated_tokens)
-        held = min(activity.waiting, load)
+        metrics = self._backend.metrics
+        outcomes, load = metrics.outcomes(), self._backend.open_requests
+        errors = sum(count for outcome, count in outcomes.items() if outcome in _ERRORS)
+        totals = Totals(sum(outcomes.values()), errors, metrics.generated_total)
+        held = min(int(metrics.engine_stats().get("waiting_requests", 0)), load)
         self._history.record(second, totals, held=held, running=load - held)

@@ -1,4 +1,4 @@
-"""What a pod's runtime is told through its environment."""
+"""The environment variables that configure a runtime pod."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
@@ -15,11 +15,10 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.http.server import ALL_ADDRESSES
 from wakeful_api.resource.base import parse_quantity
-from wakeful_api.resource.status import FailureReason
+from wakeful_runtime.utils.errors import invalid_spec
 from wakeful_runtime.utils.machine import thread_count
 
 if TYPE_CHECKING:
@@ -34,14 +33,14 @@ class PodEnvironment(BaseSettings):
     )
 
     settings: Json[RuntimeSettings] | None = None
-    """Without them the pod is a standby."""
+    """A pod without settings is a standby."""
     pins: Json[dict[str, str]] | None = None
     pod_uid: str
     public_key: str
     host: str = ALL_ADDRESSES
     port: int = Field(default=8000, ge=0, le=65535)
     worker_port: int = Field(default=0, ge=0, le=65535)
-    """Where a handler calls its adapter, on loopback."""
+    """The loopback port that the second container calls: a handler, or a server's launcher."""
     cache_dir: Path | None = None
     """Without it, models go to the user's Hugging Face cache, and are never evicted."""
     cache_max_bytes: PositiveInt | None = None
@@ -49,19 +48,19 @@ class PodEnvironment(BaseSettings):
     threads: PositiveInt | None = None
     kv_cache_bytes: PositiveInt | None = None
     cpu_request: NonNegativeInt | None = None
-    """In whole processors. Unlike a limit, a request cannot be read back from the cgroup."""
+    """In whole CPUs. Unlike a limit, a request cannot be read back from the cgroup."""
     memory_request: NonNegativeInt | None = None
     keep_weights: bool = True
-    """Whether quantized weights are kept in the cache, beside the originals."""
+    """Whether quantized weights are saved in the cache, beside the originals."""
 
     # For a standby.
     operator_key: str | None = None
     startup_seconds: PositiveFloat = 3600
-    """How long loading may take, from the assignment."""
+    """How long loading may take, counted from the assignment."""
     gpus: NonNegativeInt = 0
     preload: Literal["auto", "transformers"] = "auto"
     tokenizer_bytes: NonNegativeInt = 12 << 20
-    """Of the tokenizer files in the cache that it reads ahead."""
+    """The total size of the cached tokenizer files that a standby preloads."""
 
     @field_validator("cache_max_bytes", "kv_cache_bytes", "tokenizer_bytes", mode="before")
     @classmethod
@@ -74,18 +73,16 @@ class PodEnvironment(BaseSettings):
             environment = cls()
         except ValidationError as error:
             first = error.errors()[0]
-            name, *inside = map(str, first["loc"])
-            where = ".".join([_PREFIX + name.upper(), *inside])
-            raise FatalError(FailureReason.INVALID_SPEC, f"{where}: {first['msg']}.") from error
+            name, *path = map(str, first["loc"])
+            where = ".".join([_PREFIX + name.upper(), *path])
+            raise invalid_spec(f"{where}: {first['msg']}.") from error
         if not (environment.settings or environment.operator_key):
-            raise FatalError(
-                FailureReason.INVALID_SPEC,
+            raise invalid_spec(
                 f"{_PREFIX}SETTINGS is missing. A standby has none, but needs"
                 f" {_PREFIX}OPERATOR_KEY to be given them.",
             )
         if environment.cache_max_bytes and not environment.cache_dir:
-            raise FatalError(
-                FailureReason.INVALID_SPEC,
+            raise invalid_spec(
                 f"{_PREFIX}CACHE_MAX_BYTES needs {_PREFIX}CACHE_DIR, since nothing is evicted from"
                 " your own Hugging Face cache.",
             )
@@ -95,7 +92,8 @@ class PodEnvironment(BaseSettings):
         return self.threads or thread_count(requested=self.cpu_request)
 
     def model_cache(self) -> "ModelCache":
-        from wakeful_runtime.model_store.cache import ModelCache  # an adapter has none
+        # This is imported here because the handler and external backends have no cache.
+        from wakeful_runtime.model_store.cache import ModelCache
 
         if self.cache_dir is None:
             return ModelCache.of_user()

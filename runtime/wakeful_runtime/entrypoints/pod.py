@@ -1,10 +1,11 @@
-"""The process in a runtime pod."""
+"""The entry point of a runtime pod: reads the environment, creates the backend and serves it."""
 
 import logging
 import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import uvloop
 
@@ -19,18 +20,19 @@ from wakeful_api.resource.status import FailureReason
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_api.telemetry.middleware import TelemetryMiddleware
 from wakeful_runtime.entrypoints.environment import PodEnvironment
-from wakeful_runtime.server.backend import BaseBackend, as_fatal
+from wakeful_runtime.server.backend import BaseBackend
 from wakeful_runtime.server.routes import create_app
 from wakeful_runtime.server.standby import Standby
 from wakeful_runtime.server.startup_timer import StartupTimer
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.errors import as_fatal, invalid_spec
 from wakeful_runtime.utils.imports import importing
 
 logger = logging.getLogger(__name__)
 
 # The kubelet keeps 4,096 bytes of the termination log, and half a JSON object is of no use.
 _TERMINATION_LOG_BYTES = 4000
-_LAST_WRITES_S = 1.0
+_FLUSH_TIMEOUT_S = 1.0
 
 
 def main() -> int:
@@ -51,23 +53,23 @@ async def _serve(environment: PodEnvironment) -> None:
         listener = bind(environment.host, environment.port)
     except ValueError as error:
         message = "WAKEFUL_PUBLIC_KEY is not an Ed25519 public key in base64."
-        raise FatalError(FailureReason.INVALID_SPEC, message) from error
+        raise invalid_spec(message) from error
     except ListenError as error:
         raise FatalError(FailureReason.RUNTIME_CRASHED, str(error)) from error
     limits = Limits()
     if settings := environment.settings:
-        replica = await _choose_replica(settings, environment.pins or {}, environment, limits)
+        backend = await _create_backend(settings, environment.pins or {}, environment, limits)
     else:
-        replica = _standby(environment, limits)
-    replica.startup_timer = StartupTimer.of_process()
-    app = TelemetryMiddleware(create_app(replica, verifier, limits))
+        backend = _create_standby(environment, limits)
+    backend.startup_timer = StartupTimer.of_process()
+    app = TelemetryMiddleware(create_app(backend, verifier, limits))
     with stop_signal() as stop:
-        async with serve_app(app, listener, drain_seconds=_LAST_WRITES_S) as port:
+        async with serve_app(app, listener, drain_seconds=_FLUSH_TIMEOUT_S) as port:
             logger.info("Listening on port %d.", port)
-            await replica.run(stop, drain_seconds=environment.drain_seconds)
+            await backend.run(stop, drain_seconds=environment.drain_seconds)
 
 
-def _standby(environment: PodEnvironment, limits: Limits) -> Standby:
+def _create_standby(environment: PodEnvironment, limits: Limits) -> Standby:
     with importing():
         from wakeful_runtime.backends.builtin.warmup import Warmup
 
@@ -75,8 +77,8 @@ def _standby(environment: PodEnvironment, limits: Limits) -> Standby:
         verifier = AssignmentVerifier(environment.operator_key or "", environment.pod_uid)
     except ValueError as error:
         message = "WAKEFUL_OPERATOR_KEY is not an Ed25519 public key in base64."
-        raise FatalError(FailureReason.INVALID_SPEC, message) from error
-    warming = Warmup(
+        raise invalid_spec(message) from error
+    warmup = Warmup(
         environment.model_cache(),
         environment.thread_count(),
         environment.gpus,
@@ -84,20 +86,22 @@ def _standby(environment: PodEnvironment, limits: Limits) -> Standby:
         tokenizer_bytes=environment.tokenizer_bytes,
     )
 
-    async def choose(assignment: Assignment) -> BaseBackend:
-        return await _choose_replica(assignment.settings, assignment.pins, environment, limits)
+    async def create_backend(assignment: Assignment) -> BaseBackend:
+        return await _create_backend(assignment.settings, assignment.pins, environment, limits)
 
-    record = Path(tempfile.gettempdir(), f"wakeful-assignment-{environment.pod_uid}.json")
-    return Standby(warming, choose, verifier, record, startup_s=environment.startup_seconds)
+    path = Path(tempfile.gettempdir(), f"wakeful-assignment-{environment.pod_uid}.json")
+    return Standby(
+        warmup, create_backend, verifier, path, startup_timeout_s=environment.startup_seconds
+    )
 
 
-async def _choose_replica(
+async def _create_backend(
     settings: RuntimeSettings, pins: dict[str, str], environment: PodEnvironment, limits: Limits
 ) -> BaseBackend:
-    """Each engine is imported only where it runs."""
+    """Imports only the backend that the settings choose, since imports dominate a wake."""
     is_registered = settings.model.startswith(REGISTRY_SCHEME)
     if settings.engine is Engine.HANDLER:
-        return _handler_replica(environment)
+        return _create_handler_backend(environment)
     if settings.engine is Engine.EXTERNAL and not is_registered:
         with importing():
             from wakeful_runtime.backends.external.replica import ExternalReplica
@@ -108,28 +112,25 @@ async def _choose_replica(
         kv_cache_bytes=environment.kv_cache_bytes,
         memory_request=environment.memory_request,
         keeps_weights=environment.keep_weights,
-        # A revision's first replica is never a standby.
+        # A revision's first replica is never a standby, so a standby's revision has run before.
         is_proven=environment.settings is None,
     )
     cache = environment.model_cache()
     if is_registered:
-        from wakeful_runtime.backends.mlflow.choosing import choose_replica
+        from wakeful_runtime.backends.mlflow.factory import create_mlflow_backend
 
-        return await choose_replica(settings, cache, pins=pins, tuning=tuning, limits=limits)
-    if settings.engine in (Engine.LLAMACPP, Engine.VLLM):
-        with importing():
-            from wakeful_runtime.backends.servers.choosing import replica_class
-
-            make = replica_class(settings.engine)
-        listener = bind("127.0.0.1", environment.worker_port) if environment.worker_port else None
-        return make(settings, cache, pins=pins, tuning=tuning, limits=limits, listener=listener)
+        return await create_mlflow_backend(settings, cache, pins=pins, tuning=tuning, limits=limits)
     with importing():
-        from wakeful_runtime.backends.builtin.backend import BuiltinBackend
+        from wakeful_runtime.backends.registry import model_backend_class
 
-    return BuiltinBackend(settings, cache, pins=pins, tuning=tuning, limits=limits)
+        backend_class = model_backend_class(settings.engine)
+    options: dict[str, Any] = {}
+    if settings.engine in (Engine.LLAMACPP, Engine.VLLM) and environment.worker_port:
+        options["listener"] = bind("127.0.0.1", environment.worker_port)
+    return backend_class(settings, cache, pins=pins, tuning=tuning, limits=limits, **options)
 
 
-def _handler_replica(environment: PodEnvironment) -> BaseBackend:
+def _create_handler_backend(environment: PodEnvironment) -> BaseBackend:
     from wakeful_runtime.backends.handler.backend import HandlerBackend
     from wakeful_runtime.backends.handler.limits import HandlerLimits
 
@@ -141,7 +142,7 @@ def _write_termination_log(failure: Failure) -> None:
     while len(failure.to_line()) > _TERMINATION_LOG_BYTES:
         message = failure.message[: len(failure.message) * 3 // 4] + "..."
         failure = Failure(reason=failure.reason, message=message)
-    # Outside Kubernetes there may be nowhere to write it, and the log has said it all.
+    # Outside Kubernetes the path may not be writable, and the failure is in the log anyway.
     with suppress(OSError):
         path = os.environ.get("WAKEFUL_TERMINATION_LOG") or "/dev/termination-log"
         Path(path).write_bytes(failure.to_line())

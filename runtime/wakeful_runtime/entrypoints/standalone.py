@@ -1,4 +1,4 @@
-"""`wakeful serve`: the dialects mounted straight over one replica, with no gateway."""
+"""`wakeful serve`: the API dialects mounted directly on one backend, with no gateway."""
 
 import asyncio
 import hmac
@@ -27,7 +27,8 @@ from wakeful_api.resource.running import REGISTRY_SCHEME
 from wakeful_api.resource.status import Download, Task
 from wakeful_api.telemetry import tracing
 from wakeful_api.telemetry.backend import TracedBackend
-from wakeful_runtime.backends.builtin.backend import BuiltinBackend
+from wakeful_runtime.backends.base import ModelBackend
+from wakeful_runtime.backends.registry import model_backend_class
 from wakeful_runtime.entrypoints.console import ReplicaConsole
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.server.backend import BaseBackend
@@ -35,12 +36,12 @@ from wakeful_runtime.tuning import Tuning
 
 _QUEUE_SIZE = 1024
 _DRAIN_S = 30.0
-_LAST_WRITES_S = 1.0
+_FLUSH_TIMEOUT_S = 1.0
 
 
 @dataclass(frozen=True, slots=True)
 class ServerOptions:
-    """How the server meets its clients."""
+    """The HTTP options of `wakeful serve`."""
 
     host: str = "127.0.0.1"
     port: int = 8080
@@ -57,45 +58,48 @@ class ServerOptions:
 def serve(
     settings: RuntimeSettings,
     tuning: Tuning,
-    front: ServerOptions,
+    options: ServerOptions,
     *,
     on_download: Callable[[Download], None],
     on_ready: Callable[[int, Task], None],
 ) -> None:
     """Blocks until SIGTERM or SIGINT. Raises `FatalError`, or `ListenError` if the port is taken.
 
-    `on_ready` is given the port and what the model does. Open streams are finished first, unless
-    a second signal comes.
+    `on_ready` is given the port and the model's task. Open streams are finished first, unless a
+    second signal arrives.
     """
-    listener = bind(front.host, front.port)
+    listener = bind(options.host, options.port)
     port = listener.getsockname()[1]
 
     async def run() -> None:
         def announce() -> None:
-            assert replica.state.info
-            on_ready(port, replica.state.info.model.task)
+            assert backend.state.info
+            on_ready(port, backend.state.info.model.task)
 
-        replica = _replica_class(settings)(
+        backend = _backend_class(settings)(
             settings,
             ModelCache.of_user(),
             pins={},
             tuning=tuning,
-            queue_size=front.max_requests or _QUEUE_SIZE,
-            max_requests=front.max_requests,
+            queue_size=options.max_requests or _QUEUE_SIZE,
+            max_requests=options.max_requests,
             on_download=on_download,
             on_ready=announce,
         )
-        admit, name = _OneModel(replica, settings, front).admit, front.alias or settings.model
-        console = ReplicaConsole(replica, settings, name, admit, needs_key=bool(front.api_key))
+        admit, name = (
+            _SingleModelCatalog(backend, settings, options).admit,
+            options.alias or settings.model,
+        )
+        console = ReplicaConsole(backend, settings, name, admit, needs_key=bool(options.api_key))
         recording = asyncio.create_task(console.recorder.run(), name="traffic")
         app = create_standalone_app(
-            replica, settings, front, console if front.has_console else None
+            backend, settings, options, console if options.has_console else None
         )
         with stop_signal() as stop:
             async with serve_app(
-                app, listener, drain_seconds=_LAST_WRITES_S, stall_s=front.stall_s
+                app, listener, drain_seconds=_FLUSH_TIMEOUT_S, stall_s=options.stall_s
             ):
-                await replica.run(stop, drain_seconds=_DRAIN_S)
+                await backend.run(stop, drain_seconds=_DRAIN_S)
         recording.cancel()
 
     with listener, tracing.exporting("wakeful"):
@@ -103,52 +107,49 @@ def serve(
 
 
 def create_standalone_app(
-    replica: BaseBackend,
+    backend: BaseBackend,
     settings: RuntimeSettings,
-    front: ServerOptions,
+    options: ServerOptions,
     console: ConsoleSource | None = None,
 ) -> ASGIApp:
     async def metrics(request: Request) -> Response:
-        return metrics_response(replica.metrics.registry)
+        return metrics_response(backend.metrics.registry)
 
     site = None
-    if front.static_folder:
+    if options.static_folder:
         from starlette.staticfiles import StaticFiles
 
-        site = StaticFiles(directory=front.static_folder, html=True)
+        site = StaticFiles(directory=options.static_folder, html=True)
     return create_app(
-        _OneModel(replica, settings, front),
-        local_only=not front.api_key and is_loopback(front.host),
+        _SingleModelCatalog(backend, settings, options),
+        local_only=not options.api_key and is_loopback(options.host),
         routes=[Route("/metrics", metrics), *(console_routes(console) if console else ())],
         home=to_console if console else None,
-        cors_origins=front.cors_origins,
+        cors_origins=options.cors_origins,
         site=site,
     )
 
 
-def _replica_class(settings: RuntimeSettings) -> Callable[..., BaseBackend]:
-    if settings.engine in (Engine.LLAMACPP, Engine.VLLM):
-        from wakeful_runtime.backends.servers.choosing import replica_class
-
-        return replica_class(settings.engine)
-    if not settings.model.startswith(REGISTRY_SCHEME):
-        return BuiltinBackend
+def _backend_class(settings: RuntimeSettings) -> type[ModelBackend]:
+    is_registered = settings.model.startswith(REGISTRY_SCHEME)
+    if not is_registered or settings.engine in (Engine.LLAMACPP, Engine.VLLM):
+        return model_backend_class(settings.engine)
     from wakeful_runtime.backends.mlflow.transformers import MlflowTransformersBackend
 
     return MlflowTransformersBackend
 
 
-class _OneModel:
-    """A `Directory`, and its only `ModelScope`."""
+class _SingleModelCatalog:
+    """A `ModelCatalog` that is also its only `ModelScope`, as there is at most one API key."""
 
     def __init__(
-        self, replica: BaseBackend, settings: RuntimeSettings, front: ServerOptions
+        self, backend: BaseBackend, settings: RuntimeSettings, options: ServerOptions
     ) -> None:
-        self._replica = replica
-        self._api_key = (front.api_key or "").encode()
-        name = front.alias or settings.model
-        backend = TracedBackend(replica, name, settings.model)
-        self._model = ServedModel(name, backend, int(time.time()), adapter=front.default_adapter)
+        self._backend = backend
+        self._api_key = (options.api_key or "").encode()
+        name = options.alias or settings.model
+        traced = TracedBackend(backend, name, settings.model)
+        self._model = ServedModel(name, traced, int(time.time()), adapter=options.default_adapter)
         self._adapters = {
             each.name: replace(self._model, name=f"{name}:{each.name}", adapter=each.name)
             for each in settings.adapters
@@ -164,14 +165,14 @@ class _OneModel:
         return self
 
     def unhealthy_reason(self, request: Request) -> str | None:
-        stage = self._replica.state.stage
+        stage = self._backend.state.stage
         return None if stage == Stage.READY else f"The model is {stage}."
 
     def models(self) -> list[ServedModel]:
         return [self._model, *self._adapters.values()]
 
     def find(self, name: str | None) -> ServedModel:
-        """Any name will do, as on the other one-model servers that clients are written for."""
+        """Accepts any name, as do the other single-model servers that clients are written for."""
         name = (name or "").strip()
         model = self._adapters.get(name) or self._adapters.get(name.rpartition(":")[2])
         if model is None and name.startswith(f"{self._model.name}:"):
@@ -180,7 +181,7 @@ class _OneModel:
                 f"There is no adapter {name.rpartition(':')[2][:200]!r}. Choose from: {known}."
             )
             raise RequestError(ErrorCode.MODEL_NOT_FOUND, message, field="model")
-        info = self._replica.state.info
+        info = self._backend.state.info
         slots = info.capacity if info else 0
-        activity = Activity(slots=slots, busy_slots=min(self._replica.open_requests, slots))
+        activity = Activity(slots=slots, busy_slots=min(self._backend.open_requests, slots))
         return replace(model or self._model, activity=activity)

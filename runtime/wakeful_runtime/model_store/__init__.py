@@ -1,1 +1,1 @@
-"""From a model's name to a folder with its files."""
+"""Turns a model's name into a folder with its files, which it downloads and caches."""

@@ -1,6 +1,6 @@
-"""Files that are made from a model, and kept beside it so that the next start need not make them.
+"""Caches files that are derived from a model, such as quantized weights, beside that model.
 
-They are a convenience: any failure to read or write one costs time, and nothing else.
+They only save time, so a failure to read or write one is never an error.
 """
 
 import logging
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class _Pending:
+class _PendingWrite:
     path: Path
     size: int
     chunks: Iterable[bytes | memoryview]
@@ -27,49 +27,49 @@ class _Pending:
 class ArtifactCache:
     def __init__(self, cache: ModelCache) -> None:
         self._cache = cache
-        self._pending: list[_Pending] = []
-        self._flushing = threading.Lock()
+        self._pending: list[_PendingWrite] = []
+        self._flush_lock = threading.Lock()
 
     @property
     def has_work(self) -> bool:
         return bool(self._pending)
 
     def path(self, folder: Path, name: str) -> Path | None:
-        """Where that file of the model in `folder` is or would be. None if it has no place."""
+        """Returns the path of an artifact of the model in `folder`, or None if it can have none."""
         with suppress(OSError):
-            return self._cache.home_of(folder) / name
+            return self._cache.entry_dir_of(folder) / name
         return None
 
     def write_later(self, path: Path, size: int, chunks: Iterable[bytes | memoryview]) -> None:
-        """`size` is an upper bound. Nothing is taken from `chunks` before `flush`."""
-        self._pending.append(_Pending(path, size, chunks))
+        """`size` is an upper bound. `chunks` is not iterated until `flush`."""
+        self._pending.append(_PendingWrite(path, size, chunks))
 
     def flush(self) -> None:
-        """Returns when all is written, by this thread or another."""
-        with self._flushing:
+        """Returns once everything has been written, by this thread or another."""
+        with self._flush_lock:
             for pending in self._pending:
                 try:
                     self._write(pending)
                 except BlockingIOError:
-                    pass  # another replica is writing the same
+                    pass  # Another replica is writing the same file.
                 except OSError as error:
                     logger.warning("Each start makes its weights anew: %s.", error)
             self._pending = []
 
-    def _write(self, pending: _Pending) -> None:
+    def _write(self, pending: _PendingWrite) -> None:
         path, size = pending.path, format_bytes(pending.size)
-        with self._cache.spare_room(path, pending.size) as has_room:
+        with self._cache.reserve_artifact(path, pending.size) as has_room:
             if not has_room:
                 logger.warning("Each start makes its weights anew: the cache has no %s free.", size)
                 return
-            # A writer that was killed leaves this draft, and the next one writes over it.
-            draft = path.with_suffix(".draft")
+            # A writer that is killed leaves this file behind, and the next one overwrites it.
+            temporary = path.with_suffix(".draft")
             try:
-                with draft.open("wb") as file:
+                with temporary.open("wb") as file:
                     file.writelines(pending.chunks)
                     file.flush()
                     os.fsync(file.fileno())
-                draft.replace(path)
+                temporary.replace(path)
             finally:
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
         logger.info("Kept %s of weights for the next start, in %s.", size, path)

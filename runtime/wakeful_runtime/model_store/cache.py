@@ -1,9 +1,9 @@
-"""Models on disk, shared by replicas that know nothing of each other.
+"""The on-disk model cache, shared by replicas that do not otherwise know of each other.
 
-An entry is one commit of one repository, or the like. Each file is moved into place only when it
-is whole, so an entry is complete when all the files of its manifest exist. The manifest is
-written first, and so also reserves the room. Replicas that want different files of one commit have
-a manifest each. They agree through `flock`, which the kernel undoes however a process ends.
+An entry holds one commit of one model. A file is moved into place only once it is whole, so an
+entry is complete when all the files in its manifest exist. The manifest is written first, and so
+also reserves the space. Replicas that need different files of one commit have a manifest each.
+They coordinate through `flock`, which the kernel releases however a process ends.
 """
 
 import fcntl
@@ -27,33 +27,33 @@ from wakeful_runtime.utils.units import format_bytes
 
 logger = logging.getLogger(__name__)
 
-# With less of its disk free a kubelet evicts pods, and it cannot reclaim a folder of the node's.
-_SHARE_KEPT_FREE = 0.15
-_SOLE_USE_IF_UNUSED = fcntl.LOCK_EX | fcntl.LOCK_NB
+# Below this the kubelet evicts pods, and it cannot reclaim the space from a hostPath itself.
+_MIN_FREE_FRACTION = 0.15
+_EXCLUSIVE_NO_WAIT = fcntl.LOCK_EX | fcntl.LOCK_NB
 
 
 @dataclass(frozen=True, slots=True)
 class CacheEntry:
-    home: Path
+    directory: Path
     """Holds the manifests. Removing it evicts the entry."""
     hub_cache: Path
-    """What the Hub client is given as its cache: `home`, or the user's own."""
+    """The `cache_dir` for the Hub client: `directory`, or the user's own Hugging Face cache."""
     repository: str
     commit: str
     manifest: Path
-    is_copy: bool = False
-    """Of something that is not on the Hub, and so need not be laid out for its client."""
+    is_remote: bool = False
+    """Whether it is from S3 or MLflow, and so does not follow the Hub client's layout."""
 
     @property
     def folder(self) -> Path:
-        if self.is_copy:
-            return self.home / "files"
+        if self.is_remote:
+            return self.directory / "files"
         return self.hub_cache / _folder_name(self.repository) / "snapshots" / self.commit
 
     @property
-    def drafts(self) -> Path:
-        """Where files are while they are written."""
-        base = self.home if self.is_copy else self.hub_cache / _folder_name(self.repository)
+    def temp_dir(self) -> Path:
+        """Holds files while they are being downloaded."""
+        base = self.directory if self.is_remote else self.hub_cache / _folder_name(self.repository)
         return base / "blobs"
 
     @property
@@ -63,14 +63,14 @@ class CacheEntry:
 
     @property
     def is_foreign(self) -> bool:
-        """Whatever files it has were put in the user's cache by another program."""
+        """Whether any files that it has were put in the user's cache by another program."""
         return not _read_manifest(self.manifest)
 
     def stored_bytes(self, sizes: dict[str, int]) -> int:
         return sum(size for name, size in sizes.items() if (self.folder / name).exists())
 
     def partial_bytes(self, *, since: float = 0) -> int:
-        """In the files that are not whole, and were written to after `since`."""
+        """Returns the size of the unfinished files that were modified after `since`."""
         total = 0
         for path in self.partial_files():
             with suppress(FileNotFoundError):
@@ -79,20 +79,20 @@ class CacheEntry:
         return total
 
     def partial_files(self) -> list[Path]:
-        return list(self.drafts.glob("*.incomplete"))
+        return list(self.temp_dir.glob("*.incomplete"))
 
 
 class ModelCache:
     def __init__(
         self, root: Path, *, max_bytes: int | None = None, user_hub_cache: Path | None = None
     ) -> None:
-        """With `user_hub_cache` the models go there, and since they are the user's, they stay."""
+        """Hub models go to `user_hub_cache` if it is given, and are then never evicted."""
         self.root = root
         self._max_bytes = max_bytes
         self._user_hub_cache = user_hub_cache
-        self._in_use = ExitStack()
-        self._homes: dict[Path, Path] = {}
-        """Of the models in use, by their folders."""
+        self._held_locks = ExitStack()
+        self._entry_dirs: dict[Path, Path] = {}
+        """The entry directory of each model in use, by the model's folder."""
 
     @classmethod
     def of_user(cls) -> Self:
@@ -105,76 +105,84 @@ class ModelCache:
         )
         return cls(caches.expanduser() / "wakeful", user_hub_cache=Path(hub).expanduser())
 
-    def use(self, repository: str, commit: str, purpose: str) -> CacheEntry:
-        """The entry, perhaps empty, which nobody evicts until `close` or the process's end."""
-        home = self._enter(f"{_folder_name(repository)}@{commit}")
-        manifest = home / f"{purpose}.json"
-        entry = CacheEntry(home, self._user_hub_cache or home, repository, commit, manifest)
-        self._homes[entry.folder] = home
+    def acquire(self, repository: str, commit: str, format_name: str) -> CacheEntry:
+        """Returns the entry, which may be empty, and protects it from eviction until `close`."""
+        directory = self._pin_directory(f"{_folder_name(repository)}@{commit}")
+        manifest = directory / f"{format_name}.json"
+        entry = CacheEntry(
+            directory, self._user_hub_cache or directory, repository, commit, manifest
+        )
+        self._entry_dirs[entry.folder] = directory
         return entry
 
-    def use_copy(self, model: str, label: str, commit: str) -> CacheEntry:
-        """Likewise for a model from elsewhere, which stays out of the user's Hub cache."""
-        home = self._enter(f"{label}@{quote(commit, safe='')}")
-        entry = CacheEntry(home, home, model, commit, home / "manifest.json", is_copy=True)
-        self._homes[entry.folder] = home
+    def acquire_remote(self, model: str, label: str, commit: str) -> CacheEntry:
+        """Like `acquire`, for a model from S3 or MLflow. It stays out of the user's Hub cache."""
+        directory = self._pin_directory(f"{label}@{quote(commit, safe='')}")
+        entry = CacheEntry(
+            directory, directory, model, commit, directory / "manifest.json", is_remote=True
+        )
+        self._entry_dirs[entry.folder] = directory
         return entry
 
-    def home_of(self, folder: Path) -> Path:
-        """Where what is made from a model goes. One that is not in the cache gets an entry too."""
-        for known, home in self._homes.items():
+    def entry_dir_of(self, folder: Path) -> Path:
+        """Returns where a model's artifacts go. A local folder gets an entry just for them."""
+        for known, directory in self._entry_dirs.items():
             if folder.is_relative_to(known):
-                return home
+                return directory
         digest = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()
-        return self._enter(f"folder@{digest[:32]}")
+        return self._pin_directory(f"folder@{digest[:32]}")
 
     def recent_folders(self) -> list[Path]:
-        """Of the cached models, from the one used last. They may be evicted at any time."""
+        """Returns the cached models, most recently used first. They may be evicted at any time."""
         folders = []
-        for home in sorted(self.root.glob("models/*"), key=_last_used, reverse=True):
-            name, _, commit = home.name.rpartition("@")
-            snapshot = (self._user_hub_cache or home) / name / "snapshots" / commit
-            folders.append(snapshot if snapshot.is_dir() else home / "files")
+        for directory in sorted(self.root.glob("models/*"), key=_last_used, reverse=True):
+            name, _, commit = directory.name.rpartition("@")
+            snapshot = (self._user_hub_cache or directory) / name / "snapshots" / commit
+            folders.append(snapshot if snapshot.is_dir() else directory / "files")
         return folders
 
-    def _enter(self, name: str) -> Path:
-        home = self.root / "models" / name
-        self._in_use.enter_context(self._lock(f"{home.name}.use", fcntl.LOCK_SH))
-        home.mkdir(parents=True, exist_ok=True)
-        _mark_used(home)
-        self._in_use.callback(_mark_used, home)
-        return home
+    def _pin_directory(self, name: str) -> Path:
+        directory = self.root / "models" / name
+        self._held_locks.enter_context(self._lock(f"{directory.name}.use", fcntl.LOCK_SH))
+        directory.mkdir(parents=True, exist_ok=True)
+        _mark_used(directory)
+        self._held_locks.callback(_mark_used, directory)
+        return directory
 
     def close(self) -> None:
-        self._in_use.close()
+        self._held_locks.close()
 
     @contextmanager
-    def sole_writer(self, entry: CacheEntry) -> Iterator[None]:
+    def write_lock(self, entry: CacheEntry) -> Iterator[None]:
         """Waits for any other replica that is downloading the entry."""
-        with self._lock(f"{entry.home.name}.write", fcntl.LOCK_EX):
-            if entry.hub_cache == entry.home:
+        with self._lock(f"{entry.directory.name}.write", fcntl.LOCK_EX):
+            if entry.hub_cache == entry.directory:
                 for abandoned in entry.partial_files():
                     abandoned.unlink()
             yield
 
     def reserve(self, entry: CacheEntry, sizes: dict[str, int]) -> None:
-        """Makes room for these files by evicting what was used longest ago, but never in vain."""
+        """Evicts the least recently used entries to fit these files, or none if that would fail."""
         with self._lock("room", fcntl.LOCK_EX), ExitStack() as locks:
             needed = sum(sizes.values())
-            others = [home for home in entry.home.parent.iterdir() if home != entry.home]
+            others = [
+                directory
+                for directory in entry.directory.parent.iterdir()
+                if directory != entry.directory
+            ]
             over_cap = self._bytes_over_cap(entry.manifest, sizes)
             entry.hub_cache.mkdir(parents=True, exist_ok=True)
             disk = shutil.disk_usage(entry.hub_cache)
             over_disk = needed - entry.stored_bytes(sizes) - entry.partial_bytes() - disk.free
             victims = []
-            for home in [] if self._user_hub_cache else sorted(others, key=os.path.getmtime):
-                if over_cap <= 0 and -over_disk >= disk.total * _SHARE_KEPT_FREE:
+            for directory in [] if self._user_hub_cache else sorted(others, key=os.path.getmtime):
+                if over_cap <= 0 and -over_disk >= disk.total * _MIN_FREE_FRACTION:
                     break
                 with suppress(BlockingIOError):
-                    locks.enter_context(self._lock(f"{home.name}.use", _SOLE_USE_IF_UNUSED))
-                    victims.append(home)
-                    over_cap -= _reserved_bytes(home)
-                    over_disk -= _written_bytes(home)
+                    locks.enter_context(self._lock(f"{directory.name}.use", _EXCLUSIVE_NO_WAIT))
+                    victims.append(directory)
+                    over_cap -= _reserved_bytes(directory)
+                    over_disk -= _written_bytes(directory)
             if over_cap > 0 or over_disk > 0:
                 cause = (
                     f"the model cache is capped at {format_bytes(self._max_bytes or 0)} and has"
@@ -188,22 +196,22 @@ class ModelCache:
                     f"{entry.repository} needs {format_bytes(needed)}, but {cause},"
                     " or choose a smaller model.",
                 )
-            for home in victims:
-                logger.info("Evicting %s from the model cache.", home.name)
-                shutil.rmtree(home)
+            for directory in victims:
+                logger.info("Evicting %s from the model cache.", directory.name)
+                shutil.rmtree(directory)
             _write_atomically(entry.manifest, json.dumps(sizes))
 
     @contextmanager
-    def spare_room(self, path: Path, size: int) -> Iterator[bool]:
-        """Reserves room for a file in a `home_of`, if there is some without evicting a model.
+    def reserve_artifact(self, path: Path, size: int) -> Iterator[bool]:
+        """Reserves space for an artifact, and yields False if that would need an eviction.
 
         Raises `BlockingIOError` while another replica is writing that file.
         """
         manifest, sizes = path.with_suffix(".json"), {path.name: size}
-        with self._lock(f"{path.parent.name}.{path.stem}", _SOLE_USE_IF_UNUSED):
+        with self._lock(f"{path.parent.name}.{path.stem}", _EXCLUSIVE_NO_WAIT):
             with self._lock("room", fcntl.LOCK_EX):
                 disk = shutil.disk_usage(path.parent)
-                is_free = disk.free - size >= disk.total * _SHARE_KEPT_FREE
+                is_free = disk.free - size >= disk.total * _MIN_FREE_FRACTION
                 if has_room := is_free and self._bytes_over_cap(manifest, sizes) <= 0:
                     _write_atomically(manifest, json.dumps(sizes))
             try:
@@ -213,26 +221,32 @@ class ModelCache:
                     manifest.unlink(missing_ok=True)
 
     def _bytes_over_cap(self, manifest: Path, sizes: dict[str, int]) -> int:
-        """If that manifest were to list these files."""
+        """Returns how far the cache would exceed its cap if `manifest` listed these files."""
         if self._max_bytes is None:
             return 0
-        home = manifest.parent
-        others = sum(_reserved_bytes(each) for each in home.parent.iterdir() if each != home)
-        return others + sum((_reserved(home, but=manifest) | sizes).values()) - self._max_bytes
+        directory = manifest.parent
+        others = sum(
+            _reserved_bytes(each) for each in directory.parent.iterdir() if each != directory
+        )
+        return (
+            others
+            + sum((_reserved_files(directory, excluding=manifest) | sizes).values())
+            - self._max_bytes
+        )
 
-    def last_commit(self, repository: str, revision: str, *, is_copy: bool = False) -> str | None:
+    def last_commit(self, repository: str, revision: str, *, is_remote: bool = False) -> str | None:
         with suppress(FileNotFoundError):
-            return self._ref(repository, revision, is_copy).read_text().strip()
+            return self._ref_path(repository, revision, is_remote).read_text().strip()
         return None
 
     def remember_commit(
-        self, repository: str, revision: str, commit: str, *, is_copy: bool = False
+        self, repository: str, revision: str, commit: str, *, is_remote: bool = False
     ) -> None:
-        if self.last_commit(repository, revision, is_copy=is_copy) != commit:
-            _write_atomically(self._ref(repository, revision, is_copy), commit)
+        if self.last_commit(repository, revision, is_remote=is_remote) != commit:
+            _write_atomically(self._ref_path(repository, revision, is_remote), commit)
 
-    def _ref(self, repository: str, revision: str, is_copy: bool) -> Path:
-        base = (None if is_copy else self._user_hub_cache) or self.root / "revisions"
+    def _ref_path(self, repository: str, revision: str, is_remote: bool) -> Path:
+        base = (None if is_remote else self._user_hub_cache) or self.root / "revisions"
         return base / _folder_name(repository) / "refs" / quote(revision, safe="")
 
     def _lock(self, name: str, operation: int) -> IO[bytes]:
@@ -258,34 +272,34 @@ def _read_manifest(path: Path) -> dict[str, int]:
     return {}
 
 
-def _reserved(home: Path, but: Path | None = None) -> dict[str, int]:
-    manifests = (_read_manifest(path) for path in home.glob("*.json") if path != but)
+def _reserved_files(directory: Path, excluding: Path | None = None) -> dict[str, int]:
+    manifests = (_read_manifest(path) for path in directory.glob("*.json") if path != excluding)
     return {name: size for each in manifests for name, size in each.items()}
 
 
-def _reserved_bytes(home: Path) -> int:
-    return sum(_reserved(home).values())
+def _reserved_bytes(directory: Path) -> int:
+    return sum(_reserved_files(directory).values())
 
 
-def _written_bytes(home: Path) -> int:
-    """Less than it reserved, if its download was given up."""
-    return sum(path.lstat().st_size for path in home.rglob("*") if not path.is_dir())
+def _written_bytes(directory: Path) -> int:
+    """This is less than the entry reserved if its download was abandoned."""
+    return sum(path.lstat().st_size for path in directory.rglob("*") if not path.is_dir())
 
 
-def _last_used(home: Path) -> float:
+def _last_used(directory: Path) -> float:
     with suppress(FileNotFoundError):
-        return home.stat().st_mtime
+        return directory.stat().st_mtime
     return 0
 
 
-def _mark_used(home: Path) -> None:
-    now = time.time()  # The kernel's own stamps move in ticks, and would tie.
+def _mark_used(directory: Path) -> None:
+    now = time.time()  # The kernel's own timestamps are coarse, and would tie.
     with suppress(OSError):
-        os.utime(home, (now, now))
+        os.utime(directory, (now, now))
 
 
 def _write_atomically(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid4().hex}")
-    draft.write_text(text)
-    draft.replace(path)
+    temporary = path.with_name(f".{uuid4().hex}")
+    temporary.write_text(text)
+    temporary.replace(path)

@@ -1,4 +1,4 @@
-"""Which of a repository's files the engine reads. The rest can be ten times their size."""
+"""Selects the files of a repository that an engine reads. The rest can be ten times their size."""
 
 import hashlib
 import json
@@ -9,35 +9,36 @@ from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from wakeful_api.contract.errors import FatalError
-from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.model_store import gguf
+from wakeful_runtime.utils.errors import unsupported_model
 
 CONFIG = "config.json"
 MODULES = "modules.json"
-"""Lists the stages of a sentence-transformers model, each with a folder of its own."""
+"""Lists the modules of a sentence-transformers model, each of which has its own folder."""
 QUANTIZATION_CONFIGS = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
-"""Where each method was described before config.json had a place for it."""
+"""The files that described each method before config.json had `quantization_config`."""
 
 _SAMPLES, _SAMPLE_BYTES = 32, 4096
 
-Fetch = Callable[[str], Path]
+FetchFile = Callable[[str], Path]
+"""Downloads one of a model's files by name, and returns its path."""
 
 
 @dataclass(frozen=True, slots=True)
 class ModelFormat:
-    """What a repository is wanted for."""
+    """Which files make up a model, an adapter or the like."""
 
     name: str
+    """Part of the manifest's name in the cache, so it must not change."""
     noun: str
     config: str
     weights: tuple[str, ...]
-    """By preference."""
-    descriptions: tuple[str, ...] = ()
-    """Patterns of the other files that tell whether it can run."""
+    """The names that the weights may have, best first."""
+    configs: tuple[str, ...] = ()
+    """Patterns of further files that are needed to tell whether the model can run."""
     extras: tuple[str, ...] = ()
     choose: Callable[[str, Collection[str]], list[str]] | None = None
-    """Picks the weights from a model's files, where they have no fixed names and no config."""
+    """Picks the weights, for a format with no fixed file names and no config."""
 
 
 MODEL = ModelFormat(
@@ -45,7 +46,7 @@ MODEL = ModelFormat(
     noun="a model in transformers' format",
     config=CONFIG,
     weights=("model.safetensors", "pytorch_model.bin"),
-    descriptions=(MODULES, "config_sentence_transformers.json", *QUANTIZATION_CONFIGS),
+    configs=(MODULES, "config_sentence_transformers.json", *QUANTIZATION_CONFIGS),
     extras=(
         "generation_config.json",
         "tokenizer.json",
@@ -72,72 +73,79 @@ ADAPTER = ModelFormat(
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
-    descriptions: list[str]
+class FileSelection:
+    configs: list[str]
     weights: list[str]
     extras: list[str]
 
     @property
     def names(self) -> list[str]:
-        return [*self.descriptions, *self.extras, *self.weights]
+        return [*self.configs, *self.extras, *self.weights]
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The object in one of a model's files, which is empty if the file is absent."""
+    """Returns the JSON object in one of a model's files, or an empty one if the file is absent."""
     try:
         content = json.loads(path.read_bytes())
     except FileNotFoundError:
         return {}
     except ValueError as error:
-        raise _unsupported(f"The model's {path.name} is not valid JSON: {error}.") from error
+        raise unsupported_model(f"The model's {path.name} is not valid JSON: {error}.") from error
     if not isinstance(content, dict):
-        raise _unsupported(f"The model's {path.name} must hold a JSON object.")
+        raise unsupported_model(f"The model's {path.name} must hold a JSON object.")
     return content
 
 
 def read_modules(folder: Path) -> list[tuple[str, str]]:
-    """The class and the folder of each stage. None at all if this is an ordinary model."""
+    """Returns each sentence-transformers module's class and folder. Other models have none."""
     try:
-        modules = json.loads((folder / MODULES).read_bytes())
-        stages = [(each["type"], PurePosixPath(each["path"])) for each in modules]
-        if any(len(path.parts) > 1 or path.name == ".." for _, path in stages):
-            raise ValueError("a stage is not in a folder of the model")
-        return [(str(type_), path.name or ".") for type_, path in stages]
+        listed = json.loads((folder / MODULES).read_bytes())
+        modules = [(each["type"], PurePosixPath(each["path"])) for each in listed]
+        if any(len(path.parts) > 1 or path.name == ".." for _, path in modules):
+            raise ValueError("a module is not in a folder of the model")
+        return [(str(type_), path.name or ".") for type_, path in modules]
     except FileNotFoundError:
         return []
     except (ValueError, LookupError, TypeError) as error:
-        raise _unsupported(f"The model's {MODULES} cannot be read ({error!r}).") from error
+        raise unsupported_model(f"The model's {MODULES} cannot be read ({error!r}).") from error
 
 
-def select(kind: ModelFormat, model: str, names: Collection[str], fetch: Fetch) -> Selection:
-    """`fetch` is asked for nothing but small files that name others."""
+def select(
+    model_format: ModelFormat, model: str, names: Collection[str], fetch: FetchFile
+) -> FileSelection:
+    """Fetches only the small files that list other files."""
 
     def matching(patterns: tuple[str, ...]) -> list[str]:
         top = (name for name in sorted(names) if "/" not in name)
         return [name for name in top if any(fnmatch(name, pattern) for pattern in patterns)]
 
-    if kind.choose:
-        return Selection([], kind.choose(model, names), [])
-    weights = _weights(kind, model, names, fetch)
-    descriptions, extras = [kind.config, *matching(kind.descriptions)], matching(kind.extras)
-    if MODULES in descriptions:
-        for _, stage in read_modules(fetch(MODULES).parent):
-            descriptions += [name for name in [f"{stage}/{CONFIG}"] if name in names]
-            extras += [name for each in kind.weights if (name := f"{stage}/{each}") in names][:1]
-    return Selection(descriptions, weights, extras)
+    if model_format.choose:
+        return FileSelection([], model_format.choose(model, names), [])
+    weights = _select_weights(model_format, model, names, fetch)
+    configs, extras = (
+        [model_format.config, *matching(model_format.configs)],
+        matching(model_format.extras),
+    )
+    if MODULES in configs:
+        for _, module in read_modules(fetch(MODULES).parent):
+            configs += [name for name in [f"{module}/{CONFIG}"] if name in names]
+            extras += [
+                name for each in model_format.weights if (name := f"{module}/{each}") in names
+            ][:1]
+    return FileSelection(configs, weights, extras)
 
 
-def select_in(kind: ModelFormat, folder: Path) -> Selection:
+def select_in(model_format: ModelFormat, folder: Path) -> FileSelection:
     """Raises `FatalError` unless the folder holds a whole model."""
     paths = [*folder.iterdir(), *(folder.glob("*/*") if (folder / MODULES).exists() else ())]
-    if kind.choose:
+    if model_format.choose:
         paths = list(folder.rglob("*"))
     names = [str(path.relative_to(folder)) for path in paths if path.is_file()]
-    return select(kind, str(folder), names, folder.joinpath)
+    return select(model_format, str(folder), names, folder.joinpath)
 
 
 def digest(folder: Path, names: Collection[str]) -> str:
-    """Tells folders apart without reading them whole. Copies on other nodes have the same."""
+    """Hashes samples of each file, so it is fast, and equal for copies on different nodes."""
     hashed = hashlib.sha256()
     for name in sorted(names):
         with (folder / name).open("rb", buffering=0) as file:
@@ -148,26 +156,24 @@ def digest(folder: Path, names: Collection[str]) -> str:
     return hashed.hexdigest()
 
 
-def _weights(kind: ModelFormat, model: str, names: Collection[str], fetch: Fetch) -> list[str]:
-    """One complete set, with its index."""
-    for whole in kind.weights if kind.config in names else ():
-        if whole in names:
-            return [whole]
-        if (index := f"{whole}.index.json") in names:
+def _select_weights(
+    model_format: ModelFormat, model: str, names: Collection[str], fetch: FetchFile
+) -> list[str]:
+    """Returns one complete set of weights, with its index if it is sharded."""
+    for single in model_format.weights if model_format.config in names else ():
+        if single in names:
+            return [single]
+        if (index := f"{single}.index.json") in names:
             shards = sorted(set(read_json(fetch(index)).get("weight_map", {}).values()))
             if missing := [shard for shard in shards if shard not in names]:
-                raise _unsupported(f"{model} lacks {missing[0]}, which its {index} names.")
+                raise unsupported_model(f"{model} lacks {missing[0]}, which its {index} names.")
             return [index, *shards]
-    gguf.refuse_repository(model, names)
-    if kind is not ADAPTER and ADAPTER.config in names:
-        raise _unsupported(
+    gguf.reject_repository(model, names)
+    if model_format is not ADAPTER and ADAPTER.config in names:
+        raise unsupported_model(
             f"{model} is a LoRA adapter. Name its base model, and put this one in adapters."
         )
-    lack = kind.config
-    if kind.config in names:
-        lack = f"weights: neither {' nor '.join(kind.weights)}, whole or in shards"
-    raise _unsupported(f"{model} has no {lack}. Name {kind.noun}.")
-
-
-def _unsupported(message: str) -> FatalError:
-    return FatalError(FailureReason.UNSUPPORTED_MODEL, message)
+    missing_part = model_format.config
+    if model_format.config in names:
+        missing_part = f"weights: neither {' nor '.join(model_format.weights)}, whole or in shards"
+    raise unsupported_model(f"{model} has no {missing_part}. Name {model_format.noun}.")

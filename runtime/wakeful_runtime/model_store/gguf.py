@@ -1,4 +1,4 @@
-"""Knows llama.cpp's files by their names: which are meant, and what to do with the wrong ones."""
+"""Recognizes GGUF files by name or magic number, and picks one from a repository."""
 
 import re
 from collections.abc import Collection
@@ -8,14 +8,15 @@ from pathlib import Path
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
+from wakeful_runtime.utils.errors import model_not_found, unsupported_model
 
 MAGIC = b"GGUF"
-# The old ones are 32-bit numbers, and so read backwards.
-_OLD_MAGICS = (b"lmgg", b"fmgg", b"tjgg", b"algg")
+# GGML's magic numbers are little-endian integers, so they read backwards.
+_GGML_MAGICS = (b"lmgg", b"fmgg", b"tjgg", b"algg")
 _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", re.IGNORECASE | re.DOTALL)
-_USUAL = "Q4_K_M"
-"""As for llama.cpp's own -hf."""
-_MOST_LISTED = 12
+_DEFAULT_QUANTIZATION = "Q4_K_M"
+"""The same default as for llama.cpp's `-hf`."""
+_MAX_LISTED = 12
 
 
 def is_named(name: str) -> bool:
@@ -23,7 +24,7 @@ def is_named(name: str) -> bool:
 
 
 def magic_of(model: str) -> bytes | None:
-    """None if it is no file that can be read."""
+    """Returns the file's first four bytes, or None if it is not a readable file."""
     with suppress(OSError, ValueError, RuntimeError):
         if (path := Path(model).expanduser()).is_file():
             with path.open("rb") as file:
@@ -32,48 +33,53 @@ def magic_of(model: str) -> bytes | None:
 
 
 def parts_of(name: str) -> list[str]:
-    """All the files of a split model, given any of them."""
+    """Returns all the files of a split model, given any one of them."""
     if not (part := _PART.fullmatch(name)) or not int(part[2]):
         return [name]
-    stem, count, ending = part.groups()
-    return [f"{stem}-{at:05}-of-{count}{ending}" for at in range(1, int(count) + 1)]
+    stem, count, suffix = part.groups()
+    return [f"{stem}-{index:05}-of-{count}{suffix}" for index in range(1, int(count) + 1)]
 
 
-def choose(wanted: str, place: str, names: Collection[str]) -> list[str]:
-    """`wanted` is a file, or a word of its name such as Q8_0, or empty for the usual one."""
-    firsts = sorted({parts_of(name)[0] for name in names if is_named(name)})
-    # Those hold only the eyes of a vision model.
-    models = [name for name in firsts if "mmproj" not in name.lower()]
+def choose(wanted: str, location: str, names: Collection[str]) -> list[str]:
+    """`wanted` is a file name, a quantization such as Q8_0, or empty for the default."""
+    first_parts = sorted({parts_of(name)[0] for name in names if is_named(name)})
+    # An mmproj file holds only a multimodal model's vision projector.
+    models = [name for name in first_parts if "mmproj" not in name.lower()]
     if is_named(wanted):
         first = parts_of(wanted)[0]
-        found = [first] if first in firsts else [x for x in firsts if x.endswith(f"/{first}")]
+        found = (
+            [first]
+            if first in first_parts
+            else [name for name in first_parts if name.endswith(f"/{first}")]
+        )
     else:
-        word = re.compile(rf"(?:^|[-./_]){re.escape(wanted or _USUAL)}[-./]", re.IGNORECASE)
+        word = re.compile(
+            rf"(?:^|[-./_]){re.escape(wanted or _DEFAULT_QUANTIZATION)}[-./]", re.IGNORECASE
+        )
         found = list(filter(word.search, models)) or ([] if wanted else models)
     if len(found) == 1:
         parts = parts_of(found[0])
         if missing := [name for name in parts if name not in names]:
-            message = f"{place} lacks {missing[0]}, which is a part of the model. Add it."
-            raise FatalError(FailureReason.MODEL_NOT_FOUND, message)
+            message = f"{location} lacks {missing[0]}, which is a part of the model. Add it."
+            raise model_not_found(message)
         return parts
-    if not firsts:
-        refuse_old(place, names)
-        raise FatalError(
-            FailureReason.UNSUPPORTED_MODEL,
-            f"{place} has no GGUF file, and llama.cpp runs nothing else. Convert it with"
+    if not first_parts:
+        reject_ggml(location, names)
+        raise unsupported_model(
+            f"{location} has no GGUF file, and llama.cpp runs nothing else. Convert it with"
             " convert_hf_to_gguf.py, or an adapter with convert_lora_to_gguf.py.",
         )
-    choices = found or models or firsts
-    listed = ", ".join(choices[:_MOST_LISTED]) + (", ..." if choices[_MOST_LISTED:] else "")
+    choices = found or models or first_parts
+    listed = ", ".join(choices[:_MAX_LISTED]) + (", ..." if choices[_MAX_LISTED:] else "")
     cause = "several GGUF files" if found else f"no {wanted or 'model'}"
-    raise FatalError(FailureReason.MODEL_NOT_FOUND, f"{place} has {cause}. Name one of: {listed}.")
+    raise model_not_found(f"{location} has {cause}. Name one of: {listed}.")
 
 
-def refuse_old(model: str, names: Collection[str] = ()) -> None:
+def reject_ggml(model: str, names: Collection[str] = ()) -> None:
     """Raises `FatalError` for a GGML file, or for a repository with one among its `names`."""
     magic = None if names else magic_of(model)
     old = [name for name in sorted(names or [model]) if fnmatch(name.lower(), "*ggml*.bin")]
-    if magic in _OLD_MAGICS or (old and magic is None):
+    if magic in _GGML_MAGICS or (old and magic is None):
         raise FatalError(
             FailureReason.UNSUPPORTED_QUANTIZATION,
             f"{f'{model} ({old[0]})' if names else model} is in the old GGML format, which"
@@ -83,22 +89,22 @@ def refuse_old(model: str, names: Collection[str] = ()) -> None:
         )
 
 
-def refuse_file(model: str) -> None:
-    """For the engines that read folders: a file on disk, or one named as `repository:file`."""
-    refuse_old(model)
+def reject_file(model: str) -> None:
+    """Raises `FatalError` for a GGUF or GGML file, on behalf of an engine that reads folders."""
+    reject_ggml(model)
     if is_named(model) or magic_of(model) == MAGIC:
-        raise _for_llamacpp(model, "Set engine: llamacpp")
+        raise _needs_llamacpp(model, "Set engine: llamacpp")
 
 
-def refuse_repository(model: str, names: Collection[str]) -> None:
+def reject_repository(model: str, names: Collection[str]) -> None:
     if first := min(filter(is_named, names), default=None):
         file = f"{model}/{first}" if model.startswith(("/", ".", "s3:")) else f"{model}:{first}"
-        raise _for_llamacpp(model, f"Name one of its files, such as {file}")
+        raise _needs_llamacpp(model, f"Name one of its files, such as {file}")
     if names:
-        refuse_old(model, names)
+        reject_ggml(model, names)
 
 
-def _for_llamacpp(model: str, fix: str) -> FatalError:
+def _needs_llamacpp(model: str, fix: str) -> FatalError:
     return FatalError(
         FailureReason.UNSUPPORTED_QUANTIZATION,
         f"{model} is in GGUF, which only llama.cpp runs. {fix}, or name the model that it was made"

@@ -8,14 +8,13 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
-from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import S3_SCHEME
-from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.model_store import files, gguf
 from wakeful_runtime.model_store.store import ModelStore
+from wakeful_runtime.utils.errors import invalid_spec, model_not_found
 
 _HUB_HOST = re.compile(r"^(?:https://)?(?:hf|huggingface)\.co/")
-_FILE_PAGE = re.compile(r"([^/]+/[^/]+)/(?:blob|resolve)/([^/]+)/([^?#]+).*")
+_FILE_URL = re.compile(r"([^/]+/[^/]+)/(?:blob|resolve)/([^/]+)/([^?#]+).*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,21 +30,21 @@ class StoredGguf:
 
 
 def fetch_gguf(store: ModelStore, model: str, revision: str | None) -> StoredGguf:
-    """Blocks until it is on disk."""
-    gguf.refuse_old(model)
+    """Blocks until the files are on disk."""
+    gguf.reject_ggml(model)
     if _is_path(model):
-        return _open(Path(model).expanduser().absolute(), revision)
+        return _open_local(Path(model).expanduser().absolute(), revision)
     if model.startswith(S3_SCHEME):
-        place, wanted = model, model.rpartition("/")[2] if gguf.is_named(model) else ""
-    elif page := _FILE_PAGE.fullmatch(_HUB_HOST.sub("", model)):
-        place, revision, wanted = page[1], revision or unquote(page[2]), unquote(page[3])
+        location, wanted = model, model.rpartition("/")[2] if gguf.is_named(model) else ""
+    elif page := _FILE_URL.fullmatch(_HUB_HOST.sub("", model)):
+        location, revision, wanted = page[1], revision or unquote(page[2]), unquote(page[3])
     else:
-        place, _, wanted = map(str.strip, _HUB_HOST.sub("", model).partition(":"))
+        location, _, wanted = map(str.strip, _HUB_HOST.sub("", model).partition(":"))
     choose = partial(gguf.choose, wanted)
     name = f"gguf-{hashlib.sha256(wanted.encode()).hexdigest()[:12]}"
-    kind = files.ModelFormat(name, "a GGUF file", config="", weights=(), choose=choose)
-    stored = store.fetch(place, revision, lambda *_: None, kind)
-    names = files.select_in(kind, stored.folder).weights
+    model_format = files.ModelFormat(name, "a GGUF file", config="", weights=(), choose=choose)
+    stored = store.fetch(location, revision, model_format=model_format)
+    names = files.select_in(model_format, stored.folder).weights
     paths = [stored.folder / name for name in names]
     return StoredGguf(paths, stored.commit, f"{stored.identity}/{names[0]}")
 
@@ -53,21 +52,20 @@ def fetch_gguf(store: ModelStore, model: str, revision: str | None) -> StoredGgu
 def _is_path(model: str) -> bool:
     if model.startswith(("/", "./", "../", "~/")) or gguf.magic_of(model) is not None:
         return True
-    with suppress(OSError, ValueError):  # It reads like a Hub id, unless the files are there.
+    with suppress(OSError, ValueError):  # A relative path looks like a Hub id.
         if any(gguf.is_named(each.name) for each in Path(model).iterdir()):
             return True
     return ":" not in model and gguf.is_named(model) and not _HUB_HOST.match(model)
 
 
-def _open(path: Path, revision: str | None) -> StoredGguf:
+def _open_local(path: Path, revision: str | None) -> StoredGguf:
     if revision:
-        raise FatalError(FailureReason.INVALID_SPEC, f"{path} has no revisions. Remove it.")
+        raise invalid_spec(f"{path} has no revisions. Remove it.")
     try:
         folder, names = _names_at(path)
         identity = files.digest(folder, names)
     except OSError as error:
-        raise FatalError(
-            FailureReason.MODEL_NOT_FOUND,
+        raise model_not_found(
             f"{error.filename or path} cannot be read ({error.strerror}). Name a GGUF file by its"
             " path, or one on the Hub as owner/name:file.gguf.",
         ) from error

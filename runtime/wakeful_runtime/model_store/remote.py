@@ -1,48 +1,45 @@
-"""Files that are not on the Hub, and how one gets into the cache."""
+"""Describes files in S3 or MLflow, and downloads one into the cache."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 from uuid import uuid4
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.model_store.cache import CacheEntry
-from wakeful_runtime.model_store.download import RETRY_DELAYS_S
+from wakeful_runtime.model_store.download import with_retries
 
 CHUNK_BYTES = 2**20
-# Configs are fetched without the entry's lock, whose holder clears away what looks abandoned.
+# Configs are fetched without the entry's write lock, whose holder deletes `*.incomplete` files.
 _LARGEST_CONFIG_BYTES = 16 * 2**20
-_OUT_OF_REACH = (FailureReason.REGISTRY_UNREACHABLE, FailureReason.STORAGE_UNREACHABLE)
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
 class RemoteFile:
     size: int
     read: Callable[[], Iterator[bytes]]
-    """Raises `FatalError`."""
+    """Yields the content in chunks. Raises `FatalError`."""
     tag: str = ""
-    """Changes with the content."""
+    """Changes with the content, like an ETag."""
 
 
 Listing = dict[str, RemoteFile]
-"""By path within a folder."""
+"""The files in a folder, by relative path."""
 
 
-def is_safe(name: str) -> bool:
-    """An object's key may be any text, and must not lead out of the entry."""
+def is_safe_path(name: str) -> bool:
+    """An object's key can be any text, so check that it cannot escape the cache entry."""
     return "\0" not in name and not {"", ".", ".."} & set(name.split("/"))
 
 
-def under(listing: Listing, folder: str) -> Listing:
+def subfolder(listing: Listing, folder: str) -> Listing:
     prefix = f"{folder.strip('/')}/"
-    return {at.removeprefix(prefix): file for at, file in listing.items() if at.startswith(prefix)}
+    return {
+        name.removeprefix(prefix): file for name, file in listing.items() if name.startswith(prefix)
+    }
 
 
 def list_folder(folder: Path) -> Listing:
@@ -61,39 +58,24 @@ def list_folder(folder: Path) -> Listing:
     }
 
 
-def is_out_of_reach(error: FatalError) -> bool:
-    return error.failure.reason in _OUT_OF_REACH
-
-
-def retried(call: Callable[[], T]) -> T:
-    for delay_s in RETRY_DELAYS_S:
-        try:
-            return call()
-        except FatalError as error:
-            if not is_out_of_reach(error):
-                raise
-            time.sleep(delay_s)
-    return call()
-
-
-def copy(listing: Listing, entry: CacheEntry, name: str) -> Path:
+def download_file(listing: Listing, entry: CacheEntry, name: str) -> Path:
     """The file appears whole or not at all."""
     target, file = entry.folder / name, listing[name]
     if target.exists():
         return target
-    ending = "incomplete" if file.size > _LARGEST_CONFIG_BYTES else "small"
-    draft = entry.drafts / f"{uuid4().hex}.{ending}"
-    for folder in (draft.parent, target.parent):
+    suffix = "incomplete" if file.size > _LARGEST_CONFIG_BYTES else "small"
+    temporary = entry.temp_dir / f"{uuid4().hex}.{suffix}"
+    for folder in (temporary.parent, target.parent):
         folder.mkdir(parents=True, exist_ok=True)
     try:
-        retried(partial(_write, file, draft, f"{name} of {entry.repository}"))
-        draft.replace(target)
+        with_retries(partial(_write, file, temporary, f"{name} of {entry.repository}"))
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     return target
 
 
-def _write(file: RemoteFile, path: Path, what: str) -> None:
+def _write(file: RemoteFile, path: Path, description: str) -> None:
     with path.open("wb") as output:
         for chunk in file.read():
             if output.write(chunk) and output.tell() > file.size:
@@ -101,8 +83,8 @@ def _write(file: RemoteFile, path: Path, what: str) -> None:
         if output.tell() != file.size:
             raise FatalError(
                 FailureReason.STORAGE_UNREACHABLE,
-                f"{what} came with {output.tell()} bytes, and not {file.size}. Check the network,"
-                " and that nothing writes to it.",
+                f"{description} came with {output.tell()} bytes, and not {file.size}. Check the"
+                " network, and that nothing writes to it.",
             )
         output.flush()
         os.fsync(output.fileno())

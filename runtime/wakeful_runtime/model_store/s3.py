@@ -1,4 +1,4 @@
-"""The calls to S3, with each way to fail turned into a cause and a fix."""
+"""Reads a folder in S3. It turns each failure into an error with a cause and a fix."""
 
 import logging
 import os
@@ -15,10 +15,11 @@ from botocore.config import Config
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import S3_SCHEME
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.model_store.remote import CHUNK_BYTES, Listing, RemoteFile, is_safe
+from wakeful_runtime.model_store.remote import CHUNK_BYTES, Listing, RemoteFile, is_safe_path
 from wakeful_runtime.utils.env import read_env
+from wakeful_runtime.utils.errors import model_not_found, unsupported_model
 
-_MOST_OBJECTS = 100_000
+_MAX_OBJECTS = 100_000
 _SECRET = (
     "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the Secret that the chart's s3.secretName"
     " names, or in spec.env"
@@ -30,10 +31,10 @@ class S3Folder:
         self._url, self._host, self._is_signed = url, "S3", True
         self._bucket, _, path = url.removeprefix(S3_SCHEME).partition("/")
         self._prefix = f"{path.strip('/')}/".lstrip("/")
-        # A pod takes on its node's role only if it is told to.
+        # A pod assumes its node's IAM role only if the user turns this look-up on.
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
         logging.getLogger("botocore").setLevel(logging.WARNING)
-        with self._explained():
+        with self._translate_errors():
             self._client = self._connect()
         self._host = urlsplit(self._client.meta.endpoint_url).netloc.rpartition("@")[2]
 
@@ -58,51 +59,52 @@ class S3Folder:
             **keys,
         )
 
-    def list(self, *, is_deep: bool) -> Listing:
+    def list(self, *, recursive: bool) -> Listing:
         listing = {}
-        with self._explained():
+        with self._translate_errors():
             pages = self._client.get_paginator("list_objects_v2").paginate(
-                Bucket=self._bucket, Prefix=self._prefix, **({} if is_deep else {"Delimiter": "/"})
+                Bucket=self._bucket,
+                Prefix=self._prefix,
+                **({} if recursive else {"Delimiter": "/"}),
             )
             for each in filter(None, pages.search("Contents")):
-                if is_safe(name := each["Key"].removeprefix(self._prefix)):
+                if is_safe_path(name := each["Key"].removeprefix(self._prefix)):
                     read = partial(self._read, each["Key"], each["ETag"])
                     listing[name] = RemoteFile(each["Size"], read, each["ETag"])
-                if len(listing) > _MOST_OBJECTS:
-                    message = (
-                        f"{self._url} has over {_MOST_OBJECTS} files. Name one model's folder."
+                if len(listing) > _MAX_OBJECTS:
+                    raise unsupported_model(
+                        f"{self._url} has over {_MAX_OBJECTS} files. Name one model's folder."
                     )
-                    raise FatalError(FailureReason.UNSUPPORTED_MODEL, message)
         if not listing:
             message = f"There are no files in {self._url}. Name the folder that holds the model's."
-            raise FatalError(FailureReason.MODEL_NOT_FOUND, message)
+            raise model_not_found(message)
         return listing
 
     def _read(self, key: str, tag: str) -> Iterator[bytes]:
-        with self._explained():
+        with self._translate_errors():
             reply = self._client.get_object(Bucket=self._bucket, Key=key, IfMatch=tag)
             with closing(reply["Body"]) as body:
                 yield from body.iter_chunks(CHUNK_BYTES)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (exceptions.ClientError, exceptions.BotoCoreError, ValueError) as error:
-            # The library's own words may quote a key.
-            raise self._explain(error) from None
+            # botocore's message may quote an access key, so it is not chained.
+            raise self._to_fatal(error) from None
 
-    def _explain(self, error: Exception) -> FatalError:
+    def _to_fatal(self, error: Exception) -> FatalError:
         url, status, cause = self._url, None, type(error).__name__
         if isinstance(error, exceptions.ClientError):
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
             cause = error.response.get("Error", {}).get("Code") or f"status {status}"
         if isinstance(error, exceptions.ParamValidationError) or cause == "NoSuchBucket":
             message = f"{self._host} has no bucket {self._bucket}. Check the spelling of {url}."
-            return FatalError(FailureReason.MODEL_NOT_FOUND, message)
+            return model_not_found(message)
         if status in (404, 412):
             message = f"{url} changed while it was read. Wait until its upload has ended."
-            return FatalError(FailureReason.MODEL_NOT_FOUND, message)
+            return model_not_found(message)
         is_partial = isinstance(error, exceptions.PartialCredentialsError)
         if is_partial or (status in (401, 403) and not self._is_signed):
             return FatalError(

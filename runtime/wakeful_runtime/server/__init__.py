@@ -1,0 +1,1 @@
+"""What every pod has, whatever its backend: routes, admission, draining, standby and metrics."""

@@ -1,7 +1,6 @@
-"""What a replica tells Prometheus. The engine only counts, and is read when someone scrapes."""
+"""A replica's Prometheus metrics. An engine only keeps counts, which are read at each scrape."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -11,41 +10,52 @@ from wakeful_api.contract.errors import ErrorCode
 from wakeful_api.contract.generation import FinishReason
 from wakeful_runtime.server.tgi_metrics import TgiMetrics
 
-if TYPE_CHECKING:
-    from wakeful_runtime.engine.core import EngineCore
-
-OK = "ok"
-"""The outcome of a request that generates nothing, such as one for embeddings."""
-CANCELLED = "cancelled"
-"""The outcome of a request whose client left. The others are finish reasons and error codes."""
+# A request's outcome is a finish reason, an error code, or one of these.
+OK = "ok"  # it succeeded and generates no text, such as a request for embeddings
+FAILED = "failed"  # a job's handler returned an error
+CANCELLED = "cancelled"  # the client disconnected
 
 _PREFIX = "wakeful_runtime_"
 _FIRST_TOKEN_BUCKETS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180)
 _GAP_BUCKETS = (0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 10)
+_ENGINE_GAUGES = {
+    "running_requests": "Requests in the running batch.",
+    "waiting_requests": "Requests that wait to be scheduled.",
+    "kv_cache_usage_ratio": "Fraction of the KV cache that requests hold.",
+    "kv_cache_bytes": "Size of the KV cache.",
+    "kv_cache_used_bytes": "KV cache that requests hold.",
+    "kv_cache_idle_bytes": "KV cache that only the prefix cache holds.",
+    "original_weight_bytes": "Weights before quantization.",
+    "weight_bytes": "Weights as loaded.",
+}
+_ENGINE_COUNTERS = {
+    "preemptions": "Times that a request had to give up its KV cache.",
+    "speculation_proposed_tokens": "Draft tokens proposed.",
+    "speculation_accepted_tokens": "Draft tokens accepted.",
+}
+
+EngineStats = dict[str, float]
+"""Values of the gauges and counters above, by name. One that an engine leaves out is not exported.
+
+`running_max_tokens`, the total length that the running requests may grow to, is only for TGI.
+"""
 
 
-class Activity(NamedTuple):
-    running: int
-    waiting: int
-    prompt_tokens: int
-    generated_tokens: int
-    """This and `prompt_tokens` are totals since the start."""
-
-
-class RuntimeMetrics:
+class RuntimeMetrics(Collector):
     def __init__(self) -> None:
-        self._prompt_total = self._generated_total = 0
         self.registry = registry = CollectorRegistry()
+        self.generated_total = 0
+        self.engine_stats: Callable[[], EngineStats] = dict
         ProcessCollector(registry=registry)
 
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(_PREFIX + name, meaning, labels, registry=registry)
+        def counter(name: str, help_text: str, *labels: str) -> Counter:
+            return Counter(_PREFIX + name, help_text, labels, registry=registry)
 
-        def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
-            return Histogram(_PREFIX + name, meaning, buckets=buckets, registry=registry)
+        def histogram(name: str, help_text: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(_PREFIX + name, help_text, buckets=buckets, registry=registry)
 
         self.requests = counter("requests", "Requests that have ended.", "outcome")
-        # A series that first appears at 1 hides that request from `rate`.
+        # These series start at 0, because `rate` misses the request that creates a series.
         for outcome in (*FinishReason, OK, CANCELLED, ErrorCode.INTERNAL):
             self.requests.labels(outcome)
         self._prompt_tokens = counter("prompt_tokens", "Prompt tokens of accepted requests.")
@@ -60,53 +70,33 @@ class RuntimeMetrics:
         self.load_seconds = Gauge(
             f"{_PREFIX}load_seconds", "Time to fetch and load the model.", registry=registry
         )
-        self.tgi = TgiMetrics(registry, self.requests)
+        self.tgi = TgiMetrics(registry)
+        registry.register(self)
 
-    def watch(self, engine: "EngineCore") -> None:
-        self.tgi.scheduler = engine.scheduler
-        self.registry.register(_EngineCollector(engine))
+    def watch(self, engine_stats: Callable[[], EngineStats]) -> None:
+        """Exports what `engine_stats` returns at each scrape."""
+        self.engine_stats = engine_stats
 
     def count_prompt(self, tokens: int) -> None:
         self._prompt_tokens.inc(tokens)
-        self._prompt_total += tokens
 
     def count_generated(self, tokens: int) -> None:
         self._generated_tokens.inc(tokens)
-        self._generated_total += tokens
+        self.generated_total += tokens
 
-    def activity(self) -> Activity:
-        scheduler = self.tgi.scheduler
-        running, waiting = (len(scheduler.running), len(scheduler.waiting)) if scheduler else (0, 0)
-        return Activity(running, waiting, self._prompt_total, self._generated_total)
-
-
-class _EngineCollector(Collector):
-    def __init__(self, engine: "EngineCore") -> None:
-        self._engine = engine
+    def outcomes(self) -> dict[str, int]:
+        """Returns how many requests have ended with each outcome."""
+        return {
+            sample.labels["outcome"]: int(sample.value)
+            for family in self.requests.collect()
+            for sample in family.samples
+            if sample.name.endswith("_total")
+        }
 
     def collect(self) -> Iterator[Metric]:
-        engine = self._engine
-        info, cache, scheduler = engine.info, engine.block_pool, engine.scheduler
-        block_bytes = info.block_bytes * info.shards
-        gauges = {
-            "running_requests": ("Requests in the batch.", len(scheduler.running)),
-            "waiting_requests": ("Requests that wait for a place in it.", len(scheduler.waiting)),
-            "kv_cache_usage_ratio": (
-                "Share of the KV cache that requests hold.",
-                cache.used_count / cache.block_count,
-            ),
-            "kv_cache_bytes": ("The KV cache's budget.", cache.block_count * block_bytes),
-            "kv_cache_used_bytes": ("Held by requests.", cache.used_count * block_bytes),
-            "kv_cache_idle_bytes": ("Kept for its prefixes.", cache.idle_count * block_bytes),
-            "original_weight_bytes": ("Weights before quantization.", info.original_weight_bytes),
-            "weight_bytes": ("Weights as loaded.", info.weight_bytes),
-        }
-        counters = {
-            "preemptions": ("Times that a request gave up its cache.", scheduler.preemptions),
-            "speculation_proposed_tokens": ("Guesses checked.", engine.num_draft_tokens),
-            "speculation_accepted_tokens": ("Guesses that were right.", engine.num_accepted_tokens),
-        }
-        for name, (meaning, value) in gauges.items():
-            yield GaugeMetricFamily(_PREFIX + name, meaning, value)
-        for name, (meaning, value) in counters.items():
-            yield CounterMetricFamily(_PREFIX + name, meaning, value)
+        stats = self.engine_stats()
+        for name, help_text in (_ENGINE_GAUGES | _ENGINE_COUNTERS).items():
+            family = GaugeMetricFamily if name in _ENGINE_GAUGES else CounterMetricFamily
+            if (value := stats.get(name)) is not None:
+                yield family(_PREFIX + name, help_text, value)
+        yield from self.tgi.collect(stats, self.outcomes())

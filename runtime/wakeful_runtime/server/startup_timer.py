@@ -6,18 +6,18 @@ from collections.abc import Callable
 from typing import Self
 
 from wakeful_api.contract.replica import Startup
-from wakeful_runtime.utils.imports import PROCESS_BEGAN, seconds_importing
+from wakeful_runtime.utils.imports import PROCESS_STARTED_AT, seconds_importing
 
-# A request that was held for this replica is here within milliseconds of its being ready.
-_PATIENCE_S = 1.0
+# A request that the gateway held for this replica arrives within milliseconds of readiness.
+_FIRST_REQUEST_WAIT_S = 1.0
 
 
 class StartupTimer:
     def __init__(self, *, is_standby: bool = False) -> None:
         self.is_over = asyncio.Event()
-        """The first token is out, or nobody was waiting for one."""
+        """Set when the first token has been sent, or when no request was waiting for the start."""
         self._is_standby = is_standby
-        self._began = time.perf_counter()
+        self._started_at = time.perf_counter()
         self._imported_before_s = seconds_importing()
         self._import_s: float | None = None
         self._ready_s: float | None = None
@@ -26,19 +26,19 @@ class StartupTimer:
     @classmethod
     def of_process(cls) -> Self:
         startup_timer = cls()
-        startup_timer._began, startup_timer._imported_before_s = PROCESS_BEGAN, 0
+        startup_timer._started_at, startup_timer._imported_before_s = PROCESS_STARTED_AT, 0
         return startup_timer
 
     @property
     def age_s(self) -> float:
-        return time.perf_counter() - self._began
+        return time.perf_counter() - self._started_at
 
-    def note_ready(self, is_busy: Callable[[], bool]) -> None:
+    def record_ready(self, is_busy: Callable[[], bool]) -> None:
         if self._ready_s is None:
             self._import_s, self._ready_s = self._importing_s(), self.age_s
-            self._be_patient(is_busy)
+            asyncio.get_running_loop().call_later(_FIRST_REQUEST_WAIT_S, self._end_if_idle, is_busy)
 
-    def note_answer(self) -> None:
+    def record_output(self) -> None:
         if self._ready_s is not None and not self.is_over.is_set():
             self._first_token_s = self.age_s - self._ready_s
             self.is_over.set()
@@ -57,11 +57,8 @@ class StartupTimer:
     def _importing_s(self) -> float:
         return seconds_importing() - self._imported_before_s
 
-    def _be_patient(self, is_busy: Callable[[], bool]) -> None:
-        def look() -> None:
-            if is_busy() and not self.is_over.is_set():
-                self._be_patient(is_busy)
-            else:
-                self.is_over.set()
-
-        asyncio.get_running_loop().call_later(_PATIENCE_S, look)
+    def _end_if_idle(self, is_busy: Callable[[], bool]) -> None:
+        if is_busy() and not self.is_over.is_set():
+            asyncio.get_running_loop().call_later(_FIRST_REQUEST_WAIT_S, self._end_if_idle, is_busy)
+        else:
+            self.is_over.set()

@@ -1,4 +1,4 @@
-"""Work on a thread that never keeps the process from exiting, as an executor's would."""
+"""Runs work on a daemon thread. An executor's thread would keep the process from exiting."""
 
 import threading
 from collections.abc import Callable
@@ -15,7 +15,7 @@ def in_background(name: str, work: Callable[[], T]) -> Future[T]:
     def run() -> None:
         try:
             future.set_result(work())
-        except BaseException as error:  # A panic in a Rust extension is no `Exception`.
+        except BaseException as error:  # A panic in a Rust extension is not an `Exception`.
             future.set_exception(error)
 
     threading.Thread(target=run, name=name, daemon=True).start()

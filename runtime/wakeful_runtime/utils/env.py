@@ -1,8 +1,8 @@
-"""Reads variables that may come from a Secret."""
+"""Reads environment variables that may come from a Secret."""
 
 import os
 
 
 def read_env(*names: str) -> str:
-    """The first that is set, less the line break that ends a Secret made with `echo`."""
+    """Returns the first that is set, without the newline that ends a Secret made with `echo`."""
     return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")

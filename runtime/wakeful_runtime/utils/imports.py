@@ -1,4 +1,4 @@
-"""Times a start's imports, and keeps the garbage collector out, which would add a tenth."""
+"""Times imports, and pauses the garbage collector during them, which makes them a tenth faster."""
 
 import gc
 import sys
@@ -7,42 +7,42 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-PROCESS_BEGAN = time.perf_counter()
-"""This module is the first that a runtime imports."""
+PROCESS_STARTED_AT = time.perf_counter()
+"""Close to the start of the process, because the runtime imports this module first."""
 
 
-class _Imports:
-    """Blocks may nest, and overlap between threads. A moment counts once."""
+class _ImportTimer:
+    """Blocks may nest and overlap between threads. Overlapping time is counted once."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._open_blocks = self._modules = 0
-        self._since = self._earlier_s = 0.0
+        self._depth = self._module_count = 0
+        self._entered_at = self._total_s = 0.0
 
     @contextmanager
     def block(self) -> Iterator[None]:
-        """What is alive at the end is taken to last, so that no later collection walks it."""
+        """Freezes the objects that are alive at the end, so that later collections skip them."""
         with self._lock:
-            if not self._open_blocks:
-                self._since, self._modules = time.perf_counter(), len(sys.modules)
+            if not self._depth:
+                self._entered_at, self._module_count = time.perf_counter(), len(sys.modules)
                 gc.disable()
-            self._open_blocks += 1
+            self._depth += 1
         try:
             yield
         finally:
             with self._lock:
-                self._open_blocks -= 1
-                if not self._open_blocks:
-                    self._earlier_s += time.perf_counter() - self._since
-                    if len(sys.modules) > self._modules:
+                self._depth -= 1
+                if not self._depth:
+                    self._total_s += time.perf_counter() - self._entered_at
+                    if len(sys.modules) > self._module_count:
                         gc.freeze()
                     gc.enable()
 
     def seconds(self) -> float:
         with self._lock:
-            return self._earlier_s + (time.perf_counter() - self._since if self._open_blocks else 0)
+            return self._total_s + (time.perf_counter() - self._entered_at if self._depth else 0)
 
 
-_imports = _Imports()
-importing = _imports.block
-seconds_importing = _imports.seconds
+_timer = _ImportTimer()
+importing = _timer.block
+seconds_importing = _timer.seconds

@@ -1,4 +1,4 @@
-"""The processors and memory that this process may use, which in a container are not the node's."""
+"""The CPUs and memory that this process may use, which in a container are not the node's."""
 
 import os
 from collections.abc import Iterator
@@ -6,50 +6,51 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-# A pod with a small request may borrow idle cores, but not spin on all of a node that it shares.
-_THREADS_UNRESERVED = 4
+# A pod with a small CPU request may borrow idle cores, but must not spin on a whole shared node.
+_BURST_THREADS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Memory:
     limit: int | None
-    """The container's, if it is below the machine's own size."""
+    """The container's limit in bytes, if that is less than the machine has."""
     available: int
-    """What the machine has left, whatever the limit."""
+    """The bytes available on the machine, regardless of the limit."""
     resident: int
-    """What this process holds."""
+    """The resident set size of this process."""
 
 
 def thread_count(root: Path = Path("/"), *, requested: int | None = None) -> int:
-    """Follows the CPU quota, or failing that, the processors that the pod has `requested`.
+    """Follows the CPU quota or, without one, the CPUs that the pod has `requested`.
 
-    A quota is rounded down: a throttled thread keeps all the others waiting for its task.
+    A quota is rounded down, because one throttled thread keeps all the others waiting.
     """
     quotas = []
     for folder in _cgroup_folders(root, "cpu"):
-        words = _words(folder / "cpu.max") or (
-            _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+        fields = _read_fields(folder / "cpu.max") or (
+            _read_fields(folder / "cpu.cfs_quota_us") + _read_fields(folder / "cpu.cfs_period_us")
         )
-        if len(words) == 2 and words[0].isdigit():
-            quotas.append(int(words[0]) // int(words[1]))
+        if len(fields) == 2 and fields[0].isdigit():
+            quotas.append(int(fields[0]) // int(fields[1]))
     if not quotas and requested is not None:
-        quotas.append(max(requested, _THREADS_UNRESERVED))
+        quotas.append(max(requested, _BURST_THREADS))
     return max(1, min([_core_count(root), *quotas]))
 
 
 def read_memory(root: Path = Path("/")) -> Memory:
-    machine = _sizes(root / "proc/meminfo")
+    machine = _read_sizes(root / "proc/meminfo")
     total = machine.get("MemTotal") or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limits = [
         int(word)
         for folder in _cgroup_folders(root, "memory")
-        for word in _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
+        for word in _read_fields(folder / "memory.max")
+        + _read_fields(folder / "memory.limit_in_bytes")
         if word.isdigit() and int(word) < total
     ]
     return Memory(
         limit=min(limits, default=None),
         available=machine.get("MemAvailable", total // 2),
-        resident=_sizes(root / "proc/self/status").get("VmRSS", 0),
+        resident=_read_sizes(root / "proc/self/status").get("VmRSS", 0),
     )
 
 
@@ -59,13 +60,13 @@ def _core_count(root: Path) -> int:
         return os.cpu_count() or 1
     processors = os.sched_getaffinity(0)
     topology = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    cores = {"".join(_words(root / topology.format(each))) or each for each in processors}
+    cores = {"".join(_read_fields(root / topology.format(each))) or each for each in processors}
     # On a small machine the second thread of a core still adds memory bandwidth.
     return max(len(cores), min(len(processors), 4))
 
 
 def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
-    """The process's cgroup and its ancestors, in version 1 or 2: any of them may set a limit."""
+    """Yields the process's cgroup (v1 or v2) and its ancestors, any of which may set a limit."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
@@ -74,12 +75,12 @@ def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
             yield from (mount / each for each in (own, *own.parents))
 
 
-def _sizes(path: Path) -> dict[str, int]:
+def _read_sizes(path: Path) -> dict[str, int]:
     rows = (line.split() for line in _read(path).splitlines())
     return {row[0].rstrip(":"): int(row[1]) * 1024 for row in rows if row[2:] == ["kB"]}
 
 
-def _words(path: Path) -> list[str]:
+def _read_fields(path: Path) -> list[str]:
     return _read(path).split()
 
 

@@ -1,4 +1,4 @@
-"""Tells an engine that hangs from one whose step is only long: the second uses the processor."""
+"""Tells a hung engine from one in a long step: only the long step keeps using CPU time."""
 
 import threading
 import time
@@ -8,40 +8,41 @@ STALL_TIMEOUT_S = 10.0
 
 
 class StepWatchdog:
-    """The engine's thread marks its steps, and one other thread asks."""
+    """The engine's thread marks its steps, and one other thread polls `is_hung`."""
 
-    def __init__(self, longest_step_s: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self._longest_step_s = longest_step_s
+    def __init__(self, max_step_s: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._max_step_s = max_step_s
         self._clock = clock
         self._step: tuple[float, int] | None = None
-        """When it began, and the clock of its thread's processor time."""
-        self._asked_at = 0.0
-        self._last_seen: object = None
-        self._still_s = 0.0
+        """When the current step started, and the id of its thread's CPU clock."""
+        self._polled_at = 0.0
+        self._last_sample: object = None
+        self._stalled_s = 0.0
 
     def begin_step(self) -> None:
-        self._step = self._clock(), _own_processor_clock()
+        self._step = self._clock(), _thread_cpu_clock()
 
     def end_step(self) -> None:
         self._step = None
 
     def is_hung(self) -> bool:
+        """Call it every few seconds: a stall is found by comparing successive calls."""
         if (step := self._step) is None:
             return False
-        (began, processor_clock), now = step, self._clock()
+        (started_at, cpu_clock), now = step, self._clock()
         try:
-            seen = began, time.clock_gettime(processor_clock)
+            sample = started_at, time.clock_gettime(cpu_clock)
         except OSError:  # The thread has just ended.
             return False
-        # A long gap between two calls may be a pause of the whole process, so it counts less.
-        gap = min(now - self._asked_at, STALL_TIMEOUT_S / 2)
-        self._still_s = self._still_s + gap if seen == self._last_seen else 0
-        self._asked_at, self._last_seen = now, seen
-        # The kernels' threads spin while they wait, so a hang may use the processor too.
-        return self._still_s >= STALL_TIMEOUT_S or now - began > self._longest_step_s
+        # A long gap between polls may mean that the whole process was paused, so it is capped.
+        gap = min(now - self._polled_at, STALL_TIMEOUT_S / 2)
+        self._stalled_s = self._stalled_s + gap if sample == self._last_sample else 0
+        self._polled_at, self._last_sample = now, sample
+        # Kernel threads spin while they wait, so a hang can also use CPU time.
+        return self._stalled_s >= STALL_TIMEOUT_S or now - started_at > self._max_step_s
 
 
-def _own_processor_clock() -> int:
+def _thread_cpu_clock() -> int:
     if not hasattr(time, "pthread_getcpuclockid"):  # macOS
         return time.CLOCK_PROCESS_CPUTIME_ID
     return time.pthread_getcpuclockid(threading.get_ident())

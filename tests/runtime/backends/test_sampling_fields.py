@@ -19,7 +19,7 @@ from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.running import Defaults
 from wakeful_runtime.backends.external.requests import RequestBuilder
 from wakeful_runtime.backends.llamacpp.completions import LlamacppCompletions
-from wakeful_runtime.backends.servers.relay import RequestState
+from wakeful_runtime.backends.servers.generation import RequestState
 from wakeful_runtime.backends.vllm.completions import VllmCompletions
 
 VOCAB_SIZE, MAX_TOKENS, STOP_ID = 200, 48, 90

@@ -19,7 +19,7 @@ def disk(monkeypatch):
 def store(root, name, size):
     """A model in a cache that is capped at 100 bytes, and in use until that is closed."""
     cache = ModelCache(root, max_bytes=100)
-    entry = cache.use(name, "c0ffee", "model")
+    entry = cache.acquire(name, "c0ffee", "model")
     cache.reserve(entry, {"weights": size})
     entry.folder.mkdir(parents=True, exist_ok=True)
     return cache, entry.folder
@@ -62,16 +62,16 @@ def test_it_evicts_no_model_and_leaves_the_disk_its_margin(tmp_path, disk, caplo
 
 def test_a_failed_write_leaves_nothing_and_a_second_writer_stands_back(tmp_path, caplog):
     cache, folder = store(tmp_path, "a/a", 40)
-    home = cache.home_of(folder)
+    directory = cache.entry_dir_of(folder)
 
     def chunks():
         yield b"half"
         assert not keep(cache, folder, 8).exists()
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    before = set(home.iterdir())
+    before = set(directory.iterdir())
     keep(cache, folder, 8, chunks())
-    assert set(home.iterdir()) == before
+    assert set(directory.iterdir()) == before
     assert len(caplog.records) == 1
     assert "No space left" in caplog.text
     cache.close()

@@ -11,9 +11,7 @@ from huggingface_hub import constants, snapshot_download
 from tests.hub import Hub
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.model_store import download as transfer
-from wakeful_runtime.model_store import files
-from wakeful_runtime.model_store import store as fetching
+from wakeful_runtime.model_store import download, files
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.store import ModelStore
 
@@ -40,7 +38,7 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-token"))
-        monkeypatch.setattr(fetching, "RETRY_DELAYS_S", (0,))
+        monkeypatch.setattr(download, "_RETRY_DELAYS_S", (0,))
         monkeypatch.delenv("HF_TOKEN", raising=False)
         yield hub
 
@@ -129,7 +127,7 @@ def test_only_what_is_needed_is_downloaded(tmp_path, hub, fetch, wanted, others)
 
 def test_progress_is_in_bytes_and_moves_within_a_file(tmp_path, hub, fetch, monkeypatch):
     monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", SIZE // 4)
-    monkeypatch.setattr(transfer, "_PROGRESS_INTERVAL_S", 0.01)
+    monkeypatch.setattr(download, "_PROGRESS_INTERVAL_S", 0.01)
     hub.bytes_per_second = 2 * SIZE
     progress = fetch("acme/a").progress
     done = [each.done_bytes for each in progress]

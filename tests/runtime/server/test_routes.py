@@ -46,7 +46,7 @@ class SlowReplica:
 
 @pytest.fixture
 async def pod(monkeypatch):
-    monkeypatch.setattr(routes._BeatingReply, "pause_s", 0.01)
+    monkeypatch.setattr(routes._HeartbeatResponse, "pause_s", 0.01)
     replica, signer = SlowReplica(), Signer.generate()
     app = routes.create_app(replica, Verifier(signer.public_key, "uid"), Limits())
     async with (

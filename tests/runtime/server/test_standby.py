@@ -54,7 +54,7 @@ class Bench:
     def __init__(self, record, startup_s):
         self.is_warm, self.stop, self.chosen = asyncio.Event(), asyncio.Event(), []
         verifier = AssignmentVerifier(OPERATOR.public_key, UID)
-        self.standby = Standby(self._warm, self._choose, verifier, record, startup_s=startup_s)
+        self.standby = Standby(self._warm, self._choose, verifier, record, startup_timeout_s=startup_s)
         self.life = asyncio.create_task(self.standby.run(self.stop, drain_seconds=0))
 
     async def _warm(self, is_assigned, on_warm):
@@ -94,7 +94,7 @@ def standing_by(tmp_path):
 
 async def test_it_is_alive_throughout_and_ready_only_as_a_replica(standing_by, monkeypatch):
     monkeypatch.setattr(routes.contract, "WAIT_S", 600)
-    monkeypatch.setattr(startup_timer, "_PATIENCE_S", 0)
+    monkeypatch.setattr(startup_timer, "_FIRST_REQUEST_WAIT_S", 0)
     async with standing_by() as pod:
         assert await pod.probes() == [503, 200, 503]
         pod.is_warm.set()
@@ -218,7 +218,7 @@ async def test_weights_are_kept_after_the_first_token_or_on_stopping(
     tiny_llama, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(kept, "_LEAST_BYTES", 0)
-    monkeypatch.setattr(startup_timer, "_PATIENCE_S", 600)
+    monkeypatch.setattr(startup_timer, "_FIRST_REQUEST_WAIT_S", 600)
 
     def has_kept(name):
         return any((tmp_path / name).glob("models/*/weights-*.bin"))

@@ -1,7 +1,7 @@
-"""The engine's thread, behind the contract's `generate`.
+"""The asyncio interface to the engine, which runs on a thread of its own.
 
-The two threads share only queues. Commands go in between steps, and all that a step yields comes
-out in one call to the event loop.
+The event loop and the engine's thread share only queues. Commands go in between steps, and all of
+a step's outputs come back in one call to the event loop.
 """
 
 import asyncio
@@ -39,11 +39,14 @@ from wakeful_runtime.engine.sequence_builder import SequenceBuilder
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor
 from wakeful_runtime.processing.output.processor import OutputProcessor
-from wakeful_runtime.server.metrics import RuntimeMetrics
+from wakeful_runtime.processing.pooling.inputs import PoolingInputProcessor
+from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
+from wakeful_runtime.processing.pooling.service import PoolingService
+from wakeful_runtime.server.metrics import EngineStats, RuntimeMetrics
 from wakeful_runtime.utils.watchdog import StepWatchdog
 
 MAX_UNREAD_TOKENS = 8192
-"""Beyond what the socket buffers. A reader so far behind is taken to have gone."""
+"""A client that falls this far behind, beyond the socket's buffer, is treated as gone."""
 
 
 @dataclass(slots=True)
@@ -52,12 +55,12 @@ class _Stream:
     arrived_at: float
     last_token_at: float | None = None
     results: deque[SequenceOutput] = field(default_factory=deque)
-    has_news: asyncio.Event = field(default_factory=asyncio.Event)
+    has_results: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def next(self) -> SequenceOutput:
         while not self.results:
-            self.has_news.clear()
-            await self.has_news.wait()
+            self.has_results.clear()
+            await self.has_results.wait()
         if isinstance(result := self.results.popleft(), Aborted):
             raise RequestError.from_problem(result.problem)
         return result
@@ -67,7 +70,7 @@ class AsyncEngine:
     def __init__(
         self,
         engine: EngineCore,
-        prompts: HfPreprocessor,
+        preprocessor: HfPreprocessor,
         metrics: RuntimeMetrics,
         loop: asyncio.AbstractEventLoop,
         *,
@@ -76,19 +79,23 @@ class AsyncEngine:
     ) -> None:
         limits = limits or Limits()
         self._engine = engine
-        self._tokenizer = prompts.tokenizer
-        self._intake = SequenceBuilder(prompts, engine.info, defaults or RequestDefaults(), limits)
+        self._context_length = preprocessor.context_length
+        self._tokenizer = preprocessor.tokenizer
+        self._sequence_builder = SequenceBuilder(
+            preprocessor, engine.info, defaults or RequestDefaults(), limits
+        )
         self._metrics = metrics
         self._loop = loop
         self._watchdog = StepWatchdog(limits.max_step_seconds)
         self._commands: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._streams: dict[int, _Stream] = {}
         # A chat must not queue behind thousands of texts to embed.
-        self._pooling_places = asyncio.Semaphore(max(engine.max_num_seqs // 4, 1))
+        self._pooling_slots = asyncio.Semaphore(max(engine.max_num_seqs // 4, 1))
         self._closed_by: Problem | None = None
+        metrics.watch(self._stats)
 
     def run(self) -> None:
-        """The engine's thread. It returns after `close`."""
+        """Runs the engine's loop on the calling thread until `close`."""
         engine, commands = self._engine, self._commands
         while True:
             while not (engine.has_work and commands.empty()):
@@ -100,8 +107,13 @@ class AsyncEngine:
                 outputs = engine.step()
             finally:
                 self._watchdog.end_step()
-            if engine.last_step:
-                self._metrics.tgi.count_step(engine.last_step)
+            if step := engine.last_step:
+                self._metrics.tgi.count_step(
+                    is_prefill=step.is_prefill,
+                    has_failed=step.has_failed,
+                    admitted=step.num_admitted,
+                    stages_s=(step.scheduling_s, step.forward_s, step.sampling_s),
+                )
             if outputs:
                 self._loop.call_soon_threadsafe(self._deliver, outputs)
 
@@ -112,24 +124,24 @@ class AsyncEngine:
         self._deliver([(each, Aborted(problem=problem)) for each in self._streams])
 
     def is_hung(self) -> bool:
-        """It learns from being asked, so ask every few seconds."""
         return self._watchdog.is_hung()
 
     async def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         arrived_at = time.perf_counter()
-        accepted = await self._intake.accept(request)
-        sequence = accepted.sequence
+        admitted = await self._sequence_builder.accept(request)
+        sequence = admitted.sequence
         self._metrics.tgi.count_accepted(
             validation_s=time.perf_counter() - arrived_at,
             prompt_tokens=sequence.num_prompt_tokens,
             max_tokens=sequence.max_length - sequence.num_prompt_tokens,
         )
-        if accepted.finished:
-            yield accepted.started
-            yield accepted.finished
+        if admitted.finished:
+            yield admitted.started
+            yield admitted.finished
             return
-        with self._submit(sequence, accepted.output_processor, arrived_at) as stream:
-            yield accepted.started
+        with self._submit(sequence, admitted.output_processor, arrived_at) as stream:
+            self._metrics.count_prompt(sequence.num_prompt_tokens)
+            yield admitted.started
             while True:
                 match result := await stream.next():
                     case Token():
@@ -137,19 +149,29 @@ class AsyncEngine:
                     case TokenWithLogprobs(token, score):
                         yield token.model_copy(update={"odds": score.to_message(self._tokenizer)})
                     case PromptLogprobs():
-                        yield await asyncio.to_thread(self._spell_out, sequence, result)
+                        yield await asyncio.to_thread(self._prompt_logprobs, sequence, result)
                     case Finished():
                         yield result
                         return
 
     async def embed(self, tokens: list[int], *, adapter: str | None = None) -> Floats:
-        """The mean of the final hidden states. The tokens must be valid, and fit the context."""
-        sequence = self._intake.accept_to_pool(tokens, adapter)
-        async with self._pooling_places:
+        """Returns the mean final hidden state. `tokens` must be valid and fit the context."""
+        sequence = self._sequence_builder.accept_to_pool(tokens, adapter)
+        async with self._pooling_slots:
             with self._submit(sequence, None, time.perf_counter()) as stream:
                 result = await stream.next()
         assert isinstance(result, PoolingOutput)
         return result.vector
+
+    def create_pooling(self) -> PoolingService:
+        """Returns a service that embeds texts with this language model."""
+        inputs = PoolingInputProcessor(
+            self._tokenizer,
+            PoolingPipeline(),
+            vocab_size=self._engine.info.vocab_size,
+            max_length=self._context_length,
+        )
+        return PoolingService.of_decoder(inputs, self)
 
     @contextmanager
     def _submit(
@@ -157,7 +179,6 @@ class AsyncEngine:
     ) -> Iterator[_Stream]:
         if self._closed_by:
             raise RequestError.from_problem(self._closed_by)
-        self._metrics.count_prompt(sequence.num_prompt_tokens)
         stream = self._streams[sequence.id] = _Stream(sequence, arrived_at)
         self._commands.put(partial(self._engine.add, sequence, output_processor))
         try:
@@ -165,7 +186,7 @@ class AsyncEngine:
         finally:
             self._cancel(sequence.id)
 
-    def _spell_out(self, sequence: Sequence, prompt: PromptLogprobs) -> PromptScored:
+    def _prompt_logprobs(self, sequence: Sequence, prompt: PromptLogprobs) -> PromptScored:
         first = TokenLogprobs(
             chosen=Candidate(**vars(self._tokenizer.piece(sequence.token_ids[0])))
         )
@@ -178,7 +199,7 @@ class AsyncEngine:
             if (stream := self._streams.get(sequence_id)) is None:
                 continue
             stream.results.append(result)
-            stream.has_news.set()
+            stream.has_results.set()
             if isinstance(result, Token | TokenWithLogprobs):
                 if stream.last_token_at is None:
                     metrics.first_token_seconds.observe(now - stream.arrived_at)
@@ -188,21 +209,40 @@ class AsyncEngine:
                 generated += 1
                 if len(stream.results) > MAX_UNREAD_TOKENS:
                     self._cancel(sequence_id)
-                    stream.results.append(_UNREAD)
+                    stream.results.append(_SLOW_READER)
             elif not isinstance(result, PromptLogprobs):
                 del self._streams[sequence_id]
                 if isinstance(result, Finished):
                     metrics.cached_tokens.inc(result.cached_tokens)
-                    guessed = stream.sequence.num_accepted_tokens
-                    metrics.tgi.count_finished(result, now - stream.arrived_at, guessed)
+                    accepted_tokens = stream.sequence.num_accepted_tokens
+                    metrics.tgi.count_finished(result, now - stream.arrived_at, accepted_tokens)
         metrics.count_generated(generated)
 
     def _cancel(self, sequence_id: int) -> None:
         if self._streams.pop(sequence_id, None):
             self._commands.put(partial(self._engine.cancel, sequence_id))
 
+    def _stats(self) -> EngineStats:
+        engine = self._engine
+        info, blocks, scheduler = engine.info, engine.block_pool, engine.scheduler
+        running, block_bytes = list(scheduler.running), info.block_bytes * info.shards
+        return {
+            "running_requests": len(running),
+            "waiting_requests": len(scheduler.waiting),
+            "running_max_tokens": sum(sequence.max_length for sequence in running),
+            "kv_cache_usage_ratio": blocks.used_count / blocks.block_count,
+            "kv_cache_bytes": blocks.block_count * block_bytes,
+            "kv_cache_used_bytes": blocks.used_count * block_bytes,
+            "kv_cache_idle_bytes": blocks.idle_count * block_bytes,
+            "original_weight_bytes": info.original_weight_bytes,
+            "weight_bytes": info.weight_bytes,
+            "preemptions": scheduler.preemptions,
+            "speculation_proposed_tokens": engine.num_draft_tokens,
+            "speculation_accepted_tokens": engine.num_accepted_tokens,
+        }
 
-_UNREAD = Aborted(
+
+_SLOW_READER = Aborted(
     problem=Problem(
         code=ErrorCode.TOO_LARGE,
         message=f"The answer was ended because over {MAX_UNREAD_TOKENS} of its tokens lay unread.",

@@ -1,1 +1,1 @@
-"""The adapter between the contract and the worker protocol of a RunPod handler."""
+"""`engine: handler`: passes jobs to a RunPod handler, by speaking RunPod's worker protocol."""

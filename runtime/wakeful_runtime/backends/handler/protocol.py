@@ -1,4 +1,4 @@
-"""RunPod's worker protocol, which the user's process calls on loopback."""
+"""The routes of RunPod's worker protocol, which the user's process calls on loopback."""
 
 import hmac
 import json
@@ -19,11 +19,11 @@ from wakeful_runtime.backends.handler.limits import HandlerLimits
 from wakeful_runtime.backends.handler.worker import RunpodWorker
 
 _JSON = "application/json"
-Handle = Callable[[Request], Awaitable[Response]]
+_Handler = Callable[[Request], Awaitable[Response]]
 
 
-class _Post(BaseModel):
-    """UTF-8 JSON, though it is labelled as a form."""
+class _WorkerMessage(BaseModel):
+    """A POST from the SDK. It is UTF-8 JSON, although its content type says that it is a form."""
 
     output: Any = None
     error: Any = None
@@ -37,8 +37,8 @@ class _Post(BaseModel):
         return Returned(output=self.output, error=error)
 
 
-class _Unfit(Exception):
-    """What the handler sent cannot be passed on, which fails its job."""
+class _InvalidMessage(Exception):
+    """The handler sent something that cannot be passed on, which fails its job."""
 
 
 def create_worker_app(worker: RunpodWorker, token: str, limits: HandlerLimits) -> Starlette:
@@ -61,42 +61,42 @@ def create_worker_app(worker: RunpodWorker, token: str, limits: HandlerLimits) -
     async def stream(request: Request) -> Response:
         if job := worker.running.get(request.path_params["job"]):
             try:
-                post = await _read(request, "A chunk", limits.max_chunk_bytes, "CHUNK")
-                await job.stream(Chunk(output=post.output))
-            except _Unfit as fault:
-                job.end(Returned(error=str(fault)))
+                message = await _read(request, "A chunk", limits.max_chunk_bytes, "CHUNK")
+                await job.stream(Chunk(output=message.output))
+            except _InvalidMessage as error:
+                job.end(Returned(error=str(error)))
         return JSONResponse({})
 
     async def done(request: Request) -> Response:
         job_id = request.path_params["job"]
         try:
-            post = await _read(request, "The output", limits.max_output_bytes, "OUTPUT")
-        except _Unfit as fault:
+            message = await _read(request, "The output", limits.max_output_bytes, "OUTPUT")
+        except _InvalidMessage as error:
             # This may have been a progress update, so the worker may still have the job.
             if job := worker.running.get(job_id):
-                job.end(Returned(error=str(fault)))
+                job.end(Returned(error=str(error)))
             return JSONResponse({})
-        if post.status != "IN_PROGRESS":
-            worker.finish(job_id, post.result(), wants_refresh=post.stop_pod)
+        if message.status != "IN_PROGRESS":
+            worker.finish(job_id, message.result(), wants_refresh=message.stop_pod)
         elif job := worker.running.get(job_id):
-            job.report(Progress(output=post.output))
+            job.report_progress(Progress(output=message.output))
         return JSONResponse({})
 
     async def ping(request: Request) -> Response:
         query = request.query_params
-        # A failed check is in the handler's log too, and reaches status from there.
+        # A failed health check is also in the handler's log, and reaches status from there.
         if query.get("status") != "unhealthy":
-            worker.hear_ping(set(filter(None, query.get("job_id", "").split(","))))
+            worker.on_ping(set(filter(None, query.get("job_id", "").split(","))))
         return JSONResponse({})
 
-    def route(method: str, path: str, handle: Handle) -> Route:
+    def route(method: str, path: str, handle: _Handler) -> Route:
         async def guarded(request: Request) -> Response:
             given = request.headers.get("authorization", "").removeprefix("Bearer ")
             if not hmac.compare_digest(given.encode(), token.encode()):
-                # Any other status has the SDK ask again at once.
+                # On any status but 429, the SDK polls again with no delay.
                 message = "Authorization must be this replica's RUNPOD_AI_API_KEY."
                 return JSONResponse({"error": message}, 429 if "/job-take" in path else 401)
-            worker.heard_at = time.monotonic()
+            worker.last_seen_at = time.monotonic()
             return await handle(request)
 
         return Route(path, guarded, methods=[method])
@@ -117,11 +117,13 @@ def _is_idle(request: Request) -> bool:
     return request.query_params.get("job_in_progress", "0") == "0"
 
 
-async def _read(request: Request, what: str, max_bytes: int, limit: str) -> _Post:
+async def _read(request: Request, what: str, max_bytes: int, limit: str) -> _WorkerMessage:
     try:
-        return _Post.model_validate_json(await read_body(request, max_bytes))
+        return _WorkerMessage.model_validate_json(await read_body(request, max_bytes))
     except RequestError:
-        raise _Unfit(f"{what} is over {max_bytes} bytes (WAKEFUL_MAX_{limit}_BYTES).") from None
+        raise _InvalidMessage(
+            f"{what} is over {max_bytes} bytes (WAKEFUL_MAX_{limit}_BYTES)."
+        ) from None
     except ValidationError as error:
         cause = error.errors(include_input=False)[0]["msg"]
-        raise _Unfit(f"{what} cannot be read. {cause}.") from None
+        raise _InvalidMessage(f"{what} cannot be read. {cause}.") from None

@@ -1,1 +1,1 @@
-"""`engine: llamacpp`: the adapter to llama-server, which runs GGUF models."""
+"""`engine: llamacpp`: runs GGUF models in llama-server."""

@@ -1,34 +1,38 @@
-"""From the spec to llama-server's arguments. Those in `engineArgs` replace the defaults."""
+"""Builds llama-server's command line from the spec. Flags in `engineArgs` replace our defaults."""
 
 import logging
 import math
 from dataclasses import dataclass
 
-from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.running import DraftModel, Dtype
-from wakeful_api.resource.status import FailureReason, Task
+from wakeful_api.resource.status import Task
 from wakeful_runtime.backends.llamacpp.checkpoint import GgufFiles, GgufModel
 from wakeful_runtime.backends.servers.arguments import EngineArgs
+from wakeful_runtime.backends.validation import GENERATION_FIELDS, reject_fields
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.errors import invalid_spec
 
 logger = logging.getLogger(__name__)
 
-_SLOTS = 8
-_LEAST_CACHE_TOKENS = 8192
-_LONGEST_TO_EMBED = 8192
-_UNKNOWN_CONTEXT = 4096
-_USUAL_STEP = 512
-_SIZE = "--ctx-size -c"
+_DEFAULT_SLOTS = 8
+_MIN_CACHE_TOKENS = 8192
+_MAX_ENCODER_TOKENS = 8192
+_FALLBACK_CONTEXT = 4096
+_DEFAULT_UBATCH = 512
+_CTX_SIZE = "--ctx-size -c"
 _PARALLEL = "--parallel -np"
 _VERBOSITY = "--verbosity -lv --log-verbosity"
-_LEVEL_WITH_TOKENS = 5
+_VERBOSITY_WITH_TOKENS = 5
 _UNIFIED = "--kv-unified -kvu --no-kv-unified -no-kvu"
-_NEVER_LOGGED = f"prompts and answers are never logged. Use --verbosity {_LEVEL_WITH_TOKENS - 1}"
+_NEVER_LOGGED = (
+    f"prompts and answers are never logged. Use --verbosity {_VERBOSITY_WITH_TOKENS - 1}"
+)
 
-_REFUSED = {
+_REJECTED = {
     "--host --port --reuse-port --api-prefix --api-key* --ssl-* --timeout -to": (
-        "only the adapter calls the server, on loopback"
+        "only Wakeful calls the server, on loopback"
     ),
     "--model -m --model-url -mu --hf-* -hf* --docker-repo -dr --models-* --gpt-oss-* --fim-*"
     " --embd-gemma-default --vision-gemma-*": "name the model in spec.model",
@@ -37,7 +41,7 @@ _REFUSED = {
     "--model-draft -md --spec-draft-model --spec-draft-hf": "name it in spec.speculate.model",
     "--chat-template* --jinja --no-jinja --reasoning* -rea --skip-chat-parsing --spm-infill"
     " --prefill-assistant --no-prefill-assistant --special -sp": (
-        "the adapter writes chats and reads answers. See spec.chatTemplate"
+        "Wakeful writes chats and reads answers. See spec.chatTemplate"
     ),
     "--temp --temperature --top-k --top-p --min-p --typical* --repeat-* --presence-penalty"
     " --frequency-penalty --mirostat* --predict --n-predict -n --reverse-prompt -r --seed -s"
@@ -52,7 +56,7 @@ _REFUSED = {
         "the server's own routes are not served"
     ),
     "--sleep-idle-seconds": "see spec.autoscaling.idleTimeout",
-    "--log-disable --log-colors": "the adapter reads the log for the cause of a failure",
+    "--log-disable --log-colors": "Wakeful reads the log for the cause of a failure",
     "--verbose -v --log-verbose": _NEVER_LOGGED,
     "--help -h --usage --version --license --list-devices --cache-list -cl --completion-bash": (
         "the server would print and exit"
@@ -64,56 +68,57 @@ _REFUSED = {
 class ServerConfig:
     arguments: list[str]
     task: Task
-    embeds: bool
-    shared_tokens: int
-    """In the KV cache that the slots share. 0 if each has its own."""
-    step_tokens: int
-    """The most that the server reads in one step, as it must a text to embed."""
-    orders_samplers: bool
-    """Whether `engineArgs` has chosen their order."""
+    can_embed: bool
+    shared_kv_tokens: int
+    """The size of the KV cache that the slots share, or 0 if each slot has its own."""
+    ubatch_tokens: int
+    """The most tokens in one forward pass. A text to embed must fit in one."""
+    has_sampler_order: bool
+    """Whether `engineArgs` sets the order of the samplers."""
 
 
-def check(settings: RuntimeSettings) -> EngineArgs:
-    """What can be refused before any download."""
+def validate(settings: RuntimeSettings) -> EngineArgs:
+    """Makes the checks that need no download."""
     given, rope = EngineArgs(settings.engine_args), settings.rope_scaling
-    given.refuse(_REFUSED)
-    given.count(_PARALLEL, _SLOTS)
-    if _count(given, _VERBOSITY) >= _LEVEL_WITH_TOKENS:
-        given.refuse({_VERBOSITY: _NEVER_LOGGED})
+    given.reject(_REJECTED)
+    sampling = SamplingParams.from_defaults(settings.defaults)
+    given.count(_PARALLEL, _DEFAULT_SLOTS)
+    if _int_value(given, _VERBOSITY) >= _VERBOSITY_WITH_TOKENS:
+        given.reject({_VERBOSITY: _NEVER_LOGGED})
     if rope:
-        given.refuse({"--rope-scaling --rope-scale --rope-freq-scale": "ropeScaling is set"})
+        given.reject({"--rope-scaling --rope-scale --rope-freq-scale": "ropeScaling is set"})
     for is_set, cause in [
         (settings.quantize, "quantize: a GGUF is quantized beforehand. Name another file"),
         (settings.dtype is not Dtype.AUTO, "dtype: a GGUF has its own. Name another file"),
         (settings.trust_remote_code, "trustRemoteCode: a GGUF has no code. Remove it"),
-        (settings.defaults.watermark, "defaults.watermark: llama.cpp has none. Remove it"),
+        (sampling.watermark, "defaults.watermark: llama.cpp has none. Remove it"),
         (rope and rope.type == "dynamic", "ropeScaling: llama.cpp has linear and yarn only"),
     ]:
         if is_set:
-            raise _invalid(cause)
+            raise invalid_spec(f"{cause}.")
     return given
 
 
-def plan(
+def build_config(
     settings: RuntimeSettings, given: EngineArgs, files: GgufFiles, tuning: Tuning
 ) -> ServerConfig:
     model, default = files.model, given.unless_given
-    is_ranker = given.has("--rerank", "--reranking") or given.value("--pooling") == "rank"
-    task = Task.RERANK if is_ranker else model.task
-    embeds = task is not Task.GENERATE or given.has("--embeddings", "--embedding")
+    is_reranker = given.has("--rerank --reranking") or given.value("--pooling") == "rank"
+    task = Task.RERANK if is_reranker else model.task
+    can_embed = task is not Task.GENERATE or given.has("--embeddings --embedding")
     if given.value("--pooling") == "none":
-        raise _invalid("engineArgs: --pooling none gives no one vector for a text. Choose another")
-    arguments = [
-        *("--model", str(model.path), "--no-webui", "--offline"),
-        # It would parse the model's template on start, and stop at one that it cannot.
-        *("--no-jinja", "--chat-template", "chatml"),
+        raise invalid_spec("engineArgs: --pooling none gives no single vector. Choose another.")
+    arguments = ["--model", str(model.path), "--no-webui", "--offline"]
+    # Otherwise the server parses the model's chat template on start, and exits if it cannot.
+    arguments += ["--no-jinja", "--chat-template", "chatml"]
+    arguments += [
         *default(_VERBOSITY, 2),
         *default("--threads -t", tuning.threads),
-        *default(_PARALLEL, tuning.capacity or _SLOTS),
+        *default(_PARALLEL, tuning.capacity or _DEFAULT_SLOTS),
         *default(_UNIFIED),
-        *_context(settings, given, model, task, tuning),
-        *_rope(settings, given, model),
-        *_speculation(settings, given, files.draft),
+        *_context_arguments(settings, given, model, task, tuning),
+        *_rope_arguments(settings, given, model),
+        *_speculation_arguments(settings, given, files.draft),
     ]
     if settings.gpus:
         arguments += default("--gpu-layers --n-gpu-layers -ngl", "all")
@@ -123,7 +128,7 @@ def plan(
         arguments += default("--mlock")
     if not tuning.maps_weights:
         arguments += default("--no-mmap --mmap")
-    if embeds:
+    if can_embed:
         arguments += default("--embeddings --embedding")
         if task is Task.RERANK or not model.header.number("pooling_type"):
             arguments += default("--pooling", "rank" if task is Task.RERANK else "mean")
@@ -131,102 +136,94 @@ def plan(
         paths = (str(each.path).replace('"', '""') for each in files.adapters)
         arguments += ["--lora", ",".join(f'"{each}"' for each in paths)]
     if task is not Task.GENERATE:
-        _refuse_for_encoder(settings)
-    orders = given.has("--samplers", "--sampler-seq", "--sampling-seq")
-    arguments += given.words
+        reject_fields(settings, GENERATION_FIELDS, because="generates no text")
+    arguments += given.argv
     final = EngineArgs(arguments)
-    shared = 0 if final.has("--no-kv-unified", "-no-kvu") else _count(final, _SIZE) or 1
-    step = _count(final, "--ubatch-size -ub") or _USUAL_STEP
-    return ServerConfig(arguments, task, embeds, shared, step, orders)
+    is_unified = not final.has("--no-kv-unified -no-kvu")
+    return ServerConfig(
+        arguments=arguments,
+        task=task,
+        can_embed=can_embed,
+        shared_kv_tokens=(_int_value(final, _CTX_SIZE) or 1) if is_unified else 0,
+        ubatch_tokens=_int_value(final, "--ubatch-size -ub") or _DEFAULT_UBATCH,
+        has_sampler_order=given.has("--samplers --sampler-seq --sampling-seq"),
+    )
 
 
-def _count(arguments: EngineArgs, names: str) -> int:
-    value = arguments.value(*names.split()) or ""
+def _int_value(arguments: EngineArgs, names: str) -> int:
+    value = arguments.value(names) or ""
     return int(value) if value.isdecimal() else 0
 
 
-def _context(
+def _context_arguments(
     settings: RuntimeSettings, given: EngineArgs, model: GgufModel, task: Task, tuning: Tuning
 ) -> list[str]:
-    """The slots share one KV cache, which llama.cpp takes whole on start."""
-    longest, default = _longest(settings, model), given.unless_given
-    if (settings.max_context or 0) > longest:
-        raise _invalid(
+    """The slots share one KV cache, which llama.cpp allocates in full on start."""
+    max_context, default = _max_context(settings, model), given.unless_given
+    if (settings.max_context or 0) > max_context:
+        raise invalid_spec(
             f"maxContext is {settings.max_context}, but {settings.model} was trained for"
-            f" {longest} tokens. Lower it, or set ropeScaling"
+            f" {max_context} tokens. Lower it, or set ropeScaling."
         )
     if task is not Task.GENERATE:
-        # An encoder reads a text in one step.
-        length = settings.max_context or min(longest, _LONGEST_TO_EMBED)
+        # An encoder reads a whole text in one forward pass.
+        length = settings.max_context or min(max_context, _MAX_ENCODER_TOKENS)
         return [
-            *default(_SIZE, length),
+            *default(_CTX_SIZE, length),
             *default("--batch-size -b", length),
             *default("--ubatch-size -ub", length),
             *default("--cache-ram -cram", 0),
         ]
-    each = max(model.token_bytes, 1)
-    limits = [tuning.kv_cache_tokens, tuning.kv_cache_bytes and tuning.kv_cache_bytes // each]
-    usual = max(model.stored.size // 2 // each, _LEAST_CACHE_TOKENS)
-    slots = given.count(_PARALLEL, tuning.capacity or _SLOTS)
-    usual = min(usual, (settings.max_context or longest) * slots)
-    tokens = min(filter(None, limits), default=max(usual, settings.max_context or 0))
-    words = [
-        *default(_SIZE, tokens),
-        # Its default is 8 GiB, whatever the pod may use.
-        *default("--cache-ram -cram", math.ceil(min(tokens, usual) * each / 2**20)),
+    token_bytes = max(model.kv_bytes_per_token, 1)
+    limits = [
+        tuning.kv_cache_tokens,
+        tuning.kv_cache_bytes and tuning.kv_cache_bytes // token_bytes,
+    ]
+    default_tokens = max(model.stored.size // 2 // token_bytes, _MIN_CACHE_TOKENS)
+    slots = given.count(_PARALLEL, tuning.capacity or _DEFAULT_SLOTS)
+    default_tokens = min(default_tokens, (settings.max_context or max_context) * slots)
+    tokens = min(filter(None, limits), default=max(default_tokens, settings.max_context or 0))
+    argv = [
+        *default(_CTX_SIZE, tokens),
+        # The server's default is 8 GiB, regardless of the pod's memory limit.
+        *default("--cache-ram -cram", math.ceil(min(tokens, default_tokens) * token_bytes / 2**20)),
     ]
     if tuning.prefill_tokens:
-        words += default("--batch-size -b", tuning.prefill_tokens)
-    return words
+        argv += default("--batch-size -b", tuning.prefill_tokens)
+    return argv
 
 
-def _longest(settings: RuntimeSettings, model: GgufModel) -> int:
-    trained = model.header.number("context_length") or settings.max_context or _UNKNOWN_CONTEXT
+def _max_context(settings: RuntimeSettings, model: GgufModel) -> int:
+    trained = model.header.number("context_length") or settings.max_context or _FALLBACK_CONTEXT
     return int(trained * (settings.rope_scaling.factor if settings.rope_scaling else 1))
 
 
-def _rope(settings: RuntimeSettings, given: EngineArgs, model: GgufModel) -> list[str]:
+def _rope_arguments(settings: RuntimeSettings, given: EngineArgs, model: GgufModel) -> list[str]:
     if not (rope := settings.rope_scaling):
         return []
-    # The server holds a slot to the length that the file names.
-    override = f"{model.header.architecture}.context_length=int:{_longest(settings, model)}"
-    return [
-        *("--rope-scaling", rope.type, "--rope-scale", str(rope.factor), "--override-kv", override),
-        *given.unless_given("--yarn-orig-ctx", model.header.number("context_length")),
-    ]
+    # Without this override, the server limits a slot to the context length in the file.
+    override = f"{model.header.architecture}.context_length=int:{_max_context(settings, model)}"
+    scaling = ["--rope-scaling", rope.type, "--rope-scale", str(rope.factor)]
+    original = given.unless_given("--yarn-orig-ctx", model.header.number("context_length"))
+    return [*scaling, "--override-kv", override, *original]
 
 
-def _speculation(
+def _speculation_arguments(
     settings: RuntimeSettings, given: EngineArgs, draft: GgufModel | None
 ) -> list[str]:
-    default, wanted = given.unless_given, settings.speculate
-    if isinstance(wanted, DraftModel) and draft:
+    default, speculate = given.unless_given, settings.speculate
+    if isinstance(speculate, DraftModel) and draft:
         return [
-            *("--model-draft", str(draft.path)),
+            "--model-draft",
+            str(draft.path),
             *default("--spec-type", "draft-simple"),
-            *default("--spec-draft-n-max", wanted.tokens),
+            *default("--spec-draft-n-max", speculate.tokens),
         ]
-    if not (wanted and isinstance(wanted, int)):
+    if not (speculate and isinstance(speculate, int)):
         return []
     return [
         *default("--spec-type", "ngram-simple"),
-        # It makes no guess that is shorter than the run of tokens that it looks up.
-        *default("--spec-ngram-simple-size-n", min(3, wanted)),
-        *default("--spec-ngram-simple-size-m", wanted),
+        # The server proposes no draft that is shorter than the n-gram that it looks up.
+        *default("--spec-ngram-simple-size-n", min(3, speculate)),
+        *default("--spec-ngram-simple-size-m", speculate),
     ]
-
-
-def _refuse_for_encoder(settings: RuntimeSettings) -> None:
-    for field, value in [
-        ("speculate", settings.speculate),
-        ("adapters", settings.adapters),
-        ("chatTemplate", settings.chat_template),
-        ("prompt", settings.prompt),
-        ("defaults", settings.defaults.model_dump(exclude_none=True)),
-    ]:
-        if value:
-            raise _invalid(f"{field} does not apply: {settings.model} generates no text. Remove it")
-
-
-def _invalid(cause: str) -> FatalError:
-    return FatalError(FailureReason.INVALID_SPEC, f"{cause}.")

@@ -1,87 +1,136 @@
-"""A replica of llama.cpp."""
+"""The llama.cpp backend."""
 
-from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING, Any
+import logging
 
 from wakeful_api.contract.backend import Info
-from wakeful_api.contract.errors import FatalError, RequestError
-from wakeful_api.contract.generation import Event, GenerateRequest
-from wakeful_api.contract.tokens import Detokenized, DetokenizeRequest, Tokenized, TokenizeRequest
-from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
+from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
 from wakeful_api.resource.engines import Engine
-from wakeful_runtime.backends.llamacpp import arguments
+from wakeful_api.resource.status import LoadedModel, Task
+from wakeful_runtime.backends.llamacpp import arguments, logs
 from wakeful_runtime.backends.llamacpp.checkpoint import GgufFiles
-from wakeful_runtime.backends.llamacpp.logs import cause_in, shortfall_in
+from wakeful_runtime.backends.llamacpp.kv_budget import KvBudget, KvCacheFull
 from wakeful_runtime.backends.servers.backend import LOOPBACK, ServerAddress, ServerBackend
-from wakeful_runtime.backends.servers.process import LaunchSpec, ServerExit
+from wakeful_runtime.backends.servers.process import LaunchSpec
 
-if TYPE_CHECKING:
-    from wakeful_runtime.backends.llamacpp.running import RunningGguf
+logger = logging.getLogger(__name__)
 
-_LAST_LINES = 60
-_QUIET = {"LLAMA_LOG_COLORS": "off", "GGML_NO_BACKTRACE": "1"}
-_UNSET = [f"LLAMA_ARG_{each}" for each in ("API_PREFIX", "HF_REPO", "HF_FILE", "MODEL_URL")]
+_ENCODER_CAPACITY = 64
+_DIAGNOSED_LINES = 60
+_FINGERPRINT_FIELDS = {"rope_scaling", "chat_template", "prompt", "defaults", "engine_args"}
+_PLAIN_LOG = {"LLAMA_LOG_COLORS": "off", "GGML_NO_BACKTRACE": "1"}
+_UNSET = [f"LLAMA_ARG_{name}" for name in ("API_PREFIX", "HF_REPO", "HF_FILE", "MODEL_URL")]
 
 
 class LlamacppBackend(ServerBackend):
     ENGINE = Engine.LLAMACPP
-    HOW_TO_GET = (
+    INSTALL_HINT = (
         "GGUF models run in llama.cpp: install it with `brew install llama.cpp` or"
         " `conda install -c conda-forge llama.cpp`, or from"
         " https://github.com/ggml-org/llama.cpp/releases. In a cluster, name one of its server"
         " images."
     )
-    # A thread writes its log, and on a busy machine it may exit before the cause is out.
-    STARTS = 4
-    _model: "RunningGguf"
+    # It logs on a thread, so on a busy machine it may exit before the cause has been written.
+    MAX_STARTS = 4
+    KNOWN_ERRORS = {"Context size has been exceeded": KvCacheFull}
 
-    def _prepare(self, address: ServerAddress) -> LaunchSpec:
-        given = arguments.check(self._settings)
+    def _prepare_server(self, address: ServerAddress) -> LaunchSpec:
+        given = arguments.validate(self._settings)
         if self._settings.chat_template:
             from wakeful_runtime.processing.renderers.chat_template import check_template
 
             check_template(self._settings.chat_template)
         self._files = GgufFiles.fetch(self._store, self._settings)
-        self._plan = arguments.plan(self._settings, given, self._files, self._tuning)
+        self._config = arguments.build_config(self._settings, given, self._files, self._tuning)
         return LaunchSpec(
-            [*self._plan.arguments, "--host", LOOPBACK, "--port", str(address.port)],
-            dict.fromkeys(_UNSET, "") | _QUIET | {"LLAMA_API_KEY": address.key},
+            [*self._config.arguments, "--host", LOOPBACK, "--port", str(address.port)],
+            dict.fromkeys(_UNSET, "") | _PLAIN_LOG | {"LLAMA_API_KEY": address.api_key},
         )
 
-    def _prepare_meanwhile(self) -> None:
-        import wakeful_runtime.backends.llamacpp.running  # noqa: F401
+    def _prepare_client(self) -> None:
+        """Imports what `_connect` needs. At the top of the file it would delay the server."""
+        from wakeful_runtime.backends.llamacpp import completions, pooling  # noqa: F401
+        from wakeful_runtime.backends.llamacpp.preprocessor import GgufPreprocessor  # noqa: F401
 
-    async def _describe(self) -> Info:
-        from wakeful_runtime.backends.llamacpp.running import RunningGguf
+    async def _connect(self) -> Info:
+        from wakeful_runtime.backends.llamacpp import completions, pooling
+        from wakeful_runtime.backends.llamacpp.preprocessor import GgufPreprocessor
+        from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
+        from wakeful_runtime.backends.servers.generation import ServerGenerator, ServerModelTraits
+        from wakeful_runtime.processing.input.processor import InputProcessor
 
-        model = RunningGguf(self._client, self._settings, self._files, self._plan, self._limits)
-        await model.open(self._store.pins, self.metrics)
-        # Last, so that its log has caught up.
-        if shortfall := shortfall_in(list(self._server.lines), self._settings):
-            raise shortfall
-        self._model = model
-        return model.info
+        client, settings, config, files = self._client, self._settings, self._config, self._files
+        model, tokenizer = files.model, GgufTokenizer(files.model.header, client, self._loop)
+        properties = await client.call("/props")
+        slots = properties["total_slots"]
+        slot_tokens = properties["default_generation_settings"]["n_ctx"]
+        context_length = min(slot_tokens, settings.max_context or slot_tokens)
+        if context_length < (settings.max_context or 0):
+            logger.warning("The context is cut to %d tokens, the size of a slot.", slot_tokens)
+        if settings.adapters:
+            # Otherwise they apply to embeddings, even with --lora-init-without-apply.
+            await client.call("/lora-adapters", [])
+        if config.task is Task.GENERATE:
+            tokenizer.eos_ids |= await completions.fetch_eos_ids(client)
+        traits = ServerModelTraits(len(tokenizer), model.original_bytes)
+        self._preprocessor = GgufPreprocessor(
+            tokenizer, traits, context_length, settings, self._limits
+        )
+        defaults = completions.request_defaults(settings.defaults, model.header)
+        info = self._build_info(
+            LoadedModel(
+                name=settings.model,
+                commit=model.stored.commit,
+                task=config.task,
+                dtype=model.dtype,
+                quantization=model.quantization,
+                original_weight_bytes=model.original_bytes,
+                weight_bytes=model.stored.size,
+                context_length=context_length,
+            ),
+            defaults,
+            capacity=slots if config.task is Task.GENERATE else _ENCODER_CAPACITY,
+            fingerprint=self._fingerprint(
+                [model.stored.identity],
+                [adapter.stored.identity for adapter in files.adapters],
+                _FINGERPRINT_FIELDS,
+            ),
+        )
+        budget = KvBudget(max(slot_tokens, config.shared_kv_tokens or slot_tokens * slots))
+        stream = completions.LlamacppCompletions(
+            client,
+            tokenizer,
+            budget,
+            self._limits,
+            context_length=context_length,
+            adapters=info.adapters,
+            has_sampler_order=config.has_sampler_order,
+        ).stream
+        inputs = InputProcessor(self._preprocessor, defaults, info.adapters)
+        self._generator = ServerGenerator(
+            inputs, stream, self.metrics, weight_bytes=model.stored.size
+        )
+        self._pooling = pooling.LlamacppPooling(
+            client,
+            tokenizer,
+            budget,
+            # The server wants room for one more token, as if it were going to generate.
+            max_length=min(context_length, slot_tokens - 1, config.ubatch_tokens),
+            # A language model's embeddings share the KV cache with its streams.
+            reserved_tokens=2 * config.ubatch_tokens if config.task is Task.GENERATE else 0,
+            rerank_template=model.header.values.get("tokenizer.chat_template.rerank", ""),
+        )
+        # This comes last, so that the server's log has caught up.
+        if error := logs.find_ignored_setting(list(self._server.lines), settings):
+            raise error
+        return info
 
-    def _explain(self, ending: ServerExit) -> FatalError | None:
-        return cause_in(ending.lines[-_LAST_LINES:])
+    def _diagnose(self, lines: list[str]) -> FatalError | None:
+        return logs.diagnose(lines[-_DIAGNOSED_LINES:])
 
-    def _refusal(self, status: int, said: Any) -> RequestError:
-        from wakeful_runtime.backends.llamacpp.completions import CacheFull
-
-        is_full = "Context size has been exceeded" in str(said)
-        return CacheFull() if is_full else super()._refusal(status, said)
-
-    def _generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
-        return self._model.generate(request)
-
-    async def _embed(self, request: EmbedRequest) -> Embeddings:
-        return await self._model.embed(request)
-
-    async def _rerank(self, request: RerankRequest) -> Ranking:
-        return await self._model.rerank(request)
-
-    async def _tokenize(self, request: TokenizeRequest) -> Tokenized:
-        return await self._model.prompts.tokenize(request)
-
-    async def _detokenize(self, request: DetokenizeRequest) -> Detokenized:
-        return await self._model.prompts.detokenize(request)
+    def _check_task(self, task: Task) -> None:
+        super()._check_task(task)
+        if task is Task.EMBED and not self._config.can_embed:
+            message = (
+                "llama.cpp embeds with a language model only given --embeddings in engineArgs."
+            )
+            raise RequestError(ErrorCode.NOT_SUPPORTED, message)

@@ -1,23 +1,20 @@
-"""The GGUF files of an endpoint, fetched and looked into, and what follows from them."""
+"""Fetches an endpoint's GGUF files, and derives the model's properties from their headers."""
 
-import hashlib
-import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import DraftModel
-from wakeful_api.resource.status import FailureReason, Task
+from wakeful_api.resource.status import Task
 from wakeful_runtime.backends.llamacpp.header import GgufHeader, read_header
 from wakeful_runtime.model_store.gguf_files import StoredGguf, fetch_gguf
 from wakeful_runtime.model_store.store import ModelStore
+from wakeful_runtime.utils.errors import unsupported_model
 
 _RANK_POOLING = 4
-_DECIDE_THE_TOKENS = {"rope_scaling", "chat_template", "prompt", "defaults", "engine_args"}
-_PLAIN_TYPES = {0: "float32", 1: "float16", 32: "bfloat16"}
+_FLOAT_TYPES = {0: "float32", 1: "float16", 32: "bfloat16"}
 # fmt: off
 _QUANTIZED_TYPES = {
     2: "Q4_0", 3: "Q4_1", 7: "Q8_0", 8: "Q5_0", 9: "Q5_1", 10: "Q2_K", 11: "Q3_K_S", 12: "Q3_K_M",
@@ -33,23 +30,27 @@ _QUANTIZED_TYPES = {
 class GgufModel:
     stored: StoredGguf
     header: GgufHeader
-    """With the tensors of all its files."""
+    """The first file's metadata, with the tensors of all the files."""
 
     @classmethod
-    def fetch(cls, store: ModelStore, model: str, revision: str | None, kind: str) -> Self:
+    def fetch(
+        cls, store: ModelStore, model: str, revision: str | None, *, is_adapter: bool = False
+    ) -> Self:
         stored = fetch_gguf(store, model, revision)
         header = read_header(stored.paths[0], model)
         for path in stored.paths[1:]:
             header.tensors.update(read_header(path, path.name).tensors)
-        found = header.values.get("general.type")
+        found_adapter = header.values.get("general.type") == "adapter"
         if header.architecture == "clip":
-            raise _unsupported(f"{model} is a vision model's projector. Name the model's own file.")
-        if found == "adapter" != kind:
-            raise _unsupported(
+            raise unsupported_model(
+                f"{model} is a vision model's projector. Name the model's own file."
+            )
+        if found_adapter and not is_adapter:
+            raise unsupported_model(
                 f"{model} is a LoRA adapter. Name its base model, and put this one in adapters."
             )
-        if kind == "adapter" != found:
-            raise _unsupported(
+        if is_adapter and not found_adapter:
+            raise unsupported_model(
                 f"{model} is no LoRA adapter. Make one with convert_lora_to_gguf.py."
             )
         return cls(stored, header)
@@ -68,8 +69,8 @@ class GgufModel:
 
     @property
     def dtype(self) -> str:
-        """Empty if it is quantized: the file does not say from what."""
-        return _PLAIN_TYPES.get(self.header.values.get("general.file_type", -1), "")
+        """Empty for a quantized model, because the file does not name the original dtype."""
+        return _FLOAT_TYPES.get(self.header.values.get("general.file_type", -1), "")
 
     @property
     def quantization(self) -> str | None:
@@ -78,13 +79,13 @@ class GgufModel:
 
     @property
     def original_bytes(self) -> int:
-        """Models are published in 16 bits."""
+        """The size before quantization, assuming that the model was published in 16 bits."""
         parameters = sum(map(math.prod, self.header.tensors.values()))
         return self.stored.size if self.dtype else 2 * parameters
 
     @property
-    def token_bytes(self) -> int:
-        """The most that one token takes in the KV cache. 0 for a model that has none."""
+    def kv_bytes_per_token(self) -> int:
+        """An upper bound, and 0 for a model that has no KV cache."""
         number = self.header.number
         heads = number("attention.head_count")
         width = number("embedding_length") // heads if heads else 0
@@ -102,48 +103,38 @@ class GgufFiles:
 
     @classmethod
     def fetch(cls, store: ModelStore, settings: RuntimeSettings) -> Self:
-        # Small things first, so that a mistake in one costs no large download.
+        # The small files come first, so that a mistake in one does not waste a large download.
         adapters = [
-            GgufModel.fetch(store, x.model, x.revision, "adapter") for x in settings.adapters
+            GgufModel.fetch(store, each.model, each.revision, is_adapter=True)
+            for each in settings.adapters
         ]
         draft = None
-        if isinstance(wanted := settings.speculate, DraftModel):
-            draft = GgufModel.fetch(store, wanted.model, wanted.revision, "model")
-        model = GgufModel.fetch(store, settings.model, settings.revision, "model")
-        for wish, adapter in zip(settings.adapters, adapters, strict=True):
-            if misfit := _misfit(adapter.header, model.header):
-                raise _unsupported(
-                    f"The adapter {wish.name} does not fit the model: {misfit}. Name one that was"
+        if isinstance(speculate := settings.speculate, DraftModel):
+            draft = GgufModel.fetch(store, speculate.model, speculate.revision)
+        model = GgufModel.fetch(store, settings.model, settings.revision)
+        for spec, adapter in zip(settings.adapters, adapters, strict=True):
+            if mismatch := _adapter_mismatch(adapter.header, model.header):
+                raise unsupported_model(
+                    f"The adapter {spec.name} does not fit the model: {mismatch}. Name one that was"
                     " made for it."
                 )
         return cls(model, adapters, draft)
 
-    def fingerprint(self, settings: RuntimeSettings) -> str:
-        names = (each.name for each in settings.adapters)
-        parts = [
-            self.model.stored.identity,
-            sorted(zip(names, (each.stored.identity for each in self.adapters), strict=True)),
-            settings.model_dump(mode="json", include=_DECIDE_THE_TOKENS, exclude_defaults=True),
-        ]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
-
-def _misfit(adapter: GgufHeader, model: GgufHeader) -> str | None:
-    """llama-server crashes on one, often before it has said why."""
+def _adapter_mismatch(adapter: GgufHeader, model: GgufHeader) -> str | None:
+    """llama-server crashes on an adapter that does not fit, often before it has logged why."""
     if adapter.architecture != model.architecture:
         return f"it is for {adapter.architecture!r}, not {model.architecture!r}"
-    for name, first in adapter.tensors.items():
+    for name, lora_a in adapter.tensors.items():
         base = name.removesuffix(".lora_a")
-        if not (second := adapter.tensors.get(f"{base}.lora_b")):
+        if not (lora_b := adapter.tensors.get(f"{base}.lora_b")):
             continue
         if base not in model.tensors:
             return f"the model has no {base}"
-        # That of the embeddings is stored the other way round.
-        shape = second[1:2] + first[1:2] if base == "token_embd.weight" else first[:1] + second[1:2]
+        # The embedding's adapter is stored transposed.
+        shape = (
+            lora_b[1:2] + lora_a[1:2] if base == "token_embd.weight" else lora_a[:1] + lora_b[1:2]
+        )
         if shape != model.tensors[base][:2]:
             return f"its {base} is shaped {shape}, and the model's {model.tensors[base][:2]}"
     return None
-
-
-def _unsupported(message: str) -> FatalError:
-    return FatalError(FailureReason.UNSUPPORTED_MODEL, message)

@@ -1,41 +1,52 @@
-"""Has llama-server draw an answer's tokens, a stretch at a time.
+"""Generates tokens with llama-server's /completion, in segments of a few hundred.
 
-Each call is given the prompt and the answer so far, which the server still has in its cache. So a
-call may end anywhere, and takes room in the KV cache only for its own stretch.
+Each call sends the prompt and the output so far, which the server still has in its cache. So a
+call may end anywhere, and reserves KV cache only up to the end of its own segment.
 """
 
 import asyncio
 import hashlib
 import math
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
+from pydantic import ValidationError
+
+from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, TokenLogprobs
 from wakeful_api.contract.limits import Limits
+from wakeful_api.contract.sampling import SamplingParams
+from wakeful_api.resource.running import Defaults
 from wakeful_runtime.backends.llamacpp import sampling
 from wakeful_runtime.backends.llamacpp.grammar.matcher import GbnfMatcher
-from wakeful_runtime.backends.llamacpp.kv_budget import KvBudget
+from wakeful_runtime.backends.llamacpp.header import GgufHeader
+from wakeful_runtime.backends.llamacpp.kv_budget import KvBudget, KvCacheFull
 from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
 from wakeful_runtime.backends.servers.client import ServerClient
-from wakeful_runtime.backends.servers.relay import Drawn, Draws, RequestState
+from wakeful_runtime.backends.servers.generation import (
+    RequestState,
+    SampledToken,
+    TokenStream,
+    to_candidate,
+)
+from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.tool_parsers.formats import TAGS
 from wakeful_runtime.server.backend import STOPPED
 
-_WANTED = ["stop", "tokens", "tokens_predicted", "timings", "completion_probabilities"]
-_STRETCH = 512
-_GUESSES = 32
-_LONGEST_GAP = 64
-_MOST_OVERFLOWS = 4
-
-
-class CacheFull(RequestError):
-    """The server ends all its requests with this, when together they have filled the KV cache."""
-
-    def __init__(self) -> None:
-        message = "The KV cache is too small for it. Shorten it, or raise maxContext."
-        super().__init__(ErrorCode.CONTEXT_LENGTH_EXCEEDED, message)
+_RESPONSE_FIELDS = ["stop", "tokens", "tokens_predicted", "timings", "completion_probabilities"]
+_SEGMENT_TOKENS = 512
+_DRAFT_TOKEN_MARGIN = 32
+_MAX_HIDDEN_TOKENS = 64
+_MAX_OVERFLOWS = 4
+# The sampling settings that a GGUF file can recommend, with our names for them.
+_RECOMMENDED = {
+    "temp": "temperature",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "penalty_repeat": "repetition_penalty",
+}
 
 
 class LlamacppCompletions:
@@ -43,121 +54,126 @@ class LlamacppCompletions:
         self,
         client: ServerClient,
         tokenizer: GgufTokenizer,
-        room: KvBudget,
+        budget: KvBudget,
         limits: Limits,
         *,
         context_length: int,
         adapters: list[str],
-        orders_samplers: bool,
+        has_sampler_order: bool,
     ) -> None:
         self._client, self._tokenizer, self._limits = client, tokenizer, limits
         self._context_length, self._adapters = context_length, adapters
-        self._room = room
-        self._order = {} if orders_samplers else {"samplers": sampling.SAMPLER_ORDER}
-        self._partial: asyncio.Task[dict[bytes, int]] | None = None
+        self._budget = budget
+        self._sampler_order = {} if has_sampler_order else {"samplers": sampling.SAMPLER_ORDER}
+        self._partial_tokens_task: asyncio.Task[dict[bytes, int]] | None = None
 
-    async def draw(self, job: RequestState) -> Draws:
-        request = job.request
-        fields = sampling.sampling_fields(request, self._context_length) | self._order
+    async def stream(self, state: RequestState) -> TokenStream:
+        request = state.request
+        fields = sampling.sampling_fields(request, self._context_length) | self._sampler_order
         fields |= _lora_field(self._adapters, request.adapter, request.adapter_scale)
-        biases = await self._biases(job)
-        has_begun, overflows = False, 0
-        while job.room:
-            length = len(job.prompt.tokens) + len(job.produced) + min(job.room, _STRETCH)
+        biases = await self._biases(state)
+        is_accepted, overflows = False, 0
+        while state.remaining_tokens:
+            length = (
+                len(state.prompt.tokens)
+                + len(state.output_ids)
+                + min(state.remaining_tokens, _SEGMENT_TOKENS)
+            )
             try:
                 async with (
-                    self._room.taken(length + _GUESSES),
-                    aclosing(self._call(job, fields, biases)) as draws,
+                    self._budget.reserve(length + _DRAFT_TOKEN_MARGIN),
+                    aclosing(self._generate_segment(state, fields, biases)) as tokens,
                 ):
-                    async for drawn in draws:
-                        if not has_begun:
-                            has_begun = True
+                    async for sampled in tokens:
+                        if not is_accepted:
+                            is_accepted = True
                             yield None
-                        if drawn:
-                            yield drawn
-            except CacheFull:
+                        if sampled:
+                            yield sampled
+            except KvCacheFull:
                 # The server takes up to a second to notice that a request was cancelled.
-                if (overflows := overflows + 1) > _MOST_OVERFLOWS:
+                if (overflows := overflows + 1) > _MAX_OVERFLOWS:
                     raise
                 await asyncio.sleep(0.5)
 
-    async def _biases(self, job: RequestState) -> dict[int, float]:
-        given, tokenizer, biases = job.request.sampling, self._tokenizer, {}
+    async def _biases(self, state: RequestState) -> dict[int, float]:
+        given, tokenizer, biases = state.request.sampling, self._tokenizer, {}
         if given.logit_bias or given.text_bias or given.bad_words:
             biases = await asyncio.to_thread(sampling.logit_biases, given, tokenizer, self._limits)
-        if isinstance(matcher := job.prompt.matcher, GbnfMatcher):
-            # To the server's grammar a special token is its spelling, which the answer would lack.
-            kept = matcher.rules.tokens | tokenizer.eos_ids
-            specials = tokenizer.special_tokens.items()
+        if isinstance(matcher := state.prompt.matcher, GbnfMatcher):
+            # The server's grammar matches a special token by its text, which the output would lack.
+            allowed = matcher.rules.tokens | tokenizer.eos_ids
             biases |= {
-                x: sampling.BAN for x, it in specials if x not in kept if it.content not in TAGS
+                token: sampling.BAN
+                for token, special in tokenizer.special_tokens.items()
+                if token not in allowed and special.content not in TAGS
             }
         return biases
 
-    async def _call(
-        self, job: RequestState, fields: Mapping[str, Any], biases: dict[int, float]
-    ) -> AsyncGenerator[Drawn | None, None]:
-        """None is a sign of life."""
-        body = await self._body(job, fields, biases)
-        if job.prompt.matcher and "grammar" not in body:
+    async def _generate_segment(
+        self, state: RequestState, fields: Mapping[str, Any], biases: dict[int, float]
+    ) -> AsyncGenerator[SampledToken | None, None]:
+        """Yields None for each report of progress on the prompt."""
+        body = await self._body(state, fields, biases)
+        if state.prompt.matcher and "grammar" not in body:
             missing = 1
         else:
-            missing, count, ends = 0, 0, self._tokenizer.eos_ids
-            held: list[Drawn] = []
+            missing, count, eos_ids = 0, 0, self._tokenizer.eos_ids
+            held: list[SampledToken] = []
             streamed = body | {"stream": True, "return_progress": True}
             async with aclosing(self._client.stream("/completion", streamed)) as frames:
                 async for frame in frames:
                     if progress := frame.get("prompt_progress"):
-                        if len(job.produced) == len(job.request.produced):
-                            job.cached_tokens = progress["cache"]
+                        if len(state.output_ids) == len(state.request.produced):
+                            state.cached_tokens = progress["cache"]
                         yield None
                         continue
                     missing, count = frame["tokens_predicted"] - count, frame["tokens_predicted"]
                     if frame["stop"]:
-                        _note_guesses(job, frame)
+                        _count_draft_tokens(state, frame)
                         break
-                    if not (draws := await self._read(job, frame, missing)):
+                    if not (tokens := await self._read_frame(state, frame, missing)):
                         break
                     missing = 0
-                    # The last frame comes at once, with what the call has cost.
-                    if count >= body["n_predict"] or draws[-1][0] in ends:
-                        held = draws
+                    # The last tokens wait for the final frame, which has the usage.
+                    if count >= body["n_predict"] or tokens[-1][0] in eos_ids:
+                        held = tokens
                         continue
-                    for drawn in draws:
-                        yield drawn
+                    for sampled in tokens:
+                        yield sampled
                 else:
                     raise RequestError.from_problem(STOPPED)
-            for drawn in held:
-                yield drawn
+            for sampled in held:
+                yield sampled
         if missing:
-            # Drawn anew, in a call that gives every id since it does not stream.
-            body = await self._body(job, fields, biases)
+            # These tokens are sampled again without streaming, since that returns every id.
+            body = await self._body(state, fields, biases)
             body |= {"n_predict": min(missing, body["n_predict"]), "return_tokens": True}
-            reply = await self._client.call("/completion", body)
-            scores = list(reply.get("completion_probabilities") or ())
-            for token in reply["tokens"]:
+            response = await self._client.call("/completion", body)
+            scores = list(response.get("completion_probabilities") or ())
+            for token in response["tokens"]:
                 is_scored = scores and scores[0]["id"] == token
-                yield token, self._odds(job, token, scores.pop(0) if is_scored else None)
+                yield token, self._logprobs(state, token, scores.pop(0) if is_scored else None)
 
     async def _body(
-        self, job: RequestState, fields: Mapping[str, Any], biases: dict[int, float]
+        self, state: RequestState, fields: Mapping[str, Any], biases: dict[int, float]
     ) -> dict[str, Any]:
-        request, done, tokenizer = job.request, len(job.produced), self._tokenizer
+        request, position, tokenizer = state.request, len(state.output_ids), self._tokenizer
         body = {
             **fields,
-            "prompt": job.prompt.tokens + job.produced,
-            "n_predict": min(job.room, _STRETCH),
-            "seed": _seed(job.seed, done),
-            "response_fields": _WANTED,
+            "prompt": state.prompt.tokens + state.output_ids,
+            "n_predict": min(state.remaining_tokens, _SEGMENT_TOKENS),
+            "seed": _seed(state.seed, position),
+            "response_fields": _RESPONSE_FIELDS,
         }
         banned = set(tokenizer.eos_ids if request.ignore_eos else ())
         banned.difference_update(request.stop_token_ids)
-        if done < (least := request.sampling.min_tokens):
-            body["n_predict"] = min(job.room, _STRETCH, least - done)
-            banned |= job.prompt.output_processor.eos_ids
-        if isinstance(matcher := job.prompt.matcher, GbnfMatcher):
+        if position < (min_tokens := request.sampling.min_tokens):
+            body["n_predict"] = min(state.remaining_tokens, _SEGMENT_TOKENS, min_tokens - position)
+            banned |= state.prompt.output_processor.eos_ids
+        if isinstance(matcher := state.prompt.matcher, GbnfMatcher):
             if matcher.is_within_character:
-                # No grammar can begin there, so a bias picks among the tokens that fit.
+                # A grammar cannot start inside a character, so a bias selects the tokens that fit.
                 partial = await self._partial_tokens()
                 biases = dict.fromkeys(filter(matcher.allows, partial.values()), 1000.0)
                 body["n_predict"] = 1
@@ -166,31 +182,42 @@ class LlamacppCompletions:
         body["logit_bias"] = list((biases | dict.fromkeys(banned, sampling.BAN)).items())
         return body
 
-    async def _read(self, job: RequestState, frame: dict[str, Any], count: int) -> list[Drawn]:
-        """A token that ends within a character gets no frame, but its bytes are in the next."""
+    async def _read_frame(
+        self, state: RequestState, frame: dict[str, Any], count: int
+    ) -> list[SampledToken]:
+        """Returns the frame's `count` tokens, or none if they cannot be recovered.
+
+        A token that ends inside a UTF-8 character gets no frame, but its bytes are in the next.
+        """
         last, scores = frame["tokens"][-1], frame.get("completion_probabilities")
-        draws = [(last, self._odds(job, last, scores[-1] if scores else None))]
+        tokens = [(last, self._logprobs(state, last, scores[-1] if scores else None))]
         if count == 1:
-            return draws
+            return tokens
         partial = await self._partial_tokens()
         text, end = frame["content"].encode(), self._tokenizer.text_bytes(last)
-        if count > _LONGEST_GAP or not text.endswith(end) or "\ufffd" in frame["content"]:
+        if count > _MAX_HIDDEN_TOKENS or not text.endswith(end) or "\ufffd" in frame["content"]:
             return []
-        hidden = next(_spellings(text, 0, len(text) - len(end), count - 1, partial), None)
-        return [*((x, self._odds(job, x, None)) for x in hidden), *draws] if hidden else []
+        hidden = next(_tokenizations(text, 0, len(text) - len(end), count - 1, partial), None)
+        return (
+            [(each, self._logprobs(state, each, None)) for each in hidden] + tokens
+            if hidden
+            else []
+        )
 
     async def _partial_tokens(self) -> dict[bytes, int]:
-        if self._partial is None:
-            self._partial = asyncio.create_task(asyncio.to_thread(self._tokenizer.partial_tokens))
-        return await asyncio.shield(self._partial)
+        if self._partial_tokens_task is None:
+            self._partial_tokens_task = asyncio.create_task(
+                asyncio.to_thread(self._tokenizer.partial_tokens)
+            )
+        return await asyncio.shield(self._partial_tokens_task)
 
-    def _odds(
-        self, job: RequestState, token: int, score: dict[str, Any] | None
+    def _logprobs(
+        self, state: RequestState, token: int, score: dict[str, Any] | None
     ) -> TokenLogprobs | None:
-        if (count := job.request.logprobs) is None:
+        if (count := state.request.logprobs) is None:
             return None
         if score is None:
-            return TokenLogprobs(chosen=Candidate(**vars(self._tokenizer.piece(token))))
+            return TokenLogprobs(chosen=to_candidate(self._tokenizer, token, None))
         top = score.get("top_logprobs") or score.get("top_probs") or []
         return TokenLogprobs(
             chosen=self._candidate(score), top=list(map(self._candidate, top[:count]))
@@ -198,34 +225,59 @@ class LlamacppCompletions:
 
     def _candidate(self, score: dict[str, Any]) -> Candidate:
         logprob = math.log(score["prob"]) if score.get("prob") else score.get("logprob")
-        logprob = LEAST_LOGPROB if logprob is None else max(logprob, LEAST_LOGPROB)
-        return Candidate(**vars(self._tokenizer.piece(score["id"])), logprob=logprob)
+        logprob = LEAST_LOGPROB if logprob is None else logprob
+        return to_candidate(self._tokenizer, score["id"], logprob)
+
+
+async def fetch_eos_ids(client: ServerClient) -> frozenset[int]:
+    """The server knows more EOS tokens than the file names, and lists them when it bans them."""
+    body = {"prompt": [0], "n_predict": 1, "ignore_eos": True, "chat_parser": sampling.NO_PARSER}
+    response = await client.call("/completion", body)
+    return frozenset(bias["token"] for bias in response["generation_settings"]["logit_bias"])
+
+
+def request_defaults(spec: Defaults, header: GgufHeader) -> RequestDefaults:
+    recommended = SamplingParams()
+    for key, name in _RECOMMENDED.items():
+        with suppress(ValidationError, TypeError, KeyError):
+            value = round(header.values[f"general.sampling.{key}"], 6)
+            recommended = recommended.filled_from(SamplingParams.model_validate({name: value}))
+    return RequestDefaults(
+        spec=SamplingParams.from_defaults(spec),
+        spec_max_tokens=spec.max_tokens,
+        stop=spec.stop or [],
+        model=recommended,
+    )
 
 
 def _lora_field(adapters: list[str], chosen: str | None, scale: float) -> dict[str, Any]:
-    scales = [{"id": at, "scale": scale * (name == chosen)} for at, name in enumerate(adapters)]
+    scales = [
+        {"id": index, "scale": scale * (name == chosen)} for index, name in enumerate(adapters)
+    ]
     return {"lora": scales} if adapters else {}
 
 
-def _spellings(
+def _tokenizations(
     text: bytes, start: int, end: int, count: int, tokens: Mapping[bytes, int]
 ) -> Iterator[list[int]]:
-    """The ways to write that part in `count` tokens which each end within a character."""
+    """Yields the splits of `text[start:end]` into `count` tokens that end inside a character."""
     if not count:
         yield from [[]] if start == end else []
         return
     for cut in range(min(end - count + 1, len(text) - 1), start, -1):
         if text[cut] & 0xC0 == 0x80 and (token := tokens.get(text[start:cut])) is not None:
-            yield from ([token, *rest] for rest in _spellings(text, cut, end, count - 1, tokens))
+            yield from (
+                [token, *rest] for rest in _tokenizations(text, cut, end, count - 1, tokens)
+            )
 
 
-def _note_guesses(job: RequestState, frame: dict[str, Any]) -> None:
+def _count_draft_tokens(state: RequestState, frame: dict[str, Any]) -> None:
     timings = frame.get("timings") or {}
-    job.guessed_tokens += timings.get("draft_n", 0)
-    job.accepted_guesses += timings.get("draft_n_accepted", 0)
+    state.draft_tokens += timings.get("draft_n", 0)
+    state.accepted_tokens += timings.get("draft_n_accepted", 0)
 
 
 def _seed(seed: int, position: int) -> int:
-    """The server's has 32 bits, and each call starts its draws afresh."""
+    """Derives a seed for each call: the server's has 32 bits, and every call restarts its RNG."""
     digest = hashlib.blake2b(b"%d %d" % (seed, position), digest_size=4).digest()
     return int.from_bytes(digest) >> 1

@@ -1,4 +1,4 @@
-"""Why llama-server ended or will not do, from what it said."""
+"""Reads llama-server's log for the cause of a failure."""
 
 import re
 
@@ -7,7 +7,7 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import FailureReason
 
 TESTED_BUILD = "b9222"
-_MOST_CHARACTERS = 400
+_MAX_ERROR_CHARS = 400
 _PREFIX = re.compile(r"^[\d.]+ [A-Z] ")
 
 _CAUSES = [
@@ -39,7 +39,7 @@ _CAUSES = [
         "An adapter does not fit the model ({}). Name one that was made for it.",
     ),
     (
-        # That it has found no GPU at all is a warning, after which it goes on with the CPU.
+        # Finding no GPU at all is only a warning, after which the server uses the CPU.
         r"invalid value for main_gpu|CUDA error",
         FailureReason.GPU_UNAVAILABLE,
         "llama-server cannot use the GPU ({}). Check its image, the driver and engineArgs.",
@@ -67,26 +67,29 @@ _NO_GPU = (
     "A GPU was asked for, and llama-server has none ({}). Use a build or an image of llama.cpp for"
     " this GPU, and check the driver.",
 )
-_NO_GUESSES = (
+_NO_SPECULATION = (
     r"failed to initialize speculative decoding|speculative decoding not supported",
     FailureReason.INVALID_SPEC,
-    "llama-server cannot guess ahead ({}). Name a draft model with the same tokenizer, or remove"
-    " speculate.",
+    "llama-server cannot use speculative decoding ({}). Name a draft model with the same"
+    " tokenizer, or remove speculate.",
 )
 
 
-def cause_in(lines: list[str]) -> FatalError | None:
-    return _first(_CAUSES, lines)
+def diagnose(lines: list[str]) -> FatalError | None:
+    return _first_match(_CAUSES, lines)
 
 
-def shortfall_in(lines: list[str], settings: RuntimeSettings) -> FatalError | None:
-    """What the spec asks for, and the server has only warned of and gone on without."""
-    return _first([_NO_GPU] * bool(settings.gpus) + [_NO_GUESSES] * bool(settings.speculate), lines)
+def find_ignored_setting(lines: list[str], settings: RuntimeSettings) -> FatalError | None:
+    """Finds a setting of the spec that the server only warned about and then went on without."""
+    causes = [_NO_GPU] if settings.gpus else []
+    return _first_match([*causes, _NO_SPECULATION] if settings.speculate else causes, lines)
 
 
-def _first(causes: list[tuple[str, FailureReason, str]], lines: list[str]) -> FatalError | None:
+def _first_match(
+    causes: list[tuple[str, FailureReason, str]], lines: list[str]
+) -> FatalError | None:
     for pattern, reason, message in causes:
         for line in lines:
-            if re.search(pattern, said := _PREFIX.sub("", line), re.IGNORECASE):
-                return FatalError(reason, message.format(said[:_MOST_CHARACTERS].rstrip(". ")))
+            if re.search(pattern, text := _PREFIX.sub("", line), re.IGNORECASE):
+                return FatalError(reason, message.format(text[:_MAX_ERROR_CHARS].rstrip(". ")))
     return None

@@ -1,18 +1,19 @@
-"""The contract's `embed` and `rerank`, over llama-server."""
+"""Implements `embed` and `rerank` over llama-server."""
 
 import asyncio
 import math
+from operator import itemgetter
 from typing import Any
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.contract.limits import Limits
+from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
+from wakeful_runtime.backends.llamacpp.kv_budget import KvBudget
 from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
 from wakeful_runtime.backends.servers.client import ServerClient
 
-_CHARACTERS_PER_TOKEN = 64
-"""So much of a text is surely too long already. A book is never tokenized whole."""
-_AROUND_A_PAIR = 4
+_MAX_CHARS_PER_TOKEN = 64
+"""A text is cut at this many characters per allowed token, so that a book is never tokenized."""
+_PAIR_SPECIAL_TOKENS = 4
 
 
 class LlamacppPooling:
@@ -20,25 +21,29 @@ class LlamacppPooling:
         self,
         client: ServerClient,
         tokenizer: GgufTokenizer,
-        limits: Limits,
+        budget: KvBudget,
         *,
-        longest: int,
-        rank_template: str,
+        max_length: int,
+        reserved_tokens: int,
+        rerank_template: str,
     ) -> None:
         self._client, self._tokenizer = client, tokenizer
-        self._limits, self._longest, self._rank_template = limits, longest, rank_template
+        self._budget, self._reserved_tokens = budget, reserved_tokens
+        self._max_length, self._rerank_template = max_length, rerank_template
 
     async def embed(self, request: EmbedRequest) -> Embeddings:
-        self._check_count(len(request.inputs), "inputs")
         if request.adapter is not None:
             message = "llama.cpp applies no adapter to embeddings. Leave it out."
             raise RequestError(ErrorCode.NOT_SUPPORTED, message, field="adapter")
-        inputs = await asyncio.to_thread(self._to_embed, request)
+        inputs = await asyncio.to_thread(self._encode_inputs, request)
         body = {"content": inputs, "embd_normalize": -1}
-        rows = await self._client.call("/embeddings", body)
-        vectors = [_finite(row["embedding"][0]) for row in sorted(rows, key=_index)]
+        async with self._budget.reserve(self._reserved_tokens):
+            rows = await self._client.call("/embeddings", body)
+        vectors = [
+            _require_finite(row["embedding"][0]) for row in sorted(rows, key=itemgetter("index"))
+        ]
         if (request.dimensions or 0) > len(vectors[0]):
-            raise _invalid(
+            raise invalid_request(
                 f"The model's vectors have only {len(vectors[0])} dimensions.", "dimensions"
             )
         vectors = [each[: request.dimensions] for each in vectors]
@@ -48,81 +53,78 @@ class LlamacppPooling:
         return Embeddings.model_construct(vectors=vectors, prompt_tokens=sum(map(len, inputs)))
 
     async def rerank(self, request: RerankRequest) -> Ranking:
-        self._check_count(len(request.documents), "documents")
-        reply = await self._client.call("/rerank", await asyncio.to_thread(self._to_rank, request))
-        scores = _finite([each["relevance_score"] for each in sorted(reply["results"], key=_index)])
-        # A model with a template answers yes or no, and its score is a chance already.
-        if request.squashes is False and self._rank_template:
+        response = await self._client.call(
+            "/rerank", await asyncio.to_thread(self._rerank_body, request)
+        )
+        scores = _require_finite(
+            [
+                each["relevance_score"]
+                for each in sorted(response["results"], key=itemgetter("index"))
+            ]
+        )
+        # A model with a template answers yes or no, so its score is already a probability.
+        if request.squashes is False and self._rerank_template:
             scores = [math.log(max(each, 1e-30) / max(1 - each, 1e-30)) for each in scores]
-        elif request.squashes is not False and not self._rank_template:
+        elif request.squashes is not False and not self._rerank_template:
             scores = [(1 + math.tanh(each / 2)) / 2 for each in scores]
-        return Ranking(scores=scores, prompt_tokens=reply["usage"]["prompt_tokens"])
+        return Ranking(scores=scores, prompt_tokens=response["usage"]["prompt_tokens"])
 
-    def _to_embed(self, request: EmbedRequest) -> list[list[int]]:
+    def _encode_inputs(self, request: EmbedRequest) -> list[list[int]]:
         inputs, size = [], len(self._tokenizer)
         for index, given in enumerate(request.inputs):
             before, after = (
                 self._tokenizer.added_special_ids if isinstance(given, str) else ([], [])
             )
-            own = self._tokens(given) if isinstance(given, str) else given
+            ids = self._encode(given) if isinstance(given, str) else given
             added = len(before) + len(after)
             if not request.truncate:
-                self._check_length(len(own) + added, f"Input {index}", "inputs")
-            inputs.append(tokens := before + own[: self._longest - added] + after)
+                self._check_length(len(ids) + added, f"Input {index}", "inputs")
+            inputs.append(tokens := before + ids[: self._max_length - added] + after)
             if not tokens:
-                raise _invalid(f"Input {index} is empty.", "inputs")
+                raise invalid_request(f"Input {index} is empty.", "inputs")
             if max(tokens) >= size:
-                raise _invalid(
+                raise invalid_request(
                     f"Input {index} has token id {max(tokens)}, which is not in the model's 0 to"
                     f" {size - 1}. If it comes from another tokenizer, send text.",
                     "inputs",
                 )
         return inputs
 
-    def _to_rank(self, request: RerankRequest) -> dict[str, Any]:
-        added = _AROUND_A_PAIR + len(self._tokens(self._rank_template))
-        query, asked, room = request.query, self._tokens(request.query), self._longest - added
-        if request.truncate and len(asked) > room // 2:
-            query = self._tokenizer.decode(asked := asked[: room // 2])
+    def _rerank_body(self, request: RerankRequest) -> dict[str, Any]:
+        added = _PAIR_SPECIAL_TOKENS + len(self._encode(self._rerank_template))
+        query, query_ids, room = (
+            request.query,
+            self._encode(request.query),
+            self._max_length - added,
+        )
+        if request.truncate and len(query_ids) > room // 2:
+            query = self._tokenizer.decode(query_ids := query_ids[: room // 2])
         documents = []
         for index, document in enumerate(request.documents):
-            length = len(asked) + len(own := self._tokens(document))
+            length = len(query_ids) + len(ids := self._encode(document))
             if request.truncate and length > room:
-                # Tokenized again, the cut word may take one more.
-                document = self._tokenizer.decode(own[: max(room - len(asked) - 2, 0)])
+                # The server tokenizes the text again, and a cut word may then take one more token.
+                document = self._tokenizer.decode(ids[: max(room - len(query_ids) - 2, 0)])
             else:
                 self._check_length(length + added, f"Document {index} with the query", "documents")
             documents.append(document)
         return {"query": query, "documents": documents}
 
-    def _tokens(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text[: self._longest * _CHARACTERS_PER_TOKEN])
+    def _encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text[: self._max_length * _MAX_CHARS_PER_TOKEN])
 
     def _check_length(self, length: int, name: str, field: str) -> None:
-        if length > self._longest:
+        if length > self._max_length:
             raise RequestError(
                 ErrorCode.CONTEXT_LENGTH_EXCEEDED,
-                f"{name} has at least {length} tokens, and the model reads {self._longest}."
+                f"{name} has at least {length} tokens, and the model reads {self._max_length}."
                 " Shorten it, set truncate to have it cut, or raise maxContext if it can be.",
                 field=field,
             )
 
-    def _check_count(self, count: int, field: str) -> None:
-        if count > (most := self._limits.max_inputs):
-            message = f"There are {count}, and one request may have {most} (WAKEFUL_MAX_INPUTS)."
-            raise _invalid(message, field)
 
-
-def _index(row: dict[str, Any]) -> int:
-    return int(row["index"])
-
-
-def _finite(values: list[float | None]) -> list[float]:
-    """The server writes null for what is not."""
+def _require_finite(values: list[float | None]) -> list[float]:
+    """The server writes null for NaN and infinity."""
     if len(finite := [each for each in values if each is not None]) < len(values):
         raise RequestError(ErrorCode.INTERNAL, "The model's output is not finite.")
     return finite
-
-
-def _invalid(message: str, field: str) -> RequestError:
-    return RequestError(ErrorCode.INVALID_REQUEST, message, field=field)

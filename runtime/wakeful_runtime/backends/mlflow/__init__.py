@@ -1,1 +1,1 @@
-"""Models from an MLflow registry, each run as its flavour needs."""
+"""Runs models from an MLflow registry, with a backend for each flavor."""

@@ -1,4 +1,4 @@
-"""The `openai` flavour: a template and some settings, in front of an outside API."""
+"""MLflow's `openai` flavor: a prompt template and some parameters in front of an external API."""
 
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import ErrorCode, RequestError
@@ -9,13 +9,13 @@ from wakeful_api.contract.vectors import Embeddings, EmbedRequest
 from wakeful_api.resource.status import Task
 from wakeful_runtime.backends.external.access import ApiAccess
 from wakeful_runtime.backends.external.replica import ExternalReplica
-from wakeful_runtime.backends.mlflow.fields import FOR_WEIGHTS, refuse_fields
 from wakeful_runtime.backends.mlflow.template import ChatTemplate, PromptTemplate
+from wakeful_runtime.backends.validation import ENGINE_FIELDS, reject_fields
 from wakeful_runtime.model_store.mlmodel import OPENAI_DATA, RegisteredModel
 
 _CHAT, _COMPLETIONS, _EMBEDDINGS = "chat.completions", "completions", "embeddings"
-# These steer MLflow's own client, or ask for more than the one answer that a row gets.
-_NOT_FOR_THE_API = {
+# These configure MLflow's own client, or ask for more than one completion per row.
+_CLIENT_ONLY_PARAMS = {
     *("model", "task", "messages", "prompt", "n", "stream"),
     *("max_retries", "timeout", "batch_size", "engine", "deployment_id"),
     *("api_base", "api_key", "api_type", "api_version", "organization"),
@@ -24,7 +24,7 @@ _NOT_FOR_THE_API = {
 
 class MlflowOpenaiBackend(ExternalReplica):
     def __init__(self, settings: RuntimeSettings, registered: RegisteredModel) -> None:
-        refuse_fields(settings, (*FOR_WEIGHTS, "gpus"), "calls an outside API")
+        reject_fields(settings, (*ENGINE_FIELDS, "gpus"), because="calls an outside API")
         logged = registered.read(OPENAI_DATA)
         self._registered, self._task, model = registered, logged.get("task"), logged.get("model")
         if self._task not in (_CHAT, _COMPLETIONS, _EMBEDDINGS) or not isinstance(model, str):
@@ -40,15 +40,17 @@ class MlflowOpenaiBackend(ExternalReplica):
             )
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise registered.unsupported(
-                "has a template that cannot be filled with text. Log it with holes like {column},"
+                "has a template that cannot be filled with text. Log it with fields like {column},"
                 " and with every other brace doubled"
             ) from error
         declared = registered.params
-        self._declared = {at: it for at, it in declared.items() if at not in _NOT_FOR_THE_API}
+        self._declared = {
+            name: value for name, value in declared.items() if name not in _CLIENT_ONLY_PARAMS
+        }
         params = {
             name: value
             for name, value in (logged | declared).items()
-            if name not in _NOT_FOR_THE_API and value is not None
+            if name not in _CLIENT_ONLY_PARAMS and value is not None
         }
         external = settings.external
         access = ApiAccess.of(external) if external else ApiAccess.as_mlflow_would(model)
@@ -57,8 +59,8 @@ class MlflowOpenaiBackend(ExternalReplica):
     def _describe(self) -> Info:
         info, registered = super()._describe(), self._registered
         task = Task.EMBED if self._task == _EMBEDDINGS else Task.GENERATE
-        own = None if self._settings.prompt else Signature(columns=self._template.columns)
-        signature = info.signature or own
+        from_template = None if self._settings.prompt else Signature(columns=self._template.columns)
+        signature = info.signature or from_template
         return info.model_copy(
             update={
                 "model": info.model.model_copy(update={"commit": registered.commit, "task": task}),
@@ -70,18 +72,18 @@ class MlflowOpenaiBackend(ExternalReplica):
 
     def _wrapped(self, request: GenerateRequest) -> GenerateRequest:
         if self._task == _EMBEDDINGS:
-            raise self._logged_for_other("generate text")
+            raise self._wrong_task("generate text")
         if self._settings.prompt:
             request = super()._wrapped(request).model_copy(update={"columns": {}})
         if self._task == _COMPLETIONS and request.messages:
-            raise self._logged_for_other("answer a chat")
+            raise self._wrong_task("answer a chat")
         return self._template.apply(request)
 
     async def _embed(self, request: EmbedRequest) -> Embeddings:
         if self._task != _EMBEDDINGS:
-            raise self._logged_for_other("embed text")
+            raise self._wrong_task("embed text")
         return await super()._embed(request)
 
-    def _logged_for_other(self, deed: str) -> RequestError:
-        message = f"{self._registered.model} was logged for {self._task}, and cannot {deed}."
+    def _wrong_task(self, action: str) -> RequestError:
+        message = f"{self._registered.model} was logged for {self._task}, and cannot {action}."
         return RequestError(ErrorCode.NOT_SUPPORTED, message)

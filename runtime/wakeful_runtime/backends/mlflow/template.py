@@ -1,11 +1,11 @@
-"""MLflow's templates, which are written for `str.format`. A value is never read as one."""
+"""Fills MLflow's `str.format` templates. A value is never itself read as a template."""
 
 from collections.abc import Iterator, Mapping
 from string import Formatter
 from typing import Any
 
 from wakeful_api.contract.chat import ChatMessage, Image
-from wakeful_api.contract.errors import ErrorCode, RequestError
+from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_runtime.processing.renderers.content import Content, join_contents
 
@@ -13,11 +13,11 @@ _FORMATTER = Formatter()
 
 
 class PromptTemplate:
-    """Its constructor raises `ValueError` or `TypeError` for a text that is no template."""
+    """The constructor raises `ValueError` or `TypeError` for an invalid template."""
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self.columns = list(dict.fromkeys(_holes(text))) or ["prompt"]
+        self.columns = list(dict.fromkeys(_field_names(text))) or ["prompt"]
         _fill(text, dict.fromkeys(self.columns, ""))
 
     def apply(self, request: GenerateRequest) -> GenerateRequest:
@@ -30,22 +30,24 @@ class PromptTemplate:
 
 
 class ChatTemplate:
-    """Its constructor raises `ValueError`, `TypeError` or `LookupError` likewise."""
+    """The constructor raises `ValueError`, `TypeError` or `LookupError` for an invalid template."""
 
     def __init__(self, messages: list[dict[str, Any]]) -> None:
         self._is_empty = not messages
-        if not any(_holes(messages)):
+        if not any(_field_names(messages)):
             messages = [*messages, {"role": "user", "content": "{content}"}]
         self._messages = messages
-        self.columns = list(dict.fromkeys(_holes(messages)))
-        self._filled(dict.fromkeys(self.columns, "user"))
-        asking = (
-            at for at, it in enumerate(messages) if it["role"] != "system" and any(_holes(it))
+        self.columns = list(dict.fromkeys(_field_names(messages)))
+        self._render(dict.fromkeys(self.columns, "user"))
+        with_fields = (
+            index
+            for index, message in enumerate(messages)
+            if message["role"] != "system" and any(_field_names(message))
         )
-        self._question_at = next(asking, len(messages))
+        self._question_index = next(with_fields, len(messages))
 
     def apply(self, request: GenerateRequest) -> GenerateRequest:
-        """A chat's last question fills a lone hole, and its earlier turns go before that."""
+        """A chat's last user message fills a single field, and its earlier turns precede that."""
         if self._is_empty and not request.columns:
             return request
         if isinstance(request.prompt, list) or request.infill:
@@ -53,22 +55,24 @@ class ChatTemplate:
             raise RequestError(ErrorCode.NOT_SUPPORTED, message, field="prompt")
         question: Content | None = request.prompt
         before, after = list[ChatMessage](), request.messages or []
-        asked = [at for at, message in enumerate(after) if message.role == "user"]
-        if asked and self.columns[0] not in request.columns:
-            before, question, after = (
-                after[: asked[-1]],
-                after[asked[-1]].content,
-                after[asked[-1] + 1 :],
-            )
+        user_turns = [index for index, message in enumerate(after) if message.role == "user"]
+        if user_turns and self.columns[0] not in request.columns:
+            last = user_turns[-1]
+            before, question, after = after[:last], after[last].content, after[last + 1 :]
         try:
-            filled = self._filled(_values(self.columns, request, question))
+            filled = self._render(_values(self.columns, request, question))
         except ValueError:
             message = "a value does not suit its place in the model's messages."
-            raise RequestError(ErrorCode.INVALID_REQUEST, message, field="columns") from None
-        messages = [*filled[: self._question_at], *before, *filled[self._question_at :], *after]
+            raise invalid_request(message, "columns") from None
+        messages = [
+            *filled[: self._question_index],
+            *before,
+            *filled[self._question_index :],
+            *after,
+        ]
         return request.model_copy(update={"prompt": None, "messages": messages, "columns": {}})
 
-    def _filled(self, values: Mapping[str, Content]) -> list[ChatMessage]:
+    def _render(self, values: Mapping[str, Content]) -> list[ChatMessage]:
         messages = []
         for each in self._messages:
             role = _fill(each["role"], values)
@@ -85,16 +89,16 @@ def _values(
         values.setdefault(columns[0], text)
     if missing := [name for name in columns if name not in values]:
         message = f"The model's template needs a value for {missing[0]}."
-        raise RequestError(ErrorCode.INVALID_REQUEST, message, field="columns")
+        raise invalid_request(message, "columns")
     return values
 
 
-def _holes(template: object) -> Iterator[str]:
+def _field_names(template: object) -> Iterator[str]:
     if isinstance(template, str):
         yield from (name for _, name, _, _ in _FORMATTER.parse(template) if name is not None)
     elif isinstance(template, dict | list):
         for each in template.values() if isinstance(template, dict) else template:
-            yield from _holes(each)
+            yield from _field_names(each)
 
 
 def _content(template: str | list[dict[str, Any]], values: Mapping[str, Content]) -> Content:

@@ -1,4 +1,4 @@
-"""The `transformers` flavour, on the built-in engine."""
+"""MLflow's `transformers` flavor, which runs on the built-in engine."""
 
 import logging
 from collections.abc import AsyncGenerator, Mapping
@@ -13,56 +13,62 @@ from wakeful_api.contract.signature import Signature
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest
 from wakeful_api.resource.running import Adapter, Defaults
 from wakeful_runtime.backends.builtin.backend import BuiltinBackend
-from wakeful_runtime.backends.mlflow.fields import NAME_AN_IMAGE
 from wakeful_runtime.backends.mlflow.template import ChatTemplate, PromptTemplate
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.mlflow_transformers import ADAPTER_KEY, FLAVOUR
-from wakeful_runtime.model_store.mlmodel import Json, RegisteredModel
+from wakeful_runtime.model_store.mlflow_transformers import ADAPTER_KEY, FLAVOR
+from wakeful_runtime.model_store.mlmodel import NAME_AN_IMAGE, Json, RegisteredModel
 from wakeful_runtime.model_store.store import ModelStore
 
 logger = logging.getLogger(__name__)
 
 _TASKS = ("text-generation", "text2text-generation", "feature-extraction")
-_OWN_ADAPTER = "mlflow-peft"
+_BUNDLED_ADAPTER = "mlflow-peft"
 
-Asked = TypeVar("Asked", GenerateRequest, EmbedRequest)
+RequestT = TypeVar("RequestT", GenerateRequest, EmbedRequest)
 
 
 class MlflowTransformersBackend(BuiltinBackend):
     def __init__(
-        self, settings: RuntimeSettings, cache: ModelCache, *, pins: Mapping[str, str], **more: Any
+        self,
+        settings: RuntimeSettings,
+        cache: ModelCache,
+        *,
+        pins: Mapping[str, str],
+        **options: Any,
     ) -> None:
-        """Takes what `BuiltinBackend` takes. It asks the registry, unless the pin is cached."""
-        store = ModelStore(cache, pins, lambda _: None)
-        registered = store.copies.describe(settings.model)
-        if (flavour := registered.flavours.get(FLAVOUR)) is None:
-            raise registered.unsupported(f"is not of the {FLAVOUR} flavour. Run it with wakeful up")
+        """Blocks on the registry, unless the pinned version is cached."""
+        store = ModelStore(cache, pins)
+        registered = store.remote.describe(settings.model)
+        if (flavor := registered.flavors.get(FLAVOR)) is None:
+            raise registered.unsupported(f"is not of the {FLAVOR} flavour. Run it with wakeful up")
         metadata = registered.read().get("metadata") or {}
-        if flavour.get("task") not in _TASKS:
-            task = flavour.get("task")
+        if flavor.get("task") not in _TASKS:
+            task = flavor.get("task")
             raise registered.unsupported(
                 f"is a {task} pipeline, which the engine lacks. {NAME_AN_IMAGE}"
             )
         text = metadata.get("prompt_template")
-        is_chat = flavour.get("inference_task") == "llm/v1/chat" and not text
+        is_chat = flavor.get("inference_task") == "llm/v1/chat" and not text
         try:
             self._template = ChatTemplate([]) if is_chat else PromptTemplate(text or "{prompt}")
         except (ValueError, TypeError) as error:
             raise registered.unsupported(
-                "has a prompt_template that cannot be filled. Log it with the one hole {prompt}"
+                "has a prompt_template that cannot be filled. Log it with the one field {prompt}"
             ) from error
-        self._has_adapter = bool(flavour.get(ADAPTER_KEY))
-        own = [Adapter(name=_OWN_ADAPTER, model=settings.model)] if self._has_adapter else []
+        self._has_adapter = bool(flavor.get(ADAPTER_KEY))
+        bundled = (
+            [Adapter(name=_BUNDLED_ADAPTER, model=settings.model)] if self._has_adapter else []
+        )
         changes = {
-            "adapters": [*settings.adapters, *own],
-            "defaults": _defaults(registered, settings.defaults),
+            "adapters": [*settings.adapters, *bundled],
+            "defaults": _merge_defaults(registered, settings.defaults),
         }
         settings = settings.model_copy(update=changes)
-        super().__init__(settings, cache, pins={**pins, **store.pins}, **more)
+        super().__init__(settings, cache, pins={**pins, **store.pins}, **options)
 
-    def _mark_ready(self, info: Info) -> float | None:
+    def _mark_ready(self, info: Info) -> bool:
         changes = {
-            "adapters": [name for name in info.adapters if name != _OWN_ADAPTER],
+            "adapters": [name for name in info.adapters if name != _BUNDLED_ADAPTER],
             "signature": info.signature
             if self._settings.prompt
             else Signature(columns=self._template.columns),
@@ -74,20 +80,20 @@ class MlflowTransformersBackend(BuiltinBackend):
     def _generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         if not self._settings.prompt:
             request = self._template.apply(request)
-        return super()._generate(self._adapted(request))
+        return super()._generate(self._with_adapter(request))
 
     async def _embed(self, request: EmbedRequest) -> Embeddings:
-        return await super()._embed(self._adapted(request))
+        return await super()._embed(self._with_adapter(request))
 
-    def _adapted(self, request: Asked) -> Asked:
+    def _with_adapter(self, request: RequestT) -> RequestT:
         if request.adapter or not self._has_adapter:
             return request
-        return request.model_copy(update={"adapter": _OWN_ADAPTER})
+        return request.model_copy(update={"adapter": _BUNDLED_ADAPTER})
 
 
-def _defaults(registered: RegisteredModel, spec: Defaults) -> Defaults:
-    """The spec's, then the signature's, then those of `model_config`."""
-    configured = registered.flavours.get("python_function", {}).get("config") or {}
+def _merge_defaults(registered: RegisteredModel, spec: Defaults) -> Defaults:
+    """The spec's defaults win over the signature's, and those over `model_config`."""
+    configured = registered.flavors.get("python_function", {}).get("config") or {}
     logged: Json = {
         name: value for name, value in (configured | registered.params).items() if value is not None
     }

@@ -1,1 +1,1 @@
-"""What the adapters to llama.cpp and vLLM share: each drives a server of its own."""
+"""What the llama.cpp and vLLM backends share: each starts a server and calls it over HTTP."""

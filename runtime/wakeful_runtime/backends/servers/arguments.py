@@ -1,61 +1,57 @@
-"""`engineArgs`: the server's own flags, less those that would take it away from the adapter."""
+"""Parses `engineArgs`, the flags that a user passes through to the server."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 
-from wakeful_api.contract.errors import FatalError
-from wakeful_api.resource.status import FailureReason
+from wakeful_runtime.utils.errors import invalid_spec
 
 _FLAG = re.compile(r"(--?[A-Za-z][-\w.]*)(?:(?:=|\s+)(.*))?", re.DOTALL)
 
 
 class EngineArgs:
-    def __init__(self, given: Iterable[str]) -> None:
-        """People also write a flag and its value as one entry, with `=` or a space."""
-        self.words: list[str] = []
-        """With each flag apart from its value."""
+    """Each method takes `names`: the spellings of a flag, separated by spaces."""
+
+    def __init__(self, entries: Iterable[str]) -> None:
+        """An entry may hold both a flag and its value, joined by `=` or a space."""
+        self.argv: list[str] = []
+        """The arguments, with each flag and its value as separate items."""
         self._flags: list[tuple[str, int]] = []
-        for entry in given:
+        for entry in entries:
             if match := _FLAG.fullmatch(entry.strip()):
                 name, dot, key = match[1].partition(".")
-                self._flags.append((name.replace("_", "-"), len(self.words)))
-                self.words.append(self._flags[-1][0] + dot + key)
-                self.words += [] if match[2] is None else [match[2]]
+                flag = name.replace("_", "-")
+                self._flags.append((flag, len(self.argv)))
+                self.argv.append(flag + dot + key)
+                self.argv += [] if match[2] is None else [match[2]]
             elif not self._flags:
-                raise _invalid(f"{entry[:200]!r} is no flag, and follows none")
+                raise invalid_spec(f"engineArgs: {entry[:200]!r} is no flag, and follows none.")
             else:
-                self.words.append(entry)
+                self.argv.append(entry)
 
-    def refuse(self, reasons: Mapping[str, str]) -> None:
-        """A key lists flags with spaces between them, and one that ends in * is a prefix."""
+    def reject(self, reasons: Mapping[str, str]) -> None:
+        """Raises `FatalError` for any flag in a key of `reasons`. A name may end in `*`."""
         for flag, _ in self._flags:
             for names, reason in reasons.items():
-                if any(_is_named(flag, name) for name in names.split()):
-                    raise _invalid(f"{flag} cannot be used: {reason}")
+                if any(fnmatchcase(flag, name) for name in names.split()):
+                    raise invalid_spec(f"engineArgs: {flag} cannot be used: {reason}.")
 
-    def has(self, *names: str) -> bool:
-        return any(flag in names for flag, _ in self._flags)
+    def has(self, names: str) -> bool:
+        return self.value(names) is not None
 
-    def value(self, *names: str) -> str | None:
-        """The last that is given."""
-        places = [at + 1 for flag, at in self._flags if flag in names]
-        return "".join(self.words[places[-1] : places[-1] + 1]) if places else None
+    def value(self, names: str) -> str | None:
+        """Returns the argument after the flag's last occurrence, or "" if nothing follows it."""
+        found = [index + 1 for flag, index in self._flags if flag in names.split()]
+        return "".join(self.argv[found[-1] : found[-1] + 1]) if found else None
 
     def count(self, names: str, default: int) -> int:
-        if (value := self.value(*names.split())) is None:
+        if (value := self.value(names)) is None:
             return default
         if not (value.isdecimal() and int(value)):
-            raise _invalid(f"{names.split()[0]} takes a whole number above 0, not {value!r}")
+            flag = names.split()[0]
+            raise invalid_spec(f"engineArgs: {flag} takes a whole number above 0, not {value!r}.")
         return int(value)
 
-    def unless_given(self, names: str, *values: object) -> Sequence[str]:
-        """The first of a flag's `names` with `values`, for a default that the user may replace."""
-        return [] if self.has(*names.split()) else [names.split()[0], *map(str, values)]
-
-
-def _is_named(flag: str, name: str) -> bool:
-    return flag.startswith(name[:-1]) if name.endswith("*") else flag == name
-
-
-def _invalid(cause: str) -> FatalError:
-    return FatalError(FailureReason.INVALID_SPEC, f"engineArgs: {cause}.")
+    def unless_given(self, names: str, *values: object) -> list[str]:
+        """Returns the flag with `values` as a default, or nothing if the user has passed it."""
+        return [] if self.has(names) else [names.split()[0], *map(str, values)]

@@ -1,4 +1,4 @@
-"""The adapter's end of the launcher's connection: it starts the server, and hears it end."""
+"""Starts a server through its launcher, a shell script that relays its output and exit status."""
 
 import asyncio
 import logging
@@ -11,78 +11,79 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from wakeful_api.contract import launching
-from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.engines import Engine
-from wakeful_api.resource.status import FailureReason
+from wakeful_runtime.utils.errors import invalid_spec
 
 logger = logging.getLogger(__name__)
 
-_KEPT_LINES = 400
-_LONGEST_LINE = 2000
+_MAX_LINES = 400
+_MAX_LINE_BYTES = 2000
 
 
 @dataclass(frozen=True, slots=True)
 class LaunchSpec:
     arguments: Sequence[str]
     variables: Mapping[str, str] = field(default_factory=dict)
-    """Beside those of the server's container. Unlike arguments, they are not logged."""
+    """Added to the environment of the server's container. Unlike arguments, they are not logged."""
 
 
 @dataclass(frozen=True, slots=True)
 class ServerExit:
     status: int | None
-    """As a shell gives it. None if the launcher went too, as when a container is killed."""
+    """The shell's exit status. None if the launcher died too, as when the container is killed."""
     lines: list[str]
-    """The last of its output."""
+    """The last lines of the server's output."""
 
 
 class ServerProcess:
     def __init__(self, reader: asyncio.StreamReader) -> None:
         self._reader = reader
-        self.lines: deque[str] = deque(maxlen=_KEPT_LINES)
+        self.lines: deque[str] = deque(maxlen=_MAX_LINES)
 
-    async def ending(self, level: int = logging.INFO) -> ServerExit:
-        """Logs the server's output at `level` until there is no more."""
+    async def wait(self) -> ServerExit:
+        """Logs the server's output until it exits."""
         rest = b""
         with suppress(OSError):
             while chunk := await self._reader.read(2**16):
                 *lines, rest = (rest + chunk).split(b"\n")
-                rest = rest[-2 * _LONGEST_LINE :]
+                rest = rest[-2 * _MAX_LINE_BYTES :]
                 for line in lines:
-                    said, is_last, status = line.partition(launching.END)
-                    self._note(said, level)
+                    text, is_last, status = line.partition(launching.END)
+                    self._log(text)
                     if is_last and status.isdigit():
                         return ServerExit(int(status), list(self.lines))
-        self._note(rest, level)
+        self._log(rest)
         return ServerExit(None, list(self.lines))
 
-    def _note(self, line: bytes, level: int) -> None:
-        if text := line[:_LONGEST_LINE].decode(errors="replace").rstrip():
+    def _log(self, line: bytes) -> None:
+        if text := line[:_MAX_LINE_BYTES].decode(errors="replace").rstrip():
             self.lines.append(text)
-            logger.log(level, "%s", text)
+            logger.info("%s", text)
 
 
 @asynccontextmanager
-async def launched(
-    engine: Engine, order: LaunchSpec, listener: socket.socket | None
+async def launch_server(
+    engine: Engine, spec: LaunchSpec, listener: socket.socket | None
 ) -> AsyncIterator[ServerProcess]:
-    """The launcher calls `listener`, or with none is our child. The server ends with the block."""
+    """Runs the server for the duration of the block.
+
+    In a pod the launcher connects to `listener`. Without one it runs as a child process.
+    """
     try:
-        words = launching.order(order.arguments, order.variables)
+        message_bytes = launching.order(spec.arguments, spec.variables)
     except ValueError as error:
-        message = f"The server cannot be started, since {error}. Remove it."
-        raise FatalError(FailureReason.INVALID_SPEC, message) from error
-    async with _connection(engine, listener) as connection:
+        raise invalid_spec(f"The server cannot be started, since {error}. Remove it.") from error
+    async with _connect_launcher(engine, listener) as connection:
         reader, writer = await asyncio.open_connection(sock=connection)
         try:
-            writer.write(words)
+            writer.write(message_bytes)
             yield ServerProcess(reader)
         finally:
             writer.transport.abort()
 
 
 @asynccontextmanager
-async def _connection(
+async def _connect_launcher(
     engine: Engine, listener: socket.socket | None
 ) -> AsyncIterator[socket.socket]:
     if listener:
@@ -97,7 +98,7 @@ async def _connection(
                 env={**os.environ, launching.PORT_VARIABLE: ""},
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                # Or the terminal's Ctrl-C would reach the server while it still has work.
+                # Otherwise a Ctrl-C in the terminal would stop the server before the drain ends.
                 start_new_session=True,
             )
         try:

@@ -1,1 +1,1 @@
-"""The adapter to vLLM's server. It follows the flags and the replies of vLLM 0.35.0."""
+"""`engine: vllm`: runs a model in vLLM's server. It follows the flags and API of vLLM 0.35.0."""

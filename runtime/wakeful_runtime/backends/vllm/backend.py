@@ -1,169 +1,129 @@
-"""A replica on vLLM, which schedules and samples. All that is text stays in the adapter."""
+"""The vLLM backend. vLLM schedules and samples, and all text processing stays in this process."""
 
 import asyncio
-import hashlib
-import json
-from collections.abc import AsyncGenerator
 
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
-from wakeful_api.contract.generation import Event, GenerateRequest
-from wakeful_api.contract.tokens import Detokenized, DetokenizeRequest, Tokenized, TokenizeRequest
-from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
+from wakeful_api.contract.vectors import Embeddings, EmbedRequest
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.running import Dtype
 from wakeful_api.resource.status import LoadedModel, Task
 from wakeful_runtime.backends.servers.backend import ServerAddress, ServerBackend
-from wakeful_runtime.backends.servers.process import LaunchSpec, ServerExit
-from wakeful_runtime.backends.servers.relay import Relay, ServedFacts, check_adapter
-from wakeful_runtime.backends.vllm import arguments as flags
-from wakeful_runtime.backends.vllm import logs as output
-from wakeful_runtime.backends.vllm.checkpoint import fetch
+from wakeful_runtime.backends.servers.generation import ServerGenerator, ServerModelTraits
+from wakeful_runtime.backends.servers.process import LaunchSpec
+from wakeful_runtime.backends.vllm import arguments, logs
+from wakeful_runtime.backends.vllm.checkpoint import fetch_files
 from wakeful_runtime.backends.vllm.completions import VllmCompletions
 from wakeful_runtime.backends.vllm.pooling import VllmPooling
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor
+from wakeful_runtime.processing.input.processor import InputProcessor
 from wakeful_runtime.processing.pooling.inputs import PoolingInputProcessor
 from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
 from wakeful_runtime.processing.renderers.chat_template import check_template
-from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 
-_DECIDE_THE_TOKENS = {
-    *("engine_args", "quantize", "dtype", "rope_scaling", "trust_remote_code"),
-    *("chat_template", "prompt", "defaults"),
-}
+_LOADING_FIELDS = {"engine_args", "quantize", "dtype", "rope_scaling", "trust_remote_code"}
+_FINGERPRINT_FIELDS = _LOADING_FIELDS | {"chat_template", "prompt", "defaults"}
 
 
 class VllmBackend(ServerBackend):
     ENGINE = Engine.VLLM
-    HOW_TO_GET = (
+    INSTALL_HINT = (
         "Install it with `pip install vllm` into an environment of its own, and put that"
         " environment's bin folder on PATH. On a cluster, name an image that has it."
     )
 
-    def _prepare(self, address: ServerAddress) -> LaunchSpec:
+    def _prepare_server(self, address: ServerAddress) -> LaunchSpec:
         settings = self._settings
-        self._given = flags.read_arguments(settings)
-        self._ranks = flags.tensor_parallel_size(settings, self._given)
-        self._capacity = flags.capacity(self._given, self._tuning)
+        self._given = given = arguments.validate(settings)
+        self._ranks = arguments.tensor_parallel_size(settings, given)
+        self._capacity = arguments.capacity(given, self._tuning)
         if settings.chat_template:
             check_template(settings.chat_template)
-        is_pooling = self._given.value("--runner") == "pooling"
-        self._fetched = fetch(self._store, settings, is_pooling=is_pooling)
-        return flags.build_order(settings, self._given, self._fetched, self._tuning, address)
+        is_pooling = given.value("--runner") == "pooling"
+        self._files = fetch_files(self._store, settings, is_pooling=is_pooling)
+        return arguments.build_launch_spec(settings, given, self._files, self._tuning, address)
 
-    def _prepare_meanwhile(self) -> None:
-        folder, checkpoint = self._fetched.model.folder, self._fetched.checkpoint
-        self._vocab_size: int = checkpoint.text_config["vocab_size"]
+    def _prepare_client(self) -> None:
+        folder, config = self._files.model.folder, self._files.config
+        self._vocab_size: int = config.text_config["vocab_size"]
         self._tokenizer = HfTokenizer(folder, trust_remote_code=self._settings.trust_remote_code)
         self._defaults = RequestDefaults.read(folder, self._settings.defaults, self._vocab_size)
-        if checkpoint.task is not Task.GENERATE:
-            self._pipeline = PoolingPipeline.read(folder, checkpoint.config, checkpoint.task)
+        if config.task is not Task.GENERATE:
+            self._pipeline = PoolingPipeline.read(folder, config.hf_config, config.task)
 
-    async def _describe(self) -> Info:
-        settings, tokenizer, size = self._settings, self._tokenizer, self._vocab_size
-        listed = (await self._client.call("/v1/models"))["data"]
-        length = next(each["max_model_len"] for each in listed if each["id"] == flags.BASE_MODEL)
-        self._prompts = await asyncio.to_thread(
+    async def _connect(self) -> Info:
+        settings, files, tokenizer = self._settings, self._files, self._tokenizer
+        models = {model["id"]: model for model in (await self._client.call("/v1/models"))["data"]}
+        context_length = models[arguments.BASE_MODEL]["max_model_len"]
+        self._preprocessor = await asyncio.to_thread(
             HfPreprocessor,
             tokenizer,
-            ServedFacts(size, self._fetched.weight_bytes),
-            length,
+            ServerModelTraits(self._vocab_size, files.weight_bytes),
+            context_length,
             chat_template=settings.chat_template,
             prompt=settings.prompt,
             limits=self._limits,
         )
-        self._info = info = Info(
-            engine=Engine.VLLM,
-            model=self._loaded_model(length),
-            pins=self._store.pins,
+        info = self._build_info(
+            self._loaded_model(context_length),
+            self._defaults,
             capacity=self._capacity,
-            is_batched=True,
-            fingerprint=self._fingerprint(),
-            adapters=[adapter.name for adapter in settings.adapters],
-            chat_template=self._prompts.chat_template,
-            # Some dialects ban it, which would keep a model that ends with it from ever ending.
-            bos_id=None if tokenizer.bos_id in tokenizer.eos_ids else tokenizer.bos_id,
-            sampling=self._defaults.spec,
-            speculates=bool(settings.speculate),
-            signature=EndpointPrompt(settings.prompt).signature,
+            fingerprint=self._fingerprint(
+                [Engine.VLLM, files.model.identity],
+                [adapter.identity for adapter in files.adapters],
+                _FINGERPRINT_FIELDS,
+            ),
         )
+        self._inputs = InputProcessor(self._preprocessor, self._defaults, info.adapters)
         if info.model.task is Task.GENERATE:
-            draw = VllmCompletions(self._client, settings, tokenizer, self._limits).draw
-            self._relay = Relay(
-                self._prompts, draw, info, self.metrics, defaults=self._defaults, vocab_size=size
+            completions = VllmCompletions(
+                self._client, settings, tokenizer, self._limits, vocab_size=self._vocab_size
+            )
+            self._generator = ServerGenerator(
+                self._inputs, completions.stream, self.metrics, weight_bytes=info.model.weight_bytes
             )
         else:
-            texts = PoolingInputProcessor(
-                tokenizer, self._pipeline, vocab_size=size, max_length=length
+            inputs = PoolingInputProcessor(
+                tokenizer, self._pipeline, vocab_size=self._vocab_size, max_length=context_length
             )
-            self._pooling = VllmPooling(self._client, texts, self._pipeline, self._limits)
+            self._pooling = VllmPooling(self._client, inputs, self._pipeline)
         return info
 
-    def _explain(self, ending: ServerExit) -> FatalError | None:
-        return output.explain(ending.lines)
-
-    def _generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
-        self._check_task(Task.GENERATE)
-        return self._relay.generate(request)
+    def _diagnose(self, lines: list[str]) -> FatalError | None:
+        return logs.diagnose(lines)
 
     async def _embed(self, request: EmbedRequest) -> Embeddings:
-        self._check_task(Task.EMBED)
-        check_adapter(request.adapter, self._info)
-        reply = await self._pooling.embed(request)
-        self.metrics.count_prompt(reply.prompt_tokens)
-        return reply
+        self._inputs.check_adapter(request.adapter)
+        return await super()._embed(request)
 
-    async def _rerank(self, request: RerankRequest) -> Ranking:
-        self._check_task(Task.RERANK)
-        reply = await self._pooling.rerank(request)
-        self.metrics.count_prompt(reply.prompt_tokens)
-        return reply
-
-    async def _tokenize(self, request: TokenizeRequest) -> Tokenized:
-        return await self._prompts.tokenize(request)
-
-    async def _detokenize(self, request: DetokenizeRequest) -> Detokenized:
-        return await self._prompts.detokenize(request)
-
-    def _check_task(self, asked: Task) -> None:
-        if (task := self._info.model.task) is not asked:
+    def _check_task(self, task: Task) -> None:
+        if task is not self._task:
             raise RequestError(
                 ErrorCode.NOT_SUPPORTED,
-                f"vLLM runs a model for one task, and {self._info.model.name} to {task} text."
-                f" Send this to an endpoint that can {asked}.",
+                f"vLLM runs a model for one task, and {self._settings.model} to {self._task} text."
+                f" Send this to an endpoint that can {task}.",
             )
 
     def _loaded_model(self, context_length: int) -> LoadedModel:
-        settings, fetched, lines = self._settings, self._fetched, self._server.lines
-        checkpoint, config = fetched.checkpoint, fetched.checkpoint.text_config
-        dtype, copies = settings.dtype, max(settings.gpus, self._ranks)
-        quantization = checkpoint.quantization or self._given.value("--quantization", "-q")
-        is_as_stored = checkpoint.method or not quantization
-        stored_dtype = config.get("dtype") or config.get("torch_dtype") or ""
+        settings, files, lines = self._settings, self._files, self._server.lines
+        config, text_config = files.config, files.config.text_config
+        dtype, processes = settings.dtype, max(settings.gpus, self._ranks)
+        quantization = config.quantization or self._given.value("--quantization -q")
+        is_as_stored = config.checkpoint_quantization or not quantization
+        stored_dtype = text_config.get("dtype") or text_config.get("torch_dtype") or ""
         return LoadedModel(
             name=settings.model,
-            commit=fetched.model.commit,
-            task=checkpoint.task,
-            dtype=output.loaded_dtype(lines) or str(stored_dtype if dtype is Dtype.AUTO else dtype),
-            quantization=quantization or checkpoint.method,
-            checkpoint_quantization=checkpoint.method,
-            original_weight_bytes=fetched.weight_bytes,
-            weight_bytes=output.weight_bytes(lines) * copies
-            or (fetched.weight_bytes if is_as_stored else 0),
-            cache_bytes=output.cache_bytes(lines) * copies,
+            commit=files.model.commit,
+            task=config.task,
+            dtype=logs.loaded_dtype(lines) or str(stored_dtype if dtype is Dtype.AUTO else dtype),
+            quantization=quantization or config.checkpoint_quantization,
+            checkpoint_quantization=config.checkpoint_quantization,
+            original_weight_bytes=files.weight_bytes,
+            weight_bytes=logs.weight_bytes(lines) * processes
+            or (files.weight_bytes if is_as_stored else 0),
+            cache_bytes=logs.cache_bytes(lines) * processes,
             context_length=context_length,
             shards=self._ranks if self._ranks > 1 else 0,
         )
-
-    def _fingerprint(self) -> str:
-        settings, fetched = self._settings, self._fetched
-        adapters = zip(settings.adapters, fetched.adapters, strict=True)
-        parts = [
-            Engine.VLLM,
-            fetched.model.identity,
-            sorted((adapter.name, stored.identity) for adapter, stored in adapters),
-            settings.model_dump(mode="json", include=_DECIDE_THE_TOKENS, exclude_defaults=True),
-        ]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,20 +1,27 @@
-"""Token ids to and from vLLM's /v1/completions. Its text is never read."""
+"""Generates tokens with vLLM's /v1/completions. Only ids are sent and read, never text."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, PromptScored, TokenLogprobs
+from wakeful_api.contract.generation import PromptScored, TokenLogprobs
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.backends.servers.client import ServerClient
-from wakeful_runtime.backends.servers.relay import Drawn, Draws, RequestState
+from wakeful_runtime.backends.servers.generation import (
+    RequestState,
+    SampledToken,
+    TokenStream,
+    to_candidate,
+)
 from wakeful_runtime.backends.vllm.arguments import served_name
-from wakeful_runtime.backends.vllm.grammars import next_token_grammar, whole_grammar
+from wakeful_runtime.backends.vllm.grammar import full_grammar, next_token_grammar
 from wakeful_runtime.backends.vllm.sampling import sampling_fields
+from wakeful_runtime.processing.logit_bias import has_biases
 from wakeful_runtime.processing.structured_output.guidance.compiler import GuidanceMatcher
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
 
@@ -29,138 +36,138 @@ class VllmCompletions:
         settings: RuntimeSettings,
         tokenizer: BaseTokenizer,
         limits: Limits,
+        *,
+        vocab_size: int,
     ) -> None:
         self._client, self._settings = client, settings
-        self._tokenizer, self._limits = tokenizer, limits
+        self._tokenizer, self._limits, self._vocab_size = tokenizer, limits, vocab_size
 
-    async def draw(self, job: RequestState) -> Draws:
-        """vLLM sends its 200 before it has checked a request, so only a token shows it accepted."""
-        sampling = job.request.sampling
-        if sampling.text_bias or sampling.bad_words:
-            fields = await asyncio.to_thread(sampling_fields, job, self._tokenizer)
-        else:
-            fields = sampling_fields(job, self._tokenizer)
-        job.begun_at = time.perf_counter()
-        scored = await self._score_prompt(job)
-        async with aclosing(self._tokens(job, fields)) as tokens:
-            first = await anext(tokens, None) if job.room else None
+    async def stream(self, state: RequestState) -> TokenStream:
+        """vLLM sends its 200 before it validates a request, so only a token shows acceptance."""
+        build = partial(sampling_fields, state, self._tokenizer, self._vocab_size, self._limits)
+        fields = await asyncio.to_thread(build) if has_biases(state.request.sampling) else build()
+        state.sent_at = time.perf_counter()
+        scored = await self._score_prompt(state)
+        async with aclosing(self._stream_tokens(state, fields)) as tokens:
+            first = await anext(tokens, None) if state.remaining_tokens else None
             yield None
             if scored:
                 yield scored
             if first:
                 yield first
-                async for drawn in tokens:
-                    yield drawn
+                async for sampled in tokens:
+                    yield sampled
 
-    def _tokens(self, job: RequestState, fields: dict[str, Any]) -> AsyncGenerator[Drawn, None]:
-        if isinstance(matcher := job.prompt.matcher, GuidanceMatcher):
-            return self._guided(job, fields, matcher)
-        return self._stream(job, fields)
+    def _stream_tokens(
+        self, state: RequestState, fields: dict[str, Any]
+    ) -> AsyncGenerator[SampledToken, None]:
+        if isinstance(matcher := state.prompt.matcher, GuidanceMatcher):
+            return self._stream_constrained(state, fields, matcher)
+        return self._stream_call(state, fields)
 
-    async def _guided(
-        self, job: RequestState, fields: dict[str, Any], matcher: GuidanceMatcher
-    ) -> AsyncGenerator[Drawn, None]:
-        """Asks again wherever vLLM strays from the grammar, or stops before its end."""
-        is_whole = not job.produced
-        while job.room:
-            ends, before = job.prompt.output_processor.eos_ids, len(job.produced)
-            grammar = whole_grammar(matcher, ends) if is_whole else next_token_grammar(matcher)
-            bound = fields | {"structured_outputs": {"grammar": grammar}}
-            async with aclosing(self._stream(job, bound)) as tokens:
-                async for drawn in tokens:
-                    if not matcher.allows(drawn[0]):
+    async def _stream_constrained(
+        self, state: RequestState, fields: dict[str, Any], matcher: GuidanceMatcher
+    ) -> AsyncGenerator[SampledToken, None]:
+        """Makes a new call whenever vLLM leaves the grammar, or stops before its end."""
+        is_from_start = not state.output_ids
+        while state.remaining_tokens:
+            eos_ids, before = state.prompt.output_processor.eos_ids, len(state.output_ids)
+            grammar = (
+                full_grammar(matcher, eos_ids) if is_from_start else next_token_grammar(matcher)
+            )
+            constrained = fields | {"structured_outputs": {"grammar": grammar}}
+            async with aclosing(self._stream_call(state, constrained)) as tokens:
+                async for sampled in tokens:
+                    if not matcher.allows(sampled[0]):
                         break
-                    yield drawn
+                    yield sampled
                 else:
-                    if len(job.produced) == before:
-                        return  # it has given the request up, as when it is stopped
-            if not is_whole and len(job.produced) == before:
+                    if len(state.output_ids) == before:
+                        return  # vLLM dropped the request, as it does when it is stopped.
+            if not is_from_start and len(state.output_ids) == before:
                 raise RequestError(
                     ErrorCode.INVALID_REQUEST,
-                    "vLLM drew no token that the grammar allows. Do the other settings ban them?",
-                    field="constraint" if job.request.constraint else "toolbox",
+                    "vLLM sampled no token that the grammar allows. Do other settings ban them?",
+                    field="constraint" if state.request.constraint else "toolbox",
                 )
-            is_whole = False
+            is_from_start = False
 
-    async def _stream(
-        self, job: RequestState, fields: dict[str, Any]
-    ) -> AsyncGenerator[Drawn, None]:
-        request = job.request
-        least = request.sampling.min_tokens - len(job.produced)
+    async def _stream_call(
+        self, state: RequestState, fields: dict[str, Any]
+    ) -> AsyncGenerator[SampledToken, None]:
+        request = state.request
+        min_tokens = request.sampling.min_tokens - len(state.output_ids)
         body = fields | {
             "model": served_name(self._settings, request.adapter),
-            "prompt": job.prompt.tokens + job.produced,
-            "max_tokens": job.room,
-            "min_tokens": min(max(least, 0), job.room),
+            "prompt": state.prompt.tokens + state.output_ids,
+            "max_tokens": state.remaining_tokens,
+            "min_tokens": min(max(min_tokens, 0), state.remaining_tokens),
             "logprobs": request.logprobs,
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,
             "stream": True,
             "stream_options": {"include_usage": True},
         }
-        last: list[Drawn] = []
+        last: list[SampledToken] = []
         async with aclosing(self._client.stream(_PATH, body)) as events:
             async for event in events:
                 if details := (event.get("usage") or {}).get("prompt_tokens_details"):
-                    job.cached_tokens = details.get("cached_tokens") or 0
-                if guesses := (event.get("metrics") or {}).get("speculative_decoding"):
-                    job.guessed_tokens += guesses.get("num_draft_tokens", 0)
-                    job.accepted_guesses += guesses.get("num_accepted_draft_tokens", 0)
+                    state.cached_tokens = details.get("cached_tokens") or 0
+                if speculation := (event.get("metrics") or {}).get("speculative_decoding"):
+                    state.draft_tokens += speculation.get("num_draft_tokens", 0)
+                    state.accepted_tokens += speculation.get("num_accepted_draft_tokens", 0)
                 for choice in event["choices"]:
-                    last = self._read(choice, request.logprobs)
-                    # Whoever has the last token asks for no more, and the usage comes after it.
+                    last = self._read_choice(choice, request.logprobs)
+                    # The last token waits for the usage, because the caller stops reading after it.
                     while last and not choice.get("finish_reason"):
                         yield last.pop(0)
-        for drawn in last:
-            yield drawn
+        for sampled in last:
+            yield sampled
 
-    def _read(self, choice: dict[str, Any], alternatives: int | None) -> list[Drawn]:
+    def _read_choice(self, choice: dict[str, Any], top_n: int | None) -> list[SampledToken]:
         tokens = choice.get("token_ids") or []
-        if alternatives is None or not tokens:
+        if top_n is None or not tokens:
             return [(token, None) for token in tokens]
         by_token = (
             {int(name.removeprefix(_TOKEN_PREFIX)): logprob for name, logprob in top.items()}
             for top in choice["logprobs"]["top_logprobs"]
         )
         return [
-            (token, self._odds(token, logprobs, alternatives))
+            (token, self._logprobs(token, logprobs, top_n))
             for token, logprobs in zip(tokens, by_token, strict=True)
         ]
 
-    async def _score_prompt(self, job: RequestState) -> PromptScored | None:
-        """By a call of its own, since a stream does not have these."""
-        if (alternatives := job.request.prompt_logprobs) is None:
+    async def _score_prompt(self, state: RequestState) -> PromptScored | None:
+        """Makes a separate call, because a stream does not carry the prompt's logprobs."""
+        if (top_n := state.request.prompt_logprobs) is None:
             return None
-        tokens = job.prompt.tokens
-        count, most = len(tokens) * (1 + alternatives), self._limits.max_prompt_logprobs
-        if count > most:
+        tokens = state.prompt.tokens
+        count, limit = len(tokens) * (1 + top_n), self._limits.max_prompt_logprobs
+        if count > limit:
             raise RequestError(
                 ErrorCode.INVALID_REQUEST,
                 f"The prompt's {len(tokens)} tokens and their alternatives make {count} log"
-                f" probabilities, and WAKEFUL_MAX_PROMPT_LOGPROBS is {most}.",
+                f" probabilities, and WAKEFUL_MAX_PROMPT_LOGPROBS is {limit}.",
                 field="prompt_logprobs",
             )
-        scores = [TokenLogprobs(chosen=self._candidate(tokens[0], None))]
+        scores = [TokenLogprobs(chosen=to_candidate(self._tokenizer, tokens[0], None))]
         if len(tokens) == 1:
             return PromptScored(tokens=scores)
-        model = served_name(self._settings, job.request.adapter)
-        body = {"model": model, "prompt": tokens, "max_tokens": 1, "prompt_logprobs": alternatives}
+        model = served_name(self._settings, state.request.adapter)
+        body = {"model": model, "prompt": tokens, "max_tokens": 1, "prompt_logprobs": top_n}
+        body["cache_salt"] = state.request.cache_salt
         (choice,) = (await self._client.call(_PATH, body))["choices"]
 
         def read() -> PromptScored:
             for token, top in zip(tokens[1:], choice["prompt_logprobs"][1:], strict=True):
                 logprobs = {int(id_): each["logprob"] for id_, each in top.items()}
-                scores.append(self._odds(token, logprobs, alternatives))
+                scores.append(self._logprobs(token, logprobs, top_n))
             return PromptScored(tokens=scores)
 
         return await asyncio.to_thread(read)
 
-    def _odds(self, token: int, logprobs: Mapping[int, float], alternatives: int) -> TokenLogprobs:
-        """`logprobs` has the likeliest tokens, and always the chosen one."""
-        likeliest = sorted(logprobs, key=lambda each: -logprobs[each])[:alternatives]
-        top = [self._candidate(each, logprobs[each]) for each in likeliest]
-        return TokenLogprobs(chosen=self._candidate(token, logprobs[token]), top=top)
-
-    def _candidate(self, token: int, logprob: float | None) -> Candidate:
-        bounded = None if logprob is None else max(logprob, LEAST_LOGPROB)
-        return Candidate(**vars(self._tokenizer.piece(token)), logprob=bounded)
+    def _logprobs(self, token: int, logprobs: Mapping[int, float], top_n: int) -> TokenLogprobs:
+        """`logprobs` holds the most likely tokens, and always the chosen one."""
+        top_ids = sorted(logprobs, key=lambda each: -logprobs[each])[:top_n]
+        top = [to_candidate(self._tokenizer, each, logprobs[each]) for each in top_ids]
+        return TokenLogprobs(chosen=to_candidate(self._tokenizer, token, logprobs[token]), top=top)

@@ -1,4 +1,4 @@
-"""What vLLM's log tells and its API does not: what it loaded, and why it ended."""
+"""Reads vLLM's log for what its API does not report: what it loaded, and why it exited."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,14 +6,16 @@ from collections.abc import Iterable, Sequence
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
 
-_MOST_CHARACTERS = 400
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-# Before each line: the process, and perhaps the level, the time and the place in the source.
+_MAX_ERROR_CHARS = 400
+_ANSI_COLOR = re.compile(r"\x1b\[[0-9;]*m")
+# A line starts with its process, and perhaps the level, the time and the source location.
 _PREFIX = re.compile(r"^(\([^)]*pid=\d+\) *)?([A-Z]+ [\d-]+ [\d:]+ \[[^\]]*\] *)?\s*")
 _ERROR = re.compile(r"^(?:[\w.]*(?:Error|Exception): |Value error, |[\w. ]+: error: )(.+)")
 # These only say that another process has failed, or that the cause is on the next line.
-_ECHOES = re.compile(r"See root cause|See stack trace|\d+ validation errors? for")
-_ASIDES = re.compile(r" \[type=| To allow overriding| Must be one of| Supported architectures")
+_SECONDARY_ERRORS = re.compile(r"See root cause|See stack trace|\d+ validation errors? for")
+_TRAILING_DETAIL = re.compile(
+    r" \[type=| To allow overriding| Must be one of| Supported architectures"
+)
 _CAUSES = (
     (
         "Failed to infer device type|No CUDA GPUs|NVIDIA driver|No HIP GPUs|CUDA driver version",
@@ -52,12 +54,12 @@ _CAUSES = (
 )
 
 
-def explain(lines: Sequence[str]) -> FatalError | None:
-    """The last line is seldom the cause: each of its processes reports the death of the next."""
-    plain = (_PREFIX.sub("", _COLOUR.sub("", line)) for line in lines)
+def diagnose(lines: Sequence[str]) -> FatalError | None:
+    """The last line is seldom the cause, because each process reports its child's death."""
+    plain = (_PREFIX.sub("", _ANSI_COLOR.sub("", line)) for line in lines)
     errors = [found[1] for line in plain if (found := _ERROR.match(line))]
-    errors = [error for error in errors if not _ECHOES.search(error)]
-    # Its start logs errors that it gets over, such as of imports, so the latest count most.
+    errors = [error for error in errors if not _SECONDARY_ERRORS.search(error)]
+    # vLLM recovers from some early errors, such as failed imports, so the latest are tried first.
     for error in reversed(errors):
         for pattern, reason, fix in _CAUSES:
             if re.search(pattern, error):
@@ -69,27 +71,27 @@ def explain(lines: Sequence[str]) -> FatalError | None:
 
 
 def _shortened(error: str) -> str:
-    return _ASIDES.split(error)[0][:_MOST_CHARACTERS].rstrip(". ")
+    return _TRAILING_DETAIL.split(error)[0][:_MAX_ERROR_CHARS].rstrip(". ")
 
 
 def loaded_dtype(lines: Iterable[str]) -> str | None:
-    return _last(r"Initializing .* engine .*? dtype=torch\.(\w+)", lines)
+    return _last_match(r"Initializing .* engine .*? dtype=torch\.(\w+)", lines)
 
 
 def weight_bytes(lines: Iterable[str]) -> int:
-    """Of one rank, or 0 if it has not said."""
+    """Returns the size of one rank's weights, or 0 if it was not logged."""
     return _gibibytes(r"Model loading took ([\d.]+) GiB", lines)
 
 
 def cache_bytes(lines: Iterable[str]) -> int:
-    """Likewise."""
+    """Returns the size of one rank's KV cache, or 0 if it was not logged."""
     return _gibibytes(r"Available KV cache memory: ([\d.]+) GiB", lines)
 
 
 def _gibibytes(pattern: str, lines: Iterable[str]) -> int:
-    return round(float(_last(pattern, lines) or 0) * 2**30)
+    return round(float(_last_match(pattern, lines) or 0) * 2**30)
 
 
-def _last(pattern: str, lines: Iterable[str]) -> str | None:
+def _last_match(pattern: str, lines: Iterable[str]) -> str | None:
     found = [match[1] for line in lines if (match := re.search(pattern, line))]
     return found[-1] if found else None

@@ -1,4 +1,4 @@
-"""The contract's `embed` and `rerank`, over a model that vLLM runs with its pooling runner."""
+"""Implements `embed` and `rerank` over a model in vLLM's pooling runner."""
 
 import asyncio
 from base64 import b64decode
@@ -7,8 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_runtime.backends.servers.client import ServerClient
 from wakeful_runtime.backends.vllm.arguments import BASE_MODEL
@@ -18,29 +16,23 @@ from wakeful_runtime.processing.pooling.service import PoolingService
 
 T = TypeVar("T")
 
-# Well under the 1,024 that it takes in one call, so that requests take turns.
-_INPUTS_AT_ONCE = 256
+# This is well under vLLM's limit of 1,024 inputs per call, so that requests take turns.
+_BATCH_SIZE = 256
 
 
 class VllmPooling:
     def __init__(
-        self,
-        client: ServerClient,
-        texts: PoolingInputProcessor,
-        pipeline: PoolingPipeline,
-        limits: Limits,
+        self, client: ServerClient, inputs: PoolingInputProcessor, pipeline: PoolingPipeline
     ) -> None:
-        self._client, self._texts, self._pipeline, self._limits = client, texts, pipeline, limits
-        self._vectors = PoolingService(texts, pipeline, self._pool)
+        self._client, self._inputs, self._pipeline = client, inputs, pipeline
+        self._service = PoolingService(inputs, pipeline, self._pool)
 
     async def embed(self, request: EmbedRequest) -> Embeddings:
-        self._check_count(len(request.inputs), "inputs")
-        return await self._vectors.embed(request)
+        return await self._service.embed(request)
 
     async def rerank(self, request: RerankRequest) -> Ranking:
-        """vLLM is given the texts, as token ids would not say which of the two each is from."""
-        self._check_count(len(request.documents), "documents")
-        pairs = await asyncio.to_thread(self._texts.encode_pairs, request)
+        """Sends texts, because token ids would not say which belong to the query."""
+        pairs = await asyncio.to_thread(self._inputs.encode_pairs, request)
         squashes = self._pipeline.squashes if request.squashes is None else request.squashes
         body = {
             "queries": self._pipeline.prompt + request.query,
@@ -48,30 +40,27 @@ class VllmPooling:
             "use_activation": False,
         }
         logits = []
-        for some in _batches(request.documents):
-            rows = await self._rows("/v1/score", body | {"documents": some})
+        for batch in _batches(request.documents):
+            rows = await self._rows("/v1/score", body | {"documents": batch})
             logits += [row["score"] for row in rows]
         scores = np.exp(-np.logaddexp(0, -np.array(logits))).tolist() if squashes else logits
         return Ranking(scores=scores, prompt_tokens=sum(len(each.ids) for each in pairs))
 
     async def _pool(self, inputs: list[PoolingInput], _adapter: str | None) -> Floats:
-        """Not yet normalized, so that any number of dimensions can be kept."""
+        """Returns (inputs, hidden_size), not normalized, so that it can still be truncated."""
         body = {"use_activation": False, "encoding_format": "base64"}
         vectors = []
-        for some in _batches(inputs):
-            rows = await self._rows("/v1/embeddings", body | {"input": [each.ids for each in some]})
+        for batch in _batches(inputs):
+            rows = await self._rows(
+                "/v1/embeddings", body | {"input": [each.ids for each in batch]}
+            )
             vectors += [np.frombuffer(b64decode(row["embedding"]), np.float32) for row in rows]
         return np.stack(vectors)
 
     async def _rows(self, path: str, body: dict[str, Any]) -> list[dict[str, Any]]:
-        reply = await self._client.call(path, {"model": BASE_MODEL, **body})
-        return sorted(reply["data"], key=lambda row: row["index"])
-
-    def _check_count(self, count: int, field: str) -> None:
-        if count > (most := self._limits.max_inputs):
-            message = f"There are {count}, and one request may have {most} (WAKEFUL_MAX_INPUTS)."
-            raise RequestError(ErrorCode.INVALID_REQUEST, message, field=field)
+        response = await self._client.call(path, {"model": BASE_MODEL, **body})
+        return sorted(response["data"], key=lambda row: row["index"])
 
 
 def _batches(items: list[T]) -> Iterator[list[T]]:
-    return (items[at : at + _INPUTS_AT_ONCE] for at in range(0, len(items), _INPUTS_AT_ONCE))
+    return (items[start : start + _BATCH_SIZE] for start in range(0, len(items), _BATCH_SIZE))

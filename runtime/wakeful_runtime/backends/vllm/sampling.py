@@ -5,7 +5,7 @@ from typing import Any
 from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.backends.servers.relay import RequestState
+from wakeful_runtime.backends.servers.generation import RequestState
 from wakeful_runtime.processing.logit_bias import resolve_biases
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
 

@@ -28,8 +28,8 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.distributed import worker_process as follower
 from wakeful_runtime.engine.distributed.worker_process import BEAT_S, Word
-from wakeful_runtime.server.backend import as_fatal
 from wakeful_runtime.utils.background import in_background
+from wakeful_runtime.utils.errors import as_fatal
 
 _RANK = "wakeful_runtime.engine.distributed.worker:Rank"
 # A collective's error may come a moment before the news of the death that caused it.

@@ -55,7 +55,7 @@ def follow(link: Connection, worker_name: str, rank: int) -> NoReturn:
             if wants_result:
                 say(Word.RESULT, result)
     except Exception as error:
-        from wakeful_runtime.server.backend import as_fatal
+        from wakeful_runtime.utils.errors import as_fatal
 
         say(Word.FAILURE, as_fatal(error).failure)
     # If it left, the other ranks would fail too, and might be taken for the cause.

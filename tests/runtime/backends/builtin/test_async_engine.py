@@ -17,7 +17,7 @@ from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.running import Defaults
-from wakeful_runtime.engine.sample import builder as planner
+from wakeful_runtime.engine.sample import builder
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
@@ -189,7 +189,7 @@ async def test_or_else_those_of_the_draw(start, size, sampling, chances):
     ],
 )
 async def test_a_stop_token_ends_an_answer_where_it_may_end(start, vocabulary, stop, fields, text):
-    [end] = vocabulary.ids_of(stop)
+    [end] = vocabulary.encode(stop)
     sampling = {"logit_bias": {end: 99}, "text_bias": {"x": 50}} | fields.get("sampling", {})
     request = fields | {"sampling": sampling, "stop_token_ids": [end], "max_tokens": 9}
     async with start() as service:
@@ -340,7 +340,7 @@ async def test_streams_go_on_while_the_watermark_is_imported(start, monkeypatch)
         def apply(self, logits, tokens):
             logits[9] = 99
 
-    monkeypatch.setattr(planner, "Watermark", Slow)
+    monkeypatch.setattr(builder, "WatermarkProcessor", Slow)
     monkeypatch.setenv("WAKEFUL_WATERMARK_KEY", "77")
     request = {"prompt": "The", "max_tokens": 2, "sampling": {"watermark": True}}
     async with start() as service:
@@ -377,4 +377,5 @@ async def test_tgis_metrics_count_what_happened(start):
         "tgi_batch_current_size 0.0",
     }
     assert expected - {*lines} == set()
-    assert metrics.activity() == (0, 0, 40, 3)
+    assert metrics.generated_total == 3
+    assert metrics.registry.get_sample_value("wakeful_runtime_prompt_tokens_total") == 40

@@ -12,10 +12,11 @@ from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import LoadedModel
-from wakeful_runtime.backends.builtin import async_engine as service
-from wakeful_runtime.backends.builtin.backend import BuiltinBackend, as_fatal
+from wakeful_runtime.backends.builtin import async_engine
+from wakeful_runtime.backends.builtin.backend import BuiltinBackend
 from wakeful_runtime.engine.startup import loading
 from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.utils.errors import as_fatal
 
 ENDLESS = GenerateRequest(prompt=[3], ignore_eos=True)
 SHORT = GenerateRequest(prompt=[3], ignore_eos=True, max_tokens=2)
@@ -35,7 +36,7 @@ def start(tmp_path, monkeypatch, engine):
     loaded = loading.LoadedGenerator(engine, prompts_of(write_tokenizer(tmp_path)), info)
     monkeypatch.setattr(loading, "load", lambda *_, **__: loaded)
     monkeypatch.setattr(
-        "wakeful_runtime.backends.builtin.backend.prepare_libraries", lambda *_, **__: None
+        "wakeful_runtime.backends.builtin.backend.configure_libraries", lambda *_, **__: None
     )
 
     @asynccontextmanager
@@ -81,7 +82,7 @@ async def test_the_queue_is_served_in_turn_and_bounded(start):
 
 
 async def test_a_reader_that_falls_far_behind_is_dropped(start, engine, monkeypatch):
-    monkeypatch.setattr(service, "MOST_UNREAD_TOKENS", 20)
+    monkeypatch.setattr(async_engine, "MAX_UNREAD_TOKENS", 20)
     async with start(queue_size=1) as replica:
         unread = replica.generate(ENDLESS)
         await anext(unread)

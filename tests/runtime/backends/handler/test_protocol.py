@@ -16,8 +16,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 async def connect(start, monkeypatch):
-    monkeypatch.setattr(worker, "_LONGEST_POLL_S", 0.05)
-    monkeypatch.setattr(replica, "_GONE_AFTER_S", 0)
+    monkeypatch.setattr(worker, "_MAX_POLL_S", 0.05)
+    monkeypatch.setattr(replica, "_EXITED_AFTER_S", 0)
     sessions = []
 
     async def connect_worker(**limits):

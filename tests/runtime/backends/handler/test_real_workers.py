@@ -120,7 +120,7 @@ async def test_a_frozen_worker_loses_its_job(start):
         adapter.job({"progress": 0, "until": "never"}) as events,
     ):
         await anext(events), await anext(events)
-        await until(lambda: adapter.replica._worker._pings)
+        await until(lambda: adapter.replica._worker._sends_pings)
         os.killpg(process.pid, signal.SIGSTOP)
         try:
             assert (await refusal(anext(events))).code == "replica_lost"

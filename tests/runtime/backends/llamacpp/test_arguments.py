@@ -37,9 +37,9 @@ def plan(folder, monkeypatch):
 
     def build(model="short.gguf", tuning=None, **fields):
         settings = RuntimeSettings(model=model, engine="llamacpp", **fields)
-        given = arguments.check(settings)
+        given = arguments.validate(settings)
         files = GgufFiles.fetch(ModelStore(None, {}, print), settings)
-        return arguments.plan(settings, given, files, Tuning(threads=3, **(tuning or {})))
+        return arguments.build_config(settings, given, files, Tuning(threads=3, **(tuning or {})))
 
     return build
 
@@ -148,8 +148,8 @@ def test_adapters_keep_their_order_and_their_odd_names(plan, folder):
 
 def test_the_adapter_knows_the_sizes_that_the_user_chose(plan):
     shared = plan(engine_args=["-c", "640", "-ub=32"])
-    assert (shared.shared_tokens, shared.step_tokens) == (640, 32)
-    assert plan(engine_args=["--no-kv-unified"]).shared_tokens == 0
+    assert (shared.shared_kv_tokens, shared.ubatch_tokens) == (640, 32)
+    assert plan(engine_args=["--no-kv-unified"]).shared_kv_tokens == 0
 
 
 @pytest.mark.slow

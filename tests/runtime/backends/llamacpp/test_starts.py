@@ -23,7 +23,7 @@ from wakeful_api.contract.vectors import EmbedRequest, RerankRequest
 from wakeful_api.http.server import bind
 from wakeful_api.resource.engines import Engine
 from wakeful_runtime.backends.llamacpp.backend import LlamacppBackend
-from wakeful_runtime.backends.llamacpp.logs import cause_in
+from wakeful_runtime.backends.llamacpp.logs import diagnose
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("llama_server")]
 
@@ -100,13 +100,13 @@ async def test_a_server_that_loses_its_last_words_is_started_again(
     with pytest.raises(FatalError, match=words):
         async with running("future.gguf"):
             pass
-    assert 2 <= len(starts.read_text()) <= LlamacppBackend.STARTS
+    assert 2 <= len(starts.read_text()) <= LlamacppBackend.MAX_STARTS
 
 
 def test_a_want_of_memory_is_told_from_the_failure_that_follows():
     lines = ["0.01.2 E cudaMalloc failed: out of memory", "0.01.3 E error loading model: no buffer"]
-    assert cause_in(lines).failure.reason == "OutOfMemory"
-    assert cause_in(["0.01.2 W nothing of note"]) is None
+    assert diagnose(lines).failure.reason == "OutOfMemory"
+    assert diagnose(["0.01.2 W nothing of note"]) is None
 
 
 async def test_a_split_model_with_stretched_positions_has_the_longer_context(tmp_path):

@@ -24,8 +24,8 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.running import RunRequest
 from wakeful_api.contract.vectors import EmbedRequest
 from wakeful_runtime.backends.builtin.backend import BuiltinBackend
-from wakeful_runtime.backends.mlflow.choosing import choose_replica
-from wakeful_runtime.model_store import files, remote
+from wakeful_runtime.backends.mlflow.factory import create_mlflow_backend
+from wakeful_runtime.model_store import download, files
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.tuning import Tuning
@@ -48,7 +48,7 @@ def mlflow(request, monkeypatch):
 
 
 def reach(server, monkeypatch):
-    monkeypatch.setattr(remote, "RETRY_DELAYS_S", (0,))
+    monkeypatch.setattr(download, "_RETRY_DELAYS_S", (0,))
     for variable, value in server.environment.items():
         monkeypatch.setenv(variable, value)
     return server
@@ -123,7 +123,7 @@ def test_a_pin_holds_when_the_bucket_changes_or_is_gone(
     assert (second.folder / "model.safetensors").read_text() == "v" * SIZE
     monkeypatch.setenv("AWS_ENDPOINT_URL", nowhere)
     assert fetch(stores(pins=store.pins), url) == first
-    monkeypatch.setattr(remote, "RETRY_DELAYS_S", ())
+    monkeypatch.setattr(download, "_RETRY_DELAYS_S", ())
     assert fetch(stores(), url) == second
     assert "StorageUnreachable" in failure_of(fetch, stores("cold"), url)
 
@@ -165,7 +165,7 @@ def test_each_way_to_miss_a_bucket_has_its_reason(s3, source, stores, name, monk
 
 
 def describe(store, model):
-    return store.copies.describe(model)
+    return store.remote.describe(model)
 
 
 def test_a_version_is_pinned_and_then_needs_no_registry(mlflow, stores, name, nowhere, monkeypatch):
@@ -199,7 +199,7 @@ def test_a_runs_artifacts_are_found_as_mlflow_2_logged_them(mlflow, stores, name
     client.create_registered_model(name)
     for path in ("model", "model/a b"):
         client.create_model_version(name, f"runs:/{run}/{path}", run)
-    assert (stores().copies.fetch_whole(model) / "a b/é+.txt").read_text() == "odd"
+    assert (stores().remote.fetch_all(model) / "a b/é+.txt").read_text() == "odd"
     assert "no MLmodel file" in failure_of(describe, stores(), f"models:/{name}/2")
     for missing in (f"{name}/3", f"{name}@none", f"{name}/Production", "nobody/1"):
         assert "ModelNotFound: The registry lacks" in failure_of(
@@ -231,7 +231,7 @@ def serve(tmp_path):
             ModelCache(tmp_path / "cache"),
         )
         replica = (
-            await choose_replica(settings, cache, pins={}, tuning=TUNING, limits=Limits())
+            await create_mlflow_backend(settings, cache, pins={}, tuning=TUNING, limits=Limits())
             if settings.model.startswith("models:/")
             else BuiltinBackend(settings, cache, pins={}, tuning=TUNING)
         )
@@ -457,11 +457,11 @@ def test_a_warm_wake_of_the_openai_flavour_imports_nothing_heavy(mlflow, stores,
     script = f"""
 import asyncio, pathlib, sys
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_runtime.backends.mlflow.choosing import choose_replica
+from wakeful_runtime.backends.mlflow.factory import create_mlflow_backend
 from wakeful_runtime.model_store.cache import ModelCache
 cache, settings = ModelCache(pathlib.Path("cache")), RuntimeSettings(model="{model}")
 pins = {json.dumps(store.pins)}
-asyncio.run(choose_replica(settings, cache, pins=pins, tuning=None, limits=None))
+asyncio.run(create_mlflow_backend(settings, cache, pins=pins, tuning=None, limits=None))
 print(*sys.modules)
 """
     environment = {"OPENAI_API_BASE": "http://127.0.0.1/v1"}

@@ -8,8 +8,8 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.backends.servers.backend import ServerAddress
 from wakeful_runtime.backends.vllm import arguments as flags
-from wakeful_runtime.backends.vllm import logs as output
-from wakeful_runtime.backends.vllm.checkpoint import fetch
+from wakeful_runtime.backends.vllm import logs
+from wakeful_runtime.backends.vllm.checkpoint import fetch_files
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.tuning import Tuning
 
@@ -34,10 +34,12 @@ def order(tmp_path):
     def build(config=None, tuning=None, **fields):
         model = write(tmp_path / "model", CONFIG | (config or {}))
         settings = RuntimeSettings(model=model, engine="vllm", **fields)
-        given = flags.read_arguments(settings)
-        fetched = fetch(ModelStore(None, {}, print), settings, is_pooling=False)
+        given = flags.validate(settings)
+        fetched = fetch_files(ModelStore(None, {}, print), settings, is_pooling=False)
         tuning = Tuning(threads=3, **(tuning or {}))
-        return flags.build_order(settings, given, fetched, tuning, ServerAddress(1234, "secret"))
+        return flags.build_launch_spec(
+            settings, given, fetched, tuning, ServerAddress(1234, "secret")
+        )
 
     return build
 
@@ -174,10 +176,10 @@ LAST = "(APIServer pid=1) RuntimeError: Engine core initialization failed. See r
 )
 def test_the_cause_of_an_end_is_found_above_its_echoes(error, reason):
     lines = ["ModuleNotFoundError: No module named 'optional'", CORE + error, LAST]
-    failure = output.explain(lines).failure
+    failure = logs.diagnose(lines).failure
     assert (failure.reason, error[-5:] in failure.message) == (reason, True)
 
 
 def test_sizes_are_read_from_the_log():
     lines = [f"{CORE}Model loading took 1.5 GiB memory", f"{CORE}Available KV cache memory: 2 GiB"]
-    assert (output.weight_bytes(lines), output.cache_bytes(lines)) == (3 * 2**29, 2**31)
+    assert (logs.weight_bytes(lines), logs.cache_bytes(lines)) == (3 * 2**29, 2**31)

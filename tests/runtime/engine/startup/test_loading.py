@@ -136,7 +136,7 @@ async def test_tuning(llama, tmp_path, caplog):
     async with running(
         folder, tuning=tuning | {"locks_weights": True, "maps_weights": False}
     ) as replica:
-        info, engine = await replica.info(), replica._model.worker._engine
+        info, engine = await replica.info(), replica._engine._engine
         assert (info.capacity, info.model.context_length) == (3, 96)
         assert memory_of("VmLck") > locked or "ulimit -l" in caplog.text
         assert str(folder) not in Path("/proc/self/maps").read_text()

@@ -1,7 +1,7 @@
-"""Grammars for vLLM's `guidance` backend, which is the same llguidance that we compile with.
+"""Builds grammars for vLLM's `guidance` backend, the same llguidance that we compile with.
 
-vLLM begins a grammar at the end of the prompt, and so cannot take one up within an answer.
-There it is bound for one token, and then draws freely for as long as our own matcher agrees.
+vLLM starts a grammar at the end of the prompt, so it cannot resume one in the middle of an output.
+There we constrain only the next token, and let vLLM sample freely while our own matcher agrees.
 """
 
 from collections.abc import Iterable
@@ -11,10 +11,10 @@ import numpy as np
 from wakeful_runtime.processing.structured_output.guidance.compiler import GuidanceMatcher
 
 
-def whole_grammar(matcher: GuidanceMatcher, ends: Iterable[int]) -> str:
-    """By itself it would allow only the tokenizer's end, which is not every model's end of turn."""
+def full_grammar(matcher: GuidanceMatcher, eos_ids: Iterable[int]) -> str:
+    """Adds `eos_ids`, since vLLM allows only the tokenizer's EOS, which may not end a turn."""
     start, _, rules = matcher.grammar.partition("\n")
-    listed = ",".join(map(str, sorted(ends)))
+    listed = ",".join(map(str, sorted(eos_ids)))
     return f"{start} <[{listed}]>?\n{rules}" if listed else matcher.grammar
 
 

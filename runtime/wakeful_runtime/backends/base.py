@@ -1,0 +1,135 @@
+"""What the built-in, llama.cpp and vLLM backends share: each fetches a model and runs it."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Protocol
+
+from wakeful_api.contract.backend import Info
+from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
+from wakeful_api.contract.generation import Event, GenerateRequest
+from wakeful_api.contract.limits import Limits
+from wakeful_api.contract.replica import ReplicaState, RuntimeSettings, Stage
+from wakeful_api.contract.tokens import Detokenized, DetokenizeRequest, Tokenized, TokenizeRequest
+from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
+from wakeful_api.resource.status import Download, Task
+from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.store import ModelStore
+from wakeful_runtime.server.backend import BaseBackend
+from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.machine import thread_count
+
+if TYPE_CHECKING:
+    from wakeful_runtime.processing.input.preprocessor import InputPreprocessor
+
+logger = logging.getLogger(__name__)
+
+_MODEL_KINDS = {
+    Task.GENERATE: "a language model",
+    Task.EMBED: "an embedding model",
+    Task.RERANK: "a cross-encoder",
+}
+_ROUTES = {
+    Task.GENERATE: "/v1/chat/completions",
+    Task.EMBED: "/v1/embeddings",
+    Task.RERANK: "/v1/rerank",
+}
+
+
+class _Generator(Protocol):
+    def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]: ...
+
+
+class _Pooling(Protocol):
+    async def embed(self, request: EmbedRequest) -> Embeddings: ...
+
+    async def rerank(self, request: RerankRequest) -> Ranking: ...
+
+
+class ModelBackend(BaseBackend):
+    """A subclass sets the attributes below, as its model's task needs, before `_mark_ready`."""
+
+    _preprocessor: "InputPreprocessor"
+    _generator: _Generator
+    _pooling: _Pooling
+
+    def __init__(
+        self,
+        settings: RuntimeSettings,
+        cache: ModelCache,
+        *,
+        pins: Mapping[str, str],
+        tuning: Tuning | None = None,
+        limits: Limits | None = None,
+        queue_size: int = 0,
+        max_requests: int | None = None,
+        on_download: Callable[[Download], None] = lambda _: None,
+        on_ready: Callable[[], None] = lambda: None,
+    ) -> None:
+        super().__init__(queue_size=queue_size, max_requests=max_requests)
+        tuning = tuning or Tuning()
+        self._settings, self._cache, self._limits = settings, cache, limits or Limits()
+        self._threads = tuning.threads or thread_count()
+        self._tuning = replace(tuning, threads=self._threads)
+        self._on_download, self._on_ready = on_download, on_ready
+        self._loop = loop = asyncio.get_running_loop()
+        self._store = ModelStore(
+            cache, pins, lambda download: loop.call_soon_threadsafe(self._report_download, download)
+        )
+
+    def _report_download(self, download: Download) -> None:
+        if self._set_state(ReplicaState(stage=Stage.DOWNLOADING, download=download)):
+            self._on_download(download)
+
+    def _mark_ready(self, info: Info) -> bool:
+        self._task = info.model.task
+        if is_ready := super()._mark_ready(info):
+            logger.info(
+                "%s is ready after %.1f s, on %d threads and with a context of %d tokens.",
+                info.model.name,
+                self.startup_timer.age_s,
+                self._threads,
+                info.model.context_length,
+            )
+            self._on_ready()
+        return is_ready
+
+    def _generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
+        self._check_task(Task.GENERATE)
+        return self._generator.generate(request)
+
+    async def _embed(self, request: EmbedRequest) -> Embeddings:
+        self._check_task(Task.EMBED)
+        self._check_input_count(len(request.inputs), "inputs")
+        response = await self._pooling.embed(request)
+        self.metrics.count_prompt(response.prompt_tokens)
+        return response
+
+    async def _rerank(self, request: RerankRequest) -> Ranking:
+        self._check_task(Task.RERANK)
+        self._check_input_count(len(request.documents), "documents")
+        response = await self._pooling.rerank(request)
+        self.metrics.count_prompt(response.prompt_tokens)
+        return response
+
+    async def _tokenize(self, request: TokenizeRequest) -> Tokenized:
+        return await self._preprocessor.tokenize(request)
+
+    async def _detokenize(self, request: DetokenizeRequest) -> Detokenized:
+        return await self._preprocessor.detokenize(request)
+
+    def _check_task(self, task: Task) -> None:
+        """A model serves its own task, and a language model can also embed."""
+        if task is not self._task and (self._task, task) != (Task.GENERATE, Task.EMBED):
+            raise RequestError(
+                ErrorCode.NOT_SUPPORTED,
+                f"{self._settings.model} is {_MODEL_KINDS[self._task]}, and cannot {task} text."
+                f" Call {_ROUTES[self._task]}, or send this to an endpoint with"
+                f" {_MODEL_KINDS[task]}.",
+            )
+
+    def _check_input_count(self, count: int, field: str) -> None:
+        if count > (limit := self._limits.max_inputs):
+            message = f"There are {count}, and one request may have {limit} (WAKEFUL_MAX_INPUTS)."
+            raise invalid_request(message, field)
