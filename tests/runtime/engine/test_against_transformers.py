@@ -79,7 +79,7 @@ def test_a_real_model_alone_and_in_a_batch_of_mixed_lengths(smollm):
 @pytest.mark.parametrize(
     "sampling", [SamplingParams(temperature=0), SamplingParams(temperature=0.3, top_p=0.9)]
 )
-@pytest.mark.parametrize("guesser", ["lookup", "draft"])
+@pytest.mark.parametrize("proposer", ["lookup", "draft"])
 def test_speculation_changes_no_token(tmp_path, tiny_llama, monkeypatch, proposer, sampling):
     monkeypatch.setattr(
         SpeculationCostModel, "budget", lambda *_: DraftBudget(0.01, may_prefill=True)
