@@ -137,7 +137,11 @@ GPU_FAILED = r"GPUUnavailable: The GPU failed \(.*encountered\)"
 FAULTS = {
     "at a launch": (StagingBuffer, "refill", {}),
     "as tokens are read": (torch.Tensor, "tolist", {}),
-    "as logits are read for a score": (TorchLogits, "_copy", {"reader": PromptLogprobsCollector}),
+    "as logits are read for a score": (
+        TorchLogits,
+        "_copy",
+        {"collector": PromptLogprobsCollector},
+    ),
 }
 
 
