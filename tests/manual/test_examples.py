@@ -20,8 +20,8 @@ FOLDER = ROOT / "examples"
 MANIFESTS = sorted(FOLDER.glob("*.yaml"))
 
 
-def shown(*fields):
-    """The pages' blocks that have one of these at their top."""
+def yaml_blocks(*fields):
+    """Returns the pages' YAML examples that have one of these top-level fields."""
     pattern = re.compile(rf"^({'|'.join(fields)}):", re.MULTILINE)
     found = ((page, block) for page in PAGES for block in blocks(page, "yaml"))
     return [pytest.param(block, id=name_of(page)) for page, block in found if pattern.search(block)]
@@ -41,7 +41,7 @@ def test_an_example_renders_with_no_warning(example, capsys):
     assert (kinds, warnings) == (["Pod"] * pools + ["ConfigMap", "Deployment"] * endpoints, "")
 
 
-def test_the_examples_go_together_and_only_claims_need_a_cluster():
+def test_the_examples_load_together_and_only_pvcs_need_a_cluster():
     load_manifests(ManifestReader([str(FOLDER)]).read())
     refused = []
     for example in MANIFESTS:
@@ -52,7 +52,7 @@ def test_the_examples_go_together_and_only_claims_need_a_cluster():
     assert refused == ["adapters.yaml", "claim.yaml"]
 
 
-@pytest.mark.parametrize("block", shown("spec"))
+@pytest.mark.parametrize("block", yaml_blocks("spec"))
 def test_a_manifest_on_a_page_is_valid(block):
     if not block.startswith("apiVersion"):
         part = yaml.safe_load(block)
@@ -67,7 +67,7 @@ def test_a_manifest_on_a_page_is_valid(block):
     "values",
     [
         *(pytest.param(each.read_text(), id=each.name) for each in FOLDER.glob("values/*.yaml")),
-        *shown(*DEFAULTS),
+        *yaml_blocks(*DEFAULTS),
     ],
 )
 def test_the_chart_takes_the_values(values):

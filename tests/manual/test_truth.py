@@ -1,4 +1,4 @@
-"""What the manual lists is what the code has."""
+"""The manual's lists of reasons, errors, fields, limits and flags match the code."""
 
 import re
 
@@ -9,6 +9,8 @@ from tests.manual.pages import DOCS, rows
 from tests.programs import ROOT
 from wakeful_api.contract.errors import ErrorCode
 from wakeful_api.contract.limits import Limits
+from wakeful_api.dialects.llamacpp.requests import GenerationBody
+from wakeful_api.dialects.openai.chat import ChatBody
 from wakeful_api.resource.status import FailureReason
 from wakeful_cli.main import app
 from wakeful_cli.serve.flags import GROUPS
@@ -23,6 +25,7 @@ SETTINGS = {
 
 
 def listed(page, column):
+    """Returns the names in backticks in one column of the page's tables."""
     cells = (row[column] for row in rows(ROOT / "docs" / page) if len(row) > column)
     return {word for cell in cells for word in re.findall(r"`([\w-]+)", cell)}
 
@@ -33,6 +36,17 @@ def test_every_reason_has_its_fix():
 
 def test_every_error_has_its_cause():
     assert set(ErrorCode) - listed("call/apis.md", 1) == set()
+
+
+@pytest.mark.parametrize("body", [ChatBody, GenerationBody], ids=["openai", "llamacpp"])
+def test_unsupported_fields_are_listed_as_ignored_or_rejected(body):
+    def fields(*labels):
+        cells = (row[1] for row in rows(ROOT / "docs/call/apis.md") if row[0].startswith(labels))
+        return {word for cell in cells for word in re.findall(r"`([\w.]+)`", cell)}
+
+    assert set(body.ignored) - fields("Ignored") == set()
+    assert set(body.refused) - fields("Rejected", "Other samplers") == set()
+    assert fields("Ignored") & set(body.refused) == set()
 
 
 def test_every_limit_is_listed():
