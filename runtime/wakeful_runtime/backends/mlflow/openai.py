@@ -70,11 +70,11 @@ class MlflowOpenaiBackend(ExternalReplica):
             }
         )
 
-    def _wrapped(self, request: GenerateRequest) -> GenerateRequest:
+    def _apply_prompt(self, request: GenerateRequest) -> GenerateRequest:
         if self._task == _EMBEDDINGS:
             raise self._wrong_task("generate text")
         if self._settings.prompt:
-            request = super()._wrapped(request).model_copy(update={"columns": {}})
+            request = super()._apply_prompt(request).model_copy(update={"columns": {}})
         if self._task == _COMPLETIONS and request.messages:
             raise self._wrong_task("answer a chat")
         return self._template.apply(request)
