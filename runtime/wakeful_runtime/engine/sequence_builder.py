@@ -45,20 +45,21 @@ class SequenceBuilder:
     async def accept(self, request: GenerateRequest) -> AdmittedSequence:
         processed = await self._input_processor.process(request)
         request, prompt = processed.request, processed.prompt
-        reader = self._prompt_scorer(request, len(prompt.tokens))
+        collector = self._logprobs_collector(request, len(prompt.tokens))
         pipeline = await self._pipeline_builder.build(request.sampling, prompt)
         sequence = Sequence(
             id=next(self._ids),
             token_ids=prompt.tokens,
             max_length=len(prompt.tokens) + processed.max_tokens,
             sampling=request.sampling,
-            seed=processed.started.seed,
-            collector=reader,
+            seed=processed.seed,
+            collector=collector,
             logits_pipeline=pipeline,
             num_logprobs=request.logprobs,
             logprobs_after_sampling=request.odds_after_sampling,
             adapter=request.adapter,
             adapter_scale=request.adapter_scale,
+            cache_salt=request.cache_salt,
             images=tuple(prompt.images),
         )
         finished = None
@@ -78,7 +79,7 @@ class SequenceBuilder:
             next(self._ids), tokens, len(tokens), collector=MeanPooler(), adapter=adapter
         )
 
-    def _prompt_scorer(
+    def _logprobs_collector(
         self, request: GenerateRequest, num_prompt_tokens: int
     ) -> PromptLogprobsCollector | None:
         if request.prompt_logprobs is None:

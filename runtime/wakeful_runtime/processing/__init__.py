@@ -1,1 +1,1 @@
-"""From a request to token ids, and from token ids back to text."""
+"""Text processing that all backends share: from a request to token ids, and back to text."""

@@ -196,3 +196,7 @@ def eager_to_close(prompts):
     weights = np.where(closes, count / 12, 1.0)
     weights[EOS] = count / 12
     return weights
+
+
+def chat(*contents, roles=("user", "assistant")):
+    return [{"role": roles[n % 2], "content": text} for n, text in enumerate(contents)]

@@ -5,8 +5,7 @@ import json
 
 import pytest
 
-from tests.runtime.processing.structured_output.test_compiler import MONSTERS
-from tests.runtime.processing.structured_output.test_schemas import BOOLEAN, INTEGER, STRING, record
+from tests.runtime.processing.schemas import BOOLEAN, INTEGER, MONSTERS, STRING, record
 from tests.runtime.serving import ask, ids_of, load_model, serving, text_of, tokens_of
 from wakeful_api.contract.errors import RequestError
 

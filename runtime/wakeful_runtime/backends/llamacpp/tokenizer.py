@@ -1,148 +1,161 @@
-"""A GGUF's tokens. Their spellings are read from the file, and the server does the tokenizing."""
+"""A GGUF file's tokenizer. Its vocabulary is read from the file, and llama-server tokenizes."""
 
 import asyncio
 import codecs
 import re
-from dataclasses import dataclass
 from functools import cached_property
 
-from wakeful_api.contract.generation import Piece
 from wakeful_runtime.backends.llamacpp.header import GgufHeader
 from wakeful_runtime.backends.servers.client import ServerClient
-from wakeful_runtime.processing.tokenizer.base import BaseTokenizer, is_tag
-from wakeful_runtime.processing.tokenizer.escaping import TokenEscaper
+from wakeful_runtime.processing.tokenizer import base
 from wakeful_runtime.processing.tokenizer.token_bytes import BYTE_OF
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
-_NAMED = {"bos": "bos", "eos": "eos", "unk": "unknown", "sep": "seperator", "pad": "padding"}
+# "seperator" is how GGUF spells it.
+_GGUF_NAMES = {"bos": "bos", "eos": "eos", "unk": "unknown", "sep": "seperator", "pad": "padding"}
 _FROM_BYTE_LEVEL = str.maketrans({character: chr(byte) for character, byte in BYTE_OF.items()})
-_APART = "\x02"
-"""No vocabulary joins it to what follows."""
-_Utf8 = codecs.getincrementaldecoder("utf-8")
+_Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
-@dataclass(frozen=True, slots=True)
-class _Added:
-    content: str
-    special: bool
-
-
-class GgufTokenizer(BaseTokenizer):
-    """What tokenizes waits for the event loop, and so is for other threads."""
+class GgufTokenizer(base.BaseTokenizer):
+    """The methods that encode block on the event loop, so call them from another thread."""
 
     def __init__(
         self, header: GgufHeader, client: ServerClient, loop: asyncio.AbstractEventLoop
     ) -> None:
         self._client, self._loop, values = client, loop, header.values
-        self._words: list[bytes] = values.get("tokenizer.ggml.tokens", [])
-        self._kinds: list[int] = values.get("tokenizer.ggml.token_type") or [_NORMAL] * len(self)
-        self._family = values.get("tokenizer.ggml.model")
-        self._spellings: dict[int, bytes] = {}
-        self._pieces: dict[int, Piece] = {}
+        self._vocab: list[bytes] = values.get("tokenizer.ggml.tokens", [])
+        self._types: list[int] = values.get("tokenizer.ggml.token_type") or [_NORMAL] * len(self)
+        self._model = values.get("tokenizer.ggml.model")
+        self._bytes: dict[int, bytes] = {}
         ids = {
             name: id_
-            for name, key in _NAMED.items()
+            for name, key in _GGUF_NAMES.items()
             if 0 <= (id_ := values.get(f"tokenizer.ggml.{key}_token_id", -1)) < len(self)
         }
-        self.named_tokens = {f"{name}_token": self._word(id_) for name, id_ in ids.items()}
+        self.named_tokens = {f"{name}_token": self._text(id_) for name, id_ in ids.items()}
         self.bos_id = ids.get("bos")
         self.eos_ids = frozenset([ids["eos"]] if "eos" in ids else [])
         self.chat_template = values.get("tokenizer.chat_template") or None
         self.tool_template = values.get("tokenizer.chat_template.tool_use") or None
-        self.added = {
-            id_: _Added(self._word(id_), special=kind != _USER_DEFINED)
-            for id_, kind in enumerate(self._kinds)
-            if _UNKNOWN <= kind <= _USER_DEFINED and self._words[id_]
-        }
-        self.special_tokens = {id_: each for id_, each in self.added.items() if each.special}
-        written = f"{self.chat_template}{self.tool_template}"
-        self.control_tokens = {
-            id_: each
-            for id_, each in self.added.items()
-            if each.special or is_tag(each.content, written)
-        }
-        self.puts_space_first = values.get(
-            "tokenizer.ggml.add_space_prefix", self._family in ("llama", "bert", "t5")
+        self.adds_space_prefix = values.get(
+            "tokenizer.ggml.add_space_prefix", self._model in ("llama", "bert", "t5")
         )
+        added = {
+            id_: base.AddedTokenInfo(self._text(id_), special=type_ != _USER_DEFINED)
+            for id_, type_ in enumerate(self._types)
+            if _UNKNOWN <= type_ <= _USER_DEFINED and self._vocab[id_]
+        }
+        super().__init__(added, template_text=f"{self.chat_template}{self.tool_template}")
+        # The server parses a user-defined token whatever it is told, unless it is split in two.
+        tags = (text for text, id_ in self.control_ids.items() if id_ not in self.special_tokens)
+        splits = (f"(?<={re.escape(tag[0])})(?={re.escape(tag[1:])})" for tag in tags)
+        self._inside_tags = re.compile("|".join(splits) or "(?!)")
 
     def __len__(self) -> int:
-        return len(self._words)
+        return len(self._vocab)
 
     @cached_property
     def added_special_ids(self) -> tuple[list[int], list[int]]:
-        own, whole = self.encode("a"), self.tokenize("a", adds=True)
-        at = whole.index(own[0]) if own else len(whole)
-        return whole[:at], whole[at + len(own) :]
+        own, whole = self.encode("a"), self._tokenize("a", add_special=True)
+        start = whole.index(own[0]) if own else len(whole)
+        return whole[:start], whole[start + len(own) :]
 
-    def spelling(self, token: int) -> bytes:
-        """As in the middle of a text. A special token is spelled out."""
-        if (spelling := self._spellings.get(token)) is None:
-            spelling = self._spellings[token] = self._spell(token)
-        return spelling
+    def bytes_of(self, token: int) -> bytes:
+        if (raw := self._bytes.get(token)) is None:
+            raw = self._bytes[token] = self._decode_token(token)
+        return raw
 
     def text_bytes(self, token: int) -> bytes:
-        return b"" if token in self.special_tokens else self.spelling(token)
-
-    def piece(self, token: int) -> Piece:
-        if (piece := self._pieces.get(token)) is None:
-            raw = self.spelling(token)
-            piece = self._pieces[token] = Piece.of(token, raw, token in self.special_tokens)
-        return piece
-
-    def encode(self, text: str) -> list[int]:
-        return self.tokenize(text)
-
-    def decode(self, tokens: list[int]) -> str:
-        text = b"".join(map(self.spelling, tokens)).decode(errors="replace")
-        return text.removeprefix(" ") if self.puts_space_first else text
-
-    def tokenize(self, text: str, *, parses: bool = True, adds: bool = False) -> list[int]:
-        if not (text or adds):
-            return []
-        body = {"content": text, "parse_special": parses, "add_special": adds}
-        reply = asyncio.run_coroutine_threadsafe(self._client.call("/tokenize", body), self._loop)
-        tokens: list[int] = reply.result()["tokens"]
-        return tokens
-
-    def tokenize_within(self, text: str) -> list[int]:
-        """As in the middle of a text, where SentencePiece puts no space in front."""
-        if not self.puts_space_first:
-            return self.tokenize(text, parses=False)
-        return self.tokenize(_APART + text, parses=False)[len(self.tokenize(_APART)) :]
+        return b"" if token in self.special_tokens else self.bytes_of(token)
 
     def partial_tokens(self) -> dict[bytes, int]:
-        """Those whose bytes are not whole characters. It takes a while."""
+        """Returns the tokens whose bytes are not whole characters. It is slow."""
         found = {}
-        for token, word in enumerate(self._words):
-            if not word.isascii() or self._kinds[token] == _BYTE:
-                raw = self._spell(token)
+        for token, entry in enumerate(self._vocab):
+            if not entry.isascii() or self._types[token] == _BYTE:
+                raw = self._decode_token(token)
                 if raw.decode(errors="ignore").encode() != raw:
                     found[raw] = token
         return found
 
-    def _word(self, token: int) -> str:
-        return self._words[token].decode(errors="replace")
+    def encode(self, text: str) -> list[int]:
+        return self._tokenize(text)
 
-    def _spell(self, token: int) -> bytes:
-        word, kind = self._words[token], self._kinds[token]
-        if kind == _BYTE and word.startswith(b"<0x"):
-            return bytes.fromhex(word[3:5].decode())
-        if kind != _NORMAL:
-            return b"" if kind == _UNUSED else word
-        if self._family == "gpt2":
-            return self._word(token).translate(_FROM_BYTE_LEVEL).encode("latin-1", "replace")
-        if self._family == "rwkv":
-            return word.decode("unicode_escape").encode("latin-1")
-        return word.replace("▁".encode(), b" ")
+    def encode_escaped(self, text: str) -> list[int]:
+        """The server parses either all special tokens or none, so the text goes in pieces."""
+        if self.escaper.secret not in text:
+            return self.encode(text)
+        tokens, start = list[int](), 0
+        for match in self.escaper.control_pattern.finditer(text):
+            tokens += [*self._encode_plain(text[start : match.start()]), self.control_ids[match[0]]]
+            start = match.end()
+        return tokens + self._encode_plain(text[start:])
+
+    def encode_with_offsets(self, text: str) -> list[base.TokenSpan]:
+        """The server gives no offsets, so each token is searched for. One not found is empty."""
+        whole = self.escaper.unescape(text).encode()
+        character_at = [index for index, char in enumerate(whole.decode()) for _ in char.encode()]
+        character_at.append(character_at[-1] + 1 if whole else 0)
+        spans, end = [], 0
+        for token in self.encode_escaped(text):
+            raw = self.bytes_of(token)
+            if not whole.startswith(raw, end):
+                raw = raw.removeprefix(b" ")
+            found = whole[end : end + len(raw) + 8].lower().find(raw.lower())
+            start, end = (end + found, end + found + len(raw)) if found >= 0 else (end, end)
+            last = character_at[end - 1] + 1 if end > start else character_at[start]
+            spans.append((token, character_at[start], last))
+        return spans
+
+    def decode(self, tokens: list[int]) -> str:
+        text = b"".join(map(self.bytes_of, tokens)).decode(errors="replace")
+        return text.removeprefix(" ") if self.adds_space_prefix else text
+
+    def detokenizer(self, *, continues_text: bool) -> "GgufDetokenizer":
+        return GgufDetokenizer(self, continues_text=continues_text)
+
+    def _tokenize(
+        self, text: str, *, parse_special: bool = True, add_special: bool = False
+    ) -> list[int]:
+        if not (text or add_special):
+            return []
+        body = {"content": text, "parse_special": parse_special, "add_special": add_special}
+        reply = asyncio.run_coroutine_threadsafe(self._client.call("/tokenize", body), self._loop)
+        tokens: list[int] = reply.result()["tokens"]
+        return tokens
+
+    def _encode_plain(self, escaped: str) -> list[int]:
+        first, *rest = self._inside_tags.split(self.escaper.unescape(escaped))
+        tokens = self._tokenize(first, parse_special=False)
+        # The rest continues a text, so it must not get SentencePiece's leading space.
+        separator = base.SEPARATOR if self.adds_space_prefix else ""
+        for part in rest:
+            skipped = len(self._tokenize(separator))
+            tokens += self._tokenize(separator + part, parse_special=False)[skipped:]
+        return tokens
+
+    def _text(self, token: int) -> str:
+        return self._vocab[token].decode(errors="replace")
+
+    def _decode_token(self, token: int) -> bytes:
+        entry, type_ = self._vocab[token], self._types[token]
+        if type_ == _BYTE and entry.startswith(b"<0x"):
+            return bytes.fromhex(entry[3:5].decode())
+        if type_ != _NORMAL:
+            return b"" if type_ == _UNUSED else entry
+        if self._model == "gpt2":
+            return self._text(token).translate(_FROM_BYTE_LEVEL).encode("latin-1", "replace")
+        if self._model == "rwkv":
+            return entry.decode("unicode_escape").encode("latin-1")
+        return entry.replace("▁".encode(), b" ")
 
 
 class GgufDetokenizer:
-    """Turns tokens into text as they come. A character is released only when it is whole."""
-
     def __init__(self, tokenizer: GgufTokenizer, *, continues_text: bool) -> None:
         self._bytes_of = tokenizer.text_bytes
-        self._decoder = _Utf8("replace")
-        self._drops_space = tokenizer.puts_space_first and not continues_text
+        self._decoder = _Utf8Decoder("replace")
+        self._drops_space = tokenizer.adds_space_prefix and not continues_text
 
     def push(self, token: int) -> str:
         raw = self._bytes_of(token)
@@ -152,45 +165,3 @@ class GgufDetokenizer:
 
     def flush(self) -> str:
         return self._decoder.decode(b"", final=True)
-
-
-class GgufTokenEscaper(TokenEscaper):
-    """The server can only parse all special tokens or none, so a masked text goes in pieces."""
-
-    def __init__(self, tokenizer: GgufTokenizer) -> None:
-        super().__init__(tokenizer)
-        self._tokenizer = tokenizer
-        tags = [each.content for each in tokenizer.control_tokens.values() if not each.special]
-        # It matches these whatever it is told, unless they are cut in two.
-        cuts = (f"(?<={re.escape(tag[0])})(?={re.escape(tag[1:])})" for tag in tags)
-        self._within_tags = re.compile("|".join(cuts) or "(?!)")
-
-    def encode(self, text: str) -> list[int]:
-        if self._secret not in text:
-            return self._tokenizer.encode(text)
-        tokens, start = list[int](), 0
-        for control in self._spelling.finditer(text):
-            tokens += [*self._as_text(text[start : control.start()]), self._ids[control[0]]]
-            start = control.end()
-        return tokens + self._as_text(text[start:])
-
-    def place(self, text: str) -> list[tuple[int, int, int]]:
-        """Where the tokenizer changes the text, as by lowering it, a token has no width."""
-        whole = self.unmask(text).encode()
-        character_at = [at for at, each in enumerate(whole.decode()) for _ in each.encode()]
-        character_at.append(character_at[-1] + 1 if whole else 0)
-        spans, at = [], 0
-        for token in self.encode(text):
-            raw = self._tokenizer.spelling(token)
-            if not whole.startswith(raw, at):
-                raw = raw.removeprefix(b" ")
-            found = whole[at : at + len(raw) + 8].lower().find(raw.lower())
-            start, at = (at + found, at + found + len(raw)) if found >= 0 else (at, at)
-            last = character_at[at - 1] + 1 if at > start else character_at[start]
-            spans.append((token, character_at[start], last))
-        return spans
-
-    def _as_text(self, masked: str) -> list[int]:
-        first, *rest = self._within_tags.split(self.unmask(masked))
-        tokens = self._tokenizer.tokenize(first, parses=False)
-        return tokens + [each for part in rest for each in self._tokenizer.tokenize_within(part)]

@@ -1,1 +1,1 @@
-"""Pictures: from a URL to the vectors that a language model reads in place of tokens."""
+"""Image input: from a URL to the embeddings that a language model reads in place of tokens."""

@@ -1,15 +1,15 @@
-"""The models that take pictures, and the ordinary language model inside each.
+"""The model families whose image input is supported.
 
-In these families a picture is only vectors in place of token embeddings, so the language model runs
-as any other does. Families that give pictures positions of their own (Qwen-VL), attention that
-looks ahead (Gemma 3, PaliGemma) or cross-attention (Llama 3.2 Vision) are not among them.
+In these, an image only replaces some token embeddings, so the language model runs like any other.
+Families that need positions of their own for images (Qwen-VL), bidirectional attention (Gemma 3,
+PaliGemma) or cross-attention (Llama 3.2 Vision) are not among them.
 """
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-# Each with the placeholder token that transformers assumes if config.json names none.
+# The value is the placeholder token that transformers assumes if config.json names none.
 FAMILIES = {"idefics3": 128257, "smolvlm": 128257, "llava": 32000, "llava_next": 32000}
 
 RENAMES = {

@@ -1,4 +1,4 @@
-"""Gets the file that a request's URL names, and the pixels in it."""
+"""Decodes an image from a request: its data URL to a file, and the file to pixels."""
 
 import base64
 import binascii
@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import unquote_to_bytes
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
+from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Pixels
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 # Pillow knows some forty more, and hands one of them to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 # Some processors scale the short side to a fixed length, whatever the long one becomes.
-_MOST_ELONGATED = 200
-# No processor keeps more, and each makes several copies before it shrinks a picture.
-_LONGEST_SIDE = 4096
+_MAX_ASPECT_RATIO = 200
+# No processor keeps more pixels than this, and each makes several copies before it downscales.
+_MAX_SIDE = 4096
 _WEB_URL = re.compile(r"\s*https?://", re.IGNORECASE)
 _DATA_URL = re.compile(r"\s*data:([^,]{0,256}),", re.IGNORECASE)
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
@@ -29,8 +29,8 @@ def is_remote(url: str) -> bool:
     return bool(_WEB_URL.match(url))
 
 
-def unpack(url: str, max_bytes: int) -> bytes:
-    """Takes a data URL, or base64 alone. That may be wrapped, unpadded, URL-safe or escaped."""
+def decode_url(url: str, max_bytes: int) -> bytes:
+    """Accepts a data URL or bare base64, which may be wrapped, unpadded, URL-safe or escaped."""
     file = _payload(url)
     if len(file) > max_bytes:
         raise _too_large(f"Its file is over {max_bytes} bytes (WAKEFUL_MAX_IMAGE_BYTES).")
@@ -40,7 +40,7 @@ def unpack(url: str, max_bytes: int) -> bytes:
 def _payload(url: str) -> bytes:
     header = _DATA_URL.match(url)
     payload = unquote_to_bytes(url[header.end() if header else 0 :].encode(errors="replace"))
-    # Some write base64 without saying so. No picture's own bytes are valid base64.
+    # Some clients send base64 without declaring it. No image's raw bytes are valid base64.
     is_declared = not header or "base64" in header[1].lower()
     letters = payload.translate(_URL_SAFE, b" \t\r\n").rstrip(b"=")
     try:
@@ -48,7 +48,7 @@ def _payload(url: str) -> bytes:
     except binascii.Error as error:
         if not is_declared:
             return payload
-        raise _invalid(
+        raise invalid_request(
             "Its data URL does not hold valid base64."
             if header
             else "It must be given as a data, http or https URL."
@@ -56,12 +56,12 @@ def _payload(url: str) -> bytes:
 
 
 def decode(file: bytes, max_pixels: int) -> "Pixels":
-    """The first frame as a viewer shows it: upright, in RGB, and on white."""
+    """Returns the first frame as a viewer would show it: upright, in RGB, and on white."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     # Pillow checks this wherever it learns a size, but only warns until that is twice as large.
     Image.MAX_IMAGE_PIXELS = -(-max_pixels // 2)
-    # What is odd in a request's file is no matter for the replica's log.
+    # Warnings about a client's file do not belong in the replica's log.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     try:
         image = Image.open(io.BytesIO(file), formats=_FORMATS)
@@ -71,23 +71,25 @@ def decode(file: bytes, max_pixels: int) -> "Pixels":
     except Image.DecompressionBombError as error:
         raise _too_large(f"It has over {max_pixels} pixels (WAKEFUL_MAX_IMAGE_PIXELS).") from error
     except UnidentifiedImageError as error:
-        raise _invalid(f"It is not a file of a known format: {', '.join(_FORMATS)}.") from error
+        raise invalid_request(
+            f"It is not a file of a known format: {', '.join(_FORMATS)}."
+        ) from error
     except MemoryError:
         raise
     # Pillow's decoders raise OSError, SyntaxError, ValueError, struct.error and more.
     except Exception as error:
-        raise _invalid(f"Its file is damaged ({error}).") from error
-    if max(image.size) > _MOST_ELONGATED * min(image.size):
-        raise _invalid(f"One of its sides is over {_MOST_ELONGATED} times the other.")
-    # A viewer shows a picture whose EXIF is broken.
+        raise invalid_request(f"Its file is damaged ({error}).") from error
+    if max(image.size) > _MAX_ASPECT_RATIO * min(image.size):
+        raise invalid_request(f"One of its sides is over {_MAX_ASPECT_RATIO} times the other.")
+    # A viewer still shows an image whose EXIF data is broken.
     with suppress(Exception):
         ImageOps.exif_transpose(image, in_place=True)
-    pixels = _flatten(image)
-    factor = -(-max(pixels.size) // _LONGEST_SIDE)
+    pixels = _to_rgb(image)
+    factor = -(-max(pixels.size) // _MAX_SIDE)
     return pixels.reduce(factor) if factor > 1 else pixels
 
 
-def _flatten(image: "Pixels") -> "Pixels":
+def _to_rgb(image: "Pixels") -> "Pixels":
     from PIL import Image
 
     if image.mode.startswith("I;16"):
@@ -95,14 +97,10 @@ def _flatten(image: "Pixels") -> "Pixels":
         image = image.convert("I").point(lambda value: value / 257)
     if not image.has_transparency_data:
         return image if image.mode == "RGB" else image.convert("RGB")
-    image, sheet = image.convert("RGBA"), Image.new("RGB", image.size, "white")
-    sheet.paste(image, mask=image)
-    return sheet
+    image, background = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+    background.paste(image, mask=image)
+    return background
 
 
 def _too_large(message: str) -> RequestError:
     return RequestError(ErrorCode.TOO_LARGE, message)
-
-
-def _invalid(message: str) -> RequestError:
-    return RequestError(ErrorCode.INVALID_REQUEST, message)

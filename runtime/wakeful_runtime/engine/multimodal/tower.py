@@ -19,16 +19,16 @@ from wakeful_runtime.engine.ops.torch.cuda import translate_gpu_oom
 _LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
 Tile = dict[str, torch.Tensor]
-"""The tower's arguments for a part of a picture."""
+"""The tower's arguments for one part of an image."""
 
 
 class VisionTower:
-    """`tokens` and `tiles` are for one thread, and `encode` may run on another."""
+    """`tokens` and `tiles` must share one thread, and `encode` may run on another."""
 
     def __init__(self, folder: Path, device: str, threads: int) -> None:
         self._device, self._threads = device, threads
-        self._model = _read_tower(folder)
-        self._processor = _read_processor(folder, self._model)
+        self._model = _load_model(folder)
+        self._processor = _load_processor(folder, self._model)
         self.weight_bytes = sum(each.nbytes for each in self._model.parameters())
         if device == "cpu":
             _compute_in_float32(self._model)
@@ -52,12 +52,13 @@ class VisionTower:
 
     @torch.inference_mode()
     def encode(self, tile: Tile) -> NDArray[np.float32]:
+        """Returns `[num_placeholders_of_the_tile, hidden_size]`."""
         torch.set_num_threads(self._threads)
         inputs = {name: value.to(self._device) for name, value in tile.items()}
         if self._device != "cpu":
             inputs["pixel_values"] = inputs["pixel_values"].to(self._model.dtype)
-        (vectors,) = self._model.get_image_features(**inputs, return_dict=True).pooler_output
-        result: NDArray[np.float32] = vectors.float().numpy(force=True)
+        (embeddings,) = self._model.get_image_features(**inputs, return_dict=True).pooler_output
+        result: NDArray[np.float32] = embeddings.float().numpy(force=True)
         return result
 
     def _process(self, pixels: Pixels, is_coarse: bool) -> Any:
@@ -71,27 +72,27 @@ class VisionTower:
         )
 
 
-class _Widening(nn.Module):
+class _Upcast(nn.Module):
     def forward(self, weight: torch.Tensor) -> torch.Tensor:
         return weight.float()
 
 
 def _compute_in_float32(model: nn.Module) -> None:
-    """Most processors are slow in 16 bits. Matrices stay as they are mapped, and widen in use."""
+    """Most CPUs are slow in 16 bits. Matrices stay memory-mapped, and are upcast when used."""
     for module in list(model.modules()):
         for name, parameter in list(module.named_parameters(recurse=False)):
             if isinstance(module, nn.Linear) and name == "weight":
-                parametrize.register_parametrization(module, name, _Widening(), unsafe=True)
+                parametrize.register_parametrization(module, name, _Upcast(), unsafe=True)
             else:
                 parameter.data = parameter.data.float()
 
 
-def _read_processor(folder: Path, model: Any) -> Any:
+def _load_processor(folder: Path, model: Any) -> Any:
     library: Any = transformers
     if model.config.model_type != "smolvlm":
         # Pillow's resizing, whether or not torchvision is installed: replicas must agree.
         return library.AutoProcessor.from_pretrained(folder, backend="pil", **_LOCAL)
-    # Its own processor needs more packages, for videos. With pictures it does as its parent's does.
+    # SmolVLM's processor needs more packages, for video. For images it equals Idefics3's.
     return library.Idefics3Processor(
         library.Idefics3ImageProcessorPil.from_pretrained(folder, **_LOCAL),
         library.AutoTokenizer.from_pretrained(folder, **_LOCAL),
@@ -99,14 +100,14 @@ def _read_processor(folder: Path, model: Any) -> Any:
     )
 
 
-def _read_tower(folder: Path) -> Any:
+def _load_model(folder: Path) -> Any:
     config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
-    # The runner has the language model.
+    # The model runner loads the language model, so its layers are left out here.
     config.text_config.num_hidden_layers = 0
     vars(config).pop("quantization_config", None)
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     auto: Any = transformers.AutoModelForImageTextToText
-    # Otherwise it lists every layer that was left out.
+    # transformers would otherwise log every layer that was left out.
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity(logging.ERROR)
     try:

@@ -1,8 +1,8 @@
-"""Reads and encodes the pictures of requests, beside the engine and off the event loop.
+"""Reads and encodes the images of requests, off the engine's thread and the event loop.
 
-Encoding takes seconds on a CPU, so it is no part of a step: it has a thread of its own, and a
-request reaches the scheduler with its vectors made. Reading is much quicker and tells how many
-tokens a picture takes, so a prompt that cannot fit is refused before anything is encoded.
+Encoding takes seconds on a CPU, so it is not part of a step: it has its own thread, and a request
+reaches the scheduler with its embeddings ready. Reading is much quicker and tells how many tokens
+an image takes, so a prompt that cannot fit is refused before anything is encoded.
 """
 
 import asyncio
@@ -23,13 +23,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_api.contract.chat import Image
-from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
+from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError, invalid_request
 from wakeful_api.contract.limits import Limits
 from wakeful_runtime.engine.loader.checkpoint import map_tensors
-from wakeful_runtime.engine.multimodal import image_io as files
+from wakeful_runtime.engine.multimodal import image_io
 from wakeful_runtime.engine.multimodal.families import is_in_tower, placeholder_id, takes_images
 from wakeful_runtime.engine.runner import ImageEmbeddings
-from wakeful_runtime.model_store.config import unsupported
+from wakeful_runtime.utils.errors import unsupported_model
 from wakeful_runtime.utils.units import MIB
 
 if TYPE_CHECKING:
@@ -38,33 +38,33 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
-# A chat sends its pictures again with every turn.
-_REMEMBERED_BYTES, _REMEMBERED_PICTURES = 128 * MIB, 256
-# For torch and transformers, a picture's pixels, the tower's activations and what is remembered.
-_WORKING_BYTES = 768 * MIB
+# Images are cached because a chat sends them again with every turn.
+_MAX_CACHED_BYTES, _MAX_CACHED_IMAGES = 128 * MIB, 256
 
 
 @dataclass(slots=True, eq=False)
 class ProcessedImage:
-    """A picture that has been read. It keeps its file, since its pixels are many times larger."""
+    """An image whose tokens are known. It keeps its file, since the pixels are far larger."""
 
     digest: bytes
     tokens: list[int]
-    """What stands for it in a prompt."""
+    """The tokens that replace its placeholder in a prompt."""
     is_coarse: bool
     file: bytes = field(repr=False)
-    vectors: NDArray[np.float32] | None = field(default=None, repr=False)
+    embeddings: NDArray[np.float32] | None = field(default=None, repr=False)
+    """`[num_placeholders, hidden_size]`, once it is encoded."""
 
     @property
     def size(self) -> int:
-        held = len(self.file) + sys.getsizeof(self.tokens)
-        return held if self.vectors is None else held + self.vectors.nbytes
+        base = len(self.file) + sys.getsizeof(self.tokens)
+        return base if self.embeddings is None else base + self.embeddings.nbytes
 
 
 class VisionEncoder:
-    """Used from the event loop."""
+    """Its methods are called on the event loop."""
 
-    working_bytes = _WORKING_BYTES
+    working_bytes = 768 * MIB
+    """Memory for torch and transformers, an image's pixels, the activations and the cache."""
 
     def __init__(
         self,
@@ -76,63 +76,61 @@ class VisionEncoder:
         self.placeholder_id = placeholder_id
         self.weight_bytes = weight_bytes
         self._tower, self._limits = tower, limits
-        self._reader = ThreadPoolExecutor(1, "picture-reader")
-        self._encoder = ThreadPoolExecutor(1, "picture-encoder")
-        self._turn = asyncio.Lock()
-        self._known: OrderedDict[bytes, ProcessedImage] = (
-            OrderedDict()
-        )  # The reader's. Oldest first.
+        self._reader = ThreadPoolExecutor(1, "image-reader")
+        self._encoder = ThreadPoolExecutor(1, "image-encoder")
+        self._encode_lock = asyncio.Lock()
+        self._cache: OrderedDict[bytes, ProcessedImage] = OrderedDict()  # LRU, reader thread only
 
     async def read(self, images: Sequence[Image], *, field: str) -> list[ProcessedImage]:
         if len(images) > self._limits.max_images:
             message = f"There are {len(images)} images, and the limit is {self._limits.max_images}."
-            raise RequestError(ErrorCode.INVALID_REQUEST, message, field=field)
+            raise invalid_request(message, field)
         tasks = [asyncio.create_task(self._read(image)) for image in images]
-        sights: list[ProcessedImage] = []
+        processed: list[ProcessedImage] = []
         try:
             for task in tasks:
-                sights.append(await task)
+                processed.append(await task)
         except RequestError as error:
-            message = f"Image {len(sights) + 1}: {error.problem.message}"
+            message = f"Image {len(processed) + 1}: {error.problem.message}"
             raise RequestError(error.problem.code, message, field=field) from error
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-        return sights
+        return processed
 
-    async def encode(self, sight: ProcessedImage, start: int) -> ImageEmbeddings:
-        """`start` is the position of the first of its tokens."""
-        if sight.vectors is None:
-            async with self._turn:
-                if sight.vectors is None:
-                    sight.vectors = await self._vectors(sight)
-        places = np.flatnonzero(np.array(sight.tokens) == self.placeholder_id)
-        return ImageEmbeddings(sight.digest, start + places, sight.vectors)
+    async def encode(self, image: ProcessedImage, start: int) -> ImageEmbeddings:
+        """`start` is the position of the image's first token in the sequence."""
+        if image.embeddings is None:
+            async with self._encode_lock:
+                if image.embeddings is None:
+                    image.embeddings = await self._run_tower(image)
+        offsets = np.flatnonzero(np.array(image.tokens) == self.placeholder_id)
+        return ImageEmbeddings(image.digest, start + offsets, image.embeddings)
 
     async def _read(self, image: Image) -> ProcessedImage:
         run, limits = asyncio.get_running_loop().run_in_executor, self._limits
-        if files.is_remote(image.url):
+        if image_io.is_remote(image.url):
             from wakeful_api.contract.urls import fetch
 
             file = await fetch(
                 image.url, max_bytes=limits.max_image_bytes, timeout_s=limits.max_fetch_seconds
             )
         else:
-            file = await run(self._reader, files.unpack, image.url, limits.max_image_bytes)
-        return await run(self._reader, self._recognize, file, image.is_coarse)
+            file = await run(self._reader, image_io.decode_url, image.url, limits.max_image_bytes)
+        return await run(self._reader, self._process, file, image.is_coarse)
 
-    def _recognize(self, file: bytes, is_coarse: bool) -> ProcessedImage:
+    def _process(self, file: bytes, is_coarse: bool) -> ProcessedImage:
         digest = hashlib.sha256(file).digest() + bytes([is_coarse])
-        if digest not in self._known:
-            pixels = files.decode(file, self._limits.max_image_pixels)
+        if digest not in self._cache:
+            pixels = image_io.decode(file, self._limits.max_image_pixels)
             tokens = self._open_tower().tokens(pixels, is_coarse)
-            self._known[digest] = ProcessedImage(digest, tokens, is_coarse, file)
-        self._known.move_to_end(digest)
-        sight, size = self._known[digest], sum(each.size for each in self._known.values())
-        while len(self._known) > (1 if size > _REMEMBERED_BYTES else _REMEMBERED_PICTURES):
-            size -= self._known.popitem(last=False)[1].size
-        return sight
+            self._cache[digest] = ProcessedImage(digest, tokens, is_coarse, file)
+        self._cache.move_to_end(digest)
+        image, size = self._cache[digest], sum(each.size for each in self._cache.values())
+        while len(self._cache) > (1 if size > _MAX_CACHED_BYTES else _MAX_CACHED_IMAGES):
+            size -= self._cache.popitem(last=False)[1].size
+        return image
 
     def _open_tower(self) -> "VisionTower":
         try:
@@ -141,30 +139,30 @@ class VisionEncoder:
             logger.exception("The vision tower cannot be loaded.")
             raise RequestError(ErrorCode.NOT_SUPPORTED, error.failure.message) from error
 
-    async def _vectors(self, sight: ProcessedImage) -> NDArray[np.float32]:
-        """Tile by tile, so that a request that is given up stops soon."""
+    async def _run_tower(self, image: ProcessedImage) -> NDArray[np.float32]:
+        """Encodes one tile at a time, so that a cancelled request stops soon."""
 
-        def cut() -> list["Tile"]:
-            pixels = files.decode(sight.file, self._limits.max_image_pixels)
-            return self._tower().tiles(pixels, sight.is_coarse)
+        def split() -> list["Tile"]:
+            pixels = image_io.decode(image.file, self._limits.max_image_pixels)
+            return self._tower().tiles(pixels, image.is_coarse)
 
         run = asyncio.get_running_loop().run_in_executor
-        tiles = await run(self._reader, cut)
+        tiles = await run(self._reader, split)
         parts = [await run(self._encoder, self._tower().encode, tile) for tile in tiles]
-        vectors, wanted = np.concatenate(parts), sight.tokens.count(self.placeholder_id)
-        if len(vectors) != wanted:
+        embeddings, expected = np.concatenate(parts), image.tokens.count(self.placeholder_id)
+        if len(embeddings) != expected:
             raise RequestError(
                 ErrorCode.NOT_SUPPORTED,
-                f"The model's processor leaves {wanted} places for an image that its vision tower"
-                f" turns into {len(vectors)} vectors. Mend its processor_config.json.",
+                f"The model's processor leaves {expected} places for an image that its vision tower"
+                f" turns into {len(embeddings)} vectors. Mend its processor_config.json.",
             )
-        return vectors
+        return embeddings
 
 
 def load_vision_encoder(
     folder: Path, *, gpus: int, threads: int, limits: Limits | None = None
 ) -> VisionEncoder | None:
-    """Where the runner needs no torch, the tower waits for the first picture."""
+    """If the language model runs without torch, the tower is loaded at the first image."""
     config = json.loads((folder / "config.json").read_bytes())
     if not takes_images(config):
         return None
@@ -181,7 +179,7 @@ def load_vision_encoder(
 
 
 def _load_tower(folder: Path, device: str, threads: int) -> "VisionTower":
-    # Read when torch is imported. Its threads would otherwise spin on the cores that ours need.
+    # torch reads this on import. Its threads would otherwise spin on the cores that ours need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from wakeful_runtime.engine.multimodal.tower import VisionTower
 
@@ -192,7 +190,7 @@ def _load_tower(folder: Path, device: str, threads: int) -> "VisionTower":
     # transformers' errors for bad files have no common base.
     except Exception as error:
         cause = " ".join(str(error).split())[:300].rstrip(".")
-        raise unsupported(
+        raise unsupported_model(
             f"The model's processor or vision tower cannot be loaded ({cause}). Fetch or copy"
             " the model again."
         ) from error

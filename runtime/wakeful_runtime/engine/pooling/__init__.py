@@ -1,1 +1,1 @@
-"""Embedding texts, and ranking them against a query."""
+"""Runs encoder models, which embed texts or score them against a query."""

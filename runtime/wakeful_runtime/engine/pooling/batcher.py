@@ -1,8 +1,8 @@
-"""An encoder's thread, which runs the inputs of concurrent requests together.
+"""Batches the inputs of concurrent requests for an encoder model, on the engine's thread.
 
-A step takes inputs of about one length, so that little is padding. The requests take turns at
-choosing that length, and share the step's places evenly, so a large one delays a small one by a
-step and not by all of its work.
+A step takes inputs from one length bucket, so that little of it is padding. The requests choose the
+bucket round-robin and share the batch evenly, so a large request delays a small one by one step and
+not by all of its work.
 """
 
 import asyncio
@@ -23,23 +23,23 @@ from wakeful_runtime.utils.watchdog import StepWatchdog
 
 logger = logging.getLogger(__name__)
 
-_LENGTH_RATIO = 1.2
-# Below this, padding costs less than another step.
-_SHORT = 16
+_BUCKET_RATIO = 1.2
+# Below this length, padding costs less than another step.
+_MIN_BUCKET = 16
 
 
-class _Job:
+class _Request:
     def __init__(self, inputs: list[PoolingInput]) -> None:
         self.inputs = inputs
         self.rows: dict[int, Floats] = {}
         self.future: Future[Floats] = Future()
         self.waiting: dict[int, list[int]] = defaultdict(list)
-        """The inputs that have not run, by the length that they may be padded to."""
+        """The indexes of the inputs that have not run, by their bucket's length."""
         for index, tokens in enumerate(inputs):
-            steps = math.ceil(math.log(max(len(tokens.ids) / _SHORT, 1), _LENGTH_RATIO))
-            self.waiting[int(_SHORT * _LENGTH_RATIO**steps)].append(index)
+            bucket = math.ceil(math.log(max(len(tokens.ids) / _MIN_BUCKET, 1), _BUCKET_RATIO))
+            self.waiting[int(_MIN_BUCKET * _BUCKET_RATIO**bucket)].append(index)
 
-    def take(self, length: int) -> int:
+    def pop(self, length: int) -> int:
         index = self.waiting[length].pop()
         if not self.waiting[length]:
             del self.waiting[length]
@@ -67,81 +67,85 @@ class EncoderBatcher:
         self._forward = forward
         self._step_tokens = step_tokens
         self._watchdog = watchdog
-        self._arrivals: SimpleQueue[_Job | None] = SimpleQueue()
-        self._open: set[_Job] = set()
+        self._arrivals: SimpleQueue[_Request | None] = SimpleQueue()
+        self._open: set[_Request] = set()
         self._closed_by: Problem | None = None
 
     async def compute(self, inputs: list[PoolingInput], adapter: str | None = None) -> Floats:
-        """Once it is cancelled, no more of its inputs run."""
+        """Returns `[len(inputs), dimensions]`. If cancelled, its remaining inputs do not run."""
         if adapter is not None:
             message = f"This model has no adapters, and so none named {adapter!r}."
             raise RequestError(ErrorCode.MODEL_NOT_FOUND, message, field="adapter")
         if self._closed_by:
             raise RequestError.from_problem(self._closed_by)
-        self._open.add(job := _Job(inputs))
-        self._arrivals.put(job)
+        self._open.add(request := _Request(inputs))
+        self._arrivals.put(request)
         try:
-            return await asyncio.wrap_future(job.future)
+            return await asyncio.wrap_future(request.future)
         finally:
-            self._open.remove(job)
+            self._open.remove(request)
 
     def close(self, problem: Problem) -> None:
         """Ends every open request with `problem`."""
         self._closed_by = problem
         self._arrivals.put(None)
-        for job in self._open:
-            job.fail(problem)
+        for request in self._open:
+            request.fail(problem)
 
     def is_hung(self) -> bool:
         return self._watchdog.is_hung()
 
     def run(self) -> None:
-        """The engine's thread. It returns after `close`."""
-        jobs: deque[_Job] = deque()
+        """The loop of the engine's thread. It returns after `close`."""
+        requests: deque[_Request] = deque()
         while True:
-            while not (jobs and self._arrivals.empty()):
-                if (job := self._arrivals.get()) is None:
+            while not (requests and self._arrivals.empty()):
+                if (request := self._arrivals.get()) is None:
                     return
-                jobs.append(job)
-            if batch := self._choose([job for job in jobs if not job.future.done()]):
+                requests.append(request)
+            if batch := self._schedule(
+                [request for request in requests if not request.future.done()]
+            ):
                 self._step(batch)
-            jobs.rotate(-1)
-            jobs = deque(job for job in jobs if job.waiting and not job.future.done())
+            requests.rotate(-1)
+            requests = deque(
+                request for request in requests if request.waiting and not request.future.done()
+            )
 
-    def _choose(self, jobs: list[_Job]) -> list[tuple[_Job, int]]:
-        if not jobs:
+    def _schedule(self, requests: list[_Request]) -> list[tuple[_Request, int]]:
+        if not requests:
             return []
-        length = min(jobs[0].waiting)
-        turns = deque(job for job in jobs if length in job.waiting)
-        batch: list[tuple[_Job, int]] = []
-        while turns and len(batch) < max(self._step_tokens // length, 1):
-            job = turns.popleft()
-            batch.append((job, job.take(length)))
-            if length in job.waiting:
-                turns.append(job)
+        length = min(requests[0].waiting)
+        queue = deque(request for request in requests if length in request.waiting)
+        batch: list[tuple[_Request, int]] = []
+        while queue and len(batch) < max(self._step_tokens // length, 1):
+            request = queue.popleft()
+            batch.append((request, request.pop(length)))
+            if length in request.waiting:
+                queue.append(request)
         return batch
 
-    def _step(self, batch: list[tuple[_Job, int]]) -> None:
+    def _step(self, batch: list[tuple[_Request, int]]) -> None:
         self._watchdog.begin_step()
         try:
-            rows = self._forward([job.inputs[index] for job, index in batch])
+            rows = self._forward([request.inputs[index] for request, index in batch])
         except FatalError:
             raise
         except Exception as error:
-            self._blame(batch, error)
+            self._isolate_failure(batch, error)
         else:
-            for (job, index), row in zip(batch, rows, strict=True):
-                job.deliver(index, row)
+            for (request, index), row in zip(batch, rows, strict=True):
+                request.deliver(index, row)
         finally:
             self._watchdog.end_step()
 
-    def _blame(self, batch: list[tuple[_Job, int]], error: Exception) -> None:
-        """Runs each input alone, so that only the request at fault is ended."""
+    def _isolate_failure(self, batch: list[tuple[_Request, int]], error: Exception) -> None:
+        """Retries each input alone, so that only the request at fault fails."""
         if len(batch) == 1:
             logger.error("The model failed on an input.", exc_info=error)
             message = f"The model failed on this input ({type(error).__name__})."
             batch[0][0].fail(Problem(code=ErrorCode.INTERNAL, message=message))
             return
-        for job, index in batch:
-            if not job.future.done():
-                self._step([(job, index)])
+        for request, index in batch:
+            if not request.future.done():
+                self._step([(request, index)])

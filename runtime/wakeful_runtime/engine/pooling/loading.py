@@ -1,12 +1,11 @@
-"""From a folder to an encoder that has run once."""
+"""Checks and loads an encoder model, and runs it once."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_api.resource.status import FailureReason, Task
+from wakeful_api.resource.status import Task
 from wakeful_runtime.engine.loader.options import LoadOptions, context_too_long
 from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.engine.runners.load import start_pool, translate_host_oom
@@ -15,6 +14,7 @@ from wakeful_runtime.model_store.files import read_json
 from wakeful_runtime.processing.pooling.inputs import PoolingInput
 from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.errors import invalid_spec
 
 if TYPE_CHECKING:
     from wakeful_runtime.engine.pooling.runner import EncoderRunner
@@ -40,10 +40,9 @@ def check_encoder(
     unset = RuntimeSettings(model=settings.model)
     for field, name in _ONLY_FOR_GENERATION.items():
         if (value := getattr(settings, field)) and value != getattr(unset, field):
-            raise FatalError(
-                FailureReason.INVALID_SPEC,
+            raise invalid_spec(
                 f"{name} is for models that generate text, and {settings.model} is made to {task}"
-                f" it. Remove {name}.",
+                f" it. Remove {name}."
             )
     PoolingPipeline.read(folder, config, task)
 
@@ -58,7 +57,7 @@ def load_encoder(
     )
     dtype = options.dtype or config.get("dtype") or config.get("torch_dtype") or "float32"
     if dtype == "float32" and not (options.quantization or options.checkpoint):
-        # With a step's many rows, torch multiplies these a quarter faster than our kernels do.
+        # With an encoder's large batches, torch is a quarter faster in float32 than our kernels.
         options = replace(options, target=None, dtype=dtype)
     with translate_host_oom():
         pool = start_pool(options, threads)

@@ -1,98 +1,87 @@
-"""Tokenizes a draft, without ever working through a text that is far too long."""
+"""Tokenizes a rendered prompt, without ever tokenizing all of a text that is far too long."""
 
 from itertools import accumulate
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_api.contract.tokens import PlacedPiece, Tokenized
-from wakeful_runtime.processing.renderers.rendered import RenderedPrompt
-from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
-from wakeful_runtime.processing.tokenizer.escaping import TokenEscaper
+from wakeful_api.contract.errors import invalid_request
+from wakeful_runtime.processing.renderers.chat import RenderedPrompt
+from wakeful_runtime.processing.tokenizer.base import BaseTokenizer, TokenSpan
 
 _SLICE_CHARACTERS = 2**16
-# Cutting a text in two can add some tokens at the cut, above all within a mask.
-_TOKENS_AT_A_CUT = 32
-
-Span = tuple[int, int, int]
-"""A token, and where it starts and ends in a text."""
+# Cutting a text in two can add this many tokens at the cut, above all inside an escape.
+_TOKENS_PER_CUT = 32
 
 
 class PromptEncoder:
-    def __init__(self, tokenizer: BaseTokenizer, markers: TokenEscaper) -> None:
+    def __init__(self, tokenizer: BaseTokenizer) -> None:
         self._tokenizer = tokenizer
-        self._markers = markers
 
-    def shorten(self, draft: RenderedPrompt, most: int) -> int | None:
-        """Drops text before the last `most` tokens. If it did, gives how many are surely left."""
+    def drop_excess(self, prompt: RenderedPrompt, max_tokens: int) -> int | None:
+        """Removes from the prompt text that is certain to lie before its last `max_tokens` tokens.
+
+        Returns a lower bound on the tokens that are left, or None if nothing was removed.
+        """
         count = 0
-        for at in reversed(range(len(draft.parts))):
-            if isinstance(text := draft.parts[at], int):
+        for index in reversed(range(len(prompt.parts))):
+            if isinstance(text := prompt.parts[index], int):
                 continue
             for start in range(len(text) - _SLICE_CHARACTERS, 0, -_SLICE_CHARACTERS):
-                piece = self._markers.unmask(text[start : start + _SLICE_CHARACTERS])
-                count += len(self._tokenizer.encode(_checked(piece, draft))) - _TOKENS_AT_A_CUT
-                if count > most:
-                    draft.parts[: at + 1] = [text[start:]]
+                chunk = self._tokenizer.escaper.unescape(text[start : start + _SLICE_CHARACTERS])
+                count += len(self._tokenizer.encode(_checked(chunk, prompt))) - _TOKENS_PER_CUT
+                if count > max_tokens:
+                    prompt.parts[: index + 1] = [text[start:]]
                     return count
         return None
 
-    def encode(self, draft: RenderedPrompt) -> list[int]:
-        tokens: list[int] = []
-        for part in draft.parts:
-            tokens += (
-                [part] if isinstance(part, int) else self._markers.encode(_checked(part, draft))
-            )
-        before, after = self.added_to(draft, tokens[:1])
+    def encode(self, prompt: RenderedPrompt) -> list[int]:
+        tokens, encode = list[int](), self._tokenizer.encode_escaped
+        for part in prompt.parts:
+            tokens += [part] if isinstance(part, int) else encode(_checked(part, prompt))
+        before, after = self.special_ids(prompt, tokens[:1])
         return before + tokens + after
 
-    def added_to(self, draft: RenderedPrompt, first: list[int]) -> tuple[list[int], list[int]]:
-        if not draft.adds_special_tokens:
+    def special_ids(self, prompt: RenderedPrompt, first: list[int]) -> tuple[list[int], list[int]]:
+        """Returns the tokens to add before and after a prompt whose first token is `first`."""
+        if not prompt.add_special_tokens:
             return [], []
         before, after = self._tokenizer.added_special_ids
-        # The caller may have written the beginning-of-text token.
+        # The client may have written the BOS token itself.
         return ([] if before == first == [self._tokenizer.bos_id] else before), after
 
-    def place(self, draft: RenderedPrompt) -> tuple[str, list[Span]]:
-        """The tokens of `encode`, with their places in bytes."""
-        texts, spans, offset = [], list[Span](), 0
-        for part in draft.parts:
+    def encode_with_offsets(self, prompt: RenderedPrompt) -> tuple[str, list[TokenSpan]]:
+        """Returns the prompt's text, and the tokens of `encode` with their byte offsets in it."""
+        texts, spans, offset = [], list[TokenSpan](), 0
+        for part in prompt.parts:
             if isinstance(part, int):
                 text = self._tokenizer.piece(part).text
                 spans.append((part, offset, offset + len(text.encode())))
             else:
-                text = self._markers.unmask(_checked(part, draft))
-                spans += self._in_bytes(self._markers.place(part), text, offset)
+                text = self._tokenizer.escaper.unescape(_checked(part, prompt))
+                spans += self._to_bytes(self._tokenizer.encode_with_offsets(part), text, offset)
             texts.append(text)
             offset += len(text.encode())
-        before, after = self.added_to(draft, [token for token, _, _ in spans[:1]])
-        spans = [*((each, 0, 0) for each in before), *spans, *((x, offset, offset) for x in after)]
+        before, after = self.special_ids(prompt, [token for token, _, _ in spans[:1]])
+        spans = [(id_, 0, 0) for id_ in before] + spans + [(id_, offset, offset) for id_ in after]
         return "".join(texts), spans
 
-    def tokenized(self, text: str, spans: list[Span]) -> Tokenized:
-        piece = self._tokenizer.piece
-        tokens = [
-            PlacedPiece(**vars(piece(id_)), start=start, end=end) for id_, start, end in spans
-        ]
-        return Tokenized(text=text, tokens=tokens)
-
-    def _in_bytes(self, spans: list[Span], text: str, offset: int) -> list[Span]:
-        """The tokenizer gives the whole of a character to each token that has a part in it."""
-        byte_at = [*accumulate((len(each.encode()) for each in text), initial=offset)]
-        placed, reached = [], offset
+    def _to_bytes(self, spans: list[TokenSpan], text: str, offset: int) -> list[TokenSpan]:
+        """Tokens that share a character have the same character offsets, but not the same bytes."""
+        byte_at = [*accumulate((len(character.encode()) for character in text), initial=offset)]
+        result, previous_end = [], offset
         for token, first, last in spans:
-            start, end = max(byte_at[first], reached), byte_at[last]
+            start, end = max(byte_at[first], previous_end), byte_at[last]
             piece = self._tokenizer.piece(token)
             if piece.partial_bytes:
                 end = min(end, start + len(piece.partial_bytes))
             elif piece.text == " " and text[first:last].strip():
-                end = start  # SentencePiece has put it there.
-            placed.append((token, start, reached := max(start, end)))
-        return placed
+                end = start  # SentencePiece added this space, which is not in the text.
+            result.append((token, start, previous_end := max(start, end)))
+        return result
 
 
-def _checked(text: str, draft: RenderedPrompt) -> str:
+def _checked(text: str, prompt: RenderedPrompt) -> str:
     try:
         text.encode()
     except UnicodeEncodeError as error:
         message = "The text holds half of a surrogate pair."
-        raise RequestError(ErrorCode.INVALID_REQUEST, message, field=draft.source) from error
+        raise invalid_request(message, prompt.source_field) from error
     return text

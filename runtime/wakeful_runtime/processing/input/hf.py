@@ -1,68 +1,28 @@
-"""Prompts for a model whose tokenizer is at hand, and whose grammars are llguidance's."""
+"""The preprocessor of the built-in engine and vLLM: a Hugging Face tokenizer, and llguidance."""
 
-from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from wakeful_api.contract.generation import Constraint, GenerateRequest
-from wakeful_api.contract.limits import Limits
-from wakeful_api.resource.running import PromptMessage
-from wakeful_runtime.processing.input.preprocessor import (
-    InputPreprocessor,
-    ModelTraits,
-    ProcessedPrompt,
-)
-from wakeful_runtime.processing.output.processor import GrammarMatcher
-from wakeful_runtime.processing.renderers.rendered import RenderedPrompt
-from wakeful_runtime.processing.tokenizer.detokenizer import HfDetokenizer
+from wakeful_api.contract.generation import GenerateRequest
+from wakeful_runtime.processing.input.preprocessor import InputPreprocessor
+from wakeful_runtime.processing.input.preprocessor import ProcessedPrompt as ProcessedPrompt
+from wakeful_runtime.processing.structured_output.compiler import GrammarCompiler
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
-from wakeful_runtime.processing.tokenizer.hf_escaping import HfTokenEscaper
 
-if TYPE_CHECKING:
-    from wakeful_runtime.engine.multimodal.vision_encoder import VisionEncoder
-    from wakeful_runtime.processing.structured_output.guidance.compiler import GuidanceCompiler
-
-__all__ = ["HfPreprocessor", "ProcessedPrompt"]
-
-# Up to this many characters take less time than the trip to another thread.
+# Tokenizing this many characters takes less time than handing them to another thread.
 _INLINE_CHARACTERS = 2048
 
 
 class HfPreprocessor(InputPreprocessor):
     tokenizer: HfTokenizer
 
-    def __init__(
-        self,
-        tokenizer: HfTokenizer,
-        facts: ModelTraits,
-        context_length: int,
-        *,
-        chat_template: str | None = None,
-        prompt: Sequence[PromptMessage] = (),
-        vision: "VisionEncoder | None" = None,
-        limits: Limits | None = None,
-    ) -> None:
-        self._markers = HfTokenEscaper(tokenizer)
-        super().__init__(
-            tokenizer,
-            self._markers,
-            facts,
-            context_length,
-            chat_template=chat_template,
-            prompt=prompt,
-            vision=vision,
-            limits=limits,
-        )
+    @cached_property
+    def _grammar_compiler(self) -> GrammarCompiler:
+        # Imported on first use, so that a wake does not load llguidance.
+        from wakeful_runtime.processing.structured_output.guidance.compiler import GuidanceCompiler
 
-    def _speller(self, *, continues_text: bool) -> HfDetokenizer:
-        return HfDetokenizer(self.tokenizer, continues_text=continues_text)
+        return GuidanceCompiler(self.tokenizer, self._model.vocab_size, self._limits)
 
-    async def _guide(
-        self, constraint: Constraint | None, draft: RenderedPrompt, ends: frozenset[int]
-    ) -> GrammarMatcher | None:
-        return await self._compiler.matcher(constraint, draft.calls, draft.thinking, ends)
-
-    def _is_quick(self, request: GenerateRequest) -> bool:
+    def _is_cheap(self, request: GenerateRequest) -> bool:
         if request.toolbox or request.template_options or request.columns or request.infill:
             return False
         texts: list[object] = [request.prompt or ""]
@@ -74,11 +34,5 @@ class HfPreprocessor(InputPreprocessor):
         size = sum(10 + len(x) if isinstance(x, str) else _INLINE_CHARACTERS + 1 for x in texts)
         if size > _INLINE_CHARACTERS or (request.messages and self.tokenizer.response_template):
             return False
-        # The first text that must be kept from spelling a token has the tokenizer copied.
-        return not self._markers.needs_aliases(self._markers.mask("".join(map(str, texts))))
-
-    @cached_property
-    def _compiler(self) -> "GuidanceCompiler":
-        from wakeful_runtime.processing.structured_output.guidance.compiler import GuidanceCompiler
-
-        return GuidanceCompiler(self.tokenizer, self._facts.vocab_size, self._limits)
+        escaped = self.tokenizer.escaper.escape("".join(map(str, texts)))
+        return not self.tokenizer.needs_aliases(escaped)

@@ -25,10 +25,11 @@ class ProcessedRequest:
     request: GenerateRequest
     """The request with its defaults filled in."""
     prompt: ProcessedPrompt
+    seed: int
     max_tokens: int
     """The most tokens that the answer may have, counting those in `request.produced`."""
     started: Started
-    """The stream's first event, which also holds the seed."""
+    """The stream's first event."""
 
     async def replay(self) -> Finished | None:
         """Brings the output processor to the state that it had after `request.produced`.
@@ -85,7 +86,7 @@ class InputProcessor:
             sampling=SamplingParams(**{name: getattr(sampling, name) for name in reported}),
             is_truncated=prompt.is_truncated,
         )
-        return ProcessedRequest(request, prompt, max_tokens, started)
+        return ProcessedRequest(request, prompt, seed, max_tokens, started)
 
     def check_adapter(self, name: str | None) -> None:
         if name is not None and name not in self._adapters:

@@ -1,0 +1,1 @@
+"""Turns generated tokens into text, reasoning and tool calls, and finds where they end."""

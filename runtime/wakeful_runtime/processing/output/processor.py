@@ -1,21 +1,25 @@
-"""Decides what each generated token says, and whether it is the last."""
+"""Turns each generated token into what the client sees, and decides whether the answer has ended.
+
+The output depends only on the request and the tokens, so another replica can replay it.
+"""
 
 import hashlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from wakeful_api.contract.generation import FinishReason, ToolCallDelta
-from wakeful_runtime.processing.output.stop_strings import StopMatcher
-from wakeful_runtime.processing.tool_parsers.parser import ToolCallParser
+from wakeful_runtime.processing.structured_output.compiler import GrammarMatcher
+from wakeful_runtime.processing.tokenizer.base import Detokenizer
+from wakeful_runtime.processing.tool_parsers.parser import ToolCallParser, partial_match_start
 
-if TYPE_CHECKING:  # an adapter has no use for it
+if TYPE_CHECKING:  # The llama.cpp backend starts without NumPy.
     import numpy as np
     from numpy.typing import NDArray
 
 
 @dataclass(slots=True)
 class OutputDelta:
-    """All that one token lets through."""
+    """The output that one token adds. It includes any text that was held back until this token."""
 
     text: str = ""
     reasoning: str | None = None
@@ -24,25 +28,8 @@ class OutputDelta:
     stop: str | None = None
 
 
-class Detokenizer(Protocol):
-    def push(self, token: int) -> str: ...
-
-    def flush(self) -> str: ...
-
-
-class GrammarMatcher(Protocol):
-    """One that steers our own sampler also has `allowed`."""
-
-    @property
-    def may_end(self) -> bool: ...
-
-    def push(self, token: int) -> bool:
-        """Whether nothing can follow."""
-        ...
-
-
 class OutputProcessor:
-    """All that it releases follows from its arguments and the tokens, so it can be replayed."""
+    """Processes one answer. `allowed` and `push` raise `RequestError` if its grammar fails."""
 
     def __init__(
         self,
@@ -51,57 +38,82 @@ class OutputProcessor:
         eos_ids: frozenset[int],
         *,
         matcher: GrammarMatcher | None = None,
-        reader: ToolCallParser | None = None,
-        identity: bytes = b"",
+        parser: ToolCallParser | None = None,
+        call_id_seed: bytes = b"",
     ) -> None:
-        """The ids of its tool calls are made from `identity`."""
         self._detokenizer = detokenizer
         self._stops = StopMatcher(stops)
-        self._guide = matcher
+        self._matcher = matcher
         self._allowed = getattr(matcher, "allowed", None)
-        self._reader = reader
-        self._identity = identity
-        self._has_called = False
+        self._parser = parser
+        self._call_id_seed = call_id_seed
+        self._has_tool_calls = False
         self.eos_ids = eos_ids
         self.is_constrained = matcher is not None
         self.reasoning_tokens = 0
 
     def allowed(self) -> "NDArray[np.bool_] | None":
-        """Which tokens may come next. This and `push` raise `RequestError` if the grammar fails."""
+        """Returns the `[vocab_size]` mask of tokens that the grammar allows next, if any."""
         return self._allowed() if self._allowed else None
 
     def push(self, token: int, *, is_at_limit: bool) -> OutputDelta:
-        matcher = self._guide
-        # An ordinary token that is to end the answer is only text until the grammar is satisfied.
-        is_eos = token in self.eos_ids and (matcher is None or matcher.may_end)
+        matcher = self._matcher
+        # A stop token counts as ordinary text until the grammar is satisfied.
+        is_eos = token in self.eos_ids and (matcher is None or matcher.is_accepting)
         is_complete = is_eos or (matcher is not None and matcher.push(token))
         is_last = is_complete or is_at_limit
-        piece = "" if is_eos else self._text_of(token)
+        text = "" if is_eos else self._detokenize(token)
         if is_last:
-            piece += self._detokenizer.flush()
-        release = self._read(self._reader, piece, is_last) if self._reader else OutputDelta(piece)
-        release.text = self._stops.push(release.text)
+            text += self._detokenizer.flush()
+        delta = self._parse(self._parser, text, is_last) if self._parser else OutputDelta(text)
+        delta.text = self._stops.push(delta.text)
         if stop := self._stops.matched:
-            release.reason, release.stop, release.tool_calls = FinishReason.STOP, stop, None
+            delta.reason, delta.stop, delta.tool_calls = FinishReason.STOP, stop, None
         elif is_last:
-            release.text += self._stops.flush()
-            complete = FinishReason.TOOL_CALLS if self._has_called else FinishReason.EOS
-            release.reason = complete if is_complete else FinishReason.LENGTH
-        return release
+            delta.text += self._stops.flush()
+            complete = FinishReason.TOOL_CALLS if self._has_tool_calls else FinishReason.EOS
+            delta.reason = complete if is_complete else FinishReason.LENGTH
+        return delta
 
-    def _text_of(self, token: int) -> str:
-        if self._reader and (mark := self._reader.marks.get(token)):
-            return self._detokenizer.flush() + mark
+    def _detokenize(self, token: int) -> str:
+        if self._parser and (marker := self._parser.token_markers.get(token)):
+            return self._detokenizer.flush() + marker
         return self._detokenizer.push(token)
 
-    def _read(self, reader: ToolCallParser, piece: str, is_last: bool) -> OutputDelta:
-        was_thinking = reader.is_thinking
-        reading = reader.push(piece, is_last=is_last)
-        self.reasoning_tokens += was_thinking or reader.is_thinking
-        self._has_called |= bool(reading.calls)
-        calls = [call if call.name is None else self._with_id(call) for call in reading.calls]
-        return OutputDelta(reading.text, reading.reasoning or None, calls or None)
+    def _parse(self, parser: ToolCallParser, text: str, is_last: bool) -> OutputDelta:
+        was_reasoning = parser.is_reasoning
+        parsed = parser.push(text, is_last=is_last)
+        self.reasoning_tokens += was_reasoning or parser.is_reasoning
+        self._has_tool_calls |= bool(parsed.calls)
+        calls = [call if call.name is None else self._with_id(call) for call in parsed.calls]
+        return OutputDelta(parsed.text, parsed.reasoning or None, calls or None)
 
     def _with_id(self, call: ToolCallDelta) -> ToolCallDelta:
-        digest = hashlib.blake2b(self._identity + b"%d" % call.index, digest_size=12)
+        digest = hashlib.blake2b(self._call_id_seed + b"%d" % call.index, digest_size=12)
         return call.model_copy(update={"id": f"call_{digest.hexdigest()}"})
+
+
+class StopMatcher:
+    """Finds stop strings in streamed text, and holds back whatever could be the start of one."""
+
+    def __init__(self, stops: list[str]) -> None:
+        self._stops = stops
+        self._held_back = ""
+        self.matched: str | None = None
+
+    def push(self, new_text: str) -> str:
+        if not self._stops:
+            return new_text
+        text = self._held_back + new_text
+        matches = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
+        if matches:
+            # The match that ends first wins, so the result does not depend on token boundaries.
+            end, start = min(matches)
+            self.matched, self._held_back = text[start:end], ""
+            return text[:start]
+        start = min(partial_match_start(text, stop) for stop in self._stops)
+        self._held_back = text[start:]
+        return text[:start]
+
+    def flush(self) -> str:
+        return self._held_back

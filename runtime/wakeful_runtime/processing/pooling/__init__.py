@@ -1,0 +1,1 @@
+"""Embedding and reranking: what happens before and after the model, for any backend."""

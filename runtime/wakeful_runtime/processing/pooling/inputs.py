@@ -1,4 +1,4 @@
-"""Turns texts, and pairs of them, into tokens that fit. Safe to use from any thread."""
+"""Tokenizes texts and query-document pairs so that they fit the model. It is thread-safe."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,22 +6,22 @@ from itertools import compress, islice
 
 from tokenizers import Encoding
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
+from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.contract.vectors import EmbedRequest, RerankRequest
 from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 
-_TEXTS_AT_ONCE = 32
+_BATCH_SIZE = 32
 _CHARACTERS_PER_TOKEN = 8
 # Cutting a text within a word changes the tokens of that word, and of no other.
-_TOKENS_AT_A_CUT = 128
+_TOKENS_PER_CUT = 128
 
 
 @dataclass(frozen=True, slots=True)
 class PoolingInput:
     ids: list[int]
-    segments: list[int] | None = None
-    """For a pair, which of the two each token is from."""
+    token_type_ids: list[int] | None = None
+    """For a pair, which of the two texts each token is from."""
     prompt_length: int = 0
 
 
@@ -33,17 +33,17 @@ class PoolingInputProcessor:
         self._pipeline = pipeline
         self._vocab_size = vocab_size
         self._max_length = max_length
-        prompt = self._enough_of(pipeline.prompt, "inputs")
+        prompt = self._bounded(pipeline.prompt, "inputs")
         ids = tokenizer.backend_tokenizer.encode(prompt).ids if prompt else []
         self._prompt_length = len(ids) - (bool(ids) and ids[-1] in tokenizer.special_tokens)
 
-    def to_embed(self, request: EmbedRequest) -> list[PoolingInput]:
+    def encode_inputs(self, request: EmbedRequest) -> list[PoolingInput]:
         texts = (self._pipeline.prompt + each for each in request.inputs if isinstance(each, str))
-        encodings, encoded = self._encode(self._enough_of(text, "inputs") for text in texts), []
+        encodings, encoded = self._encode(self._bounded(text, "inputs") for text in texts), []
         for index, given in enumerate(request.inputs):
             if isinstance(given, str):
                 encoding = next(encodings)
-                tokens, length = self._fitted(encoding), len(encoding)
+                tokens, length = self._truncate(encoding), len(encoding)
             else:
                 tokens, length = PoolingInput(given[: self._max_length]), len(given)
             self._check(tokens, 0 if request.truncate else length, f"Input {index}", "inputs")
@@ -51,48 +51,50 @@ class PoolingInputProcessor:
         return encoded
 
     def encode_pairs(self, request: RerankRequest) -> list[PoolingInput]:
-        query = self._enough_of(self._pipeline.prompt + request.query, "query")
-        pairs = ((query, self._enough_of(each, "documents")) for each in request.documents)
+        query = self._bounded(self._pipeline.prompt + request.query, "query")
+        pairs = ((query, self._bounded(each, "documents")) for each in request.documents)
         encoded = []
         for index, encoding in enumerate(self._encode(pairs)):
-            encoded.append(tokens := self._fitted(encoding))
+            encoded.append(tokens := self._truncate(encoding))
             length = 0 if request.truncate else len(encoding)
             self._check(tokens, length, f"Document {index} with the query", "documents")
         return encoded
 
     def _encode(self, texts: Iterator[str | tuple[str, str]]) -> Iterator[Encoding]:
-        """A few at a time, so that a refusal need not wait for the rest."""
-        while some := list(islice(texts, _TEXTS_AT_ONCE)):
-            yield from self._tokenizer.backend_tokenizer.encode_batch(some)
+        """Encodes in small batches, so that a bad input is refused without encoding the rest."""
+        while batch := list(islice(texts, _BATCH_SIZE)):
+            yield from self._tokenizer.backend_tokenizer.encode_batch(batch)
 
-    def _fitted(self, encoding: Encoding) -> PoolingInput:
-        """Cuts the end of the longer text, and keeps the tokens that were put around the texts.
+    def _truncate(self, encoding: Encoding) -> PoolingInput:
+        """Truncates the longer text first, and keeps the special tokens around the texts.
 
-        The tokenizer could, but only by a setting that would hold for all of its users.
+        The tokenizer can do this too, but only through a setting that affects all of its users.
         """
         if (excess := len(encoding) - self._max_length) <= 0:
             return PoolingInput(encoding.ids, encoding.type_ids, self._prompt_length)
-        owners = encoding.sequence_ids
-        first, second = owners.count(0), owners.count(1)
-        room = max(first + second - excess, 0)
-        shorter = min(first, second, room // 2)
-        left = [room - shorter, shorter] if first > second else [shorter, room - shorter]
+        text_indexes = encoding.sequence_ids
+        first, second = text_indexes.count(0), text_indexes.count(1)
+        budget = max(first + second - excess, 0)
+        shorter = min(first, second, budget // 2)
+        left = [budget - shorter, shorter] if first > second else [shorter, budget - shorter]
         is_kept = []
-        for owner in owners:
-            is_kept.append(owner is None or left[owner] > 0)
-            if owner is not None:
-                left[owner] -= 1
-        ids, segments = (list(compress(x, is_kept)) for x in (encoding.ids, encoding.type_ids))
-        return PoolingInput(ids, segments, self._prompt_length)
+        for text in text_indexes:
+            is_kept.append(text is None or left[text] > 0)
+            if text is not None:
+                left[text] -= 1
+        ids, token_type_ids = (
+            list(compress(x, is_kept)) for x in (encoding.ids, encoding.type_ids)
+        )
+        return PoolingInput(ids, token_type_ids, self._prompt_length)
 
-    def _enough_of(self, text: str, field: str) -> str:
-        """All of it, or a beginning that is too long already. A book is never tokenized whole."""
+    def _bounded(self, text: str, field: str) -> str:
+        """Returns the text, or a prefix that is already too long, to avoid tokenizing a book."""
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            raise _invalid("A text holds half of a surrogate pair.", field) from error
+            raise invalid_request("A text holds half of a surrogate pair.", field) from error
         text = text.lower() if self._pipeline.lowercases else text
-        enough = self._max_length + _TOKENS_AT_A_CUT
+        enough = self._max_length + _TOKENS_PER_CUT
         end = enough * _CHARACTERS_PER_TOKEN
         while end < len(text):
             if len(self._tokenizer.backend_tokenizer.encode_batch_fast([text[:end]])[0]) > enough:
@@ -109,14 +111,10 @@ class PoolingInputProcessor:
                 field=field,
             )
         if not tokens.ids:
-            raise _invalid(f"{name} is empty.", field)
+            raise invalid_request(f"{name} is empty.", field)
         if (largest := max(tokens.ids)) >= self._vocab_size:
-            raise _invalid(
+            raise invalid_request(
                 f"{name} has token id {largest}, which is not in the model's 0 to"
                 f" {self._vocab_size - 1}. If it comes from another tokenizer, send text.",
                 field,
             )
-
-
-def _invalid(message: str, field: str) -> RequestError:
-    return RequestError(ErrorCode.INVALID_REQUEST, message, field=field)

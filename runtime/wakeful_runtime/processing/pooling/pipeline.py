@@ -1,4 +1,4 @@
-"""What sentence-transformers would do around a model, read from the files that it saves."""
+"""The steps that sentence-transformers applies around a model, read from the files it saves."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_api.resource.status import Task
-from wakeful_runtime.model_store.config import unsupported
 from wakeful_runtime.model_store.files import CONFIG, read_json, read_modules
+from wakeful_runtime.utils.errors import unsupported_model
 
 Floats = NDArray[np.float32]
 
-# Each is given the states of the tokens that count, and their positions from 1.
+# Each takes hidden states `[num_tokens, hidden_size]` and their 1-based positions `[num_tokens]`.
 _POOLINGS: dict[str, Callable[[Floats, NDArray[Any]], Any]] = {
     "cls": lambda states, _: states[0],
     "max": lambda states, _: states.max(axis=0),
@@ -37,16 +37,16 @@ class PipelineModule:
 
 @dataclass(frozen=True, slots=True)
 class PoolingPipeline:
-    """As it stands, it is that of a model with no such files."""
+    """The defaults describe a model that has no sentence-transformers files."""
 
     prompt: str = ""
-    """Goes before each text, or before the query."""
+    """The prefix of each text to embed, or of the query."""
     lowercases: bool = False
     max_length: int | None = None
     poolings: tuple[str, ...] = ("mean",)
     pools_prompt: bool = True
-    stages: tuple[PipelineModule, ...] = ()
-    """After the pooling, but for a last Normalize."""
+    modules: tuple[PipelineModule, ...] = ()
+    """The modules after the pooling, except a final Normalize, which `normalizes` stands for."""
     normalizes: bool = True
     dimensions: int | None = None
     squashes: bool = False
@@ -55,64 +55,67 @@ class PoolingPipeline:
     @classmethod
     def read(cls, folder: Path, config: Mapping[str, Any], task: Task) -> Self:
         saved = read_json(folder / "config_sentence_transformers.json")
-        first = read_json(min(folder.glob("sentence_*_config.json"), default=folder / "none"))
-        _check_reads_plain_text(first)
+        transformer = read_json(min(folder.glob("sentence_*_config.json"), default=folder / "none"))
+        _check_reads_plain_text(transformer)
         fields: dict[str, Any] = {
             "prompt": (saved.get("prompts") or {}).get(saved.get("default_prompt_name")) or "",
-            "lowercases": bool(first.get("do_lower_case")),
-            "max_length": first.get("max_seq_length"),
+            "lowercases": bool(transformer.get("do_lower_case")),
+            "max_length": transformer.get("max_seq_length"),
             "dimensions": saved.get("truncate_dim"),
         }
-        stages = _read_stages(folder, task)
+        modules = _read_later_modules(folder, task)
         if task is Task.RERANK:
             name = (
                 saved.get("activation_fn")
                 or (config.get("sentence_transformers") or {}).get("activation_fn")
                 or config.get("sbert_ce_default_activation_function")
             )
-            return cls(**fields, squashes=_one_of(("Sigmoid", "Identity"), name) == "Sigmoid")
-        if not stages:
+            return cls(**fields, squashes=_activation(("Sigmoid", "Identity"), name) == "Sigmoid")
+        if not modules:
             return cls(**fields)
-        pooling, *rest = (each for each in stages if each.kind != "Dropout")
+        pooling, *rest = (each for each in modules if each.kind != "Dropout")
         normalizes = bool(rest) and rest[-1].kind == "Normalize"
         return cls(
             **fields,
             poolings=_poolings(pooling.config),
             pools_prompt=pooling.config.get("include_prompt", True),
-            stages=tuple(rest[:-1] if normalizes else rest),
+            modules=tuple(rest[:-1] if normalizes else rest),
             normalizes=normalizes,
         )
 
     def pool(self, states: Floats, prompt_length: int) -> Floats:
+        """`[num_tokens, hidden_size]` to `[len(poolings) * hidden_size]`."""
         first = 0 if self.pools_prompt else min(prompt_length, len(states) - 1)
         positions = np.arange(first, len(states), dtype=np.float32) + 1
         return np.concatenate([_POOLINGS[x](states[first:], positions) for x in self.poolings])
 
 
-def _one_of(activations: tuple[str, ...], path: str | None) -> str:
-    """The first is the default."""
+def _activation(activations: tuple[str, ...], path: str | None) -> str:
+    """Returns the activation that a class path names. The first one is the default."""
     name = path.rpartition(".")[2] if path else activations[0]
     if name not in activations:
-        raise unsupported(f"The model's activation {path} is none of {', '.join(activations)}.")
+        raise unsupported_model(
+            f"The model's activation {path} is none of {', '.join(activations)}."
+        )
     return name
 
 
 def _check_reads_plain_text(transformer: dict[str, Any]) -> None:
-    """With any of these left out, the model would run and give other vectors."""
+    """If these options were ignored, the model would run but give wrong vectors."""
     asked = [name for name in _OVERRIDES if transformer.get(name)]
     if "message" in (transformer.get("modality_config") or ()):
         asked.append("its texts as chat messages")
     if asked:
-        raise unsupported(
+        raise unsupported_model(
             f"The model's sentence_bert_config.json asks for {asked[0]}, which this engine does"
             " not apply. Serve it with sentence-transformers."
         )
 
 
-def _read_stages(folder: Path, task: Task) -> list[PipelineModule]:
-    """Those after the transformer."""
-    modules, stages = read_modules(folder), []
-    for index, (type_, path) in enumerate(modules):
+def _read_later_modules(folder: Path, task: Task) -> list[PipelineModule]:
+    """Returns the modules that follow the transformer."""
+    modules = []
+    for index, (type_, path) in enumerate(read_modules(folder)):
         kind = type_.rpartition(".")[2] if type_.startswith("sentence_transformers.") else type_
         if index == 0:
             is_known = (kind, path) == ("Transformer", ".")
@@ -121,20 +124,22 @@ def _read_stages(folder: Path, task: Task) -> list[PipelineModule]:
         config = read_json(folder / path / CONFIG) if index and is_known else {}
         inputs = config.get("module_input_name", "sentence_embedding")
         if not is_known or inputs != "sentence_embedding":
-            raise unsupported(
+            raise unsupported_model(
                 f"Stage {index} of the model is {type_}, which this engine cannot run there."
                 f" It embeds with a Transformer, a Pooling and any of {', '.join(_AFTER_POOLING)},"
                 " and reranks with a Transformer alone."
             )
         if kind == "Dense":
-            config["activation"] = _one_of(_ACTIVATIONS, config.get("activation_function"))
-        stages.append(PipelineModule(kind, folder / path, config))
-    return stages[1:]
+            config["activation"] = _activation(_ACTIVATIONS, config.get("activation_function"))
+        modules.append(PipelineModule(kind, folder / path, config))
+    return modules[1:]
 
 
 def _poolings(config: dict[str, Any]) -> tuple[str, ...]:
     if not config:
-        raise unsupported(f"The model's Pooling has no {CONFIG}. Copy the whole folder again.")
+        raise unsupported_model(
+            f"The model's Pooling has no {CONFIG}. Copy the whole folder again."
+        )
     # Older files have a flag for each, such as pooling_mode_cls_token.
     flagged = [
         name
@@ -144,5 +149,7 @@ def _poolings(config: dict[str, Any]) -> tuple[str, ...]:
     named = config.get("pooling_mode") or flagged or "mean"
     names = (named,) if isinstance(named, str) else tuple(named)
     if unknown := set(names) - set(_POOLINGS):
-        raise unsupported(f"The model's pooling {min(unknown)} is none of {', '.join(_POOLINGS)}.")
+        raise unsupported_model(
+            f"The model's pooling {min(unknown)} is none of {', '.join(_POOLINGS)}."
+        )
     return names

@@ -1,20 +1,20 @@
-"""What a chat template knows of tools, found by trying it on a small chat."""
+"""Finds out what a chat template supports for tools, by rendering a sample chat with it."""
 
 import json
 import logging
 from functools import cached_property
 from typing import Any
 
-from wakeful_runtime.processing.renderers.chat_template import ChatTemplate, Turn
+from wakeful_runtime.processing.renderers.chat_template import ChatTemplate, TemplateMessage
 from wakeful_runtime.processing.tool_parsers.formats import NATIVE_FORMATS, ToolCallFormat
 from wakeful_runtime.processing.tool_parsers.response_template import (
     ResponseTemplateParser,
-    known_to_transformers,
+    default_response_template,
 )
 
 logger = logging.getLogger(__name__)
 
-_NAME, _ID, _PURPOSE, _RESULT = "probe_tool", "probe0001", "Probes a template", "probed result"
+_NAME, _ID, _DESCRIPTION, _RESULT = "probe_tool", "probe0001", "Probes a template", "probed result"
 _ARGUMENTS = {"place": "Oslo"}
 _PARAMETERS = {
     "type": "object",
@@ -24,12 +24,17 @@ _PARAMETERS = {
 _TOOLS = [
     {
         "type": "function",
-        "function": {"name": _NAME, "description": _PURPOSE, "parameters": _PARAMETERS},
+        "function": {"name": _NAME, "description": _DESCRIPTION, "parameters": _PARAMETERS},
     }
 ]
-_QUESTION: Turn = {"role": "user", "content": "Hello"}
+_QUESTION: TemplateMessage = {"role": "user", "content": "Hello"}
 _CALL = {"id": _ID, "type": "function", "function": {"name": _NAME, "arguments": _ARGUMENTS}}
-_ANSWER: Turn = {"role": "tool", "name": _NAME, "tool_call_id": _ID, "content": _RESULT}
+_TOOL_MESSAGE: TemplateMessage = {
+    "role": "tool",
+    "name": _NAME,
+    "tool_call_id": _ID,
+    "content": _RESULT,
+}
 
 
 class TemplateCapabilities:
@@ -41,8 +46,8 @@ class TemplateCapabilities:
         self._model_type = model_type
 
     @cached_property
-    def declared(self) -> dict[str, Any] | None:
-        """The model's own response template."""
+    def declared_response_template(self) -> dict[str, Any] | None:
+        """The response template in the model's tokenizer config, if it is valid."""
         try:
             if self._declared:
                 ResponseTemplateParser(self._declared, "", [], {})
@@ -52,47 +57,48 @@ class TemplateCapabilities:
         return self._declared
 
     @cached_property
-    def shows_calls(self) -> bool:
-        """And their results."""
-        return _ARGUMENTS["place"] in self._round_trip and _RESULT in self._round_trip
+    def supports_calls(self) -> bool:
+        """Whether the template renders earlier calls and their results."""
+        return _ARGUMENTS["place"] in self._sample and _RESULT in self._sample
 
     @cached_property
-    def shows_parallel_calls(self) -> bool:
-        return self._try(calls=2).count(_ARGUMENTS["place"]) >= 2
+    def supports_parallel_calls(self) -> bool:
+        return self._render_sample(calls=2).count(_ARGUMENTS["place"]) >= 2
 
     @cached_property
-    def syntax(self) -> ToolCallFormat | None:
-        if not self._knows_tools:
+    def call_format(self) -> ToolCallFormat | None:
+        if not self._supports_tools:
             return None
-        text = self._round_trip.replace(f"[CALL_ID]{_ID}", "")
-        for syntax in NATIVE_FORMATS:
-            opener = "" if syntax.may_be_bare else syntax.opener
-            call = f"{opener}{syntax.before_name}{_NAME}{syntax.before_arguments}"
+        text = self._sample.replace(f"[CALL_ID]{_ID}", "")
+        for fmt in NATIVE_FORMATS:
+            opener = "" if fmt.opener_is_optional else fmt.opener
+            call = f"{opener}{fmt.before_name}{_NAME}{fmt.before_arguments}"
             if call + json.dumps(_ARGUMENTS) in text:
-                return syntax
+                return fmt
         return None
 
     @cached_property
     def response_template(self) -> dict[str, Any] | None:
-        """One with which transformers' parser can read the calls that this template writes."""
-        if not self._knows_tools or (self.syntax and not self.declared):
+        """A response template with which transformers can parse this chat template's calls."""
+        declared = self.declared_response_template
+        if not self._supports_tools or (self.call_format and not declared):
             return None
-        candidate = self.declared or known_to_transformers(self._model_type)
+        candidate = declared or default_response_template(self._model_type)
         if candidate is None:
             return None
-        reply = self._round_trip[: self._round_trip.rindex(_RESULT)]
+        reply = self._sample[: self._sample.rindex(_RESULT)]
         reply = reply[reply.rindex(_QUESTION["content"]) :]
         calls = ResponseTemplateParser(candidate, "", _TOOLS, {}).push(reply, is_last=False).calls
         return candidate if calls and calls[0].name == _NAME else None
 
     @property
-    def _knows_tools(self) -> bool:
-        return self.shows_calls and _PURPOSE in self._round_trip
+    def _supports_tools(self) -> bool:
+        return self.supports_calls and _DESCRIPTION in self._sample
 
     @cached_property
-    def _round_trip(self) -> str:
-        return self._try(calls=1)
+    def _sample(self) -> str:
+        return self._render_sample(calls=1)
 
-    def _try(self, calls: int) -> str:
+    def _render_sample(self, calls: int) -> str:
         request = {"role": "assistant", "content": "", "tool_calls": [_CALL] * calls}
-        return self.template.attempt([_QUESTION, request, *[_ANSWER] * calls], _TOOLS)
+        return self.template.try_render([_QUESTION, request, *[_TOOL_MESSAGE] * calls], _TOOLS)

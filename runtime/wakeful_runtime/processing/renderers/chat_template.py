@@ -1,4 +1,4 @@
-"""Renders a chat as the text that the model was trained on, in the Jinja that transformers uses."""
+"""A model's Jinja chat template, rendered in the same environment as transformers uses."""
 
 import json
 import logging
@@ -11,94 +11,90 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
-from wakeful_api.resource.status import FailureReason
+from wakeful_api.contract.errors import invalid_request
+from wakeful_runtime.utils.errors import invalid_spec
 
 logger = logging.getLogger(__name__)
 
-_PLAIN = (
+_FALLBACK_TEMPLATE = (
     "{% for message in messages %}{{ message.role | capitalize }}: {{ message.content }}\n\n"
     "{% endfor %}Assistant:"
 )
 
-Turn = dict[str, Any]
-"""A message as templates expect it."""
+TemplateMessage = dict[str, Any]
+"""A message in the form that chat templates expect."""
 
-_WORDS = "Words of a probe"
-_QUESTION: Turn = {"role": "user", "content": _WORDS}
-_SYSTEM: Turn = {"role": "system", "content": "Rules of a probe"}
+_PROBE_TEXT = "Words of a probe"
+_QUESTION: TemplateMessage = {"role": "user", "content": _PROBE_TEXT}
+_SYSTEM: TemplateMessage = {"role": "system", "content": "Rules of a probe"}
 
 
 class ChatTemplate:
     def __init__(self, source: str | None, named_tokens: dict[str, str]) -> None:
         self.source = source
         self._named_tokens = named_tokens
-        self.is_plain = source is None
-        self.stops = ["\n\nUser:"] if self.is_plain else []
-        """A model that knows no turns would go on to write the user's next one."""
+        self.is_fallback = source is None
+        self.stops = ["\n\nUser:"] if self.is_fallback else []
+        """A model that was not trained on turns would go on to write the user's next message."""
 
-    def render(self, turns: list[Turn], variables: dict[str, Any]) -> str:
+    def render(self, messages: list[TemplateMessage], variables: dict[str, Any]) -> str:
         try:
-            return self._render(turns, variables)
+            return self._render(messages, variables)
         except Exception as error:  # A template is a program, and may raise anything.
-            raise RequestError(
-                ErrorCode.INVALID_REQUEST,
-                f"The model's chat template refused the messages: {error}",
-                field="messages",
-            ) from error
+            cause = f"The model's chat template refused the messages: {error}"
+            raise invalid_request(cause, "messages") from error
 
-    def attempt(self, turns: list[Turn], tools: list[Any] | None = None) -> str:
-        """Empty if the template refuses them."""
+    def try_render(self, messages: list[TemplateMessage], tools: list[Any] | None = None) -> str:
+        """Returns an empty string if the template rejects the messages."""
         try:
-            turns = [in_parts(each) for each in turns] if self.needs_parts else turns
-            return self._render(turns, {"tools": tools})
+            messages = [_as_parts(each) for each in messages] if self.requires_parts else messages
+            return self._render(messages, {"tools": tools})
         except Exception:
             return ""
 
     @cached_property
-    def needs_parts(self) -> bool:
-        """Some of those that know pictures drop a content that is a plain string."""
-        return not self._shows(_QUESTION) and self.takes_parts
+    def requires_parts(self) -> bool:
+        """Whether content must be a list of parts. Some multimodal templates drop a string."""
+        return not self._renders_text(_QUESTION) and self.supports_parts
 
     @cached_property
-    def takes_parts(self) -> bool:
-        return self._shows(in_parts(_QUESTION))
+    def supports_parts(self) -> bool:
+        return self._renders_text(_as_parts(_QUESTION))
 
     @cached_property
-    def takes_system(self) -> bool:
-        return _SYSTEM["content"] in self.attempt([_SYSTEM, _QUESTION])
+    def supports_system(self) -> bool:
+        return _SYSTEM["content"] in self.try_render([_SYSTEM, _QUESTION])
 
     def check(self) -> None:
-        """Raises `FatalError` unless it can show a simple chat."""
+        """Raises `FatalError` unless the template can render a simple chat."""
         cause = "it leaves out the messages"
-        for turns in ([_SYSTEM, _QUESTION], [_QUESTION], [in_parts(_QUESTION)]):
+        for messages in ([_SYSTEM, _QUESTION], [_QUESTION], [_as_parts(_QUESTION)]):
             try:
-                if _WORDS in self._render(turns, {}):
+                if _PROBE_TEXT in self._render(messages, {}):
                     return
             except TemplateSyntaxError as error:
                 cause = f"line {error.lineno}: {error.message}"
             except Exception as error:
                 cause = str(error)
-        raise FatalError(
-            FailureReason.INVALID_SPEC,
+        raise invalid_spec(
             f"chatTemplate cannot be used ({cause.rstrip('.')}). It must be the text of a Jinja"
-            " template, as in a model's chat_template.jinja.",
+            " template, as in a model's chat_template.jinja."
         )
 
-    def _shows(self, question: Turn) -> bool:
+    def _renders_text(self, question: TemplateMessage) -> bool:
         try:
             text = self._render([question], {})
         except Exception:
             return False
-        return _WORDS in text and "'type'" not in text and '"type"' not in text
+        return _PROBE_TEXT in text and "'type'" not in text and '"type"' not in text
 
-    def _render(self, turns: list[Turn], variables: dict[str, Any]) -> str:
-        usual = {"tools": None, "documents": None, "add_generation_prompt": True}
-        return self._compiled.render(self._named_tokens | usual | variables, messages=turns)
+    def _render(self, messages: list[TemplateMessage], variables: dict[str, Any]) -> str:
+        defaults = {"tools": None, "documents": None, "add_generation_prompt": True}
+        return self._compiled.render(self._named_tokens | defaults | variables, messages=messages)
 
     @cached_property
     def _compiled(self) -> Template:
-        if self.is_plain:
+        if self.is_fallback:
             logger.warning(
                 "The model has no chat template, so chats are written as plain User: and"
                 " Assistant: turns. To supply a better one, set chatTemplate or add"
@@ -108,25 +104,25 @@ class ChatTemplate:
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
         environment.filters["tojson"] = _to_json
-        environment.globals["raise_exception"] = _refuse
+        environment.globals["raise_exception"] = _raise_exception
         environment.globals["strftime_now"] = lambda format: datetime.now().strftime(format)
-        return environment.from_string(self.source or _PLAIN)
+        return environment.from_string(self.source or _FALLBACK_TEMPLATE)
 
 
 def check_template(source: str) -> None:
-    """For before the model's own tokens are known."""
+    """Checks a template early, before the model's tokenizer is available."""
     names = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
     ChatTemplate(source, {f"{name}_token": "" for name in names}).check()
 
 
-def in_parts(turn: Turn) -> Turn:
-    if isinstance(turn["content"], str):
-        return turn | {"content": [{"type": "text", "text": turn["content"]}]}
-    return turn
+def _as_parts(message: TemplateMessage) -> TemplateMessage:
+    if isinstance(message["content"], str):
+        return message | {"content": [{"type": "text", "text": message["content"]}]}
+    return message
 
 
 class _GenerationTag(Extension):
-    """Marks the assistant's words for training, and changes no text."""
+    """`{% generation %}` marks the assistant's text for training. It changes no output."""
 
     tags = {"generation"}
 
@@ -136,9 +132,9 @@ class _GenerationTag(Extension):
 
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own filter escapes HTML."""
+    """Replaces Jinja's `tojson`, which escapes HTML."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
-def _refuse(message: str) -> NoReturn:
+def _raise_exception(message: str) -> NoReturn:
     raise TemplateError(message)

@@ -1,4 +1,4 @@
-"""A message's content: text, or text and pictures."""
+"""A message's content, which is either a text or a list of texts and images."""
 
 from collections.abc import Iterable
 from itertools import groupby
@@ -12,11 +12,15 @@ def parts_of(content: Content) -> list[str | Image]:
     return [content] if isinstance(content, str) else content
 
 
+def images_in(content: Content) -> list[Image]:
+    return [part for part in parts_of(content) if isinstance(part, Image)]
+
+
 def join_contents(contents: Iterable[Content], separator: str = "") -> Content:
-    """No two texts are left side by side, where they could spell a special token between them."""
+    """Merges adjacent texts, so that a control token split between two of them is escaped too."""
     pieces = [part for each in contents if each for part in (separator, *parts_of(each))][1:]
     parts: list[str | Image] = []
-    for is_text, run in groupby(filter(None, pieces), lambda part: isinstance(part, str)):
-        group = list(run)
-        parts += ["".join(map(str, group))] if is_text else group
-    return parts if any(isinstance(part, Image) for part in parts) else "".join(map(str, parts))
+    for is_text, group in groupby(filter(None, pieces), lambda part: isinstance(part, str)):
+        run = list(group)
+        parts += ["".join(map(str, run))] if is_text else run
+    return parts if images_in(parts) else "".join(map(str, parts))

@@ -1,67 +1,116 @@
-"""Checks a request's tools, and says which calls its answer may make."""
+"""Validates a request's tools, and describes them for the template, the prompt and the grammar."""
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from wakeful_api.contract.chat import Tool, Toolbox
-from wakeful_api.contract.errors import ErrorCode, RequestError
+from wakeful_api.contract.chat import ChatMessage, Tool, Toolbox
+from wakeful_api.contract.errors import invalid_request
 from wakeful_api.contract.limits import Limits
-from wakeful_runtime.processing.tool_parsers.formats import AllowedCalls, ToolCallFormat, ToolSchema
+from wakeful_runtime.processing.renderers.content import join_contents
+from wakeful_runtime.processing.tool_parsers import formats
 
-_LONGEST_NAME = 256
+_MAX_NAME_LENGTH = 256
+_INSTRUCTIONS = (
+    "You can call the functions below. To call one, answer with only"
+    ' %s{"name": "the function\'s name", "arguments": {the arguments}}, and its result will be'
+    " given to you. If you have the result, or need no function, answer in plain words."
+)
+# The order matters: if the last example is a call, a small model calls whatever it is asked.
+_EXAMPLES = {
+    "What time is it in Lima?": '{"name": "get_time", "arguments": {"city": "Lima"}}',
+    "Who wrote Hamlet?": "Shakespeare wrote Hamlet.",
+    "Find my order 12.": '{"name": "find_order", "arguments": {"id": 12}}',
+    "Hi": "Hello!",
+}
+_BEFORE_EXAMPLES = "The first exchanges are only examples, with other functions."
 
 
-def usable(toolbox: Toolbox | None, limits: Limits) -> Toolbox | None:
-    """None if no call can be made."""
+def validate_toolbox(toolbox: Toolbox | None, limits: Limits) -> Toolbox | None:
+    """Returns the toolbox, or None if it allows no call."""
     if toolbox is None:
         return None
-    if (count := len(toolbox.tools)) > limits.max_tools:
-        _refuse(
-            f"There are {count} tools, over the limit of {limits.max_tools} (WAKEFUL_MAX_TOOLS)."
-        )
+    if (count := len(toolbox.tools)) > (limit := limits.max_tools):
+        _refuse(f"There are {count} tools, over the limit of {limit} (WAKEFUL_MAX_TOOLS).")
     names = Counter(tool.name for tool in toolbox.tools)
     for name, uses in names.items():
-        if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable():
-            _refuse(f"A tool's name must have 1 to {_LONGEST_NAME} printable characters.")
+        if not 0 < len(name) <= _MAX_NAME_LENGTH or not name.isprintable():
+            _refuse(f"A tool's name must have 1 to {_MAX_NAME_LENGTH} printable characters.")
         if uses > 1:
             _refuse(f"There are {uses} tools named {name}.")
     if toolbox.only is not None and toolbox.only not in names:
-        _refuse(f"The tool that is chosen, {toolbox.only[:_LONGEST_NAME]!r}, is not among them.")
+        _refuse(f"The tool that is chosen, {toolbox.only[:_MAX_NAME_LENGTH]!r}, is not among them.")
     if toolbox.choice == "required" and not names:
         _refuse("A call is required, but there are no tools.")
     return toolbox if names and toolbox.choice != "none" else None
 
 
-def callable_tools(toolbox: Toolbox) -> list[Tool]:
-    return [tool for tool in toolbox.tools if toolbox.only in (None, tool.name)]
-
-
-def calls_of(toolbox: Toolbox, syntax: ToolCallFormat) -> AllowedCalls:
-    functions = (
-        ToolSchema(tool.name, json.dumps(tool.parameters or {}, ensure_ascii=False), tool.is_strict)
-        for tool in callable_tools(toolbox)
+def allowed_calls(toolbox: Toolbox, call_format: formats.ToolCallFormat) -> formats.AllowedCalls:
+    tools = tuple(
+        formats.ToolSchema(x.name, json.dumps(x.parameters or {}, ensure_ascii=False), x.is_strict)
+        for x in _callable_tools(toolbox)
     )
     is_required = toolbox.choice == "required"
     # OpenAI answers a named choice with exactly one call.
     is_parallel = toolbox.is_parallel and not (is_required and toolbox.only)
-    return AllowedCalls(syntax, tuple(functions), is_required, is_parallel)
+    return formats.AllowedCalls(call_format, tools, is_required, is_parallel)
 
 
-def described(toolbox: Toolbox) -> list[dict[str, Any]]:
-    """As templates expect them."""
+def for_template(toolbox: Toolbox) -> list[dict[str, Any]]:
+    """Returns the value of a chat template's `tools` variable."""
+    no_parameters = {"type": "object", "properties": {}}
     return [
         {
             "type": "function",
             "function": {
                 "name": tool.name,
                 "description": tool.description or "",
-                "parameters": tool.parameters or {"type": "object", "properties": {}},
+                "parameters": tool.parameters or no_parameters,
             },
         }
         for tool in toolbox.tools
     ]
 
 
+def with_tool_prompt(
+    messages: list[ChatMessage],
+    toolbox: Toolbox,
+    *,
+    opener: str,
+    supports_system: bool,
+    with_examples: bool,
+) -> list[ChatMessage]:
+    """Teaches the tools and the fallback format to a model whose template has no tools."""
+    listed = (
+        json.dumps(tool.model_dump(exclude={"is_strict"}, exclude_none=True), ensure_ascii=False)
+        for tool in _callable_tools(toolbox)
+    )
+    prompt = "\n".join([toolbox.instructions or _INSTRUCTIONS % opener, *listed])
+    if with_examples and not toolbox.instructions:
+        prompt += f"\n{_BEFORE_EXAMPLES}"
+        start = int(messages[0].role == "system")
+        messages = [*messages[:start], *_examples(opener), *messages[start:]]
+    first, *rest = messages
+    if first.role == "system":
+        content = join_contents([first.content, prompt], "\n\n")
+    elif supports_system:
+        return [ChatMessage(role="system", content=prompt), *messages]
+    else:
+        content = join_contents([prompt, first.content], "\n\n")
+    return [first.model_copy(update={"content": content}), *rest]
+
+
+def _examples(opener: str) -> Iterator[ChatMessage]:
+    for question, answer in _EXAMPLES.items():
+        is_call = answer.startswith(formats.FALLBACK.before_name)
+        yield ChatMessage(role="user", content=question)
+        yield ChatMessage(role="assistant", content=opener + answer if is_call else answer)
+
+
+def _callable_tools(toolbox: Toolbox) -> list[Tool]:
+    return [tool for tool in toolbox.tools if toolbox.only in (None, tool.name)]
+
+
 def _refuse(message: str) -> NoReturn:
-    raise RequestError(ErrorCode.INVALID_REQUEST, message, field="toolbox")
+    raise invalid_request(message, "toolbox")

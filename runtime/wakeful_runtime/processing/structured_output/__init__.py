@@ -1,1 +1,1 @@
-"""Holds an answer to a schema, a regular expression or a grammar, with llguidance."""
+"""Constrains an answer to a JSON Schema, a regular expression, a grammar or tool calls."""

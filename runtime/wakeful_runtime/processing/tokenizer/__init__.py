@@ -1,0 +1,1 @@
+"""Tokenizers: the interface that every backend implements, and the Hugging Face one."""

@@ -1,8 +1,8 @@
-"""Tokenizers that a standby has read before it knows its model.
+"""A cache of tokenizers that a standby parses before it knows its model.
 
 Parsing a tokenizer.json is the longest step in loading a small model, and holds the interpreter's
 lock throughout. The models of a family and all their fine-tunes share that file, so those of the
-models last used on a node are a good guess. A guess is taken only if its bytes are the same.
+models last used on a node are likely to be needed. An entry is used only for identical bytes.
 """
 
 import ctypes
@@ -14,12 +14,12 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-_read: dict[bytes, Tokenizer | None] = {}
-"""By the digest of the file. None for one that cannot be parsed, which is not tried again."""
+_cache: dict[bytes, Tokenizer | None] = {}
+"""Keyed by the file's digest. None marks a file that cannot be parsed, so it is not retried."""
 
 
 def preload(folders: Iterable[Path], max_bytes: int) -> None:
-    """Holds the tokenizers of the first of these models, as many as have `max_bytes` of files."""
+    """Caches these models' tokenizers, in order, until their files total `max_bytes`."""
     wanted: dict[bytes, Path] = {}
     for path in (folder / "tokenizer.json" for folder in folders):
         with suppress(OSError):
@@ -28,27 +28,27 @@ def preload(folders: Iterable[Path], max_bytes: int) -> None:
                 digest = _digest_of(path, status.st_size, status.st_mtime_ns)
                 max_bytes -= 0 if digest in wanted else status.st_size
                 wanted.setdefault(digest, path)
-    if wanted.keys() == _read.keys():
+    if wanted.keys() == _cache.keys():
         return
-    for digest in _read.keys() - wanted.keys():
-        del _read[digest]
-    for digest in wanted.keys() - _read.keys():
-        _read[digest] = None
+    for digest in _cache.keys() - wanted.keys():
+        del _cache[digest]
+    for digest in wanted.keys() - _cache.keys():
+        _cache[digest] = None
         with suppress(Exception):  # The tokenizers library raises nothing narrower.
             if _digest(content := wanted[digest].read_bytes()) == digest:
-                _read[digest] = Tokenizer.from_buffer(content)
-    with suppress(AttributeError):  # glibc would keep what parsing needed; others lack the call
+                _cache[digest] = Tokenizer.from_buffer(content)
+    with suppress(AttributeError):  # Only glibc keeps the parser's freed memory, or has this call.
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def load(path: Path) -> Tokenizer:
-    """The tokenizer in this file, for the caller alone."""
-    found = _read.pop(_digest(path.read_bytes()), None) if _read else None
-    return found or Tokenizer.from_file(str(path))
+    """A cached tokenizer is removed from the cache, since the caller may modify it."""
+    cached = _cache.pop(_digest(path.read_bytes()), None) if _cache else None
+    return cached or Tokenizer.from_file(str(path))
 
 
 def clear() -> None:
-    _read.clear()
+    _cache.clear()
 
 
 @lru_cache(maxsize=256)

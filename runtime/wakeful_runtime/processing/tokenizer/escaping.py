@@ -1,47 +1,39 @@
-"""Keeps a message that spells a special token from ending its own turn.
+"""Keeps a message that spells out a control token from ending its own turn.
 
-The spelling is masked while the template is rendered, so any special token in the result is the
-template's. When the text is tokenized, what a mask hides is split as any other text is.
+Such text is replaced by a secret escape while the chat template is rendered, so any control token
+in the result is the template's own. The tokenizer then treats escaped text as ordinary text.
 """
 
 import re
 import secrets
-from abc import ABC, abstractmethod
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any
 
-from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
 
+class TokenEscaper:
+    def __init__(self, control_ids: Mapping[str, int]) -> None:
+        self.secret = secrets.token_hex(8)
+        self._escapes = {text: f"{self.secret}m{id_}m" for text, id_ in control_ids.items()}
+        self.originals = {escape: text for text, escape in self._escapes.items()}
+        controls = "|".join(map(re.escape, sorted(control_ids, key=len, reverse=True))) or "(?!)"
+        self.control_pattern = re.compile(controls)
+        self.control_or_escape_pattern = re.compile(rf"{controls}|{self.secret}m\d+m")
 
-class TokenEscaper(ABC):
-    def __init__(self, tokenizer: BaseTokenizer) -> None:
-        self._secret = secret = secrets.token_hex(8)
-        self._ids = ids = {token.content: id_ for id_, token in tokenizer.control_tokens.items()}
-        self._masks = {content: f"{secret}m{id_}m" for content, id_ in ids.items()}
-        self._unmasked = {mask: content for content, mask in self._masks.items()}
-        spellings = "|".join(map(re.escape, sorted(ids, key=len, reverse=True))) or "(?!)"
-        self._spelling = re.compile(spellings)
-        self._spelling_or_mask = re.compile(rf"{spellings}|{secret}m\d+m")
+    def escape(self, text: str, keep: Container[str] = ()) -> str:
+        return self.control_pattern.sub(
+            lambda match: match[0] if match[0] in keep else self._escapes[match[0]], text
+        )
 
-    @abstractmethod
-    def encode(self, text: str) -> list[int]: ...
-
-    @abstractmethod
-    def place(self, text: str) -> list[tuple[int, int, int]]:
-        """Each token of `encode`, with the characters of the unmasked text that it spans."""
-
-    def mask(self, text: str, but: Container[str] = ()) -> str:
-        return self._spelling.sub(lambda at: at[0] if at[0] in but else self._masks[at[0]], text)
-
-    def mask_all(self, value: Any) -> Any:
-        """Every string in a JSON value."""
+    def escape_json(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self.mask_all(key): self.mask_all(each) for key, each in value.items()}
+            return {self.escape_json(key): self.escape_json(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.mask_all(each) for each in value]
-        return self.mask(value) if isinstance(value, str) else value
+            return [self.escape_json(item) for item in value]
+        return self.escape(value) if isinstance(value, str) else value
 
-    def unmask(self, text: str) -> str:
-        if self._secret not in text:
-            return text
-        return self._spelling_or_mask.sub(lambda at: self._unmasked.get(at[0], at[0]), text)
+    def unescape(self, text: str) -> str:
+        return self.substitute(text, self.originals) if self.secret in text else text
+
+    def substitute(self, text: str, table: Mapping[str, str]) -> str:
+        """Replaces, in one pass, the control tokens and the escapes that are in the table."""
+        return self.control_or_escape_pattern.sub(lambda match: table.get(match[0], match[0]), text)

@@ -1,202 +1,181 @@
-"""A model's tokenizer, its named tokens and its chat template, as transformers would load them.
-
-Importing transformers takes seconds, so the common kinds of tokenizer are read directly.
-"""
+"""The tokenizer of a Hugging Face model folder, over the tokenizers library."""
 
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, pre_tokenizers
+from tokenizers import models
 
-from wakeful_api.contract.errors import FatalError
-from wakeful_api.contract.generation import Piece
-from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.model_store.files import CONFIG, read_json
-from wakeful_runtime.processing.tokenizer import cache as tokenizer_cache
-from wakeful_runtime.processing.tokenizer import spiece
-from wakeful_runtime.processing.tokenizer.base import BaseTokenizer, is_tag
+from wakeful_runtime.processing.tokenizer.aliased import AliasedTokenizer
+from wakeful_runtime.processing.tokenizer.base import AddedTokenInfo, BaseTokenizer, TokenSpan
+from wakeful_runtime.processing.tokenizer.hf_loader import load_backend_tokenizer
 from wakeful_runtime.processing.tokenizer.token_bytes import token_bytes
 
-_TOKEN_NAMES = tuple(f"{kind}_token" for kind in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
-_TOKEN_TRAITS = ("content", "special", "normalized", "lstrip", "rstrip", "single_word")
+_REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
+# More invalid characters in a row than this will never become valid, and re-decoding is slow.
+_MAX_HELD_BACK = 64
+# Tokens decoded in one call. Between calls, other threads get the interpreter's lock.
+_DECODE_BATCH = 1024
 
 
 class HfTokenizer(BaseTokenizer):
-    special_tokens: dict[int, AddedToken]
-    control_tokens: dict[int, AddedToken]
-
     def __init__(self, folder: Path, *, trust_remote_code: bool = False) -> None:
-        model = read_json(folder / CONFIG)
+        model_config = read_json(folder / CONFIG)
         config = read_json(folder / "tokenizer_config.json")
         if "added_tokens_decoder" not in config:
             config |= read_json(folder / "special_tokens_map.json")
-        named = {name: _content(config[name]) for name in _TOKEN_NAMES if config.get(name)}
-        try:
-            tokenizer = _read_directly(folder, config, named, model.get("model_type"))
-            if tokenizer is None and spiece.is_alone(folder, config, model):
-                tokenizer, named = spiece.read(folder, config, named)
-            if tokenizer is None:
-                tokenizer, named = _read_with_transformers(folder, trust_remote_code)
-        except Exception as error:  # The tokenizers library raises nothing narrower.
-            cause = str(error).strip().partition("\n")[0]
-            fix = "Add a tokenizer.json to it."
-            if "auto_map" in config and not trust_remote_code:
-                fix = "It is code in the repository: set trustRemoteCode if you trust that."
-            raise FatalError(
-                FailureReason.UNSUPPORTED_MODEL,
-                f"The model's tokenizer cannot be loaded ({cause}). {fix}",
-            ) from error
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        self.backend_tokenizer = tokenizer
-        self.named_tokens = named
-        self.model_type = model.get("model_type")
+        backend, self.named_tokens = load_backend_tokenizer(
+            folder, config, model_config, trust_remote_code=trust_remote_code
+        )
+        backend.no_truncation()
+        backend.no_padding()
         templates = _read_chat_templates(folder, config)
+        added = backend.get_added_tokens_decoder()
+        super().__init__(
+            {id_: AddedTokenInfo(token.content, token.special) for id_, token in added.items()},
+            template_text="".join(templates.values()),
+        )
+        self.backend_tokenizer = backend
+        self.model_type = model_config.get("model_type")
         self.chat_template = templates.get("default") or None
         self.tool_template = templates.get("tool_use") or None
         self.response_template = config.get("response_template")
-        added = tokenizer.get_added_tokens_decoder()
-        self.special_tokens = {id_: token for id_, token in added.items() if token.special}
-        written = "".join(templates.values())
-        self.control_tokens = {
-            id_: token
-            for id_, token in added.items()
-            if token.special or is_tag(token.content, written)
-        }
-        self.context_ids: list[int] = tokenizer.encode("a", add_special_tokens=False).ids
-        self._pieces: dict[int, Piece] = {}
-        self.bos_id = self._id_of("bos_token")
-        generation = read_json(folder / "generation_config.json")
-        self.eos_ids = _all_ids(
-            generation.get("eos_token_id"), model.get("eos_token_id"), self._id_of("eos_token")
+        self.context_ids: list[int] = backend.encode("a", add_special_tokens=False).ids
+        """A plain word. Tokens that are decoded after it keep their leading space."""
+        self.bos_id = self._named_id("bos_token")
+        self.eos_ids = _read_eos_ids(folder, model_config) | _id_set(self._named_id("eos_token"))
+        # Normalization can turn other text, such as full-width brackets, into a control token.
+        self._matches_normalized = backend.normalizer is not None and (
+            isinstance(backend.model, models.Unigram)
+            or any(token.special and token.normalized for token in added.values())
         )
 
     @cached_property
     def added_special_ids(self) -> tuple[list[int], list[int]]:
         encoding = self.backend_tokenizer.encode("a")
-        own = [at for at, is_added in enumerate(encoding.special_tokens_mask) if not is_added]
+        own = [index for index, is_added in enumerate(encoding.special_tokens_mask) if not is_added]
         return (encoding.ids[: own[0]], encoding.ids[own[-1] + 1 :]) if own else ([], [])
 
     def has_text(self, token: int) -> bool:
-        """False also past the tokenizer's end, where a model's rows are only padding."""
-        return (
-            token not in self.special_tokens
-            and self.backend_tokenizer.id_to_token(token) is not None
-        )
+        """False for a special token, and for the ids that only pad the model's vocabulary."""
+        is_known = self.backend_tokenizer.id_to_token(token) is not None
+        return is_known and token not in self.special_tokens
 
-    def piece(self, token: int) -> Piece:
-        if (piece := self._pieces.get(token)) is None:
-            (raw,) = token_bytes(self.backend_tokenizer, [token], self.context_ids)
-            piece = self._pieces[token] = Piece.of(token, raw, token in self.special_tokens)
-        return piece
+    def bytes_of(self, token: int) -> bytes:
+        return token_bytes(self.backend_tokenizer, [token], self.context_ids)[0]
+
+    def vocab_bytes(self, vocab_size: int) -> list[bytes]:
+        """Returns `bytes_of` every id. It is slow, so call it off the event loop."""
+        result: list[bytes] = []
+        for start in range(0, vocab_size, _DECODE_BATCH):
+            batch = range(start, min(start + _DECODE_BATCH, vocab_size))
+            result += token_bytes(self.backend_tokenizer, batch, self.context_ids)
+        return result
 
     def encode(self, text: str) -> list[int]:
-        # Unlike `encode`, this lets go of the interpreter's lock.
-        ids: list[int] = self.backend_tokenizer.encode_batch_fast([text], add_special_tokens=False)[
-            0
-        ].ids
+        # Only the library's batch methods release the interpreter's lock.
+        (encoding,) = self.backend_tokenizer.encode_batch_fast([text], add_special_tokens=False)
+        ids: list[int] = encoding.ids
         return ids
+
+    def needs_aliases(self, escaped: str) -> bool:
+        """Whether the text needs `AliasedTokenizer`, which is slow to build on first use."""
+        has_escapes = self.escaper.secret in escaped
+        return has_escapes or (self._matches_normalized and not escaped.isascii())
+
+    def encode_escaped(self, text: str) -> list[int]:
+        return self._aliased.encode(text) if self.needs_aliases(text) else self.encode(text)
+
+    def encode_with_offsets(self, text: str) -> list[TokenSpan]:
+        if self.needs_aliases(text):
+            return self._aliased.encode_with_offsets(text)
+        (encoding,) = self.backend_tokenizer.encode_batch([text], add_special_tokens=False)
+        return [(id_, *span) for id_, span in zip(encoding.ids, encoding.offsets, strict=True)]
 
     def decode(self, tokens: list[int]) -> str:
         text: str = self.backend_tokenizer.decode_batch([tokens], skip_special_tokens=False)[0]
         return text
 
-    def first_difference(self, other: "HfTokenizer") -> int | None:
-        """The least id that both know and that they spell differently."""
-        for token in range(
-            min(self.backend_tokenizer.get_vocab_size(), other.backend_tokenizer.get_vocab_size())
-        ):
-            if self.backend_tokenizer.id_to_token(token) != other.backend_tokenizer.id_to_token(
-                token
-            ):
-                return token
-        return None
+    def detokenizer(self, *, continues_text: bool) -> "HfDetokenizer":
+        return HfDetokenizer(self, continues_text=continues_text)
 
-    def _id_of(self, name: str) -> int | None:
+    def first_difference(self, other: "HfTokenizer") -> int | None:
+        """Returns the lowest id that the two vocabularies share and give different text."""
+        ours, theirs = self.backend_tokenizer, other.backend_tokenizer
+        ids = range(min(ours.get_vocab_size(), theirs.get_vocab_size()))
+        return next((id_ for id_ in ids if ours.id_to_token(id_) != theirs.id_to_token(id_)), None)
+
+    @cached_property
+    def _aliased(self) -> AliasedTokenizer:
+        return AliasedTokenizer(self.backend_tokenizer, self.control_ids, self.escaper)
+
+    def _named_id(self, name: str) -> int | None:
         content = self.named_tokens.get(name)
         return self.backend_tokenizer.token_to_id(content) if content else None
 
 
-def _read_directly(
-    folder: Path, config: dict[str, Any], named: dict[str, str], model_type: str | None
-) -> Tokenizer | None:
-    """None unless it is certain what transformers would make of the files."""
-    if not (folder / "tokenizer.json").is_file():
-        return None
-    tokenizer = tokenizer_cache.load(folder / "tokenizer.json")
-    if config.get("split_special_tokens") or not _has_all_tokens(tokenizer, folder, config, named):
-        return None
-    # transformers rebuilds the first stages for some classes, whatever tokenizer.json says.
-    match (config.get("tokenizer_class") or "").removesuffix("Fast"), model_type:
-        case "PreTrainedTokenizer" | "TokenizersBackend", _:
-            pass
-        case "Qwen2Tokenizer", "qwen2" | "qwen3" if not config.get("add_prefix_space"):
-            pass
-        case "LlamaTokenizer", "mistral" | "phi3":
-            pass
-        case "GPT2Tokenizer", "llama" | "gpt2":
-            tokenizer.normalizer = None
-            tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(bool(config.get("add_prefix_space")))
-        case "LlamaTokenizer", "llama" if (
-            getattr(tokenizer.model, "byte_fallback", False)
-            and config.get("add_prefix_space") is not False
-        ):
-            scheme = "always" if config.get("legacy") else "first"
-            tokenizer.normalizer = None
-            tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
-        case _:
-            return None
-    return tokenizer
+class HfDetokenizer:
+    """Decodes new tokens after the previous ones, and returns the difference.
 
+    Decoding each token alone would lose the spaces that SentencePiece keeps between tokens, and
+    break characters whose bytes span several tokens.
+    """
 
-def _has_all_tokens(
-    tokenizer: Tokenizer, folder: Path, config: dict[str, Any], named: dict[str, str]
-) -> bool:
-    """Whether tokenizer.json agrees with the other files, which a fine-tune often edits alone."""
-    added = {token.content: token for token in tokenizer.get_added_tokens_decoder().values()}
-    wanted: list[dict[str, Any]] = [*config.get("added_tokens_decoder", {}).values()]
-    wanted += ({"content": each} for each in read_json(folder / "added_tokens.json"))
-    special = [*named.values()]
-    for key in ("additional_special_tokens", "extra_special_tokens"):
-        more = config.get(key) or []
-        special += map(_content, more.values() if isinstance(more, dict) else more)
-    wanted += ({"content": each, "special": True} for each in special)
-    return all(
-        getattr(added.get(token["content"]), trait, None) == token[trait]
-        for token in wanted
-        for trait in _TOKEN_TRAITS
-        if trait in token
-    )
+    def __init__(self, tokenizer: HfTokenizer, *, continues_text: bool) -> None:
+        self._tokenizer = tokenizer
+        self._context = tokenizer.context_ids if continues_text else []
+        self._pending: list[int] = []
+        self._emitted = 0
+        """How many characters of the pending tokens' text have been returned."""
 
+    def push(self, token: int) -> str:
+        if not self._tokenizer.has_text(token):
+            return ""
+        self._pending.append(token)
+        text = self._pending_text()
+        complete = text.rstrip(_REPLACEMENT)
+        if len(complete) == len(text) or len(text) - len(complete) > _MAX_HELD_BACK:
+            new_text = text[self._emitted :]
+            self._context, self._pending, self._emitted = self._pending, [], 0
+            return new_text
+        new_text = complete[self._emitted :]
+        self._emitted += len(new_text)
+        return new_text
 
-def _read_with_transformers(
-    folder: Path, trust_remote_code: bool
-) -> tuple[Tokenizer, dict[str, str]]:
-    from transformers import AutoTokenizer
+    def flush(self) -> str:
+        rest = self._pending_text()[self._emitted :] if self._pending else ""
+        self._context, self._pending, self._emitted = self._tokenizer.context_ids, [], 0
+        return rest
 
-    loaded: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
-    # Given no files at all, it makes a tokenizer that knows only its special tokens.
-    if len(loaded) <= len(loaded.added_tokens_decoder) + 1:
-        raise ValueError("it has no vocabulary")
-    return loaded.backend_tokenizer, dict(loaded.special_tokens_map)
+    def _pending_text(self) -> str:
+        decode = self._tokenizer.backend_tokenizer.decode
+        # With byte fallback, an invalid byte corrupts the bytes before it, but not a plain word.
+        for context in (self._context, self._tokenizer.context_ids):
+            prefix: str = decode(context)
+            text: str = decode(context + self._pending)
+            if text.startswith(prefix):
+                break
+        return text[len(prefix) :]
 
 
 def _read_chat_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
     if (path := folder / "chat_template.jinja").is_file():
         return {"default": path.read_text(encoding="utf-8-sig")}
-    # The processor's file, which knows of pictures.
+    # The processor's template comes before the tokenizer's, since it handles images.
     source = read_json(folder / "chat_template.json").get("chat_template")
     source = source or config.get("chat_template") or ""
     if isinstance(source, list):
-        return {each["name"]: each["template"] for each in source}
+        return {entry["name"]: entry["template"] for entry in source}
     return source if isinstance(source, dict) else {"default": source}
 
 
-def _content(token: str | dict[str, Any]) -> str:
-    return token if isinstance(token, str) else str(token["content"])
+def _read_eos_ids(folder: Path, model_config: dict[str, Any]) -> frozenset[int]:
+    """A nested `text_config` is the last resort, since it often keeps its base model's EOS."""
+    generation_config = read_json(folder / "generation_config.json")
+    ids = _id_set(generation_config.get("eos_token_id")) | _id_set(model_config.get("eos_token_id"))
+    return ids or _id_set((model_config.get("text_config") or {}).get("eos_token_id"))
 
 
-def _all_ids(*sources: int | list[int] | None) -> frozenset[int]:
-    lists = (each if isinstance(each, list) else [each] for each in sources if each is not None)
-    return frozenset(token for each in lists for token in each)
+def _id_set(ids: int | list[int] | None) -> frozenset[int]:
+    return frozenset(ids if isinstance(ids, list) else [] if ids is None else [ids])

@@ -1,4 +1,4 @@
-"""The bytes that each token stands for. The tokenizers library gives only text."""
+"""Recovers the raw bytes of tokens, since the tokenizers library decodes only to text."""
 
 import re
 from collections.abc import Sequence
@@ -18,22 +18,22 @@ BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {
 def token_bytes(
     tokenizer: "Tokenizer", tokens: Sequence[int], context_ids: list[int]
 ) -> list[bytes]:
-    """As in the middle of a text, so with a leading space. An unknown id has none."""
-    skipped = len(tokenizer.decode(context_ids))
+    """Decodes each token after `context_ids`, to keep its leading space. Unknown ids give b''."""
+    context_length = len(tokenizer.decode(context_ids))
     texts = tokenizer.decode_batch(
         [[*context_ids, token] for token in tokens], skip_special_tokens=False
     )
     return [
-        _raw(tokenizer.id_to_token(token) or "", text[skipped:])
+        _partial_bytes(tokenizer.id_to_token(token) or "", text[context_length:])
         if "\N{REPLACEMENT CHARACTER}" in text
-        else text[skipped:].encode()
+        else text[context_length:].encode()
         for token, text in zip(tokens, texts, strict=True)
     ]
 
 
-def _raw(spelling: str, text: str) -> bytes:
-    if match := _FALLBACK_BYTE.fullmatch(spelling):
+def _partial_bytes(piece: str, text: str) -> bytes:
+    if match := _FALLBACK_BYTE.fullmatch(piece):
         return bytes.fromhex(match[1])
-    if all(character in BYTE_OF for character in spelling):
-        return bytes(BYTE_OF[character] for character in spelling)
+    if all(character in BYTE_OF for character in piece):
+        return bytes(BYTE_OF[character] for character in piece)
     return text.encode()

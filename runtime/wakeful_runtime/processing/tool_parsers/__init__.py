@@ -1,1 +1,1 @@
-"""Tool calls and thinking: how they are asked for, written and read back."""
+"""The formats in which models write tool calls and reasoning, and their streaming parsers."""

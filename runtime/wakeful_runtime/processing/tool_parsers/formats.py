@@ -1,7 +1,7 @@
-"""How models write their calls and their thoughts.
+"""The formats in which models write tool calls and reasoning, described as data.
 
-One description serves three ends: it recognises a template, the grammar holds the model to it
-letter by letter, and so the reader needs no guesswork.
+A format is recognised in the chat template and enforced by a grammar, character by character. The
+parser can therefore rely on it exactly.
 """
 
 import json
@@ -20,10 +20,10 @@ class ToolCallFormat:
     after_arguments: str
     before_next_name: str
     closer: str = ""
-    may_be_bare: bool = False
-    """An answer that is only calls may lack the opener."""
+    opener_is_optional: bool = False
+    """Whether an answer that consists only of calls may omit the opener."""
     has_short_ids: bool = False
-    """The template refuses any id but nine letters and digits."""
+    """Whether the template accepts only call ids of nine letters and digits."""
 
 
 _NAME, _ARGUMENTS = '{"name": "', '", "arguments": '
@@ -32,7 +32,7 @@ QWEN = ToolCallFormat(
     "<tool_call>", f"\n{_NAME}", _ARGUMENTS, "}\n</tool_call>", f"\n<tool_call>\n{_NAME}"
 )
 LLAMA = ToolCallFormat(
-    "<|python_tag|>", _NAME, '", "parameters": ', "}", f"; {_NAME}", may_be_bare=True
+    "<|python_tag|>", _NAME, '", "parameters": ', "}", f"; {_NAME}", opener_is_optional=True
 )
 MISTRAL = ToolCallFormat(
     "[TOOL_CALLS]", f"[{_NAME}", _ARGUMENTS, "}", f", {_NAME}", "]", has_short_ids=True
@@ -44,8 +44,10 @@ NATIVE_FORMATS = (
     ToolCallFormat("[TOOL_CALLS]", "", "[ARGS]", "", "[TOOL_CALLS]", has_short_ids=True),
     LLAMA,
 )
-FALLBACK = ToolCallFormat("<tool_call>", _NAME, _ARGUMENTS, "}", f"\n{_NAME}", may_be_bare=True)
-"""Taught in the prompt to a model that has none of its own."""
+FALLBACK = ToolCallFormat(
+    "<tool_call>", _NAME, _ARGUMENTS, "}", f"\n{_NAME}", opener_is_optional=True
+)
+"""The format that the prompt teaches to a model that has none of its own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,16 +57,16 @@ class ToolSchema:
     is_strict: bool
 
     @property
-    def spelling(self) -> str:
+    def json_name(self) -> str:
         return json.dumps(self.name, ensure_ascii=False)[1:-1]
 
 
 @dataclass(frozen=True, slots=True)
 class AllowedCalls:
-    """Those that one answer may make."""
+    """The tool calls that one answer may make."""
 
-    syntax: ToolCallFormat
-    functions: tuple[ToolSchema, ...]
+    format: ToolCallFormat
+    tools: tuple[ToolSchema, ...]
     is_required: bool
     is_parallel: bool
 
@@ -73,8 +75,8 @@ class AllowedCalls:
 class ReasoningFormat:
     opener: str
     closer: str
-    has_begun: bool = False
-    """The prompt has written the opener."""
+    is_open: bool = False
+    """Whether the prompt already ends inside the reasoning block."""
 
 
 REASONING_FORMATS = (
@@ -90,11 +92,11 @@ TAGS = frozenset(
     + ["</tool_call>", "[ARGS]", "<|channel>"]
     + [tag for each in REASONING_FORMATS for tag in (each.opener, each.closer)]
 )
-"""A vocabulary may have these as tokens without calling them special."""
+"""A vocabulary may have these as tokens without marking them as special."""
 
 
 def split_at_tags(text: str, tokens: Container[str]) -> list[str]:
-    """Sets apart those of the tags in it that are among the `tokens`."""
+    """Splits the text around each tag that is in `tokens`, and keeps the tags."""
     parts, start = [], 0
     for tag in re.finditer(r"<[^<>]+>|\[[A-Z_/]+\]", text):
         if tag[0] in tokens:

@@ -1,4 +1,4 @@
-"""Sorts an answer's text into thinking, the answer proper and tool calls, as it comes."""
+"""Splits a streamed answer into reasoning, content and tool calls."""
 
 import re
 from collections.abc import Callable, Generator, Iterable, Mapping
@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from wakeful_api.contract.generation import ToolCallDelta
-from wakeful_runtime.processing.output.stop_strings import start_of_beginning
 from wakeful_runtime.processing.tool_parsers.formats import (
     AFTER_REASONING,
     AllowedCalls,
@@ -14,12 +13,12 @@ from wakeful_runtime.processing.tool_parsers.formats import (
     split_at_tags,
 )
 
-_Waits = Generator[None, None, None]
-"""A part of the reading. It yields when it needs more text."""
+_Step = Generator[None, None, None]
+"""A step of the parser, written as a generator that yields whenever it needs more text."""
 
-_FIRST_MARK = 0xD800
+_FIRST_MARKER = 0xD800
 _SPACE = " \t\n"
-_JSON_SIGN = re.compile(r'\\.?|["{}]', re.S)
+_JSON_DELIMITER = re.compile(r'\\.?|["{}]', re.S)
 
 
 @dataclass(slots=True)
@@ -27,156 +26,167 @@ class ParsedDelta:
     text: str = ""
     reasoning: str = ""
     calls: list[ToolCallDelta] = field(default_factory=list)
-    """A call's first has its name. None has an id yet."""
+    """The first delta of each call has its name. The output processor adds the ids."""
 
 
 class ToolCallParser(Protocol):
-    marks: Mapping[int, str]
-    """What to push for these tokens, in place of their text."""
-    is_thinking: bool
+    token_markers: Mapping[int, str]
+    """For these token ids, the caller pushes the marker instead of the detokenized text."""
+    is_reasoning: bool
 
     def push(self, text: str, *, is_last: bool) -> ParsedDelta: ...
 
 
 @dataclass(frozen=True, slots=True)
 class TagToken:
-    """One that the model has a token for. Spelled with other tokens, it is only text."""
+    """A tag that is a single token. The same text made of other tokens is not a tag."""
 
     id: int
-    spelling: str
-    is_special: bool
+    text: str
+    output_text: str
+    """What the client gets where the token has no meaning as a tag."""
 
 
 class FormatParser:
-    """Calls come under a grammar, so it can count on their form."""
+    """Parses a `ToolCallFormat`. A grammar enforces that format, so calls are never malformed."""
 
     def __init__(
         self,
-        thinking: ReasoningFormat | None,
+        reasoning: ReasoningFormat | None,
         calls: AllowedCalls | None,
         tags: Iterable[TagToken],
         *,
         is_text_free: bool,
     ) -> None:
-        """Unless the text is free, a call cannot begin within it."""
-        # Decoded text never holds a surrogate, so one can stand for a token.
-        marked = {chr(_FIRST_MARK + number): tag for number, tag in enumerate(tags)}
-        self.marks: Mapping[int, str] = {tag.id: mark for mark, tag in marked.items()}
-        self._mark_of = {tag.spelling: mark for mark, tag in marked.items()}
-        self._strays = {ord(m): "" if tag.is_special else tag.spelling for m, tag in marked.items()}
-        self.is_thinking = bool(thinking and thinking.has_begun)
-        self._unread = ""
-        self._reading = ParsedDelta()
-        self._take: Callable[[str], None] | None = self._say
-        """Gets what is unread if the answer ends here."""
-        self._steps = self._read(thinking, calls, is_text_free)
+        """If the text is constrained and not free, a call can only start the answer."""
+        # Decoded text never holds a surrogate, so a surrogate can be the marker for a token.
+        marked = {chr(_FIRST_MARKER + number): tag for number, tag in enumerate(tags)}
+        self.token_markers: Mapping[int, str] = {tag.id: marker for marker, tag in marked.items()}
+        self._marker_of = {tag.text: marker for marker, tag in marked.items()}
+        self._marker_texts = {ord(marker): tag.output_text for marker, tag in marked.items()}
+        self.is_reasoning = bool(reasoning and reasoning.is_open)
+        self._buffer = ""
+        self._delta = ParsedDelta()
+        self._emit_rest: Callable[[str], None] | None = self._emit_text
+        """Receives the buffered text if the answer ends at this point."""
+        self._steps = self._parse(reasoning, calls, is_text_free)
 
     def push(self, text: str, *, is_last: bool) -> ParsedDelta:
-        self._unread += text
-        self._reading = ParsedDelta()
+        self._buffer += text
+        self._delta = ParsedDelta()
         next(self._steps)
-        if is_last and self._take:
-            self._take(self._unread)
-        return self._reading
+        if is_last and self._emit_rest:
+            self._emit_rest(self._buffer)
+        return self._delta
 
-    def _read(
-        self, thinking: ReasoningFormat | None, calls: AllowedCalls | None, is_text_free: bool
-    ) -> _Waits:
-        if thinking and (thinking.has_begun or (yield from self._opens_with(thinking.opener))):
-            yield from self._read_thought(thinking.closer)
+    def _parse(
+        self, reasoning: ReasoningFormat | None, calls: AllowedCalls | None, is_text_free: bool
+    ) -> _Step:
+        if reasoning and (reasoning.is_open or (yield from self._accept(reasoning.opener))):
+            yield from self._parse_reasoning(reasoning.closer)
         if calls:
-            syntax = calls.syntax
-            may_be_bare = syntax.may_be_bare and (is_text_free or calls.is_required)
-            if may_be_bare and (yield from self._opens_with(syntax.before_name)):
-                yield from self._read_calls(calls)
+            fmt = calls.format
+            may_omit_opener = fmt.opener_is_optional and (is_text_free or calls.is_required)
+            if may_omit_opener and (yield from self._accept(fmt.before_name)):
+                yield from self._parse_calls(calls)
             elif is_text_free:
-                yield from self._pass_until(syntax.opener, self._say)
-                yield from self._read_calls(calls, after=syntax.before_name)
-            elif (yield from self._opens_with(syntax.opener)):
-                yield from self._read_calls(calls, after=syntax.before_name)
+                yield from self._emit_until(fmt.opener, self._emit_text)
+                yield from self._parse_calls(calls, after=fmt.before_name)
+            elif (yield from self._accept(fmt.opener)):
+                yield from self._parse_calls(calls, after=fmt.before_name)
         while True:
-            self._say(self._cut(len(self._unread)))
+            self._emit_text(self._consume(len(self._buffer)))
             yield
 
-    def _read_thought(self, closer: str) -> _Waits:
-        self.is_thinking, self._take = True, self._think
-        while not self._unread.lstrip():
+    def _parse_reasoning(self, closer: str) -> _Step:
+        self.is_reasoning, self._emit_rest = True, self._emit_reasoning
+        while not self._buffer.lstrip():
             yield
-        self._unread = self._unread.lstrip()
-        yield from self._pass_until(closer, self._think)
-        self.is_thinking, self._take = False, self._say
+        self._buffer = self._buffer.lstrip()
+        yield from self._emit_until(closer, self._emit_reasoning)
+        self.is_reasoning, self._emit_rest = False, self._emit_text
         for character in AFTER_REASONING:
-            while not self._unread:
+            while not self._buffer:
                 yield
-            self._unread = self._unread.removeprefix(character)
+            self._buffer = self._buffer.removeprefix(character)
 
-    def _read_calls(self, calls: AllowedCalls, after: str = "") -> _Waits:
-        syntax, self._take = calls.syntax, None
-        names = {function.spelling: function.name for function in calls.functions}
+    def _parse_calls(self, calls: AllowedCalls, after: str = "") -> _Step:
+        fmt, self._emit_rest = calls.format, None
+        names = {tool.json_name: tool.name for tool in calls.tools}
         for index in range(2**31):
             yield from self._read_until(after)
-            name = yield from self._read_until(syntax.before_arguments)
-            self._reading.calls.append(ToolCallDelta(index=index, name=names.get(name, name)))
-            yield from self._read_arguments(index)
-            after = syntax.before_next_name
+            name = yield from self._read_until(fmt.before_arguments)
+            self._delta.calls.append(ToolCallDelta(index=index, name=names.get(name, name)))
+            yield from self._parse_arguments(index)
+            after = fmt.before_next_name
 
-    def _read_arguments(self, index: int) -> _Waits:
+    def _parse_arguments(self, index: int) -> _Step:
         depth, is_in_string = 0, False
         while True:
-            end, is_closed = len(self._unread), False
-            for sign in _JSON_SIGN.finditer(self._unread):
-                if sign[0] == "\\":
+            end, is_closed = len(self._buffer), False
+            for delimiter in _JSON_DELIMITER.finditer(self._buffer):
+                if delimiter[0] == "\\":
                     end -= 1
-                elif sign[0] == '"':
+                elif delimiter[0] == '"':
                     is_in_string = not is_in_string
                 elif not is_in_string:
-                    depth += 1 if sign[0] == "{" else -1
+                    depth += 1 if delimiter[0] == "{" else -1
                     if is_closed := not depth:
-                        end = sign.end()
+                        end = delimiter.end()
                         break
             if end:
-                # llama.cpp's grammars let a tag's token into a string, as its text.
-                arguments = self._cut(end).translate(self._strays)
-                self._reading.calls.append(ToolCallDelta(index=index, arguments=arguments))
+                # llama.cpp's grammars allow a tag's token inside a string, as plain text.
+                arguments = self._consume(end).translate(self._marker_texts)
+                self._delta.calls.append(ToolCallDelta(index=index, arguments=arguments))
             if is_closed:
                 return
             yield
 
-    def _opens_with(self, tag: str) -> Generator[None, None, bool]:
-        """Takes the tag, and any white space before it, if that is what comes next."""
-        tag = self._marked(tag)
-        while not (text := self._unread.lstrip(_SPACE)).startswith(tag):
+    def _accept(self, tag: str) -> Generator[None, None, bool]:
+        """Consumes the tag and any white space before it, if the tag comes next."""
+        tag = self._with_markers(tag)
+        while not (text := self._buffer.lstrip(_SPACE)).startswith(tag):
             if not tag.startswith(text):
                 return False
             yield
-        self._unread = text[len(tag) :]
+        self._buffer = text[len(tag) :]
         return True
 
-    def _pass_until(self, tag: str, take: Callable[[str], None]) -> _Waits:
-        """White space before the tag is lost with it."""
-        tag = self._marked(tag)
-        while tag not in self._unread:
-            certain = self._unread[: start_of_beginning(self._unread, tag)]
-            take(self._cut(len(certain.rstrip())))
+    def _emit_until(self, tag: str, emit: Callable[[str], None]) -> _Step:
+        """Emits the text up to the tag. Drops the tag, and the white space before it."""
+        tag = self._with_markers(tag)
+        while tag not in self._buffer:
+            certain = self._buffer[: partial_match_start(self._buffer, tag)]
+            emit(self._consume(len(certain.rstrip())))
             yield
-        text, _, self._unread = self._unread.partition(tag)
-        take(text.rstrip())
+        text, _, self._buffer = self._buffer.partition(tag)
+        emit(text.rstrip())
 
     def _read_until(self, tag: str) -> Generator[None, None, str]:
-        tag = self._marked(tag)
-        while tag not in self._unread:
+        tag = self._with_markers(tag)
+        while tag not in self._buffer:
             yield
-        return self._cut(self._unread.index(tag) + len(tag)).removesuffix(tag)
+        return self._consume(self._buffer.index(tag) + len(tag)).removesuffix(tag)
 
-    def _cut(self, length: int) -> str:
-        text, self._unread = self._unread[:length], self._unread[length:]
+    def _consume(self, length: int) -> str:
+        text, self._buffer = self._buffer[:length], self._buffer[length:]
         return text
 
-    def _marked(self, text: str) -> str:
-        return "".join(self._mark_of.get(part, part) for part in split_at_tags(text, self._mark_of))
+    def _with_markers(self, text: str) -> str:
+        return "".join(
+            self._marker_of.get(part, part) for part in split_at_tags(text, self._marker_of)
+        )
 
-    def _say(self, text: str) -> None:
-        self._reading.text += text.translate(self._strays)
+    def _emit_text(self, text: str) -> None:
+        self._delta.text += text.translate(self._marker_texts)
 
-    def _think(self, text: str) -> None:
-        self._reading.reasoning += text.translate(self._strays)
+    def _emit_reasoning(self, text: str) -> None:
+        self._delta.reasoning += text.translate(self._marker_texts)
+
+
+def partial_match_start(text: str, pattern: str) -> int:
+    """Returns where the longest suffix of `text` that is a prefix of `pattern` starts."""
+    start = text.find(pattern[0], max(0, len(text) - len(pattern)))
+    while start >= 0 and not pattern.startswith(text[start:]):
+        start = text.find(pattern[0], start + 1)
+    return start if start >= 0 else len(text)

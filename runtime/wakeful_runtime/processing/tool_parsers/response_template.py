@@ -1,6 +1,6 @@
-"""Reads an answer with transformers' parser, for a model that declares a `response_template`.
+"""Parses an answer with transformers' parser, for a model that has a `response_template`.
 
-That parser knows a call only once it is closed, so the arguments come in one piece.
+That parser reports a call only once it is closed, so the arguments arrive in one piece.
 """
 
 import json
@@ -11,18 +11,18 @@ from typing import Any
 from wakeful_api.contract.generation import ToolCallDelta
 from wakeful_runtime.processing.tool_parsers.parser import ParsedDelta
 
-_THINKING_FIELDS = ("reasoning_content", "reasoning", "thinking")
-# Asking transformers imports torch, which these run without. It knows nothing more about them.
-_PLAIN_TYPES = ("llama", "mistral", "qwen2", "qwen3")
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+# transformers has no default for these, and asking it would import torch, which they run without.
+_TYPES_WITHOUT_DEFAULT = ("llama", "mistral", "qwen2", "qwen3", "gemma3", "gemma3_text")
 
 
-def known_to_transformers(model_type: str | None) -> dict[str, Any] | None:
-    """The response template that its server uses for a model that declares none."""
-    if model_type in (None, *_PLAIN_TYPES):
+def default_response_template(model_type: str | None) -> dict[str, Any] | None:
+    """Returns the template that `transformers serve` uses for a model that declares none."""
+    if model_type in (None, *_TYPES_WITHOUT_DEFAULT):
         return None
     try:
         from transformers.cli.serving.utils import get_response_template
-    except ImportError:  # It is no public part of transformers.
+    except ImportError:  # The function is not part of transformers' public API.
         return None
     config: Any = SimpleNamespace(model_type=model_type)
     return get_response_template(None, config)
@@ -34,58 +34,58 @@ class ResponseTemplateParser:
         template: dict[str, Any],
         prompt: str,
         tools: list[Any],
-        specials: Mapping[int, str],
+        special_tokens: Mapping[int, str],
         *,
         is_parallel: bool = True,
     ) -> None:
         from transformers.utils.chat_parsing import ResponseParser
 
-        self.marks = specials
-        self._specials = frozenset(specials.values())
+        self.token_markers = special_tokens
+        self._special_texts = frozenset(special_tokens.values())
         self._parser: ResponseParser | None = ResponseParser(template, prompt, tools=tools)
-        self._most_calls = 0 if not tools else 2**31 if is_parallel else 1
+        self._max_calls = 0 if not tools else 2**31 if is_parallel else 1
         self._call_count = 0
         self._unparsed = ""
-        self._has_said = self.is_thinking = False
+        self._has_content = self.is_reasoning = False
         self._apply(self._parser.initial_events, ParsedDelta())
 
     def push(self, text: str, *, is_last: bool) -> ParsedDelta:
-        reading = ParsedDelta()
+        delta = ParsedDelta()
         if self._parser is None:
-            return ParsedDelta("" if text in self._specials else text)
+            return ParsedDelta("" if text in self._special_texts else text)
         try:
-            self._apply(self._parser.feed(text), reading)
+            self._apply(self._parser.feed(text), delta)
             if is_last:
-                self._apply(self._parser.finalize()[1], reading)
+                self._apply(self._parser.finalize()[1], delta)
         except (ValueError, LookupError, TypeError):
-            # The model wrote a call that is none, or was cut short. What it wrote is then text.
-            self._parser, self.is_thinking = None, False
-            reading.text += self._unparsed
-        return reading
+            # The call is malformed or was cut short, so what the model wrote is returned as text.
+            self._parser, self.is_reasoning = None, False
+            delta.text += self._unparsed
+        return delta
 
-    def _apply(self, events: list[dict[str, Any]], reading: ParsedDelta) -> None:
+    def _apply(self, events: list[dict[str, Any]], delta: ParsedDelta) -> None:
         for event in events:
             kind, field, text = event["type"], event["field"], event.get("text", "")
-            self.is_thinking = field in _THINKING_FIELDS and kind != "region_close"
+            self.is_reasoning = field in _REASONING_FIELDS and kind != "region_close"
             if field == "tool_calls":
                 if kind == "region_close":
-                    self._call(event["value"], reading)
+                    self._add_calls(event["value"], delta)
                 self._unparsed = self._unparsed + text if text else ""
-            elif text in self._specials:
+            elif text in self._special_texts:
                 continue
-            elif field in _THINKING_FIELDS:
-                reading.reasoning += text
+            elif field in _REASONING_FIELDS:
+                delta.reasoning += text
             elif field == "content":
-                reading.text += text if self._has_said else text.lstrip()
-                self._has_said |= bool(text.strip())
+                delta.text += text if self._has_content else text.lstrip()
+                self._has_content |= bool(text.strip())
 
-    def _call(self, value: Any, reading: ParsedDelta) -> None:
+    def _add_calls(self, value: Any, delta: ParsedDelta) -> None:
         for call in value if isinstance(value, list) else [value]:
             function = call["function"] if "function" in call else call  # noqa: SIM401
             name, arguments = str(function["name"]), function.get("arguments") or {}
             if not isinstance(arguments, str):
                 arguments = json.dumps(arguments, ensure_ascii=False)
-            if (index := self._call_count) < self._most_calls:
-                reading.calls.append(ToolCallDelta(index=index, name=name))
-                reading.calls.append(ToolCallDelta(index=index, arguments=arguments))
+            if (index := self._call_count) < self._max_calls:
+                delta.calls.append(ToolCallDelta(index=index, name=name))
+                delta.calls.append(ToolCallDelta(index=index, arguments=arguments))
                 self._call_count += 1

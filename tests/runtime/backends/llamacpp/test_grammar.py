@@ -7,14 +7,17 @@ import re
 import jsonschema
 import pytest
 
-from tests.tiny_gguf import encode, write_gguf
+from tests.tiny_gguf import ids_of, write_gguf
 from tests.tiny_models import VOCAB_SIZE
-from wakeful_api.contract.generation import Constraint
-from wakeful_runtime.backends.llamacpp.grammar.compiler import compile_rules
+from wakeful_runtime.backends.llamacpp.grammar.compiler import compile_gbnf
 from wakeful_runtime.backends.llamacpp.grammar.matcher import GbnfMatcher
 from wakeful_runtime.backends.llamacpp.header import read_header
 from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
-from wakeful_runtime.processing.structured_output.lark import GrammarError
+from wakeful_runtime.processing.structured_output.grammar import (
+    GrammarError,
+    GrammarSpec,
+    UserGrammar,
+)
 from wakeful_runtime.processing.tool_parsers.formats import (
     FALLBACK,
     REASONING_FORMATS,
@@ -31,35 +34,37 @@ def grammar(tmp_path_factory):
     tokenizer = GgufTokenizer(read_header(path, "model"), None, None)
 
     class Grammar:
-        def __init__(self, kind=None, source=None, calls=None, thinking=None):
+        def __init__(self, kind=None, source=None, calls=None, reasoning=None):
             source = json.dumps(source) if kind == "json" else source
-            constraint = kind and Constraint(kind=kind, source=source)
-            self.rules = compile_rules(constraint, calls, thinking, tokenizer)
+            constraint = kind and UserGrammar(kind, source)
+            self.rules = compile_gbnf(
+                tokenizer, len(tokenizer), GrammarSpec(constraint, calls, reasoning)
+            )
 
         def after(self, text):
-            matcher = GbnfMatcher(self.rules, tokenizer.spelling, "constraint")
-            for token in encode(text):
+            matcher = GbnfMatcher(self.rules, tokenizer.bytes_of, "constraint")
+            for token in ids_of(text):
                 if not matcher.allows(token):
                     return None
                 matcher.push(token)
             return matcher
 
         def takes(self, text):
-            return bool((matcher := self.after(text)) and matcher.may_end)
+            return bool((matcher := self.after(text)) and matcher.is_accepting)
 
         def samples(self, count=12):
             """Walks at random, with a liking for what closes a value."""
             dice = random.Random(0)
             for _ in range(count):
                 matcher, text = GbnfMatcher(self.rules, _utf8, "constraint"), ""
-                while not (matcher.may_end and dice.random() < 0.3):
+                while not (matcher.is_accepting and dice.random() < 0.3):
                     order = dice.sample(ALPHABET, len(ALPHABET))
                     order = [*'"]}'] * (dice.random() < 0.3) + order
                     if not (chosen := next((x for x in order if matcher.allows(ord(x))), "")):
                         break
                     matcher.push(ord(chosen))
                     text += chosen
-                assert matcher.may_end, text
+                assert matcher.is_accepting, text
                 yield text
 
     return Grammar
@@ -243,7 +248,7 @@ def test_a_model_that_is_free_may_speak_and_think_but_a_call_is_bound(grammar):
     free, forced = (
         grammar(
             calls=AllowedCalls(FALLBACK, functions, is_required, False),
-            thinking=REASONING_FORMATS[0],
+            reasoning=REASONING_FORMATS[0],
         )
         for is_required in (False, True)
     )
@@ -264,7 +269,7 @@ def test_what_is_left_of_a_grammar_is_a_grammar(grammar):
 
 
 def test_within_a_character_only_its_next_byte_fits(grammar):
-    matcher, (first, second) = grammar("regex", "é").after(""), encode("é")
+    matcher, (first, second) = grammar("regex", "é").after(""), ids_of("é")
     matcher.push(first)
-    assert (matcher.is_within_character, matcher.may_end) == (True, False)
+    assert (matcher.is_within_character, matcher.is_accepting) == (True, False)
     assert list(filter(matcher.allows, range(VOCAB_SIZE))) == [second]

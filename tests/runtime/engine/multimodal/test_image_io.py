@@ -11,7 +11,7 @@ import pytest
 
 from tests.runtime.engine.multimodal.conftest import file_of, noise
 from wakeful_api.contract.errors import RequestError
-from wakeful_runtime.engine.multimodal.image_io import decode, unpack
+from wakeful_runtime.engine.multimodal.image_io import decode, decode_url
 
 PIXELS = noise(12, 7)
 # A length that base64 has to pad.
@@ -35,7 +35,7 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("url", SPELLINGS.values(), ids=list(SPELLINGS))
 def test_spellings_of_a_data_url(url):
-    assert unpack(url, len(FILE)) == FILE
+    assert decode_url(url, len(FILE)) == FILE
 
 
 def png_claiming(width, height):
@@ -65,7 +65,7 @@ BAD_FILES = {
 @pytest.mark.parametrize(("url", "words"), BAD_URLS.values(), ids=list(BAD_URLS))
 def test_a_bad_url(url, words):
     with pytest.raises(RequestError, match=words):
-        unpack(url, len(FILE))
+        decode_url(url, len(FILE))
 
 
 @pytest.mark.parametrize(("file", "status", "words"), BAD_FILES.values(), ids=list(BAD_FILES))
@@ -127,8 +127,8 @@ def test_colours_are_as_a_viewer_shows_them(file, colour):
 
 def test_a_picture_larger_than_any_processor_keeps_is_shrunk():
     sizes = [(4096, 30), (60, 8200)]
-    files = [file_of(PIL.Image.new("L", size)) for size in sizes]
-    assert [decode(file, LIMIT).size for file in files] == [(4096, 30), (20, 2734)]
+    image_io = [file_of(PIL.Image.new("L", size)) for size in sizes]
+    assert [decode(file, LIMIT).size for file in image_io] == [(4096, 30), (20, 2734)]
 
 
 def test_a_photo_taken_sideways_is_turned_upright():

@@ -21,7 +21,7 @@ from tests.runtime.engine.runners.test_logits import LONG_ROPE
 from wakeful_api.contract.chat import Image
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.limits import Limits
-from wakeful_runtime.engine.multimodal import vision_encoder as eyes
+from wakeful_runtime.engine.multimodal import vision_encoder
 from wakeful_runtime.engine.multimodal.tower import VisionTower
 from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.runners.cpu import CpuModelRunner
@@ -33,7 +33,7 @@ TEXT = "Compare <image> with<image>."
 
 
 def vision_of(folder, **limits):
-    return eyes.load_vision(folder, gpus=0, threads=1, limits=Limits(**limits))
+    return vision_encoder.load_vision_encoder(folder, gpus=0, threads=1, limits=Limits(**limits))
 
 
 def whole_model(folder):
@@ -43,13 +43,13 @@ def whole_model(folder):
 async def prompt_and_logits(folder, model):
     """Our tokens and pictures, which must be the processor's, and transformers' logits."""
     processor, vision = transformers.AutoProcessor.from_pretrained(folder), vision_of(folder)
-    sights = iter(await vision.read([image_of(each) for each in PIXELS], field="messages"))
+    processed = iter(await vision.read([image_of(each) for each in PIXELS], field="messages"))
     tokens, images = [], []
     for token in processor.tokenizer.encode(TEXT):
         if token == vision.placeholder_id:
-            sight = next(sights)
-            images.append(await vision.encode(sight, len(tokens)))
-            tokens += sight.tokens
+            image = next(processed)
+            images.append(await vision.encode(image, len(tokens)))
+            tokens += image.tokens
         else:
             tokens.append(token)
     inputs = processor(images=PIXELS, text=TEXT, return_tensors="pt")
@@ -125,16 +125,16 @@ async def test_an_adapter_of_the_language_model_but_not_of_the_tower(seeing, tmp
 async def test_the_smallest_and_thinnest_pictures(seeing):
     vision = vision_of(seeing())
     sizes = [(1, 1), (3, 3), (200, 1), (1, 200)]
-    for sight in await vision.read([image_of(noise(*size)) for size in sizes], field="prompt"):
-        picture = await vision.encode(sight, -3)
+    for image in await vision.read([image_of(noise(*size)) for size in sizes], field="prompt"):
+        picture = await vision.encode(image, -3)
         assert picture.vectors.shape == (len(picture.positions), 64)
-        assert {sight.tokens[position + 3] for position in picture.positions} == {PLACEHOLDER_ID}
+        assert {image.tokens[position + 3] for position in picture.positions} == {PLACEHOLDER_ID}
 
 
 async def test_a_coarse_picture_is_one_tile(seeing):
     vision, fine = vision_of(seeing()), image_of(PIXELS[0])
-    sights = await vision.read([fine, Image(url=fine.url, is_coarse=True)], field="prompt")
-    images = [await vision.encode(sight, 0) for sight in sights]
+    processed = await vision.read([fine, Image(url=fine.url, is_coarse=True)], field="prompt")
+    images = [await vision.encode(image, 0) for image in processed]
     assert [len(each.vectors) for each in images] == [5 * 4, 4]
     assert images[0].digest != images[1].digest
 
@@ -185,10 +185,10 @@ async def test_encoding_is_shared_and_stops_when_given_up(seeing, monkeypatch):
     given_up = asyncio.create_task(vision.encode(unwanted, 0))
     await has_begun.wait()
     # The loop and the reader are free meanwhile.
-    sights = await vision.read([image_of(PIXELS[0])] * 3, field="prompt")
+    processed = await vision.read([image_of(PIXELS[0])] * 3, field="prompt")
     given_up.cancel()
     may_go_on.set()
-    images = await asyncio.gather(*(vision.encode(each, 0) for each in sights))
+    images = await asyncio.gather(*(vision.encode(each, 0) for each in processed))
     assert [len(each.vectors) for each in images] == [5 * 4] * 3
     assert len(encoded) == 1 + 5
 
@@ -196,7 +196,7 @@ async def test_encoding_is_shared_and_stops_when_given_up(seeing, monkeypatch):
 async def test_only_so_much_is_remembered(seeing, monkeypatch):
     vision, (a, b, c) = vision_of(seeing()), (image_of(noise(40, 40, seed)) for seed in range(3))
     first = await vision.read([a, b], field="prompt")
-    monkeypatch.setattr(eyes, "_REMEMBERED_BYTES", 2.5 * first[0].size)
+    monkeypatch.setattr(vision_encoder, "_MAX_CACHED_BYTES", 2.5 * first[0].size)
     again = await vision.read([a, c, a, b], field="prompt")
     assert (again[2] is first[0], again[3] is first[1]) == (True, False)
 

@@ -10,6 +10,7 @@ from tests.runtime.processing.folders import (
     BOS,
     EOS,
     byte_level,
+    chat,
     prepare,
     prompts_of,
     recite,
@@ -19,7 +20,6 @@ from tests.runtime.processing.folders import (
     with_tokens,
     write_tokenizer,
 )
-from tests.runtime.processing.input.test_preprocessor import chat
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.tokens import DetokenizeRequest, TokenizeRequest
@@ -133,7 +133,10 @@ def test_columns_cannot_spell_a_special_token_even_together(folder):
 def test_a_continued_message_stays_open_and_its_answer_keeps_its_space(with_bos):
     request = {"messages": chat("Hi", "The"), "continues_last_message": True}
     assert rendered(with_bos, **request) == "<s>user: Hi</s>assistant: The"
-    assert recite(prepare(with_bos, **request).answer, spell(with_bos, " river")).text == " river"
+    assert (
+        recite(prepare(with_bos, **request).output_processor, spell(with_bos, " river")).text
+        == " river"
+    )
 
 
 def test_raw_prompts(with_bos):
@@ -193,7 +196,7 @@ def test_infill(tmp_path, tags, text):
     first, *others = (prompts.tokenizer.encode(tag)[0] for tag in tags.split())
     prompt = prepare(prompts, prompt=tags.split()[0], infill=INFILL)
     assert (prompt.tokens.count(first), prompt.tokens.count(EOS)) == (1, 0)
-    assert prompt.answer.eos_ids == {EOS, *others[2:]}
+    assert prompt.output_processor.eos_ids == {EOS, *others[2:]}
 
 
 def test_a_model_without_such_tokens_cannot_infill(folder):

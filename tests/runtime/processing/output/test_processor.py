@@ -11,7 +11,7 @@ from tests.runtime.processing.folders import (
     sentencepiece,
     write_tokenizer,
 )
-from wakeful_runtime.processing.output.stop_strings import StopMatcher
+from wakeful_runtime.processing.output.processor import StopMatcher
 
 CHAT = {"messages": [{"role": "user", "content": "Hi"}]}
 seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -29,7 +29,7 @@ class Model:
 
     def say(self, tokens, **request):
         request = request if "messages" in request else {"prompt": "The", **request}
-        answer, pieces = prepare(self.prompts, **request).answer, []
+        answer, pieces = prepare(self.prompts, **request).output_processor, []
         for count, token in enumerate(tokens, start=1):
             release = answer.push(token, is_at_limit=count == len(tokens))
             pieces.append(release.text)

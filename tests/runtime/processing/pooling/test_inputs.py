@@ -19,7 +19,7 @@ def word_tokenizer():
 
 def test_a_pair_is_cut_as_the_tokenizer_would_cut_it():
     chance, cutter = random.Random(0), word_tokenizer()
-    tokenizer = SimpleNamespace(tokenizer=word_tokenizer())
+    tokenizer = SimpleNamespace(backend_tokenizer=word_tokenizer())
     for _ in range(500):
         query, text = (" ".join(chance.choices(WORDS[2:], k=chance.randint(0, 14))) for _ in "ab")
         cutter.enable_truncation(most := chance.randint(5, 20))
@@ -28,4 +28,4 @@ def test_a_pair_is_cut_as_the_tokenizer_would_cut_it():
         )
         (tokens,) = texts.encode_pairs(RerankRequest(query=query, documents=[text], truncate=True))
         expected = cutter.encode(query, text)
-        assert (tokens.ids, tokens.segments) == (expected.ids, expected.type_ids)
+        assert (tokens.ids, tokens.token_type_ids) == (expected.ids, expected.type_ids)

@@ -12,7 +12,7 @@ from tests.runtime.processing.folders import (
     spell,
     write_tokenizer,
 )
-from tests.runtime.processing.tool_parsers.models import FAMILIES, QUESTION, QWEN, TIDE, TOOLS
+from tests.runtime.processing.tool_models import FAMILIES, QUESTION, QWEN, TIDE, TOOLS
 
 ROUND_TRIP = [
     QUESTION,
@@ -88,7 +88,9 @@ def test_a_call_that_is_written_as_the_prompt_teaches_is_a_call(tmp_path, choice
     prompt = prepare(prompts, messages=[QUESTION], toolbox=toolbox, constraint=constraint)
     text = prompts.tokenizer.backend_tokenizer.decode(prompt.tokens)
     [opener] = set(re.findall(r'(?:answer with only|assistant:) (\S*)\{"name"', text))
-    said = recite(prompt.answer, spell(prompts, opener + '{"name": "tide_table", "arguments": {}}'))
+    said = recite(
+        prompt.output_processor, spell(prompts, opener + '{"name": "tide_table", "arguments": {}}')
+    )
     assert said.calls == [("tide_table", "{}")]
 
 

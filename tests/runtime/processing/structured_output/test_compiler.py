@@ -7,11 +7,11 @@ import threading
 import pytest
 
 from tests.runtime.processing.folders import prompts_of, recite, spell, write_tokenizer
-from tests.runtime.processing.structured_output.test_schemas import STRING, constrained, record, ref
+from tests.runtime.processing.schemas import MONSTERS, constrained, record
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.limits import Limits
-from wakeful_runtime.processing.structured_output.guidance import compiler
+from wakeful_runtime.processing.structured_output.guidance import bindings
 
 
 def request_for(regex):
@@ -21,15 +21,15 @@ def request_for(regex):
 @pytest.fixture
 def slow_compiling(monkeypatch):
     """Lists what is compiled. A grammar with "slow" in it waits to be let go."""
-    compiled, go, real = [], threading.Event(), compiler.compile_grammar
+    compiled, go, real = [], threading.Event(), bindings.compile_grammar
 
-    def compile_grammar(lexicon, grammar, outline):
-        compiled.append(outline.constraint[1])
+    def compile_grammar(tokenizer, grammar, spec):
+        compiled.append(spec.constraint.source)
         if "slow" in grammar:
             go.wait()
-        return real(lexicon, grammar, outline)
+        return real(tokenizer, grammar, spec)
 
-    monkeypatch.setattr(compiler, "compile_grammar", compile_grammar)
+    monkeypatch.setattr(bindings, "compile_grammar", compile_grammar)
     yield compiled, go
     go.set()
 
@@ -45,7 +45,7 @@ async def test_a_slow_grammar_is_compiled_once_and_holds_up_nobody(tmp_path, slo
     leaves.cancel()
     go.set()
     for prompt in await asyncio.gather(*stay):
-        assert recite(prompt.answer, spell(prompts, "slow")).text == "slow"
+        assert recite(prompt.output_processor, spell(prompts, "slow")).text == "slow"
     assert sorted(compiled) == ["quick", "slow"]
 
 
@@ -61,36 +61,16 @@ def test_past_the_size_limit_it_is_refused(prompts):
         constrained(prompts, "é" * (2**19 + 1), "regex")
 
 
-def chain(length, link):
-    links = {f"d{n}": link(ref(f"d{n + 1}")) for n in range(length)}
-    return ref("d0") | {"$defs": links | {f"d{length}": STRING}}
-
-
-MONSTERS = {
-    "oneOf, 20 deep": ("json", chain(20, lambda to: {"oneOf": [to, {"items": to}]})),
-    "allOf that doubles": (
-        "json",
-        chain(40, lambda to: {"allOf": [to, to], "anyOf": [record(a=to), record(b=to)]}),
-    ),
-    "a chain that overflows the stack": ("json", chain(9000, lambda to: {"items": to})),
-    "a pattern that wants gigabytes": ("regex", "[a-c]?" * 50_000),
-    "rules that overflow the stack": (
-        "gbnf",
-        "root ::= r0\n" + "".join(f'r{n} ::= "a" r{n + 1}\n' for n in range(5000)) + 'r5000 ::= ""',
-    ),
-}
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "source"), MONSTERS.values(), ids=list(MONSTERS))
-def test_a_monster_is_refused_and_the_process_lives(prompts, kind, source):
+def test_an_explosive_grammar_is_refused_and_the_process_lives(prompts, kind, source):
     with pytest.raises(RequestError) as refusal:
         constrained(prompts, source, kind)
     assert refusal.value.problem.http_status == 400
 
 
 @pytest.mark.slow
-def test_a_large_grammar_passes_its_trial_or_hears_why_not(prompts):
+def test_a_large_grammar_is_compiled_in_the_sandbox_or_refused_with_a_cause(prompts):
     schema = record(city={"enum": [f"city number {n}" for n in range(3000)]})
     text = json.dumps({"city": "city number 2999"})
     assert recite(constrained(prompts, schema), spell(prompts, text)).text == text

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.runtime.processing.folders import BOS, babble, eager_to_close, recite, spell
-from tests.runtime.processing.structured_output.test_schemas import constrained
+from tests.runtime.processing.schemas import constrained
 from wakeful_api.contract.errors import RequestError
 from wakeful_runtime.processing.structured_output import gbnf
 from wakeful_runtime.processing.structured_output.guidance.lexemes import safe_loops

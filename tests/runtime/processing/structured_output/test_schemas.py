@@ -15,16 +15,14 @@ from tests.runtime.processing.folders import (
     SPECIALS,
     babble,
     eager_to_close,
-    prepare,
     prompts_of,
     recite,
     sentencepiece,
     spell,
     write_tokenizer,
 )
+from tests.runtime.processing.schemas import BOOLEAN, INTEGER, STRING, constrained, record, ref
 from wakeful_api.contract.errors import RequestError
-
-CHAT = [{"role": "user", "content": "Write a poem"}]
 
 
 class Colour(enum.Enum):
@@ -57,19 +55,10 @@ class Tree(BaseModel):
     children: list["Tree"] = Field(default=[], max_length=2)
 
 
-def record(**properties):
-    return {"type": "object", "properties": properties, "required": list(properties)}
-
-
 def strict(**properties):
     return record(**properties) | {"additionalProperties": False}
 
 
-def ref(name):
-    return {"$ref": f"#/$defs/{name}"}
-
-
-STRING, INTEGER, BOOLEAN = ({"type": each} for each in ("string", "integer", "boolean"))
 SCHEMAS = {
     "any object": {"type": "object"},
     "anything": {},
@@ -118,12 +107,6 @@ SCHEMAS = {
     "keys that need escapes": record(**{'a"b\\c\n': BOOLEAN, "🦩": {"const": "</s>"}}),
     "a lone string": STRING | {"enum": ["yes", "yes please", "no"]},
 }
-
-
-def constrained(prompts, source, kind="json", **request):
-    source = source if isinstance(source, str) else json.dumps(source)
-    constraint = {"kind": kind, "source": source}
-    return prepare(prompts, messages=CHAT, constraint=constraint, **request).answer
 
 
 def assert_200_samples_validate(prompts):

@@ -11,19 +11,28 @@ from tests.runtime.processing.folders import (
     recite,
     spell,
 )
-from tests.runtime.processing.tool_parsers.models import FAMILIES, QUESTION, SHUT, TIDE, TOOLS
+from tests.runtime.processing.tool_models import (
+    ARGUMENTS,
+    CALLS,
+    FAMILIES,
+    FIRST,
+    QUESTION,
+    QWEN_CALLS,
+    SECOND,
+    SHUT,
+    TIDE,
+    TOOLS,
+    answer_of,
+    say,
+)
 from wakeful_api.contract.errors import RequestError
 
-ARGUMENTS = '{"port": "神戸 }\\"</tool_ call>\\\\", "day": 3}'
-CALLS = [("tide", ARGUMENTS), ("tide_table", "{}")]
-FIRST, SECOND = (f'{{"name": "{name}", "arguments": {arguments}}}' for name, arguments in CALLS)
-QWEN = f"<tool_call>\n{FIRST}\n</tool_call>\n<tool_call>\n{SECOND}\n</tool_call>"
-LLAMA = f"{FIRST}; {SECOND}".replace('"arguments"', '"parameters"')
+LLAMA_CALLS = f"{FIRST}; {SECOND}".replace('"arguments"', '"parameters"')
 SAMPLES = [
-    ("Qwen", QWEN),
-    ("Qwen, tags as text", QWEN),
-    ("Llama 3", LLAMA),
-    ("Llama 3", f"<|python_tag|>{LLAMA}"),
+    ("Qwen", QWEN_CALLS),
+    ("Qwen, tags as text", QWEN_CALLS),
+    ("Llama 3", LLAMA_CALLS),
+    ("Llama 3", f"<|python_tag|>{LLAMA_CALLS}"),
     # Its tokenizer puts the space before the bracket.
     ("Mistral", f"[TOOL_CALLS][{FIRST}, {SECOND}]"),
     ("Mistral, new", f"[TOOL_CALLS]tide[ARGS]{ARGUMENTS}[TOOL_CALLS]tide_table[ARGS]{{}}"),
@@ -31,15 +40,6 @@ SAMPLES = [
     ("no format", f"<tool_call>{FIRST}\n{SECOND}"),
 ]
 every_family = pytest.mark.parametrize("family", FAMILIES)
-
-
-def answer_of(prompts, seed=0, messages=(QUESTION,), request=(), **toolbox):
-    toolbox = {"tools": TOOLS} | toolbox
-    return prepare(prompts, seed, messages=messages, toolbox=toolbox, **dict(request)).answer
-
-
-def say(prompts, text, **options):
-    return recite(answer_of(prompts, **options), spell(prompts, text))
 
 
 @pytest.mark.parametrize("choice", ["auto", "required"])
@@ -110,7 +110,7 @@ def test_with_none_the_tools_are_not_offered(model):
     prompts = model("Qwen")
     prompt = prepare(prompts, messages=[QUESTION], toolbox={"tools": TOOLS, "choice": "none"})
     assert prompt.tokens == prepare(prompts, messages=[QUESTION]).tokens
-    assert recite(prompt.answer, spell(prompts, QWEN)).text == QWEN
+    assert recite(prompt.output_processor, spell(prompts, QWEN_CALLS)).text == QWEN_CALLS
 
 
 def test_a_tag_that_is_only_spelled_is_text(model):
@@ -121,7 +121,9 @@ def test_a_tag_that_is_only_spelled_is_text(model):
 
 def test_ids_differ_across_calls_choices_and_turns(model):
     later = [QUESTION, {"role": "assistant", "content": "Where?"}, QUESTION]
-    answers = (say(model("Qwen"), QWEN, **each) for each in ({}, {"seed": 1}, {"messages": later}))
+    answers = (
+        say(model("Qwen"), QWEN_CALLS, **each) for each in ({}, {"seed": 1}, {"messages": later})
+    )
     assert len({delta.id for said in answers for delta in said.deltas if delta.id}) == 6
 
 
@@ -134,7 +136,7 @@ def test_a_call_cut_by_the_limit_says_so(model):
 
 
 def test_a_stop_string_does_not_cut_arguments(model):
-    assert say(model("Qwen"), QWEN, request={"stop": ["\n", "port"]}).calls == CALLS
+    assert say(model("Qwen"), QWEN_CALLS, request={"stop": ["\n", "port"]}).calls == CALLS
 
 
 @pytest.mark.parametrize(("family", "sample"), [each for each in SAMPLES if each[1][0] != "{"])
@@ -152,7 +154,7 @@ def test_as_many_tools_as_are_allowed(model, choice):
     tools = [*TOOLS, *(TIDE | {"name": f"tide_{number}"} for number in range(254))]
     prompts = model("Qwen")
     request = SHUT | {"keep_last": 100}
-    assert say(prompts, QWEN, tools=tools, choice=choice, request=request).calls == CALLS
+    assert say(prompts, QWEN_CALLS, tools=tools, choice=choice, request=request).calls == CALLS
 
 
 LOOSE = {

@@ -1,8 +1,7 @@
 import pytest
 
 from tests.runtime.processing.folders import Said, prepare, recite, spell
-from tests.runtime.processing.tool_parsers.models import QUESTION, SHUT, TOOLS
-from tests.runtime.processing.tool_parsers.test_calls import CALLS, QWEN
+from tests.runtime.processing.tool_models import CALLS, QUESTION, QWEN_CALLS, SHUT, TOOLS
 
 pytestmark = pytest.mark.parametrize("family", ["Qwen", "Qwen, tags as text"])
 
@@ -14,7 +13,7 @@ YES_OR_NO = {"constraint": {"kind": "regex", "source": " ?(yes|no)"}}
 def say(model, family):
     def say(text, **request):
         prompt = prepare(model(family), **{"messages": [QUESTION]} | request)
-        return recite(prompt.answer, spell(model(family), text))
+        return recite(prompt.output_processor, spell(model(family), text))
 
     return say
 
@@ -63,13 +62,16 @@ def test_a_constraint_holds_after_the_thought(say):
 
 @pytest.mark.parametrize("choice", ["auto", "required"])
 def test_calls_follow_the_thought(say, choice):
-    said = say(f"<think>Ask.</think>\n\n{QWEN}", toolbox={"tools": TOOLS, "choice": choice})
+    said = say(f"<think>Ask.</think>\n\n{QWEN_CALLS}", toolbox={"tools": TOOLS, "choice": choice})
     assert (said.reasoning, said.text, said.calls) == ("Ask.", "", CALLS)
 
 
 def test_its_tokens_are_counted_and_streamed(model, family):
     prompts, said = model(family), Said()
-    answer, thought = prepare(prompts, messages=[QUESTION], **OPENED).answer, "The sea</think>"
+    answer, thought = (
+        prepare(prompts, messages=[QUESTION], **OPENED).output_processor,
+        "The sea</think>",
+    )
     for token in spell(prompts, thought) + spell(prompts, "At noon"):
         said.push(answer, token)
     assert answer.reasoning_tokens == len(spell(prompts, thought))

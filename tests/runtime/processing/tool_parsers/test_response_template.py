@@ -13,8 +13,15 @@ from tests.runtime.processing.folders import (
     with_tokens,
     write_tokenizer,
 )
-from tests.runtime.processing.tool_parsers.models import QUESTION, QWEN, TOOLS, XML, XML_RESPONSES
-from tests.runtime.processing.tool_parsers.test_calls import answer_of, say
+from tests.runtime.processing.tool_models import (
+    QUESTION,
+    QWEN,
+    TOOLS,
+    XML,
+    XML_RESPONSES,
+    answer_of,
+    say,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +48,7 @@ def test_thinking_text_and_calls(prompts):
 
 
 def test_thinking_with_no_tools(prompts):
-    answer = prepare(prompts, messages=[QUESTION]).answer
+    answer = prepare(prompts, messages=[QUESTION]).output_processor
     said = recite(answer, spell(prompts, "<muse>Hm</muse>At<s> noon"))
     assert (said.reasoning, said.text, said.reason) == ("Hm", "At noon", "eos")
 

@@ -1,5 +1,5 @@
-"""Every constraint becomes plain GBNF here, which the server enforces and the adapter follows.
+"""Compiles every constraint to plain GBNF, which llama-server enforces and this backend tracks.
 
-llama-server cannot be trusted with the rest: it drops a grammar that it cannot parse and the
-keywords of a schema that it does not know, aborts at a dead end, and cannot begin in the middle.
+llama-server cannot be trusted with more: it ignores a grammar that it cannot parse and the schema
+keywords that it does not know, aborts at a dead end, and cannot start in the middle of a grammar.
 """

@@ -1,4 +1,4 @@
-"""Pieces of GBNF text."""
+"""Helpers that write GBNF text."""
 
 from collections.abc import Iterable
 
@@ -6,12 +6,12 @@ from wakeful_runtime.processing.structured_output.gbnf import LAST_CODE_POINT
 
 Ranges = tuple[tuple[int, int], ...]
 
-# llama.cpp ends a text at NUL, and UTF-8 has no surrogates.
-_NEVER = ((0, 0), (0xD800, 0xDFFF))
+# llama.cpp ends a string at NUL, and UTF-8 has no surrogates.
+_UNWRITABLE = ((0, 0), (0xD800, 0xDFFF))
 
 
 class GbnfBuilder:
-    """Its rules have names that no grammar of a user's is likely to have."""
+    """Collects rules, under names that are unlikely to clash with a client's own grammar."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -23,29 +23,28 @@ class GbnfBuilder:
 
     def rule(self, *options: str, name: str | None = None) -> str:
         name = name or self.name()
-        self.lines.append(
-            f"{name} ::= {' | '.join(each.strip() or literal('') for each in options)}"
-        )
+        body = " | ".join(option.strip() or literal("") for option in options)
+        self.lines.append(f"{name} ::= {body}")
         return name
 
 
 def literal(text: str) -> str:
-    return f'"{"".join(_character(ord(each)) for each in text)}"'
+    return f'"{"".join(_escape(ord(each)) for each in text)}"'
 
 
-def one_of(ranges: Ranges) -> str:
-    parts = (_character(a) if a == b else f"{_character(a)}-{_character(b)}" for a, b in ranges)
+def char_class(ranges: Ranges) -> str:
+    parts = (_escape(a) if a == b else f"{_escape(a)}-{_escape(b)}" for a, b in ranges)
     return f"[{''.join(parts)}]"
 
 
-def repeated(term: str, least: int, most: int | None) -> str:
-    return f"{term}{{{least},{'' if most is None else most}}}"
+def repeated(term: str, min_count: int, max_count: int | None) -> str:
+    return f"{term}{{{min_count},{'' if max_count is None else max_count}}}"
 
 
-def all_but(ranges: Iterable[tuple[int, int]]) -> Ranges:
-    """Of the characters that a model can write."""
+def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    """Returns the characters that a model can write and that are outside the ranges."""
     found, start = [], 0
-    for low, high in sorted([*ranges, *_NEVER, (LAST_CODE_POINT + 1, LAST_CODE_POINT + 1)]):
+    for low, high in sorted([*ranges, *_UNWRITABLE, (LAST_CODE_POINT + 1, LAST_CODE_POINT + 1)]):
         if low > start:
             found.append((start, low - 1))
         start = max(start, high + 1)
@@ -53,8 +52,8 @@ def all_but(ranges: Iterable[tuple[int, int]]) -> Ranges:
 
 
 def writable(ranges: Iterable[tuple[int, int]], *, is_negated: bool = False) -> Ranges:
-    return all_but(ranges if is_negated else all_but(ranges))
+    return complement(ranges if is_negated else complement(ranges))
 
 
-def _character(number: int) -> str:
+def _escape(number: int) -> str:
     return chr(number) if number < 128 and chr(number).isalnum() else f"\\U{number:08x}"

@@ -1,43 +1,33 @@
-"""From a JSON Schema to GBNF. It may allow less than the schema does, and never more."""
+"""Translates a JSON Schema to GBNF that may allow less than the schema does, but never more."""
 
 import json
 import math
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
 
 from wakeful_runtime.backends.llamacpp.grammar import numbers
 from wakeful_runtime.backends.llamacpp.grammar.builder import GbnfBuilder, literal, repeated
-from wakeful_runtime.backends.llamacpp.grammar.regex import Pattern
-from wakeful_runtime.processing.structured_output.lark import GrammarError
-from wakeful_runtime.processing.structured_output.schema import Schema
+from wakeful_runtime.backends.llamacpp.grammar.regex import RegexTranslator
+from wakeful_runtime.processing.structured_output.grammar import GrammarError
+from wakeful_runtime.processing.structured_output.schema import Schema, resolve_ref
 
 _TYPES = {
     "object": dict, "array": list, "string": str, "number": int | float, "integer": int,
     "boolean": bool, "null": type(None),
 }  # fmt: skip
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
-_OF_A_TYPE = {
+_TYPE_SPECIFIC = {
     *_BOUNDS, "pattern", "format", "minLength", "maxLength", "items", "prefixItems", "minItems",
     "maxItems", "additionalItems", "properties", "required", "additionalProperties",
     "maxProperties",
 }  # fmt: skip
-_UNENFORCED = {
+_UNSUPPORTED = {
     "not", "if", "multipleOf", "uniqueItems", "contains", "patternProperties", "propertyNames",
     "minProperties", "dependencies", "dependentRequired", "dependentSchemas",
     "unevaluatedProperties", "unevaluatedItems", "$dynamicRef", "$recursiveRef",
 }  # fmt: skip
-_ASSERTIONS = {
-    *_OF_A_TYPE,
-    *_UNENFORCED,
-    "type",
-    "enum",
-    "const",
-    "$ref",
-    "allOf",
-    "anyOf",
-    "oneOf",
-}
+_STRUCTURAL = {"type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"}
+_ASSERTIONS = _TYPE_SPECIFIC | _UNSUPPORTED | _STRUCTURAL
 _DATE = (
     r"[1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
     r"|(19|20)(0[48]|[2468][048]|[13579][26])-02-29"
@@ -57,68 +47,67 @@ _FORMATS = {
     "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
     "ipv6": r"[0-9a-f]{1,4}(:[0-9a-f]{1,4}){7}",
 }
-_LONGEST_PLAIN_RUN, _LONGEST_RUN = 1000, 10**6
-_WHOLE = '"-"? ("0" | [1-9] [0-9]{0,15})'
+_MAX_PLAIN_REPEATS, _MAX_REPEATS = 1000, 10**6
+_INTEGER = '"-"? ("0" | [1-9] [0-9]{0,15})'
 _CHARACTER = r'[^"\\\x00-\x1f]', r'"\\" (["\\/bfnrt] | "u" [0-9a-cA-Ce-fE-F] [0-9a-fA-F]{3})'
 
 
-def schema_rule(schema: Schema, source: GbnfBuilder, *, is_strict: bool, may_indent: bool) -> str:
-    """Unless it is strict, a keyword that cannot be enforced only guides the model."""
+def schema_rule(schema: Schema, builder: GbnfBuilder, *, is_strict: bool, may_indent: bool) -> str:
+    """A keyword that cannot be enforced is an error if `is_strict`, and is otherwise ignored."""
     try:
-        return _Writer(schema, source, is_strict, may_indent).rule(schema)
+        return _SchemaTranslator(schema, builder, is_strict, may_indent).rule(schema)
     except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise GrammarError("The schema has a keyword with the wrong kind of value.") from error
 
 
-class _Writer:
+class _SchemaTranslator:
     def __init__(
-        self, root: Schema, source: GbnfBuilder, is_strict: bool, may_indent: bool
+        self, root: Schema, builder: GbnfBuilder, is_strict: bool, may_indent: bool
     ) -> None:
-        self._root, self._source, self._is_strict = root, source, is_strict
+        self._root, self._builder, self._is_strict = root, builder, is_strict
         self._names: dict[str, str] = {}
-        # Enough to indent, and too little to loop in.
-        self._space = source.rule("", '" "', r'"\n" [ \t]{0,24}') if may_indent else ""
-        self._comma = f'"," {self._space or source.rule("", literal(" "))}'
+        # Enough white space to indent, and too little for a model to loop in.
+        self._space = builder.rule("", '" "', r'"\n" [ \t]{0,24}') if may_indent else ""
+        self._comma = f'"," {self._space or builder.rule("", literal(" "))}'
 
     def rule(self, node: Any) -> str:
         if node is False:
-            raise _empty()
+            raise _unsatisfiable()
         node = _assertions(node)
         if (key := json.dumps(node)) not in self._names:
-            name = self._names[key] = self._source.name()
+            name = self._names[key] = self._builder.name()
             if not (options := self._options(node)):
-                raise _empty()
-            self._source.rule(*options, name=name)
+                raise _unsatisfiable()
+            self._builder.rule(*options, name=name)
         return self._names[key]
 
     def _options(self, node: Schema) -> list[str]:
         if "$ref" in node:
-            return [self.rule(self._both(self._target(node.pop("$ref")), node))]
+            return [self.rule(self._intersect(self._resolve(node.pop("$ref")), node))]
         if "allOf" in node:
             for part in node.pop("allOf"):
-                node = self._both(node, part)
+                node = self._intersect(node, part)
             return [self.rule(node)]
         for keyword in sorted(node.keys() & {"anyOf", "oneOf"}):
             branches = node.pop(keyword)
             if keyword == "oneOf" and len(branches) > 1 and any("const" not in x for x in branches):
-                self._cannot("oneOf with branches that may overlap")
-            return [self.rule(self._both(each, node)) for each in branches]
-        for keyword in sorted(node.keys() & _UNENFORCED):
-            self._cannot(keyword)
+                self._unsupported("oneOf with branches that may overlap")
+            return [self.rule(self._intersect(each, node)) for each in branches]
+        for keyword in sorted(node.keys() & _UNSUPPORTED):
+            self._unsupported(keyword)
         kinds = node.get("type", list(_TYPES))
         kinds = [kinds] if isinstance(kinds, str) else kinds
         if unknown := set(kinds) - _TYPES.keys():
-            raise GrammarError(
-                f"The schema has the type {str(min(unknown))[:50]!r}, which is none."
-            )
+            name = str(min(unknown))[:50]
+            raise GrammarError(f"The schema has the type {name!r}, which is none.")
         if node.keys() & {"const", "enum"}:
-            for keyword in sorted(node.keys() & _OF_A_TYPE):
-                self._cannot(f"{keyword} beside enum or const")
+            for keyword in sorted(node.keys() & _TYPE_SPECIFIC):
+                self._unsupported(f"{keyword} beside enum or const")
             values = [node["const"]] if "const" in node else node["enum"]
             return [
                 _json(each)
                 for each in values
-                if each in node.get("enum", values) and any(_is_a(kind, each) for kind in kinds)
+                if each in node.get("enum", values) and any(_has_type(kind, each) for kind in kinds)
             ]
         kinds = [each for each in kinds if each != "integer" or "number" not in kinds]
         return [option for kind in kinds for option in self._of_type(kind, node)]
@@ -136,21 +125,21 @@ class _Writer:
             case "null":
                 return ['"null"']
         if bounds := {keyword: node[keyword] for keyword in node.keys() & _BOUNDS}:
-            return numbers.between(bounds, is_whole=kind == "integer")
+            return numbers.between(bounds, is_integer=kind == "integer")
         rest = ' ("." [0-9]{1,16})? ([eE] [-+]? [0-9]{1,2})?'
-        return [_WHOLE if kind == "integer" else _WHOLE + rest]
+        return [_INTEGER if kind == "integer" else _INTEGER + rest]
 
     def _members(self, node: Schema) -> str:
         required, other = node.get("required", []), node.get("additionalProperties", True)
         properties = dict(node.get("properties", {}))
         properties |= {name: other for name in required if name not in properties}
-        colon, rule = self._comma.replace(",", ":"), self._source.rule
+        colon, rule = self._comma.replace(",", ":"), self._builder.rule
         if not properties and other is not False:
             member = f"{self.rule({'type': 'string'})} {colon} {self.rule(other)}"
-            return self._run([], member, 0, node.get("maxProperties"))
+            return self._list([], member, 0, node.get("maxProperties"))
         if node.get("maxProperties", len(properties)) < len(properties):
-            self._cannot("maxProperties beside properties")
-        # What may follow a property, if one has been written and if none has.
+            self._unsupported("maxProperties beside properties")
+        # The rest of the object, if some property has been written before and if none has.
         after_one, after_none = self._space, ""
         for name, value in reversed(properties.items()):
             if value is False and name not in required:
@@ -167,88 +156,80 @@ class _Writer:
         first, other = node.get("prefixItems", []), node.get("items", True)
         if isinstance(other, list):
             first, other = other, node.get("additionalItems", True)
-        least, most = node.get("minItems", 0), node.get("maxItems")
+        low, high = node.get("minItems", 0), node.get("maxItems")
         if other is False:
-            most = min(len(first), len(first) if most is None else most)
-        terms = [self.rule(each) for each in first[:most]]
-        return self._run(terms, "" if other is False else self.rule(other), least, most)
+            high = min(len(first), len(first) if high is None else high)
+        terms = [self.rule(each) for each in first[:high]]
+        return self._list(terms, "" if other is False else self.rule(other), low, high)
 
-    def _run(self, first: list[str], other: str, least: int, most: int | None) -> str:
-        """All of the `first`, and as many more as the counts allow."""
-        if most is not None and least > most:
-            raise _empty()
-        if most == 0:
+    def _list(self, first: list[str], other: str, low: int, high: int | None) -> str:
+        """A comma-separated list: all of `first`, then as many of `other` as the counts allow."""
+        if high is not None and low > high:
+            raise _unsatisfiable()
+        if high == 0:
             return ""
         count = len(first) or 1
         text = f" {self._comma} ".join(first or [other])
-        if most != count:
-            more = None if most is None else int(most) - count
-            text += " " + _counted(f"({self._comma} {other})", max(int(least) - count, 0), more)
-        return f"({text} {self._space})" + ("" if first or least else "?")
+        if high != count:
+            more = None if high is None else int(high) - count
+            text += " " + _counted(f"({self._comma} {other})", max(int(low) - count, 0), more)
+        return f"({text} {self._space})" + ("" if first or low else "?")
 
     def _string(self, node: Schema) -> str:
-        least, most, source = node.get("minLength", 0), node.get("maxLength"), node.get("pattern")
-        if "format" in node and (source is not None or node["format"] not in _FORMATS):
-            self._cannot(f"format: {node['format']}" + (" beside pattern" if source else ""))
-        if source := source or _FORMATS.get(node.get("format", "")):
+        low, high, regex = node.get("minLength", 0), node.get("maxLength"), node.get("pattern")
+        if "format" in node and (regex is not None or node["format"] not in _FORMATS):
+            self._unsupported(f"format: {node['format']}" + (" beside pattern" if regex else ""))
+        if regex := regex or _FORMATS.get(node.get("format", "")):
             try:
-                pattern = Pattern(source)
+                pattern = RegexTranslator(regex)
                 shortest, longest = pattern.lengths
-                if shortest < least or (most is not None and longest > most):
-                    self._cannot("minLength or maxLength beside a pattern that allows others")
+                if shortest < low or (high is not None and longest > high):
+                    self._unsupported("minLength or maxLength beside a pattern that allows others")
                 return pattern.gbnf(is_in_json=True)
             except GrammarError:
                 if self._is_strict:
                     raise
-        return _counted(self._character, int(least), None if most is None else int(most))
+        return _counted(self._character, int(low), None if high is None else int(high))
 
     @cached_property
     def _character(self) -> str:
-        return self._source.rule(*_CHARACTER)
+        return self._builder.rule(*_CHARACTER)
 
-    def _both(self, one: Any, other: Any) -> Schema:
+    def _intersect(self, one: Any, other: Any) -> Schema:
         if one is False or other is False:
-            raise _empty()
+            raise _unsatisfiable()
         one, other = _assertions(one), _assertions(other)
         if one and other:
-            one, other = map(self._followed, (one, other))
+            one, other = map(self._inline_ref, (one, other))
         for closed, open_ in [(one, other), (other, one)]:
             more = open_.get("properties", {}).keys() - closed.get("properties", {}).keys()
             if more and closed.get("additionalProperties", True) is not True:
-                self._cannot("additionalProperties in one of several schemas for a value")
-            if "items" in closed and open_.get("prefixItems", []) not in (
-                [],
-                closed.get("prefixItems"),
-            ):
-                self._cannot("items and prefixItems in different schemas for a value")
-        both: Schema = one | other
+                self._unsupported("additionalProperties in one of several schemas for a value")
+            prefix_items = open_.get("prefixItems", [])
+            if "items" in closed and prefix_items not in ([], closed.get("prefixItems")):
+                self._unsupported("items and prefixItems in different schemas for a value")
+        merged: Schema = one | other
         for keyword in one.keys() & other.keys():
             a, b = one[keyword], other[keyword]
             if keyword in ("required", "allOf"):
-                both[keyword] = [*a, *(each for each in b if each not in a)]
+                merged[keyword] = [*a, *(each for each in b if each not in a)]
             elif keyword == "properties":
-                both[keyword] = a | b | {x: {"allOf": [a[x], b[x]]} for x in a.keys() & b.keys()}
+                merged[keyword] = a | b | {x: {"allOf": [a[x], b[x]]} for x in a.keys() & b.keys()}
             elif a != b:
-                self._cannot(f"{keyword} with two values at once")
-        return both
+                self._unsupported(f"{keyword} with two values at once")
+        return merged
 
-    def _followed(self, node: Schema) -> Schema:
-        return self._both(self._target(node.pop("$ref")), node) if "$ref" in node else node
+    def _inline_ref(self, node: Schema) -> Schema:
+        return self._intersect(self._resolve(node.pop("$ref")), node) if "$ref" in node else node
 
-    def _target(self, reference: str) -> Any:
-        target: Any = self._root
-        start, *steps = unquote(reference).split("/")
+    def _resolve(self, reference: str) -> Any:
         try:
-            for step in steps:
-                key = step.replace("~1", "/").replace("~0", "~")
-                target = target[int(key) if isinstance(target, list) else key]
-        except (LookupError, TypeError, ValueError):
-            start = ""
-        if start != "#":
-            raise GrammarError(f"The $ref {reference[:200]!r} leads to nothing within the schema.")
-        return target
+            return resolve_ref(reference, self._root)
+        except LookupError:
+            message = f"The $ref {reference[:200]!r} leads to nothing within the schema."
+            raise GrammarError(message) from None
 
-    def _cannot(self, what: str) -> None:
+    def _unsupported(self, what: str) -> None:
         if self._is_strict:
             raise GrammarError(f"The schema has {what}, which llama.cpp cannot enforce.")
 
@@ -257,17 +238,17 @@ def _assertions(node: Any) -> Schema:
     return {} if node is True else {key: each for key, each in node.items() if key in _ASSERTIONS}
 
 
-def _counted(term: str, least: int, most: int | None) -> str:
-    """Each count costs a rule, so a far limit, such as a database column's, is met in blocks."""
-    if most is None or most - least <= _LONGEST_PLAIN_RUN:
-        return repeated(term, least, most)
-    spare = min(most - least, _LONGEST_RUN)
+def _counted(term: str, low: int, high: int | None) -> str:
+    """Each optional repeat costs a rule, so a large limit is counted in blocks."""
+    if high is None or high - low <= _MAX_PLAIN_REPEATS:
+        return repeated(term, low, high)
+    spare = min(high - low, _MAX_REPEATS)
     blocks, rest = divmod(spare, size := math.isqrt(spare))
     block = f"({repeated(term, size, size)})"
-    return f"{repeated(block, 0, blocks - 1)} {repeated(term, least, least + size + rest)}"
+    return f"{repeated(block, 0, blocks - 1)} {repeated(term, low, low + size + rest)}"
 
 
-def _is_a(kind: str, value: object) -> bool:
+def _has_type(kind: str, value: object) -> bool:
     wanted: Any = _TYPES[kind]
     return kind == "boolean" if isinstance(value, bool) else isinstance(value, wanted)
 
@@ -276,5 +257,5 @@ def _json(value: object) -> str:
     return literal(json.dumps(value, ensure_ascii=False))
 
 
-def _empty() -> GrammarError:
+def _unsatisfiable() -> GrammarError:
     return GrammarError("The schema, or a part of it, allows no value at all.")

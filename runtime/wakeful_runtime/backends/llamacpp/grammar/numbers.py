@@ -1,29 +1,29 @@
-"""GBNF for the numbers between two bounds."""
+"""Writes GBNF for the numbers between a schema's bounds."""
 
 import math
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-_LARGEST = 10**15
-_DECIMALS = 6
+_MAX_MAGNITUDE = 10**15
+_MAX_DECIMALS = 6
 
 
-def between(schema: dict[str, Any], *, is_whole: bool) -> list[str]:
-    """The options, with one for each count of digits before and after the point."""
+def between(schema: dict[str, Any], *, is_integer: bool) -> list[str]:
+    """Returns alternatives, each with a fixed number of digits before and after the point."""
     options: list[str] = []
-    for decimals in range(1 if is_whole else _DECIMALS + 1):
+    for decimals in range(1 if is_integer else _MAX_DECIMALS + 1):
         lows, highs, scale = [], [], 10**decimals
         for keyword, value in schema.items():
             if keyword.lower().endswith("imum"):
                 bound = Fraction(str(value)) * scale
-                is_open = keyword.startswith("exclusive")
+                is_exclusive = keyword.startswith("exclusive")
                 if keyword.lower().endswith("minimum"):
-                    lows.append(math.floor(bound) + 1 if is_open else math.ceil(bound))
+                    lows.append(math.floor(bound) + 1 if is_exclusive else math.ceil(bound))
                 else:
-                    highs.append(math.ceil(bound) - 1 if is_open else math.floor(bound))
-        far = max([_LARGEST * scale - 1, *(10 * abs(each) for each in lows + highs)])
-        low, high = max(lows, default=-far), min(highs, default=far)
+                    highs.append(math.ceil(bound) - 1 if is_exclusive else math.floor(bound))
+        limit = max([_MAX_MAGNITUDE * scale - 1, *(10 * abs(each) for each in lows + highs)])
+        low, high = max(lows, default=-limit), min(highs, default=limit)
         options += _unsigned(max(low, 0), high, decimals)
         options += (f'"-" {each}' for each in _unsigned(max(-high, 1), -low, decimals))
     return options
@@ -40,7 +40,7 @@ def _unsigned(low: int, high: int, decimals: int) -> Iterator[str]:
 
 
 def _digits(low: str, high: str) -> Iterator[list[str]]:
-    """Both have as many digits."""
+    """Yields digit patterns that cover `low` to `high`, which have the same length."""
     rest = len(low) - 1
     if not low:
         yield []

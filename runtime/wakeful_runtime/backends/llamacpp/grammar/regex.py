@@ -1,4 +1,4 @@
-"""From a regular expression to GBNF, by way of Python's own parser."""
+"""Translates a regular expression to GBNF, using Python's own regex parser."""
 
 import json
 import re
@@ -8,21 +8,21 @@ from typing import Any
 
 from wakeful_runtime.backends.llamacpp.grammar.builder import (
     Ranges,
-    all_but,
+    char_class,
+    complement,
     literal,
-    one_of,
     repeated,
     writable,
 )
-from wakeful_runtime.processing.structured_output.lark import GrammarError
+from wakeful_runtime.processing.structured_output.grammar import GrammarError
 
 _CATEGORIES: dict[str, Ranges] = {
     "DIGIT": ((0x30, 0x39),),
     "SPACE": ((0x09, 0x0D), (0x20, 0x20)),
     "WORD": ((0x30, 0x39), (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)),
 }
-# Whether these belong to a class depends on who is asked, so neither it nor its opposite has them.
-_DISPUTED: dict[str, Ranges] = {
+# Regex engines disagree on these characters, so neither a class nor its negation allows them.
+_AMBIGUOUS: dict[str, Ranges] = {
     "DIGIT": ((0x660, 0x1C59), (0xA620, 0xABF9), (0xFF10, 0xFF19), (0x104A0, 0x1FBF9)),
     "SPACE": (
         *((0x1C, 0x1F), (0x2000, 0x200A), (0x2028, 0x2029)),
@@ -32,10 +32,10 @@ _DISPUTED: dict[str, Ranges] = {
 }
 _ESCAPED_IN_JSON = ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
 _NAMED_GROUP = re.compile(r"\(\?<(?=\w+>)")
-_ENDS = {"AT_BEGINNING": 0, "AT_BEGINNING_STRING": 0, "AT_END": 1, "AT_END_STRING": 1}
+_ANCHORS = {"AT_BEGINNING": 0, "AT_BEGINNING_STRING": 0, "AT_END": 1, "AT_END_STRING": 1}
 
 
-class Pattern:
+class RegexTranslator:
     def __init__(self, source: str) -> None:
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -45,16 +45,16 @@ class Pattern:
         self.lengths: tuple[int, int] = self._parsed.getwidth()
 
     def gbnf(self, *, is_in_json: bool = False) -> str:
-        """It matches the whole text."""
+        """The result matches a whole text. Inside a JSON string, special characters are escaped."""
         self._is_in_json = is_in_json
         return self._sequence(self._parsed, self._parsed.state.flags, (True, True))
 
     def _sequence(self, items: Any, flags: int, ends: tuple[bool, bool]) -> str:
-        """`ends` says whether it begins the text, and whether it ends it."""
+        """`ends` says whether the items are at the start of the text, and whether at its end."""
         last = len(items) - 1
         terms = (
-            self._term(str(kind), value, flags, (ends[0] and at == 0, ends[1] and at == last))
-            for at, (kind, value) in enumerate(items)
+            self._term(str(kind), value, flags, (ends[0] and index == 0, ends[1] and index == last))
+            for index, (kind, value) in enumerate(items)
         )
         return " ".join(terms) or literal("")
 
@@ -73,10 +73,12 @@ class Pattern:
             case "SUBPATTERN":
                 return self._sequence(value[3], (flags | value[1]) & ~value[2], ends)
             case "MAX_REPEAT" | "MIN_REPEAT":
-                least, most, body = value
+                min_count, max_count, body = value
                 term = f"({self._sequence(body, flags, (False, False))})"
-                return repeated(term, least, None if most is _parser.MAXREPEAT else most)
-            case "AT" if str(value) in _ENDS and ends[_ENDS[str(value)]]:
+                return repeated(
+                    term, min_count, None if max_count is _parser.MAXREPEAT else max_count
+                )
+            case "AT" if str(value) in _ANCHORS and ends[_ANCHORS[str(value)]]:
                 return literal("")
         raise GrammarError(
             "The pattern looks around, refers back, is possessive or has an anchor in its middle,"
@@ -90,19 +92,21 @@ class Pattern:
             given = given + [(ord(each), ord(each)) for each in others if len(each) == 1]
         ranges = writable(given, is_negated=is_negated)
         if not self._is_in_json:
-            return one_of(ranges)
-        plain = all_but([*all_but(ranges), *_ESCAPED_IN_JSON])
+            return char_class(ranges)
+        plain = complement([*complement(ranges), *_ESCAPED_IN_JSON])
         escapes = [
             literal(json.dumps(each)[1:-1])
             for each in '"\\\n\r\t'
             if any(low <= ord(each) <= high for low, high in ranges)
         ]
-        return f"({' | '.join([one_of(plain), *escapes] if plain or not escapes else escapes)})"
+        return f"({' | '.join([char_class(plain), *escapes] if plain or not escapes else escapes)})"
 
 
-def _ranges(kind: str, value: Any, is_left_out: bool) -> Ranges:
+def _ranges(kind: str, value: Any, is_in_negated_class: bool) -> Ranges:
     if kind == "CATEGORY":
         name, is_opposite = str(value).rpartition("_")[2], "_NOT_" in str(value)
-        ranges = _CATEGORIES[name] + (_DISPUTED[name] if is_opposite != is_left_out else ())
-        return all_but(ranges) if is_opposite else ranges
+        ranges = _CATEGORIES[name] + (
+            _AMBIGUOUS[name] if is_opposite != is_in_negated_class else ()
+        )
+        return complement(ranges) if is_opposite else ranges
     return () if kind == "NEGATE" else (value,) if kind == "RANGE" else ((value, value),)

@@ -1,0 +1,1 @@
+"""Structured output with llguidance, for the built-in engine and for vLLM."""

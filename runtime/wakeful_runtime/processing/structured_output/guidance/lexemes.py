@@ -1,119 +1,117 @@
-"""Finds the loops of a GBNF grammar that llguidance can take as lexemes.
+"""Finds the loops of a GBNF grammar that llguidance can treat as lexemes.
 
-GBNF is over characters. llguidance first cuts text into the longest lexemes, and never goes back:
-if `[a-z]+` is one, then `[a-z]+ "s"` can never end. A lexeme for each character is always right,
-but within a string it makes each mask a hundred times dearer. So a loop becomes a lexeme unless
-some character could be read in two ways: inside it and outside it, or as its first and as a later
-one.
+GBNF works on characters. llguidance first splits text into the longest lexemes, and never
+backtracks: if `[a-z]+` is a lexeme, then `[a-z]+ "s"` can never end. One lexeme for each character
+is always correct, but inside a string it makes each token mask a hundred times slower. So a loop
+becomes a lexeme unless some character is ambiguous: it could be inside or outside the loop, or be
+the loop's first or a later character.
 
-That is decided on an automaton that accepts more than the grammar does. An error is thus on the
-slow side, never on the wrong one.
+This is decided on an NFA that accepts more than the grammar, so a mistake only costs speed.
 """
 
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
 
-from wakeful_runtime.processing.structured_output.gbnf import (
-    Characters,
-    Choice,
-    Node,
-    Reference,
-    Repeat,
-    Token,
-)
+from wakeful_runtime.processing.structured_output import gbnf
 
 _BEYOND_ASCII = 1 << 128
 _ANY = 2 * _BEYOND_ASCII - 1
 
 
 @dataclass(eq=False)
-class _Place:
+class _State:
     characters: int = 0
-    """A bit for each that is read here. With none, the place is passed over."""
-    loops: frozenset[Repeat] = frozenset()
-    """Those around it, or if it is passed over, those that begin at it."""
-    onward: list["_Place"] = field(default_factory=list)
+    """A bit for each character that this state consumes. With none, it is an epsilon state."""
+    loops: frozenset[gbnf.Repetition] = frozenset()
+    """The loops that enclose this state or, for an epsilon state, those that begin at it."""
+    successors: list["_State"] = field(default_factory=list)
 
 
-_Reader = tuple[_Place, frozenset[Repeat]]
-"""A place that reads, and the loops that have begun on the way from the last character."""
+_Item = tuple[_State, frozenset[gbnf.Repetition]]
+"""A state that consumes a character, and the loops entered since the previous character."""
 
 
 class _TooLarge(Exception):
     pass
 
 
-def safe_loops(rules: dict[str, Choice], most_steps: int) -> set[Repeat]:
+def safe_loops(rules: dict[str, gbnf.Alternation], max_steps: int) -> set[gbnf.Repetition]:
     try:
-        return _Automaton(rules, most_steps).safe_loops()
+        return _Nfa(rules, max_steps).safe_loops()
     except (_TooLarge, RecursionError):
         return set()
 
 
-class _Automaton:
-    def __init__(self, rules: dict[str, Choice], most_steps: int) -> None:
+class _Nfa:
+    def __init__(self, rules: dict[str, gbnf.Alternation], max_steps: int) -> None:
         self._rules = rules
-        self._steps_left = most_steps
-        self._loops: set[Repeat] = set()
-        self._open_rules: dict[str, tuple[_Place, _Place]] = {}
-        self._start = _Place()
-        self._lay(Reference("root"), self._start, frozenset())
+        self._steps_left = max_steps
+        self._loops: set[gbnf.Repetition] = set()
+        self._open_rules: dict[str, tuple[_State, _State]] = {}
+        self._start = _State()
+        self._add(gbnf.RuleRef("root"), self._start, frozenset())
 
-    def safe_loops(self) -> set[Repeat]:
+    def safe_loops(self) -> set[gbnf.Repetition]:
         safe, seen = set(self._loops), set()
         pending = [frozenset([self._start])]
         while pending:
-            if (places := pending.pop()) in seen:
+            if (states := pending.pop()) in seen:
                 continue
-            seen.add(places)
-            readers = self._readers(places)
-            for characters in {place.characters for place, _ in readers}:
-                self._spend(len(readers))
-                rivals = [each for each in readers if each[0].characters & characters]
-                views = [{(loop, loop in begun) for loop in at.loops} for at, begun in rivals]
+            seen.add(states)
+            items = self._epsilon_closure(states)
+            for characters in {state.characters for state, _ in items}:
+                self._spend(len(items))
+                overlapping = [each for each in items if each[0].characters & characters]
+                views = [
+                    {(loop, loop in entered) for loop in state.loops}
+                    for state, entered in overlapping
+                ]
                 safe -= {loop for loop, _ in set.union(*views) - set.intersection(*views)}
-                pending.append(frozenset(to for at, _ in rivals for to in at.onward))
+                pending.append(frozenset(to for state, _ in overlapping for to in state.successors))
         return safe
 
-    def _lay(self, node: Node, entry: _Place, loops: frozenset[Repeat]) -> _Place:
-        """Lays the node out after `entry`, and returns the place after it."""
+    def _add(self, node: gbnf.Node, entry: _State, loops: frozenset[gbnf.Repetition]) -> _State:
+        """Adds the node's states after `entry`, and returns the state that follows them."""
         self._spend(1)
-        start, end = _Place(), _Place()
-        entry.onward.append(start)
+        start, end = _State(), _State()
+        entry.successors.append(start)
         match node:
-            case Characters() | Token():
-                start.characters, start.loops, start.onward = _bits(node), loops, [end]
-            case Choice(options):
+            case gbnf.CharClass() | gbnf.TokenTerm():
+                start.characters, start.loops, start.successors = _bits(node), loops, [end]
+            case gbnf.Alternation(options):
                 for option in options:
-                    last = reduce(lambda at, each: self._lay(each, at, loops), option, start)
-                    last.onward.append(end)
-            case Repeat(body, least, most):
+                    last = reduce(lambda state, each: self._add(each, state, loops), option, start)
+                    last.successors.append(end)
+            case gbnf.Repetition(body, min_count, max_count):
                 self._loops.add(node)
-                again = _Place()
-                start.loops, start.onward = frozenset([node]), [again] if least else [again, end]
-                last = self._lay(body, again, loops | {node})
-                last.onward += [end] if most == 1 else [end, again]
-            case Reference(name) if name in self._open_rules:
+                again = _State()
+                start.loops, start.successors = (
+                    frozenset([node]),
+                    [again] if min_count else [again, end],
+                )
+                last = self._add(body, again, loops | {node})
+                last.successors += [end] if max_count == 1 else [end, again]
+            case gbnf.RuleRef(name) if name in self._open_rules:
                 first, last = self._open_rules[name]
-                start.onward.append(first)
-                last.onward.append(end)
-            case Reference(name):
+                start.successors.append(first)
+                last.successors.append(end)
+            case gbnf.RuleRef(name):
                 self._open_rules[name] = start, end
-                self._lay(self._rules[name], start, loops).onward.append(end)
+                self._add(self._rules[name], start, loops).successors.append(end)
                 del self._open_rules[name]
         return end
 
-    def _readers(self, places: frozenset[_Place]) -> frozenset[_Reader]:
-        """Those that can be reached without reading."""
-        pending: list[_Reader] = [(place, frozenset()) for place in places]
+    def _epsilon_closure(self, states: frozenset[_State]) -> frozenset[_Item]:
+        """Returns the consuming states that are reachable without consuming a character."""
+        pending: list[_Item] = [(state, frozenset()) for state in states]
         seen = set()
         while pending:
             self._spend(1)
-            place, begun = reader = pending.pop()
-            if reader not in seen and not place.characters:
-                pending += ((each, begun | place.loops) for each in place.onward)
-            seen.add(reader)
+            state, entered = item = pending.pop()
+            if item not in seen and not state.characters:
+                pending += ((each, entered | state.loops) for each in state.successors)
+            seen.add(item)
         return frozenset(each for each in seen if each[0].characters)
 
     def _spend(self, steps: int) -> None:
@@ -122,8 +120,8 @@ class _Automaton:
             raise _TooLarge
 
 
-def _bits(node: Characters | Token) -> int:
-    if isinstance(node, Token):
+def _bits(node: gbnf.CharClass | gbnf.TokenTerm) -> int:
+    if isinstance(node, gbnf.TokenTerm):
         return _ANY
     spans = ((2 << min(high, 128)) - (1 << min(low, 128)) for low, high in node.ranges)
     bits = reduce(or_, spans, 0)

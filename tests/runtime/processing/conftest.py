@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 
-from tests.runtime.processing.tool_parsers.models import family_prompts
+from tests.runtime.processing.tool_models import family_prompts
 
 
 @pytest.fixture(scope="package")

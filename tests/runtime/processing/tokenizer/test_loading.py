@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.runtime.processing.folders import CORPUS, prepare, prompts_of, recite
-from tests.runtime.processing.structured_output.test_schemas import constrained
+from tests.runtime.processing.schemas import constrained
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 
@@ -43,7 +43,7 @@ def test_a_lone_sentencepiece_file_is_read_and_streamed_as_its_library_does(spie
     prompts, theirs = spiece
     tokens = prepare(prompts, prompt=text).tokens
     assert tokens == theirs.encode(text)
-    said = recite(prepare(prompts, messages=[{"role": "user"}]).answer, tokens)
+    said = recite(prepare(prompts, messages=[{"role": "user"}]).output_processor, tokens)
     assert (said.text, said.reason) == (theirs.decode(tokens), "eos")
 
 

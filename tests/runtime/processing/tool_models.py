@@ -2,8 +2,11 @@
 
 from tests.runtime.processing.folders import (
     byte_level,
+    prepare,
     prompts_of,
+    recite,
     sentencepiece,
+    spell,
     with_tokens,
     write_tokenizer,
 )
@@ -98,3 +101,20 @@ TIDE = {
 SHUT = {"template_options": {"enable_thinking": False}}
 TOOLS = [TIDE, {"name": "tide_table"}]
 QUESTION = {"role": "user", "content": "When is high tide?"}
+
+
+ARGUMENTS = '{"port": "神戸 }\\"</tool_ call>\\\\", "day": 3}'
+CALLS = [("tide", ARGUMENTS), ("tide_table", "{}")]
+FIRST, SECOND = (f'{{"name": "{name}", "arguments": {arguments}}}' for name, arguments in CALLS)
+QWEN_CALLS = f"<tool_call>\n{FIRST}\n</tool_call>\n<tool_call>\n{SECOND}\n</tool_call>"
+
+
+def answer_of(prompts, seed=0, messages=(QUESTION,), request=(), **toolbox):
+    toolbox = {"tools": TOOLS} | toolbox
+    return prepare(
+        prompts, seed, messages=messages, toolbox=toolbox, **dict(request)
+    ).output_processor
+
+
+def say(prompts, text, **options):
+    return recite(answer_of(prompts, **options), spell(prompts, text))
