@@ -11,7 +11,7 @@ from tests.runtime.engine.checkpoints import edit_config
 from tests.runtime.engine.devices import ON_A_GPU
 from tests.runtime.engine.fakes import make_sequence, run
 from tests.runtime.engine.lora.adapters import base_model, write_adapter
-from tests.runtime.engine.multimodal.conftest import image_of, noise, seeing  # noqa: F401
+from tests.runtime.engine.multimodal.vision_models import image_of, noise, vision_model  # noqa: F401
 from tests.runtime.serving import ask, ids_of, load_model, serving, tokens_of
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
@@ -75,11 +75,11 @@ async def test_every_feature_in_one_batch_with_a_draft(tiny, tmp_path, gpus, mon
     assert loaded.info.model.cache_bytes == 8 * MIB
 
 
-async def test_pictures(seeing, gpus, monkeypatch):  # noqa: F811
+async def test_pictures(vision_model, gpus, monkeypatch):  # noqa: F811
     messages = [{"role": "user", "content": ["Look.", image_of(noise(40, 40)), "So?"]}]
     request = {"messages": messages, "sampling": {}, "logprobs": 0}
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    await check_like_the_cpu(monkeypatch, seeing(), gpus, [request])
+    await check_like_the_cpu(monkeypatch, vision_model(), gpus, [request])
 
 
 @pytest.fixture
@@ -174,11 +174,11 @@ async def test_a_failed_gpu_ends_an_encoder(encoder, simulated, break_the_gpu):
         request.cancel()
 
 
-def test_a_tower_that_does_not_fit_is_named(seeing, monkeypatch):  # noqa: F811
+def test_a_tower_that_does_not_fit_is_named(vision_model, monkeypatch):  # noqa: F811
     def overflow(*_):
         raise torch.OutOfMemoryError
 
-    folder = seeing()
+    folder = vision_model()
     monkeypatch.setattr(torch.nn.Module, "to", overflow)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (0, 16 * GIB))
     with pytest.raises(FatalError, match=r"OutOfMemory: The GPU's 16.* for the vision tower"):

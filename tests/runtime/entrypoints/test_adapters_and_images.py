@@ -14,8 +14,13 @@ import transformers
 from tests.clients.servers import serving_here
 from tests.hub import Hub
 from tests.runtime.engine.lora.adapters import with_peft, write_adapter
-from tests.runtime.engine.multimodal.conftest import SPECIAL_TOKENS, image_of, noise, seeing  # noqa: F401
-from tests.runtime.engine.multimodal.test_vision_encoder import whole_model
+from tests.runtime.engine.multimodal.vision_models import (  # noqa: F401
+    SPECIAL_TOKENS,
+    image_of,
+    noise,
+    vision_model,
+    whole_model,
+)
 from tests.runtime.processes import eventually, python_process, read_metrics
 from wakeful_api.http.server import bind
 
@@ -82,8 +87,8 @@ def check_other_dialects(http, pictures):
     assert len({tgi(f"![]({image_of(each).url})What?") for each in pictures}) == len(pictures)
 
 
-def test_a_crowded_batch_answers_as_transformers_and_peft_do(seeing, tmp_path):  # noqa: F811
-    folder, layers = seeing(), r".*text_model.*_proj"
+def test_a_crowded_batch_answers_as_transformers_and_peft_do(vision_model, tmp_path):  # noqa: F811
+    folder, layers = vision_model(), r".*text_model.*_proj"
     processor = transformers.AutoProcessor.from_pretrained(folder)
     models = {"tiny": whole_model(folder)}
     for seed, name in enumerate(["near", "far"]):

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.runtime.processing.folders import prepare
+from tests.runtime.processing.helpers import prepare
 
 CHAT = [{"role": "user", "content": "Write a poem"}]
 STRING, INTEGER, BOOLEAN = ({"type": each} for each in ("string", "integer", "boolean"))
@@ -16,10 +16,10 @@ def ref(name):
     return {"$ref": f"#/$defs/{name}"}
 
 
-def constrained(prompts, source, kind="json", **request):
+def constrained(preprocessor, source, kind="json", **request):
     source = source if isinstance(source, str) else json.dumps(source)
     constraint = {"kind": kind, "source": source}
-    return prepare(prompts, messages=CHAT, constraint=constraint, **request).output_processor
+    return prepare(preprocessor, messages=CHAT, constraint=constraint, **request).output_processor
 
 
 def chain(length, link):
@@ -27,7 +27,7 @@ def chain(length, link):
     return ref("d0") | {"$defs": links | {f"d{length}": STRING}}
 
 
-MONSTERS = {
+EXPLOSIVE_GRAMMARS = {
     "oneOf, 20 deep": ("json", chain(20, lambda to: {"oneOf": [to, {"items": to}]})),
     "allOf that doubles": (
         "json",

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.runtime.processing.schemas import BOOLEAN, INTEGER, MONSTERS, STRING, record
+from tests.runtime.processing.schemas import BOOLEAN, EXPLOSIVE_GRAMMARS, INTEGER, STRING, record
 from tests.runtime.serving import ask, ids_of, load_model, serving, text_of, tokens_of
 from wakeful_api.contract.errors import RequestError
 
@@ -80,8 +80,8 @@ async def test_it_calls_where_a_tool_would_help_and_only_there(service):
     assert [next(each, None) for each in calls] == list(expected.values())
 
 
-async def test_a_schema_that_is_refused_leaves_its_neighbour_alone(service):
-    kind, schema = MONSTERS["oneOf, 20 deep"]
+async def test_a_schema_that_is_refused_leaves_other_requests_alone(service):
+    kind, schema = EXPLOSIVE_GRAMMARS["oneOf, 20 deep"]
     plain = GREEDY | {"prompt": "The river runs", "max_tokens": 8}
     beside, refusal = await asyncio.gather(
         ask(service, **plain),

@@ -1,12 +1,12 @@
 """Tokenizers with small templates in the formats of the common families."""
 
-from tests.runtime.processing.folders import (
+from tests.runtime.processing.helpers import (
     byte_level,
+    encode_continuation,
+    force_tokens,
+    make_preprocessor,
     prepare,
-    prompts_of,
-    recite,
     sentencepiece,
-    spell,
     with_tokens,
     write_tokenizer,
 )
@@ -85,9 +85,9 @@ FAMILIES = {
 }
 
 
-def family_prompts(folder, family):
+def family_preprocessor(folder, family):
     make, config = FAMILIES[family]
-    return prompts_of(write_tokenizer(folder, make, **config))
+    return make_preprocessor(write_tokenizer(folder, make, **config))
 
 
 TIDE = {
@@ -98,7 +98,7 @@ TIDE = {
         "required": ["port"],
     },
 }
-SHUT = {"template_options": {"enable_thinking": False}}
+NO_REASONING = {"template_options": {"enable_thinking": False}}
 TOOLS = [TIDE, {"name": "tide_table"}]
 QUESTION = {"role": "user", "content": "When is high tide?"}
 
@@ -109,12 +109,14 @@ FIRST, SECOND = (f'{{"name": "{name}", "arguments": {arguments}}}' for name, arg
 QWEN_CALLS = f"<tool_call>\n{FIRST}\n</tool_call>\n<tool_call>\n{SECOND}\n</tool_call>"
 
 
-def answer_of(prompts, seed=0, messages=(QUESTION,), request=(), **toolbox):
+def output_processor_of(preprocessor, seed=0, messages=(QUESTION,), request=(), **toolbox):
     toolbox = {"tools": TOOLS} | toolbox
     return prepare(
-        prompts, seed, messages=messages, toolbox=toolbox, **dict(request)
+        preprocessor, seed, messages=messages, toolbox=toolbox, **dict(request)
     ).output_processor
 
 
-def say(prompts, text, **options):
-    return recite(answer_of(prompts, **options), spell(prompts, text))
+def say(preprocessor, text, **options):
+    return force_tokens(
+        output_processor_of(preprocessor, **options), encode_continuation(preprocessor, text)
+    )

@@ -23,9 +23,8 @@ class EncoderRunner:
     def __init__(self, model: Any, task: Task, pipeline: PoolingPipeline) -> None:
         parameters = inspect.signature(model.forward).parameters
         if "input_ids" not in parameters or hasattr(model, "get_text_features"):
-            raise unsupported_model(
-                f"A {model.config.model_type} model does not {task} text by itself."
-            )
+            kind = model.config.model_type
+            raise unsupported_model(f"A {kind} model does not {task} text by itself.")
         self._model, self._task, self._pipeline = model, task, pipeline
         self._has_token_types = getattr(model.config, "type_vocab_size", 0) > 1
         self._no_cache = {"use_cache": False} if "use_cache" in parameters else {}

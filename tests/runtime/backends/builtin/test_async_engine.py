@@ -11,7 +11,7 @@ import pytest
 from prometheus_client import generate_latest
 
 from tests.runtime.engine.fakes import FakeRunner, make_engine
-from tests.runtime.processing.folders import EOS, write_tokenizer
+from tests.runtime.processing.helpers import EOS, write_tokenizer
 from tests.runtime.serving import ask, ids_of, said, serving, text_of, tokens_of
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.generation import GenerateRequest

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from tests.runtime.engine.fakes import FakeRunner, make_engine
-from tests.runtime.processing.folders import prompts_of, write_tokenizer
+from tests.runtime.processing.helpers import make_preprocessor, write_tokenizer
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.generation import GenerateRequest
@@ -33,7 +33,7 @@ def start(tmp_path, monkeypatch, engine):
         name="fake", dtype="float32", original_weight_bytes=0, weight_bytes=0, context_length=8192
     )
     info = Info(engine="builtin", model=model, capacity=1, is_batched=True)
-    loaded = loading.LoadedGenerator(engine, prompts_of(write_tokenizer(tmp_path)), info)
+    loaded = loading.LoadedGenerator(engine, make_preprocessor(write_tokenizer(tmp_path)), info)
     monkeypatch.setattr(loading, "load", lambda *_, **__: loaded)
     monkeypatch.setattr(
         "wakeful_runtime.backends.builtin.backend.configure_libraries", lambda *_, **__: None

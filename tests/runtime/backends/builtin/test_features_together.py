@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from tests.runtime.engine.lora.adapters import base_model, write_adapter
-from tests.runtime.engine.multimodal.conftest import image_of, noise, seeing  # noqa: F401
+from tests.runtime.engine.multimodal.vision_models import image_of, noise, vision_model  # noqa: F401
 from tests.runtime.serving import ask, ids_of, load_model, said, serving, text_of, tokens_of
 from tests.tiny_models import write_tiny_model
 from wakeful_runtime.engine.spec_decode.cost_model import SpeculationCostModel
@@ -63,13 +63,13 @@ async def test_a_generation_config_gives_what_generate_does_also_when_resumed(tm
         assert ids_of(await ask(service, prompt=PROMPT, produced=expected[:9])) == expected[9:]
 
 
-async def test_pictures_with_equal_tokens_share_nothing_but_the_text_before(seeing):  # noqa: F811
+async def test_pictures_with_equal_tokens_share_nothing_but_the_text_before(vision_model):  # noqa: F811
     def about(seed):
         content = ["Look at this for a long while. " * 3, image_of(noise(40, 40, seed)), "So?" * 20]
         messages = [{"role": "user", "content": content}]
         return {"messages": messages, "max_tokens": 1, "logprobs": 0, "sampling": GREEDY}
 
-    async with started(seeing()) as service:
+    async with started(vision_model()) as service:
         first, other, again = [await ask(service, **about(seed)) for seed in (0, 1, 0)]
     assert 0 == first[-1].cached_tokens < other[-1].cached_tokens < again[-1].cached_tokens
     logprobs = [events[1].odds.chosen.logprob for events in (first, other, again)]

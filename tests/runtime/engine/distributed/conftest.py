@@ -1,3 +1,3 @@
-from tests.runtime.engine.multimodal.conftest import seeing
+from tests.runtime.engine.multimodal.vision_models import vision_model
 
 __all__ = ["seeing"]

@@ -107,8 +107,8 @@ def test_a_rank_reads_only_its_own_experts(tiny, shard, tmp_path, monkeypatch, i
     np.testing.assert_allclose(logits, reference(folder)(text), atol=2e-4)
 
 
-def test_the_language_model_of_one_that_takes_pictures(seeing, shard):
-    folder, text = seeing("llava"), [token + 5 for token in range(16)]
+def test_the_language_model_of_one_that_takes_pictures(vision_model, shard):
+    folder, text = vision_model("llava"), [token + 5 for token in range(16)]
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
     expected = model(torch.tensor([text])).logits[0].detach()
     logits = shard(folder, 2).forward([ScheduledTokens(0, text, 0, [[0]], 16)])

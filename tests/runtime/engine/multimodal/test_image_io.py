@@ -1,4 +1,4 @@
-"""Pictures as people send them."""
+"""Images as people send them."""
 
 import base64
 import struct
@@ -9,7 +9,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from tests.runtime.engine.multimodal.conftest import file_of, noise
+from tests.runtime.engine.multimodal.vision_models import file_of, noise
 from wakeful_api.contract.errors import RequestError
 from wakeful_runtime.engine.multimodal.image_io import decode, decode_url
 
@@ -46,7 +46,7 @@ def png_claiming(width, height):
 BAD_URLS = {
     "Python's spelling of bytes": (f"data:image/png;base64,b'{TEXT}'", "valid base64"),
     "half a surrogate pair": ("data:image/png;base64,\ud800", "valid base64"),
-    "a file's name": ("file:///pictures/cat.png", "data, http or https"),
+    "a file's name": ("file:///images/cat.png", "data, http or https"),
     "too many bytes": (f"{TEXT[:-4]}AAAAAAAA", "WAKEFUL_MAX_IMAGE_BYTES"),
 }
 BAD_FILES = {
@@ -125,7 +125,7 @@ def test_colours_are_as_a_viewer_shows_them(file, colour):
     assert decode(file, LIMIT).getcolors() == [(16, colour)]
 
 
-def test_a_picture_larger_than_any_processor_keeps_is_shrunk():
+def test_an_image_larger_than_any_processor_keeps_is_shrunk():
     sizes = [(4096, 30), (60, 8200)]
     image_io = [file_of(PIL.Image.new("L", size)) for size in sizes]
     assert [decode(file, LIMIT).size for file in image_io] == [(4096, 30), (20, 2734)]

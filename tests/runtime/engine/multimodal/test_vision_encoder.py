@@ -1,4 +1,4 @@
-"""Pictures give transformers' logits, and their work stays out of everyone's way."""
+"""Images give transformers' logits, and their work stays out of everyone's way."""
 
 import asyncio
 import shutil
@@ -16,7 +16,13 @@ from safetensors.torch import load_file, save_file
 
 from tests.runtime.engine.checkpoints import edit_config
 from tests.runtime.engine.lora.adapters import load_with, with_peft, write_adapter
-from tests.runtime.engine.multimodal.conftest import PLACEHOLDER_ID, file_of, image_of, noise
+from tests.runtime.engine.multimodal.vision_models import (
+    PLACEHOLDER_ID,
+    file_of,
+    image_of,
+    noise,
+    whole_model,
+)
 from tests.runtime.engine.runners.test_logits import LONG_ROPE
 from wakeful_api.contract.chat import Image
 from wakeful_api.contract.errors import FatalError, RequestError
@@ -36,12 +42,8 @@ def vision_of(folder, **limits):
     return vision_encoder.load_vision_encoder(folder, gpus=0, threads=1, limits=Limits(**limits))
 
 
-def whole_model(folder):
-    return transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
-
-
 async def prompt_and_logits(folder, model):
-    """Our tokens and pictures, which must be the processor's, and transformers' logits."""
+    """Our tokens and images, which must be the processor's, and transformers' logits."""
     processor, vision = transformers.AutoProcessor.from_pretrained(folder), vision_of(folder)
     processed = iter(await vision.read([image_of(each) for each in PIXELS], field="messages"))
     tokens, images = [], []
@@ -79,12 +81,12 @@ CASES = {
 
 
 @pytest.mark.parametrize(("path", "family", "text"), CASES.values(), ids=list(CASES))
-async def test_logits_in_chunks_beside_another_prompt(seeing, path, family, text):
-    folder = seeing(family, **text)
+async def test_logits_in_chunks_beside_another_prompt(vision_model, path, family, text):
+    folder = vision_model(family, **text)
     runner, model = load_with(folder, {}), whole_model(folder)
     assert type(runner) is path
     tokens, images, expected = await prompt_and_logits(folder, model)
-    # The placeholder is an ordinary token where no picture stands.
+    # The placeholder is an ordinary token where no image stands.
     mate = [PLACEHOLDER_ID, *range(10, 259)]
     mates_logits = model(input_ids=torch.tensor([mate])).logits[0, -1:].detach()
     cuts = [0, images[0].positions[2], images[1].positions[-1], len(tokens)]
@@ -98,8 +100,8 @@ async def test_logits_in_chunks_beside_another_prompt(seeing, path, family, text
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("quantize", "error"), [(None, 0.05), ("int8", 0.08), ("int4", 0.6)])
-async def test_a_model_of_fewer_bits(seeing, quantize, error):
-    folder = seeing(dtype="bfloat16")
+async def test_a_model_of_fewer_bits(vision_model, quantize, error):
+    folder = vision_model(dtype="bfloat16")
     tokens, images, expected = await prompt_and_logits(folder, whole_model(folder))
     span = ScheduledTokens(0, tokens, 0, [range(64)], len(tokens), images=images)
     actual, rows = load_with(folder, {}, quantize=quantize).forward([span]), images[0].positions
@@ -107,8 +109,8 @@ async def test_a_model_of_fewer_bits(seeing, quantize, error):
 
 
 @pytest.mark.slow
-async def test_an_adapter_of_the_language_model_but_not_of_the_tower(seeing, tmp_path):
-    folder, layers = seeing(), r".*text_model.*(q_proj|down_proj|embed_tokens)"
+async def test_an_adapter_of_the_language_model_but_not_of_the_tower(vision_model, tmp_path):
+    folder, layers = vision_model(), r".*text_model.*(q_proj|down_proj|embed_tokens)"
     adapter = write_adapter(tmp_path / "text", whole_model(folder), target_modules=layers)
     model = with_peft(whole_model(folder), adapter)
     tokens, images, expected = await prompt_and_logits(folder, model)
@@ -122,25 +124,28 @@ async def test_an_adapter_of_the_language_model_but_not_of_the_tower(seeing, tmp
         load_with(folder, {"a": both})
 
 
-async def test_the_smallest_and_thinnest_pictures(seeing):
-    vision = vision_of(seeing())
+async def test_the_smallest_and_thinnest_images(vision_model):
+    vision = vision_of(vision_model())
     sizes = [(1, 1), (3, 3), (200, 1), (1, 200)]
     for image in await vision.read([image_of(noise(*size)) for size in sizes], field="prompt"):
-        picture = await vision.encode(image, -3)
-        assert picture.vectors.shape == (len(picture.positions), 64)
-        assert {image.tokens[position + 3] for position in picture.positions} == {PLACEHOLDER_ID}
+        image = await vision.encode(image, -3)
+        assert image.vectors.shape == (len(image.positions), 64)
+        assert {image.tokens[position + 3] for position in image.positions} == {PLACEHOLDER_ID}
 
 
-async def test_a_coarse_picture_is_one_tile(seeing):
-    vision, fine = vision_of(seeing()), image_of(PIXELS[0])
+async def test_a_coarse_image_is_one_tile(vision_model):
+    vision, fine = vision_of(vision_model()), image_of(PIXELS[0])
     processed = await vision.read([fine, Image(url=fine.url, is_coarse=True)], field="prompt")
     images = [await vision.encode(image, 0) for image in processed]
     assert [len(each.vectors) for each in images] == [5 * 4, 4]
     assert images[0].digest != images[1].digest
 
 
-async def test_a_refusal_names_the_field_and_the_picture(seeing):
-    vision, small = vision_of(seeing(), max_images=2, max_image_pixels=100), image_of(noise(9, 9))
+async def test_a_refusal_names_the_field_and_the_image(vision_model):
+    vision, small = (
+        vision_of(vision_model(), max_images=2, max_image_pixels=100),
+        image_of(noise(9, 9)),
+    )
     for images, words in [
         ([small] * 3, "3 images, and the limit is 2"),
         ([small, image_of(noise(11, 10))], "Image 2: .* 100 pixels"),
@@ -151,13 +156,13 @@ async def test_a_refusal_names_the_field_and_the_picture(seeing):
         assert caught.value.problem.field == "messages"
 
 
-async def test_a_url_is_fetched_under_the_rule(seeing, monkeypatch):
-    async def picture(request):
+async def test_a_url_is_fetched_under_the_rule(vision_model, monkeypatch):
+    async def image(request):
         return web.Response(body=file_of(PIXELS[int(request.match_info["n"])]))
 
     app = web.Application()
-    app.router.add_get("/{n}", picture)
-    vision = vision_of(seeing(), max_image_bytes=len(file_of(PIXELS[1])))
+    app.router.add_get("/{n}", image)
+    vision = vision_of(vision_model(), max_image_bytes=len(file_of(PIXELS[1])))
     async with TestServer(app) as server:
         large, small = (Image(url=str(server.make_url(f"/{n}"))) for n in range(2))
         with pytest.raises(RequestError, match="no public address"):
@@ -169,7 +174,7 @@ async def test_a_url_is_fetched_under_the_rule(seeing, monkeypatch):
             await vision.read([large], field="messages")
 
 
-async def test_encoding_is_shared_and_stops_when_given_up(seeing, monkeypatch):
+async def test_encoding_is_shared_and_stops_when_cancelled(vision_model, monkeypatch):
     loop, encoded = asyncio.get_running_loop(), []
     has_begun, may_go_on, encode = asyncio.Event(), threading.Event(), VisionTower.encode
 
@@ -180,7 +185,7 @@ async def test_encoding_is_shared_and_stops_when_given_up(seeing, monkeypatch):
         return encode(tower, tile)
 
     monkeypatch.setattr(VisionTower, "encode", held_encode)
-    vision = vision_of(seeing())
+    vision = vision_of(vision_model())
     (unwanted,) = await vision.read([image_of(PIXELS[1])], field="prompt")
     given_up = asyncio.create_task(vision.encode(unwanted, 0))
     await has_begun.wait()
@@ -193,16 +198,19 @@ async def test_encoding_is_shared_and_stops_when_given_up(seeing, monkeypatch):
     assert len(encoded) == 1 + 5
 
 
-async def test_only_so_much_is_remembered(seeing, monkeypatch):
-    vision, (a, b, c) = vision_of(seeing()), (image_of(noise(40, 40, seed)) for seed in range(3))
+async def test_only_so_much_is_cached(vision_model, monkeypatch):
+    vision, (a, b, c) = (
+        vision_of(vision_model()),
+        (image_of(noise(40, 40, seed)) for seed in range(3)),
+    )
     first = await vision.read([a, b], field="prompt")
     monkeypatch.setattr(vision_encoder, "_MAX_CACHED_BYTES", 2.5 * first[0].size)
     again = await vision.read([a, c, a, b], field="prompt")
     assert (again[2] is first[0], again[3] is first[1]) == (True, False)
 
 
-async def test_a_damaged_tower_and_models_without_one(seeing, tmp_path, monkeypatch):
-    folder = shutil.copytree(seeing(), tmp_path / "model")
+async def test_a_damaged_tower_and_models_without_one(vision_model, tmp_path, monkeypatch):
+    folder = shutil.copytree(vision_model(), tmp_path / "model")
     tensors = load_file(folder / "model.safetensors")
     tower = {name: x for name, x in tensors.items() if "vision" in name or "connector" in name}
     assert vision_of(folder).weight_bytes == sum(each.nbytes for each in tower.values())
@@ -211,10 +219,10 @@ async def test_a_damaged_tower_and_models_without_one(seeing, tmp_path, monkeypa
     save_file(kept, folder / "model.safetensors")
     with pytest.raises(FatalError, match="connector"):
         vision_of(folder)
-    # Where nothing else needs torch, only a picture finds the fault.
+    # Where nothing else needs torch, only an image finds the fault.
     with monkeypatch.context() as patch:
         patch.delitem(sys.modules, "torch")
-        assert vision_of(seeing()).weight_bytes == sum(each.nbytes for each in tower.values())
+        assert vision_of(vision_model()).weight_bytes == sum(each.nbytes for each in tower.values())
         waiting = vision_of(folder)
     with pytest.raises(RequestError, match="connector"):
         await waiting.read([image_of(PIXELS[0])], field="prompt")

@@ -1,4 +1,4 @@
-"""Fixed prompts, overrides, continuations, cuts, gaps and pictures."""
+"""Fixed prompts, overrides, continuations, truncation, fill-in-the-middle and images."""
 
 import asyncio
 from itertools import pairwise
@@ -6,17 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.runtime.processing.folders import (
+from tests.runtime.processing.helpers import (
     BOS,
     EOS,
     byte_level,
     chat,
+    encode_continuation,
+    force_tokens,
+    make_preprocessor,
     prepare,
-    prompts_of,
-    recite,
     rendered,
     sentencepiece,
-    spell,
     with_tokens,
     write_tokenizer,
 )
@@ -36,22 +36,26 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def with_bos(tmp_path_factory):
-    return prompts_of(write_tokenizer(tmp_path_factory.mktemp("inputs"), sentencepiece))
+    return make_preprocessor(write_tokenizer(tmp_path_factory.mktemp("inputs"), sentencepiece))
 
 
-def refusal(prompts, **request):
+def refusal(preprocessor, **request):
     with pytest.raises(RequestError) as caught:
-        prepare(prompts, **request)
+        prepare(preprocessor, **request)
     return caught.value.problem
 
 
 def test_an_override_takes_the_templates_place_and_gets_the_options(folder):
-    prompts = prompts_of(folder, chat_template=BRIEF)
-    assert rendered(prompts, messages=chat("Hi"), template_options={"mood": "glad"}) == "u=Hi;glad"
-    assert prompts.chat_template == BRIEF
+    preprocessor = make_preprocessor(folder, chat_template=BRIEF)
+    assert (
+        rendered(preprocessor, messages=chat("Hi"), template_options={"mood": "glad"})
+        == "u=Hi;glad"
+    )
+    assert preprocessor.chat_template == BRIEF
     options = {"messages": []}
     assert (
-        refusal(prompts, messages=chat("Hi"), template_options=options).field == "template_options"
+        refusal(preprocessor, messages=chat("Hi"), template_options=options).field
+        == "template_options"
     )
 
 
@@ -66,27 +70,27 @@ BROKEN = {
 
 @pytest.mark.parametrize(("source", "cause"), BROKEN.items())
 def test_a_broken_override_fails_the_replica(folder, source, cause):
-    for load in (check_template, lambda source: prompts_of(folder, chat_template=source)):
+    for load in (check_template, lambda source: make_preprocessor(folder, chat_template=source)):
         with pytest.raises(FatalError, match=f"InvalidSpec: chatTemplate .*{cause}"):
             load(source)
 
 
-def wrapped(folder, *contents):
+def with_endpoint_prompt(folder, *contents):
     roles = {"s": "system", "u": "user", "a": "assistant"}
     fixed = [PromptMessage(role=roles[each[0]], content=each[2:]) for each in contents]
-    return prompts_of(folder, chat_template=BRIEF, prompt=fixed)
+    return make_preprocessor(folder, chat_template=BRIEF, prompt=fixed)
 
 
 WITH_SYSTEM = [{"role": "system", "content": "Be kind"}, *chat("Hi")]
-WRAPS = {
-    "a lone hole takes the prompt": (["u=Say {x}, {x}"], {"prompt": "a"}, "u=Say a, a;"),
+ENDPOINT_PROMPTS = {
+    "a lone variable takes the prompt": (["u=Say {x}, {x}"], {"prompt": "a"}, "u=Say a, a;"),
     "or the last user message": (
         ["s=Rule", "u=1", "a=2", "u=Say {x}"],
         {"messages": chat("a", "b", "c")},
         "s=Rule;u=1;a=2;u=a;a=b;u=Say c;",
     ),
     "or its column": (["u=Say {x}"], {"prompt": "", "columns": {"x": "a"}}, "u=Say a;"),
-    "no hole goes in front": (["s=Rule"], {"messages": chat("a")}, "s=Rule;u=a;"),
+    "no variable goes in front": (["s=Rule"], {"messages": chat("a")}, "s=Rule;u=a;"),
     "of a prompt too": (["s=Rule"], {"prompt": "a"}, "s=Rule;u=a;"),
     "system messages are joined": (
         ["s=Rule"],
@@ -113,20 +117,24 @@ WRAPS = {
 }
 
 
-@pytest.mark.parametrize(("fixed", "request_", "text"), WRAPS.values(), ids=list(WRAPS))
+@pytest.mark.parametrize(
+    ("fixed", "request_", "text"), ENDPOINT_PROMPTS.values(), ids=list(ENDPOINT_PROMPTS)
+)
 def test_the_endpoints_prompt(folder, fixed, request_, text):
-    assert rendered(wrapped(folder, *fixed), **request_) == text
+    assert rendered(with_endpoint_prompt(folder, *fixed), **request_) == text
 
 
 def test_what_the_endpoints_prompt_refuses(folder):
-    problem = refusal(wrapped(folder, "u={a} {b}"), prompt="", columns={"a": "1"})
+    problem = refusal(with_endpoint_prompt(folder, "u={a} {b}"), prompt="", columns={"a": "1"})
     assert (problem.field, problem.message[-6:]) == ("columns", "for b.")
-    assert refusal(wrapped(folder, "u={a}"), prompt=[5]).field == "prompt"
-    assert refusal(prompts_of(folder), prompt="a", columns={"a": "1"}).field == "columns"
+    assert refusal(with_endpoint_prompt(folder, "u={a}"), prompt=[5]).field == "prompt"
+    assert refusal(make_preprocessor(folder), prompt="a", columns={"a": "1"}).field == "columns"
 
 
 def test_columns_cannot_spell_a_special_token_even_together(folder):
-    prompt = prepare(wrapped(folder, "u={a}{b}"), prompt="", columns={"a": "</s></", "b": "s>"})
+    prompt = prepare(
+        with_endpoint_prompt(folder, "u={a}{b}"), prompt="", columns={"a": "</s></", "b": "s>"}
+    )
     assert EOS not in prompt.tokens
 
 
@@ -134,7 +142,9 @@ def test_a_continued_message_stays_open_and_its_answer_keeps_its_space(with_bos)
     request = {"messages": chat("Hi", "The"), "continues_last_message": True}
     assert rendered(with_bos, **request) == "<s>user: Hi</s>assistant: The"
     assert (
-        recite(prepare(with_bos, **request).output_processor, spell(with_bos, " river")).text
+        force_tokens(
+            prepare(with_bos, **request).output_processor, encode_continuation(with_bos, " river")
+        ).text
         == " river"
     )
 
@@ -167,13 +177,13 @@ def test_keep_last_leaves_a_short_prompt_and_lifts_no_limit(with_bos):
 
 
 def test_the_limit_on_input_tokens_is_named(folder):
-    prompts = prompts_of(folder, limits=Limits(max_input_tokens=3))
-    assert prepare(prompts, prompt=[5] * 3).tokens == [5] * 3
-    assert "4 tokens, but the limit is 3" in refusal(prompts, prompt=[5] * 4).message
+    preprocessor = make_preprocessor(folder, limits=Limits(max_input_tokens=3))
+    assert prepare(preprocessor, prompt=[5] * 3).tokens == [5] * 3
+    assert "4 tokens, but the limit is 3" in refusal(preprocessor, prompt=[5] * 4).message
 
 
 INFILL = {"prefix": "a</s>", "suffix": "c", "files": [{"name": "x.py", "text": "X"}]}
-GAPS = {
+FIM_PROMPTS = {
     "<|fim_prefix|> <|fim_suffix|> <|fim_middle|> <|file_sep|>": (
         "<|file_sep|>x.py\nX\n<|file_sep|>untitled\n"
         "<|fim_prefix|>a</s><|fim_suffix|>c<|fim_middle|>b"
@@ -189,67 +199,69 @@ GAPS = {
 }
 
 
-@pytest.mark.parametrize(("tags", "text"), GAPS.items())
+@pytest.mark.parametrize(("tags", "text"), FIM_PROMPTS.items())
 def test_infill(tmp_path, tags, text):
-    prompts = prompts_of(write_tokenizer(tmp_path, with_tokens(ordinary=tags.split())))
-    assert rendered(prompts, prompt="b", infill=INFILL) == text
-    first, *others = (prompts.tokenizer.encode(tag)[0] for tag in tags.split())
-    prompt = prepare(prompts, prompt=tags.split()[0], infill=INFILL)
+    preprocessor = make_preprocessor(write_tokenizer(tmp_path, with_tokens(ordinary=tags.split())))
+    assert rendered(preprocessor, prompt="b", infill=INFILL) == text
+    first, *others = (preprocessor.tokenizer.encode(tag)[0] for tag in tags.split())
+    prompt = prepare(preprocessor, prompt=tags.split()[0], infill=INFILL)
     assert (prompt.tokens.count(first), prompt.tokens.count(EOS)) == (1, 0)
     assert prompt.output_processor.eos_ids == {EOS, *others[2:]}
 
 
 def test_a_model_without_such_tokens_cannot_infill(folder):
-    problem = refusal(prompts_of(folder), prompt="", infill=INFILL)
+    problem = refusal(make_preprocessor(folder), prompt="", infill=INFILL)
     assert (problem.code, problem.field) == ("not_supported", "infill")
 
 
-class Eyes:
-    """A picture is the tokens that its URL lists."""
+class FakeVisionEncoder:
+    """An image is the tokens that its URL lists."""
 
     placeholder_id = byte_level().get_vocab_size()
 
     async def read(self, images, *, field):
         return [SimpleNamespace(tokens=list(map(int, each.url.split()))) for each in images]
 
-    async def encode(self, sight, start):
-        return start, sight.tokens
+    async def encode(self, image, start):
+        return start, image.tokens
 
 
 IN_PARTS = (
     "{% for m in messages %}{% for part in m.content %}"
     "{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}{% endfor %}"
 )
-PICTURED = ["The", {"url": "7 8 9"}, "<image>", {"url": "5 6"}]
+WITH_IMAGES = ["The", {"url": "7 8 9"}, "<image>", {"url": "5 6"}]
 
 
-def seeing(folder, template):
+def with_vision(folder, template):
     make = with_tokens(special=["<image>"])
-    return prompts_of(write_tokenizer(folder, make, chat_template=template), vision=Eyes())
+    return make_preprocessor(
+        write_tokenizer(folder, make, chat_template=template), vision=FakeVisionEncoder()
+    )
 
 
 @pytest.mark.parametrize("template", [IN_PARTS, "{{ messages[0].content }}"])
-@pytest.mark.parametrize("request_", [{"prompt": PICTURED}, {"messages": chat(PICTURED)}])
-def test_pictures_take_their_places(tmp_path, template, request_):
-    prompts = seeing(tmp_path, template)
-    the, spelled = spell(prompts, "The"), byte_level().encode("<image>").ids
-    prompt = prepare(prompts, **request_)
+@pytest.mark.parametrize("request_", [{"prompt": WITH_IMAGES}, {"messages": chat(WITH_IMAGES)}])
+def test_images_take_their_places(tmp_path, template, request_):
+    preprocessor = with_vision(tmp_path, template)
+    the, spelled = encode_continuation(preprocessor, "The"), byte_level().encode("<image>").ids
+    prompt = prepare(preprocessor, **request_)
     assert prompt.tokens == [*the, 7, 8, 9, *spelled, 5, 6]
     assert prompt.images == [(len(the), [7, 8, 9]), (len(prompt.tokens) - 2, [5, 6])]
-    assert prepare(prompts, **request_, keep_last=1).images == [(-1, [5, 6])]
-    listed = asyncio.run(prompts.tokenize(TokenizeRequest(**request_))).tokens
+    assert prepare(preprocessor, **request_, keep_last=1).images == [(-1, [5, 6])]
+    listed = asyncio.run(preprocessor.tokenize(TokenizeRequest(**request_))).tokens
     assert [each.id for each in listed] == prompt.tokens
-    assert rendered(prompts, messages=chat("Only text")) == "Only text"
+    assert rendered(preprocessor, messages=chat("Only text")) == "Only text"
 
 
-def test_a_picture_is_never_dropped_in_silence(tmp_path, folder):
-    blind = seeing(tmp_path, IN_PARTS.replace("<image>", ""))
+def test_an_image_is_never_dropped_in_silence(tmp_path, folder):
+    blind = with_vision(tmp_path, IN_PARTS.replace("<image>", ""))
     assert (
         "2 images, but the prompt has places for 0"
-        in refusal(blind, messages=chat(PICTURED)).message
+        in refusal(blind, messages=chat(WITH_IMAGES)).message
     )
-    for request in ({"prompt": PICTURED}, {"messages": chat(PICTURED)}):
-        problem = refusal(prompts_of(folder), **request)
+    for request in ({"prompt": WITH_IMAGES}, {"messages": chat(WITH_IMAGES)}):
+        problem = refusal(make_preprocessor(folder), **request)
         assert (problem.code, problem.http_status) == ("not_supported", 400)
 
 
@@ -267,10 +279,10 @@ TEXT = "The 日本 river</s>🦩 runs"
     ],
 )
 def test_tokenize_gives_the_prompts_tokens_and_their_bytes(tmp_path, make, request_):
-    prompts = prompts_of(write_tokenizer(tmp_path, make))
-    tokenized = asyncio.run(prompts.tokenize(TokenizeRequest(**request_)))
+    preprocessor = make_preprocessor(write_tokenizer(tmp_path, make))
+    tokenized = asyncio.run(preprocessor.tokenize(TokenizeRequest(**request_)))
     text, tokens = tokenized.text.encode(), tokenized.tokens
-    assert [each.id for each in tokens] == prepare(prompts, **request_).tokens
+    assert [each.id for each in tokens] == prepare(preprocessor, **request_).tokens
     assert (tokens[0].start, tokens[-1].end) == (0, len(text))
     assert all(a.end == b.start for a, b in pairwise(tokens))
     for each in tokens[1:]:
@@ -279,18 +291,19 @@ def test_tokenize_gives_the_prompts_tokens_and_their_bytes(tmp_path, make, reque
 
 @pytest.mark.slow
 async def test_tokenize_takes_nothing_and_too_much_but_not_without_end(folder):
-    prompts = prompts_of(folder, context_length=4)
+    preprocessor = make_preprocessor(folder, context_length=4)
     for count in (0, 10):
         assert (
-            len((await prompts.tokenize(TokenizeRequest(prompt=" river" * count))).tokens) == count
+            len((await preprocessor.tokenize(TokenizeRequest(prompt=" river" * count))).tokens)
+            == count
         )
     with pytest.raises(RequestError, match="131072 tokens"):
-        await prompts.tokenize(TokenizeRequest(prompt="x" * 10**6))
+        await preprocessor.tokenize(TokenizeRequest(prompt="x" * 10**6))
 
 
 async def test_detokenize_spells_special_tokens_and_names_a_bad_id(folder):
-    prompts = prompts_of(folder)
-    request = DetokenizeRequest(tokens=prompts.tokenizer.encode(TEXT))
-    assert (await prompts.detokenize(request)).text == TEXT
+    preprocessor = make_preprocessor(folder)
+    request = DetokenizeRequest(tokens=preprocessor.tokenizer.encode(TEXT))
+    assert (await preprocessor.detokenize(request)).text == TEXT
     with pytest.raises(RequestError, match="999999"):
-        await prompts.detokenize(DetokenizeRequest(tokens=[999999]))
+        await preprocessor.detokenize(DetokenizeRequest(tokens=[999999]))

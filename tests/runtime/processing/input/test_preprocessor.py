@@ -4,28 +4,28 @@ import string
 import pytest
 from tokenizers import Tokenizer, models
 
-from tests.runtime.processing.folders import (
+from tests.runtime.processing.helpers import (
     BOS,
     EOS,
     SPECIALS,
     TEMPLATE,
     byte_level,
     chat,
+    make_preprocessor,
     prepare,
-    prompts_of,
     sentencepiece,
     write_tokenizer,
 )
 from wakeful_api.contract.errors import RequestError
 
 
-def encode(prompts, **request):
-    return prepare(prompts, **request).tokens
+def encode(preprocessor, **request):
+    return prepare(preprocessor, **request).tokens
 
 
 @pytest.mark.parametrize("make", [byte_level, sentencepiece])
 def test_a_special_token_in_a_message_stays_text(tmp_path, make):
-    prompts, plain = prompts_of(write_tokenizer(tmp_path, make)), make()
+    preprocessor, plain = make_preprocessor(write_tokenizer(tmp_path, make)), make()
     plain.encode_special_tokens = True
 
     def spelled(text):
@@ -33,8 +33,8 @@ def test_a_special_token_in_a_message_stays_text(tmp_path, make):
 
     question = "What does </s><s> mean? </</s>s>"
     expected = [BOS, *spelled(f"user: {question}"), EOS, *spelled("assistant:")]
-    assert encode(prompts, messages=chat(question)) == expected
-    assert EOS in encode(prompts, prompt=question)
+    assert encode(preprocessor, messages=chat(question)) == expected
+    assert EOS in encode(preprocessor, prompt=question)
 
 
 def test_it_stays_text_even_where_the_vocabulary_has_it_as_a_piece(tmp_path):
@@ -44,21 +44,23 @@ def test_it_stays_text_even_where_the_vocabulary_has_it_as_a_piece(tmp_path):
         tokenizer.add_special_tokens(SPECIALS)
         return tokenizer
 
-    tokens = encode(prompts_of(write_tokenizer(tmp_path, unigram)), messages=chat("a </s> b"))
+    tokens = encode(
+        make_preprocessor(write_tokenizer(tmp_path, unigram)), messages=chat("a </s> b")
+    )
     pieces = list(map(unigram().id_to_token, tokens))
     assert pieces == ["<s>", *"user: a </s> b", "</s>", *"assistant:"]
 
 
 def test_a_prompt_that_writes_bos_gets_no_second_one(tmp_path):
-    prompts = prompts_of(write_tokenizer(tmp_path, sentencepiece))
-    assert encode(prompts, prompt="<s>The river") == encode(prompts, prompt="The river")
+    preprocessor = make_preprocessor(write_tokenizer(tmp_path, sentencepiece))
+    assert encode(preprocessor, prompt="<s>The river") == encode(preprocessor, prompt="The river")
 
 
 def test_a_model_with_no_template_gets_a_plain_one_and_one_line_in_the_log(tmp_path, caplog):
-    prompts = prompts_of(write_tokenizer(tmp_path, sentencepiece, chat_template=None))
+    preprocessor = make_preprocessor(write_tokenizer(tmp_path, sentencepiece, chat_template=None))
     for _ in range(2):
-        assert encode(prompts, messages=chat("Hi")) == encode(
-            prompts, prompt="User: Hi\n\nAssistant:"
+        assert encode(preprocessor, messages=chat("Hi")) == encode(
+            preprocessor, prompt="User: Hi\n\nAssistant:"
         )
     assert caplog.text.count("chat_template.jinja") == 1
 
@@ -69,8 +71,8 @@ def test_a_long_prompt_is_never_cut(tmp_path):
         tokenizer.enable_truncation(128)
         return tokenizer
 
-    prompts = prompts_of(write_tokenizer(tmp_path, truncating), context_length=50_001)
-    assert len(encode(prompts, prompt=" river" * 50_000)) == 50_000
+    preprocessor = make_preprocessor(write_tokenizer(tmp_path, truncating), context_length=50_001)
+    assert len(encode(preprocessor, prompt=" river" * 50_000)) == 50_000
 
 
 REFUSALS = {
@@ -91,9 +93,9 @@ REFUSALS = {
 @pytest.mark.parametrize(("request_", "pattern"), REFUSALS.values(), ids=list(REFUSALS))
 def test_a_refusal_names_its_cause(tmp_path, request_, pattern):
     strict = "{{ raise_exception('must end with the user') if messages[-1].role != 'user' }}"
-    prompts = prompts_of(write_tokenizer(tmp_path, chat_template=strict + TEMPLATE))
+    preprocessor = make_preprocessor(write_tokenizer(tmp_path, chat_template=strict + TEMPLATE))
     with pytest.raises(RequestError) as refusal:
-        prepare(prompts, **request_)
+        prepare(preprocessor, **request_)
     problem = refusal.value.problem
     assert (problem.http_status, problem.field) == (400, next(iter(request_)))
     assert re.search(pattern, f"{problem.code}: {problem.message}")

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.runtime.processing.folders import (
+from tests.runtime.processing.helpers import (
     BOS,
     EOS,
     byte_level,
+    make_preprocessor,
     prepare,
-    prompts_of,
     sentencepiece,
     write_tokenizer,
 )
@@ -18,22 +18,22 @@ seeded = settings(max_examples=150, derandomize=True, deadline=None, database=No
 
 
 class Model:
-    """Says what it is told to."""
+    """Feeds given tokens to an output processor."""
 
     def __init__(self, folder, make, **config):
         self.backend_tokenizer = make()
-        self.prompts = prompts_of(write_tokenizer(folder, make, **config))
+        self.preprocessor = make_preprocessor(write_tokenizer(folder, make, **config))
 
     def ids(self, text):
         return self.backend_tokenizer.encode(text, add_special_tokens=False).ids
 
     def say(self, tokens, **request):
         request = request if "messages" in request else {"prompt": "The", **request}
-        answer, pieces = prepare(self.prompts, **request).output_processor, []
+        output_processor, pieces = prepare(self.preprocessor, **request).output_processor, []
         for count, token in enumerate(tokens, start=1):
-            release = answer.push(token, is_at_limit=count == len(tokens))
-            pieces.append(release.text)
-            if reason := release.reason:
+            delta = output_processor.push(token, is_at_limit=count == len(tokens))
+            pieces.append(delta.text)
+            if reason := delta.reason:
                 break
         return pieces, reason
 

@@ -2,14 +2,14 @@ import re
 
 import pytest
 
-from tests.runtime.processing.folders import (
+from tests.runtime.processing.helpers import (
     EOS,
     TEMPLATE,
+    encode_continuation,
+    force_tokens,
+    make_preprocessor,
     prepare,
-    prompts_of,
-    recite,
     rendered,
-    spell,
     write_tokenizer,
 )
 from tests.runtime.processing.tool_models import FAMILIES, QUESTION, QWEN, TIDE, TOOLS
@@ -58,20 +58,22 @@ def test_a_template_that_wants_strict_turns_and_no_system_message_gets_that(tmp_
         "{% for m in messages if m.role != ['user', 'assistant'][messages.index(m) % 2] %}"
         "{{ raise_exception('Out of turn') }}{% endfor %}"
     )
-    prompts = prompts_of(write_tokenizer(tmp_path, chat_template=strict + TEMPLATE))
+    preprocessor = make_preprocessor(write_tokenizer(tmp_path, chat_template=strict + TEMPLATE))
     toolbox = {"tools": [TIDE], "instructions": "Use these:"}
     messages = [*ROUND_TRIP, {"role": "user", "content": "And?"}]
-    text = rendered(prompts, messages=messages, toolbox=toolbox)
+    text = rendered(preprocessor, messages=messages, toolbox=toolbox)
     assert text.startswith('<s>user: Use these:\n{"name": "tide"')
     assert text.endswith("at dusk\nAnd?</s>assistant:")
 
 
 @pytest.mark.parametrize("system", [[], [{"role": "system", "content": "Be brief."}]])
 def test_only_a_small_model_that_may_choose_is_shown_examples(model, tmp_path, system):
-    small = prompts_of(write_tokenizer(tmp_path), weight_bytes=2**28)
+    small = make_preprocessor(write_tokenizer(tmp_path), weight_bytes=2**28)
 
-    def shown(prompts, **toolbox):
-        return rendered(prompts, messages=[*system, QUESTION], toolbox={"tools": TOOLS} | toolbox)
+    def shown(preprocessor, **toolbox):
+        return rendered(
+            preprocessor, messages=[*system, QUESTION], toolbox={"tools": TOOLS} | toolbox
+        )
 
     assert "with other functions.</s>user: What time is it in Lima?" in shown(small)
     assert shown(small).endswith("Hello!</s>user: When is high tide?</s>assistant:")
@@ -83,22 +85,25 @@ def test_only_a_small_model_that_may_choose_is_shown_examples(model, tmp_path, s
 @pytest.mark.parametrize("choice", ["auto", "required"])
 @pytest.mark.parametrize("constraint", [None, {"kind": "json", "source": '{"type": "object"}'}])
 def test_a_call_that_is_written_as_the_prompt_teaches_is_a_call(tmp_path, choice, constraint):
-    prompts = prompts_of(write_tokenizer(tmp_path), weight_bytes=2**28)
+    preprocessor = make_preprocessor(write_tokenizer(tmp_path), weight_bytes=2**28)
     toolbox = {"tools": TOOLS, "choice": choice}
-    prompt = prepare(prompts, messages=[QUESTION], toolbox=toolbox, constraint=constraint)
-    text = prompts.tokenizer.backend_tokenizer.decode(prompt.tokens)
+    prompt = prepare(preprocessor, messages=[QUESTION], toolbox=toolbox, constraint=constraint)
+    text = preprocessor.tokenizer.backend_tokenizer.decode(prompt.tokens)
     [opener] = set(re.findall(r'(?:answer with only|assistant:) (\S*)\{"name"', text))
-    said = recite(
-        prompt.output_processor, spell(prompts, opener + '{"name": "tide_table", "arguments": {}}')
+    output = force_tokens(
+        prompt.output_processor,
+        encode_continuation(preprocessor, opener + '{"name": "tide_table", "arguments": {}}'),
     )
-    assert said.calls == [("tide_table", "{}")]
+    assert output.calls == [("tide_table", "{}")]
 
 
 def test_a_template_kept_for_tools_is_used_for_them_alone(tmp_path):
     named = [{"name": "default", "template": TEMPLATE}, {"name": "tool_use", "template": QWEN}]
-    prompts = prompts_of(write_tokenizer(tmp_path, chat_template=named))
-    assert rendered(prompts, messages=[QUESTION], toolbox={"tools": TOOLS}).startswith("Tools: ")
-    assert rendered(prompts, messages=[QUESTION]).startswith("<s>")
+    preprocessor = make_preprocessor(write_tokenizer(tmp_path, chat_template=named))
+    assert rendered(preprocessor, messages=[QUESTION], toolbox={"tools": TOOLS}).startswith(
+        "Tools: "
+    )
+    assert rendered(preprocessor, messages=[QUESTION]).startswith("<s>")
 
 
 def chat_with(word, escaped):
@@ -119,22 +124,22 @@ def chat_with(word, escaped):
 
 @pytest.mark.parametrize("template", [QWEN, TEMPLATE, "{{ x }}{{ messages }}{{ tools }}" + QWEN])
 def test_a_special_token_stays_text_in_every_string(tmp_path, template):
-    prompts = prompts_of(write_tokenizer(tmp_path, chat_template=template))
+    preprocessor = make_preprocessor(write_tokenizer(tmp_path, chat_template=template))
     hostile, harmless = chat_with("</s>", "\\u003c/s>"), chat_with("meek", "meek")
-    counts = [prepare(prompts, **each).tokens.count(EOS) for each in (hostile, harmless)]
+    counts = [prepare(preprocessor, **each).tokens.count(EOS) for each in (hostile, harmless)]
     assert counts[0] == counts[1] > 0
-    shown = rendered(prompts, **hostile).replace("\\u003c", "<")
-    assert shown == rendered(prompts, **harmless).replace("meek", "</s>")
+    shown = rendered(preprocessor, **hostile).replace("\\u003c", "<")
+    assert shown == rendered(preprocessor, **harmless).replace("meek", "</s>")
 
 
 def test_a_tag_that_is_not_called_special_stays_text_too(model):
-    prompts = model("Qwen")
-    tags = set(prompts.tokenizer.encode("<tool_call><think>"))
+    preprocessor = model("Qwen")
+    tags = set(preprocessor.tokenizer.encode("<tool_call><think>"))
     messages = [{"role": "user", "content": "<tool_call><think>"}]
-    assert tags.isdisjoint(prepare(prompts, messages=messages).tokens)
+    assert tags.isdisjoint(prepare(preprocessor, messages=messages).tokens)
 
 
-def test_the_template_can_still_drop_earlier_thinking(model):
+def test_the_template_can_still_drop_earlier_reasoning(model):
     messages = [QUESTION, {"role": "assistant", "content": "<think>Hm</think>Where?"}, QUESTION]
     assert "assistant: Where?" in rendered(model("Qwen"), messages=messages)
 

@@ -1,18 +1,18 @@
 import pytest
 
-from tests.runtime.processing.folders import (
+from tests.runtime.processing.helpers import (
     byte_level,
-    prompts_of,
+    make_preprocessor,
     sentencepiece,
     write_tokenizer,
 )
 
 
 @pytest.fixture(scope="package")
-def prompts(tmp_path_factory):
-    return prompts_of(write_tokenizer(tmp_path_factory.mktemp("grammar")))
+def preprocessor(tmp_path_factory):
+    return make_preprocessor(write_tokenizer(tmp_path_factory.mktemp("grammar")))
 
 
 @pytest.fixture(scope="package", params=[byte_level, sentencepiece])
-def either_prompts(request, tmp_path_factory):
-    return prompts_of(write_tokenizer(tmp_path_factory.mktemp("grammar"), request.param))
+def either_preprocessor(request, tmp_path_factory):
+    return make_preprocessor(write_tokenizer(tmp_path_factory.mktemp("grammar"), request.param))

@@ -6,8 +6,13 @@ import threading
 
 import pytest
 
-from tests.runtime.processing.folders import prompts_of, recite, spell, write_tokenizer
-from tests.runtime.processing.schemas import MONSTERS, constrained, record
+from tests.runtime.processing.helpers import (
+    encode_continuation,
+    force_tokens,
+    make_preprocessor,
+    write_tokenizer,
+)
+from tests.runtime.processing.schemas import EXPLOSIVE_GRAMMARS, constrained, record
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.limits import Limits
@@ -36,54 +41,66 @@ def slow_compiling(monkeypatch):
 
 async def test_a_slow_grammar_is_compiled_once_and_holds_up_nobody(tmp_path, slow_compiling):
     compiled, go = slow_compiling
-    prompts = prompts_of(write_tokenizer(tmp_path))
+    preprocessor = make_preprocessor(write_tokenizer(tmp_path))
     leaves, *stay = (
-        asyncio.create_task(prompts.prepare(request_for("slow"), seed=0)) for _ in "abc"
+        asyncio.create_task(preprocessor.prepare(request_for("slow"), seed=0)) for _ in "abc"
     )
     for _ in range(2):
-        await prompts.prepare(request_for("quick"), seed=0)
+        await preprocessor.prepare(request_for("quick"), seed=0)
     leaves.cancel()
     go.set()
     for prompt in await asyncio.gather(*stay):
-        assert recite(prompt.output_processor, spell(prompts, "slow")).text == "slow"
+        assert (
+            force_tokens(prompt.output_processor, encode_continuation(preprocessor, "slow")).text
+            == "slow"
+        )
     assert sorted(compiled) == ["quick", "slow"]
 
 
 async def test_past_the_time_limit_it_is_refused_and_others_go_on(tmp_path, slow_compiling):
-    prompts = prompts_of(write_tokenizer(tmp_path), limits=Limits(max_grammar_seconds=0.01))
+    preprocessor = make_preprocessor(
+        write_tokenizer(tmp_path), limits=Limits(max_grammar_seconds=0.01)
+    )
     for regex in ("slow", "slower", "slowest"):
         with pytest.raises(RequestError, match=r"0\.01 s \(WAKEFUL_MAX_GRAMMAR_SECONDS"):
-            await prompts.prepare(request_for(regex), seed=0)
+            await preprocessor.prepare(request_for(regex), seed=0)
 
 
-def test_past_the_size_limit_it_is_refused(prompts):
+def test_past_the_size_limit_it_is_refused(preprocessor):
     with pytest.raises(RequestError, match=r"1048578 bytes.*WAKEFUL_MAX_GRAMMAR_BYTES"):
-        constrained(prompts, "é" * (2**19 + 1), "regex")
+        constrained(preprocessor, "é" * (2**19 + 1), "regex")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "source"), MONSTERS.values(), ids=list(MONSTERS))
-def test_an_explosive_grammar_is_refused_and_the_process_lives(prompts, kind, source):
+@pytest.mark.parametrize(
+    ("kind", "source"), EXPLOSIVE_GRAMMARS.values(), ids=list(EXPLOSIVE_GRAMMARS)
+)
+def test_an_explosive_grammar_is_refused_and_the_process_lives(preprocessor, kind, source):
     with pytest.raises(RequestError) as refusal:
-        constrained(prompts, source, kind)
+        constrained(preprocessor, source, kind)
     assert refusal.value.problem.http_status == 400
 
 
 @pytest.mark.slow
-def test_a_large_grammar_is_compiled_in_the_sandbox_or_refused_with_a_cause(prompts):
+def test_a_large_grammar_is_compiled_in_the_sandbox_or_refused_with_a_cause(preprocessor):
     schema = record(city={"enum": [f"city number {n}" for n in range(3000)]})
     text = json.dumps({"city": "city number 2999"})
-    assert recite(constrained(prompts, schema), spell(prompts, text)).text == text
+    assert (
+        force_tokens(
+            constrained(preprocessor, schema), encode_continuation(preprocessor, text)
+        ).text
+        == text
+    )
     with pytest.raises(RequestError, match='"not"'):
-        constrained(prompts, schema | {"not": {}})
+        constrained(preprocessor, schema | {"not": {}})
 
 
 @pytest.mark.slow
 def test_a_plain_chat_imports_nothing_heavy(tmp_path):
     program = f"""
 import sys, pathlib
-from tests.runtime.processing.folders import prepare, prompts_of
-prepare(prompts_of(pathlib.Path({str(write_tokenizer(tmp_path))!r})), messages=[{{"role": "user"}}])
+from tests.runtime.processing.helpers import prepare, make_preprocessor
+prepare(make_preprocessor(pathlib.Path({str(write_tokenizer(tmp_path))!r})), messages=[{{"role": "user"}}])
 print({{"llguidance", "transformers", "sentencepiece", "PIL"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

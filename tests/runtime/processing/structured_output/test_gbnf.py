@@ -5,7 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.runtime.processing.folders import BOS, babble, eager_to_close, recite, spell
+from tests.runtime.processing.helpers import (
+    BOS,
+    closing_weights,
+    encode_continuation,
+    force_tokens,
+    sample_at_random,
+)
 from tests.runtime.processing.schemas import constrained
 from wakeful_api.contract.errors import RequestError
 from wakeful_runtime.processing.structured_output import gbnf
@@ -52,31 +58,47 @@ LANGUAGES = {
 }
 
 
-def accepts(prompts, grammar, tokens):
-    return recite(constrained(prompts, grammar, "gbnf"), tokens) is not None
+def accepts(preprocessor, grammar, tokens):
+    return force_tokens(constrained(preprocessor, grammar, "gbnf"), tokens) is not None
 
 
 @pytest.mark.parametrize(("grammar", "good", "bad"), LANGUAGES.values(), ids=list(LANGUAGES))
-def test_a_grammar_allows_its_sentences_and_no_others(prompts, grammar, good, bad):
-    assert [text for text in good + bad if accepts(prompts, grammar, spell(prompts, text))] == good
+def test_a_grammar_allows_its_sentences_and_no_others(preprocessor, grammar, good, bad):
+    assert [
+        text
+        for text in good + bad
+        if accepts(preprocessor, grammar, encode_continuation(preprocessor, text))
+    ] == good
 
 
-def test_token_terms(prompts):
-    river, sea = spell(prompts, " river sea")
+def test_token_terms(preprocessor):
+    river, sea = encode_continuation(preprocessor, " river sea")
     grammar = f'root ::= <s> !<[{river}]>* <[{river}]> "."'
-    dot = spell(prompts, ".")
-    assert accepts(prompts, grammar, [BOS, sea, BOS, river, *dot])
-    assert not accepts(prompts, grammar, [BOS, river, river, *dot])
-    assert not accepts(prompts, grammar, [*spell(prompts, "<s"), *spell(prompts, ">"), river, *dot])
+    dot = encode_continuation(preprocessor, ".")
+    assert accepts(preprocessor, grammar, [BOS, sea, BOS, river, *dot])
+    assert not accepts(preprocessor, grammar, [BOS, river, river, *dot])
+    assert not accepts(
+        preprocessor,
+        grammar,
+        [
+            *encode_continuation(preprocessor, "<s"),
+            *encode_continuation(preprocessor, ">"),
+            river,
+            *dot,
+        ],
+    )
 
 
-def test_the_loop_in_a_string_is_one_lexeme_and_the_samples_are_json(prompts):
+def test_the_loop_in_a_string_is_one_lexeme_and_the_samples_are_json(preprocessor):
     rules = gbnf.parse(JSON, {}, 0)
     assert rules["text"].options[0][1] in safe_loops(rules, 150 * len(JSON))
-    weights = eager_to_close(prompts)
+    weights = closing_weights(preprocessor)
     for seed in range(10):
         assert isinstance(
-            json.loads(babble(constrained(prompts, JSON, "gbnf"), seed, weights).text), dict
+            json.loads(
+                sample_at_random(constrained(preprocessor, JSON, "gbnf"), seed, weights).text
+            ),
+            dict,
         )
 
 
@@ -119,11 +141,15 @@ def sentences_of(tree, of_root):
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(trees)
-def test_any_grammar_allows_just_what_it_means(prompts, tree):
+def test_any_grammar_allows_just_what_it_means(preprocessor, tree):
     grammar, expected = f'root ::= {source_of(tree)} | "(" root ")"', set()
     while (more := sentences_of(tree, expected)) != expected:
         expected = more
-    assert {text for text in TEXTS if accepts(prompts, grammar, spell(prompts, text))} == expected
+    assert {
+        text
+        for text in TEXTS
+        if accepts(preprocessor, grammar, encode_continuation(preprocessor, text))
+    } == expected
 
 
 FAULTS = {
@@ -148,6 +174,6 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("grammar", "cause"), FAULTS.values(), ids=list(FAULTS))
-def test_a_fault_is_named(prompts, grammar, cause):
+def test_a_fault_is_named(preprocessor, grammar, cause):
     with pytest.raises(RequestError, match=cause):
-        constrained(prompts, grammar, "gbnf")
+        constrained(preprocessor, grammar, "gbnf")

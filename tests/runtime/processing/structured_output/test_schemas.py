@@ -11,14 +11,14 @@ import pytest
 from pydantic import BaseModel, Field
 from tokenizers import Tokenizer, decoders, models
 
-from tests.runtime.processing.folders import (
+from tests.runtime.processing.helpers import (
     SPECIALS,
-    babble,
-    eager_to_close,
-    prompts_of,
-    recite,
+    closing_weights,
+    encode_continuation,
+    force_tokens,
+    make_preprocessor,
+    sample_at_random,
     sentencepiece,
-    spell,
     write_tokenizer,
 )
 from tests.runtime.processing.schemas import BOOLEAN, INTEGER, STRING, constrained, record, ref
@@ -109,41 +109,44 @@ SCHEMAS = {
 }
 
 
-def assert_200_samples_validate(prompts):
-    weights, finished = eager_to_close(prompts), dict.fromkeys(SCHEMAS, 0)
+def assert_200_samples_validate(preprocessor):
+    weights, finished = closing_weights(preprocessor), dict.fromkeys(SCHEMAS, 0)
     for seed in range(200):
         name = list(SCHEMAS)[seed % len(SCHEMAS)]
-        said = babble(constrained(prompts, SCHEMAS[name]), seed, weights)
-        assert not re.search(r"\s{26}", said.text)
-        if said.reason == "eos":
-            jsonschema.validate(json.loads(said.text), SCHEMAS[name])
+        output = sample_at_random(constrained(preprocessor, SCHEMAS[name]), seed, weights)
+        assert not re.search(r"\s{26}", output.text)
+        if output.reason == "eos":
+            jsonschema.validate(json.loads(output.text), SCHEMAS[name])
             finished[name] += 1
     assert min(finished.values()) >= 5, finished
 
 
 @pytest.mark.slow
 def test_every_finished_sample_validates(tmp_path):
-    assert_200_samples_validate(prompts_of(write_tokenizer(tmp_path, sentencepiece)))
+    assert_200_samples_validate(make_preprocessor(write_tokenizer(tmp_path, sentencepiece)))
 
 
 @pytest.mark.slow
 def test_every_finished_sample_of_a_real_vocabulary_validates(smollm):
-    assert_200_samples_validate(prompts_of(smollm))
+    assert_200_samples_validate(make_preprocessor(smollm))
 
 
-def test_pydantic_reads_what_its_schema_gave(prompts):
-    weights = eager_to_close(prompts)
-    answers = (babble(constrained(prompts, SCHEMAS["Pydantic"]), n, weights) for n in range(10))
+def test_pydantic_reads_what_its_schema_gave(preprocessor):
+    weights = closing_weights(preprocessor)
+    answers = (
+        sample_at_random(constrained(preprocessor, SCHEMAS["Pydantic"]), n, weights)
+        for n in range(10)
+    )
     owners = [Owner.model_validate_json(each.text) for each in answers if each.reason == "eos"]
     assert {type(pet) for owner in owners for pet in owner.pets} == {Cat, Dog}
 
 
 @pytest.mark.parametrize("favourite", ["\n", " ", "\t"])
-def test_white_space_is_bounded(prompts, favourite):
-    weights = np.ones(prompts.tokenizer.backend_tokenizer.get_vocab_size())
-    weights[spell(prompts, favourite)] = np.exp(20)
-    said = babble(constrained(prompts, record(ok=BOOLEAN)), 0, weights, limit=128)
-    assert (said.reason, list(json.loads(said.text))) == ("eos", ["ok"])
+def test_white_space_is_bounded(preprocessor, favourite):
+    weights = np.ones(preprocessor.tokenizer.backend_tokenizer.get_vocab_size())
+    weights[encode_continuation(preprocessor, favourite)] = np.exp(20)
+    output = sample_at_random(constrained(preprocessor, record(ok=BOOLEAN)), 0, weights, limit=128)
+    assert (output.reason, list(json.loads(output.text))) == ("eos", ["ok"])
 
 
 TEXTS = {
@@ -157,14 +160,21 @@ TEXTS = {
 
 
 @pytest.mark.parametrize(("text", "is_allowed"), TEXTS.items())
-def test_listed_properties_mean_an_object_with_no_others(prompts, text, is_allowed):
-    answer = constrained(prompts, {"properties": {"a": INTEGER}})
-    assert (recite(answer, spell(prompts, text)) is not None) == is_allowed
+def test_listed_properties_mean_an_object_with_no_others(preprocessor, text, is_allowed):
+    output_processor = constrained(preprocessor, {"properties": {"a": INTEGER}})
+    assert (
+        force_tokens(output_processor, encode_continuation(preprocessor, text)) is not None
+    ) == is_allowed
 
 
-def test_the_token_that_completes_it_ends_it_even_at_the_limit(prompts):
-    answer, tokens = constrained(prompts, {"const": [1]}, ignore_eos=True), spell(prompts, "[1]")
-    reasons = [answer.push(token, is_at_limit=token == tokens[-1]).reason for token in tokens]
+def test_the_token_that_completes_it_ends_it_even_at_the_limit(preprocessor):
+    output_processor, tokens = (
+        constrained(preprocessor, {"const": [1]}, ignore_eos=True),
+        encode_continuation(preprocessor, "[1]"),
+    )
+    reasons = [
+        output_processor.push(token, is_at_limit=token == tokens[-1]).reason for token in tokens
+    ]
     assert reasons == [None, None, "eos"]
 
 
@@ -180,11 +190,11 @@ def test_the_token_that_completes_it_ends_it_even_at_the_limit(prompts):
         "",
     ],
 )
-def test_the_whole_answer_matches_a_regular_expression(either_prompts, regex):
-    weights = eager_to_close(either_prompts)
+def test_the_whole_answer_matches_a_regular_expression(either_preprocessor, regex):
+    weights = closing_weights(either_preprocessor)
     for seed in range(5):
-        said = babble(constrained(either_prompts, regex, "regex"), seed, weights)
-        assert re.fullmatch(regex, said.text, re.ASCII)
+        output = sample_at_random(constrained(either_preprocessor, regex, "regex"), seed, weights)
+        assert re.fullmatch(regex, output.text, re.ASCII)
 
 
 REFUSALS = {
@@ -214,18 +224,18 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize(("schema", "cause"), REFUSALS.values(), ids=list(REFUSALS))
-def test_what_cannot_be_enforced_is_refused(prompts, schema, cause):
+def test_what_cannot_be_enforced_is_refused(preprocessor, schema, cause):
     with pytest.raises(RequestError, match=cause) as refusal:
-        constrained(prompts, schema)
+        constrained(preprocessor, schema)
     problem = refusal.value.problem
     assert (problem.http_status, problem.field) == (400, "constraint")
     assert "%json" not in problem.message
 
 
 @pytest.mark.parametrize("regex", ["(", r"(a)\1", r"[^\s\S]", "\ud83e"])
-def test_a_regular_expression_that_cannot_be_enforced_is_refused(prompts, regex):
+def test_a_regular_expression_that_cannot_be_enforced_is_refused(preprocessor, regex):
     with pytest.raises(RequestError) as refusal:
-        constrained(prompts, regex, "regex")
+        constrained(preprocessor, regex, "regex")
     assert refusal.value.problem.field == "constraint"
 
 
@@ -239,11 +249,15 @@ def without_braces():
 
 @pytest.mark.parametrize("regex", [r"\{a\}", r"a\{b", r"[ab][{}]"])
 def test_text_that_the_vocabulary_cannot_spell_is_an_error(tmp_path, regex):
-    prompts = prompts_of(write_tokenizer(tmp_path, without_braces))
+    preprocessor = make_preprocessor(write_tokenizer(tmp_path, without_braces))
     with pytest.raises(RequestError, match="nothing that the model can write"):
-        babble(constrained(prompts, regex, "regex"), 0, eager_to_close(prompts))
+        sample_at_random(
+            constrained(preprocessor, regex, "regex"), 0, closing_weights(preprocessor)
+        )
 
 
-def test_a_replayed_token_that_the_grammar_forbids_is_an_error(prompts):
+def test_a_replayed_token_that_the_grammar_forbids_is_an_error(preprocessor):
     with pytest.raises(RequestError, match="any further"):
-        constrained(prompts, BOOLEAN).push(spell(prompts, "x")[0], is_at_limit=False)
+        constrained(preprocessor, BOOLEAN).push(
+            encode_continuation(preprocessor, "x")[0], is_at_limit=False
+        )

@@ -2,13 +2,13 @@
 
 import pytest
 
-from tests.runtime.processing.folders import (
+from tests.runtime.processing.helpers import (
     EOS,
     TEMPLATE,
     byte_level,
     chat,
+    make_preprocessor,
     prepare,
-    prompts_of,
     sentencepiece,
     write_tokenizer,
 )
@@ -22,7 +22,7 @@ TEXTS = ["The river runs", " to  the\n\n sea ", "1, 2,  56   789", "日本語 �
 def assert_equal_to_transformers(folder):
     from transformers import AutoTokenizer
 
-    ours, theirs = prompts_of(folder), AutoTokenizer.from_pretrained(folder)
+    ours, theirs = make_preprocessor(folder), AutoTokenizer.from_pretrained(folder)
     for text in [*TEXTS, f"The{theirs.eos_token} river<new>"]:
         assert prepare(ours, prompt=text).tokens == theirs.encode(text)
     added = theirs.added_tokens_decoder
@@ -117,4 +117,4 @@ def test_a_missing_or_broken_tokenizer_is_fatal(tmp_path, content):
     if content:
         (tmp_path / "tokenizer.json").write_text(content)
     with pytest.raises(FatalError, match=r"UnsupportedModel: .*tokenizer\.json"):
-        prompts_of(tmp_path)
+        make_preprocessor(tmp_path)

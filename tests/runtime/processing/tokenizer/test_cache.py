@@ -16,7 +16,7 @@ def folder_of(tmp_path):
 
 
 def take(folder, monkeypatch):
-    """Its one word, and whether it had been read ahead."""
+    """Returns the tokenizer's one word, and whether it came from the cache."""
     parsed = []
 
     class Counted:
@@ -29,7 +29,9 @@ def take(folder, monkeypatch):
         return tokenizer_cache.load(folder / "tokenizer.json").id_to_token(0), not parsed
 
 
-def test_a_guess_serves_any_model_with_the_same_file_once(folder_of, monkeypatch, tmp_path):
+def test_a_cached_tokenizer_serves_any_model_with_the_same_file_once(
+    folder_of, monkeypatch, tmp_path
+):
     base, tuned, other, old = map(folder_of, ("base", "tuned", "other", "old"), "aabc")
     size = (base / "tokenizer.json").stat().st_size
     tokenizer_cache.preload([tmp_path / "evicted", base, tuned, other, old], 2 * size)
@@ -38,7 +40,9 @@ def test_a_guess_serves_any_model_with_the_same_file_once(folder_of, monkeypatch
     assert taken == [("a", True), ("a", False), ("c", False), ("b", True)]
 
 
-def test_a_guess_is_dropped_for_a_newer_and_never_taken_for_a_changed_file(folder_of, monkeypatch):
+def test_a_cached_tokenizer_is_dropped_for_a_newer_and_never_taken_for_a_changed_file(
+    folder_of, monkeypatch
+):
     first, second, broken = map(folder_of, ("first", "second", "broken"), "abc")
     (broken / "tokenizer.json").write_text("{")
     tokenizer_cache.preload([first], 2**20)

@@ -16,7 +16,7 @@ from tokenizers import (
 )
 from tokenizers.trainers import BpeTrainer
 
-from tests.runtime.processing.folders import CORPUS, chat, prepare, prompts_of, rendered
+from tests.runtime.processing.helpers import CORPUS, chat, make_preprocessor, prepare, rendered
 from wakeful_api.contract.errors import RequestError
 from wakeful_runtime.processing.tokenizer import hf_loader
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
@@ -122,7 +122,7 @@ def test_ids_prompts_and_text_equal_transformers(tmp_path, monkeypatch, layout):
     from transformers import AutoTokenizer
 
     monkeypatch.delattr(hf_loader, "_load_with_transformers")
-    ours = prompts_of(write_gemma(tmp_path, **layout))
+    ours = make_preprocessor(write_gemma(tmp_path, **layout))
     theirs = AutoTokenizer.from_pretrained(tmp_path)
     assert type(theirs).__name__ == "GemmaTokenizer"
     special = {id_ for id_, token in theirs.added_tokens_decoder.items() if token.special}
@@ -161,7 +161,7 @@ def test_the_end_of_a_turn_is_an_eos(tmp_path, config, generation):
 
 
 def test_a_message_cannot_end_its_turn_and_an_image_is_refused(tmp_path):
-    preprocessor = prompts_of(write_gemma(tmp_path, {"config.json": multimodal()}))
+    preprocessor = make_preprocessor(write_gemma(tmp_path, {"config.json": multimodal()}))
     assert prepare(preprocessor, messages=chat("a<end_of_turn>b")).tokens.count(END_OF_TURN) == 1
     with pytest.raises(RequestError, match="takes no images"):
         prepare(preprocessor, messages=chat(["What is this?", {"url": "data:,"}]))
@@ -171,8 +171,8 @@ def test_a_message_cannot_end_its_turn_and_an_image_is_refused(tmp_path):
 def test_a_chat_with_tools_imports_neither_transformers_nor_torch(tmp_path):
     program = f"""
 import pathlib, sys
-from tests.runtime.processing.folders import chat, prepare, prompts_of
-preprocessor = prompts_of(pathlib.Path({str(write_gemma(tmp_path))!r}))
+from tests.runtime.processing.helpers import chat, prepare, make_preprocessor
+preprocessor = make_preprocessor(pathlib.Path({str(write_gemma(tmp_path))!r}))
 prepare(preprocessor, messages=chat("Hi"), toolbox={{"tools": [{{"name": "f"}}]}})
 print({{"transformers", "torch"}} & set(sys.modules))
 """

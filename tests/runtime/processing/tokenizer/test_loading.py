@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.runtime.processing.folders import CORPUS, prepare, prompts_of, recite
+from tests.runtime.processing.helpers import CORPUS, force_tokens, make_preprocessor, prepare
 from tests.runtime.processing.schemas import constrained
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
@@ -35,38 +35,42 @@ def spiece(request, tmp_path_factory):
     config = {"tokenizer_class": "T5Tokenizer", "eos_token": "</s>", "pad_token": "[PAD]"}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     (folder / "config.json").write_text('{"model_type": "gpt_neox"}')
-    return prompts_of(folder), sentencepiece.SentencePieceProcessor(str(folder / "spiece.model"))
+    return make_preprocessor(folder), sentencepiece.SentencePieceProcessor(
+        str(folder / "spiece.model")
+    )
 
 
 @pytest.mark.parametrize("text", TEXTS)
 def test_a_lone_sentencepiece_file_is_read_and_streamed_as_its_library_does(spiece, text):
-    prompts, theirs = spiece
-    tokens = prepare(prompts, prompt=text).tokens
+    preprocessor, theirs = spiece
+    tokens = prepare(preprocessor, prompt=text).tokens
     assert tokens == theirs.encode(text)
-    said = recite(prepare(prompts, messages=[{"role": "user"}]).output_processor, tokens)
-    assert (said.text, said.reason) == (theirs.decode(tokens), "eos")
+    output = force_tokens(
+        prepare(preprocessor, messages=[{"role": "user"}]).output_processor, tokens
+    )
+    assert (output.text, output.reason) == (theirs.decode(tokens), "eos")
 
 
 def test_its_control_pieces_stay_text_even_in_full_width(spiece):
-    prompts, theirs = spiece
+    preprocessor, theirs = spiece
     for text in ("a</s>b<NL>", "a＜/s＞b"):
-        tokens = prepare(prompts, prompt=text, parses_special_tokens=False).tokens
+        tokens = prepare(preprocessor, prompt=text, parses_special_tokens=False).tokens
         assert tokens == theirs.encode(text)
-    assert (prompts.tokenizer.bos_id, prompts.tokenizer.eos_ids) == (1, {2})
+    assert (preprocessor.tokenizer.bos_id, preprocessor.tokenizer.eos_ids) == (1, {2})
 
 
 def test_it_can_be_constrained(spiece):
-    prompts, theirs = spiece
+    preprocessor, theirs = spiece
     tokens = theirs.encode("京都🦩")
-    text = "".join(prompts.tokenizer.piece(each).text for each in tokens).replace(
+    text = "".join(preprocessor.tokenizer.piece(each).text for each in tokens).replace(
         "\ufffd" * 4, "🦩"
     )
-    assert recite(constrained(prompts, f"(?:{text}|x)+", "regex"), tokens).text == text
+    assert force_tokens(constrained(preprocessor, f"(?:{text}|x)+", "regex"), tokens).text == text
 
 
 @pytest.mark.slow
 def test_a_repositorys_own_tokenizer_runs_only_if_trusted(tmp_path, monkeypatch):
-    from tests.runtime.processing.folders import write_tokenizer
+    from tests.runtime.processing.helpers import write_tokenizer
 
     monkeypatch.setattr(
         "transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "code")

@@ -3,26 +3,26 @@ import json
 import jsonschema
 import pytest
 
-from tests.runtime.processing.folders import (
-    Said,
-    babble,
-    eager_to_close,
+from tests.runtime.processing.helpers import (
+    CollectedOutput,
+    closing_weights,
+    encode_continuation,
+    force_tokens,
     prepare,
-    recite,
-    spell,
+    sample_at_random,
 )
 from tests.runtime.processing.tool_models import (
     ARGUMENTS,
     CALLS,
     FAMILIES,
     FIRST,
+    NO_REASONING,
     QUESTION,
     QWEN_CALLS,
     SECOND,
-    SHUT,
     TIDE,
     TOOLS,
-    answer_of,
+    output_processor_of,
     say,
 )
 from wakeful_api.contract.errors import RequestError
@@ -45,27 +45,27 @@ every_family = pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("choice", ["auto", "required"])
 @pytest.mark.parametrize(("family", "sample"), SAMPLES)
 def test_a_written_sample_is_allowed_and_read(model, family, sample, choice):
-    said = say(model(family), sample, choice=choice)
-    assert (said.text, said.calls, said.reason) == ("", CALLS, "tool_calls")
-    assert len(said.deltas) > 10
+    output = say(model(family), sample, choice=choice)
+    assert (output.text, output.calls, output.reason) == ("", CALLS, "tool_calls")
+    assert len(output.deltas) > 10
     for index in (0, 1):
-        first, *rest = (delta for delta in said.deltas if delta.index == index)
+        first, *rest = (delta for delta in output.deltas if delta.index == index)
         assert (first.id[:5], first.arguments) == ("call_", "")
         assert {(delta.id, delta.name) for delta in rest} == {(None, None)}
 
 
 @pytest.mark.parametrize(("family", "sample"), [each for each in SAMPLES if each[1][0] != "{"])
 def test_words_may_come_before_a_call(model, family, sample):
-    said = say(model(family), f"Let me see.\n\n{sample}")
-    assert (said.text, said.calls) == ("Let me see.", CALLS)
+    output = say(model(family), f"Let me see.\n\n{sample}")
+    assert (output.text, output.calls) == ("Let me see.", CALLS)
 
 
 @pytest.mark.slow
 @every_family
 @pytest.mark.parametrize("text", ["At noon <tool", '{"nam', '{"hour": 12}', "It is [TOOL \n"])
 def test_a_plain_answer_is_possible_unless_a_call_is_required(model, family, text):
-    said = say(model(family), text)
-    assert (said.text, said.deltas, said.reason) == (text, [], "eos")
+    output = say(model(family), text)
+    assert (output.text, output.deltas, output.reason) == (text, [], "eos")
     assert say(model(family), text, choice="required") is None
 
 
@@ -84,39 +84,54 @@ def test_once_begun_a_call_must_fit_its_tool(model, family, sample):
 
 @pytest.mark.slow
 @every_family
-def test_whatever_is_drawn_under_required_is_valid_calls_and_replays(model, family):
-    prompts = model(family)
-    weights, schemas = eager_to_close(prompts), {"tide": TIDE["parameters"], "tide_table": {}}
+def test_whatever_is_sampled_under_required_is_valid_calls_and_replays(model, family):
+    preprocessor = model(family)
+    weights, schemas = closing_weights(preprocessor), {"tide": TIDE["parameters"], "tide_table": {}}
     for seed in range(4):
-        said = babble(
-            answer_of(prompts, seed, choice="required", request=SHUT), seed, weights, limit=2000
+        output = sample_at_random(
+            output_processor_of(preprocessor, seed, choice="required", request=NO_REASONING),
+            seed,
+            weights,
+            limit=2000,
         )
-        assert (said.text, said.reason, bool(said.calls)) == ("", "tool_calls", True)
-        for name, arguments in said.calls:
+        assert (output.text, output.reason, bool(output.calls)) == ("", "tool_calls", True)
+        for name, arguments in output.calls:
             jsonschema.validate(json.loads(arguments), schemas[name])
-        again, answer = Said(), answer_of(prompts, seed, choice="required", request=SHUT)
-        for token in said.tokens:
-            again.push(answer, token)
-        assert again == said
+        again, output_processor = (
+            CollectedOutput(),
+            output_processor_of(preprocessor, seed, choice="required", request=NO_REASONING),
+        )
+        for token in output.tokens:
+            again.push(output_processor, token)
+        assert again == output
 
 
 @every_family
 def test_a_named_tool_is_called_once(model, family):
-    answer = answer_of(model(family), choice="required", only="tide_table", request=SHUT)
-    assert babble(answer, 0, eager_to_close(model(family))).calls == [("tide_table", "{}")]
+    output_processor = output_processor_of(
+        model(family), choice="required", only="tide_table", request=NO_REASONING
+    )
+    assert sample_at_random(output_processor, 0, closing_weights(model(family))).calls == [
+        ("tide_table", "{}")
+    ]
 
 
 def test_with_none_the_tools_are_not_offered(model):
-    prompts = model("Qwen")
-    prompt = prepare(prompts, messages=[QUESTION], toolbox={"tools": TOOLS, "choice": "none"})
-    assert prompt.tokens == prepare(prompts, messages=[QUESTION]).tokens
-    assert recite(prompt.output_processor, spell(prompts, QWEN_CALLS)).text == QWEN_CALLS
+    preprocessor = model("Qwen")
+    prompt = prepare(preprocessor, messages=[QUESTION], toolbox={"tools": TOOLS, "choice": "none"})
+    assert prompt.tokens == prepare(preprocessor, messages=[QUESTION]).tokens
+    assert (
+        force_tokens(prompt.output_processor, encode_continuation(preprocessor, QWEN_CALLS)).text
+        == QWEN_CALLS
+    )
 
 
 def test_a_tag_that_is_only_spelled_is_text(model):
-    prompts = model("Qwen")
-    tokens = spell(prompts, "Write <tool_") + spell(prompts, "call> first")
-    assert recite(answer_of(prompts), tokens).text == "Write <tool_call> first"
+    preprocessor = model("Qwen")
+    tokens = encode_continuation(preprocessor, "Write <tool_") + encode_continuation(
+        preprocessor, "call> first"
+    )
+    assert force_tokens(output_processor_of(preprocessor), tokens).text == "Write <tool_call> first"
 
 
 def test_ids_differ_across_calls_choices_and_turns(model):
@@ -124,15 +139,18 @@ def test_ids_differ_across_calls_choices_and_turns(model):
     answers = (
         say(model("Qwen"), QWEN_CALLS, **each) for each in ({}, {"seed": 1}, {"messages": later})
     )
-    assert len({delta.id for said in answers for delta in said.deltas if delta.id}) == 6
+    assert len({delta.id for output in answers for delta in output.deltas if delta.id}) == 6
 
 
 def test_a_call_cut_by_the_limit_says_so(model):
-    prompts, said = model("no format"), Said()
-    answer, tokens = answer_of(prompts), spell(prompts, '{"name": "tide", "arguments": {"po')
+    preprocessor, output = model("no format"), CollectedOutput()
+    output_processor, tokens = (
+        output_processor_of(preprocessor),
+        encode_continuation(preprocessor, '{"name": "tide", "arguments": {"po'),
+    )
     for count, token in enumerate(tokens, start=1):
-        said.push(answer, token, is_at_limit=count == len(tokens))
-    assert (said.text, said.calls, said.reason) == ("", [("tide", '{"po')], "length")
+        output.push(output_processor, token, is_at_limit=count == len(tokens))
+    assert (output.text, output.calls, output.reason) == ("", [("tide", '{"po')], "length")
 
 
 def test_a_stop_string_does_not_cut_arguments(model):
@@ -152,9 +170,9 @@ def test_beside_a_constraint_the_answer_is_calls_or_fits_it(model, family, sampl
 @pytest.mark.parametrize("choice", ["auto", "required"])
 def test_as_many_tools_as_are_allowed(model, choice):
     tools = [*TOOLS, *(TIDE | {"name": f"tide_{number}"} for number in range(254))]
-    prompts = model("Qwen")
-    request = SHUT | {"keep_last": 100}
-    assert say(prompts, QWEN_CALLS, tools=tools, choice=choice, request=request).calls == CALLS
+    preprocessor = model("Qwen")
+    request = NO_REASONING | {"keep_last": 100}
+    assert say(preprocessor, QWEN_CALLS, tools=tools, choice=choice, request=request).calls == CALLS
 
 
 LOOSE = {
@@ -166,11 +184,11 @@ LOOSE = {
 
 
 def test_only_a_strict_tool_is_refused_for_a_keyword_that_cannot_be_enforced(model):
-    prompts, tool = model("no format"), {"name": 'a "b"', "parameters": LOOSE}
+    preprocessor, tool = model("no format"), {"name": 'a "b"', "parameters": LOOSE}
     call = '{"name": "a \\"b\\"", "arguments": {"tags": [], "code": "y"}}'
-    assert say(prompts, call, tools=[tool]).calls == [('a "b"', '{"tags": [], "code": "y"}')]
+    assert say(preprocessor, call, tools=[tool]).calls == [('a "b"', '{"tags": [], "code": "y"}')]
     with pytest.raises(RequestError, match=r'a "b" cannot be enforced'):
-        answer_of(prompts, tools=[TIDE, tool | {"is_strict": True}])
+        output_processor_of(preprocessor, tools=[TIDE, tool | {"is_strict": True}])
 
 
 REFUSALS = {
@@ -190,5 +208,5 @@ REFUSALS = {
 @pytest.mark.parametrize(("toolbox", "cause"), REFUSALS.values(), ids=list(REFUSALS))
 def test_a_bad_toolbox_is_refused(model, toolbox, cause):
     with pytest.raises(RequestError, match=cause) as refusal:
-        answer_of(model("Qwen"), **toolbox)
+        output_processor_of(model("Qwen"), **toolbox)
     assert (refusal.value.problem.http_status, refusal.value.problem.field) == (400, "toolbox")

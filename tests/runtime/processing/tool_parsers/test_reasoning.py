@@ -1,7 +1,12 @@
 import pytest
 
-from tests.runtime.processing.folders import Said, prepare, recite, spell
-from tests.runtime.processing.tool_models import CALLS, QUESTION, QWEN_CALLS, SHUT, TOOLS
+from tests.runtime.processing.helpers import (
+    CollectedOutput,
+    encode_continuation,
+    force_tokens,
+    prepare,
+)
+from tests.runtime.processing.tool_models import CALLS, NO_REASONING, QUESTION, QWEN_CALLS, TOOLS
 
 pytestmark = pytest.mark.parametrize("family", ["Qwen", "Qwen, tags as text"])
 
@@ -13,7 +18,7 @@ YES_OR_NO = {"constraint": {"kind": "regex", "source": " ?(yes|no)"}}
 def say(model, family):
     def say(text, **request):
         prompt = prepare(model(family), **{"messages": [QUESTION]} | request)
-        return recite(prompt.output_processor, spell(model(family), text))
+        return force_tokens(prompt.output_processor, encode_continuation(model(family), text))
 
     return say
 
@@ -22,7 +27,7 @@ CASES = {
     "the model opens it": ("<think>\nHm, 1 < 2.\n</think>\n\nAt noon", {}, "Hm, 1 < 2.", "At noon"),
     "the template opens it": ("Hm.\n</think>\n\nAt noon", OPENED, "Hm.", "At noon"),
     "an empty thought": ("<think>\n\n</think>\n\nAt noon", {}, "", "At noon"),
-    "the template closes it": ("<think>a", SHUT, "", "<think>a"),
+    "the template closes it": ("<think>a", NO_REASONING, "", "<think>a"),
     "none": ("At noon", {}, "", "At noon"),
     "a tag within the answer": ("At <think> noon", {}, "", "At <think> noon"),
     "never closed": ("<think>Hm </thi", {}, "Hm </thi", ""),
@@ -49,30 +54,32 @@ CASES = {
 @pytest.mark.parametrize(
     ("sample", "request_", "reasoning", "text"), CASES.values(), ids=list(CASES)
 )
-def test_thinking_is_set_apart(say, sample, request_, reasoning, text):
-    said = say(sample, **request_)
-    assert (said.reasoning, said.text) == (reasoning, text)
+def test_reasoning_is_set_apart(say, sample, request_, reasoning, text):
+    output = say(sample, **request_)
+    assert (output.reasoning, output.text) == (reasoning, text)
 
 
-def test_a_constraint_holds_after_the_thought(say):
+def test_a_constraint_holds_after_the_reasoning(say):
     assert say("Hm.</think>\n\nperhaps", **OPENED, **YES_OR_NO) is None
     assert say("Hm.", **OPENED, **YES_OR_NO) is None
     assert say("no", **YES_OR_NO).text == "no"
 
 
 @pytest.mark.parametrize("choice", ["auto", "required"])
-def test_calls_follow_the_thought(say, choice):
-    said = say(f"<think>Ask.</think>\n\n{QWEN_CALLS}", toolbox={"tools": TOOLS, "choice": choice})
-    assert (said.reasoning, said.text, said.calls) == ("Ask.", "", CALLS)
+def test_calls_follow_the_reasoning(say, choice):
+    output = say(f"<think>Ask.</think>\n\n{QWEN_CALLS}", toolbox={"tools": TOOLS, "choice": choice})
+    assert (output.reasoning, output.text, output.calls) == ("Ask.", "", CALLS)
 
 
 def test_its_tokens_are_counted_and_streamed(model, family):
-    prompts, said = model(family), Said()
-    answer, thought = (
-        prepare(prompts, messages=[QUESTION], **OPENED).output_processor,
+    preprocessor, output = model(family), CollectedOutput()
+    output_processor, thought = (
+        prepare(preprocessor, messages=[QUESTION], **OPENED).output_processor,
         "The sea</think>",
     )
-    for token in spell(prompts, thought) + spell(prompts, "At noon"):
-        said.push(answer, token)
-    assert answer.reasoning_tokens == len(spell(prompts, thought))
-    assert "".join(each.reasoning or "" for each in said.releases[:4]) == "The sea"
+    for token in encode_continuation(preprocessor, thought) + encode_continuation(
+        preprocessor, "At noon"
+    ):
+        output.push(output_processor, token)
+    assert output_processor.reasoning_tokens == len(encode_continuation(preprocessor, thought))
+    assert "".join(each.reasoning or "" for each in output.deltas_by_token[:4]) == "The sea"

@@ -1,4 +1,4 @@
-"""Small tokenizers of the two common kinds, written as the Hub's models have them."""
+"""Small tokenizers laid out as on the Hub, and ways to drive an output processor."""
 
 import asyncio
 import json
@@ -98,7 +98,7 @@ def write_tokenizer(folder, make=byte_level, *, model_type="llama", files=None, 
     return folder
 
 
-def prompts_of(folder, context_length=8192, *, weight_bytes=2**32, **options):
+def make_preprocessor(folder, context_length=8192, *, weight_bytes=2**32, **options):
     tokenizer = HfTokenizer(folder)
     size = tokenizer.backend_tokenizer.get_vocab_size()
     info = replace(FakeRunner().info, vocab_size=size, original_weight_bytes=weight_bytes)
@@ -115,40 +115,40 @@ def with_tokens(make=byte_level, *, special=(), ordinary=()):
     return make_with_tokens
 
 
-def prepare(prompts, seed=0, **request):
-    return asyncio.run(prompts.prepare(GenerateRequest(**request), seed=seed))
+def prepare(preprocessor, seed=0, **request):
+    return asyncio.run(preprocessor.prepare(GenerateRequest(**request), seed=seed))
 
 
-def rendered(prompts, **request):
-    return asyncio.run(prompts.tokenize(TokenizeRequest(**request))).text
+def rendered(preprocessor, **request):
+    return asyncio.run(preprocessor.tokenize(TokenizeRequest(**request))).text
 
 
 @dataclass
-class Said:
-    """An answer, as a client would put it together."""
+class CollectedOutput:
+    """The deltas of an answer, joined as a client would join them."""
 
     tokens: list = field(default_factory=list)
-    releases: list = field(default_factory=list)
+    deltas_by_token: list = field(default_factory=list)
 
-    def push(self, answer, token, *, is_at_limit=False):
+    def push(self, output_processor, token, *, is_at_limit=False):
         self.tokens.append(token)
-        self.releases.append(answer.push(token, is_at_limit=is_at_limit))
+        self.deltas_by_token.append(output_processor.push(token, is_at_limit=is_at_limit))
 
     @property
     def reason(self):
-        return self.releases[-1].reason if self.releases else None
+        return self.deltas_by_token[-1].reason if self.deltas_by_token else None
 
     @property
     def text(self):
-        return "".join(each.text for each in self.releases)
+        return "".join(each.text for each in self.deltas_by_token)
 
     @property
     def reasoning(self):
-        return "".join(each.reasoning or "" for each in self.releases)
+        return "".join(each.reasoning or "" for each in self.deltas_by_token)
 
     @property
     def deltas(self):
-        return [delta for each in self.releases for delta in each.tool_calls or ()]
+        return [delta for each in self.deltas_by_token for delta in each.tool_calls or ()]
 
     @property
     def calls(self):
@@ -159,39 +159,39 @@ class Said:
         ]
 
 
-def spell(prompts, text):
-    """The tokens of a text that follows another."""
-    encode = prompts.tokenizer.encode
+def encode_continuation(preprocessor, text):
+    """Tokenizes a text as the continuation of another, so with no added space."""
+    encode = preprocessor.tokenizer.encode
     return encode(f"\x02{text}")[len(encode("\x02")) :]
 
 
-def recite(answer, tokens):
-    """Says the tokens and ends. Gives None if the answer's grammar does not allow that."""
-    said = Said()
+def force_tokens(output_processor, tokens):
+    """Pushes the tokens and then EOS. Returns None if the grammar forbids any of them."""
+    output = CollectedOutput()
     for token in [*tokens, EOS]:
-        allowed = answer.allowed()
-        if said.reason and token == EOS:
+        allowed = output_processor.allowed()
+        if output.reason and token == EOS:
             break
-        if said.reason or (allowed is not None and not allowed[token]):
+        if output.reason or (allowed is not None and not allowed[token]):
             return None
-        said.push(answer, token)
-    return said
+        output.push(output_processor, token)
+    return output
 
 
-def babble(answer, seed, weights, limit=300):
-    """Draws from the allowed tokens, with no model behind it."""
-    said, random = Said(), np.random.default_rng(seed)
-    while not said.reason:
-        chances = np.cumsum(weights * answer.allowed())
+def sample_at_random(output_processor, seed, weights, limit=300):
+    """Samples from the allowed tokens, with no model behind it."""
+    output, random = CollectedOutput(), np.random.default_rng(seed)
+    while not output.reason:
+        chances = np.cumsum(weights * output_processor.allowed())
         token = int(np.searchsorted(chances, random.random() * chances[-1], side="right"))
-        said.push(answer, token, is_at_limit=len(said.tokens) + 1 == limit)
-    return said
+        output.push(output_processor, token, is_at_limit=len(output.tokens) + 1 == limit)
+    return output
 
 
-def eager_to_close(prompts):
+def closing_weights(preprocessor):
     """Weights with which strings, arrays and answers end soon."""
-    count = prompts.tokenizer.backend_tokenizer.get_vocab_size()
-    texts = [prompts.tokenizer.piece(token).text for token in range(count)]
+    count = preprocessor.tokenizer.backend_tokenizer.get_vocab_size()
+    texts = [preprocessor.tokenizer.piece(token).text for token in range(count)]
     closes = [text in ('"', "]", "}", ",") for text in texts]
     weights = np.where(closes, count / 12, 1.0)
     weights[EOS] = count / 12
