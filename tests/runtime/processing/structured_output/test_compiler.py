@@ -100,7 +100,8 @@ def test_a_plain_chat_imports_nothing_heavy(tmp_path):
     program = f"""
 import sys, pathlib
 from tests.runtime.processing.helpers import prepare, make_preprocessor
-prepare(make_preprocessor(pathlib.Path({str(write_tokenizer(tmp_path))!r})), messages=[{{"role": "user"}}])
+preprocessor = make_preprocessor(pathlib.Path({str(write_tokenizer(tmp_path))!r}))
+prepare(preprocessor, messages=[{{"role": "user"}}])
 print({{"llguidance", "transformers", "sentencepiece", "PIL"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
