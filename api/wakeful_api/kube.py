@@ -143,10 +143,8 @@ class Kube:
             auth_settings=["BearerToken"],
         )
         try:
-            response = (
-                await self._api_client.call_api(*prepared, _request_timeout=timeout)
-            ).response
-            async with response:
+            sent = await self._api_client.call_api(*prepared, _request_timeout=timeout)
+            async with sent.response as response:
                 if not response.ok:
                     raise KubeError(response.status, _error_message(await response.text()))
                 yield response

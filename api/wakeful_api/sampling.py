@@ -5,21 +5,23 @@ The contract's `SamplingParams`, the dialects' request bodies, the OpenAPI docum
 built-in engine (`engine/sample`), and map or refuse it in each other backend.
 """
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, create_model
 
 MAX_INT32 = 2**31 - 1
 LLAMACPP_RANDOM_SEED = 2**32 - 1
 """-1 as an unsigned number."""
 
 TokenId = Annotated[int, Field(ge=0, le=MAX_INT32)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Api = Literal["openai", "tgi", "llamacpp", "rinna", "crd", "generation_config"]
 """Responses and Databricks take the `openai` fields. The last is a model's file of that name."""
 
+_NumTokens = Annotated[int, Field(ge=0, le=MAX_INT32)]
+_BOUNDS = ("ge", "gt", "le", "lt")
 _Model = TypeVar("_Model", bound=type[BaseModel])
 
 
@@ -44,31 +46,26 @@ class ApiField:
         self.convert, self.note, self.bounds = convert, note, bounds
 
 
-class _Declaration:
-    def __init__(self, bounds: Mapping[str, Any], apis: Mapping[str, ApiField]) -> None:
-        self.bounds, self.apis = bounds, apis
-
-
-def _declare(neutral: object, description: str, **options: float | ApiField) -> Any:
-    """`options` are pydantic's bounds, such as `ge`, and an entry for each API that offers it."""
-    apis = {api: each for api, each in options.items() if isinstance(each, ApiField)}
-    bounds: dict[str, Any] = {name: options[name] for name in options if name not in apis}
-    field: Any = Field(default=neutral, description=description, **bounds)
-    field.metadata.append(_Declaration(bounds, apis))
+def _declare(neutral: object, description: str, same: Iterable[Api] = (), **apis: ApiField) -> Any:
+    """The APIs in `same` offer the field just as it is declared. `apis` are those that differ."""
+    field: Any = Field(default=neutral, description=description)
+    field.metadata.append(dict.fromkeys(same, ApiField()) | apis)
     return field
 
 
-def _clamp(value: float, maximum: float = MAX_INT32) -> float:
-    return min(max(value, 0), maximum)
+def _clamp(value: int) -> int:
+    return min(max(value, 0), MAX_INT32)
 
 
-def _window(value: int) -> int:
-    return MAX_INT32 if value < 0 else min(value, MAX_INT32)
+def _seed(*random: int) -> ApiField:
+    return ApiField(convert=lambda seed: None if seed in random else seed, note="-1 means none.")
 
 
-_SAME = ApiField()
-_WITHIN_2 = ApiField(ge=-2, le=2)
-_MIROSTAT_VERSION = ApiField(annotation=int, ge=0, le=2)
+def _repeat_last_n(**options: Any) -> ApiField:
+    def to_window(value: int) -> int:
+        return MAX_INT32 if value < 0 else _clamp(value)
+
+    return ApiField("repeat_last_n", ge=-1, convert=to_window, note="-1 means all.", **options)
 
 
 class SamplingFields(BaseModel):
@@ -76,118 +73,85 @@ class SamplingFields(BaseModel):
 
     model_config = ConfigDict(defer_build=True)
 
-    temperature: float = _declare(
+    temperature: NonNegativeFloat = _declare(
         1.0,
         "Divides the logits. 0 is greedy.",
-        ge=0,
-        openai=_SAME,
-        tgi=_SAME,
-        llamacpp=ApiField(default=0.8, ge=None, convert=lambda value: _clamp(value, math.inf)),
+        same=["openai", "tgi", "generation_config"],
+        llamacpp=ApiField(default=0.8, ge=None, convert=lambda value: max(value, 0)),
         rinna=ApiField(default=0.8),
         crd=ApiField(le=1000),
-        generation_config=_SAME,
     )
-    top_k: int = _declare(
+    top_k: _NumTokens = _declare(
         0,
         "Samples from this many of the likeliest tokens. 0 means all.",
-        ge=0,
-        le=MAX_INT32,
+        same=["tgi", "crd", "generation_config"],
         openai=ApiField(ge=-1, le=None, convert=_clamp, note="So does -1."),
-        tgi=_SAME,
         llamacpp=ApiField(default=40, ge=None, le=None, convert=_clamp),
-        crd=_SAME,
-        generation_config=_SAME,
     )
-    top_p: float = _declare(
+    top_p: Share = _declare(
         1.0,
         "Samples from the likeliest tokens whose probabilities add up to this. 0 is greedy.",
-        ge=0,
-        le=1,
-        openai=_SAME,
-        tgi=_SAME,
+        same=["openai", "tgi", "crd", "generation_config"],
         llamacpp=ApiField(default=0.95),
-        crd=_SAME,
-        generation_config=_SAME,
     )
-    min_p: float = _declare(
+    min_p: Share = _declare(
         0.0,
         "Leaves out tokens with less than this fraction of the likeliest one's probability.",
-        ge=0,
-        le=1,
-        openai=_SAME,
+        same=["openai", "crd", "generation_config"],
         llamacpp=ApiField(default=0.05),
-        crd=_SAME,
-        generation_config=_SAME,
     )
-    typical_p: float = _declare(
+    typical_p: Share = _declare(
         1.0,
         "Samples from the most typical tokens whose probabilities add up to this.",
-        ge=0,
-        le=1,
-        openai=_SAME,
-        tgi=_SAME,
-        llamacpp=_SAME,
-        crd=_SAME,
-        generation_config=_SAME,
+        same=["openai", "tgi", "llamacpp", "crd", "generation_config"],
     )
-    seed: int | None = _declare(
+    seed: Annotated[int | None, Field(ge=-(2**63), lt=2**64)] = _declare(
         None,
         "Makes the sampling repeatable. Without one, the engine picks a seed at random.",
-        ge=-(2**63),
-        lt=2**64,
-        openai=ApiField(convert=lambda seed: None if seed == -1 else seed, note="-1 is none."),
+        openai=_seed(-1),
         tgi=ApiField(ge=0),
-        llamacpp=ApiField(
-            convert=lambda seed: None if seed in (-1, LLAMACPP_RANDOM_SEED) else seed,
-            note="-1 is none.",
-        ),
+        llamacpp=_seed(-1, LLAMACPP_RANDOM_SEED),
     )
-    repetition_penalty: float = _declare(
+    repetition_penalty: PositiveFloat = _declare(
         1.0,
         "Above 1, tokens in the prompt or the output are less likely to come again.",
-        gt=0,
+        same=["tgi", "generation_config"],
         openai=ApiField("repetition_penalty", "repeat_penalty"),
-        tgi=_SAME,
         llamacpp=ApiField("repeat_penalty", default=1.1),
         crd=ApiField(gt=None, ge=0.01, le=100),
-        generation_config=_SAME,
     )
     frequency_penalty: float = _declare(
         0.0,
         "Subtracted from a token's logit for each time that the token is in the output.",
-        openai=_WITHIN_2,
-        tgi=_WITHIN_2,
-        llamacpp=_SAME,
-        crd=_WITHIN_2,
+        same=["llamacpp"],
+        openai=ApiField(ge=-2, le=2),
+        tgi=ApiField(ge=-2, le=2),
+        crd=ApiField(ge=-2, le=2),
     )
     presence_penalty: float = _declare(
         0.0,
         "Subtracted from a token's logit once if the token is in the output.",
-        openai=_WITHIN_2,
-        llamacpp=_SAME,
-        crd=_WITHIN_2,
+        same=["llamacpp"],
+        openai=ApiField(ge=-2, le=2),
+        crd=ApiField(ge=-2, le=2),
     )
-    penalty_window: int | None = _declare(
+    penalty_window: Annotated[int | None, Field(ge=0, le=MAX_INT32)] = _declare(
         None,
         "Has all three penalties count the last so many tokens, of prompt and output alike.",
-        ge=0,
-        le=MAX_INT32,
-        openai=ApiField("repeat_last_n", ge=-1, convert=_window, note="-1 means all."),
-        llamacpp=ApiField(
-            "repeat_last_n", default=64, ge=-1, le=None, convert=_window, note="-1 means all."
-        ),
+        openai=_repeat_last_n(),
+        llamacpp=_repeat_last_n(default=64, le=None),
     )
     mirostat: Literal[0, 1, 2] = _declare(
         0,
         "The version of Mirostat to use in place of top-k, top-p, min-p and typical-p. 0 is off.",
-        openai=_MIROSTAT_VERSION,
-        llamacpp=_MIROSTAT_VERSION,
+        openai=ApiField(annotation=int, ge=0, le=2),
+        llamacpp=ApiField(annotation=int, ge=0, le=2),
     )
-    mirostat_tau: float = _declare(
-        5.0, "Mirostat's target surprise, in bits.", ge=0, openai=_SAME, llamacpp=_SAME
+    mirostat_tau: NonNegativeFloat = _declare(
+        5.0, "Mirostat's target surprise, in bits.", same=["openai", "llamacpp"]
     )
-    mirostat_eta: float = _declare(
-        0.1, "Mirostat's learning rate.", ge=0, openai=_SAME, llamacpp=_SAME
+    mirostat_eta: NonNegativeFloat = _declare(
+        0.1, "Mirostat's learning rate.", same=["openai", "llamacpp"]
     )
     # A request's one `logit_bias` can hold all of the next three: see `dialects/sampling.py`.
     logit_bias: dict[TokenId, float] = _declare({}, "Added to the logits of these tokens.")
@@ -197,54 +161,45 @@ class SamplingFields(BaseModel):
         "Texts or token sequences that the output never completes.",
         generation_config=ApiField("bad_words_ids"),
     )
-    min_tokens: int = _declare(
+    min_tokens: _NumTokens = _declare(
         0,
         "Bans the end-of-sequence tokens until the output has this many tokens.",
-        ge=0,
-        le=MAX_INT32,
-        openai=_SAME,
+        same=["openai"],
         generation_config=ApiField("min_new_tokens"),
     )
     watermark: bool = _declare(
         False,
         "Marks the output, so that transformers' WatermarkDetector recognizes it.",
-        openai=_SAME,
-        tgi=_SAME,
-        crd=_SAME,
+        same=["openai", "tgi", "crd"],
     )
-
-
-_DECLARATIONS: dict[str, _Declaration] = {
-    name: field.metadata[-1] for name, field in SamplingFields.model_fields.items()
-}
 
 
 @cache
 def api_fields(api: Api) -> dict[str, tuple[str, ApiField]]:
     """Maps each sampling field's name in `api` to its name in the contract, and its `ApiField`."""
-    offered = {name: each.apis[api] for name, each in _DECLARATIONS.items() if api in each.apis}
-    return {alias: (name, it) for name, it in offered.items() for alias in it.names or [name]}
+    return {
+        alias: (name, apis[api])
+        for name, field in SamplingFields.model_fields.items()
+        for apis in field.metadata
+        if isinstance(apis, dict) and api in apis
+        for alias in apis[api].names or [name]
+    }
 
 
 def with_sampling_fields(api: Api, *, int_type: object = int) -> Callable[[_Model], _Model]:
     """A class decorator that adds the sampling fields of `api` to a model, all optional."""
+    fields: dict[str, Any] = {}
+    for alias, (name, offered) in api_fields(api).items():
+        declared = SamplingFields.model_fields[name]
+        annotation = offered.annotation or declared.annotation
+        annotation = int_type if annotation in (int, int | None) else annotation
+        bounds = {k: getattr(it, k) for it in declared.metadata for k in _BOUNDS if hasattr(it, k)}
+        description = f"{declared.description} {offered.note}".rstrip()
+        field = Field(default=offered.default, description=description)
+        fields[alias] = (Annotated[annotation, Field(**bounds | offered.bounds)] | None, field)
 
     def decorate(model: Any) -> Any:
-        fields: dict[str, Any] = {}
-        for alias, (name, offered) in api_fields(api).items():
-            declared = SamplingFields.model_fields[name]
-            annotation = offered.annotation or declared.annotation
-            annotation = int_type if annotation in (int, int | None) else annotation
-            bounds = Field(**{**_DECLARATIONS[name].bounds, **offered.bounds})
-            description = f"{declared.description} {offered.note}".rstrip()
-            field = Field(default=offered.default, description=description)
-            fields[alias] = (Annotated[annotation, bounds] | None, field)
-        return create_model(
-            model.__name__,
-            __base__=model,
-            __module__=model.__module__,
-            __doc__=model.__doc__,
-            **fields,
-        )
+        identity = {"__module__": model.__module__, "__doc__": model.__doc__}
+        return create_model(model.__name__, __base__=model, **identity, **fields)
 
     return decorate

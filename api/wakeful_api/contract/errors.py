@@ -10,59 +10,41 @@ from wakeful_api.resource.status import FailureReason
 
 
 class ErrorCode(StrEnum):
-    INVALID_REQUEST = "invalid_request"
-    CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded"
-    NOT_SUPPORTED = "not_supported"
+    """Each member is declared with its HTTP status."""
+
+    http_status: int
+
+    def __new__(cls, code: str, http_status: int = 500) -> Self:
+        member = str.__new__(cls, code)
+        member._value_, member.http_status = code, http_status
+        return member
+
+    INVALID_REQUEST = "invalid_request", 400
+    CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded", 400
+    NOT_SUPPORTED = "not_supported", 400
     """The request is well formed, but this model cannot do it: chat with an encoder, say."""
-    UNAUTHENTICATED = "invalid_api_key"
-    FORBIDDEN = "forbidden"
-    NOT_FOUND = "not_found"
-    MODEL_NOT_FOUND = "model_not_found"
-    METHOD_NOT_ALLOWED = "method_not_allowed"
-    BODY_TIMEOUT = "request_timeout"
-    TOO_LARGE = "request_too_large"
-    QUEUE_FULL = "queue_full"
-    RATE_LIMITED = "rate_limit_exceeded"
-    INTERNAL = "internal_error"
-    GATEWAY_STARTING = "gateway_starting"
-    GATEWAY_STOPPING = "gateway_stopping"
-    REPLICA_LOST = "replica_lost"
-    REPLICA_BUSY = "replica_busy"
+    UNAUTHENTICATED = "invalid_api_key", 401
+    FORBIDDEN = "forbidden", 403
+    NOT_FOUND = "not_found", 404
+    MODEL_NOT_FOUND = "model_not_found", 404
+    METHOD_NOT_ALLOWED = "method_not_allowed", 405
+    BODY_TIMEOUT = "request_timeout", 408
+    TOO_LARGE = "request_too_large", 413
+    QUEUE_FULL = "queue_full", 429
+    RATE_LIMITED = "rate_limit_exceeded", 429
+    INTERNAL = "internal_error", 500
+    GATEWAY_STARTING = "gateway_starting", 503
+    GATEWAY_STOPPING = "gateway_stopping", 503
+    REPLICA_LOST = "replica_lost", 503
+    REPLICA_BUSY = "replica_busy", 503
     """The replica is full, loading or draining. No work was done, so another may be tried."""
-    HOLD_TIMEOUT = "hold_timeout"
-    ENDPOINT_PAUSED = "endpoint_paused"
-    ENDPOINT_FAILED = "endpoint_failed"
-    STORE_UNAVAILABLE = "store_unavailable"
-    UPSTREAM_ERROR = "upstream_error"
+    HOLD_TIMEOUT = "hold_timeout", 503
+    ENDPOINT_PAUSED = "endpoint_paused", 503
+    ENDPOINT_FAILED = "endpoint_failed", 503
+    STORE_UNAVAILABLE = "store_unavailable", 503
+    UPSTREAM_ERROR = "upstream_error", 502
     """An external API failed, or refused the endpoint's own key."""
-    UPSTREAM_RATE_LIMITED = "upstream_rate_limited"
-
-
-_HTTP_STATUS = {
-    ErrorCode.INVALID_REQUEST: 400,
-    ErrorCode.CONTEXT_LENGTH_EXCEEDED: 400,
-    ErrorCode.NOT_SUPPORTED: 400,
-    ErrorCode.UNAUTHENTICATED: 401,
-    ErrorCode.FORBIDDEN: 403,
-    ErrorCode.NOT_FOUND: 404,
-    ErrorCode.MODEL_NOT_FOUND: 404,
-    ErrorCode.METHOD_NOT_ALLOWED: 405,
-    ErrorCode.BODY_TIMEOUT: 408,
-    ErrorCode.TOO_LARGE: 413,
-    ErrorCode.QUEUE_FULL: 429,
-    ErrorCode.RATE_LIMITED: 429,
-    ErrorCode.INTERNAL: 500,
-    ErrorCode.GATEWAY_STARTING: 503,
-    ErrorCode.GATEWAY_STOPPING: 503,
-    ErrorCode.REPLICA_LOST: 503,
-    ErrorCode.REPLICA_BUSY: 503,
-    ErrorCode.HOLD_TIMEOUT: 503,
-    ErrorCode.ENDPOINT_PAUSED: 503,
-    ErrorCode.ENDPOINT_FAILED: 503,
-    ErrorCode.STORE_UNAVAILABLE: 503,
-    ErrorCode.UPSTREAM_ERROR: 502,
-    ErrorCode.UPSTREAM_RATE_LIMITED: 429,
-}
+    UPSTREAM_RATE_LIMITED = "upstream_rate_limited", 429
 
 
 class Problem(Message):
@@ -75,7 +57,7 @@ class Problem(Message):
 
     @property
     def http_status(self) -> int:
-        return _HTTP_STATUS[self.code]
+        return self.code.http_status
 
 
 class RequestError(Exception):

@@ -1,16 +1,15 @@
 """The sampling parameters of a request. The fields are declared in `wakeful_api.sampling`."""
 
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from wakeful_api.contract.base import Message
 from wakeful_api.resource.running import Defaults
 from wakeful_api.sampling import MAX_INT32 as MAX_INT32
 from wakeful_api.sampling import SamplingFields
+from wakeful_api.sampling import Share as Share
 from wakeful_api.sampling import TokenId as TokenId
-
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class SamplingParams(SamplingFields, Message):

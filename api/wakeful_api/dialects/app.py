@@ -118,9 +118,7 @@ def _paths(catalog: ModelCatalog, limits: Limits, home_page: ASGIApp) -> list[_P
             for path in (route.path, *route.aliases):
                 handler = _PathHandler(path, catalog, limits, home_page if path == "/" else None)
                 routes = paths.setdefault(path, handler).routes.setdefault(route.method, [])
-                assert not routes or (route.method, path) in SHARED_ROUTES, (
-                    f"{path} is declared twice"
-                )
+                assert not routes or (route.method, path) in SHARED_ROUTES, path
                 routes.append((dialect, route))
     return list(paths.values())
 

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, ClassVar, Self
@@ -85,6 +85,19 @@ def checked_stops(stops: Sequence[str], limits: Limits, field: str = "stop") -> 
 
 def as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
+
+
+def one_or_many(is_one: Callable[[object], bool], expected: str) -> Callable[[object], object]:
+    """A validator that returns a list of items, given one item or a list of them."""
+
+    def as_items(value: object) -> object:
+        if is_one(value):
+            return [value]
+        if isinstance(value, list) and value and all(map(is_one, value)):
+            return value
+        raise ValueError(f"expected {expected}")
+
+    return as_items
 
 
 Strings = Annotated[list[str], Field(fail_fast=True), BeforeValidator(as_list)]

@@ -15,15 +15,13 @@ from wakeful_api.dialects.body import Json, check_limit, invalid_field, parse_js
 ANY_OBJECT = Constraint(kind="json", source='{"type":"object"}')
 
 # JSON Schema ignores unknown keywords, so a wrapper or an example that was mistaken for the schema
-# would allow anything. A schema must have a constraining keyword, or only annotations.
+# would allow anything. A schema must have a constraining keyword, or only metadata.
 _CONSTRAINING = frozenset(
     {"type", "enum", "const", "$ref", "anyOf", "oneOf", "allOf", "not", "if"}
     | {"properties", "patternProperties", "additionalProperties", "required"}
     | {"items", "prefixItems", "pattern", "format", "minLength", "maxLength", "minimum", "maximum"}
 )
-_ANNOTATIONS = frozenset(
-    {"title", "description", "default", "examples", "$schema", "$id", "$comment"}
-)
+_METADATA = frozenset({"title", "description", "default", "examples", "$schema", "$id", "$comment"})
 _WRAPPER_KEYS = frozenset({"name", "description", "schema", "strict"})
 _SCHEMA_KEYS = ("json_schema", "schema", "value")
 _EXAMPLE = 'A schema is sent as {"type": "json_schema", "json_schema": {"schema": {...}}}.'
@@ -42,7 +40,7 @@ def from_schema(schema: object, field: str, limits: Limits) -> Constraint:
         return from_schema(schema["schema"], field, limits)
     if misplaced := keys & {"json_schema", "schema"}:
         raise invalid_field(f"the schema is inside {min(misplaced)!r}, one level too deep.", field)
-    if not keys & _CONSTRAINING and (unknown := keys - _ANNOTATIONS):
+    if not keys & _CONSTRAINING and (unknown := keys - _METADATA):
         cause = f"it has {min(unknown)[:40]!r}, but no `type`, `properties` or the like"
         raise invalid_field(f"there is no schema here: {cause}.", field)
     return _checked("json", json.dumps(schema, ensure_ascii=False), field, limits)

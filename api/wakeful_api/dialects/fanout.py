@@ -11,6 +11,7 @@ from wakeful_api.dialects.encoding import FieldNames, client_field_names
 
 IndexedEvent = tuple[int, Event]
 """The index of a request, and one of its events."""
+IndexedEvents = AsyncGenerator[IndexedEvent, None]
 
 
 def choices(request: GenerateRequest, count: int) -> list[GenerateRequest]:
@@ -26,7 +27,7 @@ def choices(request: GenerateRequest, count: int) -> list[GenerateRequest]:
 
 def generate_all(
     backend: Backend, requests: Sequence[GenerateRequest], names: FieldNames
-) -> AsyncGenerator[IndexedEvent, None]:
+) -> IndexedEvents:
     """Yields every `Started` first and in order, and ends only after every `Finished`.
 
     One generation's error is raised, and cancels the others.
@@ -37,7 +38,7 @@ def generate_all(
 
 async def _indexed(
     index: int, backend: Backend, request: GenerateRequest, names: FieldNames
-) -> AsyncGenerator[IndexedEvent, None]:
+) -> IndexedEvents:
     event = None
     with client_field_names(names):
         async with aclosing(backend.generate(request)) as events:
@@ -47,12 +48,10 @@ async def _indexed(
         raise RequestError(ErrorCode.INTERNAL, "The model stopped before it finished its answer.")
 
 
-async def _merged(
-    streams: list[AsyncGenerator[IndexedEvent, None]],
-) -> AsyncGenerator[IndexedEvent, None]:
+async def _merged(streams: list[IndexedEvents]) -> IndexedEvents:
     queue: asyncio.Queue[IndexedEvent | Exception | None] = asyncio.Queue(maxsize=len(streams))
 
-    async def pump(stream: AsyncGenerator[IndexedEvent, None]) -> None:
+    async def pump(stream: IndexedEvents) -> None:
         try:
             async with aclosing(stream):
                 async for item in stream:
@@ -75,9 +74,7 @@ async def _merged(
         await asyncio.wait(pumps)
 
 
-async def _started_first(
-    events: AsyncGenerator[IndexedEvent, None], count: int
-) -> AsyncGenerator[IndexedEvent, None]:
+async def _started_first(events: IndexedEvents, count: int) -> IndexedEvents:
     """Buffers events until all have started: a queued generation may need an earlier one's slot."""
     starts: dict[int, Event] = {}
     early: list[IndexedEvent] = []

@@ -43,8 +43,7 @@ class EntryMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["path"] = _SLASHES.sub("/", scope["path"]).removesuffix("/") or "/"
         scope[_SCOPE_KEY] = ErrorFormat()
-        # With an app in the scope, Starlette's router raises its 404s and 405s instead of sending
-        # text.
+        # With an app in the scope, Starlette raises its 404s and 405s instead of sending text.
         scope["app"] = self
         await self._app(scope, receive, send)
 

@@ -1,6 +1,6 @@
 """Collects the contract's events into whole results, for responses that are not streamed."""
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
@@ -13,7 +13,7 @@ from wakeful_api.contract.generation import (
     Token,
     TokenLogprobs,
 )
-from wakeful_api.dialects.fanout import IndexedEvent
+from wakeful_api.dialects.fanout import IndexedEvents
 
 
 @dataclass(slots=True)
@@ -68,7 +68,7 @@ class GenerationResult:
         return sum(logprobs) / max(len(logprobs), 1)
 
 
-async def collect(events: AsyncGenerator[IndexedEvent, None]) -> list[GenerationResult]:
+async def collect(events: IndexedEvents) -> list[GenerationResult]:
     """Takes the events of `generate_all`, and returns the results in the order of its requests."""
     results: list[GenerationResult] = []
     async with aclosing(events):

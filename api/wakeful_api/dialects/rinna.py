@@ -15,7 +15,7 @@ from wakeful_api.contract.generation import GenerateRequest, Started, Token
 from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
 from wakeful_api.dialects.body import Body, Json
 from wakeful_api.dialects.encoding import problem_response, stream_response
-from wakeful_api.dialects.fanout import IndexedEvent, generate_all
+from wakeful_api.dialects.fanout import IndexedEvents, generate_all
 from wakeful_api.dialects.operations import ApiCall, Dialect, Operation, Probe
 from wakeful_api.dialects.sampling import SamplingBody
 from wakeful_api.sampling import with_sampling_fields
@@ -23,9 +23,9 @@ from wakeful_api.sampling import with_sampling_fields
 _ASSISTANT = "システム"
 _ROLES = {_ASSISTANT: "assistant", "assistant": "assistant", "system": "system"}
 _NEWLINE = "<NL>"
-_MARKUP = {_NEWLINE: "\n", "</s>": ""}
-_MARKUP_PATTERN = re.compile("|".join(_MARKUP))
-_PARTIAL_MARKUP = re.compile(r"<(?:NL?|/s?)?\Z")
+_TAG_TEXTS = {_NEWLINE: "\n", "</s>": ""}
+_TAG = re.compile("|".join(_TAG_TEXTS))
+_PARTIAL_TAG = re.compile(r"<(?:NL?|/s?)?\Z")
 _LINE_BREAK = re.compile(r"\r\n|[\r\n]")
 _MAX_NEW_TOKENS = 512
 _FIELD_NAMES = {"prompt": "messages", "max_tokens": "max_new_tokens"}
@@ -93,7 +93,7 @@ async def _generate(call: ApiCall) -> AsyncGenerator[str, None]:
     return _pieces(generate_all(model.backend, [request], _FIELD_NAMES))
 
 
-async def _pieces(events: AsyncGenerator[IndexedEvent, None]) -> AsyncGenerator[str, None]:
+async def _pieces(events: IndexedEvents) -> AsyncGenerator[str, None]:
     """Yields an empty text once the request is accepted. `<NL>` may span several tokens."""
     held = ""
     async with aclosing(events):
@@ -102,10 +102,8 @@ async def _pieces(events: AsyncGenerator[IndexedEvent, None]) -> AsyncGenerator[
                 yield ""
             elif isinstance(event, Token):
                 text = held + event.text
-                held = partial[0] if (partial := _PARTIAL_MARKUP.search(text)) else ""
-                if piece := _MARKUP_PATTERN.sub(
-                    lambda mark: _MARKUP[mark[0]], text.removesuffix(held)
-                ):
+                held = partial[0] if (partial := _PARTIAL_TAG.search(text)) else ""
+                if piece := _TAG.sub(lambda tag: _TAG_TEXTS[tag[0]], text.removesuffix(held)):
                     yield piece
     if held:
         yield held

@@ -71,12 +71,8 @@ def _parse_bias(bias: object) -> float:
 
 _BiasesAsSent = dict[str, float | bool] | list[tuple[int | str, float | bool]]
 Biases = Annotated[Json, BeforeValidator(parse_biases, json_schema_input_type=_BiasesAsSent)]
-_IdBiases = Annotated[
-    Json,
-    BeforeValidator(
-        partial(parse_biases, keys_may_be_text=False), json_schema_input_type=_BiasesAsSent
-    ),
-]
+_parse_id_biases = partial(parse_biases, keys_may_be_text=False)
+_IdBiases = Annotated[Json, BeforeValidator(_parse_id_biases, json_schema_input_type=_BiasesAsSent)]
 
 
 class SamplingBody(Body):
@@ -117,8 +113,6 @@ class OpenAISamplingBody(SamplingBody):
 
     logit_bias: _IdBiases = {}
     bad_words: Strings = []
-    cache_salt: str | None = None
-    """Cached prompt prefixes are shared only between requests with the same salt."""
 
     def to_sampling(self) -> SamplingParams:
         fields = self.sampling_values() | self.logit_bias

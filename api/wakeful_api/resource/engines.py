@@ -94,22 +94,20 @@ _INAPPLICABLE = {
 
 
 _NO_HANDLER = "engine: handler needs an image, or in local mode a command"
-_MISPLACED_COMMAND = "command applies only to engine: handler"
-_MISPLACED_USER = (
-    "pod.runAsUser applies only to an image of your own, or to engine: llamacpp or vllm"
-)
-_MISPLACED_IMAGE = (
+_BAD_COMMAND = "command applies only to engine: handler"
+_BAD_USER = "pod.runAsUser applies only to an image of your own, or to engine: llamacpp or vllm"
+_BAD_IMAGE = (
     "image applies only to engine: handler, llamacpp or vllm,"
     f" or to a {REGISTRY_SCHEME} model with engine: auto"
 )
-_MISPLACED_ARGUMENTS = "engineArgs applies only to engine: llamacpp or vllm"
-_MISPLACED_GGUF = "a GGUF file runs on engine: llamacpp, which is chosen if engine is left out"
+_BAD_ARGUMENTS = "engineArgs applies only to engine: llamacpp or vllm"
+_BAD_GGUF = "a GGUF file runs on engine: llamacpp, which is chosen if engine is left out"
 _NO_EXL2 = (
     "no engine here runs quantize: exl2. Name a GGUF, GPTQ or AWQ build of the model, or the"
     " original with quantize: int4, or front an ExLlamaV2 server with engine: external"
 )
 _OWN_IMAGE = "settings of the built-in engine do not apply to a model in its own image"
-_MISPLACED_EXTERNAL = "external applies only to engine: external"
+_BAD_EXTERNAL = "external applies only to engine: external"
 _NO_EXTERNAL = "engine: external needs external.url"
 _NO_UPSTREAM_NAME = "with engine: external, model is the name that the outside API knows"
 IS_HANDLER = f"self.engine == '{Engine.HANDLER}'"
@@ -134,30 +132,30 @@ def _inapplicable_message(engine: Engine, name: str) -> str:
 
 ENGINE_RULES = [
     (f"!({IS_HANDLER}) || has(self.image) || has(self.command)", _NO_HANDLER),
-    (f"{IS_HANDLER} || !has(self.command)", _MISPLACED_COMMAND),
+    (f"{IS_HANDLER} || !has(self.command)", _BAD_COMMAND),
     (
         f"has(self.image) || !has(self.pod) || !has(self.pod.runAsUser) || {_HAS_SERVER}",
-        _MISPLACED_USER,
+        _BAD_USER,
     ),
     (
         f"{IS_HANDLER} || !has(self.image) || {_HAS_SERVER}"
         f" || self.engine == '{Engine.AUTO}' && {model_starts_with(REGISTRY_SCHEME)}",
-        _MISPLACED_IMAGE,
+        _BAD_IMAGE,
     ),
     (
         f"!has(self.image) || !{model_starts_with(REGISTRY_SCHEME)}"
         f" || {' && '.join(_FOR_THE_ENGINE.values())}",
         _OWN_IMAGE,
     ),
-    (f"{_empty('engine_args')['engine_args']} || {_HAS_SERVER}", _MISPLACED_ARGUMENTS),
-    (f"!(self.engine in {list(map(str, _NOT_FOR_GGUF))}) || !{IS_GGUF_FILE}", _MISPLACED_GGUF),
+    (f"{_empty('engine_args')['engine_args']} || {_HAS_SERVER}", _BAD_ARGUMENTS),
+    (f"!(self.engine in {list(map(str, _NOT_FOR_GGUF))}) || !{IS_GGUF_FILE}", _BAD_GGUF),
     (f"!has(self.quantize) || self.quantize != '{Quantize.EXL2}'", _NO_EXL2),
     *(
         (f"!({lack.cel}) || !{_IS_SERVER[engine]}", lack.message(engine))
         for engine, lacks in _UNSUPPORTED.items()
         for lack in lacks
     ),
-    (f"{_IS_EXTERNAL} || !has(self.external)", _MISPLACED_EXTERNAL),
+    (f"{_IS_EXTERNAL} || !has(self.external)", _BAD_EXTERNAL),
     (
         f"!({_IS_EXTERNAL}) || has(self.external) || {model_starts_with(REGISTRY_SCHEME)}",
         _NO_EXTERNAL,
@@ -183,15 +181,15 @@ def check_engine(spec: "EndpointSpec") -> None:
         if not (spec.image or spec.command):
             raise ValueError(_NO_HANDLER)
     elif spec.command:
-        raise ValueError(_MISPLACED_COMMAND)
+        raise ValueError(_BAD_COMMAND)
     elif spec.image and not (server or (is_registered and spec.engine is Engine.AUTO)):
-        raise ValueError(_MISPLACED_IMAGE)
+        raise ValueError(_BAD_IMAGE)
     elif spec.has_own_image and (name := first_set(spec, _FOR_THE_ENGINE)):
         raise ValueError(f"{to_camel(name)}: {_OWN_IMAGE}")
     if spec.pod.run_as_user and not (spec.image or server):
-        raise ValueError(_MISPLACED_USER)
+        raise ValueError(_BAD_USER)
     if spec.external and not is_external:
-        raise ValueError(_MISPLACED_EXTERNAL)
+        raise ValueError(_BAD_EXTERNAL)
     if is_external and not (spec.external or is_registered):
         raise ValueError(_NO_EXTERNAL)
     if is_external and model.startswith((CLAIM_SCHEME, S3_SCHEME)):
@@ -209,9 +207,9 @@ def _check_server(spec: "EndpointSpec", server: Engine | None) -> None:
     if spec.quantize is Quantize.EXL2:
         raise ValueError(_NO_EXL2)
     if spec.engine in _NOT_FOR_GGUF and is_gguf_file(spec.model or ""):
-        raise ValueError(_MISPLACED_GGUF)
+        raise ValueError(_BAD_GGUF)
     if server is None and spec.engine_args:
-        raise ValueError(_MISPLACED_ARGUMENTS)
+        raise ValueError(_BAD_ARGUMENTS)
     for lack in _UNSUPPORTED[server] if server else ():
         if lack.is_asked_for(spec):
             raise ValueError(lack.message(str(server)))

@@ -57,22 +57,16 @@ def unknown_field(
     """Suggests a sibling with nearly this name, or the place where a field of this name goes."""
     word, siblings = str(path[-1]), list(siblings)
     paths = sorted(_field_paths(root, ()), key=len, reverse=True)
-    path_by_name = {
-        str(field_path[-1]): dotted(field_path) for field_path in paths
-    }  # the shallowest comes last
+    path_by_name = {str(each[-1]): dotted(each) for each in paths}  # the shallowest wins
     same, similar = nearest(word, path_by_name, cutoff=1), nearest(word, path_by_name, _CLOSE_MATCH)
-    suggestion = (
+    match = (
         nearest(word, siblings, cutoff=1)
         or path_by_name.get(same or "")
         or nearest(word, siblings, _CLOSE_MATCH)
         or path_by_name.get(similar or "")
         or nearest(word, siblings)
     )
-    advice = (
-        f"did you mean {suggestion}?"
-        if suggestion
-        else f"the fields here are {', '.join(siblings)}"
-    )
+    advice = f"did you mean {match}?" if match else f"the fields here are {', '.join(siblings)}"
     return Mistake(path, f"unknown field; {advice}")
 
 

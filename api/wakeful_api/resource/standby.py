@@ -9,7 +9,7 @@ from wakeful_api.resource.base import Count, KubeModel, cel
 from wakeful_api.resource.endpoint import Metadata
 from wakeful_api.resource.names import API_VERSION, POOL_KIND, PoolKey
 from wakeful_api.resource.pod import PodOptions, Resources
-from wakeful_api.resource.status import Condition
+from wakeful_api.resource.status import KEYED_BY_TYPE, Condition
 
 _NO_OWN_IMAGE = "pod.runAsUser is for an endpoint's own image, which a standby does not run"
 
@@ -56,13 +56,7 @@ class PoolStatus(KubeModel):
     """Standbys that were built from the present spec and chart."""
     selector: str | None = None
     """Label selector of the standbys, for the scale subresource."""
-    conditions: list[PoolCondition] = Field(
-        default=[],
-        json_schema_extra={
-            "x-kubernetes-list-type": "map",
-            "x-kubernetes-list-map-keys": ["type"],
-        },
-    )
+    conditions: list[PoolCondition] = Field(default=[], json_schema_extra=KEYED_BY_TYPE)
     """Ready: a standby can be claimed, or size is 0. Progressing: the pool is being filled."""
 
     def condition(self, kind: str) -> PoolCondition | None:

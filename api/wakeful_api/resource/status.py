@@ -38,6 +38,9 @@ class FailureReason(StrEnum):
     ACCESS_DENIED = "AccessDenied"
 
 
+KEYED_BY_TYPE: Manifest = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+
+
 class Condition(KubeModel):
     type: str
     """Ready, Progressing; with routes or aliases, Routed; with standbyPool, Standby."""
@@ -212,13 +215,7 @@ class EndpointStatus(KubeModel):
     """The state of this endpoint's rollout after a change of the chart."""
     routes: list[RouteStatus] | None = None
     """How each target of spec.routes is doing."""
-    conditions: list[Condition] = Field(
-        default=[],
-        json_schema_extra={
-            "x-kubernetes-list-type": "map",
-            "x-kubernetes-list-map-keys": ["type"],
-        },
-    )
+    conditions: list[Condition] = Field(default=[], json_schema_extra=KEYED_BY_TYPE)
     """Ready: requests are answered, if need be after a wake. Progressing: a change is under way."""
 
     @classmethod

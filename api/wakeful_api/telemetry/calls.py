@@ -5,10 +5,12 @@ every engine is traced, and no span is lost when a pod is killed.
 """
 
 import time
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from wakeful_api.contract.backend import Backend, Info
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import (
     Event,
@@ -18,6 +20,8 @@ from wakeful_api.contract.generation import (
     Started,
     Token,
 )
+from wakeful_api.contract.tokens import Detokenized, DetokenizeRequest, Tokenized, TokenizeRequest
+from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_api.telemetry import tracing
 from wakeful_api.telemetry.context import current_context
 
@@ -29,6 +33,8 @@ RERANK = "rerank"
 _CHAT, _COMPLETION = "chat", "text_completion"
 _SAMPLING = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
 _MAX_INT64 = 2**63 - 1
+_Request = TypeVar("_Request")
+_Result = TypeVar("_Result", Embeddings, Ranking)
 
 
 def operation_of(request: GenerateRequest) -> str:
@@ -186,3 +192,45 @@ def _finish_attributes(finished: Finished) -> dict[str, Any]:
             "wakeful.engine.queue_seconds": finished.queue_s,
         }
     )
+
+
+@dataclass(frozen=True, slots=True)
+class TracedBackend:
+    """Traces a backend's calls in `wakeful serve`, where there is no gateway to trace them."""
+
+    backend: Backend
+    name: str
+    model: str
+
+    def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
+        events = self.backend.generate(request)
+        if not (trace := CallTrace.begin(operation_of(request), self.name)):
+            return events
+        trace.work(model=self.model)
+        return trace.follow(request, events)
+
+    async def embed(self, request: EmbedRequest) -> Embeddings:
+        return await self._compute(EMBEDDINGS, self.backend.embed, request)
+
+    async def rerank(self, request: RerankRequest) -> Ranking:
+        return await self._compute(RERANK, self.backend.rerank, request)
+
+    async def tokenize(self, request: TokenizeRequest) -> Tokenized:
+        return await self.backend.tokenize(request)
+
+    async def detokenize(self, request: DetokenizeRequest) -> Detokenized:
+        return await self.backend.detokenize(request)
+
+    async def info(self) -> Info:
+        return await self.backend.info()
+
+    async def _compute(
+        self, operation: str, call: Callable[[_Request], Awaitable[_Result]], request: _Request
+    ) -> _Result:
+        if not (trace := CallTrace.begin(operation, self.name)):
+            return await call(request)
+        with trace.ending():
+            trace.work(model=self.model)
+            result = await call(request)
+            trace.count_input(result.prompt_tokens)
+        return result

@@ -59,11 +59,9 @@ def current_context() -> RequestContext | None:
     return None if context is None or context.has_ended else context
 
 
-def add_log_fields(**log_fields: str | None) -> None:
+def add_log_fields(**fields: str | None) -> None:
     if context := current_context():
-        context.log_fields |= {
-            name: value for name, value in log_fields.items() if value is not None
-        }
+        context.log_fields |= {name: value for name, value in fields.items() if value is not None}
 
 
 @contextmanager

@@ -73,9 +73,7 @@ def _record(context: RequestContext, method: str, path: str, seconds: float) -> 
     status = context.status or _CLIENT_CLOSED_REQUEST
     if span := context.span:
         span.set_attribute("http.response.status_code", status)
-        span.set_attributes(
-            {f"wakeful.{name}": value for name, value in context.log_fields.items()}
-        )
+        span.set_attributes({f"wakeful.{name}": it for name, it in context.log_fields.items()})
         if status >= 500:
             tracing.mark_failed(span, str(status))
         span.end()

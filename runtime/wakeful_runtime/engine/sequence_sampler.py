@@ -9,8 +9,8 @@ import numpy as np
 from wakeful_api.contract.generation import Token
 from wakeful_runtime.engine.outputs import TokenWithLogprobs
 from wakeful_runtime.engine.sample.device_logits import DeviceLogits, Logits
-from wakeful_runtime.engine.sample.edits import LogitsEdits
 from wakeful_runtime.engine.sample.filters import Floats
+from wakeful_runtime.engine.sample.logits_processors import LogitsEdits
 from wakeful_runtime.engine.sample.logprobs import compute_logprobs
 from wakeful_runtime.engine.sample.sampler import (
     NO_TOKEN,

@@ -26,7 +26,7 @@ from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.running import REGISTRY_SCHEME
 from wakeful_api.resource.status import Download, Task
 from wakeful_api.telemetry import tracing
-from wakeful_api.telemetry.backend import TracedBackend
+from wakeful_api.telemetry.calls import TracedBackend
 from wakeful_runtime.backends.base import ModelBackend
 from wakeful_runtime.backends.registry import model_backend_class
 from wakeful_runtime.entrypoints.console import ReplicaConsole

@@ -51,9 +51,7 @@ def _transposed(columns: Json, field: str, limits: Limits) -> list[list[Any]]:
     lists = [values if isinstance(values, list) else [values] for values in columns.values()]
     lengths = set(map(len, lists)) or {0}
     if len(lengths) > 1:
-        raise invalid_field(
-            f"its columns have from {min(lengths)} to {max(lengths)} values.", field
-        )
+        raise invalid_field(f"its columns have {min(lengths)} to {max(lengths)} values.", field)
     check_limit(field, lengths.pop(), "rows", limits, "max_inputs")
     return list(map(list, zip(*lists, strict=True)))
 
@@ -67,18 +65,14 @@ def _row(row: Any, names: list[str] | None, field: str) -> Row:
     return dict(zip(names or map(str, range(len(cells))), cells, strict=True))
 
 
-def placeholder_values(row: Row, placeholders: list[str], where: str) -> dict[str, str]:
+def fill_placeholders(row: Row, placeholders: list[str], where: str) -> dict[str, str]:
     """A prompt's only placeholder takes the column of its name, or else the row's first text."""
     if len(placeholders) == 1 and placeholders[0] not in row and _has_text(row):
         return {placeholders[0]: first_text(row, where)}
-    if missing := [placeholder for placeholder in placeholders if placeholder not in row]:
+    if missing := [name for name in placeholders if name not in row]:
         present = ", ".join(name[:80] for name in list(row)[:20]) or "none"
-        raise invalid_field(
-            f"it lacks the column {', '.join(missing)}. Its own are: {present}.", where
-        )
-    return {
-        placeholder: _text(row[placeholder], placeholder, where) for placeholder in placeholders
-    }
+        raise invalid_field(f"it lacks the column {', '.join(missing)}. It has: {present}.", where)
+    return {name: _text(row[name], name, where) for name in placeholders}
 
 
 def first_text(row: Row, where: str) -> str:

@@ -62,9 +62,8 @@ async def _invoke(call: ApiCall) -> Response:
         raise invalid_field(f"Give exactly one of {', '.join(INPUT_FIELDS)}.")
     if given[0] in DATAFRAME_FIELDS:
         predictions = await score(model, call.parse(DataFrameBody), call.limits)
-        return _with_model_header(
-            Response(to_json(predictions), media_type="application/json"), model
-        )
+        response = Response(to_json(predictions), media_type="application/json")
+        return _add_model_header(response, model)
     call.caller, call.document = _SingleModelScope(model), _flattened(call)
     response = await _BY_INPUT[given[0]](call)
     if given != ["input"] and response.media_type == "application/json":
@@ -72,7 +71,7 @@ async def _invoke(call: ApiCall) -> Response:
         for choice in document["choices"]:
             choice["finishReason"] = choice["finish_reason"]  # the only one that the SDK reads
         response = json_response(document)
-    return _with_model_header(response, model)
+    return _add_model_header(response, model)
 
 
 def _flattened(call: ApiCall) -> Json:
@@ -99,12 +98,12 @@ def _by_model(handler: Handler) -> Handler:
             raise invalid_field("expected an endpoint's name.", "model")
         call.caller = _SingleModelScope(model := call.model(name))
         call.document = {k: v for k, v in call.document.items() if k not in _IGNORED_FIELDS}
-        return _with_model_header(await handler(call), model)
+        return _add_model_header(await handler(call), model)
 
     return respond
 
 
-def _with_model_header(response: Response, model: ServedModel) -> Response:
+def _add_model_header(response: Response, model: ServedModel) -> Response:
     served_entity = model.served_entity() if isinstance(model, RoutedModel) else None
     response.headers["served-model-name"] = quote(served_entity or model.name, safe="/:@")
     return response

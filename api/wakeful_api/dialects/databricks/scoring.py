@@ -15,7 +15,7 @@ from wakeful_api.contract.running import Returned, RunEvent, RunRequest
 from wakeful_api.contract.vectors import EmbedRequest
 from wakeful_api.dialects.body import Json, invalid_field
 from wakeful_api.dialects.catalog import ServedModel
-from wakeful_api.dialects.databricks.dataframes import DataFrameBody, first_text, placeholder_values
+from wakeful_api.dialects.databricks.dataframes import DataFrameBody, fill_placeholders, first_text
 from wakeful_api.dialects.encoding import client_field_names
 from wakeful_api.dialects.fanout import generate_all
 from wakeful_api.dialects.openai.chat import ChatBody
@@ -57,10 +57,8 @@ async def _generate(
         where = f"row {index}"
         inputs: Json
         if info.signature:
-            inputs = {
-                "messages": [],
-                "columns": placeholder_values(row, info.signature.columns, where),
-            }
+            columns = fill_placeholders(row, info.signature.columns, where)
+            inputs = {"messages": [], "columns": columns}
         else:
             inputs = {"messages": [ChatMessage(role="user", content=first_text(row, where))]}
         requests.append(plan.requests[0].model_copy(update=inputs))

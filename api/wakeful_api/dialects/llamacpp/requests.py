@@ -23,6 +23,7 @@ from wakeful_api.dialects.body import (
     check_limit,
     checked_stops,
     invalid_field,
+    one_or_many,
 )
 from wakeful_api.dialects.constraints import from_gbnf, from_schema
 from wakeful_api.dialects.fanout import choices
@@ -55,14 +56,9 @@ def _is_prompt(value: object) -> bool:
     return set(map(type, ids)) == {int} and 0 <= min(ids) <= max(ids) <= MAX_INT32
 
 
-def _as_prompts(value: object) -> object:
-    if _is_prompt(value):
-        return [value]
-    if isinstance(value, list) and value and all(map(_is_prompt, value)):
-        return value
-    raise ValueError("expected a string, a list of token ids and strings, or a list of those")
-
-
+_as_prompts = one_or_many(
+    _is_prompt, "a string, a list of token ids and strings, or a list of those"
+)
 Prompts = Annotated[list[Prompt], Field(min_length=1), BeforeValidator(_as_prompts)]
 
 
@@ -170,9 +166,7 @@ class GenerationBody(SamplingBody):
             return {"adapter": None}
         [(number, scale)] = scales.items()
         if number >= len(info.adapters):
-            raise invalid_field(
-                f"there is no adapter {number}. GET /lora-adapters lists them.", "lora"
-            )
+            raise invalid_field(f"there is no adapter {number}. See GET /lora-adapters.", "lora")
         return {"adapter": info.adapters[number], "adapter_scale": scale}
 
     def _constraint(self, limits: Limits) -> Constraint | None:

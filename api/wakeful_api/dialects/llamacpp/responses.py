@@ -23,7 +23,7 @@ from wakeful_api.contract.generation import (
 from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
 from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.encoding import problem_response, sse
-from wakeful_api.dialects.fanout import IndexedEvent
+from wakeful_api.dialects.fanout import IndexedEvents
 from wakeful_api.dialects.llamacpp.requests import GenerationBody
 from wakeful_api.dialects.results import GenerationResult
 from wakeful_api.sampling import LLAMACPP_RANDOM_SEED, api_fields
@@ -143,9 +143,7 @@ class LlamaCppResponseBuilder:
             result["completion_probabilities"] = list(map(self._probabilities, output.logprobs))
         return _select_fields(body.response_fields, result) if body.response_fields else result
 
-    async def stream(
-        self, events: AsyncGenerator[IndexedEvent, None]
-    ) -> AsyncGenerator[bytes, None]:
+    async def stream(self, events: IndexedEvents) -> AsyncGenerator[bytes, None]:
         results: list[GenerationResult] = []
         timers: list[_StreamTimer] = []
         async with aclosing(events):
@@ -212,14 +210,12 @@ class _StreamTimer:
 def _timings(started: Started, finished: Finished) -> Json:
     return {
         "cache_n": finished.cached_tokens,
-        **_phase_timings(
-            "prompt", started.prompt_tokens - finished.cached_tokens, finished.prefill_s
-        ),
-        **_phase_timings("predicted", finished.completion_tokens, finished.decode_s),
+        **_rates("prompt", started.prompt_tokens - finished.cached_tokens, finished.prefill_s),
+        **_rates("predicted", finished.completion_tokens, finished.decode_s),
     }
 
 
-def _phase_timings(phase: str, tokens: int, seconds: float) -> Json:
+def _rates(phase: str, tokens: int, seconds: float) -> Json:
     return {
         f"{phase}_n": tokens,
         f"{phase}_ms": 1000 * seconds,

@@ -105,9 +105,7 @@ async def _embed(call: ApiCall) -> Response:
         vectors = (await model.backend.embed(request)).vectors
     if norm not in (_NO_NORM, _EUCLIDEAN_NORM):
         vectors = [_normalized(vector, norm) for vector in vectors]
-    return json_response(
-        [{"index": at, "embedding": [vector]} for at, vector in enumerate(vectors)]
-    )
+    return json_response([{"index": at, "embedding": [each]} for at, each in enumerate(vectors)])
 
 
 def _normalized(vector: list[float], norm: int) -> list[float]:

@@ -5,19 +5,13 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
+from wakeful_api.contract.backend import Backend
 from wakeful_api.contract.generation import Alternatives, GenerateRequest, Input
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import MAX_INT32, TokenId
-from wakeful_api.dialects.body import (
-    Body,
-    Json,
-    Strings,
-    check_limit,
-    checked_stops,
-    invalid_field,
-)
+from wakeful_api.dialects.body import Body, Json, Strings, check_limit, checked_stops, invalid_field
 from wakeful_api.dialects.encoding import FieldNames
-from wakeful_api.dialects.fanout import choices
+from wakeful_api.dialects.fanout import IndexedEvents, choices, generate_all
 from wakeful_api.dialects.openai.structured_output import StructuredOutputBody
 from wakeful_api.dialects.sampling import SAMPLER_OPTIONS, UNSUPPORTED_SAMPLERS, OpenAISamplingBody
 
@@ -63,8 +57,13 @@ class TranslatedRequests:
     """The `candidates` requests for the first prompt, then those for the second, and so on."""
     field_names: FieldNames
 
+    def generate(self, backend: Backend) -> IndexedEvents:
+        return generate_all(backend, self.requests, self.field_names)
 
-class GenerationBody(InputBody, OpenAISamplingBody, StructuredOutputBody):
+
+class DecodingBody(InputBody, OpenAISamplingBody):
+    """The fields for sampling and stopping, which the Responses API has too."""
+
     refused = UNSUPPORTED_SAMPLERS | {
         "allowed_token_ids": ([],),
         "guided_whitespace_pattern": (),
@@ -92,16 +91,32 @@ class GenerationBody(InputBody, OpenAISamplingBody, StructuredOutputBody):
     }
     counted = OpenAISamplingBody.counted | {"stop_token_ids": "max_stop_strings"}
 
+    stop: Strings = []
+    stop_token_ids: list[TokenId] = Field(default=[], fail_fast=True)
+    ignore_eos: bool = False
+    stream: bool = False
+    cache_salt: str | None = None
+    """Cached prompt prefixes are shared only between requests with the same salt."""
+
+    @property
+    def field_names(self) -> FieldNames:
+        return {**super().field_names, **self.sampling_field_names()}
+
+    def _decoding_fields(self, limits: Limits) -> Json:
+        return self.given("stop_token_ids", "ignore_eos") | {
+            "sampling": self.to_sampling(),
+            "stop": checked_stops(self.stop, limits),
+            "cache_salt": self.cache_salt or None,
+        }
+
+
+class GenerationBody(DecodingBody, StructuredOutputBody):
     max_tokens: int | None = Field(default=None, ge=_NO_LIMIT)
     n_predict: int | None = Field(default=None, ge=_NO_LIMIT)
     n: int = Field(default=1, ge=1)
     best_of: int | None = Field(default=None, ge=1)
-    stop: Strings = []
-    stop_token_ids: list[TokenId] = Field(default=[], fail_fast=True)
     include_stop_str_in_output: bool = False
-    ignore_eos: bool = False
     prompt_logprobs: Alternatives | None = None
-    stream: bool = False
     stream_options: StreamOptions | None = None
 
     @property
@@ -118,7 +133,7 @@ class GenerationBody(InputBody, OpenAISamplingBody, StructuredOutputBody):
     @abstractmethod
     def _inputs(self, limits: Limits) -> list[Input]: ...
 
-    def _request_fields(self) -> Json:
+    def _overrides(self) -> Json:
         """The fields of the `GenerateRequest` that chats and completions name differently."""
         limit = self.n_predict if self.max_tokens is None else self.max_tokens
         if limit is not None and not 0 <= limit <= MAX_INT32:
@@ -132,14 +147,10 @@ class GenerationBody(InputBody, OpenAISamplingBody, StructuredOutputBody):
         self._check(limits, len(inputs))
         constraint_field, constraint = self.to_constraint(limits)
         is_ranked = self.candidates > self.n
-        shared = self._request_fields() | {
-            "sampling": self.to_sampling(),
-            "stop": checked_stops(self.stop, limits),
-            "stop_token_ids": self.stop_token_ids,
-            "ignore_eos": self.ignore_eos,
+        shared = self._overrides() | {
+            **self._decoding_fields(limits),
             "constraint": constraint,
             "adapter": adapter,
-            "cache_salt": self.cache_salt or None,
             "extras": extras or None,
             "logprobs": self.alternatives or 0 if is_ranked else self.alternatives,
         }
@@ -148,8 +159,7 @@ class GenerationBody(InputBody, OpenAISamplingBody, StructuredOutputBody):
             for each in inputs
             for request in choices(GenerateRequest(**dict(each), **shared), self.candidates)
         ]
-        names = {**self.field_names, **self.sampling_field_names(), "constraint": constraint_field}
-        return TranslatedRequests(requests, names)
+        return TranslatedRequests(requests, {**self.field_names, "constraint": constraint_field})
 
     def _check(self, limits: Limits, prompts: int) -> None:
         check_limit("n", self.n, "choices", limits, "max_choices")
@@ -158,10 +168,6 @@ class GenerationBody(InputBody, OpenAISamplingBody, StructuredOutputBody):
         if self.candidates < self.n:
             raise invalid_field(f"it must be at least n, which is {self.n}.", "best_of")
         if self.stream and self.candidates > self.n:
-            raise invalid_field(
-                "the best answer is known only at the end, so do not stream.", "best_of"
-            )
+            raise invalid_field("the best is known only at the end, so do not stream.", "best_of")
         if self.stream and self.prompt_logprobs is not None:
-            raise invalid_field(
-                "a stream has no place for them, so do not stream.", "prompt_logprobs"
-            )
+            raise invalid_field("a stream has no place for them.", "prompt_logprobs")

@@ -28,9 +28,7 @@ def for_completion(
 
 
 def for_prompt(tokens: Iterable[TokenLogprobs], alternatives: int) -> list[Json | None]:
-    return [
-        None if token.chosen.logprob is None else _by_id(token, alternatives) for token in tokens
-    ]
+    return [None if each.chosen.logprob is None else _by_id(each, alternatives) for each in tokens]
 
 
 def offsets_from(start: int, tokens: Iterable[TokenLogprobs]) -> list[int]:

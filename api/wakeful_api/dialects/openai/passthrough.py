@@ -19,9 +19,7 @@ _CHANGE_THE_RESPONSE = frozenset(
     {"audio", "modalities", "echo", "n_probs", "return_token_ids", "tools"}
 )
 # The contract carries these, but an external API may insist on their original form.
-_ALSO_VERBATIM = frozenset(
-    {*StructuredOutputBody.model_fields, "max_completion_tokens", "cache_salt"}
-)
+_VERBATIM = frozenset({*StructuredOutputBody.model_fields, "max_completion_tokens", "cache_salt"})
 
 
 def read(
@@ -35,7 +33,7 @@ def read(
             model = find(call, ModelBody.parse(model_fields, call.limits))
         if model and model.forwards():
             extras = {name: it for name in names if _is_forwarded(name, it := call.document[name])}
-            for name in extras.keys() - _ALSO_VERBATIM:
+            for name in extras.keys() - _VERBATIM:
                 del call.document[name]
     body = call.parse(body_type)
     return body, model or find(call, body), extras
@@ -43,7 +41,7 @@ def read(
 
 @cache
 def _parsed_fields(body_type: type[ModelBody]) -> frozenset[str]:
-    return (_CHANGE_THE_RESPONSE | set(body_type.model_fields)) - _ALSO_VERBATIM
+    return (_CHANGE_THE_RESPONSE | set(body_type.model_fields)) - _VERBATIM
 
 
 def _is_forwarded(name: str, value: object) -> bool:

@@ -19,7 +19,7 @@ from wakeful_api.dialects.encoding import (
     sse,
     stream_response,
 )
-from wakeful_api.dialects.fanout import IndexedEvent
+from wakeful_api.dialects.fanout import IndexedEvents
 from wakeful_api.dialects.openai.errors import error_event
 from wakeful_api.dialects.openai.generation import GenerationBody
 from wakeful_api.dialects.results import GenerationResult, best_first, collect
@@ -66,8 +66,8 @@ class ResponseBuilder(ABC, Generic[_Body]):
     """Builds the response to one request. A subclass provides the contents of a choice."""
 
     id_prefix: ClassVar[str]
-    object_name: ClassVar[str]
-    chunk_object_name: ClassVar[str]
+    whole_object: ClassVar[str]
+    chunk_object: ClassVar[str]
 
     def __init__(self, model: str, body: _Body) -> None:
         self._body = body
@@ -100,7 +100,7 @@ class ResponseBuilder(ABC, Generic[_Body]):
 
     def _last_chunks(self, usage: Json) -> bytes:
         options = self._body.stream_options
-        counts = self._document(self.chunk_object_name, []) | {"usage": usage}
+        counts = self._document(self.chunk_object, []) | {"usage": usage}
         return (sse(counts) if options and options.include_usage else b"") + b"data: [DONE]\n\n"
 
     def _finish_reason(self, finished: Finished) -> str:
@@ -113,7 +113,7 @@ class ResponseBuilder(ABC, Generic[_Body]):
         """Fixes the id, for a response that another process may have to continue."""
         self._head["id"] = f"{self.id_prefix}-{suffix}"
 
-    async def respond(self, events: AsyncGenerator[IndexedEvent, None]) -> Response:
+    async def respond(self, events: IndexedEvents) -> Response:
         if self._body.stream:
             return stream_response(self.stream(events), error_event)
         return json_response(self._build(await collect(events)))
@@ -131,12 +131,10 @@ class ResponseBuilder(ABC, Generic[_Body]):
             _choice(index, self._choice_fields(index, result), self._finish_reason(result.finished))
             for index, result in enumerate(results)
         ]
-        document = self._document(self.object_name, choices)
+        document = self._document(self.whole_object, choices)
         return document | self._extra_fields(results) | {"usage": usage.to_json()}
 
-    async def stream(
-        self, events: AsyncGenerator[IndexedEvent, None]
-    ) -> AsyncGenerator[bytes, None]:
+    async def stream(self, events: IndexedEvents) -> AsyncGenerator[bytes, None]:
         usage = _Usage(self._body.n)
         templates: list[EventTemplate] = []
         async with aclosing(events):
@@ -149,9 +147,7 @@ class ResponseBuilder(ABC, Generic[_Body]):
                 elif isinstance(event, Started):
                     usage.add(index, event)
                     choice = _choice(index, self._text_fields(PLACEHOLDER), None)
-                    templates.append(
-                        EventTemplate(self._document(self.chunk_object_name, [choice]))
-                    )
+                    templates.append(EventTemplate(self._document(self.chunk_object, [choice])))
                     yield self._first_chunk(index)
                 elif isinstance(event, Finished):
                     usage.add(index, event)
@@ -162,7 +158,7 @@ class ResponseBuilder(ABC, Generic[_Body]):
         yield self._last_chunks(usage.to_json())
 
     def _chunk(self, index: int, content: Json, finish_reason: str | None = None) -> bytes:
-        return sse(self._document(self.chunk_object_name, [_choice(index, content, finish_reason)]))
+        return sse(self._document(self.chunk_object, [_choice(index, content, finish_reason)]))
 
     def _document(self, kind: str, choices: list[Json]) -> Json:
         return {"object": kind, **self._head, "choices": choices}

@@ -11,14 +11,18 @@ from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import client_field_names, json_response
 from wakeful_api.dialects.fanout import generate_all
 from wakeful_api.dialects.openai import passthrough as passthrough
-from wakeful_api.dialects.openai.chat import ChatBody
-from wakeful_api.dialects.openai.chat_response import (
+from wakeful_api.dialects.openai.chat import (
+    ChatBody,
     ChatResponseBuilder,
     FunctionsResponseBuilder,
     TgiChatResponseBuilder,
 )
-from wakeful_api.dialects.openai.completion_response import CompletionResponseBuilder
-from wakeful_api.dialects.openai.completions import CompletionBody, EngineCompletionBody, Prompt
+from wakeful_api.dialects.openai.completions import (
+    CompletionBody,
+    CompletionResponseBuilder,
+    EngineCompletionBody,
+    Prompt,
+)
 from wakeful_api.dialects.openai.generation import ModelBody
 from wakeful_api.dialects.openai.pooling import EmbeddingBody, RerankBody
 from wakeful_api.dialects.openai.responses.builder import ResponsesApiBuilder
@@ -37,9 +41,7 @@ async def chat(call: ApiCall) -> Response:
     body, model, extras = passthrough.read(call, ChatBody, _model)
     translated = body.plan(call.limits, model.adapter, extras)
     builder = (FunctionsResponseBuilder if body.functions else builder_type)(model.name, body)
-    return await builder.respond(
-        generate_all(model.backend, translated.requests, translated.field_names)
-    )
+    return await builder.respond(translated.generate(model.backend))
 
 
 async def complete(call: ApiCall) -> Response:
@@ -51,9 +53,7 @@ async def complete(call: ApiCall) -> Response:
     with client_field_names(translated.field_names):
         prompts = [await _text_of(prompt, model) for prompt in body.prompt if is_shown]
     builder = CompletionResponseBuilder(model.name, body, prompts)
-    return await builder.respond(
-        generate_all(model.backend, translated.requests, translated.field_names)
-    )
+    return await builder.respond(translated.generate(model.backend))
 
 
 async def respond(call: ApiCall) -> Response:

@@ -49,7 +49,7 @@ def render(document: Json) -> str:
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>API reference · {title}</title><style>{_STYLE}</style><h1>{title}</h1>"
-        f'<p>{_code_spans(info["description"])} For tools: <a href="openapi.json">OpenAPI</a>.</p>'
+        f'<p>{_html(info["description"])} For tools: <a href="openapi.json">OpenAPI</a>.</p>'
         f"<nav>{links}</nav><main>{sections}</main></html>"
     )
 
@@ -68,14 +68,12 @@ def _route(name: str, operation: Json, tag: str, schemas: Json) -> str:
     """A shared route has a summary and a body for each of its tags."""
     index = operation["tags"].index(tag)
     summary = operation["summary"].split(" / ")[index]
-    parts = (
-        [f"<p>{_code_spans(operation['description'])}</p>"] if "description" in operation else []
-    )
+    parts = [f"<p>{_html(operation['description'])}</p>"] if "description" in operation else []
     if body := operation.get("requestBody"):
         schema = body["content"]["application/json"]["schema"]
         rows = _rows(schema.get("anyOf", [schema])[index], "", schemas)
         parts.append(f"<table><tr><th>Field<th>Type<th>Default<th>Notes{''.join(rows)}</table>")
-    heading = f"<summary><code>{escape(name)}</code> {_code_spans(summary)}</summary>"
+    heading = f"<summary><code>{escape(name)}</code> {_html(summary)}</summary>"
     return f"<details>{heading}{''.join(parts) or '<p>It takes no body.</p>'}</details>"
 
 
@@ -95,7 +93,7 @@ def _rows(schema: Json, path: str, schemas: Json) -> list[str]:
         rows.append(
             f"<tr><td><code>{escape(inner)}</code><td>{escape(_type(field))}"
             + ('<td class="required">required' if name in required else default)
-            + f"<td>{_code_spans(field.get('description', ''))}"
+            + f"<td>{_html(field.get('description', ''))}"
         )
         rows += _rows(field, inner, schemas)
     return list(dict.fromkeys(rows))
@@ -122,7 +120,7 @@ def _type(schema: Json) -> str:
     return f"{kind} {', '.join(bounds)}".strip()
 
 
-def _code_spans(text: str) -> str:
+def _html(text: str) -> str:
     return re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))
 
 

@@ -19,7 +19,7 @@ from wakeful_api.contract.generation import (
 from wakeful_api.contract.tokens import Tokenized
 from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.encoding import problem_response, sse
-from wakeful_api.dialects.fanout import IndexedEvent
+from wakeful_api.dialects.fanout import IndexedEvents
 from wakeful_api.dialects.openai.errors import error_type
 from wakeful_api.dialects.results import GenerationResult
 from wakeful_api.dialects.tgi.requests import Parameters
@@ -98,9 +98,7 @@ class TgiResponseBuilder:
                 ]
         return response
 
-    async def stream(
-        self, events: AsyncGenerator[IndexedEvent, None]
-    ) -> AsyncGenerator[bytes, None]:
+    async def stream(self, events: IndexedEvents) -> AsyncGenerator[bytes, None]:
         """The tokens' texts join into `generated_text`, so a special token's is empty."""
         pieces: list[str] = []
         last = None

@@ -26,10 +26,8 @@ from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import to_json
 from wakeful_api.dialects.fanout import IndexedEvent, generate_all
-from wakeful_api.dialects.openai.chat import ChatBody
-from wakeful_api.dialects.openai.chat_response import ChatResponseBuilder, FunctionsResponseBuilder
-from wakeful_api.dialects.openai.completion_response import CompletionResponseBuilder
-from wakeful_api.dialects.openai.completions import EngineCompletionBody
+from wakeful_api.dialects.openai.chat import ChatBody, ChatResponseBuilder, FunctionsResponseBuilder
+from wakeful_api.dialects.openai.completions import CompletionResponseBuilder, EngineCompletionBody
 from wakeful_api.dialects.results import GenerationResult
 from wakeful_gateway.jobs.inputs import GenerationInput, ModelInput, PoolingInput
 from wakeful_gateway.jobs.store.leases import ClaimedJob

@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -17,11 +16,10 @@ from wakeful_api.contract.errors import RequestError
 from wakeful_api.http.sse import DONE, SseDecoder
 from wakeful_runtime.backends.external.access import ApiAccess
 from wakeful_runtime.backends.external.errors import ApiError, upstream_error
+from wakeful_runtime.backends.external.requests import Json
 from wakeful_runtime.server.backend import STOPPED
 
 logger = logging.getLogger(__name__)
-
-Json = dict[str, Any]
 
 _ATTEMPTS = 5
 _CONNECT_S = 10
@@ -33,9 +31,9 @@ _MAX_SHARED_PAUSE_S = 60
 
 
 class ExternalClient:
-    def __init__(self, access: ApiAccess, *, read_timeout_s: float, retry_s: float) -> None:
+    def __init__(self, access: ApiAccess, *, timeout_s: float, retry_s: float) -> None:
         """A call waits for `Retry-After` for up to `retry_s` in all."""
-        self._access, self._read_timeout_s, self._retry_s = access, read_timeout_s, retry_s
+        self._access, self._timeout_s, self._retry_s = access, timeout_s, retry_s
         self._clock = asyncio.get_running_loop().time
         self._pauses: dict[str, tuple[float, ApiError]] = {}
         self._unsupported = frozenset[str]()
@@ -43,7 +41,7 @@ class ExternalClient:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             headers={"User-Agent": "wakeful", **access.headers},
-            timeout=aiohttp.ClientTimeout(connect=_CONNECT_S, sock_read=read_timeout_s),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_S, sock_read=timeout_s),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=None if proxy_bypass(address.netloc) else getproxies().get(address.scheme),
         )
@@ -140,7 +138,7 @@ class ExternalClient:
         logger.warning("A call to the external API failed: %s.", cause)
         if isinstance(error, aiohttp.SocketTimeoutError):
             return upstream_error(
-                f"was silent for {self._read_timeout_s:g} s (WAKEFUL_EXTERNAL_TIMEOUT)."
+                f"was silent for {self._timeout_s:g} s (WAKEFUL_EXTERNAL_TIMEOUT)."
             )
         if has_begun:
             return upstream_error(f"broke off before its answer was complete ({cause}).")

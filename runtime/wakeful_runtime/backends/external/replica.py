@@ -55,7 +55,7 @@ class ExternalReplica(BaseBackend):
         self._endpoint_prompt = EndpointPrompt(settings.prompt)
         self._requests = RequestBuilder(model, settings.defaults, params)
         self._client = ExternalClient(
-            access, read_timeout_s=tuning.timeout, retry_s=tuning.retry_seconds
+            access, timeout_s=tuning.timeout, retry_s=tuning.retry_seconds
         )
 
     @classmethod

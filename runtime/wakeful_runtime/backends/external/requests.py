@@ -23,9 +23,9 @@ CHAT, COMPLETIONS, EMBEDDINGS = "/chat/completions", "/completions", "/embedding
 _OPENAI_FIELDS = {"temperature", "top_p", "seed", "frequency_penalty", "presence_penalty"}
 _OPENAI_NAMES = {name: alias for alias, (name, _) in reversed(api_fields("openai").items())}
 _NEUTRAL = {name: field.default for name, field in SamplingParams.model_fields.items()}
-_MAX_TOKENS_FIELDS = ("max_tokens", "max_completion_tokens")
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 _BAN = -100
-_NO_TOKENIZER = "it needs the model's tokenizer, which an external API does not share."
+_NO_TOKENIZER = "does not share the model's tokenizer, which this needs"
 
 
 class RequestBuilder:
@@ -50,10 +50,8 @@ class RequestBuilder:
             _settings(request) | (_chat(request) if is_chat else _completion(request)),
             request.extras or {},
         ):
-            if any(name in layer for name in _MAX_TOKENS_FIELDS):
-                body = {
-                    name: value for name, value in body.items() if name not in _MAX_TOKENS_FIELDS
-                }
+            if any(name in layer for name in _LIMIT_FIELDS):
+                body = {name: value for name, value in body.items() if name not in _LIMIT_FIELDS}
             body |= layer
         # A neutral value from the request has overridden any default, and need not be sent.
         body = {name: value for name, value in body.items() if not _is_neutral(name, value)}
@@ -76,18 +74,14 @@ def _refuse_unsupported(request: GenerateRequest) -> None:
             "The answer is incomplete. Its replica was lost, and an external API cannot resume."
         )
         raise RequestError(ErrorCode.UPSTREAM_ERROR, message)
-    if request.prompt_logprobs is not None:
-        raise _not_supported("an external API does not score a prompt's tokens.", "prompt_logprobs")
-    if request.odds_after_sampling:
-        raise _not_supported(
-            "an external API gives no logprobs after sampling.", "odds_after_sampling"
-        )
-    if request.infill and request.infill.files:
-        raise _not_supported(
-            "an external API fills a gap from its prefix and suffix alone.", "infill"
-        )
-    if request.sampling.text_bias:
-        raise _not_supported(_NO_TOKENIZER, "text_bias")
+    for field, is_set, reason in (
+        ("prompt_logprobs", request.prompt_logprobs is not None, "does not score a prompt"),
+        ("odds_after_sampling", request.odds_after_sampling, "gives no logprobs after sampling"),
+        ("infill", request.infill and request.infill.files, "takes only a prefix and a suffix"),
+        ("text_bias", request.sampling.text_bias, _NO_TOKENIZER),
+    ):
+        if is_set:
+            raise _not_supported(reason, field)
 
 
 def _settings(request: GenerateRequest) -> Json:
@@ -104,9 +98,7 @@ def _settings(request: GenerateRequest) -> Json:
         return settings
     if constraint.kind != "json":
         # An API that ignored it would give free text where none is expected.
-        raise _not_supported(
-            "an external API takes a JSON Schema, but no regex or grammar.", "constraint"
-        )
+        raise _not_supported("takes a JSON Schema, but no regex or grammar", "constraint")
     if (schema := json.loads(constraint.source)) == {"type": "object"}:
         return settings | {"response_format": {"type": "json_object"}}
     named = {"name": "response", "schema": schema}
@@ -123,7 +115,7 @@ def _sampling(sampling: SamplingParams) -> Json:
     fields = {_OPENAI_NAMES.get(name, name): value for name, value in given.items()}
     sequences = [word for word in sampling.bad_words if not isinstance(word, str)]
     if any(len(ids) != 1 for ids in sequences):
-        raise _not_supported("an external API bans single tokens, but no run of them.", "bad_words")
+        raise _not_supported("bans single tokens, but no sequence of them", "bad_words")
     if sequences:
         fields["logit_bias"] = fields.get("logit_bias", {}) | {
             str(ids[0]): _BAN for ids in sequences
@@ -133,7 +125,7 @@ def _sampling(sampling: SamplingParams) -> Json:
 
 
 def _is_neutral(name: str, value: object) -> bool:
-    if name in _MAX_TOKENS_FIELDS:
+    if name in _LIMIT_FIELDS:
         return value == MAX_INT32
     return name in _NEUTRAL and name not in _OPENAI_FIELDS and value == _NEUTRAL[name]
 
@@ -142,9 +134,9 @@ def _completion(request: GenerateRequest) -> Json:
     prompt, suffix = request.prompt, None
     if isinstance(prompt, list) and not all(isinstance(part, int) for part in prompt):
         if any(isinstance(part, Image) for part in prompt):
-            raise _not_supported("an external API takes images only in a chat.", "prompt")
+            raise _not_supported("takes images only in a chat", "prompt")
         if not all(isinstance(part, str) for part in prompt):
-            raise _not_supported(f"to mix text with token ids, {_NO_TOKENIZER}", "prompt")
+            raise _not_supported(f"{_NO_TOKENIZER} to mix text with token ids", "prompt")
         prompt = "".join(map(str, prompt))
     if infill := request.infill:
         prompt, suffix = f"{infill.prefix}{prompt or ''}", infill.suffix
@@ -220,5 +212,5 @@ def _without_none(**fields: object) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _not_supported(message: str, field: str) -> RequestError:
-    return RequestError(ErrorCode.NOT_SUPPORTED, message, field=field)
+def _not_supported(reason: str, field: str) -> RequestError:
+    return RequestError(ErrorCode.NOT_SUPPORTED, f"an external API {reason}.", field=field)

@@ -18,8 +18,7 @@ from wakeful_api.contract.generation import (
 )
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest
 from wakeful_runtime.backends.external.errors import upstream_error
-
-Json = dict[str, Any]
+from wakeful_runtime.backends.external.requests import Json
 
 _REASONS = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn"), FinishReason.EOS),
@@ -155,14 +154,10 @@ def embeddings(document: Json, request: EmbedRequest) -> Embeddings:
     with _parsing():
         items = sorted(document["data"], key=lambda item: item.get("index") or 0)
         vectors = [item["embedding"] for item in items]
-        if len(vectors) != len(request.inputs):
-            raise upstream_error(
-                f"sent {len(vectors)} embeddings for {len(request.inputs)} inputs."
-            )
-        if request.dimensions and len(vectors[0]) != request.dimensions:
-            raise upstream_error(
-                f"sent {len(vectors[0])} dimensions, and not {request.dimensions}."
-            )
+        if len(vectors) != (count := len(request.inputs)):
+            raise upstream_error(f"sent {len(vectors)} embeddings for {count} inputs.")
+        if request.dimensions and (size := len(vectors[0])) != request.dimensions:
+            raise upstream_error(f"sent {size} dimensions, and not {request.dimensions}.")
         tokens = (document.get("usage") or {}).get("prompt_tokens") or 0
         return Embeddings(
             vectors=list(map(_normalized, vectors)) if request.normalize else vectors,

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from wakeful_runtime.engine.sample.edits import LogitsEdits
 from wakeful_runtime.engine.sample.filters import Floats
+from wakeful_runtime.engine.sample.logits_processors import LogitsEdits
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata, sample
 
 

@@ -4,14 +4,36 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.engine.sample.edits import Ids, LogitsEdits
 from wakeful_runtime.engine.sample.filters import Floats
+
+Ids = NDArray[np.intp]
+
+
+@dataclass(slots=True)
+class LogitsEdits:
+    """The effect of a row's processors as data, so that a row on a GPU can stay there.
+
+    The edits are applied in this order. Ids may repeat.
+    """
+
+    biases: list[tuple[Ids, Floats]] = field(default_factory=list)
+    repetitions: list[tuple[Ids, float]] = field(default_factory=list)
+    """Each id's logit is divided by the penalty once, or multiplied if it is negative."""
+    presences: list[tuple[Ids, float]] = field(default_factory=list)
+    """Subtracted once for each id."""
+    frequencies: list[tuple[Ids, float]] = field(default_factory=list)
+    """Subtracted each time that an id occurs."""
+    bans: list[Ids] = field(default_factory=list)
+    allowed: NDArray[np.uint8] | None = None
+    """A bitmask of the allowed tokens, shaped (ceil(vocab_size / 8),), lowest bit first."""
 
 
 class LogitsProcessor(Protocol):

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from wakeful_api.contract.errors import invalid_request
-from wakeful_runtime.engine.sample.edits import LogitsEdits
 from wakeful_runtime.engine.sample.filters import Floats
-from wakeful_runtime.engine.sample.logits_processors import LogitsProcessor
+from wakeful_runtime.engine.sample.logits_processors import LogitsEdits, LogitsProcessor
 from wakeful_runtime.engine.sample.mirostat import Mirostat
 from wakeful_runtime.processing.output.processor import OutputProcessor
 

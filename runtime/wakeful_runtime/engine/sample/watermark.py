@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.sample.edits import LogitsEdits
 from wakeful_runtime.engine.sample.filters import Floats
+from wakeful_runtime.engine.sample.logits_processors import LogitsEdits
 
 _CACHED_GREEN_LISTS = 1024
 

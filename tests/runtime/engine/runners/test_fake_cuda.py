@@ -22,7 +22,7 @@ from wakeful_runtime.engine.ops.torch.attention import Fused
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.sample import torch_sampler as sampling
-from wakeful_runtime.engine.sample.edits import LogitsEdits
+from wakeful_runtime.engine.sample.logits_processors import LogitsEdits
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata
 
 pytestmark = pytest.mark.slow

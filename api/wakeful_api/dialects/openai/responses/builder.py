@@ -19,20 +19,17 @@ from wakeful_api.contract.generation import (
 )
 from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.encoding import json_response, sse, stream_response
-from wakeful_api.dialects.fanout import IndexedEvent
+from wakeful_api.dialects.fanout import IndexedEvents
 from wakeful_api.dialects.openai import logprobs
 from wakeful_api.dialects.openai.errors import error_document
 from wakeful_api.dialects.openai.responses.output import (
-    FunctionCallOutput,
+    CallOutput,
     MessageOutput,
     OutputItem,
     ReasoningOutput,
 )
 
-_INCOMPLETE_REASONS = {
-    FinishReason.LENGTH: "max_output_tokens",
-    FinishReason.FILTERED: "content_filter",
-}
+_INCOMPLETE = {FinishReason.LENGTH: "max_output_tokens", FinishReason.FILTERED: "content_filter"}
 
 
 class ResponsesApiBuilder:
@@ -54,18 +51,16 @@ class ResponsesApiBuilder:
         self._prompt_tokens = 0
         self._sequence = count()
 
-    async def whole(self, events: AsyncGenerator[IndexedEvent, None]) -> Response:
+    async def whole(self, events: IndexedEvents) -> Response:
         async with aclosing(events):
             async for _, event in events:
                 self._on_event(event)
         return json_response(self._to_json())
 
-    def stream(self, events: AsyncGenerator[IndexedEvent, None]) -> Response:
+    def stream(self, events: IndexedEvents) -> Response:
         return stream_response(self._chunks(events), self._failure_events)
 
-    async def _chunks(
-        self, events: AsyncGenerator[IndexedEvent, None]
-    ) -> AsyncGenerator[bytes, None]:
+    async def _chunks(self, events: IndexedEvents) -> AsyncGenerator[bytes, None]:
         async with aclosing(events):
             async for _, event in events:
                 if api_events := self._on_event(event):
@@ -96,9 +91,7 @@ class ResponsesApiBuilder:
             self._pending_logprobs.clear()
         for piece in token.tool_calls or ():
             if piece.name:
-                yield from self._begin(
-                    FunctionCallOutput(len(self._items), piece.id or "", piece.name)
-                )
+                yield from self._begin(CallOutput(len(self._items), piece.id or "", piece.name))
             if piece.arguments:
                 yield self._items[-1].add(piece.arguments)
             self._pending_logprobs.clear()
@@ -113,7 +106,7 @@ class ResponsesApiBuilder:
 
     def _on_finished(self, finished: Finished) -> Iterator[Json]:
         self._prompt_tokens += finished.late_prompt_tokens or 0
-        incomplete_reason = _INCOMPLETE_REASONS.get(finished.reason)
+        incomplete_reason = _INCOMPLETE.get(finished.reason)
         status = "incomplete" if incomplete_reason else "completed"
         if not self._items:
             yield from self._begin(MessageOutput(0))

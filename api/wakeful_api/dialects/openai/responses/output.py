@@ -105,7 +105,7 @@ class MessageOutput(_TextOutput):
         return [text | {"logprobs": self._logprobs}, part]
 
 
-class FunctionCallOutput(OutputItem):
+class CallOutput(OutputItem):
     id_prefix = "fc"
 
     def __init__(self, index: int, call_id: str, name: str) -> None:

@@ -1,27 +1,103 @@
-"""The request body of the Responses API."""
+"""The request body of the Responses API, whose `input` items become a chat's messages."""
 
-from typing import Annotated, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Discriminator, Field, Tag
 
-from wakeful_api.contract.chat import ChatMessage
+from wakeful_api.contract.chat import ChatMessage, ToolCall
 from wakeful_api.contract.generation import Alternatives, GenerateRequest
 from wakeful_api.contract.limits import Limits
-from wakeful_api.contract.sampling import MAX_INT32, TokenId
+from wakeful_api.contract.sampling import MAX_INT32
 from wakeful_api.dialects import constraints
-from wakeful_api.dialects.body import Body, Json, Strings, checked_stops, invalid_field
+from wakeful_api.dialects.body import Body, Json, Strings, invalid_field
 from wakeful_api.dialects.encoding import FieldNames
 from wakeful_api.dialects.openai.chat import thinking_options
-from wakeful_api.dialects.openai.generation import GenerationBody, InputBody
-from wakeful_api.dialects.openai.messages import check_images, check_parts
-from wakeful_api.dialects.openai.responses.items import Item, to_messages
+from wakeful_api.dialects.openai.generation import DecodingBody
+from wakeful_api.dialects.openai.messages import Arguments, Content, check_images, check_parts
 from wakeful_api.dialects.openai.structured_output import StructuredOutputBody
 from wakeful_api.dialects.openai.tools import Function, ToolChoice, to_toolbox
-from wakeful_api.dialects.sampling import OpenAISamplingBody
 
 STATELESS = "this server stores nothing, so send the whole conversation in `input`."
 _STATEFUL = ("previous_response_id", "conversation", "prompt", "background")
 _LOGPROBS = "message.output_text.logprobs"
+
+
+class MessageItem(Body):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: Content
+
+
+class CallItem(Body):
+    type: Literal["function_call"]
+    call_id: str
+    name: str
+    arguments: Arguments = "{}"
+
+
+class ResultItem(Body):
+    type: Literal["function_call_output"]
+    call_id: str
+    output: Content
+
+
+class ReasoningItem(Body):
+    type: Literal["reasoning"]
+    content: Content = ""
+    summary: Content = ""
+
+
+def _tag(item: Any) -> str:
+    return f"<{item.get('type') or 'message'}>" if isinstance(item, dict) else "<message>"
+
+
+Item = Annotated[
+    Annotated[MessageItem, Tag("<message>")]
+    | Annotated[CallItem, Tag("<function_call>")]
+    | Annotated[ResultItem, Tag("<function_call_output>")]
+    | Annotated[ReasoningItem, Tag("<reasoning>")],
+    Discriminator(
+        _tag,
+        custom_error_type="item_type",
+        custom_error_message=(
+            "an item's type is message, function_call, function_call_output or reasoning. "
+            "This server stores nothing, so it cannot look up a reference"
+        ),
+    ),
+]
+
+
+def to_messages(items: Sequence[Item]) -> list[ChatMessage]:
+    """The reasoning, text and calls of one turn are items in a row, and become one message."""
+    messages: list[ChatMessage] = []
+    for item in items:
+        message = _to_message(item)
+        last = messages[-1] if messages else None
+        if last and last.role == message.role == "assistant" and _continues(last, message):
+            last.tool_calls.extend(message.tool_calls)
+            messages[-1] = last.model_copy(update={"content": last.content or message.content})
+        else:
+            messages.append(message)
+    return messages
+
+
+def _continues(last: ChatMessage, message: ChatMessage) -> bool:
+    return message.reasoning is None and not (last.content and message.content)
+
+
+def _to_message(item: Item) -> ChatMessage:
+    match item:
+        case MessageItem():
+            role = "system" if item.role == "developer" else item.role
+            return ChatMessage(role=role, content=item.content)
+        case CallItem():
+            call = ToolCall(id=item.call_id, name=item.name, arguments=item.arguments)
+            return ChatMessage(role="assistant", tool_calls=[call])
+        case ResultItem():
+            return ChatMessage(role="tool", content=item.output, tool_call_id=item.call_id)
+        case ReasoningItem():
+            text = item.content or item.summary
+            return ChatMessage(role="assistant", reasoning=text if isinstance(text, str) else "")
 
 
 def _as_items(value: object) -> object:
@@ -36,23 +112,15 @@ class Reasoning(Body):
     effort: str | None = None
 
 
-class ResponseBody(InputBody, OpenAISamplingBody):
-    refused = GenerationBody.refused | {
-        "context_management": ([],),
-        "moderation": (),
-        "n": (1,),
-    }
-    ignored = GenerationBody.ignored | {
+class ResponseBody(DecodingBody):
+    refused = DecodingBody.refused | {"context_management": ([],), "moderation": (), "n": (1,)}
+    ignored = DecodingBody.ignored | {
         "max_completion_tokens": (),
         "max_tokens": (),
         "max_tool_calls": (),
         "truncation": ("disabled",),
     }
-    counted = OpenAISamplingBody.counted | {
-        "input": "max_messages",
-        "tools": "max_tools",
-        "stop_token_ids": "max_stop_strings",
-    }
+    counted = DecodingBody.counted | {"input": "max_messages", "tools": "max_tools"}
 
     input: Annotated[
         list[Item],
@@ -69,11 +137,7 @@ class ResponseBody(InputBody, OpenAISamplingBody):
     chat_template_kwargs: Json = {}
     include: Strings = []
     top_logprobs: Alternatives = 0
-    stop: Strings = []
-    stop_token_ids: list[TokenId] = Field(default=[], fail_fast=True)
-    ignore_eos: bool = False
     metadata: dict[str, str] = {}
-    stream: bool = False
 
     @classmethod
     def parse(cls, document: Json, limits: Limits) -> Self:
@@ -98,7 +162,6 @@ class ResponseBody(InputBody, OpenAISamplingBody):
             "toolbox": "tools",
             "constraint": "text.format",
             "max_tokens": "max_output_tokens",
-            **self.sampling_field_names(),
             "template_options": "chat_template_kwargs",
         }
 
@@ -112,16 +175,12 @@ class ResponseBody(InputBody, OpenAISamplingBody):
             messages=messages,
             toolbox=to_toolbox(self.tools, self.tool_choice, limits, is_parallel=is_parallel),
             template_options=thinking_options(self._effort) | self.chat_template_kwargs,
-            sampling=self.to_sampling(),
             max_tokens=self.max_output_tokens and min(self.max_output_tokens, MAX_INT32),
-            stop=checked_stops(self.stop, limits),
-            stop_token_ids=self.stop_token_ids,
-            ignore_eos=self.ignore_eos,
             constraint=constraints.from_format(self._format, "text.format", limits),
             adapter=adapter,
-            cache_salt=self.cache_salt or None,
             logprobs=self.top_logprobs if self.top_logprobs or _LOGPROBS in self.include else None,
             **self._input_fields(),
+            **self._decoding_fields(limits),
         )
 
     def settings(self) -> Json:
