@@ -40,7 +40,7 @@ class ApiField:
         default: float | None = None,
         convert: Callable[[Any], Any] = lambda value: value,
         note: str = "",
-        **bounds: float | None,
+        **bounds: Any,
     ) -> None:
         self.names, self.annotation, self.default = names, annotation, default
         self.convert, self.note, self.bounds = convert, note, bounds

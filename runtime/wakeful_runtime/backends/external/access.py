@@ -10,6 +10,7 @@ from wakeful_api.http.urls import is_http_url
 from wakeful_api.resource.engines import External
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.utils.env import read_env
+from wakeful_runtime.utils.errors import invalid_spec
 
 _OPENAI = "https://api.openai.com/v1"
 _BEARER = "Authorization"
@@ -24,14 +25,12 @@ class ApiAccess:
 
     def __post_init__(self) -> None:
         if not (self.key.isascii() and self.key.isprintable()):
-            raise FatalError(
-                FailureReason.INVALID_SPEC,
+            raise invalid_spec(
                 "The external API's key has a line break or a character that is not ASCII. Put"
                 " nothing but the key in its Secret.",
             )
         if not is_http_url(self.base_url) or "@" in urlsplit(self.base_url).netloc:
-            raise FatalError(
-                FailureReason.INVALID_SPEC,
+            raise invalid_spec(
                 "The external API's address cannot be read. Write it like"
                 " https://api.example.com/v1, with no user or password in it.",
             )
@@ -63,7 +62,7 @@ class ApiAccess:
             message = (
                 "Azure's API needs OPENAI_API_BASE and OPENAI_API_VERSION. Set both in spec.env."
             )
-            raise FatalError(FailureReason.INVALID_SPEC, message)
+            raise invalid_spec(message)
         deployment = quote(read_env("OPENAI_DEPLOYMENT_NAME") or model, safe="")
         url = f"{base_url.rstrip('/')}/openai/deployments/{deployment}?api-version={quote(version)}"
         return cls(url, key, "api-key" if kind == "azure" else _BEARER)

@@ -11,12 +11,12 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, ValidationErr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from wakeful_api.contract.backend import Info
-from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
+from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import Event, GenerateRequest, Started
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest
 from wakeful_api.resource.engines import Engine
-from wakeful_api.resource.status import FailureReason, LoadedModel
+from wakeful_api.resource.status import LoadedModel
 from wakeful_runtime.backends.external.access import ApiAccess
 from wakeful_runtime.backends.external.client import ExternalClient
 from wakeful_runtime.backends.external.errors import upstream_error
@@ -24,6 +24,7 @@ from wakeful_runtime.backends.external.requests import EMBEDDINGS, RequestBuilde
 from wakeful_runtime.backends.external.responses import ResponseParser, embeddings
 from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
 from wakeful_runtime.server.backend import BaseBackend
+from wakeful_runtime.utils.errors import invalid_spec
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ class ExternalReplica(BaseBackend):
         except ValidationError as error:
             first = error.errors()[0]
             message = f"{_PREFIX}{str(first['loc'][0]).upper()}: {first['msg']}."
-            raise FatalError(FailureReason.INVALID_SPEC, message) from error
+            raise invalid_spec(message) from error
         self._settings = settings
         self._endpoint_prompt = EndpointPrompt(settings.prompt)
         self._requests = RequestBuilder(model, settings.defaults, params)
@@ -61,7 +62,7 @@ class ExternalReplica(BaseBackend):
     @classmethod
     def of(cls, settings: RuntimeSettings) -> Self:
         if settings.external is None:
-            raise FatalError(FailureReason.INVALID_SPEC, "engine: external needs external.url.")
+            raise invalid_spec("engine: external needs external.url.")
         return cls(settings, ApiAccess.of(settings.external), settings.model, {})
 
     def _describe(self) -> Info:
@@ -87,8 +88,7 @@ class ExternalReplica(BaseBackend):
             await self._client.close()
 
     async def _generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
-        wrapped = dict(self._endpoint_prompt.apply(request))
-        route, body = self._requests.generation_body(request.model_copy(update=wrapped))
+        route, body = self._requests.generation_body(self._apply_prompt(request))
         sampling = request.sampling.filled_from(self._requests.sampling)
         started: Started | None = Started(prompt_tokens=0, seed=sampling.seed, sampling=sampling)
         parser, metrics = ResponseParser(), self.metrics
@@ -121,6 +121,9 @@ class ExternalReplica(BaseBackend):
         metrics.count_generated(max(finished.completion_tokens - parser.tokens, 0))
         metrics.cached_tokens.inc(finished.cached_tokens)
         yield finished
+
+    def _apply_prompt(self, request: GenerateRequest) -> GenerateRequest:
+        return request.model_copy(update=dict(self._endpoint_prompt.apply(request)))
 
     async def _embed(self, request: EmbedRequest) -> Embeddings:
         body = self._requests.embedding_body(request)

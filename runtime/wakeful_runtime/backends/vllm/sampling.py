@@ -16,28 +16,27 @@ _MAX_BIASED_TOKENS = 1024
 _MAX_BAD_WORDS = 128
 _PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
 _NEUTRAL = SamplingParams.model_construct()
-_LIMITS = Limits()
 
 
 def sampling_fields(
-    job: RequestState, tokenizer: BaseTokenizer, vocab_size: int = 2**31, limits: Limits = _LIMITS
+    state: RequestState, tokenizer: BaseTokenizer, vocab_size: int, limits: Limits
 ) -> dict[str, Any]:
     """Sets every field, so that none of vLLM's defaults applies. The caller adds `min_tokens`."""
-    _refuse_unsupported(job)
-    sampling = job.request.sampling
+    _refuse_unsupported(state)
+    sampling = state.request.sampling
     return {
         "temperature": sampling.temperature,
         # vLLM refuses a top_p of 0, which means greedy.
         "top_k": sampling.top_k if sampling.top_p else 1,
         "top_p": sampling.top_p or 1.0,
         "min_p": sampling.min_p,
-        "seed": job.seed % 2**63,
+        "seed": state.seed % 2**63,
         **_penalties(sampling),
         **_biases_and_bad_words(sampling, tokenizer, vocab_size, limits),
         # The output processor decides which tokens end the output, and `min_tokens` bans those.
         "ignore_eos": True,
-        "stop_token_ids": sorted(job.prompt.output_processor.eos_ids),
-        "cache_salt": job.request.cache_salt,
+        "stop_token_ids": sorted(state.prompt.output_processor.eos_ids),
+        "cache_salt": state.request.cache_salt,
     }
 
 
@@ -63,12 +62,12 @@ def _biases_and_bad_words(
     return {"logit_bias": clamped or None, "bad_words": words}
 
 
-def _refuse_unsupported(job: RequestState) -> None:
-    request, sampling = job.request, job.request.sampling
+def _refuse_unsupported(state: RequestState) -> None:
+    request, sampling = state.request, state.request.sampling
     # vLLM's penalties span the whole sequence. That may stand in for a dialect's default window,
     # but not for one that the caller chose.
     is_chosen = sampling.penalty_window not in (None, 0, request.dialect_sampling.penalty_window)
-    is_short = (sampling.penalty_window or 0) < job.max_length
+    is_short = (sampling.penalty_window or 0) < state.max_length
     has_penalty = _penalties(sampling) != _penalties(_NEUTRAL)
     wants_processed_logprobs = request.odds_after_sampling and request.logprobs is not None
     for field, is_set, feature in (

@@ -8,10 +8,9 @@ from functools import cached_property
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from wakeful_api.contract.errors import FatalError, invalid_request
+from wakeful_api.contract.errors import invalid_request
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.engine.sample.filters import GREEDY_BELOW
 from wakeful_runtime.engine.sample.logits_processors import (
@@ -25,15 +24,14 @@ from wakeful_runtime.engine.sample.logits_processors import (
 from wakeful_runtime.engine.sample.mirostat import Mirostat
 from wakeful_runtime.engine.sample.pipeline import LogitsPipeline
 from wakeful_runtime.engine.sample.watermark import WatermarkProcessor
-from wakeful_runtime.processing.input.hf import ProcessedPrompt
+from wakeful_runtime.processing.input.preprocessor import ProcessedPrompt
 from wakeful_runtime.processing.logit_bias import check_token_ids, has_biases, resolve_biases
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
-from wakeful_runtime.processing.tokenizer.token_bytes import token_bytes
 from wakeful_runtime.utils.background import in_background
+from wakeful_runtime.utils.errors import invalid_spec
 
 _MAX_MAGNITUDE = 1e15
 """The limit on a bias or a penalty, which keeps their sum from overflowing a float32."""
-_DECODE_BATCH = 1024
 
 
 class _Secrets(BaseSettings):
@@ -52,7 +50,7 @@ class LogitsPipelineBuilder:
             self._watermark_key = _Secrets().watermark_key
         except ValidationError:
             message = "WAKEFUL_WATERMARK_KEY must be a whole number from 1 to 2**63 - 1."
-            raise FatalError(FailureReason.INVALID_SPEC, message) from None
+            raise invalid_spec(message) from None
 
     async def build(
         self, sampling: SamplingParams, prompt: ProcessedPrompt
@@ -87,11 +85,8 @@ class LogitsPipelineBuilder:
 
     @cached_property
     def _token_index(self) -> TokenBytesIndex:
-        tokenizer, ids = self._tokenizer, range(self._info.vocab_size)
-        decoded: list[bytes] = []
-        for first in ids[::_DECODE_BATCH]:
-            batch = ids[first : first + _DECODE_BATCH]
-            decoded += token_bytes(tokenizer.backend_tokenizer, batch, tokenizer.context_ids)
+        tokenizer = self._tokenizer
+        decoded = tokenizer.vocab_bytes(self._info.vocab_size)
         # A special token adds nothing to the output's text.
         return TokenBytesIndex([each * tokenizer.has_text(id_) for id_, each in enumerate(decoded)])
 
