@@ -104,9 +104,9 @@ async def _create_backend(
         return _create_handler_backend(environment)
     if settings.engine is Engine.EXTERNAL and not is_registered:
         with importing():
-            from wakeful_runtime.backends.external.replica import ExternalReplica
+            from wakeful_runtime.backends.external.backend import ExternalBackend
 
-        return ExternalReplica.of(settings)
+        return ExternalBackend.of(settings)
     tuning = Tuning(
         threads=environment.thread_count(),
         kv_cache_bytes=environment.kv_cache_bytes,

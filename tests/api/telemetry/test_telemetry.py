@@ -60,7 +60,7 @@ def test_a_collector_that_cannot_be_meant_is_named(monkeypatch, caplog):
 
 PROGRAM = """
 import logging, sys, warnings
-from wakeful_api.telemetry import backend, tracing
+from wakeful_api.telemetry import tracing
 from wakeful_api.telemetry import middleware as requests
 from wakeful_api.telemetry.context import RequestContext, use_context
 from wakeful_api.telemetry.logs import configure_logging

@@ -8,7 +8,7 @@ from wakeful_api.contract.signature import Signature
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest
 from wakeful_api.resource.status import Task
 from wakeful_runtime.backends.external.access import ApiAccess
-from wakeful_runtime.backends.external.replica import ExternalReplica
+from wakeful_runtime.backends.external.backend import ExternalBackend
 from wakeful_runtime.backends.mlflow.template import ChatTemplate, PromptTemplate
 from wakeful_runtime.backends.validation import ENGINE_FIELDS, reject_fields
 from wakeful_runtime.model_store.mlmodel import OPENAI_DATA, RegisteredModel
@@ -22,7 +22,7 @@ _CLIENT_ONLY_PARAMS = {
 }
 
 
-class MlflowOpenaiBackend(ExternalReplica):
+class MlflowOpenaiBackend(ExternalBackend):
     def __init__(self, settings: RuntimeSettings, registered: RegisteredModel) -> None:
         reject_fields(settings, (*ENGINE_FIELDS, "gpus"), because="calls an outside API")
         logged = registered.read(OPENAI_DATA)

@@ -40,7 +40,7 @@ class _Tuning(BaseSettings):
     retry_seconds: NonNegativeFloat = 20
 
 
-class ExternalReplica(BaseBackend):
+class ExternalBackend(BaseBackend):
     def __init__(
         self, settings: RuntimeSettings, access: ApiAccess, model: str, params: Mapping[str, Any]
     ) -> None:

@@ -27,7 +27,7 @@ from wakeful_api.contract.replica import EXTERNAL_KEY_VARIABLE, RuntimeSettings
 from wakeful_api.dialects.app import create_app
 from wakeful_api.dialects.catalog import ServedModel
 from wakeful_runtime.backends.external.access import ApiAccess
-from wakeful_runtime.backends.external.replica import ExternalReplica
+from wakeful_runtime.backends.external.backend import ExternalBackend
 
 CHAT = "/v1/chat/completions"
 HI = [{"role": "user", "content": "Hi"}]
@@ -68,7 +68,7 @@ async def api(monkeypatch, caplog):
 
 def replica_of(url, **settings):
     external = {"url": url, "apiKeySecretRef": {"name": "openai"}}
-    return ExternalReplica.of(RuntimeSettings(model="theirs", external=external, **settings))
+    return ExternalBackend.of(RuntimeSettings(model="theirs", external=external, **settings))
 
 
 @asynccontextmanager
