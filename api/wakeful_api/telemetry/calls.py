@@ -90,13 +90,15 @@ class CallTrace:
             assert self._phase
             self._start("wake", self._phase, {}, since_ns).end(slept_until_ns)
 
-    def work(self, *, model: str | None, pod: str | None = None, node: str | None = None) -> None:
+    def on_dispatch(
+        self, *, model: str | None, pod: str | None = None, node: str | None = None
+    ) -> None:
         """A replica has been given the request."""
         self._pod_attributes = _valid_attributes({"k8s.pod.name": pod, "k8s.node.name": node})
         self._call.set_attributes(_valid_attributes({"gen_ai.response.model": model}))
         self._enter("prefill" if self._generates else "compute", self._pod_attributes)
 
-    def lose(self, cause: str, *, is_resumed: bool) -> None:
+    def on_replica_lost(self, cause: str, *, is_resumed: bool) -> None:
         """The replica has refused or failed, and another will be tried."""
         if self._phase:
             tracing.mark_failed(self._phase, cause)
@@ -109,7 +111,7 @@ class CallTrace:
     def count_input(self, tokens: int) -> None:
         self._call.set_attribute("gen_ai.usage.input_tokens", tokens)
 
-    async def follow(
+    async def record_events(
         self, request: GenerateRequest, events: AsyncGenerator[Event, None]
     ) -> AsyncGenerator[Event, None]:
         """Yields the events, records them, and ends the spans when they end."""
@@ -206,8 +208,8 @@ class TracedBackend:
         events = self.backend.generate(request)
         if not (trace := CallTrace.begin(operation_of(request), self.name)):
             return events
-        trace.work(model=self.model)
-        return trace.follow(request, events)
+        trace.on_dispatch(model=self.model)
+        return trace.record_events(request, events)
 
     async def embed(self, request: EmbedRequest) -> Embeddings:
         return await self._compute(EMBEDDINGS, self.backend.embed, request)
@@ -230,7 +232,7 @@ class TracedBackend:
         if not (trace := CallTrace.begin(operation, self.name)):
             return await call(request)
         with trace.ending():
-            trace.work(model=self.model)
+            trace.on_dispatch(model=self.model)
             result = await call(request)
             trace.count_input(result.prompt_tokens)
         return result

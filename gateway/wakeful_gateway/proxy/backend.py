@@ -46,7 +46,7 @@ class ProxyBackend:
     def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         trace = self._begin_trace(calls.operation_of(request))
         events = self._generate(request, trace)
-        return trace.follow(request, events) if trace else events
+        return trace.record_events(request, events) if trace else events
 
     async def _generate(
         self, request: GenerateRequest, trace: CallTrace | None

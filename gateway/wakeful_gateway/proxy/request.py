@@ -174,7 +174,7 @@ class ProxiedRequest:
                 woke_at = max(self.balancer.woke_at_ns or time.time_ns(), asked_at)
                 trace.hold(asked_at, slept_until_ns=woke_at if was_asleep else None)
         pod = replica.pod
-        trace.work(model=self.balancer.endpoint.spec.model, pod=pod.name, node=pod.node)
+        trace.on_dispatch(model=self.balancer.endpoint.spec.model, pod=pod.name, node=pod.node)
         return replica
 
     async def _wait_for_replica(self) -> TrackedReplica:
@@ -229,7 +229,7 @@ class ProxiedRequest:
         if self.has_started:
             logger.info("Resuming an answer: replica %s %s", self._replica.pod.name, error)
         if self._trace:
-            self._trace.lose(error.cause, is_resumed=self.has_started)
+            self._trace.on_replica_lost(error.cause, is_resumed=self.has_started)
 
     def _count_lost_replica(self, error: ReplicaError) -> None:
         """Raises `RequestError` if the request gives up, and else restarts its hold timeout."""

@@ -58,7 +58,7 @@ def first_request_of(completions):
         prompt = SimpleNamespace(tokens=[5, 6], matcher=None, output_processor=Tokenizer())
         state = RequestState(request, prompt, request.sampling.seed, MAX_TOKENS, [])
         with pytest.raises(Sent) as sent:
-            await anext(completions.draw(state))
+            await anext(completions.stream(state))
         return sent.value.args[0]
 
     return nullcontext(observe)
@@ -66,12 +66,14 @@ def first_request_of(completions):
 
 def vllm(folder):
     settings = RuntimeSettings(model="a/b")
-    return first_request_of(VllmCompletions(RecordingClient(), settings, Tokenizer(), Limits()))
+    return first_request_of(
+        VllmCompletions(RecordingClient(), settings, Tokenizer(), Limits(), vocab_size=VOCAB_SIZE)
+    )
 
 
 def llamacpp(folder):
-    budget = SimpleNamespace(taken=lambda _: nullcontext())
-    options = {"context_length": 100, "adapters": [], "orders_samplers": False}
+    budget = SimpleNamespace(reserve=lambda _: nullcontext())
+    options = {"context_length": 100, "adapters": [], "has_sampler_order": False}
     return first_request_of(
         LlamacppCompletions(RecordingClient(), Tokenizer(), budget, Limits(), **options)
     )
