@@ -44,7 +44,8 @@ def public_app(
         return JSONResponse({"items": list(map(_summary, models.admit(request).endpoints()))})
 
     async def show_endpoint(request: Request) -> Response:
-        return JSONResponse(_summary(models.admit(request).endpoint(request.path_params["name"])))
+        destination = models.admit(request).destination(request.path_params["name"])
+        return JSONResponse(_summary(destination.origin.endpoint))
 
     return create_app(
         management.wrap(models) if management else models,

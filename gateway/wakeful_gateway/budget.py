@@ -19,31 +19,16 @@ class MemoryBudget:
     """The whole gateway's budget. Each owner, an endpoint or a key, may use a quarter of it."""
 
     def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
-        self._total = 0
-        self._bytes_by_owner: Counter[Hashable] = Counter()
+        self.max_bytes = max_bytes
+        self.total_bytes = 0
+        self.bytes_by_owner: Counter[Hashable] = Counter()
 
     def add(self, owners: tuple[Hashable, ...], size: int) -> None:
-        self._total += size
+        self.total_bytes += size
         for owner in owners:
-            self._bytes_by_owner[owner] += size
-            if not self._bytes_by_owner[owner]:
-                del self._bytes_by_owner[owner]
-
-    def check(self, owners: tuple[Hashable, ...], size: int) -> None:
-        """Raises unless the `size` bytes that these owners have just added may stay."""
-        share = max(self._bytes_by_owner[owner] for owner in owners)
-        if max(self._total, _SHARES * share) <= self._max_bytes:
-            return
-        rule = (
-            f"the gateway holds {self._max_bytes} bytes, "
-            "a quarter of that for one endpoint or key (WAKEFUL_MAX_HELD_BYTES)."
-        )
-        if _SHARES * size > self._max_bytes:
-            message = f"The request, with its answer, is too large: {rule}"
-            raise RequestError(ErrorCode.TOO_LARGE, message)
-        message = f"The open requests are too large: {rule}"
-        raise RequestError(ErrorCode.QUEUE_FULL, message, retry_after_s=RETRY_AFTER_S)
+            self.bytes_by_owner[owner] += size
+            if not self.bytes_by_owner[owner]:
+                del self.bytes_by_owner[owner]
 
 
 class MemoryAccount:
@@ -70,7 +55,20 @@ class MemoryAccount:
         self._budget.add(self._owners, -size)
 
     def check(self) -> None:
-        self._budget.check(self._owners, self._size)
+        """Raises `RequestError` if the gateway, or one of the request's owners, is over budget."""
+        budget = self._budget
+        share = max(budget.bytes_by_owner[owner] for owner in self._owners)
+        if max(budget.total_bytes, _SHARES * share) <= budget.max_bytes:
+            return
+        rule = (
+            f"the gateway holds {budget.max_bytes} bytes, "
+            "a quarter of that for one endpoint or key (WAKEFUL_MAX_HELD_BYTES)."
+        )
+        if _SHARES * self._size > budget.max_bytes:
+            message = f"The request, with its answer, is too large: {rule}"
+            raise RequestError(ErrorCode.TOO_LARGE, message)
+        message = f"The open requests are too large: {rule}"
+        raise RequestError(ErrorCode.QUEUE_FULL, message, retry_after_s=RETRY_AFTER_S)
 
     def close(self) -> None:
         self.refund(self._size)
@@ -93,9 +91,8 @@ class BodyBudgetMiddleware:
         def charge(size: int) -> None:
             nonlocal account
             # Requests without a key share one quarter.
-            account = account or MemoryAccount(
-                self._budget, scope.get(KEY_NAME_IN_SCOPE, type(self))
-            )
+            owner = scope.get(KEY_NAME_IN_SCOPE, BodyBudgetMiddleware)
+            account = account or MemoryAccount(self._budget, owner)
             account.charge(size)
 
         async def receive_and_charge() -> Message:

@@ -1,7 +1,7 @@
 """The gateway's cache of endpoints and their pods, fed by Kubernetes watches or by local mode."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from pydantic import ValidationError
@@ -19,6 +19,8 @@ Listener = Callable[[EndpointKey], None]
 
 
 class _Index(dict[str, set[EndpointKey]]):
+    """Endpoints of all namespaces, by a name in lower case."""
+
     def add(self, key: EndpointKey, names: list[str]) -> None:
         for name in names:
             self.setdefault(name.lower(), set()).add(key)
@@ -34,33 +36,22 @@ class EndpointCache:
     """Call it from the gateway's own event loop. Pods may arrive before their endpoint."""
 
     def __init__(self) -> None:
-        self._endpoints: dict[EndpointKey, InferenceEndpoint] = {}
-        self._by_name = _Index()
-        self._by_alias = _Index()
+        self.endpoints: dict[EndpointKey, InferenceEndpoint] = {}
+        self.by_name = _Index()
+        self.by_alias = _Index()
         self._pods: dict[EndpointKey, dict[str, ReplicaPod]] = {}
         self._endpoint_by_pod_uid: dict[str, EndpointKey] = {}
         self._listeners: list[Listener] = []
-
-    @property
-    def endpoints(self) -> Mapping[EndpointKey, InferenceEndpoint]:
-        return self._endpoints
-
-    def named(self, name: str) -> Collection[EndpointKey]:
-        return self._by_name.get(name, ())
-
-    def aliased(self, alias: str) -> Collection[EndpointKey]:
-        """The endpoints with this alias, which is given in lower case."""
-        return self._by_alias.get(alias, ())
 
     def pods(self, key: EndpointKey) -> Collection[ReplicaPod]:
         return self._pods.get(key, {}).values()
 
     @contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:
-        """Calls the listener for each endpoint now, and whenever one or any of its pods changes."""
+        """Calls the listener for each endpoint now, and whenever it or one of its pods changes."""
         self._listeners.append(listener)
         try:
-            for key in self._endpoints:
+            for key in self.endpoints:
                 listener(key)
             yield
         finally:
@@ -87,7 +78,7 @@ class EndpointCache:
         except ValidationError as error:
             logger.warning("Ignoring %s: %s", key, _first_error(error))
             return
-        known = self._endpoints.get(key)
+        known = self.endpoints.get(key)
         try:
             spec = EndpointSpec.model_validate(manifest.get("spec"))
         except ValidationError as error:
@@ -96,21 +87,21 @@ class EndpointCache:
             is_same = known is not None and known.metadata.uid == metadata.uid
             spec = known.spec if known and is_same else EndpointSpec(model=key.name)
         status = EndpointStatus.read(manifest.get("status") or {})
-        self._endpoints[key] = InferenceEndpoint(metadata=metadata, spec=spec, status=status)
-        self._by_name.add(key, [key.name])
-        self._by_alias.remove(key, known.spec.aliases if known else [])
-        self._by_alias.add(key, spec.aliases)
+        self.endpoints[key] = InferenceEndpoint(metadata=metadata, spec=spec, status=status)
+        self.by_name.add(key, [key.name])
+        self.by_alias.remove(key, known.spec.aliases if known else [])
+        self.by_alias.add(key, spec.aliases)
         self._notify(key)
 
     def _drop_endpoint(self, manifest: Manifest) -> None:
         key = EndpointKey.of_endpoint(manifest)
-        known = self._endpoints.get(key)
+        known = self.endpoints.get(key)
         # After a gap in a watch, an endpoint's deletion can be reported after its re-creation.
         if known is None or manifest["metadata"].get("uid") not in (None, known.metadata.uid):
             return
-        del self._endpoints[key]
-        self._by_name.remove(key, [key.name])
-        self._by_alias.remove(key, known.spec.aliases)
+        del self.endpoints[key]
+        self.by_name.remove(key, [key.name])
+        self.by_alias.remove(key, known.spec.aliases)
         self._notify(key)
 
     def _put_pod(self, manifest: Manifest) -> None:

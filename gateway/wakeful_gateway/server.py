@@ -4,9 +4,8 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.contract.signing import Signer, Verifier
@@ -38,8 +37,7 @@ _STOPPING = Problem(
 _FLUSH_S = 1.0
 
 
-@dataclass(frozen=True)
-class GatewayPorts:
+class GatewayPorts(NamedTuple):
     port: int
     internal_port: int
 

@@ -208,6 +208,12 @@ def refuses(code, message="no"):
     return script
 
 
+def once(replica, *scripts):
+    """The replica plays each script for one request, and then answers normally."""
+    remaining = iter(scripts)
+    replica.script = lambda request: next(remaining, replica.answer)(request)
+
+
 def aborted(code):
     return Aborted(problem=Problem(code=code, message="no")).to_line()
 

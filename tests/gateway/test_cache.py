@@ -42,9 +42,9 @@ def test_a_name_that_cannot_be_asked_for_is_left_out():
 def test_the_late_deletion_of_an_endpoint_spares_its_successor():
     cache = cache_of(endpoint(), successor())
     cache.drop(endpoint())
-    assert list(cache.named("chat")) == [CHAT]
+    assert cache.by_name == {"chat": {CHAT}}
     cache.drop(successor())
-    assert (cache.endpoints, list(cache.named("chat"))) == ({}, [])
+    assert (cache.endpoints, cache.by_name) == ({}, {})
 
 
 async def test_a_pod_may_be_known_before_its_endpoint_and_before_the_gateway_starts(rig):

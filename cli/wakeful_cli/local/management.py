@@ -18,8 +18,7 @@ from wakeful_api.resource.names import KIND, EndpointKey
 from wakeful_cli.local.cluster import LocalCluster
 from wakeful_cli.local.state import StateDir, replace_file
 from wakeful_gateway.databricks.management import ManagementApi
-from wakeful_gateway.databricks.names import router_name
-from wakeful_gateway.databricks.record import ServingRecord
+from wakeful_gateway.databricks.record import ServingRecord, router_name
 from wakeful_gateway.databricks.settings import EVERY_SCOPE, ManagementSettings
 from wakeful_gateway.databricks.writer import LOG_BYTES, LOG_LINES, ROUTER_LABEL
 from wakeful_operator.settings import Installation

@@ -78,7 +78,7 @@ class _TextLoader(yaml.BaseLoader):
 def parse_keys(content: bytes) -> list[ApiKey]:
     documents = [document for document in _load(content) if document != ""]
     if not documents:
-        # More likely a file caught half written than a wish to lock everyone out.
+        # An empty file is more likely half written than meant to lock everyone out.
         raise KeyFileError(f"it is empty: list keys like {_EXAMPLE}, or write [] for none")
     if not all(isinstance(document, list) for document in documents):
         raise KeyFileError(f"it must be a list, with entries like {_EXAMPLE}")

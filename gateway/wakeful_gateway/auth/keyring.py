@@ -42,9 +42,8 @@ class KeyRing:
         if key.requests_per_minute is None:
             return
         now = self._clock()
-        level_s = (
-            max(self._bucket_empty_at.get(key.name, now) - now, 0) + 60 / key.requests_per_minute
-        )
+        level_s = max(self._bucket_empty_at.get(key.name, now) - now, 0)
+        level_s += 60 / key.requests_per_minute
         if (excess_s := round(level_s - 60, 6)) > 0:
             raise RequestError(
                 ErrorCode.RATE_LIMITED,

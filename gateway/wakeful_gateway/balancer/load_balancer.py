@@ -30,9 +30,10 @@ from wakeful_gateway.balancer.queue import (
     PendingRequest,
     Waiter,
 )
-from wakeful_gateway.balancer.replica import Prober, TrackedReplica
+from wakeful_gateway.balancer.replica import TrackedReplica
 from wakeful_gateway.metrics import EndpointMetrics
 from wakeful_gateway.settings import GatewaySettings
+from wakeful_gateway.transport.client import ReplicaClient
 from wakeful_gateway.transport.errors import ReplicaError
 
 
@@ -43,7 +44,7 @@ class LoadBalancer:
         *,
         settings: GatewaySettings,
         metrics: EndpointMetrics,
-        prober: Prober,
+        client: ReplicaClient,
         tasks: asyncio.TaskGroup,
         on_demand: Callable[["LoadBalancer"], None],
     ) -> None:
@@ -60,7 +61,7 @@ class LoadBalancer:
         self._loop = asyncio.get_running_loop()
         self._queue = HoldQueue()
         self._new_replica = partial(
-            TrackedReplica, prober=prober, tasks=tasks, is_needed=self._queue.is_occupied
+            TrackedReplica, client=client, tasks=tasks, on_usable=self._on_usable
         )
         self._replicas: dict[str, TrackedReplica] = {}
         # By pod UID, and apart from the replicas: a pod that left may still be answering.
@@ -160,8 +161,7 @@ class LoadBalancer:
             if uid in self._replicas:
                 self._replicas[uid].update(pod)
             else:
-                on_usable = partial(self._on_usable, pod.revision)
-                self._replicas[uid] = self._new_replica(pod, on_usable=on_usable)
+                self._replicas[uid] = self._new_replica(pod, is_needed=self._queue.is_occupied)
         self._dispatch()
 
     def close(self, problem: Problem) -> None:
@@ -187,9 +187,8 @@ class LoadBalancer:
         except BaseException:
             if waiter.outcome is None:
                 self._queue.remove(waiter)
-            self.release(
-                request, waiter.outcome if isinstance(waiter.outcome, TrackedReplica) else None
-            )
+            assigned = waiter.outcome if isinstance(waiter.outcome, TrackedReplica) else None
+            self.release(request, assigned)
             raise
 
     def release(self, request: PendingRequest, replica: TrackedReplica | None) -> None:

@@ -9,10 +9,10 @@ from wakeful_api.contract.demand import RECENT_S, REPORT_INTERVAL_S, DemandRepor
 from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.resource.names import EndpointKey
 from wakeful_gateway.balancer.load_balancer import LoadBalancer
-from wakeful_gateway.balancer.replica import Prober
 from wakeful_gateway.cache import EndpointCache
 from wakeful_gateway.metrics import EndpointMetrics, GatewayMetrics
 from wakeful_gateway.settings import GatewaySettings
+from wakeful_gateway.transport.client import ReplicaClient
 
 # A burst makes a few reports, not one for each request.
 _MIN_REPORT_GAP_S = 0.05
@@ -23,7 +23,7 @@ class BalancerManager:
         self,
         settings: GatewaySettings,
         cache: EndpointCache,
-        prober: Prober,
+        client: ReplicaClient,
         metrics: GatewayMetrics,
         tasks: asyncio.TaskGroup,
     ) -> None:
@@ -31,7 +31,7 @@ class BalancerManager:
         self._cache = cache
         self._metrics = metrics
         self._new_balancer = partial(
-            LoadBalancer, settings=settings, prober=prober, tasks=tasks, on_demand=self._on_demand
+            LoadBalancer, settings=settings, client=client, tasks=tasks, on_demand=self._on_demand
         )
         self._recently_active: dict[EndpointKey, LoadBalancer] = {}
         self._has_new_demand = asyncio.Event()

@@ -55,7 +55,7 @@ def info_from_status(endpoint: InferenceEndpoint) -> Info | None:
         is_batched=True,
         adapters=[adapter.name for adapter in spec.adapters],
         chat_template=spec.chat_template,
-        sampling=SamplingParams(**spec.defaults.model_dump(by_alias=False, exclude_none=True)),
+        sampling=SamplingParams.from_defaults(spec.defaults),
         speculates=bool(spec.speculate),
     )
 

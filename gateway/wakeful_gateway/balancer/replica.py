@@ -8,12 +8,12 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
 
 from wakeful_api.contract.backend import Info
-from wakeful_api.contract.replica import ReplicaState, Stage
+from wakeful_api.contract.replica import Stage
 from wakeful_api.http.backoff import backoff_delay
 from wakeful_api.resource.replica import ReplicaPod
+from wakeful_gateway.transport.client import ReplicaClient
 from wakeful_gateway.transport.errors import ReplicaError, RetryCause
 
 logger = logging.getLogger(__name__)
@@ -23,21 +23,17 @@ _LAZY_PROBE_S = 2.0
 _MAX_EJECTION_S = 6.4
 
 
-class Prober(Protocol):
-    async def probe(self, pod: ReplicaPod) -> ReplicaState: ...
-
-
 class TrackedReplica:
-    """Stands for one container of a pod at one address. A restart makes a new `TrackedReplica`."""
+    """Stands for one container of a pod at one address. A restart makes a new one."""
 
     def __init__(
         self,
         pod: ReplicaPod,
         *,
-        prober: Prober,
+        client: ReplicaClient,
         tasks: asyncio.TaskGroup,
         is_needed: asyncio.Event,
-        on_usable: Callable[[Info], None],
+        on_usable: Callable[[str, Info], None],
     ) -> None:
         self.pod = pod
         self.unusable_reason: str | None = None
@@ -45,8 +41,8 @@ class TrackedReplica:
         self.info: Info | None = None
         """What it reported in its last successful probe."""
         self.is_unresponsive = False
-        """It was serving, and now times out. The operator replaces such a pod."""
-        self._prober = prober
+        """It was serving, and now times out. The demand reports tell the operator so."""
+        self._client = client
         self._is_needed = is_needed
         self._on_usable = on_usable
         self._capacity = 0
@@ -74,7 +70,7 @@ class TrackedReplica:
         if self._capacity and self.info and capacity not in (0, self._capacity):
             self.info = self.info.model_copy(update={"capacity": capacity})
             self._capacity = capacity
-            self._on_usable(self.info)
+            self._on_usable(self.pod.revision, self.info)
 
     def record_success(self) -> None:
         self._failures = 0
@@ -103,7 +99,7 @@ class TrackedReplica:
                         await self._is_needed.wait()
             self.info, self._capacity = info, info.capacity
             self._is_ejected.clear()
-            self._on_usable(info)
+            self._on_usable(self.pod.revision, info)
             await self._is_ejected.wait()
             # A replica that passes probes but fails calls would otherwise draw all new requests.
             delay_s = backoff_delay(self._failures, initial_s=_EAGER_PROBE_S, max_s=_MAX_EJECTION_S)
@@ -111,7 +107,7 @@ class TrackedReplica:
 
     async def _probe(self) -> Info | None:
         try:
-            state = await self._prober.probe(self.pod)
+            state = await self._client.probe(self.pod)
         except ReplicaError as error:
             # A pod that is starting is expected to be out of reach.
             if self.pod.is_ready and str(error) != self.unusable_reason:

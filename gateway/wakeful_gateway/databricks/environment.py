@@ -18,10 +18,8 @@ _SYNTAX_HINT = "a secret is written {{secrets/scope/key}}, with nothing around i
 OPENAI_KEY = "OPENAI_API_KEY"
 OPENAI_URLS = ("OPENAI_API_BASE", "OPENAI_BASE_URL")
 _CREDENTIALS = (OPENAI_KEY, "HF_TOKEN")
-_PLAIN = (
-    *OPENAI_URLS,
-    *("OPENAI_ORGANIZATION", "OPENAI_API_TYPE", "OPENAI_API_VERSION", "OPENAI_DEPLOYMENT_NAME"),
-)
+_AZURE = ("OPENAI_API_TYPE", "OPENAI_API_VERSION", "OPENAI_DEPLOYMENT_NAME")
+_PLAIN = (*OPENAI_URLS, "OPENAI_ORGANIZATION", *_AZURE)
 
 
 def secret_ref(text: str, settings: ManagementSettings, field: str) -> Manifest:
@@ -43,9 +41,8 @@ def secret_ref(text: str, settings: ManagementSettings, field: str) -> Manifest:
 def plain_text(text: str, field: str) -> str:
     """Checks a value that may show in an error or a log, and so must not be a secret."""
     if _is_meant_as_secret(text):
-        raise invalid_field(
-            "errors and logs may show it, so it cannot be a secret. Write it out.", field
-        )
+        message = "errors and logs may show it, so it cannot be a secret. Write it out."
+        raise invalid_field(message, field)
     if re.search(r"[\x00-\x1f]", text := text.strip()):
         raise invalid_field("it holds a control character.", field)
     return text

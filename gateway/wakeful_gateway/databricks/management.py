@@ -15,9 +15,9 @@ from wakeful_api.dialects.databricks.routes import PREFIX, RoutedModel
 from wakeful_api.http.server import is_loopback
 from wakeful_api.kube import Kube
 from wakeful_api.resource.names import EndpointKey
-from wakeful_gateway.databricks.names import router_name
 from wakeful_gateway.databricks.operations import ServingOperations
 from wakeful_gateway.databricks.reconciler import ServingReconciler
+from wakeful_gateway.databricks.record import router_name
 from wakeful_gateway.databricks.routes import management_routes
 from wakeful_gateway.databricks.settings import ManagementSettings
 from wakeful_gateway.databricks.writer import EndpointWriter, KubeWriter

@@ -15,9 +15,13 @@ from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import EndpointKey
 from wakeful_gateway.auth.keyfile import ApiKey
 from wakeful_gateway.databricks.bodies import MAX_TAGS, ConfigBody, CreateBody, PatchTagsBody
-from wakeful_gateway.databricks.names import is_kubernetes_name, router_name
 from wakeful_gateway.databricks.reconciler import ServingReconciler, now_ms
-from wakeful_gateway.databricks.record import ServingRecord, plan_config
+from wakeful_gateway.databricks.record import (
+    ServingRecord,
+    is_kubernetes_name,
+    plan_config,
+    router_name,
+)
 from wakeful_gateway.databricks.serving_endpoint import ServingEndpoint, UpdateState
 from wakeful_gateway.databricks.settings import ManagementSettings
 from wakeful_gateway.databricks.writer import ROUTER_LABEL, EndpointWriter, ignoring_status
@@ -89,13 +93,12 @@ class ServingOperations:
             pending=plan_config(body.config, name, None, self.settings, now),
         )
         blank = {"metadata": {"name": name, "namespace": self.settings.namespace}}
-        try:
+        router = None
+        with ignoring_status(HTTPStatus.CONFLICT):
             router = await self.writer.create(record.apply_to(blank))
-        except KubeError as error:
-            if error.status != HTTPStatus.CONFLICT:
-                raise
+        if router is None:
             message = f"An endpoint named {body.name} exists already."
-            raise ConflictError(message, status=400, code="RESOURCE_ALREADY_EXISTS") from None
+            raise ConflictError(message, status=400, code="RESOURCE_ALREADY_EXISTS")
         endpoint = ServingEndpoint(router, record, members={})
         try:
             await self.reconciler.create_members(endpoint)
@@ -151,8 +154,7 @@ class ServingOperations:
                 router = await self.writer.replace(record.apply_to(endpoint.router))
                 return endpoint.record, replace(endpoint, router=router, record=record)
             await asyncio.sleep(random.uniform(0, 0.02 * attempt))
-        message = f"{name} keeps being changed by others. Send the request again."
-        raise ConflictError(message)
+        raise ConflictError(f"{name} keeps being changed by others. Send the request again.")
 
     def _is_visible(self, name: str) -> bool:
         return self.key is None or self.key.covers(EndpointKey(self.settings.namespace, name))

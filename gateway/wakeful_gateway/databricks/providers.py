@@ -36,9 +36,8 @@ def external_spec(model: ExternalModel, settings: ManagementSettings, field: str
     expected = PROVIDER_CONFIGS[model.provider]
     for name in PROVIDER_CONFIGS.values():
         if (getattr(model, name) is None) == (name == expected):
-            raise invalid_field(
-                f"the provider {model.provider} takes {expected}.", f"{field}.{name}"
-            )
+            message = f"the provider {model.provider} takes {expected}."
+            raise invalid_field(message, f"{field}.{name}")
     field = f"{field}.{expected}"
     match getattr(model, expected):
         case OpenAiConfig() as config:
@@ -72,9 +71,8 @@ def _openai(config: OpenAiConfig, field: str) -> _ProviderApi:
         if is_azure and not getattr(config, name):
             raise invalid_field("Azure needs it.", f"{field}.{name}")
         if not is_azure and getattr(config, name) and name != "openai_api_base":
-            raise invalid_field(
-                "it applies only to an openai_api_type of Azure's.", f"{field}.{name}"
-            )
+            message = "it applies only to an openai_api_type of Azure's."
+            raise invalid_field(message, f"{field}.{name}")
 
     def text(name: str) -> str:
         return plain_text(getattr(config, name) or "", f"{field}.{name}")

@@ -1,21 +1,24 @@
 """The record that is stored in a router's annotation, and the resources that follow from it."""
 
+import hashlib
 import re
+import secrets
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from wakeful_api.dialects.body import invalid_field
 from wakeful_api.resource.base import Manifest
-from wakeful_api.resource.names import API_VERSION, GROUP, KIND
+from wakeful_api.resource.names import API_VERSION, GROUP, KIND, NAME_PATTERN
 from wakeful_api.resource.routing import ALL_TRAFFIC
 from wakeful_gateway.databricks.bodies import ConfigBody, Entity
-from wakeful_gateway.databricks.names import new_member_name, router_name
 from wakeful_gateway.databricks.settings import ManagementSettings
 from wakeful_gateway.databricks.specs import member_spec
 from wakeful_gateway.databricks.writer import ROUTER_LABEL
 
 RECORD_ANNOTATION = f"{GROUP}/serving-endpoint"
+_SEPARATOR = "--"
+"""Only a generated name has it, so none collides with a name that is kept as given."""
 
 
 class _Stored(BaseModel):
@@ -123,7 +126,7 @@ def plan_config(
     served = []
     for name, entity in entities.items():
         fields = {"name": name, "entity": entity, "percentage": percentages.get(name, 0)}
-        fields |= {"member": new_member_name(router, name), "created_ms": now_ms}
+        fields |= {"member": _new_member_name(router, name), "created_ms": now_ms}
         for each in live:
             if each.name == name and each.entity.to_json() == entity.to_json():
                 fields |= {"member": each.member, "created_ms": each.created_ms}
@@ -140,9 +143,8 @@ def _entities(
     given = config.served_entities or config.served_models
     older_form = [entity.to_json() for entity in config.served_models]
     if older_form and older_form != [entity.to_json() for entity in given]:
-        raise invalid_field(
-            "it differs from served_entities. Give one of the two.", "served_models"
-        )
+        message = "it differs from served_entities. Give one of the two."
+        raise invalid_field(message, "served_models")
     if not (given or (live and config.traffic_config.routes)):
         raise invalid_field("give at least 1.", "served_entities")
     entities: dict[str, Entity] = {}
@@ -171,10 +173,30 @@ def _percentages(config: ConfigBody, names: list[str]) -> dict[str, int]:
     for index, route in enumerate(routes):
         name = route.served_entity_name or route.served_model_name or ""
         if name not in names or name in percentages or route.served_model_name not in (None, name):
-            raise invalid_field(
-                f"name each of {', '.join(names)} at most once.", f"{field}[{index}]"
-            )
+            message = f"name each of {', '.join(names)} at most once."
+            raise invalid_field(message, f"{field}[{index}]")
         percentages[name] = route.traffic_percentage
     if (total := sum(percentages.values())) != ALL_TRAFFIC:
         raise invalid_field(f"the percentages sum to {total}, not to {ALL_TRAFFIC}.", field)
     return percentages
+
+
+def is_kubernetes_name(name: str) -> bool:
+    return re.fullmatch(NAME_PATTERN, name) is not None
+
+
+def router_name(name: str) -> str:
+    """Kubernetes rejects capitals, underscores, dots and more than 63 characters."""
+    if is_kubernetes_name(name) and _SEPARATOR not in name:
+        return name
+    return _generated_name(name, hashlib.sha256(name.encode()).hexdigest()[:16])
+
+
+def _new_member_name(router: str, entity: str) -> str:
+    """A name is never reused, so a member that was once surplus is safe to delete at any time."""
+    return _generated_name(f"{router.partition(_SEPARATOR)[0]}-{entity}", secrets.token_hex(4))
+
+
+def _generated_name(name: str, suffix: str) -> str:
+    hint = re.sub("[^a-z0-9]+", "-", name.lower())[:44].strip("-")
+    return f"{hint or 'endpoint'}{_SEPARATOR}{suffix}"

@@ -25,7 +25,7 @@ class ManagementSettings(BaseSettings):
     secret_scopes: Annotated[list[str], NoDecode] = []
     """The Secrets that `{{secrets/scope/key}}` may name, comma-separated."""
     closed_scopes: Annotated[list[str], NoDecode] = []
-    """Those that `*` from_manifests the scopes does not stand for."""
+    """The Secrets that `*` in `secret_scopes` does not cover."""
     variables: Annotated[list[str], NoDecode] = []
     """More names that `environment_vars` may set."""
     idle_timeout: Annotated[str, AfterValidator(_duration)] = "5m"

@@ -31,16 +31,12 @@ _WORKLOAD_TYPES: dict[str, Manifest] = {
 def member_spec(entity: Entity, settings: ManagementSettings, field: str) -> Manifest:
     """Raises a `RequestError` that names the bad field by its path under `field`."""
     spec = _model_source(entity, settings, field)
-    kind = (entity.workload_type or "CPU").upper()
+    kind, kind_field = (entity.workload_type or "CPU").upper(), f"{field}.workload_type"
     if kind not in _WORKLOAD_TYPES:
-        raise invalid_field(
-            f"expected one of {', '.join(_WORKLOAD_TYPES)}.", f"{field}.workload_type"
-        )
+        raise invalid_field(f"expected one of {', '.join(_WORKLOAD_TYPES)}.", kind_field)
     spec |= _WORKLOAD_TYPES[kind]
     if "gpus" in spec and "engine" in spec:
-        raise invalid_field(
-            "an outside API needs no GPU here. Ask for CPU.", f"{field}.workload_type"
-        )
+        raise invalid_field("an external API needs no GPU here. Ask for CPU.", kind_field)
     spec |= _scaling(entity, "gpus" in spec, field)
     spec["autoscaling"]["idleTimeout"] = settings.idle_timeout
     try:
@@ -80,9 +76,8 @@ def _scaling(entity: Entity, has_gpus: bool, field: str) -> Manifest:
     }
     given = {name: bounds for name, bounds in given.items() if bounds != (None, None)}
     if len(given) + bool(entity.workload_size) > 1:
-        raise invalid_field(
-            "give one of workload_size, replicas and provisioned concurrency.", field
-        )
+        message = "give one of workload_size, replicas and provisioned concurrency."
+        raise invalid_field(message, field)
     name, (minimum, maximum) = next(iter(given.items()), ("", sizes[size]))
     # A size's minimum applies only without scale-to-zero. An explicit minimum always applies.
     scales_to_zero = entity.scale_to_zero_enabled
@@ -93,9 +88,8 @@ def _scaling(entity: Entity, has_gpus: bool, field: str) -> Manifest:
     minimum = 0 if scales_to_zero else minimum or 1
     maximum = max(minimum, 1) if maximum is None else maximum
     if maximum < max(minimum, 1):
-        raise invalid_field(
-            "it is 0, or below the minimum.", f"{field}.{name.replace('min', 'max')}"
-        )
+        max_field = f"{field}.{name.replace('min', 'max')}"
+        raise invalid_field("it is 0, or below the minimum.", max_field)
     autoscaling = {"minReplicas": minimum, "maxReplicas": maximum}
     if not has_gpus or name == "min_provisioned_concurrency":
         autoscaling["targetConcurrency"] = _CONCURRENCY

@@ -105,7 +105,6 @@ def _model_input(body: Body, limits: Limits, *, is_openai: bool) -> ModelInput:
         if body.candidates > body.n:
             raise invalid_field("it needs use_openai_format.", "best_of")
         default = {"dialect_max_tokens": _DEFAULT_MAX_TOKENS}
-        plan = TranslatedRequests(
-            [each.model_copy(update=default) for each in plan.requests], plan.field_names
-        )
+        requests = [each.model_copy(update=default) for each in plan.requests]
+        plan = TranslatedRequests(requests, plan.field_names)
     return GenerationInput(body, plan, is_openai)

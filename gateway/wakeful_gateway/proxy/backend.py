@@ -157,13 +157,11 @@ class ProxyBackend:
             raise
         finally:
             proxied.close()
-            origin, target = self.destination.origin, proxied.balancer
-            target.metrics.count_request(outcome)
-            add_log_fields(
-                endpoint=str(target.endpoint.key), key=self.context.key_name, outcome=outcome
-            )
+            origin, key = self.destination.origin, proxied.balancer.endpoint.key
+            proxied.balancer.metrics.count_request(outcome)
+            add_log_fields(endpoint=str(key), key=self.context.key_name, outcome=outcome)
             if origin.endpoint.spec.routes:
-                origin.metrics.count_routed(target.endpoint.key.name, outcome)
+                origin.metrics.count_routed(key.name, outcome)
 
 
 def _parse_run_event(line: bytes) -> RunEvent | None:

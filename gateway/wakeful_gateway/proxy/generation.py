@@ -62,11 +62,26 @@ class ProxiedGeneration(ProxiedRequest):
         except ValidationError as error:
             errors.raise_unless_unknown_event(error)
             return None
-        is_streaming = self._state is _STREAMING
         # Not `isinstance`, which is slow on pydantic's classes.
-        if type(event) is Token and is_streaming:
-            self._on_token(event)
-            return event
+        if type(event) is not Token or self._state is not _STREAMING:
+            return self._on_other_event(event)
+        token_ids, now = self._token_ids, time.perf_counter()
+        if event.index != len(token_ids) or not 0 <= event.id <= MAX_INT32:
+            raise errors.ProtocolError
+        if token_ids:
+            self._counters.observe_token_gap(now - self._last_token_at)
+        else:
+            self._pin_fingerprint()
+            self.balancer.metrics.histograms.first_token.observe(now - self._last_token_at)
+        self._last_token_at = now
+        self._usage.completion += 1
+        token_ids.append(event.id)
+        if len(token_ids) == self._reset_failures_at:
+            self._reset_failures()
+        return event
+
+    def _on_other_event(self, event: Event | Aborted) -> Event | None:
+        is_streaming = self._state is _STREAMING
         match event:
             case Aborted():
                 raise errors.error_from_problem(event.problem)
@@ -103,21 +118,6 @@ class ProxiedGeneration(ProxiedRequest):
         self._counters = metrics.counters
         self._usage = metrics.counters.usage[context.key_name]
         return started
-
-    def _on_token(self, token: Token) -> None:
-        token_ids, now = self._token_ids, time.perf_counter()
-        if token.index != len(token_ids) or not 0 <= token.id <= MAX_INT32:
-            raise errors.ProtocolError
-        if token_ids:
-            self._counters.observe_token_gap(now - self._last_token_at)
-        else:
-            self._pin_fingerprint()
-            self.balancer.metrics.histograms.first_token.observe(now - self._last_token_at)
-        self._last_token_at = now
-        self._usage.completion += 1
-        token_ids.append(token.id)
-        if len(token_ids) == self._reset_failures_at:
-            self._reset_failures()
 
     def _pin_fingerprint(self) -> None:
         """The client has output that depends on these weights, so only they can continue it."""

@@ -13,7 +13,6 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.dialects.catalog import ServedModel, api_key
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import EndpointKey
-from wakeful_gateway.auth.keyfile import ApiKey
 from wakeful_gateway.auth.keyring import KeyRing
 from wakeful_gateway.balancer.load_balancer import LoadBalancer
 from wakeful_gateway.budget import KEY_NAME_IN_SCOPE
@@ -40,12 +39,10 @@ class EndpointPrefixMiddleware:
         self._models = models
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        match = _ENDPOINT_PREFIX.fullmatch(scope["path"])
+        match = _ENDPOINT_PREFIX.fullmatch(path := scope["path"])
         if match and (match[2] or scope["method"] == "POST"):
             scope[_NAME_IN_PATH], scope["path"] = match[1], match[2] or "/"
-        elif (match := _RUNPOD_OPENAI.fullmatch(scope["path"])) and not self._is_handler(
-            scope, match[1]
-        ):
+        elif (match := _RUNPOD_OPENAI.fullmatch(path)) and not self._is_handler(scope, match[1]):
             scope[_NAME_IN_PATH], scope["path"] = match.groups()
         await self._app(scope, receive, send)
 
@@ -65,33 +62,28 @@ class GatewayModelCatalog:
     is_ready: Callable[[], bool]
 
     def admit(self, request: Request) -> "GatewayScope":
-        # Half a cache would deny a name that exists, or find it in the wrong namespace.
+        # A half-filled cache would deny a name that exists, or find it in the wrong namespace.
         if not self.has_synced():
             message = f"{_STARTING} Send the request again."
             raise RequestError(ErrorCode.GATEWAY_STARTING, message, retry_after_s=1)
-        key = None
-        if self.keys:
-            key = self.keys.authenticate(api_key(request))
+        caller = self.identify(request)
+        if self.keys and (key := caller.names.api_key):
             request.scope[KEY_NAME_IN_SCOPE] = key.name
             if request.method == "POST":
                 self.keys.check_rate_limit(key)
-        return self._scope(request, key)
+        return caller
 
     def unhealthy_reason(self, request: Request) -> str | None:
         """Checks the gateway and, for a valid key, the endpoint that the path names."""
         if not self.is_ready():
             return "The gateway is stopping." if self.has_synced() else _STARTING
-        try:
-            caller = self.identify(request)
-        except RequestError:
-            return None
-        return caller.unhealthy_reason()
+        with suppress(RequestError):  # a bad key learns nothing about the endpoint
+            return self.identify(request).unhealthy_reason()
+        return None
 
     def identify(self, request: Request) -> "GatewayScope":
         """Like `admit`, but the request does not count against the key's rate limit."""
-        return self._scope(request, self.keys.authenticate(api_key(request)) if self.keys else None)
-
-    def _scope(self, request: Request, key: ApiKey | None) -> "GatewayScope":
+        key = self.keys.authenticate(api_key(request)) if self.keys else None
         return GatewayScope(
             names=NameResolver(self.context.settings, self.cache, self.balancers, key),
             balancers=self.balancers,
@@ -136,16 +128,12 @@ class GatewayScope:
             raise RequestError(ErrorCode.MODEL_NOT_FOUND, message, field="model")
         aliases = self.balancers[key].endpoint.spec.aliases
         as_declared = (alias for alias in aliases if alias.lower() == requested.lower())
-        return self._model(
-            key, next(as_declared, None) or self.names.shortest_name(key), adapter or None
-        )
+        name = next(as_declared, None) or self.names.shortest_name(key)
+        return self._model(key, name, adapter or None)
 
     def endpoints(self) -> list[InferenceEndpoint]:
         keys = [self._resolve(None)] if self.name_in_path else self.names.visible()
         return [self.balancers[key].endpoint for key in keys]
-
-    def endpoint(self, name: str | None) -> InferenceEndpoint:
-        return self.balancers[self._resolve(name)].endpoint
 
     def destination(self, name: str) -> Destination:
         return self._destination(self._resolve(name))

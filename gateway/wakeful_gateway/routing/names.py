@@ -39,17 +39,16 @@ class NameResolver:
         if len(keys) == 1:
             return keys[0]
         code = ErrorCode.INVALID_REQUEST if keys else ErrorCode.MODEL_NOT_FOUND
-        raise RequestError(
-            code, f"The request names no model. {self._suggest(keys)}", field="model"
-        )
+        message = f"The request names no model. {self._suggest(keys)}"
+        raise RequestError(code, message, field="model")
 
     def candidates(self, name: str) -> list[EndpointKey]:
-        """NameResolver beat aliases, and then the default namespace beats others."""
+        """A name takes precedence over an alias, and then the default namespace over others."""
         name = name.strip().lower()
         bare, dot, namespace = name.partition(".")
         if dot and self.is_visible(exact := EndpointKey(namespace, bare)):
             return [exact]
-        return self._best(self.cache.named(name)) or self._best(self._aliased(name))
+        return self._best(self.cache.by_name.get(name, ())) or self._best(self._aliased(name))
 
     def visible(self) -> list[EndpointKey]:
         return sorted(filter(self.is_visible, self.served))
@@ -65,7 +64,7 @@ class NameResolver:
 
     def _aliased(self, alias: str) -> Iterable[EndpointKey]:
         """An alias cannot take over `name.namespace` of another namespace, even if it is unused."""
-        owners = self.cache.aliased(alias)
+        owners = self.cache.by_alias.get(alias, set())
         full_name = _FULL_NAME.fullmatch(alias)
         if full_name and self._covers(meant := EndpointKey(full_name[2], full_name[1])):
             trusted = (meant.namespace, self.settings.default_namespace)

@@ -37,9 +37,8 @@ class ReplicaResponse:
         connection = self._connection
         data = await connection.read()
         if connection.status != 200:
-            raise errors.error_from_response(
-                connection.status, await _read_small_body(connection, data)
-            )
+            body = await _read_small_body(connection, data)
+            raise errors.error_from_response(connection.status, body)
         if not data:
             raise ReplicaError(RetryCause.FAILED, "ended its answer early")
         lines = data.split(b"\n")

@@ -10,8 +10,7 @@ from wakeful_cli.local.cluster import LocalCluster
 from wakeful_cli.local.management import LocalWriter
 from wakeful_gateway.databricks import reconciler
 from wakeful_gateway.databricks.bodies import ConfigBody
-from wakeful_gateway.databricks.names import router_name
-from wakeful_gateway.databricks.record import ServingRecord, plan_config
+from wakeful_gateway.databricks.record import ServingRecord, plan_config, router_name
 
 V1, V2, V3 = (f"models:/m/{version}" for version in (1, 2, 3))
 

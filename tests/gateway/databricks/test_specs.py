@@ -141,7 +141,7 @@ REFUSED = [
     (external(openai_deployment_name="d"), "openai_deployment_name: it applies only"),
     (external("cohere", "cohere_config", cohere_api_key=REFERENCE), "provider: expected openai"),
     (external("custom"), "takes custom_provider_config"),
-    (external() | {"workload_type": "GPU_SMALL"}, "workload_type: an outside API"),
+    (external() | {"workload_type": "GPU_SMALL"}, "workload_type: an external API"),
     (external() | MODEL, "either entity_name or external_model"),
     (MODEL | {"model_version": None}, "give entity_name and entity_version"),
     (MODEL | {"model_version": "1/../2"}, "expected a version's number"),

@@ -9,7 +9,9 @@ from sqlalchemy import Engine, event
 from tests.gateway.harness import text_of, until
 from tests.gateway.jobs.harness import on_both_databases
 from wakeful_gateway.jobs.store import leases, maintenance
+from wakeful_gateway.jobs.store.completion import JobResult
 from wakeful_gateway.jobs.store.schema import JobState
+from wakeful_gateway.settings import GatewaySettings
 
 pytestmark = pytest.mark.slow
 on_postgresql = pytest.mark.parametrize("url", ["postgresql"], indirect=True)
@@ -125,7 +127,7 @@ async def test_a_stopping_gateway_finishes_a_handlers_job_if_it_has_time(rig, dr
 async def test_a_superseded_attempt_can_write_nothing(rig, gateway):
     job = await gateway.submit({})
     [(queue,)] = await rig.sql("SELECT queue FROM wakeful_jobs")
-    limits, retry_limits = leases.ClaimLimits(9, 9, 99), leases.RetryLimits(3, 3)
+    limits, settings = leases.ClaimLimits(9, 9, 99), GatewaySettings(pod_uid="reaper")
 
     def update(output):
         return leases.JobUpdate(
@@ -134,15 +136,15 @@ async def test_a_superseded_attempt_can_write_nothing(rig, gateway):
 
     async with rig.database() as database:
         [old], _ = await database.write(leases.claim, queue, "same", limits, -1)
-        await database.write(maintenance.reap_orphans, retry_limits, ())
+        await database.write(maintenance.reap_orphans, settings, ())
         [new], _ = await database.write(leases.claim, queue, "same", limits, 60_000)
-        assert not await database.write(leases.append_output, job, old.attempt, update("old"))
+        assert not await database.write(leases.append_output, old.lease, update("old"))
         assert not await database.write(
-            leases.finish, job, old.attempt, JobState.FAILED, None, "no"
+            leases.finish, old.lease, JobResult(JobState.FAILED, error="no")
         )
-        await database.write(leases.release, job, old.attempt)
+        await database.write(leases.release, old.lease)
         for _ in range(2):  # as after a commit whose answer was lost
-            assert await database.write(leases.append_output, job, new.attempt, update("new"))
+            assert await database.write(leases.append_output, new.lease, update("new"))
     assert await gateway.poll(job) == ("IN_PROGRESS", ["new"])
 
 

@@ -14,6 +14,7 @@ from tests.gateway.harness import (
     error_of,
     hang,
     hang_up,
+    once,
     sends,
     text_of,
     until,
@@ -42,14 +43,6 @@ LOSSES = {
 
 def words(count):
     return [f" {number}" for number in range(count)]
-
-
-def once(replica, script):
-    async def play(request):
-        replica.script = None
-        return await script(request)
-
-    replica.script = play
 
 
 async def stream_of(rig, **fields):

@@ -72,7 +72,7 @@ class JobHandlers:
         return json_response({"id": job.id, "status": JobState.IN_QUEUE})
 
     async def runsync(self) -> Response:
-        """From the moment that the job is stored, the client gets at minimum its id."""
+        """From the moment that the job is stored, the client gets at least its id."""
         wait_s = (self._query_ms("wait", 1_000, 300_000) or 90_000) / 1000
         jobs, job = self._jobs, await self._read_job(is_sync=True)
         job_id = job.id
@@ -102,10 +102,8 @@ class JobHandlers:
         until = (loop := asyncio.get_running_loop()).time() + STREAM_WAIT_S
         with self._jobs.notifier.subscribe(job, wants_chunks=True) as changed:
             while True:
-                has_changed, is_late = (
-                    changed.is_set(),
-                    loop.time() >= until or self._jobs.is_stopping,
-                )
+                is_late = loop.time() >= until or self._jobs.is_stopping
+                has_changed = changed.is_set()
                 changed.clear()
                 peeked = None if has_changed else await database.read(queries.peek_stream, *where)
                 batch = peeked or await database.write(queries.read_stream, *where)
@@ -118,7 +116,7 @@ class JobHandlers:
         return _json(f'{{"status":"{batch.state.public}","stream":[{batch.chunks}]{error}}}')
 
     async def cancel(self, job: str) -> Response:
-        """A job that has already ended keeps its state, and the reply says which."""
+        """A job that has already ended keeps its state, and the response says which."""
         ended = await self._database.write(queries.cancel, self._queue, _valid_id(job))
         self._jobs.on_ended(ended)
         found = ended[0] if ended else await self._get_status(job)
@@ -145,7 +143,7 @@ class JobHandlers:
         return json_response({"jobs": counts, "workers": worker_counts})
 
     async def _read_job(self, *, is_sync: bool) -> queries.NewJob:
-        settings, limits = self._jobs.settings, self._jobs.limits
+        settings, limits = self._jobs.settings, self._jobs.context.limits
         setting = "max_sync_job_bytes" if is_sync else "max_job_bytes"
         max_bytes = getattr(settings, setting)
         raw = await read_body(self._request, max_bytes, f"WAKEFUL_{setting.upper()}")
@@ -168,7 +166,7 @@ class JobHandlers:
         )
 
     def _check_model_input(self, given: object) -> None:
-        model_input = parse_model_input(given, self._jobs.limits)
+        model_input = parse_model_input(given, self._jobs.context.limits)
         if model := self._destination.choose().endpoint.status.model:
             check_task(model_input, model.task)
         if isinstance(model_input, GenerationInput):

@@ -1,4 +1,4 @@
-"""The `openai/v1` prefix of a handler, which gets the request as its job and yields the reply.
+"""A handler's `openai/v1` routes: it gets the request as its job, and yields the response.
 
 The client waits for the response, so nothing is stored: it is held and cancelled like any request.
 """
@@ -29,13 +29,13 @@ async def call_handler(
     outputs = _outputs(backend, RunRequest(id=f"sync-{uuid.uuid4()}", input=given))
     if body.get("stream"):
         return stream_response(_sse_events(outputs), error_event)
-    reply = None
+    response = None
     async with aclosing(outputs):
         async for output in outputs:
-            reply = output if reply is None else reply
-    if reply is None:
+            response = output if response is None else response
+    if response is None:
         raise RequestError(ErrorCode.INTERNAL, "The handler gave no reply.")
-    return json_response(reply)
+    return json_response(response)
 
 
 async def _outputs(backend: ProxyBackend, request: RunRequest) -> AsyncGenerator[object, None]:
@@ -44,9 +44,8 @@ async def _outputs(backend: ProxyBackend, request: RunRequest) -> AsyncGenerator
     async with aclosing(backend.run(request)) as events:
         async for event in events:
             if isinstance(event, Returned) and event.error is not None:
-                raise RequestError(
-                    ErrorCode.INTERNAL, f"The handler failed: {_error_message(event.error)}"
-                )
+                message = f"The handler failed: {_error_message(event.error)}"
+                raise RequestError(ErrorCode.INTERNAL, message)
             if isinstance(event, Chunk) or (isinstance(event, Returned) and not has_yielded):
                 has_yielded = True
                 for output in event.output if isinstance(event.output, list) else [event.output]:

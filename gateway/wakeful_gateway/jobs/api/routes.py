@@ -65,8 +65,8 @@ def job_route(models: GatewayModelCatalog, new_handlers: HandlersFactory | None)
         if new_handlers is None:
             raise RequestError(ErrorCode.STORE_UNAVAILABLE, _NO_STORE)
         handle = getattr(new_handlers(scope, name, request), call.replace("-", "_"))
-        reply: Response = await (handle(rest) if rest else handle())
-        reply.headers["Cache-Control"] = "no-store"
-        return reply
+        response: Response = await (handle(rest) if rest else handle())
+        response.headers["Cache-Control"] = "no-store"
+        return response
 
     return Route("/v2/{name}/{call:path}", dispatch, methods=["GET", "POST", "PUT", "DELETE"])

@@ -1,20 +1,13 @@
-"""The one way in which jobs reach a terminal state, and the status object that reports job."""
+"""The one way in which jobs reach a terminal state, and the status object that reports it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Row, Update, bindparam, case, text
 
 from wakeful_api.dialects.encoding import to_json
-from wakeful_gateway.jobs.store.schema import (
-    NOW,
-    UNFINISHED,
-    JobState,
-    inputs,
-    jobs,
-    state_in,
-    webhooks,
-)
+from wakeful_gateway.jobs.store import schema
+from wakeful_gateway.jobs.store.schema import NOW, UNFINISHED, JobState, jobs, state_in
 
 AnyRow = Row[*tuple[Any, ...]]
 Rows = Sequence[AnyRow]
@@ -29,8 +22,14 @@ _ADD_TO_TOTALS = text(
 )
 _LARGE_BYTES = 2**14
 """A smaller input is not worth a statement, and stays until its job expires."""
-_DROP_INPUT = inputs.delete().where(inputs.c.job == bindparam("job_id"))
-_QUEUE_WEBHOOK = webhooks.insert().values(due_at=NOW)
+_DROP_INPUT = schema.inputs.delete().where(schema.inputs.c.job == bindparam("job_id"))
+_QUEUE_WEBHOOK = schema.webhooks.insert().values(due_at=NOW)
+
+
+class JobResult(NamedTuple):
+    state: JobState
+    output: str | None = None
+    error: str | None = None
 
 
 def finish_statement(*conditions: ColumnElement[bool]) -> Update:
@@ -52,21 +51,15 @@ def finish_statement(*conditions: ColumnElement[bool]) -> Update:
 
 
 def finish_jobs(
-    connection: Connection,
-    statement: Update,
-    state: JobState,
-    parameters: dict[str, object],
-    *,
-    output: str | None = None,
-    error: str | None = None,
+    connection: Connection, statement: Update, result: JobResult, **parameters: object
 ) -> Rows:
     """Returns the jobs that ended. Their webhooks are queued in the same transaction."""
-    error = None if error is None else to_json(error)
-    outcome = {"new_state": state, "new_output": output, "new_error": error}
-    ended = connection.execute(statement, parameters | outcome).all()
+    error = None if result.error is None else to_json(result.error)
+    parameters |= {"new_state": result.state, "new_output": result.output, "new_error": error}
+    ended = connection.execute(statement, parameters).all()
     if calls := [_webhook_row(job) for job in ended if job.webhook]:
         connection.execute(_QUEUE_WEBHOOK, calls)
-    is_past_retry = state in (JobState.COMPLETED, JobState.CANCELLED)
+    is_past_retry = result.state in (JobState.COMPLETED, JobState.CANCELLED)
     if large := [{"job_id": job.id} for job in ended if is_past_retry and job.size > _LARGE_BYTES]:
         connection.execute(_DROP_INPUT, large)
     return ended
@@ -81,9 +74,8 @@ def add_to_totals(
     connection: Connection, queue: str, states: Mapping[str, int], retried: int = 0
 ) -> None:
     """Keeps `/health` counting the outcomes of jobs whose rows are deleted or reset."""
-    connection.execute(
-        _ADD_TO_TOTALS, {"queue": queue, "retried": retried, **count_outcomes(states)}
-    )
+    totals = {"retried": retried, **count_outcomes(states)}
+    connection.execute(_ADD_TO_TOTALS, {"queue": queue, **totals})
 
 
 def count_outcomes(states: Mapping[str, int]) -> dict[str, int]:

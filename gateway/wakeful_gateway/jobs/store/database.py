@@ -1,7 +1,7 @@
 """Runs operations on SQLite or PostgreSQL, and turns any outage into one clear 503.
 
 An operation is a plain function of a connection. It may be run twice, and once begun it is not
-cancelled with its caller. Nothing connects before the first one, so a gateway starts in an outage.
+cancelled with its caller. The first one connects, so a gateway can start while its store is down.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ T = TypeVar("T")
 Operation = Callable[[Connection], T]
 
 TIMEOUT_S = 8.0
-"""RunPod's SDK gives up on a call after ten."""
+"""RunPod's SDK gives up on a call after ten seconds."""
 DISK_FULL = "its disk is full"
 
 

@@ -7,30 +7,28 @@ no longer its own.
 
 import zlib
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Connection, Text, bindparam, func, select
 
-from wakeful_gateway.jobs.store.completion import Rows, add_to_totals, finish_jobs, finish_statement
+from wakeful_gateway.jobs.store import completion
+from wakeful_gateway.jobs.store.completion import JobResult, Rows
 from wakeful_gateway.jobs.store.schema import LEASED, NOW, JobState, inputs, jobs, pages, state_in
+from wakeful_gateway.settings import GatewaySettings
 
 _MAX_CLAIMS = 256
 
-_LEASE = NOW + bindparam("lease", type_=BigInteger)
+_LEASE_END = NOW + bindparam("lease", type_=BigInteger)
 _OF_QUEUE = jobs.c.queue == bindparam("queue_name")
 _AMONG = jobs.c.id.in_(bindparam("ids", expanding=True))
-_FENCED = (
-    jobs.c.id == bindparam("job"),
-    jobs.c.attempt == bindparam("fencing_token"),
-    state_in(*LEASED),
-)
+_IS_LEASED = state_in(*LEASED)
+_FENCED = (_IS_LEASED, jobs.c.id == bindparam("job"), jobs.c.attempt == bindparam("fence"))
+_HOLDER = bindparam("holder_id", type_=Text)
 
 # Otherwise two gateways would claim jobs for the same free slot.
 _LOCK_QUEUE = select(func.pg_advisory_xact_lock(bindparam("key", type_=BigInteger)))
-_LEASED_BY_OTHERS = select(func.count()).where(
-    state_in(*LEASED), _OF_QUEUE, jobs.c.holder != bindparam("holder_id")
-)
+_LEASED_BY_OTHERS = select(func.count()).where(_IS_LEASED, _OF_QUEUE, jobs.c.holder != _HOLDER)
 _NEXT = (
     select(jobs.c.id, jobs.c.size, jobs.c.is_low_priority)
     .where(state_in(JobState.IN_QUEUE), _OF_QUEUE, jobs.c.expires_at > NOW)
@@ -42,7 +40,7 @@ _CLAIM = (
     jobs.update()
     .where(_AMONG)
     .values(state=JobState.CLAIMED, attempt=jobs.c.attempt + 1)
-    .values(holder=bindparam("holder_id"), leased_until=_LEASE)
+    .values(holder=_HOLDER, leased_until=_LEASE_END)
 )
 _CLAIMED = (
     select(jobs.c.id, jobs.c.attempt, jobs.c.losses, jobs.c.is_low_priority, jobs.c.key_name)
@@ -53,29 +51,21 @@ _CLAIMED = (
     .order_by(jobs.c.is_low_priority, jobs.c.number)
 )
 _EVENTS = select(pages.c.notes).where(pages.c.job == bindparam("job")).order_by(pages.c.position)
-_OWNED = (
-    _AMONG,
-    state_in(*LEASED),
-    jobs.c.holder == bindparam("holder_id"),
-    jobs.c.expires_at > NOW,
-)
+_OWNED = (_AMONG, _IS_LEASED, jobs.c.holder == _HOLDER, jobs.c.expires_at > NOW)
 _STILL_OWNED = select(jobs.c.id, jobs.c.attempt).where(*_OWNED)
-_RENEW = jobs.update().where(*_OWNED).values(leased_until=_LEASE)
+_RENEW = jobs.update().where(*_OWNED).values(leased_until=_LEASE_END)
+_STARTED_AT = func.coalesce(jobs.c.started_at, NOW - bindparam("running_ms", type_=BigInteger))
 _ADVANCE = (
     jobs.update()
     .where(*_FENCED, jobs.c.written == bindparam("start"))
-    .values(
-        state=JobState.IN_PROGRESS, written=bindparam("stop"), bookmark=bindparam("new_bookmark")
-    )
-    .values(
-        started_at=func.coalesce(jobs.c.started_at, NOW - bindparam("running", type_=BigInteger))
-    )
+    .values(state=JobState.IN_PROGRESS, started_at=_STARTED_AT)
+    .values(written=bindparam("stop"), bookmark=bindparam("new_bookmark"))
     .values(output=func.coalesce(bindparam("progress", type_=Text), jobs.c.output))
 )
 _LOCK_JOB = select(jobs.c.written, jobs.c.losses, jobs.c.bookmark, jobs.c.queue).where(*_FENCED)
 _LOCK_JOB = _LOCK_JOB.with_for_update()
 _ADD_PAGES = pages.insert()
-_FINISH = finish_statement(*_FENCED)
+_FINISH = completion.finish_statement(*_FENCED)
 _REQUEUE = (
     jobs.update()
     .where(*_FENCED)
@@ -85,8 +75,13 @@ _REQUEUE = (
 _START_OVER = _REQUEUE.values(written=0, handed_out=0, started_at=None)
 
 
-@dataclass(frozen=True, slots=True)
-class ClaimedJob:
+class Lease(NamedTuple):
+    job: str
+    fence: int
+    """The attempt number that the claim gave the job."""
+
+
+class ClaimedJob(NamedTuple):
     id: str
     attempt: int
     losses: int
@@ -97,12 +92,15 @@ class ClaimedJob:
     written: int
     document: str
     waited_ms: int
-    events: list[str] = field(default_factory=list)
+    events: list[str]
     """The model's events that earlier attempts stored, for this one to replay."""
 
+    @property
+    def lease(self) -> Lease:
+        return Lease(self.id, self.attempt)
 
-@dataclass(frozen=True, slots=True)
-class ClaimLimits:
+
+class ClaimLimits(NamedTuple):
     """How many more jobs an endpoint's replicas can take, before other gateways' are counted."""
 
     jobs: int
@@ -110,8 +108,7 @@ class ClaimLimits:
     input_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
-class OutputPage:
+class OutputPage(NamedTuple):
     chunks: str
     events: str
 
@@ -120,8 +117,7 @@ class OutputPage:
         return len(self.chunks) + len(self.events)
 
 
-@dataclass(frozen=True, slots=True)
-class JobUpdate:
+class JobUpdate(NamedTuple):
     """What a running job has to add since its last write."""
 
     position: int
@@ -131,23 +127,14 @@ class JobUpdate:
     running_ms: int
 
 
-@dataclass(frozen=True, slots=True)
-class RetryLimits:
-    """How often a job may be started from the beginning, and how often resumed."""
-
-    attempts: int
-    resumes: int
-
-
 def claim(
     connection: Connection, queue: str, holder: str, limits: ClaimLimits, lease_ms: int
 ) -> tuple[list[ClaimedJob], bool]:
     """Leases the oldest jobs that there are free slots for, and says whether more may wait."""
     if connection.dialect.name == "postgresql":
         connection.execute(_LOCK_QUEUE, {"key": zlib.crc32(queue.encode())})
-    others = connection.execute(
-        _LEASED_BY_OTHERS, {"queue_name": queue, "holder_id": holder}
-    ).scalar_one()
+    parameters = {"queue_name": queue, "holder_id": holder}
+    others = connection.execute(_LEASED_BY_OTHERS, parameters).scalar_one()
     if (max_jobs := min(limits.jobs - others, _MAX_CLAIMS)) <= 0:
         return [], True
     ids: list[str] = []
@@ -162,80 +149,62 @@ def claim(
     if not ids:
         return [], bool(found)
     connection.execute(_CLAIM, {"ids": ids, "holder_id": holder, "lease": lease_ms})
-    claims = [ClaimedJob(*row) for row in connection.execute(_CLAIMED, {"ids": ids})]
-    for each in claims:
-        if each.written:
-            for notes in connection.scalars(_EVENTS, {"job": each.id}):
-                each.events.extend(filter(None, notes.split("\n")))
+    claims = []
+    for row in connection.execute(_CLAIMED, {"ids": ids}).all():
+        stored = connection.scalars(_EVENTS, {"job": row.id}) if row.written else ()
+        events = [line for page in stored for line in page.split("\n") if line]
+        claims.append(ClaimedJob._make([*row, events]))
     return claims, len(found) > len(claims)
 
 
-def still_owned(connection: Connection, holder: str, ids: Collection[str]) -> set[tuple[str, int]]:
+def still_owned(connection: Connection, holder: str, ids: Collection[str]) -> set[Lease]:
     rows = connection.execute(_STILL_OWNED, {"ids": ids, "holder_id": holder})
-    return {(row.id, row.attempt) for row in rows}
+    return set(map(Lease._make, rows))
 
 
 def renew(connection: Connection, holder: str, ids: Collection[str], lease_ms: int) -> None:
     connection.execute(_RENEW, {"ids": ids, "holder_id": holder, "lease": lease_ms})
 
 
-def append_output(connection: Connection, job: str, attempt: int, update: JobUpdate) -> bool:
-    """Returns False if the attempt has lost the job. Repeating an update does no harm."""
-    fence = {"job": job, "fencing_token": attempt}
+def append_output(connection: Connection, lease: Lease, update: JobUpdate) -> bool:
+    """Returns False if the lease is lost. Repeating an update does no harm."""
     *starts, stop = accumulate((page.size for page in update.pages), initial=update.position)
-    changes = {
-        "new_bookmark": update.bookmark,
-        "running": update.running_ms,
-        "progress": update.progress,
-    }
-    span = {"start": update.position, "stop": stop}
-    if not connection.execute(_ADVANCE, fence | changes | span).rowcount:
-        return connection.execute(_LOCK_JOB, fence).first() is not None
+    span = {"start": update.position, "stop": stop, "running_ms": update.running_ms}
+    changes = {"new_bookmark": update.bookmark, "progress": update.progress}
+    if not connection.execute(_ADVANCE, lease._asdict() | span | changes).rowcount:
+        return connection.execute(_LOCK_JOB, lease._asdict()).first() is not None
     if rows := [
-        {"job": job, "position": at, "size": it.size, "chunks": it.chunks, "notes": it.events}
+        {"job": lease.job, "position": at, "size": it.size, "chunks": it.chunks, "notes": it.events}
         for at, it in zip(starts, update.pages, strict=True)
     ]:
         connection.execute(_ADD_PAGES, rows)
     return True
 
 
-def finish(
-    connection: Connection,
-    job: str,
-    attempt: int,
-    state: JobState,
-    output: str | None,
-    error: str | None,
-) -> Rows:
-    fence = {"job": job, "fencing_token": attempt}
-    return finish_jobs(connection, _FINISH, state, fence, output=output, error=error)
+def finish(connection: Connection, lease: Lease, result: JobResult) -> Rows:
+    return completion.finish_jobs(connection, _FINISH, result, **lease._asdict())
 
 
-def release(connection: Connection, job: str, attempt: int) -> None:
+def release(connection: Connection, lease: Lease) -> None:
     """Queues the job again without counting a loss: it had not begun, or can be resumed."""
-    fence = {"job": job, "fencing_token": attempt}
-    if row := connection.execute(_LOCK_JOB, fence).first():
-        connection.execute(_REQUEUE, fence | {"new_losses": row.losses})
+    if row := connection.execute(_LOCK_JOB, lease._asdict()).first():
+        connection.execute(_REQUEUE, lease._asdict() | {"new_losses": row.losses})
 
 
-def record_loss(
-    connection: Connection, job: str, attempt: int, why: str, retry_limits: RetryLimits
-) -> Rows:
+def record_loss(connection: Connection, lease: Lease, why: str, settings: GatewaySettings) -> Rows:
     """Queues the job again, or fails it if it has been lost too often."""
-    fence = {"job": job, "fencing_token": attempt}
-    if not (row := connection.execute(_LOCK_JOB, fence).first()):
+    if not (row := connection.execute(_LOCK_JOB, lease._asdict()).first()):
         return []
     losses = row.losses + 1
-    if row.bookmark and losses > retry_limits.resumes:
+    if row.bookmark and losses > settings.max_resumes:
         error = f"The job was lost {losses} times (WAKEFUL_MAX_RESUMES). {why}"
-    elif not row.bookmark and losses >= retry_limits.attempts:
+    elif not row.bookmark and losses >= settings.max_job_attempts:
         error = f"Attempt {losses} was the job's last (WAKEFUL_MAX_JOB_ATTEMPTS). {why}"
     else:
-        connection.execute(
-            _REQUEUE if row.bookmark else _START_OVER, fence | {"new_losses": losses}
-        )
+        requeue = _REQUEUE if row.bookmark else _START_OVER
+        connection.execute(requeue, lease._asdict() | {"new_losses": losses})
         if not row.bookmark:
-            connection.execute(pages.delete().where(pages.c.job == job))
-        add_to_totals(connection, row.queue, {}, retried=1)
+            connection.execute(pages.delete().where(pages.c.job == lease.job))
+        completion.add_to_totals(connection, row.queue, {}, retried=1)
         return []
-    return finish(connection, job, attempt, JobState.FAILED, None, error)
+    return finish(connection, lease, JobResult(JobState.FAILED, error=error))

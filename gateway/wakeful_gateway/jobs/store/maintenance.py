@@ -4,19 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Container
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, delete, exists, func, select
+from sqlalchemy import Connection, bindparam, exists, func, select
 
-from wakeful_gateway.jobs.store import leases
+from wakeful_gateway.jobs.store import schema
 from wakeful_gateway.jobs.store.completion import Rows, add_to_totals, count_outcomes
-from wakeful_gateway.jobs.store.schema import (
-    LEASED,
-    NOW,
-    UNFINISHED,
-    JobState,
-    jobs,
-    state_in,
-    webhooks,
-)
+from wakeful_gateway.jobs.store.leases import Lease, record_loss
+from wakeful_gateway.jobs.store.schema import LEASED, NOW, UNFINISHED, JobState, jobs, state_in
+from wakeful_gateway.settings import GatewaySettings
 
 _BATCH_ROWS = 200
 """A transaction changes no more rows than this, since on SQLite it blocks every other write."""
@@ -30,16 +24,14 @@ _BACKLOGS = _BACKLOGS.group_by(*_GROUP)
 _HAS_WORK = select(
     exists().where(*_LEASE_EXPIRED),
     exists().where(_EXPIRED),
-    exists().where(webhooks.c.due_at <= NOW),
+    exists().where(schema.webhooks.c.due_at <= NOW),
 )
-_ORPHANS = (
-    select(jobs.c.id, jobs.c.attempt, jobs.c.queue).where(*_LEASE_EXPIRED).order_by(jobs.c.queue)
-)
-_POLL = select(jobs.c.id, jobs.c.written > jobs.c.handed_out, jobs.c.state).where(
-    jobs.c.id.in_(bindparam("ids", expanding=True)), ~_EXPIRED
-)
+_ORPHANS = select(jobs.c.id, jobs.c.attempt, jobs.c.queue).where(*_LEASE_EXPIRED)
+_ORPHANS = _ORPHANS.order_by(jobs.c.queue).limit(_BATCH_ROWS).with_for_update(skip_locked=True)
+_POLL = select(jobs.c.id, jobs.c.written > jobs.c.handed_out, jobs.c.state)
+_POLL = _POLL.where(jobs.c.id.in_(bindparam("ids", expanding=True)), ~_EXPIRED)
 _OLD = select(jobs.c.number).where(_EXPIRED).limit(_BATCH_ROWS).with_for_update(skip_locked=True)
-_DELETE_EXPIRED = delete(jobs).where(jobs.c.number.in_(_OLD)).returning(jobs.c.queue, jobs.c.state)
+_DELETE = jobs.delete().where(jobs.c.number.in_(_OLD)).returning(jobs.c.queue, jobs.c.state)
 
 
 @dataclass(slots=True)
@@ -74,19 +66,18 @@ def summarize(connection: Connection) -> StoreSummary:
 
 
 def reap_orphans(
-    connection: Connection, retry_limits: leases.RetryLimits, running: Container[str]
+    connection: Connection, settings: GatewaySettings, running: Container[str]
 ) -> tuple[list[str], Rows]:
     """Takes back jobs whose lease has expired. Returns each one's queue, and those that failed."""
-    expired = connection.execute(_ORPHANS.limit(_BATCH_ROWS).with_for_update(skip_locked=True))
     # After a stall, a gateway may come here before it has renewed its own leases.
-    orphans = [job for job in expired if job.id not in running]
+    orphans = [job for job in connection.execute(_ORPHANS) if job.id not in running]
     why = "The gateway that ran it stopped answering."
-    lost = (leases.record_loss(connection, it.id, it.attempt, why, retry_limits) for it in orphans)
+    lost = (record_loss(connection, Lease(job.id, job.attempt), why, settings) for job in orphans)
     return [job.queue for job in orphans], [job for ended in lost for job in ended]
 
 
 def delete_expired(connection: Connection) -> Rows:
-    deleted = connection.execute(_DELETE_EXPIRED).all()
+    deleted = connection.execute(_DELETE).all()
     states: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for job in deleted:
         states[job.queue][job.state] += 1

@@ -85,9 +85,8 @@ class _FairPool:
     async def run(self, operation: Operation[T]) -> T:
         await self._semaphore.acquire()
         # In a task of its own, since a cancelled statement costs its connection.
-        self._operations.add(
-            task := asyncio.create_task(self._transact(operation), name="job store")
-        )
+        task = asyncio.create_task(self._transact(operation), name="job store")
+        self._operations.add(task)
         task.add_done_callback(self._on_done)
         return await asyncio.shield(task)
 

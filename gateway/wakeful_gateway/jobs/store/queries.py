@@ -4,49 +4,33 @@ Statements are built once, since building one costs several times what running i
 """
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, Connection, Select, bindparam, func, select
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_gateway.jobs.store import completion
-from wakeful_gateway.jobs.store.completion import AnyRow, Rows, finish_jobs, finish_statement
-from wakeful_gateway.jobs.store.schema import (
-    NOW,
-    UNFINISHED,
-    WAITING,
-    JobState,
-    inputs,
-    jobs,
-    pages,
-    state_in,
-    tallies,
-)
+from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
+from wakeful_gateway.jobs.store import completion, schema
+from wakeful_gateway.jobs.store.completion import AnyRow, JobResult, Rows, finish_jobs
+from wakeful_gateway.jobs.store.schema import NOW, JobState, inputs, jobs, pages, state_in, tallies
 
 MAX_STREAM_BATCH_BYTES = 2**20
 """A response of `/stream` takes no further page once it has this much."""
 
+_CANCELLED = JobResult(JobState.CANCELLED)
+_RETRYABLE = (JobState.FAILED, JobState.TIMED_OUT)
+_IS_UNFINISHED = state_in(*schema.UNFINISHED)
 _OF_QUEUE = jobs.c.queue == bindparam("queue_name")
 _LIVE_IN_QUEUE = (_OF_QUEUE, jobs.c.expires_at > NOW)
 _THE_JOB = (jobs.c.id == bindparam("job"), *_LIVE_IN_QUEUE)
 
-_ADD = jobs.insert().values(
-    state=JobState.IN_QUEUE,
-    submitted_at=NOW,
-    expires_at=NOW + bindparam("lifetime", type_=BigInteger),
-)
+_EXPIRES_AT = NOW + bindparam("ttl", type_=BigInteger)
+_ADD = jobs.insert().values(state=JobState.IN_QUEUE, submitted_at=NOW, expires_at=_EXPIRES_AT)
 _ADD_INPUT = inputs.insert()
-_BACKLOG = select(func.count(), func.coalesce(func.sum(jobs.c.size), 0)).where(
-    state_in(*UNFINISHED), _OF_QUEUE
-)
+_BACKLOG = select(func.count(), func.coalesce(func.sum(jobs.c.size), 0))
+_BACKLOG = _BACKLOG.where(_IS_UNFINISHED, _OF_QUEUE)
 _STATUS = select(*completion.STATUS_COLUMNS).where(*_THE_JOB)
-_KEEP = jobs.update().where(*_THE_JOB).values(keep_ms=bindparam("keep"))
-_KEEP_ENDED = (
-    jobs.update()
-    .where(*_THE_JOB, ~state_in(*UNFINISHED))
-    .values(expires_at=NOW + bindparam("keep", type_=BigInteger))
-)
+_KEEP = jobs.update().where(*_THE_JOB).values(keep_ms=bindparam("ttl"))
+_KEEP_ENDED = jobs.update().where(*_THE_JOB, ~_IS_UNFINISHED).values(expires_at=_EXPIRES_AT)
 _CURSOR = select(jobs.c.state, jobs.c.attempt, jobs.c.written, jobs.c.handed_out, jobs.c.error)
 _CURSOR = _CURSOR.where(*_THE_JOB)
 _PAGES = (
@@ -57,17 +41,17 @@ _PAGES = (
 )
 _ADVANCE_CURSOR = (
     jobs.update()
-    .where(jobs.c.id == bindparam("job"), jobs.c.attempt == bindparam("fencing_token"))
+    .where(jobs.c.id == bindparam("job"), jobs.c.attempt == bindparam("fence"))
     .where(jobs.c.handed_out == bindparam("start"))
     .values(handed_out=bindparam("stop"))
 )
-_CANCEL = finish_statement(*_THE_JOB)
-_PURGE = finish_statement(state_in(*WAITING), *_LIVE_IN_QUEUE)
-_FAIL_ALL = finish_statement(*_LIVE_IN_QUEUE)
+_CANCEL = completion.finish_statement(*_THE_JOB)
+_PURGE = completion.finish_statement(state_in(*schema.WAITING), *_LIVE_IN_QUEUE)
+_FAIL_ALL = completion.finish_statement(*_LIVE_IN_QUEUE)
 _EXPIRE = jobs.update().where(*_LIVE_IN_QUEUE).values(expires_at=NOW, state=JobState.CANCELLED)
 _RETRY = (
     jobs.update()
-    .where(*_THE_JOB, state_in(JobState.FAILED, JobState.TIMED_OUT))
+    .where(*_THE_JOB, state_in(*_RETRYABLE))
     .values(dict.fromkeys(("started_at", "ended_at", "output", "error")))
     .values(state=JobState.IN_QUEUE, attempt=jobs.c.attempt + 1, losses=0, written=0, handed_out=0)
     .values(submitted_at=NOW, expires_at=NOW + jobs.c.ttl_ms)
@@ -77,8 +61,7 @@ _COUNT_BY_STATE = _COUNT_BY_STATE.group_by(jobs.c.state)
 _TOTALS = select(tallies).where(tallies.c.queue == bindparam("queue_name"))
 
 
-@dataclass(frozen=True, slots=True)
-class NewJob:
+class NewJob(NamedTuple):
     id: str
     document: str
     key_name: str | None
@@ -90,8 +73,7 @@ class NewJob:
     bookmark: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class StreamBatch:
+class StreamBatch(NamedTuple):
     state: JobState
     """It is terminal only if no chunk is left, since clients stop at the first terminal state."""
     chunks: str
@@ -114,10 +96,8 @@ def check_limits(connection: Connection, queue: str, size: int, limits: tuple[in
 def add(connection: Connection, queue: str, job: NewJob, limits: tuple[int, int] | None) -> None:
     if limits:
         check_limits(connection, queue, len(job.document), limits)
-    row = {name: getattr(job, name) for name in NewJob.__slots__ if name != "document"}
-    connection.execute(
-        _ADD, row | {"queue": queue, "size": len(job.document), "lifetime": job.ttl_ms}
-    )
+    row = {name: value for name, value in job._asdict().items() if name != "document"}
+    connection.execute(_ADD, row | {"queue": queue, "size": len(job.document), "ttl": job.ttl_ms})
     connection.execute(_ADD_INPUT, {"job": job.id, "document": job.document})
 
 
@@ -129,7 +109,7 @@ def set_retention(connection: Connection, queue: str, job: str, ms: int) -> AnyR
     """Keeps a finished job for `ms` from now, and an unfinished one for `ms` after its end."""
     found = get_status(connection, queue, job)
     for statement in (_KEEP, _KEEP_ENDED):
-        connection.execute(statement, {"queue_name": queue, "job": job, "keep": ms})
+        connection.execute(statement, {"queue_name": queue, "job": job, "ttl": ms})
     return found
 
 
@@ -147,17 +127,13 @@ def read_stream(connection: Connection, queue: str, job: str) -> StreamBatch:
         state, start = JobState(cursor.state), cursor.handed_out
         if start == cursor.written:
             return StreamBatch(state, "", cursor.error)
-        span = {
-            "job": job,
-            "start": start,
-            "stop": min(start + MAX_STREAM_BATCH_BYTES, cursor.written),
-        }
+        stop = min(start + MAX_STREAM_BATCH_BYTES, cursor.written)
+        span = {"job": job, "start": start, "stop": stop}
         if not (read := connection.execute(_PAGES, span).all()):
             continue  # the job has just started over
         stop = read[-1].position + read[-1].size
-        if connection.execute(
-            _ADVANCE_CURSOR, span | {"stop": stop, "fencing_token": cursor.attempt}
-        ).rowcount:
+        span |= {"stop": stop, "fence": cursor.attempt}
+        if connection.execute(_ADVANCE_CURSOR, span).rowcount:
             chunks = ",".join(page.chunks for page in read if page.chunks)
             if not chunks:
                 continue  # the pages held only events
@@ -167,30 +143,28 @@ def read_stream(connection: Connection, queue: str, job: str) -> StreamBatch:
 
 
 def cancel(connection: Connection, queue: str, job: str) -> Rows:
-    return finish_jobs(connection, _CANCEL, JobState.CANCELLED, {"queue_name": queue, "job": job})
+    return finish_jobs(connection, _CANCEL, _CANCELLED, queue_name=queue, job=job)
 
 
 def purge(connection: Connection, queue: str) -> Rows:
-    return finish_jobs(connection, _PURGE, JobState.CANCELLED, {"queue_name": queue})
+    return finish_jobs(connection, _PURGE, _CANCELLED, queue_name=queue)
 
 
 def delete_queue(connection: Connection, queue: str, why: str) -> Rows:
     """Fails the queue's jobs and expires them at once. Only their webhooks report it."""
-    ended = finish_jobs(connection, _FAIL_ALL, JobState.FAILED, {"queue_name": queue}, error=why)
+    result = JobResult(JobState.FAILED, error=why)
+    ended = finish_jobs(connection, _FAIL_ALL, result, queue_name=queue)
     connection.execute(_EXPIRE, {"queue_name": queue})
     connection.execute(tallies.delete().where(tallies.c.queue == queue))
     return ended
 
 
 def retry(connection: Connection, queue: str, job: str, limits: tuple[int, int]) -> None:
-    if (state := JobState(get_status(connection, queue, job).state)) in (
-        JobState.FAILED,
-        JobState.TIMED_OUT,
-    ):
+    if (state := JobState(get_status(connection, queue, job).state)) in _RETRYABLE:
         check_limits(connection, queue, 0, limits)
     if not connection.execute(_RETRY, {"queue_name": queue, "job": job}).rowcount:
         message = f"Only a FAILED or TIMED_OUT job can be retried, and this one is {state.public}."
-        raise RequestError(ErrorCode.INVALID_REQUEST, message)
+        raise invalid_request(message)
     connection.execute(pages.delete().where(pages.c.job == job))
     completion.add_to_totals(connection, queue, {state: 1}, retried=1)
 
@@ -202,7 +176,7 @@ def count_jobs(connection: Connection, queue: str) -> dict[str, int]:
     return {
         **{name: number + getattr(totals, name, 0) for name, number in outcomes.items()},
         "inProgress": states[JobState.IN_PROGRESS],
-        "inQueue": sum(states[state] for state in WAITING),
+        "inQueue": sum(states[state] for state in schema.WAITING),
         "retried": totals.retried if totals else 0,
     }
 

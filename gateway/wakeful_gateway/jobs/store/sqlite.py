@@ -127,7 +127,7 @@ class _BatchingThread:
         except Exception as error:
             try:
                 connection.rollback()
-                connection.connection.rollback()  # SQLAlchemy takes a failed commit for ended
+                connection.connection.rollback()  # SQLAlchemy skips it after a failed commit
             except (SQLAlchemyError, sqlite3.Error):
                 self._disconnect()
             if len(operations) == 1:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
@@ -12,19 +12,19 @@ from sqlalchemy import Connection
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.limits import Limits
-from wakeful_api.contract.running import Chunk, Progress, Returned, RunRequest, Taken
+from wakeful_api.contract.running import Chunk, Progress, Returned, RunEvent, RunRequest, Taken
 from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import problem_of, to_json
 from wakeful_api.telemetry import tracing
 from wakeful_api.telemetry.context import RequestContext, use_context
-from wakeful_gateway.jobs.inputs import parse_model_input
+from wakeful_gateway.jobs.inputs import PoolingInput, parse_model_input
 from wakeful_gateway.jobs.metrics import JobMetrics
 from wakeful_gateway.jobs.store import leases
-from wakeful_gateway.jobs.store.completion import Rows
+from wakeful_gateway.jobs.store.completion import JobResult, Rows
 from wakeful_gateway.jobs.store.database import Database, StoreUnavailable
-from wakeful_gateway.jobs.store.leases import ClaimedJob, JobUpdate, RetryLimits
+from wakeful_gateway.jobs.store.leases import ClaimedJob, JobUpdate
 from wakeful_gateway.jobs.store.schema import JobState
-from wakeful_gateway.jobs.worker.generation import Bookmark, run_model
+from wakeful_gateway.jobs.worker.generation import ANY_REPLICA, Bookmark, JobGeneration
 from wakeful_gateway.jobs.worker.notifier import JobNotifier
 from wakeful_gateway.jobs.worker.output import OutputBuffer
 from wakeful_gateway.proxy.backend import ProxyBackend
@@ -58,7 +58,6 @@ class WorkerContext:
     database: Database
     proxy: ProxyContext
     limits: Limits
-    retry_limits: RetryLimits
     metrics: JobMetrics
     notifier: JobNotifier
     attempts: dict[str, "Attempt"]
@@ -66,17 +65,11 @@ class WorkerContext:
     on_ended: Callable[[Rows], None]
 
 
-class _Ended(NamedTuple):
-    state: JobState
-    output: str | None = None
-    error: str | None = None
-
-
 class _Lost(NamedTuple):
     why: str
 
 
-_Outcome = _Ended | _Lost | None
+_Outcome = JobResult | _Lost | None
 """None releases the job without counting a loss."""
 
 
@@ -117,7 +110,7 @@ class Attempt:
             while await output.is_dirty.wait() and not await self._ends_within_linger():
                 update = output.flush()
                 assert update is not None
-                if not await self._write(leases.append_output, claim.id, claim.attempt, update):
+                if not await self._write(leases.append_output, claim.lease, update):
                     self.abandon()
                 elif update.pages:
                     context.notifier.notify(claim.id, has_ended=False)
@@ -128,7 +121,7 @@ class Attempt:
             if isinstance(outcome, _Lost):
                 context.metrics.count(context.metrics.lost, self._queue, "replica")
             context.on_ended(await self._write(self._store_outcome, output.flush(), outcome) or [])
-            return not isinstance(outcome, _Ended)
+            return not isinstance(outcome, JobResult)
         finally:
             self.task.cancel()
 
@@ -150,15 +143,14 @@ class Attempt:
     def _store_outcome(
         self, connection: Connection, update: JobUpdate | None, outcome: _Outcome
     ) -> Rows:
-        job, attempt = self.claim.id, self.claim.attempt
+        lease = self.claim.lease
         if update:
-            leases.append_output(connection, job, attempt, update)
-        match outcome:
-            case _Ended(state, output, error):
-                return leases.finish(connection, job, attempt, state, output, error)
-            case _Lost(why):
-                return leases.record_loss(connection, job, attempt, why, self._context.retry_limits)
-        leases.release(connection, job, attempt)
+            leases.append_output(connection, lease, update)
+        if isinstance(outcome, JobResult):
+            return leases.finish(connection, lease, outcome)
+        if isinstance(outcome, _Lost):
+            return leases.record_loss(connection, lease, outcome.why, self._context.proxy.settings)
+        leases.release(connection, lease)
         return []
 
     def _start_execution_timeout(self) -> None:
@@ -174,12 +166,10 @@ class Attempt:
     async def _run(self) -> _Outcome:
         try:
             async with self._deadline:
-                output, error = await self._call_backend()
-            text = None if output is None else to_json(output)
-            return _Ended(JobState.COMPLETED if error is None else JobState.FAILED, text, error)
+                return await self._call_backend()
         except TimeoutError:
             why = f"The job ran for over {self.claim.timeout_ms} ms (policy.executionTimeout)."
-            return _Ended(JobState.TIMED_OUT, error=why)
+            return JobResult(JobState.TIMED_OUT, error=why)
         except Exception as exception:
             if not isinstance(exception, RequestError):
                 logger.exception("Job %s failed", self.claim.id)
@@ -194,10 +184,9 @@ class Attempt:
                 await asyncio.sleep(_RETRY_S)
             return None
         # If a replica was lost, the proxy has already tried as many others as it may.
-        return _Ended(JobState.FAILED, error=problem.message)
+        return JobResult(JobState.FAILED, error=problem.message)
 
-    async def _call_backend(self) -> tuple[object, str | None]:
-        """Returns the job's output, and the error that a handler reported, if any."""
+    async def _call_backend(self) -> JobResult:
         claim, destination = self.claim, self._destination
         document = json.loads(claim.document)
         given = document.pop("input")
@@ -212,10 +201,14 @@ class Attempt:
             destination.prefer(bookmark.endpoint)
         elif await self._takes_raw_input(backend):
             request = RunRequest(id=claim.id, input=given, extras=document)
-            return await self._run_handler(backend, request)
+            return await self._run_handler(backend.run(request))
         model = ServedModel(destination.origin.endpoint.key.name, backend, created=0)
         model_input = parse_model_input(given, self._context.limits)
-        return await run_model(model_input, model, claim, self._output, job), None
+        if isinstance(model_input, PoolingInput):
+            self._output.bookmark = ANY_REPLICA
+            self._output.begin()
+            return _result_of(json.loads(bytes((await model_input.body.answer(model)).body)))
+        return _result_of(await JobGeneration(model_input, model, claim, self._output, job).run())
 
     async def _takes_raw_input(self, backend: ProxyBackend) -> bool:
         """Behind routes, a job may be claimed before a registered model's flavour is known."""
@@ -224,10 +217,8 @@ class Attempt:
             await backend.info()
         return destination.may_take_raw_input()
 
-    async def _run_handler(
-        self, backend: ProxyBackend, request: RunRequest
-    ) -> tuple[object, str | None]:
-        async with aclosing(backend.run(request)) as events:
+    async def _run_handler(self, events: AsyncGenerator[RunEvent, None]) -> JobResult:
+        async with aclosing(events):
             async for event in events:
                 match event:
                     case Taken():
@@ -238,4 +229,9 @@ class Attempt:
                     case Progress():
                         self._output.set_progress(event.output)
         assert isinstance(event, Returned)
-        return event.output, event.error
+        return _result_of(event.output, event.error)
+
+
+def _result_of(output: object, error: str | None = None) -> JobResult:
+    state = JobState.COMPLETED if error is None else JobState.FAILED
+    return JobResult(state, None if output is None else to_json(output), error)

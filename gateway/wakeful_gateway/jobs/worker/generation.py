@@ -1,4 +1,4 @@
-"""Runs a job on a model, so that another attempt can resume it.
+"""Runs a generation as a job, so that another attempt can resume it.
 
 Each event is stored together with the chunks that it produced. The next attempt replays the stored
 events through the same code without emitting chunks, and asks a replica only for the later tokens.
@@ -29,7 +29,7 @@ from wakeful_api.dialects.fanout import IndexedEvent, generate_all
 from wakeful_api.dialects.openai.chat import ChatBody, ChatResponseBuilder, FunctionsResponseBuilder
 from wakeful_api.dialects.openai.completions import CompletionResponseBuilder, EngineCompletionBody
 from wakeful_api.dialects.results import GenerationResult
-from wakeful_gateway.jobs.inputs import GenerationInput, ModelInput, PoolingInput
+from wakeful_gateway.jobs.inputs import GenerationInput
 from wakeful_gateway.jobs.store.leases import ClaimedJob
 from wakeful_gateway.jobs.worker.output import OutputBuffer
 from wakeful_gateway.proxy.request import JobContext
@@ -39,7 +39,7 @@ _FINISH_REASONS = {FinishReason.LENGTH: "length", FinishReason.TOOL_CALLS: "tool
 
 
 class Bookmark(Message):
-    """Which replicas produced a job's stored tokens. Only the like of those can resume it."""
+    """Which replicas produced a job's stored tokens. Only equal ones can resume it."""
 
     endpoint: str | None = None
     fingerprint: str | None = None
@@ -49,24 +49,8 @@ ANY_REPLICA = "{}"
 """The bookmark of a model's job that has no tokens yet."""
 
 
-async def run_model(
-    model_input: ModelInput,
-    model: ServedModel,
-    claim: ClaimedJob,
-    output: OutputBuffer,
-    job: JobContext,
-) -> object:
-    """Returns the job's final output."""
-    if isinstance(model_input, PoolingInput):
-        output.bookmark = ANY_REPLICA
-        output.begin()
-        return json.loads(bytes((await model_input.body.answer(model)).body))
-    run = _ResumableGeneration(model_input, model, claim, output, job)
-    return await (run.in_openai_format() if model_input.is_openai else run.in_worker_format())
-
-
 @dataclass
-class _ResumableGeneration:
+class JobGeneration:
     _input: GenerationInput
     _model: ServedModel
     _claim: ClaimedJob
@@ -74,43 +58,46 @@ class _ResumableGeneration:
     _job: JobContext
 
     def __post_init__(self) -> None:
-        self._answers: dict[int, GenerationResult] = {}
+        self._results: dict[int, GenerationResult] = {}
         self._finished: set[int] = set()
         self._is_live = False
         """False while stored events are replayed."""
         self._usage = {"input": 0, "output": 0}
 
-    async def in_worker_format(self) -> list[Json]:
-        """A chunk for each token, and at the end one batch with each choice's whole text."""
+    async def run(self) -> object:
+        """Returns the job's final output."""
+        return await (self._as_openai() if self._input.is_openai else self._as_vllm_worker())
+
+    async def _as_vllm_worker(self) -> list[Json]:
+        """Streams a chunk for each token, and returns one batch with each choice's whole text."""
         choices = range(len(self._input.plan.requests))
         async with aclosing(self._events()) as events:
-            async for number, event in events:
+            async for index, event in events:
                 if self._is_live and (delta := self._delta(event)):
-                    listed = [delta if each == number else {"tokens": []} for each in choices]
+                    listed = [delta if each == index else {"tokens": []} for each in choices]
                     self._output.add_chunk({"choices": listed, "usage": self._usage})
-        whole = [self._full_choice(self._answers[number]) for number in choices]
+        whole = [self._full_choice(self._results[index]) for index in choices]
         return [{"choices": whole, "usage": self._usage}]
 
-    async def in_openai_format(self) -> list[object]:
-        """The reply as one chunk, or its server-sent events as text."""
+    async def _as_openai(self) -> list[object]:
+        """Streams and returns the response as one chunk, or its server-sent events as text."""
         body, name = self._input.body, self._model.name
-        reply: ChatResponseBuilder | CompletionResponseBuilder
+        builder: ChatResponseBuilder | CompletionResponseBuilder
         if isinstance(body, ChatBody):
-            reply = (FunctionsResponseBuilder if body.functions else ChatResponseBuilder)(
-                name, body
-            )
+            builder_type = FunctionsResponseBuilder if body.functions else ChatResponseBuilder
+            builder = builder_type(name, body)
         else:
             assert isinstance(body, EngineCompletionBody)
             is_shown = body.echo or body.logprobs is not None
             prompts = [await self._text_of(prompt) for prompt in body.prompt if is_shown]
-            reply = CompletionResponseBuilder(name, body, prompts)
-        reply.identify(self._claim.id)
+            builder = CompletionResponseBuilder(name, body, prompts)
+        builder.identify(self._claim.id)
         if not body.stream:
-            whole = json.loads(bytes((await reply.respond(self._events())).body))
+            whole = json.loads(bytes((await builder.respond(self._events())).body))
             self._output.add_chunk(whole)
             return [whole]
         texts: list[object] = []
-        async with aclosing(reply.stream(self._events())) as stream:
+        async with aclosing(builder.stream(self._events())) as stream:
             async for data in stream:
                 if data:
                     texts.append(data.decode())
@@ -125,49 +112,47 @@ class _ResumableGeneration:
             head, _, line = stored.partition(" ")
             yield self._accumulate(int(head), _parse_event(line))
         self._is_live = True
-        unfinished = [
-            number for number in range(len(plan.requests)) if number not in self._finished
-        ]
+        unfinished = [index for index in range(len(plan.requests)) if index not in self._finished]
         if not unfinished:
             output.begin()
             return
-        requests = [self._remaining_request(number) for number in unfinished]
+        requests = [self._remaining_request(index) for index in unfinished]
         events = generate_all(self._model.backend, requests, plan.field_names)
         async with aclosing(events):
             async for position, event in events:
-                number = unfinished[position]
+                index = unfinished[position]
                 await output.wait_for_room()
                 output.begin()
                 if type(event) is not Token or event.index == 0:
                     output.bookmark = self._bookmark()
-                if not (isinstance(event, Started) and number in self._answers):
+                if not (isinstance(event, Started) and index in self._results):
                     line = event.model_dump_json(exclude_none=True, ensure_ascii=True)
-                    output.add_event(f"{number} {line}")
-                    yield self._accumulate(number, event)
+                    output.add_event(f"{index} {line}")
+                    yield self._accumulate(index, event)
 
-    def _accumulate(self, number: int, event: Event) -> IndexedEvent:
+    def _accumulate(self, index: int, event: Event) -> IndexedEvent:
         if isinstance(event, Started):
-            self._answers[number] = GenerationResult(event)
-            is_first = number % self._input.body.candidates == 0
+            self._results[index] = GenerationResult(event)
+            is_first = index % self._input.body.candidates == 0
             self._usage["input"] += event.prompt_tokens if is_first else 0
         else:
-            (answer := self._answers[number]).add(event)
+            (result := self._results[index]).add(event)
             self._usage["output"] += isinstance(event, Token)
             if isinstance(event, Finished):
-                self._finished.add(number)
+                self._finished.add(index)
                 if event.late_prompt_tokens is not None:  # an external API counts only at the end
                     self._usage["input"] = event.late_prompt_tokens
-                    self._usage["output"] += event.completion_tokens - len(answer.tokens)
-        return number, event
+                    self._usage["output"] += event.completion_tokens - len(result.tokens)
+        return index, event
 
-    def _remaining_request(self, number: int) -> GenerateRequest:
-        request = self._input.plan.requests[number]
-        if not (answer := self._answers.get(number)):
+    def _remaining_request(self, index: int) -> GenerateRequest:
+        request = self._input.plan.requests[index]
+        if not (result := self._results.get(index)):
             return request
         changes = {
-            "sampling": request.sampling.model_copy(update={"seed": answer.started.seed}),
-            "produced": [token.id for token in answer.tokens],
-            "prompt_logprobs": None if answer.prompt_logprobs else request.prompt_logprobs,
+            "sampling": request.sampling.model_copy(update={"seed": result.started.seed}),
+            "produced": [token.id for token in result.tokens],
+            "prompt_logprobs": None if result.prompt_logprobs else request.prompt_logprobs,
         }
         return request.model_copy(update=changes)
 
@@ -185,11 +170,11 @@ class _ResumableGeneration:
         delta |= event.model_dump(include={"reasoning", "tool_calls"}, exclude_none=True)
         return delta if any(delta.values()) else None
 
-    def _full_choice(self, answer: GenerationResult) -> Json:
-        extras = {"reasoning": answer.reasoning, "tool_calls": list(map(dict, answer.tool_calls))}
+    def _full_choice(self, result: GenerationResult) -> Json:
+        extras = {"reasoning": result.reasoning, "tool_calls": list(map(dict, result.tool_calls))}
         return {
-            "tokens": [answer.text + self._included_stop(answer.finished)],
-            "finish_reason": _FINISH_REASONS.get(answer.finished.reason, "stop"),
+            "tokens": [result.text + self._included_stop(result.finished)],
+            "finish_reason": _FINISH_REASONS.get(result.finished.reason, "stop"),
             **{name: value for name, value in extras.items() if value},
         }
 

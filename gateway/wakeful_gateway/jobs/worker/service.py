@@ -47,18 +47,16 @@ class JobService:
         self.database = open_database(url := settings.jobs_database.get_secret_value())
         # SQLite is meant for one gateway, so there are no other gateways' writes to poll for.
         poll_s = _MAINTENANCE_INTERVAL_S if url.startswith(SQLITE) else _POLL_INTERVAL_S
-        self.limits = Limits()
         self.metrics = JobMetrics(metrics)
         self.metrics.is_store_up.set_function(lambda: self.database.is_healthy)
         self.attempts: dict[str, Attempt] = {}
         self.notifier = JobNotifier(self.database, self.attempts, poll_s)
         self.webhooks = WebhookSender(self.database, settings, self.metrics, self._spawn)
-        self._context = WorkerContext(
+        self.context = WorkerContext(
             holder=f"{settings.pod_uid}/{secrets.token_hex(4)}",
             database=self.database,
             proxy=proxy,
-            limits=self.limits,
-            retry_limits=leases.RetryLimits(settings.max_job_attempts, settings.max_resumes),
+            limits=Limits(),
             metrics=self.metrics,
             notifier=self.notifier,
             attempts=self.attempts,
@@ -108,7 +106,7 @@ class JobService:
         if key not in self._consumers:
             # A key that reads a job's error may cover only this endpoint, so targets are redacted.
             destination = Destination(self._balancers[key], self._balancers, is_visible=key.__eq__)
-            self._consumers[key] = QueueConsumer(self._queue_names[key], destination, self._context)
+            self._consumers[key] = QueueConsumer(self._queue_names[key], destination, self.context)
             if self.is_stopping:
                 self._consumers[key].close()
         return self._consumers[key]
@@ -154,10 +152,10 @@ class JobService:
         """It also learns which jobs were cancelled through another gateway, or have expired."""
         if not (attempts := dict(self.attempts)):
             return
-        ids, holder = list(attempts), self._context.holder
+        ids, holder = list(attempts), self.context.holder
         owned = await self.database.read(leases.still_owned, holder, ids)
-        for job, attempt in attempts.items():
-            if (job, attempt.claim.attempt) not in owned:
+        for attempt in attempts.values():
+            if attempt.claim.lease not in owned:
                 attempt.abandon()
         if (now := time.monotonic()) > self._renewed_at + self._renewal_interval_s:
             await self.database.write(leases.renew, holder, ids, self.settings.job_lease_ms)
@@ -182,8 +180,8 @@ class JobService:
         # After an outage, the holders get time to renew their leases first.
         has_recovered = time.monotonic() - self._outage_at > self.settings.job_lease_seconds / 2
         if summary.has_orphans and has_recovered:
-            limits, running = self._context.retry_limits, set(self.attempts)
-            queues, ended = await self.database.write(maintenance.reap_orphans, limits, running)
+            settings, running = self.settings, set(self.attempts)
+            queues, ended = await self.database.write(maintenance.reap_orphans, settings, running)
             self.on_ended(ended)
             for name in queues:
                 self.metrics.count(self.metrics.lost, name, "gateway")

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 _MAX_TRIES = 3
 _LEASE_BATCH = 4
 _MAX_CALLS = 64
-# So that a receiver that hangs delays only its own endpoint's calls.
+# With this limit, a receiver that hangs delays only its own endpoint's calls.
 _MAX_CALLS_PER_QUEUE = 8
 
 _POSTPONE = update(webhooks).values(due_at=NOW + bindparam("delay_ms", type_=BigInteger))
