@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import psutil
 import pytest
 
-from tests.gateway.conftest import rig  # noqa: F401
+from tests.gateway.harness import rig  # noqa: F401
 from tests.hub import Hub
-from tests.runtime.backends.llamacpp.conftest import path_with_llama_server
-from tests.runtime.backends.vllm import stand_in
+from tests.runtime.backends.llamacpp.harness import path_with_llama_server
+from tests.runtime.backends.vllm import fake_server
 from tests.runtime.pods import starter
 from tests.servers import free_ports
 from tests.tiny_gguf import write_reciter, write_reciter_folder
@@ -31,7 +31,7 @@ class Engine:
 ENGINES = [
     Engine("builtin"),
     Engine("llamacpp", "acme/tiny:reciter.gguf", lambda _: path_with_llama_server()),
-    Engine("vllm", find_server=stand_in.install, runs_the_weights=False),
+    Engine("vllm", find_server=fake_server.install, runs_the_weights=False),
 ]
 
 
@@ -55,7 +55,7 @@ def start(engine, hub, tmp_path_factory):
 
     @contextmanager
     def start(settings=None, **variables):
-        """The pod's `computer` gives the process that runs the model."""
+        """The pod's `model_process` gives the process that runs the model."""
         settings = {"model": engine.model, "engine": engine.name} | (settings or {})
         with ExitStack() as stack:
             if path:
@@ -67,7 +67,9 @@ def start(engine, hub, tmp_path_factory):
             pod = stack.enter_context(
                 start_runtime(settings, cache_dir=folder / "cache", **variables)
             )
-            pod.computer = lambda: _server_of(launcher) if path else psutil.Process(pod.process.pid)
+            pod.model_process = lambda: (
+                _server_of(launcher) if path else psutil.Process(pod.process.pid)
+            )
             yield pod
 
     return start

@@ -115,7 +115,7 @@ async def test_a_client_that_leaves_cancels_the_work_and_all_is_counted(served, 
     await asyncio.to_thread(wait_until_idle, pod.http)
 
     def is_at_rest():
-        return pod.computer().cpu_percent(0.1) < 15
+        return pod.model_process().cpu_percent(0.1) < 15
 
     await asyncio.to_thread(eventually, is_at_rest)
     after = read_metrics(pod.http)
@@ -150,7 +150,7 @@ async def test_a_request_is_held_for_a_wake_that_needs_no_hub_and_outlives_a_kil
         async with await opening as reply:
             async for piece in pieces(reply):
                 if not text:
-                    doomed.computer().kill()
+                    doomed.model_process().kill()
                     gateway.cache.put(manifest_of(pod, UID))
                     before = read_metrics(pod.http)["generated_tokens_total"]
                     heard_since = None
@@ -173,7 +173,7 @@ async def test_a_replica_that_is_told_to_stop_finishes_its_stream_first(gateway,
     with start() as pod:
         gateway.cache.put(manifest_of(pod, UID))
         async with stream(gateway, LONG) as reply:
-            computer = pod.computer()
+            computer = pod.model_process()
             computer.suspend()  # so that the stream is open when the signal comes
             pod.process.send_signal(signal.SIGTERM)
             if computer.pid != pod.process.pid:

@@ -4,7 +4,7 @@ import httpx2
 import psutil
 import pytest
 
-from tests.cli.conftest import start as command  # noqa: F401
+from tests.cli.commands import start as command  # noqa: F401
 from tests.cli.samples import endpoint
 from tests.runtime.processes import eventually
 

@@ -8,8 +8,8 @@ from wakeful_runtime.model_store.store import ModelStore
 @pytest.fixture(scope="session")
 def smollm():
     """The folder of SmolLM2-135M-Instruct, found as `wakeful serve` finds it."""
-    store = ModelStore(cache := ModelCache.of_user(), {}, lambda _: None)
-    yield store.fetch("HuggingFaceTB/SmolLM2-135M-Instruct", None, lambda *_: None).folder
+    store = ModelStore(cache := ModelCache.of_user(), {})
+    yield store.fetch("HuggingFaceTB/SmolLM2-135M-Instruct", None).folder
     cache.close()
 
 

@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
-_PATIENCE_S = 120
+_TIMEOUT_S = 120
 
 
 def eventually(probe):
-    """The first true value that `probe` gives."""
-    deadline = time.monotonic() + _PATIENCE_S
+    """Polls `probe` until it returns a true value, and returns that."""
+    deadline = time.monotonic() + _TIMEOUT_S
     while time.monotonic() < deadline:
         with suppress(httpx2.ConnectError):
             if value := probe():
@@ -37,7 +37,7 @@ def python_process(arguments, log, environment):
 
 
 def read_metrics(client):
-    """By name less the prefix, with any label's value after a colon."""
+    """Returns the samples by name, without the prefix and with any label's value after a colon."""
     return {
         ":".join(
             [sample.name.removeprefix("wakeful_runtime_"), *sample.labels.values()]

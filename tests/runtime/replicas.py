@@ -1,4 +1,4 @@
-"""A real replica in the test's own process."""
+"""A real backend in the test's own process."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -14,28 +14,28 @@ from wakeful_runtime.tuning import Tuning
 async def running(
     model, *, make=BuiltinBackend, tuning=None, cache=None, pins=None, drain_seconds=0, **settings
 ):
-    """Raises the replica's `FatalError` if it cannot load."""
+    """Raises the backend's `FatalError` if it cannot load."""
     ready, stop = asyncio.Event(), asyncio.Event()
-    replica = make(
+    backend = make(
         RuntimeSettings(model=str(model), **settings),
         cache or ModelCache.of_user(),
         pins=pins or {},
         tuning=Tuning(threads=1, **(tuning or {})),
         on_ready=ready.set,
     )
-    life = asyncio.create_task(replica.run(stop, drain_seconds=drain_seconds))
-    life.add_done_callback(lambda _: ready.set())
+    task = asyncio.create_task(backend.run(stop, drain_seconds=drain_seconds))
+    task.add_done_callback(lambda _: ready.set())
     await ready.wait()
     try:
-        if not life.done():
-            yield replica
+        if not task.done():
+            yield backend
     finally:
         stop.set()
-        await life
+        await task
 
 
-async def greedy(replica, prompt, count=6, **fields):
+async def greedy(backend, prompt, count=6, **fields):
     request = GenerateRequest(
         prompt=prompt, max_tokens=count, ignore_eos=True, sampling={"temperature": 0}, **fields
     )
-    return [event.id async for event in replica.generate(request) if isinstance(event, Token)]
+    return [event.id async for event in backend.generate(request) if isinstance(event, Token)]

@@ -1,4 +1,4 @@
-"""A service on its own thread, and what came of a request to it."""
+"""An `AsyncEngine` on its own thread, and helpers to read the events of a request."""
 
 import asyncio
 from contextlib import asynccontextmanager, closing
@@ -14,32 +14,32 @@ from wakeful_runtime.server.metrics import RuntimeMetrics
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.background import in_background
 
-_CIRCUMSTANCES = {"cached_tokens", "queue_s", "prefill_s", "decode_s"}
+_TIMING_FIELDS = {"cached_tokens", "queue_s", "prefill_s", "decode_s"}
 
 
 def load_model(model, kv_cache_bytes=None, *, threads=1, **settings):
     with closing(ModelCache.of_user()) as cache:
         return load(
             RuntimeSettings(model=str(model), **settings),
-            ModelStore(cache, {}, lambda _: None),
+            ModelStore(cache, {}),
             Tuning(threads=threads, kv_cache_bytes=kv_cache_bytes),
         )
 
 
 @asynccontextmanager
-async def serving(engine, prompts, metrics=None, **options):
+async def serving(engine, preprocessor, metrics=None, **options):
     metrics = metrics or RuntimeMetrics()
-    service = AsyncEngine(engine, prompts, metrics, asyncio.get_running_loop(), **options)
-    thread = asyncio.wrap_future(in_background("engine", service.run))
+    async_engine = AsyncEngine(engine, preprocessor, metrics, asyncio.get_running_loop(), **options)
+    thread = asyncio.wrap_future(in_background("engine", async_engine.run))
     try:
-        yield service
+        yield async_engine
     finally:
-        service.close(Problem(code=ErrorCode.REPLICA_LOST, message="The test is over."))
+        async_engine.close(Problem(code=ErrorCode.REPLICA_LOST, message="The test is over."))
         await thread
 
 
-async def ask(service, **fields):
-    return [event async for event in service.generate(GenerateRequest(**fields))]
+async def ask(async_engine, **fields):
+    return [event async for event in async_engine.generate(GenerateRequest(**fields))]
 
 
 def tokens_of(events):
@@ -55,5 +55,5 @@ def text_of(events):
 
 
 def said(events):
-    """Without what depends on the replica and on its other work."""
-    return [event.model_dump(exclude=_CIRCUMSTANCES) for event in events]
+    """Returns the events without the fields that depend on the replica and its other work."""
+    return [event.model_dump(exclude=_TIMING_FIELDS) for event in events]

@@ -10,7 +10,7 @@ import pytest
 
 from tests.collector import collecting
 from tests.hub import Hub
-from tests.runtime.backends.llamacpp.conftest import path_with_llama_server
+from tests.runtime.backends.llamacpp.harness import path_with_llama_server
 from tests.tiny_gguf import recital, write_reciter
 
 pytestmark = pytest.mark.slow

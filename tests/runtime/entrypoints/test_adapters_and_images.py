@@ -1,4 +1,4 @@
-"""Adapters and pictures through `wakeful serve` and the OpenAI SDK."""
+"""Adapters and images through `wakeful serve` and the OpenAI SDK."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -50,8 +50,8 @@ def serving(log, *arguments, **environment):
 def ask(client, model, text, pixels=None, detail="auto", **options):
     content = [{"type": "text", "text": text}]
     if pixels:
-        picture = {"url": image_of(pixels).url, "detail": detail}
-        content.insert(0, {"type": "image_url", "image_url": picture})
+        image_url = {"url": image_of(pixels).url, "detail": detail}
+        content.insert(0, {"type": "image_url", "image_url": image_url})
     messages = [{"role": "user", "content": content}]
     return client.chat.completions.create(model=model, messages=messages, temperature=0, **options)
 
@@ -74,7 +74,7 @@ def test_smolvlm_says_what_was_drawn():
             assert reply.choices[0].finish_reason == "stop"
 
 
-def check_other_dialects(http, pictures):
+def check_other_dialects(http, images):
     def tgi(inputs, **parameters):
         parameters |= {"max_new_tokens": 1, "details": True}
         reply = http.post("/generate", json={"inputs": inputs, "parameters": parameters})
@@ -82,9 +82,9 @@ def check_other_dialects(http, pictures):
 
     body = {"prompt": "Hi", "n_predict": 1, "n_probs": 1, "temperature": 0, "repeat_penalty": 1}
     reply = http.post("/completion", json=body | {"lora": [{"id": 1, "scale": 1}]})
-    (odds,) = reply.json()["completion_probabilities"]
-    assert odds["logprob"] == pytest.approx(tgi("Hi", adapter_id="far"), abs=1e-4) != tgi("Hi")
-    assert len({tgi(f"![]({image_of(each).url})What?") for each in pictures}) == len(pictures)
+    (scored,) = reply.json()["completion_probabilities"]
+    assert scored["logprob"] == pytest.approx(tgi("Hi", adapter_id="far"), abs=1e-4) != tgi("Hi")
+    assert len({tgi(f"![]({image_of(each).url})What?") for each in images}) == len(images)
 
 
 def test_a_crowded_batch_answers_as_transformers_and_peft_do(vision_model, tmp_path):  # noqa: F811
@@ -110,9 +110,9 @@ def test_a_crowded_batch_answers_as_transformers_and_peft_do(vision_model, tmp_p
         # Special tokens are not part of the reply.
         return logprobs[tokens >= len(SPECIAL_TOKENS)].tolist()
 
-    # The pictures have the same tokens, so only a digest keeps their blocks apart.
-    pictures = [noise(90, 70), noise(90, 70, seed=1), None]
-    cases = [(model, "What is it?", pixels) for model in models for pixels in pictures]
+    # The images have the same tokens, so only a digest keeps their blocks apart.
+    images = [noise(90, 70), noise(90, 70, seed=1), None]
+    cases = [(model, "What is it?", pixels) for model in models for pixels in images]
     adapters = ["--lora-adapters", f"near={tmp_path / 'near'},far=acme/far"]
     with (
         Hub({"acme/far": tmp_path / "far"}) as hub,
@@ -138,7 +138,7 @@ def test_a_crowded_batch_answers_as_transformers_and_peft_do(vision_model, tmp_p
         assert read_metrics(http)["preemptions_total"] > 0
         _, again = map(answer, cases[:1] * 2)
         assert again.usage.prompt_tokens_details.cached_tokens > again.usage.prompt_tokens - 17
-        check_other_dialects(http, pictures[:2])
+        check_other_dialects(http, images[:2])
     for reply, wanted in zip(replies, [expected(*case) for case in cases] * 2, strict=True):
         actual = [each.logprob for each in reply.choices[0].logprobs.content]
         assert actual == pytest.approx(wanted, abs=2e-3)

@@ -128,7 +128,7 @@ def test_a_seed_repeats_beside_requests_that_vary(client):
 
 
 @pytest.mark.parametrize("stream", [True, False])
-def test_a_client_that_leaves_frees_its_place(client, http, stream):
+def test_a_client_that_leaves_frees_its_slot(client, http, stream):
     before = read_metrics(http).get("requests_total:cancelled", 0)
     options = {"max_tokens": 8000, "extra_body": {"ignore_eos": True}}
     if stream:

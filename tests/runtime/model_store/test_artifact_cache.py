@@ -33,7 +33,7 @@ def keep(cache, folder, size, chunks=None):
     return path
 
 
-def test_it_counts_against_the_cap_and_goes_with_its_model(tmp_path):
+def test_an_artifact_counts_against_the_cap_and_goes_with_its_model(tmp_path):
     cache, folder = store(tmp_path, "a/a", 40)
     made = keep(cache, folder, 30)
     assert made.read_bytes() == bytes(30)
@@ -45,7 +45,7 @@ def test_it_counts_against_the_cap_and_goes_with_its_model(tmp_path):
     assert not folder.exists()
 
 
-def test_it_evicts_no_model_and_leaves_the_disk_its_margin(tmp_path, disk, caplog):
+def test_an_artifact_evicts_no_model_and_leaves_the_disk_its_margin(tmp_path, disk, caplog):
     idle, other = store(tmp_path, "a/a", 40)
     idle.close()
     cache, folder = store(tmp_path, "b/b", 40)

@@ -23,7 +23,7 @@ from wakeful_api.contract.replica import (
 from wakeful_api.contract.signing import AssignmentVerifier, Signer, Verifier
 from wakeful_api.contract.tokens import TokenizeRequest
 from wakeful_api.http.server import bind, serve_app
-from wakeful_runtime.engine.loader import weight_cache as kept
+from wakeful_runtime.engine.loader import weight_cache
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.server import routes, startup_timer
 from wakeful_runtime.server.backend import BaseBackend
@@ -50,18 +50,20 @@ class Loader(BaseBackend):
         await asyncio.Event().wait()
 
 
-class Bench:
+class StandbyPod:
     def __init__(self, record, startup_s):
         self.is_warm, self.stop, self.chosen = asyncio.Event(), asyncio.Event(), []
         verifier = AssignmentVerifier(OPERATOR.public_key, UID)
-        self.standby = Standby(self._warm, self._choose, verifier, record, startup_timeout_s=startup_s)
-        self.life = asyncio.create_task(self.standby.run(self.stop, drain_seconds=0))
+        self.standby = Standby(
+            self._warm, self._create_backend, verifier, record, startup_timeout_s=startup_s
+        )
+        self.task = asyncio.create_task(self.standby.run(self.stop, drain_seconds=0))
 
     async def _warm(self, is_assigned, on_warm):
         await self.is_warm.wait()
         on_warm()
 
-    async def _choose(self, assignment):
+    async def _create_backend(self, assignment):
         self.chosen.append(assignment)
         return Loader()
 
@@ -79,15 +81,15 @@ class Bench:
 def standing_by(tmp_path):
     @asynccontextmanager
     async def run(startup_s=600, record=tmp_path / "assignment.json"):
-        bench = Bench(record, startup_s)
-        app = routes.create_app(bench.standby, Verifier(SIGNER.public_key, UID), Limits())
+        pod = StandbyPod(record, startup_s)
+        app = routes.create_app(pod.standby, Verifier(SIGNER.public_key, UID), Limits())
         async with (
             serve_app(app, bind("127.0.0.1", 0)) as port,
-            aiohttp.ClientSession(f"http://127.0.0.1:{port}") as bench.http,
+            aiohttp.ClientSession(f"http://127.0.0.1:{port}") as pod.http,
         ):
-            yield bench
-        bench.stop.set()
-        await bench.life
+            yield pod
+        pod.stop.set()
+        await pod.task
 
     return run
 
@@ -141,28 +143,28 @@ async def test_only_the_operator_assigns_and_only_once(standing_by):
     assert pod.chosen == restarted.chosen == [CHAT]
 
 
-async def test_it_serves_though_it_cannot_keep_its_assignment(standing_by, tmp_path, caplog):
+async def test_it_serves_though_it_cannot_save_its_assignment(standing_by, tmp_path, caplog):
     async with standing_by(record=tmp_path / "absent/assignment.json") as pod:
         pod.is_warm.set()
         assert await pod.put(*signed(CHAT)) == 204
         await until(lambda: pod.chosen)
-    assert "cannot be kept" in caplog.text
+    assert "cannot be saved" in caplog.text
 
 
 async def test_one_that_is_stopping_takes_no_assignment(standing_by):
     async with standing_by() as pod:
         pod.stop.set()
-        await pod.life
+        await pod.task
         assert await pod.put(*signed(CHAT)) == 503
 
 
 async def test_loading_has_a_limit_which_waiting_does_not_use_up(tmp_path):
-    pod = Bench(tmp_path / "assignment.json", startup_s=0.01)
+    pod = StandbyPod(tmp_path / "assignment.json", startup_s=0.01)
     pod.is_warm.set()
-    assert not (await asyncio.wait([pod.life], timeout=0.05))[0]
+    assert not (await asyncio.wait([pod.task], timeout=0.05))[0]
     pod.standby.assign(CHAT)
     with pytest.raises(FatalError, match=r"not loaded after 0\.01 s"):
-        await pod.life
+        await pod.task
 
 
 async def test_the_limit_ends_with_loading(tmp_path, monkeypatch):
@@ -170,7 +172,7 @@ async def test_the_limit_ends_with_loading(tmp_path, monkeypatch):
     monkeypatch.setattr(
         asyncio, "timeout", lambda s: limits.append(asyncio.Timeout(1e12)) or limits[0]
     )
-    pod = Bench(tmp_path / "assignment.json", startup_s=600)
+    pod = StandbyPod(tmp_path / "assignment.json", startup_s=600)
     pod.is_warm.set()
     pod.standby.assign(CHAT)
     while not limits:
@@ -179,7 +181,7 @@ async def test_the_limit_ends_with_loading(tmp_path, monkeypatch):
     pod.standby.successor.is_loaded.set()
     await until(lambda: limits[0].when() is None)
     pod.stop.set()
-    await pod.life
+    await pod.task
 
 
 @pytest.mark.slow
@@ -201,23 +203,23 @@ def test_a_wake_imports_nothing_and_asks_the_hub_nothing(
 
     with start(is_standby=True, **variables) as pod:
         pod.wait_for("standby")
-        warming = pod.log
-        assert "WARNING" not in warming
-        assert not {"torch", "transformers", "huggingface_hub"} & set(warming.split())
+        warmup_log = pod.log
+        assert "WARNING" not in warmup_log
+        assert not {"torch", "transformers", "huggingface_hub"} & set(warmup_log.split())
         assert pod.http.put(SETTINGS_PATH, content=body, headers=headers).status_code == 204
         pod.wait_for("ready")
         assert list(events_in(pod.generate(**request)))[1:-1] == answer
-        assert "import time" not in pod.log.removeprefix(warming)
+        assert "import time" not in pod.log.removeprefix(warmup_log)
         pod.process.send_signal(signal.SIGKILL)
     with start(is_standby=True, **variables) as restarted:
         assert restarted.wait_for("ready").info.pins == pins
 
 
 @pytest.mark.slow
-async def test_weights_are_kept_after_the_first_token_or_on_stopping(
+async def test_weights_are_cached_after_the_first_token_or_on_stopping(
     tiny_llama, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(kept, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(weight_cache, "_LEAST_BYTES", 0)
     monkeypatch.setattr(startup_timer, "_FIRST_REQUEST_WAIT_S", 600)
 
     def has_kept(name):

@@ -29,31 +29,31 @@ ENDLESS = GenerateRequest(prompt="The", ignore_eos=True)
 
 
 @pytest.fixture(scope="module")
-def vocabulary(tmp_path_factory):
+def tokenizer(tmp_path_factory):
     files = {"generation_config.json": {"eos_token_id": [SECOND_EOS, EOS]}}
     return HfTokenizer(write_tokenizer(tmp_path_factory.mktemp("tokenizer"), files=files))
 
 
 @pytest.fixture(scope="module")
-def size(vocabulary):
-    return vocabulary.backend_tokenizer.get_vocab_size()
+def vocab_size(tokenizer):
+    return tokenizer.backend_tokenizer.get_vocab_size()
 
 
 @pytest.fixture(scope="module")
-def logits(size):
+def logits(vocab_size):
     def logits(context):
         random = np.random.default_rng(zlib.crc32(array("I", context).tobytes()))
-        return 2 * random.standard_normal(size, np.float32)
+        return 2 * random.standard_normal(vocab_size, np.float32)
 
     return logits
 
 
 @pytest.fixture
-def start(vocabulary, size, logits):
+def start(tokenizer, vocab_size, logits):
     def start(logits=logits, *, proposer=None, running=64, info=None, **options):
-        runner = FakeRunner(logits, vocab_size=size, adapters=("law", "sql"), **info or {})
+        runner = FakeRunner(logits, vocab_size=vocab_size, adapters=("law", "sql"), **info or {})
         engine = make_engine(runner, blocks=CONTEXT, running=running, proposer=proposer)
-        return serving(engine, HfPreprocessor(vocabulary, runner.info, CONTEXT), **options)
+        return serving(engine, HfPreprocessor(tokenizer, runner.info, CONTEXT), **options)
 
     return start
 
@@ -97,17 +97,17 @@ def seeded(fields):
 @every_state
 @pytest.mark.parametrize("is_batched", [True, pytest.param(False, marks=pytest.mark.slow)])
 async def test_an_answer_cut_anywhere_goes_on_as_if_it_had_not_been(start, fields, is_batched):
-    async with start(info={"is_batched": is_batched}) as service:
-        whole = await ask(service, **seeded(fields))
+    async with start(info={"is_batched": is_batched}) as async_engine:
+        whole = await ask(async_engine, **seeded(fields))
         produced = ids_of(whole)
         assert len(produced) > 3
         for cut in range(1, len(produced) + 1):
-            rest = await ask(service, **seeded(fields), produced=produced[:cut])
+            rest = await ask(async_engine, **seeded(fields), produced=produced[:cut])
             assert said(rest) == said([whole[0], *whole[1 + cut :]])
 
 
 class Oracle:
-    """Guesses a known answer, with every fourth token wrong."""
+    """Proposes a known output, with every fourth token wrong."""
 
     def __init__(self, tokens):
         self._tokens = [token + (at % 4 == 3) for at, token in enumerate(tokens)]
@@ -120,30 +120,32 @@ class Oracle:
 
 
 @every_state
-async def test_guesses_change_no_event(start, fields):
-    async with start() as service:
-        plain = await ask(service, **seeded(fields))
+async def test_speculation_changes_no_event(start, fields):
+    async with start() as async_engine:
+        plain = await ask(async_engine, **seeded(fields))
     async with start(
         proposer=Oracle(ids_of(plain)), metrics=(metrics := RuntimeMetrics())
-    ) as service:
-        assert said(await ask(service, **seeded(fields))) == said(plain)
+    ) as async_engine:
+        assert said(await ask(async_engine, **seeded(fields))) == said(plain)
     assert metrics.registry.get_sample_value("tgi_request_skipped_tokens_sum") > 0
 
 
 async def test_batch_mates_change_no_event(start):
     requests = [seeded(fields) for fields in STATEFUL.values()]
-    async with start() as service:
-        together = await asyncio.gather(*(ask(service, **each) for each in requests))
-        assert list(map(said, together)) == [said(await ask(service, **each)) for each in requests]
+    async with start() as async_engine:
+        together = await asyncio.gather(*(ask(async_engine, **each) for each in requests))
+        assert list(map(said, together)) == [
+            said(await ask(async_engine, **each)) for each in requests
+        ]
 
 
 async def test_a_prompt_is_scored_once_and_before_the_tokens(start):
     request = seeded({"prompt_logprobs": 3, "max_tokens": 2})
-    async with start() as service:
-        _, scored, first, last, _ = await ask(service, **request)
-        resumed = await ask(service, **request, produced=[first.id])
-        only_read = await ask(service, **request | {"max_tokens": 0})
-    pieces = [(odds.chosen.text, odds.chosen.logprob, len(odds.top)) for odds in scored.tokens]
+    async with start() as async_engine:
+        _, scored, first, last, _ = await ask(async_engine, **request)
+        resumed = await ask(async_engine, **request, produced=[first.id])
+        only_read = await ask(async_engine, **request | {"max_tokens": 0})
+    pieces = [(each.chosen.text, each.chosen.logprob, len(each.top)) for each in scored.tokens]
     assert pieces[0] == ("The", None, 0)
     assert (pieces[1][0], pieces[1][1] < 0, pieces[1][2]) == (" river", True, 3)
     assert (first.is_last, last.is_last, resumed[1]) == (None, True, last)
@@ -151,10 +153,12 @@ async def test_a_prompt_is_scored_once_and_before_the_tokens(start):
     assert (only_read[2].reason, only_read[2].completion_tokens) == ("length", 0)
 
 
-async def test_a_tokens_odds_are_the_models_own(start, logits):
+async def test_a_tokens_logprobs_are_the_models_own(start, logits):
     sampling = {"logit_bias": {7: 100}, "temperature": 0.1}
-    async with start() as service:
-        _, token, _ = await ask(service, prompt=[5], max_tokens=1, logprobs=2, sampling=sampling)
+    async with start() as async_engine:
+        _, token, _ = await ask(
+            async_engine, prompt=[5], max_tokens=1, logprobs=2, sampling=sampling
+        )
     expected = logits([5]) - np.log(np.exp(logits([5])).sum())
     candidates = [token.odds.chosen, *token.odds.top]
     assert [each.id for each in candidates] == (ids := [7, *np.argsort(-expected)[:2]])
@@ -169,11 +173,11 @@ async def test_a_tokens_odds_are_the_models_own(start, logits):
         ({"bad_words": [[8]], "min_p": 0.01}, [1, 0, 0]),
     ],
 )
-async def test_or_else_those_of_the_draw(start, size, sampling, chances):
+async def test_logprobs_can_be_taken_after_sampling(start, vocab_size, sampling, chances):
     sampling = sampling | {"logit_bias": {7: 20 + np.log(4), 8: 20}}
     request = {"max_tokens": 1, "logprobs": 3, "odds_after_sampling": True}
-    async with start(lambda _: np.zeros(size, np.float32)) as service:
-        _, token, _ = await ask(service, prompt=[5], sampling=sampling, **request)
+    async with start(lambda _: np.zeros(vocab_size, np.float32)) as async_engine:
+        _, token, _ = await ask(async_engine, prompt=[5], sampling=sampling, **request)
     assert token.odds.top[0].id == 7
     assert np.exp([each.logprob for each in token.odds.top]) == pytest.approx(chances, abs=1e-5)
 
@@ -188,68 +192,68 @@ async def test_or_else_those_of_the_draw(start, size, sampling, chances):
         ("<s>", {"constraint": {"kind": "regex", "source": "xx+"}}, "xx"),
     ],
 )
-async def test_a_stop_token_ends_an_answer_where_it_may_end(start, vocabulary, stop, fields, text):
-    [end] = vocabulary.encode(stop)
+async def test_a_stop_token_ends_an_answer_where_it_may_end(start, tokenizer, stop, fields, text):
+    [end] = tokenizer.encode(stop)
     sampling = {"logit_bias": {end: 99}, "text_bias": {"x": 50}} | fields.get("sampling", {})
     request = fields | {"sampling": sampling, "stop_token_ids": [end], "max_tokens": 9}
-    async with start() as service:
-        events = await ask(service, prompt="The", **request)
+    async with start() as async_engine:
+        events = await ask(async_engine, prompt="The", **request)
     assert (text_of(events), ids_of(events)[-1], events[-1].reason) == (text, end, "eos")
 
 
 @pytest.mark.parametrize("end", [EOS, SECOND_EOS])
 async def test_each_end_token_ends_an_answer_but_not_before_its_minimum(start, end):
     sampling = {"logit_bias": {end: 99}, "text_bias": {"x": 50}, "min_tokens": 3}
-    async with start() as service:
-        events = await ask(service, prompt="The", sampling=sampling, stop=["zzzz"])
+    async with start() as async_engine:
+        events = await ask(async_engine, prompt="The", sampling=sampling, stop=["zzzz"])
     assert (text_of(events), ids_of(events)[3:], events[-1].reason) == ("xxx", [end], "eos")
 
 
 @pytest.mark.parametrize("sampling", [{"min_tokens": 9}, {"logit_bias": {0: -1e30, EOS: -1e30}}])
 async def test_a_complete_grammar_ends_an_answer_regardless(start, sampling):
-    async with start() as service:
+    async with start() as async_engine:
         constraint = {"kind": "regex", "source": "xy"}
-        events = await ask(service, prompt="The", constraint=constraint, sampling=sampling)
+        events = await ask(async_engine, prompt="The", constraint=constraint, sampling=sampling)
     assert (text_of(events), events[-1].reason) == ("xy", "eos")
 
 
 @pytest.mark.parametrize(("regex", "ending"), [("x+", ("xxxx", "length")), ("xx?", ("xx", "eos"))])
 async def test_an_ignored_end_comes_only_where_a_grammar_leaves_nothing_else(start, regex, ending):
     request = {"constraint": {"kind": "regex", "source": regex}, "ignore_eos": True}
-    async with start() as service:
+    async with start() as async_engine:
         sampling = {"logit_bias": {EOS: 99}}
-        events = await ask(service, prompt="The", max_tokens=4, sampling=sampling, **request)
+        events = await ask(async_engine, prompt="The", max_tokens=4, sampling=sampling, **request)
     assert (text_of(events), events[-1].reason) == ending
 
 
 async def test_a_grammar_that_needs_a_bad_word_is_an_error(start):
     constraint, sampling = {"kind": "regex", "source": "xyz"}, {"bad_words": ["yz"]}
-    async with start() as service:
+    async with start() as async_engine:
         with pytest.raises(RequestError, match="banned") as error:
-            await ask(service, prompt="The", constraint=constraint, sampling=sampling)
+            await ask(async_engine, prompt="The", constraint=constraint, sampling=sampling)
     assert error.value.problem.field == "bad_words"
 
 
 async def test_a_bad_word_may_be_a_special_token(start):
     sampling = {"logit_bias": {EOS: 99, SECOND_EOS: 50}, "bad_words": ["</s>"]}
-    async with start() as service:
-        assert ids_of(await ask(service, prompt="The", sampling=sampling)) == [SECOND_EOS]
+    async with start() as async_engine:
+        assert ids_of(await ask(async_engine, prompt="The", sampling=sampling)) == [SECOND_EOS]
 
 
-def refusals(size):
+def refusals(vocab_size):
     samplings = [
-        {"logit_bias": {size: 5}},
+        {"logit_bias": {vocab_size: 5}},
         {"logit_bias": {1: 1e39}},
-        {"logit_bias": dict.fromkeys(range(size), -1e30)},
+        {"logit_bias": dict.fromkeys(range(vocab_size), -1e30)},
         {"text_bias": {"a": 1e39}},
         {"text_bias": {"\ud800": 1}},
-        {"bad_words": [[1, size]]},
+        {"bad_words": [[1, vocab_size]]},
         {"bad_words": [""]},
         {"bad_words": [[]]},
         {"bad_words": ["\ud800"]},
         {"bad_words": ["a"] * 4097},
         {"bad_words": ["a" * 1025]},
-        {"bad_words": [[token] for token in range(size)]},
+        {"bad_words": [[token] for token in range(vocab_size)]},
         {"repetition_penalty": 1e-300},
         {"frequency_penalty": 1e300},
         {"presence_penalty": -1e300},
@@ -257,10 +261,10 @@ def refusals(size):
     ]
     others = [
         {"adapter": "medicine"},
-        {"stop_token_ids": [size]},
+        {"stop_token_ids": [vocab_size]},
         {"adapter_scale": 1e300},
         {"prompt_logprobs": 128, "prompt": [5] * 3000},
-        {"produced": [size]},
+        {"produced": [vocab_size]},
         {"produced": [5] * 5},
         {"produced": [EOS, 5]},
     ]
@@ -269,14 +273,14 @@ def refusals(size):
     ]
 
 
-async def test_a_bad_value_is_refused_by_name_before_any_event(start, size):
-    async with start() as service:
-        neighbour = service.generate(ENDLESS)
+async def test_a_bad_value_is_refused_by_name_before_any_event(start, vocab_size):
+    async with start() as async_engine:
+        neighbour = async_engine.generate(ENDLESS)
         await anext(neighbour)
-        for field, fields in refusals(size):
+        for field, fields in refusals(vocab_size):
             request = GenerateRequest(**{"prompt": "The", "max_tokens": 4} | fields)
             with pytest.raises(RequestError) as error:
-                await anext(service.generate(request))
+                await anext(async_engine.generate(request))
             problem = error.value.problem
             assert (problem.field, problem.http_status // 100) == (field, 4)
         assert [(await anext(neighbour)).index for _ in range(50)] == list(range(50))
@@ -293,37 +297,41 @@ async def test_the_largest_values_together_overflow_nothing(start, temperature):
         presence_penalty=-1e15,
         typical_p=0,
     )
-    async with start() as service:
-        events = await ask(service, prompt=[5, 6], max_tokens=9, ignore_eos=True, sampling=sampling)
+    async with start() as async_engine:
+        events = await ask(
+            async_engine, prompt=[5, 6], max_tokens=9, ignore_eos=True, sampling=sampling
+        )
     assert events[-1].completion_tokens == 9
 
 
 async def test_an_unknown_adapter_is_answered_with_the_known_ones(start):
-    async with start() as service:
+    async with start() as async_engine:
         with pytest.raises(RequestError, match=r"no adapter 'x'.*law, sql"):
-            await service.embed([5], adapter="x")
+            await async_engine.embed([5], adapter="x")
 
 
 async def test_an_encoders_prompt_is_not_scored(start):
-    async with start(info={"is_batched": False, "is_encoder_decoder": True}) as service:
+    async with start(info={"is_batched": False, "is_encoder_decoder": True}) as async_engine:
         with pytest.raises(RequestError, match="encoder-decoder"):
-            await ask(service, prompt="The", prompt_logprobs=0)
+            await ask(async_engine, prompt="The", prompt_logprobs=0)
 
 
 async def test_the_first_and_last_events_say_what_was_done(start, tmp_path):
     spec = Defaults(top_k=3, stop=["xx"])
-    async with start(defaults=RequestDefaults.read(tmp_path, spec, 0)) as service:
-        events = await ask(service, prompt="The", sampling={"text_bias": {"x": 99}, "min_p": 0.1})
+    async with start(defaults=RequestDefaults.read(tmp_path, spec, 0)) as async_engine:
+        events = await ask(
+            async_engine, prompt="The", sampling={"text_bias": {"x": 99}, "min_p": 0.1}
+        )
     started, finished = json.loads(events[0].to_line()), events[-1]
     assert started["sampling"] == {"top_k": 3, "min_p": 0.1}
     assert (finished.reason, finished.stop, finished.completion_tokens) == ("stop", "xx", 2)
 
 
 async def test_a_chat_does_not_wait_for_a_flood_of_embeddings(start, logits):
-    async with start(running=4) as service:
-        flood = [asyncio.create_task(service.embed([5, 6 + each])) for each in range(200)]
+    async with start(running=4) as async_engine:
+        flood = [asyncio.create_task(async_engine.embed([5, 6 + each])) for each in range(200)]
         await asyncio.sleep(0)
-        await ask(service, prompt=[5], max_tokens=1)
+        await ask(async_engine, prompt=[5], max_tokens=1)
         assert not flood[-1].done()
         vectors = await asyncio.gather(*flood)
     np.testing.assert_allclose(vectors[1], (logits([5]) + logits([5, 7])) / 2, atol=1e-6)
@@ -343,9 +351,9 @@ async def test_streams_go_on_while_the_watermark_is_imported(start, monkeypatch)
     monkeypatch.setattr(builder, "WatermarkProcessor", Slow)
     monkeypatch.setenv("WAKEFUL_WATERMARK_KEY", "77")
     request = {"prompt": "The", "max_tokens": 2, "sampling": {"watermark": True}}
-    async with start() as service:
-        leaving, staying = (asyncio.create_task(ask(service, **request)) for _ in range(2))
-        assert len(tokens_of(await ask(service, **seeded({"ignore_eos": True})))) == 20
+    async with start() as async_engine:
+        leaving, staying = (asyncio.create_task(ask(async_engine, **request)) for _ in range(2))
+        assert len(tokens_of(await ask(async_engine, **seeded({"ignore_eos": True})))) == 20
         leaving.cancel()
         is_imported.set()
         assert (ids_of(await staying), keys) == ([9, 9], [77])
@@ -358,8 +366,8 @@ async def test_a_bad_watermark_key_fails_the_replica(start, monkeypatch):
 
 
 async def test_tgis_metrics_count_what_happened(start):
-    async with start(metrics=(metrics := RuntimeMetrics())) as service:
-        await ask(service, prompt=[5] * 40, max_tokens=3, ignore_eos=True)
+    async with start(metrics=(metrics := RuntimeMetrics())) as async_engine:
+        await ask(async_engine, prompt=[5] * 40, max_tokens=3, ignore_eos=True)
     for outcome in ("length", "ok", "queue_full", "invalid_request", "cancelled"):
         metrics.requests.labels(outcome).inc()
     lines = generate_latest(metrics.registry).decode().splitlines()

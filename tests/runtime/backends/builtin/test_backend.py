@@ -42,16 +42,16 @@ def start(tmp_path, monkeypatch, engine):
     @asynccontextmanager
     async def start(**options):
         ready, stop = asyncio.Event(), asyncio.Event()
-        replica = BuiltinBackend(
+        backend = BuiltinBackend(
             RuntimeSettings(model="fake"),
             ModelCache(tmp_path),
             pins={},
             on_ready=ready.set,
             **options,
         )
-        running = asyncio.create_task(replica.run(stop, drain_seconds=0))
+        running = asyncio.create_task(backend.run(stop, drain_seconds=0))
         await ready.wait()
-        yield replica
+        yield backend
         stop.set()
         await running
 
@@ -64,30 +64,30 @@ async def code_that_ends(events):
     return error.value.problem.code
 
 
-async def test_a_place_is_free_by_the_time_that_its_last_event_is_read(start):
-    async with start() as replica:
-        first = replica.generate(SHORT)
+async def test_a_slot_is_free_by_the_time_that_its_last_event_is_read(start):
+    async with start() as backend:
+        first = backend.generate(SHORT)
         kinds = [(await anext(first)).type for _ in range(4)]
-        assert kinds == [event.type async for event in replica.generate(SHORT)]
+        assert kinds == [event.type async for event in backend.generate(SHORT)]
         assert kinds[-1] == "finished"
 
 
 async def test_the_queue_is_served_in_turn_and_bounded(start):
-    async with start(queue_size=1) as replica:
-        running, queued = replica.generate(ENDLESS), replica.generate(SHORT)
+    async with start(queue_size=1) as backend:
+        running, queued = backend.generate(ENDLESS), backend.generate(SHORT)
         await anext(running), await anext(queued)
-        assert await code_that_ends(replica.generate(SHORT)) == "queue_full"
+        assert await code_that_ends(backend.generate(SHORT)) == "queue_full"
         await running.aclose()
         assert [event.type async for event in queued] == ["token", "token", "finished"]
 
 
 async def test_a_reader_that_falls_far_behind_is_dropped(start, engine, monkeypatch):
     monkeypatch.setattr(async_engine, "MAX_UNREAD_TOKENS", 20)
-    async with start(queue_size=1) as replica:
-        unread = replica.generate(ENDLESS)
+    async with start(queue_size=1) as backend:
+        unread = backend.generate(ENDLESS)
         await anext(unread)
-        # There is one place in the batch, so this ends only when the other has lost it.
-        _ = [event async for event in replica.generate(SHORT)]
+        # There is one slot in the batch, so this ends only when the other has lost it.
+        _ = [event async for event in backend.generate(SHORT)]
         assert [(await anext(unread)).index for _ in range(21)] == list(range(21))
         assert await code_that_ends(unread) == "request_too_large"
 
@@ -97,8 +97,8 @@ async def test_the_death_of_the_engine_ends_streams_and_the_replica(start, engin
     seen = []
 
     async def serve():
-        async with start() as replica:
-            seen.extend([await code_that_ends(replica.generate(SHORT)), replica.has_crashed])
+        async with start() as backend:
+            seen.extend([await code_that_ends(backend.generate(SHORT)), backend.has_crashed])
 
     with pytest.raises(FatalError, match=r"RuntimeCrashed: .*ZeroDivisionError"):
         await serve()

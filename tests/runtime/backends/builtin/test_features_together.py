@@ -1,4 +1,4 @@
-"""The service on real runners: against transformers, and with every feature in one batch."""
+"""The async_engine on real runners: against transformers, and with every feature in one batch."""
 
 import asyncio
 import json
@@ -31,19 +31,19 @@ def started(folder, **settings):
 async def test_scores_and_embeddings_are_transformers_on_each_runner(tmp_path, family):
     folder = write_tiny_model(tmp_path, family)
     request = {"prompt": PROMPT, "max_tokens": 5, "ignore_eos": True, "sampling": GREEDY}
-    async with started(folder) as service:
-        await ask(service, **request)  # Fills the prefix cache, which neither may use.
+    async with started(folder) as async_engine:
+        await ask(async_engine, **request)  # Fills the prefix cache, which neither may use.
         events, vector = await asyncio.gather(
-            ask(service, **request, logprobs=2, prompt_logprobs=2), service.embed(PROMPT)
+            ask(async_engine, **request, logprobs=2, prompt_logprobs=2), async_engine.embed(PROMPT)
         )
     model, tokens = base_model(folder), PROMPT + ids_of(events)
     with torch.inference_mode():
         expected = model(torch.tensor([tokens])).logits[0, :-1].log_softmax(-1)
         states = model.base_model(torch.tensor([PROMPT])).last_hidden_state[0]
-    odds = events[1].tokens[1:] + [token.odds for token in tokens_of(events)]
+    scored = events[1].tokens[1:] + [token.odds for token in tokens_of(events)]
     chosen = expected[range(len(expected)), tokens[1:]]
-    np.testing.assert_allclose([each.chosen.logprob for each in odds], chosen, atol=1e-3)
-    tops = [[top.logprob for top in each.top] for each in odds]
+    np.testing.assert_allclose([each.chosen.logprob for each in scored], chosen, atol=1e-3)
+    tops = [[top.logprob for top in each.top] for each in scored]
     np.testing.assert_allclose(tops, expected.topk(2).values, atol=1e-3)
     np.testing.assert_allclose(vector, states.mean(0), atol=1e-3)
 
@@ -58,19 +58,19 @@ async def test_a_generation_config_gives_what_generate_does_also_when_resumed(tm
     config |= {"min_new_tokens": 24, "max_new_tokens": 24}
     path.write_text(json.dumps(config))
     expected = base_model(folder).generate(prompt)[0, -24:].tolist()
-    async with started(folder) as service:
-        assert ids_of(await ask(service, prompt=PROMPT)) == expected
-        assert ids_of(await ask(service, prompt=PROMPT, produced=expected[:9])) == expected[9:]
+    async with started(folder) as async_engine:
+        assert ids_of(await ask(async_engine, prompt=PROMPT)) == expected
+        assert ids_of(await ask(async_engine, prompt=PROMPT, produced=expected[:9])) == expected[9:]
 
 
-async def test_pictures_with_equal_tokens_share_nothing_but_the_text_before(vision_model):  # noqa: F811
+async def test_images_with_equal_tokens_share_nothing_but_the_text_before(vision_model):  # noqa: F811
     def about(seed):
         content = ["Look at this for a long while. " * 3, image_of(noise(40, 40, seed)), "So?" * 20]
         messages = [{"role": "user", "content": content}]
         return {"messages": messages, "max_tokens": 1, "logprobs": 0, "sampling": GREEDY}
 
-    async with started(vision_model()) as service:
-        first, other, again = [await ask(service, **about(seed)) for seed in (0, 1, 0)]
+    async with started(vision_model()) as async_engine:
+        first, other, again = [await ask(async_engine, **about(seed)) for seed in (0, 1, 0)]
     assert 0 == first[-1].cached_tokens < other[-1].cached_tokens < again[-1].cached_tokens
     logprobs = [events[1].odds.chosen.logprob for events in (first, other, again)]
     assert logprobs[2] == pytest.approx(logprobs[0], abs=1e-5)
@@ -112,7 +112,7 @@ MIXED = {
 }
 
 
-async def test_a_real_model_gives_the_same_in_a_batch_with_guesses_and_resumed(
+async def test_a_real_model_gives_the_same_in_a_batch_with_speculation_and_resumed(
     smollm, tmp_path, monkeypatch
 ):
     adapter = write_adapter(tmp_path, base_model(smollm), r=4, target_modules=["v_proj"])
@@ -123,12 +123,12 @@ async def test_a_real_model_gives_the_same_in_a_batch_with_guesses_and_resumed(
     loaded = load_model(
         smollm, dtype="float32", speculate=4, adapters=[{"name": "noise", "model": str(adapter)}]
     )
-    async with serving(loaded.engine, loaded.preprocessor) as service:
+    async with serving(loaded.engine, loaded.preprocessor) as async_engine:
         monkeypatch.setattr(
             SpeculationCostModel, "budget", lambda *_: DraftBudget(1, may_prefill=False)
         )
-        asked = (ask(service, **each) for each in requests.values())
-        vector, *answers = await asyncio.gather(service.embed(PROMPT[:20]), *asked)
+        asked = (ask(async_engine, **each) for each in requests.values())
+        vector, *answers = await asyncio.gather(async_engine.embed(PROMPT[:20]), *asked)
         whole = dict(zip(requests, answers, strict=True))
         assert loaded.engine.num_draft_tokens == 0
 
@@ -136,11 +136,14 @@ async def test_a_real_model_gives_the_same_in_a_batch_with_guesses_and_resumed(
             SpeculationCostModel, "budget", lambda *_: DraftBudget(0.05, may_prefill=True)
         )
         resumed = await asyncio.gather(
-            *(ask(service, **requests[name], produced=ids_of(whole[name])[:3]) for name in whole)
+            *(
+                ask(async_engine, **requests[name], produced=ids_of(whole[name])[:3])
+                for name in whole
+            )
         )
         assert list(map(said, resumed)) == [said([each[0], *each[4:]]) for each in answers]
         assert loaded.engine.num_accepted_tokens > 0
-        np.testing.assert_allclose(await service.embed(PROMPT[:20]), vector, atol=1e-3)
+        np.testing.assert_allclose(await async_engine.embed(PROMPT[:20]), vector, atol=1e-3)
 
     texts = {name: text_of(events) for name, events in whole.items()}
     assert "Paris" in texts["plain"]
@@ -160,10 +163,10 @@ async def test_transformers_detects_the_watermark_in_the_text_and_only_with_its_
     monkeypatch.setenv("WAKEFUL_WATERMARK_KEY", "424243")
     request = {"prompt": "Once upon a time", "max_tokens": 60}
     loaded = load_model(smollm)
-    async with serving(loaded.engine, loaded.preprocessor) as service:
+    async with serving(loaded.engine, loaded.preprocessor) as async_engine:
         samplings = ({"seed": 0, "min_tokens": 60, "watermark": each} for each in (True, False))
         answers = await asyncio.gather(
-            *(ask(service, **request, sampling=each) for each in samplings)
+            *(ask(async_engine, **request, sampling=each) for each in samplings)
         )
     tokenizer = transformers.AutoTokenizer.from_pretrained(smollm)
 

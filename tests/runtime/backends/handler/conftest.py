@@ -1,89 +1,19 @@
-"""The adapter in this process, and the real SDK beside it with the variables that a pod gets."""
-
 import asyncio
-import sys
-import uuid
-from contextlib import aclosing, asynccontextmanager
-from pathlib import Path
 
 import pytest
 
-from wakeful_api.contract.running import RunRequest
-from wakeful_api.http.server import bind
-from wakeful_api.resource.endpoint import InferenceEndpoint
-from wakeful_cli.local.node.environment import EnvResolver
-from wakeful_cli.local.node.process import run_command
-from wakeful_operator.resources.environment import WORKER_PORT_VARIABLE
-from wakeful_operator.resources.pod import build_pod_template
-from wakeful_operator.settings import Installation
-from wakeful_runtime.backends.handler.backend import HandlerBackend
-from wakeful_runtime.backends.handler.limits import HandlerLimits
-
-WORKERS = Path(__file__).with_name("workers.py")
-TOKEN = "pod-uid"
-
-
-async def until(holds):
-    async with asyncio.timeout(90):
-        while not holds():
-            await asyncio.sleep(0.01)
-
-
-def pod_variables(port):
-    spec = {"engine": "handler", "image": "any"}
-    pod = build_pod_template(InferenceEndpoint(metadata={"name": "h"}, spec=spec), Installation())
-    pod["metadata"] = {"name": "h-1", "namespace": "default", "uid": TOKEN}
-    pod["spec"]["nodeName"] = "localhost"
-    handler = pod["spec"]["containers"][1]
-    next(v for v in handler["env"] if v["name"] == WORKER_PORT_VARIABLE)["value"] = str(port)
-    return EnvResolver(None, None).of(pod, handler)
-
-
-class Adapter:
-    def __init__(self, folder, drain_seconds, limits):
-        listener = bind("127.0.0.1", 0)
-        self.folder, self.port, self.stop = folder, listener.getsockname()[1], asyncio.Event()
-        self.replica = HandlerBackend(listener, TOKEN, HandlerLimits(**limits), drain_seconds)
-        self.life = asyncio.create_task(self.replica.run(self.stop, drain_seconds=drain_seconds))
-
-    @property
-    def log(self):
-        return (self.folder / "log").read_text()
-
-    async def reaches(self, stage):
-        await until(lambda: self.replica.state.stage == stage)
-        return self.replica.state
-
-    @asynccontextmanager
-    async def worker(self, kind, concurrency=1):
-        variables = pod_variables(self.port) | {"CONCURRENCY": str(concurrency)}
-        command = [sys.executable, str(WORKERS), kind]
-        with (self.folder / "log").open("a+b") as log:
-            async with run_command(command, variables, log, str(self.folder)) as container:
-                await self.reaches("ready")
-                yield container.process
-
-    def job(self, asked, **fields):
-        request = RunRequest(**{"id": uuid.uuid4().hex, "input": asked} | fields)
-        return aclosing(self.replica.run_job(request))
-
-    async def events(self, asked, **fields):
-        async with self.job(asked, **fields) as events:
-            return [event async for event in events]
-
-    async def result(self, asked, **fields):
-        return (await self.events(asked, **fields))[-1]
+from tests.runtime.backends.handler.harness import HandlerPod
 
 
 @pytest.fixture
 async def start(tmp_path):
-    adapters = []
+    pods = []
 
-    def start_adapter(drain_seconds=60, **limits):
-        adapters.append(Adapter(tmp_path, drain_seconds, limits))
-        return adapters[-1]
+    def start_pod(drain_seconds=60, **limits):
+        pods.append(HandlerPod(tmp_path, drain_seconds, limits))
+        return pods[-1]
 
-    yield start_adapter
-    for adapter in adapters:
-        adapter.life.cancel()
-        await asyncio.wait([adapter.life])
+    yield start_pod
+    for pod in pods:
+        pod.task.cancel()
+        await asyncio.wait([pod.task])

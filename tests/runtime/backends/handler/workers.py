@@ -12,27 +12,27 @@ concurrency = int(os.environ.get("CONCURRENCY", 1))
 
 
 def plain(job):
-    asked = job["input"]
-    if "progress" in asked:
-        runpod.serverless.progress_update(job, asked["progress"])
-    while "until" in asked and not Path(asked["until"]).exists():
+    job_input = job["input"]
+    if "progress" in job_input:
+        runpod.serverless.progress_update(job, job_input["progress"])
+    while "until" in job_input and not Path(job_input["until"]).exists():
         time.sleep(0.01)
-    if "raise" in asked:
-        raise ValueError(asked["raise"])
-    if "exit" in asked:
-        os._exit(asked["exit"])
-    if "python" in asked:
-        return {"set": {1}, "nan": float("nan"), "job": job}[asked["python"]]
-    return asked.get("return")
+    if "raise" in job_input:
+        raise ValueError(job_input["raise"])
+    if "exit" in job_input:
+        os._exit(job_input["exit"])
+    if "python" in job_input:
+        return {"set": {1}, "nan": float("nan"), "job": job}[job_input["python"]]
+    return job_input.get("return")
 
 
 async def awaiting(job):
     global concurrency
-    asked = job["input"]
-    concurrency = asked.get("concurrency", concurrency)
+    job_input = job["input"]
+    concurrency = job_input.get("concurrency", concurrency)
     runpod.serverless.progress_update(job, "begun")
     try:
-        while "await" in asked and not Path(asked["await"]).exists():
+        while "await" in job_input and not Path(job_input["await"]).exists():
             await asyncio.sleep(0.01)
     except asyncio.CancelledError:
         print("cancelled", job["id"])
@@ -41,8 +41,8 @@ async def awaiting(job):
 
 
 def generator(job):
-    asked = job["input"]
-    for index, chunk in enumerate(asked["yield"] * asked.get("times", 1)):
+    job_input = job["input"]
+    for index, chunk in enumerate(job_input["yield"] * job_input.get("times", 1)):
         print("yielding", job["id"], index)
         yield chunk
     plain(job)

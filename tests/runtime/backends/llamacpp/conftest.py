@@ -1,19 +1,6 @@
-import os
-from functools import partial
-from pathlib import Path
-
 import pytest
 
-from tests.programs import program
-from tests.runtime import replicas
-from wakeful_api.contract.generation import Finished, GenerateRequest, Token
-from wakeful_runtime.backends.llamacpp.backend import LlamacppBackend
-
-running = partial(replicas.running, make=LlamacppBackend)
-
-
-def path_with_llama_server():
-    return os.pathsep.join([os.environ["PATH"], str(Path(program("llama-server")).parent)])
+from tests.runtime.backends.llamacpp.harness import path_with_llama_server
 
 
 @pytest.fixture(scope="module")
@@ -21,19 +8,3 @@ def llama_server():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", path_with_llama_server())
         yield
-
-
-class Reply:
-    def __init__(self, events):
-        self.started, *self.tokens, self.finished = events
-        assert all(isinstance(each, Token) for each in self.tokens)
-        assert isinstance(self.finished, Finished)
-        self.ids = [each.id for each in self.tokens]
-        self.text = "".join(each.text for each in self.tokens)
-        self.calls = [call for each in self.tokens for call in each.tool_calls or ()]
-
-
-async def ask(replica, **fields):
-    usual = {"max_tokens": 20, "sampling": {"temperature": 0}}
-    request = GenerateRequest(**usual | ({} if "messages" in fields else {"prompt": "\n"}) | fields)
-    return Reply([event async for event in replica.generate(request)])

@@ -93,11 +93,11 @@ MAPPED = {
         {"--rope-scaling": "yarn", "--rope-scale": "4.0", "--yarn-orig-ctx": "512"}
         | {"--override-kv": "llama.context_length=int:2048"},
     ),
-    "guesses from the prompt": (
+    "n-gram speculation": (
         {"speculate": 5},
         {"--spec-type": "ngram-simple", "--spec-ngram-simple-size-m": "5"},
     ),
-    "guesses from a draft": (
+    "a draft model": (
         {"speculate": {"model": "long.gguf", "tokens": 2}},
         {"--model-draft": GIVEN, "--spec-type": "draft-simple", "--spec-draft-n-max": "2"},
     ),
@@ -122,7 +122,7 @@ REFUSED = {
     "a type": ({"dtype": "float16"}, "dtype: a GGUF has its own"),
     "too long a context": ({"max_context": 513}, "513.* trained for 512"),
     "too long even so": (YARN | {"max_context": 2049}, "2049.* 2048"),
-    "guesses for an encoder": ({"model": "embedder.gguf", "speculate": 2}, "generates no text"),
+    "speculation for an encoder": ({"model": "embedder.gguf", "speculate": 2}, "generates no text"),
     "an adapter for an encoder": ({"model": "embedder.gguf", "adapters": TUNED}, "adapters does"),
 }
 
@@ -146,7 +146,7 @@ def test_adapters_keep_their_order_and_their_odd_names(plan, folder):
     assert next(csv.reader([value(built, "--lora")])) == [str(folder / each) for each in names]
 
 
-def test_the_adapter_knows_the_sizes_that_the_user_chose(plan):
+def test_the_backend_knows_the_sizes_that_the_user_chose(plan):
     shared = plan(engine_args=["-c", "640", "-ub=32"])
     assert (shared.shared_kv_tokens, shared.ubatch_tokens) == (640, 32)
     assert plan(engine_args=["--no-kv-unified"]).shared_kv_tokens == 0

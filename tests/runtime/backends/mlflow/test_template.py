@@ -30,7 +30,7 @@ def test_a_row_fills_a_template_as_str_format_does(text, cell):
     ]
 
 
-def test_a_chat_without_holes_gains_a_question():
+def test_a_chat_without_fields_gains_a_question():
     template = ChatTemplate([SYSTEM])
     assert template.columns == ["content"]
     assert said(template.apply(row(content="Hi"))) == [
@@ -39,13 +39,13 @@ def test_a_chat_without_holes_gains_a_question():
     ]
 
 
-def test_a_chats_last_question_fills_the_lone_hole():
+def test_a_chats_last_question_fills_the_only_field():
     chat = GenerateRequest(messages=[user("1"), {"role": "assistant", "content": "2"}, user("3")])
     filled = ChatTemplate([SYSTEM, user("<{q}>")]).apply(chat)
     assert [content for _, content in said(filled)] == [SYSTEM["content"], "1", "2", "<3>"]
 
 
-def test_a_cell_may_be_a_picture():
+def test_a_cell_may_be_an_image():
     parts = [{"type": "text", "text": "What?"}, {"type": "image_url", "image_url": {"url": "{at}"}}]
     [message] = ChatTemplate([user(parts)]).apply(row(at="https://a.example/b")).messages
     assert message.content[-1] == Image(url="https://a.example/b")

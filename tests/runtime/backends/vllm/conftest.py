@@ -2,12 +2,12 @@ import os
 
 import pytest
 
-from tests.runtime.backends.vllm import stand_in
+from tests.runtime.backends.vllm import fake_server
 
 
 @pytest.fixture
 def vllm_on_path(tmp_path, monkeypatch):
-    """The stand-in, unless WAKEFUL_TEST_VLLM names a folder with a real `vllm`."""
+    """The fake server, unless WAKEFUL_TEST_VLLM names a folder with a real `vllm`."""
     real = os.environ.get("WAKEFUL_TEST_VLLM")
-    path = f"{real}{os.pathsep}{os.environ['PATH']}" if real else stand_in.install(tmp_path)
+    path = f"{real}{os.pathsep}{os.environ['PATH']}" if real else fake_server.install(tmp_path)
     monkeypatch.setenv("PATH", path)

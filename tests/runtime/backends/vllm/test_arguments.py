@@ -7,8 +7,7 @@ import pytest
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.backends.servers.backend import ServerAddress
-from wakeful_runtime.backends.vllm import arguments as flags
-from wakeful_runtime.backends.vllm import logs
+from wakeful_runtime.backends.vllm import arguments, logs
 from wakeful_runtime.backends.vllm.checkpoint import fetch_files
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.tuning import Tuning
@@ -30,24 +29,24 @@ def write(folder, config, kind=("config.json", "model.safetensors")):
 
 
 @pytest.fixture
-def order(tmp_path):
+def launch_spec(tmp_path):
     def build(config=None, tuning=None, **fields):
         model = write(tmp_path / "model", CONFIG | (config or {}))
         settings = RuntimeSettings(model=model, engine="vllm", **fields)
-        given = flags.validate(settings)
+        given = arguments.validate(settings)
         fetched = fetch_files(ModelStore(None, {}, print), settings, is_pooling=False)
         tuning = Tuning(threads=3, **(tuning or {}))
-        return flags.build_launch_spec(
+        return arguments.build_launch_spec(
             settings, given, fetched, tuning, ServerAddress(1234, "secret")
         )
 
     return build
 
 
-def value(order, flag):
-    places = [at for at, word in enumerate(order.arguments) if word == flag]
-    assert len(places) <= 1
-    return order.arguments[places[0] + 1] if places else None
+def value(launch_spec, flag):
+    indexes = [index for index, word in enumerate(launch_spec.arguments) if word == flag]
+    assert len(indexes) <= 1
+    return launch_spec.arguments[indexes[0] + 1] if indexes else None
 
 
 def quantized(method):
@@ -102,20 +101,20 @@ REFUSED = {
 
 
 @pytest.mark.parametrize(("fields", "flag", "expected"), MAPPED.values(), ids=MAPPED)
-def test_the_spec_becomes_flags(order, fields, flag, expected):
-    assert value(order(**fields), flag) == expected
+def test_the_spec_becomes_flags(launch_spec, fields, flag, expected):
+    assert value(launch_spec(**fields), flag) == expected
 
 
 @pytest.mark.parametrize(("fields", "words"), REFUSED.values(), ids=REFUSED)
-def test_what_cannot_work_is_refused_by_name(order, fields, words):
+def test_what_cannot_work_is_refused_by_name(launch_spec, fields, words):
     with pytest.raises(FatalError, match=words):
-        order(**fields)
+        launch_spec(**fields)
 
 
-def test_the_key_is_no_argument_and_the_users_variables_stay(order, monkeypatch):
+def test_the_key_is_no_argument_and_the_users_variables_stay(launch_spec, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "0")
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    built = order()
+    built = launch_spec()
     assert "secret" not in " ".join(built.arguments)
     assert (built.variables["VLLM_API_KEY"], built.variables["OMP_NUM_THREADS"]) == ("secret", "3")
     assert "HF_HUB_OFFLINE" not in built.variables
@@ -124,37 +123,37 @@ def test_the_key_is_no_argument_and_the_users_variables_stay(order, monkeypatch)
 @pytest.mark.parametrize(
     ("kind", "positions"), [("linear", None), ("dynamic", 512), ("yarn", 2048)]
 )
-def test_positions_are_stretched_once(order, kind, positions):
-    built = order(rope_scaling={"type": kind, "factor": 4})
+def test_rope_is_scaled_once(launch_spec, kind, positions):
+    built = launch_spec(rope_scaling={"type": kind, "factor": 4})
     overrides = json.loads(value(built, "--hf-overrides"))
     assert overrides.get("max_position_embeddings") == positions
     wanted = {"rope_type": kind, "factor": 4, "rope_theta": 500}
     assert overrides["rope_parameters"].items() >= wanted.items()
 
 
-def test_adapters_get_room_for_their_largest_rank(order, tmp_path):
+def test_adapters_set_the_maximum_rank(launch_spec, tmp_path):
     kind = "adapter_config.json", "adapter_model.safetensors"
     configs = {"base": {"r": 8}, "a=b": {"r": 4, "rank_pattern": {"q_proj": 24}}}
     folders = [write(tmp_path / name, config, kind) for name, config in configs.items()]
     adapters = [
         {"name": name, "model": each} for name, each in zip(("base", "b"), folders, strict=True)
     ]
-    built = order(adapters=adapters)
-    at = built.arguments.index("--lora-modules")
-    assert list(map(json.loads, built.arguments[at + 1 : at + 3])) == [
+    built = launch_spec(adapters=adapters)
+    index = built.arguments.index("--lora-modules")
+    assert list(map(json.loads, built.arguments[index + 1 : index + 3])) == [
         {"name": "adapter-0", "path": folders[0]},
         {"name": "adapter-1", "path": folders[1]},
     ]
     assert (value(built, "--max-lora-rank"), value(built, "--max-loras")) == ("32", "2")
 
 
-def test_guesses_come_from_the_prompt_or_from_a_draft(order, tmp_path):
-    lookup = json.loads(value(order(speculate=3), "--speculative-config"))
+def test_draft_tokens_come_from_the_prompt_or_from_a_draft(launch_spec, tmp_path):
+    lookup = json.loads(value(launch_spec(speculate=3), "--speculative-config"))
     assert (lookup["method"], lookup["num_speculative_tokens"]) == ("ngram", 3)
     draft = write(tmp_path / "draft", CONFIG)
-    drafted = json.loads(value(order(speculate={"model": draft}), "--speculative-config"))
+    drafted = json.loads(value(launch_spec(speculate={"model": draft}), "--speculative-config"))
     assert drafted == {"model": draft, "num_speculative_tokens": 4}
-    assert value(order(speculate=0), "--speculative-config") is None
+    assert value(launch_spec(speculate=0), "--speculative-config") is None
 
 
 CORE = "(EngineCore pid=7) ERROR 01-02 03:04:05 [core.py:1] "
@@ -174,7 +173,7 @@ LAST = "(APIServer pid=1) RuntimeError: Engine core initialization failed. See r
         ("KeyError: 'odd'", "RuntimeCrashed"),
     ],
 )
-def test_the_cause_of_an_end_is_found_above_its_echoes(error, reason):
+def test_the_cause_of_an_exit_is_found_above_secondary_errors(error, reason):
     lines = ["ModuleNotFoundError: No module named 'optional'", CORE + error, LAST]
     failure = logs.diagnose(lines).failure
     assert (failure.reason, error[-5:] in failure.message) == (reason, True)

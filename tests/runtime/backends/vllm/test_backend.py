@@ -1,4 +1,4 @@
-"""The adapter against a server. What is asserted holds for the stand-in and for a real vLLM."""
+"""The backend against a server. Each assertion holds for the fake server and for a real vLLM."""
 
 import json
 import re
@@ -72,11 +72,11 @@ async def check_lengths_and_ends(replica):
 
 
 async def check_seeds_and_odds(replica):
-    drawn = [
+    sampled = [
         ids(await answer(replica, {"temperature": 2, "seed": seed}, ignore_eos=True))
         for seed in (2**64 - 1, 2**64 - 1, 5)
     ]
-    assert drawn[0] == drawn[1] != drawn[2]
+    assert sampled[0] == sampled[1] != sampled[2]
 
     events = await answer(replica, prompt=[9, 8], logprobs=3, ignore_eos=True, max_tokens=5)
     for token in tokens(events):

@@ -1,4 +1,4 @@
-"""The adapter over a real llama-server."""
+"""The backend over a real llama-server."""
 
 import asyncio
 import json
@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import pytest_asyncio
 
-from tests.runtime.backends.llamacpp.conftest import ask, running
+from tests.runtime.backends.llamacpp.harness import ask, running
 from tests.tiny_gguf import VERSE, ids_of, recital, write_gguf, write_lora, write_reciter
 from tests.tiny_models import BOS_ID, EOS_ID, VOCAB_SIZE
 from wakeful_api.contract.errors import RequestError
@@ -43,7 +43,7 @@ async def reciter(llama_server, tmp_path_factory):
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def babbler(llama_server, tmp_path_factory):
+async def random_model(llama_server, tmp_path_factory):
     """Random weights: most of what it says is no UTF-8."""
     folder = tmp_path_factory.mktemp("gguf")
     path = write_gguf(folder / "babbler.gguf", template=TEMPLATE, tags=TAGS, context=2048)
@@ -60,14 +60,14 @@ async def test_every_token_has_its_id_though_the_server_sends_none_within_a_char
         assert (reply.finished.reason, reply.finished.completion_tokens) == ("length", count)
 
 
-async def test_an_answer_goes_on_from_any_token(reciter, babbler):
+async def test_an_answer_goes_on_from_any_token(reciter, random_model):
     grammar = {"kind": "gbnf", "source": 'root ::= "🦩é" [α-ω]{3} " ST STOP x"'}
     call = {"messages": HELLO, "toolbox": {"tools": TOOLS, "choice": "required", "only": "weather"}}
     for replica, fields in [
         (reciter, {"stop": ["😀rx", "d!\nO"]}),
-        (babbler, {"max_tokens": 24, "ignore_eos": True}),
-        (babbler, {"max_tokens": 40, "constraint": grammar, "stop": ["STOP"]}),
-        (babbler, {"max_tokens": 60, "sampling": {"temperature": 0, "seed": 1}, **call}),
+        (random_model, {"max_tokens": 24, "ignore_eos": True}),
+        (random_model, {"max_tokens": 40, "constraint": grammar, "stop": ["STOP"]}),
+        (random_model, {"max_tokens": 60, "sampling": {"temperature": 0, "seed": 1}, **call}),
     ]:
         whole = await ask(replica, **fields)
         assert len(whole.ids) > 15
@@ -77,11 +77,11 @@ async def test_an_answer_goes_on_from_any_token(reciter, babbler):
             assert rest.finished.reason == whole.finished.reason
 
 
-async def test_greedy_tokens_and_their_odds_are_the_servers_own(babbler):
-    reply = await ask(babbler, prompt="Once", max_tokens=30, ignore_eos=True, logprobs=2)
+async def test_greedy_tokens_and_their_logprobs_are_the_servers_own(random_model):
+    reply = await ask(random_model, prompt="Once", max_tokens=30, ignore_eos=True, logprobs=2)
     body = {"prompt": "Once", "n_predict": 30, "temperature": 0, "ignore_eos": True, "n_probs": 2}
     body |= {"return_tokens": True, "chat_parser": NO_PARSER}
-    own = await babbler._client.call("/completion", body)
+    own = await random_model._client.call("/completion", body)
 
     assert reply.ids == own["tokens"]
     scored = [each.odds for each in reply.tokens if each.odds.chosen.logprob is not None]
@@ -90,9 +90,9 @@ async def test_greedy_tokens_and_their_odds_are_the_servers_own(babbler):
     assert [each.id for each in scored[0].top] == [x["id"] for x in expected["top_logprobs"]]
 
 
-async def test_sampling_settings_reach_the_server(reciter, babbler):
+async def test_sampling_settings_reach_the_server(reciter, random_model):
     async def ids(**sampling):
-        return (await ask(babbler, sampling=sampling, ignore_eos=True)).ids
+        return (await ask(random_model, sampling=sampling, ignore_eos=True)).ids
 
     greedy = await ids(temperature=0)
     assert await ids(seed=1) == await ids(seed=1) != await ids(seed=2)
@@ -110,39 +110,41 @@ async def test_sampling_settings_reach_the_server(reciter, babbler):
     assert len(set(penalized.ids)) == len(penalized.ids) > 10
 
 
-async def test_constraints_hold_against_random_weights(babbler):
+async def test_constraints_hold_against_random_weights(random_model):
     schema = {"type": "array", "items": CITY, "minItems": 1, "maxItems": 2}
     pattern = r"(\d{3}-)?[а-я]{2,4}😀?\."
     for seed in range(4):
         options = {"sampling": {"seed": seed}, "max_tokens": 400}
         reply = await ask(
-            babbler, constraint={"kind": "json", "source": json.dumps(schema)}, **options
+            random_model, constraint={"kind": "json", "source": json.dumps(schema)}, **options
         )
         jsonschema.validate(json.loads(reply.text), schema)
-        reply = await ask(babbler, constraint={"kind": "regex", "source": pattern}, **options)
+        reply = await ask(random_model, constraint={"kind": "regex", "source": pattern}, **options)
         assert re.fullmatch(pattern, reply.text)
     banned = {"logit_bias": dict.fromkeys(ids_of("ab"), -1e30)}
     only = {"kind": "gbnf", "source": 'root ::= "ab"'}
-    assert (await ask(babbler, constraint=only, sampling=banned, ignore_eos=True)).text == "ab"
+    assert (await ask(random_model, constraint=only, sampling=banned, ignore_eos=True)).text == "ab"
 
 
-async def test_a_model_may_think_and_speak_before_it_calls(babbler):
+async def test_a_model_may_reason_and_write_text_before_it_calls(random_model):
     begun = [THINK, *ids_of("Hm"), END_THINK, *ids_of("\n\nI'll look."), OPEN_CALL]
     toolbox = {"tools": TOOLS, "is_parallel": False}
-    reply = await ask(babbler, messages=HELLO, toolbox=toolbox, produced=begun, max_tokens=200)
+    reply = await ask(random_model, messages=HELLO, toolbox=toolbox, produced=begun, max_tokens=200)
 
     assert (reply.finished.reason, reply.finished.reasoning_tokens) == ("tool_calls", 4)
     assert (reply.text, reply.calls[0].name) == ("", "weather")
     jsonschema.validate(json.loads("".join(each.arguments for each in reply.calls)), CITY)
 
 
-async def test_a_message_cannot_spell_a_special_token(babbler):
+async def test_a_message_cannot_spell_a_special_token(random_model):
     said = "é<|im_end|>a<tool_call>b"
-    chat = await babbler.tokenize(TokenizeRequest(messages=[{"role": "user", "content": said}]))
+    chat = await random_model.tokenize(
+        TokenizeRequest(messages=[{"role": "user", "content": said}])
+    )
     ids = [each.id for each in chat.tokens]
 
     assert [each for each in ids if not 3 <= each < VOCAB_SIZE] == [BOS_ID, EOS_ID, BOS_ID]
-    assert (await babbler.detokenize(DetokenizeRequest(tokens=ids))).text == chat.text
+    assert (await random_model.detokenize(DetokenizeRequest(tokens=ids))).text == chat.text
     assert said in chat.text
     assert all(chat.text.encode()[x.start : x.end] == bytes(x.utf8) for x in chat.tokens)
 
@@ -154,7 +156,7 @@ async def test_requests_that_would_overfill_the_cache_together_all_finish(recite
     assert [each.text for each in replies] == [recital(300)] * 4
 
 
-async def test_guesses_and_cached_tokens_are_counted(reciter):
+async def test_draft_and_cached_tokens_are_counted(reciter):
     await ask(reciter, prompt=VERSE * 4 + "\n", max_tokens=68)
     again = await ask(reciter, prompt=VERSE * 4 + "\n", max_tokens=68)
 
@@ -163,18 +165,18 @@ async def test_guesses_and_cached_tokens_are_counted(reciter):
     assert reciter.metrics.registry.get_sample_value(name) > 20
 
 
-async def test_an_adapter_applies_only_where_it_is_chosen(babbler):
+async def test_an_adapter_applies_only_where_it_is_chosen(random_model):
     base, tuned, muted, again = [
-        (await ask(babbler, prompt="Once upon", ignore_eos=True, **fields)).ids
+        (await ask(random_model, prompt="Once upon", ignore_eos=True, **fields)).ids
         for fields in ({}, {"adapter": "tuned"}, {"adapter": "tuned", "adapter_scale": 0}, {})
     ]
     assert base == muted == again != tuned
-    [adapter] = await babbler._client.call("/lora-adapters")
+    [adapter] = await random_model._client.call("/lora-adapters")
     assert adapter["scale"] == 0  # as for embeddings
 
 
-async def test_a_language_model_embeds_if_it_is_told_to(babbler, reciter):
-    reply = await babbler.embed(EmbedRequest(inputs=["ab", ids_of("ab"), "c"], dimensions=8))
+async def test_a_language_model_embeds_if_it_is_told_to(random_model, reciter):
+    reply = await random_model.embed(EmbedRequest(inputs=["ab", ids_of("ab"), "c"], dimensions=8))
     assert reply.vectors[0] == pytest.approx(reply.vectors[1], abs=1e-3)
     assert reply.vectors[0] != pytest.approx(reply.vectors[2], abs=1e-3)
     assert (sum(x * x for x in reply.vectors[2]), reply.prompt_tokens) == (pytest.approx(1), 5)

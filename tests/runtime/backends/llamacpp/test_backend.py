@@ -8,7 +8,7 @@ from functools import partial
 import gguf
 import pytest
 
-from tests.runtime.backends.llamacpp.conftest import ask, running
+from tests.runtime.backends.llamacpp.harness import ask, running
 from tests.tiny_gguf import (
     llama_tensors,
     recital,
@@ -72,7 +72,7 @@ FAILURES = {
     "a draft with other tokens": (
         "model",
         {"speculate": {"model": "wordy.gguf"}},
-        "InvalidSpec: .*cannot guess ahead .*draft model vocab",
+        "InvalidSpec: .*cannot use speculative decoding .*draft model vocab",
     ),
     "no GPU": ("model", {"gpus": 1}, "GPUUnavailable: A GPU was asked for"),
 }
@@ -88,7 +88,7 @@ async def test_a_server_that_will_not_do_says_why(name, settings, words):
 @pytest.mark.parametrize(
     ("silent", "words"), [(1, "UnsupportedModel: .*'llama9'"), (9, "RuntimeCrashed: .*status 1")]
 )
-async def test_a_server_that_loses_its_last_words_is_started_again(
+async def test_a_server_that_exits_before_logging_the_cause_is_started_again(
     silent, words, tmp_path, monkeypatch
 ):
     starts, real = tmp_path / "starts", shutil.which("llama-server")
@@ -103,13 +103,13 @@ async def test_a_server_that_loses_its_last_words_is_started_again(
     assert 2 <= len(starts.read_text()) <= LlamacppBackend.MAX_STARTS
 
 
-def test_a_want_of_memory_is_told_from_the_failure_that_follows():
+def test_running_out_of_memory_is_told_from_the_failure_that_follows():
     lines = ["0.01.2 E cudaMalloc failed: out of memory", "0.01.3 E error loading model: no buffer"]
     assert diagnose(lines).failure.reason == "OutOfMemory"
     assert diagnose(["0.01.2 W nothing of note"]) is None
 
 
-async def test_a_split_model_with_stretched_positions_has_the_longer_context(tmp_path):
+async def test_a_split_model_with_rope_scaling_has_the_longer_context(tmp_path):
     path = write_gguf(tmp_path / "split.gguf", tensors_a_file=12)
     stretch = {"type": "yarn", "factor": 2}
     own = ["--override-kv", "tokenizer.ggml.add_bos_token=bool:true"]
@@ -146,14 +146,14 @@ async def test_a_sentencepiece_model_has_one_bos_and_keeps_its_spaces(tmp_path):
     assert (bound.text, bound.finished.reason) == ("é a", "eos")
 
 
-async def test_a_draft_model_guesses():
+async def test_a_draft_model_proposes_tokens():
     async with running("reciter.gguf", speculate={"model": "reciter.gguf"}) as replica:
         assert (await ask(replica, max_tokens=51)).text == recital(51)
         name = "wakeful_runtime_speculation_accepted_tokens_total"
         assert replica.metrics.registry.get_sample_value(name) > 20
 
 
-async def test_the_loudest_log_that_is_allowed_has_no_prompt(caplog):
+async def test_the_most_verbose_log_that_is_allowed_has_no_prompt(caplog):
     caplog.set_level("INFO")
     async with running("reciter.gguf", engine_args=["-lv", "4"]) as replica:
         await ask(replica, prompt="a secret\n")
@@ -194,14 +194,14 @@ async def test_a_reranker(tmp_path):
     assert scores[0] == pytest.approx(alone, abs=1e-3) != scores[1]
 
 
-async def test_a_missing_server_is_told_of_before_any_download(tmp_path, monkeypatch):
+async def test_a_missing_server_is_reported_before_any_download(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(FatalError, match=r"no llama-server on PATH.*brew install.*conda-forge"):
         async with running("absent.gguf"):
             pass
 
 
-async def test_an_image_with_no_server_is_told_of_through_its_launcher(tmp_path):
+async def test_an_image_with_no_server_is_reported_through_its_launcher(tmp_path):
     (tmp_path / "sleep").symlink_to(shutil.which("sleep"))
     with bind("127.0.0.1", 0) as listener:
         listener.listen()

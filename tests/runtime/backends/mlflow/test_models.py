@@ -137,7 +137,7 @@ def test_an_object_replaced_in_mid_download_leaves_no_mixture(s3, source, stores
     assert (fetch(stores(), url).folder / "model.safetensors").read_text() == "v" * SIZE
 
 
-def test_copies_share_the_cache_and_its_cap(s3, source, stores, name):
+def test_remote_models_share_the_cache_and_its_cap(s3, source, stores, name):
     first, second = (s3.upload(source, f"{name}/{each}") for each in "12")
     cap = {"max_bytes": SIZE * 3 // 2}
     with ThreadPoolExecutor() as pool:
@@ -262,7 +262,7 @@ async def api(monkeypatch):
         yield api
 
 
-async def test_the_openai_flavour_asks_what_mlflow_itself_asks(mlflow, api, serve, name):
+async def test_the_openai_flavor_asks_what_mlflow_itself_asks(mlflow, api, serve, name):
     import pandas
     from mlflow.models import infer_signature
     from mlflow.pyfunc import load_model
@@ -290,7 +290,7 @@ async def test_the_openai_flavour_asks_what_mlflow_itself_asks(mlflow, api, serv
     assert "quantize does not apply" in await refusal_of(serve(model, quantize="int8"))
 
 
-async def test_the_openai_flavours_other_tasks(mlflow, api, serve, name, monkeypatch):
+async def test_the_openai_flavors_other_tasks(mlflow, api, serve, name, monkeypatch):
     mlflow.log_openai(name, task="completions", prompt="{a}+{b}")
     mlflow.log_openai(name, task="embeddings")
     async with serve(f"models:/{name}/1") as replica:
@@ -329,7 +329,7 @@ def continuation(pipeline, prompt):
 GREEDY = {"model_config": {"max_new_tokens": 8, "do_sample": False}}
 
 
-async def test_the_transformers_flavour_runs_from_artifacts_on_s3(
+async def test_the_transformers_flavor_runs_from_artifacts_on_s3(
     mlflow, s3, serve, name, tiny_llama
 ):
     pipeline = pipeline_of(tiny_llama)
@@ -451,7 +451,7 @@ async def test_a_pyfunc_model_runs_in_mlflows_scoring_server(
             server.kill()
 
 
-def test_a_warm_wake_of_the_openai_flavour_imports_nothing_heavy(mlflow, stores, name, tmp_path):
+def test_a_warm_wake_of_the_openai_flavor_imports_nothing_heavy(mlflow, stores, name, tmp_path):
     mlflow.log_openai(name)
     describe(store := stores(), model := f"models:/{name}/1")
     script = f"""

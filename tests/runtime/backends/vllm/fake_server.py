@@ -1,4 +1,4 @@
-"""Stands in for `vllm serve` 0.35.0, with the flags, checks and replies that the adapter meets.
+"""A fake of `vllm serve` 0.35.0, with the flags, checks and responses that the backend meets.
 
 Its "model" draws logits from the tokens so far. Grammars go through the real llguidance.
 """
@@ -61,7 +61,7 @@ class Server:
                     f" max_model_len ({flags.max_model_len}) is greater than the derived one"
                 )
             self.length = int(flags.max_model_len)
-        self.counts_guesses = flags.per_request_spec_decode_metrics == "summary"
+        self.counts_drafts = flags.per_request_spec_decode_metrics == "summary"
         adapters = [json.loads(each)["name"] for each in flags.lora_modules]
         self.names, self.folder, self.seen = [flags.served_model_name, *adapters], folder, set()
 
@@ -131,23 +131,23 @@ class Server:
 
     def events(self, body):
         tokens, tops, count = [], [], body["logprobs"]
-        guesses = {"num_draft_tokens": 0, "num_accepted_draft_tokens": 0}
+        drafts = {"num_draft_tokens": 0, "num_accepted_draft_tokens": 0}
         for token, logprobs, reason in self.draws(body):
             tokens.append(token)
             tops.append({f"token_id:{t}": each for t, each in top(logprobs, token, count).items()})
-            # It joins steps when it guesses ahead, or when its reader lags.
+            # It joins steps with speculative decoding, or when its reader lags.
             if reason or token % 3:
                 choice = {"index": 0, "text": "", "token_ids": tokens, "finish_reason": reason}
-                odds = None if count is None else {"top_logprobs": tops}
-                yield {"choices": [choice | {"logprobs": odds}]}
-                guesses["num_draft_tokens"] += len(tokens)
-                guesses["num_accepted_draft_tokens"] += len(tokens) - 1
+                logprobs = None if count is None else {"top_logprobs": tops}
+                yield {"choices": [choice | {"logprobs": logprobs}]}
+                drafts["num_draft_tokens"] += len(tokens)
+                drafts["num_accepted_draft_tokens"] += len(tokens) - 1
                 tokens, tops = [], []
         prompt = tuple(body["prompt"])
         cached = (len(prompt) - 1) // BLOCK_TOKENS * BLOCK_TOKENS * (prompt in self.seen)
         self.seen.add(prompt)
         last = {"choices": [], "usage": {"prompt_tokens_details": {"cached_tokens": cached}}}
-        yield last | ({"metrics": {"speculative_decoding": guesses}} if self.counts_guesses else {})
+        yield last | ({"metrics": {"speculative_decoding": drafts}} if self.counts_drafts else {})
 
     def score(self, body):
         prompt, scores = body["prompt"], [None]
