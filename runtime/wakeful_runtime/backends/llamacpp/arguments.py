@@ -107,7 +107,9 @@ def build_config(
     task = Task.RERANK if is_reranker else model.task
     can_embed = task is not Task.GENERATE or given.has("--embeddings --embedding")
     if given.value("--pooling") == "none":
-        raise invalid_spec("engineArgs: --pooling none gives no single vector. Choose another.")
+        raise invalid_spec(
+            "engineArgs: --pooling none gives no one vector for a text. Choose another."
+        )
     arguments = ["--model", str(model.path), "--no-webui", "--offline"]
     # Otherwise the server parses the model's chat template on start, and exits if it cannot.
     arguments += ["--no-jinja", "--chat-template", "chatml"]

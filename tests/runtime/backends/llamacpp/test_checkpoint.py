@@ -28,7 +28,7 @@ def files(tmp_path_factory):
         shutil.copy(whole, root / "many" / name)
     write_gguf(root / "many/big/tiny-F32.gguf", tensors_a_file=12)
     write_lora(root / "odd/lora.gguf")
-    write_gguf(root / "odd/eyes.gguf", architecture="clip")
+    write_gguf(root / "odd/projector.gguf", architecture="clip")
     content = whole.read_bytes()
     for name, written in {
         f"old/{OLD}": b"tjgg\3\0\0\0",
@@ -61,10 +61,13 @@ def fetch(files, hub, tmp_path, monkeypatch):
     monkeypatch.chdir(files)
     caches = []
 
-    def fetch(model, revision=None, kind="model", pins=None):
+    def fetch(model, revision=None, is_adapter=False, pins=None):
         caches.append(ModelCache(tmp_path / "cache", user_hub_cache=tmp_path / "not/yet/there"))
         return GgufModel.fetch(
-            ModelStore(caches[-1], pins or {}, lambda _: None), model, revision, kind
+            ModelStore(caches[-1], pins or {}, lambda _: None),
+            model,
+            revision,
+            is_adapter=is_adapter,
         )
 
     yield fetch
@@ -159,7 +162,7 @@ WRONG = {
     "odd/pointer.gguf": "git lfs pull",
     "odd/page.gguf": "a web page",
     "odd/lora.gguf": "is a LoRA adapter",
-    "odd/eyes.gguf": "projector",
+    "odd/projector.gguf": "projector",
 }
 
 
@@ -172,6 +175,6 @@ def test_the_wrong_file_is_told_apart_before_any_download(fetch, hub, model, wor
 
 def test_a_model_is_no_adapter_and_a_path_has_no_revisions(fetch):
     with pytest.raises(FatalError, match=r"no LoRA adapter.*convert_lora_to_gguf"):
-        fetch("one-GGUF/only.gguf", kind="adapter")
+        fetch("one-GGUF/only.gguf", is_adapter=True)
     with pytest.raises(FatalError, match=r"InvalidSpec: .*no revisions"):
         fetch("one-GGUF/only.gguf", "main")
