@@ -36,7 +36,7 @@ def server(tmp_path_factory):
     tokenizer.add_tokens(FILL_IN_THE_MIDDLE, special_tokens=True)
     tokenizer.save_pretrained(folder)
     with serving(tmp_path_factory.mktemp("server"), folder) as server:
-        # Only pictures are ever fetched, and a model that takes none refuses them unread.
+        # Only images are ever fetched, and a model that takes none refuses them unread.
         assert not server.get("/props").json()["modalities"]["vision"]
         yield server
 

@@ -40,17 +40,17 @@ def test_no_tokens_only_reads_the_prompt(served):
 
 def test_a_ban_leaves_the_second_best(served):
     asked = {"prompt": "The capital of France is", "n_predict": 1, **GREEDY}
-    [odds] = complete(served, n_probs=2, **asked)["completion_probabilities"]
-    best, second = odds["top_logprobs"]
+    [logprobs] = complete(served, n_probs=2, **asked)["completion_probabilities"]
+    best, second = logprobs["top_logprobs"]
     banned = complete(served, logit_bias=[[best["id"], False]], return_tokens=True, **asked)
     assert banned["tokens"] == [second["id"]]
 
 
 def test_probabilities_after_sampling_are_those_of_the_tokens_that_were_left(served):
     asked = {"prompt": "The capital of France is", "n_predict": 1, "n_probs": 5, "top_k": 2}
-    [odds] = complete(served, post_sampling_probs=True, **asked)["completion_probabilities"]
-    assert len(odds["top_probs"]) <= 2
-    assert sum(each["prob"] for each in odds["top_probs"]) == pytest.approx(1)
+    [logprobs] = complete(served, post_sampling_probs=True, **asked)["completion_probabilities"]
+    assert len(logprobs["top_probs"]) <= 2
+    assert sum(each["prob"] for each in logprobs["top_probs"]) == pytest.approx(1)
 
 
 def test_grammars_and_schemas_bind(served):

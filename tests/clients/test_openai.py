@@ -118,7 +118,7 @@ def test_an_answer_scores_the_same_when_it_is_echoed(sdk):
     assert scores.token_logprobs[-4:] == pytest.approx(written.logprobs.token_logprobs, abs=0.05)
 
 
-def test_best_of_picks_the_likeliest_of_the_same_draws(sdk):
+def test_best_of_picks_the_likeliest_of_the_same_samples(sdk):
     asked = {"model": "any", "prompt": "Once", "max_tokens": 4, "seed": 3, "logprobs": 0}
     draws = sdk.completions.create(**asked, n=3).choices
     [best] = sdk.completions.create(**asked, best_of=3).choices

@@ -28,7 +28,7 @@ def beside_another_stream(served):
         assert json.loads(next(lines)[6:])["choices"][0]["finish_reason"] is None
 
 
-PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+IMAGE_PART = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 BAD_VALUES = [
     ({"logit_bias": {"999999": 5}}, "logit_bias"),
     ({"logit_bias": {"-1": 5}}, "logit_bias"),
@@ -42,7 +42,7 @@ BAD_VALUES = [
         "functions",
     ),
     ({"adapter_id": "absent"}, "adapter_id"),
-    ({"messages": [{"role": "user", "content": [PICTURE]}]}, "messages"),
+    ({"messages": [{"role": "user", "content": [IMAGE_PART]}]}, "messages"),
 ]
 
 

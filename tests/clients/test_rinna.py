@@ -106,7 +106,7 @@ def test_it_answers_as_transformers_does_with_no_special_tokens(rinna):
     assert last == {"speaker": "システム", "text": "", "continue": False}
 
 
-def test_bos_is_never_drawn_though_the_model_wants_nothing_else(rinna):
+def test_bos_is_never_sampled_though_the_model_wants_nothing_else(rinna):
     server, _, _ = rinna
     unbanned = {"prompt": PROMPT, "n_predict": 3, "return_tokens": True}
     drawn = server.post("/chat/", BODY | {"temperature": 0.8, "max_new_tokens": 256}).json()

@@ -44,7 +44,9 @@ class ApiCall:
         if not adapter_id:
             return model
         if model.adapter not in (None, adapter_id):
-            raise invalid_field(f"the model's name chooses {model.adapter!r}.", "adapter_id")
+            raise invalid_field(
+                f"the model's name already chooses {model.adapter!r}.", "adapter_id"
+            )
         return replace(model, adapter=adapter_id)
 
     def model_or_default(self, name: str | None) -> ServedModel:

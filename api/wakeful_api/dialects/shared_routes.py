@@ -53,7 +53,9 @@ class SharedRoute:
 
 def _tokenize_dialect(fields: Json) -> Dialect:
     if not fields.keys() & {"inputs", "content"}:
-        raise invalid_field("send the text as `inputs` (TGI) or `content` (llama.cpp).", "inputs")
+        raise invalid_field(
+            "send the text as `inputs` (TGI) or as `content` (llama.cpp).", "inputs"
+        )
     return TGI if "inputs" in fields else LLAMACPP
 
 

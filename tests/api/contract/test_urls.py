@@ -34,15 +34,15 @@ def test_a_public_address(address):
 @pytest.mark.parametrize(
     ("host", "address", "is_allowed"),
     [
-        ("Pictures.internal.", "192.168.0.1", True),
+        ("Images.internal.", "192.168.0.1", True),
         ("a.b.svc", "192.168.0.1", True),
         ("other", "10.1.9.9", True),
-        ("pictures.internal.example", "192.168.0.1", False),
+        ("images.internal.example", "192.168.0.1", False),
         ("asvc", "10.2.0.1", False),
     ],
 )
 def test_the_allow_list_holds_names_patterns_and_networks(monkeypatch, host, address, is_allowed):
-    monkeypatch.setenv("WAKEFUL_URL_ALLOW_LIST", "pictures.INTERNAL, *.svc 10.1.0.0/16")
+    monkeypatch.setenv("WAKEFUL_URL_ALLOW_LIST", "images.INTERNAL, *.svc 10.1.0.0/16")
     assert UrlRule().allows(host, ip_address(address)) is is_allowed
 
 
@@ -51,7 +51,7 @@ async def site():
     async def answer(request):
         site.paths.append(request.path)
         match request.path:
-            case "/picture":
+            case "/image":
                 return web.Response(body=b"x" * 1000)
             case "/zipped":
                 return web.Response(body=ZIPPED, headers={"Content-Encoding": "gzip"})
@@ -79,7 +79,7 @@ def get(url, rule=LOOPBACK, timeout_s=10):
     return fetch(url, max_bytes=1000, timeout_s=timeout_s, rule=rule)
 
 
-@pytest.mark.parametrize("path", ["/picture", "/picture \n", "/to?place=picture"])
+@pytest.mark.parametrize("path", ["/image", "/image \n", "/to?place=image"])
 async def test_an_allowed_url_is_fetched(site, path):
     assert await get(site.url + path) == b"x" * 1000
 
@@ -89,12 +89,12 @@ async def test_an_allowed_url_is_fetched(site, path):
 )
 async def test_a_private_address_is_never_called_however_it_is_spelled(site, host):
     with pytest.raises(RequestError, match="was not read"):
-        await get(f"http://{host}:{site.port}/picture", UrlRule())
+        await get(f"http://{host}:{site.port}/image", UrlRule())
     assert site.paths == []
 
 
 async def test_a_redirect_is_judged_anew(site):
-    url = f"http://localhost:{site.port}/to?place={site.url}/picture"
+    url = f"http://localhost:{site.port}/to?place={site.url}/image"
     with pytest.raises(RequestError, match=r"127\.0\.0\.1 was not read: it has no public address"):
         await get(url, UrlRule(url_allow_list="localhost"))
     assert site.paths == ["/to"]
@@ -105,7 +105,7 @@ async def test_a_redirect_is_judged_anew(site):
     [
         ("/missing?signature=secret", "answered 404"),
         ("/loop", "redirects more than 5"),
-        ("/to?place=file:///picture", "Only http and https"),
+        ("/to?place=file:///image", "Only http and https"),
         ("/endless", "over 1000 bytes"),
     ],
 )
@@ -124,9 +124,7 @@ async def test_nothing_is_unpacked(site):
     assert await get(f"{site.url}/zipped") == ZIPPED
 
 
-@pytest.mark.parametrize(
-    "url", ["", "picture.png", "file:///picture", "http://", "http://[", "a:b"]
-)
+@pytest.mark.parametrize("url", ["", "image.png", "file:///image", "http://", "http://[", "a:b"])
 async def test_what_is_no_web_address_is_refused(url):
     with pytest.raises(RequestError, match="Only http and https") as caught:
         await get(url)

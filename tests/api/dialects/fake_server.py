@@ -14,7 +14,7 @@ NAME = "org/model"
 
 
 class Server:
-    """A directory of one model, whose backend plays `script` and remembers what it was asked.
+    """A catalog of one model, whose backend plays `script` and remembers what it was asked.
 
     Outside of `generate`, its tokens are characters, and it raises `refusal` if there is one.
     """

@@ -32,12 +32,12 @@ def answering(*pieces, reason="length", stop=None, then=None):
         for index, piece in enumerate(pieces):
             plain = Candidate(id=10 + index, text=str(piece), logprob=-1 / (1 + seed % 3))
             chosen, text = (plain, piece) if isinstance(piece, str) else piece
-            odds = TokenLogprobs(chosen=chosen, top=[chosen] * (request.logprobs or 0))
+            logprobs = TokenLogprobs(chosen=chosen, top=[chosen] * (request.logprobs or 0))
             yield Token(
                 index=index,
                 id=chosen.id,
                 text=text,
-                odds=None if request.logprobs is None else odds,
+                odds=None if request.logprobs is None else logprobs,
                 is_last=(index == len(pieces) - 1 and not then) or None,
             )
         if then:

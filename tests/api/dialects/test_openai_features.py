@@ -40,7 +40,7 @@ def token(text="", **fields):
     return Token(index=0, id=0, text=text, **fields)
 
 
-def odds(text, logprob, *top, **fields):
+def logprobs_of(text, logprob, *top, **fields):
     others = [Candidate(id=at, text=it, logprob=-at) for at, it in enumerate(top, start=1)]
     return TokenLogprobs(chosen=Candidate(id=0, text=text, logprob=logprob, **fields), top=others)
 
@@ -85,7 +85,7 @@ async def test_reasoning_and_parallel_calls_are_the_same_streamed_and_not(server
         assert answer.usage.completion_tokens_details.reasoning_tokens == 2
 
 
-async def test_the_old_functions_get_the_old_reply(server, sdk):
+async def test_the_old_functions_get_the_old_response(server, sdk):
     server.script = playing(STARTED, *FIRST_CALL, CALLS_ENDED)
 
     [choice] = (await sdk.chat.completions.create(**CHAT, functions=[TIDE])).choices
@@ -118,10 +118,10 @@ async def test_only_text_generation_gets_its_own_stream(server):
 
 
 SCORED = [
-    token(odds=odds("\ufffd", -0.5, "x", partial_bytes=[0xC3])),
-    token("é", odds=odds("\ufffd", -0.25, partial_bytes=[0xA9])),
-    token("!", odds=odds("!", -0.125)),
-    token(odds=odds("</s>", -1, is_special=True)),
+    token(odds=logprobs_of("\ufffd", -0.5, "x", partial_bytes=[0xC3])),
+    token("é", odds=logprobs_of("\ufffd", -0.25, partial_bytes=[0xA9])),
+    token("!", odds=logprobs_of("!", -0.125)),
+    token(odds=logprobs_of("</s>", -1, is_special=True)),
     Finished(reason="eos", completion_tokens=4),
 ]
 
@@ -143,8 +143,12 @@ async def test_a_chats_logprobs_spell_its_message(server, sdk):
 
 @pytest.mark.parametrize("prompt", ["Hi", [ord("H"), ord("i")]])
 async def test_an_echo_scores_the_prompt_too(server, sdk, prompt):
-    prompt_odds = [odds("<s>", None, is_special=True), odds(" H", -3, "A"), odds("i", -4)]
-    server.script = playing(STARTED, PromptScored(tokens=prompt_odds), *SCORED)
+    prompt_logprobs = [
+        logprobs_of("<s>", None, is_special=True),
+        logprobs_of(" H", -3, "A"),
+        logprobs_of("i", -4),
+    ]
+    server.script = playing(STARTED, PromptScored(tokens=prompt_logprobs), *SCORED)
     asked = {"model": NAME, "prompt": prompt, "echo": True, "logprobs": 1}
 
     [choice] = (await sdk.completions.create(**asked)).choices
@@ -160,7 +164,7 @@ async def test_an_echo_scores_the_prompt_too(server, sdk, prompt):
 
 
 async def test_vllms_prompt_logprobs(server):
-    scored = PromptScored(tokens=[odds("H", None), odds("i", -4, "o")])
+    scored = PromptScored(tokens=[logprobs_of("H", None), logprobs_of("i", -4, "o")])
     server.script = playing(STARTED, scored, Finished(reason="eos", completion_tokens=0))
 
     chat = await server.call("/v1/chat/completions", json=CHAT | {"prompt_logprobs": 1})
@@ -179,7 +183,7 @@ async def test_best_of_keeps_the_likeliest_per_token_and_counts_them_all(server,
         logprobs = [[-2], [-1, -1, -1], [-1.5]][request.sampling.seed]
         yield STARTED
         for logprob in logprobs:
-            yield token(str(request.sampling.seed), odds=odds("", logprob))
+            yield token(str(request.sampling.seed), odds=logprobs_of("", logprob))
         yield Finished(reason="eos", completion_tokens=len(logprobs))
 
     server.script = script

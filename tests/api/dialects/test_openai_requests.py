@@ -160,7 +160,7 @@ MEANINGS = {
         {"continues_last_message": True},
     ),
     "content parts": (CHAT, says([part("a"), part("b")]), says("a\nb")),
-    "a picture": (
+    "an image": (
         CHAT,
         says([part("a"), part("b"), IMAGE, part("c")]),
         says(["a\nb", {"url": "data:,", "is_coarse": True}, "c"]),
@@ -292,7 +292,7 @@ MEANINGS = {
         },
         ONLY_TIDE,
     ),
-    "a response's picture": (
+    "a response's image": (
         RESPOND,
         {"input": [HI | {"content": [{"type": "input_image", "image_url": "data:,"}]}]},
         says([{"url": "data:,"}]),
@@ -349,7 +349,7 @@ REFUSALS = {
     "an unknown role": (CHAT, says("a", "robot"), "messages[0].role", "'user'"),
     "no content": (CHAT, says(None), "messages[0]", "needs content"),
     "sound": (CHAT, says([part("a"), AUDIO]), "messages[0].content", "input_audio"),
-    "a picture with no URL": (CHAT, says([{"type": "image_url"}]), "messages[0].content", "URL"),
+    "an image with no URL": (CHAT, says([{"type": "image_url"}]), "messages[0].content", "URL"),
     "a user's call": (CHAT, says("", function_call=CALLED), "messages[0]", "only an assistant"),
     "half a tool": (CHAT, {"tools": [{"type": "function"}]}, "tools[0].function", "required"),
     "a hosted tool": (RESPOND, {"tools": [{"type": "web_search"}]}, "tools[0]", "web_search"),
@@ -434,7 +434,7 @@ REFUSALS = {
     ),
     "too many bad words": (CHAT, {"bad_words": ["a"] * 4097}, "bad_words", "WAKEFUL_MAX_BAD_WORDS"),
     "too many tools": (CHAT, {"tools": [{}] * 257}, "tools", "WAKEFUL_MAX_TOOLS"),
-    "too many pictures": (CHAT, says([IMAGE] * 17), "messages", "WAKEFUL_MAX_IMAGES"),
+    "too many images": (CHAT, says([IMAGE] * 17), "messages", "WAKEFUL_MAX_IMAGES"),
     "a long grammar": (CHAT, {"grammar": "é" * 5001}, "grammar", "WAKEFUL_MAX_GRAMMAR_BYTES"),
     "long tools": (
         CHAT,

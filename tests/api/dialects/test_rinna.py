@@ -67,7 +67,7 @@ async def test_each_object_is_one_chunk_and_the_last_says_so(server, reason):
 
 @settings(max_examples=200, derandomize=True, deadline=None)
 @for_all(st.lists(st.sampled_from(["<", "N", "L", ">", "<NL", "/", "s>", "</", "<NL>", "a<"])))
-async def test_marks_are_found_however_tokens_split_them(texts):
+async def test_tags_are_found_however_tokens_split_them(texts):
     async def numbered():
         async for event in answering(*texts)(GenerateRequest(prompt="")):
             yield 0, event

@@ -6,7 +6,7 @@ import pytest
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
 
-CLASHES = [
+SHARED_ROUTES = [
     ("/tokenize", {"inputs": "a"}, "start"),
     ("/tokenize", {"content": "a", "inputs": None}, "tokens"),
     ("/completions", {"prompt": "a"}, "content"),
@@ -22,7 +22,7 @@ CLASHES = [
 ]
 
 
-@pytest.mark.parametrize(("path", "body", "key"), CLASHES)
+@pytest.mark.parametrize(("path", "body", "key"), SHARED_ROUTES)
 async def test_the_body_decides_and_the_sender_is_admitted_once(server, path, body, key):
     data = (await server.call(path, json=body)).data
     assert key in (data[0] if isinstance(data, list) else data)
@@ -93,7 +93,7 @@ async def test_so_has_a_refusal_of_the_sender(server):
         assert shape(response.data) == (owner, "Slow down.")
 
 
-async def test_once_a_clash_is_settled_errors_are_the_winners(server):
+async def test_once_a_dialect_is_chosen_errors_have_its_shape(server):
     response = await server.call("/completions", json={"prompt": "a", "n_predict": "many"})
     assert shape(response.data)[0] == "llama.cpp"
 

@@ -141,16 +141,16 @@ async def test_the_base_url_of_an_embedding_model_gives_vectors(server):
     assert [request.normalize for request in server.requests] == [False, None]
 
 
-PICTURED = "See ![](https://pictures.example/a_(1).png)![](data:image/png;base64,AA==) ![](x.png)"
+WITH_IMAGES = "See ![](https://images.example/a_(1).png)![](data:image/png;base64,AA==) ![](x.png)"
 
 
-async def test_a_picture_in_the_inputs_is_one_only_to_a_model_that_sees(server):
-    await generate(server, inputs=PICTURED)
+async def test_an_image_in_the_inputs_is_one_only_to_a_model_that_sees(server):
+    await generate(server, inputs=WITH_IMAGES)
     server.info_fields = {"takes_images": True}
-    await generate(server, inputs=PICTURED)
-    urls = ["https://pictures.example/a_(1).png", "data:image/png;base64,AA=="]
+    await generate(server, inputs=WITH_IMAGES)
+    urls = ["https://images.example/a_(1).png", "data:image/png;base64,AA=="]
     parts = ["See ", *(Image(url=url) for url in urls), " ![](x.png)"]
-    assert [request.prompt for request in server.requests] == [PICTURED, parts]
+    assert [request.prompt for request in server.requests] == [WITH_IMAGES, parts]
 
 
 SCHEMA = {"properties": {"色": {"type": "string"}}}

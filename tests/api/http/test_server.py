@@ -25,7 +25,7 @@ def has_ipv6_loopback():
     return True
 
 
-async def test_a_reply_that_outlasts_the_drain_is_cut_and_cleaned_up():
+async def test_a_response_that_outlasts_the_drain_is_cut_and_cleaned_up():
     closed = asyncio.Event()
 
     async def endless():

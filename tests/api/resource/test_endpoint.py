@@ -78,7 +78,7 @@ MISTAKES = {
     "an unknown quantization": ({"quantize": "int3"}, "spec.quantize", "'int8'"),
     "gpus: true": ({"gpus": True}, "spec.gpus", "not true or false"),
     "a draft with no model": ({"speculate": {"tokens": 2}}, "spec.speculate.model", "required"),
-    "too many guesses": ({"speculate": 99}, "spec.speculate", "16"),
+    "too many draft tokens": ({"speculate": 99}, "spec.speculate", "16"),
     "a minimum above the maximum": (
         {"autoscaling": {"minReplicas": 2}},
         "spec.autoscaling",

@@ -166,7 +166,9 @@ class GenerationBody(SamplingBody):
             return {"adapter": None}
         [(number, scale)] = scales.items()
         if number >= len(info.adapters):
-            raise invalid_field(f"there is no adapter {number}. See GET /lora-adapters.", "lora")
+            raise invalid_field(
+                f"there is no adapter {number}. GET /lora-adapters lists them.", "lora"
+            )
         return {"adapter": info.adapters[number], "adapter_scale": scale}
 
     def _constraint(self, limits: Limits) -> Constraint | None:

@@ -86,7 +86,9 @@ class ChatInputBody(InputBody):
 
     def _toolbox(self, limits: Limits) -> Toolbox | None:
         if self.tools and self.functions:
-            raise invalid_field("it is the old form of tools. Send only one.", "functions")
+            raise invalid_field(
+                "they are the old form of tools. Send one or the other.", "functions"
+            )
         if self.functions or (not self.tools and self.function_call != "auto"):
             fields = ("functions", "function_call")
             return to_toolbox(
@@ -163,13 +165,13 @@ class ChatResponseBuilder(ResponseBuilder[ChatBody]):
         return self._delta({"content": text})
 
     def _token_with_extras(self, index: int, token: Token) -> bytes:
-        odds = self._logprobs([token.odds] if token.odds else [])
+        token_logprobs = self._logprobs([token.odds] if token.odds else [])
         delta: Json = {"content": token.text} if token.text or not token.tool_calls else {}
         if token.reasoning:
             delta["reasoning_content"] = token.reasoning
         # Each tool-call delta gets its own chunk: clients lose one of two with the same index.
         first, *rest = [self._call_delta(each) for each in token.tool_calls or ()] or [{}]
-        chunk = self._chunk(index, self._delta(delta | first) | {"logprobs": odds})
+        chunk = self._chunk(index, self._delta(delta | first) | {"logprobs": token_logprobs})
         return chunk + b"".join([self._chunk(index, self._delta(call)) for call in rest])
 
     def _logprobs(self, tokens: list[TokenLogprobs]) -> Json | None:

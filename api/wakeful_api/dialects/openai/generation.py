@@ -168,6 +168,10 @@ class GenerationBody(DecodingBody, StructuredOutputBody):
         if self.candidates < self.n:
             raise invalid_field(f"it must be at least n, which is {self.n}.", "best_of")
         if self.stream and self.candidates > self.n:
-            raise invalid_field("the best is known only at the end, so do not stream.", "best_of")
+            raise invalid_field(
+                "the best answer is known only at the end, so do not stream.", "best_of"
+            )
         if self.stream and self.prompt_logprobs is not None:
-            raise invalid_field("a stream has no place for them.", "prompt_logprobs")
+            raise invalid_field(
+                "a stream has no place for them, so do not stream.", "prompt_logprobs"
+            )

@@ -73,7 +73,9 @@ def to_toolbox(
         tools = [tool for tool in tools if tool.name in allowed]
     if not tools:
         if mode == "required":
-            raise invalid_field(f"a call is required, with no {tools_field}.", choice_field)
+            raise invalid_field(
+                f"a call is required, but there are no {tools_field}.", choice_field
+            )
         return None
     only = allowed[0] if allowed and mode == "named" else None
     return Toolbox(

@@ -140,8 +140,8 @@ class TgiResponseBuilder:
     def _details(self, result: GenerationResult) -> Json:
         details = _finish_details(result.started, result.finished) | {
             "prefill": [
-                {"id": odds.chosen.id, "text": odds.chosen.text, "logprob": odds.chosen.logprob}
-                for odds in result.prompt_logprobs
+                {"id": each.chosen.id, "text": each.chosen.text, "logprob": each.chosen.logprob}
+                for each in result.prompt_logprobs
             ],
             "tokens": _decoded_tokens(result.logprobs),
         }
@@ -161,11 +161,11 @@ def _finish_details(started: Started, finished: Finished) -> Json:
 def _decoded_tokens(tokens: Sequence[TokenLogprobs]) -> list[Json]:
     """A character that spans several tokens goes in the text of the token that completes it."""
     decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-    return [_token(odds.chosen, decode(bytes(odds.chosen.utf8))) for odds in tokens]
+    return [_token(logprobs.chosen, decode(bytes(logprobs.chosen.utf8))) for logprobs in tokens]
 
 
-def _top_tokens(odds: TokenLogprobs) -> list[Json]:
-    return [_token(candidate, candidate.text) for candidate in odds.top]
+def _top_tokens(logprobs: TokenLogprobs) -> list[Json]:
+    return [_token(candidate, candidate.text) for candidate in logprobs.top]
 
 
 def _token(token: Candidate, text: str) -> Json:

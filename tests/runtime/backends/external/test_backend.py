@@ -1,4 +1,4 @@
-"""The adapter between the dialects and an API that can be made to misbehave."""
+"""The backend between the dialects and an API that can be made to misbehave."""
 
 import asyncio
 import json
@@ -35,7 +35,7 @@ STREAMED = {"model": "theirs", "stream": True, "stream_options": {"include_usage
 
 
 class Front:
-    """A `Directory` of one model, with a client for it."""
+    """A `ModelCatalog` of one model, with a client for it."""
 
     def __init__(self, replica, forwards):
         self.replica, self._model = (
@@ -88,7 +88,10 @@ def events_of(reply):
     return [line if line == "[DONE]" else json.loads(line) for line in lines]
 
 
-PICTURE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png", "detail": "low"}}
+IMAGE_PART = {
+    "type": "image_url",
+    "image_url": {"url": "https://example.com/a.png", "detail": "low"},
+}
 CALL = {"id": "c1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}
 UNCHANGED = {
@@ -108,8 +111,8 @@ UNCHANGED = {
         }
     },
     "vLLM's regex": {"guided_regex": "a+"},
-    "a picture": {
-        "messages": [{"role": "user", "content": [{"type": "text", "text": "?"}, PICTURE]}]
+    "an image": {
+        "messages": [{"role": "user", "content": [{"type": "text", "text": "?"}, IMAGE_PART]}]
     },
     "tools": {
         "messages": [
@@ -233,7 +236,7 @@ async def test_a_broken_stream_never_looks_finished(api, front, answer):
         (stream({"error": "Overloaded"}), 502, "upstream_error", "Overloaded"),
     ],
 )
-async def test_an_error_says_that_it_is_the_outside_apis(api, front, answer, status, code, words):
+async def test_an_error_says_that_it_is_the_external_apis(api, front, answer, status, code, words):
     api.answers = [answer]
     reply = await front.chat(stream=True)
     error = reply.json()["error"]
@@ -292,7 +295,7 @@ async def test_retries_are_bounded(api, front):
     assert len(api.bodies) == 5
 
 
-async def test_fields_of_the_adapters_own_making_give_way(api, front):
+async def test_fields_that_the_backend_added_are_dropped_if_refused(api, front):
     message = {"choices": [{"message": {"content": "Whole"}, "finish_reason": "length"}]}
     api.answers = [
         refusal(400, "Unknown argument: stream_options"),
@@ -314,7 +317,7 @@ async def test_one_callers_bad_field_changes_nothing_for_the_next(api, front):
     assert api.bodies[2:] == [{"messages": HI} | STREAMED]
 
 
-async def test_a_caller_who_leaves_hangs_up_on_the_api(api, front):
+async def test_a_caller_who_leaves_closes_the_call_to_the_api(api, front):
     api.answers = [stream(chunk("Hel"), then="hang")]
     events = front.replica.generate(GenerateRequest(messages=HI))
     await anext(events)

@@ -89,10 +89,14 @@ def same(both, ask):
 def test_a_chat_is_answered_as_the_api_answers_it(both, fields):
     def ask(client):
         reply = client.chat.completions.create(model="front", messages=HI, seed=1, **fields)
-        odds = [each.logprobs.content if each.logprobs else [] for each in reply.choices]
+        logprobs = [each.logprobs.content if each.logprobs else [] for each in reply.choices]
         return (
             [(each.message.content, each.finish_reason) for each in reply.choices],
-            [(it.bytes, round(it.logprob, 2), len(it.top_logprobs)) for run in odds for it in run],
+            [
+                (it.bytes, round(it.logprob, 2), len(it.top_logprobs))
+                for run in logprobs
+                for it in run
+            ],
             (reply.usage.prompt_tokens, reply.usage.completion_tokens),
         )
 
@@ -186,7 +190,7 @@ def test_a_client_that_leaves_cancels_the_apis_work(both):
     eventually(lambda: ended_outside(both)["cancelled"] == before + 1)
 
 
-def test_a_lost_adapter_ends_its_stream_and_repeats_nothing(both):
+def test_a_lost_replica_ends_its_stream_and_repeats_nothing(both):
     before = sum(ended_outside(both).values())
     with both.front.stream("POST", "/v1/completions", json=ENDLESS) as reply:
         lines = filter(None, reply.iter_lines())

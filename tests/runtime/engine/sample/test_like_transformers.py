@@ -102,7 +102,7 @@ RULES = {
 
 
 @pytest.mark.parametrize("name", RULES)
-def test_rules_as_an_answer_grows(theirs, name):
+def test_processors_as_the_output_grows(theirs, name):
     make, processors = RULES[name]
     pipeline, answer = make(), Wordless()
     answer.eos_ids = {1, 5}

@@ -45,7 +45,7 @@ def test_the_shortlist_gives_what_a_full_sort_does(sampling, spread):
 
 @every_sampling
 @pytest.mark.parametrize("varied", ["seed", "position"])
-def test_draws_follow_the_distribution(sampling, varied):
+def test_samples_follow_the_distribution(sampling, varied):
     logits, count = random_logits(3, 700), 3000
     metadata = [
         SamplingMetadata(sampling, 1, 1)._replace(**{varied: each}) for each in range(count)
@@ -56,7 +56,7 @@ def test_draws_follow_the_distribution(sampling, varied):
     assert (np.abs(seen - expected) <= 4 * np.sqrt(expected) + 2).all()
 
 
-def test_a_draw_does_not_depend_on_its_batch_mates():
+def test_a_token_does_not_depend_on_the_rest_of_the_batch():
     logits = random_logits(1, 1000, rows=len(SAMPLINGS))
     metadata = [
         SamplingMetadata(sampling, -7, at) for at, sampling in enumerate(SAMPLINGS.values())
@@ -65,7 +65,7 @@ def test_a_draw_does_not_depend_on_its_batch_mates():
     assert sample(logits, metadata) == alone
 
 
-def test_rounding_errors_seldom_change_a_draw():
+def test_rounding_errors_seldom_change_a_token():
     logits = random_logits(2, 5000, rows=300)
     metadata = [SamplingMetadata(SamplingParams(top_p=0.95), 0, at) for at in range(300)]
     rounded = logits.astype(np.float16).astype(np.float32)

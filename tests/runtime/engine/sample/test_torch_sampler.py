@@ -1,4 +1,4 @@
-"""The device draws the tokens that the host draws."""
+"""The device samples the same tokens as the host."""
 
 from itertools import product
 from types import SimpleNamespace
@@ -73,11 +73,11 @@ PIPELINES = {
         LogitsPipeline([penalties(frequency_penalty=1.5, penalty_window=30)]),
         None,
     ),
-    "bad runs": lambda: (
+    "bad sequences": lambda: (
         LogitsPipeline([BadTokenSequencesProcessor([[1], *([n, 4] for n in range(6))])]),
         None,
     ),
-    "least length": lambda: (LogitsPipeline(min_length=99), None),
+    "minimum length": lambda: (LogitsPipeline(min_length=99), None),
     "grammar": lambda: (LogitsPipeline(), np.arange(WIDTH) % 3 == 1),
     "a grammar that can only end": lambda: (LogitsPipeline(min_length=99), np.arange(WIDTH) == END),
     "bias, then repetition": lambda: (
@@ -88,7 +88,7 @@ PIPELINES = {
 
 
 @pytest.mark.parametrize("name", PIPELINES)
-def test_steering_stays_on_the_device_and_spares_other_rows(device, name):
+def test_logits_processors_stay_on_the_device_and_spares_other_rows(device, name):
     logits = np.random.default_rng(1).standard_normal((80, WIDTH), np.float32)
     logits[:, :12] += 12
 
@@ -107,6 +107,6 @@ def test_banning_every_token_is_refused_by_name(device):
     logits_pipeline = LogitsPipeline([LogitBiasProcessor({7: -np.inf})], ban_field="logit_bias")
     rows = on(device, np.zeros((1, WIDTH), np.float32))
     sampler = sampler_of(0, rows, logits_pipeline, np.arange(WIDTH) == 7)
-    for _ in range(2):  # The engine tries a turn again by itself.
+    for _ in range(2):  # The engine samples the row again by itself.
         with pytest.raises(RequestError, match="Every token"):
             sample_tokens([sampler])
