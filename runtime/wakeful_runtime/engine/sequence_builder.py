@@ -75,9 +75,8 @@ class SequenceBuilder:
     def accept_to_pool(self, tokens: list[int], adapter: str | None) -> Sequence:
         """Returns a sequence that generates nothing, and pools its prompt's hidden states."""
         self._input_processor.check_adapter(adapter)
-        return Sequence(
-            next(self._ids), tokens, len(tokens), collector=MeanPooler(), adapter=adapter
-        )
+        pooler = MeanPooler()
+        return Sequence(next(self._ids), tokens, len(tokens), collector=pooler, adapter=adapter)
 
     def _logprobs_collector(
         self, request: GenerateRequest, num_prompt_tokens: int

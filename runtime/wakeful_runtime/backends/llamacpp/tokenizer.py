@@ -8,12 +8,11 @@ from functools import cached_property
 from wakeful_runtime.backends.llamacpp.header import GgufHeader
 from wakeful_runtime.backends.servers.client import ServerClient
 from wakeful_runtime.processing.tokenizer import base
-from wakeful_runtime.processing.tokenizer.token_bytes import BYTE_OF
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
 # "seperator" is how GGUF spells it.
 _GGUF_NAMES = {"bos": "bos", "eos": "eos", "unk": "unknown", "sep": "seperator", "pad": "padding"}
-_FROM_BYTE_LEVEL = str.maketrans({character: chr(byte) for character, byte in BYTE_OF.items()})
+_FROM_BYTE_LEVEL = str.maketrans({char: chr(byte) for char, byte in base.BYTE_OF.items()})
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
@@ -38,9 +37,8 @@ class GgufTokenizer(base.BaseTokenizer):
         self.eos_ids = frozenset([ids["eos"]] if "eos" in ids else [])
         self.chat_template = values.get("tokenizer.chat_template") or None
         self.tool_template = values.get("tokenizer.chat_template.tool_use") or None
-        self.adds_space_prefix = values.get(
-            "tokenizer.ggml.add_space_prefix", self._model in ("llama", "bert", "t5")
-        )
+        by_default = self._model in ("llama", "bert", "t5")
+        self.adds_space_prefix = values.get("tokenizer.ggml.add_space_prefix", by_default)
         added = {
             id_: base.AddedTokenInfo(self._text(id_), special=type_ != _USER_DEFINED)
             for id_, type_ in enumerate(self._types)

@@ -33,7 +33,8 @@ def decode_url(url: str, max_bytes: int) -> bytes:
     """Accepts a data URL or bare base64, which may be wrapped, unpadded, URL-safe or escaped."""
     file = _payload(url)
     if len(file) > max_bytes:
-        raise _too_large(f"Its file is over {max_bytes} bytes (WAKEFUL_MAX_IMAGE_BYTES).")
+        message = f"Its file is over {max_bytes} bytes (WAKEFUL_MAX_IMAGE_BYTES)."
+        raise RequestError(ErrorCode.TOO_LARGE, message)
     return file
 
 
@@ -69,7 +70,8 @@ def decode(file: bytes, max_pixels: int) -> "Pixels":
             raise Image.DecompressionBombError
         image.load()
     except Image.DecompressionBombError as error:
-        raise _too_large(f"It has over {max_pixels} pixels (WAKEFUL_MAX_IMAGE_PIXELS).") from error
+        message = f"It has over {max_pixels} pixels (WAKEFUL_MAX_IMAGE_PIXELS)."
+        raise RequestError(ErrorCode.TOO_LARGE, message) from error
     except UnidentifiedImageError as error:
         raise invalid_request(
             f"It is not a file of a known format: {', '.join(_FORMATS)}."
@@ -100,7 +102,3 @@ def _to_rgb(image: "Pixels") -> "Pixels":
     image, background = image.convert("RGBA"), Image.new("RGB", image.size, "white")
     background.paste(image, mask=image)
     return background
-
-
-def _too_large(message: str) -> RequestError:
-    return RequestError(ErrorCode.TOO_LARGE, message)

@@ -7,7 +7,6 @@ an image takes, so a prompt that cannot fit is refused before anything is encode
 
 import asyncio
 import hashlib
-import json
 import logging
 import os
 import sys
@@ -29,6 +28,7 @@ from wakeful_runtime.engine.loader.checkpoint import map_tensors
 from wakeful_runtime.engine.multimodal import image_io
 from wakeful_runtime.engine.multimodal.families import is_in_tower, placeholder_id, takes_images
 from wakeful_runtime.engine.runner import ImageEmbeddings
+from wakeful_runtime.model_store.files import CONFIG, read_json
 from wakeful_runtime.utils.errors import unsupported_model
 from wakeful_runtime.utils.units import MIB
 
@@ -163,7 +163,7 @@ def load_vision_encoder(
     folder: Path, *, gpus: int, threads: int, limits: Limits | None = None
 ) -> VisionEncoder | None:
     """If the language model runs without torch, the tower is loaded at the first image."""
-    config = json.loads((folder / "config.json").read_bytes())
+    config = read_json(folder / CONFIG)
     if not takes_images(config):
         return None
     if not any((folder / name).exists() for name in _PROCESSOR_FILES):

@@ -103,18 +103,12 @@ class EncoderBatcher:
                 if (request := self._arrivals.get()) is None:
                     return
                 requests.append(request)
-            if batch := self._schedule(
-                [request for request in requests if not request.future.done()]
-            ):
-                self._step(batch)
+            if live := [each for each in requests if not each.future.done()]:
+                self._step(self._schedule(live))
             requests.rotate(-1)
-            requests = deque(
-                request for request in requests if request.waiting and not request.future.done()
-            )
+            requests = deque(each for each in requests if each.waiting and not each.future.done())
 
     def _schedule(self, requests: list[_Request]) -> list[tuple[_Request, int]]:
-        if not requests:
-            return []
         length = min(requests[0].waiting)
         queue = deque(request for request in requests if length in request.waiting)
         batch: list[tuple[_Request, int]] = []

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import Task
@@ -28,12 +28,6 @@ _ONLY_FOR_GENERATION = {
 }
 
 
-class ReadyEncoder(NamedTuple):
-    encoder: "EncoderRunner"
-    pipeline: PoolingPipeline
-    info: ModelInfo
-
-
 def check_encoder(
     folder: Path, config: dict[str, Any], task: Task, settings: RuntimeSettings
 ) -> None:
@@ -49,12 +43,10 @@ def check_encoder(
 
 def load_encoder(
     folder: Path, task: Task, settings: RuntimeSettings, *, threads: int, tuning: Tuning
-) -> ReadyEncoder:
+) -> tuple["EncoderRunner", PoolingPipeline, ModelInfo]:
     config = read_config(folder)
-    options, pipeline = (
-        LoadOptions.of(config, settings, tuning),
-        PoolingPipeline.read(folder, config, task),
-    )
+    options = LoadOptions.of(config, settings, tuning)
+    pipeline = PoolingPipeline.read(folder, config, task)
     dtype = options.dtype or config.get("dtype") or config.get("torch_dtype") or "float32"
     if dtype == "float32" and not (options.quantization or options.checkpoint):
         # With an encoder's large batches, torch is a quarter faster in float32 than our kernels.
@@ -77,5 +69,4 @@ def load_encoder(
         length = int(min(length, pipeline.max_length or by_tokenizer or length))
     # A model that cannot run should fail the replica, not each request.
     encoder([PoolingInput([loaded.info.vocab_size // 2] * 2)])
-    info = replace(loaded.info, context_length=length, is_encoder_decoder=False)
-    return ReadyEncoder(encoder, pipeline, info)
+    return encoder, pipeline, replace(loaded.info, context_length=length, is_encoder_decoder=False)

@@ -54,10 +54,8 @@ class EncoderRunner:
         for row, tokens in enumerate(batch):
             for index, values in enumerate((tokens.ids, 1, tokens.token_type_ids or 0)):
                 inputs[index, row, : len(tokens.ids)] = values
-        ids, mask, token_type_ids = torch.from_numpy(inputs).to(self._model.device)
-        extra = self._no_cache | (
-            {"token_type_ids": token_type_ids} if self._has_token_types else {}
-        )
+        ids, mask, type_ids = torch.from_numpy(inputs).to(self._model.device)
+        extra = self._no_cache | ({"token_type_ids": type_ids} if self._has_token_types else {})
         output = self._model(input_ids=ids, attention_mask=mask, return_dict=True, **extra)
         if self._task is Task.RERANK:
             rows = output.logits.float().cpu()

@@ -2,9 +2,8 @@
 
 from itertools import accumulate
 
-from wakeful_api.contract.errors import invalid_request
 from wakeful_runtime.processing.renderers.chat import RenderedPrompt
-from wakeful_runtime.processing.tokenizer.base import BaseTokenizer, TokenSpan
+from wakeful_runtime.processing.tokenizer.base import BaseTokenizer, TokenSpan, check_utf8
 
 _SLICE_CHARACTERS = 2**16
 # Cutting a text in two can add this many tokens at the cut, above all inside an escape.
@@ -26,16 +25,17 @@ class PromptEncoder:
                 continue
             for start in range(len(text) - _SLICE_CHARACTERS, 0, -_SLICE_CHARACTERS):
                 chunk = self._tokenizer.escaper.unescape(text[start : start + _SLICE_CHARACTERS])
-                count += len(self._tokenizer.encode(_checked(chunk, prompt))) - _TOKENS_PER_CUT
+                check_utf8(chunk, prompt.source_field)
+                count += len(self._tokenizer.encode(chunk)) - _TOKENS_PER_CUT
                 if count > max_tokens:
                     prompt.parts[: index + 1] = [text[start:]]
                     return count
         return None
 
     def encode(self, prompt: RenderedPrompt) -> list[int]:
-        tokens, encode = list[int](), self._tokenizer.encode_escaped
+        tokens, encode, field = list[int](), self._tokenizer.encode_escaped, prompt.source_field
         for part in prompt.parts:
-            tokens += [part] if isinstance(part, int) else encode(_checked(part, prompt))
+            tokens += [part] if isinstance(part, int) else encode(check_utf8(part, field))
         before, after = self.special_ids(prompt, tokens[:1])
         return before + tokens + after
 
@@ -55,7 +55,7 @@ class PromptEncoder:
                 text = self._tokenizer.piece(part).text
                 spans.append((part, offset, offset + len(text.encode())))
             else:
-                text = self._tokenizer.escaper.unescape(_checked(part, prompt))
+                text = self._tokenizer.escaper.unescape(check_utf8(part, prompt.source_field))
                 spans += self._to_bytes(self._tokenizer.encode_with_offsets(part), text, offset)
             texts.append(text)
             offset += len(text.encode())
@@ -76,12 +76,3 @@ class PromptEncoder:
                 end = start  # SentencePiece added this space, which is not in the text.
             result.append((token, start, previous_end := max(start, end)))
         return result
-
-
-def _checked(text: str, prompt: RenderedPrompt) -> str:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        message = "The text holds half of a surrogate pair."
-        raise invalid_request(message, prompt.source_field) from error
-    return text

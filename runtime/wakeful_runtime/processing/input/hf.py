@@ -4,7 +4,6 @@ from functools import cached_property
 
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_runtime.processing.input.preprocessor import InputPreprocessor
-from wakeful_runtime.processing.input.preprocessor import ProcessedPrompt as ProcessedPrompt
 from wakeful_runtime.processing.structured_output.compiler import GrammarCompiler
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import compress, islice
+from itertools import compress, count, islice
 
 from tokenizers import Encoding
 
 from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.contract.vectors import EmbedRequest, RerankRequest
 from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
+from wakeful_runtime.processing.tokenizer.base import check_utf8
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 
 _BATCH_SIZE = 32
@@ -72,27 +73,19 @@ class PoolingInputProcessor:
         """
         if (excess := len(encoding) - self._max_length) <= 0:
             return PoolingInput(encoding.ids, encoding.type_ids, self._prompt_length)
-        text_indexes = encoding.sequence_ids
-        first, second = text_indexes.count(0), text_indexes.count(1)
+        sequence_ids = encoding.sequence_ids  # 0 or 1 for a text's token, None for a special one.
+        first, second = sequence_ids.count(0), sequence_ids.count(1)
         budget = max(first + second - excess, 0)
         shorter = min(first, second, budget // 2)
-        left = [budget - shorter, shorter] if first > second else [shorter, budget - shorter]
-        is_kept = []
-        for text in text_indexes:
-            is_kept.append(text is None or left[text] > 0)
-            if text is not None:
-                left[text] -= 1
-        ids, token_type_ids = (
-            list(compress(x, is_kept)) for x in (encoding.ids, encoding.type_ids)
-        )
-        return PoolingInput(ids, token_type_ids, self._prompt_length)
+        quotas = [budget - shorter, shorter] if first > second else [shorter, budget - shorter]
+        positions = [count(), count()]
+        is_kept = [text is None or next(positions[text]) < quotas[text] for text in sequence_ids]
+        ids, type_ids = (list(compress(x, is_kept)) for x in (encoding.ids, encoding.type_ids))
+        return PoolingInput(ids, type_ids, self._prompt_length)
 
     def _bounded(self, text: str, field: str) -> str:
         """Returns the text, or a prefix that is already too long, to avoid tokenizing a book."""
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise invalid_request("A text holds half of a surrogate pair.", field) from error
+        check_utf8(text, field)
         text = text.lower() if self._pipeline.lowercases else text
         enough = self._max_length + _TOKENS_PER_CUT
         end = enough * _CHARACTERS_PER_TOKEN

@@ -94,9 +94,8 @@ def _activation(activations: tuple[str, ...], path: str | None) -> str:
     """Returns the activation that a class path names. The first one is the default."""
     name = path.rpartition(".")[2] if path else activations[0]
     if name not in activations:
-        raise unsupported_model(
-            f"The model's activation {path} is none of {', '.join(activations)}."
-        )
+        message = f"The model's activation {path} is none of {', '.join(activations)}."
+        raise unsupported_model(message)
     return name
 
 
@@ -137,9 +136,8 @@ def _read_later_modules(folder: Path, task: Task) -> list[PipelineModule]:
 
 def _poolings(config: dict[str, Any]) -> tuple[str, ...]:
     if not config:
-        raise unsupported_model(
-            f"The model's Pooling has no {CONFIG}. Copy the whole folder again."
-        )
+        message = f"The model's Pooling has no {CONFIG}. Copy the whole folder again."
+        raise unsupported_model(message)
     # Older files have a flag for each, such as pooling_mode_cls_token.
     flagged = [
         name
@@ -149,7 +147,6 @@ def _poolings(config: dict[str, Any]) -> tuple[str, ...]:
     named = config.get("pooling_mode") or flagged or "mean"
     names = (named,) if isinstance(named, str) else tuple(named)
     if unknown := set(names) - set(_POOLINGS):
-        raise unsupported_model(
-            f"The model's pooling {min(unknown)} is none of {', '.join(_POOLINGS)}."
-        )
+        message = f"The model's pooling {min(unknown)} is none of {', '.join(_POOLINGS)}."
+        raise unsupported_model(message)
     return names

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -21,21 +21,17 @@ class _Decoder(Protocol):
 
 
 class PoolingService:
-    def __init__(
-        self, input_processor: PoolingInputProcessor, pipeline: PoolingPipeline, compute: Compute
-    ) -> None:
-        self._input_processor = input_processor
+    def __init__(self, inputs: PoolingInputProcessor, pipeline: PoolingPipeline, compute: Compute):
+        self._inputs = inputs
         self._pipeline = pipeline
         self._compute = compute
 
     @classmethod
-    def of_decoder(
-        cls, input_processor: PoolingInputProcessor, decoder: _Decoder
-    ) -> "PoolingService":
-        return cls(input_processor, PoolingPipeline(), partial(_embed_each, decoder))
+    def of_decoder(cls, inputs: PoolingInputProcessor, decoder: _Decoder) -> Self:
+        return cls(inputs, PoolingPipeline(), partial(_embed_each, decoder))
 
     async def embed(self, request: EmbedRequest) -> Embeddings:
-        inputs = await asyncio.to_thread(self._input_processor.encode_inputs, request)
+        inputs = await asyncio.to_thread(self._inputs.encode_inputs, request)
         vectors = await self._compute_finite(inputs, request.adapter)
         if (request.dimensions or 0) > vectors.shape[1]:
             message = f"The model's vectors have only {vectors.shape[1]} dimensions."
@@ -43,16 +39,15 @@ class PoolingService:
         vectors = vectors[:, : request.dimensions or self._pipeline.dimensions]
         if self._pipeline.normalizes if request.normalize is None else request.normalize:
             vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
-        return Embeddings.model_construct(
-            vectors=vectors.tolist(), prompt_tokens=_num_tokens(inputs)
-        )
+        num_tokens = sum(len(each.ids) for each in inputs)
+        return Embeddings.model_construct(vectors=vectors.tolist(), prompt_tokens=num_tokens)
 
     async def rerank(self, request: RerankRequest) -> Ranking:
-        pairs = await asyncio.to_thread(self._input_processor.encode_pairs, request)
+        pairs = await asyncio.to_thread(self._inputs.encode_pairs, request)
         scores = (await self._compute_finite(pairs, None))[:, 0].astype(np.float64)
         if self._pipeline.squashes if request.squashes is None else request.squashes:
             scores = np.exp(-np.logaddexp(0, -scores))
-        return Ranking(scores=scores.tolist(), prompt_tokens=_num_tokens(pairs))
+        return Ranking(scores=scores.tolist(), prompt_tokens=sum(len(pair.ids) for pair in pairs))
 
     async def _compute_finite(self, inputs: list[PoolingInput], adapter: str | None) -> Floats:
         rows = await self._compute(inputs, adapter)
@@ -70,7 +65,3 @@ async def _embed_each(decoder: _Decoder, inputs: list[PoolingInput], adapter: st
     finally:
         for task in tasks:
             task.cancel()
-
-
-def _num_tokens(inputs: list[PoolingInput]) -> int:
-    return sum(len(each.ids) for each in inputs)

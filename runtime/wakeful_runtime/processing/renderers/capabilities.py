@@ -5,7 +5,7 @@ import logging
 from functools import cached_property
 from typing import Any
 
-from wakeful_runtime.processing.renderers.chat_template import ChatTemplate, TemplateMessage
+from wakeful_runtime.processing.renderers.chat_template import ChatTemplate
 from wakeful_runtime.processing.tool_parsers.formats import NATIVE_FORMATS, ToolCallFormat
 from wakeful_runtime.processing.tool_parsers.response_template import (
     ResponseTemplateParser,
@@ -21,20 +21,11 @@ _PARAMETERS = {
     "properties": {"place": {"type": "string", "description": "Where"}},
     "required": ["place"],
 }
-_TOOLS = [
-    {
-        "type": "function",
-        "function": {"name": _NAME, "description": _DESCRIPTION, "parameters": _PARAMETERS},
-    }
-]
-_QUESTION: TemplateMessage = {"role": "user", "content": "Hello"}
+_FUNCTION = {"name": _NAME, "description": _DESCRIPTION, "parameters": _PARAMETERS}
+_TOOLS = [{"type": "function", "function": _FUNCTION}]
+_QUESTION = {"role": "user", "content": "Hello"}
 _CALL = {"id": _ID, "type": "function", "function": {"name": _NAME, "arguments": _ARGUMENTS}}
-_TOOL_MESSAGE: TemplateMessage = {
-    "role": "tool",
-    "name": _NAME,
-    "tool_call_id": _ID,
-    "content": _RESULT,
-}
+_TOOL_MESSAGE = {"role": "tool", "name": _NAME, "tool_call_id": _ID, "content": _RESULT}
 
 
 class TemplateCapabilities:
@@ -67,6 +58,7 @@ class TemplateCapabilities:
 
     @cached_property
     def call_format(self) -> ToolCallFormat | None:
+        """The known format in which the template writes the sample's call, if any."""
         if not self._supports_tools:
             return None
         text = self._sample.replace(f"[CALL_ID]{_ID}", "")
@@ -100,5 +92,9 @@ class TemplateCapabilities:
         return self._render_sample(calls=1)
 
     def _render_sample(self, calls: int) -> str:
-        request = {"role": "assistant", "content": "", "tool_calls": [_CALL] * calls}
+        request: dict[str, Any] = {
+            "role": "assistant",
+            "content": "",
+            "tool_calls": [_CALL] * calls,
+        }
         return self.template.try_render([_QUESTION, request, *[_TOOL_MESSAGE] * calls], _TOOLS)

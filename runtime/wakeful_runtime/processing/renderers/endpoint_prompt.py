@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from wakeful_api.contract.chat import ChatMessage
 from wakeful_api.contract.errors import invalid_request
@@ -18,9 +19,7 @@ _VARIABLE = re.compile(rf"\{{(\{{{_NAME}\}})\}}|\{{({_NAME})\}}")
 class EndpointPrompt:
     def __init__(self, fixed: Sequence[PromptMessage]) -> None:
         self._fixed = fixed
-        self._variables = list(
-            dict.fromkeys(name for each in fixed for name in _variables_in(each))
-        )
+        self._variables = list(dict.fromkeys(chain.from_iterable(map(_variables_in, fixed))))
 
     @property
     def signature(self) -> Signature | None:
@@ -38,9 +37,8 @@ class EndpointPrompt:
             before, (question, *after) = given[: user_indexes[-1]], given[user_indexes[-1] :]
             values[self._variables[0]] = question.content
         if missing := [name for name in self._variables if name not in values]:
-            raise invalid_request(
-                f"The endpoint's prompt needs a value for {missing[0]}.", "columns"
-            )
+            message = f"The endpoint's prompt needs a value for {missing[0]}.", "columns"
+            raise invalid_request(message)
         filled = [ChatMessage(role=each.role, content=_fill(each, values)) for each in self._fixed]
         # The chat's history goes after any fixed examples, and before the fixed question.
         is_question = [each.role != "system" and bool(_variables_in(each)) for each in self._fixed]

@@ -82,7 +82,7 @@ class _Parser:
             self._match(_SPACE)
             self._expect("::=")
             rules[name[0]] = self._alternation(depth=0)
-            if self._source[self._position : self._position + 1] not in "\r\n":
+            if self._peek() not in "\r\n":
                 self._fail("expected the end of the rule")
         for used, position in self._first_uses.items():
             if used not in rules:
@@ -168,13 +168,14 @@ class _Parser:
                 self._fail(f"{escape[0]} is no character")
             return number
         is_escaped = self._accept("\\")
-        character = self._source[self._position : self._position + 1] or self._fail(
-            "it ends too soon"
-        )
+        character = self._peek() or self._fail("it ends too soon")
         if is_escaped:
             character = _ESCAPES.get(character) or self._fail(f"\\{character} is no escape")
         self._position += 1
         return ord(character)
+
+    def _peek(self) -> str:
+        return self._source[self._position : self._position + 1]
 
     def _match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if match := pattern.match(self._source, self._position):

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
+from wakeful_api.contract.errors import invalid_request
 from wakeful_api.contract.generation import Piece
 from wakeful_runtime.processing.tokenizer.escaping import TokenEscaper
 from wakeful_runtime.processing.tokenizer.fim import FIM_TAGS
@@ -11,6 +12,12 @@ from wakeful_runtime.processing.tool_parsers.formats import TAGS
 
 SEPARATOR = "\x02"
 """No vocabulary merges this with what follows, so text after it is tokenized as a continuation."""
+
+_VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {
+    chr(0x100 + rank): byte for rank, byte in enumerate(sorted({*range(256)} - {*_VISIBLE}))
+}
+"""A byte-level vocabulary writes a visible byte as itself, and the others from U+0100 on."""
 
 TokenSpan = tuple[int, int, int]
 """A token id, and where the token starts and ends in a text."""
@@ -86,6 +93,15 @@ class BaseTokenizer(ABC):
     @abstractmethod
     def detokenizer(self, *, continues_text: bool) -> Detokenizer:
         """The first token keeps its leading space only if the stream continues a text."""
+
+
+def check_utf8(text: str, field: str) -> str:
+    """JSON can carry a lone surrogate, which no tokenizer accepts."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise invalid_request("The text holds half of a surrogate pair.", field) from error
+    return text
 
 
 def _is_tag(content: str, template_text: str) -> bool:

@@ -30,9 +30,8 @@ class FimFormat:
         suffix = self.suffix + escape(infill.suffix)
         if self.middle is None:
             return files + suffix + self.prefix + escape(infill.prefix + beginning)
-        return (
-            files + self.prefix + escape(infill.prefix) + suffix + self.middle + escape(beginning)
-        )
+        prefix = self.prefix + escape(infill.prefix)
+        return files + prefix + suffix + self.middle + escape(beginning)
 
 
 FIM_FORMATS = {

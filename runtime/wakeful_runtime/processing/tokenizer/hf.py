@@ -1,5 +1,7 @@
 """The tokenizer of a Hugging Face model folder, over the tokenizers library."""
 
+import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -7,11 +9,11 @@ from typing import Any
 from tokenizers import models
 
 from wakeful_runtime.model_store.files import CONFIG, read_json
+from wakeful_runtime.processing.tokenizer import base
 from wakeful_runtime.processing.tokenizer.aliased import AliasedTokenizer
-from wakeful_runtime.processing.tokenizer.base import AddedTokenInfo, BaseTokenizer, TokenSpan
 from wakeful_runtime.processing.tokenizer.hf_loader import load_backend_tokenizer
-from wakeful_runtime.processing.tokenizer.token_bytes import token_bytes
 
+_FALLBACK_BYTE = re.compile("<0x([0-9A-Fa-f]{2})>")
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 # More invalid characters in a row than this will never become valid, and re-decoding is slow.
 _MAX_HELD_BACK = 64
@@ -19,7 +21,7 @@ _MAX_HELD_BACK = 64
 _DECODE_BATCH = 1024
 
 
-class HfTokenizer(BaseTokenizer):
+class HfTokenizer(base.BaseTokenizer):
     def __init__(self, folder: Path, *, trust_remote_code: bool = False) -> None:
         model_config = read_json(folder / CONFIG)
         config = read_json(folder / "tokenizer_config.json")
@@ -33,7 +35,10 @@ class HfTokenizer(BaseTokenizer):
         templates = _read_chat_templates(folder, config)
         added = backend.get_added_tokens_decoder()
         super().__init__(
-            {id_: AddedTokenInfo(token.content, token.special) for id_, token in added.items()},
+            {
+                id_: base.AddedTokenInfo(token.content, token.special)
+                for id_, token in added.items()
+            },
             template_text="".join(templates.values()),
         )
         self.backend_tokenizer = backend
@@ -63,14 +68,13 @@ class HfTokenizer(BaseTokenizer):
         return is_known and token not in self.special_tokens
 
     def bytes_of(self, token: int) -> bytes:
-        return token_bytes(self.backend_tokenizer, [token], self.context_ids)[0]
+        return self._decode_bytes([token])[0]
 
     def vocab_bytes(self, vocab_size: int) -> list[bytes]:
         """Returns `bytes_of` every id. It is slow, so call it off the event loop."""
         result: list[bytes] = []
         for start in range(0, vocab_size, _DECODE_BATCH):
-            batch = range(start, min(start + _DECODE_BATCH, vocab_size))
-            result += token_bytes(self.backend_tokenizer, batch, self.context_ids)
+            result += self._decode_bytes(range(start, min(start + _DECODE_BATCH, vocab_size)))
         return result
 
     def encode(self, text: str) -> list[int]:
@@ -87,7 +91,7 @@ class HfTokenizer(BaseTokenizer):
     def encode_escaped(self, text: str) -> list[int]:
         return self._aliased.encode(text) if self.needs_aliases(text) else self.encode(text)
 
-    def encode_with_offsets(self, text: str) -> list[TokenSpan]:
+    def encode_with_offsets(self, text: str) -> list[base.TokenSpan]:
         if self.needs_aliases(text):
             return self._aliased.encode_with_offsets(text)
         (encoding,) = self.backend_tokenizer.encode_batch([text], add_special_tokens=False)
@@ -109,6 +113,18 @@ class HfTokenizer(BaseTokenizer):
     @cached_property
     def _aliased(self) -> AliasedTokenizer:
         return AliasedTokenizer(self.backend_tokenizer, self.control_ids, self.escaper)
+
+    def _decode_bytes(self, tokens: Sequence[int]) -> list[bytes]:
+        """Decodes each token after `context_ids`, to keep its leading space."""
+        backend, context = self.backend_tokenizer, self.context_ids
+        start = len(backend.decode(context))
+        texts = backend.decode_batch([[*context, id_] for id_ in tokens], skip_special_tokens=False)
+        return [
+            _raw_bytes(backend.id_to_token(token) or "", text[start:])
+            if _REPLACEMENT in text
+            else text[start:].encode()
+            for token, text in zip(tokens, texts, strict=True)
+        ]
 
     def _named_id(self, name: str) -> int | None:
         content = self.named_tokens.get(name)
@@ -157,6 +173,15 @@ class HfDetokenizer:
             if text.startswith(prefix):
                 break
         return text[len(prefix) :]
+
+
+def _raw_bytes(piece: str, text: str) -> bytes:
+    """The library decodes only to text, so a partial character is read from the token's piece."""
+    if match := _FALLBACK_BYTE.fullmatch(piece):
+        return bytes.fromhex(match[1])
+    if all(character in base.BYTE_OF for character in piece):
+        return bytes(base.BYTE_OF[character] for character in piece)
+    return text.encode()
 
 
 def _read_chat_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:

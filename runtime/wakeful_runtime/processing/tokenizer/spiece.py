@@ -42,12 +42,9 @@ def load(
     defaults = {name: getattr(trainer, field) for name, field in _DEFAULT_NAMES.items()}
     named = defaults | named
     named = {name: text for name, text in named.items() if tokenizer.token_to_id(text) is not None}
-    special = [
-        token.piece for token in proto.pieces if token.type in (types.CONTROL, types.UNKNOWN)
-    ]
-    tokenizer.add_special_tokens(
-        [AddedToken(token, normalized=False) for token in (*special, *named.values())]
-    )
+    special = [each.piece for each in proto.pieces if each.type in (types.CONTROL, types.UNKNOWN)]
+    special += named.values()
+    tokenizer.add_special_tokens([AddedToken(text, normalized=False) for text in special])
     return tokenizer, named
 
 

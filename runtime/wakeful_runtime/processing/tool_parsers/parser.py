@@ -173,9 +173,8 @@ class FormatParser:
         return text
 
     def _with_markers(self, text: str) -> str:
-        return "".join(
-            self._marker_of.get(part, part) for part in split_at_tags(text, self._marker_of)
-        )
+        parts = split_at_tags(text, self._marker_of)
+        return "".join(self._marker_of.get(part, part) for part in parts)
 
     def _emit_text(self, text: str) -> None:
         self._delta.text += text.translate(self._marker_texts)

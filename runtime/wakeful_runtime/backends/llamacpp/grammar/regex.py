@@ -75,9 +75,8 @@ class RegexTranslator:
             case "MAX_REPEAT" | "MIN_REPEAT":
                 min_count, max_count, body = value
                 term = f"({self._sequence(body, flags, (False, False))})"
-                return repeated(
-                    term, min_count, None if max_count is _parser.MAXREPEAT else max_count
-                )
+                is_unbounded = max_count is _parser.MAXREPEAT
+                return repeated(term, min_count, None if is_unbounded else max_count)
             case "AT" if str(value) in _ANCHORS and ends[_ANCHORS[str(value)]]:
                 return literal("")
         raise GrammarError(
@@ -102,11 +101,9 @@ class RegexTranslator:
         return f"({' | '.join([char_class(plain), *escapes] if plain or not escapes else escapes)})"
 
 
-def _ranges(kind: str, value: Any, is_in_negated_class: bool) -> Ranges:
+def _ranges(kind: str, value: Any, is_negated: bool) -> Ranges:
     if kind == "CATEGORY":
         name, is_opposite = str(value).rpartition("_")[2], "_NOT_" in str(value)
-        ranges = _CATEGORIES[name] + (
-            _AMBIGUOUS[name] if is_opposite != is_in_negated_class else ()
-        )
+        ranges = _CATEGORIES[name] + (_AMBIGUOUS[name] if is_opposite != is_negated else ())
         return complement(ranges) if is_opposite else ranges
     return () if kind == "NEGATE" else (value,) if kind == "RANGE" else ((value, value),)

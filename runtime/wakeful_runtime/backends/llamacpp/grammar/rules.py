@@ -66,9 +66,9 @@ class FlatGrammar:
             self._pending.append(name)
         return self._numbers[name]
 
-    def _new_rule(self) -> int:
+    def _new_rule(self, options: Iterable[list[Symbol]] = ()) -> int:
         self.options.append([])
-        return len(self.options) - 1
+        return self._add_options(len(self.options) - 1, options)
 
     def _add_options(self, rule: int, options: Iterable[list[Symbol]]) -> int:
         for option in options:
@@ -98,23 +98,19 @@ class FlatGrammar:
                 return self._flatten(only)
             case gbnf.Repetition():
                 return self._repeat(node)
-        return [self._add_options(self._new_rule(), map(self._flatten, node.options))]
+        return [self._new_rule(map(self._flatten, node.options))]
 
     def _repeat(self, node: gbnf.Repetition) -> list[Symbol]:
         body = self._symbols(node.body)
         if len(body) > 1:
-            body = [self._add_options(self._new_rule(), [body])]
+            body = [self._new_rule([body])]
         rest: list[Symbol] = []
         if node.max_count is None:
             rule = self._new_rule()
             rest = [self._add_options(rule, [[*body, rule], []])]
         for _ in range((node.max_count or node.min_count) - node.min_count):
-            rest = [self._add_options(self._new_rule(), [[*body, *rest], []])]
-        return (
-            [self._add_options(self._new_rule(), [body * node.min_count + rest])]
-            if node.min_count
-            else rest
-        )
+            rest = [self._new_rule([[*body, *rest], []])]
+        return [self._new_rule([body * node.min_count + rest])] if node.min_count else rest
 
     def _check_left_recursion(self) -> None:
         nullable = self._nullable_rules()
@@ -141,9 +137,7 @@ class FlatGrammar:
     def _nullable_rules(self) -> set[int]:
         found: set[int] = set()
         waiting: dict[int, list[tuple[int, int]]] = {}
-        tasks = [
-            (rule, position) for rule, options in enumerate(self.options) for position in options
-        ]
+        tasks = [(rule, start) for rule, options in enumerate(self.options) for start in options]
         while tasks:
             rule, position = tasks.pop()
             if (symbol := self.symbols[position]) is None:

@@ -146,10 +146,8 @@ class GuidanceCompiler(GrammarCompiler):
             if self._ll_tokenizer is None:
                 vocab = self._tokenizer.vocab_bytes(self._vocab.size)
                 eos_ids = [token for token in self._tokenizer.eos_ids if 0 <= token < len(vocab)]
-                controls = [*self._vocab.control_ids.values(), *eos_ids]
-                self._ll_tokenizer = bindings.build_tokenizer(
-                    vocab, controls, eos_ids, self._encode
-                )
+                control = [*self._vocab.control_ids.values(), *eos_ids]
+                self._ll_tokenizer = bindings.build_tokenizer(vocab, control, eos_ids, self._encode)
             return self._ll_tokenizer
 
     def _encode(self, text: str) -> list[int]:

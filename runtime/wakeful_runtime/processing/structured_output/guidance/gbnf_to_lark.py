@@ -25,7 +25,8 @@ class _Translator:
         self._pending: list[tuple[str, gbnf.Node, bool]] = []
         self.lines: list[str] = []
         is_one_lexeme = self._is_regular(root := gbnf.RuleRef("root"))
-        self._safe = set() if is_one_lexeme else safe_loops(rules, max_steps)
+        safe = set() if is_one_lexeme else safe_loops(rules, max_steps)
+        self._lexeme_loops = set(filter(self._is_regular, safe))
         self.root = self._write(root, in_lexeme=is_one_lexeme)
         for name, node, in_lexeme in self._pending:
             self.lines.append(f"{name}: {self._write(node, in_lexeme=in_lexeme)}")
@@ -55,9 +56,7 @@ class _Translator:
                 return self._names[key]
             case gbnf.Repetition(max_count=0):
                 return '""'
-            case gbnf.Repetition() if (
-                not in_lexeme and node in self._safe and self._is_regular(node)
-            ):
+            case gbnf.Repetition() if not in_lexeme and node in self._lexeme_loops:
                 return self._define(node, is_lexeme=True)
             case gbnf.Repetition(body, min_count, max_count):
                 # The body gets its own rule, since llguidance limits how deeply groups nest.

@@ -32,14 +32,10 @@ _Item = tuple[_State, frozenset[gbnf.Repetition]]
 """A state that consumes a character, and the loops entered since the previous character."""
 
 
-class _TooLarge(Exception):
-    pass
-
-
 def safe_loops(rules: dict[str, gbnf.Alternation], max_steps: int) -> set[gbnf.Repetition]:
     try:
         return _Nfa(rules, max_steps).safe_loops()
-    except (_TooLarge, RecursionError):
+    except (OverflowError, RecursionError):
         return set()
 
 
@@ -62,13 +58,11 @@ class _Nfa:
             items = self._epsilon_closure(states)
             for characters in {state.characters for state, _ in items}:
                 self._spend(len(items))
-                overlapping = [each for each in items if each[0].characters & characters]
-                views = [
-                    {(loop, loop in entered) for loop in state.loops}
-                    for state, entered in overlapping
-                ]
+                # A loop is unsafe if the states that can consume one character disagree about it.
+                matches = [item for item in items if item[0].characters & characters]
+                views = [{(x, x in entered) for x in state.loops} for state, entered in matches]
                 safe -= {loop for loop, _ in set.union(*views) - set.intersection(*views)}
-                pending.append(frozenset(to for state, _ in overlapping for to in state.successors))
+                pending.append(frozenset(to for state, _ in matches for to in state.successors))
         return safe
 
     def _add(self, node: gbnf.Node, entry: _State, loops: frozenset[gbnf.Repetition]) -> _State:
@@ -86,10 +80,8 @@ class _Nfa:
             case gbnf.Repetition(body, min_count, max_count):
                 self._loops.add(node)
                 again = _State()
-                start.loops, start.successors = (
-                    frozenset([node]),
-                    [again] if min_count else [again, end],
-                )
+                start.loops = frozenset([node])
+                start.successors = [again] if min_count else [again, end]
                 last = self._add(body, again, loops | {node})
                 last.successors += [end] if max_count == 1 else [end, again]
             case gbnf.RuleRef(name) if name in self._open_rules:
@@ -117,7 +109,7 @@ class _Nfa:
     def _spend(self, steps: int) -> None:
         self._steps_left -= steps
         if self._steps_left < 0:
-            raise _TooLarge
+            raise OverflowError("the NFA is too large")
 
 
 def _bits(node: gbnf.CharClass | gbnf.TokenTerm) -> int:
