@@ -37,8 +37,8 @@ class EndpointPrompt:
             before, (question, *after) = given[: user_indexes[-1]], given[user_indexes[-1] :]
             values[self._variables[0]] = question.content
         if missing := [name for name in self._variables if name not in values]:
-            message = f"The endpoint's prompt needs a value for {missing[0]}.", "columns"
-            raise invalid_request(message)
+            message = f"The endpoint's prompt needs a value for {missing[0]}."
+            raise invalid_request(message, "columns")
         filled = [ChatMessage(role=each.role, content=_fill(each, values)) for each in self._fixed]
         # The chat's history goes after any fixed examples, and before the fixed question.
         is_question = [each.role != "system" and bool(_variables_in(each)) for each in self._fixed]

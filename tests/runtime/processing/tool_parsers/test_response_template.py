@@ -22,6 +22,7 @@ from tests.runtime.processing.tool_models import (
     output_processor_of,
     say,
 )
+from wakeful_runtime.processing.tool_parsers import response_template
 
 pytestmark = pytest.mark.slow
 
@@ -89,3 +90,9 @@ def test_a_broken_response_template_is_logged_once_and_spoils_no_chat(tmp_path, 
     preprocessor = make_preprocessor(write_tokenizer(tmp_path, response_template={"fields": 1}))
     assert [say(preprocessor, "At noon").text for _ in range(2)] == ["At noon"] * 2
     assert caplog.text.count("response_template is not valid") == 1
+
+
+def test_the_types_that_skip_transformers_have_no_default_there(monkeypatch):
+    skipped = response_template._TYPES_WITHOUT_DEFAULT
+    monkeypatch.setattr(response_template, "_TYPES_WITHOUT_DEFAULT", ())
+    assert not any(map(response_template.default_response_template, skipped))
