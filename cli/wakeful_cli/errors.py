@@ -1,5 +1,5 @@
-"""What ends a command with a message instead of a traceback."""
+"""The error that ends a command with a message instead of a traceback."""
 
 
 class UserError(Exception):
-    """Something that the user can mend. The message gives the cause and the fix."""
+    """A problem that the user can fix. The message gives the cause and the fix."""

@@ -1,4 +1,4 @@
-"""What to type next."""
+"""Builds the URLs and example `curl` commands that are printed once a model is ready."""
 
 import json
 import shlex
@@ -6,7 +6,7 @@ import shlex
 from wakeful_api.resource.status import Task
 
 _QUESTION = "Why is the sky blue?"
-_CALLS: dict[Task, tuple[str, dict[str, object]]] = {
+_EXAMPLE_REQUESTS: dict[Task, tuple[str, dict[str, object]]] = {
     Task.GENERATE: (
         "chat/completions",
         {"messages": [{"role": "user", "content": _QUESTION}], "max_tokens": 64},
@@ -26,8 +26,10 @@ def base_url(host: str, port: int) -> str:
 
 
 def curl_line(url: str, model: str, *, needs_key: bool, task: Task = Task.GENERATE) -> str:
-    route, fields = _CALLS[task]
-    body = json.dumps({"model": model, **fields}, ensure_ascii=False)
     key = ' -H "Authorization: Bearer $WAKEFUL_API_KEY"' if needs_key else ""
+    if task is Task.RUN:
+        return f"curl {shlex.quote(f'{url}/v2/{model}/runsync')}{key} -d '{{\"input\": {{}}}}'"
+    route, fields = _EXAMPLE_REQUESTS[task]
+    body = json.dumps({"model": model, **fields}, ensure_ascii=False)
     target = shlex.quote(f"{url}/v1/{route}")
     return f"curl {target}{key} -H 'Content-Type: application/json' -d {shlex.quote(body)}"

@@ -1,4 +1,4 @@
-"""The `wakeful` command. Each subcommand imports its own part, so that none pays for another."""
+"""The `wakeful` command. Each subcommand imports its code lazily, to keep startup fast."""
 
 import sys
 from importlib.util import find_spec
@@ -43,8 +43,8 @@ def main() -> None:
         sys.exit(str(error))
 
 
-def _show_version(is_asked: bool) -> None:
-    if is_asked:
+def _show_version(is_requested: bool) -> None:
+    if is_requested:
         from importlib.metadata import version
 
         print(f"wakeful {version('wakeful')}")
@@ -90,7 +90,7 @@ def up(
     ] = 1,
 ) -> None:
     """Run endpoints on this machine, with processes for pods. Follows edits to the manifests."""
-    _need_runtime("up")
+    _require_runtime_extra("up")
     from wakeful_cli.local.command import UpOptions, run
 
     run(UpOptions([*files, *(more_files or [])], host, port, state_dir, keys, secrets_dir, standby))
@@ -104,14 +104,14 @@ def render(files: Files, more_files: MoreFiles = None) -> None:
     run([*files, *(more_files or [])])
 
 
-# It has three servers' flags, in a table of its own.
+# Its flags are those of three servers, and are parsed from the table in serve/flags.py.
 @app.command(
     add_help_option=False,
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
 )
 def serve(context: typer.Context) -> None:
     """Serve one model, with no gateway. Takes the flags of TGI's launcher and llama-server too."""
-    _need_runtime("serve")
+    _require_runtime_extra("serve")
     from wakeful_runtime.utils.imports import importing
 
     with importing():
@@ -123,9 +123,7 @@ def serve(context: typer.Context) -> None:
 @app.command()
 def chat(
     name: Annotated[str | None, Argument(help="The endpoint, if there are several.")] = None,
-    prompt: Annotated[
-        str | None, Option("--prompt", "-p", help="Ask this once, and leave.")
-    ] = None,
+    prompt: Annotated[str | None, Option("--prompt", "-p", help="Ask this once, and exit.")] = None,
     system: Annotated[str | None, Option("--system", "-s", help="A system message.")] = None,
     temperature: Annotated[float | None, Option(min=0, help="0 is greedy.")] = None,
     max_tokens: Annotated[int | None, Option(min=1, help="The longest answer.")] = None,
@@ -172,7 +170,7 @@ def gateway() -> None:
     run()
 
 
-def _need_runtime(command: str) -> None:
+def _require_runtime_extra(command: str) -> None:
     if missing := [name for name in ("torch", "transformers", "llvmlite") if not find_spec(name)]:
         raise UserError(
             f"wakeful {command} needs the runtime extra ({', '.join(missing)} not found)."

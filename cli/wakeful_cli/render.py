@@ -5,10 +5,12 @@ import sys
 import yaml
 
 from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import PoolKey
+from wakeful_api.resource.standby import StandbyPool
 from wakeful_api.resource.status import FailureReason
 from wakeful_cli.errors import UserError
-from wakeful_cli.manifests.loader import Entry, PoolEntry, load_manifests
+from wakeful_cli.manifests.loader import Entry, load_manifests
 from wakeful_cli.manifests.sources import ManifestReader
 from wakeful_operator.controller.observed import Observed
 from wakeful_operator.controller.plan import PlanState, plan
@@ -31,19 +33,19 @@ def run(names: list[str]) -> None:
         loaded.require_an_endpoint(names)
     for note in loaded.notes:
         print(note, file=sys.stderr)
-    neighbourhood = RouteIndex(lambda _: None)
+    routes = RouteIndex(lambda _: None)
     for key, entry in loaded.entries.items():
-        neighbourhood.note(key, entry.endpoint)
-    designs = {key: _design(entry) for key, entry in loaded.pools.items()}
-    objects = [template.pod for template in designs.values()]
+        routes.note(key, entry.resource)
+    templates = {key: _standby_template(entry) for key, entry in loaded.pools.items()}
+    objects = [template.pod for template in templates.values()]
     for entry in loaded.entries.values():
-        objects += _objects(entry, neighbourhood.routing(entry.endpoint))
-        _warn_if_unserved(entry, designs)
+        objects += _planned_objects(entry, routes.routing(entry.resource))
+        _warn_if_pool_cannot_serve(entry, templates)
     yaml.dump_all(objects, sys.stdout, _Dumper, sort_keys=False, width=2**16)
 
 
-def _objects(entry: Entry, routing: ResolvedRoutes) -> list[Manifest]:
-    planned = plan(entry.endpoint, Observed(now=0, routing=routing), Installation(), PlanState())
+def _planned_objects(entry: Entry[InferenceEndpoint], routing: ResolvedRoutes) -> list[Manifest]:
+    planned = plan(entry.resource, Observed(now=0, routing=routing), Installation(), PlanState())
     place, ready = entry.document.place(("spec",)), planned.status.condition("Ready")
     if ready and ready.reason == FailureReason.INVALID_SPEC:
         raise UserError(f"{place}: {ready.message}")
@@ -55,23 +57,24 @@ def _objects(entry: Entry, routing: ResolvedRoutes) -> list[Manifest]:
     return [change.manifest for change in planned.changes]
 
 
-def _design(entry: PoolEntry) -> StandbyTemplate:
-    """The operator makes `size` copies of its pod."""
-    blueprint = ResolvedPool.of(entry.pool.to_manifest(), Installation(), operator_key="")
-    if blueprint.failure:
-        raise UserError(f"{entry.document.place(('spec',))}: {blueprint.failure.message}")
-    assert blueprint.template is not None
-    return blueprint.template
+def _standby_template(entry: Entry[StandbyPool]) -> StandbyTemplate:
+    """Only one pod is printed for a pool, though the operator makes `size` copies of it."""
+    resolved = ResolvedPool.of(entry.resource.to_manifest(), Installation(), operator_key="")
+    if resolved.failure:
+        raise UserError(f"{entry.document.place(('spec',))}: {resolved.failure.message}")
+    assert resolved.template is not None
+    return resolved.template
 
 
-def _warn_if_unserved(entry: Entry, designs: dict[PoolKey, StandbyTemplate]) -> None:
-    endpoint, installation = entry.endpoint, Installation()
+def _warn_if_pool_cannot_serve(
+    entry: Entry[InferenceEndpoint], templates: dict[PoolKey, StandbyTemplate]
+) -> None:
+    endpoint, installation = entry.resource, Installation()
     name = endpoint.spec.standby_pool
-    template = designs.get(PoolKey(endpoint.metadata.namespace, name or ""))
+    template = templates.get(PoolKey(endpoint.metadata.namespace, name or ""))
     if template and endpoint.spec.has_replicas:
-        shape = PodShape.of(
-            build_pod_template(endpoint, installation), installation.gpu.resource_name
-        )
+        pod = build_pod_template(endpoint, installation)
+        shape = PodShape.of(pod, installation.gpu.resource_name)
         if mismatch := shape.mismatch(template.shape):
             place = entry.document.place(("spec", "standbyPool"))
             print(f"{place}: {name} cannot serve it. {mismatch.message}", file=sys.stderr)

@@ -1,5 +1,6 @@
-"""Lines for a person to read, and download progress below them."""
+"""Prints messages for the user, with download progress bars below them."""
 
+import logging
 import sys
 from typing import TYPE_CHECKING
 
@@ -12,23 +13,34 @@ _PERCENT_STEP = 10
 
 
 class Terminal:
-    """Draws bars on a terminal, and elsewhere prints a line for each tenth of a download."""
+    """Where standard output is no terminal, it prints a line for each tenth of a download."""
 
-    def __init__(self) -> None:
+    def __init__(self, logger: logging.Logger | None = None) -> None:
+        """With a `logger`, messages are logged instead of printed."""
+        self._logger = logger
         self._progress: Progress | None = None
         self._bars: dict[str, TaskID] = {}
         self._steps: dict[str, int] = {}
 
     def say(self, line: str) -> None:
+        if self._logger:
+            self._logger.info("%s", line)
+            return
         try:
             print(line, flush=True)
-        except OSError:  # nobody is reading, which is no reason to stop serving
+        except OSError:  # The pipe has closed, which is no reason to stop serving.
             sys.stdout = None
 
+    def error(self, line: str) -> None:
+        if self._logger:
+            self._logger.error("%s", line)
+        else:
+            print(line, file=sys.stderr, flush=True)
+
     def show_download(self, label: str, download: Download | None) -> None:
-        """None ends the display for this label."""
+        """A `download` of None removes the label's bar."""
         if download is None:
-            self._end(label)
+            self._remove(label)
         elif sys.stdout and sys.stdout.isatty():
             self._draw(label, download)
         elif self._steps.get(label) != (step := download.percent // _PERCENT_STEP):
@@ -38,7 +50,7 @@ class Terminal:
 
     def close(self) -> None:
         for label in list(self._bars):
-            self._end(label)
+            self._remove(label)
 
     def _draw(self, label: str, download: Download) -> None:
         if self._progress is None:
@@ -48,7 +60,7 @@ class Terminal:
             self._bars[label] = self._progress.add_task(label, completed=done, total=total)
         self._progress.update(self._bars[label], completed=done, total=total)
 
-    def _end(self, label: str) -> None:
+    def _remove(self, label: str) -> None:
         self._steps.pop(label, None)
         if self._progress and label in self._bars:
             self._progress.remove_task(self._bars.pop(label))

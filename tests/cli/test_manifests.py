@@ -23,7 +23,7 @@ def read(content):
 
 def only_endpoint(content):
     [entry] = read(content).entries.values()
-    return entry.endpoint
+    return entry.resource
 
 
 def listed(*documents):

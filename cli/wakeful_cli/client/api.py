@@ -1,4 +1,4 @@
-"""The server at the other end. Whatever goes wrong becomes a `UserError`."""
+"""An HTTP client for a gateway or `wakeful serve`. Every failure becomes a `UserError`."""
 
 import json
 import re
@@ -10,10 +10,12 @@ from urllib.error import HTTPError, URLError
 from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
+from wakeful_api.http.sse import DONE, SseDecoder
+from wakeful_api.http.urls import is_http_url
 from wakeful_cli.errors import UserError
 
 _LIST_TIMEOUT_S = 30
-# A terminal would obey these, and a model or a resource's author could write them.
+# A terminal would act on control characters, which a model or a resource's author can supply.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -32,32 +34,27 @@ class ApiClient:
         url = url.strip().rstrip("/").removesuffix("/v1")
         self.url = url if "://" in url else f"http://{url}"
         self._api_key = (api_key or "").strip()
-        try:
-            parts = urlsplit(self.url)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError
-        except ValueError:
-            raise UserError(f"--url: {url!r} is not like http://localhost:8080.") from None
+        if not is_http_url(self.url):
+            raise UserError(f"--url: {url!r} is not like http://localhost:8080.")
         if not (self._api_key.isascii() and self._api_key.isprintable()):
             raise UserError("--api-key: a key has only printable ASCII characters.")
-        is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
+        is_local = urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1")
         self._opener = build_opener(ProxyHandler({} if is_local else None))
 
     def get(self, path: str) -> Any:
-        with self._open(path, None, _LIST_TIMEOUT_S) as reply:
-            return json.load(reply)
+        with self._open(path, None, _LIST_TIMEOUT_S) as response:
+            return json.load(response)
 
     def stream(self, path: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """Waits as long as the gateway holds the request. Closing it cancels the work."""
-        with self._open(path, json.dumps(body).encode(), None) as reply:
-            for line in reply:
-                if line.strip() == b"data: [DONE]":
+        decoder = SseDecoder()
+        with self._open(path, json.dumps(body).encode(), timeout=None) as response:
+            for data in (data for line in response for data in decoder.feed(line)):
+                if data == DONE:
                     return
-                if line.startswith(b"data:"):
-                    event = json.loads(line.removeprefix(b"data:"))
-                    if "error" in event:
-                        raise UserError(printable(event["error"]["message"]))
-                    yield event
+                if "error" in (event := json.loads(data)):
+                    raise UserError(printable(event["error"]["message"]))
+                yield event
         raise UserError("The connection closed before the answer was complete.")
 
     @contextmanager
@@ -66,10 +63,10 @@ class ApiClient:
         if self._api_key:
             request.add_unredirected_header("Authorization", f"Bearer {self._api_key}")
         try:
-            with self._opener.open(request, timeout=timeout) as reply:
-                yield reply
+            with self._opener.open(request, timeout=timeout) as response:
+                yield response
         except HTTPError as error:
-            raise self._refusal(error) from None
+            raise self._status_error(error) from None
         except URLError as error:
             raise UserError(
                 f"Nothing answers at {self.url} ({error.reason}). Start `wakeful up`, or give the"
@@ -80,7 +77,7 @@ class ApiClient:
         except ValueError:
             raise UserError(f"{self.url} does not answer as a Wakeful server does.") from None
 
-    def _refusal(self, error: HTTPError) -> HttpStatusError:
+    def _status_error(self, error: HTTPError) -> HttpStatusError:
         message = f"{self.url} answered {error.code} {error.reason}."
         with error, suppress(ValueError, LookupError, TypeError):
             message = json.load(error)["error"]["message"]

@@ -9,18 +9,17 @@ from wakeful_api.resource.status import WAKE_STAGES, EndpointStatus, Phase, Wake
 from wakeful_cli.client.api import ApiClient, HttpStatusError, printable
 
 _HEADINGS = ("NAMESPACE", "NAME", "PHASE", "READY", "MODEL", "ENGINE", "WEIGHTS", "LAST WAKE")
-_WAKE_HEADINGS = (
-    *("LAST WAKE OF", "FROM"),
-    *("DECIDE", "SCHEDULE", "START", "IMPORT", "LOAD", "FIRST TOKEN", "TOTAL"),
-)
-_AT_REST = (Phase.READY, Phase.SLEEPING)
+_STAGE_HEADINGS = ("DECIDE", "SCHEDULE", "START", "IMPORT", "LOAD", "FIRST TOKEN")
+_WAKE_HEADINGS = ("LAST WAKE OF", "FROM", *_STAGE_HEADINGS, "TOTAL")
+_STEADY_PHASES = (Phase.READY, Phase.SLEEPING)
 
 
-def run(server: ApiClient, name: str | None, *, as_json: bool) -> None:
+def run(client: ApiClient, name: str | None, *, as_json: bool) -> None:
     try:
-        items = _endpoints(server, name)
-    except HttpStatusError as refusal:
-        if refusal.status != 404 or not (models := _lone_models(server)):
+        path = f"/endpoints/{quote(name, safe='')}" if name else "/endpoints"
+        items = [client.get(path)] if name else client.get(path)["items"]
+    except HttpStatusError as error:
+        if error.status != 404 or not (models := _standalone_models(client)):
             raise
         listing = "\n".join(f"{printable(model)} is served, with no gateway." for model in models)
         return print(json.dumps({"models": models}, indent=2) if as_json else listing)
@@ -30,25 +29,22 @@ def run(server: ApiClient, name: str | None, *, as_json: bool) -> None:
     return print(printable("\n".join(lines)) if items else "There are no endpoints.")
 
 
-def _endpoints(server: ApiClient, name: str | None) -> list[dict[str, Any]]:
-    if name:
-        return [server.get(f"/endpoints/{quote(name, safe='')}")]
-    return list(server.get("/endpoints")["items"])
-
-
-def _lone_models(server: ApiClient) -> list[str]:
+def _standalone_models(client: ApiClient) -> list[str]:
     """The models of a `wakeful serve`, which has no endpoints. Empty for a gateway."""
     try:
-        server.get("/endpoints")
+        client.get("/endpoints")
     except HttpStatusError:
-        server.get("/health")
-        return [model["id"] for model in server.get("/v1/models")["data"]]
+        client.get("/health")
+        return [model["id"] for model in client.get("/v1/models")["data"]]
     return []
 
 
 def _lines(items: list[dict[str, Any]], *, is_detailed: bool) -> Iterator[str]:
     statuses = [(item, EndpointStatus.read(item["status"])) for item in items]
-    rows = [_HEADINGS, *((i["namespace"], i["name"], *_cells(status)) for i, status in statuses)]
+    rows = [
+        _HEADINGS,
+        *((i["namespace"], i["name"], *_endpoint_cells(status)) for i, status in statuses),
+    ]
     yield from _table(rows)
     if wakes := [(item, status.last_wake) for item, status in statuses if status.last_wake]:
         yield ""
@@ -56,7 +52,7 @@ def _lines(items: list[dict[str, Any]], *, is_detailed: bool) -> Iterator[str]:
     for item, status in statuses:
         if is_detailed and status.engine_reason:
             yield f"\nWhy this engine: {status.engine_reason}"
-        for reason, message in _troubles(status).items():
+        for reason, message in _problems(status).items():
             yield f"\n{item['name']}.{item['namespace']}: {reason}: {message}"
 
 
@@ -76,7 +72,7 @@ def _wake_cells(item: dict[str, Any], wake: Wake) -> tuple[str, ...]:
     )
 
 
-def _cells(status: EndpointStatus) -> tuple[str, ...]:
+def _endpoint_cells(status: EndpointStatus) -> tuple[str, ...]:
     phase, model = status.phase or "-", status.model
     stages = status.last_wake.stages() if status.last_wake else {}
     wake = sum(stages.values()) if stages else status.last_wake_seconds
@@ -93,10 +89,10 @@ def _cells(status: EndpointStatus) -> tuple[str, ...]:
     )
 
 
-def _troubles(status: EndpointStatus) -> dict[str, str]:
+def _problems(status: EndpointStatus) -> dict[str, str]:
     ready, progressing = status.condition("Ready"), status.condition("Progressing")
     shown = [ready] if ready and ready.status != "True" else []
-    if progressing and status.phase not in _AT_REST:
+    if progressing and status.phase not in _STEADY_PHASES:
         shown.append(progressing)
     others = map(status.condition, ("Routed", "Standby"))
     shown += [each for each in others if each and each.status == "False"]

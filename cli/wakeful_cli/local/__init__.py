@@ -1,1 +1,1 @@
-"""Local mode: what a cluster does for the operator and the gateway, done with processes."""
+"""`wakeful up`: the real controller and gateway, over an in-process cluster."""

@@ -1,4 +1,4 @@
-"""What a spec means with no cluster. Each field is honoured, refused, or reported by name."""
+"""Adapts a spec to local mode. Each field is honoured, refused, or named in a warning."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,21 +16,21 @@ from wakeful_cli.local.node.pod import WORKING_FOLDER
 from wakeful_cli.manifests.loader import Entry
 
 _NO_EFFECT = "has no effect without a cluster"
-_MARKERS = ("config.json", "adapter_config.json")
+_MODEL_FILES = ("config.json", "adapter_config.json")
 
 
-def adapt(entry: Entry) -> Manifest:
+def adapt(entry: Entry[InferenceEndpoint]) -> Manifest:
     """The endpoint to run, with its folders made absolute. Raises `UserError`."""
-    document, manifest = entry.document, entry.endpoint.to_manifest()
+    document, manifest = entry.document, entry.resource.to_manifest()
     del manifest["status"]
     spec = manifest["spec"]
-    for holder in (spec, spec.get("speculate"), *spec["adapters"]):
-        if isinstance(holder, dict) and "model" in holder and entry.endpoint.spec.loads_files:
-            holder["model"] = _located(holder["model"], document.source.folder)
-    if entry.endpoint.spec.is_handler:
+    for parent in (spec, spec.get("speculate"), *spec["adapters"]):
+        if isinstance(parent, dict) and "model" in parent and entry.resource.spec.loads_files:
+            parent["model"] = _resolve_model_path(parent["model"], document.source.folder)
+    if entry.resource.spec.is_handler:
         spec["image"] = "unused"  # the operator builds no pod without one
         spec["pod"]["annotations"][WORKING_FOLDER] = str(document.source.folder.resolve())
-    mistakes = list(_refusals(entry.endpoint.spec))
+    mistakes = list(_unsupported_fields(entry.resource.spec))
     try:
         InferenceEndpoint.model_validate(manifest)
     except ValidationError as error:
@@ -40,8 +40,8 @@ def adapt(entry: Entry) -> Manifest:
     return manifest
 
 
-def caveats(spec: EndpointSpec) -> Iterator[Mistake]:
-    yield from idle_pod_settings(spec.pod, spec.resources)
+def spec_warnings(spec: EndpointSpec) -> Iterator[Mistake]:
+    yield from ignored_pod_settings(spec.pod, spec.resources)
     for path, is_optional in _config_maps(spec):
         if is_optional:
             yield Mistake(path, _NO_EFFECT)
@@ -56,17 +56,17 @@ def caveats(spec: EndpointSpec) -> Iterator[Mistake]:
         yield Mistake(("spec", "gpus"), "no GPU is reserved here: all replicas share the machine's")
 
 
-def idle_pod_settings(pod: PodOptions, resources: Resources) -> Iterator[Mistake]:
+def ignored_pod_settings(pod: PodOptions, resources: Resources) -> Iterator[Mistake]:
     for name in pod.model_dump(by_alias=True, exclude_defaults=True):
         yield Mistake(("spec", "pod", name), _NO_EFFECT)
     for name in resources.requests:
         yield Mistake(("spec", "resources", "requests", name), _NO_EFFECT)
     for name in resources.limits:
-        if name != "cpu":  # that one sets the number of threads
+        if name != "cpu":  # A CPU limit sets the number of threads.
             yield Mistake(("spec", "resources", "limits", name), _NO_EFFECT)
 
 
-def _refusals(spec: EndpointSpec) -> Iterator[Mistake]:
+def _unsupported_fields(spec: EndpointSpec) -> Iterator[Mistake]:
     if spec.is_handler and not spec.command:
         yield Mistake(("spec", "image"), "an image needs a cluster; add the handler's command")
     models: dict[FieldPath, str] = {("spec", "model"): spec.model} if spec.model else {}
@@ -91,11 +91,11 @@ def _config_maps(spec: EndpointSpec) -> Iterator[tuple[FieldPath, bool]]:
             yield ("spec", "envFrom", index, "configMapRef"), bool(whole.optional)
 
 
-def _located(model: str, folder: Path) -> str:
+def _resolve_model_path(model: str, folder: Path) -> str:
     """`models/tiny` could be a Hub id too, so it is a path only if a model is there."""
     try:
         path = folder / Path(model).expanduser()
-        is_there = path.is_file() or any((path / name).is_file() for name in _MARKERS)
-        return str(path.resolve()) if is_there or model.startswith((".", "~/")) else model
-    except (OSError, RuntimeError, ValueError):  # no path at all, which the runtime will say
+        exists = path.is_file() or any((path / name).is_file() for name in _MODEL_FILES)
+        return str(path.resolve()) if exists or model.startswith((".", "~/")) else model
+    except (OSError, RuntimeError, ValueError):  # The runtime will report the bad path.
         return model

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import KIND, POOL_KIND, EndpointKey, PoolKey
 from wakeful_cli.errors import UserError
-from wakeful_cli.local.adaptation import adapt, caveats
+from wakeful_cli.local.adaptation import adapt, spec_warnings
 from wakeful_cli.local.cluster import LocalCluster
 from wakeful_cli.local.standby import PoolAssigner
 from wakeful_cli.local.state import StateDir
@@ -23,9 +23,9 @@ _POLL_S = 0.25
 class DesiredState:
     endpoints: dict[EndpointKey, Manifest]
     notes: dict[object, str]
-    """Keyed by subject, so that a note is not repeated when only its line has moved."""
+    """Warnings, keyed by their subject so that one is not repeated when only its line moves."""
     files: set[str]
-    """Those that the endpoints and pools came from."""
+    """The names of the files that define the endpoints and pools."""
     pools: dict[PoolKey, Manifest]
 
     @classmethod
@@ -33,14 +33,14 @@ class DesiredState:
         """Raises `UserError`."""
         notes: dict[object, str] = {note.rpartition(": skipped")[2]: note for note in loaded.notes}
         for key, entry in loaded.entries.items():
-            for caveat in caveats(entry.endpoint.spec):
-                notes[key, caveat] = entry.document.locate(caveat)
-        standbys = PoolAssigner(loaded.pools, standby_count, LOCAL_INSTALLATION)
-        notes |= standbys.caveats(loaded.entries.values())
-        endpoints = {key: standbys.place(adapt(entry)) for key, entry in loaded.entries.items()}
-        documents = [e.document for e in loaded.entries.values()]
-        documents += (e.document for e in loaded.pools.values())
-        return cls(endpoints, notes, {each.source.name for each in documents}, standbys.pools())
+            for warning in spec_warnings(entry.resource.spec):
+                notes[key, warning] = entry.document.locate(warning)
+        assigner = PoolAssigner(loaded.pools, standby_count, LOCAL_INSTALLATION)
+        notes |= assigner.warnings(loaded.entries.values())
+        endpoints = {key: assigner.assign(adapt(entry)) for key, entry in loaded.entries.items()}
+        files = {entry.document.source.name for entry in loaded.entries.values()}
+        files |= {entry.document.source.name for entry in loaded.pools.values()}
+        return cls(endpoints, notes, files, assigner.pools())
 
 
 class Applier:
@@ -57,7 +57,7 @@ class Applier:
         for subject, note in desired.notes.items():
             if subject not in self._applied.notes:
                 self._say(note)
-        # Other endpoints are the management API's.
+        # Endpoints that never came from a manifest belong to the management API, and stay.
         removed, self._applied = self._applied.endpoints.keys() - desired.endpoints.keys(), desired
         for manifest in self._cluster.find(KIND):
             if EndpointKey.of_endpoint(manifest) in removed:
@@ -72,47 +72,39 @@ class Applier:
         for manifest in desired.pools.values():
             self._cluster.save(manifest)
 
-    async def follow(self, sources: ManifestReader, applied: list[ManifestFile]) -> None:
-        """Compares contents, so it does not matter how an editor saves.
+    async def watch(self, reader: ManifestReader, applied: list[ManifestFile]) -> None:
+        """Polls the files' contents, so it does not matter how an editor saves.
 
-        A change counts once two looks in a row agree: one alone may catch a file half written.
+        A change counts once two polls in a row agree: one alone may catch a file half written.
         """
         handled: list[ManifestFile] | str = applied
-        previous = handled
-        was_broken = False
+        previous, was_invalid = handled, False
         while True:
             await asyncio.sleep(_POLL_S)
-            seen = await asyncio.to_thread(_look, sources)
-            if seen == previous and seen != handled:
-                handled = seen
-                was_broken = not await self._try(seen, was_broken)
-            previous = seen
+            try:
+                current: list[ManifestFile] | str = await asyncio.to_thread(reader.read)
+            except UserError as error:
+                current = str(error)
+            if current == previous and current != handled:
+                handled = current
+                was_invalid = not await self._apply_edit(current, was_invalid=was_invalid)
+            previous = current
 
-    async def _try(self, seen: list[ManifestFile] | str, was_broken: bool) -> bool:
+    async def _apply_edit(self, files: list[ManifestFile] | str, *, was_invalid: bool) -> bool:
+        """`files` is an error message if they could not be read. Returns whether they are valid."""
         try:
-            loaded = await asyncio.to_thread(_understand, seen, self._applied.files)
+            if isinstance(files, str):
+                raise UserError(files)
+            # A shell's redirection empties a file long before the command writes to it.
+            if emptied := self._applied.files & {file.name for file in files if not file.content}:
+                names = ", ".join(emptied)
+                raise UserError(f"{names}: empty. To remove its endpoints, leave a comment.")
+            loaded = await asyncio.to_thread(load_manifests, files)
             desired = await asyncio.to_thread(DesiredState.of, loaded, self._standby_count)
         except UserError as error:
             self._say(f"{error}\nThis edit was not applied. The endpoints run as they were.")
             return False
-        if was_broken:
+        if was_invalid:
             self._say("The manifests are valid again.")
         self.apply(desired)
         return True
-
-
-def _look(sources: ManifestReader) -> list[ManifestFile] | str:
-    """The files, or why they cannot be read."""
-    try:
-        return sources.read()
-    except UserError as error:
-        return str(error)
-
-
-def _understand(seen: list[ManifestFile] | str, files_in_use: set[str]) -> LoadedManifests:
-    if isinstance(seen, str):
-        raise UserError(seen)
-    # A redirection empties its file long before the command writes to it.
-    if emptied := files_in_use & {source.name for source in seen if not source.content}:
-        raise UserError(f"{', '.join(emptied)}: empty. To remove its endpoints, leave a comment.")
-    return load_manifests(seen)

@@ -1,4 +1,4 @@
-"""The API server's part: it keeps objects, numbers their versions, and tells who is watching."""
+"""An in-memory API server: it stores objects, versions them, and notifies watchers."""
 
 import copy
 import itertools
@@ -6,8 +6,8 @@ import secrets
 import time
 import uuid
 from collections.abc import Callable
-from typing import Protocol
 
+from wakeful_api.kube import Sink
 from wakeful_api.resource.base import Manifest
 from wakeful_operator.kube.changes import Apply, Change, Create, Delete, Overwrite, Patch
 from wakeful_operator.kube.cluster import Conflict
@@ -17,22 +17,16 @@ from wakeful_operator.kube.fields import format_timestamp
 NODE = "localhost"
 
 
-class Watcher(Protocol):
-    def put(self, manifest: Manifest) -> None: ...
-
-    def drop(self, manifest: Manifest) -> None: ...
-
-
 class LocalCluster:
     """The operator's `Cluster`. A stored manifest is never changed, so watchers may keep it."""
 
-    def __init__(self, on_notice: Callable[[Manifest, KubeEvent], None]) -> None:
-        self._on_notice = on_notice
+    def __init__(self, on_event: Callable[[Manifest, KubeEvent], None]) -> None:
+        self._on_event = on_event
         self._objects: dict[tuple[str, str, str], Manifest] = {}
         self._versions = itertools.count(1)
-        self._watchers: list[tuple[Watcher, tuple[str, ...]]] = []
+        self._watchers: list[tuple[Sink, tuple[str, ...]]] = []
 
-    def watch(self, watcher: Watcher, *kinds: str) -> None:
+    def watch(self, watcher: Sink, *kinds: str) -> None:
         self._watchers.append((watcher, kinds))
 
     def get(self, kind: str, namespace: str, name: str) -> Manifest | None:
@@ -63,28 +57,28 @@ class LocalCluster:
         return saved
 
     def latest(self, manifest: Manifest) -> Manifest | None:
-        """None if the object is gone, even if another has taken its name."""
+        """The object as stored. None if it is gone, even if another has taken its name."""
         known = self._objects.get(_identity(manifest))
         return known if known and known["metadata"]["uid"] == manifest["metadata"]["uid"] else None
 
     def patch(self, manifest: Manifest, fields: Manifest) -> Manifest | None:
         known = self.latest(manifest)
-        return self.save(_merged(known, fields)) if known else None
+        return self.save(_merge_patch(known, fields)) if known else None
 
     def delete(self, manifest: Manifest, grace_s: float | None = None) -> None:
-        """A bare pod is only marked. The kubelet removes it once it has ended."""
+        """A bare pod is only marked for deletion. The kubelet removes it once it has exited."""
         if not ((known := self.latest(manifest)) and is_bare_pod(known)):
             self.remove(manifest)
         elif "deletionTimestamp" not in known["metadata"]:
             grace_s = known["spec"]["terminationGracePeriodSeconds"] if grace_s is None else grace_s
-            marks = {
+            deletion = {
                 "deletionTimestamp": format_timestamp(time.time() + grace_s),
                 "deletionGracePeriodSeconds": grace_s,
             }
-            self.patch(known, {"metadata": marks})
+            self.patch(known, {"metadata": deletion})
 
     def remove(self, manifest: Manifest) -> None:
-        """What the object owns goes with it."""
+        """Removes the object at once, and deletes the objects that it owns."""
         if not (known := self.latest(manifest)):
             return
         del self._objects[_identity(known)]
@@ -103,12 +97,14 @@ class LocalCluster:
                 name = manifest["metadata"]["generateName"] + secrets.token_hex(3)
                 named = {"name": name, "creationTimestamp": format_timestamp(time.time())}
                 # There is one node, and so nothing for a scheduler to decide.
-                return self.save(_merged(manifest, {"metadata": named, "spec": {"nodeName": NODE}}))
+                return self.save(
+                    _merge_patch(manifest, {"metadata": named, "spec": {"nodeName": NODE}})
+                )
             case Patch(manifest, fields, is_guarded):
-                self._guard(manifest, is_guarded)
+                self._check_version(manifest, is_guarded)
                 return self.patch(manifest, fields)
             case Delete(manifest, grace_s, is_guarded):
-                self._guard(manifest, is_guarded)
+                self._check_version(manifest, is_guarded)
                 self.delete(manifest, grace_s)
                 return self.latest(manifest)
 
@@ -116,28 +112,24 @@ class LocalCluster:
         known = self.latest(resource)
         return self.save({**known, "status": status}) if known else None
 
-    async def record_event(self, resource: Manifest, notice: KubeEvent) -> None:
-        self._on_notice(resource, notice)
+    async def record_event(self, resource: Manifest, event: KubeEvent) -> None:
+        self._on_event(resource, event)
 
     async def last_warning(self, pod: Manifest) -> str | None:
-        """Nothing is mounted here, so a pod's status always has the whole story."""
+        """Such events report failed mounts, and local mode mounts nothing."""
         return None
 
-    def _guard(self, manifest: Manifest, is_guarded: bool) -> None:
-        known, metadata = self.latest(manifest), manifest["metadata"]
-        if (
-            is_guarded
-            and known
-            and known["metadata"]["resourceVersion"] != metadata["resourceVersion"]
-        ):
+    def _check_version(self, manifest: Manifest, is_guarded: bool) -> None:
+        known, metadata = self.latest(manifest) or manifest, manifest["metadata"]
+        if is_guarded and known["metadata"]["resourceVersion"] != metadata["resourceVersion"]:
             raise Conflict(f"{metadata['name']} has changed")
 
-    def _watchers_of(self, manifest: Manifest) -> tuple[Watcher, ...]:
+    def _watchers_of(self, manifest: Manifest) -> tuple[Sink, ...]:
         return tuple(watcher for watcher, kinds in self._watchers if manifest["kind"] in kinds)
 
 
 def is_bare_pod(manifest: Manifest) -> bool:
-    """A standby, claimed or not. The pods of a Deployment are given no owner here."""
+    """True for a standby, claimed or not. A Deployment's pods have no owner in local mode."""
     return manifest["kind"] == "Pod" and "ownerReferences" in manifest["metadata"]
 
 
@@ -145,10 +137,10 @@ def _identity(manifest: Manifest) -> tuple[str, str, str]:
     return manifest["kind"], manifest["metadata"]["namespace"], manifest["metadata"]["name"]
 
 
-def _merged(base: Manifest, fields: Manifest) -> Manifest:
-    """As a merge patch, in which None removes a field."""
+def _merge_patch(base: Manifest, fields: Manifest) -> Manifest:
+    """Applies a JSON merge patch, in which None removes a field."""
     merged = base | {
-        name: _merged(base.get(name, {}), value) if isinstance(value, dict) else value
+        name: _merge_patch(base.get(name, {}), value) if isinstance(value, dict) else value
         for name, value in fields.items()
     }
     return {name: value for name, value in merged.items() if fields.get(name, ...) is not None}

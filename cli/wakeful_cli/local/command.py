@@ -43,7 +43,7 @@ from wakeful_gateway.settings import GatewaySettings
 from wakeful_operator.controller.reconciler import running_controller
 from wakeful_operator.metrics.registry import OperatorMetrics
 
-_GATEWAY = "local-gateway"
+_GATEWAY_POD = "local-gateway"
 
 
 @dataclass(frozen=True)
@@ -68,46 +68,46 @@ def run(options: UpOptions) -> None:
             " Add --keys FILE, a YAML list with entries like `- {name: app, key: SECRET}`."
         )
     configure_logging()
-    if not os.environ.get("WAKEFUL_LOG_LEVEL"):  # the narrator tells the ordinary news
+    if not os.environ.get("WAKEFUL_LOG_LEVEL"):  # The status printer reports normal progress.
         logging.getLogger().setLevel(logging.WARNING)
-    sources = ManifestReader(options.manifests)
-    first_read = sources.read()  # outside the loop, where Ctrl-C can end a wait for stdin
+    reader = ManifestReader(options.manifests)
+    files = reader.read()  # Outside the event loop, Ctrl-C can end a wait for stdin.
     terminal = Terminal()
     try:
-        uvloop.run(_up(options, sources, first_read, terminal))
+        uvloop.run(_up(options, reader, files, terminal))
     except* (KeyFileError, ListenError, SettingsError) as errors:
-        raise UserError(str(_first(errors))) from None
+        raise UserError(str(_first_error(errors))) from None
     finally:
         terminal.close()
 
 
 async def _up(
-    options: UpOptions, sources: ManifestReader, first_read: list[ManifestFile], terminal: Terminal
+    options: UpOptions, reader: ManifestReader, files: list[ManifestFile], terminal: Terminal
 ) -> None:
-    loaded = load_manifests(first_read)
-    if not options.state_dir:  # with one, the management API may be all that is wanted
+    loaded = load_manifests(files)
+    if not options.state_dir:  # With one, all endpoints may come from the management API.
         loaded.require_an_endpoint(options.manifests)
     desired = DesiredState.of(loaded, options.standbys)
 
     state = StateDir(options.state_dir or default_state_dir(options.manifests), terminal.say)
-    settings, signer, catalog = (
+    settings, signer, cache = (
         _gateway_settings(options, state),
         Signer.generate(),
         EndpointCache(),
     )
     url = base_url(settings.host, settings.port)
     printer = StatusPrinter(terminal, state, url, options.keys is not None, options.secrets_dir)
-    cluster = LocalCluster(printer.notice)
+    cluster = LocalCluster(printer.on_event)
     applier = Applier(cluster, state, terminal.say, options.standbys)
     installation = LOCAL_INSTALLATION.model_copy(update={"gateway_url": url})
-    managed = LocalWriter(
+    writer = LocalWriter(
         cluster, state, management_settings(settings.default_namespace, installation)
     )
     metrics = OperatorMetrics()
     metrics.is_leader.set(1)
 
-    # Taken apart in reverse: the gateway drains while it can still wake a replica, then the
-    # controller ends, and only then the pods.
+    # The stack unwinds in reverse: the gateway drains while it can still wake a replica, then
+    # the controller ends, and only then the pods.
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         stop = stack.enter_context(stop_signal())
@@ -117,11 +117,12 @@ async def _up(
         controller = await enter(
             running_controller(cluster, installation, signer, metrics, Signer.generate())
         )
-        metrics_port = await enter(serve_app(_metrics_app(metrics), bind(LOOPBACK, 0)))
-        gateway = await enter(serving(settings, catalog, signer, management=managed.management))
+        route = Route("/metrics", lambda _: metrics_response(metrics.registry))
+        metrics_port = await enter(serve_app(Starlette(routes=[route]), bind(LOOPBACK, 0)))
+        gateway = await enter(serving(settings, cache, signer, management=writer.management))
 
         cluster.watch(controller.cache, KIND, POOL_KIND, "Deployment", "ConfigMap", "Pod")
-        cluster.watch(catalog, KIND, "Pod")
+        cluster.watch(cache, KIND, "Pod")
         cluster.watch(state, KIND)
         cluster.watch(printer, KIND)
         terminal.say(
@@ -132,10 +133,10 @@ async def _up(
             f"State:    {state.root}"
         )
         applier.apply(desired)
-        managed.restore(terminal.say)
+        writer.restore(terminal.say)
         controller.gateways.put(_gateway_pod(gateway.internal_port))
         controller.start()
-        edits = controller.tasks.start(applier.follow(sources, first_read), "manifests")
+        edits = controller.tasks.start(applier.watch(reader, files), "manifests")
 
         await stop.wait()
         edits.cancel()
@@ -145,7 +146,7 @@ async def _up(
 
 
 def _gateway_settings(options: UpOptions, state: StateDir) -> GatewaySettings:
-    """What the options leave open comes from the environment, as in a cluster."""
+    """Settings that the options do not cover come from the environment, as in a cluster."""
     database = f"sqlite:///{state.root.absolute() / 'jobs.db'}"
     try:
         return GatewaySettings(
@@ -154,7 +155,7 @@ def _gateway_settings(options: UpOptions, state: StateDir) -> GatewaySettings:
             port=options.port or free_port(options.host),
             internal_host=LOOPBACK,
             internal_port=0,
-            pod_uid=_GATEWAY,
+            pod_uid=_GATEWAY_POD,
             keys_file=options.keys,
             jobs_database=SecretStr(os.environ.get("WAKEFUL_JOBS_DATABASE") or database),
             jobs_follow_names=True,  # each start gives the endpoints new UIDs
@@ -165,16 +166,13 @@ def _gateway_settings(options: UpOptions, state: StateDir) -> GatewaySettings:
 
 
 def _gateway_pod(port: int) -> Manifest:
+    """The controller finds the gateways, whose demand it reads, through their pods."""
     return {
-        "metadata": {"name": _GATEWAY, "uid": _GATEWAY},
+        "metadata": {"name": _GATEWAY_POD, "uid": _GATEWAY_POD},
         "spec": {"containers": [{"ports": [{"name": INTERNAL_PORT_NAME, "containerPort": port}]}]},
         "status": {"podIP": LOOPBACK},
     }
 
 
-def _metrics_app(metrics: OperatorMetrics) -> Starlette:
-    return Starlette(routes=[Route("/metrics", lambda _: metrics_response(metrics.registry))])
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+def _first_error(error: BaseException) -> BaseException:
+    return _first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

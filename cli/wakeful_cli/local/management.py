@@ -1,11 +1,13 @@
-"""The management API's endpoints in local mode, where the state folder stands in for etcd.
+"""Stores the endpoints of Databricks' management API in local mode's state folder.
 
-Only the fronts are kept. Their members follow from them, and are made again at each start.
+Only a serving endpoint's router is saved. The endpoints of its served entities are derived from
+that, and are created again at each start.
 """
 
 import asyncio
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import Literal, NoReturn
@@ -26,13 +28,13 @@ from wakeful_operator.settings import Installation
 _FILE = "serving-endpoint.json"
 
 
-class _FrontFile(BaseModel):
+class _RecordFile(BaseModel):
     version: Literal[1]
     record: ServingRecord
 
 
 def management_settings(namespace: str, installation: Installation) -> ManagementSettings:
-    """Unless the environment lists scopes, putting a folder under --secrets-dir lists it."""
+    """Unless the environment lists the secret scopes, each folder in --secrets-dir is one."""
     closed = [installation.mlflow.secret_name, installation.s3.secret_name]
     return ManagementSettings.read(
         namespace=namespace, secret_scopes=[EVERY_SCOPE], closed_scopes=closed
@@ -40,7 +42,7 @@ def management_settings(namespace: str, installation: Installation) -> Managemen
 
 
 class LocalWriter:
-    """An `EndpointWriter`. Nothing in it waits, so a change is whole before anyone looks."""
+    """An `EndpointWriter`. No write awaits anything, so each is atomic on the event loop."""
 
     def __init__(
         self, cluster: LocalCluster, state: StateDir, settings: ManagementSettings
@@ -51,10 +53,10 @@ class LocalWriter:
         self._namespace = settings.namespace
 
     def restore(self, warn: Callable[[str], None]) -> None:
-        """Call it after the manifests are applied, which keep their names."""
+        """Call this after applying the manifests, which win if both use a name."""
         for path in sorted((self._state.root / self._namespace).glob(f"*/{_FILE}")):
             try:
-                record = _FrontFile.model_validate_json(path.read_bytes()).record
+                record = _RecordFile.model_validate_json(path.read_bytes()).record
             except (OSError, ValidationError):
                 warn(f"{path} is damaged, or from a newer release. Its endpoint is not served.")
                 continue
@@ -62,24 +64,24 @@ class LocalWriter:
             if self._get(name):
                 warn(f"A manifest has the name {name}, so the endpoint in {path} is not served.")
             else:
-                blank = {"metadata": {"name": name, "namespace": self._namespace}}
-                self._add(record.apply_to(blank))
+                bare = {"metadata": {"name": name, "namespace": self._namespace}}
+                self._add(record.apply_to(bare))
 
     async def read(self, name: str) -> Manifest | None:
         return self._get(name)
 
-    async def find(self, front: str | None) -> list[Manifest]:
+    async def find(self, router: str | None) -> list[Manifest]:
         return [
             each
             for each in self._cluster.find(KIND)
             if each["metadata"]["namespace"] == self._namespace
-            and front in (None, each["metadata"].get("labels", {}).get(ROUTER_LABEL))
+            and router in (None, each["metadata"].get("labels", {}).get(ROUTER_LABEL))
         ]
 
     async def create(self, manifest: Manifest) -> Manifest:
         if self._get(manifest["metadata"]["name"]):
             raise KubeError(HTTPStatus.CONFLICT, "the name is in use")
-        self._keep(manifest)
+        self._persist(manifest)
         return self._add(manifest)
 
     async def replace(self, manifest: Manifest) -> Manifest:
@@ -87,19 +89,17 @@ class LocalWriter:
         version = manifest["metadata"]["resourceVersion"]
         if known is None or known["metadata"]["resourceVersion"] != version:
             raise KubeError(HTTPStatus.CONFLICT, "it has changed")
-        self._keep(manifest)
+        self._persist(manifest)
         return self._cluster.save(manifest)
 
     async def delete(self, manifest: Manifest) -> None:
         if not self._cluster.latest(manifest):
             return
-        try:
+        with _forbidden_if_unwritable():
             self._path(manifest).unlink(missing_ok=True)
-        except OSError as error:
-            raise self._unwritable(error) from None
         gone = [manifest, *await self.find(manifest["metadata"]["name"])]
         self._cluster.delete(manifest)
-        for each in gone:  # a member's name never comes back, so its logs would stay for ever
+        for each in gone:  # An entity's name is never reused, so its logs would stay for ever.
             shutil.rmtree(self._path(each).parent, ignore_errors=True)
 
     async def log(self, name: str) -> str | None:
@@ -126,16 +126,20 @@ class LocalWriter:
         pins = self._state.pins(EndpointKey.of_endpoint(manifest))
         return self._cluster.save(manifest | {"status": {"pins": pins}})
 
-    def _keep(self, manifest: Manifest) -> None:
+    def _persist(self, manifest: Manifest) -> None:
         if record := ServingRecord.from_router(manifest):
-            text = _FrontFile(version=1, record=record).model_dump_json(exclude_defaults=True)
-            try:
+            text = _RecordFile(version=1, record=record).model_dump_json(exclude_defaults=True)
+            with _forbidden_if_unwritable():
                 replace_file(self._path(manifest), text)
-            except OSError as error:
-                raise self._unwritable(error) from None
 
     def _path(self, manifest: Manifest) -> Path:
         return self._state.root.joinpath(*EndpointKey.of_endpoint(manifest), _FILE)
 
-    def _unwritable(self, error: OSError) -> KubeError:
-        return KubeError(HTTPStatus.FORBIDDEN, f"cannot write to --state-dir: {error.strerror}")
+
+@contextmanager
+def _forbidden_if_unwritable() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"cannot write to --state-dir: {error.strerror}"
+        raise KubeError(HTTPStatus.FORBIDDEN, message) from None

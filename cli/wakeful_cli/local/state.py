@@ -1,4 +1,4 @@
-"""What outlives `wakeful up`: each endpoint's pinned commits, and its replicas' logs.
+"""The state folder of `wakeful up`: each endpoint's pinned commits, and its replicas' logs.
 
 Each endpoint has its own file, which is only ever replaced whole. So two commands that share the
 folder need no lock, and a crash leaves the old pins or the new.
@@ -28,7 +28,7 @@ class _PinsFile(BaseModel):
 
 
 def default_state_dir(manifests: list[str]) -> Path:
-    """One for each set of manifests: two projects may both have an endpoint named chat."""
+    """Each set of manifests has its own, since two projects may use the same endpoint name."""
     home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
     paths = sorted({Path(name).resolve() for name in manifests})
     digest = hashlib.sha256(b"\0".join(map(os.fsencode, paths))).hexdigest()
@@ -36,7 +36,7 @@ def default_state_dir(manifests: list[str]) -> Path:
 
 
 class StateDir:
-    """Watches endpoints, and keeps the pins in their status."""
+    """Watches endpoints, and saves the pins that appear in their status."""
 
     def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
         self.root = root
@@ -80,11 +80,11 @@ class StateDir:
             self._pins_file(key).unlink()
 
     def logs_of(self, key: EndpointKey) -> Path:
-        return self._folder(key) / "logs"
+        return self.root.joinpath(*key, "logs")
 
     def open_log(self, pod: Manifest) -> IO[bytes]:
-        """Makes room first, since every wake is a new pod."""
-        log = self._make_room(self._log_file(pod)).open("a+b", buffering=0)
+        _prepare_log_folder((path := self._log_file(pod)).parent)
+        log = path.open("a+b", buffering=0)
         with suppress(OSError):
             fcntl.flock(log, fcntl.LOCK_SH | fcntl.LOCK_NB)
         return log
@@ -92,7 +92,8 @@ class StateDir:
     def move_log(self, before: Manifest, after: Manifest) -> None:
         if (old := self._log_file(before)) != (new := self._log_file(after)):
             with suppress(OSError):
-                old.replace(self._make_room(new))
+                _prepare_log_folder(new.parent)
+                old.replace(new)
 
     def logs_of_pool(self, namespace: str, name: str) -> Path:
         return self.root / namespace / f"{name}.pool" / "logs"  # no endpoint's name has a dot
@@ -106,30 +107,23 @@ class StateDir:
             folder = self.logs_of(EndpointKey(namespace, labels[ENDPOINT_LABEL]))
         return folder / f"{metadata['name']}.log"
 
-    def _make_room(self, log: Path) -> Path:
-        log.parent.mkdir(parents=True, exist_ok=True)
-        _prune(log.parent)
-        return log
-
-    def _folder(self, key: EndpointKey) -> Path:
-        return self.root / key.namespace / key.name
-
     def _pins_file(self, key: EndpointKey) -> Path:
-        return self._folder(key) / "pins.json"
+        return self.root.joinpath(*key, "pins.json")
 
 
 def replace_file(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        with draft.open("w", encoding="utf-8") as file:
+        temporary = Path(scratch, path.name)
+        with temporary.open("w", encoding="utf-8") as file:
             print(text, file=file, flush=True)
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
 
 
-def _prune(folder: Path) -> None:
-    """A log that is in use is locked, and stays."""
+def _prepare_log_folder(folder: Path) -> None:
+    """Deletes the oldest logs, since every wake adds one. A log in use is locked, and stays."""
+    folder.mkdir(parents=True, exist_ok=True)
     with suppress(FileNotFoundError):  # another command is pruning too
         newest_first = sorted(folder.glob("*.log"), key=lambda each: -each.stat().st_mtime)
         for path in newest_first[_LOGS_KEPT - 1 :]:

@@ -1,1 +1,1 @@
-"""Manifests as people write them: from files, through YAML, to validated endpoints."""
+"""Reads manifest files, parses their YAML, and validates the endpoints and pools in them."""

@@ -1,11 +1,10 @@
-"""YAML to plain values that remember their lines.
+"""Parses YAML into plain values, and records the line of each field for error messages.
 
 A scalar stays the text that was typed, and the field that takes it gives it a type. Left to
 YAML, the commit 0123456 would become 42798, and the tag 1.10 would become 1.1.
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +18,9 @@ from wakeful_cli.manifests.sources import ManifestFile, decode
 
 _TAG = "tag:yaml.org,2002:"
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
-_PLAIN_SPACES = "a no-break space, as web pages have. YAML takes only plain spaces"
+_NO_BREAK_SPACE_ERROR = "a no-break space, as web pages have. YAML takes only plain spaces"
 _MAX_VALUES = 100_000
-# These pass through to the pod with no schema of ours, so YAML's types are all there is.
+# These are copied to the pod and have no schema here, so their scalars keep YAML's types.
 _UNTYPED_FIELDS = {"affinity", "topologySpreadConstraints"}
 _YAML_TYPES = {f"{_TAG}{name}" for name in ("bool", "int", "float")}
 
@@ -32,7 +31,7 @@ class YamlDocument:
     value: Any
     lines: dict[FieldPath, int]
     root: FieldPath = ()
-    """Where in the file's document this one is, if it is an item of a list."""
+    """Its path in the enclosing document, if it is an item of a `List`."""
 
     def place(self, path: FieldPath = ()) -> str:
         """File and line of a field, or of its nearest parent that was written."""
@@ -56,7 +55,7 @@ def parse(source: ManifestFile) -> list[YamlDocument]:
         line = source.content.count(b"\n", 0, error.start) + 1
         raise UserError(f"{source.name}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
     try:
-        documents = [_Builder(source).build(node) for node in _compose(text)]
+        documents = [_Builder(source).build(node) for node in yaml.compose_all(text, _Composer)]
     except yaml.MarkedYAMLError as error:
         raise UserError(f"{source.name}:{_explain(error, text)}") from None
     except yaml.reader.ReaderError as error:
@@ -75,25 +74,20 @@ class _Composer(Composer, yaml.CSafeLoader):
         Composer.__init__(self)
 
 
-def _compose(text: str) -> Iterator[yaml.Node]:
-    composer = _Composer(text)
-    while composer.check_node():
-        if node := composer.get_node():
-            yield node
-
-
 class _Builder:
+    """Turns the nodes of one YAML document into a `YamlDocument`."""
+
     def __init__(self, source: ManifestFile) -> None:
         self._source = source
         self._lines: dict[FieldPath, int] = {}
-        self._visits = 0
+        self._num_values = 0
 
     def build(self, node: yaml.Node) -> YamlDocument:
         self._lines[()] = _line(node)
         return YamlDocument(self._source, self._value(node, ()), self._lines)
 
     def _value(self, node: yaml.Node, path: FieldPath) -> Any:
-        self._visit(node, path)
+        self._count_value(node, path)
         if not node.tag.startswith(_TAG):
             raise self._error(node, path, f"the tag {node.tag} is unknown: quote the value")
         if isinstance(node, yaml.MappingNode):
@@ -112,7 +106,7 @@ class _Builder:
 
     def _pairs(self, node: yaml.Node, path: FieldPath) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         """Key and value by name, with those that `<<` merges in."""
-        self._visit(node, path)
+        self._count_value(node, path)
         if not isinstance(node, yaml.MappingNode):
             raise self._error(node, path, "<< takes a mapping, or a list of them")
         own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
@@ -122,7 +116,7 @@ class _Builder:
                 cause = "a field's name must be text. Is this a template that is not filled in?"
                 raise self._error(key, path, cause)
             if _NO_BREAK_SPACE in key.value:
-                raise self._error(key, (), _PLAIN_SPACES)
+                raise self._error(key, (), _NO_BREAK_SPACE_ERROR)
             if key.tag == f"{_TAG}merge":
                 for each in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     merged = self._pairs(each, path) | merged
@@ -134,9 +128,9 @@ class _Builder:
                 own[key.value] = key, value
         return merged | own
 
-    def _visit(self, node: yaml.Node, path: FieldPath) -> None:
-        self._visits += 1
-        if self._visits > _MAX_VALUES:
+    def _count_value(self, node: yaml.Node, path: FieldPath) -> None:
+        self._num_values += 1
+        if self._num_values > _MAX_VALUES:
             raise self._error(node, path[:1], f"over {_MAX_VALUES:,} values, with anchors expanded")
 
     def _error(self, node: yaml.Node, path: FieldPath, cause: str) -> UserError:
@@ -150,15 +144,15 @@ def _line(node: yaml.Node) -> int:
 def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     number = error.problem_mark.line + 1 if error.problem_mark else 1
     lines = text.splitlines()[:number]
-    # The parser may stumble only lines after the space that misled it.
+    # The parser may fail several lines after the no-break space that caused the error.
     for index, line in enumerate(lines):
         if re.match(rf"[ -]*(?:[\w./-]+:)?{_NO_BREAK_SPACE}", line):
-            return f"{index + 1}: {_PLAIN_SPACES}."
+            return f"{index + 1}: {_NO_BREAK_SPACE_ERROR}."
     last = "".join(lines[-1:])
     if re.match(r" *\t", last):
         return f"{number}: a tab is used to indent. YAML takes only spaces."
     if last.lstrip().startswith("```"):
         return f"{number}: ``` is Markdown, not YAML. Remove the line."
-    began = error.context_mark
-    context = f" {error.context} from line {began.line + 1}" if began and error.context else ""
+    start = error.context_mark
+    context = f" {error.context} from line {start.line + 1}" if start and error.context else ""
     return f"{number}: not valid YAML: {error.problem}{context}. Check the indentation and quotes."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
 
@@ -24,8 +24,8 @@ from wakeful_cli.manifests.documents import YamlDocument, parse
 from wakeful_cli.manifests.sources import ManifestFile
 
 _LIST_KINDS = ("List", f"{KIND}List", f"{POOL_KIND}List")
-# Closer than any other project's kind or group comes.
-_A_SLIP_AWAY = 0.86
+# A kind or group this similar to ours is taken for a typo. No other project's comes as close.
+_TYPO_SIMILARITY = 0.86
 _NAMING_METADATA = ("name", "namespace")
 _METADATA = (
     *_NAMING_METADATA,
@@ -44,25 +44,21 @@ _METADATA = (
     "uid",
 )
 
-
-@dataclass(frozen=True)
-class Entry:
-    endpoint: InferenceEndpoint
-    document: YamlDocument
+Resource = TypeVar("Resource", InferenceEndpoint, StandbyPool)
 
 
 @dataclass(frozen=True)
-class PoolEntry:
-    pool: StandbyPool
+class Entry(Generic[Resource]):
+    resource: Resource
     document: YamlDocument
 
 
 @dataclass
 class LoadedManifests:
-    entries: dict[EndpointKey, Entry] = field(default_factory=dict)
-    pools: dict[PoolKey, PoolEntry] = field(default_factory=dict)
+    entries: dict[EndpointKey, Entry[InferenceEndpoint]] = field(default_factory=dict)
+    pools: dict[PoolKey, Entry[StandbyPool]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    """What was skipped."""
+    """A message for each document that was skipped."""
 
     def require_an_endpoint(self, names: list[str]) -> None:
         if not self.entries:
@@ -74,64 +70,61 @@ def load_manifests(sources: list[ManifestFile]) -> LoadedManifests:
     loaded, errors = LoadedManifests(), []
     for source in sources:
         try:
-            documents = [each for document in parse(source) for each in _unlisted(document)]
+            documents = [each for document in parse(source) for each in _flatten_lists(document)]
         except UserError as error:
             errors.append(str(error))
             continue
         for document in documents:
-            errors += map(document.locate, _take(document, loaded))
+            errors += map(document.locate, _add_document(document, loaded))
     if errors:
         raise UserError("\n".join(errors))
     return loaded
 
 
-def _unlisted(document: YamlDocument) -> Iterator[YamlDocument]:
+def _flatten_lists(document: YamlDocument) -> Iterator[YamlDocument]:
     match document.value:
         case {"kind": kind, "items": list(items)} if kind in _LIST_KINDS:
             for index, item in enumerate(items):
-                yield from _unlisted(document.inner(item, "items", index))
+                yield from _flatten_lists(document.inner(item, "items", index))
         case _:
             yield document
 
 
-def _take(document: YamlDocument, loaded: LoadedManifests) -> list[Mistake]:
+def _add_document(document: YamlDocument, loaded: LoadedManifests) -> list[Mistake]:
     manifest = document.value
     if not isinstance(manifest, dict):
         return [Mistake((), "not a manifest, which has apiVersion, kind, metadata and spec")]
     if manifest.get("kind") in _LIST_KINDS:
         is_empty = "items" in manifest and manifest["items"] is None
         return [] if is_empty else [Mistake(("items",), "should be a list of manifests")]
-    if _is_foreign(manifest):
+    if _is_other_kind(manifest):
         loaded.notes.append(f"{document.place()}: skipped {_title(manifest)}: not an {KIND}.")
         return []
 
     is_pool = nearest(str(manifest.get("kind")), [POOL_KIND]) is not None
     root: type[InferenceEndpoint | StandbyPool] = StandbyPool if is_pool else InferenceEndpoint
-    manifest, mistakes = _without_bookkeeping(manifest, POOL_KIND if is_pool else KIND, root)
+    manifest, mistakes = _without_server_fields(manifest, POOL_KIND if is_pool else KIND, root)
+    fields = _without_nulls(manifest, (), root)
     try:
-        read = root.model_validate(
-            _without_nulls(manifest, (), root), extra="forbid", by_name=False
-        )
+        resource = root.model_validate(fields, extra="forbid", by_name=False)
     except ValidationError as error:
-        return _without_echoes(mistakes + describe_mistakes(error, root))
-    first: Entry | PoolEntry
-    if isinstance(read, StandbyPool):
-        first = loaded.pools.setdefault(read.key, PoolEntry(read, document))
-    else:
-        first = loaded.entries.setdefault(read.key, Entry(read, document))
+        return _without_follow_on_errors(mistakes + describe_mistakes(error, root))
+    entries: dict[Any, Entry[Any]] = loaded.pools if is_pool else loaded.entries
+    first = entries.setdefault(resource.key, Entry[Any](resource, document))
     if first.document is not document:
-        cause = f"{read.key} is already defined at {first.document.place()}"
+        cause = f"{resource.key} is already defined at {first.document.place()}"
         mistakes.append(Mistake(("metadata", "name"), cause))
     return mistakes
 
 
-def _is_foreign(manifest: Manifest) -> bool:
+def _is_other_kind(manifest: Manifest) -> bool:
     kind, version = manifest.get("kind"), manifest.get("apiVersion")
     if not (isinstance(kind, str) and isinstance(version, str)):
         return False
     group = version.partition("/")[0]
     return not (
-        nearest(kind, [KIND, POOL_KIND], _A_SLIP_AWAY) or nearest(group, [GROUP], _A_SLIP_AWAY)
+        nearest(kind, [KIND, POOL_KIND], _TYPO_SIMILARITY)
+        or nearest(group, [GROUP], _TYPO_SIMILARITY)
     )
 
 
@@ -142,7 +135,7 @@ def _title(manifest: Manifest) -> str:
     return str(manifest["kind"])
 
 
-def _without_bookkeeping(
+def _without_server_fields(
     manifest: Manifest, kind: str, root: Root
 ) -> tuple[Manifest, list[Mistake]]:
     """Drops what a cluster adds, so that the output of `kubectl get` reads as its input did."""
@@ -173,13 +166,13 @@ def _without_nulls(value: Any, path: FieldPath, root: Root) -> Any:
     }
 
 
-def _without_echoes(mistakes: list[Mistake]) -> list[Mistake]:
+def _without_follow_on_errors(mistakes: list[Mistake]) -> list[Mistake]:
     """A misspelt field is one mistake, though it also leaves the right one missing."""
 
-    def is_echo(mistake: Mistake) -> bool:
+    def is_follow_on(mistake: Mistake) -> bool:
         return mistake.cause.startswith("required") and any(
             other.path[:-1] == mistake.path[:-1] and other.cause.endswith(f" {mistake.path[-1]}?")
             for other in mistakes
         )
 
-    return [mistake for mistake in mistakes if not is_echo(mistake)]
+    return [mistake for mistake in mistakes if not is_follow_on(mistake)]

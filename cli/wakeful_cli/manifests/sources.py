@@ -1,4 +1,4 @@
-"""The files that `-f` names."""
+"""Reads the files, folders and pipes that `-f` names."""
 
 import codecs
 import sys
@@ -7,11 +7,11 @@ from pathlib import Path
 
 from wakeful_cli.errors import UserError
 
-STDIN = "-"
+_STDIN = "-"
 _SUFFIXES = (".yaml", ".yml", ".json")
 _MAX_BYTES = 8 * 2**20
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -24,11 +24,11 @@ class ManifestFile:
     name: str
     content: bytes
     folder: Path
-    """What a relative path in it starts from."""
+    """The folder against which relative paths in the manifest are resolved."""
 
 
 class ManifestReader:
-    """Can be read again and again. A pipe is drained once, and then stays as it was."""
+    """Reads the files afresh each time. A pipe can be read only once, so its content is kept."""
 
     def __init__(self, names: list[str]) -> None:
         self._names = names
@@ -40,9 +40,9 @@ class ManifestReader:
             for name in self._names:
                 if files := _files(name):
                     for file in files:
-                        found.setdefault(file.resolve(), _read_file(file))
+                        found.setdefault(file.resolve(), _read(str(file), file.absolute().parent))
                 elif files is None:
-                    found[name] = self._pipes[name] = self._pipes.get(name) or _read_pipe(name)
+                    found[name] = self._pipes[name] = self._pipes.get(name) or _read(name, None)
         except OSError as error:
             hint = " Download it first." if "://" in name else ""
             raise UserError(f"{error.filename or name}: {error.strerror}.{hint}") from None
@@ -50,8 +50,10 @@ class ManifestReader:
 
 
 def decode(content: bytes) -> str:
-    """UTF-8, or what Windows tools write. Raises `UnicodeDecodeError`."""
-    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), None)
+    """Decodes UTF-8, or the UTF-16 or UTF-32 of Windows tools. Raises `UnicodeDecodeError`."""
+    encoding = next(
+        (name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark)), None
+    )
     if encoding is None and b"\0" in content[:2]:
         encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
     # Files that were joined together have a mark at the start of each part.
@@ -59,9 +61,9 @@ def decode(content: bytes) -> str:
 
 
 def _files(name: str) -> list[Path] | None:
-    """None for a pipe."""
+    """The manifests that a file's or folder's name stands for, or None if it names a pipe."""
     path = Path(name)
-    if name == STDIN or path.is_fifo() or path.is_char_device():
+    if name == _STDIN or path.is_fifo() or path.is_char_device():
         return None
     if not path.is_dir():
         return [path]
@@ -70,18 +72,13 @@ def _files(name: str) -> list[Path] | None:
     return sorted(each for each in visible if each.suffix.lower() in _SUFFIXES and each.is_file())
 
 
-def _read_file(path: Path) -> ManifestFile:
-    with path.open("rb") as file:
-        return _source(str(path), file.read(_MAX_BYTES + 1), path.absolute().parent)
-
-
-def _read_pipe(name: str) -> ManifestFile:
-    if name == STDIN:
-        return _source("stdin", sys.stdin.buffer.read(_MAX_BYTES + 1), Path.cwd())
-    return ManifestFile(name, _read_file(Path(name)).content, Path.cwd())
-
-
-def _source(name: str, content: bytes, folder: Path) -> ManifestFile:
+def _read(name: str, folder: Path | None) -> ManifestFile:
+    """A pipe has no `folder`, so its relative paths start from the working folder."""
+    if name == _STDIN and folder is None:
+        name, content = "stdin", sys.stdin.buffer.read(_MAX_BYTES + 1)
+    else:
+        with Path(name).open("rb") as file:
+            content = file.read(_MAX_BYTES + 1)
     if len(content) > _MAX_BYTES:
         raise UserError(f"{name}: a manifest may be at most {_MAX_BYTES // 2**20} MiB.")
-    return ManifestFile(name, content, folder)
+    return ManifestFile(name, content, folder or Path.cwd())

@@ -1,8 +1,7 @@
-"""One replica in this process, and what it says on the terminal."""
+"""Runs one replica in this process, and prints where it listens."""
 
 import logging
 import os
-import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -33,35 +32,29 @@ def run(arguments: Sequence[str]) -> NoReturn:
     os.environ.update(read_variables(args, os.environ))
     configure_logging()
     settings = read_settings(args, gpus=read_gpus(args, present=count_gpus(os.environ)))
-    front = read_server_options(args, os.environ)
+    options = read_server_options(args, os.environ)
     if variables := args.variables():
         logger.info("From the environment: %s.", ", ".join(variables))
-    for notice in args.notices(settings.engine):
-        logger.warning("%s", notice)
-    if front.api_key is None and not is_loopback(front.host):
+    for warning in args.warnings(settings.engine):
+        logger.warning("%s", warning)
+    if options.api_key is None and not is_loopback(options.host):
         logger.warning("There is no --api-key: whoever reaches the port may use the model.")
+    # A log collector would reject a line that is not JSON.
+    terminal = Terminal(logger if args["--json-output"] else None)
     # An orderly exit would tear the interpreter down under a thread that is still loading.
-    terminal = _LogScreen() if args["--json-output"] else Terminal()
-    os._exit(_serve(settings, read_tuning(args), front, terminal))
-
-
-class _LogScreen(Terminal):
-    """For a log collector, which would trip over a line that is not JSON."""
-
-    def say(self, line: str) -> None:
-        logger.info("%s", line)
+    os._exit(_serve(settings, read_tuning(args), options, terminal))
 
 
 def _serve(
-    settings: RuntimeSettings, tuning: Tuning, front: ServerOptions, terminal: Terminal
+    settings: RuntimeSettings, tuning: Tuning, options: ServerOptions, terminal: Terminal
 ) -> int:
-    name = front.alias or settings.model
+    name = options.alias or settings.model
 
     def on_ready(port: int, task: Task) -> None:
         terminal.close()
-        url = base_url(front.host, port)
-        hint = curl_line(url, name, needs_key=front.api_key is not None, task=task)
-        if front.has_console:
+        url = base_url(options.host, port)
+        hint = curl_line(url, name, needs_key=options.api_key is not None, task=task)
+        if options.has_console:
             terminal.say(f"Console: {url}/console/")
         terminal.say(f"{name} is ready at {url}/v1. Try:\n  {hint}")
 
@@ -69,16 +62,13 @@ def _serve(
         serve(
             settings,
             tuning,
-            front,
+            options,
             on_download=lambda download: terminal.show_download(settings.model, download),
             on_ready=on_ready,
         )
     except (FatalError, ListenError) as error:
         terminal.close()
-        if isinstance(terminal, _LogScreen):
-            logger.error("%s", error)
-        else:
-            print(error, file=sys.stderr, flush=True)
+        terminal.error(str(error))
         return 1
     except KeyboardInterrupt:
         return 130

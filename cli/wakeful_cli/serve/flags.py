@@ -1,21 +1,21 @@
-"""Every flag of `wakeful serve`. Ours comes first in a row, then TGI's and llama-server's."""
+"""Every flag of `wakeful serve`. Our spelling comes first, then TGI's and llama-server's."""
 
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
+from wakeful_api.http.urls import is_http_url
 from wakeful_api.resource.base import parse_quantity
 
 
 @dataclass(frozen=True)
 class Flag:
     spellings: str
-    meaning: str
+    help: str
     read: Callable[[str], Any] | None = str
-    """None for a switch. Raises `ValueError` with what it expected."""
+    """Parses the value, or raises `ValueError` saying what it expected. None for a switch."""
     variables: str = ""
     is_list: bool = False
     """It may be repeated, and takes several values with commas between them."""
@@ -25,14 +25,14 @@ class Flag:
         return self.spellings.split()
 
 
-def _whole(least: int, most: int = 2**63) -> Callable[[str], int]:
+def _integer(minimum: int, maximum: int = 2**63) -> Callable[[str], int]:
     def read(text: str) -> int:
         try:
             number = int(text)
         except ValueError:
             raise ValueError(f"{text!r} is not a whole number") from None
-        if not least <= number <= most:
-            bound = f"at least {least}" if number < least else f"at most {most}"
+        if not minimum <= number <= maximum:
+            bound = f"at least {minimum}" if number < minimum else f"at most {maximum}"
             raise ValueError(f"should be {bound}, not {number}")
         return number
 
@@ -46,34 +46,27 @@ def _number(text: str) -> float:
         raise ValueError(f"{text!r} is not a number") from None
 
 
-def _share(text: str) -> float:
-    if not 0 < (share := _number(text)) <= 1:
+def _fraction(text: str) -> float:
+    if not 0 < (fraction := _number(text)) <= 1:
         raise ValueError(f"should be above 0 and at most 1, not {text}")
-    return share
+    return fraction
 
 
 def _size(text: str) -> int:
-    try:
+    with suppress(ValueError):
         if amount := int(parse_quantity(text)):
             return amount
-    except ValueError:
-        pass
     raise ValueError(f"{text!r} is not a size: write it like 512Mi or 2Gi")
 
 
 def _layers(text: str) -> int | str:
-    return text if text in ("all", "auto") else _whole(-1)(text)
+    return text if text in ("all", "auto") else _integer(-1)(text)
 
 
 def _url(text: str) -> str:
-    with suppress(ValueError):
-        if (url := urlsplit(text)).scheme in ("http", "https") and url.hostname and url.port != 0:
-            return text
-    raise ValueError("should be a URL such as http://collector:4318")
-
-
-def _words(text: str) -> list[str]:
-    return shlex.split(text)
+    if not is_http_url(text):
+        raise ValueError("should be a URL such as http://collector:4318")
+    return text
 
 
 def read_switch(text: str) -> bool:
@@ -82,8 +75,8 @@ def read_switch(text: str) -> bool:
     return text.lower() in ("true", "1", "yes", "on")
 
 
-_COUNT = _whole(1)
-_COUNT_OR_AUTO = _whole(-1)
+_COUNT = _integer(1)
+_COUNT_OR_AUTO = _integer(-1)
 
 # fmt: off
 GROUPS = {
@@ -95,19 +88,19 @@ GROUPS = {
              variables="LLAMA_ARG_HF_REPO"),
         Flag("--hf-file -hff", "The file in it.", variables="LLAMA_ARG_HF_FILE"),
         Flag("--engine", "auto, builtin, llamacpp or vllm. Auto runs a GGUF in llama.cpp."),
-        Flag("--engine-args", "More flags for llama-server or vLLM, as one word.", _words),
+        Flag("--engine-args", "More flags for llama-server or vLLM, as one word.", shlex.split),
         Flag("--revision", "Branch, tag or commit on the Hub.", variables="REVISION"),
         Flag("--quantize", "int8, int4, or one of TGI's names.", variables="QUANTIZE"),
         Flag("--dtype", "auto, bfloat16, float16 or float32.", variables="DTYPE"),
         Flag("--max-context --max-total-tokens --ctx-size -c",
              "The most tokens in a prompt and its answer together. 0 is the model's limit.",
-             _whole(0), "MAX_TOTAL_TOKENS LLAMA_ARG_CTX_SIZE"),
+             _integer(0), "MAX_TOTAL_TOKENS LLAMA_ARG_CTX_SIZE"),
         Flag("--rope-scaling", "linear, dynamic or yarn.", variables="ROPE_SCALING"),
         Flag("--rope-factor --rope-scale", "By how much positions are stretched.",
              _number, "ROPE_FACTOR"),
         Flag("--speculate --draft-max",
-             "Tokens to guess ahead, from the prompt or with --draft-model.",
-             _whole(0), "SPECULATE"),
+             "Draft tokens to propose, from the prompt or with --draft-model.",
+             _integer(0), "SPECULATE"),
         Flag("--draft-model --model-draft -md", "A small model with the same tokenizer."),
         Flag("--lora-adapters", "Adapters that requests may choose: id, id@revision or name=path.",
              variables="LORA_ADAPTERS", is_list=True),
@@ -122,7 +115,7 @@ GROUPS = {
     ],
     "Defaults for requests": [
         Flag("--temperature --temp", "0 is greedy.", _number),
-        Flag("--top-k", "0 filters nothing.", _whole(0)),
+        Flag("--top-k", "0 filters nothing.", _integer(0)),
         Flag("--top-p", "1 filters nothing.", _number),
         Flag("--min-p", "0 filters nothing.", _number),
         Flag("--repetition-penalty --repeat-penalty", "1 changes nothing.", _number),
@@ -133,7 +126,7 @@ GROUPS = {
         Flag("--host --hostname", "Address to listen on. The default is 127.0.0.1.",
              variables="LLAMA_ARG_HOST"),
         Flag("--port -p", "The default is 8080, and 0 picks a free one.",
-             _whole(0, 65535), "PORT LLAMA_ARG_PORT"),
+             _integer(0, 65535), "PORT LLAMA_ARG_PORT"),
         Flag("--alias -a", "What replies call the model.", variables="LLAMA_ARG_ALIAS"),
         Flag("--api-key", "The key that clients must send.",
              variables="WAKEFUL_API_KEY API_KEY LLAMA_API_KEY"),
@@ -151,14 +144,14 @@ GROUPS = {
     "The machine": [
         Flag("--threads -t", "The default is one for each core.",
              _COUNT_OR_AUTO, "LLAMA_ARG_THREADS"),
-        Flag("--gpus", "GPUs to use.", _whole(0)),
+        Flag("--gpus", "GPUs to use.", _integer(0)),
         Flag("--num-shard", "As --gpus, but 1 also runs where there is none.", _COUNT, "NUM_SHARD"),
         Flag("--sharded", "true uses all the GPUs, and false one at most.", read_switch, "SHARDED"),
         Flag("--n-gpu-layers --gpu-layers -ngl",
              "For a GGUF, layers on the GPU. Otherwise any but 0 puts the whole model there.",
              _layers, "LLAMA_ARG_N_GPU_LAYERS"),
         Flag("--cuda-memory-fraction", "The share of the GPU's memory to use.",
-             _share, "CUDA_MEMORY_FRACTION"),
+             _fraction, "CUDA_MEMORY_FRACTION"),
         Flag("--kv-cache-size", "Memory for the KV cache, such as 2Gi.", _size),
         Flag("--max-batch-total-tokens", "The same, in tokens.", _COUNT, "MAX_BATCH_TOTAL_TOKENS"),
         Flag("--max-batch-size --parallel -np", "The most requests that run at once.",
@@ -183,7 +176,7 @@ GROUPS = {
         Flag("--max-client-batch-size", "Answers to all the prompts of a request.",
              _COUNT, "MAX_CLIENT_BATCH_SIZE"),
         Flag("--max-stop-sequences", "Stop strings.", _COUNT, "MAX_STOP_SEQUENCES"),
-        Flag("--max-top-n-tokens", "TGI's top_n_tokens.", _whole(0), "MAX_TOP_N_TOKENS"),
+        Flag("--max-top-n-tokens", "TGI's top_n_tokens.", _integer(0), "MAX_TOP_N_TOKENS"),
         Flag("--payload-limit", "Bytes in a request's body.", _COUNT, "PAYLOAD_LIMIT"),
     ],
 }
@@ -191,7 +184,7 @@ GROUPS = {
 
 
 def _no_effect(reason: str, *, valued: str = "", switches: str = "") -> list[Flag]:
-    """Commas part the flags. Each has the variable that TGI would give it, if marked with $."""
+    """Takes comma-separated flags. One marked with $ also has the variable that TGI reads."""
     flags = []
     for listing, read in ((valued, str), (switches, None)):
         for entry in filter(None, map(str.strip, listing.split(","))):
@@ -202,10 +195,10 @@ def _no_effect(reason: str, *, valued: str = "", switches: str = "") -> list[Fla
 
 
 FOR_LLAMACPP = (
-    *("--main-gpu", "--tensor-split", "--split-mode", "--flash-attn", "--numa", "--ubatch-size"),
-    *("--cache-type-k", "--cache-type-v", "--threads-batch", "--threads-http", "--pooling"),
-    *("--embedding", "--reranking", "--rope-freq-base"),
-)
+    "--main-gpu", "--tensor-split", "--split-mode", "--flash-attn", "--numa", "--ubatch-size",
+    "--cache-type-k", "--cache-type-v", "--threads-batch", "--threads-http", "--pooling",
+    "--embedding", "--reranking", "--rope-freq-base",
+)  # fmt: skip
 """These have no effect on the other engines, and llama-server is given them as they are."""
 
 NO_EFFECT = [

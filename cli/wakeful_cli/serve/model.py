@@ -1,4 +1,4 @@
-"""From flags to the model's settings, which obey the same rules as the fields of a spec."""
+"""Turns flags into the model's settings, which are validated as the fields of a spec."""
 
 import re
 from pathlib import Path
@@ -42,7 +42,7 @@ def read_settings(args: ParsedFlags, *, gpus: int) -> RuntimeSettings:
         del defaults["maxTokens"]
     fields = {
         "model": _model(args),
-        "engine": wanted_engine(args),
+        "engine": requested_engine(args),
         "engineArgs": _engine_args(args),
         "revision": args["--revision"],
         "quantize": args["--quantize"],
@@ -59,20 +59,20 @@ def read_settings(args: ParsedFlags, *, gpus: int) -> RuntimeSettings:
     try:
         spec = EndpointSpec.model_validate(fields)
     except ValidationError as error:
-        lines = (_worded(args, *mistake) for mistake in describe_mistakes(error))
+        lines = (_flag_error(args, *mistake) for mistake in describe_mistakes(error))
         raise UserError("\n".join(lines)) from None
     if any(model.startswith(CLAIM_SCHEME) for model in spec.models):
         raise UserError(f"{CLAIM_SCHEME} needs a cluster. Give the model's folder instead.")
     return RuntimeSettings.of(spec).model_copy(update={"engine": choose_engine(spec).engine})
 
 
-def wanted_engine(args: ParsedFlags) -> Engine:
-    """llama.cpp for a GGUF, which may have any name, as those of Ollama's have."""
-    wanted, model = args["--engine"] or Engine.AUTO, _model(args)
-    if wanted not in _ENGINES:
-        raise args.mistake("--engine", f"should be one of {', '.join(_ENGINES)}, not {wanted!r}")
+def requested_engine(args: ParsedFlags) -> Engine:
+    """`auto` picks llama.cpp for a GGUF, also by its content: Ollama's files have no suffix."""
+    name, model = args["--engine"] or Engine.AUTO, _model(args)
+    if name not in _ENGINES:
+        raise args.mistake("--engine", f"should be one of {', '.join(_ENGINES)}, not {name!r}")
     is_for_llamacpp = args["--hf-repo"] or is_gguf(model) or gguf.magic_of(model) == gguf.MAGIC
-    return Engine.LLAMACPP if wanted == Engine.AUTO and is_for_llamacpp else Engine(wanted)
+    return Engine.LLAMACPP if name == Engine.AUTO and is_for_llamacpp else Engine(name)
 
 
 def _model(args: ParsedFlags) -> str:
@@ -84,7 +84,7 @@ def _model(args: ParsedFlags) -> str:
 
 def _engine_args(args: ParsedFlags) -> list[str]:
     words = []
-    if wanted_engine(args) is Engine.LLAMACPP:
+    if requested_engine(args) is Engine.LLAMACPP:
         for flag in ("--n-gpu-layers", *FOR_LLAMACPP):
             # Older servers took --flash-attn with no value.
             value = "on" if args[flag] == "true" else args[flag]
@@ -106,7 +106,7 @@ def default_adapter(args: ParsedFlags) -> str | None:
     return _adapter(adapters[0])["name"]
 
 
-def _worded(args: ParsedFlags, path: FieldPath, cause: str) -> str:
+def _flag_error(args: ParsedFlags, path: FieldPath, cause: str) -> str:
     if not path:
         return cause
     flag = _FLAG_OF.get(path[:2]) or _FLAG_OF.get(path[:1]) or f"--{path[0]}"

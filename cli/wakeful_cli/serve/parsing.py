@@ -16,12 +16,12 @@ _BY_NAME = {name: flag for flag in _FLAGS for name in flag.names}
 _LOOKS_LIKE_FLAG = re.compile(r"(--?[A-Za-z][-\w]*)(=.*)?", re.DOTALL)
 # Newer llama-servers give it a value, and older ones do not.
 _VALUE_IS_OPTIONAL = "--flash-attn"
-_ARGUMENT = "MODEL"
+_POSITIONAL = "MODEL"
 
 
 @dataclass
 class ParsedFlags:
-    """By each flag's first name."""
+    """The flags that were set, keyed by each flag's first spelling."""
 
     values: dict[str, Any] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
@@ -34,16 +34,16 @@ class ParsedFlags:
     def mistake(self, flag: str, cause: str) -> UserError:
         return UserError(f"{self.sources.get(flag, flag)}: {cause}")
 
-    def notices(self, engine: Engine) -> list[str]:
+    def warnings(self, engine: Engine) -> list[str]:
         passed_on = FOR_LLAMACPP if engine is Engine.LLAMACPP else ()
         return [
-            f"{self.sources[flag.names[0]]} has no effect here: {flag.meaning}."
+            f"{self.sources[flag.names[0]]} has no effect here: {flag.help}."
             for flag in NO_EFFECT
             if flag.names[0] in self.sources and flag.names[0] not in passed_on
         ]
 
     def variables(self) -> list[str]:
-        return [each for each in self.sources.values() if each.isupper() and each != _ARGUMENT]
+        return [each for each in self.sources.values() if each.isupper() and each != _POSITIONAL]
 
     def add(self, flag: Flag, source: str, text: str) -> None:
         name = flag.names[0]
@@ -59,14 +59,14 @@ class ParsedFlags:
 
 
 def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> ParsedFlags:
-    """Exits for `--help`, and with 2 for a flag that nobody knows."""
+    """Exits for `--help`, and with status 2 for an unknown flag."""
     args = ParsedFlags()
     parser = _parser(args)
-    model = parser.parse_args(list(_checked_words(arguments, parser))).model_argument
+    model = parser.parse_args(list(_normalize_arguments(arguments, parser))).model_argument
     if model is not None:
         if "--model" in args.values:
             parser.error(f"the model is given twice: {model} and {args['--model']}")
-        args.add(_BY_NAME["--model"], _ARGUMENT, model)
+        args.add(_BY_NAME["--model"], _POSITIONAL, model)
     for flag in _FLAGS:
         for variable in flag.variables.split():
             if flag.names[0] not in args.values and environment.get(variable, "").strip():
@@ -81,22 +81,26 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> ParsedFla
     return args
 
 
-def _checked_words(arguments: Sequence[str], parser: argparse.ArgumentParser) -> Iterator[str]:
+def _normalize_arguments(
+    arguments: Sequence[str], parser: argparse.ArgumentParser
+) -> Iterator[str]:
     words = iter(arguments)
     for word in words:
-        word = _checked(word, parser)
-        # Its value looks like a flag.
+        word = _normalize(word, parser)
+        # The value of --engine-args looks like a flag, so argparse needs it attached.
         yield f"{word}={next(words, '')}" if word == "--engine-args" else word
 
 
-def _checked(argument: str, parser: argparse.ArgumentParser) -> str:
-    """argparse alone would take an unknown `-mx` for `-m x`."""
+def _normalize(argument: str, parser: argparse.ArgumentParser) -> str:
+    """Rejects an unknown flag, since argparse alone would take `-mx` for `-m x`."""
     if not (match := _LOOKS_LIKE_FLAG.fullmatch(argument)) or argument in ("-h", "--help"):
         return argument
     name = match[1].replace("_", "-")
     if name not in _BY_NAME:
-        guess = nearest(name, _BY_NAME, cutoff=0.75)
-        parser.error(f"unknown flag {match[1]}" + (f"; did you mean {guess}?" if guess else ""))
+        suggestion = nearest(name, _BY_NAME, cutoff=0.75)
+        parser.error(
+            f"unknown flag {match[1]}" + (f"; did you mean {suggestion}?" if suggestion else "")
+        )
     return name + (match[2] or "")
 
 
@@ -126,6 +130,6 @@ def _parser(args: ParsedFlags) -> argparse.ArgumentParser:
                 action=Collect,
                 nargs=count,
                 metavar="X",
-                help=flag.meaning + variables if title else argparse.SUPPRESS,
+                help=flag.help + variables if title else argparse.SUPPRESS,
             )
     return parser

@@ -1,4 +1,4 @@
-"""From flags to how the server listens, and how it uses the machine."""
+"""Turns flags into the server's options, and its use of threads, memory and GPUs."""
 
 import ipaddress
 import logging
@@ -10,7 +10,7 @@ from pathlib import Path
 from wakeful_api.http.cors import parse_origin
 from wakeful_api.http.middleware import STALL_S
 from wakeful_api.resource.engines import Engine
-from wakeful_cli.serve.model import default_adapter, wanted_engine
+from wakeful_cli.serve.model import default_adapter, requested_engine
 from wakeful_cli.serve.parsing import ParsedFlags
 from wakeful_runtime.entrypoints.standalone import ServerOptions
 from wakeful_runtime.tuning import Tuning
@@ -32,7 +32,7 @@ _CONTAINER_FOLDERS = {"HF_HOME": "/data", "XDG_CACHE_HOME": "/data"}
 
 
 def read_variables(args: ParsedFlags, environment: Mapping[str, str]) -> dict[str, str]:
-    """For the flags that stand for a variable, which is read where it is needed."""
+    """The environment variables to set, for the flags that other code reads as variables."""
     folders = _CONTAINER_FOLDERS if args["--in-container"] else {}
     variables = {name: folder for name, folder in folders.items() if not environment.get(name)}
     if args["--json-output"]:
@@ -49,7 +49,7 @@ def read_server_options(args: ParsedFlags, environment: Mapping[str, str]) -> Se
     if folder and not folder.is_dir():
         raise args.mistake("--path", f"{folder} is not a folder")
     host, port = ("0.0.0.0", 80) if args["--in-container"] else ("127.0.0.1", 8080)
-    # Shells and containers put the machine's name there, which is no wish to listen on it.
+    # TGI listens on $HOSTNAME. Shells put the machine's name there, so only an IP address counts.
     with suppress(ValueError):
         host = str(ipaddress.ip_address(environment.get("HOSTNAME", "")))
     try:
@@ -88,15 +88,15 @@ def _unless_auto(count: int | None) -> int | None:
 
 
 def read_gpus(args: ParsedFlags, *, present: int) -> int:
-    """`--gpus` is a demand. The other servers' flags use a GPU only where there is one."""
+    """`--gpus` is obeyed as it is. The other servers' flags use a GPU only where there is one."""
     shards, is_sharded, layers = args["--num-shard"], args["--sharded"], args["--n-gpu-layers"]
     if args["--gpus"] is not None:
         return int(args["--gpus"])
-    if wanted_engine(args) is Engine.LLAMACPP:
+    if requested_engine(args) is Engine.LLAMACPP:
         for flag in args.sources.keys() & {"--num-shard", "--sharded"}:
             source = args.sources[flag]
             logger.warning("%s has no effect on a GGUF: see --split-mode.", source)
-        return 0  # It finds them itself, Metal too.
+        return 0  # llama-server finds the GPUs itself, including Metal.
     if is_sharded is not False and (shards or 0) > 1:
         return int(shards)
     if is_sharded and shards is None and present:
@@ -111,7 +111,7 @@ def read_gpus(args: ParsedFlags, *, present: int) -> int:
 
 
 def count_gpus(environment: Mapping[str, str]) -> int:
-    """Without importing torch, which would slow the start of a model that does not need it."""
+    """Avoids importing torch, which would slow the start of a model that does not need it."""
     count = len(list(Path("/dev").glob("nvidia[0-9]*"))) or int(Path("/dev/dxg").exists())
     if not count or version("torch").endswith("+cpu"):
         return 0

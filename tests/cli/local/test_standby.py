@@ -20,7 +20,7 @@ def desired(*documents, standbys=1):
 
 
 # The endpoint's spec, --standby, and then its pool and the sizes of all pools.
-PLACES = {
+ASSIGNMENTS = {
     "the default": ({}, 1, "local", {"local": 1, "warm": 2}),
     "more of them": ({}, 3, "local", {"local": 3, "warm": 2}),
     "none at all": ({"standbyPool": "warm"}, 0, None, {}),
@@ -28,7 +28,9 @@ PLACES = {
     "a pool of the cluster": ({"standbyPool": "absent"}, 1, "local", {"local": 1, "warm": 2}),
     "requests, which do nothing here": (
         {"resources": {"requests": {"memory": "64Gi"}}},
-        *(1, "local", {"local": 1, "warm": 2}),
+        1,
+        "local",
+        {"local": 1, "warm": 2},
     ),
     "its own threads": ({"resources": {"limits": {"cpu": "1"}}}, 1, None, {"warm": 2}),
     "its own variables": ({"env": [{"name": "A", "value": "b"}]}, 1, None, {"warm": 2}),
@@ -36,7 +38,9 @@ PLACES = {
 }
 
 
-@pytest.mark.parametrize(("spec", "standbys", "pool", "sizes"), PLACES.values(), ids=PLACES)
+@pytest.mark.parametrize(
+    ("spec", "standbys", "pool", "sizes"), ASSIGNMENTS.values(), ids=ASSIGNMENTS
+)
 def test_an_endpoint_gets_a_pool_that_can_serve_it(spec, standbys, pool, sizes):
     chat = endpoint("chat", **{"model": "a/b"} | spec)
     found = desired(chat, POOL + "spec: {size: 2}", standbys=standbys)

@@ -1,4 +1,4 @@
-"""A container's variables, resolved as the kubelet resolves them, and failing in its words."""
+"""Resolves a container's environment variables as the kubelet does, with the same errors."""
 
 import re
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from wakeful_api.resource.base import Manifest, parse_quantity
 from wakeful_cli.manifests.sources import decode
 from wakeful_runtime.utils.machine import thread_count
 
-# Models go to the user's own Hugging Face cache, which is not ours to cap.
+# Local mode drops these: it uses the user's own Hugging Face cache, uncapped, and the user's GPUs.
 _POD_ONLY = ("WAKEFUL_CACHE_DIR", "WAKEFUL_CACHE_MAX_BYTES", "NVIDIA_VISIBLE_DEVICES")
 _REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
 _SUBSCRIPT = re.compile(r"metadata\.(labels|annotations)\['(.+)'\]")
@@ -30,12 +30,12 @@ class EnvResolver:
         values: dict[str, str] = {}
         for source in container.get("envFrom", []):
             for field, kind in (("configMapRef", "ConfigMap"), ("secretRef", "Secret")):
-                data = self._data(kind, namespace, source[field]) if field in source else {}
+                data = self._object_data(kind, namespace, source[field]) if field in source else {}
                 values |= {source.get("prefix", "") + key: value for key, value in data.items()}
         for variable in container["env"]:
             if "valueFrom" not in variable:
                 values[variable["name"]] = expand(variable.get("value", ""), values)
-            elif (value := self._look_up(variable["valueFrom"], pod)) is not None:
+            elif (value := self._resolve_value_from(variable["valueFrom"], pod)) is not None:
                 values[variable["name"]] = value
         for name, value in values.items():
             if "=" in name or "\0" in name + value:
@@ -47,12 +47,12 @@ class EnvResolver:
             values.setdefault("WAKEFUL_THREADS", str(threads))
         return {name: value for name, value in values.items() if name not in _POD_ONLY}
 
-    def _look_up(self, source: Manifest, pod: Manifest) -> str | None:
+    def _resolve_value_from(self, source: Manifest, pod: Manifest) -> str | None:
         namespace = pod["metadata"]["namespace"]
         for field, kind in (("configMapKeyRef", "ConfigMap"), ("secretKeyRef", "Secret")):
             if reference := source.get(field):
                 name, key = reference["name"], reference["key"]
-                value = self._data(kind, namespace, reference).get(key)
+                value = self._object_data(kind, namespace, reference).get(key)
                 if value is None and not reference.get("optional"):
                     raise ContainerConfigError(
                         f"couldn't find key {key} in {kind} {namespace}/{name}"
@@ -60,7 +60,7 @@ class EnvResolver:
                 return value
         return _pod_field(pod, source["fieldRef"]["fieldPath"]) if "fieldRef" in source else ""
 
-    def _data(self, kind: str, namespace: str, reference: Manifest) -> dict[str, str]:
+    def _object_data(self, kind: str, namespace: str, reference: Manifest) -> dict[str, str]:
         name = reference["name"]
         if kind == "Secret":
             data = self._read_secret(name)
@@ -89,7 +89,7 @@ class EnvResolver:
 
 
 def expand(text: str, values: dict[str, str]) -> str:
-    """$(NAME) is an earlier variable, if there is one, and $$ is a dollar sign."""
+    """Replaces $(NAME) with an earlier variable, if there is one, and $$ with a dollar sign."""
     return _REFERENCE.sub(lambda m: "$" if m[1] is None else values.get(m[1], m[0]), text)
 
 

@@ -1,5 +1,4 @@
-"""`python -m wakeful_cli.local.node.parent_death MODULE` runs a module for as long as its parent lives, and
-with `-- COMMAND...` any program.
+"""Runs a module (`MODULE`) or a program (`-- COMMAND...`) that dies when its parent does.
 
 The parent holds the other end of standard input, and the system closes that however the parent
 ends. Linux's parent-death signal would do the same, but macOS has none.
@@ -17,7 +16,7 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _become(command: list[str]) -> None:
+def _exec_with_watcher(command: list[str]) -> None:
     """Leaves a watcher in the process group, which takes the program's children down too."""
     if child := os.fork():
         os.waitpid(child, 0)
@@ -37,6 +36,6 @@ def _become(command: list[str]) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1] == "--":
-        _become(sys.argv[2:])
-    threading.Thread(target=_exit_with_parent, name="tether", daemon=True).start()
+        _exec_with_watcher(sys.argv[2:])
+    threading.Thread(target=_exit_with_parent, name="parent-death", daemon=True).start()
     runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)

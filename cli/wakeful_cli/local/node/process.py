@@ -1,4 +1,4 @@
-"""One run of a container's process."""
+"""Starts and stops the process that stands for one run of a container."""
 
 import asyncio
 import os
@@ -11,10 +11,12 @@ from typing import IO
 
 from wakeful_api.http.server import bind
 from wakeful_api.resource.base import Manifest
-from wakeful_cli.local.node import parent_death as tether
+from wakeful_cli.local.node import parent_death
 from wakeful_cli.local.node.environment import LOOPBACK
 
 _LOG_TAIL_BYTES = 2048
+# With -P, a file in the working folder cannot shadow a library.
+_WRAPPER = (sys.executable, "-P", "-m", parent_death.__name__)
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ async def run_runtime(
             "WAKEFUL_PORT": str(port),
             "WAKEFUL_TERMINATION_LOG": termination_log.name,
         }
-        async with _tethered([module], variables | own, log, None) as container:
+        async with _spawn([module], variables | own, log, folder=None) as container:
             yield replace(container, port=port, _termination_log=termination_log)
 
 
@@ -72,28 +74,28 @@ def run_command(
     command: list[str], variables: dict[str, str], log: IO[bytes], folder: str | None
 ) -> AbstractAsyncContextManager[ContainerProcess]:
     """The process, and all that it has started, are gone when the block ends."""
-    bypass = {**os.environ, **variables}
-    hosts = [bypass.get("no_proxy") or bypass.get("NO_PROXY"), LOOPBACK]
+    environment = {**os.environ, **variables}
+    hosts = [environment.get("no_proxy") or environment.get("NO_PROXY"), LOOPBACK]
     own = {"no_proxy": ",".join(filter(None, hosts))}
-    return _tethered(["--", *command], variables | own, log, folder)
+    return _spawn(["--", *command], variables | own, log, folder)
 
 
 @asynccontextmanager
-async def _tethered(
+async def _spawn(
     arguments: list[str], variables: dict[str, str], log: IO[bytes], folder: str | None
 ) -> AsyncIterator[ContainerProcess]:
     log_start = os.fstat(log.fileno()).st_size
-    theirs, ours = os.pipe()
-    with os.fdopen(theirs, "rb") as stdin, os.fdopen(ours, "wb"):
+    read_end, write_end = os.pipe()
+    with os.fdopen(read_end, "rb") as stdin, os.fdopen(write_end, "wb"):
         process = await asyncio.create_subprocess_exec(
-            # -P: a file in the working folder must not take the place of a library.
-            *(sys.executable, "-P", "-m", tether.__name__, *arguments),
+            *_WRAPPER,
+            *arguments,
             env={**os.environ, **variables},
             cwd=folder,
             stdin=stdin,
             stdout=log,
             stderr=log,
-            # Or the terminal's Ctrl-C would reach it while the gateway is still draining.
+            # Otherwise the terminal's Ctrl-C would reach it while the gateway is still draining.
             start_new_session=True,
         )
         try:

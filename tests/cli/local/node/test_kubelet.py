@@ -12,7 +12,7 @@ import pytest
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.replica import ReplicaPod
 from wakeful_cli.local.cluster import LocalCluster
-from wakeful_cli.local.node import supervisor as keeper
+from wakeful_cli.local.node import pod as local_pod
 from wakeful_cli.local.node.environment import EnvResolver
 from wakeful_cli.local.node.kubelet import Kubelet
 from wakeful_cli.local.node.pod import LocalNode
@@ -24,12 +24,12 @@ from wakeful_operator.settings import Installation
 
 pytestmark = pytest.mark.slow
 
-STAND_IN = """
+FAKE_RUNTIME = """
     import http.server, os, signal
 
     if os.environ.get("CRASH"):
         raise SystemExit("no luck")
-    if os.environ.get("STUBBORN"):
+    if os.environ.get("IGNORE_SIGTERM"):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -43,7 +43,7 @@ STAND_IN = """
 """
 
 
-class Bench:
+class Harness:
     def __init__(self, node):
         self.cluster, self.session = node.cluster, node.session
         endpoint = InferenceEndpoint(metadata={"name": "chat"}, spec={"model": "a/b"})
@@ -51,7 +51,7 @@ class Bench:
         self.cluster.save(config_map.manifest)
         self.deployment = deployment.manifest
         self.pod_spec = self.deployment["spec"]["template"]["spec"]
-        self.pod_spec["containers"][0]["command"][-1] = "stand_in"
+        self.pod_spec["containers"][0]["command"][-1] = "fake_runtime"
 
     def scale(self, replicas):
         self.deployment["spec"]["replicas"] = replicas
@@ -73,10 +73,10 @@ class Bench:
 
 
 @pytest.fixture
-def bench(tmp_path, monkeypatch):
-    (tmp_path / "stand_in.py").write_text(textwrap.dedent(STAND_IN))
+def harness(tmp_path, monkeypatch):
+    (tmp_path / "fake_runtime.py").write_text(textwrap.dedent(FAKE_RUNTIME))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setattr(keeper, "_FIRST_BACKOFF_S", 0)
+    monkeypatch.setattr(local_pod, "_FIRST_BACKOFF_S", 0)
 
     @asynccontextmanager
     async def running():
@@ -85,14 +85,14 @@ def bench(tmp_path, monkeypatch):
             state = StateDir(tmp_path / "state", pytest.fail)
             node = LocalNode(cluster, EnvResolver(cluster.get, None), state, session)
             with Kubelet(node, tasks).running():
-                yield Bench(node)
+                yield Harness(node)
         assert not cluster.find("Pod")
 
     return running
 
 
-async def test_the_pod_that_costs_least_goes_first(bench):
-    async with bench() as local:
+async def test_the_pod_that_costs_least_goes_first(harness):
+    async with harness() as local:
         local.scale(3)
         await local.until(lambda pods: sum(pod.is_ready for pod in pods) == 3)
         _, busy, _ = local.cluster.find("Pod")
@@ -104,16 +104,16 @@ async def test_the_pod_that_costs_least_goes_first(bench):
         assert left.name == busy["metadata"]["name"]
 
 
-async def test_a_crash_is_described_by_the_end_of_its_log(bench, monkeypatch):
+async def test_a_crash_is_described_by_the_end_of_its_log(harness, monkeypatch):
     monkeypatch.setenv("CRASH", "1")
-    async with bench() as local:
+    async with harness() as local:
         local.scale(1)
         await local.until(lambda pods: pods[0].restarts >= 2)
         assert local.last_exit() == {"exitCode": 1, "reason": "Error", "message": "no luck\n"}
 
 
-async def test_a_process_that_hangs_is_replaced(bench):
-    async with bench() as local:
+async def test_a_process_that_hangs_is_replaced(harness):
+    async with harness() as local:
         quick = {"periodSeconds": 0.05, "timeoutSeconds": 0.3, "failureThreshold": 3}
         local.pod_spec["containers"][0]["livenessProbe"] |= quick
         local.scale(1)
@@ -124,8 +124,8 @@ async def test_a_process_that_hangs_is_replaced(bench):
         assert local.last_exit()["exitCode"] == 128 + signal.SIGKILL
 
 
-async def test_a_pod_that_the_operator_deletes_is_killed_and_replaced(bench):
-    async with bench() as local:
+async def test_a_pod_that_the_operator_deletes_is_killed_and_replaced(harness):
+    async with harness() as local:
         local.scale(1)
         [pod] = await local.until(lambda pods: pods[0].is_ready)
         os.kill(pid := await local.pid(pod), signal.SIGSTOP)
@@ -136,9 +136,9 @@ async def test_a_pod_that_the_operator_deletes_is_killed_and_replaced(bench):
         os.kill(pid, 0)
 
 
-async def test_a_process_that_will_not_stop_is_killed(bench, monkeypatch):
-    monkeypatch.setenv("STUBBORN", "1")
-    async with bench() as local:
+async def test_a_process_that_will_not_stop_is_killed(harness, monkeypatch):
+    monkeypatch.setenv("IGNORE_SIGTERM", "1")
+    async with harness() as local:
         local.pod_spec["terminationGracePeriodSeconds"] = 0.2
         local.scale(1)
         [pod] = await local.until(lambda pods: pods[0].is_ready)
