@@ -9,6 +9,9 @@ from contextlib import contextmanager
 
 from tests.programs import program
 
+IS_ROUTABLE = bool(os.environ.get("WAKEFUL_E2E_ROUTABLE"))
+"""Whether this process can reach the addresses of Services and pods."""
+
 
 class CommandFailed(AssertionError):
     pass
@@ -77,7 +80,7 @@ class Kubectl:
     @contextmanager
     def reaching(self, target, port):
         """The URL of a Service or pod: its own address where that is routable, else a tunnel."""
-        if os.environ.get("WAKEFUL_E2E_ROUTABLE"):
+        if IS_ROUTABLE:
             found = self.get(target)
             yield f"http://{found['spec'].get('clusterIP') or found['status']['podIP']}:{port}"
         else:

@@ -1,4 +1,4 @@
-"""A Hub mirror in a pod, so that the cluster needs no way out. Run it to fetch the real model."""
+"""A Hub mirror in a pod, so that the cluster needs no internet. Run it to fetch the real model."""
 
 import shutil
 import tempfile
@@ -97,11 +97,9 @@ class Mirror:
             write_adapter(root / TINY_ADAPTER, tiny, target_modules="all-linear", lora_alpha=64)
             for name in (GATED_MODEL, HUGE_MODEL):
                 shutil.copytree(root / TINY_MODEL, root / name)
-            run(
-                *(program("openssl"), "req", "-x509", "-nodes", "-newkey", "rsa:2048"),
-                *("-subj", "/CN=hub", "-addext", f"subjectAltName=DNS:{self.host}"),
-                *("-keyout", root / "tls.key", "-out", root / "tls.crt"),
-            )
+            request = ["req", "-x509", "-nodes", "-newkey", "rsa:2048", "-subj", "/CN=hub"]
+            files = ["-keyout", root / "tls.key", "-out", root / "tls.crt"]
+            run(program("openssl"), *request, "-addext", f"subjectAltName=DNS:{self.host}", *files)
             self._kubectl("wait", "pod/hub", "--for=jsonpath={.status.phase}=Running")
             self._kubectl("cp", scratch, "hub:/tmp/models")
         self._kubectl("exec", "hub", "--", "touch", "/tmp/models/copied")

@@ -38,7 +38,7 @@ class Release:
         return run(program("helm"), *where, *arguments, input=input)
 
     def install(self, *flags, chart=ROOT / "charts/wakeful"):
-        """Installs or upgrades, unless it is already installed just so."""
+        """Installs or upgrades, unless it is already installed with these flags."""
         if self._installed_with != (flags, chart):
             command = ["upgrade", "--install", "wakeful", chart, "--values=-", *flags]
             self.helm(*command, "--wait", "--timeout=2m", input=json.dumps(self._values))
@@ -51,7 +51,7 @@ class Release:
         eventually(lambda: not self.pods("operator"))
 
     def remove(self):
-        """All but the CRD, unless it is wanted for the next run or for a look."""
+        """Removes all but the CRDs, unless WAKEFUL_E2E_KEEP asks to keep the release."""
         if not os.environ.get("WAKEFUL_E2E_KEEP"):
             self.uninstall()
             self.kubectl("delete", "namespace", "wakeful-e2e", "wakeful-e2e-hub", "--wait=false")

@@ -1,7 +1,6 @@
 """A Databricks notebook, from logging a model to deleting its endpoint, through two gateways."""
 
 import json
-import os
 import subprocess
 from contextlib import ExitStack
 
@@ -9,7 +8,7 @@ import pytest
 from databricks.sdk.errors import NotFound, PermissionDenied
 
 from tests.e2e.endpoints import Endpoint
-from tests.e2e.kubectl import eventually
+from tests.e2e.kubectl import IS_ROUTABLE, eventually
 from tests.mlflow_server import MlflowServer
 from tests.workspace import (
     OUTSIDE_KEY,
@@ -28,7 +27,7 @@ LINES = ["古池や", "At dawn the {harbour}"]
 
 @pytest.fixture
 def servers(cluster, tmp_path):
-    if not os.environ.get("WAKEFUL_E2E_ROUTABLE"):
+    if not IS_ROUTABLE:
         pytest.skip("pods reach the test's own servers only on the private cluster")
     [node] = cluster.get("nodes")
     [host] = [it["address"] for it in node["status"]["addresses"] if it["type"] == "InternalIP"]

@@ -1,12 +1,14 @@
 """Upgrades of the chart that reach the pods."""
 
+from contextlib import contextmanager
 from importlib.metadata import version
 
+import openai
 import pytest
 
 from tests.e2e.chaos.traffic import Traffic
 from tests.e2e.endpoints import Endpoint
-from tests.e2e.kubectl import CommandFailed, eventually, run
+from tests.e2e.kubectl import IS_ROUTABLE, CommandFailed, eventually, run
 from tests.e2e.pools import Pool
 from tests.programs import ROOT, unavailable
 
@@ -14,7 +16,10 @@ ONE_AT_A_TIME = "--set=upgrade.concurrency=1"
 # build-images.sh tags the last release's images with the current version.
 RELEASED_RUNTIME = f"--set=images.runtime=wakeful-released-runtime,images.tag={version('wakeful')}"
 RELEASED_CONTROL = "--set=images.control=wakeful-released-control"
+# The API server's proxy drops the Authorization header.
+KEYS = [] if IS_ROUTABLE else ["--set=keys.enabled=false"]
 STREAMS = 4
+SLEEPS_AT_ONCE = {"autoscaling": {"idleTimeout": "1s"}}
 
 
 @pytest.fixture
@@ -26,6 +31,18 @@ def released_chart(tmp_path):
     return tmp_path / "charts/wakeful"
 
 
+@contextmanager
+def gateway(release):
+    """Yields a URL and a key that outlive any one gateway pod, which a port-forward does not."""
+    if IS_ROUTABLE:
+        with release.kubectl.reaching("service/wakeful-gateway", 80) as url:
+            yield url, release.secret("wakeful-keys", "admin-key")
+    else:
+        with release.kubectl.listening("proxy", "--port=0") as url:
+            service = f"namespaces/{release.kubectl.namespace}/services/wakeful-gateway:80"
+            yield f"{url}/api/v1/{service}/proxy", "unused"
+
+
 def images(pods):
     """The image of each pod by the pod's UID, without its registry and tag."""
     names = {pod["metadata"]["uid"]: pod["spec"]["containers"][0]["image"] for pod in pods}
@@ -34,26 +51,24 @@ def images(pods):
 
 @pytest.mark.reinstalls(at_once=True)
 def test_an_upgrade_from_the_last_release_loses_no_stream(released_chart, release, kubectl):
-    release.install(RELEASED_CONTROL, RELEASED_RUNTIME, chart=released_chart)
-    # The CPU limit makes the tiny model's streams last long enough to span a rollout.
-    resources = {"requests": {"cpu": "50m"}, "limits": {"cpu": "300m"}}
+    release.install(RELEASED_CONTROL, RELEASED_RUNTIME, *KEYS, chart=released_chart)
+    # The CPU limit makes the tiny model's streams last, and leaves the cores to the rollout.
+    resources = {"requests": {"cpu": "50m"}, "limits": {"cpu": "400m"}}
     busy = Endpoint.create(kubectl, "busy", dtype="float32", replicas=1, resources=resources)
     pool = Pool(kubectl)
-    idle = Endpoint.create(
-        kubectl, "idle", standbyPool=pool.name, autoscaling={"idleTimeout": "1s"}
-    )
+    idle = Endpoint.create(kubectl, "idle", standbyPool=pool.name, **SLEEPS_AT_ONCE)
     revision = busy.reaches("Ready")["servingRevision"]
     idle.falls_asleep()
     pool.reports("Full")
     old_replicas, old_standbys = images(busy.pods()), images(pool.pods())
     assert {*old_replicas.values(), *old_standbys.values()} == {"wakeful-released-runtime"}
 
-    with release.kubectl.reaching("service/wakeful-gateway", 80) as url:
-        key = release.secret("wakeful-keys", "admin-key")
-        traffic = Traffic(f"{url}/endpoints/{busy.model}", key, tokens=500)
-        with traffic.flowing(STREAMS), release.client() as client:
+    with gateway(release) as (url, key):
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=150)
+        traffic = Traffic(f"{url}/endpoints/{busy.model}", key, tokens=200)
+        with traffic.flowing(STREAMS), client:
             # The runtime image stays at first, so that old pods serve the new gateway and operator.
-            release.install(RELEASED_RUNTIME)
+            release.install(RELEASED_RUNTIME, *KEYS)
             control_pods = release.pods("gateway") + release.pods("operator")
             assert set(images(control_pods).values()) == {"wakeful-control"}
             idle.change(autoscaling={"idleTimeout": "1h"})
@@ -64,7 +79,7 @@ def test_an_upgrade_from_the_last_release_loses_no_stream(released_chart, releas
             assert images(busy.pods()) == old_replicas
 
             kubectl("delete", "iep/idle", f"sbp/{pool.name}")
-            release.install()
+            release.install(*KEYS)
             eventually(lambda: busy.status()["latestRevision"] != revision)
             busy.rolls_out()
             eventually(lambda: set(images(busy.pods()).values()) == {"wakeful-runtime"})
@@ -73,19 +88,20 @@ def test_an_upgrade_from_the_last_release_loses_no_stream(released_chart, releas
 
 
 @pytest.mark.reinstalls
-def test_sleepers_take_an_upgrade_in_turn_and_a_failure_halts_it(release, kubectl, client):
-    quick = {"autoscaling": {"idleTimeout": "1s"}}
-    sleepers = [Endpoint.create(kubectl, name, **quick) for name in ("a", "b", "c")]
-    for each in sleepers:
+def test_sleeping_endpoints_take_an_upgrade_in_turn_and_a_failure_halts_it(
+    release, kubectl, client
+):
+    endpoints = [Endpoint.create(kubectl, name, **SLEEPS_AT_ONCE) for name in ("a", "b", "c")]
+    for each in endpoints:
         each.falls_asleep()
-    old = {each.status()["servingRevision"] for each in sleepers}
+    old = {each.status()["servingRevision"] for each in endpoints}
 
     def statuses():
         return [each["status"] for each in kubectl.get("iep")]
 
     def has_halted():
         assert sorted(each.get("upgrade", "") for each in statuses()) == ["Failed", *["Halted"] * 2]
-        return sorted(sleepers, key=lambda each: each.status()["upgrade"])
+        return sorted(endpoints, key=lambda each: each.status()["upgrade"])
 
     release.install(ONE_AT_A_TIME, "--set=images.runtime=absent,images.pullPolicy=Never")
     failed, halted, _ = eventually(has_halted)
@@ -104,5 +120,5 @@ def test_sleepers_take_an_upgrade_in_turn_and_a_failure_halts_it(release, kubect
     release.install(ONE_AT_A_TIME, "--set=runtime.drainTimeout=4m")
     eventually(has_ended)
     assert max(proving) <= 1
-    for each in sleepers:
+    for each in endpoints:
         each.falls_asleep()

@@ -1,4 +1,4 @@
-"""What can happen to an endpoint under load. Each returns once the endpoint has recovered.
+"""Faults to inject into an endpoint under load. Each returns once the endpoint has recovered.
 
 Signals and packet filters reach only the private cluster's containers and its own network.
 """
@@ -49,10 +49,14 @@ class Faults:
     _upgrades: int = 0
 
     def kill(self):
-        self._strike(lambda pod: run(*_CTR, "tasks", "kill", "--signal=KILL", _container(pod)))
+        self._break_busiest(
+            lambda pod: run(*_CTR, "tasks", "kill", "--signal=KILL", _container(pod))
+        )
 
     def freeze(self):
-        self._strike(lambda pod: run(*_CTR, "tasks", "kill", "--signal=STOP", _container(pod)))
+        self._break_busiest(
+            lambda pod: run(*_CTR, "tasks", "kill", "--signal=STOP", _container(pod))
+        )
 
     def drop_packets(self):
         """As if its node had vanished: no connection is closed, and nothing comes or goes."""
@@ -62,7 +66,7 @@ class Faults:
             rules = _dropping("input") + _dropping("output")
             run("nsenter", "--target", tasks[_container(pod)], "--net", "nft", "-f-", input=rules)
 
-        self._strike(isolate)
+        self._break_busiest(isolate)
 
     def evict(self):
         pod = self._busiest()
@@ -70,13 +74,13 @@ class Faults:
         path = "/api/v1/namespaces/{namespace}/pods/{name}/eviction".format(**metadata)
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
         self.endpoint.kubectl("create", "--raw", path, "--filename=-", input=json.dumps(eviction))
-        self._recovers(without=pod)
+        self._await_recovery(without=pod)
 
     def roll_model(self):
         self.models.reverse()
         self.endpoint.change(model=self.models[0])
         assert self.endpoint.rolls_out()["model"]["name"] == self.models[0]
-        self._recovers()
+        self._await_recovery()
 
     def restart_operator(self):
         selector = "--selector=app.kubernetes.io/component=operator"
@@ -93,7 +97,7 @@ class Faults:
         )
         eventually(lambda: self.endpoint.status()["latestRevision"] != before)
         self.endpoint.rolls_out()
-        self._recovers()
+        self._await_recovery()
 
     def cut_api_server(self):
         run("nft", "-f-", input=_dropping("input", "tcp dport 6443"))
@@ -101,12 +105,12 @@ class Faults:
             time.sleep(self.outage_s)
         finally:
             run("nft", "delete", "table", "inet", "chaos")
-        self._recovers()
+        self._await_recovery()
 
-    def _strike(self, blow):
+    def _break_busiest(self, break_pod):
         before, pod = self._resumes(), self._busiest()
-        blow(pod)
-        self._recovers(without=pod)
+        break_pod(pod)
+        self._await_recovery(without=pod)
         self.resumed += self._resumes() - before
 
     def _busiest(self):
@@ -132,7 +136,7 @@ class Faults:
             and any(each["ready"] for each in pod["status"].get("containerStatuses", []))
         ]
 
-    def _recovers(self, without=None):
+    def _await_recovery(self, without=None):
         def check():
             containers = set(map(_container, self._ready_pods()))
             return (

@@ -25,8 +25,8 @@ PROMPTS = [
     "The three longest rivers in the world are",
 ]
 NEAR_TIE = 1e-3
-"""Between two log probabilities. Batches of other sizes round differently."""
-_MOST_REQUESTS = 20_000
+"""Two logprobs this close may swap places, since batches of other sizes round differently."""
+_MAX_REQUESTS = 20_000
 
 
 def _events(reply):
@@ -41,7 +41,7 @@ def _openai(post, prompt, tokens):
     return "".join(chunk["choices"][0]["text"] for chunk in chunks)
 
 
-def _openai_whole(post, prompt, tokens):
+def _openai_unstreamed(post, prompt, tokens):
     body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0}
     return json.loads(post("/v1/completions", body, httpx2.Response.read))["choices"][0]["text"]
 
@@ -60,7 +60,7 @@ def _llama_cpp(post, prompt, tokens):
     return "".join(each["content"] for each in events)
 
 
-DIALECTS = [_openai, _tgi, _llama_cpp, _openai_whole]
+DIALECTS = [_openai, _tgi, _llama_cpp, _openai_unstreamed]
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,11 @@ class Reference:
     margins: list[float]
     """For each token, by how much it beat the next best."""
 
-    def verdict(self, text):
+    def compare(self, text):
         if text == self.text:
             return "same"
-        parting = len(os.path.commonprefix([text, self.text]))  # noqa: RUF071
-        start = self.offsets[bisect_right(self.offsets, parting) - 1]
+        divergence = len(os.path.commonprefix([text, self.text]))  # noqa: RUF071
+        start = self.offsets[bisect_right(self.offsets, divergence) - 1]
         margins = [m for at, m in zip(self.offsets, self.margins, strict=True) if at == start]
         assert min(margins) < NEAR_TIE, f"{text!r} is not {self.text!r}"
         return "near tie"
@@ -85,7 +85,7 @@ class Traffic:
     url: str
     key: str
     tokens: int
-    verdicts: Counter = field(default_factory=Counter)
+    outcomes: Counter = field(default_factory=Counter)
     failures: list = field(default_factory=list)
     longest_s: float = 0
 
@@ -102,7 +102,7 @@ class Traffic:
 
     @property
     def count(self):
-        return self.verdicts.total()
+        return self.outcomes.total()
 
     def await_more(self, count):
         """Waits until `count` more requests have ended."""
@@ -114,25 +114,25 @@ class Traffic:
         stop = threading.Event()
         with closing(self._http), ThreadPoolExecutor(streams) as pool:
             for _ in range(streams):
-                pool.submit(self._ask_until, stop)
+                pool.submit(self._send_until, stop)
             try:
                 yield
             finally:
                 stop.set()
 
-    def _ask_until(self, stop):
-        while not stop.is_set() and (number := next(self._numbers)) < _MOST_REQUESTS:
-            prompt, ask = PROMPTS[number % len(PROMPTS)], DIALECTS[number % len(DIALECTS)]
-            began = time.monotonic()
+    def _send_until(self, stop):
+        while not stop.is_set() and (number := next(self._numbers)) < _MAX_REQUESTS:
+            prompt, send = PROMPTS[number % len(PROMPTS)], DIALECTS[number % len(DIALECTS)]
+            started_at = time.monotonic()
             try:
-                verdict = self._references[prompt].verdict(ask(self._post, prompt, self.tokens))
+                outcome = self._references[prompt].compare(send(self._post, prompt, self.tokens))
             except Exception as error:
-                verdict = "failed"
-                self.failures.append(f"{ask.__name__}: {error!r}")
+                outcome = "failed"
+                self.failures.append(f"{send.__name__}: {error!r}")
                 stop.wait(0.5)
             with self._lock:
-                self.verdicts[verdict] += 1
-                self.longest_s = max(self.longest_s, time.monotonic() - began)
+                self.outcomes[outcome] += 1
+                self.longest_s = max(self.longest_s, time.monotonic() - started_at)
 
     def _post(self, path, body, read):
         with self._http.stream("POST", path, json=body) as reply:
@@ -142,8 +142,12 @@ class Traffic:
     def _reference(self, prompt):
         body = {"prompt": prompt, "max_tokens": self.tokens, "temperature": 0, "logprobs": 2}
         [choice] = json.loads(self._post("/v1/completions", body, httpx2.Response.read))["choices"]
-        odds = choice["logprobs"]
-        # Two parts of characters may show as one text, and then the margin is not known.
-        margins = [max(top.values()) - min(top.values()) or 1 for top in odds["top_logprobs"]]
-        first = odds["text_offset"][0]
-        return Reference(choice["text"], [at - first for at in odds["text_offset"]], margins)
+        token_logprobs = choice["logprobs"]
+        # Two partial characters may decode to the same text, and then the margin is not known.
+        margins = [
+            max(top.values()) - min(top.values()) or 1 for top in token_logprobs["top_logprobs"]
+        ]
+        first = token_logprobs["text_offset"][0]
+        return Reference(
+            choice["text"], [at - first for at in token_logprobs["text_offset"]], margins
+        )
