@@ -109,16 +109,16 @@ def test_a_command_imports_only_its_own_part(module, unwanted):
 
 
 def test_a_terminal_gets_a_bar_and_whole_lines(monkeypatch):
-    class Terminal(io.StringIO):
+    class Tty(io.StringIO):
         def isatty(self):
             return True
 
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(sys, "stdout", terminal := Terminal())
-    screen = Terminal()
-    screen.show_download("chat", Download(done_bytes=3_000_000, total_bytes=9_000_000))
-    screen.say(line := "curl " + "[x] " * 60 + "end")
-    screen.close()
-    assert "3.0/9.0 MB" in terminal.getvalue()
-    assert line in terminal.getvalue()
-    assert sys.stdout is terminal
+    monkeypatch.setattr(sys, "stdout", tty := Tty())
+    terminal = Terminal()
+    terminal.show_download("chat", Download(done_bytes=3_000_000, total_bytes=9_000_000))
+    terminal.say(line := "curl " + "[x] " * 60 + "end")
+    terminal.close()
+    assert "3.0/9.0 MB" in tty.getvalue()
+    assert line in tty.getvalue()
+    assert sys.stdout is tty

@@ -6,50 +6,28 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx2
 import openai
 import psutil
 import pytest
 
+from tests.cli.local.helpers import complete, connect, has_ended, status_of
 from tests.cli.samples import endpoint
 from tests.hub import Hub
+from tests.programs import ROOT
 from tests.runtime.processes import eventually
 
 # The SDK deprecates the completions API, which has the `ignore_eos` that these tests need.
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:deprecated")]
 
-CHAT_EXAMPLE = Path(__file__).parents[2] / "examples/chat.yaml"
-TO_THE_END = {"ignore_eos": True}
-
-
-def connect(up, key="unused"):
-    return openai.OpenAI(base_url=up.expect(r"Gateway: +(\S+)\n")[1], api_key=key, max_retries=0)
-
-
-def complete(client, model="chat", tokens=8, **options):
-    return client.completions.create(
-        model=model, prompt="Hi", max_tokens=tokens, temperature=0, extra_body=TO_THE_END, **options
-    )
-
-
-def status_of(client, name):
-    headers = {"Authorization": f"Bearer {client.api_key}"}
-    return httpx2.get(client.base_url.join(f"/endpoints/{name}"), headers=headers).json()["status"]
+CHAT_EXAMPLE = ROOT / "examples/chat.yaml"
 
 
 def save_as_editors_do(path, text):
     draft = path.with_suffix(".tmp")
     draft.write_text(text)
     draft.replace(path)
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_the_example_answers_its_own_curl_line_and_dies_with_the_command(start):

@@ -8,7 +8,7 @@ import httpx2
 import psutil
 import pytest
 
-from tests.cli.local.test_command import has_ended
+from tests.cli.local.helpers import has_ended
 from tests.runtime.processes import eventually
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import httpx2
 import pytest
 
 from tests.cli.commands import WAKEFUL
-from tests.cli.local.test_command import complete, connect, has_ended, status_of
+from tests.cli.local.helpers import complete, connect, has_ended, status_of
 from tests.cli.samples import endpoint
 from tests.runtime.processes import eventually
 

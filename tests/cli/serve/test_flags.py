@@ -19,13 +19,13 @@ def outcome(line, *, gpus=0):
     words, environment = shlex.split(line), {}
     while words and words[0].partition("=")[0].isupper():
         name, _, environment[name] = words.pop(0).partition("=")
-    given = parse(words, environment)
-    settings = read_settings(given, gpus=read_gpus(given, present=gpus))
+    args = parse(words, environment)
+    settings = read_settings(args, gpus=read_gpus(args, present=gpus))
     return {
         **settings.model_dump(exclude_defaults=True),
-        **asdict(read_server_options(given, environment)),
-        **asdict(read_tuning(given)),
-        **read_variables(given, environment),
+        **asdict(read_server_options(args, environment)),
+        **asdict(read_tuning(args)),
+        **read_variables(args, environment),
     }
 
 
@@ -169,10 +169,10 @@ def test_shards_of_a_gguf_are_not_ignored_in_silence(caplog):
 
 def test_what_means_nothing_here_is_reported_once():
     line = "-m a/b -mg 0 -mg 1 -ts 3,1 --lora-base x -lv --memory-f32 --embedding -fa"
-    given = parse(line.split(), {"MAX_WAITING_TOKENS": "20"})
-    assert len(given.notices(Engine.LLAMACPP)) == 4
-    notices = given.notices(Engine.BUILTIN)
-    assert sorted(notice.partition(" has no effect here: ")[0] for notice in notices) == [
+    args = parse(line.split(), {"MAX_WAITING_TOKENS": "20"})
+    assert len(args.warnings(Engine.LLAMACPP)) == 4
+    warnings = args.warnings(Engine.BUILTIN)
+    assert sorted(notice.partition(" has no effect here: ")[0] for notice in warnings) == [
         *("--embedding", "--lora-base", "--memory-f32"),
         *("-fa", "-lv", "-mg", "-ts", "MAX_WAITING_TOKENS"),
     ]
