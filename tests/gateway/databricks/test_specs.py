@@ -101,7 +101,8 @@ PROVIDERS = [
     ),
     (
         external(
-            *("databricks-model-serving", "databricks_model_serving_config"),
+            provider="databricks-model-serving",
+            section="databricks_model_serving_config",
             databricks_workspace_url=URL,
             databricks_api_token=REFERENCE,
         ),
