@@ -88,7 +88,7 @@ PIPELINES = {
 
 
 @pytest.mark.parametrize("name", PIPELINES)
-def test_logits_processors_stay_on_the_device_and_spares_other_rows(device, name):
+def test_logits_processors_stay_on_the_device_and_spare_other_rows(device, name):
     logits = np.random.default_rng(1).standard_normal((80, WIDTH), np.float32)
     logits[:, :12] += 12
 
