@@ -10,7 +10,7 @@ from wakeful_api.dialects.body import Body, Json
 from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import client_field_names, json_response
 from wakeful_api.dialects.fanout import generate_all
-from wakeful_api.dialects.openai import passthrough as passthrough
+from wakeful_api.dialects.openai import passthrough
 from wakeful_api.dialects.openai.chat import (
     ChatBody,
     ChatResponseBuilder,
@@ -33,11 +33,8 @@ _ENGINE = "/engines/{engine:path}"
 
 
 async def chat(call: ApiCall) -> Response:
-    builder_type = (
-        TgiChatResponseBuilder
-        if TgiChatResponseBuilder.is_for_client(call.document)
-        else ChatResponseBuilder
-    )
+    is_tgi_client = TgiChatResponseBuilder.is_for_client(call.document)
+    builder_type = TgiChatResponseBuilder if is_tgi_client else ChatResponseBuilder
     body, model, extras = passthrough.read(call, ChatBody, _model)
     translated = body.plan(call.limits, model.adapter, extras)
     builder = (FunctionsResponseBuilder if body.functions else builder_type)(model.name, body)
