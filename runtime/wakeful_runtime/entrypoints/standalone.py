@@ -86,10 +86,8 @@ def serve(
             on_download=on_download,
             on_ready=announce,
         )
-        admit, name = (
-            _SingleModelCatalog(backend, settings, options).admit,
-            options.alias or settings.model,
-        )
+        admit = _SingleModelCatalog(backend, settings, options).admit
+        name = options.alias or settings.model
         console = ReplicaConsole(backend, settings, name, admit, needs_key=bool(options.api_key))
         recording = asyncio.create_task(console.recorder.run(), name="traffic")
         app = create_standalone_app(

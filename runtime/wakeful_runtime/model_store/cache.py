@@ -108,19 +108,16 @@ class ModelCache:
     def acquire(self, repository: str, commit: str, format_name: str) -> CacheEntry:
         """Returns the entry, which may be empty, and protects it from eviction until `close`."""
         directory = self._pin_directory(f"{_folder_name(repository)}@{commit}")
-        manifest = directory / f"{format_name}.json"
-        entry = CacheEntry(
-            directory, self._user_hub_cache or directory, repository, commit, manifest
-        )
+        hub_cache, manifest = self._user_hub_cache or directory, directory / f"{format_name}.json"
+        entry = CacheEntry(directory, hub_cache, repository, commit, manifest)
         self._entry_dirs[entry.folder] = directory
         return entry
 
     def acquire_remote(self, model: str, label: str, commit: str) -> CacheEntry:
         """Like `acquire`, for a model from S3 or MLflow. It stays out of the user's Hub cache."""
         directory = self._pin_directory(f"{label}@{quote(commit, safe='')}")
-        entry = CacheEntry(
-            directory, directory, model, commit, directory / "manifest.json", is_remote=True
-        )
+        manifest = directory / "manifest.json"
+        entry = CacheEntry(directory, directory, model, commit, manifest, is_remote=True)
         self._entry_dirs[entry.folder] = directory
         return entry
 
@@ -165,11 +162,7 @@ class ModelCache:
         """Evicts the least recently used entries to fit these files, or none if that would fail."""
         with self._lock("room", fcntl.LOCK_EX), ExitStack() as locks:
             needed = sum(sizes.values())
-            others = [
-                directory
-                for directory in entry.directory.parent.iterdir()
-                if directory != entry.directory
-            ]
+            others = [each for each in entry.directory.parent.iterdir() if each != entry.directory]
             over_cap = self._bytes_over_cap(entry.manifest, sizes)
             entry.hub_cache.mkdir(parents=True, exist_ok=True)
             disk = shutil.disk_usage(entry.hub_cache)
@@ -224,15 +217,10 @@ class ModelCache:
         """Returns how far the cache would exceed its cap if `manifest` listed these files."""
         if self._max_bytes is None:
             return 0
-        directory = manifest.parent
-        others = sum(
-            _reserved_bytes(each) for each in directory.parent.iterdir() if each != directory
-        )
-        return (
-            others
-            + sum((_reserved_files(directory, excluding=manifest) | sizes).values())
-            - self._max_bytes
-        )
+        own = manifest.parent
+        others = sum(_reserved_bytes(each) for each in own.parent.iterdir() if each != own)
+        files = _reserved_files(own, excluding=manifest) | sizes
+        return others + sum(files.values()) - self._max_bytes
 
     def last_commit(self, repository: str, revision: str, *, is_remote: bool = False) -> str | None:
         with suppress(FileNotFoundError):

@@ -122,16 +122,13 @@ def select(
     if model_format.choose:
         return FileSelection([], model_format.choose(model, names), [])
     weights = _select_weights(model_format, model, names, fetch)
-    configs, extras = (
-        [model_format.config, *matching(model_format.configs)],
-        matching(model_format.extras),
-    )
+    configs = [model_format.config, *matching(model_format.configs)]
+    extras = matching(model_format.extras)
     if MODULES in configs:
         for _, module in read_modules(fetch(MODULES).parent):
             configs += [name for name in [f"{module}/{CONFIG}"] if name in names]
-            extras += [
-                name for each in model_format.weights if (name := f"{module}/{each}") in names
-            ][:1]
+            candidates = (f"{module}/{name}" for name in model_format.weights)
+            extras += [name for name in candidates if name in names][:1]
     return FileSelection(configs, weights, extras)
 
 

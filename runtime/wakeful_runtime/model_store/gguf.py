@@ -47,11 +47,8 @@ def choose(wanted: str, location: str, names: Collection[str]) -> list[str]:
     models = [name for name in first_parts if "mmproj" not in name.lower()]
     if is_named(wanted):
         first = parts_of(wanted)[0]
-        found = (
-            [first]
-            if first in first_parts
-            else [name for name in first_parts if name.endswith(f"/{first}")]
-        )
+        in_subfolders = [name for name in first_parts if name.endswith(f"/{first}")]
+        found = [first] if first in first_parts else in_subfolders
     else:
         word = re.compile(
             rf"(?:^|[-./_]){re.escape(wanted or _DEFAULT_QUANTIZATION)}[-./]", re.IGNORECASE

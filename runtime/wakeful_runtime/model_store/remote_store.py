@@ -113,9 +113,8 @@ class RemoteStore:
         return StoredModel(entry.folder, entry.commit, entry.commit)
 
     def _download_all(self, entry: CacheEntry, listing: Listing) -> None:
-        self._downloader.download_files(
-            entry, _sizes(listing), partial(remote.download_file, listing, entry)
-        )
+        fetch = partial(remote.download_file, listing, entry)
+        self._downloader.download_files(entry, _sizes(listing), fetch)
 
     def _get_entry(
         self, model: str, part: str, download: Callable[[CacheEntry, Listing], None]

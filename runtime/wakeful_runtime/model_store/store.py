@@ -125,9 +125,8 @@ class ModelStore:
             if not (known and is_unreachable(error)):
                 raise
             cached = acquire(known)
-            if not (
-                cached.is_complete or (cached.is_foreign and _has_weights(cached, model_format))
-            ):
+            is_usable = cached.is_foreign and _has_weights(cached, model_format)
+            if not (cached.is_complete or is_usable):
                 raise
             logger.warning("The Hub is unreachable: using %s as cached, at %s.", repository, known)
             check_folder(cached.folder, model_format, check)

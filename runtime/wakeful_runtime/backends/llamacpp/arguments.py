@@ -24,11 +24,9 @@ _DEFAULT_UBATCH = 512
 _CTX_SIZE = "--ctx-size -c"
 _PARALLEL = "--parallel -np"
 _VERBOSITY = "--verbosity -lv --log-verbosity"
-_VERBOSITY_WITH_TOKENS = 5
+_TOKEN_VERBOSITY = 5  # From this level on, the server logs tokens.
 _UNIFIED = "--kv-unified -kvu --no-kv-unified -no-kvu"
-_NEVER_LOGGED = (
-    f"prompts and answers are never logged. Use --verbosity {_VERBOSITY_WITH_TOKENS - 1}"
-)
+_NEVER_LOGGED = f"prompts and answers are never logged. Use --verbosity {_TOKEN_VERBOSITY - 1}"
 
 _REJECTED = {
     "--host --port --reuse-port --api-prefix --api-key* --ssl-* --timeout -to": (
@@ -41,7 +39,7 @@ _REJECTED = {
     "--model-draft -md --spec-draft-model --spec-draft-hf": "name it in spec.speculate.model",
     "--chat-template* --jinja --no-jinja --reasoning* -rea --skip-chat-parsing --spm-infill"
     " --prefill-assistant --no-prefill-assistant --special -sp": (
-        "Wakeful writes chats and reads answers. See spec.chatTemplate"
+        "Wakeful renders chats and parses the output. See spec.chatTemplate"
     ),
     "--temp --temperature --top-k --top-p --min-p --typical* --repeat-* --presence-penalty"
     " --frequency-penalty --mirostat* --predict --n-predict -n --reverse-prompt -r --seed -s"
@@ -83,7 +81,7 @@ def validate(settings: RuntimeSettings) -> EngineArgs:
     given.reject(_REJECTED)
     sampling = SamplingParams.from_defaults(settings.defaults)
     given.count(_PARALLEL, _DEFAULT_SLOTS)
-    if _int_value(given, _VERBOSITY) >= _VERBOSITY_WITH_TOKENS:
+    if _int_value(given, _VERBOSITY) >= _TOKEN_VERBOSITY:
         given.reject({_VERBOSITY: _NEVER_LOGGED})
     if rope:
         given.reject({"--rope-scaling --rope-scale --rope-freq-scale": "ropeScaling is set"})
@@ -177,10 +175,8 @@ def _context_arguments(
             *default("--cache-ram -cram", 0),
         ]
     token_bytes = max(model.kv_bytes_per_token, 1)
-    limits = [
-        tuning.kv_cache_tokens,
-        tuning.kv_cache_bytes and tuning.kv_cache_bytes // token_bytes,
-    ]
+    limits = [tuning.kv_cache_tokens, (tuning.kv_cache_bytes or 0) // token_bytes]
+    # By default the cache takes half as much as the weights, and no more than the slots can use.
     default_tokens = max(model.stored.size // 2 // token_bytes, _MIN_CACHE_TOKENS)
     slots = given.count(_PARALLEL, tuning.capacity or _DEFAULT_SLOTS)
     default_tokens = min(default_tokens, (settings.max_context or max_context) * slots)

@@ -90,9 +90,8 @@ class GgufModel:
         heads = number("attention.head_count")
         width = number("embedding_length") // heads if heads else 0
         widths = (number(f"attention.{each}_length") or width for each in ("key", "value"))
-        return (
-            2 * number("block_count") * (number("attention.head_count_kv") or heads) * sum(widths)
-        )
+        kv_heads = number("attention.head_count_kv") or heads
+        return 2 * number("block_count") * kv_heads * sum(widths)
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,10 +130,9 @@ def _adapter_mismatch(adapter: GgufHeader, model: GgufHeader) -> str | None:
             continue
         if base not in model.tensors:
             return f"the model has no {base}"
-        # The embedding's adapter is stored transposed.
-        shape = (
-            lora_b[1:2] + lora_a[1:2] if base == "token_embd.weight" else lora_a[:1] + lora_b[1:2]
-        )
+        shape = lora_a[:1] + lora_b[1:2]
+        if base == "token_embd.weight":  # The embedding's adapter is stored transposed.
+            shape = lora_b[1:2] + lora_a[1:2]
         if shape != model.tensors[base][:2]:
             return f"its {base} is shaped {shape}, and the model's {model.tensors[base][:2]}"
     return None

@@ -31,6 +31,7 @@ from wakeful_runtime.backends.servers.generation import (
     to_candidate,
 )
 from wakeful_runtime.processing.defaults import RequestDefaults
+from wakeful_runtime.processing.logit_bias import has_biases
 from wakeful_runtime.processing.tool_parsers.formats import TAGS
 from wakeful_runtime.server.backend import STOPPED
 
@@ -65,7 +66,7 @@ class LlamacppCompletions:
         self._context_length, self._adapters = context_length, adapters
         self._budget = budget
         self._sampler_order = {} if has_sampler_order else {"samplers": sampling.SAMPLER_ORDER}
-        self._partial_tokens_task: asyncio.Task[dict[bytes, int]] | None = None
+        self._partial_task: asyncio.Task[dict[bytes, int]] | None = None
 
     async def stream(self, state: RequestState) -> TokenStream:
         request = state.request
@@ -74,14 +75,10 @@ class LlamacppCompletions:
         biases = await self._biases(state)
         is_accepted, overflows = False, 0
         while state.remaining_tokens:
-            length = (
-                len(state.prompt.tokens)
-                + len(state.output_ids)
-                + min(state.remaining_tokens, _SEGMENT_TOKENS)
-            )
+            length = len(state.prompt.tokens) + len(state.output_ids) + _DRAFT_TOKEN_MARGIN
             try:
                 async with (
-                    self._budget.reserve(length + _DRAFT_TOKEN_MARGIN),
+                    self._budget.reserve(length + min(state.remaining_tokens, _SEGMENT_TOKENS)),
                     aclosing(self._generate_segment(state, fields, biases)) as tokens,
                 ):
                     async for sampled in tokens:
@@ -98,7 +95,7 @@ class LlamacppCompletions:
 
     async def _biases(self, state: RequestState) -> dict[int, float]:
         given, tokenizer, biases = state.request.sampling, self._tokenizer, {}
-        if given.logit_bias or given.text_bias or given.bad_words:
+        if has_biases(given):
             biases = await asyncio.to_thread(sampling.logit_biases, given, tokenizer, self._limits)
         if isinstance(matcher := state.prompt.matcher, GbnfMatcher):
             # The server's grammar matches a special token by its text, which the output would lack.
@@ -197,19 +194,16 @@ class LlamacppCompletions:
         text, end = frame["content"].encode(), self._tokenizer.text_bytes(last)
         if count > _MAX_HIDDEN_TOKENS or not text.endswith(end) or "\ufffd" in frame["content"]:
             return []
-        hidden = next(_tokenizations(text, 0, len(text) - len(end), count - 1, partial), None)
-        return (
-            [(each, self._logprobs(state, each, None)) for each in hidden] + tokens
-            if hidden
-            else []
-        )
+        if not (ids := next(_splits(text, 0, len(text) - len(end), count - 1, partial), None)):
+            return []
+        return [(token, self._logprobs(state, token, None)) for token in ids] + tokens
 
     async def _partial_tokens(self) -> dict[bytes, int]:
-        if self._partial_tokens_task is None:
-            self._partial_tokens_task = asyncio.create_task(
+        if self._partial_task is None:
+            self._partial_task = asyncio.create_task(
                 asyncio.to_thread(self._tokenizer.partial_tokens)
             )
-        return await asyncio.shield(self._partial_tokens_task)
+        return await asyncio.shield(self._partial_task)
 
     def _logprobs(
         self, state: RequestState, token: int, score: dict[str, Any] | None
@@ -218,10 +212,8 @@ class LlamacppCompletions:
             return None
         if score is None:
             return TokenLogprobs(chosen=to_candidate(self._tokenizer, token, None))
-        top = score.get("top_logprobs") or score.get("top_probs") or []
-        return TokenLogprobs(
-            chosen=self._candidate(score), top=list(map(self._candidate, top[:count]))
-        )
+        top = (score.get("top_logprobs") or score.get("top_probs") or [])[:count]
+        return TokenLogprobs(chosen=self._candidate(score), top=list(map(self._candidate, top)))
 
     def _candidate(self, score: dict[str, Any]) -> Candidate:
         logprob = math.log(score["prob"]) if score.get("prob") else score.get("logprob")
@@ -251,13 +243,11 @@ def request_defaults(spec: Defaults, header: GgufHeader) -> RequestDefaults:
 
 
 def _lora_field(adapters: list[str], chosen: str | None, scale: float) -> dict[str, Any]:
-    scales = [
-        {"id": index, "scale": scale * (name == chosen)} for index, name in enumerate(adapters)
-    ]
+    scales = [{"id": id_, "scale": scale * (name == chosen)} for id_, name in enumerate(adapters)]
     return {"lora": scales} if adapters else {}
 
 
-def _tokenizations(
+def _splits(
     text: bytes, start: int, end: int, count: int, tokens: Mapping[bytes, int]
 ) -> Iterator[list[int]]:
     """Yields the splits of `text[start:end]` into `count` tokens that end inside a character."""
@@ -266,9 +256,7 @@ def _tokenizations(
         return
     for cut in range(min(end - count + 1, len(text) - 1), start, -1):
         if text[cut] & 0xC0 == 0x80 and (token := tokens.get(text[start:cut])) is not None:
-            yield from (
-                [token, *rest] for rest in _tokenizations(text, cut, end, count - 1, tokens)
-            )
+            yield from ([token, *rest] for rest in _splits(text, cut, end, count - 1, tokens))
 
 
 def _count_draft_tokens(state: RequestState, frame: dict[str, Any]) -> None:

@@ -45,11 +45,8 @@ def read_header(path: Path, name: str) -> GgufHeader:
     size = path.stat().st_size
     with path.open("rb") as file:
         if not (start := file.read(64)).startswith(gguf.MAGIC):
-            known = (
-                what
-                for prefix, what in _TEXT_PREFIXES.items()
-                if start.lower().strip().startswith(prefix)
-            )
+            text = start.lower().strip()
+            known = (what for prefix, what in _TEXT_PREFIXES.items() if text.startswith(prefix))
             what = next(known, "something else: name a .gguf file" if start else "empty")
             raise unsupported_model(f"{name} is no GGUF file. It is {what}.")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:

@@ -39,12 +39,10 @@ class LlamacppPooling:
         body = {"content": inputs, "embd_normalize": -1}
         async with self._budget.reserve(self._reserved_tokens):
             rows = await self._client.call("/embeddings", body)
-        vectors = [
-            _require_finite(row["embedding"][0]) for row in sorted(rows, key=itemgetter("index"))
-        ]
-        if (request.dimensions or 0) > len(vectors[0]):
+        vectors = [_require_finite(row["embedding"][0]) for row in _in_order(rows)]
+        if (request.dimensions or 0) > (width := len(vectors[0])):
             raise invalid_request(
-                f"The model's vectors have only {len(vectors[0])} dimensions.", "dimensions"
+                f"The model's vectors have only {width} dimensions.", "dimensions"
             )
         vectors = [each[: request.dimensions] for each in vectors]
         if request.normalize is not False:
@@ -53,15 +51,9 @@ class LlamacppPooling:
         return Embeddings.model_construct(vectors=vectors, prompt_tokens=sum(map(len, inputs)))
 
     async def rerank(self, request: RerankRequest) -> Ranking:
-        response = await self._client.call(
-            "/rerank", await asyncio.to_thread(self._rerank_body, request)
-        )
-        scores = _require_finite(
-            [
-                each["relevance_score"]
-                for each in sorted(response["results"], key=itemgetter("index"))
-            ]
-        )
+        body = await asyncio.to_thread(self._rerank_body, request)
+        response = await self._client.call("/rerank", body)
+        scores = _require_finite([row["relevance_score"] for row in _in_order(response["results"])])
         # A model with a template answers yes or no, so its score is already a probability.
         if request.squashes is False and self._rerank_template:
             scores = [math.log(max(each, 1e-30) / max(1 - each, 1e-30)) for each in scores]
@@ -72,10 +64,10 @@ class LlamacppPooling:
     def _encode_inputs(self, request: EmbedRequest) -> list[list[int]]:
         inputs, size = [], len(self._tokenizer)
         for index, given in enumerate(request.inputs):
-            before, after = (
-                self._tokenizer.added_special_ids if isinstance(given, str) else ([], [])
-            )
-            ids = self._encode(given) if isinstance(given, str) else given
+            if isinstance(given, str):
+                ids, (before, after) = self._encode(given), self._tokenizer.added_special_ids
+            else:
+                ids, before, after = given, [], []
             added = len(before) + len(after)
             if not request.truncate:
                 self._check_length(len(ids) + added, f"Input {index}", "inputs")
@@ -92,11 +84,8 @@ class LlamacppPooling:
 
     def _rerank_body(self, request: RerankRequest) -> dict[str, Any]:
         added = _PAIR_SPECIAL_TOKENS + len(self._encode(self._rerank_template))
-        query, query_ids, room = (
-            request.query,
-            self._encode(request.query),
-            self._max_length - added,
-        )
+        query, query_ids = request.query, self._encode(request.query)
+        room = self._max_length - added
         if request.truncate and len(query_ids) > room // 2:
             query = self._tokenizer.decode(query_ids := query_ids[: room // 2])
         documents = []
@@ -121,6 +110,10 @@ class LlamacppPooling:
                 " Shorten it, set truncate to have it cut, or raise maxContext if it can be.",
                 field=field,
             )
+
+
+def _in_order(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return sorted(rows, key=itemgetter("index"))
 
 
 def _require_finite(values: list[float | None]) -> list[float]:

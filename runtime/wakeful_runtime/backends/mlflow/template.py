@@ -39,12 +39,8 @@ class ChatTemplate:
         self._messages = messages
         self.columns = list(dict.fromkeys(_field_names(messages)))
         self._render(dict.fromkeys(self.columns, "user"))
-        with_fields = (
-            index
-            for index, message in enumerate(messages)
-            if message["role"] != "system" and any(_field_names(message))
-        )
-        self._question_index = next(with_fields, len(messages))
+        has_field = [each["role"] != "system" and any(_field_names(each)) for each in messages]
+        self._question_index = has_field.index(True) if any(has_field) else len(messages)
 
     def apply(self, request: GenerateRequest) -> GenerateRequest:
         """A chat's last user message fills a single field, and its earlier turns precede that."""
@@ -64,12 +60,8 @@ class ChatTemplate:
         except ValueError:
             message = "a value does not suit its place in the model's messages."
             raise invalid_request(message, "columns") from None
-        messages = [
-            *filled[: self._question_index],
-            *before,
-            *filled[self._question_index :],
-            *after,
-        ]
+        split = self._question_index
+        messages = [*filled[:split], *before, *filled[split:], *after]
         return request.model_copy(update={"prompt": None, "messages": messages, "columns": {}})
 
     def _render(self, values: Mapping[str, Content]) -> list[ChatMessage]:

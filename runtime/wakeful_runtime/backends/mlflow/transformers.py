@@ -56,11 +56,9 @@ class MlflowTransformersBackend(BuiltinBackend):
                 "has a prompt_template that cannot be filled. Log it with the one field {prompt}"
             ) from error
         self._has_adapter = bool(flavor.get(ADAPTER_KEY))
-        bundled = (
-            [Adapter(name=_BUNDLED_ADAPTER, model=settings.model)] if self._has_adapter else []
-        )
+        bundled = Adapter(name=_BUNDLED_ADAPTER, model=settings.model)
         changes = {
-            "adapters": [*settings.adapters, *bundled],
+            "adapters": [*settings.adapters, bundled] if self._has_adapter else settings.adapters,
             "defaults": _merge_defaults(registered, settings.defaults),
         }
         settings = settings.model_copy(update=changes)

@@ -1,13 +1,20 @@
-"""Generates tokens with vLLM's /v1/completions. Only ids are sent and read, never text."""
+"""Generates tokens with vLLM's /v1/completions. Only ids are sent and read, never text.
+
+Grammars go to vLLM's `guidance` backend, the same llguidance that we compile with. vLLM starts a
+grammar at the end of the prompt, so it cannot resume one in the middle of an output. There we
+constrain only the next token, and let vLLM sample freely while our own matcher agrees.
+"""
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
+import numpy as np
+
+from wakeful_api.contract.errors import invalid_request
 from wakeful_api.contract.generation import PromptScored, TokenLogprobs
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
@@ -19,7 +26,6 @@ from wakeful_runtime.backends.servers.generation import (
     to_candidate,
 )
 from wakeful_runtime.backends.vllm.arguments import served_name
-from wakeful_runtime.backends.vllm.grammar import full_grammar, next_token_grammar
 from wakeful_runtime.backends.vllm.sampling import sampling_fields
 from wakeful_runtime.processing.logit_bias import has_biases
 from wakeful_runtime.processing.structured_output.guidance.compiler import GuidanceMatcher
@@ -69,12 +75,10 @@ class VllmCompletions:
         self, state: RequestState, fields: dict[str, Any], matcher: GuidanceMatcher
     ) -> AsyncGenerator[SampledToken, None]:
         """Makes a new call whenever vLLM leaves the grammar, or stops before its end."""
-        is_from_start = not state.output_ids
+        from_start = not state.output_ids
         while state.remaining_tokens:
-            eos_ids, before = state.prompt.output_processor.eos_ids, len(state.output_ids)
-            grammar = (
-                full_grammar(matcher, eos_ids) if is_from_start else next_token_grammar(matcher)
-            )
+            ends, before = state.prompt.output_processor.eos_ids, len(state.output_ids)
+            grammar = _full_grammar(matcher, ends) if from_start else _one_token_grammar(matcher)
             constrained = fields | {"structured_outputs": {"grammar": grammar}}
             async with aclosing(self._stream_call(state, constrained)) as tokens:
                 async for sampled in tokens:
@@ -84,13 +88,12 @@ class VllmCompletions:
                 else:
                     if len(state.output_ids) == before:
                         return  # vLLM dropped the request, as it does when it is stopped.
-            if not is_from_start and len(state.output_ids) == before:
-                raise RequestError(
-                    ErrorCode.INVALID_REQUEST,
+            if not from_start and len(state.output_ids) == before:
+                raise invalid_request(
                     "vLLM sampled no token that the grammar allows. Do other settings ban them?",
-                    field="constraint" if state.request.constraint else "toolbox",
+                    "constraint" if state.request.constraint else "toolbox",
                 )
-            is_from_start = False
+            from_start = False
 
     async def _stream_call(
         self, state: RequestState, fields: dict[str, Any]
@@ -144,8 +147,7 @@ class VllmCompletions:
         tokens = state.prompt.tokens
         count, limit = len(tokens) * (1 + top_n), self._limits.max_prompt_logprobs
         if count > limit:
-            raise RequestError(
-                ErrorCode.INVALID_REQUEST,
+            raise invalid_request(
                 f"The prompt's {len(tokens)} tokens and their alternatives make {count} log"
                 f" probabilities, and WAKEFUL_MAX_PROMPT_LOGPROBS is {limit}.",
                 field="prompt_logprobs",
@@ -171,3 +173,17 @@ class VllmCompletions:
         top_ids = sorted(logprobs, key=lambda each: -logprobs[each])[:top_n]
         top = [to_candidate(self._tokenizer, each, logprobs[each]) for each in top_ids]
         return TokenLogprobs(chosen=to_candidate(self._tokenizer, token, logprobs[token]), top=top)
+
+
+def _full_grammar(matcher: GuidanceMatcher, eos_ids: Iterable[int]) -> str:
+    """Adds `eos_ids`, since vLLM allows only the tokenizer's EOS, which may not end a turn."""
+    start, _, rules = matcher.grammar.partition("\n")
+    listed = ",".join(map(str, sorted(eos_ids)))
+    return f"{start} <[{listed}]>?\n{rules}" if listed else matcher.grammar
+
+
+def _one_token_grammar(matcher: GuidanceMatcher) -> str:
+    allowed = matcher.allowed()
+    edges = np.flatnonzero(np.diff(allowed, prepend=False, append=False)).reshape(-1, 2)
+    ranges = ",".join(f"{first}-{end - 1}" for first, end in edges.tolist())
+    return f"start: <[{ranges}]> <[0-{len(allowed) - 1}]>*"

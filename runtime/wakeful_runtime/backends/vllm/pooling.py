@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
+from wakeful_api.contract.vectors import Ranking, RerankRequest
 from wakeful_runtime.backends.servers.client import ServerClient
 from wakeful_runtime.backends.vllm.arguments import BASE_MODEL
 from wakeful_runtime.processing.pooling.inputs import PoolingInput, PoolingInputProcessor
@@ -20,19 +20,16 @@ T = TypeVar("T")
 _BATCH_SIZE = 256
 
 
-class VllmPooling:
+class VllmPooling(PoolingService):
     def __init__(
         self, client: ServerClient, inputs: PoolingInputProcessor, pipeline: PoolingPipeline
     ) -> None:
-        self._client, self._inputs, self._pipeline = client, inputs, pipeline
-        self._service = PoolingService(inputs, pipeline, self._pool)
-
-    async def embed(self, request: EmbedRequest) -> Embeddings:
-        return await self._service.embed(request)
+        super().__init__(inputs, pipeline, self._pool)
+        self._client = client
 
     async def rerank(self, request: RerankRequest) -> Ranking:
         """Sends texts, because token ids would not say which belong to the query."""
-        pairs = await asyncio.to_thread(self._inputs.encode_pairs, request)
+        pairs = await asyncio.to_thread(self._input_processor.encode_pairs, request)
         squashes = self._pipeline.squashes if request.squashes is None else request.squashes
         body = {
             "queries": self._pipeline.prompt + request.query,
@@ -50,10 +47,8 @@ class VllmPooling:
         """Returns (inputs, hidden_size), not normalized, so that it can still be truncated."""
         body = {"use_activation": False, "encoding_format": "base64"}
         vectors = []
-        for batch in _batches(inputs):
-            rows = await self._rows(
-                "/v1/embeddings", body | {"input": [each.ids for each in batch]}
-            )
+        for batch in _batches([each.ids for each in inputs]):
+            rows = await self._rows("/v1/embeddings", body | {"input": batch})
             vectors += [np.frombuffer(b64decode(row["embedding"]), np.float32) for row in rows]
         return np.stack(vectors)
 

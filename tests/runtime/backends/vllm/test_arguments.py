@@ -95,7 +95,7 @@ REFUSED = {
     "T5": ({"config": {"is_encoder_decoder": True}}, "Set engine: builtin"),
     "a template for an encoder": (
         {"config": {"architectures": ["BertModel"]}, "chat_template": "a"},
-        "chatTemplate is for a model that generates",
+        "generates no text, so chatTemplate does not apply",
     ),
 }
 
