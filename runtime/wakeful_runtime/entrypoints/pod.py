@@ -71,6 +71,8 @@ async def _serve(environment: PodEnvironment) -> None:
 
 def _create_standby(environment: PodEnvironment, limits: Limits) -> Standby:
     with importing():
+        # The registry is imported now so that an assignment imports nothing.
+        from wakeful_runtime.backends import registry  # noqa: F401
         from wakeful_runtime.backends.builtin.warmup import Warmup
 
     try:

@@ -73,7 +73,12 @@ class LlamacppBackend(ServerBackend):
             tokenizer.eos_ids |= await completions.fetch_eos_ids(client)
         traits = ServerModelTraits(len(tokenizer), model.original_bytes)
         self._preprocessor = GgufPreprocessor(
-            tokenizer, traits, context_length, settings, self._limits
+            tokenizer,
+            traits,
+            context_length,
+            chat_template=settings.chat_template,
+            prompt=settings.prompt,
+            limits=self._limits,
         )
         defaults = completions.request_defaults(settings.defaults, model.header)
         info = self._build_info(

@@ -25,7 +25,7 @@ VALUES = """host port served-model-name dtype max-model-len tensor-parallel-size
 COMPLETION_FIELDS = """model prompt max_tokens min_tokens temperature top_k top_p min_p seed
     repetition_penalty frequency_penalty presence_penalty ignore_eos stop_token_ids logit_bias
     bad_words logprobs prompt_logprobs return_token_ids return_tokens_as_token_ids stream
-    stream_options structured_outputs"""
+    stream_options structured_outputs cache_salt"""
 BLOCK_TOKENS = 16
 STEP_S = 0.001
 
