@@ -1,6 +1,6 @@
-"""`python -m wakeful_operator.bootstrap`: the chart's Job, which makes the Secrets once.
+"""`python -m wakeful_operator.bootstrap`: the chart's Job, which creates the Secrets once.
 
-Keys made in a template would differ at each `helm template`, and a GitOps tool would keep
+Keys generated in a Helm template would differ at each `helm template`, and a GitOps tool would keep
 rotating them. The Job may create Secrets but not read them.
 """
 
@@ -15,7 +15,7 @@ from wakeful_api.contract.signing import Signer
 from wakeful_api.kube import Kind, Kube, KubeError, connect
 
 OPERATOR_KEY_FILE = "operator-key.pem"
-"""Beside the signing key in its Secret. Gateways do not mount it."""
+"""The operator's own key, in the same Secret as the signing key. Gateways do not mount it."""
 _SECRETS = Kind("v1", "Secret", "secrets")
 
 

@@ -1,4 +1,4 @@
-"""`python -m wakeful_operator.crd [PLURAL]`: a CustomResourceDefinition, from the models."""
+"""`python -m wakeful_operator.crd [PLURAL]`: prints a CRD, generated from the pydantic models."""
 
 import copy
 import sys
@@ -15,7 +15,7 @@ _HEADER = "# Generated from the models in wakeful_api.resource by `make manifest
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _BOUNDS = {"ge": "minimum", "le": "maximum"}
 _REASON = '.status.conditions[?(@.type=="Progressing")]'
-# Name, type, path, and priority: 1 shows only with -o wide.
+# Each is a name, a type, a JSON path and a priority. Priority 1 shows only with `-o wide`.
 _ENDPOINT_COLUMNS = [
     ("Model", "string", ".spec.model", 0),
     ("Phase", "string", ".status.phase", 0),
@@ -43,7 +43,7 @@ class _Resource(NamedTuple):
     model: type[KubeModel]
     short_name: str
     count_path: str
-    """What `kubectl scale` sets."""
+    """The field that `kubectl scale` sets."""
     columns: list[tuple[str, str, str, int]]
 
 
@@ -129,12 +129,12 @@ def _build_schema(model: type[KubeModel]) -> Manifest:
 
 
 def _structural(node: Manifest, definitions: Manifest, *, with_defaults: bool) -> Manifest:
-    """Kubernetes takes no references, no nulls and no unions."""
+    """Converts JSON Schema to a structural schema, which has no references, nulls or unions."""
 
     def convert(child: Manifest) -> Manifest:
         return _structural(child, definitions, with_defaults=with_defaults)
 
-    node = copy.deepcopy(node)  # YAML would write a shared list as an alias
+    node = copy.deepcopy(node)  # YAML would write a shared list as an alias.
     if reference := node.pop("$ref", None):
         return convert(definitions[reference.rpartition("/")[2]] | node)
     if branches := node.pop("anyOf", None):
@@ -157,13 +157,13 @@ def _structural(node: Manifest, definitions: Manifest, *, with_defaults: bool) -
     for keyword in ("items", "additionalProperties"):
         if keyword in node:
             node[keyword] = convert(node[keyword])
-    if "default" in node and not (with_defaults and _is_worth_storing(node)):
+    if "default" in node and not (with_defaults and _has_useful_default(node)):
         del node["default"]
     return node
 
 
-def _is_worth_storing(node: Manifest) -> bool:
-    """A scalar, or an empty object whose own defaults the server then fills in."""
+def _has_useful_default(node: Manifest) -> bool:
+    """Whether it is a scalar, or an object whose own defaults the API server then fills in."""
     default: Any = node["default"]
     if isinstance(default, dict):
         return any("default" in child for child in node.get("properties", {}).values())

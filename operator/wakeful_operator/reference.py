@@ -1,4 +1,4 @@
-"""`python -m wakeful_operator.reference [PLURAL]`: a page of the docs, derived from the CRD."""
+"""`python -m wakeful_operator.reference [PLURAL]`: prints a CRD's reference page for the docs."""
 
 import json
 import sys

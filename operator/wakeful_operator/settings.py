@@ -1,4 +1,4 @@
-"""How an installation runs its endpoints. The fields mirror the chart's values."""
+"""The operator's configuration. The fields of `Installation` mirror the chart's values."""
 
 from pathlib import Path
 from typing import Literal
@@ -53,7 +53,7 @@ class Gpu(KubeModel):
 
     @property
     def has_cuda(self) -> bool:
-        """Plugins that share NVIDIA's cards out go by many names, so it is the others we know."""
+        """Device plugins that share NVIDIA's cards use many names, so the others are listed."""
         if self.platform == "auto":
             return not self.resource_name.startswith(_WITHOUT_CUDA)
         return self.platform == "cuda"
@@ -102,7 +102,7 @@ class S3(KubeModel):
     endpoint: str = ""
     region: str = ""
     secret_name: str = "wakeful-s3"
-    """Likewise."""
+    """If the endpoint's namespace has this Secret, its keys become variables."""
 
 
 class Upgrade(KubeModel):
@@ -113,7 +113,7 @@ class Upgrade(KubeModel):
 class Installation(KubeModel):
     gateway_url: str = "http://wakeful-gateway.wakeful.svc"
     public_key: str = ""
-    """Derived from the signing key, not set by the chart."""
+    """Derived from the signing key. The chart does not set it."""
     images: Images = Images()
     runtime: Runtime = Runtime()
     gpu: Gpu = Gpu()
@@ -135,5 +135,5 @@ class OperatorSettings(BaseSettings):
     lease_name: str
     gateway_selector: str
     namespaces: list[str] = []
-    """Empty means all."""
+    """The namespaces to watch. If empty, all are watched."""
     port: int = 9090

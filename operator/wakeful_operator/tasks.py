@@ -1,4 +1,4 @@
-"""Background work that runs until it is told to stop."""
+"""The operator's background tasks, which run until they are cancelled."""
 
 import asyncio
 from collections.abc import Coroutine

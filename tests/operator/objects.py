@@ -8,6 +8,7 @@ from wakeful_api.contract.replica import ReplicaState, Stage
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import API_VERSION, ENDPOINT_LABEL, KIND, EndpointKey
 from wakeful_api.resource.status import LoadedModel
+from wakeful_operator.kube.fields import format_timestamp
 
 KEY = EndpointKey("team", "chat")
 GPU = "nvidia.com/gpu"
@@ -60,6 +61,10 @@ def pod(uid="pod", *, version=1, node="node", port=None, ready=False, container=
     }
 
 
+def condition(kind, holds, since):
+    return {"type": kind, "status": str(holds), "lastTransitionTime": format_timestamp(since)}
+
+
 def unschedulable(cause):
     message = (
         f"0/1 nodes are available: 1 {cause}. no new claims to deallocate, preemption:"
@@ -79,6 +84,10 @@ def over_quota(requested, used, limited):
 def exit_with(reason, message="It cannot be done."):
     log = Failure(reason=reason, message=message).model_dump_json()
     return {"terminated": {"exitCode": 1, "reason": "Error", "message": log}}
+
+
+def ended(code, reason):
+    return {"terminated": {"exitCode": code, "reason": reason}}
 
 
 def backing_off(last_state, restarts=0):

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tests.operator.objects import (
     GPU,
@@ -21,13 +21,13 @@ from wakeful_api.contract.demand import DemandReport, EndpointDemand
 from wakeful_api.resource.names import REVISION_LABEL
 from wakeful_api.resource.status import FailureReason, UpgradeState
 from wakeful_operator.autoscaling.demand import DemandTracker
-from wakeful_operator.controller.observed import Observed, Replica
+from wakeful_operator.controller.observed import Observed, read_endpoint
 from wakeful_operator.controller.plan import PlanState, plan
 from wakeful_operator.kube.changes import DELETION_COST, Apply, Delete, Overwrite, Patch
 from wakeful_operator.kube.fields import format_timestamp
-from wakeful_operator.reading import read_endpoint
-from wakeful_operator.resources.revision import revision_of
+from wakeful_operator.preemption.preemptor import Preemptor
 from wakeful_operator.settings import Installation
+from wakeful_operator.workload.replica import Replica
 
 LOAD_S = 5
 DRAIN_S = 3
@@ -41,8 +41,11 @@ class Pod:
     model: str
     gpus: int
     cpus: int
-    placed_at: float | None = None
+    scheduled_at: float | None = None
+    node: str = "node"
     gone_at: float | None = None
+    grace_ends_at: float | None = None
+    """For a pod that outstays its grace period."""
     lacks: str | None = None
     cost: int = 0
     in_flight: int = 0
@@ -65,7 +68,7 @@ class Simulator:
         self.manifest = endpoint_manifest(name, **spec)
         self.key = KEY._replace(name=name)
         self.deployments, self.config_maps, self.pods, self.evicted = {}, {}, [], []
-        self.changes, self.notices, self.statuses, self.started = [], [], [], []
+        self.changes, self.kube_events, self.statuses, self.started = [], [], [], []
         self._backing_off = set()
         self._uids = map(str, itertools.count())
         self.restart_operator()
@@ -80,18 +83,20 @@ class Simulator:
 
     @property
     def events(self):
-        return [notice.reason for notice in self.notices]
+        return [event.reason for event in self.kube_events]
 
     @property
     def running(self):
         """The model of each pod that has a node."""
-        return [each.model for each in self.pods if each.placed_at and not each.gone_at]
+        return [each.model for each in self.pods if each.scheduled_at and not each.gone_at]
 
     def reason(self, condition):
         return self.status.condition(condition).reason
 
     def restart_operator(self):
-        self._memory, self._ledger = PlanState(), DemandTracker(lambda _: None, self.clock)
+        self._state, self._demand = PlanState(), DemandTracker(lambda _: None, self.clock)
+        self._changed = set()
+        self.preemptor = Preemptor(self.installation.gpu, self._changed.add, self.clock)
 
     def edit(self, **fields):
         spec = self.manifest["spec"] | fields
@@ -103,18 +108,18 @@ class Simulator:
         self.pods.remove(each)
         manifest = pod(each.uid, phase="Failed", reason="Evicted", message="Low on memory")
         manifest["metadata"]["labels"][REVISION_LABEL] = each.revision
-        manifest["metadata"]["creationTimestamp"] = format_timestamp(each.placed_at)
-        has_served = self.clock.now - each.placed_at >= LOAD_S
+        manifest["metadata"]["creationTimestamp"] = format_timestamp(each.scheduled_at)
+        has_served = self.clock.now - each.scheduled_at >= LOAD_S
         self.evicted.append(Replica(manifest, restarts_when_ready=0 if has_served else None))
 
     def report(self, gateway, **demand):
         """Once, from a gateway beside the one that reports `load` each second."""
         endpoints = [EndpointDemand(**self.key._asdict(), **demand)]
-        self._ledger.record(gateway, DemandReport(endpoints=endpoints))
+        self._demand.record(gateway, DemandReport(endpoints=endpoints))
         return self
 
     def forget_history(self):
-        self.changes, self.notices, self.started = [], [], []
+        self.changes, self.kube_events, self.started = [], [], []
         self.statuses = self.statuses[-1:]
         return self
 
@@ -122,49 +127,64 @@ class Simulator:
         for _ in range(seconds):
             self.clock.now += 1
             demand = EndpointDemand(**self.key._asdict(), held=self.load)
-            self._ledger.record("gateway", DemandReport(endpoints=[demand] if self.load else []))
+            self._demand.record("gateway", DemandReport(endpoints=[demand] if self.load else []))
             self._reconcile()
+            self._preempt()
             self._replicate()
             self._schedule()
             for each in self.pods[:] if self.evicts_before_ready else []:
-                if each.placed_at and self.clock.now - each.placed_at >= 2:
+                if each.scheduled_at and self.clock.now - each.scheduled_at >= 2:
                     self.evict(each)
         return self
 
-    def _observed(self, endpoint, invalidity):
+    def _preempt(self):
+        """As in the controller, a new decision is acted on at once."""
+        if self.preemptor.is_round_due.is_set():
+            self._changed.clear()
+            self.preemptor.run_round(dict.fromkeys(self.preemptor.nodes_to_read()))
+            if self.key in self._changed:
+                self._reconcile()
+
+    def _observed(self, endpoint, spec_error):
+        decision = self.preemptor.decision(self.key)
+        replicas = [*map(self._observe, self.pods), *self.evicted]
         return Observed(
             now=self.clock.now,
-            deployments=list(self.deployments.values()),
+            workloads=list(self.deployments.values()),
             config_maps=list(self.config_maps.values()),
-            replicas=[*map(self._observe, self.pods), *self.evicted],
-            demand=self._ledger.demand(self.key, endpoint.spec.autoscaling.scale_down_delay),
-            rejection=invalidity,
-            state_for=self.upgrade_limiter.state_for(self.key)
+            replicas=[
+                replace(r, is_victim=True) if r.pod.uid in decision.victims else r for r in replicas
+            ],
+            preemption=decision,
+            demand=self._demand.demand(self.key, endpoint.spec.autoscaling.scale_down_delay),
+            rejection=spec_error,
+            upgrade_state=self.upgrade_limiter.state_for(self.key)
             if self.upgrade_limiter
             else UpgradeState.PROVING,
         )
 
     def _reconcile(self):
-        endpoint, invalidity = read_endpoint(self.manifest)
-        observed = self._observed(endpoint, invalidity)
+        endpoint, spec_error = read_endpoint(self.manifest)
+        observed = self._observed(endpoint, spec_error)
         self.plan = planned = self._plan(endpoint, observed)
-        self._memory = planned.memory
+        self._state = planned.state
         if self.upgrade_limiter:
-            self.upgrade_limiter.note(self.key, planned.status.upgrade, planned.is_stalled)
+            self.upgrade_limiter.update(self.key, planned.status.upgrade, planned.is_stalled)
         self.changes += planned.changes
-        self.notices += planned.notices
+        self.kube_events += planned.events
         for change in planned.changes:
-            self._make(change)
+            self._apply(change)
         if planned.status.serving_revision != endpoint.status.serving_revision:
-            self._ledger.touch(self.key)
+            self._demand.reset_idle_time(self.key)
         if planned.status != endpoint.status:
             self.manifest["status"] = planned.status.to_manifest()
             self.statuses.append(planned.status)
+        return self.preemptor.update_endpoint(self.key, planned.info)
 
     def _plan(self, endpoint, observed):
-        return plan(endpoint, observed, self.installation, self._memory)
+        return plan(endpoint, observed, self.installation, self._state)
 
-    def _make(self, change):
+    def _apply(self, change):
         kind, name = change.manifest["kind"], change.manifest["metadata"]["name"]
         objects = self.deployments if kind == "Deployment" else self.config_maps
         match change:
@@ -191,7 +211,7 @@ class Simulator:
         for deployment in self.deployments.values():
             template, count = deployment["spec"]["template"], deployment["spec"]["replicas"]
             own = [each for each in self.pods if each.template == template and not each.gone_at]
-            own.sort(key=lambda each: (each.placed_at is None, -each.cost))
+            own.sort(key=lambda each: (each.scheduled_at is None, -each.cost))
             kept += own[:count]
             kept += filter(None, (self._create(deployment) for _ in range(count - len(own))))
             if count <= len(own):
@@ -199,7 +219,7 @@ class Simulator:
                 deployment.pop("status", None)
         for each in self.pods:
             if each not in kept and each.gone_at is None:
-                each.gone_at = now + (DRAIN_S if each.placed_at else 0)
+                each.gone_at = now + (DRAIN_S if each.scheduled_at else 0)
 
     def _create(self, deployment):
         template = copy.deepcopy(deployment["spec"]["template"])
@@ -207,7 +227,7 @@ class Simulator:
         resources = [container, *others][-1]["resources"]
         created = Pod(
             uid=next(self._uids),
-            revision=revision_of(deployment),
+            revision=deployment["metadata"]["labels"][REVISION_LABEL],
             template=template,
             model=json.loads(container["env"][0]["value"])["model"],
             gpus=int(resources.get("limits", {}).get(GPU, 0)),
@@ -229,21 +249,21 @@ class Simulator:
         return False
 
     def _schedule(self):
-        for pending in (each for each in self.pods if not each.placed_at and not each.gone_at):
-            wanting = [pending, *(each for each in self.pods if each.placed_at)]
+        for pending in (each for each in self.pods if not each.scheduled_at and not each.gone_at):
+            wanting = [pending, *(each for each in self.pods if each.scheduled_at)]
             if sum(each.gpus for each in wanting) > self.capacity[GPU]:
                 pending.lacks = GPU
             elif sum(each.cpus for each in wanting) > self.capacity["cpu"]:
                 pending.lacks = "cpu"
             else:
-                pending.placed_at = self.clock.now
+                pending.scheduled_at = self.clock.now
                 self.started.append(pending.model)
 
     def _observe(self, each):
         state = None
-        if not each.placed_at:
+        if not each.scheduled_at:
             manifest = pod(each.uid, **unschedulable(f"Insufficient {each.lacks}"))
-        elif self.clock.now - each.placed_at < LOAD_S:
+        elif self.clock.now - each.scheduled_at < LOAD_S:
             manifest = pod(each.uid)
         elif each.model in self.missing_models:
             ended = exit_with(FailureReason.MODEL_NOT_FOUND)
@@ -251,9 +271,12 @@ class Simulator:
         else:
             manifest, state = pod(each.uid, ready=True), ready_state(each.model, self.weight_bytes)
         manifest["metadata"]["labels"][REVISION_LABEL] = each.revision
+        manifest["spec"] = each.template["spec"] | {"nodeName": each.scheduled_at and each.node}
         manifest["metadata"]["annotations"] = {DELETION_COST: str(each.cost)}
         if each.gone_at:
-            manifest["metadata"]["deletionTimestamp"] = format_timestamp(each.gone_at)
+            manifest["metadata"]["deletionTimestamp"] = format_timestamp(
+                each.grace_ends_at or each.gone_at
+            )
         silent_s = each.silent_since and self.clock.now - each.silent_since
         return Replica(manifest, state, in_flight=each.in_flight, silent_s=silent_s)
 

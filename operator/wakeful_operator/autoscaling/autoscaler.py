@@ -1,4 +1,4 @@
-"""From demand to a replica count. Pure: the caller keeps the clocks."""
+"""Turns demand into a replica count. These are pure functions, and the caller reads the clock."""
 
 import math
 from dataclasses import dataclass
@@ -14,8 +14,9 @@ class Demand:
     peak: int | None = 0
     """The highest load within `scaleDownDelay`, or None if the operator is younger than that."""
     idle_s: float = 0
-    was_called: bool = False
-    """False if `idle_s` counts from the operator's start."""
+    has_had_requests: bool = False
+    """False if no request has been seen, in which case `idle_s` counts from the operator's start.
+    """
     is_complete: bool = True
     """False while a gateway is silent, as it may have requests that are not counted."""
 
@@ -23,13 +24,13 @@ class Demand:
 class ScalingReason(StrEnum):
     FIXED = "FixedReplicas"
     WAKING = "Waking"
-    GROWING = "ScalingUp"
+    SCALING_UP = "ScalingUp"
     STEADY = "Steady"
-    AT_LIMIT = "AtMaxReplicas"
+    AT_MAX_REPLICAS = "AtMaxReplicas"
     GATEWAY_SILENT = "GatewaySilent"
-    SHRINKING = "ScalingDown"
+    SCALING_DOWN = "ScalingDown"
     IDLE = "Idle"
-    GAVE_WAY = "GaveWay"
+    PREEMPTED = "GaveWay"
     BACKING_OFF = "BackingOff"
     RETRYING = "Retrying"
 
@@ -37,13 +38,17 @@ class ScalingReason(StrEnum):
 _EXPLANATIONS = {
     ScalingReason.FIXED: "spec.replicas sets the count.",
     ScalingReason.WAKING: "A request is waiting, or the minimum was raised.",
-    ScalingReason.GROWING: "Demand is above targetConcurrency, or the minimum was raised.",
+    ScalingReason.SCALING_UP: "Demand is above targetConcurrency, or the minimum was raised.",
     ScalingReason.STEADY: "The replicas match the highest demand within scaleDownDelay.",
-    ScalingReason.AT_LIMIT: "Demand calls for more than maxReplicas.",
+    ScalingReason.AT_MAX_REPLICAS: "Demand calls for more than maxReplicas.",
     ScalingReason.GATEWAY_SILENT: "A gateway is not reporting, so no replica is removed yet.",
-    ScalingReason.SHRINKING: "Demand has stayed low for scaleDownDelay, or the maximum was lowered.",
+    ScalingReason.SCALING_DOWN: (
+        "Demand has stayed low for scaleDownDelay, or the maximum was lowered."
+    ),
     ScalingReason.IDLE: "No request has come for idleTimeout. The next one wakes the endpoint.",
-    ScalingReason.BACKING_OFF: "No replica can start and nobody calls. status.retries has the next try.",
+    ScalingReason.BACKING_OFF: (
+        "No replica can start and nobody calls. status.retries has the next try."
+    ),
     ScalingReason.RETRYING: "The last replica could not start, and another is tried.",
 }
 
@@ -52,20 +57,20 @@ _EXPLANATIONS = {
 class ScalingDecision:
     replicas: int
     reason: ScalingReason
-    particulars: str = ""
-    """For a reason that has no standing explanation."""
+    message: str = ""
+    """The explanation of a reason that has no fixed one."""
 
     @property
     def explanation(self) -> str:
-        return self.particulars or _EXPLANATIONS[self.reason]
+        return self.message or _EXPLANATIONS[self.reason]
 
 
-def _target(spec: EndpointSpec, handler_concurrency: int | None) -> int:
+def _target_concurrency(spec: EndpointSpec, handler_concurrency: int | None) -> int:
     return spec.autoscaling.target_concurrency or handler_concurrency or TARGET_CONCURRENCY
 
 
 def replicas_for(spec: EndpointSpec, load: int, handler_concurrency: int | None) -> int:
-    needed = math.ceil(load / _target(spec, handler_concurrency))
+    needed = math.ceil(load / _target_concurrency(spec, handler_concurrency))
     return min(max(needed, spec.min_replicas), spec.autoscaling.max_replicas)
 
 
@@ -76,25 +81,29 @@ def decide(
     if spec.replicas is not None:
         return ScalingDecision(spec.replicas, ScalingReason.FIXED)
     policy = spec.autoscaling
-    wanted = replicas_for(spec, demand.load, handler_concurrency)
-    if wanted > current:
-        return ScalingDecision(wanted, ScalingReason.GROWING if current else ScalingReason.WAKING)
+    desired = replicas_for(spec, demand.load, handler_concurrency)
+    if desired > current:
+        return ScalingDecision(
+            desired, ScalingReason.SCALING_UP if current else ScalingReason.WAKING
+        )
     if current == 0:
         return ScalingDecision(0, ScalingReason.IDLE)
     if current > policy.max_replicas:
-        return ScalingDecision(policy.max_replicas, ScalingReason.SHRINKING)
+        return ScalingDecision(policy.max_replicas, ScalingReason.SCALING_DOWN)
 
-    # The peak gives the reason too, or the status would be rewritten at each ripple of the load.
+    # The reason follows the peak too, or the status would be rewritten at each change in the load.
     peak = max(demand.load, demand.peak or 0)
-    lasting = max(replicas_for(spec, peak, handler_concurrency), 1)
-    if wanted == 0 and demand.idle_s >= policy.idle_timeout:
-        fewer = ScalingDecision(0, ScalingReason.IDLE)
-    elif demand.peak is not None and lasting < current:
-        fewer = ScalingDecision(lasting, ScalingReason.SHRINKING)
+    for_peak = max(replicas_for(spec, peak, handler_concurrency), 1)
+    if desired == 0 and demand.idle_s >= policy.idle_timeout:
+        scale_down = ScalingDecision(0, ScalingReason.IDLE)
+    elif demand.peak is not None and for_peak < current:
+        scale_down = ScalingDecision(for_peak, ScalingReason.SCALING_DOWN)
     else:
-        target = _target(spec, handler_concurrency)
+        target = _target_concurrency(spec, handler_concurrency)
         is_at_limit = current == policy.max_replicas and peak > current * target
         return ScalingDecision(
-            current, ScalingReason.AT_LIMIT if is_at_limit else ScalingReason.STEADY
+            current, ScalingReason.AT_MAX_REPLICAS if is_at_limit else ScalingReason.STEADY
         )
-    return fewer if demand.is_complete else ScalingDecision(current, ScalingReason.GATEWAY_SILENT)
+    return (
+        scale_down if demand.is_complete else ScalingDecision(current, ScalingReason.GATEWAY_SILENT)
+    )

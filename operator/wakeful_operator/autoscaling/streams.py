@@ -1,4 +1,4 @@
-"""Keeps a demand stream open to each gateway pod."""
+"""Keeps a stream of demand reports open to each gateway pod."""
 
 import asyncio
 import logging
@@ -18,20 +18,20 @@ logger = logging.getLogger(__name__)
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=2, sock_read=10)
 _RECONNECT_S = 0.5
-_LONGEST_REPORT_BYTES = 2**23
+_MAX_REPORT_BYTES = 2**23
 
 
 class DemandStreams:
-    """A `Sink` for gateway pods."""
+    """The watch on gateway pods calls `put` and `drop`."""
 
     def __init__(
         self,
-        ledger: DemandTracker,
+        tracker: DemandTracker,
         signer: Signer,
         session: aiohttp.ClientSession,
         tasks: Tasks,
     ) -> None:
-        self._ledger = ledger
+        self._tracker = tracker
         self._signer = signer
         self._session = session
         self._tasks = tasks
@@ -44,7 +44,7 @@ class DemandStreams:
             return
         self.drop(manifest)
         if url:
-            self._ledger.expect(uid)
+            self._tracker.add_gateway(uid)
             task = self._tasks.start(self._listen(uid, name, url), name=f"demand of {name}")
             self._streams[uid] = url, task
 
@@ -52,24 +52,24 @@ class DemandStreams:
         uid = manifest["metadata"]["uid"]
         if stream := self._streams.pop(uid, None):
             stream[1].cancel()
-            self._ledger.dismiss(uid)
+            self._tracker.remove_gateway(uid)
 
     async def _listen(self, uid: str, name: str, url: str) -> None:
-        has_complained = False
+        has_logged = False
         while True:
             try:
                 async with self._session.get(
                     url + DEMAND_PATH,
                     headers=self._signer.headers(uid),
                     timeout=_TIMEOUT,
-                    read_bufsize=_LONGEST_REPORT_BYTES,
+                    read_bufsize=_MAX_REPORT_BYTES,
                     raise_for_status=True,
-                ) as reply:
-                    async for line in reply.content:
-                        self._ledger.record(uid, DemandReport.model_validate_json(line))
-                        has_complained = False
+                ) as response:
+                    async for line in response.content:
+                        self._tracker.record(uid, DemandReport.model_validate_json(line))
+                        has_logged = False
             except (aiohttp.ClientError, LineTooLong, TimeoutError, ValidationError) as error:
-                if not has_complained:
+                if not has_logged:
                     logger.info("No demand reports from gateway %s for now: %s", name, error)
-                has_complained = True
+                has_logged = True
             await asyncio.sleep(_RECONNECT_S)

@@ -1,7 +1,8 @@
-"""The operator's copy of the cluster, grouped by endpoint or pool.
+"""The operator's copy of the cluster's objects, grouped by the endpoint or pool that they belong
+to.
 
-It is fed by watches and by the replies to the operator's own writes, so that no plan rests on a
-state older than the last write. The two can arrive in either order, hence the version checks.
+It is fed by watches and by the responses to the operator's own writes, so that no plan rests on a
+state older than the last write. The two can arrive in either order, so versions are compared.
 """
 
 from collections import OrderedDict, defaultdict
@@ -9,7 +10,7 @@ from collections.abc import Callable
 
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import KIND, POOL_KIND, EndpointKey, Key, PoolKey
-from wakeful_operator.drift import owns_foreign_pod_fields
+from wakeful_operator.kube.changes import foreign_pod_managers
 
 _TOMBSTONES_KEPT = 4096
 
@@ -39,10 +40,10 @@ class ObjectCache:
         if _version(manifest) <= (_version(known) if known else self._tombstones.get(uid, 0)):
             return
         self._remove(uid)
-        # They are half of an object, and only drift detection needs a few.
-        entries = manifest["metadata"].pop("managedFields", ())
-        if foreign := list(filter(owns_foreign_pod_fields, entries)):
-            manifest["metadata"]["managedFields"] = foreign
+        # managedFields are half of an object's size, and drift detection needs only these entries.
+        manifest["metadata"]["managedFields"] = foreign_pod_managers(manifest)
+        if not manifest["metadata"]["managedFields"]:
+            del manifest["metadata"]["managedFields"]
         if key := _key_of(manifest):
             self._objects[uid] = manifest
             self._uids[key].add(uid)
@@ -56,7 +57,7 @@ class ObjectCache:
             self._tombstones.popitem(last=False)
 
     def keep_only(self, kind: str, namespace: str | None, uids: set[str], version: int) -> None:
-        """After a fresh list: forgets what vanished while no watch was looking."""
+        """Drops the objects that a list at `version` lacks, whose deletion no watch has seen."""
         for uid, manifest in list(self._objects.items()):
             in_scope = namespace in (None, manifest["metadata"]["namespace"])
             is_gone = uid not in uids and _version(manifest) <= version
@@ -64,7 +65,7 @@ class ObjectCache:
                 self.drop(manifest)
 
     def find(self, key: Key, kind: str) -> list[Manifest]:
-        """Oldest write first."""
+        """Returns them in the order in which they were last written."""
         manifests = (self._objects[uid] for uid in self._uids.get(key, ()))
         return sorted((each for each in manifests if each["kind"] == kind), key=_version)
 
@@ -74,11 +75,8 @@ class ObjectCache:
         is_there = manifests and "deletionTimestamp" not in manifests[-1]["metadata"]
         return manifests[-1] if is_there else None
 
-    def endpoints(self) -> list[EndpointKey]:
-        return [key for key in self._uids if isinstance(key, EndpointKey)]
-
-    def pools(self) -> list[PoolKey]:
-        return [key for key in self._uids if isinstance(key, PoolKey)]
+    def owners(self) -> list[Key]:
+        return list(self._uids)
 
     def _remove(self, uid: str) -> None:
         manifest = self._objects.pop(uid, None)

@@ -1,4 +1,4 @@
-"""One operator acts at a time: the one that holds the Lease.
+"""Leader election: only the operator that holds the Lease acts.
 
 The official client's asyncio `LeaseLock` is not used, as in version 37 it cannot create a Lease.
 """
@@ -20,7 +20,7 @@ _LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
 _RETRY_S = 2
 _ATTEMPT_TIMEOUT_S = 5
 _RENEW_DEADLINE_S = 20
-# Above the three together, so the holder has stopped before another takes over.
+# This exceeds the sum of the three above, so the holder has stopped before another takes over.
 _DURATION_S = 30
 
 
@@ -43,12 +43,12 @@ class Lease:
         self._path = _LEASES.path(namespace, name)
         self._identity = identity
         self._clock = clock
-        # Expiry is judged by how long a version has stood, as the holder's clock may be wrong.
+        # Expiry counts from when a version was first seen, since the holder's clock may be wrong.
         self._seen_version = ""
         self._seen_at = 0.0
 
     async def acquire(self, stop: asyncio.Event) -> bool:
-        """False if told to stop first."""
+        """Returns False if `stop` is set first."""
         while not stop.is_set():
             if await self._attempt():
                 return True
@@ -57,9 +57,9 @@ class Lease:
         return False
 
     async def keep(self, is_held: asyncio.Event) -> NoReturn:
-        """Clears `is_held` before another could take over, and raises only if one has.
+        """Renews the Lease. Clears `is_held` before another could take it, and raises if one has.
 
-        So an outage of the API server pauses the operator, and costs no restart.
+        So an outage of the API server pauses the operator, and does not restart it.
         """
         renewed_at = self._clock()
         while True:
@@ -76,14 +76,14 @@ class Lease:
                 is_held.clear()
 
     async def release(self) -> None:
-        """Spares the next operator the wait for it to expire."""
+        """Gives the Lease up, so that the next operator need not wait for it to expire."""
         with suppress(KubeError):
             lease = await self._kube.request("GET", self._path)
             if lease["spec"].pop("holderIdentity", None) == self._identity:
                 await self._kube.request("PUT", self._path, lease)
 
     async def _attempt(self) -> bool | None:
-        """None if the API server did not say."""
+        """Returns whether this operator holds the Lease, or None if the API server failed."""
         try:
             async with asyncio.timeout(_ATTEMPT_TIMEOUT_S):
                 return await self._take_or_renew()
@@ -92,7 +92,7 @@ class Lease:
             return None
 
     async def _take_or_renew(self) -> bool:
-        claim = {
+        spec = {
             "holderIdentity": self._identity,
             "leaseDurationSeconds": _DURATION_S,
             "renewTime": datetime.now(UTC).isoformat(timespec="microseconds"),
@@ -102,16 +102,16 @@ class Lease:
         except KubeError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
-            lease = {"metadata": {"name": self._name}, "spec": claim}
+            lease = {"metadata": {"name": self._name}, "spec": spec}
             await self._kube.request("POST", _LEASES.path(self._namespace), lease)
             return True
 
         if lease["metadata"]["resourceVersion"] != self._seen_version:
             self._seen_version = lease["metadata"]["resourceVersion"]
             self._seen_at = self._clock()
-        is_anothers = lease["spec"].get("holderIdentity", self._identity) != self._identity
-        if is_anothers and self._clock() - self._seen_at < _DURATION_S:
+        is_held_by_other = lease["spec"].get("holderIdentity", self._identity) != self._identity
+        if is_held_by_other and self._clock() - self._seen_at < _DURATION_S:
             return False
         # The write carries the version that was read, so of two contenders only one succeeds.
-        await self._kube.request("PUT", self._path, lease | {"spec": claim})
+        await self._kube.request("PUT", self._path, lease | {"spec": spec})
         return True

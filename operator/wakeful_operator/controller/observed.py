@@ -1,108 +1,30 @@
-"""Everything that a plan may depend on, beside the endpoint and the installation."""
+"""The inputs of an endpoint's plan: the endpoint as stored, and what is observed around it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+
+from pydantic import ValidationError
 
 from wakeful_api.contract.errors import Failure
-from wakeful_api.contract.replica import ReplicaState, Stage
 from wakeful_api.resource.base import Manifest
-from wakeful_api.resource.replica import ReplicaPod
-from wakeful_api.resource.status import UpgradeState
+from wakeful_api.resource.endpoint import InferenceEndpoint
+from wakeful_api.resource.spec import Autoscaling, EndpointSpec
+from wakeful_api.resource.status import EndpointStatus, UpgradeState
 from wakeful_operator.autoscaling.autoscaler import Demand
-from wakeful_operator.preemption.share import Share
-from wakeful_operator.resources.companion import HANDLER_CONTAINER, MODEL_CONTAINER
-from wakeful_operator.resources.environment import SERVER_CONTAINER
-from wakeful_operator.resources.pod import RUNTIME_CONTAINER
+from wakeful_operator.preemption.model import PreemptionDecision
+from wakeful_operator.resources.validation import invalid_spec
 from wakeful_operator.status.routes import ResolvedRoutes
+from wakeful_operator.workload.replica import Replica
 
-LOST_AFTER_S = 15
-_STRANDED_AFTER_S = 30
-
-
-@dataclass(frozen=True)
-class Replica:
-    manifest: Manifest
-    state: ReplicaState | None = None
-    """What the runtime last said of itself."""
-    warning: str | None = None
-    """The kubelet's last warning about a pod that is slow to start."""
-    restarts_when_ready: int | None = None
-    """Its restart count when it was last seen ready, if it ever was."""
-    in_flight: int = 0
-    is_yielding: bool = False
-    """Another endpoint waits for its GPUs."""
-    silent_s: float | None = None
-    """How long it has not answered the operator, since the kubelet or a gateway also lost it."""
-    stranded_s: float = 0
-    """How long its node has not taken it up. One that has vanished still gets pods for a while."""
-    is_unassignable: bool = False
-    """It was claimed, and would not take its settings."""
-    began_at: float | None = None
-    """When its process began or its assignment came, by the operator's clock."""
-
-    @cached_property
-    def pod(self) -> ReplicaPod:
-        return ReplicaPod.from_manifest(self.manifest)
-
-    @property
-    def container(self) -> Manifest:
-        """The status of the container that does the work."""
-        return self.containers[-1]
-
-    @property
-    def containers(self) -> list[Manifest]:
-        """Their statuses, without injected ones. An engine's server only obeys, so comes first."""
-        statuses = self.manifest.get("status", {}).get("containerStatuses", [])
-        ours = (SERVER_CONTAINER, RUNTIME_CONTAINER, HANDLER_CONTAINER, MODEL_CONTAINER)
-        if self.pod.is_claimed:  # its startup probe passed before it had a model
-            statuses = [{**each, "started": self.pod.is_ready} for each in statuses]
-        return [each for name in ours for each in statuses if each["name"] == name] or [{}]
-
-    @property
-    def is_retiring(self) -> bool:
-        """Its handler is to be replaced, and may exit meanwhile."""
-        is_draining = self.state is not None and self.state.stage is Stage.DRAINING
-        return self.is_spent or (is_draining and self.container.get("name") == HANDLER_CONTAINER)
-
-    @property
-    def is_spent(self) -> bool:
-        """Only a new pod gives its handler a fresh start, with no back-off."""
-        return self.state is not None and self.state.stage is Stage.SPENT
-
-    @property
-    def has_ended(self) -> bool:
-        """Evicted, for one. Such a pod lingers, but holds nothing and has been replaced."""
-        return self.manifest.get("status", {}).get("phase") in ("Failed", "Succeeded")
-
-    @property
-    def has_served(self) -> bool:
-        return self.restarts_when_ready is not None
-
-    @property
-    def is_lost(self) -> bool:
-        """It hangs, or its node is gone. Kubernetes would take from one to six minutes to act."""
-        return (self.silent_s or 0) >= LOST_AFTER_S or self.stranded_s >= _STRANDED_AFTER_S
-
-    @property
-    def removal_cost(self) -> int:
-        """A scale-down takes the lowest first."""
-        return self.in_flight or -self.is_yielding
-
-    @property
-    def is_live(self) -> bool:
-        return not self.has_ended and not self.pod.is_terminating
-
-    @property
-    def is_ready(self) -> bool:
-        says_ready = self.state is not None and self.state.stage is Stage.READY
-        return self.is_live and self.silent_s is None and (self.pod.is_ready or says_ready)
+_SCALING_FIELDS = ("scaleToZero", "autoscaling", "replicas", "standbyPool")
+_NO_MODEL = "-"
 
 
 @dataclass(frozen=True)
 class Observed:
     now: float
     """Seconds since the epoch."""
-    deployments: list[Manifest] = field(default_factory=list)
+    workloads: list[Manifest] = field(default_factory=list)
     config_maps: list[Manifest] = field(default_factory=list)
     replicas: list[Replica] = field(default_factory=list)
     demand: Demand = field(default_factory=Demand)
@@ -111,10 +33,35 @@ class Observed:
     rejection: Failure | None = None
     """Why the latest revision cannot be created: the spec is invalid, or the API refused it."""
     routing: ResolvedRoutes = field(default_factory=ResolvedRoutes)
-    share: Share = field(default_factory=Share)
-    standbys_may_yield: bool = False
-    """Standbys hold GPUs, and give them up before any replica has to."""
-    standbys_hold_quota: bool = False
-    """Standbys of the namespace can still make room in its quota."""
-    state_for: UpgradeState = UpgradeState.PROVING
-    """Whether a revision that only the chart has changed may start now."""
+    preemption: PreemptionDecision = field(default_factory=PreemptionDecision)
+    upgrade_state: UpgradeState = UpgradeState.PROVING
+    """Whether a revision that differs only by a chart upgrade may start now."""
+
+
+def read_endpoint(manifest: Manifest) -> tuple[InferenceEndpoint, Failure | None]:
+    """Parses a stored endpoint, whose spec may be invalid in a way that the CRD does not catch.
+
+    Its last good revision must still be woken and scaled. So an invalid spec gives a failure, and
+    an endpoint in whose spec only the scaling fields mean anything.
+    """
+    status = EndpointStatus.read(manifest.get("status") or {})
+    manifest = {**manifest, "status": status}
+    try:
+        return InferenceEndpoint.model_validate(manifest), None
+    except ValidationError as error:
+        failure = invalid_spec(error)
+    spec = _salvage_scaling(manifest["spec"], status)
+    return InferenceEndpoint.model_validate({**manifest, "spec": spec}), failure
+
+
+def _salvage_scaling(spec: Manifest, status: EndpointStatus) -> EndpointSpec:
+    scaling = {name: spec[name] for name in _SCALING_FIELDS if name in spec}
+    with suppress(ValidationError):
+        return EndpointSpec.model_validate({**scaling, "model": _NO_MODEL})
+    # The defaults would scale down to one replica because of a typo, so the count stays as it is.
+    count = max(status.desired_replicas, 1)
+    return EndpointSpec(
+        model=_NO_MODEL,
+        replicas=0 if spec.get("replicas") == 0 else None,
+        autoscaling=Autoscaling(min_replicas=count, max_replicas=count),
+    )

@@ -1,75 +1,75 @@
-"""The operator's whole policy for one endpoint, as a pure function.
+"""All that the operator decides for one endpoint, as a pure function.
 
-A promotion takes two passes: the first only writes status, so the pinned commit is stored before
-more replicas start, and the gateways turn to the new pods before the second removes an old one.
+A promotion takes two reconciles. The first only writes the status, so the pinned commit is stored
+before more replicas start, and gateways turn to the new pods before the second removes an old one.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 from wakeful_api.resource.endpoint import InferenceEndpoint
-from wakeful_api.resource.spec import EndpointSpec
-from wakeful_api.resource.status import EndpointStatus, FailureReason, Retry
+from wakeful_api.resource.status import EndpointStatus, FailureReason
 from wakeful_operator.autoscaling.autoscaler import Demand, ScalingDecision, ScalingReason, decide
 from wakeful_operator.controller.observed import Observed
-from wakeful_operator.handover import Handover, advance
-from wakeful_operator.kube.changes import Change
-from wakeful_operator.kube.events import KubeEvent, build_status, notices_for
+from wakeful_operator.kube.changes import Change, converge
+from wakeful_operator.kube.events import KubeEvent
 from wakeful_operator.kube.fields import parse_timestamp
-from wakeful_operator.preemption.endpoint import give_way, stake_of, wait_in_line
-from wakeful_operator.preemption.model import Stake
-from wakeful_operator.resources.engine import with_choice
-from wakeful_operator.resources.revision import Revision, uses
-from wakeful_operator.resources.validation import find_engine_misfit, find_misfit
-from wakeful_operator.rollout.retries import advance_retry, grace_s, is_called, remembering
+from wakeful_operator.preemption.endpoint import (
+    protection_by_use,
+    report_endpoint,
+    wait_in_queue,
+    yield_replicas,
+)
+from wakeful_operator.preemption.model import EndpointInfo
+from wakeful_operator.resources.config_map import build_config_map
+from wakeful_operator.resources.engine import record_engine
+from wakeful_operator.resources.revision import Revision
+from wakeful_operator.resources.validation import validate_template
+from wakeful_operator.rollout.retries import Retries, update_retries, with_recorded_failures
 from wakeful_operator.rollout.revisions import Revisions
-from wakeful_operator.rollout.rolling_update import Vacancy, retire
-from wakeful_operator.rollout.scaling import list_changes
-from wakeful_operator.rollout.upgrade import BLOCKED_TURN_S, WAITING, part_in_upgrade
+from wakeful_operator.rollout.rolling_update import replica_counts
+from wakeful_operator.rollout.scaling import scale_revisions
+from wakeful_operator.rollout.upgrade import DEFERRED, STALLED_AFTER_S, upgrade_state
 from wakeful_operator.settings import Installation
 from wakeful_operator.standby.claims import (
-    NO_OFFER,
+    NO_POOL,
     AvailableStandbys,
     Claims,
     PodAssignment,
-    list_orders,
+    list_assignments,
     plan_claims,
 )
-from wakeful_operator.standby.condition import describe_fit
-from wakeful_operator.standby.room import Footprint, footprint_of
-from wakeful_operator.status.phase import Situation
+from wakeful_operator.standby.condition import add_standby_condition
+from wakeful_operator.status.endpoint import build_status, status_events
+from wakeful_operator.status.phase import StatusInputs
 from wakeful_operator.status.wake import WakeProgress, WakeTiming, time_wake
-
-Retries = dict[str | None, Retry]
-"""By revision."""
+from wakeful_operator.workload.registry import read_workloads
 
 
 @dataclass(frozen=True)
 class PlanState:
-    """Carried from one plan to the next. Losing it costs a retry or a figure, nothing more."""
+    """What one plan passes to the next. Losing it costs a timing or a delay, nothing more."""
 
-    handover: Handover = field(default_factory=Handover)
-    vacancy: Vacancy | None = None
-    waking: WakeProgress | None = None
-    blocked_since: float | None = None
+    wake: WakeProgress | None = None
+    unschedulable_since: float | None = None
     """Since when the candidate has found no node."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    claims: Claims
+    """These must be made first, since `changes` count on them."""
+    assignments: list[PodAssignment]
     changes: list[Change]
     status: EndpointStatus
-    notices: list[KubeEvent]
-    memory: PlanState
+    events: list[KubeEvent]
+    state: PlanState
     timing: WakeTiming
-    stake: Stake | None
-    claims: Claims
-    """To be made first: `changes` count on them."""
-    orders: list[PodAssignment]
-    footprint: Footprint
+    info: EndpointInfo | None
+    """The report for the preemptor."""
     is_at_rest: bool
     """True if time alone cannot change the next plan, until `retry_at`."""
     is_stalled: bool
-    """The candidate has waited so long for a node that an upgrade goes on without it."""
+    """The candidate has waited so long for a node that a chart upgrade goes on without it."""
 
     @property
     def retry_at(self) -> float | None:
@@ -83,144 +83,120 @@ def plan(
     endpoint: InferenceEndpoint,
     observed: Observed,
     installation: Installation,
-    memory: PlanState,
-    offer: AvailableStandbys = NO_OFFER,
+    state: PlanState,
+    standbys: AvailableStandbys = NO_POOL,
 ) -> Plan:
-    spec, now, gpu_resource = endpoint.spec, observed.now, installation.gpu.resource_name
-    is_readable = not (
-        observed.rejection and observed.rejection.reason is FailureReason.INVALID_SPEC
+    spec, gpu, now, demand = endpoint.spec, installation.gpu, observed.now, observed.demand
+    pods, preemption, rejection = observed.replicas, observed.preemption, observed.rejection
+
+    # Which revisions are there?
+    is_readable = not (rejection and rejection.reason is FailureReason.INVALID_SPEC)
+    latest = Revision.of(endpoint, installation) if is_readable and spec.has_replicas else None
+    if latest and (failure := validate_template(latest.template, endpoint, installation)):
+        latest, rejection = None, failure
+    revisions = Revisions.of(
+        endpoint,
+        latest,
+        read_workloads(endpoint, observed.workloads),
+        pods,
+        gpu_resource=gpu.resource_name,
+        now=now,
+        standbys_hold_quota=preemption.standbys_hold_quota,
     )
-    latest = None
-    if is_readable and spec.has_replicas:
-        latest, observed = _latest_revision(endpoint, observed, installation)
-    revisions = Revisions.of(endpoint, latest, observed, gpu_resource)
-    upgrade = part_in_upgrade(endpoint, revisions, observed, installation)
-    if upgrade in WAITING:
-        revisions = revisions.deferred()
+    upgrade = upgrade_state(
+        endpoint, revisions.with_failure(rejection), demand, installation, observed.upgrade_state
+    )
+    if upgrade in DEFERRED:
+        revisions = revisions.without_candidate()
 
-    is_contested = _compete_for_gpus(spec, revisions, gpu_resource)
-    retries = _retry(endpoint, revisions, observed, is_contested)
-    resting = {revision for revision, retry in retries.items() if retry.next_at}
-    decision = _decide(endpoint, revisions, retries, observed.demand)
-    decision = give_way(endpoint, decision, observed, installation.gpu)
-    is_trying = not (spec.is_paused or revisions.latest_id in resting)
-    handover = Handover()
-    if latest and revisions.serving and revisions.candidate and is_contested and is_trying:
-        handover = memory.handover if memory.handover.revision == latest.id else Handover(latest.id)
-        if handover.serving_limit is not None or not observed.standbys_may_yield:
-            handover = advance(handover, revisions.serving, revisions.candidate, now)
+    # How many replicas should each have?
+    retries = update_retries(endpoint, revisions, demand, now)
+    scaling = _decide_replicas(endpoint, revisions, retries, demand)
+    scaling = yield_replicas(
+        endpoint, scaling, preemption, protection_by_use(spec, demand, pods, gpu)
+    )
+    stopped = {revision for revision, retry in retries.items() if retry.next_at}
+    wanted = replica_counts(
+        revisions,
+        scaling.replicas,
+        stopped={revisions.latest_id} if spec.is_paused else stopped,
+        max_old_replicas=preemption.max_old_replicas,
+    )
+    needed = revisions.keep_retiring(wanted)
+    revisions, counts = wait_in_queue(needed, wanted, preemption)
 
-    counts, vacancy = retire(revisions, decision.replicas, memory.vacancy, observed)
-    revisions = revisions.keeping(counts)
-    if revisions.serving_id:
-        wanted = 0 if revisions.serving_id in resting else decision.replicas
-        counts[revisions.serving_id] = handover.allow(wanted)
-    if revisions.latest and revisions.candidate:
-        # A spec that is changed back may name a retiring revision, which keeps what it has.
-        count = len(revisions.candidate.ready) if revisions.latest.id in counts else 1
-        counts[revisions.latest.id] = count if is_trying else 0
-    stake = stake_of(endpoint, revisions, counts, decision, handover, observed, installation.gpu)
-    needed = counts
-    revisions, counts = wait_in_line(revisions, counts, observed.share)
-    claims = plan_claims(endpoint, revisions, counts, retries, offer, now)
-    changes = list_changes(endpoint, revisions, counts, len(claims.made), observed, installation)
-    if claims.made and revisions.serving_id:  # those have a node
-        needed = needed | {revisions.serving_id: needed[revisions.serving_id] - len(claims.made)}
-    footprint = footprint_of(endpoint.key, revisions, needed, observed.replicas, gpu_resource)
-    desired = endpoint.status.desired_replicas
-    timing = time_wake(memory.waking, revisions.serving, desired, decision.replicas, observed)
-    is_blocked = revisions.candidate and revisions.candidate.wait.is_blocked
-    blocked_since = (memory.blocked_since or now) if is_blocked else None
+    # What must change for that?
+    claims = plan_claims(endpoint, revisions, counts, retries, standbys, now)
+    num_claims, changes = len(claims.made), []
+    if spec.has_replicas:
+        changes += converge(build_config_map(endpoint, installation), observed.config_maps)
+    changes += scale_revisions(endpoint, revisions, counts, pods, num_claims=num_claims, now=now)
+    info = report_endpoint(
+        endpoint,
+        needed,
+        wanted,
+        pods,
+        num_claims=num_claims,
+        demand=demand,
+        scaling=scaling,
+        is_rejected=rejection is not None,
+        gpu=gpu,
+    )
 
-    if revisions.candidate and revisions.candidate.infos and not spec.is_paused:
-        revisions, retries = revisions.promoted(decision.replicas), {}
-        # An upgrade is no reason to stay awake. Whoever changed the spec is likely to call.
-        if not (decision.replicas or upgrade):
-            decision = ScalingDecision(1, ScalingReason.STEADY)
+    # What does the status say?
+    timing = time_wake(
+        state.wake,
+        revisions.serving,
+        before=endpoint.status.desired_replicas,
+        after=scaling.replicas,
+        held_s=observed.held_s,
+        now=now,
+    )
+    candidate, unschedulable_since = revisions.candidate, None
+    if candidate and candidate.wait.is_unschedulable:
+        unschedulable_since = state.unschedulable_since or now
+    if candidate and candidate.infos and not spec.is_paused:
+        revisions, retries = revisions.promoted(scaling.replicas), {}
+        # Whoever changed the spec is likely to send a request. A chart upgrade is no such sign.
+        if not (scaling.replicas or upgrade):
+            scaling = ScalingDecision(1, ScalingReason.STEADY)
         upgrade = None
     else:
-        revisions = _remembering(revisions, retries).with_failure(observed.rejection)
-    situation = Situation(
-        revisions, decision, timing.ready_s, list(retries.values()), upgrade, observed.routing
+        revisions = with_recorded_failures(revisions, retries).with_failure(rejection)
+    inputs = StatusInputs(
+        revisions, scaling, timing, [*retries.values()], upgrade, observed.routing
     )
-    status = build_status(endpoint, situation, installation, now, timing.wake)
-    if is_readable or status.serving_revision:  # else the spec is a stand-in, and has no engine
-        status = with_choice(status, endpoint, installation)
-    status, warnings = describe_fit(status, endpoint, revisions, offer, now)
+    status = build_status(endpoint, inputs, installation, now)
+    if is_readable or status.serving_revision:  # A salvaged spec says nothing about the engine.
+        status = record_engine(status, endpoint, installation)
+    status, warnings = add_standby_condition(status, endpoint, revisions, standbys.pool, now)
     return Plan(
-        changes,
-        status,
-        notices_for(endpoint.status, status, decision) + warnings,
-        PlanState(handover, vacancy, timing.waking, blocked_since),
-        timing,
-        stake=stake,
         claims=claims,
-        orders=list_orders(endpoint, revisions),
-        footprint=footprint,
+        assignments=list_assignments(endpoint, revisions),
+        changes=changes,
+        status=status,
+        events=status_events(endpoint.status, status, scaling) + warnings,
+        state=PlanState(timing.progress, unschedulable_since),
+        timing=timing,
+        info=info,
         is_at_rest=not (any(counts.values()) or status.desired_replicas or status.replicas),
-        is_stalled=now - (blocked_since or now) >= BLOCKED_TURN_S,
+        is_stalled=now - (unschedulable_since or now) >= STALLED_AFTER_S,
     )
 
 
-def _latest_revision(
-    endpoint: InferenceEndpoint, observed: Observed, installation: Installation
-) -> tuple[Revision | None, Observed]:
-    """None if the spec describes a pod that cannot be. Then `Observed` says why."""
-    latest = Revision.of(endpoint, installation)
-    misfit = find_misfit(endpoint.spec, latest.template, installation.gpu.resource_name)
-    if misfit := misfit or find_engine_misfit(endpoint, installation):
-        return None, replace(observed, rejection=misfit)
-    return latest, observed
-
-
-def _compete_for_gpus(spec: EndpointSpec, revisions: Revisions, gpu_resource: str) -> bool:
-    if not (revisions.latest and revisions.serving and revisions.candidate and spec.gpus):
-        return False
-    return uses(revisions.deployments[revisions.serving_id or ""], gpu_resource)
-
-
-def _retry(
-    endpoint: InferenceEndpoint, revisions: Revisions, observed: Observed, is_contested: bool
-) -> Retries:
-    spec = endpoint.spec
-    if spec.is_paused:
-        return {}
-    before = {retry.revision: retry for retry in endpoint.status.retries or ()}
-    patience_s = None if is_called(spec, observed.demand) else grace_s(spec)
-    trials = [(revisions.serving_id, revisions.serving, patience_s)]
-    if revisions.serving and revisions.serving_id not in before:
-        # Calls are for the serving revision then, which may need these very GPUs for a wake.
-        patience_s = 0 if is_contested else grace_s(spec)
-    trials.append((revisions.latest_id, revisions.candidate, patience_s))
-    retries = (
-        advance_retry(revision, before.get(revision), health, patience_s, observed.now)
-        for revision, health, patience_s in trials
-        if revision and health
-    )
-    return {retry.revision: retry for retry in retries if retry}
-
-
-def _remembering(revisions: Revisions, retries: Retries) -> Revisions:
-    serving, candidate = revisions.serving, revisions.candidate
-    return replace(
-        revisions,
-        serving=serving and remembering(serving, retries.get(revisions.serving_id)),
-        candidate=candidate and remembering(candidate, retries.get(revisions.latest_id)),
-    )
-
-
-def _decide(
+def _decide_replicas(
     endpoint: InferenceEndpoint, revisions: Revisions, retries: Retries, demand: Demand
 ) -> ScalingDecision:
+    """The autoscaler's decision, unless the endpoint has yet to serve or is being retried."""
     spec = endpoint.spec
     retry = retries.get(revisions.serving_id or revisions.latest_id)
-    # Replicas of a retiring revision answer, and are not to go down with the new one.
-    if retry and retry.next_at and not revisions.answering:
+    # A retiring revision's replicas still answer, and must not be stopped with the new one's.
+    if retry and retry.next_at and not revisions.ready:
         return ScalingDecision(0, ScalingReason.BACKING_OFF)
     if revisions.serving is None:
         reason = ScalingReason.RETRYING if retry else ScalingReason.STEADY
         return ScalingDecision(int(spec.has_replicas and not spec.is_paused), reason)
-    # Status holds the count, not the Deployment, so that a hand on the Deployment is drift.
+    # The count is read from the status, so that scaling the workload by hand counts as drift.
     current = endpoint.status.desired_replicas
     decision = decide(spec, current, demand, endpoint.status.concurrency)
     if retry and not retry.next_at and not (current and decision.replicas):

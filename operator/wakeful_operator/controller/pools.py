@@ -1,4 +1,4 @@
-"""Observe, plan and apply for pools, and the carrying out of endpoints' claims."""
+"""Reconciles standby pools, and carries out the claims that endpoints make on them."""
 
 import asyncio
 import logging
@@ -7,7 +7,6 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import aiohttp
 from pydantic import ValidationError
@@ -17,41 +16,45 @@ from wakeful_api.kube import KubeError
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import POOL_KIND, EndpointKey, PoolKey
+from wakeful_api.resource.replica import ReplicaPod
 from wakeful_api.resource.standby import PoolStatus
 from wakeful_operator.controller.cache import ObjectCache
-from wakeful_operator.controller.observed import Replica
+from wakeful_operator.controller.plan import Plan
 from wakeful_operator.controller.workqueue import WorkQueue
 from wakeful_operator.controller.writer import ChangeWriter
 from wakeful_operator.kube.cluster import Cluster, Conflict, Rejected
+from wakeful_operator.metrics.pools import ClaimOutcome, PoolMetrics
+from wakeful_operator.preemption.preemptor import Preemptor
 from wakeful_operator.resources.metadata import is_owned_by
 from wakeful_operator.settings import Installation
 from wakeful_operator.standby.assignments import AssignmentSender
-from wakeful_operator.standby.claims import AvailableStandbys, Claims, PodAssignment, StandbyClaim
-from wakeful_operator.standby.metrics import Outcome, PoolMetrics
+from wakeful_operator.standby.claims import NO_POOL, AvailableStandbys, StandbyClaim
 from wakeful_operator.standby.pod import StandbyPod
 from wakeful_operator.standby.pool_plan import ObservedPool, PoolPlan, plan_pool
 from wakeful_operator.standby.reservations import Reservations
-from wakeful_operator.standby.room import Footprint, Room
 from wakeful_operator.standby.template import ResolvedPool
 from wakeful_operator.standby.warnings import StandbyWarnings
 from wakeful_operator.tasks import Tasks
 from wakeful_operator.workload.admission import PodAdmissionError
+from wakeful_operator.workload.replica import Replica
 
 logger = logging.getLogger(__name__)
 
-_REFUSED_POD = re.compile(r'^pods? "[^"]*"', re.IGNORECASE)
+_POD_NAME = re.compile(r'^pods? "[^"]*"', re.IGNORECASE)
 _TICK_S = 1.0
 _QUOTA_RETRY_S = 5
-_HUSH_S = 0.5
-"""After a claim the pool's own writes wait so long, and leave the API server to the wake."""
+# After a claim the pool's own writes wait this long, to leave the API server to the wake.
+_CLAIM_PAUSE_S = 0.5
 
 
 class PoolReconciler:
     def __init__(
         self,
+        *,
         cluster: Cluster,
         cache: ObjectCache,
         queue: WorkQueue,
+        preemptor: Preemptor,
         installation: Installation,
         signer: Signer | None,
         metrics: PoolMetrics,
@@ -60,194 +63,159 @@ class PoolReconciler:
     ) -> None:
         """`signer` has the operator's own key. Without one no standby is started."""
         self._cluster = cluster
-        self._store = cache
+        self._cache = cache
         self._queue = queue
+        self._preemptor = preemptor
         self._installation = installation
         self._public_key = signer.public_key if signer else None
         self._metrics = metrics
         self._writer = ChangeWriter(cluster, cache)
-        self._courier = signer and AssignmentSender(signer, session, tasks, self._note_undelivered)
+        self._sender = (
+            AssignmentSender(signer, session, tasks, self._on_failed_assignment) if signer else None
+        )
         self._reservations = Reservations()
         self._warnings = StandbyWarnings(cluster.last_warning)
-        self._blueprints: dict[PoolKey, ResolvedPool] = {}
-        self._users: dict[EndpointKey, PoolKey] = {}
-        self._room = Room(self._mark_all)
+        self._pools: dict[PoolKey, ResolvedPool] = {}
+        self._pool_of: dict[EndpointKey, PoolKey] = {}
 
-    def start(self) -> None:
-        """Before any endpoint's plan, which must know whether standbys could make room for it."""
-        self._review(time.time())
+    def report_standbys(self, key: PoolKey) -> None:
+        """Tells the preemptor. No spec is read, so an invalid one cannot hide its standbys."""
+        exists = self._cache.current(key, POOL_KIND)
+        self._preemptor.update_pool(key, self._standbys(key) if exists else None)
 
-    def standbys(self) -> list[Manifest]:
-        """The unclaimed pods of all pools, with those that are shutting down.
-
-        It reads no spec, so that a fault in one pool's stays with that pool.
-        """
-        return [each.manifest for key in self._store.pools() for each in self._members(key)]
-
-    def may_free_gpus(self, endpoint: InferenceEndpoint) -> bool:
-        return endpoint.spec.gpus > 0 and self._room.may_free_gpus(endpoint.key, time.time())
-
-    def may_free_quota(self, endpoint: InferenceEndpoint) -> bool:
-        return self._room.may_free_quota(endpoint.key, time.time())
-
-    def offer(self, endpoint: InferenceEndpoint) -> AvailableStandbys:
-        """Nothing may be awaited between this and `claim`, or two would take one standby."""
+    def available(self, endpoint: InferenceEndpoint) -> AvailableStandbys:
+        """Nothing may be awaited between this and `claim`, or two endpoints could pick one pod."""
         if not (name := endpoint.spec.standby_pool):
-            self._users.pop(endpoint.key, None)
-            return AvailableStandbys()
-        key = self._users[endpoint.key] = PoolKey(endpoint.metadata.namespace, name)
-        if not (blueprint := self._read(key)):
-            return AvailableStandbys()
-        taken = self._reservations.of(key, time.time())
-        standbys = self._members(key) if self._courier else []
+            self._pool_of.pop(endpoint.key, None)
+            return NO_POOL
+        key = self._pool_of[endpoint.key] = PoolKey(endpoint.metadata.namespace, name)
+        pool, reserved = self._resolve(key), self._reservations.of(key, time.time())
+        standbys = self._standbys(key) if self._sender else []
         return AvailableStandbys(
-            blueprint, [s for s in standbys if s.is_claimable and s.pod.uid not in taken]
+            pool, [s for s in standbys if s.is_claimable and s.pod.uid not in reserved]
         )
 
-    def unassignable(self, key: EndpointKey) -> set[str]:
-        """The UIDs of claimed pods that would not take their settings."""
-        return self._courier.failures(key) if self._courier else set()
+    def has_failed_assignment(self, pod_uid: str) -> bool:
+        return self._sender is not None and pod_uid in self._sender.failed
 
-    async def claim(self, key: EndpointKey, claims: Claims, orders: list[PodAssignment]) -> bool:
-        """False if a standby could not be had, and the endpoint needs another plan."""
-        if self._courier:
-            self._courier.send_only(key, orders)
-        if not (pool := self._users.get(key)):
+    async def claim(self, key: EndpointKey, planned: Plan, replicas: list[Replica]) -> bool:
+        """Makes a plan's claims. Returns False if one failed, and the plan must be made again."""
+        self._reservations.release(key, replicas, time.time())
+        if self._sender:
+            self._sender.sync(key, planned.assignments)
+        if not (pool := self._pool_of.get(key)):
             return True
-        for claim in claims.made:
-            self._reservations.apply(claim.order.pod.uid, pool, key, time.time())
-        if claims.made:
-            outcomes = await asyncio.gather(*(self._take(key, pool, c) for c in claims.made))
-            if not all(outcomes):
-                return False
-        if claims.missed:
-            self._metrics.count_claims(pool, Outcome.EMPTY, claims.missed)
+        claims, missed = planned.claims
+        for claim in claims:
+            self._reservations.reserve(claim.assignment.pod.uid, pool, key, time.time())
+        if claims and not all(await asyncio.gather(*(self._claim(key, pool, c) for c in claims))):
+            return False
+        if missed:
+            self._metrics.count_claims(pool, ClaimOutcome.EMPTY, missed)
         return True
 
-    def note(self, key: EndpointKey, replicas: list[Replica], footprint: Footprint) -> None:
-        self._reservations.follow(key, replicas, time.time())
-        self._room.note(key, footprint)
-
     def forget(self, key: EndpointKey) -> None:
-        self._users.pop(key, None)
-        self.note(key, [], Footprint())
-        if self._courier:
-            self._courier.send_only(key, [])
+        self._pool_of.pop(key, None)
+        self._reservations.release(key, [], time.time())
+        if self._sender:
+            self._sender.sync(key, [])
 
     async def reconcile(self, key: PoolKey) -> None:
-        await self._warnings.refresh(key, list(map(StandbyPod, self._store.find(key, "Pod"))))
-        now = time.time()
-        leaving = self._review(now)
-        if not (blueprint := self._read(key)):
-            self._writer.forget(key)  # its standbys go with it, by their owner references
+        await self._warnings.refresh(key, self._standbys(key))
+        self.report_standbys(key)
+        if not (pool := self._resolve(key)):
+            self._writer.forget(key)  # Kubernetes deletes its standbys, by their owner references.
             self._metrics.forget(key)
             return
-        taken = self._reservations.of(key, now)
-        if (hush_s := max(taken.values(), default=-math.inf) + _HUSH_S - now) > 0:
-            self._queue.mark_after(key, min(hush_s, _HUSH_S))
+        reserved = self._reservations.of(key, now := time.time())
+        if (pause_s := max(reserved.values(), default=-math.inf) + _CLAIM_PAUSE_S - now) > 0:
+            self._queue.add_after(key, min(pause_s, _CLAIM_PAUSE_S))
             return
-        manifest, template = self._store.find(key, POOL_KIND)[-1], blueprint.template
-        stock = ObservedPool(
+        manifest = self._cache.find(key, POOL_KIND)[-1]
+        unreserved = (each for each in self._standbys(key) if each.pod.uid not in reserved)
+        observed = ObservedPool(
             now=now,
             status=_read_status(manifest),
-            standbys=[
-                self._warnings.added_to(each)
-                for each in self._members(key)
-                if each.pod.uid not in taken
-            ],
-            config_maps=self._store.find(key, "ConfigMap"),
-            waking=len(taken),
-            leaving=leaving,
-            is_room_wanted=bool(
-                template and self._room.is_wanted(template.pod, template.shape.gpus, now)
-            ),
+            standbys=[self._warnings.with_warning(key, each) for each in unreserved],
+            config_maps=self._cache.find(key, "ConfigMap"),
+            num_reserved=len(reserved),
+            victims=self._preemptor.victims(key),
+            is_held_back=bool(pool.template and self._preemptor.holds_back(pool.template.pod)),
         )
-        plan = partial(plan_pool, blueprint, gpu_resource=self._installation.gpu.resource_name)
-        planned = plan(stock)
+
+        async def report(planned: PoolPlan) -> None:
+            await self._writer.write_status(manifest, observed.status, planned.status)
+            self._metrics.observe(
+                key, pool.resource.spec.size, planned.status, planned.num_preempted
+            )
+            await self._writer.record_events(key, manifest, planned.events)
+
+        gpu_resource = self._installation.gpu.resource_name
+        planned = plan_pool(pool, observed, gpu_resource)
         try:
             await self._writer.apply(key, planned.changes)
-        except Rejected as error:
-            # The name is a new one each time, and would keep rewriting the status.
-            refusal = PodAdmissionError(_REFUSED_POD.sub("A standby", str(error)))
-            rejected = plan(replace(stock, refusal=refusal))
-            await self._report(manifest, blueprint, stock, rejected)
-            if not refusal.is_passing:
+        except Rejected as rejection:
+            # The pod has a new name each time, which would keep rewriting the status.
+            error = PodAdmissionError(_POD_NAME.sub("A standby", str(rejection)))
+            await report(plan_pool(pool, replace(observed, admission_error=error), gpu_resource))
+            if not error.is_transient:
                 raise
-            # No error: a claimed standby often takes the quota that its successor needs.
-            self._queue.mark_after(key, _QUOTA_RETRY_S)
+            # This is no error: a claimed standby often holds the quota that its replacement needs.
+            self._queue.add_after(key, _QUOTA_RETRY_S)
             return
-        await self._report(manifest, blueprint, stock, planned)
-        if self._room.is_short or not planned.is_at_rest:
-            self._queue.mark_after(key, _TICK_S)
+        await report(planned)
+        if not planned.is_at_rest:
+            self._queue.add_after(key, _TICK_S)
 
-    async def _take(self, key: EndpointKey, pool: PoolKey, claim: StandbyClaim) -> bool:
-        pod, claimed = claim.order.pod, None
+    async def _claim(self, key: EndpointKey, pool: PoolKey, claim: StandbyClaim) -> bool:
+        pod, claimed = claim.assignment.pod, None
         try:
             claimed = await self._cluster.apply(claim.patch)
         except (Conflict, KubeError) as error:
             logger.warning("%s could not claim %s: %s", key, pod.name, error)
-        self._metrics.count_claims(pool, Outcome.CLAIMED if claimed else Outcome.FAILED)
+        self._metrics.count_claims(pool, ClaimOutcome.CLAIMED if claimed else ClaimOutcome.FAILED)
         if claimed is None:
-            self._reservations.shun(pod.uid, pool, time.time())
-            self._queue.mark(pool)
+            self._reservations.exclude(pod.uid, pool, time.time())
+            self._queue.add(pool)
             return False
-        assert self._courier
-        self._courier.send(key, claim.order)
-        self._store.put(claimed)
+        assert self._sender
+        self._sender.send(key, claim.assignment)
+        self._cache.put(claimed)
         return True
 
-    async def _report(
-        self, manifest: Manifest, blueprint: ResolvedPool, stock: ObservedPool, planned: PoolPlan
-    ) -> None:
-        pool, status = blueprint.pool, planned.status
-        if status != stock.status and (
-            written := await self._cluster.write_status(manifest, status.to_manifest())
-        ):
-            self._store.put(written)
-        self._metrics.observe(pool.key, pool.spec.size, status, planned.yielded)
-        for notice in planned.notices:
-            logger.info("%s: %s: %s", pool.key, notice.reason, notice.message)
-            await self._cluster.record_event(manifest, notice)
-
-    def _read(self, key: PoolKey) -> ResolvedPool | None:
-        """Also has the endpoints that name the pool looked at, if it has come, changed or gone."""
-        known, blueprint = self._blueprints.pop(key, None), None
-        if manifest := self._store.current(key, POOL_KIND):
+    def _resolve(self, key: PoolKey) -> ResolvedPool | None:
+        """Also queues the endpoints that name the pool, if it was created, changed or deleted."""
+        known, pool = self._pools.pop(key, None), None
+        if manifest := self._cache.current(key, POOL_KIND):
             version = manifest["metadata"]["uid"], manifest["metadata"].get("generation", 1)
-            if known and (known.pool.metadata.uid, known.pool.metadata.generation) == version:
-                blueprint = known
+            if (
+                known
+                and (known.resource.metadata.uid, known.resource.metadata.generation) == version
+            ):
+                pool = known
             else:
-                blueprint = ResolvedPool.of(manifest, self._installation, self._public_key)
-            self._blueprints[key] = blueprint
-        if blueprint is not known:
-            for user in (user for user, pool in self._users.items() if pool == key):
-                self._queue.mark(user)
-        return blueprint
+                pool = ResolvedPool.of(manifest, self._installation, self._public_key)
+            self._pools[key] = pool
+        if pool is not known:
+            for endpoint in (each for each, named in self._pool_of.items() if named == key):
+                self._queue.add(endpoint)
+        return pool
 
-    def _members(self, key: PoolKey) -> list[StandbyPod]:
-        """Anyone may put the pool's label on a pod, which does not make it a standby."""
-        if not (manifest := self._store.current(key, POOL_KIND)):
+    def _standbys(self, key: PoolKey) -> list[StandbyPod]:
+        """Anyone may put the pool's label on a pod, so only those that the pool owns count."""
+        if not (pool := self._cache.current(key, POOL_KIND)):
             return []
-        return [
-            StandbyPod(pod) for pod in self._store.find(key, "Pod") if is_owned_by(pod, manifest)
-        ]
+        return [StandbyPod(pod) for pod in self._cache.find(key, "Pod") if is_owned_by(pod, pool)]
 
-    def _review(self, now: float) -> set[str]:
-        return self._room.review(list(map(StandbyPod, self.standbys())), now)
-
-    def _note_undelivered(self, key: EndpointKey, order: PodAssignment) -> None:
-        if (pool := self._users.get(key)) and pool in self._blueprints:
-            self._metrics.count_claims(pool, Outcome.FAILED)
-            # If the node is lost, the wake would wait for each of its standbys in turn.
-            taken = self._reservations.of(pool, now := time.time())
-            for each in self._members(pool):
-                if each.pod.node == order.pod.node and each.pod.uid not in taken:
-                    self._reservations.shun(each.pod.uid, pool, now)
-        self._queue.mark(key, is_urgent=True)
-
-    def _mark_all(self) -> None:
-        for key in self._store.pools():
-            self._queue.mark(key, is_urgent=True)
+    def _on_failed_assignment(self, key: EndpointKey, pod: ReplicaPod) -> None:
+        if (pool := self._pool_of.get(key)) and pool in self._pools:
+            self._metrics.count_claims(pool, ClaimOutcome.FAILED)
+            # The node may be lost, and the wake would then wait for each of its standbys in turn.
+            reserved = self._reservations.of(pool, now := time.time())
+            for each in self._standbys(pool):
+                if each.pod.node == pod.node and each.pod.uid not in reserved:
+                    self._reservations.exclude(each.pod.uid, pool, now)
+        self._queue.add(key, is_urgent=True)
 
 
 def _read_status(manifest: Manifest) -> PoolStatus:

@@ -1,4 +1,4 @@
-"""Observe, plan, apply: the loop that the operator and local mode both run."""
+"""Observes, plans and applies for each endpoint. The operator and local mode both run this."""
 
 import asyncio
 import logging
@@ -13,6 +13,7 @@ import aiohttp
 
 from wakeful_api.contract.errors import Failure
 from wakeful_api.contract.signing import Signer
+from wakeful_api.http.backoff import backoff_delay
 from wakeful_api.kube import KubeError
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
@@ -21,7 +22,7 @@ from wakeful_api.resource.status import UpgradeState
 from wakeful_operator.autoscaling.demand import DemandTracker
 from wakeful_operator.autoscaling.streams import DemandStreams
 from wakeful_operator.controller.cache import ObjectCache
-from wakeful_operator.controller.observed import Observed
+from wakeful_operator.controller.observed import Observed, read_endpoint
 from wakeful_operator.controller.plan import Plan, PlanState, plan
 from wakeful_operator.controller.pools import PoolReconciler
 from wakeful_operator.controller.workqueue import WorkQueue
@@ -29,24 +30,27 @@ from wakeful_operator.controller.writer import ChangeWriter
 from wakeful_operator.kube.cluster import Cluster, Conflict, Rejected
 from wakeful_operator.metrics.registry import OperatorMetrics
 from wakeful_operator.metrics.usage import usage_of
-from wakeful_operator.preemption.arbiter import GpuArbiter
-from wakeful_operator.reading import read_endpoint
+from wakeful_operator.preemption.endpoint import preempted_event
+from wakeful_operator.preemption.node_reader import NodeReader
+from wakeful_operator.preemption.preemptor import Preemptor
 from wakeful_operator.rollout.upgrade import UpgradeLimiter
 from wakeful_operator.settings import Installation
 from wakeful_operator.status.routes import RouteIndex
 from wakeful_operator.tasks import Tasks
 from wakeful_operator.workload.admission import pod_rejected
 from wakeful_operator.workload.prober import Prober
+from wakeful_operator.workload.registry import WORKLOAD_TYPES
 
 logger = logging.getLogger(__name__)
 
 _WORKERS = 8
 _TICK_S = 1.0
-_LONGEST_BACKOFF_S = 30
+_INITIAL_BACKOFF_S = 0.2
+_MAX_BACKOFF_S = 30
 
 
 class Controller:
-    """Feed `cache` with endpoints, pools and their children, and `gateways` with gateway pods."""
+    """Its caller feeds `cache` with endpoints, pools and their children, and feeds `gateways`."""
 
     def __init__(
         self,
@@ -58,167 +62,170 @@ class Controller:
         tasks: Tasks,
         operator_signer: Signer | None,
     ) -> None:
-        self._cluster = cluster
         self._installation = installation.model_copy(update={"public_key": signer.public_key})
         self._metrics = metrics
+        self._queue = queue = WorkQueue()
+        self._demand = DemandTracker(partial(queue.add, is_urgent=True))
+        self._routes = RouteIndex(queue.add)
+        self._upgrades = UpgradeLimiter(installation.upgrade, queue.add)
+        self._prober = Prober(signer, session, tasks, cluster.last_warning, queue.add)
+        self._states: dict[EndpointKey, PlanState] = {}
+        self._failures: Counter[Key] = Counter()
         self.tasks = tasks
-        self._queue = WorkQueue()
-        self._ledger = DemandTracker(partial(self._queue.mark, is_urgent=True))
-        self._neighbourhood = RouteIndex(self._queue.mark)
-        self._turnstile = UpgradeLimiter(installation.upgrade, self._queue.mark)
-        self._probes = Prober(signer, session, tasks, cluster.last_warning, self._queue.mark)
-        self._memories: dict[EndpointKey, PlanState] = {}
-        self._setbacks: Counter[Key] = Counter()
-        self.cache = ObjectCache(self._queue.mark)
+        self.cache = ObjectCache(queue.add)
         self._writer = ChangeWriter(cluster, self.cache)
-        self.pools = PoolReconciler(
-            cluster,
-            self.cache,
-            self._queue,
-            self._installation,
-            operator_signer,
-            metrics.pools,
-            session,
-            tasks,
+        # A pool that hears late of a pending replica could start a standby in that replica's place.
+        self.preemptor = Preemptor(
+            installation.gpu, lambda key: queue.add(key, is_urgent=isinstance(key, PoolKey))
         )
-        self.gateways = DemandStreams(self._ledger, signer, session, tasks)
-        self.gpus = GpuArbiter(installation.gpu, cluster, metrics, self._find, self._queue.mark)
+        self._pools = PoolReconciler(
+            cluster=cluster,
+            cache=self.cache,
+            queue=queue,
+            preemptor=self.preemptor,
+            installation=self._installation,
+            signer=operator_signer,
+            metrics=metrics.pools,
+            session=session,
+            tasks=tasks,
+        )
+        self.gateways = DemandStreams(self._demand, signer, session, tasks)
         self.may_act = asyncio.Event()
-        """Clear it to pause the workers. They go on where they were when it is set again."""
+        """While this is cleared, the workers start no reconcile."""
         self.may_act.set()
 
-    def start(self) -> None:
-        """Call once the store is complete: a plan takes what it lacks to be missing."""
-        for key in self.cache.endpoints():
-            if manifest := self._find(key):
+    def start(self, node_reader: NodeReader | None = None) -> None:
+        """Call this once the cache is filled, since a plan creates whatever it does not find."""
+        # The first plan of any endpoint already depends on the other endpoints and on the pools.
+        for key in self.cache.owners():
+            if isinstance(key, PoolKey):
+                self._pools.report_standbys(key)
+            elif manifest := self.cache.current(key, KIND):
                 endpoint, _ = read_endpoint(manifest)
-                self._neighbourhood.note(key, endpoint)
-                self._note_upgrade(key, endpoint.status.upgrade)
-        self.pools.start()
+                self._routes.update(key, endpoint)
+                self._update_upgrade(key, endpoint.status.upgrade)
+        self.tasks.start(self.preemptor.run(node_reader), name="preemption")
         for number in range(_WORKERS):
             self.tasks.start(self._work(), name=f"worker {number}")
 
     async def _work(self) -> None:
         while True:
-            async with self._queue.take() as key:
+            async with self._queue.get() as key:
                 await self.may_act.wait()
                 try:
                     with self._metrics.reconciles.time():
                         if isinstance(key, PoolKey):
-                            await self.pools.reconcile(key)
+                            await self._pools.reconcile(key)
                         else:
                             await self._reconcile(key)
-                    del self._setbacks[key]
+                    del self._failures[key]
                 except Exception as error:
                     self._metrics.reconcile_errors.inc()
                     is_expected = isinstance(error, Rejected | Conflict | KubeError)
                     logger.warning("%s will be retried: %s", key, error, exc_info=not is_expected)
-                    self._setbacks[key] = attempts = min(self._setbacks[key] + 1, 10)
-                    self._queue.mark_after(key, min(0.1 * 2**attempts, _LONGEST_BACKOFF_S))
-            await asyncio.sleep(0)  # a pass with nothing to write never yields
-
-    def _find(self, key: EndpointKey) -> Manifest | None:
-        return self.cache.current(key, KIND)
+                    attempt = self._failures[key]
+                    self._failures[key] += 1
+                    delay_s = backoff_delay(
+                        attempt, initial_s=_INITIAL_BACKOFF_S, max_s=_MAX_BACKOFF_S
+                    )
+                    self._queue.add_after(key, delay_s)
+            await asyncio.sleep(0)  # A reconcile that writes nothing never yields to the loop.
 
     async def _reconcile(self, key: EndpointKey) -> None:
-        if not (manifest := self._find(key)):
-            self._forget(key)  # its children go with it, by their owner references
+        if not (manifest := self.cache.current(key, KIND)):
+            self._forget(key)  # Kubernetes deletes its children, by their owner references.
             return
-        endpoint, invalidity = read_endpoint(manifest)
-        self._neighbourhood.note(key, endpoint)
-        for route in endpoint.spec.routes:  # one that has yet to have its turn is not missing
+        endpoint, spec_error = read_endpoint(manifest)
+        self._routes.update(key, endpoint)
+        for route in endpoint.spec.routes:  # A target that is still in the queue is not missing.
             target = EndpointKey(key.namespace, route.endpoint)
-            if target not in self._neighbourhood and (found := self._find(target)):
-                self._neighbourhood.note(target, read_endpoint(found)[0])
-        observed = self._observe(endpoint, invalidity)
+            if target not in self._routes and (found := self.cache.current(target, KIND)):
+                self._routes.update(target, read_endpoint(found)[0])
+        observed = self._observe(endpoint, spec_error)
         planned = self._plan(endpoint, observed)
-        self.pools.note(key, observed.replicas, planned.footprint)
-        if not await self.pools.claim(key, planned.claims, planned.orders):
-            self._queue.mark(key, is_urgent=True)
+        if not await self._pools.claim(key, planned, observed.replicas):
+            self._queue.add(key, is_urgent=True)
             return
         try:
             await self._writer.apply(key, planned.changes)
         except Rejected as error:
-            observed = replace(observed, rejection=invalidity or pod_rejected(str(error)))
+            observed = replace(observed, rejection=spec_error or pod_rejected(str(error)))
             await self._report(manifest, endpoint, self._plan(endpoint, observed))
             raise
         await self._report(manifest, endpoint, planned)
         if not planned.is_at_rest:
-            self._queue.mark_after(key, _TICK_S)
+            self._queue.add_after(key, _TICK_S)
         elif planned.retry_at:
-            self._queue.mark_after(key, planned.retry_at - time.time())
+            self._queue.add_after(key, planned.retry_at - time.time())
 
-    def _plan(self, endpoint: InferenceEndpoint, observed: Observed) -> Plan:
-        memory = self._memories.get(endpoint.key, PlanState())
-        planned = plan(endpoint, observed, self._installation, memory, self.pools.offer(endpoint))
-        self._note_upgrade(endpoint.key, planned.status.upgrade, planned.is_stalled)
-        gpu_resource = self._installation.gpu.resource_name
-        usage = usage_of(endpoint.spec, planned.status, observed.replicas, gpu_resource)
-        self._metrics.usage.note(endpoint.key, usage)
-        return planned
-
-    def _note_upgrade(
-        self, key: EndpointKey, state: UpgradeState | None, is_stalled: bool = False
-    ) -> None:
-        self._turnstile.note(key, state, is_stalled)
-        self._metrics.count_upgrade(self._turnstile.census())
-
-    def _observe(self, endpoint: InferenceEndpoint, invalidity: Failure | None) -> Observed:
+    def _observe(self, endpoint: InferenceEndpoint, spec_error: Failure | None) -> Observed:
         key = endpoint.key
-        in_flight, share = self._ledger.in_flight(key), self.gpus.share(key)
-        pods, unassignable = self.cache.find(key, "Pod"), self.pools.unassignable(key)
-        replicas = self._probes.observe(key, pods, self._ledger.unresponsive(key))
+        in_flight, preemption = self._demand.in_flight(key), self.preemptor.decision(key)
+        pods = self._prober.observe(
+            key, self.cache.find(key, "Pod"), self._demand.unresponsive(key)
+        )
         return Observed(
             now=time.time(),
-            deployments=self.cache.find(key, "Deployment"),
+            workloads=[each for kind in WORKLOAD_TYPES for each in self.cache.find(key, kind)],
             config_maps=self.cache.find(key, "ConfigMap"),
             replicas=[
                 replace(
                     each,
                     in_flight=in_flight[each.pod.uid],
-                    is_yielding=each.pod.uid in share.yielding,
-                    is_unassignable=each.pod.uid in unassignable,
+                    is_victim=each.pod.uid in preemption.victims,
+                    has_failed_assignment=self._pools.has_failed_assignment(each.pod.uid),
                 )
-                for each in replicas
+                for each in pods
             ],
-            demand=self._ledger.demand(key, endpoint.spec.autoscaling.scale_down_delay),
-            held_s=self._ledger.held_s(key),
-            rejection=invalidity,
-            routing=self._neighbourhood.routing(endpoint),
-            share=share,
-            standbys_may_yield=self.pools.may_free_gpus(endpoint),
-            standbys_hold_quota=self.pools.may_free_quota(endpoint),
-            state_for=self._turnstile.state_for(key),
+            demand=self._demand.demand(key, endpoint.spec.autoscaling.scale_down_delay),
+            held_s=self._demand.held_s(key),
+            rejection=spec_error,
+            routing=self._routes.routing(endpoint),
+            preemption=preemption,
+            upgrade_state=self._upgrades.state_for(key),
         )
 
+    def _plan(self, endpoint: InferenceEndpoint, observed: Observed) -> Plan:
+        state, standbys = (
+            self._states.get(endpoint.key, PlanState()),
+            self._pools.available(endpoint),
+        )
+        planned = plan(endpoint, observed, self._installation, state, standbys)
+        self._update_upgrade(endpoint.key, planned.status.upgrade, planned.is_stalled)
+        pods = planned.info.pods if planned.info else ()
+        self._metrics.usage.update(endpoint.key, usage_of(endpoint.spec, planned.status, pods))
+        return planned
+
+    def _update_upgrade(
+        self, key: EndpointKey, state: UpgradeState | None, is_stalled: bool = False
+    ) -> None:
+        self._upgrades.update(key, state, is_stalled)
+        self._metrics.observe_upgrade(self._upgrades.counts())
+
     async def _report(self, manifest: Manifest, endpoint: InferenceEndpoint, planned: Plan) -> None:
+        """Writes the status and the Events of a plan whose changes have been made."""
         key, status = endpoint.key, planned.status
         if status.serving_revision != endpoint.status.serving_revision:
-            self._ledger.touch(key)  # however long it took to load, it gets its idleTimeout
-        has_changed = status != endpoint.status
-        if has_changed and (
-            written := await self._cluster.write_status(manifest, status.to_manifest())
-        ):
-            self.cache.put(written)
-        self._memories[key] = planned.memory
-        await self.gpus.note(key, planned.stake)
-        self._metrics.observe(key, status, planned.timing.ready_s)
-        if planned.timing.wake:
-            self._metrics.observe_stages(planned.timing.wake)
-        for notice in planned.notices:
-            logger.info("%s: %s: %s", key, notice.reason, notice.message)
-            await self._cluster.record_event(manifest, notice)
+            self._demand.reset_idle_time(key)  # However long it loaded, it gets its idleTimeout.
+        await self._writer.write_status(manifest, endpoint.status, status)
+        self._states[key] = planned.state
+        for preemptor in self.preemptor.update_endpoint(key, planned.info):
+            self._metrics.count_preemption(key)
+            if other := self.cache.current(preemptor, KIND):
+                await self._writer.record_events(
+                    preemptor, other, [preempted_event(preemptor, key)]
+                )
+        self._metrics.observe(key, status, planned.timing.ready_s, planned.timing.wake)
+        await self._writer.record_events(key, manifest, planned.events)
 
     def _forget(self, key: EndpointKey) -> None:
-        self._memories.pop(key, None)
-        self._neighbourhood.note(key, None)
-        self._note_upgrade(key, None)
-        self._probes.observe(key, [])
-        self._ledger.forget(key)
-        self.pools.forget(key)
-        self.gpus.forget(key)
-        self._writer.forget(key)
-        self._metrics.forget(key)
+        self._states.pop(key, None)
+        self._routes.update(key, None)
+        self._update_upgrade(key, None)
+        self._prober.observe(key, [])
+        self.preemptor.update_endpoint(key, None)
+        for part in self._demand, self._pools, self._writer, self._metrics:
+            part.forget(key)
 
 
 @asynccontextmanager
@@ -229,9 +236,9 @@ async def running_controller(
     metrics: OperatorMetrics,
     operator_signer: Signer | None = None,
 ) -> AsyncIterator[Controller]:
-    """Owns the controller's tasks: if one fails the body is cancelled, and all end with it.
+    """Owns the controller's tasks. If one fails the body is cancelled, and all end with the body.
 
-    `operator_signer` has the key that gateways lack, without which there are no standbys.
+    `operator_signer` has the key that gateways lack. Without it no standby is started.
     """
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
     async with session, asyncio.TaskGroup() as group:

@@ -1,4 +1,4 @@
-"""kopf's watches, feeding the store.
+"""Feeds the object cache from kopf's watches, and relists to find deletions that they missed.
 
 Only event handlers are used: kopf's other kinds put finalizers and annotations on the resource.
 """
@@ -18,14 +18,14 @@ from wakeful_operator.resources.metadata import MANAGED
 
 logger = logging.getLogger(__name__)
 
-# One watch has standbys and replicas, so the events of a claim cannot cross.
+# Standbys and replicas share one watch, so the events of a claim arrive in order.
 _CHILDREN = ",".join(f"{label}={value}" for label, value in MANAGED.items())
 _SELECTORS = {ENDPOINTS: "", POOLS: "", **dict.fromkeys(CHILD_KINDS, _CHILDREN)}
-_WATCH_S = 60  # below kopf's limit on silence
+_WATCH_S = 60  # This is below kopf's timeout for an inactive watch.
 _WATCH_OVERDUE_S = 70
 _RESYNC_S = 60
 _RETRY_S = 2
-# After these kopf gives up and the process ends, where a live one with no watch would do harm.
+# After these retries kopf gives up and the process exits, which is safer than acting with no watch.
 # They outlast a restart of the API server, and stay short so that its return is soon noticed.
 _BACKOFFS_S = (1, 2, 4, *[5] * 12)
 
@@ -33,29 +33,31 @@ _BACKOFFS_S = (1, 2, 4, *[5] * 12)
 class Watches:
     def __init__(self, kube: Kube, cache: ObjectCache, namespaces: list[str]) -> None:
         self._kube = kube
-        self._store = cache
+        self._cache = cache
         self._namespaces = namespaces
         self._relisted = {kind: asyncio.Event() for kind in _SELECTORS}
         self._sizes = dict.fromkeys(_SELECTORS, 0)
 
     async def resync(self) -> None:
-        """Lists everything, and does not return until that has worked."""
+        """Lists every kind, and retries until that has worked."""
         for kind in _SELECTORS:
             await self._resync(kind)
 
     async def keep_resyncing(self) -> None:
-        """After a gap kopf replays the survivors, and never says what was deleted meanwhile."""
+        """After a gap in a watch kopf replays the existing objects, but reports no deletions."""
         async with asyncio.TaskGroup() as tasks:
             for kind in _SELECTORS:
                 tasks.create_task(self._keep_resyncing(kind))
 
     async def run(self, identity: str, stop: asyncio.Event, on_stop: Callable[[], None]) -> None:
-        """Returns on a signal or when `stop` is set. A watch that cannot be mended raises.
+        """Returns on a signal or when `stop` is set, and raises if a watch keeps failing.
 
         kopf waits for every task that began after it did, so `on_stop` should cancel those.
         """
         registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
-        settings.scanning.disabled = True  # needs no right to list namespaces or CRDs
+        settings.scanning.disabled = (
+            True  # So the operator needs no right to list namespaces or CRDs.
+        )
         settings.posting.enabled = False
         settings.networking.request_timeout = 30
         settings.networking.error_backoffs = _BACKOFFS_S
@@ -77,7 +79,7 @@ class Watches:
         await kopf.operator(
             registry=registry,
             settings=settings,
-            identity=cast(Any, identity),  # or kopf looks up a user name, which the pod lacks
+            identity=cast(Any, identity),  # Without it kopf looks up a user name, and fails.
             standalone=True,
             clusterwide=not self._namespaces,
             namespaces=self._namespaces,
@@ -88,9 +90,9 @@ class Watches:
         async def on_event(event: Any, **_: Any) -> None:
             manifest = {**event["object"], "kind": kind.name}
             if event["type"] == "DELETED":
-                self._store.drop(manifest)
+                self._cache.drop(manifest)
             else:
-                self._store.put(manifest)
+                self._cache.put(manifest)
             if event["type"] is None:
                 self._relisted[kind].set()
 
@@ -99,10 +101,11 @@ class Watches:
     async def _keep_resyncing(self, kind: Kind) -> NoReturn:
         relisted = self._relisted[kind]
         while True:
-            # The clock is for a gap that leaves no survivor, which is rare where there are many.
+            # The timeout covers a gap after which nothing is replayed, which is rare in a large
+            # list.
             with suppress(TimeoutError):
                 await asyncio.wait_for(relisted.wait(), max(_RESYNC_S, self._sizes[kind]))
-            while relisted.is_set():  # lets the replay finish
+            while relisted.is_set():  # Wait for the replay to finish.
                 relisted.clear()
                 await asyncio.sleep(_RETRY_S)
             await self._resync(kind)
@@ -119,10 +122,10 @@ class Watches:
                 async for items, version in self._kube.pages(collection):  # noqa: B007
                     for item in items:
                         uids.add(item["metadata"]["uid"])
-                        self._store.put(item)
+                        self._cache.put(item)
                 break
             except KubeError as error:
                 logger.warning("Cannot list %s: %s", collection.kind.plural, error)
                 await asyncio.sleep(_RETRY_S)
-        self._store.keep_only(collection.kind.name, collection.namespace, uids, int(version))
+        self._cache.keep_only(collection.kind.name, collection.namespace, uids, int(version))
         return len(uids)

@@ -1,4 +1,4 @@
-"""Endpoints and pools that need a look. Each is queued once, and has one worker at a time."""
+"""The keys that need a reconcile. As in client-go, each is queued once and has one worker."""
 
 import asyncio
 import itertools
@@ -10,39 +10,39 @@ from wakeful_api.resource.names import Key
 
 class WorkQueue:
     def __init__(self) -> None:
-        # One endpoint may be here twice, or after it was taken: `_dirty` says which entries count.
-        self._order: asyncio.PriorityQueue[tuple[bool, int, Key]] = asyncio.PriorityQueue()
-        self._arrivals = itertools.count()
+        # A key may be in here twice, or after a worker got it. `_dirty` says which entries count.
+        self._heap: asyncio.PriorityQueue[tuple[bool, int, Key]] = asyncio.PriorityQueue()
+        self._sequence = itertools.count()
         self._dirty: dict[Key, bool] = {}
-        """Whether each is urgent."""
-        self._taken: set[Key] = set()
+        """The keys that wait, and whether each is urgent."""
+        self._processing: set[Key] = set()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
 
-    def mark(self, key: Key, *, is_urgent: bool = False) -> None:
-        """A wake is urgent: it must not wait behind a look at every endpoint of the cluster."""
+    def add(self, key: Key, *, is_urgent: bool = False) -> None:
+        """A wake is urgent, so that it does not wait behind a resync of every endpoint."""
         if key not in self._dirty or (is_urgent and not self._dirty[key]):
             self._dirty[key] = is_urgent
             self._enqueue(key)
 
-    def mark_after(self, key: Key, delay_s: float) -> None:
-        """Only for the worker that holds `key`. It lapses if the key is taken sooner."""
-        self._timers[key] = asyncio.get_running_loop().call_later(delay_s, self.mark, key)
+    def add_after(self, key: Key, delay_s: float) -> None:
+        """Only the worker that holds `key` may call this. An earlier reconcile cancels it."""
+        self._timers[key] = asyncio.get_running_loop().call_later(delay_s, self.add, key)
 
     @asynccontextmanager
-    async def take(self) -> AsyncIterator[Key]:
-        *_, key = await self._order.get()
-        while key not in self._dirty or key in self._taken:
-            *_, key = await self._order.get()
+    async def get(self) -> AsyncIterator[Key]:
+        *_, key = await self._heap.get()
+        while key not in self._dirty or key in self._processing:
+            *_, key = await self._heap.get()
         del self._dirty[key]
-        self._taken.add(key)
+        self._processing.add(key)
         if timer := self._timers.pop(key, None):
             timer.cancel()
         try:
             yield key
         finally:
-            self._taken.remove(key)
+            self._processing.remove(key)
             if key in self._dirty:
                 self._enqueue(key)
 
     def _enqueue(self, key: Key) -> None:
-        self._order.put_nowait((not self._dirty[key], next(self._arrivals), key))
+        self._heap.put_nowait((not self._dirty[key], next(self._sequence), key))

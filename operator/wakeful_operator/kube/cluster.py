@@ -1,4 +1,4 @@
-"""The thin layer that carries a plan out. Local mode has another one, with processes for pods."""
+"""Applies changes through the Kubernetes API. Local mode has its own `Cluster`, of processes."""
 
 import logging
 import time
@@ -7,8 +7,15 @@ from typing import Protocol
 
 from wakeful_api.kube import ENDPOINTS, PODS, POOLS, Kind, Kube, KubeError
 from wakeful_api.resource.base import Manifest
-from wakeful_operator.drift import FIELD_MANAGER
-from wakeful_operator.kube.changes import Apply, Change, Create, Delete, Overwrite, Patch
+from wakeful_operator.kube.changes import (
+    FIELD_MANAGER,
+    Apply,
+    Change,
+    Create,
+    Delete,
+    Overwrite,
+    Patch,
+)
 from wakeful_operator.kube.events import KubeEvent
 from wakeful_operator.kube.fields import format_timestamp
 
@@ -22,25 +29,24 @@ _KINDS = {kind.name: kind for kind in (ENDPOINTS, POOLS, *CHILD_KINDS)}
 
 
 class Rejected(Exception):
-    """The cluster will not take an object as it is. Trying again soon is pointless."""
+    """The API server refuses an object as it is, so there is no point in an early retry."""
 
 
 class Conflict(Exception):
-    """A guarded change was not made, since another came first."""
+    """A guarded change was not made, because the object had changed first."""
 
 
 class Cluster(Protocol):
     async def apply(self, change: Change) -> Manifest | None:
-        """Returns the object as changed, or None if it is gone. Raises `Rejected`, `Conflict`."""
-        ...
+        """Returns the changed object, or None if it is gone. May raise either error above."""
 
     async def write_status(self, resource: Manifest, status: Manifest) -> Manifest | None:
-        """`resource` is an endpoint or a pool."""
-        ...
+        """Replaces the status of an endpoint or a pool, and returns it as `apply` does."""
 
-    async def record_event(self, resource: Manifest, notice: KubeEvent) -> None: ...
+    async def record_event(self, resource: Manifest, event: KubeEvent) -> None: ...
 
-    async def last_warning(self, pod: Manifest) -> str | None: ...
+    async def last_warning(self, pod: Manifest) -> str | None:
+        """The message of the pod's latest Event, if that is a warning."""
 
 
 class KubernetesCluster:
@@ -50,24 +56,29 @@ class KubernetesCluster:
     async def apply(self, change: Change) -> Manifest | None:
         match change:
             case Create(manifest):
-                return await self._write("POST", manifest, "json")
+                return await self._write_object("POST", manifest, "json")
             case Apply(manifest):
-                return await self._write("PATCH", manifest, "apply-patch+yaml", force="true")
+                return await self._write_object("PATCH", manifest, "apply-patch+yaml", force="true")
             case Overwrite(manifest):
-                return await self._write("PUT", manifest, "json")
+                return await self._write_object("PUT", manifest, "json")
             case Patch(manifest, fields, is_guarded):
                 if is_guarded:
                     metadata = fields.get("metadata", {}) | _preconditions(manifest, is_guarded)
                     fields = {**fields, "metadata": metadata}
-                return await self._change("PATCH", _path(manifest), fields, "merge-patch+json")
+                return await self._write_existing(
+                    "PATCH", _path(manifest), fields, "merge-patch+json"
+                )
             case Delete(manifest, grace_s, is_guarded):
                 options: Manifest = {"preconditions": _preconditions(manifest, is_guarded)}
                 if grace_s is not None:
                     options["gracePeriodSeconds"] = grace_s
-                reply = await self._change("DELETE", _path(manifest), options, "json")
-                # A pod that drains still holds its GPUs, and the watch may have said so already.
-                is_draining = reply and reply.get("metadata", {}).get("deletionGracePeriodSeconds")
-                return reply if is_draining else None
+                response = await self._write_existing("DELETE", _path(manifest), options, "json")
+                # A draining pod still holds its GPUs, so it must stay in the cache until it is
+                # gone.
+                is_draining = response and response.get("metadata", {}).get(
+                    "deletionGracePeriodSeconds"
+                )
+                return response if is_draining else None
 
     async def write_status(self, resource: Manifest, status: Manifest) -> Manifest | None:
         operations = [
@@ -75,51 +86,53 @@ class KubernetesCluster:
             {"op": "add", "path": "/status", "value": status},
         ]
         path = f"{_path(resource)}/status"
-        return await self._change("PATCH", path, operations, "json-patch+json")
+        return await self._write_existing("PATCH", path, operations, "json-patch+json")
 
-    async def record_event(self, resource: Manifest, notice: KubeEvent) -> None:
+    async def record_event(self, resource: Manifest, event: KubeEvent) -> None:
         metadata, now = resource["metadata"], format_timestamp(time.time())
-        event = {
+        body = {
             "metadata": {"generateName": f"{metadata['name'][:50].rstrip('-')}-"},
             "involvedObject": {
                 "apiVersion": ENDPOINTS.api_version,
                 "kind": resource["kind"],
                 **{name: metadata[name] for name in ("namespace", "name", "uid")},
             },
-            "type": "Warning" if notice.is_warning else "Normal",
-            "reason": str(notice.reason),
-            "message": notice.message,
+            "type": "Warning" if event.is_warning else "Normal",
+            "reason": str(event.reason),
+            "message": event.message,
             "source": {"component": FIELD_MANAGER},
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,
         }
         try:
-            await self._kube.request("POST", _EVENTS.path(metadata["namespace"]), event)
-        except KubeError as error:  # the status says the same
+            await self._kube.request("POST", _EVENTS.path(metadata["namespace"]), body)
+        except KubeError as error:  # The status has the same news, so this is no reason to retry.
             logger.warning("Could not record an Event: %s", error)
 
     async def last_warning(self, pod: Manifest) -> str | None:
         selector = f"involvedObject.uid={pod['metadata']['uid']}"
         path = _EVENTS.path(pod["metadata"]["namespace"])
         try:
-            found = await self._kube.request("GET", path, query={"fieldSelector": selector})
+            response = await self._kube.request("GET", path, query={"fieldSelector": selector})
         except KubeError as error:
             logger.warning("Could not read a pod's Events: %s", error)
             return None
-        events = [each for each in found["items"] if each.get("reason") != "FailedScheduling"]
-        # A later Event of any type, such as the start of a pull, shows that the trouble is over.
+        events = [each for each in response["items"] if each.get("reason") != "FailedScheduling"]
+        # A later Event of any type, such as the start of a pull, shows that the error is over.
         last: Manifest = max(events, key=lambda each: each.get("lastTimestamp") or "", default={})
         return last.get("message") if last.get("type") == "Warning" else None
 
-    async def _write(self, method: str, manifest: Manifest, media: str, **query: str) -> Manifest:
+    async def _write_object(
+        self, method: str, manifest: Manifest, media_type: str, **query: str
+    ) -> Manifest:
         try:
             return await self._kube.request(
                 method,
                 _path(manifest),
                 manifest,
                 query={"fieldManager": FIELD_MANAGER, **query},
-                content_type=f"application/{media}",
+                content_type=f"application/{media_type}",
             )
         except KubeError as error:
             # Server-side apply answers 500 to a field that the schema does not have.
@@ -127,11 +140,13 @@ class KubernetesCluster:
                 raise Rejected(str(error)) from error
             raise
 
-    async def _change(self, method: str, path: str, body: object, media: str) -> Manifest | None:
+    async def _write_existing(
+        self, method: str, path: str, body: object, media_type: str
+    ) -> Manifest | None:
         query = {} if method == "DELETE" else {"fieldManager": FIELD_MANAGER}
         try:
             return await self._kube.request(
-                method, path, body, query=query, content_type=f"application/{media}"
+                method, path, body, query=query, content_type=f"application/{media_type}"
             )
         except KubeError as error:
             if error.status == 404:

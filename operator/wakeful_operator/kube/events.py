@@ -1,145 +1,21 @@
-"""An endpoint's status, and the Events that its changes deserve."""
+"""The Kubernetes Events that a plan asks to have recorded."""
 
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from wakeful_api.resource.endpoint import InferenceEndpoint
-from wakeful_api.resource.names import ENDPOINT_LABEL
-from wakeful_api.resource.status import Condition, EndpointStatus, FailureReason, LoadedModel, Wake
-from wakeful_operator.autoscaling.autoscaler import ScalingDecision
-from wakeful_operator.resources.volumes import cache_type
-from wakeful_operator.rollout.revisions import Revisions
-from wakeful_operator.settings import Installation
-from wakeful_operator.status.conditions import build_condition
-from wakeful_operator.status.phase import ROUTING_FAILURES, Situation, judge, judge_routing
-from wakeful_operator.workload.health import WaitReason
-
-_CACHED_NODES_KEPT = 4
-_CACHE_TOLERANCE = 0.25
-_WARNINGS = {
-    *FailureReason,
-    *ROUTING_FAILURES,
-    WaitReason.UNSCHEDULABLE,
-    WaitReason.WAITING_FOR_GPU,
-    WaitReason.RESTARTING,
-    WaitReason.UNRESPONSIVE,
-}
+from wakeful_api.resource.status import Condition
 
 
 class KubeEvent(NamedTuple):
-    """A Kubernetes Event."""
-
     reason: str
     message: str
     is_warning: bool = False
 
 
-class _Loaded(NamedTuple):
-    engine: str | None
-    model: LoadedModel | None
-    pins: dict[str, str] | None
-    concurrency: int | None = None
-
-
-def build_status(
-    endpoint: InferenceEndpoint,
-    situation: Situation,
-    installation: Installation,
-    now: float,
-    wake: Wake | None = None,
-) -> EndpointStatus:
-    previous, key, revisions = endpoint.status, endpoint.key, situation.revisions
-    healths = revisions.healths.values()
-    ready = revisions.serving.ready if revisions.serving else []
-    phase, is_ready, is_progressing = judge(endpoint.spec, situation)
-    verdicts = {
-        "Ready": is_ready,
-        "Progressing": is_progressing,
-        "Routed": judge_routing(endpoint.spec, situation.routing),
-    }
-    cached_on = None
-    if cache_type(endpoint.spec, installation) == "node":
-        known = previous.cached_on or []
-        fresh = sorted({each.pod.node for each in ready if each.pod.node} - set(known))
-        cached_on = [*fresh, *known][:_CACHED_NODES_KEPT] or None
-
-    loaded = _describe_loaded(endpoint, revisions)
-    return EndpointStatus(
-        phase=phase,
-        url=f"{installation.gateway_url}/endpoints/{key.name}.{key.namespace}",
-        observed_generation=endpoint.metadata.generation,
-        replicas=sum(len(health.live) for health in healths),
-        ready_replicas=len(revisions.answering),
-        desired_replicas=situation.decision.replicas,
-        selector=f"{ENDPOINT_LABEL}={key.name}",
-        serving_revision=revisions.serving_id,
-        retiring_revisions=list(revisions.retiring) or None,
-        latest_revision=revisions.latest_id,
-        engine=loaded.engine,
-        concurrency=loaded.concurrency,
-        model=loaded.model,
-        pins=loaded.pins,
-        download=next((each.wait.download for each in healths if each.wait.download), None),
-        cached_on=cached_on,
-        last_wake_seconds=situation.wake_s or previous.last_wake_seconds,
-        last_wake=wake or previous.last_wake,
-        retries=situation.retries or None,
-        upgrade=situation.upgrade,
-        routes=situation.routing.routes or None,
-        conditions=[
-            build_condition(
-                Condition, kind, verdict, previous.condition(kind), endpoint.metadata, now
-            )
-            for kind, verdict in verdicts.items()
-            if verdict
-        ],
-    )
-
-
-def _describe_loaded(endpoint: InferenceEndpoint, revisions: Revisions) -> _Loaded:
-    previous = endpoint.status
-    if revisions.serving is None:
-        return _Loaded(None, None, previous.pins)
-    known = _Loaded(previous.engine, previous.model, previous.pins, previous.concurrency)
-    if revisions.candidate:
-        return known
-    is_promotion = revisions.serving_id != previous.serving_revision
-    name = endpoint.spec.model
-    reported = [
-        _Loaded(
-            info.engine,
-            # The runtime knows a model on a claim only by its folder.
-            info.model.model_copy(update={"name": name}) if name else None,
-            info.pins if is_promotion else previous.pins,
-            info.capacity if endpoint.spec.is_handler else None,
-        )
-        for info in revisions.serving.infos
-    ]
-    # The files on a claim may change between two wakes. Replicas that differ do not take turns.
-    return known if not reported or any(_is_like(known, it) for it in reported) else reported[0]
-
-
-def _is_like(known: _Loaded, reported: _Loaded) -> bool:
-    """The KV cache follows free memory, and a small difference in it is not worth a write."""
-    if known.model and reported.model:
-        size = known.model.cache_bytes
-        if abs(reported.model.cache_bytes - size) < _CACHE_TOLERANCE * size:
-            model = reported.model.model_copy(update={"cache_bytes": size})
-            reported = reported._replace(model=model)
-    return known == reported
-
-
-def notices_for(
-    before: EndpointStatus, after: EndpointStatus, decision: ScalingDecision
+def new_warnings(
+    before: Iterable[Condition], after: Iterable[Condition], reasons: Container[str]
 ) -> list[KubeEvent]:
-    notices = []
-    has_new_count = before.phase is not None and after.desired_replicas != before.desired_replicas
-    if after.serving_revision and after.serving_revision != before.serving_revision:
-        notices.append(KubeEvent("Proved", f"Revision {after.serving_revision} now gets requests."))
-    elif (after.serving_revision or after.retries) and has_new_count:
-        counts = f"Replicas {before.desired_replicas} to {after.desired_replicas}."
-        notices.append(KubeEvent(decision.reason, f"{counts} {decision.explanation}"))
-    known = {condition.reason for condition in before.conditions}
-    if before.latest_revision != after.latest_revision:
-        known.clear()
-    news = {c.reason: c.message for c in after.conditions if c.reason in _WARNINGS - known}
-    return notices + [KubeEvent(reason, message, True) for reason, message in news.items()]
+    """Returns a warning for each of `reasons` that a condition has now and none had before."""
+    known = {condition.reason for condition in before}
+    messages = {c.reason: c.message for c in after if c.reason in reasons and c.reason not in known}
+    return [KubeEvent(reason, message, is_warning=True) for reason, message in messages.items()]

@@ -1,11 +1,11 @@
-"""What the operator exports. An endpoint's series end with the endpoint."""
+"""The metrics of the operator and of endpoints. An endpoint's series are removed with it."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from wakeful_api.resource.names import EndpointKey
 from wakeful_api.resource.status import WAKE_STAGES, EndpointStatus, Phase, UpgradeState, Wake
+from wakeful_operator.metrics.pools import PoolMetrics
 from wakeful_operator.metrics.usage import UsageMeter
-from wakeful_operator.standby.metrics import PoolMetrics
 
 _ENDPOINT = ("namespace", "endpoint")
 _WAKE_BUCKETS_S = (0.1, 0.25, 0.5, 1, 2, 3, 5, 8, 13, 20, 30, 60, 120, 300, 600)
@@ -27,7 +27,7 @@ class OperatorMetrics:
         )
         self.reconcile_errors = Counter(
             "wakeful_operator_reconcile_errors",
-            "Passes that ended in an error and are retried.",
+            "Reconciles that ended in an error and are retried.",
             registry=registry,
         )
         self._replicas = Gauge(
@@ -49,7 +49,7 @@ class OperatorMetrics:
             registry=registry,
         )
         self._reasons: dict[EndpointKey, str] = {}
-        self._gpu_yields = Counter(
+        self._preemptions = Counter(
             "wakeful_operator_gpu_yields",
             "Times that the endpoint was idle and gave its GPUs to one that found none free.",
             _ENDPOINT,
@@ -70,7 +70,7 @@ class OperatorMetrics:
             buckets=_WAKE_BUCKETS_S,
             registry=registry,
         )
-        # Not by endpoint, which would cost each of them 156 series. Its status has its last wake.
+        # A label for the endpoint would cost each one 156 series, and its status has its last wake.
         self._stages = Histogram(
             "wakeful_operator_wake_stage_seconds",
             "Time that a wake spent in each stage, with a standby or without.",
@@ -82,38 +82,43 @@ class OperatorMetrics:
             for standby in ("false", "true"):
                 self._stages.labels(stage, standby)
 
-    def count_upgrade(self, census: dict[UpgradeState, int]) -> None:
-        for state, count in census.items():
+    def observe_upgrade(self, counts: dict[UpgradeState, int]) -> None:
+        for state, count in counts.items():
             self._upgrade.labels(state).set(count)
 
-    def observe(self, key: EndpointKey, status: EndpointStatus, wake_s: float | None) -> None:
+    def observe(
+        self,
+        key: EndpointKey,
+        status: EndpointStatus,
+        wake_s: float | None,
+        wake: Wake | None = None,
+    ) -> None:
         self._replicas.labels(*key, "desired").set(status.desired_replicas)
         self._replicas.labels(*key, "existing").set(status.replicas)
         self._replicas.labels(*key, "ready").set(status.ready_replicas)
         for phase in Phase:
             self._phase.labels(*key, phase).set(phase is status.phase)
         if progressing := status.condition("Progressing"):
-            self._show_reason(key, progressing.reason)
-        # At 0 beforehand, or increase() misses the first.
-        self._gpu_yields.labels(*key)
+            self._set_reason(key, progressing.reason)
+        # Both series start at zero, or increase() would miss their first event.
+        self._preemptions.labels(*key)
         wakes = self._wakes.labels(*key)
         if wake_s is not None:
             wakes.observe(wake_s)
+        if wake:
+            for stage, seconds in wake.stages().items():
+                self._stages.labels(stage, str(wake.standby).lower()).observe(seconds)
 
-    def observe_stages(self, wake: Wake) -> None:
-        for stage, seconds in wake.stages().items():
-            self._stages.labels(stage, str(wake.standby).lower()).observe(seconds)
-
-    def count_gpu_yield(self, key: EndpointKey) -> None:
-        self._gpu_yields.labels(*key).inc()
+    def count_preemption(self, key: EndpointKey) -> None:
+        self._preemptions.labels(*key).inc()
 
     def forget(self, key: EndpointKey) -> None:
         self.usage.forget(key)
         self._reasons.pop(key, None)
-        for metric in (self._replicas, self._phase, self._reason, self._gpu_yields, self._wakes):
+        for metric in (self._replicas, self._phase, self._reason, self._preemptions, self._wakes):
             metric.remove_by_labels(dict(zip(_ENDPOINT, key, strict=True)))
 
-    def _show_reason(self, key: EndpointKey, reason: str) -> None:
+    def _set_reason(self, key: EndpointKey, reason: str) -> None:
         if (before := self._reasons.get(key, reason)) != reason:
             self._reason.remove(*key, before)
         self._reasons[key] = reason

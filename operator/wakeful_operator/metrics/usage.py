@@ -1,10 +1,11 @@
-"""Replica-seconds and GPU-seconds, used and saved by sleeping.
+"""Counts the replica-seconds and GPU-seconds that endpoints use, and those that sleep saves.
 
-A sleeper is never reconciled, so each total is kept as a rate and brought up to date when scraped.
+A sleeping endpoint is never reconciled, so each total is kept with its current rate and is brought
+up to date at each scrape.
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,8 +15,7 @@ from prometheus_client.registry import Collector
 from wakeful_api.resource.names import EndpointKey
 from wakeful_api.resource.spec import EndpointSpec
 from wakeful_api.resource.status import EndpointStatus
-from wakeful_operator.controller.observed import Replica
-from wakeful_operator.resources.requests import requests_of
+from wakeful_operator.preemption.model import PodInfo
 
 _ENDPOINT = ["namespace", "endpoint"]
 _COUNTERS = {
@@ -26,8 +26,8 @@ _COUNTERS = {
 }
 
 
-class Usage(NamedTuple):
-    """In the order of the counters."""
+class UsageRate(NamedTuple):
+    """What one second adds to each of the counters, in their order."""
 
     replicas: float = 0
     gpus: float = 0
@@ -35,42 +35,37 @@ class Usage(NamedTuple):
     saved_gpus: float = 0
 
 
-def usage_of(
-    spec: EndpointSpec, status: EndpointStatus, replicas: list[Replica], gpu_resource: str
-) -> Usage:
-    """An endpoint that is paused, has failed or waits for a GPU runs nothing, but saves nothing."""
-    placed = [each.manifest["spec"] for each in replicas if each.pod.node and not each.has_ended]
+def usage_of(spec: EndpointSpec, status: EndpointStatus, pods: Sequence[PodInfo]) -> UsageRate:
+    """Only sleep saves. An endpoint that is paused, has failed or waits for a GPU does not."""
     ready = status.condition("Ready")
-    is_asleep = bool(ready and ready.reason == "Sleeping" and not placed)
-    gpus = sum(requests_of(pod_spec, gpu_resource).gpus for pod_spec in placed)
-    return Usage(len(placed), gpus, is_asleep, is_asleep * spec.gpus)
+    is_asleep = bool(ready and ready.reason == "Sleeping" and not pods)
+    gpus = sum(pod.requests.gpus for pod in pods)
+    return UsageRate(len(pods), gpus, is_asleep, is_asleep * spec.gpus)
 
 
 @dataclass(frozen=True)
-class _Account:
-    totals: Usage
-    rate: Usage
+class _Total:
+    value: UsageRate
+    rate: UsageRate
     since: float
 
-    def totals_at(self, now: float) -> Usage:
-        pairs = zip(self.totals, self.rate, strict=True)
-        return Usage(*(total + rate * (now - self.since) for total, rate in pairs))
+    def value_at(self, now: float) -> UsageRate:
+        pairs = zip(self.value, self.rate, strict=True)
+        return UsageRate(*(total + rate * (now - self.since) for total, rate in pairs))
 
 
 class UsageMeter(Collector):
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._accounts: dict[EndpointKey, _Account] = {}
+        self._totals: dict[EndpointKey, _Total] = {}
 
-    def note(self, key: EndpointKey, rate: Usage) -> None:
-        account, now = self._accounts.get(key), self._clock()
-        if account is None or account.rate != rate:
-            self._accounts[key] = _Account(
-                account.totals_at(now) if account else Usage(), rate, now
-            )
+    def update(self, key: EndpointKey, rate: UsageRate) -> None:
+        total, now = self._totals.get(key), self._clock()
+        if total is None or total.rate != rate:
+            self._totals[key] = _Total(total.value_at(now) if total else UsageRate(), rate, now)
 
     def forget(self, key: EndpointKey) -> None:
-        self._accounts.pop(key, None)
+        self._totals.pop(key, None)
 
     def collect(self) -> Iterator[Metric]:
         counters = [
@@ -78,9 +73,9 @@ class UsageMeter(Collector):
             for name, text in _COUNTERS.items()
         ]
         held = GaugeMetricFamily("wakeful_operator_gpus", "GPUs held now.", labels=_ENDPOINT)
-        accounts, now = self._accounts.copy(), self._clock()  # a scrape runs on another thread
-        for key, account in accounts.items():
-            held.add_metric(key, account.rate.gpus)
-            for counter, seconds in zip(counters, account.totals_at(now), strict=True):
+        current, now = self._totals.copy(), self._clock()  # A scrape runs on another thread.
+        for key, total in current.items():
+            held.add_metric(key, total.rate.gpus)
+            for counter, seconds in zip(counters, total.value_at(now), strict=True):
                 counter.add_metric(key, seconds)
         yield from (*counters, held)

@@ -1,5 +1,9 @@
-"""Many endpoints on few GPUs: an idle one gives way to one that finds none free.
+"""Frees GPUs for replicas that cannot be scheduled. kube-scheduler still places every pod.
 
-Each plan states its endpoint's `Stake`. The `Line` weighs all stakes, and tells each endpoint its
-`Share`, which its next plan carries out. Kubernetes still places every pod.
+A plan sees one endpoint, but whose pod must go is a question about all of them. So each plan
+reports its endpoint's pods (`endpoint.py`) to the `Preemptor`, which passes a snapshot of the
+cluster (`model.py`) to one pure function (`policy.py`). The next plans carry the decisions out.
+
+Pod priority cannot do this job: it is fixed at creation, while a standby becomes a replica and a
+replica becomes idle.
 """

@@ -1,151 +1,108 @@
-"""Which pods hold GPUs where, and what time adds to that."""
+"""Keeps the pods that endpoints and pools report, grouped by node and by quota."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
-from wakeful_api.resource.names import EndpointKey
-from wakeful_operator.handover import SCHEDULER_PATIENCE_S
-from wakeful_operator.preemption.model import Holding, Stake
-from wakeful_operator.preemption.policy import Lot, Tenant
-from wakeful_operator.preemption.sites import Node, Quota, Site, UnreadNode
-from wakeful_operator.resources.requests import ResourceList, total
-
-# An idle pod stops in a second or two. One that hangs may take all the time allowed for draining.
-_STUCK_AFTER_S = 30
-
-
-@dataclass
-class _Stay:
-    holding: Holding
-    owner: EndpointKey | None
-    """None for a standby."""
-    ready_at: float | None = None
-    leaving_at: float | None = None
+from wakeful_api.resource.names import Key
+from wakeful_operator.preemption.model import (
+    SCHEDULER_TIMEOUT_S,
+    KubeNode,
+    NodeInfo,
+    PodInfo,
+    QuotaInfo,
+)
+from wakeful_operator.resources.requests import ResourceList
 
 
-@dataclass(frozen=True)
-class _Vacancy:
+class _Departure(NamedTuple):
     at: float
-    room: int
-    """The GPUs that were held there just before."""
-    holding: Holding
+    pod: PodInfo
+    gpus_in_use: int
+    """On its node or in its quota, just before it left."""
 
 
-def _quota_name(namespace: str) -> str:
-    return f"quota/{namespace}"
+class PodCache:
+    def __init__(self) -> None:
+        self._by_owner: dict[Key, dict[str, PodInfo]] = {}
+        self._by_domain: defaultdict[str, dict[str, PodInfo]] = defaultdict(dict)
+        self._departures: dict[str, _Departure] = {}
 
-
-def _site_names(holding: Holding) -> tuple[str, str]:
-    return holding.node, _quota_name(holding.namespace)
-
-
-class Occupancy:
-    def __init__(self, min_awake_s: float) -> None:
-        self._min_awake_s = min_awake_s
-        self._by_owner: dict[EndpointKey | None, dict[str, _Stay]] = {}
-        self._by_site: defaultdict[str, dict[str, _Stay]] = defaultdict(dict)
-        self._vacancies: dict[str, _Vacancy] = {}
-
-    def update(
-        self, owner: EndpointKey | None, holdings: Iterable[Holding], now: float
-    ) -> list[Holding]:
-        """Returns those that are new."""
-        before, after, arrivals = self._by_owner.pop(owner, {}), {}, []
-        for holding in holdings:
-            if (stay := before.pop(holding.uid, None)) is None:
-                stay = _Stay(holding, owner)
-                arrivals.append(holding)
-            stay.holding = holding
-            stay.ready_at = (stay.ready_at or now) if holding.is_ready else None
-            # A pool removes standbys that are in a replica's way, so they count as leaving.
-            is_leaving = holding.is_leaving or owner is None
-            stay.leaving_at = (stay.leaving_at or now) if is_leaving else None
-            after[holding.uid] = stay
-            for name in _site_names(holding):
-                self._by_site[name][holding.uid] = stay
-        for stay in before.values():
-            self._vacate(stay, now)
+    def update(self, owner: Key, pods: Iterable[PodInfo], now: float) -> list[PodInfo]:
+        """Replaces the owner's pods, and returns those that are new to it."""
+        before, after, added = self._by_owner.pop(owner, {}), {}, []
+        for pod in pods:
+            known = before.pop(pod.uid, None)
+            if known is None:
+                added.append(known := pod)
+            pod = after[pod.uid] = replace(
+                pod,
+                known_since=known.known_since or now,
+                ready_since=(known.ready_since or now) if pod.is_ready else None,
+                leaving_since=(known.leaving_since or now) if pod.is_leaving else None,
+            )
+            for name in pod.domains:
+                self._by_domain[name][pod.uid] = pod
+        for pod in before.values():
+            self._remove(pod, now)
         if after:
             self._by_owner[owner] = after
-        return arrivals
+        return added
 
-    def lots(
-        self,
-        stakes: Mapping[EndpointKey, Stake],
-        nodes: Mapping[str, Node | None],
-        asked: Container[str],
-        now: float,
-    ) -> list[Lot]:
-        """`nodes` has None for one that cannot be read. Pods in `asked` are as good as gone."""
-        self._forget_vacancies(now)
-        lots = []
-        for name in self._by_site.keys() | self._vacancies.keys():
-            stays, tenants, pinned, spared = self._by_site.get(name, {}).values(), [], [], []
-            for stay in stays:
-                if stay.leaving_at and now - stay.leaving_at >= _STUCK_AFTER_S:
-                    pinned.append(stay.holding.requests)
-                    if not stay.holding.is_leaving:
-                        spared.append(stay.holding.requests)
-                elif stay.owner and not stay.leaving_at and stay.holding.uid not in asked:
-                    tenants.append(self._tenant(stay, stakes[stay.owner], asked, now))
-            is_vacating = name in self._vacancies or len(tenants) + len(pinned) < len(stays)
-            site = self._site(name, nodes)
-            lots.append(Lot(site, tenants, total(pinned), is_vacating, total(spared)))
-        return lots
+    def snapshot(self, nodes: Mapping[str, KubeNode | None], now: float) -> list[NodeInfo]:
+        """`nodes` has None for a node that may not be read. One that it lacks admits no pod."""
+        self._expire_departures(now)
+        domains: list[NodeInfo] = []
+        for name in self._by_domain.keys() | self._departures.keys():
+            pods, departure = (
+                list(self._by_domain.get(name, {}).values()),
+                self._departures.get(name),
+            )
+            seen = [*pods, departure.pod] if departure else pods
+            node, is_unreadable = nodes.get(name), nodes.get(name, True) is None
+            domain_type = NodeInfo if name == seen[0].node else QuotaInfo
+            domain = domain_type(
+                name,
+                pods,
+                allocatable=node.allocatable if node else ResourceList(self._most_gpus(name, now)),
+                node=node,
+                admitted_specs=[p.spec for p in seen if p.requests.gpus] if is_unreadable else (),
+                was_vacated=departure is not None,
+            )
+            domains.append(domain)
+        return domains
 
-    def is_emptying(self, site: Site, now: float) -> bool:
-        times = (each.leaving_at for each in self._by_site.get(site.name, {}).values())
-        return any(at and now - at < _STUCK_AFTER_S for at in times)
+    def vacated_nodes(self) -> list[str]:
+        """The nodes where GPUs are coming free or just did, and those where standbys hold some."""
+        pods = (pod for owned in self._by_owner.values() for pod in owned.values())
+        departed = [departure.pod for departure in self._departures.values()]
+        going = [pod for pod in pods if pod.is_leaving or pod.is_standby]
+        return [pod.node for pod in departed + going if pod.node and pod.requests.gpus]
 
-    def promising_nodes(self, stakes: Mapping[EndpointKey, Stake]) -> list[str]:
-        """Where GPUs are coming free, and then where idle endpoints are, the longest idle first."""
-        idle = [
-            each for each in stakes.values() if not each.excuse and each.replicas > each.minimum
-        ]
-        idle.sort(key=lambda stake: -stake.idle_s)
-        stays = (stay for owned in self._by_owner.values() for stay in owned.values())
-        holdings = [
-            *(vacancy.holding for vacancy in self._vacancies.values()),
-            *(stay.holding for stay in stays if stay.leaving_at),
-            *(holding for stake in idle for holding in stake.holdings),
-        ]
-        return list(dict.fromkeys(holding.node for holding in holdings))
+    def _most_gpus(self, name: str, until: float) -> int:
+        """The most GPUs lately seen in use at once, by pods that had arrived by `until`.
 
-    def _tenant(self, stay: _Stay, owner: Stake, asked: Container[str], now: float) -> Tenant:
-        promised = sum(each.uid in asked and not each.is_leaving for each in owner.holdings)
-        is_fresh = now - (stay.ready_at or now) < self._min_awake_s
-        return Tenant(stay.holding, owner, owner.replicas - owner.minimum - promised, is_fresh)
+        A pod may be reported before the departure of the one whose GPUs it got.
+        """
+        pods = self._by_domain.get(name, {}).values()
+        in_use = sum(pod.requests.gpus for pod in pods if (pod.known_since or 0) <= until)
+        departure = self._departures.get(name)
+        return max(in_use, departure.gpus_in_use if departure else 0)
 
-    def _site(self, name: str, nodes: Mapping[str, Node | None]) -> Site:
-        if node := nodes.get(name):
-            return node
-        known = [stay.holding for stay in self._by_site.get(name, {}).values()]
-        if vacancy := self._vacancies.get(name):
-            known.append(vacancy.holding)
-        room = ResourceList(self._room(name))
-        if name != known[0].node:
-            return Quota(name, room, known[0].namespace)
-        # One that has yet to be read is open to nobody.
-        return UnreadNode(name, room, [each.pod_spec for each in known if name in nodes])
-
-    def _room(self, name: str) -> int:
-        held = sum(stay.holding.requests.gpus for stay in self._by_site.get(name, {}).values())
-        return max(held, vacancy.room if (vacancy := self._vacancies.get(name)) else 0)
-
-    def _vacate(self, stay: _Stay, now: float) -> None:
-        self._forget_vacancies(now)
-        for name in _site_names(stay.holding):
+    def _remove(self, pod: PodInfo, now: float) -> None:
+        self._expire_departures(now)
+        for name in pod.domains:
             # A standby that was claimed is still there, under its new owner.
-            if self._by_site[name].get(stay.holding.uid) is stay:
-                self._vacancies[name] = _Vacancy(now, self._room(name), stay.holding)
-                del self._by_site[name][stay.holding.uid]
-            if not self._by_site[name]:
-                del self._by_site[name]
+            if self._by_domain[name].get(pod.uid) is pod:
+                if pod.is_preemptible:
+                    self._departures[name] = _Departure(
+                        now, pod, self._most_gpus(name, pod.leaving_since or now)
+                    )
+                del self._by_domain[name][pod.uid]
+            if not self._by_domain[name]:
+                del self._by_domain[name]
 
-    def _forget_vacancies(self, now: float) -> None:
-        self._vacancies = {
-            name: each
-            for name, each in self._vacancies.items()
-            if now - each.at < SCHEDULER_PATIENCE_S
-        }
+    def _expire_departures(self, now: float) -> None:
+        recent = self._departures.items()
+        self._departures = {name: d for name, d in recent if now - d.at < SCHEDULER_TIMEOUT_S}

@@ -1,197 +1,270 @@
-"""The plan's side of sharing: carrying out a share, and stating a stake. Pure."""
+"""Applies a preemption decision to one endpoint's plan, and reports what it holds or waits for."""
 
-from collections.abc import Iterator
+import re
+from collections import Counter
 from dataclasses import replace
 
-from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
+from wakeful_api.resource.names import EndpointKey
 from wakeful_api.resource.spec import EndpointSpec
-from wakeful_operator.autoscaling.autoscaler import ScalingDecision, ScalingReason, replicas_for
-from wakeful_operator.controller.observed import Observed, Replica
-from wakeful_operator.handover import Handover
-from wakeful_operator.preemption.model import Excuse, Holding, Stake, Want
-from wakeful_operator.preemption.share import Share
-from wakeful_operator.resources.requests import ResourceList, requests_of
+from wakeful_operator.autoscaling.autoscaler import (
+    Demand,
+    ScalingDecision,
+    ScalingReason,
+    replicas_for,
+)
+from wakeful_operator.kube.events import KubeEvent
+from wakeful_operator.kube.fields import as_sentence, condition_of
+from wakeful_operator.preemption.model import (
+    EndpointInfo,
+    PendingPod,
+    PodInfo,
+    PreemptionDecision,
+    Protection,
+)
+from wakeful_operator.resources.requests import requests_of, uses_gpus
 from wakeful_operator.rollout.revisions import Revisions
 from wakeful_operator.settings import Gpu
-from wakeful_operator.workload.admission import PodAdmissionError, condition_of, sentence
 from wakeful_operator.workload.health import Health, Wait, WaitReason
+from wakeful_operator.workload.replica import Replica
 
-_GAVE_WAY = "It was idle, and gave its GPUs to {}."
+# Parts of kube-scheduler's message, as in "0/3 nodes are available: 1 Insufficient cpu, 2 ...".
+_SHORTAGE = re.compile(r"Insufficient |Too many pods")
+_NUM_NODES = re.compile(r"0/(\d+) nodes")
+_CAUSE = re.compile(r"[:,] (\d+) (.+?)(?=,|\. |\.?$)")
 
 
-def give_way(
-    endpoint: InferenceEndpoint, decision: ScalingDecision, observed: Observed, gpu: Gpu
+def protection_by_use(
+    spec: EndpointSpec, demand: Demand, replicas: list[Replica], gpu: Gpu
+) -> Protection | None:
+    if spec.replicas is not None:
+        return Protection.MIN_REPLICAS
+    # The load leaves out jobs of low priority, which show only as requests in flight.
+    is_working = demand.load or any(each.in_flight for each in replicas)
+    if is_working or demand.idle_s < gpu.sharing.min_idle:
+        return Protection.BUSY
+    return None if demand.is_complete else Protection.GATEWAY_SILENT
+
+
+def yield_replicas(
+    endpoint: InferenceEndpoint,
+    scaling: ScalingDecision,
+    decision: PreemptionDecision,
+    protection: Protection | None,
 ) -> ScalingDecision:
-    """The line decided on the last plan, and a request may have come since."""
-    spec, status, share = endpoint.spec, endpoint.status, observed.share
-    if share.keep is not None and _excuse_by_use(spec, observed, gpu) is None:
-        keep = max(share.keep, spec.min_replicas)
-        if keep < decision.replicas:
-            return ScalingDecision(keep, ScalingReason.GAVE_WAY, _GAVE_WAY.format(share.note))
-    before = status.condition("Progressing")
-    if before and before.reason == ScalingReason.GAVE_WAY and decision.reason is ScalingReason.IDLE:
-        return ScalingDecision(0, ScalingReason.GAVE_WAY, before.message)
-    return decision
+    """Scales a victim down, unless a request has come since the report that made it one."""
+    if decision.preemptor and decision.max_replicas is not None and protection is None:
+        count = max(decision.max_replicas, endpoint.spec.min_replicas)
+        if count < scaling.replicas:
+            message = (
+                f"It was idle, and gave its GPUs to {_name(decision.preemptor, endpoint.key)}."
+            )
+            return ScalingDecision(count, ScalingReason.PREEMPTED, message)
+    before = endpoint.status.condition("Progressing")
+    if before and before.reason == ScalingReason.PREEMPTED and scaling.reason is ScalingReason.IDLE:
+        return ScalingDecision(0, ScalingReason.PREEMPTED, before.message)
+    return scaling
 
 
-def wait_in_line(
-    revisions: Revisions, counts: dict[str, int], share: Share
+def preempted_event(preemptor: EndpointKey, victim: EndpointKey) -> KubeEvent:
+    name = _name(victim, preemptor)
+    message = f"It found no free GPU, and is given those of {name}, which was idle."
+    return KubeEvent("ReclaimedGPU", message)
+
+
+def _name(other: EndpointKey, reader: EndpointKey) -> str:
+    """An endpoint is never told the name of one in another namespace."""
+    return other.name if other.namespace == reader.namespace else "an endpoint of another namespace"
+
+
+def wait_in_queue(
+    revisions: Revisions, counts: dict[str, int], decision: PreemptionDecision
 ) -> tuple[Revisions, dict[str, int]]:
-    """Withdraws pending pods if told to, and adds to a wait for GPUs how it stands."""
-    if not share.note or share.keep is not None:
+    """Withdraws pending pods if told to, and adds the queue's message to a wait for GPUs."""
+    if not decision.queue_message:
         return revisions, counts
-    # Old replicas that have made room for new ones are not to lose it to a neighbour.
+    # A rollout keeps its pods, or a neighbour would get the room that its old replicas have made.
     is_rolling = revisions.retiring or (
-        revisions.candidate and revisions.serving and revisions.serving.placed
+        revisions.candidate and revisions.serving and revisions.serving.num_scheduled
     )
 
-    def explain(revision: str | None, health: Health | None) -> Health | None:
-        if health is None or counts.get(revision or "", 0) <= health.placed:
+    def explain(revision: str, health: Health) -> Health:
+        wait, message = health.wait, decision.queue_message
+        if counts.get(revision, 0) <= health.num_scheduled:
             return health
-        if health.wait.reason is WaitReason.WAITING_FOR_GPU:
-            message = f"{sentence(health.wait.message)} {share.note}"
-        elif health.wait.is_blocked or health.placed > len(health.ready) or is_rolling:
+        if wait.is_for_gpu:
+            message = f"{as_sentence(wait.message)} {message}"
+        elif wait.is_unschedulable or health.num_scheduled > len(health.ready) or is_rolling:
             return health
-        else:
-            message = share.note  # it stands back, or its new pod has yet to be refused
         return replace(health, wait=Wait(WaitReason.WAITING_FOR_GPU, message))
 
-    explained = replace(
-        revisions,
-        serving=explain(revisions.serving_id, revisions.serving),
-        candidate=explain(revisions.latest_id, revisions.candidate),
-    )
-    if share.stands_back and not is_rolling:
-        counts = {r: min(count, revisions.healths[r].placed) for r, count in counts.items()}
+    explained = revisions.map_health(explain)
+    if decision.must_withdraw and not is_rolling:
+        counts = {r: min(count, revisions.healths[r].num_scheduled) for r, count in counts.items()}
     return explained, counts
 
 
-def stake_of(
+def report_endpoint(
     endpoint: InferenceEndpoint,
     revisions: Revisions,
     counts: dict[str, int],
-    decision: ScalingDecision,
-    handover: Handover,
-    observed: Observed,
+    replicas: list[Replica],
+    *,
+    num_claims: int,
+    demand: Demand,
+    scaling: ScalingDecision,
+    is_rejected: bool,
     gpu: Gpu,
-) -> Stake | None:
-    """None if it neither has GPUs nor would use any. `counts` is before `wait_in_line`."""
-    spec, resource = endpoint.spec, gpu.resource_name
-    holdings = tuple(_holdings(endpoint, counts, observed.replicas, resource))
-    if not (spec.gpus or holdings or revisions.candidate):
+) -> EndpointInfo | None:
+    """Returns None if it has no pod and would use no GPU.
+
+    `revisions` and `counts` are those from before `wait_in_queue`. `num_claims` standbys, which
+    have nodes, are about to become replicas of the serving revision.
+    """
+    spec, serving, resource = endpoint.spec, revisions.serving, gpu.resource_name
+    pods = {}
+    for each in replicas:
+        if each.pod.node and not each.has_ended:
+            is_stopping = each.pod.is_terminating or not counts.get(each.pod.revision)
+            is_leaving = is_stopping and not each.in_flight
+            pods[each.pod.uid] = PodInfo.of(
+                each, endpoint.key, resource, is_ready=each.is_ready, is_leaving=is_leaving
+            )
+    if not (spec.gpus or pods or any(counts.values())):
         return None
-    lacking = _lacking(endpoint, revisions, counts, handover, observed)
-    pod_spec = _pod_spec(revisions, lacking or revisions.serving_id or revisions.latest_id)
-    requests = requests_of(pod_spec, resource) if pod_spec else ResourceList()
-    if not (requests.gpus or holdings):
-        return None
-    has_want = lacking and requests.gpus
-    excuse = _excuse_by_use(spec, observed, gpu) or _excuse_by_pods(revisions, counts)
-    return Stake(
+
+    pending = []
+    may_preempt = gpu.sharing.scope != "none" and not is_rejected
+    preempting = _preempting_revision(endpoint, revisions, counts, demand) if may_preempt else None
+    for revision, health in revisions.current.items():
+        claims = num_claims if revision == revisions.serving_id else 0
+        if health.num_scheduled + claims < counts.get(revision, 0):
+            pod = _pending_pod(endpoint, revisions, revision, resource)
+            pod = replace(
+                _with_old_pods(pod, revisions, counts, pods),
+                is_urgent=demand.load > 0 and not revisions.ready,
+                may_preempt_idle=revision == preempting and pod.requests.gpus > 0,
+            )
+            pending.append(pod)
+    next_spec = revisions.pod_spec(preempting or revisions.serving_id or revisions.latest_id)
+    return EndpointInfo(
         key=endpoint.key,
         priority=spec.priority,
-        pod_spec=pod_spec,
-        requests=requests,
-        holdings=holdings,
-        want=_want(revisions, lacking or "", observed, resource) if has_want else None,
-        idle_s=observed.demand.idle_s,
-        replicas=revisions.serving.placed if revisions.serving else 0,
-        minimum=spec.min_replicas,
-        excuse=excuse,
-        lowered_to=decision.replicas if decision.reason is ScalingReason.GAVE_WAY else None,
+        pods=tuple(pods.values()),
+        pending=tuple(pending),
+        gpu_pod_spec=next_spec if next_spec and uses_gpus(next_spec, resource) else None,
+        idle_s=demand.idle_s,
+        num_replicas=serving.num_scheduled if serving else 0,
+        min_replicas=spec.min_replicas,
+        protection=protection_by_use(spec, demand, replicas, gpu)
+        or _protection_by_pods(revisions, counts),
+        preempted_to=scaling.replicas if scaling.reason is ScalingReason.PREEMPTED else None,
     )
 
 
-def _excuse_by_use(spec: EndpointSpec, observed: Observed, gpu: Gpu) -> Excuse | None:
-    demand = observed.demand
-    if spec.replicas is not None:
-        return Excuse.MINIMUM
-    # The load leaves out jobs of low priority.
-    is_working = demand.load or any(each.in_flight for each in observed.replicas)
-    if is_working or demand.idle_s < gpu.sharing.min_idle:
-        return Excuse.BUSY
-    return None if demand.is_complete else Excuse.UNKNOWN
-
-
-def _excuse_by_pods(revisions: Revisions, counts: dict[str, int]) -> Excuse | None:
-    serving = revisions.serving
-    if serving is None or revisions.retiring:
-        return Excuse.CHANGING
-    count = counts.get(revisions.serving_id or "", 0)
-    is_steady = len(serving.ready) == serving.placed <= count
-    has_hope = revisions.candidate and revisions.candidate.wait.reason != WaitReason.UNSCHEDULABLE
-    is_proving = has_hope and counts.get(revisions.latest_id or "")
-    return None if is_steady and not is_proving else Excuse.CHANGING
-
-
-def _holdings(
-    endpoint: InferenceEndpoint, counts: dict[str, int], replicas: list[Replica], resource: str
-) -> Iterator[Holding]:
-    for each in replicas:
-        pod, pod_spec = each.pod, each.manifest["spec"]
-        if pod.node and not each.has_ended and (requests := requests_of(pod_spec, resource)).gpus:
-            is_stopping = pod.is_terminating or not counts.get(pod.revision)
-            yield Holding(
-                uid=pod.uid,
-                namespace=endpoint.key.namespace,
-                node=pod.node,
-                pod_spec=pod_spec,
-                requests=requests,
-                is_ready=each.is_ready,
-                is_leaving=is_stopping and not each.in_flight,
-            )
-
-
-def _lacking(
-    endpoint: InferenceEndpoint,
-    revisions: Revisions,
-    counts: dict[str, int],
-    handover: Handover,
-    observed: Observed,
-) -> str | None:
-    """The revision for whose next pod another endpoint may be put to sleep."""
-    spec, status, load = endpoint.spec, endpoint.status, observed.demand.load
+def _protection_by_pods(revisions: Revisions, counts: dict[str, int]) -> Protection | None:
     serving, candidate = revisions.serving, revisions.candidate
+    if serving is None or revisions.retiring:
+        return Protection.CHANGING
+    is_steady = (
+        len(serving.ready) == serving.num_scheduled <= counts.get(revisions.serving_id or "", 0)
+    )
+    may_start = candidate and candidate.wait.reason is not WaitReason.UNSCHEDULABLE
+    is_rolling = may_start and counts.get(revisions.latest_id or "")
+    return None if is_steady and not is_rolling else Protection.CHANGING
+
+
+def _preempting_revision(
+    endpoint: InferenceEndpoint, revisions: Revisions, counts: dict[str, int], demand: Demand
+) -> str | None:
+    """The one revision, if any, for whose next pod another endpoint may be put to sleep."""
+    spec, status, candidate = endpoint.spec, endpoint.status, revisions.candidate
     failing = {retry.revision for retry in status.retries or ()}
-
-    def is_short(revision: str | None, health: Health, needed: int) -> bool:
-        is_futile = health.wait.reason is WaitReason.UNSCHEDULABLE or observed.rejection
-        is_idle_retry = (health.failure or revision in failing) and not load
-        return health.placed < min(counts.get(revision or "", 0), needed) and not (
-            is_futile or is_idle_retry
-        )
-
-    # The count outlasts the load that called for it.
-    needed = spec.replicas or replicas_for(spec, load, status.concurrency)
-    is_relieved = handover.revision and candidate and candidate.placed
-    if serving and not is_relieved and is_short(revisions.serving_id, serving, needed):
-        return revisions.serving_id
-    has_own_to_take = handover.revision and serving and serving.placed and not handover.is_futile
-    if candidate and not has_own_to_take and is_short(revisions.latest_id, candidate, 1):
-        return revisions.latest_id
+    for revision, health in revisions.current.items():
+        if health is candidate:
+            needed = 1
+        elif revisions.competes_for_gpus and candidate and candidate.num_scheduled:
+            needed = 0  # The candidate has its GPUs, and is about to serve.
+        else:  # The replica count lags a fall in the load, so the load is what counts.
+            needed = spec.replicas or replicas_for(spec, demand.load, status.concurrency)
+        is_short = health.num_scheduled < min(counts.get(revision, 0), needed)
+        is_idle_retry = (health.failure or revision in failing) and not demand.load
+        if is_short and not is_idle_retry and health.wait.reason is not WaitReason.UNSCHEDULABLE:
+            return revision
     return None
 
 
-def _pod_spec(revisions: Revisions, revision: str | None) -> Manifest:
-    if revisions.latest and revisions.latest.id == revision:
-        return dict(revisions.latest.template["spec"])
-    deployment = revisions.deployments.get(revision or "")
-    return deployment["spec"]["template"]["spec"] if deployment else {}
-
-
-def _want(revisions: Revisions, revision: str, observed: Observed, resource: str) -> Want:
-    health, deployment = revisions.healths[revision], revisions.deployments.get(revision)
-    refusal = deployment and PodAdmissionError.of(deployment, len(health.live))
-    # With a nominated node, the scheduler is making room itself.
-    is_turned_down = any(
+def _pending_pod(
+    endpoint: InferenceEndpoint, revisions: Revisions, revision: str, resource: str
+) -> PendingPod:
+    health, spec = revisions.current[revision], revisions.pod_spec(revision)
+    wait, error = health.wait, health.admission_error
+    # A pod with a nominatedNodeName is one for which kube-scheduler is preempting by itself.
+    is_unschedulable = any(
         f"Insufficient {resource}" in condition_of(each.manifest, "PodScheduled").get("message", "")
         and not each.manifest["status"].get("nominatedNodeName")
         for each in health.live
     )
-    shortfall = refusal.shortfall(resource) if refusal and not is_turned_down else 0
-    return Want(
-        is_refused=is_turned_down or shortfall > 0,
-        is_urgent=observed.demand.load > 0 and not revisions.answering,
+    shortfall = error.shortfall(resource) if error and not is_unschedulable else 0
+    if wait.is_for_gpu:
+        lacks_other = _has_node_with_free_gpus(wait.message, resource)
+    else:
+        is_node_full = wait.is_unschedulable and _SHORTAGE.search(wait.message) is not None
+        lacks_other = is_node_full or health.is_over_quota
+    return PendingPod(
+        owner=endpoint.key,
+        revision=revision,
+        spec=spec,
+        requests=requests_of(spec, resource),
+        priority=endpoint.spec.priority,
+        num_scheduled=health.num_scheduled,
+        lacks_gpus=wait.is_for_gpu,
+        lacks_other_resources=lacks_other,
+        is_over_quota=health.is_over_quota,
         quota_shortfall=shortfall,
+        is_refused=is_unschedulable or shortfall > 0,
+        is_candidate=health is revisions.candidate,
+    )
+
+
+def _has_node_with_free_gpus(message: str, resource: str) -> bool:
+    """Whether some node lacks only CPU or memory, although others are said to lack GPUs.
+
+    kube-scheduler counts a node under each resource that it lacks, or else under one other cause.
+    """
+    nodes, counts = _NUM_NODES.match(message), Counter[str]()
+    for count, cause in _CAUSE.findall(message):
+        counts[cause if _SHORTAGE.match(cause) else ""] += int(count)
+    return nodes is not None and counts[f"Insufficient {resource}"] + counts[""] < int(nodes[1])
+
+
+def _with_old_pods(
+    pod: PendingPod, revisions: Revisions, counts: dict[str, int], pods: dict[str, PodInfo]
+) -> PendingPod:
+    """Adds the replicas that the pod replaces.
+
+    A candidate has not served yet, so it takes only GPUs from the serving revision. A promoted
+    revision takes whatever it lacks from the retiring ones, once its last new pod is ready.
+    """
+    health = revisions.current[pod.revision]
+    if not pod.is_candidate:
+        old = list(revisions.retiring)[::-1]
+        is_blocked = health.wait.is_unschedulable or health.is_over_quota
+        may_preempt = is_blocked and health.num_scheduled == len(health.ready)
+    elif revisions.competes_for_gpus:
+        old, may_preempt = [revisions.serving_id or ""], pod.lacks_gpus
+    else:
+        return pod
+    staying, is_draining = list[PodInfo](), False
+    for revision in old:
+        previous = revisions.healths[revision]
+        scheduled = [each for each in previous.live if each.pod.node]
+        scheduled.sort(key=lambda each: (each.is_ready, each.deletion_cost))
+        # The count has already fallen when the pods have yet to show it.
+        surplus = max(len(scheduled) - counts.get(revision, 0), 0)
+        staying += [pods[each.pod.uid] for each in scheduled[surplus:]]
+        is_draining |= bool(surplus or previous.draining)
+    may_preempt &= bool(old)
+    return replace(
+        pod, old_pods=tuple(staying), is_old_draining=is_draining, may_preempt_old=may_preempt
     )

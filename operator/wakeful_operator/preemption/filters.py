@@ -1,25 +1,25 @@
-"""Whether a pod may run on a node, by the rules of the scheduler that need no other object."""
+"""kube-scheduler's NodeAffinity and TaintToleration filters, which need only the pod and node."""
 
 from wakeful_api.resource.base import Manifest
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_KEEPING_OUT = ("NoSchedule", "NoExecute")
-# Every pod is given a passing toleration of these, which opens no node to a new one.
-_NODE_TROUBLE = "node.kubernetes.io/"
+_EXCLUDING_EFFECTS = ("NoSchedule", "NoExecute")
+# Kubernetes gives every pod a brief toleration of these taints, which admits no new pod.
+_NODE_CONDITION_PREFIX = "node.kubernetes.io/"
 
 
-def selects(pod_spec: Manifest, name: str, labels: dict[str, str]) -> bool:
+def matches_node_affinity(pod_spec: Manifest, name: str, labels: dict[str, str]) -> bool:
     if not pod_spec.get("nodeSelector", {}).items() <= labels.items():
         return False
     terms = _required_terms(pod_spec)
-    return terms is None or any(_term_holds(term, name, labels) for term in terms)
+    return terms is None or any(_matches_term(term, name, labels) for term in terms)
 
 
 def tolerates(pod_spec: Manifest, taints: list[Manifest]) -> bool:
     return all(
         any(_covers(toleration, taint) for toleration in pod_spec.get("tolerations", ()))
         for taint in taints
-        if taint["effect"] in _KEEPING_OUT
+        if taint["effect"] in _EXCLUDING_EFFECTS
     )
 
 
@@ -33,12 +33,12 @@ def is_no_stricter(pod_spec: Manifest, other: Manifest) -> bool:
     return all(
         any(_covers(own, toleration) for own in pod_spec.get("tolerations", ()))
         for toleration in other.get("tolerations", ())
-        if not toleration.get("key", "").startswith(_NODE_TROUBLE)
+        if not toleration.get("key", "").startswith(_NODE_CONDITION_PREFIX)
     )
 
 
 def _required_terms(pod_spec: Manifest) -> list[Manifest] | None:
-    """The CRD does not look inside an affinity. A malformed one selects nothing."""
+    """The CRD does not validate an affinity. A malformed one selects no node."""
     try:
         required = (pod_spec.get("affinity", {}).get("nodeAffinity") or {}).get(_REQUIRED)
         return None if required is None else list(required["nodeSelectorTerms"])
@@ -46,18 +46,18 @@ def _required_terms(pod_spec: Manifest) -> list[Manifest] | None:
         return []
 
 
-def _term_holds(term: Manifest, name: str, labels: dict[str, str]) -> bool:
+def _matches_term(term: Manifest, name: str, labels: dict[str, str]) -> bool:
     try:
-        verdicts = [
-            *(_holds(each, labels) for each in term.get("matchExpressions") or ()),
-            *(_holds(each, {"metadata.name": name}) for each in term.get("matchFields") or ()),
+        results = [
+            *(_matches(each, labels) for each in term.get("matchExpressions") or ()),
+            *(_matches(each, {"metadata.name": name}) for each in term.get("matchFields") or ()),
         ]
     except (AttributeError, LookupError, TypeError, ValueError):
         return False
-    return bool(verdicts) and all(verdicts)
+    return bool(results) and all(results)
 
 
-def _holds(requirement: Manifest, labels: dict[str, str]) -> bool:
+def _matches(requirement: Manifest, labels: dict[str, str]) -> bool:
     value, values = labels.get(requirement["key"]), requirement.get("values") or []
     match requirement["operator"]:
         case "In":

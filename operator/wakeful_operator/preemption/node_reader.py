@@ -1,4 +1,4 @@
-"""Reads a node when its GPUs are in question. A watch on all nodes would mostly be wasted."""
+"""Reads a node and its pods when preemption needs them. Watching all nodes would cost far more."""
 
 import asyncio
 import logging
@@ -8,31 +8,30 @@ from collections.abc import Callable
 from wakeful_api.kube import PODS, Kind, Kube, KubeError
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import MANAGED_BY_LABEL
-from wakeful_operator.preemption.sites import Node
+from wakeful_operator.preemption.model import KubeNode
 from wakeful_operator.resources.requests import ResourceList, requests_of, total
 
 logger = logging.getLogger(__name__)
 
 _NODES = Kind("v1", "Node", "nodes")
-_FRESH_S = 10
-_AT_A_TIME = 8
+_REFRESH_S = 10
+_MAX_READS = 8
 
 
-def describe_node(node: Manifest, pods: list[Manifest], gpu_resource: str) -> Node:
-    """Our own pods with GPUs are left out, since the line follows them as they come and go."""
-    taken = (
-        requests
-        for pod in pods
-        if not (requests := requests_of(pod["spec"], gpu_resource)).gpus
-        or pod["metadata"].get("labels", {}).get(MANAGED_BY_LABEL) != "wakeful"
+def _describe_node(node: Manifest, pods: list[Manifest], gpu_resource: str) -> KubeNode:
+    """Wakeful's own pods are not subtracted, since the preemptor tracks those as they change."""
+    foreign = (
+        p for p in pods if p["metadata"].get("labels", {}).get(MANAGED_BY_LABEL) != "wakeful"
     )
-    room = ResourceList.of(node["status"].get("allocatable", {}), gpu_resource) - total(taken)
-    metadata = node["metadata"]
-    # A node that is cordoned or not ready has a taint that says so.
-    return Node(metadata["name"], room, metadata.get("labels", {}), node["spec"].get("taints", []))
+    used = total(requests_of(pod["spec"], gpu_resource) for pod in foreign)
+    return KubeNode(
+        allocatable=ResourceList.of(node["status"].get("allocatable", {}), gpu_resource) - used,
+        labels=node["metadata"].get("labels", {}),
+        taints=node["spec"].get("taints", []),  # These also show that it is cordoned or not ready.
+    )
 
 
-class Survey:
+class NodeReader:
     def __init__(
         self, kube: Kube, gpu_resource: str, clock: Callable[[], float] = time.monotonic
     ) -> None:
@@ -41,21 +40,21 @@ class Survey:
         self._clock = clock
         self._read_at: dict[str, float] = {}
         self._is_forbidden = False
-        self._nodes: dict[str, Node] = {}
+        self._nodes: dict[str, KubeNode] = {}
 
-    async def nodes(self, names: list[str]) -> dict[str, Node | None]:
-        """Reads the first few that are due. None stands for one that may not be read."""
+    async def read(self, names: list[str]) -> dict[str, KubeNode | None]:
+        """Refreshes the first few that are stale. Each is None if RBAC forbids reading nodes."""
         now = self._clock()
         for name in self._read_at.keys() - names:
             del self._read_at[name]
             self._nodes.pop(name, None)
-        due = [n for n in names if n not in self._read_at or now - self._read_at[n] >= _FRESH_S]
+        due = [n for n in names if n not in self._read_at or now - self._read_at[n] >= _REFRESH_S]
         due.sort(key=lambda name: name in self._read_at)
         if not self._is_forbidden:
-            await asyncio.gather(*map(self._read, due[:_AT_A_TIME]))
+            await asyncio.gather(*map(self._read_node, due[:_MAX_READS]))
         return dict.fromkeys(names) if self._is_forbidden else dict(self._nodes)
 
-    async def _read(self, name: str) -> None:
+    async def _read_node(self, name: str) -> None:
         self._read_at[name] = self._clock()
         selector = f"spec.nodeName={name},status.phase!=Succeeded,status.phase!=Failed"
         # Version 0 is answered from the API server's cache, which has an index by node.
@@ -71,4 +70,4 @@ class Survey:
             elif error.status != 404:
                 logger.warning("Cannot read the node %s: %s", name, error)
             return
-        self._nodes[name] = describe_node(node, pods["items"], self._gpu_resource)
+        self._nodes[name] = _describe_node(node, pods["items"], self._gpu_resource)

@@ -1,190 +1,442 @@
-"""Who gets which GPUs, and who gives them up. Pure: the caller keeps the clocks.
+"""The preemption policy: a pure function from the pending pods and a snapshot to victims.
 
-Each round starts afresh. GPUs that are on their way to being free count as free, so a choice that
-is being carried out is made again at no cost, and one that went wrong is mended by the next round.
+Each pending pod, in the queue's order, gets the cheapest victims that are open to it: standbys,
+then its own endpoint's old replicas, then the replicas of idle endpoints.
+
+- Where the snapshot shows that the pod would fit, the pod gets a *nomination* to that node. Only
+  a nomination takes another endpoint's replicas. Nominations are made afresh in each round, and
+  terminating victims count as gone, so a right choice repeats at no cost and a wrong one is mended.
+- Standbys and old replicas are also taken without that proof, since the operator may be unable to
+  read nodes. Such an *attempt* stands until kube-scheduler has had time to use what was freed.
+
+A node where either was in vain is left alone for a while. Otherwise a pod that can never be
+scheduled would keep every pool empty and every idle endpoint asleep.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from wakeful_api.resource.names import EndpointKey
-from wakeful_operator.preemption.model import Excuse, Holding, Stake
-from wakeful_operator.preemption.sites import Quota, Site
+from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.names import EndpointKey, Key
+from wakeful_operator.preemption.model import (
+    SCHEDULER_TIMEOUT_S,
+    EndpointInfo,
+    NodeInfo,
+    PendingPod,
+    PodInfo,
+    Protection,
+    QuotaInfo,
+)
 from wakeful_operator.resources.requests import ResourceList, total
+from wakeful_operator.settings import GpuSharing
+
+NOMINATION_TIMEOUT_S = 20
+"""Less than SCHEDULER_TIMEOUT_S, after which the node would no longer count as just vacated."""
+RECREATE_POD_S = 15
+"""How long an endpoint stays in the queue between withdrawing a pod and the refusal of the next."""
+# Waiting requests count this much against a rollout or a scale-up, which so still gets its turn.
+_URGENT_HEAD_START_S = 60
+_WITHDRAWAL_TIMEOUT_S = 3
+# An idle pod stops in a second or two. One that hangs may take all the time allowed for draining.
+_STUCK_AFTER_S = 30
+_NOMINATION_BACKOFF_S = 600
+_STANDBY_BACKOFF_S = 900
+_MAX_STANDBY_NODES = 3
+_RESERVATION_S = 10
 
 
 @dataclass(frozen=True)
-class Tenant:
-    """A holding that stays unless it is asked to go."""
-
-    holding: Holding
-    owner: Stake
-    spare: int = 0
-    """How many replicas its owner can still give up."""
-    is_fresh: bool = False
-    """It has not had `minAwake` yet."""
-
-
-@dataclass(frozen=True)
-class Lot:
-    site: Site
-    tenants: Sequence[Tenant]
-    pinned: ResourceList = field(default_factory=ResourceList)
-    """Held by pods that should have gone by now."""
-    is_vacating: bool = False
-    """GPUs are coming free here, or just did. Otherwise the scheduler has seen all that is free."""
-    spared: ResourceList = field(default_factory=ResourceList)
-    """Of `pinned`: standbys whose going alone would not help. They go when a replica here does."""
-
-    @property
-    def held(self) -> ResourceList:
-        return self.pinned + total(each.holding.requests for each in self.tenants)
+class Snapshot:
+    now: float
+    settings: GpuSharing
+    domains: Sequence[NodeInfo]
+    """The nodes and the quotas."""
+    endpoints: Mapping[Key, EndpointInfo]
+    evicting: frozenset[str] = frozenset()
+    """The UIDs of the victims of earlier rounds that their owners have yet to stop."""
 
 
 @dataclass(frozen=True)
-class Waiter:
-    stake: Stake
+class Nomination:
+    node: NodeInfo
+    victims: tuple[PodInfo, ...]
+    """Empty if enough is already coming free."""
+    made_at: float
+    expires_at: float
+    took_standbys: bool
+
+
+class Attempt(NamedTuple):
+    node: str | None
+    """None if the victims are the endpoint's old replicas, wherever they are."""
+    victims: frozenset[str]
+    expires_at: float
+
+
+class FailedAttempt(NamedTuple):
+    """Standbys were preempted on a node, and the pod stayed pending."""
+
+    at: float
+    replicas: frozenset[str]
+    """The UIDs of the replicas that were there. Once one leaves, another attempt may succeed."""
+    times: int
+
+
+@dataclass(frozen=True)
+class QueuedPod:
+    """A pending pod, and what has been done for it so far."""
+
+    pod: PendingPod
+    queued_at: float
+    competes_until: float = 0
+    is_withdrawn: bool = False
     was_overtaken: bool = False
-    """Another pod has taken GPUs that were meant for it."""
-    shunned: frozenset[str] = frozenset()
-    """Sites where room was made, and its pod still was not placed."""
+    """Another pod has taken GPUs that were freed for it."""
+    nomination: Nomination | None = None
+    protections: frozenset[Protection] = frozenset()
+    """Why it has no nomination."""
+    attempt: Attempt | None = None
+    failed_nominations: Mapping[str, float] = field(default_factory=dict)
+    failed_attempts: Mapping[str, FailedAttempt] = field(default_factory=dict)
+    max_old_replicas: Mapping[str, int] = field(default_factory=dict)
+    has_failed_handover: bool = False
+    """The old revision's GPUs did not get it scheduled, so that revision keeps its replicas."""
+    reserved_until: float | None = None
+    """Until then no pool starts a standby that competes with it. None until it is found short."""
 
+    def is_competing(self, now: float) -> bool:
+        """Whether it is in line for other endpoints' GPUs. A rollout uses its own first."""
+        pod = self.pod
+        has_own = pod.old_pods and not self.has_failed_handover
+        return (
+            pod.may_preempt_idle and not has_own and (pod.is_refused or now < self.competes_until)
+        )
 
-@dataclass(frozen=True)
-class Award:
-    waiter: Waiter
-    site: Site
-    victims: tuple[Tenant, ...]
+    def blocks(self, rival: EndpointKey, priority: int, spec: Manifest) -> bool:
+        """Whether an endpoint behind it in the queue must withdraw its pending pods.
 
-    def bars(self, rival: Stake) -> bool:
-        """Whether a rival that is further back must withdraw its pending pods.
-
-        The scheduler gives a free GPU to any pod that fits. Among equals that is let pass once,
-        as withdrawing the pods of a long line is work for the API server.
+        kube-scheduler gives a free GPU to any pod that fits. Among equals that is allowed to happen
+        once, since withdrawing the pods of a long queue is much work for the API server.
         """
-        stake = self.waiter.stake
-        is_costly_to_lose = self.waiter.was_overtaken or stake.requests.gpus > 1
-        insists = is_costly_to_lose or rival.priority < stake.priority
-        return insists and self.site.is_open_to(rival)
+        if self.nomination is None or priority > self.pod.priority:
+            return False
+        insists = self.was_overtaken or self.pod.requests.gpus > 1 or priority < self.pod.priority
+        return insists and self.nomination.node.admits(rival.namespace, spec)
 
 
-@dataclass(frozen=True)
-class Allotment:
-    awards: dict[EndpointKey, Award]
-    barred: set[EndpointKey]
-    excuses: dict[EndpointKey, set[Excuse]]
-    """For each of the other waiters: why nobody gives way."""
+def preempt(
+    queue: Iterable[QueuedPod], snapshot: Snapshot
+) -> tuple[list[QueuedPod], list[tuple[EndpointKey, Sequence[PodInfo]]]]:
+    """Runs one round. Returns the queue as it now is, and each preemptor's new victims.
+
+    An endpoint's own old replicas are not among those: `max_old_replicas` removes them.
+    """
+    state, now = _RoundState(snapshot), snapshot.now
+    entries, nominated = [], list[QueuedPod]()
+    for entry in sorted(queue, key=_queue_order):
+        pod = entry.pod
+        if not entry.is_competing(now):
+            entry = replace(entry, nomination=None, is_withdrawn=False)
+        elif any(ahead.blocks(pod.owner, pod.priority, pod.spec) for ahead in nominated):
+            until = now + RECREATE_POD_S
+            entry = replace(entry, nomination=None, is_withdrawn=True, competes_until=until)
+        elif (entry := _nominate(entry, state)).nomination:
+            nominated.append(entry)
+        entries.append(_reserve(_attempt(entry, state), state))
+
+    # Victims go only once the rivals' pending pods have, or one of those could take their place.
+    has_rivals = any(entry.is_withdrawn and entry.pod.is_refused for entry in entries)
+    evictions = state.attempted + [
+        (entry.pod.owner, nomination.victims)
+        for entry in nominated
+        if (nomination := entry.nomination) and nomination.victims and entry.pod.is_refused
+        if not has_rivals or now - nomination.made_at >= _WITHDRAWAL_TIMEOUT_S
+    ]
+    return entries, evictions
 
 
-def allot(waiters: Sequence[Waiter], lots: Sequence[Lot], *, crosses_namespaces: bool) -> Allotment:
-    """Serves `waiters` in their order, one pod each. One that nothing suits holds nobody up."""
-    result, auction = Allotment({}, set(), {}), _Round(lots, crosses_namespaces)
-    for waiter in waiters:
-        key = waiter.stake.key
-        if any(award.bars(waiter.stake) for award in result.awards.values()):
-            result.barred.add(key)
-        elif award := min(auction.offers(waiter), key=_cost, default=None):
-            result.awards[key] = award
-            auction.commit(award)
-        else:
-            result.excuses[key] = auction.excuses(waiter)
-    return result
+def _queue_order(entry: QueuedPod) -> tuple[int, float, EndpointKey]:
+    pod = entry.pod
+    return -pod.priority, entry.queued_at - _URGENT_HEAD_START_S * pod.is_urgent, pod.owner
 
 
-def _cost(award: Award) -> tuple[float, int, str]:
-    """Nobody at all, else the longest idle, else the fewest GPUs."""
-    idle_s = min((each.owner.idle_s for each in award.victims), default=float("inf"))
-    return -idle_s, sum(each.holding.requests.gpus for each in award.victims), award.site.name
+class _RoundState:
+    """The snapshot, less what the pods further ahead in the queue have been given."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.now = snapshot, snapshot.now
+        self.victims = set(snapshot.evicting)
+        self.attempted: list[tuple[EndpointKey, Sequence[PodInfo]]] = []
+        self._nominated: defaultdict[str, ResourceList] = defaultdict(ResourceList)
+
+    def domains(self, *, quotas: bool) -> list[NodeInfo]:
+        return [each for each in self.snapshot.domains if isinstance(each, QuotaInfo) == quotas]
+
+    def staying(self, node: NodeInfo) -> list[PodInfo]:
+        return [p for p in node.preemptible if not p.is_leaving and p.uid not in self.victims]
+
+    def is_stuck(self, pod: PodInfo) -> bool:
+        return pod.leaving_since is not None and self.now - pod.leaving_since >= _STUCK_AFTER_S
+
+    def is_going(self, pod: PodInfo) -> bool:
+        return (pod.is_leaving or pod.uid in self.victims) and not self.is_stuck(pod)
+
+    def free(self, node: NodeInfo) -> ResourceList:
+        used = total(pod.requests for pod in node.pods if not self.is_going(pod))
+        return node.allocatable - used - self._nominated[node.name]
+
+    def num_spare(self, owner: Key) -> int:
+        """How many more replicas the endpoint can lose."""
+        info = self.snapshot.endpoints[owner]
+        lost = sum(pod.uid in self.victims and not pod.is_leaving for pod in info.pods)
+        return info.num_replicas - info.min_replicas - lost
+
+    def idle_s(self, pod: PodInfo) -> float:
+        return math.inf if pod.is_standby else self.snapshot.endpoints[pod.owner].idle_s
+
+    def commit(self, pod: PendingPod, nomination: Nomination) -> None:
+        self.victims.update(victim.uid for victim in nomination.victims)
+        self._nominated[nomination.node.name] += nomination.node.requests_of(pod)
 
 
-class _Round:
-    def __init__(self, lots: Sequence[Lot], crosses_namespaces: bool) -> None:
-        self._lots = lots
-        self._crosses_namespaces = crosses_namespaces
-        self._free = {lot.site.name: lot.site.room - lot.held for lot in lots}
-        self._vacating = {lot.site.name for lot in lots if lot.is_vacating}
-        self._taken: set[str] = set()
-        self._given: Counter[EndpointKey] = Counter()
+def _nominate(entry: QueuedPod, state: _RoundState) -> QueuedPod:
+    """Nominates the node with the cheapest victims, or else notes why there is none."""
+    pod, before, now = entry.pod, entry.nomination, state.now
+    nodes = state.domains(quotas=pod.quota_shortfall > 0)
+    if pod.quota_shortfall:
+        nodes = [each for each in nodes if each.admits(pod.owner.namespace, pod.spec)]
 
-    def offers(self, waiter: Waiter) -> Iterator[Award]:
-        stake = waiter.stake
-        for lot in self._lots_for(stake):
-            site = lot.site
-            willing = [each for each in self._tenants(lot) if not self._excuse(each, stake)]
-            is_vacating = site.name in self._vacating
-            if not (willing or is_vacating) or not self._suits(site, waiter):
-                continue
-            free, need = self._free[site.name], site.need_of(stake)
-            victims = self._fewest(willing, free, need)
-            if victims is None and lot.spared.gpus:
-                victims = self._fewest(willing, free + lot.spared, need)
-            # With room to spare and no pod placed, something else keeps the waiter from this site.
-            if victims or (victims is not None and is_vacating):
-                yield Award(waiter, site, victims)
+    def cost(option: tuple[NodeInfo, tuple[PodInfo, ...]]) -> tuple[float, int, int, str]:
+        node, victims = option
+        idle_s = min(map(state.idle_s, victims), default=math.inf)
+        failures = _num_failed_attempts(entry, node) if victims else -1
+        return -idle_s, failures, sum(victim.requests.gpus for victim in victims), node.name
 
-    def commit(self, award: Award) -> None:
-        for victim in award.victims:
-            self._taken.add(victim.holding.uid)
-            self._given[victim.owner.key] += 1
-            for site in (lot.site for lot in self._lots if lot.site.contains(victim.holding)):
-                self._free[site.name] += victim.holding.requests
-                self._vacating.add(site.name)
-        self._free[award.site.name] -= award.site.need_of(award.waiter.stake)
+    options = ((n, found) for n in nodes if (found := _victims_on(n, entry, state)) is not None)
+    if not (best := min(options, key=cost, default=None)):
+        protections = _list_protections(pod, nodes, state)
+        return replace(entry, nomination=None, is_withdrawn=False, protections=protections)
 
-    def excuses(self, waiter: Waiter) -> set[Excuse]:
-        stake = waiter.stake
-        is_pinned = any(lot.pinned.gpus > lot.spared.gpus for lot in self._lots_for(stake))
-        return ({Excuse.CHANGING} if is_pinned else set()) | {
-            self._excuse(each, stake) or Excuse.MISFIT
-            for lot in self._lots_for(stake)
-            for each in self._tenants(lot)
-            if each.owner.key != stake.key
-        }
+    node, victims = best
+    takes_standbys = any(victim.is_standby for victim in victims)
+    nomination = Nomination(node, victims, now, now + NOMINATION_TIMEOUT_S, takes_standbys)
+    if before and before.node.name == node.name:
+        is_emptying = victims or any(p.is_leaving and state.is_going(p) for p in node.preemptible)
+        nomination = replace(
+            nomination,
+            made_at=before.made_at,
+            expires_at=nomination.expires_at if is_emptying else before.expires_at,
+            took_standbys=takes_standbys or before.took_standbys,
+        )
+    if now >= nomination.expires_at:
+        # Volumes and pod affinity can keep a pod from a node, and only trying it shows that.
+        if nomination.took_standbys:
+            entry = _record_failed_attempt(entry, node.name, node.pods, now)
+        failed = {**entry.failed_nominations, node.name: now}
+        return _nominate(replace(entry, nomination=None, failed_nominations=failed), state)
+    state.commit(pod, nomination)
+    return replace(entry, nomination=nomination, is_withdrawn=False)
 
-    def _lots_for(self, stake: Stake) -> Iterator[Lot]:
-        if stake.want and stake.want.quota_shortfall:
-            quotas = (lot for lot in self._lots if isinstance(lot.site, Quota))
-            return (lot for lot in quotas if lot.site.is_open_to(stake))
-        return (lot for lot in self._lots if not isinstance(lot.site, Quota))
 
-    def _tenants(self, lot: Lot) -> Iterator[Tenant]:
-        return (each for each in lot.tenants if each.holding.uid not in self._taken)
+def _victims_on(node: NodeInfo, entry: QueuedPod, state: _RoundState) -> tuple[PodInfo, ...] | None:
+    """The victims after whose removal the pod fits on this node, or None if there are none."""
+    pod = entry.pod
+    if state.now - entry.failed_nominations.get(node.name, -math.inf) < _NOMINATION_BACKOFF_S:
+        return None
+    eligible = [each for each in state.staying(node) if not _protection(each, pod, state)]
+    is_vacating = node.was_vacated or any(map(state.is_going, node.preemptible))
+    if not (eligible or is_vacating) or not node.admits(pod.owner.namespace, pod.spec):
+        return None
+    free, requests = state.free(node), node.requests_of(pod)
+    victims = _select_victims(eligible, free, requests, state)
+    if victims and all(v.is_standby for v in victims) and not _may_attempt(node, entry, state.now):
+        victims = _select_victims([p for p in eligible if not p.is_standby], free, requests, state)
+    # If the room was there all along, something that the operator cannot see keeps the pod away.
+    return victims if victims or is_vacating else None
 
-    def _suits(self, site: Site, waiter: Waiter) -> bool:
-        return site.name not in waiter.shunned and site.is_open_to(waiter.stake)
 
-    def _excuse(self, tenant: Tenant, stake: Stake) -> Excuse | None:
-        owner = tenant.owner
-        # First, so that a tenant learns nothing of when its neighbours are in use.
-        if owner.key.namespace != stake.key.namespace and not self._crosses_namespaces:
-            return Excuse.FOREIGN
-        if owner.priority > stake.priority:
-            return Excuse.PRIORITY
-        if owner.key == stake.key:
-            return Excuse.CHANGING
-        if owner.excuse:
-            return owner.excuse
-        if tenant.spare <= self._given[owner.key]:
-            return Excuse.MINIMUM
-        # One of lower priority cannot take the GPUs back, so there is nothing to damp.
-        return Excuse.FRESH if tenant.is_fresh and owner.priority == stake.priority else None
+def _select_victims(
+    eligible: list[PodInfo], free: ResourceList, requests: ResourceList, state: _RoundState
+) -> tuple[PodInfo, ...] | None:
+    """Takes standbys and then the longest idle until `requests` fit, and reprieves the needless."""
+    victims, taken = [], Counter[Key]()
+    for pod in sorted(eligible, key=lambda p: (-state.idle_s(p), p.is_ready, p.uid)):
+        if free.covers(requests):
+            break
+        if pod.is_standby or taken[pod.owner] < state.num_spare(pod.owner):
+            victims.append(pod)
+            taken[pod.owner] += 1
+            free += pod.requests
+    if not free.covers(requests):
+        return None
+    for pod in victims[::-1]:
+        if (remaining := free - pod.requests).covers(requests):
+            victims.remove(pod)
+            free = remaining
+    return tuple(victims)
 
-    def _fewest(
-        self, willing: list[Tenant], free: ResourceList, need: ResourceList
-    ) -> tuple[Tenant, ...] | None:
-        """The longest idle that make room, none of whom could be left out."""
-        chosen: list[Tenant] = []
-        given = self._given.copy()
-        for each in sorted(willing, key=lambda t: (-t.owner.idle_s, t.holding.uid)):
-            if not free.covers(need) and given[each.owner.key] < each.spare:
-                chosen.append(each)
-                given[each.owner.key] += 1
-                free += each.holding.requests
-        if not free.covers(need):
-            return None
-        for each in chosen[::-1]:
-            if (without := free - each.holding.requests).covers(need):
-                chosen.remove(each)
-                free = without
-        return tuple(chosen)
+
+def _protection(victim: PodInfo, pod: PendingPod, state: _RoundState) -> Protection | None:
+    """Why `victim` may not be preempted for `pod`, if it may not."""
+    if victim.is_standby:
+        return None
+    owner, settings = state.snapshot.endpoints[victim.owner], state.snapshot.settings
+    # This comes first, so that a tenant learns nothing of when other namespaces are in use.
+    if owner.key.namespace != pod.owner.namespace and settings.scope != "cluster":
+        return Protection.OTHER_NAMESPACE
+    if owner.priority > pod.priority:
+        return Protection.PRIORITY
+    if owner.key == pod.owner:
+        return Protection.CHANGING
+    if owner.protection:
+        return owner.protection
+    if state.num_spare(owner.key) <= 0:
+        return Protection.MIN_REPLICAS
+    # minAwake prevents thrashing, and an endpoint of lower priority cannot take the GPUs back.
+    is_new = state.now - (victim.ready_since or state.now) < settings.min_awake
+    return Protection.MIN_AWAKE if is_new and owner.priority == pod.priority else None
+
+
+def _list_protections(
+    pod: PendingPod, nodes: list[NodeInfo], state: _RoundState
+) -> frozenset[Protection]:
+    is_any_stuck = any(p.requests.gpus and state.is_stuck(p) for n in nodes for p in n.preemptible)
+    return frozenset([Protection.CHANGING] * is_any_stuck) | {
+        _protection(replica, pod, state) or Protection.NO_FIT
+        for node in nodes
+        for replica in state.staying(node)
+        if not replica.is_standby and replica.owner != pod.owner
+    }
+
+
+def _attempt(entry: QueuedPod, state: _RoundState) -> QueuedPod:
+    """Follows the attempt under way. Without one or a nomination, it starts the cheapest."""
+    entry, pod = _follow_attempt(entry, state), entry.pod
+    attempt, expires_at = entry.attempt, state.now + SCHEDULER_TIMEOUT_S
+    may_start = not (entry.nomination or entry.is_withdrawn or (attempt and attempt.node))
+    if may_start and pod.is_short and (found := _select_standbys(entry, state)):
+        node, standbys = found
+        uids = frozenset(standby.uid for standby in standbys)
+        state.victims |= uids
+        state.attempted.append((pod.owner, standbys))
+        return replace(entry, attempt=Attempt(node, uids, expires_at))
+    if attempt:
+        return entry
+
+    if may_start and pod.may_preempt_old and not entry.has_failed_handover:
+        if pod.is_old_draining:  # That may free enough, so no more is taken yet.
+            return replace(entry, attempt=Attempt(None, frozenset(), expires_at))
+        if pod.old_pods:
+            victim, *others = pod.old_pods
+            limit = sum(each.revision == victim.revision for each in others)
+            return replace(
+                entry,
+                attempt=Attempt(None, frozenset({victim.uid}), expires_at),
+                max_old_replicas={**entry.max_old_replicas, victim.revision: limit},
+            )
+    if entry.max_old_replicas:
+        return replace(entry, max_old_replicas={}, has_failed_handover=pod.is_candidate)
+    if entry.has_failed_handover and not pod.old_pods:
+        # If the old revision finds no GPU either, another pod took it. So try again later.
+        siblings = state.snapshot.endpoints[pod.owner].pending
+        if any(each.lacks_gpus and not each.is_candidate for each in siblings):
+            return replace(entry, has_failed_handover=False)
+    return entry
+
+
+def _follow_attempt(entry: QueuedPod, state: _RoundState) -> QueuedPod:
+    """An attempt ends SCHEDULER_TIMEOUT_S after its victims have gone."""
+    attempt, pod, now = entry.attempt, entry.pod, state.now
+    if attempt is None:
+        return entry
+    node = next((each for each in state.snapshot.domains if each.name == attempt.node), None)
+    pods = node.pods if node else ()
+    is_draining = any(each.uid in attempt.victims and now < each.grace_ends_at for each in pods)
+    if is_draining or (attempt.node is None and pod.is_old_draining):
+        return replace(entry, attempt=attempt._replace(expires_at=now + SCHEDULER_TIMEOUT_S))
+    if now < attempt.expires_at:
+        return entry
+    if attempt.node and not (node and _rival_standbys(node, pod, state)):
+        entry = _record_failed_attempt(entry, attempt.node, pods, now)
+    return replace(entry, attempt=None)
+
+
+def _select_standbys(entry: QueuedPod, state: _RoundState) -> tuple[str, list[PodInfo]] | None:
+    """Picks the node tried least often, and then the one whose standbys hold the most.
+
+    For GPUs it takes as many as one replica needs. For other resources it takes all on the node.
+    """
+    pod, options = entry.pod, []
+    for node in state.domains(quotas=pod.is_over_quota):
+        if (rivals := _rival_standbys(node, pod, state)) and _may_attempt(node, entry, state.now):
+            gpus = sum(each.requests.gpus for each in rivals) if pod.lacks_gpus else 0
+            options.append(
+                (_num_failed_attempts(entry, node), -gpus, -len(rivals), node.name, rivals)
+            )
+    if not options:
+        return None
+    _, has_gpus, _, name, rivals = min(options)
+    if not has_gpus:
+        return name, rivals
+    victims: list[PodInfo] = []
+    for standby in sorted(rivals, key=lambda each: each.is_ready):
+        if standby.requests.gpus and sum(v.requests.gpus for v in victims) < pod.requests.gpus:
+            victims.append(standby)
+    return name, victims
+
+
+def _rival_standbys(node: NodeInfo, pod: PendingPod, state: _RoundState) -> list[PodInfo]:
+    return [
+        each
+        for each in state.staying(node)
+        if each.is_standby and pod.competes_with(each.owner.namespace, each.spec, each.requests)
+    ]
+
+
+def _may_attempt(node: NodeInfo, entry: QueuedPod, now: float) -> bool:
+    """Whether standbys may be preempted here, although no replica goes with them."""
+    recent = _recent_failures(entry, now)
+    replicas = [p for p in node.pods if not p.is_standby and entry.pod.needs(p.requests)]
+    if failure := recent.get(node.name):
+        return not failure.replicas <= {each.uid for each in replicas if not each.grace_ends_at}
+    return len(recent) < _MAX_STANDBY_NODES or any(now < each.grace_ends_at for each in replicas)
+
+
+def _record_failed_attempt(
+    entry: QueuedPod, node: str, pods: Iterable[PodInfo], now: float
+) -> QueuedPod:
+    replicas = frozenset(
+        each.uid
+        for each in pods
+        if not (each.is_standby or each.grace_ends_at) and entry.pod.needs(each.requests)
+    )
+    earlier = entry.failed_attempts.get(node)
+    failure = FailedAttempt(now, replicas, times=earlier.times + 1 if earlier else 1)
+    return replace(entry, failed_attempts={**entry.failed_attempts, node: failure})
+
+
+def _recent_failures(entry: QueuedPod, now: float) -> dict[str, FailedAttempt]:
+    return {name: f for name, f in entry.failed_attempts.items() if now - f.at < _STANDBY_BACKOFF_S}
+
+
+def _num_failed_attempts(entry: QueuedPod, node: NodeInfo) -> int:
+    return failure.times if (failure := entry.failed_attempts.get(node.name)) else 0
+
+
+def _reserve(entry: QueuedPod, state: _RoundState) -> QueuedPod:
+    """Keeps pools from starting a standby that would race the pod for what is coming free."""
+    pod, now, until = entry.pod, state.now, entry.reserved_until
+    if not (pod.is_short or entry.nomination):
+        return entry
+    if until is None:
+        until = now + SCHEDULER_TIMEOUT_S
+    if entry.attempt:
+        until = max(until, entry.attempt.expires_at)
+    awaits_any_gpu = pod.lacks_gpus and not _recent_failures(entry, now)
+    gpu_holders = (p for n in state.snapshot.domains for p in n.preemptible if not p.is_standby)
+    if entry.nomination or (awaits_any_gpu and any(now < p.grace_ends_at for p in gpu_holders)):
+        until = max(until, now + _RESERVATION_S)
+    return replace(entry, reserved_until=until)

@@ -1,211 +1,280 @@
-"""The line for GPUs: who has waited how long, and who has been asked to give way.
+"""Keeps the queue of pending pods between rounds of the policy, and hands out its decisions.
 
-All of it is in memory. A new operator forms the line again from the pods that are pending.
+All of this is in memory. A restarted operator forms the queue again from the pending pods.
 """
 
+import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NoReturn
 
-from wakeful_api.resource.names import EndpointKey
-from wakeful_operator.preemption.cache import Occupancy
-from wakeful_operator.preemption.model import Excuse, Holding, Stake, Want
-from wakeful_operator.preemption.notes import BEHIND, SERVED, explain_wait, name_to
-from wakeful_operator.preemption.policy import Allotment, Award, Waiter, allot
-from wakeful_operator.preemption.share import Share
-from wakeful_operator.preemption.sites import Node
-from wakeful_operator.settings import GpuSharing
+from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.names import EndpointKey, Key, PoolKey
+from wakeful_operator.preemption.cache import PodCache
+from wakeful_operator.preemption.model import (
+    EndpointInfo,
+    KubeNode,
+    PendingPod,
+    PodInfo,
+    PreemptionDecision,
+    Protection,
+)
+from wakeful_operator.preemption.node_reader import NodeReader
+from wakeful_operator.preemption.policy import (
+    NOMINATION_TIMEOUT_S,
+    RECREATE_POD_S,
+    QueuedPod,
+    Snapshot,
+    preempt,
+)
+from wakeful_operator.resources.requests import requests_of
+from wakeful_operator.settings import Gpu
+from wakeful_operator.standby.pod import StandbyPod
 
-_HEAD_START_S = 60
-"""What waiting requests are worth against a proof or a scale-up, which thus still gets its turn."""
-_WITHDRAWAL_S = 3
-_RETURN_S = 15
-"""The time that one which stood back has for a new pod, before the others stop minding it."""
-_ASK_S = 30
-_FUTILE_AFTER_S = 20  # less than the time for which a vacancy is remembered
-_SHUNNED_S = 600
-_NOTE_KEPT_S = 5
-"""Each new note is a write of status, for everyone in the line."""
+NOMINATED = "GPUs are being freed for it."
+_BEHIND = "Other endpoints are ahead of it in the line for GPUs."
+# Each endpoint that waits or has replicas reports once a second, and each report may start a round.
+_ROUND_INTERVAL_S = 0.1
+_EVICTION_TIMEOUT_S = 30
+# Each new message costs a write of status, for every endpoint in the queue.
+_MESSAGE_INTERVAL_S = 5
 
 
 @dataclass
-class _Place:
-    since: float
-    in_line_until: float = 0
-    """Renewed while it is refused or stands back. Most wakes find a free GPU, and never are."""
-    was_overtaken: bool = False
-    award: Award | None = None
-    awarded_at: float = 0
-    hoping_since: float = 0
-    shunned_at: dict[str, float] = field(default_factory=dict)
-    share: Share = field(default_factory=Share)
-    noted_at: float = 0
+class _Eviction:
+    """A request to an idle endpoint or a pool to stop some of its pods."""
+
+    preemptor: EndpointKey
+    victims: frozenset[str]
+    max_replicas: int
+    made_at: float
+    is_accepted: bool = False
 
 
-@dataclass
-class _Ask:
-    pods: frozenset[str]
-    keep: int
-    waiter: EndpointKey
-    at: float
-    is_granted: bool = False
-
-
-class Line:
+class Preemptor:
     def __init__(
-        self,
-        settings: GpuSharing,
-        on_change: Callable[[EndpointKey], None],
-        clock: Callable[[], float] = time.monotonic,
+        self, gpu: Gpu, on_change: Callable[[Key], None], clock: Callable[[], float] = time.time
     ) -> None:
-        self._settings = settings
+        """`on_change` is called with each endpoint or pool that has a new decision to carry out."""
+        self._gpu = gpu
         self._on_change = on_change
         self._clock = clock
-        self._occupancy = Occupancy(settings.min_awake)
-        self._stakes: dict[EndpointKey, Stake] = {}
-        self._places: dict[EndpointKey, _Place] = {}
-        self._asks: dict[EndpointKey, list[_Ask]] = {}
-        self._awards: dict[EndpointKey, Award] = {}
+        self._cache = PodCache()
+        self._endpoints: dict[Key, EndpointInfo] = {}
+        self._has_standbys: dict[PoolKey, bool] = {}
+        self._queue: dict[EndpointKey, dict[str, QueuedPod]] = {}
+        self._evictions: dict[Key, list[_Eviction]] = {}
+        self._nominated: set[tuple[EndpointKey, str]] = set()
+        self._reserving: list[PendingPod] = []
+        self._messages: dict[EndpointKey, tuple[str, float]] = {}
+        self._is_contended = False
+        self.is_round_due = asyncio.Event()
 
-    @property
-    def waiting(self) -> list[EndpointKey]:
-        now = self._clock()
-        return [key for key, place in self._places.items() if now < place.in_line_until]
-
-    def promising_nodes(self) -> list[str]:
-        return self._occupancy.promising_nodes(self._stakes)
-
-    def share(self, key: EndpointKey) -> Share:
-        if asks := self._asks.get(key):
-            pods = frozenset(uid for ask in asks for uid in ask.pods)
-            return Share(pods, min(ask.keep for ask in asks), note=name_to(key, asks[-1].waiter))
-        if (place := self._places.get(key)) and self._clock() < place.in_line_until:
-            return place.share
-        # A newcomer is told before it has a pod, which might be placed at once.
-        stake = self._stakes.get(key)
-        is_barred = stake and any(
-            stake.priority <= award.waiter.stake.priority and award.bars(stake)
-            for award in self._awards.values()
+    def decision(self, key: EndpointKey) -> PreemptionDecision:
+        entries, now = self._queue.get(key, {}).values(), self._clock()
+        old_victims = (e.attempt.victims for e in entries if e.attempt and not e.attempt.node)
+        decision = PreemptionDecision(
+            victims=self.victims(key).union(*old_victims),
+            max_old_replicas={r: n for e in entries for r, n in e.max_old_replicas.items()},
+            standbys_hold_quota=self._standbys_hold_quota(key),
         )
-        return Share(stands_back=True, note=BEHIND) if is_barred else Share()
+        if evictions := self._evictions.get(key):
+            limit = min(each.max_replicas for each in evictions)
+            return replace(decision, max_replicas=limit, preemptor=evictions[-1].preemptor)
+        if entry := next((each for each in entries if each.is_competing(now)), None):
+            message, _ = self._messages.get(key, (_BEHIND if entry.is_withdrawn else "", 0))
+            return replace(decision, must_withdraw=entry.is_withdrawn, queue_message=message)
+        # A newcomer must be told before it has a pod, which could be scheduled at once.
+        if self._is_blocked(key):
+            return replace(decision, must_withdraw=True, queue_message=_BEHIND)
+        return decision
 
-    def note(self, key: EndpointKey, stake: Stake | None) -> list[EndpointKey]:
-        """Returns the waiters for whom this endpoint has just given way."""
-        now = self._clock()
-        arrivals = self._occupancy.update(key, stake.holdings if stake else (), now)
-        if arrivals or not (stake and stake.want):
-            self._places.pop(key, None)  # for its next pod it goes to the back
-            self._awards.pop(key, None)
-        for other, award in self._awards.items():
-            if any(map(award.site.contains, arrivals)):
-                self._places[other].was_overtaken, self._places[other].hoping_since = True, now
-        if stake is None:
-            self._stakes.pop(key, None)
-            self._asks.pop(key, None)
-            return []
-        self._stakes[key] = stake
-        if stake.want:
-            self._queue_up(key, stake.want, now)
-        return self._follow_asks(stake, now)
+    def victims(self, key: Key) -> frozenset[str]:
+        """The UIDs of the pods that this pool or idle endpoint is to stop."""
+        return frozenset(uid for each in self._evictions.get(key, ()) for uid in each.victims)
 
-    def note_standbys(self, standbys: Iterable[Holding]) -> None:
-        self._occupancy.update(None, standbys, self._clock())
+    def holds_back(self, standby: Manifest) -> bool:
+        """Whether a new standby like this one would compete with a pending replica."""
+        namespace, spec = standby["metadata"]["namespace"], standby["spec"]
+        requests = requests_of(spec, self._gpu.resource_name)
+        return any(pod.competes_with(namespace, spec, requests) for pod in self._reserving)
 
-    def settle(self, nodes: Mapping[str, Node | None]) -> None:
-        """One round. `nodes` has None for one that cannot be read."""
-        now = self._clock()
-        asked = {uid for asks in self._asks.values() for ask in asks for uid in ask.pods}
-        keys = sorted(self.waiting, key=self._rank)
-        allotment = allot(
-            [self._waiter(key, now) for key in keys],
-            self._occupancy.lots(self._stakes, nodes, asked, now),
-            crosses_namespaces=self._settings.scope == "cluster",
-        )
-        self._awards = allotment.awards
-        are_rivals_gone = not any(map(self._is_refused, allotment.barred))
-        for key in keys:
-            place = self._places[key]
-            self._tell(key, place, allotment, now)
-            self._follow_award(key, place, now)
-            may_begin = are_rivals_gone or now - place.awarded_at >= _WITHDRAWAL_S
-            if place.award and may_begin and self._is_refused(key):
-                self._ask(place.award, now)
+    def update_endpoint(self, key: EndpointKey, info: EndpointInfo | None) -> list[EndpointKey]:
+        """Takes the report of a plan that was applied. Returns those it has just given GPUs to."""
+        self._endpoints.pop(key, None)
+        if info:
+            self._endpoints[key] = info
+        info = info or EndpointInfo(key)
+        before = self._queue.pop(key, {})
+        self._nominated -= {(key, revision) for revision in before}
+        self._update_pods(key, info.pods)
+        for pod in info.pending:
+            self._store(self._enqueue(pod, before.get(pod.revision)))
+        entries = self._queue.get(key, {}).values()
+        has_gpus = info.gpu_pod_spec is not None or any(pod.is_preemptible for pod in info.pods)
+        if any(map(self._is_active, entries)) or (self._is_contended and (before or has_gpus)):
+            self.is_round_due.set()
 
-    def _queue_up(self, key: EndpointKey, want: Want, now: float) -> None:
-        share = self.share(key)
-        if key not in self._places:
-            self._places[key] = _Place(now)
-            self._on_change(key)  # it may have stood back for an award that has just ended
-        if want.is_refused or share.stands_back:
-            place = self._places[key]
-            place.in_line_until = now + _RETURN_S
-            place.share = place.share if share.keep is not None else share
+        accepted = []
+        for eviction in self._evictions.get(key, ()):
+            is_lowered = (
+                info.preempted_to is not None and info.preempted_to <= eviction.max_replicas
+            )
+            if is_lowered and not eviction.is_accepted:
+                eviction.is_accepted = True
+                accepted.append(eviction.preemptor)
+        is_still_idle = info.protection in (None, Protection.CHANGING)
+        self._keep_evictions(key, info.pods if is_still_idle else ())
+        return accepted
 
-    def _rank(self, key: EndpointKey) -> tuple[int, float, EndpointKey]:
-        stake = self._stakes[key]
-        head_start = _HEAD_START_S if stake.want and stake.want.is_urgent else 0
-        return -stake.priority, self._places[key].since - head_start, key
-
-    def _is_refused(self, key: EndpointKey) -> bool:
-        want = self._stakes[key].want
-        return want is not None and want.is_refused
-
-    def _waiter(self, key: EndpointKey, now: float) -> Waiter:
-        place = self._places[key]
-        shunned = frozenset(name for name, at in place.shunned_at.items() if now - at < _SHUNNED_S)
-        return Waiter(self._stakes[key], place.was_overtaken, shunned)
-
-    def _tell(self, key: EndpointKey, place: _Place, allotment: Allotment, now: float) -> None:
-        before, stands_back = place.share, key in allotment.barred
-        if stands_back:
-            place.in_line_until = now + _RETURN_S
-        if key in allotment.awards:
-            note = SERVED
-        elif before.note not in ("", SERVED) and now - place.noted_at < _NOTE_KEPT_S:
-            note = before.note
-        elif stands_back or (allotment.awards and not allotment.excuses[key]):
-            note = BEHIND
-        else:
-            note = explain_wait(allotment.excuses[key])
-        place.share = Share(stands_back=stands_back, note=note)
-        if note != before.note:
-            place.noted_at = now
-        if place.share != before:
-            self._on_change(key)
-
-    def _follow_award(self, key: EndpointKey, place: _Place, now: float) -> None:
-        """Volumes and pod affinity may keep a pod from a node, and only a try shows it."""
-        before, award = place.award, self._awards.get(key)
-        place.award = award
-        if award is None:
-            return
-        if before is None or before.site.name != award.site.name:
-            place.awarded_at = place.hoping_since = now
-        elif award.victims or self._occupancy.is_emptying(award.site, now):
-            place.hoping_since = now
-        elif now - place.hoping_since >= _FUTILE_AFTER_S:
-            place.shunned_at[award.site.name] = now
-
-    def _ask(self, award: Award, now: float) -> None:
-        for key, owner in {each.owner.key: each.owner for each in award.victims}.items():
-            pods = frozenset(each.holding.uid for each in award.victims if each.owner is owner)
-            asks = self._asks.setdefault(key, [])
-            keep = min([owner.replicas, *(ask.keep for ask in asks)]) - len(pods)
-            asks.append(_Ask(pods, keep, award.waiter.stake.key, now))
-            self._on_change(key)
-
-    def _follow_asks(self, stake: Stake, now: float) -> list[EndpointKey]:
-        asks = self._asks.pop(stake.key, [])
-        granted = [
-            ask
-            for ask in asks
-            if stake.lowered_to is not None and stake.lowered_to <= ask.keep and not ask.is_granted
+    def update_pool(self, key: PoolKey, standbys: Sequence[StandbyPod] | None) -> None:
+        """`standbys` is None once the pool is deleted."""
+        resource = self._gpu.resource_name
+        pods = [
+            PodInfo.of(each, key, resource, is_ready=each.is_warm, is_leaving=not each.is_live)
+            for each in standbys or ()
+            if not each.has_ended
         ]
-        for ask in granted:
-            ask.is_granted = True
-        staying = {each.uid for each in stake.holdings if not each.is_leaving}
-        if stake.excuse in (None, Excuse.CHANGING) and (
-            standing := [ask for ask in asks if ask.pods & staying and now - ask.at < _ASK_S]
-        ):
-            self._asks[stake.key] = standing
-        return [ask.waiter for ask in granted]
+        self._has_standbys.pop(key, None)
+        if standbys is not None:
+            self._has_standbys[key] = bool(pods)
+        self._update_pods(key, pods)
+        self._keep_evictions(key, pods)
+        if self._is_contended:
+            self.is_round_due.set()
+
+    async def run(self, reader: NodeReader | None) -> NoReturn:
+        """Runs rounds while any pod waits for room. Without a reader, no node may be read."""
+        while True:
+            await self.is_round_due.wait()
+            names = self.nodes_to_read()
+            self.run_round(await reader.read(names) if reader else dict.fromkeys(names))
+            await asyncio.sleep(_ROUND_INTERVAL_S)
+
+    def nodes_to_read(self) -> list[str]:
+        """The nodes that a pod could be nominated to, those with the cheapest victims first."""
+        now = self._clock()
+        if not any(entry.is_competing(now) for entry in self._entries()):
+            return []
+        endpoints = sorted(self._endpoints.values(), key=lambda info: -info.idle_s)
+        idle = (e for e in endpoints if not e.protection and e.num_replicas > e.min_replicas)
+        nodes = (pod.node for info in idle for pod in info.pods if pod.node and pod.requests.gpus)
+        return list(dict.fromkeys([*self._cache.vacated_nodes(), *nodes]))
+
+    def run_round(self, nodes: Mapping[str, KubeNode | None]) -> None:
+        self.is_round_due.clear()
+        now, before = self._clock(), {key: self.decision(key) for key in self._queue}
+        snapshot = Snapshot(
+            now=now,
+            settings=self._gpu.sharing,
+            domains=self._cache.snapshot(nodes, now),
+            endpoints=self._endpoints,
+            evicting=frozenset().union(*map(self.victims, self._evictions)),
+        )
+        entries, evictions = preempt(self._entries(), snapshot)
+        for entry in entries:
+            self._store(entry)
+        for preemptor, victims in evictions:
+            self._evict(preemptor, victims, now)
+        competing = (entry for entry in entries if entry.is_competing(now))
+        self._messages = {entry.pod.owner: self._explain(entry, now) for entry in competing}
+        self._is_contended = any(map(self._is_active, entries))
+
+        reserving = [entry.pod for entry in entries if now < (entry.reserved_until or 0)]
+        changed: list[Key] = [key for key in before if self.decision(key) != before[key]]
+        if {pod.owner for pod in reserving} != {pod.owner for pod in self._reserving}:
+            changed += self._has_standbys
+        self._reserving = reserving
+        for key in changed:
+            self._on_change(key)
+
+    def _entries(self) -> list[QueuedPod]:
+        return [entry for entries in self._queue.values() for entry in entries.values()]
+
+    def _store(self, entry: QueuedPod) -> None:
+        key, revision = entry.pod.owner, entry.pod.revision
+        self._queue.setdefault(key, {})[revision] = entry
+        (self._nominated.add if entry.nomination else self._nominated.discard)((key, revision))
+
+    def _is_active(self, entry: QueuedPod) -> bool:
+        """Most pending pods are scheduled at once, and need no round."""
+        pod, now = entry.pod, self._clock()
+        is_under_way = entry.attempt or entry.nomination or now < (entry.reserved_until or 0)
+        return bool(pod.is_short or pod.may_preempt_old or is_under_way or entry.is_competing(now))
+
+    def _is_blocked(self, key: EndpointKey) -> bool:
+        info = self._endpoints.get(key)
+        if info is None or info.gpu_pod_spec is None:
+            return False
+        ahead = (self._queue[owner][revision] for owner, revision in self._nominated)
+        return any(entry.blocks(key, info.priority, info.gpu_pod_spec) for entry in ahead)
+
+    def _standbys_hold_quota(self, key: EndpointKey) -> bool:
+        entries = self._queue.get(key, {}).values()
+        if tried := [e for e in entries if e.pod.is_over_quota and e.reserved_until is not None]:
+            return any(entry.attempt and entry.attempt.node for entry in tried)
+        return any(
+            has and pool.namespace == key.namespace for pool, has in self._has_standbys.items()
+        )
+
+    def _update_pods(self, owner: Key, pods: Sequence[PodInfo]) -> None:
+        now = self._clock()
+        added = self._cache.update(owner, pods, now)
+        # A standby that takes a freed GPU is simply preempted next.
+        taken = {name for p in added if p.requests.gpus and not p.is_standby for name in p.domains}
+        for entry in [self._queue[key][revision] for key, revision in self._nominated if taken]:
+            if entry.nomination and entry.nomination.node.name in taken:
+                renewed = replace(entry.nomination, expires_at=now + NOMINATION_TIMEOUT_S)
+                self._store(replace(entry, nomination=renewed, was_overtaken=True))
+
+    def _enqueue(self, pod: PendingPod, entry: QueuedPod | None) -> QueuedPod:
+        now = self._clock()
+        if entry is None or pod.num_scheduled > entry.pod.num_scheduled:
+            entry = QueuedPod(pod, queued_at=now)  # Each further pod starts at the back.
+            self._messages.pop(pod.owner, None)
+            if pod.may_preempt_idle:  # It may have withdrawn for a nomination that has just ended.
+                self._on_change(pod.owner)
+        if pod.is_over_quota and not entry.pod.is_over_quota:
+            entry = replace(entry, reserved_until=None)
+        was_refused = entry.pod.is_refused
+        is_withdrawn = (
+            entry.is_withdrawn if entry.is_competing(now) else self._is_blocked(pod.owner)
+        )
+        if was_refused or is_withdrawn:
+            entry = replace(entry, competes_until=now + RECREATE_POD_S)
+        return replace(entry, pod=pod, is_withdrawn=is_withdrawn)
+
+    def _evict(self, preemptor: EndpointKey, victims: Sequence[PodInfo], now: float) -> None:
+        by_owner = defaultdict[Key, set[str]](set)
+        for victim in victims:
+            by_owner[victim.owner].add(victim.uid)
+        for owner, uids in by_owner.items():
+            evictions, info = self._evictions.setdefault(owner, []), self._endpoints.get(owner)
+            count = min([info.num_replicas, *(e.max_replicas for e in evictions)]) if info else 0
+            evictions.append(_Eviction(preemptor, frozenset(uids), max(count - len(uids), 0), now))
+            self._on_change(owner)
+
+    def _keep_evictions(self, owner: Key, pods: Sequence[PodInfo]) -> None:
+        """An eviction lasts until its victims are stopping, or its time is up."""
+        staying, now = {pod.uid for pod in pods if not pod.is_leaving}, self._clock()
+        evictions = (each for each in self._evictions.pop(owner, ()) if each.victims & staying)
+        if kept := [each for each in evictions if now - each.made_at < _EVICTION_TIMEOUT_S]:
+            self._evictions[owner] = kept
+
+    def _explain(self, entry: QueuedPod, now: float) -> tuple[str, float]:
+        """Returns the message for a competing pod, and the time since which it has had that one."""
+        before, since = self._messages.get(entry.pod.owner, ("", now))
+        if entry.nomination:
+            message = NOMINATED
+        elif before not in ("", NOMINATED) and now - since < _MESSAGE_INTERVAL_S:
+            message = before
+        elif entry.is_withdrawn or (self._nominated and not entry.protections):
+            message = _BEHIND
+        elif entry.protections:
+            reasons = ", or ".join(each for each in Protection if each in entry.protections)
+            message = f"No endpoint gives way: the replicas that hold GPUs {reasons}."
+        else:
+            message = "No other endpoint holds GPUs that it could be given."
+        return message, since if message == before else now

@@ -1,1 +1,1 @@
-"""One builder for each Kubernetes object. None of them calls the API."""
+"""Builds pod templates and ConfigMaps from a spec. Nothing here calls the Kubernetes API."""

@@ -1,4 +1,4 @@
-"""What a starting replica reads that must be able to change without restarting the others."""
+"""An endpoint's ConfigMap, for what a starting replica reads that may change without a restart."""
 
 import json
 

@@ -17,33 +17,36 @@ from wakeful_operator.settings import Hub, Installation
 SERVER_CONTAINER = "server"
 SETTINGS_VARIABLE = "WAKEFUL_SETTINGS"
 WORKER_PORT_VARIABLE = launching.PORT_VARIABLE
-# A handler shares its adapter's ports, and may run a server on any of the usual ones.
-ADAPTER_PORT = 18640
+# The runtime's ports in a pod with a companion, which may itself listen on any of the usual ones.
+SHARED_POD_PORT = 18640
 WORKER_PORT = 18641
-_PUBLIC_KEY_VARIABLE = "WAKEFUL_PUBLIC_KEY"
+PUBLIC_KEY_VARIABLE = "WAKEFUL_PUBLIC_KEY"
 _HasModel = TypeVar("_HasModel", RuntimeSettings, DraftModel, Adapter)
 
 
 def runtime_settings(spec: EndpointSpec) -> RuntimeSettings:
-    others: dict[str, object] = {"adapters": [_located(adapter) for adapter in spec.adapters]}
+    others: dict[str, object] = {
+        "adapters": [_with_mount_path(adapter) for adapter in spec.adapters]
+    }
     if isinstance(spec.speculate, DraftModel):
-        others["speculate"] = _located(spec.speculate)
-    return _located(RuntimeSettings.of(spec)).model_copy(update=others)
+        others["speculate"] = _with_mount_path(spec.speculate)
+    return _with_mount_path(RuntimeSettings.of(spec)).model_copy(update=others)
 
 
-def _located(holder: _HasModel) -> _HasModel:
-    return holder.model_copy(update={"model": model_location(holder.model)})
+def _with_mount_path(settings: _HasModel) -> _HasModel:
+    return settings.model_copy(update={"model": model_location(settings.model)})
 
 
-def _resource(name: str, spec: EndpointSpec) -> Manifest:
-    """As admitted, since a LimitRange or an autoscaler may have changed what was asked for."""
-    whose = {"containerName": SERVER_CONTAINER} if spec.has_server else {}
-    return {"resourceFieldRef": {**whose, "resource": name, "divisor": "1"}}
+def _resource_field(name: str, spec: EndpointSpec) -> Manifest:
+    """Refers to the admitted value, since a LimitRange or an autoscaler may have changed it."""
+    container = {"containerName": SERVER_CONTAINER} if spec.has_server else {}
+    return {"resourceFieldRef": {**container, "resource": name, "divisor": "1"}}
 
 
-def public_key_of(template: Manifest) -> str:
+def variable_of(template: Manifest, name: str) -> str:
+    """The value of a variable in a pod template, or an empty string."""
     variables = (each for c in template["spec"]["containers"] for each in c.get("env", ()))
-    return next((v.get("value", "") for v in variables if v["name"] == _PUBLIC_KEY_VARIABLE), "")
+    return next((v.get("value", "") for v in variables if v["name"] == name), "")
 
 
 def build_environment(endpoint: InferenceEndpoint, installation: Installation) -> list[Manifest]:
@@ -53,27 +56,27 @@ def build_environment(endpoint: InferenceEndpoint, installation: Installation) -
     values = {
         # The kubelet would expand $(NAME) in a user's text.
         SETTINGS_VARIABLE: settings.replace("$", r"\u0024"),
-        _PUBLIC_KEY_VARIABLE: installation.public_key,
+        PUBLIC_KEY_VARIABLE: installation.public_key,
         "WAKEFUL_DRAIN_SECONDS": f"{runtime.drain_timeout:g}",
     }
     sources: dict[str, Manifest] = {"WAKEFUL_POD_UID": {"fieldRef": {"fieldPath": "metadata.uid"}}}
     if spec.has_companion:
-        values["WAKEFUL_PORT"] = str(ADAPTER_PORT)
+        values["WAKEFUL_PORT"] = str(SHARED_POD_PORT)
     if spec.is_handler:
         values |= {
             WORKER_PORT_VARIABLE: str(WORKER_PORT),
-            # Before the kubelet gives up, which would not say why.
+            # The runtime times out before the kubelet does, since only it can say why.
             "WAKEFUL_HANDLER_START_SECONDS": f"{max(0.95 * runtime.startup_timeout, 1):g}",
             "NVIDIA_VISIBLE_DEVICES": "void",
         }
         ours = [each for each in spec.env if each.name.upper().startswith("WAKEFUL_")]
-        return merged(values, sources, [*runtime.env, *ours])
+        return merge_variables(values, sources, [*runtime.env, *ours])
 
     if spec.has_own_image:
         values[scoring.FOLDER_VARIABLE] = SCORING_DIR
     if spec.has_server:
         values[WORKER_PORT_VARIABLE] = str(WORKER_PORT)
-        # The adapter chooses the server's threads, and cannot see that container's quota.
+        # The runtime chooses the server's threads, and cannot see that container's CPU limit.
         if cpus := spec.resources.limits.get("cpu"):
             values["WAKEFUL_THREADS"] = str(max(1, int(parse_quantity(cpus))))
     if spec.loads_files:
@@ -85,18 +88,18 @@ def build_environment(endpoint: InferenceEndpoint, installation: Installation) -
     values["NVIDIA_VISIBLE_DEVICES"] = "" if spec.gpus and not spec.has_companion else "void"
     sources |= {
         "WAKEFUL_PINS": {"configMapKeyRef": {"name": config_map_name(endpoint), "key": PINS_KEY}},
-        "WAKEFUL_CPU_REQUEST": _resource("requests.cpu", spec),
-        "WAKEFUL_MEMORY_REQUEST": _resource("requests.memory", spec),
+        "WAKEFUL_CPU_REQUEST": _resource_field("requests.cpu", spec),
+        "WAKEFUL_MEMORY_REQUEST": _resource_field("requests.memory", spec),
     }
     if spec.token_secret_ref:
         sources["HF_TOKEN"] = {"secretKeyRef": spec.token_secret_ref.to_manifest()}
     if spec.external and (key := spec.external.api_key_secret_ref):
         sources[EXTERNAL_KEY_VARIABLE] = {"secretKeyRef": key.to_manifest()}
-    return merged(values, sources, [*runtime.env, *spec.env])
+    return merge_variables(values, sources, [*runtime.env, *spec.env])
 
 
 def build_environment_sources(spec: EndpointSpec, installation: Installation) -> list[Manifest]:
-    """The namespace's credentials for the registry and for S3 come first, so the user's win."""
+    """The namespace's MLflow and S3 credentials come first, so that the user's override them."""
     secrets = [
         _loads_from(spec, REGISTRY_SCHEME) and installation.mlflow.secret_name,
         _loads_from(spec, REGISTRY_SCHEME, S3_SCHEME) and installation.s3.secret_name,
@@ -117,15 +120,15 @@ def hub_variables(hub: Hub) -> dict[str, str]:
     }
 
 
-def merged(
-    values: Mapping[str, str], sources: Mapping[str, Manifest], theirs: list[EnvVar]
+def merge_variables(
+    values: Mapping[str, str], sources: Mapping[str, Manifest], user_env: list[EnvVar]
 ) -> list[Manifest]:
     variables: list[Manifest] = [
         *({"name": name, "value": value} for name, value in values.items() if value),
         *({"name": name, "valueFrom": source} for name, source in sources.items()),
-        *(variable.to_manifest() for variable in theirs),
+        *(variable.to_manifest() for variable in user_env),
     ]
-    # Server-side apply refuses a name that comes twice, so the user's takes the place of ours.
+    # Server-side apply refuses duplicate names, so the user's variable replaces the operator's.
     return list({variable["name"]: variable for variable in variables}.values())
 
 

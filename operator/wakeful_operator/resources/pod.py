@@ -10,7 +10,7 @@ from wakeful_api.resource.spec import EndpointSpec
 from wakeful_operator.resources.companion import HANDLER_CONTAINER, build_companion
 from wakeful_operator.resources.engine import with_engine
 from wakeful_operator.resources.environment import (
-    ADAPTER_PORT,
+    SHARED_POD_PORT,
     build_environment,
     build_environment_sources,
 )
@@ -24,36 +24,42 @@ _PORT = 8000
 _USER_ID = 65532
 _EXIT_MARGIN_S = 15
 _STARTUP_PERIOD_S = 2
-_SHOWN_FIRST = {"kubectl.kubernetes.io/default-container": HANDLER_CONTAINER}
+_DEFAULT_CONTAINER = {"kubectl.kubernetes.io/default-container": HANDLER_CONTAINER}
 _NON_ROOT = {"runAsNonRoot": True, "runAsUser": _USER_ID, "runAsGroup": _USER_ID}
-# For an adapter that has to be process 1: by then it has its handler for SIGTERM.
-_TIME_TO_LISTEN = {"preStop": {"exec": {"command": ["sleep", "2"]}}}
-_ADAPTER_REQUESTS = {"cpu": "50m", "memory": "128Mi"}
+# A runtime that is PID 1 would ignore a SIGTERM until it has installed its signal handler.
+_DELAY_SIGTERM = {"preStop": {"exec": {"command": ["sleep", "2"]}}}
+# The resources of a runtime that only passes requests on, to a companion or an outside API.
+_PROXY_REQUESTS = {"cpu": "50m", "memory": "128Mi"}
 _TOKENIZING_REQUESTS = {"cpu": "100m", "memory": "256Mi"}
 _SERVER_TMP = Mount("server-tmp", {"emptyDir": {}}, {"mountPath": "/tmp"})
-_ADAPTER_LIMITS = {"cpu": "1", "memory": "1Gi"}
+_PROXY_LIMITS = {"cpu": "1", "memory": "1Gi"}
 
 
 def build_pod_template(endpoint: InferenceEndpoint, installation: Installation) -> Manifest:
     endpoint = with_engine(endpoint, installation)
     spec, options, gpu = endpoint.spec, endpoint.spec.pod, installation.gpu
     mounts = build_mounts(endpoint, installation)
-    # /tmp is the adapter's home, from which Python would load what was left there.
-    theirs = [mount for mount in mounts if mount.name != "tmp"] + [_SERVER_TMP] * spec.has_server
-    volumes = {mount.name: {"name": mount.name, **mount.source} for mount in [*mounts, *theirs]}
+    # The companion gets no share in /tmp: that is the runtime's home, from which Python loads code.
+    companion_mounts = [mount for mount in mounts if mount.name != "tmp"] + [
+        _SERVER_TMP
+    ] * spec.has_server
+    volumes = {
+        mount.name: {"name": mount.name, **mount.source} for mount in [*mounts, *companion_mounts]
+    }
     tolerations = [*(gpu.tolerations if spec.gpus else []), *options.tolerations]
     pull_secrets = {
         s.name for s in [*installation.images.pull_secrets, *options.image_pull_secrets]
     }
-    containers = [_build_container(endpoint, installation)]
+    containers = [_build_runtime(endpoint, installation)]
     if not spec.is_handler:
         containers[0]["volumeMounts"] = [mount.in_container() for mount in mounts]
     if spec.has_companion:
-        containers.append(_build_companion(endpoint, installation, theirs))
+        containers.append(_build_second_container(endpoint, installation, companion_mounts))
     pod_spec = {
         "containers": containers,
-        # Process 1 misses a SIGTERM that comes before it has a handler, and leaves its zombies.
-        "shareProcessNamespace": None if _keeps_apart(spec, installation) else True,
+        # Sharing keeps our processes from being PID 1, which misses an early SIGTERM and inherits
+        # zombies.
+        "shareProcessNamespace": None if _isolates_processes(spec, installation) else True,
         "volumes": list(volumes.values()),
         "terminationGracePeriodSeconds": (
             math.ceil(installation.runtime.drain_timeout) + _EXIT_MARGIN_S
@@ -80,29 +86,29 @@ def build_pod_template(endpoint: InferenceEndpoint, installation: Installation) 
     }
     metadata = {
         "labels": {**options.labels, **child_labels(endpoint)},
-        "annotations": {**(_SHOWN_FIRST if spec.is_handler else {}), **options.annotations},
+        "annotations": {**(_DEFAULT_CONTAINER if spec.is_handler else {}), **options.annotations},
     }
     return {"metadata": without_empty(metadata), "spec": without_empty(pod_spec)}
 
 
-def _keeps_apart(spec: EndpointSpec, installation: Installation) -> bool:
-    """Code that could act as the adapter's user must not reach its credentials through /proc."""
+def _isolates_processes(spec: EndpointSpec, installation: Installation) -> bool:
+    """Code that could run as the runtime's user must not reach its credentials through /proc."""
     if spec.has_server:
         return not is_restricted(spec, installation) or spec.pod.run_as_user == _USER_ID
     return spec.has_own_image
 
 
-def _build_container(endpoint: InferenceEndpoint, installation: Installation) -> Manifest:
+def _build_runtime(endpoint: InferenceEndpoint, installation: Installation) -> Manifest:
     spec, images = endpoint.spec, installation.images
-    port = ADAPTER_PORT if spec.has_companion else _PORT
+    port = SHARED_POD_PORT if spec.has_companion else _PORT
     resources = _build_resources(spec, installation)
     if spec.has_companion:
-        # A quota that makes the user set a limit wants one of every container.
-        limits = {k: v for k, v in _ADAPTER_LIMITS.items() if k in spec.resources.limits}
-        requests = _TOKENIZING_REQUESTS if spec.has_server else _ADAPTER_REQUESTS
+        # A ResourceQuota on limits demands them of every container, so mirror the user's.
+        limits = {k: v for k, v in _PROXY_LIMITS.items() if k in spec.resources.limits}
+        requests = _TOKENIZING_REQUESTS if spec.has_server else _PROXY_REQUESTS
         resources = without_empty({"requests": requests, "limits": limits})
-    # The operator learns from the kubelet that a handler is spent, so that must be quick.
-    readiness = (1, 1) if spec.is_handler else (5, 3)
+    # The kubelet's probe is how the operator learns that a handler must be replaced.
+    period_s, failures = (1, 1) if spec.is_handler else (5, 3)
     return without_empty(
         {
             "name": RUNTIME_CONTAINER,
@@ -114,9 +120,9 @@ def _build_container(endpoint: InferenceEndpoint, installation: Installation) ->
             "ports": [{"name": PORT_NAME, "containerPort": port, "protocol": "TCP"}],
             "resources": resources,
             "startupProbe": _startup_probe(installation),
-            "readinessProbe": _probe("/readyz", *readiness),
+            "readinessProbe": _probe("/readyz", period_s, failures),
             "livenessProbe": _probe("/healthz", period_s=10, failures=6),
-            "lifecycle": _TIME_TO_LISTEN if _keeps_apart(spec, installation) else None,
+            "lifecycle": _DELAY_SIGTERM if _isolates_processes(spec, installation) else None,
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "securityContext": {
                 **(_NON_ROOT if spec.has_companion else {}),
@@ -129,27 +135,27 @@ def _build_container(endpoint: InferenceEndpoint, installation: Installation) ->
 
 
 def _runtime_image(spec: EndpointSpec, images: Images) -> str:
-    if spec.has_server:  # its adapter downloads, renders and tokenizes, but needs no GPU
+    if spec.has_server:  # The runtime downloads and tokenizes for it, and needs no GPU.
         return images.runtime
     if spec.has_companion or spec.engine is Engine.EXTERNAL:
         return images.control
     return images.runtime_cuda if spec.gpus else images.runtime
 
 
-def _build_companion(
+def _build_second_container(
     endpoint: InferenceEndpoint, installation: Installation, mounts: list[Mount]
 ) -> Manifest:
-    """It counts as started once the adapter has heard from it."""
+    """Builds the companion, which counts as started once the runtime has heard from it."""
     probe = _startup_probe(installation)
     probe["terminationGracePeriodSeconds"] = 1
-    probe["httpGet"]["port"] = ADAPTER_PORT  # a port's name holds only in its own container
+    probe["httpGet"]["port"] = SHARED_POD_PORT  # A named port resolves only in its own container.
     build = build_server if endpoint.spec.has_server else build_companion
     return without_empty(
         {
             **build(endpoint, installation),
             "resources": _build_resources(endpoint.spec, installation),
             "startupProbe": probe,
-            "volumeMounts": [mount.in_container(is_the_users=True) for mount in mounts],
+            "volumeMounts": [mount.in_container(is_companion=True) for mount in mounts],
         }
     )
 
@@ -158,10 +164,10 @@ def _build_resources(spec: EndpointSpec, installation: Installation) -> Manifest
     limits = dict(spec.resources.limits)
     if spec.gpus:
         limits[installation.gpu.resource_name] = str(spec.gpus)
-    # Where there is a limit Kubernetes requests as much, and a default above it would be refused.
-    is_light = spec.engine is Engine.EXTERNAL
-    usual = _ADAPTER_REQUESTS if is_light else installation.runtime.default_requests
-    defaults = {name: amount for name, amount in usual.items() if name not in limits}
+    # A request defaults to its limit, and a default request above the limit would be refused.
+    is_proxy_only = spec.engine is Engine.EXTERNAL
+    base_requests = _PROXY_REQUESTS if is_proxy_only else installation.runtime.default_requests
+    defaults = {name: amount for name, amount in base_requests.items() if name not in limits}
     return without_empty({"requests": defaults | spec.resources.requests, "limits": limits})
 
 

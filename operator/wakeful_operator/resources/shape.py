@@ -1,7 +1,7 @@
-"""What a pod template asks for, in a form that shows whether a standby could take its place.
+"""A summary of a pod template, from which to tell whether a standby can serve as such a pod.
 
-It is taken from the template as built and kept in an annotation, since the API server and its
-webhooks add to what they store. So whatever the pod builder comes to add is compared too.
+It is computed from the template as built and stored in an annotation, since the API server and its
+webhooks add to what they store. Any field that the pod builder gains is compared too.
 """
 
 import math
@@ -16,17 +16,17 @@ from pydantic import ValidationError
 from wakeful_api.resource.base import KubeModel, Manifest, Quantity, parse_quantity
 from wakeful_api.resource.names import SHAPE
 from wakeful_api.resource.status import LoadedModel
-from wakeful_operator.digests import digest
 from wakeful_operator.resources.environment import SETTINGS_VARIABLE
+from wakeful_operator.resources.metadata import digest
 from wakeful_operator.resources.volumes import CACHE_DIR, CONFIG_DIR
 
 ASSIGNED_VARIABLES = (SETTINGS_VARIABLE, "WAKEFUL_PINS")
-"""What a standby is told when it is claimed."""
+"""The variables whose values a standby is sent when it is claimed."""
 
 _SCHEDULING = ("affinity", "topologySpreadConstraints", "priorityClassName", "runtimeClassName")
-# These permit and do not demand, and a standby has been placed and started without them.
+# These only permit something, and a running standby has evidently not needed them.
 _PERMISSIONS = ("tolerations", "imagePullSecrets", "automountServiceAccountToken")
-_BESIDE_WEIGHTS_MIB = 512  # the interpreter, a step's activations and the least KV cache
+_OVERHEAD_MIB = 512  # For the interpreter, a step's activations and the smallest KV cache.
 
 
 class MismatchReason(StrEnum):
@@ -62,13 +62,13 @@ class PodShape(KubeModel):
     requests: dict[str, Quantity]
     limits: dict[str, Quantity]
     traits: dict[MismatchReason, dict[str, str]]
-    """For each reason, the things by their names in a message, and a digest of each."""
+    """For each reason, a hash of each setting that it covers, under the name that messages use."""
 
     @classmethod
     def of(cls, template: Manifest, gpu_resource: str) -> Self:
         resources = template["spec"]["containers"][0].get("resources", {})
         limits = dict(resources.get("limits", {}))
-        requests = limits | resources.get("requests", {})  # as Kubernetes fills them in
+        requests = limits | resources.get("requests", {})  # A request defaults to its limit.
         requests.pop(gpu_resource, None)
         gpus = round(parse_quantity(limits.pop(gpu_resource, 0)))
         traits: dict[MismatchReason, dict[str, str]] = {}
@@ -80,30 +80,34 @@ class PodShape(KubeModel):
         return {SHAPE: self.model_dump_json()}
 
     def mismatch(self, standby: Self, model: LoadedModel | None = None) -> Mismatch | None:
-        """Why a standby cannot be a replica of this shape. It may have more than is asked.
+        """Why a standby cannot be a replica of this shape. It may have more than the replica needs.
 
-        `model` is what such replicas have loaded, if any has.
+        `model` is what replicas of this shape have loaded, if any has.
         """
-        if self.gpus != standby.gpus:  # before the image, which follows from it
+        if self.gpus != standby.gpus:  # Checked first, since the image follows from it.
             message = f"It has gpus: {self.gpus}, and the pool has gpus: {standby.gpus}."
             return Mismatch(MismatchReason.GPUS, message)
         for reason in MismatchReason:
-            theirs = standby.traits.get(reason, {})
-            own = [n for n, value in self.traits.get(reason, {}).items() if theirs.get(n) != value]
-            if reason is MismatchReason.VOLUMES and CACHE_DIR in own:
+            standby_traits = standby.traits.get(reason, {})
+            differing = [
+                n
+                for n, value in self.traits.get(reason, {}).items()
+                if standby_traits.get(n) != value
+            ]
+            if reason is MismatchReason.VOLUMES and CACHE_DIR in differing:
                 return Mismatch(reason, _PRIVATE_CACHE)
-            if own:
-                return Mismatch(reason, _MESSAGES[reason].format(", ".join(own)))
-            if reason is MismatchReason.RESOURCES and (excess := self._excess(standby)):
+            if differing:
+                return Mismatch(reason, _MESSAGES[reason].format(", ".join(differing)))
+            if reason is MismatchReason.RESOURCES and (excess := self._check_resources(standby)):
                 return Mismatch(reason, f"{excess} Raise the pool's resources, or lower these.")
-        return self._outgrown(standby, model.weight_bytes) if model else None
+        return self._check_memory_limit(standby, model.weight_bytes) if model else None
 
-    def _outgrown(self, standby: Self, weight_bytes: int) -> Mismatch | None:
-        """A revision that proved itself with no limit would fail at each wake under the pool's."""
+    def _check_memory_limit(self, standby: Self, weight_bytes: int) -> Mismatch | None:
+        """A model that loaded with no memory limit could fail at each wake under the pool's."""
         limit = standby.limits.get("memory")
         if self.gpus or "memory" in self.limits or limit is None:
             return None
-        needed_mib = math.ceil(weight_bytes / 2**20) + _BESIDE_WEIGHTS_MIB
+        needed_mib = math.ceil(weight_bytes / 2**20) + _OVERHEAD_MIB
         if needed_mib * 2**20 <= parse_quantity(limit):
             return None
         return Mismatch(
@@ -112,7 +116,7 @@ class PodShape(KubeModel):
             " Raise the pool's limit.",
         )
 
-    def _excess(self, standby: Self) -> str | None:
+    def _check_resources(self, standby: Self) -> str | None:
         for name, amount in self.requests.items():
             if parse_quantity(amount) > parse_quantity(has := standby.requests.get(name, "0")):
                 return f"A replica requests {amount} of {name}, and a standby {has}."
@@ -123,7 +127,7 @@ class PodShape(KubeModel):
 
 
 def shape_of(manifest: Manifest) -> PodShape | None:
-    """Of a standby, or of the pods of a Deployment whose endpoint names a pool."""
+    """Reads the annotation of a standby, or of a workload whose endpoint names a pool."""
     return _read(manifest["metadata"].get("annotations", {}).get(SHAPE, ""))
 
 
@@ -144,7 +148,7 @@ def _list_traits(pod_spec: Manifest) -> Iterator[tuple[MismatchReason, str, obje
     volumes = {volume["name"]: volume for volume in rest.pop("volumes", ())}
     for mount in runtime.pop("volumeMounts", ()):
         path, source = mount["mountPath"], {**mount, **volumes[mount["name"]], "name": None}
-        # The chart's certificates are in a ConfigMap of the endpoint's, or of the pool's.
+        # The CA bundle is the same whether it is in the endpoint's ConfigMap or the pool's.
         yield MismatchReason.VOLUMES, path, None if path == CONFIG_DIR else source
 
     for variable in runtime.pop("env", ()):

@@ -1,6 +1,6 @@
-"""A standby's pod: that of a replica of the built-in engine, less what names a model.
+"""Builds a standby's pod: that of a replica of the built-in engine, without the model's settings.
 
-It has no Deployment. A ReplicaSet would replace a claimed pod at once, and so slow the wake.
+Standbys are bare pods. A ReplicaSet would replace a claimed one at once, and so slow the wake.
 """
 
 import copy
@@ -23,7 +23,7 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 
 def placeholder_endpoint(pool: StandbyPool) -> InferenceEndpoint:
-    """An endpoint that asks for just what the pool's standbys have."""
+    """An endpoint whose pods have exactly the resources and settings of the pool's standbys."""
     spec = EndpointSpec(
         model="any/model",
         engine=Engine.BUILTIN,
@@ -39,7 +39,7 @@ def build_standby(
 ) -> Manifest:
     """`replica` is the pod template of the pool's `placeholder_endpoint`."""
     template = copy.deepcopy(replica)
-    pod_spec, ours = template["spec"], _metadata(pool)
+    pod_spec, pool_metadata = template["spec"], _metadata(pool)
     container = pod_spec["containers"][0]
     startup_s = installation.runtime.startup_timeout
     variables = {
@@ -53,14 +53,14 @@ def build_standby(
         *(v for v in container["env"] if v["name"] not in (*ASSIGNED_VARIABLES, *variables)),
         *({"name": name, "value": value} for name, value in variables.items()),
     ]
-    # So `started` says that it is warm, and Ready, as for any replica, that it has its model.
+    # With this probe `started` means that it is warm, and Ready still means that it has a model.
     probe = container["startupProbe"]
     probe["httpGet"]["path"] = WARM_PATH
     probe |= {"periodSeconds": 1, "failureThreshold": max(math.ceil(startup_s), 1)}
     for volume in pod_spec["volumes"]:
         if volume.get("configMap") == {"name": config_map_name(placeholder_endpoint(pool))}:
             volume["configMap"] = {"name": _config_map_name(pool)}
-    # A claim prefers a node that has the weights, which takes standbys on several.
+    # A claim prefers a node that has the weights, so standbys should be on several nodes.
     spread = {
         "maxSkew": 1,
         "topologyKey": "kubernetes.io/hostname",
@@ -69,10 +69,10 @@ def build_standby(
     }
     pod_spec.setdefault("topologySpreadConstraints", [spread])
 
-    labels = template["metadata"]["labels"] | ours["labels"] | {COMPONENT_LABEL: "standby"}
+    labels = template["metadata"]["labels"] | pool_metadata["labels"] | {COMPONENT_LABEL: "standby"}
     del labels[ENDPOINT_LABEL]
     metadata = {
-        **ours,
+        **pool_metadata,
         "generateName": f"{pool.metadata.name[:48].rstrip('-')}-standby-",
         "labels": labels,
         "annotations": {SAFE_TO_EVICT: "true", **template["metadata"].get("annotations", {})},

@@ -1,9 +1,12 @@
-"""Faults of a spec that the CRD cannot catch, since they depend on the pod that it becomes."""
+"""Checks that the CRD cannot make, since they depend on the chart or on the pod that is built."""
+
+from pydantic import ValidationError
 
 from wakeful_api.contract.errors import Failure
 from wakeful_api.resource.base import Manifest, parse_quantity
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.engines import Engine, check_engine
+from wakeful_api.resource.mistakes import describe_mistakes
 from wakeful_api.resource.spec import EndpointSpec
 from wakeful_api.resource.status import FailureReason
 from wakeful_operator.resources.engine import engine_of, with_engine
@@ -11,36 +14,34 @@ from wakeful_operator.resources.environment import SETTINGS_VARIABLE
 from wakeful_operator.settings import Installation
 
 # Linux starts no program with a longer NAME=value, and says only "argument list too long".
-_LONGEST_VARIABLE_BYTES = 128 * 1024 - 1
+_MAX_VARIABLE_BYTES = 128 * 1024 - 1
 
 
-def find_misfit(spec: EndpointSpec, template: Manifest, gpu_resource: str) -> Failure | None:
-    message = _gpu_conflict(spec, gpu_resource) or _oversized_variable(template)
+def invalid_spec(error: ValidationError) -> Failure:
+    message = "; ".join(map(str, describe_mistakes(error))) + "."
+    return Failure(reason=FailureReason.INVALID_SPEC, message=message)
+
+
+def validate_template(
+    template: Manifest, endpoint: InferenceEndpoint, installation: Installation
+) -> Failure | None:
+    """Returns why the pod template that was built for `endpoint` cannot run, if it cannot."""
+    message = (
+        _check_image(endpoint.spec)
+        or _check_gpu_count(endpoint.spec, installation.gpu.resource_name)
+        or _check_variable_sizes(template)
+        or _check_chosen_engine(endpoint, installation)
+    )
+    return Failure(reason=FailureReason.INVALID_SPEC, message=message) if message else None
+
+
+def _check_image(spec: EndpointSpec) -> str | None:
     if spec.is_handler and not spec.image:
-        message = "On a cluster a handler needs spec.image. A command alone is for `wakeful up`."
-    return Failure(reason=FailureReason.INVALID_SPEC, message=message) if message else None
+        return "On a cluster a handler needs spec.image. A command alone is for `wakeful up`."
+    return None
 
 
-def find_engine_misfit(endpoint: InferenceEndpoint, installation: Installation) -> Failure | None:
-    """The engine that the installation makes of the spec may lack what the spec asks for."""
-    spec, gpu = endpoint.spec, installation.gpu
-    engine, reason = engine_of(endpoint, installation)
-    needs_torch = engine in (Engine.AUTO, Engine.BUILTIN) and not spec.image
-    message = None
-    if needs_torch and spec.gpus and not gpu.has_cuda:
-        message = (
-            f"The built-in engine needs CUDA, which {gpu.resource_name} does not offer. Set"
-            " engine: vllm with the model's own files, or the chart's gpu.platform to cuda if"
-            " images.runtimeCuda was built for this accelerator."
-        )
-    try:
-        check_engine(with_engine(endpoint, installation).spec)
-    except ValueError as error:
-        message = f"{reason} But {error}."
-    return Failure(reason=FailureReason.INVALID_SPEC, message=message) if message else None
-
-
-def _gpu_conflict(spec: EndpointSpec, gpu_resource: str) -> str | None:
+def _check_gpu_count(spec: EndpointSpec, gpu_resource: str) -> str | None:
     for name, amounts in ("requests", spec.resources.requests), ("limits", spec.resources.limits):
         if parse_quantity(amounts.get(gpu_resource, spec.gpus)) != spec.gpus:
             return (
@@ -50,15 +51,33 @@ def _gpu_conflict(spec: EndpointSpec, gpu_resource: str) -> str | None:
     return None
 
 
-def _oversized_variable(template: Manifest) -> str | None:
+def _check_variable_sizes(template: Manifest) -> str | None:
     for variable in (each for c in template["spec"]["containers"] for each in c["env"]):
         size = len(f"{variable['name']}={variable.get('value', '')}".encode())
-        if size > _LONGEST_VARIABLE_BYTES:
+        if size > _MAX_VARIABLE_BYTES:
             subject = f"The variable {variable['name']} takes"
             if variable["name"] == SETTINGS_VARIABLE:
                 subject = "spec.prompt, chatTemplate, adapters and defaults together take"
             return (
                 f"{subject} {size:,} bytes, and a process can be given"
-                f" {_LONGEST_VARIABLE_BYTES:,} in one variable. Shorten the text."
+                f" {_MAX_VARIABLE_BYTES:,} in one variable. Shorten the text."
             )
+    return None
+
+
+def _check_chosen_engine(endpoint: InferenceEndpoint, installation: Installation) -> str | None:
+    """The engine that `auto` stands for in this installation may not support the whole spec."""
+    spec, gpu = endpoint.spec, installation.gpu
+    engine, reason = engine_of(endpoint, installation)
+    try:
+        check_engine(with_engine(endpoint, installation).spec)
+    except ValueError as error:
+        return f"{reason} But {error}."
+    needs_torch = engine in (Engine.AUTO, Engine.BUILTIN) and not spec.image
+    if needs_torch and spec.gpus and not gpu.has_cuda:
+        return (
+            f"The built-in engine needs CUDA, which {gpu.resource_name} does not offer. Set"
+            " engine: vllm with the model's own files, or the chart's gpu.platform to cuda if"
+            " images.runtimeCuda was built for this accelerator."
+        )
     return None

@@ -21,22 +21,22 @@ _SHARED_MIB_PER_GPU = 256
 class Mount(NamedTuple):
     name: str
     source: Manifest
-    placement: Manifest
+    options: Manifest
 
-    def in_container(self, *, is_the_users: bool = False) -> Manifest:
-        access = {"readOnly": True} if is_the_users and self.name == "cache" else {}
-        return {"name": self.name, **self.placement, **access}
+    def in_container(self, *, is_companion: bool = False) -> Manifest:
+        access = {"readOnly": True} if is_companion and self.name == "cache" else {}
+        return {"name": self.name, **self.options, **access}
 
 
 def model_location(model: str) -> str:
-    """The model as the runtime sees it: a claim becomes a folder."""
+    """The model as the runtime sees it: a pvc:// address becomes the path of its mount."""
     claim = claim_and_path(model)
     return "/".join(filter(None, [_CLAIMS_DIR, *claim])) if claim else model
 
 
 def build_mounts(endpoint: InferenceEndpoint, installation: Installation) -> list[Mount]:
     spec = endpoint.spec
-    # A handler's adapter writes nothing.
+    # The runtime of a handler writes no files.
     mounts = [] if spec.is_handler else [Mount("tmp", {"emptyDir": {}}, {"mountPath": "/tmp"})]
     if spec.loads_files:
         mounts.append(_cache_mount(endpoint, installation))
@@ -65,24 +65,24 @@ def cache_type(spec: EndpointSpec, installation: Installation) -> CacheType:
 
 
 def _shared_memory(gpus: int, size: str) -> Mount:
-    least = f"{gpus * _SHARED_MIB_PER_GPU}Mi"
-    source = {"medium": "Memory", "sizeLimit": max(size, least, key=parse_quantity)}
+    minimum = f"{gpus * _SHARED_MIB_PER_GPU}Mi"
+    source = {"medium": "Memory", "sizeLimit": max(size, minimum, key=parse_quantity)}
     return Mount("shm", {"emptyDir": source}, {"mountPath": "/dev/shm"})
 
 
 def _cache_mount(endpoint: InferenceEndpoint, installation: Installation) -> Mount:
     cache, namespace = installation.model_cache, endpoint.metadata.namespace
-    placement = {"mountPath": CACHE_DIR}
+    options = {"mountPath": CACHE_DIR}
     match cache_type(endpoint.spec, installation):
         case "node":
-            # The chart's DaemonSet makes this folder. The kubelet gives each namespace's folder
-            # below it the same mode, which lets a non-root pod write there.
+            # The chart's DaemonSet creates this folder. The kubelet gives each namespace's subPath
+            # the same mode, which lets a non-root pod write there.
             source = {"hostPath": {"path": f"{cache.host_path}/models", "type": "Directory"}}
-            return Mount("cache", source, {**placement, "subPath": namespace})
+            return Mount("cache", source, {**options, "subPath": namespace})
         case "claim":
-            return Mount("cache", _claim(cache.claim_name), {**placement, "subPath": "wakeful"})
+            return Mount("cache", _claim(cache.claim_name), {**options, "subPath": "wakeful"})
         case "none":
-            return Mount("cache", {"emptyDir": {}}, placement)
+            return Mount("cache", {"emptyDir": {}}, options)
 
 
 def _source_of(volume: Volume) -> Manifest:

@@ -1,0 +1,1 @@
+"""How an endpoint moves from one revision to the next: candidates, retries and chart upgrades."""

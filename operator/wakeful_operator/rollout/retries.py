@@ -1,49 +1,70 @@
-"""A revision that cannot start gives its pods up, and is tried again ever more rarely.
+"""Scales a revision that cannot start to zero, and retries it with exponential back-off.
 
-A pod that keeps crashing keeps its GPUs. The record is in status, so a restart of the operator
-neither hides a failure nor retries them all at once.
+Left to the kubelet, a pod that keeps crashing would keep its GPUs. The retries are recorded in the
+status, so a restart of the operator neither hides a failure nor retries all of them at once.
 """
 
 from dataclasses import replace
 
 from wakeful_api.contract.errors import Failure
-from wakeful_api.resource.spec import EndpointSpec
+from wakeful_api.http.backoff import backoff_delay
+from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.status import Retry
 from wakeful_operator.autoscaling.autoscaler import Demand
 from wakeful_operator.kube.fields import format_timestamp, parse_timestamp
+from wakeful_operator.rollout.revisions import Revisions
+from wakeful_operator.workload.failures import has_recovered
 from wakeful_operator.workload.health import Health
 
-_FIRST_RETRY_S = 60
-_LAST_RETRY_S = 1800
-_SHORTEST_GRACE_S = 5
-_LONGEST_GRACE_S = 60
+_INITIAL_BACKOFF_S = 60
+_MAX_BACKOFF_S = 1800
+_MIN_GRACE_S = 5
+_MAX_GRACE_S = 60
+
+Retries = dict[str | None, Retry]
+"""By revision."""
 
 
-def grace_s(spec: EndpointSpec) -> float:
-    """How long a failing pod is left to the kubelet's own retries, and its log to be read."""
-    return min(max(spec.autoscaling.idle_timeout, _SHORTEST_GRACE_S), _LONGEST_GRACE_S)
+def update_retries(
+    endpoint: InferenceEndpoint, revisions: Revisions, demand: Demand, now: float
+) -> Retries:
+    if endpoint.spec.is_paused:
+        return {}
+    before = {retry.revision: retry for retry in endpoint.status.retries or ()}
+    # For this long a failing pod is left to the kubelet's own retries, and its log can be read.
+    grace_s = min(max(endpoint.spec.autoscaling.idle_timeout, _MIN_GRACE_S), _MAX_GRACE_S)
+    has_requests = demand.load > 0 or (demand.has_had_requests and demand.idle_s < grace_s)
+    retries: Retries = {}
+    for revision, health in revisions.current.items():
+        timeout_s = None if has_requests else grace_s
+        if (
+            health is revisions.candidate
+            and revisions.serving
+            and revisions.serving_id not in before
+        ):
+            # Requests go to the healthy serving revision, which may need these very GPUs to wake.
+            timeout_s = 0 if revisions.competes_for_gpus else grace_s
+        if retry := _update_retry(revision, before.get(revision), health, timeout_s, now):
+            retries[revision] = retry
+    return retries
 
 
-def is_called(spec: EndpointSpec, demand: Demand) -> bool:
-    return demand.load > 0 or (demand.was_called and demand.idle_s < grace_s(spec))
-
-
-def advance_retry(
-    revision: str, retry: Retry | None, health: Health, patience_s: float | None, now: float
+def _update_retry(
+    revision: str, retry: Retry | None, health: Health, timeout_s: float | None, now: float
 ) -> Retry | None:
-    """`patience_s` is how long it may go on failing. None, while it is called, is for ever."""
+    """`timeout_s` is how long its pods may go on failing. It is None while requests want them."""
     if health.ready:
         return None
     if retry and retry.next_at:
-        is_due = patience_s is None or now >= parse_timestamp(retry.next_at)
+        is_due = timeout_s is None or now >= parse_timestamp(retry.next_at)
         return retry.model_copy(update={"next_at": None, "failed_at": None}) if is_due else retry
     if health.failure is None:
         return retry
     failed_at = (retry and retry.failed_at) or format_timestamp(now)
     attempts, next_at = retry.attempts if retry else 0, None
-    if patience_s is not None and now - parse_timestamp(failed_at) >= patience_s:
-        next_at = format_timestamp(now + min(_FIRST_RETRY_S * 2**attempts, _LAST_RETRY_S))
-        attempts += 1
+    if timeout_s is not None and now - parse_timestamp(failed_at) >= timeout_s:
+        delay_s = backoff_delay(attempts, initial_s=_INITIAL_BACKOFF_S, max_s=_MAX_BACKOFF_S)
+        attempts, next_at = attempts + 1, format_timestamp(now + delay_s)
     return Retry(
         revision=revision,
         reason=health.failure.reason,
@@ -54,8 +75,15 @@ def advance_retry(
     )
 
 
-def remembering(health: Health, retry: Retry | None) -> Health:
-    """The failure stands while there is no pod to show it, and until a new one gets past it."""
-    if retry is None or (not retry.next_at and (health.failure or health.is_past(retry.reason))):
-        return health
-    return replace(health, failure=Failure(reason=retry.reason, message=retry.message))
+def with_recorded_failures(revisions: Revisions, retries: Retries) -> Revisions:
+    """A failure stands while there is no pod to show it, and until a new pod gets past it."""
+
+    def restore(revision: str, health: Health) -> Health:
+        if not (retry := retries.get(revision)):
+            return health
+        has_news = health.failure or any(has_recovered(each, retry.reason) for each in health.live)
+        if has_news and not retry.next_at:
+            return health
+        return replace(health, failure=Failure(reason=retry.reason, message=retry.message))
+
+    return revisions.map_health(restore)

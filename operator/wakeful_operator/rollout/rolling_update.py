@@ -1,58 +1,46 @@
-"""After a promotion, the old replicas answer until new ones are ready to take their places.
+"""Divides an endpoint's replicas among its revisions, so that a rollout costs it no capacity."""
 
-Where the new pods lack the room that the old ones hold, one old replica at a time goes first.
-"""
+from collections.abc import Container, Mapping
 
-from dataclasses import dataclass
-
-from wakeful_operator.controller.observed import Observed
-from wakeful_operator.handover import SCHEDULER_PATIENCE_S
 from wakeful_operator.rollout.revisions import Revisions
-from wakeful_operator.standby.claims import claimed_in
-from wakeful_operator.workload.health import WaitReason
 
 
-@dataclass(frozen=True)
-class Vacancy:
-    """The room that an old replica was last made to leave."""
+def replica_counts(
+    revisions: Revisions,
+    desired: int,
+    *,
+    stopped: Container[str | None],
+    max_old_replicas: Mapping[str, int],
+) -> dict[str, int]:
+    """Returns the count of each revision that is still needed.
 
-    placed: int
-    """New pods that had a node then. One more, and the room has been taken."""
-    since: float
+    The serving revision and the candidate get no replicas if they are in `stopped`.
+    `max_old_replicas` has the limits by which preemption makes room for a newer revision.
+    """
+    counts = _retiring_counts(revisions, desired, max_old_replicas)
+    candidate, is_starting = revisions.candidate, False
+    if revisions.latest and candidate:
+        # A spec that is changed back may name a retiring revision, which keeps what it has.
+        count = len(candidate.ready) if revisions.latest.id in counts else 1
+        counts[revisions.latest.id] = 0 if revisions.latest.id in stopped else count
+        is_starting = candidate.num_scheduled < counts[revisions.latest.id]
+    if serving_id := revisions.serving_id:
+        # Once the candidate has a node, the old revision may ask for its replicas again. They stay
+        # pending, and get the GPUs back if the candidate fails.
+        limit = max_old_replicas.get(serving_id, desired) if is_starting else desired
+        counts[serving_id] = 0 if serving_id in stopped else min(desired, limit)
+    return counts
 
 
-def retire(
-    revisions: Revisions, wanted: int, vacancy: Vacancy | None, observed: Observed
-) -> tuple[dict[str, int], Vacancy | None]:
-    """The replicas that each retiring revision keeps. One that keeps none is left out."""
-    new, retiring, now = revisions.serving, revisions.retiring, observed.now
-    if new is None or not retiring:
-        return {}, None
-    # The Deployment's count has fallen already when its pods have yet to show it.
-    held = {
-        revision: min(
-            len(old.ready),
-            revisions.deployments[revision]["spec"]["replicas"] + len(claimed_in(old)),
-        )
-        for revision, old in retiring.items()
-    }
-    allowance = min(wanted - len(new.ready), sum(held.values()))
-
-    is_cramped = (new.wait.is_blocked or new.is_over_quota) and new.placed == len(new.ready)
-    if new.wait.reason is WaitReason.WAITING_FOR_GPU and observed.standbys_may_yield:
-        is_cramped = False
-    if any(old.is_draining(now) for old in retiring.values()):
-        vacancy = Vacancy(new.placed, now)
-    elif is_cramped and (
-        vacancy is None
-        or new.placed > vacancy.placed
-        or now - vacancy.since >= SCHEDULER_PATIENCE_S
-    ):
-        allowance, vacancy = min(allowance, sum(held.values()) - 1), Vacancy(new.placed, now)
-
-    counts = {}
-    for revision, count in held.items():
-        if (kept := min(count, allowance)) > 0:
-            counts[revision] = kept
-            allowance -= kept
-    return counts, vacancy
+def _retiring_counts(
+    revisions: Revisions, desired: int, limits: Mapping[str, int]
+) -> dict[str, int]:
+    """Old replicas stay for as many as the serving revision is short of, the newest first."""
+    missing, counts = desired - len(revisions.serving.ready) if revisions.serving else 0, {}
+    for revision, health in revisions.retiring.items():
+        # The workload's size has already fallen when its pods have yet to show it.
+        size = revisions.workloads[revision].size + len(health.claimed)
+        if (count := min(len(health.ready), size, limits.get(revision, size), missing)) > 0:
+            counts[revision] = count
+            missing -= count
+    return counts

@@ -1,108 +1,87 @@
-"""From a replica count for each revision to the changes that bring an endpoint's children there."""
+"""Turns a replica count for each revision into changes to workloads and pods."""
 
-from wakeful_api.resource.base import Manifest
+from wakeful_api.contract.replica import Stage
 from wakeful_api.resource.endpoint import InferenceEndpoint
-from wakeful_api.resource.names import GROUP
-from wakeful_operator.controller.observed import Observed, Replica
-from wakeful_operator.kube.changes import Change, Delete, Patch, converge, scale, spare_the_busy
-from wakeful_operator.kube.fields import format_timestamp
-from wakeful_operator.resources.config_map import build_config_map
-from wakeful_operator.resources.revision import build_deployment, preferred_nodes
+from wakeful_operator.kube.changes import Change, Delete, converge
 from wakeful_operator.rollout.revisions import Revisions
-from wakeful_operator.settings import Installation
-from wakeful_operator.standby.claims import claimed_in
 from wakeful_operator.workload.health import Health
+from wakeful_operator.workload.registry import build_workload
+from wakeful_operator.workload.replica import Replica
 
-NUDGED_AT = f"{GROUP}/nudged-at"
-_NUDGE_INTERVAL_S = 5
 # A hung process ignores SIGTERM, and would hold its GPUs for the whole time allowed for draining.
-_LOST_POD_GRACE_S = 1
+_BROKEN_POD_GRACE_S = 1
 
 
-def list_changes(
+def scale_revisions(
     endpoint: InferenceEndpoint,
     revisions: Revisions,
     counts: dict[str, int],
-    claiming: int,
-    observed: Observed,
-    installation: Installation,
+    pods: list[Replica],
+    *,
+    num_claims: int,
+    now: float,
 ) -> list[Change]:
-    """A revision that `counts` leaves out is no longer needed.
+    """Deletes the revisions that are not in `counts`, and brings the others to their counts.
 
-    `claiming` standbys are about to become replicas of the serving revision.
+    `num_claims` standbys are about to become replicas of the serving revision.
     """
     changes: list[Change] = [
         Delete(each.manifest)
-        for each in observed.replicas
+        for each in pods
         if each.pod.is_claimed and each.pod.revision not in counts and not each.pod.is_terminating
     ]
-    deployed = {}
-    for revision_id, count in counts.items():
-        count -= claiming if revision_id == revisions.serving_id else 0
-        deployment, health = revisions.deployments.get(revision_id), revisions.healths[revision_id]
-        asked = deployment["spec"]["replicas"] if deployment else 0
-        deployed[revision_id], surplus = _apportion(count, asked, health)
+    healths, latest, sizes = revisions.healths, revisions.latest, {}
+    for revision, count in counts.items():
+        count -= num_claims if revision == revisions.serving_id else 0
+        workload = revisions.workloads.get(revision)
+        sizes[revision], surplus = _split_count(
+            count, workload.size if workload else 0, healths[revision]
+        )
         changes += [Delete(each.manifest) for each in surplus]
-    if endpoint.spec.has_replicas:
-        changes += converge(build_config_map(endpoint, installation), observed.config_maps)
-    latest = revisions.latest
-    for revision_id, deployment in revisions.deployments.items():
-        if revision_id not in counts:
-            changes.append(Delete(deployment))
+    for revision, workload in revisions.workloads.items():
+        if revision not in counts:
+            changes.append(Delete(workload.manifest))
             continue
-        count, health = deployed[revision_id], revisions.healths[revision_id]
-        own = [each for each in health.live if not each.pod.is_claimed]
-        changes += _clear_away(health, counts[revision_id]) + spare_the_busy(own, count)
-        if health.is_over_quota and len(own) < count:
-            changes += _nudge(deployment, observed.now)
-        if latest is None or revision_id != latest.id:
-            changes += scale(deployment, count)
-    if latest:  # last, so that if the API refuses it the rest has been done
-        nodes = preferred_nodes(endpoint, revisions.deployments.get(latest.id))
-        desired = build_deployment(endpoint, latest, deployed[latest.id], nodes)
-        changes += converge(desired, observed.deployments)
+        size, health = sizes[revision], healths[revision]
+        changes += delete_broken_pods(health, counts[revision])
+        changes += workload.prepare_scale_down(health.managed, size)
+        if health.is_over_quota and len(health.managed) < size:
+            changes += workload.retry_admission(now)
+        if latest is None or revision != latest.id:
+            changes += workload.scale(size)
+    if latest:  # This comes last, so that the rest is done even if the API server rejects it.
+        current = revisions.workloads.get(latest.id)
+        desired = build_workload(endpoint, latest, sizes[latest.id], current)
+        changes += converge(desired, [current.manifest] if current else [])
     return changes
 
 
-def _apportion(count: int, asked: int, health: Health) -> tuple[int, list[Replica]]:
-    """The Deployment's share of `count`, and the claimed standbys that are one too many.
+def _split_count(count: int, size: int, health: Health) -> tuple[int, list[Replica]]:
+    """Returns the workload's part of `count`, and the claimed standbys that are surplus.
 
-    `asked` is its share so far. Pods of both kinds go in the order that a ReplicaSet follows.
+    `size` is the workload's part so far. Replicas of both kinds go in a ReplicaSet's order.
     """
 
-    def worth(replica: Replica) -> tuple[bool, bool, int, bool]:
+    def value(replica: Replica) -> tuple[bool, bool, int, bool]:
         pod = replica.pod
-        return pod.node is not None, replica.is_ready, replica.removal_cost, not pod.is_claimed
+        return pod.node is not None, replica.is_ready, replica.deletion_cost, not pod.is_claimed
 
-    claimed = claimed_in(health)
-    own = sorted((each for each in health.live if not each.pod.is_claimed), key=worth, reverse=True)
-    ranked = sorted([*claimed, *own[:asked]], key=worth, reverse=True)
+    managed = sorted(health.managed, key=value, reverse=True)[:size]
+    ranked = sorted([*health.claimed, *managed], key=value, reverse=True)
     surplus = [each for each in ranked[count:] if each.pod.is_claimed]
-    return count - len(claimed) + len(surplus), surplus
+    return count - len(health.claimed) + len(surplus), surplus
 
 
-def _clear_away(health: Health, count: int) -> list[Change]:
-    """Hung or spent pods, and evicted ones that no longer say how the next will fare."""
-    return [
-        *(
-            Delete(each.manifest, _LOST_POD_GRACE_S)
-            for each in health.live
-            if each.is_lost or each.is_spent or each.is_unassignable
-        ),
-        *(
-            Delete(each.manifest)
-            for each in health.evicted
-            if count == 0 or (health.ready and not each.has_served)
-        ),
-    ]
+def delete_broken_pods(health: Health, count: int) -> list[Change]:
+    """Deletes pods that will never serve again, and evicted ones that no longer show a failure.
 
-
-def _nudge(deployment: Manifest, now: float) -> list[Change]:
-    """A ReplicaSet that a quota refused backs off for up to 17 minutes, unless it is changed.
-
-    It gets its Deployment's annotations, so this has it ask again.
+    A spent handler is among them, since only a new pod restarts it without the kubelet's back-off.
     """
-    stamp = format_timestamp(now - now % _NUDGE_INTERVAL_S)
-    if deployment["metadata"].get("annotations", {}).get(NUDGED_AT) == stamp:
-        return []
-    return [Patch(deployment, {"metadata": {"annotations": {NUDGED_AT: stamp}}})]
+    broken = [
+        r for r in health.live if r.is_lost or r.stage is Stage.SPENT or r.has_failed_assignment
+    ]
+    stale = [r for r in health.evicted if count == 0 or (health.ready and not r.has_served)]
+    return [
+        *(Delete(each.manifest, _BROKEN_POD_GRACE_S) for each in broken),
+        *(Delete(each.manifest) for each in stale),
+    ]

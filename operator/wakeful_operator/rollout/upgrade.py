@@ -1,7 +1,7 @@
-"""Pacing a change that came from the chart, which reaches every endpoint at once.
+"""Paces a chart upgrade, which gives every endpoint a new revision at once.
 
-A few endpoints at a time prove their new revision, and a failure halts the rest. Each endpoint's
-part is in its status, from which a restarted operator takes up where the last one was.
+Only a few endpoints at a time start theirs, and a failure halts the rest. Each endpoint's state is
+in its status, so a restarted operator continues where the last one stopped.
 """
 
 import itertools
@@ -10,94 +10,99 @@ from collections.abc import Callable, Iterable
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import EndpointKey
 from wakeful_api.resource.status import UpgradeState
-from wakeful_operator.controller.observed import Observed
-from wakeful_operator.resources.environment import public_key_of
-from wakeful_operator.resources.revision import is_built_from
+from wakeful_operator.autoscaling.autoscaler import Demand
+from wakeful_operator.resources.environment import PUBLIC_KEY_VARIABLE, variable_of
 from wakeful_operator.rollout.revisions import Revisions
 from wakeful_operator.settings import Installation, Upgrade
 
-WAITING = (UpgradeState.QUEUED, UpgradeState.HALTED)
-_BEGUN = (UpgradeState.PROVING, UpgradeState.FAILED)
-BLOCKED_TURN_S = 300
-"""How long a pod that finds no node keeps others waiting. It may never find one."""
+DEFERRED = (UpgradeState.QUEUED, UpgradeState.HALTED)
+_STARTED = (UpgradeState.PROVING, UpgradeState.FAILED)
+STALLED_AFTER_S = 300
+"""How long a pod that finds no node keeps other endpoints waiting. It may never find one."""
 
 
-def part_in_upgrade(
+def upgrade_state(
     endpoint: InferenceEndpoint,
     revisions: Revisions,
-    observed: Observed,
+    demand: Demand,
     installation: Installation,
+    offered: UpgradeState,
 ) -> UpgradeState | None:
-    """None if there is nothing to pace: the change is the user's own, or it cannot wait."""
-    status, serving = endpoint.status, revisions.serving
-    if not (revisions.latest and revisions.candidate and serving) or endpoint.spec.is_paused:
+    """Returns None if the candidate is not paced: it is the user's own change, or cannot wait.
+
+    `offered` is the limiter's state for an endpoint that has yet to start.
+    """
+    status, candidate, old = endpoint.status, revisions.candidate, revisions.serving_workload
+    if not (revisions.latest and candidate and old) or endpoint.spec.is_paused:
         return None
-    deployment = revisions.deployments[revisions.serving_id or ""]
-    if not is_built_from(deployment, endpoint.spec):
+    if not old.is_built_from(endpoint.spec):
         return None
-    # The change may be the mend. If it is not, that says nothing about the upgrade.
+    # The upgrade may mend a failing revision. If it does not, that says nothing against it.
     if any(retry.revision == revisions.serving_id for retry in status.retries or ()):
         return None
-    # After a change of the signing key the old replicas refuse the gateway.
-    is_wanted = status.desired_replicas or observed.demand.load
-    if is_wanted and public_key_of(deployment["spec"]["template"]) != installation.public_key:
+    # After a change of the signing key the old replicas refuse the gateway's requests.
+    is_in_use = status.desired_replicas or demand.load
+    if is_in_use and variable_of(old.template, PUBLIC_KEY_VARIABLE) != installation.public_key:
         return None
 
-    has_begun = status.upgrade in _BEGUN and status.latest_revision == revisions.latest_id
-    state = status.upgrade if has_begun else observed.state_for
-    has_failed = revisions.candidate.failure or observed.rejection
-    return UpgradeState.FAILED if state in _BEGUN and has_failed else state
+    has_started = status.upgrade in _STARTED and status.latest_revision == revisions.latest_id
+    state = status.upgrade if has_started else offered
+    return UpgradeState.FAILED if state in _STARTED and candidate.failure else state
 
 
 class UpgradeLimiter:
-    def __init__(self, settings: Upgrade, on_turn: Callable[[EndpointKey], None]) -> None:
+    def __init__(self, settings: Upgrade, on_change: Callable[[EndpointKey], None]) -> None:
         self._settings = settings
-        self._on_turn = on_turn
-        # Ordered sets: whoever has waited longest is called first.
-        self._members: dict[UpgradeState, dict[EndpointKey, None]] = {s: {} for s in UpgradeState}
+        self._on_change = on_change
+        # The dicts serve as ordered sets, so the endpoint that has waited longest starts first.
+        self._endpoints: dict[UpgradeState, dict[EndpointKey, None]] = {s: {} for s in UpgradeState}
         self._stalled: set[EndpointKey] = set()
 
     def state_for(self, key: EndpointKey) -> UpgradeState:
-        """What this endpoint would be told if it had a change to prove.
+        """The state that this endpoint gets if it has a new revision from the chart.
 
-        Nothing may be awaited between this and `note`, or two would take the one free place.
+        Nothing may be awaited between this and `update`, or two could take the one free slot.
         """
-        if self._count(UpgradeState.FAILED, but=key) > self._settings.max_failures:
+        if self._count(UpgradeState.FAILED, excluding=key) > self._settings.max_failures:
             return UpgradeState.HALTED
-        if self._count_turns(but=key) >= self._settings.concurrency:
+        if self._num_active(excluding=key) >= self._settings.concurrency:
             return UpgradeState.QUEUED
         return UpgradeState.PROVING
 
-    def note(self, key: EndpointKey, state: UpgradeState | None, is_stalled: bool = False) -> None:
-        """One that is stalled goes on proving, but no longer takes a turn."""
-        before = next((each for each, keys in self._members.items() if key in keys), None)
+    def update(
+        self, key: EndpointKey, state: UpgradeState | None, is_stalled: bool = False
+    ) -> None:
+        """A stalled endpoint stays in the state Proving, but no longer takes up a slot."""
+        before = next((each for each, keys in self._endpoints.items() if key in keys), None)
         is_stalled &= state is UpgradeState.PROVING
         if state is before and is_stalled == (key in self._stalled):
             return
         (self._stalled.add if is_stalled else self._stalled.discard)(key)
         was_halted = self._is_halted
         if before:
-            del self._members[before][key]
+            del self._endpoints[before][key]
         if state:
-            self._members[state][key] = None
+            self._endpoints[state][key] = None
 
-        waiting: Iterable[EndpointKey] = itertools.chain(*(self._members[each] for each in WAITING))
-        free = max(self._settings.concurrency - self._count_turns(), 0)
-        # All must hear of a halt and of its end, which their status shows.
+        waiting: Iterable[EndpointKey] = itertools.chain(
+            *(self._endpoints[each] for each in DEFERRED)
+        )
+        free = max(self._settings.concurrency - self._num_active(), 0)
+        # When a halt begins or ends all are reconciled, since their status shows it.
         if self._is_halted == was_halted:
             waiting = itertools.islice(waiting, 0 if was_halted else free)
         for each in waiting:
-            self._on_turn(each)
+            self._on_change(each)
 
-    def census(self) -> dict[UpgradeState, int]:
-        return {state: len(keys) for state, keys in self._members.items()}
+    def counts(self) -> dict[UpgradeState, int]:
+        return {state: len(keys) for state, keys in self._endpoints.items()}
 
     @property
     def _is_halted(self) -> bool:
         return self._count(UpgradeState.FAILED) > self._settings.max_failures
 
-    def _count_turns(self, but: EndpointKey | None = None) -> int:
-        return len(self._members[UpgradeState.PROVING].keys() - self._stalled - {but})
+    def _num_active(self, excluding: EndpointKey | None = None) -> int:
+        return len(self._endpoints[UpgradeState.PROVING].keys() - self._stalled - {excluding})
 
-    def _count(self, state: UpgradeState, but: EndpointKey | None = None) -> int:
-        return len(self._members[state]) - (but in self._members[state])
+    def _count(self, state: UpgradeState, excluding: EndpointKey | None = None) -> int:
+        return len(self._endpoints[state]) - (excluding in self._endpoints[state])

@@ -1,129 +1,111 @@
-"""The operator's whole policy for one pool, as a pure function."""
+"""All that the operator decides for one pool, as a pure function."""
 
 from collections.abc import Set
 from dataclasses import dataclass, field
 
-from wakeful_api.contract.errors import Failure
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import POOL_LABEL
 from wakeful_api.resource.standby import PoolCondition, PoolStatus
 from wakeful_api.resource.status import FailureReason
-from wakeful_operator.controller.observed import Replica
 from wakeful_operator.kube.changes import Change, Create, Delete, converge
-from wakeful_operator.kube.events import KubeEvent
+from wakeful_operator.kube.events import KubeEvent, new_warnings
+from wakeful_operator.kube.fields import as_sentence
 from wakeful_operator.standby.pod import StandbyPod
-from wakeful_operator.standby.template import ResolvedPool, StandbyTemplate
-from wakeful_operator.status.conditions import build_condition
-from wakeful_operator.status.phase import ConditionState
-from wakeful_operator.workload.admission import (
-    PodAdmissionError,
-    ended_at,
-    eviction_of,
-    pod_rejected,
-    sentence,
-)
+from wakeful_operator.standby.template import ResolvedPool
+from wakeful_operator.status.conditions import ConditionState, build_condition
+from wakeful_operator.workload.admission import PodAdmissionError, pod_rejected
+from wakeful_operator.workload.evictions import ended_at, eviction_of
 from wakeful_operator.workload.health import Health, Wait, WaitReason
+from wakeful_operator.workload.replica import Replica
 
-_GRACE_S = 2  # a standby has nothing to drain
-# A node that turns a pod away would do so to the next, as fast as they could be made.
-_REPLACED_AFTER_S = 30
+_GRACE_S = 2  # A standby has no requests to drain.
+# A node that evicts or refuses one pod would do so to the next, as fast as they could be created.
+_REPLACE_EVICTED_AFTER_S = 30
 _WARNINGS = {*FailureReason, WaitReason.UNSCHEDULABLE}
-_GIVING_WAY = ConditionState(
+_PREEMPTED = ConditionState(
     True, "GivingWay", "A replica waits for room that a standby would take. It goes first."
 )
 
 
 @dataclass(frozen=True)
 class ObservedPool:
-    """Everything that a pool's plan may depend on, beside its blueprint."""
-
     now: float
     status: PoolStatus = field(default_factory=PoolStatus)
     standbys: list[StandbyPod] = field(default_factory=list)
     config_maps: list[Manifest] = field(default_factory=list)
-    waking: int = 0
-    """Standbys just claimed. Their places stay empty, as a start would slow their wakes."""
-    leaving: Set[str] = frozenset()
-    """The UIDs of standbys that give way to a replica."""
-    is_room_wanted: bool = False
-    refusal: PodAdmissionError | None = None
-    """Why the API refused the last pod."""
+    num_reserved: int = 0
+    """Standbys just claimed. They are not replaced yet, as a start would slow their wakes."""
+    victims: Set[str] = frozenset()
+    """The UIDs of the standbys that are preempted."""
+    is_held_back: bool = False
+    """A pending replica needs the room that a new standby would take."""
+    admission_error: PodAdmissionError | None = None
+    """Why the API server refused the last pod."""
 
 
 @dataclass(frozen=True)
 class PoolPlan:
     changes: list[Change]
     status: PoolStatus
-    notices: list[KubeEvent]
-    yielded: int
-    """How many of the changes remove a standby for a replica's sake."""
+    events: list[KubeEvent]
+    num_preempted: int
     is_at_rest: bool
     """True if time alone cannot change the next plan."""
 
 
-def plan_pool(blueprint: ResolvedPool, stock: ObservedPool, gpu_resource: str) -> PoolPlan:
-    live = [each for each in stock.standbys if each.is_live]
-    yielding = [
+def plan_pool(pool: ResolvedPool, observed: ObservedPool, gpu_resource: str) -> PoolPlan:
+    size, template = pool.resource.spec.size, pool.template
+    live = [each for each in observed.standbys if each.is_live]
+    preempted = [
         each
         for each in live
-        if each.pod.uid in stock.leaving or (stock.is_room_wanted and not each.pod.node)
+        if each.pod.uid in observed.victims or (observed.is_held_back and not each.pod.node)
     ]
-    kept = _without(live, yielding)
-    ended = [each for each in stock.standbys if eviction_of(each)]
-    recent = [each for each in ended if stock.now - ended_at(each) < _REPLACED_AFTER_S]
-    removed = yielding + _without(ended, recent)
+    kept = _without(live, preempted)
+    evicted = [each for each in observed.standbys if eviction_of(each)]
+    recent = [each for each in evicted if observed.now - ended_at(each) < _REPLACE_EVICTED_AFTER_S]
+    removed = preempted + _without(evicted, recent)
     additions: list[Change] = []
-    # Under a spec that is wrong the standbys stay as they are.
-    if template := blueprint.template:
-        places = max(blueprint.pool.spec.size - stock.waking - len(recent), 0)
-        kept, dismissed = _cull(kept, template, blueprint.pool.spec.size, places)
-        removed += dismissed
+    if template:  # Under an invalid spec the standbys stay as they are.
+        desired = max(size - observed.num_reserved - len(recent), 0)
+        useful = _select_useful(kept, template.revision, size, desired)
+        kept, removed = useful, removed + _without(kept, useful)
         if template.config_map:
-            additions += converge(template.config_map, stock.config_maps)
-        if not stock.is_room_wanted:
-            additions += [Create(template.pod)] * (places - len(kept))
+            additions += converge(template.config_map, observed.config_maps)
+        if not observed.is_held_back:
+            additions += [Create(template.pod)] * (desired - len(kept))
 
-    status = _build_status(blueprint, stock, kept, recent, gpu_resource)
-    known = {condition.reason for condition in stock.status.conditions}
-    news = {c.reason: c.message for c in status.conditions if c.reason in _WARNINGS - known}
-    notices = [KubeEvent(reason, message, True) for reason, message in news.items()]
-    if placed := sum(each.pod.node is not None for each in yielding):
-        notices.append(KubeEvent(_GIVING_WAY.reason, _GIVING_WAY.message))
-    is_full = status.ready_replicas == status.updated_replicas == blueprint.pool.spec.size
-    return PoolPlan(
-        # Guarded, as one of them may just have become a replica.
-        [*(Delete(each.manifest, _GRACE_S, is_guarded=True) for each in removed), *additions],
-        status,
-        notices,
-        placed,
-        is_at_rest=(is_full or not template) and not (recent or stock.waking),
-    )
+    status = _build_status(pool, observed, kept, recent, gpu_resource)
+    events = new_warnings(observed.status.conditions, status.conditions, _WARNINGS)
+    if num_preempted := sum(each.pod.node is not None for each in preempted):
+        events.append(KubeEvent(_PREEMPTED.reason, _PREEMPTED.message))
+    # The deletions are guarded, since one of these pods may just have been claimed.
+    deletions = [Delete(each.manifest, _GRACE_S, is_guarded=True) for each in removed]
+    is_full = status.ready_replicas == status.updated_replicas == size
+    is_at_rest = (is_full or not template) and not (recent or observed.num_reserved)
+    return PoolPlan([*deletions, *additions], status, events, num_preempted, is_at_rest)
 
 
-def _cull(
-    standbys: list[StandbyPod], template: StandbyTemplate, size: int, places: int
-) -> tuple[list[StandbyPod], list[StandbyPod]]:
-    """Those to keep, and those to remove.
+def _select_useful(
+    standbys: list[StandbyPod], revision: str, size: int, desired: int
+) -> list[StandbyPod]:
+    """Returns the standbys to keep.
 
-    Outdated ones that can still be claimed go one at a time, and do not wait for a successor:
-    there may be no GPU for both. If that cannot start, the others remain.
+    Outdated ones that can still be claimed go one at a time, each before its replacement starts,
+    since there may be no GPU for both. If a replacement cannot start, the others remain.
     """
 
-    def is_current(standby: StandbyPod) -> bool:
-        return standby.pod.revision == template.revision
+    def value(standby: StandbyPod) -> tuple[bool, ...]:
+        return standby.is_claimable, standby.pod.revision == revision, standby.pod.node is not None
 
-    def is_of_use(standby: StandbyPod) -> bool:
-        return standby.is_claimable or (is_current(standby) and not standby.is_warm)
-
-    def worth(standby: StandbyPod) -> tuple[bool, ...]:
-        return standby.is_claimable, is_current(standby), standby.pod.node is not None
-
-    kept = sorted(filter(is_of_use, standbys), key=worth, reverse=True)[:size]
+    useful = (
+        s for s in standbys if s.is_claimable or (s.pod.revision == revision and not s.is_warm)
+    )
+    kept = sorted(useful, key=value, reverse=True)[:size]
     is_starting = any(not (each.is_warm or each.is_unschedulable) for each in kept)
-    outdated = [each for each in kept if not is_current(each)]
-    if outdated and len(kept) == len(standbys) == places and not is_starting:
-        kept = _without(kept, outdated[:1])
-    return kept, _without(standbys, kept)
+    if len(kept) == len(standbys) == desired and not is_starting:
+        return _without(kept, [each for each in kept if each.pod.revision != revision][:1])
+    return kept
 
 
 def _without(standbys: list[StandbyPod], others: list[StandbyPod]) -> list[StandbyPod]:
@@ -132,59 +114,56 @@ def _without(standbys: list[StandbyPod], others: list[StandbyPod]) -> list[Stand
 
 
 def _build_status(
-    blueprint: ResolvedPool,
-    stock: ObservedPool,
+    pool: ResolvedPool,
+    observed: ObservedPool,
     kept: list[StandbyPod],
     evicted: list[StandbyPod],
     gpu_resource: str,
 ) -> PoolStatus:
-    pool, template = blueprint.pool, blueprint.template
+    metadata, size, template = pool.resource.metadata, pool.resource.spec.size, pool.template
     ready = sum(each.is_claimable for each in kept)
     updated = sum(bool(template and each.pod.revision == template.revision) for each in kept)
     starting: list[Replica] = [each for each in kept if not each.is_warm]
-    health = Health.of(None, starting, gpu_resource, stock.now)
-    failure, wait = blueprint.failure or health.failure, health.wait
-    if (refusal := stock.refusal) and refusal.is_passing:
-        lacks_gpu = refusal.awaits(gpu_resource)
+    health = Health.of(starting, gpu_resource, observed.now)
+    failure, wait = pool.failure or health.failure, health.wait
+    if (error := observed.admission_error) and error.is_transient:
+        lacks_gpu = error.shortfall(gpu_resource) > 0
         reason = WaitReason.WAITING_FOR_GPU if lacks_gpu else WaitReason.UNSCHEDULABLE
-        wait = Wait(reason, sentence(refusal.cause))
-    elif refusal:
-        failure = pod_rejected(refusal.cause)
-    if evicted and not failure:
-        failure = Failure(reason=FailureReason.EVICTED, message=eviction_of(evicted[-1]) or "")
+        wait = Wait(reason, as_sentence(error.message))
+    elif error:
+        failure = pod_rejected(error.message)
 
+    warning = next((each.warning for each in starting if each.warning), None)
     if failure:
-        progress = ConditionState(False, failure.reason, failure.message)
-    elif ready == updated == pool.spec.size:
+        progress = ConditionState.failed(failure)
+    elif evicted:
+        progress = ConditionState(False, FailureReason.EVICTED, eviction_of(evicted[-1]) or "")
+    elif ready == updated == size:
         progress = ConditionState(False, "Full", "As many standbys are ready as size asks for.")
-    elif stock.is_room_wanted and len(kept) < pool.spec.size:
-        progress = _GIVING_WAY
+    elif observed.is_held_back and len(kept) < size:
+        progress = _PREEMPTED
+    elif wait.is_unschedulable:
+        progress = ConditionState(True, wait.reason, wait.message)
+    elif updated < len(kept):
+        progress = ConditionState(
+            True, "Replacing", warning or "The spec or the chart has changed."
+        )
     else:
-        warning = next((each.warning for each in starting if each.warning), None)
-        progress = _describe_wait(wait, warning, is_replacing=updated < len(kept))
-    readiness = progress._replace(holds=False)
+        progress = ConditionState(True, "Filling", warning or "Standbys are being started.")
+    readiness = progress._replace(is_true=False)
     if ready:
         readiness = ConditionState(True, "Available", "A standby can be claimed.")
-    elif template and pool.spec.size == 0:
+    elif template and size == 0:
         readiness = ConditionState(True, "Paused", "size is 0.")
+    previous, now = observed.status, observed.now
     return PoolStatus(
-        observed_generation=pool.metadata.generation,
+        observed_generation=metadata.generation,
         replicas=len(kept),
         ready_replicas=ready,
         updated_replicas=updated,
-        selector=f"{POOL_LABEL}={pool.metadata.name}",
+        selector=f"{POOL_LABEL}={metadata.name}",
         conditions=[
-            build_condition(
-                PoolCondition, kind, verdict, stock.status.condition(kind), pool.metadata, stock.now
-            )
-            for kind, verdict in (("Ready", readiness), ("Progressing", progress))
+            build_condition(PoolCondition, name, state, previous.condition(name), metadata, now)
+            for name, state in (("Ready", readiness), ("Progressing", progress))
         ],
     )
-
-
-def _describe_wait(wait: Wait, warning: str | None, *, is_replacing: bool) -> ConditionState:
-    if wait.is_blocked:
-        return ConditionState(True, wait.reason, wait.message)
-    if is_replacing:
-        return ConditionState(True, "Replacing", warning or "The spec or the chart has changed.")
-    return ConditionState(True, "Filling", warning or "Standbys are being started.")

@@ -1,4 +1,4 @@
-"""What a pool's spec and the chart add up to. It is worked out once for each change of the spec."""
+"""Builds the pod that a pool's standbys are copies of. This is done once for each spec."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,11 +7,10 @@ from pydantic import ValidationError
 
 from wakeful_api.contract.errors import Failure
 from wakeful_api.resource.base import Manifest
-from wakeful_api.resource.mistakes import describe_mistakes
 from wakeful_api.resource.names import REVISION_LABEL
 from wakeful_api.resource.standby import StandbyPool
 from wakeful_api.resource.status import FailureReason
-from wakeful_operator.digests import digest
+from wakeful_operator.resources.metadata import digest
 from wakeful_operator.resources.pod import build_pod_template
 from wakeful_operator.resources.shape import PodShape
 from wakeful_operator.resources.standby import (
@@ -19,7 +18,7 @@ from wakeful_operator.resources.standby import (
     build_standby,
     placeholder_endpoint,
 )
-from wakeful_operator.resources.validation import find_engine_misfit, find_misfit
+from wakeful_operator.resources.validation import invalid_spec, validate_template
 from wakeful_operator.settings import Installation
 
 _NO_KEY = Failure(
@@ -39,11 +38,12 @@ class StandbyTemplate:
 
 @dataclass(frozen=True)
 class ResolvedPool:
-    pool: StandbyPool
-    """Without its status. If the spec cannot be read, only the metadata mean anything."""
+    """A pool with either the template of its standbys, or the reason why it has none."""
+
+    resource: StandbyPool
+    """It has no status. If the spec cannot be parsed, only the metadata mean anything."""
     template: StandbyTemplate | None
     failure: Failure | None = None
-    """Why there is no design."""
 
     @classmethod
     def of(cls, manifest: Manifest, installation: Installation, operator_key: str | None) -> Self:
@@ -51,20 +51,16 @@ class ResolvedPool:
             pool = StandbyPool.model_validate({**manifest, "status": {}})
             endpoint = placeholder_endpoint(pool)
         except ValidationError as error:
-            message = "; ".join(map(str, describe_mistakes(error))) + "."
             pool = StandbyPool.model_validate({"metadata": manifest["metadata"]})
-            return cls(pool, None, Failure(reason=FailureReason.INVALID_SPEC, message=message))
+            return cls(pool, None, invalid_spec(error))
         if operator_key is None:
             return cls(pool, None, _NO_KEY)
-        gpu_resource = installation.gpu.resource_name
-        template = build_pod_template(endpoint, installation)
-        misfit = find_misfit(endpoint.spec, template, gpu_resource)
-        if misfit := misfit or find_engine_misfit(endpoint, installation):
-            return cls(pool, None, misfit)
-        pod = build_standby(pool, template, installation, operator_key)
-        shape = PodShape.of(template, gpu_resource)
+        replica = build_pod_template(endpoint, installation)
+        if failure := validate_template(replica, endpoint, installation):
+            return cls(pool, None, failure)
+        pod = build_standby(pool, replica, installation, operator_key)
+        shape = PodShape.of(replica, installation.gpu.resource_name)
         pod["metadata"]["annotations"] |= shape.to_annotation()
         revision = pod["metadata"]["labels"][REVISION_LABEL] = digest(pod)
-        return cls(
-            pool, StandbyTemplate(revision, pod, build_pool_config_map(pool, installation), shape)
-        )
+        config_map = build_pool_config_map(pool, installation)
+        return cls(pool, StandbyTemplate(revision, pod, config_map, shape))

@@ -1,4 +1,4 @@
-"""Why a standby does not start. A volume that cannot be mounted shows only in its Events."""
+"""Reads the Events of a standby that does not start. A failed volume mount shows only there."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -12,14 +12,14 @@ from wakeful_operator.standby.pod import StandbyPod
 _INTERVAL_S = 5
 
 
-class _Finding(NamedTuple):
+class _Lookup(NamedTuple):
     uid: str
     at: float
     warning: str | None = None
 
 
 class StandbyWarnings:
-    """Asks about one standby of each pool, as the others are likely to fare alike."""
+    """Looks up only one standby of each pool, as the others are likely to have the same fault."""
 
     def __init__(
         self,
@@ -28,20 +28,23 @@ class StandbyWarnings:
     ) -> None:
         self._last_warning = last_warning
         self._clock = clock
-        self._findings: dict[PoolKey | None, _Finding] = {}
+        self._lookups: dict[PoolKey, _Lookup] = {}
 
     async def refresh(self, key: PoolKey, standbys: list[StandbyPod]) -> None:
         stuck = (each for each in standbys if each.is_live and each.pod.node and not each.pod.url)
-        first = min(stuck, key=lambda each: (each.created, each.pod.uid), default=None)
-        known, now = self._findings.get(key), self._clock()
-        if first is None:
-            self._findings.pop(key, None)
-        elif known is None or known.uid != first.pod.uid:
-            self._findings[key] = _Finding(first.pod.uid, now)
-        elif now - known.at >= _INTERVAL_S:
-            self._findings[key] = _Finding(known.uid, now, await self._last_warning(first.manifest))
+        oldest = min(stuck, key=lambda each: (each.created, each.pod.uid), default=None)
+        last, now = self._lookups.get(key), self._clock()
+        if oldest is None:
+            self._lookups.pop(key, None)
+        elif last is None or last.uid != oldest.pod.uid:
+            self._lookups[key] = _Lookup(oldest.pod.uid, now)
+        elif now - last.at >= _INTERVAL_S:
+            self._lookups[key] = _Lookup(last.uid, now, await self._last_warning(oldest.manifest))
 
-    def added_to(self, standby: StandbyPod) -> StandbyPod:
-        known = self._findings.get(standby.pool)
-        is_about_it = known and known.uid == standby.pod.uid
-        return replace(standby, warning=known.warning) if known and is_about_it else standby
+    def with_warning(self, key: PoolKey, standby: StandbyPod) -> StandbyPod:
+        last = self._lookups.get(key)
+        return (
+            replace(standby, warning=last.warning)
+            if last and last.uid == standby.pod.uid
+            else standby
+        )

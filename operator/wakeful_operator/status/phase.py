@@ -1,36 +1,30 @@
-"""From an endpoint's situation to its phase, and to what each condition says."""
+"""Decides an endpoint's phase, and what its Ready, Progressing and Routed conditions say."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from wakeful_api.contract.errors import Failure
 from wakeful_api.resource.routing import ALL_TRAFFIC
 from wakeful_api.resource.spec import EndpointSpec
 from wakeful_api.resource.status import Phase, Retry, RouteState, UpgradeState
 from wakeful_operator.autoscaling.autoscaler import ScalingDecision
 from wakeful_operator.rollout.revisions import Revisions
+from wakeful_operator.status.conditions import ConditionState
 from wakeful_operator.status.routes import ResolvedRoutes
+from wakeful_operator.status.wake import WakeTiming
 from wakeful_operator.workload.health import Wait
 
 
 @dataclass(frozen=True)
-class Situation:
+class StatusInputs:
     revisions: Revisions
-    decision: ScalingDecision
-    wake_s: float | None
-    """Set at the moment that a wake ends."""
+    scaling: ScalingDecision
+    timing: WakeTiming
     retries: list[Retry]
     upgrade: UpgradeState | None
     routing: ResolvedRoutes
 
 
-class ConditionState(NamedTuple):
-    holds: bool
-    reason: str
-    message: str
-
-
-class Judgement(NamedTuple):
+class PhaseState(NamedTuple):
     phase: Phase
     ready: ConditionState
     progressing: ConditionState
@@ -61,101 +55,103 @@ _AWAITING_UPGRADE: dict[UpgradeState | None, ConditionState] = {
 }
 
 
-def judge(spec: EndpointSpec, situation: Situation) -> Judgement:
+def endpoint_phase(spec: EndpointSpec, inputs: StatusInputs) -> PhaseState:
     if spec.is_paused:
         paused = ConditionState(
             False, "Paused", "spec.replicas is 0. Remove or raise it to resume."
         )
-        return Judgement(Phase.SLEEPING, paused, paused)
-    broken = _describe_broken(spec, situation.routing)
+        return PhaseState(Phase.SLEEPING, paused, paused)
+    broken = _broken_routes(spec, inputs.routing)
     if not spec.has_replicas:
-        return _judge_router({route.state for route in situation.routing.routes}, broken)
-    own = _judge_replicas(situation)
+        return _router_phase({route.state for route in inputs.routing.routes}, broken)
+    own = _replicas_phase(inputs)
     if broken and own.phase not in (Phase.STARTING, Phase.DEGRADED, Phase.FAILED):
-        return Judgement(Phase.DEGRADED, own.ready, broken)
+        return PhaseState(Phase.DEGRADED, own.ready, broken)
     return own
 
 
-def judge_routing(spec: EndpointSpec, routing: ResolvedRoutes) -> ConditionState | None:
-    """None if the spec has neither routes nor aliases."""
+def routed_condition(spec: EndpointSpec, routing: ResolvedRoutes) -> ConditionState | None:
+    """Returns None if the spec has neither routes nor aliases."""
     if not (spec.routes or spec.aliases):
         return None
-    if broken := _describe_broken(spec, routing):
+    if broken := _broken_routes(spec, routing):
         return broken._replace(message=" ".join([broken.message, *routing.clashes]))
     if routing.clashes:
         return ConditionState(False, ALIAS_CLASH, " ".join(routing.clashes))
     return ConditionState(True, "Resolved", "Every route and alias leads where it says.")
 
 
-def _describe_broken(spec: EndpointSpec, routing: ResolvedRoutes) -> ConditionState | None:
+def _broken_routes(spec: EndpointSpec, routing: ResolvedRoutes) -> ConditionState | None:
     # A route of weight 0 may name a canary that is yet to come.
     weighted = {route.endpoint for route in spec.routes if route.weight}
-    faults = [
-        (reason, sentence.format(route.endpoint))
-        for state, (reason, sentence) in _BROKEN_ROUTES.items()
+    failures = [
+        (reason, message.format(route.endpoint))
+        for state, (reason, message) in _BROKEN_ROUTES.items()
         for route in routing.routes
         if route.state is state and route.endpoint in weighted
     ]
     return (
-        ConditionState(False, faults[0][0], " ".join(text for _, text in faults))
-        if faults
+        ConditionState(False, failures[0][0], " ".join(text for _, text in failures))
+        if failures
         else None
     )
 
 
-def _judge_router(states: set[RouteState], broken: ConditionState | None) -> Judgement:
-    """An endpoint with no model is as well as its targets are."""
+def _router_phase(states: set[RouteState], broken: ConditionState | None) -> PhaseState:
+    """The phase of an endpoint with no model of its own follows that of its targets."""
     if RouteState.AVAILABLE in states:
         ready = ConditionState(
             True, "Routing", f"spec.routes sends {ALL_TRAFFIC}% to other endpoints."
         )
         phase = Phase.DEGRADED if broken else Phase.READY
-        return Judgement(phase, ready, broken or ready._replace(holds=False))
+        return PhaseState(phase, ready, broken or ready._replace(is_true=False))
     if broken and RouteState.STARTING not in states:
-        return Judgement(Phase.FAILED, broken, broken)
+        return PhaseState(Phase.FAILED, broken, broken)
     starting = ConditionState(True, "Starting", "No target of spec.routes is ready yet.")
-    return Judgement(Phase.STARTING, starting._replace(holds=False), starting)
+    return PhaseState(Phase.STARTING, starting._replace(is_true=False), starting)
 
 
-def _judge_replicas(situation: Situation) -> Judgement:
-    revisions, decision = situation.revisions, situation.decision
+def _replicas_phase(inputs: StatusInputs) -> PhaseState:
+    revisions, decision = inputs.revisions, inputs.scaling
     serving, candidate = revisions.serving, revisions.candidate
-    if serving is None or (serving.failure and not revisions.answering):
-        hope = candidate or serving
-        assert hope is not None
-        if hope.failure:
-            return Judgement(Phase.FAILED, _failed(hope.failure), _failed(hope.failure))
-        return Judgement(Phase.STARTING, _waiting(hope.wait, False), _waiting(hope.wait, True))
+    if serving is None or (serving.failure and not revisions.ready):
+        first = candidate or serving
+        assert first is not None
+        if first.failure:
+            return PhaseState(
+                Phase.FAILED,
+                ConditionState.failed(first.failure),
+                ConditionState.failed(first.failure),
+            )
+        return PhaseState(
+            Phase.STARTING, _waiting(first.wait, is_true=False), _waiting(first.wait, is_true=True)
+        )
 
-    # In a handover the old pod is pending because the new one, which will answer, has its GPU.
-    is_relieved = (
-        candidate and candidate.live and not (candidate.failure or candidate.wait.is_blocked)
+    # An old pod may be pending only because the candidate, which is about to serve, has its GPU.
+    has_successor = (
+        candidate and candidate.live and not (candidate.failure or candidate.wait.is_unschedulable)
     )
-    if revisions.answering:
+    if revisions.ready:
         phase, ready = Phase.READY, ConditionState(True, "Serving", "A replica is ready.")
     elif decision.replicas == 0:
         phase, ready = (
             Phase.SLEEPING,
             ConditionState(True, "Sleeping", "A request wakes the endpoint."),
         )
-    elif serving.wait.is_blocked and not is_relieved:
-        phase, ready = Phase.WAKING, _waiting(serving.wait, False)
+    elif serving.wait.is_unschedulable and not has_successor:
+        phase, ready = Phase.WAKING, _waiting(serving.wait, is_true=False)
     else:
         phase, ready = Phase.WAKING, ConditionState(True, "Waking", "Requests wait for a replica.")
 
     if failure := (candidate and candidate.failure) or serving.failure:
-        return Judgement(Phase.DEGRADED, ready, _failed(failure))
+        return PhaseState(Phase.DEGRADED, ready, ConditionState.failed(failure))
     if candidate:
-        return Judgement(phase, ready, _waiting(candidate.wait, True))
+        return PhaseState(phase, ready, _waiting(candidate.wait, is_true=True))
     if len(serving.ready) < decision.replicas:
-        return Judgement(phase, ready, _waiting(serving.wait, True))
+        return PhaseState(phase, ready, _waiting(serving.wait, is_true=True))
     settled = ConditionState(False, decision.reason, decision.explanation)
-    return Judgement(phase, ready, _AWAITING_UPGRADE.get(situation.upgrade, settled))
+    return PhaseState(phase, ready, _AWAITING_UPGRADE.get(inputs.upgrade, settled))
 
 
-def _failed(failure: Failure) -> ConditionState:
-    return ConditionState(False, failure.reason, failure.message)
-
-
-def _waiting(wait: Wait, holds: bool) -> ConditionState:
-    return ConditionState(holds, wait.reason, wait.message)
+def _waiting(wait: Wait, *, is_true: bool) -> ConditionState:
+    return ConditionState(is_true, wait.reason, wait.message)

@@ -1,4 +1,4 @@
-"""What endpoints of one namespace mean to each other: targets of routes, and rivals for a name.
+"""Resolves routes and aliases among the endpoints of one namespace, for their status.
 
 Other namespaces are left out, as a status must tell a tenant nothing about them.
 """
@@ -12,7 +12,7 @@ from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import EndpointKey
 from wakeful_api.resource.status import Phase, RouteState, RouteStatus
 
-_STATE_IN = {
+_STATE_BY_PHASE = {
     None: RouteState.STARTING,
     Phase.STARTING: RouteState.STARTING,
     Phase.FAILED: RouteState.FAILED,
@@ -27,7 +27,7 @@ class ResolvedRoutes:
 
 
 @dataclass(frozen=True, slots=True)
-class _Neighbour:
+class _Entry:
     state: RouteState
     targets: tuple[EndpointKey, ...]
     aliases: tuple[EndpointKey, ...]
@@ -35,9 +35,9 @@ class _Neighbour:
     @classmethod
     def of(cls, endpoint: InferenceEndpoint) -> Self:
         spec, namespace = endpoint.spec, endpoint.metadata.namespace
-        state = _STATE_IN.get(endpoint.status.phase, RouteState.AVAILABLE)
+        state = _STATE_BY_PHASE.get(endpoint.status.phase, RouteState.AVAILABLE)
         if any(route.state is RouteState.AVAILABLE for route in endpoint.status.routes or ()):
-            state = RouteState.AVAILABLE  # whatever has become of its own model
+            state = RouteState.AVAILABLE  # Its routes answer, even if its own model has failed.
         return cls(
             state=RouteState.PAUSED if spec.is_paused else state,
             targets=tuple(EndpointKey(namespace, route.endpoint) for route in spec.routes),
@@ -53,35 +53,37 @@ def _alias_key(namespace: str, alias: str) -> EndpointKey:
 class RouteIndex:
     def __init__(self, on_change: Callable[[EndpointKey], None]) -> None:
         self._on_change = on_change
-        self._known: dict[EndpointKey, _Neighbour] = {}
+        self._entries: dict[EndpointKey, _Entry] = {}
         # For each name, the endpoints that route to it or have it as an alias.
-        self._interested: defaultdict[EndpointKey, set[EndpointKey]] = defaultdict(set)
+        self._referrers: defaultdict[EndpointKey, set[EndpointKey]] = defaultdict(set)
 
     def __contains__(self, key: EndpointKey) -> bool:
-        return key in self._known
+        return key in self._entries
 
-    def note(self, key: EndpointKey, endpoint: InferenceEndpoint | None) -> None:
-        """Names every other endpoint whose routing this may have changed."""
-        old, new = self._known.get(key), endpoint and _Neighbour.of(endpoint)
+    def update(self, key: EndpointKey, endpoint: InferenceEndpoint | None) -> None:
+        """Calls `on_change` with each other endpoint whose routes or aliases this may affect."""
+        old, new = self._entries.get(key), endpoint and _Entry.of(endpoint)
         if old == new:
             return
         names = {key}
         if old:
-            del self._known[key]
+            del self._entries[key]
             names.update(old.aliases)
             for name in {*old.targets, *old.aliases}:
-                self._interested[name].remove(key)
-                if not self._interested[name]:
-                    del self._interested[name]
+                self._referrers[name].remove(key)
+                if not self._referrers[name]:
+                    del self._referrers[name]
         if new:
-            self._known[key] = new
+            self._entries[key] = new
             names.update(new.aliases)
             for name in (*new.targets, *new.aliases):
-                self._interested[name].add(key)
+                self._referrers[name].add(key)
         # A loop that closes here shows in every endpoint along it.
-        for each in _reachable(names, lambda name: self._interested.get(name, ())) - {key}:
-            if each in self._known:
+        for each in _reachable(names, lambda name: self._referrers.get(name, ())) - {key}:
+            if each in self._entries:
                 self._on_change(each)
+
+    note = update
 
     def routing(self, endpoint: InferenceEndpoint) -> ResolvedRoutes:
         key, spec = endpoint.key, endpoint.spec
@@ -95,22 +97,26 @@ class RouteIndex:
 
     def _state(self, source: EndpointKey, name: str) -> RouteState:
         target = EndpointKey(source.namespace, name)
-        if source in _reachable([target], self._onward):
+        if source in _reachable([target], self._targets_of):
             return RouteState.LOOP
-        return self._known[target].state if target in self._known else RouteState.MISSING
+        return self._entries[target].state if target in self._entries else RouteState.MISSING
 
-    def _onward(self, key: EndpointKey) -> Iterable[EndpointKey]:
-        return self._known[key].targets if key in self._known else ()
+    def _targets_of(self, key: EndpointKey) -> Iterable[EndpointKey]:
+        return self._entries[key].targets if key in self._entries else ()
 
     def _clash(self, key: EndpointKey, alias: str) -> str | None:
         name = _alias_key(key.namespace, alias)
-        if name in self._known:
+        if name in self._entries:
             return None if name == key else f"The alias {alias} loses to the endpoint {name.name}."
-        others = self._interested.get(name, set()) - {key}
-        rivals = sorted(other.name for other in others if name in self._known[other].aliases)
-        if not rivals:
+        others = self._referrers.get(name, set()) - {key}
+        others_with_alias = sorted(
+            other.name for other in others if name in self._entries[other].aliases
+        )
+        if not others_with_alias:
             return None
-        return f"{rivals[0]} has the alias {alias} too, so a key that sees both gets a 400."
+        return (
+            f"{others_with_alias[0]} has the alias {alias} too, so a key that sees both gets a 400."
+        )
 
 
 def _reachable(
@@ -119,7 +125,7 @@ def _reachable(
     found = set(starts)
     frontier = list(found)
     while frontier:
-        fresh = set(step(frontier.pop())) - found
-        found |= fresh
-        frontier += fresh
+        new = set(step(frontier.pop())) - found
+        found |= new
+        frontier += new
     return found

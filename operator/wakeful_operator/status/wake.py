@@ -1,14 +1,14 @@
-"""Times a wake, stage by stage.
+"""Times a wake, stage by stage. A wake is not timed if the operator restarts during it.
 
-Every moment here is on the operator's clock. Gateways and replicas tell only durations, so the
-stages add up to what the caller saw, however far apart the nodes' clocks are.
+Every instant here is on the operator's clock. Gateways and replicas report only durations, so the
+stages add up to what the client saw, however far apart the nodes' clocks are.
 """
 
 from dataclasses import dataclass, replace
 
 from wakeful_api.resource.status import Wake
-from wakeful_operator.controller.observed import Observed, Replica
 from wakeful_operator.workload.health import Health
+from wakeful_operator.workload.replica import Replica
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,59 +24,65 @@ class WakeProgress:
 
 @dataclass(frozen=True, slots=True)
 class WakeTiming:
-    waking: WakeProgress | None = None
+    progress: WakeProgress | None = None
     ready_s: float | None = None
-    """From the decision until a replica was ready. Set in one pass of a wake."""
+    """The time from the decision to wake until a replica was ready. Only one reconcile sets it."""
     wake: Wake | None = None
-    """Set in the pass that ends it."""
+    """All stages. The reconcile that sees the wake end sets it."""
 
 
 def time_wake(
-    waking: WakeProgress | None, serving: Health | None, before: int, after: int, observed: Observed
+    progress: WakeProgress | None,
+    serving: Health | None,
+    *,
+    before: int,
+    after: int,
+    held_s: float,
+    now: float,
 ) -> WakeTiming:
-    """`before` and `after` are the replicas desired by the last pass and by this one."""
+    """`before` and `after` are the desired replicas of the last reconcile and of this one."""
     if serving is None or after == 0:
         return WakeTiming()
     if before == 0:
-        # A replica that is ready already is about to stop, and would pass for an instant wake.
-        return WakeTiming(None if serving.ready else WakeProgress(observed.now, observed.held_s))
-    if waking is None:
+        # A replica that is still ready is about to stop, and would look like an instant wake.
+        return WakeTiming(None if serving.ready else WakeProgress(now, held_s))
+    if progress is None:
         return WakeTiming()
-    if waking.scheduled_at is None and serving.placed:
-        waking = replace(waking, scheduled_at=observed.now)
+    if progress.scheduled_at is None and serving.num_scheduled:
+        progress = replace(progress, scheduled_at=now)
     if not serving.ready:
-        return WakeTiming(waking)
-    first = min(serving.ready, key=lambda each: _ready_at(each, observed.now))
-    ready_s = max(round(_ready_at(first, observed.now) - waking.decided_at, 2), 0.01)
-    news = None if waking.was_ready else ready_s
-    # The kubelet may be the first to say that it is ready.
+        return WakeTiming(progress)
+    first = min(serving.ready, key=lambda each: _ready_at(each, now))
+    ready_s = max(round(_ready_at(first, now) - progress.decided_at, 2), 0.01)
+    just_ready_s = None if progress.was_ready else ready_s
+    # The stages are not all known yet, as when the kubelet is the first to report it ready.
     if first.state is None or (first.state.startup and not first.state.startup.is_over):
-        return WakeTiming(replace(waking, was_ready=True), news)
-    return WakeTiming(None, news, _stages(waking, first))
+        return WakeTiming(replace(progress, was_ready=True), just_ready_s)
+    return WakeTiming(None, just_ready_s, _stages(progress, first))
 
 
 def _ready_at(replica: Replica, now: float) -> float:
-    """The operator hears of it up to a probe's period late."""
+    """Uses the replica's own durations, since the operator learns of it up to a poll late."""
     startup = replica.state and replica.state.startup
-    if not startup or startup.load_s is None or replica.began_at is None:
+    if not startup or startup.load_s is None or replica.started_at is None:
         return now
-    return replica.began_at + startup.import_s + startup.load_s
+    return replica.started_at + startup.import_s + startup.load_s
 
 
-def _stages(waking: WakeProgress, replica: Replica) -> Wake | None:
+def _stages(progress: WakeProgress, replica: Replica) -> Wake | None:
     startup = replica.state and replica.state.startup
-    if not startup or replica.began_at is None:
+    if not startup or replica.started_at is None:
         return None
-    began_at = max(replica.began_at, waking.decided_at)
-    # A standby may have its settings before the operator's next pass sees the claim.
-    scheduled_at = min(waking.scheduled_at or began_at, began_at)
+    started_at = max(replica.started_at, progress.decided_at)
+    # A standby may have its settings before the next reconcile sees the claim.
+    scheduled_at = min(progress.scheduled_at or started_at, started_at)
     stages = {
-        "decide": waking.held_s,
-        "schedule": scheduled_at - waking.decided_at,
-        "start": began_at - scheduled_at,
+        "decide": progress.held_s,
+        "schedule": scheduled_at - progress.decided_at,
+        "start": started_at - scheduled_at,
         "import": startup.import_s,
         "load": startup.load_s,
-        "firstToken": startup.first_token_s if waking.held_s else None,
+        "firstToken": startup.first_token_s if progress.held_s else None,
     }
     timed = {name: round(seconds, 3) for name, seconds in stages.items() if seconds is not None}
     return Wake.model_validate({"standby": startup.standby, **timed})

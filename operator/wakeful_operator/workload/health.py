@@ -1,4 +1,4 @@
-"""From what Kubernetes says about a revision to why it is not ready, and what would mend it."""
+"""Sums up one revision's replicas: which are ready, and why the others wait or have failed."""
 
 import re
 from dataclasses import dataclass
@@ -8,54 +8,21 @@ from typing import Self
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import Failure
 from wakeful_api.contract.replica import Stage
-from wakeful_api.resource.base import Manifest
-from wakeful_api.resource.status import Download, FailureReason
-from wakeful_operator.controller.observed import LOST_AFTER_S, Replica
-from wakeful_operator.kube.fields import parse_timestamp
+from wakeful_api.resource.status import Download
+from wakeful_operator.kube.fields import as_sentence, condition_of
 from wakeful_operator.resources.companion import HANDLER_CONTAINER
-from wakeful_operator.resources.environment import SERVER_CONTAINER
-from wakeful_operator.resources.pod import RUNTIME_CONTAINER
-from wakeful_operator.workload.admission import (
-    PodAdmissionError,
-    condition_of,
-    ended_at,
-    eviction_failure,
-    eviction_of,
-    pod_rejected,
-    sentence,
-)
-from wakeful_operator.workload.exits import companion_failure, describe_exit
-from wakeful_operator.workload.transient_errors import has_lasted, is_passing, is_throttled_pull
+from wakeful_operator.workload.admission import PodAdmissionError, pod_rejected
+from wakeful_operator.workload.evictions import ended_at, eviction_failure, eviction_of
+from wakeful_operator.workload.exits import last_exit
+from wakeful_operator.workload.failures import failure_of, transient_error
+from wakeful_operator.workload.replica import LOST_AFTER_S, Replica
 
-_PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
-_IMAGE_SOURCES = {
-    RUNTIME_CONTAINER: "the chart's image values",
-    SERVER_CONTAINER: "spec.image or the chart's engines values,",
-}
-_CREATE_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}
-_MISSING_SECRET = re.compile(r'secret "[^"]+" not found|couldn.t find key \S+ in Secret \S+')
-# The kubelet alternates between a pull's error with this before it, and without.
-_PULL_BACK_OFF = re.compile(r'^Back-off pulling image "[^"]*": (ErrImagePull: )?')
-# One unexplained exit may be bad luck, and failing every held request for it would be worse.
-_CRASHES_TOLERATED = 1
-# An evicted pod lingers, and is not the reason for a start long after.
+# An evicted pod stays in the API, and does not explain a start that comes later than this.
 _REPLACEMENT_S = 300
-# A new attempt that has reached one of these stages has got past the failure of the last.
-_MENDED_AT = {
-    FailureReason.MODEL_NOT_FOUND: (Stage.DOWNLOADING, Stage.LOADING),
-    FailureReason.GATED_MODEL: (Stage.DOWNLOADING, Stage.LOADING),
-    FailureReason.HUB_UNREACHABLE: (Stage.DOWNLOADING, Stage.LOADING),
-    FailureReason.REGISTRY_UNREACHABLE: (Stage.DOWNLOADING, Stage.LOADING),
-    FailureReason.STORAGE_UNREACHABLE: (Stage.LOADING,),
-    FailureReason.CACHE_FULL: (Stage.LOADING,),
-    FailureReason.IMAGE_PULL_FAILED: tuple(Stage),
-    FailureReason.SECRET_MISSING: tuple(Stage),
-    FailureReason.POD_REJECTED: tuple(Stage),
-}
 
 
 class WaitReason(StrEnum):
-    """Ordered by how much each needs the reader's attention."""
+    """Of several reasons the first in this order is reported, as it needs the most attention."""
 
     WAITING_FOR_GPU = "WaitingForGPU"
     UNSCHEDULABLE = "Unschedulable"
@@ -68,13 +35,19 @@ class WaitReason(StrEnum):
 
 @dataclass(frozen=True)
 class Wait:
+    """Why a replica that has not failed is not ready yet."""
+
     reason: WaitReason
     message: str
     download: Download | None = None
 
     @property
-    def is_blocked(self) -> bool:
-        return self.reason in (WaitReason.WAITING_FOR_GPU, WaitReason.UNSCHEDULABLE)
+    def is_for_gpu(self) -> bool:
+        return self.reason is WaitReason.WAITING_FOR_GPU
+
+    @property
+    def is_unschedulable(self) -> bool:
+        return self.is_for_gpu or self.reason is WaitReason.UNSCHEDULABLE
 
 
 _STARTING = Wait(WaitReason.STARTING, "A replica is starting.")
@@ -91,25 +64,27 @@ _UNANSWERED = Wait(
 
 @dataclass(frozen=True)
 class Health:
-    """One revision's pods, summed up."""
-
     live: list[Replica]
     ready: list[Replica]
     draining: list[Replica]
     evicted: list[Replica]
     failure: Failure | None
     wait: Wait
-    is_over_quota: bool
+    admission_error: PodAdmissionError | None
 
     @classmethod
     def of(
-        cls, deployment: Manifest | None, replicas: list[Replica], gpu_resource: str, now: float
+        cls,
+        replicas: list[Replica],
+        gpu_resource: str,
+        now: float,
+        admission_error: PodAdmissionError | None = None,
     ) -> Self:
         live = [replica for replica in replicas if replica.is_live]
         ready = [replica for replica in live if replica.is_ready]
         unready = [replica for replica in live if not replica.is_ready]
         evicted = [replica for replica in replicas if eviction_of(replica)]
-        failures = [_failure_of(replica, now) for replica in unready]
+        failures = [failure_of(replica, now) for replica in unready]
         failures.append(eviction_failure(evicted, bool(ready), now))
         waits = [_wait_of(replica, gpu_resource) for replica in unready]
         if any(replica.state is None for replica in ready):
@@ -117,126 +92,42 @@ class Health:
         is_replacing = evicted and now - ended_at(evicted[-1]) < _REPLACEMENT_S
         if is_replacing and all(wait == _STARTING for wait in waits):
             waits = [Wait(WaitReason.RESTARTING, eviction_of(evicted[-1]) or "")]
-
-        its_own = sum(not replica.pod.is_claimed for replica in live)
-        refusal = deployment and PodAdmissionError.of(deployment, its_own)
-        if refusal and refusal.awaits(gpu_resource):
-            waits.append(Wait(WaitReason.WAITING_FOR_GPU, sentence(refusal.cause)))
-        elif refusal:
-            failures.append(pod_rejected(refusal.cause))
+        if admission_error and admission_error.shortfall(gpu_resource):
+            waits.append(Wait(WaitReason.WAITING_FOR_GPU, as_sentence(admission_error.message)))
+        elif admission_error:
+            failures.append(pod_rejected(admission_error.message))
         return cls(
             live=live,
             ready=ready,
-            draining=[each for each in replicas if each.pod.is_terminating and not each.has_ended],
+            draining=[replica for replica in replicas if replica.is_draining(now)],
             evicted=evicted,
-            failure=next((failure for failure in failures if failure), None),
+            failure=next(filter(None, failures), None),
             wait=min(waits, key=lambda w: list(WaitReason).index(w.reason), default=_STARTING),
-            is_over_quota=bool(refusal and refusal.is_by_quota),
+            admission_error=admission_error,
         )
 
     @property
-    def placed(self) -> int:
-        """How many pods have a node."""
+    def num_scheduled(self) -> int:
         return sum(replica.pod.node is not None for replica in self.live)
 
-    def is_draining(self, now: float) -> bool:
-        """On a lost node a pod outstays its grace period, and frees nothing."""
-        ends = (each.manifest["metadata"]["deletionTimestamp"] for each in self.draining)
-        return any(now < parse_timestamp(end) for end in ends)
+    @property
+    def claimed(self) -> list[Replica]:
+        """The live replicas that were standbys. No workload manages them."""
+        return [replica for replica in self.live if replica.pod.is_claimed]
 
-    def is_past(self, reason: FailureReason) -> bool:
-        return any(_is_past(replica, reason) for replica in self.live)
+    @property
+    def managed(self) -> list[Replica]:
+        """The live replicas that the revision's workload created."""
+        return [replica for replica in self.live if not replica.pod.is_claimed]
+
+    @property
+    def is_over_quota(self) -> bool:
+        return self.admission_error is not None and self.admission_error.is_by_quota
 
     @property
     def infos(self) -> list[Info]:
         """What the ready replicas say they loaded."""
         return [each.state.info for each in self.ready if each.state and each.state.info]
-
-
-@dataclass(frozen=True)
-class _Exit:
-    failure: Failure
-    failed_starts: int
-    """Attempts in a row that ended without having been ready."""
-    is_explained: bool = True
-
-
-def _failure_of(replica: Replica, now: float) -> Failure | None:
-    if replica.is_retiring:
-        return None
-    # An adapter has read its server's output, and knows more than the kubelet does.
-    ordered = sorted(replica.containers, key=lambda each: each.get("name") != RUNTIME_CONTAINER)
-    suspects = (each for each in ordered if not _hiccup_in(each) or has_lasted(replica, now))
-    return next(filter(None, (_failure_in(replica, each) for each in suspects)), None)
-
-
-def _hiccup_in(container: Manifest) -> str | None:
-    state = container.get("state", {})
-    latest = state.get("waiting") or state.get("terminated") or {}
-    if latest.get("reason") in ("CrashLoopBackOff", "RunContainerError"):
-        latest = container.get("lastState", {}).get("terminated") or latest
-    reason, cause = latest.get("reason"), _PULL_BACK_OFF.sub("", latest.get("message", ""))
-    if reason in _PULL_FAILURES:
-        return cause if is_throttled_pull(cause) else None
-    return cause if reason in (*_CREATE_FAILURES, "StartError") and is_passing(cause) else None
-
-
-def _failure_in(replica: Replica, container: Manifest) -> Failure | None:
-    waiting = container.get("state", {}).get("waiting", {})
-    cause = _PULL_BACK_OFF.sub("", waiting.get("message") or replica.warning or "")
-    if waiting.get("reason") in _PULL_FAILURES:
-        source = _IMAGE_SOURCES.get(container["name"], "spec.image")
-        return Failure(
-            reason=FailureReason.IMAGE_PULL_FAILED,
-            message=f"Cannot pull {container['image']}: {sentence(cause)}"
-            f" Check {source} and the pull secrets of this namespace.",
-        )
-    if missing := _MISSING_SECRET.search(cause):
-        return Failure(
-            reason=FailureReason.SECRET_MISSING,
-            message=f"Cannot start: {missing[0]}. Create it in the endpoint's namespace.",
-        )
-    if waiting.get("reason") in _CREATE_FAILURES:
-        return pod_rejected(cause)
-    ended = _last_exit(replica, container)
-    if ended is None or ended.failed_starts <= (0 if ended.is_explained else _CRASHES_TOLERATED):
-        return None
-    return None if _is_past(replica, ended.failure.reason) else ended.failure
-
-
-def _is_past(replica: Replica, reason: FailureReason) -> bool:
-    return replica.state is not None and replica.state.stage in _MENDED_AT.get(reason, ())
-
-
-def _last_exit(replica: Replica, container: Manifest) -> _Exit | None:
-    """None once a later attempt has started up: the kubelet remembers an exit for ever."""
-    state = container.get("state", {})
-    ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
-    if not ended or ("running" in state and container.get("started")):
-        return None
-    failed_starts = replica.pod.restarts + ("running" not in state)
-    if replica.restarts_when_ready is not None:
-        failed_starts -= replica.restarts_when_ready + 1
-    # That is lost with the operator, but the pod tells if it was ready after this run began.
-    unready_since = condition_of(replica.manifest, "Ready").get("lastTransitionTime")
-    if unready_since and unready_since > (ended.get("startedAt") or unready_since):
-        failed_starts = min(failed_starts, 0)
-
-    if container["name"] != RUNTIME_CONTAINER:
-        # A job may have ended it before anyone saw that it was ready.
-        is_explained = ended.get("reason") in ("OOMKilled", "StartError")
-        return _Exit(companion_failure(container["name"], ended), failed_starts, is_explained)
-    if failure := Failure.from_termination_log(ended.get("message", "")):
-        return _Exit(failure, failed_starts)
-    if ended.get("reason") == "OOMKilled":
-        message = (
-            "The runtime was killed for using more memory than its limit (OOMKilled)."
-            " Raise resources.limits.memory, or set quantize."
-        )
-        return _Exit(Failure(reason=FailureReason.OUT_OF_MEMORY, message=message), failed_starts)
-    message = f"The runtime {describe_exit(ended)} Its log has more."
-    failure = Failure(reason=FailureReason.RUNTIME_CRASHED, message=message)
-    return _Exit(failure, failed_starts, is_explained=False)
 
 
 def _wait_of(replica: Replica, gpu_resource: str) -> Wait:
@@ -248,20 +139,20 @@ def _wait_of(replica: Replica, gpu_resource: str) -> Wait:
         cause = re.split(r" no new claims| preemption:", scheduled.get("message", ""))[0]
         lacks_gpu = f"Insufficient {gpu_resource}" in cause
         return Wait(WaitReason.WAITING_FOR_GPU if lacks_gpu else WaitReason.UNSCHEDULABLE, cause)
-    state, containers = replica.state, replica.containers
-    if state and replica.is_retiring:
+    state, main = replica.state, replica.main_container
+    if state and replica.is_being_recycled:
         return Wait(WaitReason.RESTARTING, state.trouble) if state.trouble else _STARTING
-    for container in containers:
-        if cause := _hiccup_in(container):
-            return Wait(WaitReason.STARTING, f"The node is trying again: {sentence(cause)}")
-        if (ended := _last_exit(replica, container)) and ended.failed_starts == 0:
-            # It was serving, so it is likely to start again, and requests had better wait for it.
-            return Wait(WaitReason.RESTARTING, ended.failure.message)
-    if containers[-1].get("name") == HANDLER_CONTAINER and "running" in containers[-1]["state"]:
+    for container in replica.containers:
+        if error := transient_error(container):
+            return Wait(WaitReason.STARTING, f"The node is trying again: {as_sentence(error)}")
+        if (exited := last_exit(replica, container)) and exited.failed_starts == 0:
+            # It was serving, so it is likely to start again, and requests should wait for it.
+            return Wait(WaitReason.RESTARTING, exited.failure.message)
+    if main.get("name") == HANDLER_CONTAINER and "running" in main["state"]:
         return Wait(WaitReason.LOADING, "Waiting for the handler to ask for a job.")
     if state and state.stage is Stage.DOWNLOADING and state.download:
         progress = f"{state.download.percent}% of {state.download.total_bytes / 1e6:,.0f} MB"
         return Wait(WaitReason.DOWNLOADING, f"Downloading the model: {progress}.", state.download)
-    if state and state.stage is Stage.LOADING:
+    if replica.stage is Stage.LOADING:
         return Wait(WaitReason.LOADING, "Loading the model.")
     return Wait(WaitReason.STARTING, replica.warning) if replica.warning else _STARTING

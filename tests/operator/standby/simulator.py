@@ -1,4 +1,4 @@
-"""The one-node cluster with a pool on it. The real plans, room and reservations run it."""
+"""The one-node cluster with a pool on it, run by the real plans, preemptor and reservations."""
 
 from dataclasses import dataclass, replace
 
@@ -17,7 +17,6 @@ from wakeful_api.contract.replica import ReplicaState, Stage
 from wakeful_api.resource.names import API_VERSION, POOL_KIND, POOL_LABEL, PoolKey
 from wakeful_api.resource.standby import PoolStatus
 from wakeful_api.resource.status import FailureReason
-from wakeful_operator.controller.observed import Replica
 from wakeful_operator.controller.plan import plan
 from wakeful_operator.kube.changes import Create, Delete
 from wakeful_operator.kube.fields import format_timestamp
@@ -25,8 +24,8 @@ from wakeful_operator.standby.claims import AvailableStandbys
 from wakeful_operator.standby.pod import StandbyPod
 from wakeful_operator.standby.pool_plan import ObservedPool, plan_pool
 from wakeful_operator.standby.reservations import Reservations
-from wakeful_operator.standby.room import Room
 from wakeful_operator.standby.template import ResolvedPool
+from wakeful_operator.workload.replica import Replica
 
 POOL = PoolKey(KEY.namespace, "warm")
 WARM_S = 4
@@ -66,12 +65,12 @@ class BarePod(Pod):
         return POOL_LABEL in self.template["metadata"]["labels"]
 
 
-class Pooled(Simulator):
+class PoolSimulator(Simulator):
     def __init__(self, pool=None, **spec):
         super().__init__(**{"standbyPool": POOL.name, **spec})
         self.pool_spec, self.pool_status = pool or {}, PoolStatus()
         self._built_from = self.pod_quota = None
-        self.claims, self.orders, self.created_at, self.missed = [], [], [], 0
+        self.claims, self.assignments, self.created_at, self.missed = [], [], [], 0
 
     @property
     def standbys(self):
@@ -94,7 +93,7 @@ class Pooled(Simulator):
 
     def restart_operator(self):
         super().restart_operator()
-        self._room, self._reservations = Room(lambda: None), Reservations()
+        self._reservations = Reservations()
 
     def restart_container(self, each):
         each.assigned_at, each.restarts = None, each.restarts + 1
@@ -105,24 +104,24 @@ class Pooled(Simulator):
     def _reconcile(self):
         if self._built_from != (self.pool_spec, self.installation):
             self._built_from = self.pool_spec, self.installation
-            self._blueprint = ResolvedPool.of(
-                pool_manifest(**self.pool_spec), self.installation, "key"
-            )
+            self._pool = ResolvedPool.of(pool_manifest(**self.pool_spec), self.installation, "key")
+        self.preemptor.update_pool(POOL, self._standbys())
         super()._reconcile()
-        now, template = self.clock.now, self._blueprint.template
-        standbys = self._standbys()
-        stock = ObservedPool(
-            now,
-            self.pool_status,
-            standbys,
-            waking=len(self._reservations.of(POOL, now)),
-            leaving=self._room.review(standbys, now),
-            is_room_wanted=self._room.is_wanted(template.pod, template.shape.gpus, now),
+
+    def _preempt(self):
+        super()._preempt()
+        observed = ObservedPool(
+            now=self.clock.now,
+            status=self.pool_status,
+            standbys=self._standbys(),
+            num_reserved=len(self._reservations.of(POOL, self.clock.now)),
+            victims=self.preemptor.victims(POOL),
+            is_held_back=self.preemptor.holds_back(self._pool.template.pod),
         )
-        planned = plan_pool(self._blueprint, stock, GPU)
+        planned = plan_pool(self._pool, observed, GPU)
         self.pool_status = planned.status
         for change in planned.changes:
-            self._make(change)
+            self._apply(change)
 
     def _standbys(self):
         waiting = (each for each in self.pods if each.is_bare and each.is_waiting)
@@ -130,27 +129,25 @@ class Pooled(Simulator):
 
     def _plan(self, endpoint, observed):
         now, standbys = observed.now, self._standbys()
-        observed = replace(
-            observed,
-            replicas=[r for r in observed.replicas if not PoolKey.of_child(r.manifest)],
-            standbys_may_yield=self._room.may_free_gpus(self.key, now),
-            standbys_hold_quota=self._room.may_free_quota(self.key, now),
-        )
-        offer = AvailableStandbys(self._blueprint, [each for each in standbys if each.is_claimable])
-        offer = offer if endpoint.spec.standby_pool else AvailableStandbys()
-        planned = plan(endpoint, observed, self.installation, self._memory, offer)
-        self._reservations.follow(self.key, observed.replicas, now)
-        self._room.note(self.key, planned.footprint)
+        replicas = [r for r in observed.replicas if not PoolKey.of_child(r.manifest)]
+        observed = replace(observed, replicas=replicas)
+        available = AvailableStandbys(self._pool, [each for each in standbys if each.is_claimable])
+        available = available if endpoint.spec.standby_pool else AvailableStandbys()
+        planned = plan(endpoint, observed, self.installation, self._state, available)
+        self._reservations.release(self.key, observed.replicas, now)
         self.claims += planned.claims.made
         self.missed += planned.claims.missed
         for claim in planned.claims.made:
-            self._reservations.apply(claim.order.pod.uid, POOL, self.key, now)
-            target = self._find(claim.order.pod.uid)
+            self._reservations.reserve(claim.assignment.pod.uid, POOL, self.key, now)
+            target = self._find(claim.assignment.pod.uid)
             target.template = merged(target.template, claim.patch.fields)
-        for order in [*(claim.order for claim in planned.claims.made), *planned.orders]:
-            self.orders.append(order)
-            target = self._find(order.pod.uid)
-            target.model = order.assignment.settings.model
+        for assignment in [
+            *(claim.assignment for claim in planned.claims.made),
+            *planned.assignments,
+        ]:
+            self.assignments.append(assignment)
+            target = self._find(assignment.pod.uid)
+            target.model = assignment.body.settings.model
             target.assigned_at = target.assigned_at or now
         return planned
 
@@ -166,28 +163,26 @@ class Pooled(Simulator):
     def _find(self, uid):
         return next(each for each in self.pods if each.uid == uid)
 
-    def _make(self, change):
+    def _apply(self, change):
         match change:
             case Create(manifest):
-                gpus = self._blueprint.template.shape.gpus
+                gpus = self._pool.template.shape.gpus
                 self.pods.append(BarePod(next(self._uids), "", manifest, "", gpus, 1, is_bare=True))
                 self.created_at.append(self.clock.now)
             case Delete({"kind": "Pod", "metadata": {"uid": uid}}) if self._find(uid).is_bare:
                 target = self._find(uid)
-                target.gone_at = self.clock.now + (DRAIN_S if target.placed_at else 0)
+                target.gone_at = self.clock.now + (DRAIN_S if target.scheduled_at else 0)
             case _:
-                super()._make(change)
+                super()._apply(change)
 
     def _observe(self, each):
         if not each.is_bare:
-            replica = super()._observe(each)
-            replica.manifest["spec"]["containers"][0]["resources"] = {"limits": {GPU: each.gpus}}
-            return replica
+            return super()._observe(each)
         now, state, status = self.clock.now, None, {}
-        if not each.placed_at:
+        if not each.scheduled_at:
             status = unschedulable(f"Insufficient {each.lacks}") if each.lacks else {"node": None}
         elif each.assigned_at is None:
-            status = {"warm": now - each.placed_at >= WARM_S}
+            status = {"warm": now - each.scheduled_at >= WARM_S}
             state = ReplicaState(stage=Stage.STANDBY)
         elif now - each.assigned_at < CLAIMED_LOAD_S:
             state = ReplicaState(stage=Stage.LOADING)
@@ -203,7 +198,7 @@ class Pooled(Simulator):
 
 def asleep(pool=None, *, autoscaling=None, **spec):
     """The endpoint has proved itself, and the pool is full."""
-    cluster = Pooled(pool, autoscaling=BRIEF | (autoscaling or {}), **spec).run(1)
+    cluster = PoolSimulator(pool, autoscaling=BRIEF | (autoscaling or {}), **spec).run(1)
     cluster.until(lambda: cluster.status.phase == "Sleeping" and not cluster.ordinary)
     cluster.until(lambda: cluster.pool_status.condition("Progressing").reason == "Full")
     return cluster.forget_history()

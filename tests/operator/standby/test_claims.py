@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from tests.operator.objects import GPU, KEY
@@ -8,7 +6,7 @@ from tests.operator.standby.simulator import (
     BRIEF,
     CLAIMED_LOAD_S,
     POOL,
-    Pooled,
+    PoolSimulator,
     asleep,
     awake,
     pool_manifest,
@@ -17,10 +15,9 @@ from tests.operator.standby.simulator import (
 from wakeful_api.resource.names import ENDPOINT_LABEL, KIND, POOL_LABEL
 from wakeful_api.resource.status import UpgradeState
 from wakeful_operator.autoscaling.autoscaler import Demand
-from wakeful_operator.controller.observed import Observed
+from wakeful_operator.controller.observed import Observed, read_endpoint
 from wakeful_operator.controller.plan import PlanState, plan
 from wakeful_operator.kube.changes import Delete
-from wakeful_operator.reading import read_endpoint
 from wakeful_operator.rollout.upgrade import UpgradeLimiter
 from wakeful_operator.settings import Installation, Upgrade
 from wakeful_operator.standby.claims import AvailableStandbys
@@ -50,7 +47,7 @@ def test_a_wake_is_one_patch_that_gives_the_pod_away_outside_every_selector():
     assert metadata["labels"].items() >= {ENDPOINT_LABEL: KEY.name, "team": "a"}.items()
     assert (POOL_LABEL in metadata["labels"], metadata["annotations"]["note"]) == (False, "b")
     assert not deployment["spec"]["selector"]["matchLabels"].items() <= metadata["labels"].items()
-    assignment = claim.order.assignment
+    assignment = claim.assignment.body
     assert (assignment.endpoint, assignment.settings.model) == ("iep", OLD)
     assert assignment.pins == {f"{OLD}@main": "c0ffee"}
 
@@ -110,7 +107,7 @@ def test_a_scale_down_keeps_the_busiest_of_either_kind(busy):
     assert len(cluster.claims) == 2
 
 
-def test_a_hand_on_the_deployment_does_not_end_a_claimed_replica():
+def test_drift_of_the_deployment_does_not_end_a_claimed_replica():
     cluster = awake()
     [pod], [deployment] = cluster.claimed, cluster.deployments.values()
     deployment["spec"]["replicas"] = 3
@@ -122,15 +119,15 @@ def test_a_hand_on_the_deployment_does_not_end_a_claimed_replica():
 def test_a_claim_survives_restarts_of_the_operator_and_of_the_container():
     cluster = awake()
     [pod] = cluster.claimed
-    cluster.orders.clear()
+    cluster.assignments.clear()
     cluster.restart_operator()
-    assert (cluster.run(5).claimed, cluster.phases, cluster.orders) == ([pod], ["Ready"], [])
+    assert (cluster.run(5).claimed, cluster.phases, cluster.assignments) == ([pod], ["Ready"], [])
 
     cluster.restart_container(pod)
     cluster.restart_operator()
     assert cluster.run(5).claimed == [pod]
     assert cluster.phases == ["Ready", "Waking", "Ready"]
-    assert [order.assignment for order in cluster.orders] == [cluster.claims[0].order.assignment]
+    assert [each.body for each in cluster.assignments] == [cluster.claims[0].assignment.body]
 
 
 def test_a_claimed_replica_that_is_deleted_is_replaced():
@@ -157,13 +154,13 @@ def test_while_a_new_revision_fails_a_wake_claims_for_the_old_one():
 def test_an_endpoint_that_waits_for_its_turn_in_an_upgrade_claims_only_what_is_as_old():
     cluster = asleep({"size": 3}, autoscaling=THREE)
     cluster.upgrade_limiter = UpgradeLimiter(Upgrade(concurrency=1), lambda _: None)
-    cluster.upgrade_limiter.note(KEY._replace(name="other"), UpgradeState.PROVING)
+    cluster.upgrade_limiter.update(KEY._replace(name="other"), UpgradeState.PROVING)
     cluster.installation = Installation(images={"runtime": "runtime:next"})
     cluster.load = 1
     assert (len(cluster.run(20).claimed), cluster.reason("Standby")) == (1, "UpgradePending")
     cluster.load = 2
     assert (len(cluster.run(2).claimed), deployed(cluster)) == (1, [1])
-    assert not any(notice.is_warning for notice in cluster.notices)
+    assert not any(event.is_warning for event in cluster.kube_events)
 
 
 def test_a_model_that_no_longer_loads_is_reported_and_costs_one_standby():
@@ -186,8 +183,8 @@ def test_a_node_with_the_weights_is_preferred_and_a_standby_of_another_shape_is_
         for spec in ({}, {"resources": {"requests": {"cpu": "10m"}}})
     )
     standbys = [
-        StandbyPod(standby_manifest(blueprint.template.pod, uid, node=node))
-        for uid, blueprint, node in [
+        StandbyPod(standby_manifest(resolved.template.pod, uid, node=node))
+        for uid, resolved, node in [
             ("a", small, "node"),
             ("b", fitting, "far"),
             ("c", fitting, "node"),
@@ -195,19 +192,19 @@ def test_a_node_with_the_weights_is_preferred_and_a_standby_of_another_shape_is_
     ]
     observed = Observed(0, list(cluster.deployments.values()), demand=Demand(load=1))
 
-    def claimed(offer):
-        planned = plan(endpoint, observed, cluster.installation, PlanState(), offer)
-        return [claim.order.pod.uid for claim in planned.claims.made]
+    def claimed(available):
+        planned = plan(endpoint, observed, cluster.installation, PlanState(), available)
+        return [claim.assignment.pod.uid for claim in planned.claims.made]
 
-    offer = AvailableStandbys(fitting, standbys)
+    available = AvailableStandbys(fitting, standbys)
     assert endpoint.status.cached_on == ["node"]
-    assert claimed(offer) == ["c"]
-    assert claimed(replace(offer, standbys=standbys[:2])) == ["b"]
-    assert claimed(replace(offer, standbys=standbys[:1])) == []
+    assert claimed(available) == ["c"]
+    assert claimed(available._replace(pods=standbys[:2])) == ["b"]
+    assert claimed(available._replace(pods=standbys[:1])) == []
 
 
 def test_an_endpoint_that_does_not_fit_says_so_once_and_wakes_by_the_ordinary_path():
-    cluster = Pooled(autoscaling=BRIEF, env=[{"name": "A", "value": "1"}]).run(15)
+    cluster = PoolSimulator(autoscaling=BRIEF, env=[{"name": "A", "value": "1"}]).run(15)
     cluster.load = 1
     assert (cluster.run(10).status.phase, cluster.claims, cluster.missed) == ("Ready", [], 0)
     assert cluster.reason("Standby") == "OwnEnvironment"
@@ -221,7 +218,7 @@ def test_an_endpoint_that_does_not_fit_says_so_once_and_wakes_by_the_ordinary_pa
 )
 def test_a_model_that_was_proved_with_no_limit_must_fit_the_pools(weight_mib, limits, reason):
     pool = {"resources": {"limits": {"memory": "2Gi"}}}
-    cluster = Pooled(pool, autoscaling=BRIEF, resources={"limits": limits})
+    cluster = PoolSimulator(pool, autoscaling=BRIEF, resources={"limits": limits})
     cluster.weight_bytes = weight_mib * 2**20
     cluster.run(15).load = 1
     assert (cluster.run(1).reason("Standby"), len(cluster.claims)) == (reason, reason == "Fits")
@@ -236,7 +233,7 @@ def test_a_wake_on_a_gpu_standby_needs_no_free_gpu():
 
 
 def test_the_only_gpu_goes_to_a_replica_and_the_standby_does_not_come_back_for_it():
-    cluster = Pooled({"gpus": 1}, node_gpus=1, gpus=1, replicas=0).run(10)
+    cluster = PoolSimulator({"gpus": 1}, node_gpus=1, gpus=1, replicas=0).run(10)
     assert cluster.pool_status.ready_replicas == 1
     assert cluster.edit(replicas=1).run(12).status.phase == "Ready"
     assert cluster.run(40).started == ["", OLD]
@@ -244,7 +241,7 @@ def test_the_only_gpu_goes_to_a_replica_and_the_standby_does_not_come_back_for_i
 
 
 @pytest.mark.parametrize("short", ["gpu", "quota", "cpu"])
-def test_a_standby_gives_way_to_a_rollout_before_the_old_replica_does(short):
+def test_a_standby_is_preempted_for_a_rollout_before_the_old_replica_is(short):
     gpus = int(short != "cpu")
     cluster = awake({"gpus": gpus}, gpus=gpus, node_gpus=2)
     cluster.capacity |= {"cpu": 2, GPU: 2} if short != "quota" else {GPU: 8}
@@ -265,7 +262,7 @@ def test_a_full_quota_fails_a_wake_only_if_standbys_cannot_make_room(quota, phas
 
 
 def test_an_endpoint_that_can_never_be_placed_does_not_keep_the_pool_empty():
-    cluster = Pooled({"gpus": 1}, node_gpus=1, gpus=8, replicas=0).run(10)
+    cluster = PoolSimulator({"gpus": 1}, node_gpus=1, gpus=8, replicas=0).run(10)
     cluster.edit(replicas=1).run(10)
     assert cluster.pool_status.condition("Ready").reason == "GivingWay"
     cluster.run(45)

@@ -1,0 +1,125 @@
+"""The workload whose replicas are single pods: a Deployment."""
+
+import copy
+
+from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.endpoint import InferenceEndpoint
+from wakeful_api.resource.names import COMPONENT_LABEL, ENDPOINT_LABEL, GROUP, REVISION_LABEL
+from wakeful_operator.kube.changes import DELETION_COST, Change, Patch
+from wakeful_operator.kube.cluster import DEPLOYMENTS
+from wakeful_operator.kube.fields import annotation_of, condition_of, format_timestamp
+from wakeful_operator.resources.revision import Revision
+from wakeful_operator.workload.admission import PodAdmissionError
+from wakeful_operator.workload.base import Workload, workload_metadata
+from wakeful_operator.workload.replica import Replica
+
+_PREFERRED_NODES = f"{GROUP}/preferred-nodes"
+_NUDGED_AT = f"{GROUP}/nudged-at"
+_ADMISSION_RETRY_S = 5
+_PREFERRED_TERMS = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class DeploymentWorkload(Workload):
+    kind = DEPLOYMENTS
+
+    @classmethod
+    def build(
+        cls,
+        endpoint: InferenceEndpoint,
+        revision: Revision,
+        size: int,
+        current: Workload | None = None,
+    ) -> Manifest:
+        selector = {
+            ENDPOINT_LABEL: endpoint.metadata.name,
+            REVISION_LABEL: revision.id,
+            COMPONENT_LABEL: "replica",
+        }
+        metadata, template = workload_metadata(endpoint, revision), copy.deepcopy(revision.template)
+        template["metadata"]["labels"] |= selector
+        nodes = endpoint.status.cached_on
+        if current and current.size:  # A change of affinity would restart the running pods.
+            nodes = (annotation_of(current.manifest, _PREFERRED_NODES) or "").split()
+        if nodes:
+            metadata["annotations"][_PREFERRED_NODES] = " ".join(nodes)
+            _prefer_nodes(template["spec"], nodes)
+        # Only `kubectl rollout restart` or a repair rolls within a revision. A surge pod could wait
+        # for ever for the GPU of the pod that it replaces.
+        surge = 0 if endpoint.spec.gpus else 1
+        return {
+            "apiVersion": cls.kind.api_version,
+            "kind": cls.kind.name,
+            "metadata": metadata,
+            "spec": {
+                "replicas": size,
+                "paused": False,
+                "revisionHistoryLimit": 0,
+                "selector": {"matchLabels": selector},
+                "strategy": {
+                    "type": "RollingUpdate",
+                    "rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge},
+                },
+                "template": template,
+            },
+        }
+
+    @property
+    def size(self) -> int:
+        return int(self.manifest["spec"]["replicas"])
+
+    @property
+    def template(self) -> Manifest:
+        return dict(self.manifest["spec"]["template"])
+
+    def scale(self, size: int) -> list[Change]:
+        return [] if size == self.size else [Patch(self.manifest, {"spec": {"replicas": size}})]
+
+    def prepare_scale_down(self, replicas: list[Replica], size: int) -> list[Change]:
+        if not 0 < size < len(replicas):
+            return []
+        return [
+            change
+            for each in replicas
+            for change in _annotate(each.manifest, DELETION_COST, str(each.deletion_cost), "0")
+        ]
+
+    def list_replicas(self, pods: list[Replica]) -> list[Replica]:
+        return pods
+
+    def admission_error(self, num_created: int) -> PodAdmissionError | None:
+        condition = condition_of(self.manifest, "ReplicaFailure")
+        if num_created < self.size and condition.get("reason") == "FailedCreate":
+            return PodAdmissionError(condition.get("message", "The pod was refused"))
+        return None
+
+    def retry_admission(self, now: float) -> list[Change]:
+        """A ReplicaSet that a quota refused backs off for up to 17 minutes, unless it is changed.
+
+        It inherits its Deployment's annotations, so a new value of one makes it try again.
+        """
+        timestamp = format_timestamp(now - now % _ADMISSION_RETRY_S)
+        return _annotate(self.manifest, _NUDGED_AT, timestamp)
+
+
+def _annotate(manifest: Manifest, name: str, value: str, default: str = "") -> list[Change]:
+    if (annotation_of(manifest, name) or default) == value:
+        return []
+    return [Patch(manifest, {"metadata": {"annotations": {name: value}}})]
+
+
+def _prefer_nodes(pod_spec: Manifest, nodes: list[str]) -> None:
+    """Adds a preference for the nodes that have the weights to the user's own node affinity."""
+    ours = [
+        {
+            "weight": 50,
+            "preference": {
+                "matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]
+            },
+        }
+        for node in nodes
+    ]
+    affinity = pod_spec.setdefault("affinity", {})
+    theirs = affinity.get("nodeAffinity") or {}
+    # The CRD does not validate an affinity. A malformed one is left for the API server to explain.
+    if isinstance(theirs, dict) and isinstance(terms := theirs.get(_PREFERRED_TERMS) or [], list):
+        affinity["nodeAffinity"] = {**theirs, _PREFERRED_TERMS: [*terms, *ours]}

@@ -1,0 +1,121 @@
+"""Reads from a pod's container statuses why it cannot start, and what would mend that."""
+
+import re
+
+from wakeful_api.contract.errors import Failure
+from wakeful_api.contract.replica import Stage
+from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.status import FailureReason
+from wakeful_operator.kube.fields import as_sentence, parse_timestamp
+from wakeful_operator.resources.environment import SERVER_CONTAINER
+from wakeful_operator.resources.pod import RUNTIME_CONTAINER
+from wakeful_operator.workload.admission import pod_rejected
+from wakeful_operator.workload.exits import last_exit
+from wakeful_operator.workload.replica import Replica
+
+_PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
+_CREATE_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}
+_IMAGE_SOURCES = {
+    RUNTIME_CONTAINER: "the chart's image values",
+    SERVER_CONTAINER: "spec.image or the chart's engines values,",
+}
+_MISSING_SECRET = re.compile(r'secret "[^"]+" not found|couldn.t find key \S+ in Secret \S+')
+# The kubelet reports a pull error alternately with this prefix and without it.
+_PULL_BACK_OFF = re.compile(r'^Back-off pulling image "[^"]*": (ErrImagePull: )?')
+# One unexplained exit may be bad luck, and failing every held request for it would be worse.
+_CRASHES_TOLERATED = 1
+# A new attempt that has reached one of these stages has got past the failure of the last.
+_RECOVERED_AT = {
+    FailureReason.MODEL_NOT_FOUND: (Stage.DOWNLOADING, Stage.LOADING),
+    FailureReason.GATED_MODEL: (Stage.DOWNLOADING, Stage.LOADING),
+    FailureReason.HUB_UNREACHABLE: (Stage.DOWNLOADING, Stage.LOADING),
+    FailureReason.REGISTRY_UNREACHABLE: (Stage.DOWNLOADING, Stage.LOADING),
+    FailureReason.STORAGE_UNREACHABLE: (Stage.LOADING,),
+    FailureReason.CACHE_FULL: (Stage.LOADING,),
+    FailureReason.IMAGE_PULL_FAILED: tuple(Stage),
+    FailureReason.SECRET_MISSING: tuple(Stage),
+    FailureReason.POD_REJECTED: tuple(Stage),
+}
+# Transient errors have the same reasons as permanent ones, so only the message tells them apart.
+_TRANSIENT_MESSAGES = (
+    # The kubelet's view of the API server lags, or the API server is down.
+    r"failed to sync \w+ cache",
+    "timed out waiting for the condition",
+    "services have not yet been read",
+    "no relationship found between node",
+    r'object "[^"]+"/"[^"]+" not registered',
+    "connection refused|connection reset|i/o timeout|TLS handshake timeout",
+    "etcdserver: |too many requests|unable to handle the request",
+    r'configmap "wakeful-endpoint-[^"]+" not found',
+    r"in ConfigMap \S+/wakeful-endpoint-",
+    # The container runtime is slow, or has restarted.
+    "context deadline exceeded|context canceled",
+    "code = (DeadlineExceeded|Unavailable|Canceled|Aborted)",
+    "failed to reserve container name|name is reserved|is already in use by",
+    "failed to get sandbox container task|failed to find sandbox|ttrpc: closed",
+)
+_TRANSIENT = re.compile("|".join(_TRANSIENT_MESSAGES), re.IGNORECASE)
+# It counts from the pod's last change of condition, so it has to cover the pull of a large image.
+_TRANSIENT_TIMEOUT_S = 600
+
+
+def failure_of(replica: Replica, now: float) -> Failure | None:
+    if replica.is_being_recycled:
+        return None
+    # The runtime comes first: it has read its server's output, and knows more than the kubelet.
+    for container in sorted(replica.containers, key=lambda c: c.get("name") != RUNTIME_CONTAINER):
+        if transient_error(container) and not _has_timed_out(replica, now):
+            continue
+        if failure := _container_failure(replica, container):
+            return failure
+    return None
+
+
+def transient_error(container: Manifest) -> str | None:
+    """The message of a start error from which the kubelet will recover by itself, if it has one."""
+    state = container.get("state", {})
+    latest = state.get("waiting") or state.get("terminated") or {}
+    if latest.get("reason") in ("CrashLoopBackOff", "RunContainerError"):
+        latest = container.get("lastState", {}).get("terminated") or latest
+    reason, message = latest.get("reason"), _PULL_BACK_OFF.sub("", latest.get("message", ""))
+    if reason in _PULL_FAILURES:
+        # This is the kubelet's own rate limit. An unreachable registry is a failure to report.
+        return message if "pull QPS exceeded" in message else None
+    is_start_error = reason in (*_CREATE_FAILURES, "StartError")
+    return message if is_start_error and _TRANSIENT.search(message) else None
+
+
+def has_recovered(replica: Replica, reason: FailureReason) -> bool:
+    """Whether this start has got beyond the stage in which an earlier one failed for `reason`."""
+    return replica.stage in _RECOVERED_AT.get(reason, ())
+
+
+def _has_timed_out(replica: Replica, now: float) -> bool:
+    """A pod of local mode may have no timestamps, and its errors then count at once."""
+    conditions = replica.manifest["status"].get("conditions", [])
+    times = [each.get("lastTransitionTime") for each in conditions]
+    times.append(replica.manifest["metadata"].get("creationTimestamp"))
+    return all(now - parse_timestamp(time) >= _TRANSIENT_TIMEOUT_S for time in times if time)
+
+
+def _container_failure(replica: Replica, container: Manifest) -> Failure | None:
+    waiting = container.get("state", {}).get("waiting", {})
+    cause = _PULL_BACK_OFF.sub("", waiting.get("message") or replica.warning or "")
+    if waiting.get("reason") in _PULL_FAILURES:
+        source = _IMAGE_SOURCES.get(container["name"], "spec.image")
+        return Failure(
+            reason=FailureReason.IMAGE_PULL_FAILED,
+            message=f"Cannot pull {container['image']}: {as_sentence(cause)}"
+            f" Check {source} and the pull secrets of this namespace.",
+        )
+    if missing := _MISSING_SECRET.search(cause):
+        return Failure(
+            reason=FailureReason.SECRET_MISSING,
+            message=f"Cannot start: {missing[0]}. Create it in the endpoint's namespace.",
+        )
+    if waiting.get("reason") in _CREATE_FAILURES:
+        return pod_rejected(cause)
+    exited = last_exit(replica, container)
+    if exited is None or exited.failed_starts <= (0 if exited.is_explained else _CRASHES_TOLERATED):
+        return None
+    return None if has_recovered(replica, exited.failure.reason) else exited.failure

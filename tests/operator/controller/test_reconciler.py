@@ -1,0 +1,201 @@
+import asyncio
+import copy
+import itertools
+import time
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+
+import pytest
+from aiohttp import web
+
+from tests.operator.objects import KEY, endpoint, endpoint_manifest, pod, ready_state, until
+from wakeful_api.contract.demand import DEMAND_PATH, DemandReport, EndpointDemand
+from wakeful_api.contract.replica import STATE_PATH
+from wakeful_api.kube import KubeError
+from wakeful_api.resource.names import REVISION_LABEL
+from wakeful_operator.controller import reconciler
+from wakeful_operator.controller.reconciler import running_controller
+from wakeful_operator.kube.cluster import Rejected
+from wakeful_operator.metrics.registry import OperatorMetrics
+from wakeful_operator.resources.revision import Revision
+from wakeful_operator.settings import Installation
+
+LABELS = {"namespace": KEY.namespace, "endpoint": KEY.name}
+
+
+class MemoryCluster:
+    """Takes whole objects. Each Deployment goes through `admit` first."""
+
+    def __init__(self, admit=lambda _: None):
+        self.admit = admit
+        self.versions = itertools.count(2)
+        self.deployments, self.events, self.status = [], [], {}
+        self.metrics = OperatorMetrics()
+
+    async def apply(self, change):
+        manifest = copy.deepcopy(change.manifest)
+        if manifest["kind"] == "Deployment":
+            self.admit(manifest)
+            self.deployments.append(manifest)
+        manifest["metadata"]["uid"] = manifest["metadata"]["name"]
+        return self.stamp(manifest)
+
+    async def write_status(self, endpoint, status):
+        self.status = status
+        return self.stamp(copy.deepcopy(endpoint) | {"status": status})
+
+    async def record_event(self, endpoint, event):
+        self.events.append(event.reason)
+
+    async def last_warning(self, pod):
+        return None
+
+    def stamp(self, manifest):
+        manifest["metadata"]["resourceVersion"] = str(next(self.versions))
+        return manifest
+
+    def metric(self, name, **labels):
+        return self.metrics.registry.get_sample_value(f"wakeful_operator_{name}", labels)
+
+    async def passes(self, count):
+        target = self.metric("reconcile_seconds_count") + count
+        await until(lambda: self.metric("reconcile_seconds_count") >= target)
+
+
+@pytest.fixture(autouse=True)
+def hurry(monkeypatch):
+    monkeypatch.setattr(reconciler, "_TICK_S", 0.002)
+    monkeypatch.setattr(reconciler, "_MAX_BACKOFF_S", 0.002)
+
+
+@asynccontextmanager
+async def controlling(cluster, signer, **spec):
+    async with running_controller(cluster, Installation(), signer, cluster.metrics) as controller:
+        controller.cache.put(endpoint_manifest(**spec))
+        controller.start()
+        yield controller
+
+
+async def test_an_endpoint_proves_itself_sleeps_wakes_and_is_forgotten(signer, serve_pod):
+    async def state(_):
+        return web.Response(body=ready_state().to_line())
+
+    async def demand(_):
+        held = EndpointDemand(**KEY._asdict(), held=1)
+        return web.Response(body=DemandReport(endpoints=[held]).to_line())
+
+    async def start_replica(uid):
+        replica = pod(uid, port=await serve_pod(uid, STATE_PATH, state), ready=True)
+        replica["metadata"]["labels"][REVISION_LABEL] = cluster.status["latestRevision"]
+        controller.cache.put(replica)
+        return replica
+
+    async def reaches(phase):
+        await until(lambda: cluster.status.get("phase") == phase)
+
+    cluster = MemoryCluster()
+    async with controlling(cluster, signer, autoscaling={"idleTimeout": 0}) as controller:
+        await reaches("Starting")
+        first = await start_replica("first")
+        await until(lambda: "Idle" in cluster.events)
+        controller.cache.drop(first)
+        await reaches("Sleeping")
+        controller.gateways.put(
+            pod("gateway", port=await serve_pod("gateway", DEMAND_PATH, demand))
+        )
+        await reaches("Waking")
+        await start_replica("second")
+        await reaches("Ready")
+        assert cluster.events == ["Proved", "Idle", "Waking"]
+        assert cluster.metric("wake_seconds_count", **LABELS) == 1
+        assert cluster.metric("replicas", state="ready", **LABELS) == 1
+        assert cluster.metric("reconcile_errors_total") == 0
+        controller.cache.drop(cluster.stamp(endpoint_manifest()))
+        await until(lambda: cluster.metric("replicas", state="ready", **LABELS) is None)
+
+
+@pytest.mark.parametrize("error", [KubeError(0, "no route"), KeyError("a bug")], ids=repr)
+async def test_a_failed_pass_is_counted_and_retried(signer, error):
+    errors = [error] * 3
+
+    def admit(_):
+        if errors:
+            raise errors.pop()
+
+    cluster = MemoryCluster(admit)
+    async with controlling(cluster, signer):
+        await until(lambda: cluster.status)
+    assert (cluster.metric("reconcile_errors_total"), len(cluster.deployments)) == (3, 1)
+
+
+async def test_a_target_that_comes_with_its_router_is_never_missing(signer):
+    cluster, routes = MemoryCluster(), [{"endpoint": "target", "weight": 100}]
+    async with controlling(cluster, signer, model=None, routes=routes) as controller:
+        target = endpoint_manifest("target")
+        target["metadata"]["uid"] = "other"
+        controller.cache.put(target)
+        await until(lambda: cluster.deployments)
+    assert "RouteTargetMissing" not in cluster.events
+
+
+async def test_nothing_is_written_while_the_lease_is_in_doubt(signer):
+    cluster = MemoryCluster()
+    async with controlling(cluster, signer) as controller:
+        controller.may_act.clear()
+        for _ in range(100):
+            await asyncio.sleep(0)
+        assert (cluster.deployments, cluster.status) == ([], {})
+        controller.may_act.set()
+        await until(lambda: cluster.status)
+
+
+async def test_a_resting_endpoint_is_retried_when_its_time_comes(signer):
+    cluster, manifest = MemoryCluster(), endpoint_manifest()
+    installation = Installation(public_key=signer.public_key)
+    retry = {
+        "revision": Revision.of(endpoint(), installation).id,
+        "reason": "ModelNotFound",
+        "message": "No such model.",
+        "nextAt": datetime.fromtimestamp(due := time.time() + 0.2, UTC).isoformat(),
+    }
+    async with controlling(cluster, signer) as controller:
+        controller.cache.put(cluster.stamp(manifest | {"status": {"retries": [retry]}}))
+        await until(lambda: any(each["spec"]["replicas"] for each in cluster.deployments))
+        assert time.time() > due - 0.001
+
+
+async def test_a_refused_deployment_is_reported_once_and_retried(signer):
+    def refuse(_):
+        raise Rejected("admission webhook denied the request")
+
+    cluster = MemoryCluster(refuse)
+    async with controlling(cluster, signer):
+        await cluster.passes(4)
+        assert (cluster.status["phase"], cluster.events) == ("Failed", ["PodRejected"])
+        assert "admission webhook" in cluster.status["conditions"][0]["message"]
+        cluster.admit = lambda _: None
+        await until(lambda: cluster.status["phase"] == "Starting")
+
+
+def redirect_image(deployment):
+    deployment["spec"]["template"]["spec"]["containers"][0]["image"] = "mirror/runtime"
+
+
+def share_ownership(deployment):
+    fields = {"f:spec": {"f:template": {"f:spec": {}}}}
+    deployment["metadata"]["managedFields"] = [{"manager": "velero", "fieldsV1": fields}]
+
+
+@pytest.mark.parametrize(("admit", "writes"), [(redirect_image, 1), (share_ownership, 2)])
+async def test_a_write_that_cannot_help_is_not_repeated_but_drift_is_repaired(
+    signer, admit, writes
+):
+    cluster = MemoryCluster(admit)
+    async with controlling(cluster, signer) as controller:
+        await cluster.passes(6)
+        assert len(cluster.deployments) == writes
+        scaled = copy.deepcopy(cluster.deployments[-1])
+        scaled["spec"]["replicas"] = 5
+        controller.cache.put(cluster.stamp(scaled))
+        await cluster.passes(6)
+        assert len(cluster.deployments) == writes + 1

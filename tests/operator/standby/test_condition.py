@@ -1,0 +1,96 @@
+import pytest
+
+from tests.operator.objects import endpoint
+from tests.operator.standby.simulator import POOL, pool_manifest
+from wakeful_api.contract.replica import WARM_PATH
+from wakeful_operator.controller.observed import Observed
+from wakeful_operator.controller.plan import PlanState, plan
+from wakeful_operator.settings import Installation
+from wakeful_operator.standby.claims import AvailableStandbys
+from wakeful_operator.standby.template import ResolvedPool
+
+INSTALLATION = Installation(hub={"caBundle": "PEM"})
+VOLUME = {"pod": {"volumes": [{"claim": "data", "mountPath": "/data"}]}}
+ZONE = {"pod": {"nodeSelector": {"zone": "a"}}}
+
+
+def resources(**kinds):
+    return {"resources": kinds}
+
+
+# What the endpoint asks, what the pool has, the reason, and words of the message.
+CASES = {
+    "the same": ({}, {}, "Fits", "warm"),
+    "settings travel": ({"quantize": "int8", "maxContext": 64, "revision": "v1"}, {}, "Fits", ""),
+    "labels are patched": ({"pod": {"labels": {"a": "b"}}}, {}, "Fits", ""),
+    "a toleration demands nothing": ({"pod": {"tolerations": [{"key": "a"}]}}, {}, "Fits", ""),
+    "the same volume": (VOLUME, VOLUME, "Fits", ""),
+    "the pool may have more": ({}, {"pod": VOLUME["pod"] | ZONE["pod"]}, "Fits", ""),
+    "a larger pool": ({}, resources(limits={"memory": "8Gi"}), "Fits", ""),
+    "an amount spelt otherwise": (resources(requests={"cpu": "1000m"}), {}, "Fits", ""),
+    "a claim that the pool mounts": (
+        {"model": "pvc://data/m"},
+        {"pod": {"volumes": [{"claim": "data", "mountPath": "/mnt/claims/data"}]}},
+        "Fits",
+        "",
+    ),
+    "no GPUs, spelt otherwise": (*[resources(limits={"nvidia.com/gpu": "0.0"})] * 2, "Fits", ""),
+    "the same GPUs": ({"gpus": 1, "engine": "builtin"}, {"gpus": 1}, "Fits", ""),
+    "more GPUs": ({"gpus": 2}, {"gpus": 1}, "OtherGPUs", "gpus: 2"),
+    "no GPU": ({}, {"gpus": 1}, "OtherGPUs", "gpus: 0"),
+    "llama.cpp": ({"model": "org/model:q.gguf"}, {}, "OtherImage", "llama.cpp"),
+    "a handler": ({"model": None, "engine": "handler", "image": "mine"}, {}, "OtherImage", "mine"),
+    "a volume": (VOLUME, {}, "OwnVolumes", "/data"),
+    "another claim at the same path": (
+        VOLUME,
+        {"pod": {"volumes": [{"claim": "other", "mountPath": "/data"}]}},
+        "OwnVolumes",
+        "/data",
+    ),
+    "a model on a claim": ({"model": "pvc://data/m"}, {}, "OwnVolumes", "/mnt/claims/data"),
+    "remote code": ({"trustRemoteCode": True}, {}, "OwnVolumes", "trustRemoteCode"),
+    "a variable": ({"env": [{"name": "MINE", "value": "1"}]}, {}, "OwnEnvironment", "MINE"),
+    "a Secret": ({"envFrom": [{"secretRef": {"name": "mine"}}]}, {}, "OwnEnvironment", "mine"),
+    "a token": ({"tokenSecretRef": {"name": "hub"}}, {}, "OwnEnvironment", "HF_TOKEN"),
+    "more memory": (resources(requests={"memory": "3Gi"}), {}, "LargerResources", "3Gi of memory"),
+    "a limit is a request": (resources(limits={"cpu": "2"}), {}, "LargerResources", "2 of cpu"),
+    "a higher limit": (
+        resources(requests={"memory": "1Gi"}, limits={"memory": "8Gi"}),
+        resources(limits={"memory": "4Gi"}),
+        "LargerResources",
+        "may use 8Gi",
+    ),
+    "other nodes": (ZONE, {}, "OtherScheduling", "pod.nodeSelector.zone"),
+    "a priority": ({"pod": {"priorityClassName": "high"}}, {}, "OtherScheduling", "priorityClass"),
+    "an account": ({"pod": {"serviceAccountName": "a"}}, {}, "OtherPodSettings", "serviceAccount"),
+    "no such pool": ({}, None, "PoolNotFound", "warm"),
+    "a pool with a mistake": ({}, resources(limits={"nvidia.com/gpu": 1}), "PoolFailed", "warm"),
+}
+
+
+@pytest.mark.parametrize(("spec", "pool", "reason", "words"), CASES.values(), ids=CASES)
+def test_the_condition_says_whether_the_pool_can_serve(spec, pool, reason, words):
+    available = AvailableStandbys()
+    if pool is not None:
+        available = AvailableStandbys(ResolvedPool.of(pool_manifest(**pool), INSTALLATION, "key"))
+    asking = endpoint(standbyPool=POOL.name, **spec)
+    condition = plan(asking, Observed(0), INSTALLATION, PlanState(), available).status.condition(
+        "Standby"
+    )
+    assert (condition.reason, condition.status) == (reason, str(reason == "Fits"))
+    assert words in condition.message
+
+
+def test_a_standby_names_no_model_and_nothing_of_an_endpoint():
+    template = ResolvedPool.of(pool_manifest(preload="transformers"), INSTALLATION, "key").template
+    [container] = template.pod["spec"]["containers"]
+    variables = {each["name"]: each.get("value") for each in container["env"]}
+    assert not variables.keys() & {"WAKEFUL_SETTINGS", "WAKEFUL_PINS"}
+    assert (variables["WAKEFUL_OPERATOR_KEY"], variables["WAKEFUL_PRELOAD"]) == (
+        "key",
+        "transformers",
+    )
+    assert container["startupProbe"]["httpGet"]["path"] == WARM_PATH
+    assert "endpoint" not in str(template.pod)
+    mounted = [v["configMap"]["name"] for v in template.pod["spec"]["volumes"] if "configMap" in v]
+    assert mounted == [template.config_map["metadata"]["name"]]
