@@ -20,8 +20,8 @@ spec:
 ```
 
 The short name is `iep`, and `kubectl explain iep.spec` shows the descriptions below.
-[Scaling and rollouts](../operate/scaling.md) explains the phases and conditions, and what a change
-restarts.
+[Scaling and waking](../operate/scaling.md) explains the phases and conditions, and
+[Rollouts](../operate/rollouts.md) what a change restarts.
 
 The right to write endpoints in a namespace is the right to run pods there: an endpoint can name
 any of its Secrets, claims and service accounts.

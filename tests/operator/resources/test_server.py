@@ -11,7 +11,7 @@ from tests.operator.simulator import Simulator, asleep
 from wakeful_api.contract import launching
 from wakeful_api.resource import choice
 from wakeful_api.resource.engines import Engine
-from wakeful_cli.local.environment import expand
+from wakeful_cli.local.node.environment import expand
 from wakeful_operator.controller.observed import Observed
 from wakeful_operator.controller.plan import PlanState, plan
 from wakeful_operator.settings import Images, Installation
