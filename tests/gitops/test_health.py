@@ -28,7 +28,7 @@ def upgraded(state_for):
         def state_for(self, key):
             return state_for
 
-        def note(self, *_):
+        def update(self, *_):
             pass
 
     cluster = asleep()

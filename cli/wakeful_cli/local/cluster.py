@@ -10,7 +10,7 @@ from collections.abc import Callable
 from wakeful_api.kube import Sink
 from wakeful_api.resource.base import Manifest
 from wakeful_operator.kube.changes import Apply, Change, Create, Delete, Overwrite, Patch
-from wakeful_operator.kube.cluster import Conflict
+from wakeful_operator.kube.cluster import WriteConflict
 from wakeful_operator.kube.events import KubeEvent
 from wakeful_operator.kube.fields import format_timestamp
 
@@ -122,7 +122,7 @@ class LocalCluster:
     def _check_version(self, manifest: Manifest, is_guarded: bool) -> None:
         known, metadata = self.latest(manifest) or manifest, manifest["metadata"]
         if is_guarded and known["metadata"]["resourceVersion"] != metadata["resourceVersion"]:
-            raise Conflict(f"{metadata['name']} has changed")
+            raise WriteConflict(f"{metadata['name']} has changed")
 
     def _watchers_of(self, manifest: Manifest) -> tuple[Sink, ...]:
         return tuple(watcher for watcher, kinds in self._watchers if manifest["kind"] in kinds)

@@ -22,7 +22,7 @@ from wakeful_operator.controller.cache import ObjectCache
 from wakeful_operator.controller.plan import Plan
 from wakeful_operator.controller.workqueue import WorkQueue
 from wakeful_operator.controller.writer import ChangeWriter
-from wakeful_operator.kube.cluster import Cluster, Conflict, Rejected
+from wakeful_operator.kube.cluster import Cluster, WriteConflict, WriteRejected
 from wakeful_operator.metrics.pools import ClaimOutcome, PoolMetrics
 from wakeful_operator.preemption.preemptor import Preemptor
 from wakeful_operator.resources.metadata import is_owned_by
@@ -154,7 +154,7 @@ class PoolReconciler:
         planned = plan_pool(pool, observed, gpu_resource)
         try:
             await self._writer.apply(key, planned.changes)
-        except Rejected as rejection:
+        except WriteRejected as rejection:
             # The pod has a new name each time, which would keep rewriting the status.
             error = PodAdmissionError(_POD_NAME.sub("A standby", str(rejection)))
             await report(plan_pool(pool, replace(observed, admission_error=error), gpu_resource))
@@ -171,7 +171,7 @@ class PoolReconciler:
         pod, claimed = claim.assignment.pod, None
         try:
             claimed = await self._cluster.apply(claim.patch)
-        except (Conflict, KubeError) as error:
+        except (WriteConflict, KubeError) as error:
             logger.warning("%s could not claim %s: %s", key, pod.name, error)
         self._metrics.count_claims(pool, ClaimOutcome.CLAIMED if claimed else ClaimOutcome.FAILED)
         if claimed is None:

@@ -27,7 +27,7 @@ from wakeful_operator.controller.plan import Plan, PlanState, plan
 from wakeful_operator.controller.pools import PoolReconciler
 from wakeful_operator.controller.workqueue import WorkQueue
 from wakeful_operator.controller.writer import ChangeWriter
-from wakeful_operator.kube.cluster import Cluster, Conflict, Rejected
+from wakeful_operator.kube.cluster import Cluster, WriteConflict, WriteRejected
 from wakeful_operator.metrics.registry import OperatorMetrics
 from wakeful_operator.metrics.usage import usage_of
 from wakeful_operator.preemption.endpoint import preempted_event
@@ -121,7 +121,7 @@ class Controller:
                     del self._failures[key]
                 except Exception as error:
                     self._metrics.reconcile_errors.inc()
-                    is_expected = isinstance(error, Rejected | Conflict | KubeError)
+                    is_expected = isinstance(error, WriteRejected | WriteConflict | KubeError)
                     logger.warning("%s will be retried: %s", key, error, exc_info=not is_expected)
                     attempt = self._failures[key]
                     self._failures[key] += 1
@@ -148,7 +148,7 @@ class Controller:
             return
         try:
             await self._writer.apply(key, planned.changes)
-        except Rejected as error:
+        except WriteRejected as error:
             observed = replace(observed, rejection=spec_error or pod_rejected(str(error)))
             await self._report(manifest, endpoint, self._plan(endpoint, observed))
             raise

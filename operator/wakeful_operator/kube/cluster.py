@@ -28,11 +28,11 @@ _EVENTS = Kind("v1", "Event", "events")
 _KINDS = {kind.name: kind for kind in (ENDPOINTS, POOLS, *CHILD_KINDS)}
 
 
-class Rejected(Exception):
+class WriteRejected(Exception):
     """The API server refuses an object as it is, so there is no point in an early retry."""
 
 
-class Conflict(Exception):
+class WriteConflict(Exception):
     """A guarded change was not made, because the object had changed first."""
 
 
@@ -137,7 +137,7 @@ class KubernetesCluster:
         except KubeError as error:
             # Server-side apply answers 500 to a field that the schema does not have.
             if error.status in (400, 403, 422) or "typed patch object" in str(error):
-                raise Rejected(str(error)) from error
+                raise WriteRejected(str(error)) from error
             raise
 
     async def _write_existing(
@@ -152,7 +152,7 @@ class KubernetesCluster:
             if error.status == 404:
                 return None
             if error.status == HTTPStatus.CONFLICT:
-                raise Conflict(str(error)) from error
+                raise WriteConflict(str(error)) from error
             raise
 
 

@@ -9,7 +9,7 @@ from wakeful_cli.local.cluster import LocalCluster
 from wakeful_cli.manifests.loader import load_manifests
 from wakeful_cli.manifests.sources import ManifestFile
 from wakeful_operator.kube.changes import Create, Delete, Patch
-from wakeful_operator.kube.cluster import Conflict
+from wakeful_operator.kube.cluster import WriteConflict
 
 POOL = "apiVersion: wakeful.dev/v1alpha1\nkind: StandbyPool\nmetadata: {name: warm}\n"
 
@@ -81,6 +81,6 @@ async def test_only_the_first_of_two_claims_is_made():
     claimed = await cluster.apply(Patch(standby, fields, is_guarded=True))
     assert claimed["metadata"]["labels"] == {"e": "f"}
     for late in (Patch(standby, fields, is_guarded=True), Delete(standby, 1, is_guarded=True)):
-        with pytest.raises(Conflict):
+        with pytest.raises(WriteConflict):
             await cluster.apply(late)
     assert cluster.find("Pod") == [claimed]

@@ -19,7 +19,7 @@ from wakeful_cli.local.cluster import LocalCluster
 from wakeful_operator.controller import pools
 from wakeful_operator.controller.reconciler import running_controller
 from wakeful_operator.kube.changes import Create, Patch
-from wakeful_operator.kube.cluster import Rejected
+from wakeful_operator.kube.cluster import WriteRejected
 from wakeful_operator.metrics.registry import OperatorMetrics
 from wakeful_operator.resources.revision import Revision
 from wakeful_operator.settings import Installation
@@ -225,7 +225,7 @@ async def test_a_pool_waits_for_room_in_a_quota_and_that_is_no_error(world, monk
     def refuse(change):
         if isinstance(change, Create) and len(attempts) < 3:
             attempts.append(world.pool_status.get("conditions", [{}])[0].get("reason"))
-            raise Rejected(over_quota(1, 1, 1)["message"])
+            raise WriteRejected(over_quota(1, 1, 1)["message"])
 
     monkeypatch.setattr(pools, "_QUOTA_RETRY_S", 0)
     attempts, world.before = [], refuse
@@ -259,7 +259,7 @@ async def test_a_refusal_is_reported_once_and_a_strangers_pod_is_left_alone(worl
     def refuse(change):
         if isinstance(change, Create):
             attempts.append(change)
-            raise Rejected(f'pods "warm-{len(attempts)}" is forbidden: violates PodSecurity')
+            raise WriteRejected(f'pods "warm-{len(attempts)}" is forbidden: violates PodSecurity')
 
     attempts, world.before = [], refuse
     stranger = pod(port=1, container={"started": True})

@@ -15,7 +15,7 @@ from wakeful_api.kube import KubeError
 from wakeful_api.resource.names import REVISION_LABEL
 from wakeful_operator.controller import reconciler
 from wakeful_operator.controller.reconciler import running_controller
-from wakeful_operator.kube.cluster import Rejected
+from wakeful_operator.kube.cluster import WriteRejected
 from wakeful_operator.metrics.registry import OperatorMetrics
 from wakeful_operator.resources.revision import Revision
 from wakeful_operator.settings import Installation
@@ -166,7 +166,7 @@ async def test_a_resting_endpoint_is_retried_when_its_time_comes(signer):
 
 async def test_a_refused_deployment_is_reported_once_and_retried(signer):
     def refuse(_):
-        raise Rejected("admission webhook denied the request")
+        raise WriteRejected("admission webhook denied the request")
 
     cluster = MemoryCluster(refuse)
     async with controlling(cluster, signer):
