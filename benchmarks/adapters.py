@@ -1,4 +1,4 @@
-"""What adapters cost in a step: `python -m benchmarks.adapters`.
+"""What LoRA adapters cost in a step: `python -m benchmarks.adapters`.
 
 The runner is called directly, so that nothing else dilutes the cost. The adapters are random, on
 every linear layer of SmolLM2. The mixes take turns, so a machine that drifts slows them alike.
@@ -28,9 +28,9 @@ _ADAPTERS = [f"adapter-{n}" for n in range(8)]
 _PROMPT = list(range(1000, 1128))
 _BLOCKS = len(_PROMPT) // BLOCK_SIZE + 1
 _STREAMS = 16
-# For each kind of step: its sequences, and whether they read the prompt.
+# For each kind of step: its sequences, and whether it is a prefill.
 _STEPS = {"1 stream": (1, False), "16 streams": (_STREAMS, False), "128-token prompt": (1, True)}
-# The adapters that the sequences have in turn.
+# The adapters of each mix, which are dealt to the sequences round-robin.
 _MIXES: dict[str, list[str | None]] = {
     "loaded, not used": [None],
     "one adapter": [_ADAPTERS[0]],

@@ -41,7 +41,7 @@ async def measure(name: str, embed: Embed, texts: list[str], expected: NDArray[n
 
 
 async def main(model: str, threads: int, count: int) -> None:
-    # As a replica sets it, which it cannot once torch is imported.
+    # A replica sets this itself, but here torch is imported before it can.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     import torch
     from sentence_transformers import SentenceTransformer

@@ -1,8 +1,8 @@
 """What a thousand sleeping endpoints cost the operator and the gateway: `make bench-fleet`.
 
-The API server is real and has no node. Both parts run as processes beside it, and are scraped as
+The API server is real and has no node. Both run as processes beside it, and are scraped as
 Prometheus would. Each endpoint is seeded with the objects and the status that it would have after
-proving itself. The decision to wake is timed from a request to the gateway until a watch shows the
+its first start. The decision to wake is timed from a request to the gateway until a watch shows the
 Deployment's new count.
 """
 
@@ -57,15 +57,15 @@ _MODEL = LoadedModel(
 
 
 @dataclass(frozen=True)
-class Part:
+class Component:
     name: str
     pid: int
     url: str
-    """Of its metrics and probes."""
+    """The port of its metrics and probes."""
     session: aiohttp.ClientSession
 
     async def metrics(self) -> dict[str, float]:
-        """Those with no labels."""
+        """The values of its metrics that have no labels."""
         async with self.session.get(f"{self.url}/metrics") as reply:
             lines = (await reply.text()).splitlines()
         pairs = (line.split() for line in lines if "{" not in line and not line.startswith("#"))
@@ -73,9 +73,9 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Parts:
-    operator: Part
-    gateway: Part
+class Components:
+    operator: Component
+    gateway: Component
     url: str
 
 
@@ -125,7 +125,7 @@ async def seed(kube: Kube, installation: Installation, numbers: range) -> None:
 
 
 @asynccontextmanager
-async def running(kube: Kube, signer: Signer, endpoints: int) -> AsyncIterator[Parts]:
+async def running(kube: Kube, signer: Signer, endpoints: int) -> AsyncIterator[Components]:
     """Yields once the operator has looked at every endpoint."""
     ports = {name: free_port(_HOST) for name in ("operator", "gateway", "public")}
     pod_uid = await register_gateway(kube, ports["gateway"])
@@ -164,7 +164,8 @@ async def running(kube: Kube, signer: Signer, endpoints: int) -> AsyncIterator[P
             pids[name] = process.pid
         session = await stack.enter_async_context(aiohttp.ClientSession())
         gateway, operator = (
-            Part(name, pid, f"http://{_HOST}:{ports[name]}", session) for name, pid in pids.items()
+            Component(name, pid, f"http://{_HOST}:{ports[name]}", session)
+            for name, pid in pids.items()
         )
 
         async def is_up() -> bool:
@@ -174,7 +175,7 @@ async def running(kube: Kube, signer: Signer, endpoints: int) -> AsyncIterator[P
 
         await until(is_up)
         await asyncio.sleep(5)  # for the operator's stream to the gateway, and its second list
-        yield Parts(operator, gateway, f"http://{_HOST}:{ports['public']}")
+        yield Components(operator, gateway, f"http://{_HOST}:{ports['public']}")
 
 
 async def register_gateway(kube: Kube, port: int) -> str:
@@ -193,7 +194,7 @@ async def register_gateway(kube: Kube, port: int) -> str:
     return str(pod["metadata"]["uid"])
 
 
-async def time_decision(kube: Kube, parts: Parts, name: str) -> float:
+async def time_decision(kube: Kube, parts: Components, name: str) -> float:
     deployments = Collection(DEPLOYMENTS, _NAMESPACE, f"{ENDPOINT_LABEL}={name}")
     _, version = await kube.list(deployments)
 
@@ -239,7 +240,7 @@ def usage(pid: int) -> tuple[float, float, float]:
     return sum(map(int, times)) / os.sysconf("SC_CLK_TCK"), now, most
 
 
-async def report_rest(kubectl: Kubectl, parts: Parts, seconds: int) -> None:
+async def report_rest(kubectl: Kubectl, parts: Components, seconds: int) -> None:
     writes = count_writes(kubectl)
     before = {part: usage(part.pid)[0] for part in (parts.operator, parts.gateway)}
     began = time.monotonic()

@@ -136,7 +136,7 @@ async def served_rates(
 
 
 def bandwidth(device: str) -> tuple[str, float]:
-    """A GPU's on paper, and else that of a copy, in bytes a second."""
+    """Memory bandwidth in bytes a second: a GPU's nominal one, or else measured by a copy."""
     if device == "cuda":
         card = torch.cuda.get_device_properties(0)
         return card.name, 2 * card.memory_clock_rate * 1000 * card.memory_bus_width / 8
@@ -172,7 +172,7 @@ def main() -> None:
         }
         model.save_pretrained(folder)
         write_tokenizer(Path(folder), shape[0])
-        # Of the embedding, a step reads one row.
+        # A step reads only one row of the embedding.
         embedding_bytes = shape[0] * shape[1] * (1 if arguments.quantize else model.dtype.itemsize)
         del model
         gc.collect()

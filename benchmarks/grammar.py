@@ -75,7 +75,7 @@ async def listen(service: AsyncEngine, fields: Json, times: list[float]) -> None
                 times.append(time.perf_counter())
 
 
-async def tokens_a_second(service: AsyncEngine, fields: Json) -> float:
+async def tokens_per_second(service: AsyncEngine, fields: Json) -> float:
     streams: list[list[float]] = [[] for _ in range(_STREAMS)]
     async with asyncio.TaskGroup() as group:
         for seed, times in enumerate(streams):
@@ -87,29 +87,29 @@ async def tokens_a_second(service: AsyncEngine, fields: Json) -> float:
 
 
 def seconds_so_far(metrics: RuntimeMetrics) -> tuple[float, float]:
-    """Of the steps that decode: from logits to text, and in all."""
+    """The time spent in decode steps: from logits to text, and in total."""
     read, labels = metrics.registry.get_sample_value, {"method": "decode"}
     outside = read("tgi_batch_decode_duration_sum", labels)
     return outside or 0, read("tgi_batch_inference_duration_sum", labels) or 0
 
 
 async def stall(service: AsyncEngine, fields: Json) -> tuple[float, float, float]:
-    """The seconds to prepare the request, and a neighbour's usual and longest wait meanwhile."""
+    """The seconds to prepare the request, and another stream's usual and longest wait meanwhile."""
     times: list[float] = []
 
-    async def hear(count: int) -> None:
+    async def on_token(count: int) -> None:
         count += len(times)
         while len(times) < count:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
     neighbour = asyncio.create_task(listen(service, _CHAT | {"ignore_eos": True}, times))
-    await hear(20)
+    await on_token(20)
     usual, before = statistics.median(b - a for a, b in pairwise(times)), len(times) - 1
     began = time.perf_counter()
     with suppress(RequestError):
         await listen(service, {"prompt": "A", "max_tokens": 0} | fields, [])
     took = time.perf_counter() - began
-    await hear(2)
+    await on_token(2)
     neighbour.cancel()
     return took, usual, max(b - a for a, b in pairwise(times[before:]))
 
@@ -127,7 +127,7 @@ async def main(model: str, threads: int) -> None:
         for _ in range(_ROUNDS):
             for name, each in rates.items():
                 before = seconds_so_far(metrics)
-                each.append(await tokens_a_second(service, _FEATURES.get(name, {})))
+                each.append(await tokens_per_second(service, _FEATURES.get(name, {})))
                 after = seconds_so_far(metrics)
                 outside[name].append((after[0] - before[0]) / (after[1] - before[1]))
         for name, each in rates.items():

@@ -1,8 +1,8 @@
-"""What the adapter keeps of llama-server's own throughput: `python -m benchmarks.llamacpp`.
+"""How much of llama-server's throughput Wakeful keeps: `python -m benchmarks.llamacpp`.
 
 One program runs one GGUF twice: alone, as `benchmarks.serving` sets it up, and under
 `wakeful serve`, which is told only the threads and the slots. Both stay up and get the same prompts
-in turns, so that a drift in the machine's speed falls on both. The adapter and the client share the
+in turns, so that a drift in the machine's speed falls on both. The runtime and the client share the
 processor with the server. The share kept is the median over the rounds.
 """
 

@@ -1,4 +1,4 @@
-"""A Databricks notebook's side: the real clients, and an outside API for its models to call."""
+"""What a Databricks notebook uses: the real clients, and an outside API for its models to call."""
 
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -98,9 +98,9 @@ async def serve(stack: AsyncExitStack, pem: str, replicas: list[Json]) -> str:
     from wakeful_gateway.server import serving
     from wakeful_gateway.settings import GatewaySettings
 
-    catalog = EndpointCache()
+    cache = EndpointCache()
     for manifest in (_endpoint(), *map(_pod, replicas)):
-        catalog.put(manifest)
+        cache.put(manifest)
     keys = stack.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))  # noqa: SIM115
     print(json.dumps([{"name": KEY, "key": KEY}]), file=keys)
     settings = GatewaySettings(
@@ -112,7 +112,7 @@ async def serve(stack: AsyncExitStack, pem: str, replicas: list[Json]) -> str:
         drain_seconds=0,
     )
     signer = Signer.from_pem(pem.encode())
-    started = await stack.enter_async_context(serving(settings, catalog, signer))
+    started = await stack.enter_async_context(serving(settings, cache, signer))
     return f"http://{HOST}:{started.port}"
 
 
@@ -140,7 +140,7 @@ def _free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-async def _be_child() -> None:
+async def _run_child() -> None:
     module, name = sys.argv[1].split(".")
     function = getattr(importlib.import_module(f"{__package__}.{module}"), name)
     async with AsyncExitStack() as stack:
@@ -149,4 +149,4 @@ async def _be_child() -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(_be_child())
+    uvloop.run(_run_child())

@@ -77,7 +77,7 @@ class StandIn:
 
 
 class _Direct:
-    """A `Directory` of one model, like that of `wakeful serve`."""
+    """A `ModelCatalog` of one model, like that of `wakeful serve`."""
 
     def __init__(self, stand_in: StandIn) -> None:
         self._model = ServedModel("chat", cast(Backend, stand_in), 0)

@@ -1,4 +1,4 @@
-"""Each gives rows of the report."""
+"""The gateway's workloads. Each function yields rows of the report."""
 
 import asyncio
 import itertools
@@ -28,7 +28,7 @@ class Row:
 
 
 async def first_token(http: aiohttp.ClientSession) -> list[Row]:
-    """Of two tokens. A lone one would leave in one packet with the end, after all the clean-up."""
+    """Asks for two tokens: a lone one would share a packet with the end, after all clean-up."""
     async with processes.stand_ins(1, 0.01) as pods, processes.gateway(pods) as (url, _):
         clients = [Client(http, each, "chat", {}) for each in (pods[0]["url"], url)]
         pairs = [

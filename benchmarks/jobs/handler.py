@@ -1,4 +1,4 @@
-"""The benchmarks' worker: `ticks` yields the time so often, and `plain` returns at once."""
+"""The benchmarks' worker: `ticks` yields the time at intervals, and `plain` returns at once."""
 
 import asyncio
 import sys

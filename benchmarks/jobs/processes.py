@@ -23,10 +23,10 @@ _SIGNER = Signer.generate()
 
 
 class Processes:
-    """They live and die together."""
+    """A group of processes that start and are killed together."""
 
     port: int
-    """Answers `/readyz`."""
+    """The port that answers `/readyz`."""
     commands: Sequence[Sequence[str]]
     variables: Mapping[str, object]
 
@@ -107,15 +107,15 @@ class Gateway(Processes):
         self.variables["SIGNING_KEY"] = _SIGNER.to_pem().decode()
 
 
-async def _be_gateway(ports: dict[str, int]) -> None:
+async def _run_gateway(ports: dict[str, int]) -> None:
     from wakeful_api.telemetry.logs import configure_logging
     from wakeful_gateway.cache import EndpointCache
     from wakeful_gateway.server import serving
     from wakeful_gateway.settings import GatewaySettings
 
     configure_logging()
-    catalog = EndpointCache()
-    catalog.put(
+    cache = EndpointCache()
+    cache.put(
         {
             "kind": KIND,
             "metadata": {"name": "work", "namespace": "default", "uid": "work"},
@@ -124,8 +124,8 @@ async def _be_gateway(ports: dict[str, int]) -> None:
         }
     )
     for uid, port in ports.items():
-        catalog.put(_pod(uid, port))
-    async with serving(GatewaySettings(), catalog, Signer.from_pem(os.environb[b"SIGNING_KEY"])):
+        cache.put(_pod(uid, port))
+    async with serving(GatewaySettings(), cache, Signer.from_pem(os.environb[b"SIGNING_KEY"])):
         await asyncio.Event().wait()
 
 
@@ -140,4 +140,4 @@ def _pod(uid: str, port: int) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    uvloop.run(_be_gateway(json.loads(sys.argv[1])))
+    uvloop.run(_run_gateway(json.loads(sys.argv[1])))

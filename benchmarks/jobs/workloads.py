@@ -1,4 +1,4 @@
-"""Each workload gives rows of the table."""
+"""The job workloads. Each function yields rows of the table."""
 
 import asyncio
 import itertools
@@ -96,13 +96,13 @@ async def chaos(http: Http, count: int = 2000) -> AsyncIterator[Row]:
     seen: defaultdict[str, set[str]] = defaultdict(set)
     called: set[str] = set()
 
-    async def hear(request: web.Request) -> web.Response:
+    async def read_stream(request: web.Request) -> web.Response:
         job = await request.json()
         seen[job["id"]].add(job["status"])
         called.add(job["id"])
         return web.Response()
 
-    async def insist(path: str, body: Json | None = None) -> Json:
+    async def retry_call(path: str, body: Json | None = None) -> Json:
         while True:
             with suppress(aiohttp.ClientConnectionError, aiohttp.ClientPayloadError):
                 return await _call(http, f"{chance.choice(gateways).url}/{path}", body)
@@ -110,8 +110,8 @@ async def chaos(http: Http, count: int = 2000) -> AsyncIterator[Row]:
 
     async def follow(number: int) -> None:
         body = {"input": {"number": number, "pause": 0.3}, "webhook": hook}
-        jobs[job := (await insist("run", body))["id"]] = number
-        while (state := (await insist(f"stream/{job}"))["status"]) not in _FINAL:
+        jobs[job := (await retry_call("run", body))["id"]] = number
+        while (state := (await retry_call(f"stream/{job}"))["status"]) not in _FINAL:
             pass
         seen[job].add(state)
 
@@ -124,7 +124,7 @@ async def chaos(http: Http, count: int = 2000) -> AsyncIterator[Row]:
             await victim.ready(http)
 
     async with AsyncExitStack() as stack:
-        await (receiver := web.ServerRunner(web.Server(hear))).setup()  # type: ignore[arg-type]
+        await (receiver := web.ServerRunner(web.Server(read_stream))).setup()  # type: ignore[arg-type]
         stack.push_async_callback(receiver.cleanup)
         await web.TCPSite(receiver, HOST, 0).start()
         hook = f"http://{HOST}:{receiver.addresses[0][1]}/"
@@ -140,8 +140,8 @@ async def chaos(http: Http, count: int = 2000) -> AsyncIterator[Row]:
                 killer.cancel()
                 while jobs.keys() - called:  # noqa: ASYNC110
                     await asyncio.sleep(0.1)
-        ends = {job: await insist(f"status/{job}") for job in jobs}
-        retried = (await insist("health"))["jobs"]["retried"]
+        ends = {job: await retry_call(f"status/{job}") for job in jobs}
+        retried = (await retry_call("health"))["jobs"]["retried"]
     whole = sum(
         job in called
         and seen[job] == {end["status"]}

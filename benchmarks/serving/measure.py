@@ -31,7 +31,7 @@ class Method:
 @dataclass
 class Result:
     samples: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-    """By `workload.figure`."""
+    """Keyed by `workload.figure`."""
     commands: list[list[str]] = field(default_factory=list)
     error: str | None = None
 

@@ -115,10 +115,17 @@ class TransformersServe(Server):
     def command(self, port: int, needs: Sequence[Need]) -> list[str]:
         blocks = max(need.streams * (need.context // _BLOCK_TOKENS + 2) for need in needs)
         return [
-            *(program("transformers"), "serve", self.model, "--host=127.0.0.1", f"--port={port}"),
-            *("--device=cpu", f"--dtype={self.dtype}", "--continuous-batching"),
+            program("transformers"),
+            "serve",
+            self.model,
+            "--host=127.0.0.1",
+            f"--port={port}",
+            "--device=cpu",
+            f"--dtype={self.dtype}",
+            "--continuous-batching",
             # Twice the need, as it stops admitting requests well before the cache is full.
-            *(f"--cb-block-size={_BLOCK_TOKENS}", f"--cb-num-blocks={max(2 * blocks, 64)}"),
+            f"--cb-block-size={_BLOCK_TOKENS}",
+            f"--cb-num-blocks={max(2 * blocks, 64)}",
             "--cb-max-batch-tokens=512",
         ]
 

@@ -74,7 +74,7 @@ def _rows(results: Mapping[str, Result], bandwidth: float) -> Iterator[_Row]:
             name = f"{work}, speculating by {guesser}, to not"
             yield name, of(f"wakeful-{guesser}", figure), of(ours, figure), ">=", bound
 
-    # Python and torch are resident too, so the weights are known by what the process shrinks.
+    # Python and torch are resident too, so the weights' size is inferred from the drop in RSS.
     weights, resident = of(ours, "start.weight_bytes"), of(ours, "start.resident_bytes")
     for kind, bound in (("int8", 0.6), ("int4", 0.4)):
         if weights and resident and (smaller := of(f"wakeful-{kind}", "start.resident_bytes")):

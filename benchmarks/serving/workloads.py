@@ -117,7 +117,7 @@ async def _rewrite(work: Round) -> Figures:
 
 
 async def _story(work: Round) -> Figures:
-    """Sampled, since a small model that is greedy repeats itself, which would flatter guessing."""
+    """Sampled, since a small model that is greedy repeats itself, which flatters speculation."""
     message = f"Write a long story in which these words come up:{work.prompt(3)}."
     seed = work.dice.randrange(2**31)
     answer = await work.client.chat(message, work.scaled(128), seed=seed, **SAMPLING)
@@ -132,7 +132,7 @@ async def _timed(streams: int, prompt: int, tokens: int, work: Round) -> Figures
 class Workload:
     name: str
     group: str
-    """What selects it on the command line."""
+    """The name that selects it on the command line."""
     run: Callable[[Round], Awaitable[Figures]]
     need: Need
     is_alone: bool = False

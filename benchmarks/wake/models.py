@@ -12,7 +12,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.matrix import to_float32
 
 MODELS = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")}
 GGUF_TYPES = {None: "F16", "int8": "Q8_0", "int4": "Q4_0"}
-"""The nearest to each value of `quantize`."""
+"""The nearest GGUF type to each value of `quantize`."""
 
 
 def fetch(model: str) -> Path:
@@ -21,7 +21,7 @@ def fetch(model: str) -> Path:
 
 
 def write_gguf(folder: Path, path: Path, kind: str) -> None:
-    """The very weights of a SmolLM2 checkpoint, for llama-server."""
+    """Converts a SmolLM2 checkpoint to a GGUF with the same weights, for llama-server."""
     config = json.loads((folder / "config.json").read_text())
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config["max_position_embeddings"])
@@ -37,7 +37,9 @@ def write_gguf(folder: Path, path: Path, kind: str) -> None:
     head_dim = config["hidden_size"] // config["num_attention_heads"]
     for name, stored in map_tensors(folder).items():
         weights = to_float32(stored)
-        if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp rotates neighbours
+        if name.endswith(
+            ("q_proj.weight", "k_proj.weight")
+        ):  # llama.cpp's RoPE pairs adjacent values
             halves = weights.reshape(-1, 2, head_dim // 2, weights.shape[1])
             weights = np.ascontiguousarray(halves.swapaxes(1, 2)).reshape(weights.shape)
         held = gguf.GGMLQuantizationType[kind if weights.ndim == 2 else "F32"]

@@ -29,7 +29,7 @@ class Site:
         self.kubectl.apply(identity | {"spec": {"size": size}})
 
     def come_to_rest(self, pool_size: int) -> None:
-        """Until there are no pods but warm standbys."""
+        """Waits until the only pods are warm standbys."""
 
         def is_at_rest() -> bool:
             pods = self.kubectl.get("pods")
@@ -59,7 +59,7 @@ class Site:
         return seconds
 
     def wake(self, endpoint: Endpoint) -> tuple[float, Wake]:
-        """What the caller saw, and what the operator made of it."""
+        """The wake's time as the client saw it, and its stages as the operator reported them."""
         before = endpoint.status().get("lastWake")
         seconds = self.first_token_s(endpoint)
         timed = eventually(lambda: (now := endpoint.status().get("lastWake")) != before and now)

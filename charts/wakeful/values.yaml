@@ -6,7 +6,7 @@ crds:
   install: true
 
 images:
-  # Put before each name, such as registry.example.com/wakeful. Empty uses the nodes' own images.
+  # A prefix for each image's name, such as registry.example.com/wakeful. Empty uses local images.
   registry: ""
   control: wakeful-control
   runtime: wakeful-runtime
@@ -95,11 +95,11 @@ runtime:
   # For every replica, such as limits and WAKEFUL_URL_ALLOW_LIST: see docs/reference/limits.md.
   env: []
 
-# When a change of the chart reaches the runtime pods, each endpoint must prove it.
+# When an upgrade changes the runtime pods, each endpoint starts one to verify the new revision.
 upgrade:
-  # How many do so at a time.
+  # How many endpoints are upgraded at a time.
   concurrency: 3
-  # The rest wait once it has failed for more than this many. Raise it to go on regardless.
+  # The upgrade halts once it has failed for more endpoints than this. Raise it to continue.
   maxFailures: 0
 
 gpu:
@@ -109,17 +109,17 @@ gpu:
   runtimeClassName: ""
   # Size of /dev/shm. It is never under 256Mi for each GPU.
   sharedMemory: 1Gi
-  # When a replica finds no free GPU, an idle endpoint gives way: see docs/operate/scaling.md.
+  # When a replica finds no free GPU, an idle one is preempted: see docs/operate/gpu-sharing.md.
   sharing:
-    # Who may take whose GPUs: cluster, namespace or none. Every endpoint sets its own priority, so
+    # Whom an endpoint may preempt: cluster, namespace or none. Every endpoint sets its own priority, so
     # choose namespace if tenants do not trust each other.
     scope: cluster
-    # How long an endpoint must have had no request.
+    # How long an endpoint must be idle before it can be preempted.
     minIdle: 10s
-    # How long a replica is ready before one of the same priority may have its GPUs.
+    # How long a replica is ready before one of the same priority may preempt it.
     minAwake: 30s
   # cuda or other. The built-in engine needs CUDA, so with other, `engine: auto` is vLLM.
-  # auto tells AMD's, Intel's, Gaudi, Neuron and TPU by resourceName: see docs/models/engines.md.
+  # auto recognises AMD's, Intel's, Gaudi, Neuron and TPU by resourceName: see docs/models/engines.md.
   platform: auto
   # The nodes' groups that own the device files, where a user other than root needs them.
   supplementalGroups: []
@@ -144,9 +144,9 @@ gateway:
   defaultNamespace: default
   # Answers requests that name no model, as name.namespace.
   defaultEndpoint: ""
-  # Go on with an answer on another replica when its own is lost.
+  # Resume a stream on another replica if its own replica is lost.
   resume: true
-  # Send prompts that begin alike to the same replica. With false, the least busy one is picked.
+  # Send prompts that share a prefix to the same replica. With false, the least busy one is picked.
   prefixRouting: true
   # Web origins whose pages may call the gateway, such as https://chat.example.com, or "*".
   corsOrigins: []
@@ -188,7 +188,7 @@ jobs:
     secretKey: url
 
 operator:
-  # One acts, by a Lease. More only shorten a failover.
+  # Only the elected leader is active. More replicas only shorten a failover.
   replicas: 1
   env: []
   resources:
@@ -204,7 +204,7 @@ tracing:
   # An OpenTelemetry collector's OTLP/HTTP address, such as http://collector.observability:4318.
   # Empty turns tracing off. More OTEL_ variables, such as headers, go in gateway.env.
   endpoint: ""
-  # The share of requests to trace, of those whose caller has not decided.
+  # The fraction of requests to trace, among those that bring no sampling decision.
   sampleRatio: 1
 
 ingress:
@@ -240,7 +240,7 @@ alerts:
   ruleLabels: {}
   # Names of alerts to leave out.
   disabled: []
-  # How long a fault must last.
+  # How long a problem must last before its alert fires.
   patience: 5m
   thresholds:
     # An endpoint's mean wake, over 30 minutes.

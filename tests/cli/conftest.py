@@ -1,1 +1,1 @@
-from tests.cli.commands import WAKEFUL, Command, start, tiny  # noqa: F401
+from tests.cli.commands import start, tiny  # noqa: F401

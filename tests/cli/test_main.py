@@ -13,6 +13,7 @@ from tests.cli.samples import CHAT, SECRET
 from wakeful_api.http.server import bind
 from wakeful_api.resource.status import Download
 from wakeful_cli import main
+from wakeful_cli.terminal import Terminal
 
 
 @pytest.fixture

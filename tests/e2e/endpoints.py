@@ -39,7 +39,7 @@ class Endpoint:
         self.kubectl.patch(f"iep/{self.name}", {"spec": spec})
 
     def status(self):
-        """Once it describes the latest spec."""
+        """Fails an assertion until the status describes the latest spec."""
         found = self.kubectl.get(f"iep/{self.name}")
         assert found.get("status", {}).get("observedGeneration") == found["metadata"]["generation"]
         return found["status"]

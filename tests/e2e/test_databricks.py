@@ -83,7 +83,7 @@ def test_a_notebook_logs_serves_scores_splits_and_deletes(release, kubectl, serv
         stored = json.dumps(kubectl.get("iep,deployments,pods,configmaps,events"))
         assert OUTSIDE_KEY not in stored + logs + json.dumps(updated.as_dict())
 
-        # A quota that lets in a front and its first member, but not the second.
+        # A quota that lets in a router and its first served entity, but not the second.
         kubectl("create", "quota", "few", "--hard=count/inferenceendpoints.wakeful.dev=5")
         eventually(lambda: kubectl.get("quota/few")["status"].get("used"))
         with pytest.raises(PermissionDenied, match="exceeded quota"):

@@ -48,7 +48,7 @@ def test_the_node_cache_is_refused_by_pod_security_and_says_so(cluster, kubectl,
     assert_fails(Endpoint.create(kubectl), client, "PodRejected", "modelCache.type")
 
 
-def test_mending_the_cause_is_enough(kubectl, client):
+def test_fixing_the_cause_is_enough(kubectl, client):
     endpoint = Endpoint.create(kubectl, model=GATED_MODEL, tokenSecretRef={"name": "hub"})
     endpoint.reports("Ready", "SecretMissing")
 

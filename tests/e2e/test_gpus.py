@@ -1,4 +1,4 @@
-"""Scheduling and rollouts on a node that advertises one made-up GPU."""
+"""Scheduling and rollouts on a node that advertises one fake GPU."""
 
 import openai
 import pytest
@@ -40,7 +40,7 @@ def says(endpoint, words):
     return eventually(lambda: words in endpoint.reports("Ready", "WaitingForGPU")["message"])
 
 
-def times_given_way(release, endpoint):
+def times_preempted(release, endpoint):
     [pod] = release.pods("operator")
     path = f"/api/v1/namespaces/{release.kubectl.namespace}/pods/{pod['metadata']['name']}"
     labels = f'endpoint="{endpoint.name}",namespace="{endpoint.kubectl.namespace}"'
@@ -71,9 +71,9 @@ def test_three_endpoints_share_one_gpu(release, kubectl, client):
     second.reaches("Sleeping")
     for endpoint in (first, second):
         assert {"GaveWay", "ReclaimedGPU"} <= set(endpoint.event_reasons())
-        assert times_given_way(release, endpoint) == 1
+        assert times_preempted(release, endpoint) == 1
 
-    # This one does not pretend, so once it is placed it finds no device, and gives the GPU back.
+    # This one lacks the fake device, so once it is placed it finds no device, and gives the GPU back.
     broken = Endpoint.create(kubectl, "broken", gpus=1, autoscaling={"idleTimeout": "1s"})
     broken.reports("Ready", "GPUUnavailable")
     assert first.answer(client)

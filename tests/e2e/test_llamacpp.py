@@ -1,4 +1,4 @@
-"""A GGUF in llama.cpp's own server, in a container beside the adapter."""
+"""A GGUF in llama.cpp's own server, in a container beside the runtime's."""
 
 import os
 from importlib.metadata import version

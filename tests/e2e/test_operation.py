@@ -1,4 +1,4 @@
-"""Things that happen to a running endpoint."""
+"""Drift, restarts, rollouts, scaling and routing of a running endpoint."""
 
 import urllib.error
 import urllib.request
@@ -145,7 +145,7 @@ def test_the_scale_subresource_serves_kubectl_and_an_hpa_and_a_rollout_keeps_the
     assert endpoint.answer(client)
 
 
-def test_routes_aliases_and_adapters_lead_through_the_gateway_and_nobody_walks_around_it(
+def test_routes_aliases_and_adapters_go_through_the_gateway_which_cannot_be_bypassed(
     release, kubectl, client
 ):
     alias = f"gpt-3.5-{kubectl.namespace}"

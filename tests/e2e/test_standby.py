@@ -16,7 +16,7 @@ from wakeful_api.contract.replica import SETTINGS_PATH, Assignment, RuntimeSetti
 from wakeful_api.contract.signing import Signer
 
 BRIEFLY, LONG = {"idleTimeout": "1s"}, {"idleTimeout": "1h"}
-# With its own note of the assignment gone, the runtime depends on the operator to be told again.
+# With its saved assignment deleted, the runtime depends on the operator to be told again.
 CRASH = """
 import os, pathlib, signal
 [note] = pathlib.Path("/tmp").glob("wakeful-assignment-*")
@@ -85,7 +85,7 @@ def test_a_standby_becomes_a_replica_and_stays_one_through_restarts(release, kub
     assert ordinary["metadata"]["ownerReferences"][0]["kind"] == "ReplicaSet"
 
 
-def test_a_standby_gives_the_only_gpu_up_and_does_not_come_back_for_it(cluster, kubectl):
+def test_a_standby_is_preempted_from_the_only_gpu_and_does_not_take_it_back(cluster, kubectl):
     node = f"node/{cluster.get('nodes')[-1]['metadata']['name']}"
 
     def advertise(count):

@@ -42,7 +42,7 @@ def flux(resource):
 
 
 def health(resource):
-    """Argo CD's word, once Flux's is seen to agree."""
+    """Returns Argo CD's health status, after asserting that Flux agrees."""
     word, _ = argo(resource)
     agreeing = {"Degraded": "Failed", "Progressing": "InProgress"}
     assert flux(resource) == agreeing.get(word, "Current"), resource

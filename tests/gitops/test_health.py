@@ -24,7 +24,7 @@ def waking():
 
 
 def upgraded(state_for):
-    class Turnstile:
+    class FakeLimiter:
         def state_for(self, key):
             return state_for
 
@@ -33,7 +33,7 @@ def upgraded(state_for):
 
     cluster = asleep()
     cluster.installation = Installation(images=Images(runtime="runtime:next"))
-    cluster.upgrade_limiter = Turnstile()
+    cluster.upgrade_limiter = FakeLimiter()
     return cluster
 
 

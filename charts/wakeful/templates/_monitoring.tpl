@@ -3,7 +3,7 @@
 endpoint_failed|gateway_starting|gateway_stopping|hold_timeout|internal_error|replica_busy|replica_lost|store_unavailable|upstream_error
 {{- end }}
 
-{{/* One of Grafana's panels, from an entry of files/dashboard.yaml. It still needs its place. */}}
+{{/* One of Grafana's panels, from an entry of files/dashboard.yaml. The caller sets its position. */}}
 {{- define "wakeful.panel" -}}
 {{- $type := .type | default "timeseries" }}
 type: {{ $type }}

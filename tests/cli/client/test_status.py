@@ -1,4 +1,4 @@
-"""What `wakeful status` prints. test_client.py runs it against the real servers."""
+"""What `wakeful status` prints. test_commands.py runs it against the real servers."""
 
 from types import SimpleNamespace
 

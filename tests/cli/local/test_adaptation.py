@@ -8,7 +8,7 @@ from wakeful_cli.manifests.sources import ManifestFile
 
 
 @pytest.fixture
-def desire(tmp_path):
+def desired_state(tmp_path):
     return lambda text: DesiredState.of(
         load_manifests([ManifestFile("m.yaml", text.encode(), tmp_path)])
     )
@@ -25,12 +25,12 @@ def desire(tmp_path):
         ("acme/other", "acme/other"),
     ],
 )
-def test_a_folder_is_found_from_the_manifest(desire, tmp_path, monkeypatch, model, expected):
+def test_a_folder_is_found_from_the_manifest(desired_state, tmp_path, monkeypatch, model, expected):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     (tmp_path / "models/tiny").mkdir(parents=True)
     (tmp_path / "models/tiny/config.json").touch()
     text = CHAT.replace("acme/tiny", model) + f"  speculate:\n    model: {model}\n"
-    [manifest] = desire(text).endpoints.values()
+    [manifest] = desired_state(text).endpoints.values()
     spec = manifest["spec"]
     assert spec["model"] == spec["speculate"]["model"] == expected.format(folder=tmp_path)
 
@@ -48,9 +48,9 @@ def test_a_folder_is_found_from_the_manifest(desire, tmp_path, monkeypatch, mode
         (CHAT.replace("acme/", "./") + "  revision: v1", "revision applies to a model from"),
     ],
 )
-def test_what_cannot_run_is_refused(desire, text, words):
+def test_what_cannot_run_is_refused(desired_state, text, words):
     with pytest.raises(UserError) as caught:
-        desire(text)
+        desired_state(text)
     assert words in str(caught.value)
 
 
@@ -65,19 +65,21 @@ def test_what_cannot_run_is_refused(desire, text, words):
         ("envFrom: [{configMapRef: {name: a, optional: true}}]", ["envFrom[0].configMapRef"]),
     ],
 )
-def test_what_has_no_effect_is_named(desire, line, fields):
-    notes = desire(f"{CHAT}  {line}").notes.values()
+def test_what_has_no_effect_is_named(desired_state, line, fields):
+    notes = desired_state(f"{CHAT}  {line}").notes.values()
     assert [note.split(": ")[:2] for note in notes] == [["m.yaml:7", f"spec.{f}"] for f in fields]
 
 
-def test_an_adapters_folder_is_found_from_the_manifest(desire, tmp_path):
+def test_an_adapters_folder_is_found_from_the_manifest(desired_state, tmp_path):
     (tmp_path / "loras/sql").mkdir(parents=True)
     (tmp_path / "loras/sql/adapter_config.json").touch()
-    [manifest] = desire(CHAT + "  adapters: [{name: sql, model: loras/sql}]").endpoints.values()
+    [manifest] = desired_state(
+        CHAT + "  adapters: [{name: sql, model: loras/sql}]"
+    ).endpoints.values()
     assert manifest["spec"]["adapters"][0]["model"] == f"{tmp_path}/loras/sql"
 
 
-def test_an_endpoint_of_routes_needs_no_model(desire):
+def test_an_endpoint_of_routes_needs_no_model(desired_state):
     text = CHAT.replace("model: acme/tiny", "routes: [{endpoint: next, weight: 100}]")
-    [manifest] = desire(text).endpoints.values()
+    [manifest] = desired_state(text).endpoints.values()
     assert "model" not in manifest["spec"]

@@ -107,7 +107,7 @@ def test_an_endpoint_sleeps_wakes_follows_edits_and_drains(start, tmp_path, tiny
     assert has_ended(replica)
 
 
-def test_failures_are_mended_and_a_restart_needs_no_hub(start, tmp_path, tiny):
+def test_failures_can_be_fixed_and_a_restart_needs_no_hub(start, tmp_path, tiny):
     manifests, secrets, keys = tmp_path / "manifests", tmp_path / "secrets", tmp_path / "keys.yaml"
     manifests.mkdir()
     secrets.mkdir()

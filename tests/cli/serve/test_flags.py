@@ -1,4 +1,4 @@
-"""What each flag and variable of `wakeful serve` comes to."""
+"""The effect of each flag and variable of `wakeful serve`."""
 
 import shlex
 from dataclasses import asdict
@@ -167,7 +167,7 @@ def test_shards_of_a_gguf_are_not_ignored_in_silence(caplog):
     assert "NUM_SHARD has no effect on a GGUF" in caplog.text
 
 
-def test_what_means_nothing_here_is_reported_once():
+def test_a_flag_with_no_effect_is_reported_once():
     line = "-m a/b -mg 0 -mg 1 -ts 3,1 --lora-base x -lv --memory-f32 --embedding -fa"
     args = parse(line.split(), {"MAX_WAITING_TOKENS": "20"})
     assert len(args.warnings(Engine.LLAMACPP)) == 4
