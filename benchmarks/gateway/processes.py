@@ -51,7 +51,7 @@ async def _child(function: str, *arguments: object) -> AsyncIterator[tuple[Any, 
 
 
 @asynccontextmanager
-async def stand_ins(count: int, step_s: float) -> AsyncIterator[list[Json]]:
+async def fake_replicas(count: int, step_s: float) -> AsyncIterator[list[Json]]:
     uids = [f"replica-{number}" for number in range(count)]
     async with _child("stand_in.serve", _SIGNER.public_key, uids, step_s) as (replicas, _):
         yield replicas

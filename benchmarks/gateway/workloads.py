@@ -29,7 +29,7 @@ class Row:
 
 async def first_token(http: aiohttp.ClientSession) -> list[Row]:
     """Asks for two tokens: a lone one would share a packet with the end, after all clean-up."""
-    async with processes.stand_ins(1, 0.01) as pods, processes.gateway(pods) as (url, _):
+    async with processes.fake_replicas(1, 0.01) as pods, processes.gateway(pods) as (url, _):
         clients = [Client(http, each, "chat", {}) for each in (pods[0]["url"], url)]
         pairs = [
             [(await client.chat("Hello " * 100, 2)).first_token_s * 1e3 for client in clients]
@@ -43,7 +43,7 @@ async def first_token(http: aiohttp.ClientSession) -> list[Row]:
 async def relaying(http: aiohttp.ClientSession) -> list[Row]:
     """The gateway's CPU time covers whole requests, and the kernel's part too."""
     streams, tokens = 128, 256
-    async with processes.stand_ins(1, 0.04) as pods, processes.gateway(pods) as (url, gateway):
+    async with processes.fake_replicas(1, 0.04) as pods, processes.gateway(pods) as (url, gateway):
         client = Client(http, url, "chat", {})
         await client.chat("Hello", 2)
         before = _cpu_s(gateway)
@@ -55,7 +55,7 @@ async def relaying(http: aiohttp.ClientSession) -> list[Row]:
 
 async def open_streams(http: aiohttp.ClientSession) -> list[Row]:
     streams = 2000
-    async with processes.stand_ins(1, 1) as pods, processes.gateway(pods) as (url, gateway):
+    async with processes.fake_replicas(1, 1) as pods, processes.gateway(pods) as (url, gateway):
         client = Client(http, url, "chat", {})
         asking = asyncio.gather(*(client.chat("Hello " * 200, 20) for _ in range(streams)))
         peak = 0.0
@@ -75,7 +75,7 @@ async def routing(http: aiohttp.ClientSession) -> list[Row]:
         for name, count, gateways in (("one", 1, 0), ("round-robin", 4, 0), ("wakeful", 4, 2)):
             async with AsyncExitStack() as stack:
                 enter = stack.enter_async_context
-                replicas = await enter(processes.stand_ins(count, 0.004))
+                replicas = await enter(processes.fake_replicas(count, 0.004))
                 urls = [(await enter(processes.gateway(replicas)))[0] for _ in range(gateways)]
                 turns = itertools.cycle(urls or [replica["url"] for replica in replicas])
                 hits[name] = await _prefix_hits(http, turns, system_words)

@@ -6,7 +6,7 @@ import sys
 from benchmarks import wake
 from benchmarks.wake import sleepers, wakes
 from benchmarks.wake.models import GGUF_TYPES, MODELS, fetch
-from benchmarks.wake.site import Site
+from benchmarks.wake.namespace import BenchmarkNamespace
 from tests.e2e.kubectl import Kubectl
 from tests.e2e.release import Release
 
@@ -42,12 +42,14 @@ def main() -> None:
     kubectl = cluster.create_namespace("wakeful-bench")
     try:
         with release.client() as client:
-            site = Site(kubectl, client, options.prompt)
+            namespace = BenchmarkNamespace(kubectl, client, options.prompt)
             for model in models:
-                wakes.run(site, {"model": model, **quantize}, options.rounds, options.llama_server)
+                wakes.run(
+                    namespace, {"model": model, **quantize}, options.rounds, options.llama_server
+                )
             if options.sleepers:
                 spec = {"model": MODELS["135M"], **quantize}
-                sleepers.run(site, options.sleepers, options.gap, spec)
+                sleepers.run(namespace, options.sleepers, options.gap, spec)
     finally:
         cluster("delete", "namespace", kubectl.namespace, "--wait=false")
         release.remove()

@@ -4,7 +4,7 @@ import random
 import statistics
 import time
 
-from benchmarks.wake.site import POOL, Site
+from benchmarks.wake.namespace import POOL, BenchmarkNamespace
 from tests.e2e.endpoints import Endpoint
 
 POOL_SIZE = 2
@@ -15,30 +15,32 @@ _MEMORIES = {
 }
 
 
-def run(site: Site, count: int, gap_s: float, spec: dict[str, object]) -> None:
-    site.keep_pool(0)
-    site.come_to_rest(0)
+def run(namespace: BenchmarkNamespace, count: int, gap_s: float, spec: dict[str, object]) -> None:
+    namespace.keep_pool(0)
+    namespace.wait_until_idle(0)
     endpoints = []
     for first in range(0, count, _AT_A_TIME):
         names = [f"sleeper-{n}" for n in range(first, min(first + _AT_A_TIME, count))]
-        batch = [Endpoint.create(site.kubectl, name, standbyPool=POOL, **spec) for name in names]
+        batch = [
+            Endpoint.create(namespace.kubectl, name, standbyPool=POOL, **spec) for name in names
+        ]
         for endpoint in batch:
             endpoint.reaches("Ready")
-            site.first_token_s(endpoint)
+            namespace.first_token_s(endpoint)
         endpoints += batch
-    awake = site.memory()
+    awake = namespace.memory()
     for endpoint in endpoints:
         endpoint.change(autoscaling={"idleTimeout": "1s"})
-    site.keep_pool(POOL_SIZE)
-    site.come_to_rest(POOL_SIZE)
-    asleep = site.memory()
+    namespace.keep_pool(POOL_SIZE)
+    namespace.wait_until_idle(POOL_SIZE)
+    asleep = namespace.memory()
 
     chance, times = random.Random(0), []
     chance.shuffle(endpoints)
     for endpoint in endpoints:
-        times.append(site.first_token_s(endpoint))
+        times.append(namespace.first_token_s(endpoint))
         time.sleep(chance.uniform(0, 2 * gap_s))
-    site.come_to_rest(POOL_SIZE)
+    namespace.wait_until_idle(POOL_SIZE)
     claims = sum(bool(each.status().get("lastWake", {}).get("standby")) for each in endpoints)
 
     print(f"\n{count} sleepers on a pool of {POOL_SIZE}, called at random about {gap_s:g} s apart")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.wake import native
 from benchmarks.wake.models import GGUF_TYPES, fetch, write_gguf
-from benchmarks.wake.site import POOL, Site
+from benchmarks.wake.namespace import POOL, BenchmarkNamespace
 from tests.e2e.endpoints import Endpoint
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import WAKE_STAGES, Wake
@@ -15,34 +15,38 @@ from wakeful_api.resource.status import WAKE_STAGES, Wake
 _POOLED, _PLAIN, _BY_HAND, _LLAMA = "With a pool", "With no pool", "By hand", "llama-server"
 
 
-def run(site: Site, spec: dict[str, str], rounds: int, llama_server: str | None) -> None:
+def run(
+    namespace: BenchmarkNamespace, spec: dict[str, str], rounds: int, llama_server: str | None
+) -> None:
     settings, quick = RuntimeSettings.model_validate(spec), {"idleTimeout": "1s"}
-    plain = Endpoint.create(site.kubectl, "plain", autoscaling=quick, **spec)
+    plain = Endpoint.create(namespace.kubectl, "plain", autoscaling=quick, **spec)
     plain.falls_asleep()
-    pooled = Endpoint.create(site.kubectl, "pooled", autoscaling=quick, standbyPool=POOL, **spec)
+    pooled = Endpoint.create(
+        namespace.kubectl, "pooled", autoscaling=quick, standbyPool=POOL, **spec
+    )
     pooled.falls_asleep()
-    site.keep_pool(1)
+    namespace.keep_pool(1)
     times, wakes = defaultdict[str, list[float]](list), defaultdict[str, list[Wake]](list)
     with tempfile.TemporaryDirectory() as scratch:
-        starts = {_BY_HAND: lambda: native.start_runtime(settings, site.prompt)}
+        starts = {_BY_HAND: lambda: native.start_runtime(settings, namespace.prompt)}
         if llama_server:
             file = Path(scratch, "model.gguf")
             write_gguf(fetch(settings.model), file, GGUF_TYPES[spec.get("quantize")])
-            starts[_LLAMA] = lambda: native.start_llama_server(llama_server, file, site.prompt)
+            starts[_LLAMA] = lambda: native.start_llama_server(llama_server, file, namespace.prompt)
         for start in starts.values():
             start()  # fills the caches, as an endpoint's first replica does
         for _ in range(rounds):
             for name, endpoint in ((_POOLED, pooled), (_PLAIN, plain)):
-                site.come_to_rest(1)
+                namespace.wait_until_idle(1)
                 if name == _POOLED:
                     for other, start in starts.items():
                         times[other].append(start())
-                seconds, wake = site.wake(endpoint)
+                seconds, wake = namespace.wake(endpoint)
                 if wake.standby != (name == _POOLED):
                     raise SystemExit(f"{name}, the wake was not as it should be: {wake!r}")
                 times[name].append(seconds)
                 wakes[name].append(wake)
-    site.kubectl("delete", "iep/plain", "iep/pooled")
+    namespace.kubectl("delete", "iep/plain", "iep/pooled")
     print(f"\n{' '.join(spec.values())}: seconds to the first token, medians of {rounds}")
     _report(times, wakes)
 

@@ -34,11 +34,11 @@ def run(names: list[str]) -> None:
     for note in loaded.notes:
         print(note, file=sys.stderr)
     routes = RouteIndex(lambda _: None)
-    for key, entry in loaded.entries.items():
+    for key, entry in loaded.endpoints.items():
         routes.note(key, entry.resource)
     templates = {key: _standby_template(entry) for key, entry in loaded.pools.items()}
     objects = [template.pod for template in templates.values()]
-    for entry in loaded.entries.values():
+    for entry in loaded.endpoints.values():
         objects += _planned_objects(entry, routes.routing(entry.resource))
         _warn_if_pool_cannot_serve(entry, templates)
     yaml.dump_all(objects, sys.stdout, _Dumper, sort_keys=False, width=2**16)

@@ -22,7 +22,7 @@ def read(content):
 
 
 def only_endpoint(content):
-    [entry] = read(content).entries.values()
+    [entry] = read(content).endpoints.values()
     return entry.resource
 
 
@@ -196,7 +196,7 @@ def test_a_damaged_manifest_is_read_or_refused_with_its_file(edits):
     for at, length, piece in edits:
         text = text[:at] + piece + text[at + length :]
     try:
-        outcome = [entry.document.place() for entry in read(text).entries.values()]
+        outcome = [entry.document.place() for entry in read(text).endpoints.values()]
     except UserError as error:
         outcome = str(error).splitlines()
     assert all(line.startswith("m.yaml:") for line in outcome)

@@ -59,7 +59,7 @@ def test_a_manifest_on_a_page_is_valid(block):
         whole = {"metadata": {"name": "a"}} | part | {"spec": {"model": "a/b"} | part["spec"]}
         block = HEAD + yaml.safe_dump(whole)
     reading = load_manifests([ManifestFile("the page", block.encode(), ROOT)])
-    assert reading.entries or reading.pools
+    assert reading.endpoints or reading.pools
 
 
 @pytest.mark.slow

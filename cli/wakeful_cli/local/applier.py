@@ -32,13 +32,13 @@ class DesiredState:
     def of(cls, loaded: LoadedManifests, standby_count: int = 1) -> "DesiredState":
         """Raises `UserError`."""
         notes: dict[object, str] = {note.rpartition(": skipped")[2]: note for note in loaded.notes}
-        for key, entry in loaded.entries.items():
+        for key, entry in loaded.endpoints.items():
             for warning in spec_warnings(entry.resource.spec):
                 notes[key, warning] = entry.document.locate(warning)
         assigner = PoolAssigner(loaded.pools, standby_count, LOCAL_INSTALLATION)
-        notes |= assigner.warnings(loaded.entries.values())
-        endpoints = {key: assigner.assign(adapt(entry)) for key, entry in loaded.entries.items()}
-        files = {entry.document.source.name for entry in loaded.entries.values()}
+        notes |= assigner.warnings(loaded.endpoints.values())
+        endpoints = {key: assigner.assign(adapt(entry)) for key, entry in loaded.endpoints.items()}
+        files = {entry.document.source.name for entry in loaded.endpoints.values()}
         files |= {entry.document.source.name for entry in loaded.pools.values()}
         return cls(endpoints, notes, files, assigner.pools())
 

@@ -55,13 +55,13 @@ class Entry(Generic[Resource]):
 
 @dataclass
 class LoadedManifests:
-    entries: dict[EndpointKey, Entry[InferenceEndpoint]] = field(default_factory=dict)
+    endpoints: dict[EndpointKey, Entry[InferenceEndpoint]] = field(default_factory=dict)
     pools: dict[PoolKey, Entry[StandbyPool]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """A message for each document that was skipped."""
 
     def require_an_endpoint(self, names: list[str]) -> None:
-        if not self.entries:
+        if not self.endpoints:
             raise UserError("\n".join([*self.notes, f"{', '.join(names)}: no {KIND} found."]))
 
 
@@ -109,8 +109,8 @@ def _add_document(document: YamlDocument, loaded: LoadedManifests) -> list[Mista
         resource = root.model_validate(fields, extra="forbid", by_name=False)
     except ValidationError as error:
         return _without_follow_on_errors(mistakes + describe_mistakes(error, root))
-    entries: dict[Any, Entry[Any]] = loaded.pools if is_pool else loaded.entries
-    first = entries.setdefault(resource.key, Entry[Any](resource, document))
+    endpoints: dict[Any, Entry[Any]] = loaded.pools if is_pool else loaded.endpoints
+    first = endpoints.setdefault(resource.key, Entry[Any](resource, document))
     if first.document is not document:
         cause = f"{resource.key} is already defined at {first.document.place()}"
         mistakes.append(Mistake(("metadata", "name"), cause))

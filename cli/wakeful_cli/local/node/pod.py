@@ -212,7 +212,7 @@ class ContainerSupervisor:
                     tasks.create_task(self._probe(process), name="probe"),
                     tasks.create_task(self._stop_when_deleted(process), name="stop"),
                 ]
-                self._last_state = {"terminated": await process.ending()}
+                self._last_state = {"terminated": await process.wait_for_exit()}
                 for monitor in monitors:
                     monitor.cancel()
         self._set_waiting("CrashLoopBackOff", "")

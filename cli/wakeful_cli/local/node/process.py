@@ -35,7 +35,7 @@ class ContainerProcess:
             except TimeoutError:
                 self.process.kill()
 
-    async def ending(self) -> Manifest:
+    async def wait_for_exit(self) -> Manifest:
         """Waits for the exit, and describes it as a container's `terminated` state does."""
         code = await self.process.wait()
         message = self._termination_log.read() if self._termination_log else b""

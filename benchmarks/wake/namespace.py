@@ -19,7 +19,7 @@ _READ_MEMORY = "for p in /proc/[0-9]*; do [ $p = /proc/$$ ] || cat $p/smaps_roll
 
 
 @dataclass(frozen=True)
-class Site:
+class BenchmarkNamespace:
     kubectl: Kubectl
     client: openai.OpenAI
     prompt: str
@@ -28,7 +28,7 @@ class Site:
         identity = {"apiVersion": API_VERSION, "kind": POOL_KIND, "metadata": {"name": POOL}}
         self.kubectl.apply(identity | {"spec": {"size": size}})
 
-    def come_to_rest(self, pool_size: int) -> None:
+    def wait_until_idle(self, pool_size: int) -> None:
         """Waits until the only pods are warm standbys."""
 
         def is_at_rest() -> bool:

@@ -37,7 +37,7 @@ _MODEL = LoadedModel(
 _INFO = Info(engine="stand-in", model=_MODEL, capacity=4096, is_batched=True, fingerprint="none")
 
 
-class StandIn:
+class FakeBackend:
     """A first token comes at once. Then, as in an engine, each step gives every stream one."""
 
     has_crashed = False
@@ -79,7 +79,7 @@ class StandIn:
 class _Direct:
     """A `ModelCatalog` of one model, like that of `wakeful serve`."""
 
-    def __init__(self, stand_in: StandIn) -> None:
+    def __init__(self, stand_in: FakeBackend) -> None:
         self._model = ServedModel("chat", cast(Backend, stand_in), 0)
 
     def admit(self, request: Request) -> "_Direct":
@@ -101,7 +101,7 @@ async def serve(
     """For each replica, the port of its contract and a port where clients can ask it directly."""
     served = []
     for uid in uids:
-        stand_in = StandIn()
+        stand_in = FakeBackend()
         stack.callback(asyncio.create_task(stand_in.run(step_s)).cancel)
         apps = (
             routes.create_app(cast(BaseBackend, stand_in), Verifier(public_key, uid), Limits()),
