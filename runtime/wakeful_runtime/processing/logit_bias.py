@@ -7,7 +7,7 @@ from typing import NamedTuple
 from wakeful_api.contract.errors import invalid_request
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
+from wakeful_runtime.processing.tokenizer.base import BaseTokenizer, check_utf8
 
 
 class ResolvedBiases(NamedTuple):
@@ -55,7 +55,4 @@ def _check_entries(entries: Collection[str | list[int]], limits: Limits, field: 
         raise invalid_request(message, field)
     if not all(entries):
         raise invalid_request("An entry is empty.", field)
-    try:
-        "".join(each for each in entries if isinstance(each, str)).encode()
-    except UnicodeEncodeError:
-        raise invalid_request("A text holds half of a surrogate pair.", field) from None
+    check_utf8("".join(each for each in entries if isinstance(each, str)), field)

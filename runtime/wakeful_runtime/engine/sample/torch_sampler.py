@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.engine.ops.torch import cuda as cuda
+from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer, as_floats
 from wakeful_runtime.engine.sample.filters import MIN_EXPONENT, Floats, inverse_temperature
 from wakeful_runtime.engine.sample.logits_processors import Ids, LogitsEdits
