@@ -32,9 +32,9 @@ from wakeful_runtime.server.startup_timer import StartupTimer
 
 _BLOCK_TOKENS = 16
 _MODEL = LoadedModel(
-    name="stand-in", dtype="none", original_weight_bytes=0, weight_bytes=0, context_length=2**15
+    name="fake", dtype="none", original_weight_bytes=0, weight_bytes=0, context_length=2**15
 )
-_INFO = Info(engine="stand-in", model=_MODEL, capacity=4096, is_batched=True, fingerprint="none")
+_INFO = Info(engine="fake", model=_MODEL, capacity=4096, is_batched=True, fingerprint="none")
 
 
 class FakeBackend:
@@ -79,8 +79,8 @@ class FakeBackend:
 class _Direct:
     """A `ModelCatalog` of one model, like that of `wakeful serve`."""
 
-    def __init__(self, stand_in: FakeBackend) -> None:
-        self._model = ServedModel("chat", cast(Backend, stand_in), 0)
+    def __init__(self, backend: FakeBackend) -> None:
+        self._model = ServedModel("chat", cast(Backend, backend), 0)
 
     def admit(self, request: Request) -> "_Direct":
         return self
@@ -101,11 +101,11 @@ async def serve(
     """For each replica, the port of its contract and a port where clients can ask it directly."""
     served = []
     for uid in uids:
-        stand_in = FakeBackend()
-        stack.callback(asyncio.create_task(stand_in.run(step_s)).cancel)
+        backend = FakeBackend()
+        stack.callback(asyncio.create_task(backend.run(step_s)).cancel)
         apps = (
-            routes.create_app(cast(BaseBackend, stand_in), Verifier(public_key, uid), Limits()),
-            dialects.create_app(_Direct(stand_in), local_only=True),
+            routes.create_app(cast(BaseBackend, backend), Verifier(public_key, uid), Limits()),
+            dialects.create_app(_Direct(backend), local_only=True),
         )
         port, direct = [await stack.enter_async_context(serve_app(a, bind(HOST, 0))) for a in apps]
         served.append({"uid": uid, "port": port, "url": f"http://{HOST}:{direct}"})

@@ -1,4 +1,4 @@
-"""Starts the gateway, stand-ins and real runtimes, each in a process of its own."""
+"""Starts the gateway, fake replicas and real runtimes, each in a process of its own."""
 
 import asyncio
 import importlib
@@ -53,7 +53,7 @@ async def _child(function: str, *arguments: object) -> AsyncIterator[tuple[Any, 
 @asynccontextmanager
 async def fake_replicas(count: int, step_s: float) -> AsyncIterator[list[Json]]:
     uids = [f"replica-{number}" for number in range(count)]
-    async with _child("stand_in.serve", _SIGNER.public_key, uids, step_s) as (replicas, _):
+    async with _child("fake_backend.serve", _SIGNER.public_key, uids, step_s) as (replicas, _):
         yield replicas
 
 

@@ -73,7 +73,7 @@ def test_three_endpoints_share_one_gpu(release, kubectl, client):
         assert {"GaveWay", "ReclaimedGPU"} <= set(endpoint.event_reasons())
         assert times_preempted(release, endpoint) == 1
 
-    # This one lacks the fake device, so once it is placed it finds no device, and gives the GPU back.
+    # This one has no fake device, so it fails once it is placed, and gives the GPU back.
     broken = Endpoint.create(kubectl, "broken", gpus=1, autoscaling={"idleTimeout": "1s"})
     broken.reports("Ready", "GPUUnavailable")
     assert first.answer(client)

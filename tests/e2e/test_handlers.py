@@ -21,7 +21,7 @@ SENTENCE = "You asked “Who is there?”, and here is the answer, slowly."
 
 @pytest.fixture(scope="module")
 def volume(chart):
-    """A PersistentVolume for the chart's claim, as the private cluster has no storage class."""
+    """A volume for the chart's claim, as the private cluster has no storage class."""
     spec = {
         "accessModes": ["ReadWriteOnce"],
         "capacity": {"storage": "10Gi"},
@@ -55,7 +55,7 @@ class Jobs:
         return self._http.request(method, f"{action}/{job}").raise_for_status().json()
 
     def read(self, job, characters=None):
-        """Polls until the job is over, or enough text has come. Returns the text and the last status."""
+        """Polls until the job ends or enough has come. Returns the text and the last status."""
         text, status = "", "IN_QUEUE"
         while status in ("IN_QUEUE", "IN_PROGRESS") and len(text) < (characters or 10**6):
             reply = self.call("GET", "stream", job)

@@ -109,8 +109,8 @@ def _add_document(document: YamlDocument, loaded: LoadedManifests) -> list[Mista
         resource = root.model_validate(fields, extra="forbid", by_name=False)
     except ValidationError as error:
         return _without_follow_on_errors(mistakes + describe_mistakes(error, root))
-    endpoints: dict[Any, Entry[Any]] = loaded.pools if is_pool else loaded.endpoints
-    first = endpoints.setdefault(resource.key, Entry[Any](resource, document))
+    entries: dict[Any, Entry[Any]] = loaded.pools if is_pool else loaded.endpoints
+    first = entries.setdefault(resource.key, Entry[Any](resource, document))
     if first.document is not document:
         cause = f"{resource.key} is already defined at {first.document.place()}"
         mistakes.append(Mistake(("metadata", "name"), cause))
