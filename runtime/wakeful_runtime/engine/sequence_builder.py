@@ -6,7 +6,7 @@ Everything that can be refused is refused here, so the engine's thread only gets
 import itertools
 from dataclasses import dataclass
 
-from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
+from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import Finished, GenerateRequest, Started
 from wakeful_api.contract.limits import Limits
 from wakeful_runtime.engine.outputs import MeanPooler, PromptLogprobsCollector
@@ -15,7 +15,7 @@ from wakeful_runtime.engine.sample.builder import LogitsPipelineBuilder
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor
-from wakeful_runtime.processing.input.processor import InputProcessor
+from wakeful_runtime.processing.input.processor import InputProcessor, check_prompt_logprobs
 from wakeful_runtime.processing.output.processor import OutputProcessor
 
 
@@ -45,7 +45,13 @@ class SequenceBuilder:
     async def accept(self, request: GenerateRequest) -> AdmittedSequence:
         processed = await self._input_processor.process(request)
         request, prompt = processed.request, processed.prompt
-        collector = self._logprobs_collector(request, len(prompt.tokens))
+        collector = None
+        if request.prompt_logprobs is not None:
+            if self._info.is_encoder_decoder:
+                message = "An encoder-decoder model does not predict its prompt's tokens."
+                raise RequestError(ErrorCode.NOT_SUPPORTED, message, field="prompt_logprobs")
+            check_prompt_logprobs(len(prompt.tokens), request.prompt_logprobs, self._limits)
+            collector = PromptLogprobsCollector(request.prompt_logprobs)
         pipeline = await self._pipeline_builder.build(request.sampling, prompt)
         sequence = Sequence(
             id=next(self._ids),
@@ -77,20 +83,3 @@ class SequenceBuilder:
         self._input_processor.check_adapter(adapter)
         pooler = MeanPooler()
         return Sequence(next(self._ids), tokens, len(tokens), collector=pooler, adapter=adapter)
-
-    def _logprobs_collector(
-        self, request: GenerateRequest, num_prompt_tokens: int
-    ) -> PromptLogprobsCollector | None:
-        if request.prompt_logprobs is None:
-            return None
-        if self._info.is_encoder_decoder:
-            message = "An encoder-decoder model does not predict its prompt's tokens."
-            raise RequestError(ErrorCode.NOT_SUPPORTED, message, field="prompt_logprobs")
-        count = num_prompt_tokens * (1 + request.prompt_logprobs)
-        if count > (limit := self._limits.max_prompt_logprobs):
-            raise invalid_request(
-                f"The prompt's {num_prompt_tokens} tokens and their alternatives make {count} log"
-                f" probabilities, and WAKEFUL_MAX_PROMPT_LOGPROBS is {limit}.",
-                "prompt_logprobs",
-            )
-        return PromptLogprobsCollector(request.prompt_logprobs)

@@ -27,6 +27,7 @@ from wakeful_runtime.backends.servers.generation import (
 )
 from wakeful_runtime.backends.vllm.arguments import served_name
 from wakeful_runtime.backends.vllm.sampling import sampling_fields
+from wakeful_runtime.processing.input.processor import check_prompt_logprobs
 from wakeful_runtime.processing.logit_bias import has_biases
 from wakeful_runtime.processing.structured_output.guidance.compiler import GuidanceMatcher
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
@@ -145,13 +146,7 @@ class VllmCompletions:
         if (top_n := state.request.prompt_logprobs) is None:
             return None
         tokens = state.prompt.tokens
-        count, limit = len(tokens) * (1 + top_n), self._limits.max_prompt_logprobs
-        if count > limit:
-            raise invalid_request(
-                f"The prompt's {len(tokens)} tokens and their alternatives make {count} log"
-                f" probabilities, and WAKEFUL_MAX_PROMPT_LOGPROBS is {limit}.",
-                field="prompt_logprobs",
-            )
+        check_prompt_logprobs(len(tokens), top_n, self._limits)
         scores = [TokenLogprobs(chosen=to_candidate(self._tokenizer, tokens[0], None))]
         if len(tokens) == 1:
             return PromptScored(tokens=scores)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.contract.generation import Finished, GenerateRequest, Started
+from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.preprocessor import InputPreprocessor, ProcessedPrompt
@@ -105,3 +106,12 @@ class InputProcessor:
             raise invalid_request(message, "min_tokens")
         self._preprocessor.check_token_ids(request.produced, "produced")
         self._preprocessor.check_token_ids(request.sampling.logit_bias, "logit_bias")
+
+
+def check_prompt_logprobs(num_prompt_tokens: int, num_alternatives: int, limits: Limits) -> None:
+    if (count := num_prompt_tokens * (1 + num_alternatives)) > limits.max_prompt_logprobs:
+        raise invalid_request(
+            f"The prompt's {num_prompt_tokens} tokens and their alternatives make {count} log"
+            f" probabilities, and WAKEFUL_MAX_PROMPT_LOGPROBS is {limits.max_prompt_logprobs}.",
+            "prompt_logprobs",
+        )

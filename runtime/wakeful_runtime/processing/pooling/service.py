@@ -22,7 +22,7 @@ class _Decoder(Protocol):
 
 class PoolingService:
     def __init__(self, inputs: PoolingInputProcessor, pipeline: PoolingPipeline, compute: Compute):
-        self._inputs = inputs
+        self._input_processor = inputs
         self._pipeline = pipeline
         self._compute = compute
 
@@ -31,7 +31,7 @@ class PoolingService:
         return cls(inputs, PoolingPipeline(), partial(_embed_each, decoder))
 
     async def embed(self, request: EmbedRequest) -> Embeddings:
-        inputs = await asyncio.to_thread(self._inputs.encode_inputs, request)
+        inputs = await asyncio.to_thread(self._input_processor.encode_inputs, request)
         vectors = await self._compute_finite(inputs, request.adapter)
         if (request.dimensions or 0) > vectors.shape[1]:
             message = f"The model's vectors have only {vectors.shape[1]} dimensions."
@@ -43,7 +43,7 @@ class PoolingService:
         return Embeddings.model_construct(vectors=vectors.tolist(), prompt_tokens=num_tokens)
 
     async def rerank(self, request: RerankRequest) -> Ranking:
-        pairs = await asyncio.to_thread(self._inputs.encode_pairs, request)
+        pairs = await asyncio.to_thread(self._input_processor.encode_pairs, request)
         scores = (await self._compute_finite(pairs, None))[:, 0].astype(np.float64)
         if self._pipeline.squashes if request.squashes is None else request.squashes:
             scores = np.exp(-np.logaddexp(0, -scores))

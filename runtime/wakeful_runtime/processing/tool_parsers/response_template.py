@@ -12,13 +12,13 @@ from wakeful_api.contract.generation import ToolCallDelta
 from wakeful_runtime.processing.tool_parsers.parser import ParsedDelta
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
-# transformers has no default for these, and asking it would import torch, which they run without.
-_TYPES_WITHOUT_DEFAULT = ("llama", "mistral", "qwen2", "qwen3", "gemma3", "gemma3_text")
+# These run without torch, which asking would import. transformers knows no new format for them.
+_TORCHLESS_TYPES = ("llama", "mistral", "qwen2", "qwen3", "gemma3", "gemma3_text")
 
 
 def default_response_template(model_type: str | None) -> dict[str, Any] | None:
     """Returns the template that `transformers serve` uses for a model that declares none."""
-    if model_type in (None, *_TYPES_WITHOUT_DEFAULT):
+    if model_type in (None, *_TORCHLESS_TYPES):
         return None
     try:
         from transformers.cli.serving.utils import get_response_template

@@ -23,7 +23,6 @@ from tests.runtime.engine.multimodal.vision_models import (
     noise,
     whole_model,
 )
-from tests.runtime.engine.runners.test_logits import LONG_ROPE
 from wakeful_api.contract.chat import Image
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.limits import Limits
@@ -34,6 +33,7 @@ from wakeful_runtime.engine.runners.cpu import CpuModelRunner
 from wakeful_runtime.engine.runners.transformers.batched import TransformersRunner
 from wakeful_runtime.engine.runners.transformers.unbatched import UnbatchedRunner
 
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [3.0] * 8}
 PIXELS = [noise(90, 70), noise(20, 50, seed=1)]
 TEXT = "Compare <image> with<image>."
 
@@ -75,7 +75,11 @@ CASES = {
     "one that is not batched": slow(
         UnbatchedRunner,
         "llava",
-        LONG_ROPE | {"model_type": "phi3", "original_max_position_embeddings": 512},
+        {
+            "model_type": "phi3",
+            "rope_parameters": LONG_ROPE | {"rope_theta": 500.0},
+            "original_max_position_embeddings": 512,
+        },
     ),
 }
 
@@ -128,9 +132,9 @@ async def test_the_smallest_and_thinnest_images(vision_model):
     vision = vision_of(vision_model())
     sizes = [(1, 1), (3, 3), (200, 1), (1, 200)]
     for image in await vision.read([image_of(noise(*size)) for size in sizes], field="prompt"):
-        image = await vision.encode(image, -3)
-        assert image.vectors.shape == (len(image.positions), 64)
-        assert {image.tokens[position + 3] for position in image.positions} == {PLACEHOLDER_ID}
+        encoded = await vision.encode(image, -3)
+        assert encoded.vectors.shape == (len(encoded.positions), 64)
+        assert {image.tokens[position + 3] for position in encoded.positions} == {PLACEHOLDER_ID}
 
 
 async def test_a_coarse_image_is_one_tile(vision_model):

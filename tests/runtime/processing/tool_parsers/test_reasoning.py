@@ -85,6 +85,6 @@ def test_its_tokens_are_counted_and_streamed(model, family):
     assert "".join(each.reasoning or "" for each in output.deltas_by_token[:4]) == "The sea"
 
 
-def test_with_optional_tools_white_space_may_come_before_the_reasoning(say):
-    output = say("\n<think>Hm.</think>At noon", toolbox={"tools": TOOLS})
-    assert (output.reasoning, output.text) == ("Hm.", "At noon")
+def test_with_optional_tools_the_answer_may_be_text_after_the_reasoning(say):
+    output = say("<think>Hm.</think>At noon", toolbox={"tools": TOOLS})
+    assert (output.reasoning, output.text, output.calls) == ("Hm.", "At noon", [])

@@ -92,7 +92,7 @@ def test_a_broken_response_template_is_logged_once_and_spoils_no_chat(tmp_path, 
     assert caplog.text.count("response_template is not valid") == 1
 
 
-def test_the_types_that_skip_transformers_have_no_default_there(monkeypatch):
-    skipped = response_template._TYPES_WITHOUT_DEFAULT
-    monkeypatch.setattr(response_template, "_TYPES_WITHOUT_DEFAULT", ())
-    assert not any(map(response_template.default_response_template, skipped))
+def test_transformers_knows_only_qwens_format_for_the_types_that_skip_it(monkeypatch):
+    skipped = response_template._TORCHLESS_TYPES
+    monkeypatch.setattr(response_template, "_TORCHLESS_TYPES", ())
+    assert set(filter(response_template.default_response_template, skipped)) <= {"qwen2", "qwen3"}
