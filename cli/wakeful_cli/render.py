@@ -35,7 +35,7 @@ def run(names: list[str]) -> None:
         print(note, file=sys.stderr)
     routes = RouteIndex(lambda _: None)
     for key, entry in loaded.endpoints.items():
-        routes.note(key, entry.resource)
+        routes.update(key, entry.resource)
     templates = {key: _standby_template(entry) for key, entry in loaded.pools.items()}
     objects = [template.pod for template in templates.values()]
     for entry in loaded.endpoints.values():

@@ -83,8 +83,6 @@ class RouteIndex:
             if each in self._entries:
                 self._on_change(each)
 
-    note = update
-
     def routing(self, endpoint: InferenceEndpoint) -> ResolvedRoutes:
         key, spec = endpoint.key, endpoint.spec
         routes = [
