@@ -127,7 +127,7 @@ async def check_refusals(replica):
         ({"watermark": True}, {}, "watermark"),
         ({"repetition_penalty": 1.2, "penalty_window": 4}, {}, "no window"),
         ({"temperature": 2.5}, {}, "further than 2"),
-        ({}, {"logprobs": 1, "odds_after_sampling": True}, "of the draw"),
+        ({}, {"logprobs": 1, "odds_after_sampling": True}, "after sampling"),
         ({}, {"adapter": "absent"}, "no adapter"),
         ({}, {"prompt": "a" * CONTEXT_LENGTH}, f"holds {CONTEXT_LENGTH}"),
         ({"bad_words": [f"w{n}" for n in range(200)]}, {}, "vLLM takes 128"),
