@@ -31,29 +31,22 @@ def is_remote(url: str) -> bool:
 
 def decode_url(url: str, max_bytes: int) -> bytes:
     """Accepts a data URL or bare base64, which may be wrapped, unpadded, URL-safe or escaped."""
-    file = _payload(url)
+    header = _DATA_URL.match(url)
+    payload = unquote_to_bytes(url[header.end() if header else 0 :].encode(errors="replace"))
+    # Some clients send base64 without declaring it. No image's raw bytes are valid base64.
+    letters = payload.translate(_URL_SAFE, b" \t\r\n").rstrip(b"=")
+    try:
+        file = base64.b64decode(letters + b"=" * (-len(letters) % 4), validate=True)
+    except binascii.Error as error:
+        if not header:
+            raise invalid_request("It must be given as a data, http or https URL.") from error
+        if "base64" in header[1].lower():
+            raise invalid_request("Its data URL does not hold valid base64.") from error
+        file = payload
     if len(file) > max_bytes:
         message = f"Its file is over {max_bytes} bytes (WAKEFUL_MAX_IMAGE_BYTES)."
         raise RequestError(ErrorCode.TOO_LARGE, message)
     return file
-
-
-def _payload(url: str) -> bytes:
-    header = _DATA_URL.match(url)
-    payload = unquote_to_bytes(url[header.end() if header else 0 :].encode(errors="replace"))
-    # Some clients send base64 without declaring it. No image's raw bytes are valid base64.
-    is_declared = not header or "base64" in header[1].lower()
-    letters = payload.translate(_URL_SAFE, b" \t\r\n").rstrip(b"=")
-    try:
-        return base64.b64decode(letters + b"=" * (-len(letters) % 4), validate=True)
-    except binascii.Error as error:
-        if not is_declared:
-            return payload
-        raise invalid_request(
-            "Its data URL does not hold valid base64."
-            if header
-            else "It must be given as a data, http or https URL."
-        ) from error
 
 
 def decode(file: bytes, max_pixels: int) -> "Pixels":

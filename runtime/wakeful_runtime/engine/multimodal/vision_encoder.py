@@ -124,20 +124,17 @@ class VisionEncoder:
         digest = hashlib.sha256(file).digest() + bytes([is_coarse])
         if digest not in self._cache:
             pixels = image_io.decode(file, self._limits.max_image_pixels)
-            tokens = self._open_tower().tokens(pixels, is_coarse)
+            try:
+                tokens = self._tower().tokens(pixels, is_coarse)
+            except FatalError as error:
+                logger.exception("The vision tower cannot be loaded.")
+                raise RequestError(ErrorCode.NOT_SUPPORTED, error.failure.message) from error
             self._cache[digest] = ProcessedImage(digest, tokens, is_coarse, file)
         self._cache.move_to_end(digest)
         image, size = self._cache[digest], sum(each.size for each in self._cache.values())
         while len(self._cache) > (1 if size > _MAX_CACHED_BYTES else _MAX_CACHED_IMAGES):
             size -= self._cache.popitem(last=False)[1].size
         return image
-
-    def _open_tower(self) -> "VisionTower":
-        try:
-            return self._tower()
-        except FatalError as error:
-            logger.exception("The vision tower cannot be loaded.")
-            raise RequestError(ErrorCode.NOT_SUPPORTED, error.failure.message) from error
 
     async def _run_tower(self, image: ProcessedImage) -> NDArray[np.float32]:
         """Encodes one tile at a time, so that a cancelled request stops soon."""

@@ -9,7 +9,7 @@ import pytest
 
 from tests.tiny_gguf import ids_of, write_gguf
 from tests.tiny_models import VOCAB_SIZE
-from wakeful_runtime.backends.llamacpp.grammar.compiler import compile_gbnf
+from wakeful_runtime.backends.llamacpp.grammar.compiler import GbnfRenderer
 from wakeful_runtime.backends.llamacpp.grammar.matcher import GbnfMatcher
 from wakeful_runtime.backends.llamacpp.header import read_header
 from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
@@ -37,9 +37,8 @@ def grammar(tmp_path_factory):
         def __init__(self, kind=None, source=None, calls=None, reasoning=None):
             source = json.dumps(source) if kind == "json" else source
             constraint = kind and UserGrammar(kind, source)
-            self.rules = compile_gbnf(
-                tokenizer, len(tokenizer), GrammarSpec(constraint, calls, reasoning)
-            )
+            spec = GrammarSpec(constraint, calls, reasoning)
+            self.rules = GbnfRenderer(tokenizer, len(tokenizer)).compile(spec)
 
         def after(self, text):
             matcher = GbnfMatcher(self.rules, tokenizer.bytes_of, "constraint")

@@ -25,7 +25,9 @@ class GbnfCompiler(GrammarCompiler):
     def __init__(self, tokenizer: BaseTokenizer, vocab_size: int, limits: Limits) -> None:
         super().__init__(limits)
         self._bytes_of = tokenizer.bytes_of
-        self._compile = lru_cache(_MAX_CACHED)(partial(compile_gbnf, tokenizer, vocab_size))
+        self._compile = lru_cache(_MAX_CACHED)(
+            lambda spec: GbnfRenderer(tokenizer, vocab_size).compile(spec)
+        )
         self._slots = asyncio.Semaphore(2)
 
     async def _new_matcher(self, spec: grammar.GrammarSpec, eos_ids: frozenset[int]) -> GbnfMatcher:
@@ -36,28 +38,22 @@ class GbnfCompiler(GrammarCompiler):
             return await asyncio.wrap_future(in_background("grammar", work))
 
 
-def compile_gbnf(
-    tokenizer: BaseTokenizer, vocab_size: int, spec: grammar.GrammarSpec
-) -> FlatGrammar:
-    """Raises `GrammarError`."""
-    try:
-        source, root = _GbnfRenderer(tokenizer, vocab_size).render(spec)
-        rules = gbnf.parse(source, tokenizer.added_ids, vocab_size, root)
-        return FlatGrammar(rules, root, tokenizer.eos_ids)
-    except RecursionError as error:
-        raise grammar.GrammarError("It is nested too deeply.") from error
+class GbnfRenderer(GrammarRenderer):
+    """An instance compiles one grammar."""
 
-
-class _GbnfRenderer(GrammarRenderer):
     def __init__(self, tokenizer: BaseTokenizer, vocab_size: int) -> None:
         super().__init__(tokenizer.control_ids)
-        self._added_ids, self._vocab_size = tokenizer.added_ids, vocab_size
+        self._parse = partial(gbnf.parse, tokens=tokenizer.added_ids, vocab_size=vocab_size)
+        self._eos_ids = tokenizer.eos_ids
         self._builder = builder.GbnfBuilder()
 
-    def render(self, spec: grammar.GrammarSpec) -> tuple[str, str]:
-        """Returns the grammar's text, and the name of its root rule."""
-        root = self._render(grammar.build_grammar(spec))
-        return "\n".join(self._builder.lines), root
+    def compile(self, spec: grammar.GrammarSpec) -> FlatGrammar:
+        try:
+            root = self._render(grammar.build_grammar(spec))
+            rules = self._parse("\n".join(self._builder.lines), root=root)
+            return FlatGrammar(rules, root, self._eos_ids)
+        except RecursionError as error:
+            raise grammar.GrammarError("It is nested too deeply.") from error
 
     def _rule(self, *options: str) -> str:
         return self._builder.rule(*options)
@@ -108,6 +104,6 @@ class _GbnfRenderer(GrammarRenderer):
 
     def _gbnf(self, source: str) -> str:
         # Parsed alone first, so that an error's line number is that of the client's text.
-        gbnf.parse(source, self._added_ids, self._vocab_size)
+        self._parse(source)
         self._builder.lines.insert(0, source)
         return "root"

@@ -10,16 +10,12 @@ _SURROGATES = range(0xD800, 0xE000)
 _STEPS_PER_CHARACTER, _MAX_STEPS = 150, 200_000
 
 
-def gbnf_to_lark(source: str, tokens: Mapping[str, int], vocab_size: int) -> tuple[str, list[str]]:
-    """Returns an expression for the root rule, and the lines that define what it refers to."""
-    max_steps = min(_STEPS_PER_CHARACTER * len(source), _MAX_STEPS)
-    translator = _Translator(gbnf.parse(source, tokens, vocab_size), max_steps)
-    return translator.root, translator.lines
+class GbnfToLark:
+    """`root` is an expression for the whole grammar, and `lines` define the rules that it uses."""
 
-
-class _Translator:
-    def __init__(self, rules: dict[str, gbnf.Alternation], max_steps: int) -> None:
-        self._rules = rules
+    def __init__(self, source: str, tokens: Mapping[str, int], vocab_size: int) -> None:
+        max_steps = min(_STEPS_PER_CHARACTER * len(source), _MAX_STEPS)
+        self._rules = rules = gbnf.parse(source, tokens, vocab_size)
         self._regular: dict[str, bool] = {}
         self._names: dict[tuple[str, bool], str] = {}
         self._pending: list[tuple[str, gbnf.Node, bool]] = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from llguidance import regex_to_lark
 
 from wakeful_runtime.processing.structured_output import grammar
-from wakeful_runtime.processing.structured_output.guidance.gbnf_to_lark import gbnf_to_lark
+from wakeful_runtime.processing.structured_output.guidance.gbnf_to_lark import GbnfToLark
 from wakeful_runtime.processing.structured_output.renderer import GrammarRenderer
 from wakeful_runtime.processing.structured_output.schema import Schema
 from wakeful_runtime.processing.tool_parsers.formats import ToolSchema, split_at_tags
@@ -84,9 +84,9 @@ class LarkRenderer(GrammarRenderer):
         return f"/{regex_to_lark(source, use_ascii='d')}/"
 
     def _gbnf(self, source: str) -> str:
-        root, lines = gbnf_to_lark(source, self._vocab.added_ids, self._vocab.size)
-        self._lines += lines
-        return root
+        translated = GbnfToLark(source, self._vocab.added_ids, self._vocab.size)
+        self._lines += translated.lines
+        return translated.root
 
 
 def _escape(text: str) -> str:
