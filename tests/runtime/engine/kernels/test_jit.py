@@ -4,9 +4,10 @@ from dataclasses import replace
 import pytest
 from llvmlite import ir
 
+from tests.runtime.engine.kernels.helpers import PROCESSORS
 from wakeful_runtime.engine.ops.cpu.kernels import jit
 from wakeful_runtime.engine.ops.cpu.kernels.staging import ADDRESS, I64, VOID, Pointer, constant
-from wakeful_runtime.engine.ops.cpu.kernels.target import Target, host
+from wakeful_runtime.engine.ops.cpu.kernels.target import host
 
 
 @pytest.fixture
@@ -49,18 +50,6 @@ def test_a_cache_that_cannot_be_written_costs_one_warning(start, tmp_path, caplo
     (tmp_path / "kernels").write_text("not a folder")
     assert [start(), start()] == [True, True]
     assert caplog.text.count("compiled at each start") == 1
-
-
-AVX2 = ("+avx2", "+f16c", "+fma")
-AVX512 = (*AVX2, "+avx512bw", "+avx512vnni", "+avx512bf16")
-X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
-PROCESSORS = {
-    "x86-64": (Target.of(X86, "generic", ()), 4, "bfloat16", False, False),
-    "Haswell": (Target.of(X86, "haswell", AVX2), 8, "float16", False, False),
-    "Zen 4": (Target.of(X86, "znver4", AVX512), 16, "float16", True, False),
-    "AMX": (Target.of(X86, "sapphirerapids", (*AVX512, "+amx-bf16")), 16, "float16", False, True),
-    "Graviton": (Target.of(ARM, "neoverse-n1", ("+neon",)), 4, "float16", False, False),
-}
 
 
 @pytest.mark.parametrize("case", PROCESSORS.values(), ids=list(PROCESSORS))

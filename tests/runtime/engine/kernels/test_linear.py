@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.runtime.engine.kernels.helpers import dense, filled, normal
 from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.linear import linear
@@ -17,26 +18,10 @@ SHAPES = {
 }
 
 
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape, np.float32)
-
-
 def make(weights, format_, pool):
     if format_ in GROUP:
         return Quantizer(pool, release=lambda _: None)(weights, format_)
     return Matrix.of(convert(weights, format_))
-
-
-def dense(matrix):
-    return matrix.take(np.arange(matrix.columns))
-
-
-def filled(rows):
-    """A buffer whose padding and spare rows are poison."""
-    memory = buffer(rows.shape[1])
-    memory.base[:] = np.nan
-    memory[: len(rows)] = rows
-    return memory
 
 
 def multiply(pool, x, matrices, prepare=Inputs.copy, out=None, **options):

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 from llvmlite import ir
 
-from tests.runtime.engine.kernels.test_jit import PROCESSORS
+from tests.runtime.engine.kernels.helpers import PROCESSORS
 from wakeful_runtime.engine.ops.cpu.kernels import (
     attention,
     cache,

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.runtime.engine.kernels.test_linear import dense, filled, normal
+from tests.runtime.engine.kernels.helpers import dense, filled, normal
 from tests.tiny_quantized import quantize
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.loader.cpu_weights import CpuWeightFactory
