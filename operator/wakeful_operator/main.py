@@ -19,7 +19,6 @@ from wakeful_operator.controller.reconciler import Controller, running_controlle
 from wakeful_operator.controller.watches import Watches
 from wakeful_operator.kube.cluster import KubernetesCluster
 from wakeful_operator.metrics.registry import OperatorMetrics
-from wakeful_operator.preemption.node_reader import NodeReader
 from wakeful_operator.settings import Installation, OperatorSettings
 
 logger = logging.getLogger(__name__)
@@ -29,30 +28,22 @@ _SHUTDOWN_TIMEOUT_S = 8
 
 def run() -> None:
     configure_logging()
-    logging.getLogger("kopf.objects").setLevel(logging.WARNING)  # else a line for every event
+    logging.getLogger("kopf.objects").setLevel(logging.WARNING)  # It would log every watch event.
+    asyncio.run(_operate())
+
+
+async def _operate() -> None:
     try:
         settings = OperatorSettings()
         installation = Installation.model_validate_json(settings.installation_file.read_bytes())
         signer = Signer.from_pem(settings.signing_key_file.read_bytes())
-        operator_key = settings.signing_key_file.with_name(OPERATOR_KEY_FILE)
-        operator_signer = (
-            Signer.from_pem(operator_key.read_bytes()) if operator_key.exists() else None
-        )
-        if operator_signer and operator_signer.public_key == signer.public_key:
+        key_file = settings.signing_key_file.with_name(OPERATOR_KEY_FILE)
+        own_signer = Signer.from_pem(key_file.read_bytes()) if key_file.exists() else None
+        if own_signer and own_signer.public_key == signer.public_key:
             raise ValueError(f"{OPERATOR_KEY_FILE} must not be the key that gateways hold")
     except (OSError, ValueError) as error:
-        raise SystemExit(
-            f"The operator is not set up as the chart would set it up: {error}"
-        ) from None
-    asyncio.run(_operate(settings, installation, signer, operator_signer))
-
-
-async def _operate(
-    settings: OperatorSettings,
-    installation: Installation,
-    signer: Signer,
-    operator_signer: Signer | None,
-) -> None:
+        message = f"The operator is not set up as the chart would set it up: {error}"
+        raise SystemExit(message) from None
     metrics = OperatorMetrics()
     routes = [
         Route("/healthz", lambda _: PlainTextResponse("ok")),
@@ -67,11 +58,9 @@ async def _operate(
             logger.info("%s holds the Lease.", settings.pod_name)
             metrics.is_leader.set(1)
             cluster = KubernetesCluster(kube)
-            async with running_controller(
-                cluster, installation, signer, metrics, operator_signer
-            ) as controller:
-                node_reader = NodeReader(kube, installation.gpu.resource_name)
-                await _lead(kube, settings, lease, controller, node_reader, stop)
+            running = running_controller(cluster, installation, signer, metrics, own_signer)
+            async with running as controller:
+                await _lead(kube, settings, lease, controller, stop)
             await lease.release()
 
 
@@ -80,27 +69,24 @@ async def _lead(
     settings: OperatorSettings,
     lease: Lease,
     controller: Controller,
-    node_reader: NodeReader,
     stop: asyncio.Event,
 ) -> None:
-    watches = Watches(kube, controller.cache, settings.namespaces)
+    watches, tasks = Watches(kube, controller.cache, settings.namespaces), controller.tasks
     gateways = Collection(PODS, settings.pod_namespace, settings.gateway_selector)
     gateways_listed = asyncio.Event()
 
     async def start_when_synced() -> None:
         await watches.resync()
         await gateways_listed.wait()
-        controller.start(node_reader)
+        controller.start(kube)
         await watches.keep_resyncing()
 
     def stop_acting() -> None:
-        controller.tasks.cancel()
+        tasks.cancel()
         # After one watch has failed, kopf may wait for ever for the others to end.
         asyncio.get_running_loop().call_later(_SHUTDOWN_TIMEOUT_S, os._exit, 1)
 
-    controller.tasks.start(lease.keep(controller.may_act), "lease")
-    controller.tasks.start(
-        list_and_watch(kube, gateways, controller.gateways, gateways_listed), "gateways"
-    )
-    controller.tasks.start(start_when_synced(), "resync")
+    tasks.start(lease.keep(controller.may_act), "lease")
+    tasks.start(list_and_watch(kube, gateways, controller.gateways, gateways_listed), "gateways")
+    tasks.start(start_when_synced(), "resync")
     await watches.run(settings.pod_name, stop, on_stop=stop_acting)

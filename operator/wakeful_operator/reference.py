@@ -8,52 +8,38 @@ from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import PLURAL, POOL_PLURAL
 from wakeful_operator.crd import build_crd
 
-_ENDPOINT = """\
-# The InferenceEndpoint resource
-
-```yaml
-apiVersion: wakeful.dev/v1alpha1
-kind: InferenceEndpoint
-metadata: {name: chat}
-spec:
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
-```
-
-The short name is `iep`, and `kubectl explain iep.spec` shows the descriptions below.
-[Scaling and waking](../operate/scaling.md) explains the phases and conditions, and
-[Rollouts](../operate/rollouts.md) what a change restarts.
-
-The right to write endpoints in a namespace is the right to run pods there: an endpoint can name
-any of its Secrets, claims and service accounts.
-
-A *duration* is written like `90s`, `5m` or `1h30m`, or as a number of seconds. A *quantity* is
-written like `2`, `500m` or `4Gi`.
-"""
-_POOL = """\
-# The StandbyPool resource
-
-```yaml
-apiVersion: wakeful.dev/v1alpha1
-kind: StandbyPool
-metadata: {name: warm}
-spec:
-  size: 2
-```
-
-The short name is `sbp`, and `kubectl explain sbp.spec` shows the descriptions below.
-`kubectl scale` sets `size`. [Standby pools](../operate/standby.md) explains claims and the
-conditions.
-
-The right to write pools in a namespace is the right to run pods there: a pool can name any of its
-Secrets, claims and service accounts.
-
-A *quantity* is written like `2`, `500m` or `4Gi`.
-"""
-_OPENINGS = {PLURAL: _ENDPOINT, POOL_PLURAL: _POOL}
+_ENDPOINT = {
+    "example": "metadata: {name: chat}\nspec:\n  model: HuggingFaceTB/SmolLM2-135M-Instruct",
+    "see_also": "[Scaling and waking](../operate/scaling.md) explains the phases and conditions,"
+    " and\n[Rollouts](../operate/rollouts.md) what a change restarts.",
+    "noun": "endpoints",
+}
+_POOL = {
+    "example": "metadata: {name: warm}\nspec:\n  size: 2",
+    "see_also": "`kubectl scale` sets `size`. [Standby pools](../operate/standby.md) explains"
+    " claims and the\nconditions.",
+    "noun": "pools",
+}
 _PAGE = """\
 <!-- Generated from the models in wakeful_api.resource by `make manifests`. Do not edit. -->
 
-{opening}
+# The {kind} resource
+
+```yaml
+apiVersion: wakeful.dev/v1alpha1
+kind: {kind}
+{example}
+```
+
+The short name is `{short}`, and `kubectl explain {short}.spec` shows the descriptions below.
+{see_also}
+
+The right to write {noun} in a namespace is the right to run pods there, since they can name any of
+its Secrets, PVCs and service accounts.
+
+A *duration* is written like `90s`, `5m` or `1h30m`, or as a number of seconds. A *quantity* is
+written like `2`, `500m` or `4Gi`.
+
 ## Spec
 
 | Field | Type | Default | Meaning |
@@ -77,13 +63,16 @@ The API server refuses a resource that breaks one of these.
 
 
 def render_reference(plural: str = PLURAL) -> str:
-    [version] = build_crd(plural)["spec"]["versions"]
+    crd = build_crd(plural)["spec"]
+    [version] = crd["versions"]
     schema = version["schema"]["openAPIV3Schema"]
     spec, status = schema["properties"]["spec"], schema["properties"]["status"]
     places = [("metadata.name", schema), ("spec", spec)]
     places += [(path, node.get("items", node)) for path, node, _ in _fields(spec, "spec.")]
     return _PAGE.format(
-        opening=_OPENINGS[plural],
+        **{PLURAL: _ENDPOINT, POOL_PLURAL: _POOL}[plural],
+        kind=crd["names"]["kind"],
+        short=crd["names"]["shortNames"][0],
         spec="\n".join(
             f"| `{path}` | {_type(node)} | {'required' if is_required else _default(node)}"
             f" | {node['description']} |"

@@ -41,9 +41,8 @@ class ObjectCache:
             return
         self._remove(uid)
         # managedFields are half of an object's size, and drift detection needs only these entries.
-        manifest["metadata"]["managedFields"] = foreign_pod_managers(manifest)
-        if not manifest["metadata"]["managedFields"]:
-            del manifest["metadata"]["managedFields"]
+        if "managedFields" in manifest["metadata"]:
+            manifest["metadata"]["managedFields"] = foreign_pod_managers(manifest)
         if key := _key_of(manifest):
             self._objects[uid] = manifest
             self._uids[key].add(uid)

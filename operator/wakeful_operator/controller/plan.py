@@ -30,14 +30,7 @@ from wakeful_operator.rollout.rolling_update import replica_counts
 from wakeful_operator.rollout.scaling import scale_revisions
 from wakeful_operator.rollout.upgrade import DEFERRED, STALLED_AFTER_S, upgrade_state
 from wakeful_operator.settings import Installation
-from wakeful_operator.standby.claims import (
-    NO_POOL,
-    AvailableStandbys,
-    Claims,
-    PodAssignment,
-    list_assignments,
-    plan_claims,
-)
+from wakeful_operator.standby.claims import NO_POOL, AvailableStandbys, Claims, plan_claims
 from wakeful_operator.standby.condition import add_standby_condition
 from wakeful_operator.status.endpoint import build_status, status_events
 from wakeful_operator.status.phase import StatusInputs
@@ -58,7 +51,6 @@ class PlanState:
 class Plan:
     claims: Claims
     """These must be made first, since `changes` count on them."""
-    assignments: list[PodAssignment]
     changes: list[Change]
     status: EndpointStatus
     events: list[KubeEvent]
@@ -73,10 +65,8 @@ class Plan:
 
     @property
     def retry_at(self) -> float | None:
-        retries = self.status.retries or ()
-        return min(
-            (parse_timestamp(each.next_at) for each in retries if each.next_at), default=None
-        )
+        times = (each.next_at for each in self.status.retries or () if each.next_at)
+        return min(map(parse_timestamp, times), default=None)
 
 
 def plan(
@@ -112,16 +102,11 @@ def plan(
     # How many replicas should each have?
     retries = update_retries(endpoint, revisions, demand, now)
     scaling = _decide_replicas(endpoint, revisions, retries, demand)
-    scaling = yield_replicas(
-        endpoint, scaling, preemption, protection_by_use(spec, demand, pods, gpu)
-    )
-    stopped = {revision for revision, retry in retries.items() if retry.next_at}
-    wanted = replica_counts(
-        revisions,
-        scaling.replicas,
-        stopped={revisions.latest_id} if spec.is_paused else stopped,
-        max_old_replicas=preemption.max_old_replicas,
-    )
+    protection = protection_by_use(spec, demand, pods, gpu)
+    scaling = yield_replicas(endpoint, scaling, preemption, protection)
+    backing_off = {revision for revision, retry in retries.items() if retry.next_at}
+    stopped = {revisions.latest_id} if spec.is_paused else backing_off
+    wanted = replica_counts(revisions, scaling.replicas, stopped, preemption.max_old_replicas)
     needed = revisions.keep_retiring(wanted)
     revisions, counts = wait_in_queue(needed, wanted, preemption)
 
@@ -144,14 +129,8 @@ def plan(
     )
 
     # What does the status say?
-    timing = time_wake(
-        state.wake,
-        revisions.serving,
-        before=endpoint.status.desired_replicas,
-        after=scaling.replicas,
-        held_s=observed.held_s,
-        now=now,
-    )
+    before, after = endpoint.status.desired_replicas, scaling.replicas
+    timing = time_wake(state.wake, revisions.serving, before, after, observed.held_s, now=now)
     candidate, unschedulable_since = revisions.candidate, None
     if candidate and candidate.wait.is_unschedulable:
         unschedulable_since = state.unschedulable_since or now
@@ -163,16 +142,13 @@ def plan(
         upgrade = None
     else:
         revisions = with_recorded_failures(revisions, retries).with_failure(rejection)
-    inputs = StatusInputs(
-        revisions, scaling, timing, [*retries.values()], upgrade, observed.routing
-    )
+    inputs = StatusInputs(revisions, scaling, timing, retries, upgrade, observed.routing)
     status = build_status(endpoint, inputs, installation, now)
     if is_readable or status.serving_revision:  # A salvaged spec says nothing about the engine.
         status = record_engine(status, endpoint, installation)
     status, warnings = add_standby_condition(status, endpoint, revisions, standbys.pool, now)
     return Plan(
         claims=claims,
-        assignments=list_assignments(endpoint, revisions),
         changes=changes,
         status=status,
         events=status_events(endpoint.status, status, scaling) + warnings,

@@ -7,6 +7,7 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import aiohttp
 from pydantic import ValidationError
@@ -19,21 +20,19 @@ from wakeful_api.resource.names import POOL_KIND, EndpointKey, PoolKey
 from wakeful_api.resource.replica import ReplicaPod
 from wakeful_api.resource.standby import PoolStatus
 from wakeful_operator.controller.cache import ObjectCache
-from wakeful_operator.controller.plan import Plan
 from wakeful_operator.controller.workqueue import WorkQueue
 from wakeful_operator.controller.writer import ChangeWriter
 from wakeful_operator.kube.cluster import Cluster, WriteConflict, WriteRejected
-from wakeful_operator.metrics.pools import ClaimOutcome, PoolMetrics
+from wakeful_operator.metrics.registry import ClaimOutcome, OperatorMetrics
 from wakeful_operator.preemption.preemptor import Preemptor
 from wakeful_operator.resources.metadata import is_owned_by
 from wakeful_operator.settings import Installation
 from wakeful_operator.standby.assignments import AssignmentSender
-from wakeful_operator.standby.claims import NO_POOL, AvailableStandbys, StandbyClaim
-from wakeful_operator.standby.pod import StandbyPod
+from wakeful_operator.standby.claims import NO_POOL, AvailableStandbys, Claims, StandbyClaim
+from wakeful_operator.standby.pod import StandbyPod, StandbyWarnings
 from wakeful_operator.standby.pool_plan import ObservedPool, PoolPlan, plan_pool
 from wakeful_operator.standby.reservations import Reservations
 from wakeful_operator.standby.template import ResolvedPool
-from wakeful_operator.standby.warnings import StandbyWarnings
 from wakeful_operator.tasks import Tasks
 from wakeful_operator.workload.admission import PodAdmissionError
 from wakeful_operator.workload.replica import Replica
@@ -57,7 +56,7 @@ class PoolReconciler:
         preemptor: Preemptor,
         installation: Installation,
         signer: Signer | None,
-        metrics: PoolMetrics,
+        metrics: OperatorMetrics,
         session: aiohttp.ClientSession,
         tasks: Tasks,
     ) -> None:
@@ -66,13 +65,13 @@ class PoolReconciler:
         self._cache = cache
         self._queue = queue
         self._preemptor = preemptor
-        self._installation = installation
-        self._public_key = signer.public_key if signer else None
+        self._gpu_resource = installation.gpu.resource_name
+        key = signer.public_key if signer else None
+        self._build = partial(ResolvedPool.of, installation=installation, operator_key=key)
         self._metrics = metrics
         self._writer = ChangeWriter(cluster, cache)
-        self._sender = (
-            AssignmentSender(signer, session, tasks, self._on_failed_assignment) if signer else None
-        )
+        on_failure = self._on_failed_assignment
+        self._sender = AssignmentSender(signer, session, tasks, on_failure) if signer else None
         self._reservations = Reservations()
         self._warnings = StandbyWarnings(cluster.last_warning)
         self._pools: dict[PoolKey, ResolvedPool] = {}
@@ -91,27 +90,25 @@ class PoolReconciler:
         key = self._pool_of[endpoint.key] = PoolKey(endpoint.metadata.namespace, name)
         pool, reserved = self._resolve(key), self._reservations.of(key, time.time())
         standbys = self._standbys(key) if self._sender else []
-        return AvailableStandbys(
-            pool, [s for s in standbys if s.is_claimable and s.pod.uid not in reserved]
-        )
+        claimable = [s for s in standbys if s.is_claimable and s.pod.uid not in reserved]
+        return AvailableStandbys(pool, claimable)
 
     def has_failed_assignment(self, pod_uid: str) -> bool:
         return self._sender is not None and pod_uid in self._sender.failed
 
-    async def claim(self, key: EndpointKey, planned: Plan, replicas: list[Replica]) -> bool:
+    async def claim(self, key: EndpointKey, claims: Claims, replicas: list[Replica]) -> bool:
         """Makes a plan's claims. Returns False if one failed, and the plan must be made again."""
         self._reservations.release(key, replicas, time.time())
         if self._sender:
-            self._sender.sync(key, planned.assignments)
+            self._sender.sync(key, claims.resends)
         if not (pool := self._pool_of.get(key)):
             return True
-        claims, missed = planned.claims
-        for claim in claims:
+        for claim in claims.made:
             self._reservations.reserve(claim.assignment.pod.uid, pool, key, time.time())
-        if claims and not all(await asyncio.gather(*(self._claim(key, pool, c) for c in claims))):
+        if not all(await asyncio.gather(*(self._claim(key, pool, each) for each in claims.made))):
             return False
-        if missed:
-            self._metrics.count_claims(pool, ClaimOutcome.EMPTY, missed)
+        if claims.missed:
+            self._metrics.count_claims(pool, ClaimOutcome.EMPTY, claims.missed)
         return True
 
     def forget(self, key: EndpointKey) -> None:
@@ -125,13 +122,13 @@ class PoolReconciler:
         self.report_standbys(key)
         if not (pool := self._resolve(key)):
             self._writer.forget(key)  # Kubernetes deletes its standbys, by their owner references.
-            self._metrics.forget(key)
+            self._metrics.forget_pool(key)
             return
         reserved = self._reservations.of(key, now := time.time())
         if (pause_s := max(reserved.values(), default=-math.inf) + _CLAIM_PAUSE_S - now) > 0:
             self._queue.add_after(key, min(pause_s, _CLAIM_PAUSE_S))
             return
-        manifest = self._cache.find(key, POOL_KIND)[-1]
+        manifest, size = self._cache.find(key, POOL_KIND)[-1], pool.resource.spec.size
         unreserved = (each for each in self._standbys(key) if each.pod.uid not in reserved)
         observed = ObservedPool(
             now=now,
@@ -145,19 +142,17 @@ class PoolReconciler:
 
         async def report(planned: PoolPlan) -> None:
             await self._writer.write_status(manifest, observed.status, planned.status)
-            self._metrics.observe(
-                key, pool.resource.spec.size, planned.status, planned.num_preempted
-            )
+            self._metrics.observe_pool(key, size, planned.status, planned.num_preempted)
             await self._writer.record_events(key, manifest, planned.events)
 
-        gpu_resource = self._installation.gpu.resource_name
-        planned = plan_pool(pool, observed, gpu_resource)
+        planned = plan_pool(pool, observed, self._gpu_resource)
         try:
             await self._writer.apply(key, planned.changes)
         except WriteRejected as rejection:
             # The pod has a new name each time, which would keep rewriting the status.
             error = PodAdmissionError(_POD_NAME.sub("A standby", str(rejection)))
-            await report(plan_pool(pool, replace(observed, admission_error=error), gpu_resource))
+            observed = replace(observed, admission_error=error)
+            await report(plan_pool(pool, observed, self._gpu_resource))
             if not error.is_transient:
                 raise
             # This is no error: a claimed standby often holds the quota that its replacement needs.
@@ -188,14 +183,8 @@ class PoolReconciler:
         known, pool = self._pools.pop(key, None), None
         if manifest := self._cache.current(key, POOL_KIND):
             version = manifest["metadata"]["uid"], manifest["metadata"].get("generation", 1)
-            if (
-                known
-                and (known.resource.metadata.uid, known.resource.metadata.generation) == version
-            ):
-                pool = known
-            else:
-                pool = ResolvedPool.of(manifest, self._installation, self._public_key)
-            self._pools[key] = pool
+            seen = known and (known.resource.metadata.uid, known.resource.metadata.generation)
+            pool = self._pools[key] = known if known and seen == version else self._build(manifest)
         if pool is not known:
             for endpoint in (each for each, named in self._pool_of.items() if named == key):
                 self._queue.add(endpoint)

@@ -14,11 +14,10 @@ import aiohttp
 from wakeful_api.contract.errors import Failure
 from wakeful_api.contract.signing import Signer
 from wakeful_api.http.backoff import backoff_delay
-from wakeful_api.kube import KubeError
+from wakeful_api.kube import Kube, KubeError
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import KIND, EndpointKey, Key, PoolKey
-from wakeful_api.resource.status import UpgradeState
 from wakeful_operator.autoscaling.demand import DemandTracker
 from wakeful_operator.autoscaling.streams import DemandStreams
 from wakeful_operator.controller.cache import ObjectCache
@@ -31,7 +30,6 @@ from wakeful_operator.kube.cluster import Cluster, WriteConflict, WriteRejected
 from wakeful_operator.metrics.registry import OperatorMetrics
 from wakeful_operator.metrics.usage import usage_of
 from wakeful_operator.preemption.endpoint import preempted_event
-from wakeful_operator.preemption.node_reader import NodeReader
 from wakeful_operator.preemption.preemptor import Preemptor
 from wakeful_operator.rollout.upgrade import UpgradeLimiter
 from wakeful_operator.settings import Installation
@@ -45,8 +43,7 @@ logger = logging.getLogger(__name__)
 
 _WORKERS = 8
 _TICK_S = 1.0
-_INITIAL_BACKOFF_S = 0.2
-_MAX_BACKOFF_S = 30
+_backoff_s = partial(backoff_delay, initial_s=0.2, max_s=30)
 
 
 class Controller:
@@ -68,6 +65,7 @@ class Controller:
         self._demand = DemandTracker(partial(queue.add, is_urgent=True))
         self._routes = RouteIndex(queue.add)
         self._upgrades = UpgradeLimiter(installation.upgrade, queue.add)
+        metrics.track_upgrade(self._upgrades.count)
         self._prober = Prober(signer, session, tasks, cluster.last_warning, queue.add)
         self._states: dict[EndpointKey, PlanState] = {}
         self._failures: Counter[Key] = Counter()
@@ -85,7 +83,7 @@ class Controller:
             preemptor=self.preemptor,
             installation=self._installation,
             signer=operator_signer,
-            metrics=metrics.pools,
+            metrics=metrics,
             session=session,
             tasks=tasks,
         )
@@ -94,7 +92,7 @@ class Controller:
         """While this is cleared, the workers start no reconcile."""
         self.may_act.set()
 
-    def start(self, node_reader: NodeReader | None = None) -> None:
+    def start(self, kube: Kube | None = None) -> None:
         """Call this once the cache is filled, since a plan creates whatever it does not find."""
         # The first plan of any endpoint already depends on the other endpoints and on the pools.
         for key in self.cache.owners():
@@ -103,8 +101,8 @@ class Controller:
             elif manifest := self.cache.current(key, KIND):
                 endpoint, _ = read_endpoint(manifest)
                 self._routes.update(key, endpoint)
-                self._update_upgrade(key, endpoint.status.upgrade)
-        self.tasks.start(self.preemptor.run(node_reader), name="preemption")
+                self._upgrades.update(key, endpoint.status.upgrade)
+        self.tasks.start(self.preemptor.run(kube), name="preemption")
         for number in range(_WORKERS):
             self.tasks.start(self._work(), name=f"worker {number}")
 
@@ -123,12 +121,8 @@ class Controller:
                     self._metrics.reconcile_errors.inc()
                     is_expected = isinstance(error, WriteRejected | WriteConflict | KubeError)
                     logger.warning("%s will be retried: %s", key, error, exc_info=not is_expected)
-                    attempt = self._failures[key]
+                    self._queue.add_after(key, _backoff_s(self._failures[key]))
                     self._failures[key] += 1
-                    delay_s = backoff_delay(
-                        attempt, initial_s=_INITIAL_BACKOFF_S, max_s=_MAX_BACKOFF_S
-                    )
-                    self._queue.add_after(key, delay_s)
             await asyncio.sleep(0)  # A reconcile that writes nothing never yields to the loop.
 
     async def _reconcile(self, key: EndpointKey) -> None:
@@ -143,7 +137,7 @@ class Controller:
                 self._routes.update(target, read_endpoint(found)[0])
         observed = self._observe(endpoint, spec_error)
         planned = self._plan(endpoint, observed)
-        if not await self._pools.claim(key, planned, observed.replicas):
+        if not await self._pools.claim(key, planned.claims, observed.replicas):
             self._queue.add(key, is_urgent=True)
             return
         try:
@@ -161,9 +155,8 @@ class Controller:
     def _observe(self, endpoint: InferenceEndpoint, spec_error: Failure | None) -> Observed:
         key = endpoint.key
         in_flight, preemption = self._demand.in_flight(key), self.preemptor.decision(key)
-        pods = self._prober.observe(
-            key, self.cache.find(key, "Pod"), self._demand.unresponsive(key)
-        )
+        unresponsive = self._demand.unresponsive(key)
+        pods = self._prober.observe(key, self.cache.find(key, "Pod"), unresponsive)
         return Observed(
             now=time.time(),
             workloads=[each for kind in WORKLOAD_TYPES for each in self.cache.find(key, kind)],
@@ -186,21 +179,13 @@ class Controller:
         )
 
     def _plan(self, endpoint: InferenceEndpoint, observed: Observed) -> Plan:
-        state, standbys = (
-            self._states.get(endpoint.key, PlanState()),
-            self._pools.available(endpoint),
-        )
+        key, standbys = endpoint.key, self._pools.available(endpoint)
+        state = self._states.get(key, PlanState())
         planned = plan(endpoint, observed, self._installation, state, standbys)
-        self._update_upgrade(endpoint.key, planned.status.upgrade, planned.is_stalled)
+        self._upgrades.update(key, planned.status.upgrade, planned.is_stalled)
         pods = planned.info.pods if planned.info else ()
-        self._metrics.usage.update(endpoint.key, usage_of(endpoint.spec, planned.status, pods))
+        self._metrics.usage.update(key, usage_of(endpoint.spec, planned.status, pods))
         return planned
-
-    def _update_upgrade(
-        self, key: EndpointKey, state: UpgradeState | None, is_stalled: bool = False
-    ) -> None:
-        self._upgrades.update(key, state, is_stalled)
-        self._metrics.observe_upgrade(self._upgrades.counts())
 
     async def _report(self, manifest: Manifest, endpoint: InferenceEndpoint, planned: Plan) -> None:
         """Writes the status and the Events of a plan whose changes have been made."""
@@ -212,16 +197,15 @@ class Controller:
         for preemptor in self.preemptor.update_endpoint(key, planned.info):
             self._metrics.count_preemption(key)
             if other := self.cache.current(preemptor, KIND):
-                await self._writer.record_events(
-                    preemptor, other, [preempted_event(preemptor, key)]
-                )
-        self._metrics.observe(key, status, planned.timing.ready_s, planned.timing.wake)
+                event = preempted_event(preemptor, victim=key)
+                await self._writer.record_events(preemptor, other, [event])
+        self._metrics.observe(key, status, planned.timing)
         await self._writer.record_events(key, manifest, planned.events)
 
     def _forget(self, key: EndpointKey) -> None:
         self._states.pop(key, None)
         self._routes.update(key, None)
-        self._update_upgrade(key, None)
+        self._upgrades.update(key, None)
         self._prober.observe(key, [])
         self.preemptor.update_endpoint(key, None)
         for part in self._demand, self._pools, self._writer, self._metrics:

@@ -55,9 +55,7 @@ class Watches:
         kopf waits for every task that began after it did, so `on_stop` should cancel those.
         """
         registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
-        settings.scanning.disabled = (
-            True  # So the operator needs no right to list namespaces or CRDs.
-        )
+        settings.scanning.disabled = True  # So no right to list namespaces or CRDs is needed.
         settings.posting.enabled = False
         settings.networking.request_timeout = 30
         settings.networking.error_backoffs = _BACKOFFS_S

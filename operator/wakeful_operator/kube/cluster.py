@@ -25,6 +25,7 @@ DEPLOYMENTS = Kind("apps/v1", "Deployment", "deployments")
 CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps")
 CHILD_KINDS = (DEPLOYMENTS, CONFIG_MAPS, PODS)
 _EVENTS = Kind("v1", "Event", "events")
+_APPLY = "apply-patch+yaml"
 _KINDS = {kind.name: kind for kind in (ENDPOINTS, POOLS, *CHILD_KINDS)}
 
 
@@ -55,38 +56,30 @@ class KubernetesCluster:
 
     async def apply(self, change: Change) -> Manifest | None:
         match change:
-            case Create(manifest):
-                return await self._write_object("POST", manifest, "json")
+            case Create(manifest) | Overwrite(manifest):
+                method = "POST" if isinstance(change, Create) else "PUT"
+                return await self._write(method, _path(manifest), manifest, is_whole=True)
             case Apply(manifest):
-                return await self._write_object("PATCH", manifest, "apply-patch+yaml", force="true")
-            case Overwrite(manifest):
-                return await self._write_object("PUT", manifest, "json")
+                return await self._write("PATCH", _path(manifest), manifest, _APPLY, is_whole=True)
             case Patch(manifest, fields, is_guarded):
                 if is_guarded:
                     metadata = fields.get("metadata", {}) | _preconditions(manifest, is_guarded)
                     fields = {**fields, "metadata": metadata}
-                return await self._write_existing(
-                    "PATCH", _path(manifest), fields, "merge-patch+json"
-                )
+                return await self._write("PATCH", _path(manifest), fields, "merge-patch+json")
             case Delete(manifest, grace_s, is_guarded):
                 options: Manifest = {"preconditions": _preconditions(manifest, is_guarded)}
                 if grace_s is not None:
                     options["gracePeriodSeconds"] = grace_s
-                response = await self._write_existing("DELETE", _path(manifest), options, "json")
-                # A draining pod still holds its GPUs, so it must stay in the cache until it is
-                # gone.
-                is_draining = response and response.get("metadata", {}).get(
-                    "deletionGracePeriodSeconds"
-                )
-                return response if is_draining else None
+                left = await self._write("DELETE", _path(manifest), options) or {}
+                # A draining pod still holds its GPUs, so it stays in the cache until it is gone.
+                return left if left.get("metadata", {}).get("deletionGracePeriodSeconds") else None
 
     async def write_status(self, resource: Manifest, status: Manifest) -> Manifest | None:
-        operations = [
+        patch = [
             {"op": "test", "path": "/metadata/uid", "value": resource["metadata"]["uid"]},
             {"op": "add", "path": "/status", "value": status},
         ]
-        path = f"{_path(resource)}/status"
-        return await self._write_existing("PATCH", path, operations, "json-patch+json")
+        return await self._write("PATCH", f"{_path(resource)}/status", patch, "json-patch+json")
 
     async def record_event(self, resource: Manifest, event: KubeEvent) -> None:
         metadata, now = resource["metadata"], format_timestamp(time.time())
@@ -123,35 +116,23 @@ class KubernetesCluster:
         last: Manifest = max(events, key=lambda each: each.get("lastTimestamp") or "", default={})
         return last.get("message") if last.get("type") == "Warning" else None
 
-    async def _write_object(
-        self, method: str, manifest: Manifest, media_type: str, **query: str
-    ) -> Manifest:
+    async def _write(
+        self, method: str, path: str, body: object, media: str = "json", *, is_whole: bool = False
+    ) -> Manifest | None:
+        """`is_whole` is true if the body is a whole object, and not a change to an existing one."""
+        query = {} if method == "DELETE" else {"fieldManager": FIELD_MANAGER}
+        if media == _APPLY:
+            query["force"] = "true"
         try:
-            return await self._kube.request(
-                method,
-                _path(manifest),
-                manifest,
-                query={"fieldManager": FIELD_MANAGER, **query},
-                content_type=f"application/{media_type}",
-            )
+            media = f"application/{media}"
+            return await self._kube.request(method, path, body, query=query, content_type=media)
         except KubeError as error:
             # Server-side apply answers 500 to a field that the schema does not have.
-            if error.status in (400, 403, 422) or "typed patch object" in str(error):
+            if is_whole and (error.status in (400, 403, 422) or "typed patch object" in str(error)):
                 raise WriteRejected(str(error)) from error
-            raise
-
-    async def _write_existing(
-        self, method: str, path: str, body: object, media_type: str
-    ) -> Manifest | None:
-        query = {} if method == "DELETE" else {"fieldManager": FIELD_MANAGER}
-        try:
-            return await self._kube.request(
-                method, path, body, query=query, content_type=f"application/{media_type}"
-            )
-        except KubeError as error:
-            if error.status == 404:
+            if not is_whole and error.status == HTTPStatus.NOT_FOUND:
                 return None
-            if error.status == HTTPStatus.CONFLICT:
+            if not is_whole and error.status == HTTPStatus.CONFLICT:
                 raise WriteConflict(str(error)) from error
             raise
 

@@ -55,10 +55,8 @@ class PodCache:
         self._expire_departures(now)
         domains: list[NodeInfo] = []
         for name in self._by_domain.keys() | self._departures.keys():
-            pods, departure = (
-                list(self._by_domain.get(name, {}).values()),
-                self._departures.get(name),
-            )
+            pods = list(self._by_domain.get(name, {}).values())
+            departure = self._departures.get(name)
             seen = [*pods, departure.pod] if departure else pods
             node, is_unreadable = nodes.get(name), nodes.get(name, True) is None
             domain_type = NodeInfo if name == seen[0].node else QuotaInfo
@@ -96,9 +94,8 @@ class PodCache:
             # A standby that was claimed is still there, under its new owner.
             if self._by_domain[name].get(pod.uid) is pod:
                 if pod.is_preemptible:
-                    self._departures[name] = _Departure(
-                        now, pod, self._most_gpus(name, pod.leaving_since or now)
-                    )
+                    in_use = self._most_gpus(name, until=pod.leaving_since or now)
+                    self._departures[name] = _Departure(now, pod, in_use)
                 del self._by_domain[name][pod.uid]
             if not self._by_domain[name]:
                 del self._by_domain[name]

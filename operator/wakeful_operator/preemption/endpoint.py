@@ -56,9 +56,8 @@ def yield_replicas(
     if decision.preemptor and decision.max_replicas is not None and protection is None:
         count = max(decision.max_replicas, endpoint.spec.min_replicas)
         if count < scaling.replicas:
-            message = (
-                f"It was idle, and gave its GPUs to {_name(decision.preemptor, endpoint.key)}."
-            )
+            name = _name(decision.preemptor, endpoint.key)
+            message = f"It was idle, and gave its GPUs to {name}."
             return ScalingDecision(count, ScalingReason.PREEMPTED, message)
     before = endpoint.status.condition("Progressing")
     if before and before.reason == ScalingReason.PREEMPTED and scaling.reason is ScalingReason.IDLE:
@@ -84,9 +83,8 @@ def wait_in_queue(
     if not decision.queue_message:
         return revisions, counts
     # A rollout keeps its pods, or a neighbour would get the room that its old replicas have made.
-    is_rolling = revisions.retiring or (
-        revisions.candidate and revisions.serving and revisions.serving.num_scheduled
-    )
+    serving = revisions.serving
+    is_rolling = revisions.retiring or (revisions.candidate and serving and serving.num_scheduled)
 
     def explain(revision: str, health: Health) -> Health:
         wait, message = health.wait, decision.queue_message
@@ -166,9 +164,8 @@ def _protection_by_pods(revisions: Revisions, counts: dict[str, int]) -> Protect
     serving, candidate = revisions.serving, revisions.candidate
     if serving is None or revisions.retiring:
         return Protection.CHANGING
-    is_steady = (
-        len(serving.ready) == serving.num_scheduled <= counts.get(revisions.serving_id or "", 0)
-    )
+    count = counts.get(revisions.serving_id or "", 0)
+    is_steady = len(serving.ready) == serving.num_scheduled <= count
     may_start = candidate and candidate.wait.reason is not WaitReason.UNSCHEDULABLE
     is_rolling = may_start and counts.get(revisions.latest_id or "")
     return None if is_steady and not is_rolling else Protection.CHANGING

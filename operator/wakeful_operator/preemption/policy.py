@@ -109,11 +109,9 @@ class QueuedPod:
 
     def is_competing(self, now: float) -> bool:
         """Whether it is in line for other endpoints' GPUs. A rollout uses its own first."""
-        pod = self.pod
-        has_own = pod.old_pods and not self.has_failed_handover
-        return (
-            pod.may_preempt_idle and not has_own and (pod.is_refused or now < self.competes_until)
-        )
+        has_own = self.pod.old_pods and not self.has_failed_handover
+        is_waiting = self.pod.is_refused or now < self.competes_until
+        return self.pod.may_preempt_idle and is_waiting and not has_own
 
     def blocks(self, rival: EndpointKey, priority: int, spec: Manifest) -> bool:
         """Whether an endpoint behind it in the queue must withdraw its pending pods.
@@ -373,9 +371,8 @@ def _select_standbys(entry: QueuedPod, state: _RoundState) -> tuple[str, list[Po
     for node in state.domains(quotas=pod.is_over_quota):
         if (rivals := _rival_standbys(node, pod, state)) and _may_attempt(node, entry, state.now):
             gpus = sum(each.requests.gpus for each in rivals) if pod.lacks_gpus else 0
-            options.append(
-                (_num_failed_attempts(entry, node), -gpus, -len(rivals), node.name, rivals)
-            )
+            failures = _num_failed_attempts(entry, node)
+            options.append((failures, -gpus, -len(rivals), node.name, rivals))
     if not options:
         return None
     _, has_gpus, _, name, rivals = min(options)
@@ -399,20 +396,21 @@ def _rival_standbys(node: NodeInfo, pod: PendingPod, state: _RoundState) -> list
 def _may_attempt(node: NodeInfo, entry: QueuedPod, now: float) -> bool:
     """Whether standbys may be preempted here, although no replica goes with them."""
     recent = _recent_failures(entry, now)
-    replicas = [p for p in node.pods if not p.is_standby and entry.pod.needs(p.requests)]
     if failure := recent.get(node.name):
-        return not failure.replicas <= {each.uid for each in replicas if not each.grace_ends_at}
-    return len(recent) < _MAX_STANDBY_NODES or any(now < each.grace_ends_at for each in replicas)
+        return not failure.replicas <= _replicas_in_the_way(entry.pod, node.pods)
+    draining = (p for p in node.pods if not p.is_standby and now < p.grace_ends_at)
+    return len(recent) < _MAX_STANDBY_NODES or any(entry.pod.needs(p.requests) for p in draining)
+
+
+def _replicas_in_the_way(pod: PendingPod, pods: Iterable[PodInfo]) -> frozenset[str]:
+    staying = (each for each in pods if not each.is_standby and not each.grace_ends_at)
+    return frozenset(each.uid for each in staying if pod.needs(each.requests))
 
 
 def _record_failed_attempt(
     entry: QueuedPod, node: str, pods: Iterable[PodInfo], now: float
 ) -> QueuedPod:
-    replicas = frozenset(
-        each.uid
-        for each in pods
-        if not (each.is_standby or each.grace_ends_at) and entry.pod.needs(each.requests)
-    )
+    replicas = _replicas_in_the_way(entry.pod, pods)
     earlier = entry.failed_attempts.get(node)
     failure = FailedAttempt(now, replicas, times=earlier.times + 1 if earlier else 1)
     return replace(entry, failed_attempts={**entry.failed_attempts, node: failure})

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
+from wakeful_api.kube import Kube
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import EndpointKey, Key, PoolKey
 from wakeful_operator.preemption.cache import PodCache
@@ -117,12 +118,9 @@ class Preemptor:
         if any(map(self._is_active, entries)) or (self._is_contended and (before or has_gpus)):
             self.is_round_due.set()
 
-        accepted = []
+        accepted, count = [], info.preempted_to
         for eviction in self._evictions.get(key, ()):
-            is_lowered = (
-                info.preempted_to is not None and info.preempted_to <= eviction.max_replicas
-            )
-            if is_lowered and not eviction.is_accepted:
+            if count is not None and count <= eviction.max_replicas and not eviction.is_accepted:
                 eviction.is_accepted = True
                 accepted.append(eviction.preemptor)
         is_still_idle = info.protection in (None, Protection.CHANGING)
@@ -145,8 +143,9 @@ class Preemptor:
         if self._is_contended:
             self.is_round_due.set()
 
-    async def run(self, reader: NodeReader | None) -> NoReturn:
-        """Runs rounds while any pod waits for room. Without a reader, no node may be read."""
+    async def run(self, kube: Kube | None) -> NoReturn:
+        """Runs rounds while any pod waits for room. Local mode has no `kube` to read nodes with."""
+        reader = NodeReader(kube, self._gpu.resource_name) if kube else None
         while True:
             await self.is_round_due.wait()
             names = self.nodes_to_read()
@@ -215,9 +214,8 @@ class Preemptor:
         entries = self._queue.get(key, {}).values()
         if tried := [e for e in entries if e.pod.is_over_quota and e.reserved_until is not None]:
             return any(entry.attempt and entry.attempt.node for entry in tried)
-        return any(
-            has and pool.namespace == key.namespace for pool, has in self._has_standbys.items()
-        )
+        pools = (pool for pool in self._has_standbys if pool.namespace == key.namespace)
+        return any(self._has_standbys[pool] for pool in pools)
 
     def _update_pods(self, owner: Key, pods: Sequence[PodInfo]) -> None:
         now = self._clock()
@@ -238,11 +236,9 @@ class Preemptor:
                 self._on_change(pod.owner)
         if pod.is_over_quota and not entry.pod.is_over_quota:
             entry = replace(entry, reserved_until=None)
-        was_refused = entry.pod.is_refused
-        is_withdrawn = (
-            entry.is_withdrawn if entry.is_competing(now) else self._is_blocked(pod.owner)
-        )
-        if was_refused or is_withdrawn:
+        was_competing = entry.is_competing(now)
+        is_withdrawn = entry.is_withdrawn if was_competing else self._is_blocked(pod.owner)
+        if entry.pod.is_refused or is_withdrawn:
             entry = replace(entry, competes_until=now + RECREATE_POD_S)
         return replace(entry, pod=pod, is_withdrawn=is_withdrawn)
 

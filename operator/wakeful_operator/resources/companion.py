@@ -1,10 +1,16 @@
-"""The user's own container beside the runtime: a RunPod handler, or an MLflow model server."""
+"""The companion container beside the runtime.
 
-from wakeful_api.contract import scoring
+It is llama.cpp's or vLLM's server, the user's RunPod handler, or an MLflow model's own server.
+"""
+
+from wakeful_api.contract import launching, scoring
 from wakeful_api.contract.replica import DRAINED_PATH
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
+from wakeful_api.resource.engines import Engine
+from wakeful_api.resource.spec import EndpointSpec
 from wakeful_operator.resources.environment import (
+    SERVER_CONTAINER,
     SHARED_POD_PORT,
     WORKER_PORT,
     WORKER_PORT_VARIABLE,
@@ -12,11 +18,11 @@ from wakeful_operator.resources.environment import (
     merge_variables,
 )
 from wakeful_operator.resources.volumes import SCORING_DIR
-from wakeful_operator.settings import Installation
+from wakeful_operator.settings import Installation, ServerImages
 
 HANDLER_CONTAINER = "handler"
 MODEL_CONTAINER = "model"
-WAIT_FOR_RUNTIME = {"preStop": {"httpGet": {"path": DRAINED_PATH, "port": SHARED_POD_PORT}}}
+_WAIT_FOR_RUNTIME = {"preStop": {"httpGet": {"path": DRAINED_PATH, "port": SHARED_POD_PORT}}}
 """Delays a container's SIGTERM until the runtime has drained the requests that it serves."""
 
 _RUNTIME_URL = f"http://127.0.0.1:$({WORKER_PORT_VARIABLE})"
@@ -40,27 +46,42 @@ _POD_FIELDS = {
     "RUNPOD_POD_HOSTNAME": "metadata.name",
     "RUNPOD_AI_API_KEY": "metadata.uid",
 }
+# This differs from the runtime's user, whose /proc shows its credentials and the writable cache.
+_SERVER_USER_ID = 2000
 
 
 def build_companion(endpoint: InferenceEndpoint, installation: Installation) -> Manifest:
     """Builds the container, except for its resources, volume mounts and probe."""
     spec = endpoint.spec
-    command = (spec.command or []) if spec.is_handler else scoring.command()
+    if spec.has_server:  # The runtime sends the launcher the server's arguments.
+        name, command = SERVER_CONTAINER, launching.command(spec.engine)
+    elif spec.is_handler:
+        name, command = HANDLER_CONTAINER, spec.command or []
+    else:
+        name, command = MODEL_CONTAINER, scoring.command()
+    images = _server_images(spec, installation)
+    server_image = images.gpu_image if spec.gpus else images.image
     return {
-        "name": HANDLER_CONTAINER if spec.is_handler else MODEL_CONTAINER,
-        "image": spec.image,
-        "command": [escape_expansion(word) for word in command],
+        "name": name,
+        "image": spec.image or (server_image if spec.has_server else None),
+        "imagePullPolicy": installation.images.pull_policy if spec.has_server else None,
+        "command": [_escape(word) for word in command],
         "env": _build_environment(endpoint, installation),
         "envFrom": [source.to_manifest() for source in spec.env_from],
-        "lifecycle": WAIT_FOR_RUNTIME,
+        "lifecycle": _WAIT_FOR_RUNTIME,
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": _build_security_context(spec.pod.run_as_user),
+        "securityContext": _build_security_context(spec, installation),
     }
 
 
 def _build_environment(endpoint: InferenceEndpoint, installation: Installation) -> list[Manifest]:
-    spec, values = endpoint.spec, hub_variables(installation.hub)
+    spec, hub = endpoint.spec, installation.hub
+    values = {WORKER_PORT_VARIABLE: str(WORKER_PORT)} if spec.has_server else hub_variables(hub)
     values["NVIDIA_VISIBLE_DEVICES"] = "" if spec.gpus else "void"
+    if spec.has_server:
+        # Without these Python looks the user up in /etc/passwd, where the image may not have it.
+        user = {"HOME": "/tmp", "USER": "wakeful"} if is_restricted(spec, installation) else {}
+        return merge_variables(values | user, {}, spec.env)
     if not spec.is_handler:
         return merge_variables(values | {scoring.FOLDER_VARIABLE: SCORING_DIR}, {}, spec.env)
     values |= _SDK_VARIABLES
@@ -68,21 +89,32 @@ def _build_environment(endpoint: InferenceEndpoint, installation: Installation) 
     if installation.hub.proxy:
         values["NO_PROXY"] = ",".join(filter(None, [values["NO_PROXY"], "127.0.0.1"]))
     sources = {name: {"fieldRef": {"fieldPath": path}} for name, path in _POD_FIELDS.items()}
-    user_env = [
-        each.model_copy(update={"value": each.value and escape_expansion(each.value)})
-        for each in spec.env
-    ]
+    user_env = [v.model_copy(update={"value": v.value and _escape(v.value)}) for v in spec.env]
     return merge_variables(values, sources, user_env)
 
 
-def _build_security_context(user: int | None) -> Manifest:
-    """Images made for RunPod expect to be root, and to write where they like."""
+def _build_security_context(spec: EndpointSpec, installation: Installation) -> Manifest:
+    """Images made for RunPod expect to be root, so a user's may be unless the spec says."""
     security: Manifest = {"allowPrivilegeEscalation": False}
+    user = spec.pod.run_as_user
+    if spec.has_server and is_restricted(spec, installation):
+        user = user or _SERVER_USER_ID
+        security["readOnlyRootFilesystem"] = _server_images(spec, installation).restricted
     if user is not None:
         security |= {"runAsNonRoot": True, "runAsUser": user, "capabilities": {"drop": ["ALL"]}}
     return security
 
 
-def escape_expansion(text: str) -> str:
+def _escape(text: str) -> str:
     """Escapes `$`, since the kubelet would expand $(NAME) and turn $$ into $."""
     return text.replace("$", "$$")
+
+
+def is_restricted(spec: EndpointSpec, installation: Installation) -> bool:
+    """Whether the server runs as a non-root user with no capabilities."""
+    return _server_images(spec, installation).restricted or spec.pod.run_as_user is not None
+
+
+def _server_images(spec: EndpointSpec, installation: Installation) -> ServerImages:
+    engines = installation.engines
+    return engines.llamacpp if spec.engine is Engine.LLAMACPP else engines.vllm

@@ -16,14 +16,10 @@ def config_map_name(endpoint: InferenceEndpoint) -> str:
 
 
 def build_config_map(endpoint: InferenceEndpoint, installation: Installation) -> Manifest:
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": child_metadata(endpoint, config_map_name(endpoint)),
-        "data": without_empty(
-            {
-                PINS_KEY: json.dumps(endpoint.status.pins or {}, sort_keys=True),
-                CA_BUNDLE_KEY: installation.hub.ca_bundle,
-            }
-        ),
-    }
+    pins = json.dumps(endpoint.status.pins or {}, sort_keys=True)
+    data = without_empty({PINS_KEY: pins, CA_BUNDLE_KEY: installation.hub.ca_bundle})
+    return config_map(child_metadata(endpoint, config_map_name(endpoint)), data)
+
+
+def config_map(metadata: Manifest, data: Manifest) -> Manifest:
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}

@@ -7,7 +7,7 @@ from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.replica import PORT_NAME
 from wakeful_api.resource.spec import EndpointSpec
-from wakeful_operator.resources.companion import HANDLER_CONTAINER, build_companion
+from wakeful_operator.resources.companion import HANDLER_CONTAINER, build_companion, is_restricted
 from wakeful_operator.resources.engine import with_engine
 from wakeful_operator.resources.environment import (
     SHARED_POD_PORT,
@@ -15,7 +15,6 @@ from wakeful_operator.resources.environment import (
     build_environment_sources,
 )
 from wakeful_operator.resources.metadata import child_labels, without_empty
-from wakeful_operator.resources.server import build_server, is_restricted
 from wakeful_operator.resources.volumes import Mount, build_mounts
 from wakeful_operator.settings import Images, Installation
 
@@ -149,15 +148,10 @@ def _build_second_container(
     probe = _startup_probe(installation)
     probe["terminationGracePeriodSeconds"] = 1
     probe["httpGet"]["port"] = SHARED_POD_PORT  # A named port resolves only in its own container.
-    build = build_server if endpoint.spec.has_server else build_companion
-    return without_empty(
-        {
-            **build(endpoint, installation),
-            "resources": _build_resources(endpoint.spec, installation),
-            "startupProbe": probe,
-            "volumeMounts": [mount.in_container(is_companion=True) for mount in mounts],
-        }
-    )
+    container = build_companion(endpoint, installation)
+    container["resources"] = _build_resources(endpoint.spec, installation)
+    container["volumeMounts"] = [mount.in_container(is_companion=True) for mount in mounts]
+    return without_empty({**container, "startupProbe": probe})
 
 
 def _build_resources(spec: EndpointSpec, installation: Installation) -> Manifest:

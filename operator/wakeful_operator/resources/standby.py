@@ -14,7 +14,7 @@ from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.names import COMPONENT_LABEL, ENDPOINT_LABEL, POOL_LABEL
 from wakeful_api.resource.spec import EndpointSpec
 from wakeful_api.resource.standby import Preload, StandbyPool
-from wakeful_operator.resources.config_map import CA_BUNDLE_KEY, config_map_name
+from wakeful_operator.resources.config_map import CA_BUNDLE_KEY, config_map, config_map_name
 from wakeful_operator.resources.metadata import MANAGED, owner_references
 from wakeful_operator.resources.shape import ASSIGNED_VARIABLES
 from wakeful_operator.settings import Installation
@@ -81,14 +81,9 @@ def build_standby(
 
 
 def build_pool_config_map(pool: StandbyPool, installation: Installation) -> Manifest | None:
-    if not installation.hub.ca_bundle:
-        return None
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": _config_map_name(pool), **_metadata(pool)},
-        "data": {CA_BUNDLE_KEY: installation.hub.ca_bundle},
-    }
+    metadata = {"name": _config_map_name(pool), **_metadata(pool)}
+    bundle = installation.hub.ca_bundle
+    return config_map(metadata, {CA_BUNDLE_KEY: bundle}) if bundle else None
 
 
 def _config_map_name(pool: StandbyPool) -> str:

@@ -6,18 +6,14 @@ from wakeful_operator.rollout.revisions import Revisions
 
 
 def replica_counts(
-    revisions: Revisions,
-    desired: int,
-    *,
-    stopped: Container[str | None],
-    max_old_replicas: Mapping[str, int],
+    revisions: Revisions, desired: int, stopped: Container[str | None], limits: Mapping[str, int]
 ) -> dict[str, int]:
     """Returns the count of each revision that is still needed.
 
     The serving revision and the candidate get no replicas if they are in `stopped`.
-    `max_old_replicas` has the limits by which preemption makes room for a newer revision.
+    `limits` caps the old revisions with which preemption makes room for a newer revision.
     """
-    counts = _retiring_counts(revisions, desired, max_old_replicas)
+    counts = _retiring_counts(revisions, desired, limits)
     candidate, is_starting = revisions.candidate, False
     if revisions.latest and candidate:
         # A spec that is changed back may name a retiring revision, which keeps what it has.
@@ -27,7 +23,7 @@ def replica_counts(
     if serving_id := revisions.serving_id:
         # Once the candidate has a node, the old revision may ask for its replicas again. They stay
         # pending, and get the GPUs back if the candidate fails.
-        limit = max_old_replicas.get(serving_id, desired) if is_starting else desired
+        limit = limits.get(serving_id, desired) if is_starting else desired
         counts[serving_id] = 0 if serving_id in stopped else min(desired, limit)
     return counts
 

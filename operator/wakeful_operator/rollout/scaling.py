@@ -34,9 +34,8 @@ def scale_revisions(
     for revision, count in counts.items():
         count -= num_claims if revision == revisions.serving_id else 0
         workload = revisions.workloads.get(revision)
-        sizes[revision], surplus = _split_count(
-            count, workload.size if workload else 0, healths[revision]
-        )
+        size = workload.size if workload else 0
+        sizes[revision], surplus = _split_count(count, size, healths[revision])
         changes += [Delete(each.manifest) for each in surplus]
     for revision, workload in revisions.workloads.items():
         if revision not in counts:

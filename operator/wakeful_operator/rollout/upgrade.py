@@ -5,7 +5,7 @@ in its status, so a restarted operator continues where the last one stopped.
 """
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import EndpointKey
@@ -63,7 +63,7 @@ class UpgradeLimiter:
 
         Nothing may be awaited between this and `update`, or two could take the one free slot.
         """
-        if self._count(UpgradeState.FAILED, excluding=key) > self._settings.max_failures:
+        if self.count(UpgradeState.FAILED, excluding=key) > self._settings.max_failures:
             return UpgradeState.HALTED
         if self._num_active(excluding=key) >= self._settings.concurrency:
             return UpgradeState.QUEUED
@@ -84,25 +84,19 @@ class UpgradeLimiter:
         if state:
             self._endpoints[state][key] = None
 
-        waiting: Iterable[EndpointKey] = itertools.chain(
-            *(self._endpoints[each] for each in DEFERRED)
-        )
-        free = max(self._settings.concurrency - self._num_active(), 0)
         # When a halt begins or ends all are reconciled, since their status shows it.
+        limit = None
         if self._is_halted == was_halted:
-            waiting = itertools.islice(waiting, 0 if was_halted else free)
-        for each in waiting:
+            limit = 0 if was_halted else max(self._settings.concurrency - self._num_active(), 0)
+        for each in itertools.islice((k for s in DEFERRED for k in self._endpoints[s]), limit):
             self._on_change(each)
-
-    def counts(self) -> dict[UpgradeState, int]:
-        return {state: len(keys) for state, keys in self._endpoints.items()}
 
     @property
     def _is_halted(self) -> bool:
-        return self._count(UpgradeState.FAILED) > self._settings.max_failures
+        return self.count(UpgradeState.FAILED) > self._settings.max_failures
 
     def _num_active(self, excluding: EndpointKey | None = None) -> int:
         return len(self._endpoints[UpgradeState.PROVING].keys() - self._stalled - {excluding})
 
-    def _count(self, state: UpgradeState, excluding: EndpointKey | None = None) -> int:
+    def count(self, state: UpgradeState, excluding: EndpointKey | None = None) -> int:
         return len(self._endpoints[state]) - (excluding in self._endpoints[state])

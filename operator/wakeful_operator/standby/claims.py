@@ -47,6 +47,8 @@ class StandbyClaim(NamedTuple):
 
 
 class Claims(NamedTuple):
+    resends: list[PodAssignment]
+    """For pods claimed earlier that may lack their settings. Sending twice does no harm."""
     made: Sequence[StandbyClaim] = ()
     missed: int = 0
     """How many more replicas the pool would have provided, had it had standbys ready."""
@@ -61,13 +63,14 @@ def plan_claims(
     now: float,
 ) -> Claims:
     health, workload, latest = revisions.serving, revisions.serving_workload, revisions.latest
+    resends = _list_resends(endpoint, revisions)
     if not (available.pool and health and workload) or workload.revision in failing:
-        return Claims()
+        return Claims(resends)
     needed = counts.get(workload.revision, 0) - len(health.claimed)
     missing = needed - _num_coming(workload, health)
     shape = latest.shape if latest and latest.id == workload.revision else workload.shape
     if missing <= 0 or not shape or not (body := _build_assignment(endpoint, workload)):
-        return Claims()
+        return Claims(resends)
 
     cached_on, model = endpoint.status.cached_on or (), endpoint.status.model
     fitting = [s for s in available.pods if s.shape and not shape.mismatch(s.shape, model)]
@@ -78,7 +81,7 @@ def plan_claims(
     ]
     template = available.pool.template
     would_fit = template and not shape.mismatch(template.shape, model)
-    return Claims(made, missed=max(needed - workload.size - len(made), 0) if would_fit else 0)
+    return Claims(resends, made, max(needed - workload.size - len(made), 0) if would_fit else 0)
 
 
 def _num_coming(workload: Workload, health: Health) -> int:
@@ -111,8 +114,7 @@ def _claim_patch(
     return Patch(standby.manifest, {"metadata": metadata}, is_guarded=True)
 
 
-def list_assignments(endpoint: InferenceEndpoint, revisions: Revisions) -> list[PodAssignment]:
-    """Returns one for each claimed pod that may lack its settings. Sending twice does no harm."""
+def _list_resends(endpoint: InferenceEndpoint, revisions: Revisions) -> list[PodAssignment]:
     return [
         PodAssignment(replica.pod, body)
         for revision, health in revisions.healths.items()

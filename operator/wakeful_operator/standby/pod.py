@@ -1,10 +1,17 @@
-"""A standby: a runtime pod that waits in a pool with no model."""
+"""Observes standbys, which are runtime pods that wait in a pool with no model."""
 
-from dataclasses import dataclass
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.names import PoolKey
 from wakeful_operator.kube.fields import condition_of
 from wakeful_operator.resources.shape import PodShape, shape_of
 from wakeful_operator.workload.replica import Replica
+
+_INTERVAL_S = 5
 
 
 @dataclass(frozen=True)
@@ -31,3 +38,41 @@ class StandbyPod(Replica):
     @property
     def created(self) -> str:
         return str(self.manifest["metadata"].get("creationTimestamp", ""))
+
+
+class _Lookup(NamedTuple):
+    uid: str
+    at: float
+    warning: str | None = None
+
+
+class StandbyWarnings:
+    """Reads the Events of a standby that does not start, where alone a failed mount shows.
+
+    It looks up only one of each pool, as the others are likely to have the same fault.
+    """
+
+    def __init__(
+        self,
+        last_warning: Callable[[Manifest], Awaitable[str | None]],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._last_warning = last_warning
+        self._clock = clock
+        self._lookups: dict[PoolKey, _Lookup] = {}
+
+    async def refresh(self, key: PoolKey, standbys: list[StandbyPod]) -> None:
+        stuck = (each for each in standbys if each.is_live and each.pod.node and not each.pod.url)
+        oldest = min(stuck, key=lambda each: (each.created, each.pod.uid), default=None)
+        last, now = self._lookups.get(key), self._clock()
+        if oldest is None:
+            self._lookups.pop(key, None)
+        elif last is None or last.uid != oldest.pod.uid:
+            self._lookups[key] = _Lookup(oldest.pod.uid, now)
+        elif now - last.at >= _INTERVAL_S:
+            self._lookups[key] = _Lookup(last.uid, now, await self._last_warning(oldest.manifest))
+
+    def with_warning(self, key: PoolKey, standby: StandbyPod) -> StandbyPod:
+        last = self._lookups.get(key)
+        is_about_it = last and last.uid == standby.pod.uid
+        return replace(standby, warning=last.warning) if last and is_about_it else standby

@@ -145,9 +145,8 @@ def _build_status(
     elif wait.is_unschedulable:
         progress = ConditionState(True, wait.reason, wait.message)
     elif updated < len(kept):
-        progress = ConditionState(
-            True, "Replacing", warning or "The spec or the chart has changed."
-        )
+        message = warning or "The spec or the chart has changed."
+        progress = ConditionState(True, "Replacing", message)
     else:
         progress = ConditionState(True, "Filling", warning or "Standbys are being started.")
     readiness = progress._replace(is_true=False)

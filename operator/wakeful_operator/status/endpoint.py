@@ -78,7 +78,7 @@ def build_status(
         cached_on=cached_on,
         last_wake_seconds=inputs.timing.ready_s or previous.last_wake_seconds,
         last_wake=inputs.timing.wake or previous.last_wake,
-        retries=inputs.retries or None,
+        retries=list(inputs.retries.values()) or None,
         upgrade=inputs.upgrade,
         routes=inputs.routing.routes or None,
         conditions=[

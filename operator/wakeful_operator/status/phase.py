@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from wakeful_api.resource.routing import ALL_TRAFFIC
 from wakeful_api.resource.spec import EndpointSpec
-from wakeful_api.resource.status import Phase, Retry, RouteState, UpgradeState
+from wakeful_api.resource.status import Phase, RouteState, UpgradeState
 from wakeful_operator.autoscaling.autoscaler import ScalingDecision
+from wakeful_operator.rollout.retries import Retries
 from wakeful_operator.rollout.revisions import Revisions
 from wakeful_operator.status.conditions import ConditionState
 from wakeful_operator.status.routes import ResolvedRoutes
@@ -19,7 +20,7 @@ class StatusInputs:
     revisions: Revisions
     scaling: ScalingDecision
     timing: WakeTiming
-    retries: list[Retry]
+    retries: Retries
     upgrade: UpgradeState | None
     routing: ResolvedRoutes
 
@@ -39,6 +40,9 @@ _BROKEN_ROUTES = {
     RouteState.PAUSED: ("RouteTargetPaused", "The target {} is paused."),
 }
 ROUTING_FAILURES = {ALIAS_CLASH, *(reason for reason, _ in _BROKEN_ROUTES.values())}
+_PAUSED = ConditionState(False, "Paused", "spec.replicas is 0. Remove or raise it to resume.")
+_ROUTING = ConditionState(True, "Routing", f"spec.routes sends {ALL_TRAFFIC}% to other endpoints.")
+_SLEEPING = ConditionState(True, "Sleeping", "A request wakes the endpoint.")
 _AWAITING_UPGRADE: dict[UpgradeState | None, ConditionState] = {
     UpgradeState.QUEUED: ConditionState(
         True,
@@ -57,10 +61,7 @@ _AWAITING_UPGRADE: dict[UpgradeState | None, ConditionState] = {
 
 def endpoint_phase(spec: EndpointSpec, inputs: StatusInputs) -> PhaseState:
     if spec.is_paused:
-        paused = ConditionState(
-            False, "Paused", "spec.replicas is 0. Remove or raise it to resume."
-        )
-        return PhaseState(Phase.SLEEPING, paused, paused)
+        return PhaseState(Phase.SLEEPING, _PAUSED, _PAUSED)
     broken = _broken_routes(spec, inputs.routing)
     if not spec.has_replicas:
         return _router_phase({route.state for route in inputs.routing.routes}, broken)
@@ -90,21 +91,15 @@ def _broken_routes(spec: EndpointSpec, routing: ResolvedRoutes) -> ConditionStat
         for route in routing.routes
         if route.state is state and route.endpoint in weighted
     ]
-    return (
-        ConditionState(False, failures[0][0], " ".join(text for _, text in failures))
-        if failures
-        else None
-    )
+    message = " ".join(text for _, text in failures)
+    return ConditionState(False, failures[0][0], message) if failures else None
 
 
 def _router_phase(states: set[RouteState], broken: ConditionState | None) -> PhaseState:
     """The phase of an endpoint with no model of its own follows that of its targets."""
     if RouteState.AVAILABLE in states:
-        ready = ConditionState(
-            True, "Routing", f"spec.routes sends {ALL_TRAFFIC}% to other endpoints."
-        )
         phase = Phase.DEGRADED if broken else Phase.READY
-        return PhaseState(phase, ready, broken or ready._replace(is_true=False))
+        return PhaseState(phase, _ROUTING, broken or _ROUTING._replace(is_true=False))
     if broken and RouteState.STARTING not in states:
         return PhaseState(Phase.FAILED, broken, broken)
     starting = ConditionState(True, "Starting", "No target of spec.routes is ready yet.")
@@ -118,14 +113,10 @@ def _replicas_phase(inputs: StatusInputs) -> PhaseState:
         first = candidate or serving
         assert first is not None
         if first.failure:
-            return PhaseState(
-                Phase.FAILED,
-                ConditionState.failed(first.failure),
-                ConditionState.failed(first.failure),
-            )
-        return PhaseState(
-            Phase.STARTING, _waiting(first.wait, is_true=False), _waiting(first.wait, is_true=True)
-        )
+            failed = ConditionState.failed(first.failure)
+            return PhaseState(Phase.FAILED, failed, failed)
+        waiting = _waiting(first.wait, is_true=True)
+        return PhaseState(Phase.STARTING, waiting._replace(is_true=False), waiting)
 
     # An old pod may be pending only because the candidate, which is about to serve, has its GPU.
     has_successor = (
@@ -134,10 +125,7 @@ def _replicas_phase(inputs: StatusInputs) -> PhaseState:
     if revisions.ready:
         phase, ready = Phase.READY, ConditionState(True, "Serving", "A replica is ready.")
     elif decision.replicas == 0:
-        phase, ready = (
-            Phase.SLEEPING,
-            ConditionState(True, "Sleeping", "A request wakes the endpoint."),
-        )
+        phase, ready = Phase.SLEEPING, _SLEEPING
     elif serving.wait.is_unschedulable and not has_successor:
         phase, ready = Phase.WAKING, _waiting(serving.wait, is_true=False)
     else:

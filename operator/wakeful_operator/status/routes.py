@@ -89,9 +89,8 @@ class RouteIndex:
             RouteStatus(endpoint=route.endpoint, state=self._state(key, route.endpoint))
             for route in spec.routes
         ]
-        return ResolvedRoutes(
-            routes, list(filter(None, (self._clash(key, a) for a in spec.aliases)))
-        )
+        clashes = (self._clash(key, alias) for alias in spec.aliases)
+        return ResolvedRoutes(routes, list(filter(None, clashes)))
 
     def _state(self, source: EndpointKey, name: str) -> RouteState:
         target = EndpointKey(source.namespace, name)
@@ -107,14 +106,8 @@ class RouteIndex:
         if name in self._entries:
             return None if name == key else f"The alias {alias} loses to the endpoint {name.name}."
         others = self._referrers.get(name, set()) - {key}
-        others_with_alias = sorted(
-            other.name for other in others if name in self._entries[other].aliases
-        )
-        if not others_with_alias:
-            return None
-        return (
-            f"{others_with_alias[0]} has the alias {alias} too, so a key that sees both gets a 400."
-        )
+        first = min((k.name for k in others if name in self._entries[k].aliases), default=None)
+        return first and f"{first} has the alias {alias} too, so a key that sees both gets a 400."
 
 
 def _reachable(

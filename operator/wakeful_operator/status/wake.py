@@ -34,7 +34,6 @@ class WakeTiming:
 def time_wake(
     progress: WakeProgress | None,
     serving: Health | None,
-    *,
     before: int,
     after: int,
     held_s: float,

@@ -13,8 +13,7 @@ from wakeful_operator.kube.fields import as_sentence, condition_of
 from wakeful_operator.resources.companion import HANDLER_CONTAINER
 from wakeful_operator.workload.admission import PodAdmissionError, pod_rejected
 from wakeful_operator.workload.evictions import ended_at, eviction_failure, eviction_of
-from wakeful_operator.workload.exits import last_exit
-from wakeful_operator.workload.failures import failure_of, transient_error
+from wakeful_operator.workload.failures import failure_of, last_exit, transient_error
 from wakeful_operator.workload.replica import LOST_AFTER_S, Replica
 
 # An evicted pod stays in the API, and does not explain a start that comes later than this.

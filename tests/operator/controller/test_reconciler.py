@@ -8,7 +8,16 @@ from datetime import UTC, datetime
 import pytest
 from aiohttp import web
 
-from tests.operator.objects import KEY, endpoint, endpoint_manifest, pod, ready_state, until
+from tests.operator.objects import (
+    GPU,
+    KEY,
+    endpoint,
+    endpoint_manifest,
+    pod,
+    ready_state,
+    unschedulable,
+    until,
+)
 from wakeful_api.contract.demand import DEMAND_PATH, DemandReport, EndpointDemand
 from wakeful_api.contract.replica import STATE_PATH
 from wakeful_api.kube import KubeError
@@ -30,7 +39,7 @@ class MemoryCluster:
         self.admit = admit
         self.versions = itertools.count(2)
         self.deployments, self.events, self.status = [], [], {}
-        self.metrics = OperatorMetrics()
+        self.metrics, self.messages = OperatorMetrics(), {}
 
     async def apply(self, change):
         manifest = copy.deepcopy(change.manifest)
@@ -46,6 +55,7 @@ class MemoryCluster:
 
     async def record_event(self, endpoint, event):
         self.events.append(event.reason)
+        self.messages[endpoint["metadata"]["name"], event.reason] = event.message
 
     async def last_warning(self, pod):
         return None
@@ -65,12 +75,13 @@ class MemoryCluster:
 @pytest.fixture(autouse=True)
 def hurry(monkeypatch):
     monkeypatch.setattr(reconciler, "_TICK_S", 0.002)
-    monkeypatch.setattr(reconciler, "_MAX_BACKOFF_S", 0.002)
+    monkeypatch.setattr(reconciler, "_backoff_s", lambda attempt: 0.002)
 
 
 @asynccontextmanager
-async def controlling(cluster, signer, **spec):
-    async with running_controller(cluster, Installation(), signer, cluster.metrics) as controller:
+async def controlling(cluster, signer, values=None, **spec):
+    installation = Installation(**values or {})
+    async with running_controller(cluster, installation, signer, cluster.metrics) as controller:
         controller.cache.put(endpoint_manifest(**spec))
         controller.start()
         yield controller
@@ -126,6 +137,33 @@ async def test_a_failed_pass_is_counted_and_retried(signer, error):
     async with controlling(cluster, signer):
         await until(lambda: cluster.status)
     assert (cluster.metric("reconcile_errors_total"), len(cluster.deployments)) == (3, 1)
+
+
+async def test_an_idle_endpoint_is_preempted_and_both_are_told(signer, serve_pod):
+    async def state(_):
+        return web.Response(body=ready_state().to_line())
+
+    async def create_pod(name, **status):
+        await until(lambda: len(cluster.deployments) > 0 and name in str(cluster.deployments[-1]))
+        template, manifest = cluster.deployments[-1]["spec"]["template"], pod(name, **status)
+        manifest["metadata"]["labels"] = template["metadata"]["labels"]
+        manifest["spec"]["containers"][0]["resources"] = {"limits": {GPU: "1"}}
+        controller.cache.put(manifest)
+
+    cluster, values = MemoryCluster(), {"gpu": {"sharing": {"minIdle": 0, "minAwake": 0}}}
+    async with controlling(cluster, signer, values, gpus=1) as controller:
+        await create_pod("chat", port=await serve_pod("chat", STATE_PATH, state), ready=True)
+        await until(lambda: "Proved" in cluster.events)
+        other = endpoint_manifest("newcomer", gpus=1)
+        other["metadata"]["uid"] = "other"
+        controller.cache.put(other)
+        await create_pod("newcomer", **unschedulable(f"Insufficient {GPU}"))
+        await until(lambda: "GaveWay" in cluster.events)
+        await cluster.passes(6)
+
+    message = "It found no free GPU, and is given those of chat, which was idle."
+    assert cluster.messages["newcomer", "ReclaimedGPU"] == message
+    assert cluster.events.count("ReclaimedGPU") == cluster.metric("gpu_yields_total", **LABELS) == 1
 
 
 async def test_a_target_that_comes_with_its_router_is_never_missing(signer):

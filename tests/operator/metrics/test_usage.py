@@ -9,6 +9,7 @@ from wakeful_operator.controller.plan import PlanState, plan
 from wakeful_operator.metrics.registry import OperatorMetrics
 from wakeful_operator.metrics.usage import UsageMeter, UsageRate, usage_of
 from wakeful_operator.settings import Installation
+from wakeful_operator.status.wake import WakeTiming
 from wakeful_operator.workload.replica import Replica
 
 LABELS = {"namespace": KEY.namespace, "endpoint": KEY.name}
@@ -79,7 +80,7 @@ def test_an_endpoint_has_one_reason_and_no_series_once_it_is_gone():
 
     metrics.usage.update(KEY, UsageRate(1))
     for reason in ("WaitingForGPU", "Steady"):
-        metrics.observe(KEY, status(reason, "Progressing"), None)
+        metrics.observe(KEY, status(reason, "Progressing"), WakeTiming())
     assert [each.labels["reason"] for each in samples() if "reason" in each.labels] == ["Steady"]
     metrics.forget(KEY)
     assert samples() == []

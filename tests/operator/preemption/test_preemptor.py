@@ -8,7 +8,6 @@ from tests.operator.preemption.pods import key, pending, replica, waiting
 from tests.operator.standby.simulator import POOL
 from wakeful_api.kube import KubeError
 from wakeful_operator.preemption.model import EndpointInfo, PreemptionDecision, Protection
-from wakeful_operator.preemption.node_reader import NodeReader
 from wakeful_operator.preemption.preemptor import NOMINATED, Preemptor
 from wakeful_operator.settings import Gpu
 from wakeful_operator.standby.pod import StandbyPod
@@ -49,7 +48,7 @@ class ForbiddenNodes:
 async def test_a_victim_is_told_and_its_preemption_is_reported_once_it_has_happened():
     preemptor = Preemptor(Gpu(), (changed := []).append)
     async with asyncio.TaskGroup() as tasks:
-        running = tasks.create_task(preemptor.run(NodeReader(ForbiddenNodes(), GPU)))
+        running = tasks.create_task(preemptor.run(ForbiddenNodes()))
         for info in IDLE, WAITING:
             preemptor.update_endpoint(info.key, info)
         await until(lambda: OLD in changed)

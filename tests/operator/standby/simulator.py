@@ -143,7 +143,7 @@ class PoolSimulator(Simulator):
             target.template = merged(target.template, claim.patch.fields)
         for assignment in [
             *(claim.assignment for claim in planned.claims.made),
-            *planned.assignments,
+            *planned.claims.resends,
         ]:
             self.assignments.append(assignment)
             target = self._find(assignment.pod.uid)

@@ -5,10 +5,9 @@ from tests.operator.objects import GPU, Clock, over_quota, unschedulable
 from tests.operator.standby.simulator import POOL, PoolSimulator, pool_manifest, standby_manifest
 from wakeful_operator.kube.changes import Create, Delete
 from wakeful_operator.settings import Installation
-from wakeful_operator.standby.pod import StandbyPod
+from wakeful_operator.standby.pod import StandbyPod, StandbyWarnings
 from wakeful_operator.standby.pool_plan import ObservedPool, plan_pool
 from wakeful_operator.standby.template import ResolvedPool
-from wakeful_operator.standby.warnings import StandbyWarnings
 from wakeful_operator.workload.admission import PodAdmissionError
 
 

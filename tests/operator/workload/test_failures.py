@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from wakeful_operator.workload.exits import describe_exit
+from wakeful_operator.workload.failures import describe_exit
 
 
 def logged(level, message):
