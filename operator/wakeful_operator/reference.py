@@ -34,8 +34,8 @@ kind: {kind}
 The short name is `{short}`, and `kubectl explain {short}.spec` shows the descriptions below.
 {see_also}
 
-The right to write {noun} in a namespace is the right to run pods there, since they can name any of
-its Secrets, PVCs and service accounts.
+The right to write {noun} in a namespace is the right to run pods there, since they can name any
+of its Secrets, PVCs and service accounts.
 
 A *duration* is written like `90s`, `5m` or `1h30m`, or as a number of seconds. A *quantity* is
 written like `2`, `500m` or `4Gi`.

@@ -79,7 +79,7 @@ def test_a_request_between_two_reports_restarts_the_idle_clock(tracker, clock):
     assert tracker.demand(KEY, 0).idle_s == 0
 
 
-def test_a_report_on_a_forgotten_endpoint_asks_for_another_look(tracker, marked):
+def test_a_report_on_a_forgotten_endpoint_queues_a_reconcile(tracker, marked):
     tracker.record("a", report(idle_s=11))
     tracker.record("a", report(idle_s=12))
     assert marked == [KEY]
@@ -88,7 +88,7 @@ def test_a_report_on_a_forgotten_endpoint_asks_for_another_look(tracker, marked)
     assert marked == [KEY, KEY]
 
 
-def test_a_call_that_was_refused_at_once_asks_for_a_look_too(tracker, marked):
+def test_a_call_that_was_refused_at_once_queues_a_reconcile_too(tracker, marked):
     assert not tracker.demand(KEY, 0).has_had_requests
     for idle_s in (60, 61, 0.4):
         tracker.record("a", report(idle_s=idle_s))

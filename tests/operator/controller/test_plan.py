@@ -14,7 +14,7 @@ def pins_of(cluster):
     return json.loads(config_map["data"]["pins.json"])
 
 
-def test_a_new_endpoint_proves_itself_and_then_sleeps():
+def test_a_new_endpoint_starts_once_and_then_sleeps():
     cluster = Simulator(autoscaling=QUICK).run(40)
     assert cluster.phases == ["Starting", "Ready", "Sleeping"]
     assert cluster.events == ["Proved", "Idle"]
@@ -146,7 +146,7 @@ def test_a_rollout_never_leaves_the_endpoint_without_a_replica():
     assert pins_of(cluster) == {"org/new@main": "c0ffee"}
 
 
-def test_a_sleeping_endpoint_proves_a_new_image_with_no_traffic():
+def test_a_sleeping_endpoint_verifies_a_new_image_with_no_traffic():
     cluster = asleep()
     cluster.installation = Installation(images=Images(runtime="runtime:2"))
     assert not cluster.run(2).plan.is_at_rest  # or its download progress would stand still

@@ -255,7 +255,7 @@ async def test_a_new_operator_knows_the_standbys_before_its_first_plan(world):
         assert controller.preemptor.decision(KEY).standbys_hold_quota
 
 
-async def test_a_refusal_is_reported_once_and_a_strangers_pod_is_left_alone(world):
+async def test_a_refusal_is_reported_once_and_a_foreign_pod_is_left_alone(world):
     def refuse(change):
         if isinstance(change, Create):
             attempts.append(change)

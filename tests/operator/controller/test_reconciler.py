@@ -87,7 +87,7 @@ async def controlling(cluster, signer, values=None, **spec):
         yield controller
 
 
-async def test_an_endpoint_proves_itself_sleeps_wakes_and_is_forgotten(signer, serve_pod):
+async def test_an_endpoint_starts_sleeps_wakes_and_is_forgotten(signer, serve_pod):
     async def state(_):
         return web.Response(body=ready_state().to_line())
 
@@ -126,7 +126,7 @@ async def test_an_endpoint_proves_itself_sleeps_wakes_and_is_forgotten(signer, s
 
 
 @pytest.mark.parametrize("error", [KubeError(0, "no route"), KeyError("a bug")], ids=repr)
-async def test_a_failed_pass_is_counted_and_retried(signer, error):
+async def test_a_failed_reconcile_is_counted_and_retried(signer, error):
     errors = [error] * 3
 
     def admit(_):

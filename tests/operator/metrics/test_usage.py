@@ -50,7 +50,7 @@ def test_a_pod_that_holds_nothing_is_not_counted(status):
     assert plan(endpoint(gpus=2), observed, Installation(), PlanState()).info.pods == ()
 
 
-def test_a_sleeper_goes_on_saving_though_nobody_looks_at_it():
+def test_a_sleeping_endpoint_goes_on_saving_without_a_reconcile():
     clock, registry = Clock(), CollectorRegistry()
     registry.register(meter := UsageMeter(clock))
 

@@ -152,7 +152,7 @@ def test_an_upgrade_keeps_the_engine_until_the_spec_changes(monkeypatch):
     assert (cluster.status.engine, cluster.status.engine_reason) == ("vllm", newer.reason)
 
 
-def test_a_choice_that_never_proved_itself_follows_the_chart():
+def test_a_choice_that_never_served_follows_the_chart():
     cluster = Simulator(gpus=1)
     cluster.run(10)
     assert (cluster.status.engine, cluster.status.serving_revision) == ("builtin", None)

@@ -71,7 +71,7 @@ def test_a_full_node_of_cpus_is_vacated_too():
     assert fewest_ready(cluster) >= 2
 
 
-def test_if_the_new_revision_breaks_after_its_proof_the_old_replicas_stay():
+def test_if_the_new_revision_breaks_after_its_promotion_the_old_replicas_stay():
     cluster = promoted(replicas=3).run(1)
     cluster.missing_models.add(NEW)
     assert (cluster.run(60).status.phase, cluster.status.ready_replicas) == ("Degraded", 2)

@@ -55,7 +55,7 @@ def halted():
     return fleet.upgrade().run(40)
 
 
-def test_sleepers_prove_a_few_at_a_time_and_go_back_to_sleep():
+def test_sleeping_endpoints_upgrade_a_few_at_a_time_and_go_back_to_sleep():
     fleet = Fleet().upgrade().run(1)
     assert fleet.states == {"Proving": 2, "Queued": 5}
     assert fleet.members[-1].reason("Progressing") == "UpgradeQueued"

@@ -216,7 +216,7 @@ def test_an_endpoint_that_does_not_fit_says_so_once_and_wakes_by_the_ordinary_pa
     ("weight_mib", "limits", "reason"),
     [(1536, {}, "Fits"), (1537, {}, "LargerResources"), (1537, {"memory": "2Gi"}, "Fits")],
 )
-def test_a_model_that_was_proved_with_no_limit_must_fit_the_pools(weight_mib, limits, reason):
+def test_a_model_that_loaded_with_no_limit_must_fit_the_pools(weight_mib, limits, reason):
     pool = {"resources": {"limits": {"memory": "2Gi"}}}
     cluster = PoolSimulator(pool, autoscaling=BRIEF, resources={"limits": limits})
     cluster.weight_bytes = weight_mib * 2**20

@@ -104,7 +104,7 @@ UNREACHABLE = {
 @pytest.mark.parametrize(
     ("ready", "reported", "container", "is_lost"), UNREACHABLE.values(), ids=UNREACHABLE
 )
-async def test_it_takes_two_witnesses_to_lose_a_replica(
+async def test_a_replica_is_lost_only_if_the_operator_and_another_miss_it(
     signer, serve_pod, monkeypatch, ready, reported, container, is_lost
 ):
     monkeypatch.setattr(prober_module, "_RESPONSE_TIMEOUT_S", 0.02)
