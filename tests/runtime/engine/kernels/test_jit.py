@@ -31,18 +31,20 @@ def start(monkeypatch, tmp_path):
     return start
 
 
-def test_code_is_kept_for_each_processor_and_each_version_of_the_source(start, monkeypatch):
+def test_code_is_cached_for_each_processor_and_each_version_of_the_source(start, monkeypatch):
     assert [start(), start()] == [True, False]
     assert start(replace(host(), cpu="generic"))
     monkeypatch.setattr(jit, "_source_digest", lambda: "another release")
-    monkeypatch.setattr(jit, "_family", jit._family.__wrapped__)  # which a process works out once
+    monkeypatch.setattr(
+        jit, "_key_prefix", jit._key_prefix.__wrapped__
+    )  # which a process works out once
     assert start()
 
 
 def test_a_damaged_file_is_replaced(start, tmp_path):
     start()
-    (kept,) = (tmp_path / "kernels").iterdir()
-    kept.write_bytes(kept.read_bytes()[:-9])
+    (cached,) = (tmp_path / "kernels").iterdir()
+    cached.write_bytes(cached.read_bytes()[:-9])
     assert [start(), start()] == [True, False]
 
 

@@ -38,13 +38,13 @@ def test_kernels_use_the_processors_instructions_and_no_library_but_cs(name):
     target = PROCESSORS[name][0]
     cached = target.cache_format("bfloat16")
     variants = [
-        *((linear._multiply, (format_,)) for format_ in ("bfloat16", "float16", "int8", "int4")),
+        *((linear._matmul, (format_,)) for format_ in ("bfloat16", "float16", "int8", "int4")),
         (inputs._prepare, ("rms_norm", inputs.input_form("bfloat16", target))),
         (inputs._prepare, ("swiglu", "int16")),
         (quantize._quantize, ("float16", "int4")),
         (cache._store, (cached, 64, True, True)),
-        (low_rank._narrow, ()),
-        (low_rank._widen, ()),
+        (low_rank._shrink, ()),
+        (low_rank._expand, ()),
         (attention._attend, (cached, 64, True)),
     ]
     text = "".join(
@@ -54,7 +54,7 @@ def test_kernels_use_the_processors_instructions_and_no_library_but_cs(name):
     text += assembly(
         target,
         ir.FunctionType(VOID, [I64, I64]),
-        lambda state, n: pool._follow(target, Pointer.at(Value(state), I64), Value(n)),
+        lambda state, n: pool._worker_loop(target, Pointer.at(Value(state), I64), Value(n)),
     )
     assert INSTRUCTIONS[name] <= set(re.findall(r"^\t(\w+)", text, re.MULTILINE))
     # LLVM calls a helper for what a processor lacks, and a slim image may not have it.

@@ -47,15 +47,15 @@ def test_each_task_runs_once_and_after_the_call_before(threads):
 def test_idle_threads_sleep_and_end_with_their_pool():
     before, files = set(threading.enumerate()), psutil.Process().num_fds()
     pool = Pool(host(), 3)
-    followers = set(threading.enumerate()) - before
+    workers = set(threading.enumerate()) - before
     pool.run(mirror_program(*np.zeros((2, PARTS * ROWS), np.int64), rounds=10), ROWS)
 
     deadline = time.monotonic() + 30
-    while any(psutil.Process(t.native_id).status() != psutil.STATUS_SLEEPING for t in followers):
+    while any(psutil.Process(t.native_id).status() != psutil.STATUS_SLEEPING for t in workers):
         assert time.monotonic() < deadline, "a thread keeps spinning"
         os.sched_yield()
     del pool
-    assert [thread.is_alive() for thread in followers] == [False, False]
+    assert [thread.is_alive() for thread in workers] == [False, False]
     assert psutil.Process().num_fds() <= files
 
 

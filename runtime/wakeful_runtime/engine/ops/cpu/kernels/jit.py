@@ -1,4 +1,4 @@
-"""Compiles functions for a target, and keeps their machine code on disk."""
+"""Compiles functions for a target, and caches their machine code on disk."""
 
 import hashlib
 import logging
@@ -23,27 +23,27 @@ logger = logging.getLogger(__name__)
 _ENTRY = "wakeful_kernel"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _lock = threading.Lock()
-# An engine owns the code that it loaded, and pool threads may be in that code until the very end.
+# An execution engine owns its code, which a thread may run until the process ends. None is freed.
 _engines: dict[str, Any] = {}
 
 
 def address_of(name: str, target: Target, signature: Type, write: Callable[..., None]) -> int:
-    """Where the function's code is. `name` tells it from all others, and `write` gives its body."""
-    key = f"{_family(target)}-{hashlib.sha256(name.encode()).hexdigest()[:24]}"
+    """Returns the address of a function's code. `name` must be unique, and `write` emits its IR."""
+    key = f"{_key_prefix(target)}-{hashlib.sha256(name.encode()).hexdigest()[:24]}"
     with _lock:
         if key not in _engines:
             path = _cache_folder() / f"{key}.kernel"
             code = _read(path)
             if code is None:
                 code = machine(target).emit_object(optimized_module(target, signature, write))
-                _keep(path, code)
+                _write(path, code)
             _engines[key] = _load(code, target)
         return int(_engines[key].get_function_address(_ENTRY))
 
 
 def load_kept(target: Target) -> None:
-    """Loads ahead of need all that earlier replicas have compiled for this target."""
-    for path in _cache_folder().glob(f"{_family(target)}-*.kernel"):
+    """Preloads every kernel that earlier replicas have compiled for this target."""
+    for path in _cache_folder().glob(f"{_key_prefix(target)}-*.kernel"):
         with _lock:
             if path.stem not in _engines and (code := _read(path)):
                 _engines[path.stem] = _load(code, target)
@@ -60,8 +60,8 @@ def optimized_module(target: Target, signature: Type, write: Callable[..., None]
     # Kernels are vectorised and unrolled as written. More of either only spills registers.
     tuning = llvm.create_pipeline_tuning_options(speed_level=1)
     tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
-    passes_self_test = llvm.create_pass_builder(processor, tuning)
-    passes_self_test.getModulePassManager().run(module, passes_self_test)
+    passes = llvm.create_pass_builder(processor, tuning)
+    passes.getModulePassManager().run(module, passes)
     return module
 
 
@@ -81,7 +81,7 @@ def _load(code: bytes, target: Target) -> Any:
 
 
 @cache
-def _family(target: Target) -> str:
+def _key_prefix(target: Target) -> str:
     return hashlib.sha256(repr((target, _source_digest())).encode()).hexdigest()[:16]
 
 
@@ -108,18 +108,18 @@ def _read(path: Path) -> bytes | None:
     return code if hashlib.sha256(code).digest() == checksum else None
 
 
-def _keep(path: Path, code: bytes) -> None:
-    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+def _write(path: Path, code: bytes) -> None:
+    temporary = path.with_suffix(f".{uuid.uuid4().hex}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(hashlib.sha256(code).digest() + code)
-        draft.replace(path)
+        temporary.write_bytes(hashlib.sha256(code).digest() + code)
+        temporary.replace(path)
     except OSError as error:
         _warn_once(path.parent, error.strerror)
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 @cache
 def _warn_once(folder: Path, cause: str) -> None:
-    logger.warning("Kernels are compiled at each start: %s cannot keep them (%s)", folder, cause)
+    logger.warning("Kernels are compiled at each start: %s cannot cache them (%s)", folder, cause)

@@ -1,4 +1,4 @@
-"""A kernel, and a call of one that is ready to run many times."""
+"""A kernel, and a call of one whose arguments are bound, so that it can run many times."""
 
 import struct
 from collections.abc import Callable, Hashable
@@ -37,7 +37,7 @@ Bytes = Annotated[Pointer, I8]
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """What one thread does at a time: one part of a call, for the rows from `first` to `end`."""
+    """A thread's unit of work: one part of a call, for the rows from `first` up to `end`."""
 
     target: Target
     part: Value
@@ -51,13 +51,14 @@ class Call:
     code: int
     arguments: NDArray[np.int64]
     parts: int
+    """How many independent pieces, such as panels or heads, the work on each row has."""
     rows_per_task: int
     memory: tuple[object, ...]
     """Keeps alive all that the arguments point to."""
 
 
 class Kernel:
-    """Decorates a function of a `Task`.
+    """Decorates a function that emits the IR for one `Task`.
 
     Its other positional parameters choose a variant, and each variant is compiled on first use.
     Its keyword parameters are known when it runs, and are annotated with the types above.
@@ -81,7 +82,9 @@ class Kernel:
         keep: object = None,
         **arguments: NDArray[Any] | float,
     ) -> Call:
-        words = [_word(arguments[name], *kind) for name, kind in self._parameters.items()]
+        words = [
+            _encode_argument(arguments[name], *kind) for name, kind in self._parameters.items()
+        ]
         code = self._code(target, variant)
         memory = (keep, *arguments.values())
         return Call(code, np.array(words, np.int64), parts, rows_per_task, memory)
@@ -106,7 +109,7 @@ def address(array: NDArray[Any]) -> int:
 
 
 def buffer(width: int) -> NDArray[np.float32]:
-    """`MAX_ROWS` rows that start on cache lines, with room after each for a vector to overrun."""
+    """Returns (MAX_ROWS, width) zeros. Rows start on cache lines, and vectors may overrun them."""
     stride = round_up(width, 64) + 80
     memory = np.zeros(MAX_ROWS * stride + 16, np.float32)
     aligned = memory[-address(memory) % 64 // 4 :][: MAX_ROWS * stride]
@@ -121,7 +124,7 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def _word(argument: Any, kind: type, element: object) -> int:
+def _encode_argument(argument: Any, kind: type, element: object) -> int:
     if kind is Pointer:
         return address(argument)
     return int(struct.unpack("q", struct.pack("d", argument))[0] if element == F32 else argument)

@@ -2,8 +2,8 @@
 
 A task is one panel of output columns, for all rows. Its weights come from memory once, and the
 next panel's are fetched meanwhile, so one kernel serves both a single row, where memory is the
-limit, and many, where arithmetic is. A row's sums are added in the same order whatever rows are
-beside it: batch mates never change a result, not even in the last bit.
+limit, and many, where arithmetic is. It is batch-invariant: a row's sums are added in the same
+order whatever rows are beside it, so they never change its result, not even in the last bit.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.cpu.kernels import vector
-from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs, input_form
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs, input_form, integer_trailer
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     MAX_ROWS,
     Call,
@@ -25,14 +25,18 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     address,
     stride,
 )
+from wakeful_runtime.engine.ops.cpu.kernels.matmul import (
+    FLOAT_PANEL,
+    Panel,
+    multiply_floats,
+    multiply_integers,
+)
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP, Matrix
-from wakeful_runtime.engine.ops.cpu.kernels.panel import Panel
-from wakeful_runtime.engine.ops.cpu.kernels.panel_floats import FLOAT_PANEL, multiply_floats
-from wakeful_runtime.engine.ops.cpu.kernels.panel_integers import multiply_integers
-from wakeful_runtime.engine.ops.cpu.kernels.reorder import reorder
 from wakeful_runtime.engine.ops.cpu.kernels.staging import (
     F32,
     I8,
+    I16,
+    I32,
     Pointer,
     Variable,
     loop,
@@ -50,10 +54,21 @@ def project(
     bias: NDArray[np.float32] | None = None,
     accumulate: bool = False,
 ) -> list[Call]:
-    """As `linear`, but also for matrices that share an `order`. `inputs` are left as they are."""
+    """As `linear`, but first permutes a copy of the inputs if the matrices have act-order."""
     calls = []
     if order := matrices[0].order:
-        calls.append(reorder(inputs, order))
+        padded = inputs.rows.shape[1]
+        permute = _permute(
+            inputs.target,
+            rows_per_task=4,
+            source=inputs.rows,
+            indices=np.append(order.sources, np.arange(inputs.depth, padded)),
+            depth=inputs.depth,
+            padded=padded,
+            out=order.rows,
+            row_stride=stride(inputs.rows),
+        )
+        calls.append(permute)
         inputs = replace(inputs, rows=order.rows)
     return [*calls, linear(inputs, matrices, out, bias=bias, accumulate=accumulate)]
 
@@ -66,7 +81,10 @@ def linear(
     bias: NDArray[np.float32] | None = None,
     accumulate: bool = False,
 ) -> Call:
-    """The outputs of several matrices go side by side, though their weights are not joined."""
+    """Concatenates the outputs of several matrices, without copying their weights into one.
+
+    `out` is (MAX_ROWS, the sum of their output features).
+    """
     target, first = inputs.target, matrices[0]
     columns = sum(matrix.columns for matrix in matrices)
     if (
@@ -87,7 +105,7 @@ def linear(
         tables.append(np.stack([weights, offset + starts, matrix.columns - starts], axis=1))
         offset += matrix.columns
     panels = np.concatenate(tables)
-    return _multiply(
+    return _matmul(
         target,
         first.format,
         parts=len(panels),
@@ -109,7 +127,7 @@ def _panel_width(format_: str, target: Target) -> int:
 
 
 @Kernel
-def _multiply(
+def _matmul(
     task: Task,
     format_: str,
     *,
@@ -123,6 +141,7 @@ def _multiply(
     out: Floats,
     out_stride: Int,
 ) -> None:
+    """A row of `panels` is a panel's address, its first output column, and the columns left."""
     width = _panel_width(format_, task.target)
     weights, column, remaining = (panels[task.part * 3 + field] for field in range(3))
     panel = Panel(
@@ -146,3 +165,26 @@ def _multiply(
         with when(accumulate > 0):
             result.value += destination.load(width)
         vector.store_first(destination, result.value, panel.columns)
+
+
+@Kernel
+def _permute(
+    task: Task,
+    *,
+    source: Floats,
+    indices: Ints,
+    depth: Int,
+    padded: Int,
+    out: Floats,
+    row_stride: Int,
+) -> None:
+    """Permutes `int16` rows. The sums in a row's trailer are of its new groups."""
+    size = GROUP["int4"]
+    for row in loop(task.first, task.end):
+        original, permuted = source + row * row_stride, out + row * row_stride
+        for k in loop(0, padded):
+            permuted.view(I16)[k] = original.view(I16)[indices[k]]
+        scale, sums = integer_trailer(permuted, depth)
+        scale[0] = integer_trailer(original, depth)[0][0]
+        for k in loop(0, padded, size):
+            sums[k // size] = vector.fold((permuted.view(I16) + k).load(size).to(I32)).to(F32)

@@ -1,8 +1,8 @@
-"""LoRA for a batch whose rows have different adapters: `out += scale * inputs @ down.T @ up.T`.
+"""LoRA for a batch whose rows have different adapters: `out += scale * inputs @ A.T @ B.T`.
 
-The rows are sorted by adapter and cut into tiles that share each read of its weights. One kernel
-narrows a tile to the adapter's rank, and another widens it again. As in a linear layer, a row's
-result does not depend on the rows beside it.
+The rows are sorted by adapter and cut into tiles that share each read of its weights. The shrink
+kernel projects a tile to the adapter's rank, and the expand kernel to the layer's outputs. As in a
+linear layer, a row's result does not depend on the rows beside it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -41,9 +41,9 @@ from wakeful_runtime.engine.ops.cpu.kernels.vector import fma, minimum, zeros
 _TILE_ROWS, _TILE_VECTORS = 3, 4
 _COLUMNS_PER_TASK = 512
 _ROWS_PER_TASK = 48
-# The words of a row's entry in `Tiles`, and of an adapter's entry for a layer.
-_ROW, _ADAPTER, _COUNT, _TILE_WORDS = range(4)
-_DOWN, _UP, _RANK, _FACTOR_WORDS = range(4)
+# The fields of a row's entry in `Tiles`, and of an adapter's entry for a layer.
+_ROW, _ADAPTER, _COUNT, _TILE_FIELDS = range(4)
+_LORA_A, _LORA_B, _RANK, _ENTRY_FIELDS = range(4)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,15 +67,15 @@ class Tiles:
     """Tells the kernels which rows have which adapter."""
 
     def __init__(self) -> None:
-        self.table = np.zeros((MAX_ROWS, _TILE_WORDS), np.int64)
+        self.table = np.zeros((MAX_ROWS, _TILE_FIELDS), np.int64)
         self.scales = np.zeros(MAX_ROWS, np.float32)
 
     def point_at(self, adapters: NDArray[np.int64], scales: NDArray[np.float32]) -> None:
-        """A row's adapter is a place in the lists given to `low_rank`, or -1."""
+        """A row's adapter is an index into the lists given to `low_rank`, or -1."""
         order = np.argsort(adapters, kind="stable")
-        adapters, places = adapters[order], np.arange(len(order))
-        done = places - np.searchsorted(adapters, adapters, "left")
-        left = np.searchsorted(adapters, adapters, "right") - places
+        adapters, indices = adapters[order], np.arange(len(order))
+        done = indices - np.searchsorted(adapters, adapters, "left")
+        left = np.searchsorted(adapters, adapters, "right") - indices
         # Only the first entry of a tile has a count.
         counts = np.minimum(left, _TILE_ROWS) * (done % _TILE_ROWS == 0) * (adapters >= 0)
         self.table[: len(order)] = np.stack([order, adapters, counts], axis=1)
@@ -94,7 +94,7 @@ def low_rank(
     scratch: NDArray[np.float32],
     out: NDArray[np.float32],
 ) -> list[Call]:
-    """Each layer has every adapter's factors or None. The layers' columns lie side by side."""
+    """Each layer lists every adapter's weights or None. The layers' outputs are concatenated."""
     target, ranks = inputs.target, _ranks(layers)
     depth, width = round_up(inputs.depth, target.lanes), _TILE_VECTORS * target.lanes
     if (
@@ -107,14 +107,14 @@ def low_rank(
             for each in filter(None, layer)
         )
     ):
-        raise ValueError("the inputs, factors and outputs of an adapter do not fit together")
-    factors = np.array([[_words(each) for each in layer] for layer in layers], np.int64)
-    narrowing: list[tuple[int, ...]] = []
-    widening: list[tuple[int, ...]] = []
+        raise ValueError("the inputs, weights and outputs of an adapter do not fit together")
+    entries = np.array([[_entry(each) for each in layer] for layer in layers], np.int64)
+    shrink_parts: list[tuple[int, ...]] = []
+    expand_parts: list[tuple[int, ...]] = []
     for index, (rank, count) in enumerate(zip(ranks, columns, strict=True)):
-        layer, left = (address(factors[index]), sum(ranks[:index])), sum(columns[:index])
-        narrowing += [(*layer, first) for first in range(0, rank, _TILE_VECTORS)]
-        widening += [
+        layer, left = (address(entries[index]), sum(ranks[:index])), sum(columns[:index])
+        shrink_parts += [(*layer, first) for first in range(0, rank, _TILE_VECTORS)]
+        expand_parts += [
             (*layer, first, min(first + _COLUMNS_PER_TASK, count), left)
             for first in range(0, count if rank else 0, _COLUMNS_PER_TASK)
         ]
@@ -123,7 +123,7 @@ def low_rank(
             target,
             parts=len(parts),
             rows_per_task=_ROWS_PER_TASK,
-            keep=(layers, factors),
+            keep=(layers, entries),
             table=np.array(parts, np.int64),
             tiles=tiles.table,
             scales=tiles.scales,
@@ -134,8 +134,8 @@ def low_rank(
             out_stride=stride(destination),
         )
         for kernel, parts, source, destination in (
-            (_narrow, narrowing, inputs.rows, scratch),
-            (_widen, widening, scratch, out),
+            (_shrink, shrink_parts, inputs.rows, scratch),
+            (_expand, expand_parts, scratch, out),
         )
     ]
 
@@ -151,24 +151,24 @@ def _ranks(layers: Sequence[Sequence[Factors | None]]) -> list[int]:
     return [max(len(each.down) if each else 0 for each in layer) for layer in layers]
 
 
-def _words(each: Factors | None) -> tuple[int, int, int]:
+def _entry(each: Factors | None) -> tuple[int, int, int]:
     return (address(each.down), address(each.up), len(each.down)) if each else (0, 0, 0)
 
 
 def _each_tile(
-    task: Task, tiles: Pointer, layer: Value, least_rank: Value | int
+    task: Task, tiles: Pointer, layer: Value, min_rank: Value | int
 ) -> Iterator[tuple[Pointer, list[Value]]]:
-    """The adapter's words for the layer, and the tile's rows."""
-    for place in loop(task.first, task.end):
-        tile = tiles + place * _TILE_WORDS
+    """Yields the adapter's entry for the layer, and the tile's rows."""
+    for index in loop(task.first, task.end):
+        tile = tiles + index * _TILE_FIELDS
         for count in specialized(tile[_COUNT], _TILE_ROWS):
-            factors = Pointer.at(layer, tiles.element) + tile[_ADAPTER] * _FACTOR_WORDS
-            with when(factors[_RANK] > least_rank):
-                yield factors, [tile[i * _TILE_WORDS + _ROW] for i in range(count)]
+            entry = Pointer.at(layer, tiles.element) + tile[_ADAPTER] * _ENTRY_FIELDS
+            with when(entry[_RANK] > min_rank):
+                yield entry, [tile[i * _TILE_FIELDS + _ROW] for i in range(count)]
 
 
 @Kernel
-def _narrow(
+def _shrink(
     task: Task,
     *,
     table: Ints,
@@ -180,10 +180,11 @@ def _narrow(
     out: Floats,
     out_stride: Int,
 ) -> None:
+    """A row of `table` is a layer's entries, its offset in `out`, and the part's first rank."""
     lanes = task.target.lanes
     layer, offset, first = (table[task.part * 3 + field] for field in range(3))
-    for factors, rows in _each_tile(task, tiles, layer, first):
-        down = Pointer.at(factors[_DOWN], F32) + first * depth
+    for entry, rows in _each_tile(task, tiles, layer, first):
+        down = Pointer.at(entry[_LORA_A], F32) + first * depth
         sums = [[Variable(zeros(lanes)) for _ in range(_TILE_VECTORS)] for _ in rows]
         for k in loop(0, depth, lanes):
             inputs = [(source + row * source_stride + k).load(lanes) for row in rows]
@@ -199,7 +200,7 @@ def _narrow(
 
 
 @Kernel
-def _widen(
+def _expand(
     task: Task,
     *,
     table: Ints,
@@ -209,12 +210,13 @@ def _widen(
     out: Floats,
     out_stride: Int,
 ) -> None:
+    """A row of `table` is as in `_shrink`, but with a range of columns and the layer's first."""
     width = _TILE_VECTORS * task.target.lanes
     layer, offset, first, end, left = (table[task.part * 5 + field] for field in range(5))
-    for factors, rows in _each_tile(task, tiles, layer, 0):
-        rank = factors[_RANK]
+    for entry, rows in _each_tile(task, tiles, layer, 0):
+        rank = entry[_RANK]
         for column in loop(first, end, width):
-            panel = Pointer.at(factors[_UP], F32) + column * rank
+            panel = Pointer.at(entry[_LORA_B], F32) + column * rank
             sums = [Variable(zeros(width)) for _ in rows]
             for k in loop(0, rank):
                 weights = (panel + k * width).load(width)

@@ -19,7 +19,7 @@ EXACT_GROUPS = (128, 64, 32)
 
 
 def exact_format(bits: int, group: int) -> str:
-    """For weights that came quantized. Its scales and offsets hold theirs with no rounding."""
+    """Names the format for a GPTQ or AWQ weight, whose float32 scales and offsets lose nothing."""
     return f"uint{bits}g{group}"
 
 
@@ -51,13 +51,13 @@ def format_of(stored: NDArray[Any]) -> str:
 
 
 def pad_rows(stored: NDArray[Any], multiple: int) -> NDArray[Any]:
-    """Copies only when it must, which no well-known model needs."""
+    """Pads rows with zeros to a multiple. It copies only if it must, which is rare."""
     missing = round_up(stored.shape[1], multiple) - stored.shape[1]
     return np.ascontiguousarray(np.pad(stored, ((0, 0), (0, missing))) if missing else stored)
 
 
 def group_layout(format_: str, panel: int) -> np.dtype[np.void]:
-    """One group of each column of a panel. Scales and offsets are float32 or bfloat16."""
+    """One group of each column of a panel. Its scales and offsets are float32 or bfloat16."""
     names = ("scales",) if format_ == "int8" else ("scales", "offsets")
     header = [(name, "f4" if format_ in _EXACT else "u2", (panel,)) for name in names]
     if BITS[format_] == 8:
@@ -68,11 +68,12 @@ def group_layout(format_: str, panel: int) -> np.dtype[np.void]:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Order:
-    """The order in which a matrix wants its inputs."""
+    """The order in which a matrix that was quantized with act-order takes its inputs."""
 
     sources: NDArray[np.int64]
+    """For each place, the index of the input that goes there."""
     rows: NDArray[np.float32]
-    """A buffer to put them in, which matrices of one depth may share."""
+    """A buffer for the permuted inputs, which matrices of one input size may share."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +93,7 @@ class Matrix:
         return cls(format_of(stored), columns, depth, pad_rows(stored, FLOAT_STEP))
 
     def take(self, columns: NDArray[np.int64]) -> NDArray[np.float32]:
-        """The weights of some outputs, in plain numpy. It is also the lookup of an embedding."""
+        """Returns the float32 weights of some outputs. It also serves as an embedding lookup."""
         if self.format not in GROUP:
             return to_float32(self.data[columns, : self.depth])
         panel, lane = np.divmod(columns, self.data["scales"].shape[-1])

@@ -1,4 +1,4 @@
-"""Weights that GPTQ or AWQ rounded beforehand, moved to our layout with nothing rounded again.
+"""Repacks GPTQ and AWQ weights into the kernels' layout, without quantizing them again.
 
 A weight is `(level - zero) * scale`, and each group of inputs has a zero and a scale for each
 output. GPTQ fills a 32-bit word with the levels of neighbouring inputs, and AWQ with those of
@@ -35,8 +35,8 @@ from wakeful_runtime.engine.ops.cpu.kernels.staging import (
 )
 
 AWQ_SHIFTS = (0, 16, 4, 20, 8, 24, 12, 28)
-# Eight-bit levels are stored with a sign.
-_MIDDLE = {4: 0, 8: 128}
+# Eight-bit levels are stored as signed bytes.
+_SIGN_OFFSET = {4: 0, 8: 128}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -49,7 +49,7 @@ class Packed:
     """Shaped (groups, columns), with the columns packed."""
     scales: NDArray[Any]
     groups: NDArray[np.int32]
-    """Of each input."""
+    """The group of each input, which GPTQ calls `g_idx`."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -62,7 +62,7 @@ class Packed:
 
     @classmethod
     def side_by_side(cls, parts: Sequence[Self]) -> Self:
-        """They must be alike."""
+        """Concatenates the outputs of weights for which `is_like` holds."""
         names = ("words", "zeros", "scales") if len(parts) > 1 else ()
         joined: dict[str, Any] = {x: np.hstack([getattr(p, x) for p in parts]) for x in names}
         return replace(parts[0], **joined)
@@ -71,11 +71,11 @@ class Packed:
         return self.bits == other.bits and np.array_equal(self.groups, other.groups)
 
     def order(self) -> NDArray[np.int64]:
-        """The inputs, group by group."""
+        """Returns the inputs' indices, sorted by group."""
         return np.argsort(self.groups, kind="stable")
 
     def format(self) -> str | None:
-        """Ours with the largest groups that lie within these. None if they are too small."""
+        """Returns the kernel format with the largest groups that fit within these, if any does."""
         starts = np.flatnonzero(np.diff(np.sort(self.groups))) + 1
         # Inputs are padded to 64, and no further.
         edges = np.append(starts, round_up(len(self.groups), 64))
@@ -101,7 +101,7 @@ class Packed:
 def repack(
     packed: Packed, format_: str, pool: Pool, allocate: Callable[[int], NDArray[np.uint8]]
 ) -> NDArray[Any]:
-    """The data of a `Matrix` that takes its inputs in `packed.order()`."""
+    """Returns the data of a `Matrix` that takes its inputs in `packed.order()`."""
     (columns, depth), (_, panel), size = packed.shape, pool.target.integer_tile, GROUP[format_]
     layout, panels = group_layout(format_, panel), -(-columns // panel)
     rows = np.pad(packed.order(), (0, -depth % size))
@@ -109,7 +109,7 @@ def repack(
     data = allocate(panels * len(groups) * layout.itemsize).view(layout).reshape(panels, -1)
 
     scales = to_float32(packed.scales)
-    offsets = scales * (_MIDDLE[packed.bits] - packed.zero_points())
+    offsets = scales * (_SIGN_OFFSET[packed.bits] - packed.zero_points())
     for name, values in (("scales", scales), ("offsets", offsets)):
         data[name] = pad_rows(values[groups], panel).reshape(-1, panels, panel).swapaxes(0, 1)
     words = pad_rows(packed.words, panel // 8 if packed.method == "awq" else panel)
@@ -163,12 +163,12 @@ def _repack(
                 (values.view(I16) + k // 4 * panel).store(pack_nibbles(eight))
                 continue
             for i in range(0, 8, 2):
-                pair = vector.interleave(eight[i], eight[i + 1]) - _MIDDLE[bits]
+                pair = vector.interleave(eight[i], eight[i + 1]) - _SIGN_OFFSET[bits]
                 (values + (k + i) * panel).store(pair.to(I8))
 
 
 def pack_nibbles(levels: Sequence[Value]) -> Value:
-    """Eight weights of each column, as `group_layout` has them."""
+    """Packs eight 4-bit weights of each column, as `group_layout` has them."""
     shifted = [level << i // 2 * 4 for i, level in enumerate(levels)]
     even, odd = (a | b | c | d for a, b, c, d in (shifted[::2], shifted[1::2]))
     return vector.interleave(even, odd)

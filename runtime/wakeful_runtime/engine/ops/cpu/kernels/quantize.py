@@ -1,4 +1,4 @@
-"""Rounds weights to integers, a slice at a time, so that the original never has to be resident."""
+"""Quantizes weights to int8 or int4 a slice at a time, so the original is never all resident."""
 
 import mmap
 from collections.abc import Callable
@@ -76,7 +76,7 @@ class Quantizer:
         return Matrix(format_, columns, depth, data)
 
     def allocate(self, size: int) -> NDArray[np.uint8]:
-        """Matrices lie end to end, so that small ones too are on huge pages."""
+        """Allocates from large chunks, so that small matrices too are on huge pages."""
         if size > len(self._free):
             length = max(size, _CHUNK_BYTES) + _HUGE_PAGE
             chunk = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
@@ -141,7 +141,7 @@ def _write_int4(
     def level(k: Value, inverse: Value) -> Value:
         return vector.nearest(minimum(maximum((weights(k) - offset.value) * inverse, 0.0), 15.0))
 
-    # By turns: round to the levels, then fit scale and offset to that rounding by least squares.
+    # Alternately round to the levels, then fit scale and offset to that rounding by least squares.
     for _ in loop(0, _REFITS):
         inverse = _inverse(scale.value)
         levels, squares, products = (Variable(zeros(panel)) for _ in range(3))
@@ -150,8 +150,8 @@ def _write_int4(
             levels.value += rounded
             squares.value = fma(rounded, rounded, squares.value)
             products.value = fma(rounded, weights(k), products.value)
-        spread = squares.value * size - levels.value * levels.value
-        scale.value = (products.value * size - levels.value * total.value) * _inverse(spread)
+        variance = squares.value * size - levels.value * levels.value
+        scale.value = (products.value * size - levels.value * total.value) * _inverse(variance)
         offset.value = (total.value - scale.value * levels.value) / size
 
     inverse = _inverse(_store_bfloat16(out, scale.value, target))
@@ -162,7 +162,7 @@ def _write_int4(
 
 
 def _store_bfloat16(out: Pointer, x: Value, target: Target) -> Value:
-    """Gives what was stored, so that the weights are rounded against exactly that."""
+    """Returns what was stored, so that the weights are rounded against exactly that."""
     stored = vector.narrow(x, "bfloat16")
     out.store(stored)
     return vector.widen(stored, "bfloat16", target)

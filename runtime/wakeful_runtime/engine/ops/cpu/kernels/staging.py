@@ -1,7 +1,7 @@
-"""Just enough of a language to write LLVM IR as Python.
+"""A small embedded language for writing LLVM IR in Python.
 
-Ordinary Python runs while a kernel is written, so a `for` over a `range` is unrolled and an `if`
-picks a variant. What is done to a `Value`, and the bodies of `loop` and `when`, happen when the
+Ordinary Python runs while the IR is emitted, so a `for` over a `range` is unrolled and an `if`
+picks a variant. Operations on a `Value`, and the bodies of `loop` and `when`, happen when the
 kernel runs. A vector may have any width: LLVM splits it into the processor's registers.
 """
 
@@ -23,10 +23,10 @@ _builder: ContextVar[Any] = ContextVar("builder")
 builder = _builder.get
 
 
-def _arithmetic(integer: str, real: str = "", *, swap: bool = False) -> Callable[..., "Value"]:
+def _arithmetic(integer: str, floating: str = "", *, swap: bool = False) -> Callable[..., "Value"]:
     def apply(self: "Value", other: Operand) -> "Value":
         left, right = unify(other, self) if swap else unify(self, other)
-        return Value(getattr(builder(), real if left.is_real else integer)(left.ir, right.ir))
+        return Value(getattr(builder(), floating if left.is_float else integer)(left.ir, right.ir))
 
     return apply
 
@@ -34,7 +34,7 @@ def _arithmetic(integer: str, real: str = "", *, swap: bool = False) -> Callable
 def _comparison(sign: str) -> Callable[..., "Value"]:
     def apply(self: "Value", other: Operand) -> "Value":
         left, right = unify(self, other)
-        compare = builder().fcmp_ordered if left.is_real else builder().icmp_signed
+        compare = builder().fcmp_ordered if left.is_float else builder().icmp_signed
         return Value(compare(sign, left.ir, right.ir))
 
     return apply
@@ -47,7 +47,7 @@ class Value:
         self.ir = value
         self.lanes: int = getattr(value.type, "count", 0)
         self.element: Type = value.type.element if self.lanes else value.type
-        self.is_real = not isinstance(self.element, ir.IntType)
+        self.is_float = not isinstance(self.element, ir.IntType)
 
     __add__ = __radd__ = _arithmetic("add", "fadd")
     __mul__ = __rmul__ = _arithmetic("mul", "fmul")
@@ -66,11 +66,11 @@ class Value:
         return Value(builder().extract_element(self.ir, I32(lane)))
 
     def to(self, element: Type, *, signed: bool = True) -> "Value":
-        """The same numbers in another type."""
+        """Converts the numbers to another type."""
         if element == self.element:
             return self
         grows = bits(element) > bits(self.element)
-        if self.is_real:
+        if self.is_float:
             how = "fpext" if grows else "fptrunc"
         elif not isinstance(element, ir.IntType):
             how = "sitofp"
@@ -79,12 +79,12 @@ class Value:
         return Value(getattr(builder(), how)(self.ir, shaped(element, self.lanes)))
 
     def view(self, element: Type) -> "Value":
-        """The same bits as another type."""
+        """Reinterprets the bits as another type."""
         lanes = self.lanes * bits(self.element) // bits(element)
         return Value(builder().bitcast(self.ir, shaped(element, lanes)))
 
     def pick(self, lanes: Iterable[int], then: "Value | None" = None) -> "Value":
-        """The given lanes. Those past the end come from `then`."""
+        """Returns the given lanes. Those past the end come from `then`."""
         order = list(lanes)
         mask = shaped(I32, len(order))(order)
         return Value(builder().shuffle_vector(self.ir, (self if then is None else then).ir, mask))
@@ -139,7 +139,7 @@ class Pointer:
 
 
 class Variable:
-    """A value that changes from one round of a loop to the next."""
+    """A mutable value, such as one that a loop carries from one iteration to the next."""
 
     def __init__(self, initial: Value) -> None:
         self._cell = Pointer.on_stack(initial.ir.type, 1)
@@ -190,13 +190,13 @@ def call(name: str, result: Type, *arguments: Value | Pointer) -> Value:
 
 
 def forget_loads() -> None:
-    """Has LLVM load from memory again, where it would spill a register to keep what it loaded."""
+    """Makes LLVM load from memory again, where it would spill a register to keep a loaded value."""
     builder().fence("seq_cst", "singlethread")
 
 
 @contextmanager
 def function(module: Any, name: str, signature: Type) -> Iterator[Sequence[Any]]:
-    """Writes a function that returns nothing, and yields its arguments."""
+    """Emits a function that returns nothing, and yields its arguments."""
     defined = ir.Function(module, signature, name)
     entry, body = defined.append_basic_block(), defined.append_basic_block()
     ir.IRBuilder(entry).branch(body)
@@ -227,15 +227,15 @@ def as_long_as(condition: Callable[[], Value]) -> Iterator[None]:
 
 
 def loop(start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
-    """`range`, when the kernel runs."""
+    """Like `range`, but the loop runs when the kernel does, and its body is emitted once."""
     index = Variable(start if isinstance(start, Value) else constant(start))
     with as_long_as(lambda: index.value < stop):
         yield index.value
         index.value += step
 
 
-def specialized(count: Value, most: int) -> Iterator[int]:
-    """Writes its body once for each count from 1 to `most`, and runs the one that fits."""
-    for known in range(1, most + 1):
+def specialized(count: Value, maximum: int) -> Iterator[int]:
+    """Emits its body once for each count from 1 to `maximum`, and runs the one that matches."""
+    for known in range(1, maximum + 1):
         with when(count.equals(known)):
             yield known

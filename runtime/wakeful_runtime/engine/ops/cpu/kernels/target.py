@@ -1,4 +1,4 @@
-"""Every choice that depends on the processor: vector width, tile shapes, ours or torch's."""
+"""Every choice that depends on the processor: vector width, tile shapes, and when to use torch."""
 
 import os
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Target:
     """Floats in a vector register."""
     registers: int
     multiplies_bfloat16: bool
-    """Whether inputs are rounded to bfloat16 to meet bfloat16 weights, which doubles the rate."""
+    """Whether inputs are rounded to bfloat16 for bfloat16 weights, which doubles the rate."""
 
     @classmethod
     def of(cls, triple: str, cpu: str, features: tuple[str, ...]) -> Self:
@@ -65,7 +65,7 @@ class Target:
         return "float16" if self.converts_float16 else "bfloat16"
 
     def prefers_torch(self, weight_format: str, rows: int) -> bool:
-        """Asked only where torch is imported anyway. It has AMX kernels, and we have none."""
+        """torch has AMX kernels, which these lack. Asked only where torch is imported anyway."""
         return weight_format == "bfloat16" and self.has("amx-bf16") and rows >= _AMX_WINS_FROM_ROWS
 
 
@@ -79,7 +79,7 @@ def host() -> Target:
 
 
 def kernel_target(gpus: int) -> Target | None:
-    """What to compile for, or None where plain torch does all the work."""
+    """Returns the target to compile for, or None if torch does all the work."""
     choice = os.environ.get("WAKEFUL_KERNELS") or "native"
     if choice not in ("native", "baseline", "torch"):
         raise ValueError(f"WAKEFUL_KERNELS is {choice!r}. Set it to native, baseline or torch.")

@@ -1,4 +1,4 @@
-"""Vector arithmetic for kernels. Each x86 instruction has a portable equal beside it."""
+"""Vector arithmetic for kernels. Each x86 instruction has a portable equivalent beside it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ STORED_AS = {"float32": F32, "float16": I16, "bfloat16": I16}
 
 _FLOAT16_MAX = 65504.0
 # Adding this leaves a float's nearest integer in the low bits of the sum.
-_ROUNDER = 1.5 * 2**23
+_ROUNDING_BIAS = 1.5 * 2**23
 _LN2_HIGH = 355 / 512
 
 
@@ -73,19 +73,19 @@ def zeros(lanes: int) -> Value:
 
 
 def nearest(x: Value) -> Value:
-    return x + _ROUNDER - _ROUNDER
+    return x + _ROUNDING_BIAS - _ROUNDING_BIAS
 
 
 def nearest_integer(x: Value) -> Value:
-    """As 16 bits, which it must fit."""
-    return (x + _ROUNDER).view(I32).to(I16)
+    """Rounds to int16. The result must fit."""
+    return (x + _ROUNDING_BIAS).view(I32).to(I16)
 
 
 def exp(x: Value) -> Value:
-    """Good to float32's last digits, and 0 below e^-80, which keeps slow subnormals away."""
+    """Accurate to float32's last digits. Below e^-80 it is 0, which avoids slow subnormals."""
     clamped = minimum(x, 88.0)
-    shifted = fma(clamped, 1 / math.log(2), _ROUNDER)
-    power = shifted - _ROUNDER
+    shifted = fma(clamped, 1 / math.log(2), _ROUNDING_BIAS)
+    power = shifted - _ROUNDING_BIAS
     rest = fma(power, _LN2_HIGH - math.log(2), fma(power, -_LN2_HIGH, clamped))
     series = constant(1 / math.factorial(6), F32)
     for order in reversed(range(6)):
@@ -98,7 +98,7 @@ def tanh(x: Value) -> Value:
 
 
 def join(vectors: Sequence[Value]) -> Value:
-    """Vectors of one width, end to end."""
+    """Concatenates vectors of one width."""
     lanes = sum(vector.lanes for vector in vectors)
     while len(vectors) > 1:
         pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
@@ -121,7 +121,7 @@ def fold(vector: Value, combine: Callable[[Value, Value], Value] = Value.__add__
 
 
 def sum_each(vectors: Sequence[Value]) -> Value:
-    """One lane for each vector, in fewer shuffles than folding them one by one."""
+    """Returns each vector's sum in one lane, with fewer shuffles than one reduction for each."""
     padding = (1 << (len(vectors) - 1).bit_length()) - len(vectors)
     joined, width = join([*vectors, *[vectors[-1]] * padding]), vectors[0].lanes
     while width > 1:
@@ -136,6 +136,7 @@ def lane_numbers(lanes: int, start: Value) -> Value:
 
 
 def store_first(destination: Pointer, vector: Value, count: Value) -> None:
+    """Stores only the first `count` lanes."""
     with when(count >= vector.lanes):
         destination.store(vector)
     with when(count < vector.lanes):
@@ -147,8 +148,8 @@ def store_first(destination: Pointer, vector: Value, count: Value) -> None:
 
 def prefetch(address: Pointer) -> None:
     """Never faults, wherever it points."""
-    read, into_second_level, data = (constant(flag, I32) for flag in (0, 2, 1))
-    call("llvm.prefetch.p0", VOID, address, read, into_second_level, data)
+    read, into_l2, data = (constant(flag, I32) for flag in (0, 2, 1))
+    call("llvm.prefetch.p0", VOID, address, read, into_l2, data)
 
 
 def widen(stored: Value, format_: str, target: Target) -> Value:
@@ -158,12 +159,12 @@ def widen(stored: Value, format_: str, target: Target) -> Value:
         return (stored.to(I32, signed=False) << 16).view(F32)
     if target.converts_float16:
         return stored.view(F16).to(F32)
-    # Sign, exponent and fraction move to their places, and the product mends the exponent's bias.
+    # Sign, exponent and fraction move to their places, and the product corrects the exponent's bias.
     return ((stored.to(I32) << 13) & 0x8FFFE000).view(F32) * 2.0**112
 
 
 def narrow(x: Value, format_: str) -> Value:
-    """To float16 only where the target converts it. Too large a number becomes the largest."""
+    """From float32. Conversion to float16 saturates, and needs `Target.converts_float16`."""
     if format_ == "float32":
         return x
     if format_ == "float16":
@@ -173,7 +174,7 @@ def narrow(x: Value, format_: str) -> Value:
 
 
 def split_bfloat16(pairs: Value) -> tuple[Value, Value]:
-    """The even and the odd numbers as float32, at one instruction each."""
+    """Returns the even and the odd lanes as float32, at one instruction each."""
     words = pairs.view(I32)
     return (words << 16).view(F32), (words & 0xFFFF0000).view(F32)
 
