@@ -128,6 +128,7 @@ class _Loader:
             vision = load_vision_encoder(
                 stored.folder, gpus=settings.gpus, threads=self._threads, limits=self.limits
             )
+        if vision:  # A checkpoint with no image processor serves only text.
             vision_bytes = vision.weight_bytes
             # A GPU's free memory is measured, and the encoder's weights are there by then.
             other_bytes += vision.working_bytes + (0 if settings.gpus else vision_bytes)

@@ -159,7 +159,7 @@ def widen(stored: Value, format_: str, target: Target) -> Value:
         return (stored.to(I32, signed=False) << 16).view(F32)
     if target.converts_float16:
         return stored.view(F16).to(F32)
-    # Sign, exponent and fraction move to their places, and the product corrects the exponent's bias.
+    # Sign, exponent and mantissa move to their places, and the product corrects the bias.
     return ((stored.to(I32) << 13) & 0x8FFFE000).view(F32) * 2.0**112
 
 
