@@ -76,6 +76,9 @@ class Release:
     def secret(self, name, key):
         return base64.b64decode(self.kubectl.get(f"secret/{name}")["data"][key]).decode()
 
+    def headers(self):
+        return {"Authorization": f"Bearer {self.secret('wakeful-keys', 'admin-key')}"}
+
     @contextmanager
     def client(self, key=None):
         """It never retries, so that no failure is hidden."""

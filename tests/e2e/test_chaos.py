@@ -59,8 +59,7 @@ def test_no_stream_fails_or_has_a_gap_or_a_repeat(release, kubectl):
     faults = Faults(release, endpoint, list(PROFILE.models), PROFILE.outage_s)
 
     with release.kubectl.reaching("service/wakeful-gateway", 80) as url:
-        key = release.secret("wakeful-keys", "admin-key")
-        traffic = Traffic(f"{url}/endpoints/{endpoint.model}", key, PROFILE.tokens)
+        traffic = Traffic(f"{url}/endpoints/{endpoint.model}", release.headers(), PROFILE.tokens)
         with traffic.flowing(STREAMS):
             for number, fault in enumerate(itertools.cycle(FAULTS)):
                 if number >= len(FAULTS) and traffic.count >= PROFILE.min_requests:

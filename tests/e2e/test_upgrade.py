@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from importlib.metadata import version
 
-import openai
+import httpx2
 import pytest
 
 from tests.e2e.chaos.traffic import Traffic
@@ -16,7 +16,7 @@ ONE_AT_A_TIME = "--set=upgrade.concurrency=1"
 # build-images.sh tags the last release's images with the current version.
 RELEASED_RUNTIME = f"--set=images.runtime=wakeful-released-runtime,images.tag={version('wakeful')}"
 RELEASED_CONTROL = "--set=images.control=wakeful-released-control"
-# The API server's proxy drops the Authorization header.
+# Through the API server's proxy, the Authorization header is the API server's own.
 KEYS = [] if IS_ROUTABLE else ["--set=keys.enabled=false"]
 STREAMS = 4
 SLEEPS_AT_ONCE = {"autoscaling": {"idleTimeout": "1s"}}
@@ -33,14 +33,14 @@ def released_chart(tmp_path):
 
 @contextmanager
 def gateway(release):
-    """Yields a URL and a key that outlive any one gateway pod, which a port-forward does not."""
+    """Yields a URL and headers that outlive any one gateway pod, which a port-forward does not."""
     if IS_ROUTABLE:
         with release.kubectl.reaching("service/wakeful-gateway", 80) as url:
-            yield url, release.secret("wakeful-keys", "admin-key")
+            yield url, release.headers()
     else:
         with release.kubectl.listening("proxy", "--port=0") as url:
             service = f"namespaces/{release.kubectl.namespace}/services/wakeful-gateway:80"
-            yield f"{url}/api/v1/{service}/proxy", "unused"
+            yield f"{url}/api/v1/{service}/proxy", {}
 
 
 def images(pods):
@@ -63,16 +63,17 @@ def test_an_upgrade_from_the_last_release_loses_no_stream(released_chart, releas
     old_replicas, old_standbys = images(busy.pods()), images(pool.pods())
     assert {*old_replicas.values(), *old_standbys.values()} == {"wakeful-released-runtime"}
 
-    with gateway(release) as (url, key):
-        client = openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=150)
-        traffic = Traffic(f"{url}/endpoints/{busy.model}", key, tokens=200)
-        with traffic.flowing(STREAMS), client:
+    with gateway(release) as (url, headers):
+        traffic = Traffic(f"{url}/endpoints/{busy.model}", headers, tokens=200)
+        with traffic.flowing(STREAMS):
             # The runtime image stays at first, so that old pods serve the new gateway and operator.
             release.install(RELEASED_RUNTIME, *KEYS)
             control_pods = release.pods("gateway") + release.pods("operator")
             assert set(images(control_pods).values()) == {"wakeful-control"}
             idle.change(autoscaling={"idleTimeout": "1h"})
-            assert idle.answer(client)
+            body = {"model": idle.model, "prompt": "Hi", "max_tokens": 4}
+            woken = httpx2.post(f"{url}/v1/completions", json=body, headers=headers, timeout=150)
+            assert woken.status_code == 200, woken.text
             assert images(idle.pods()) == old_standbys
             traffic.await_more(STREAMS)
             assert busy.status()["latestRevision"] == revision

@@ -83,7 +83,7 @@ class Reference:
 @dataclass
 class Traffic:
     url: str
-    key: str
+    headers: dict[str, str]
     tokens: int
     outcomes: Counter = field(default_factory=Counter)
     failures: list = field(default_factory=list)
@@ -94,7 +94,7 @@ class Traffic:
         # It never retries, and each request has a connection of its own, as from a new client.
         self._http = httpx2.Client(
             base_url=self.url,
-            headers={"Authorization": f"Bearer {self.key}", "Connection": "close"},
+            headers=self.headers | {"Connection": "close"},
             timeout=300,
             trust_env=False,
         )
