@@ -286,7 +286,7 @@ def main() -> None:
     if options.endpoints < 2 * _FEW or options.rest < _SCRAPE_INTERVAL_S:
         parser.error(f"it takes {2 * _FEW} endpoints and {_SCRAPE_INTERVAL_S} s at least")
     if not (kubeconfig := os.environ.get("WAKEFUL_E2E_KUBECONFIG")):
-        sys.exit(f"No cluster: {os.environ.get('WAKEFUL_E2E_OBSTACLE', 'use apply bench-fleet')}.")
+        sys.exit(f"No cluster: {os.environ.get('WAKEFUL_E2E_OBSTACLE', 'use make bench-fleet')}.")
     os.environ["KUBECONFIG"] = kubeconfig
     os.environ.pop("KUBERNETES_SERVICE_HOST", None)
     cluster = Kubectl(kubeconfig)
