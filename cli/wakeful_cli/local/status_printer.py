@@ -17,7 +17,7 @@ from wakeful_operator.kube.events import KubeEvent
 from wakeful_operator.status.phase import ALIAS_CLASH, ROUTING_FAILURES
 
 # Every other event comes with a change of status, which is printed already.
-_SCALING_REASONS = (ScalingReason.GROWING, ScalingReason.SHRINKING, ScalingReason.FIXED)
+_SCALING_REASONS = (ScalingReason.SCALING_UP, ScalingReason.SCALING_DOWN, ScalingReason.FIXED)
 
 
 @dataclass
