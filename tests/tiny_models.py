@@ -23,6 +23,8 @@ _DENSE = {
     "max_position_embeddings": CONTEXT_LENGTH,
 }
 _GROUPED = _DENSE | {"num_key_value_heads": 2}
+_GEMMA3 = {"head_dim": 32, "query_pre_attn_scalar": 20, "sliding_window": 20}
+_GEMMA3 |= {"num_hidden_layers": 3, "sliding_window_pattern": 3}
 
 FAMILIES = {
     "llama": _GROUPED | {"tie_word_embeddings": True},
@@ -31,6 +33,7 @@ FAMILIES = {
     "qwen3": _GROUPED | {"head_dim": 32},
     "smollm3": _GROUPED | {"no_rope_layers": [1, 0]},
     "gemma2": _GROUPED | {"head_dim": 16, "sliding_window": 20, "attn_logit_softcapping": 1.0},
+    "gemma3_text": _GROUPED | _GEMMA3,
     "phi3": _GROUPED | {"original_max_position_embeddings": CONTEXT_LENGTH},
     "mixtral": _GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2},
     "gpt2": {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": CONTEXT_LENGTH},

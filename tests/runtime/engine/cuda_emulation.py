@@ -1,4 +1,4 @@
-"""Stand-ins on the CPU for what only CUDA has, which refuse what torch's CUDA kernels refuse.
+"""Emulations on the CPU of what only CUDA has. They refuse what torch's CUDA kernels refuse.
 
 They follow a reading of torch's source. The same tests on a GPU show whether that was right.
 """
@@ -31,6 +31,10 @@ def flash_attention(
     for n, length in enumerate(seqused_k.tolist()):
         rows = slice(*row_bounds[n : n + 2].tolist())
         keys, values = (x[block_table[n]].flatten(0, 1)[:length] for x in (k, v))
+        # The kernel skips the blocks that lie wholly behind the window, whatever they hold.
+        if window_size_left >= 0:
+            skipped = max(length - len(q[rows]) - window_size_left, 0) // k.shape[1] * k.shape[1]
+            keys[:skipped], values[:skipped] = 0, 0
         # Masks are aligned with the last key.
         ahead = torch.arange(length) - torch.arange(length - len(q[rows]), length)[:, None]
         right = 0 if is_causal else window_size_right

@@ -1,12 +1,12 @@
-"""Each test with `device` runs on the CPU, with stand-ins for CUDA's kernels, and on a GPU."""
+"""Each test with `device` runs on the CPU, with CUDA's kernels emulated, and on a GPU."""
 
 import logging
 
 import pytest
 import torch
 
-from tests.runtime.engine import cuda_emulation as simulation
-from wakeful_runtime.engine.ops.torch import cuda as cuda
+from tests.runtime.engine import cuda_emulation
+from wakeful_runtime.engine.ops.torch import cuda
 
 ON_A_GPU = [
     pytest.mark.gpu,
@@ -18,9 +18,9 @@ ON_A_GPU = [
 def simulated(monkeypatch, caplog):
     caplog.set_level(logging.INFO, cuda.logger.name)
     monkeypatch.setenv("WAKEFUL_KERNELS", "torch")
-    monkeypatch.setattr(cuda, "capturer", lambda _: simulation.capture)
-    monkeypatch.setattr(torch, "_int_mm", simulation.multiply_int8)
-    with simulation.cuda_kernels():
+    monkeypatch.setattr(cuda, "graph_capturer", lambda _: cuda_emulation.capture)
+    monkeypatch.setattr(torch, "_int_mm", cuda_emulation.multiply_int8)
+    with cuda_emulation.cuda_kernels():
         yield torch.device("cpu")
 
 

@@ -15,7 +15,7 @@ from tests.runtime.engine.multimodal.vision_models import image_of, noise, visio
 from tests.runtime.serving import ask, ids_of, load_model, serving, tokens_of
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
-from wakeful_runtime.engine.ops.torch import cuda as cuda
+from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 from wakeful_runtime.engine.outputs import PromptLogprobsCollector
 from wakeful_runtime.engine.sample.torch_sampler import TorchLogits

@@ -1,5 +1,5 @@
-"""Tensor parallelism: one model over several processes, behind one `Runner`.
+"""Tensor parallelism: one model over several processes, behind one `ModelRunner`.
 
-Rank 0 is the engine's own process, so logits are sampled where they are made. The other ranks
+Rank 0 is the engine's own process, so logits are sampled where they are computed. The other ranks
 repeat each call that it makes of its runner, and know nothing of requests.
 """

@@ -9,10 +9,12 @@ from typing import Any, Self
 import torch
 import torch.distributed as dist
 
-# The crew's watch decides when a rank is late. NCCL's own would abort with no reason given.
+from wakeful_runtime.engine.loader.weights import TensorParallel
+
+# The executor decides when a rank hangs. NCCL's own timeout would abort with no reason given.
 _NEVER = timedelta(days=7)
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-_ON_THIS_MACHINE = {
+_LOOPBACK_ONLY = {
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_IB_DISABLE": "1",
@@ -30,15 +32,15 @@ class ProcessGroup:
     handle: Any
 
     @classmethod
-    def join(cls, meeting_file: str, rank: int, size: int, *, on_gpus: bool) -> Self:
+    def join(cls, store_path: str, rank: int, size: int, *, on_gpus: bool) -> Self:
         """Ranks find each other through a file: torch's TCP store would listen on every address."""
-        os.environ.update(_ON_THIS_MACHINE)
+        os.environ.update(_LOOPBACK_ONLY)
         device = torch.device("cuda", rank) if on_gpus else None
         if device:
             torch.cuda.set_device(device)
         dist.init_process_group(
             "nccl" if on_gpus else "gloo",
-            store=dist.FileStore(meeting_file, size),  # type: ignore[attr-defined]
+            store=dist.FileStore(store_path, size),  # type: ignore[attr-defined]
             rank=rank,
             world_size=size,
             timeout=_NEVER,
@@ -46,37 +48,32 @@ class ProcessGroup:
         )
         group = cls(rank, size, dist.group.WORLD)
         # NCCL takes its memory on first use, which must come before the KV cache is sized.
-        group.gather(group.sum(torch.ones(1, device=device)), size).cpu()
+        group.all_gather(group.all_reduce(torch.ones(1, device=device)), size).cpu()
         return group
 
     def leave(self) -> None:
-        """From any thread. It ends a collective that waits for a rank which is gone."""
+        """Aborts a collective that waits for a rank which is gone. Any thread may call it."""
         dist.distributed_c10d._abort_process_group()
 
-    def share(self, length: int, parts: int | None = None) -> slice:
-        """This rank's. With fewer `parts` than ranks, neighbours have the same."""
-        parts = parts or self.size
-        return _part(length, self.rank * parts // self.size, parts)
+    @property
+    def tp(self) -> TensorParallel:
+        return TensorParallel(self.rank, self.size, communicator=self)
 
-    def sum(self, part: torch.Tensor) -> torch.Tensor:
-        """May overwrite `part`."""
-        total = part.contiguous()
+    def all_reduce(self, x: torch.Tensor) -> torch.Tensor:
+        """Returns the sum over all ranks. It may overwrite `x`."""
+        total = x.contiguous()
         if total.numel():
             dist.all_reduce(total, group=self.handle)
         return total
 
-    def gather(self, share: torch.Tensor, length: int) -> torch.Tensor:
-        """Joins the ranks' shares of the last axis, whose whole `length` need not divide."""
-        if not share.numel():
-            return share.new_empty((*share.shape[:-1], length))
-        if missing := -(-length // self.size) - share.shape[-1]:
-            share = torch.nn.functional.pad(share, (0, missing))
-        padded = list(share.new_empty((self.size, *share.shape)))
-        dist.all_gather(padded, share.contiguous(), group=self.handle)
-        parts = (_part(length, rank, self.size) for rank in range(self.size))
-        shares = [x[..., : part.stop - part.start] for x, part in zip(padded, parts, strict=True)]
-        return torch.cat(shares, dim=-1)
-
-
-def _part(length: int, index: int, parts: int) -> slice:
-    return slice(length * index // parts, length * (index + 1) // parts)
+    def all_gather(self, x: torch.Tensor, width: int) -> torch.Tensor:
+        """Joins the ranks' parts of the last axis. The ranks need not divide its whole `width`."""
+        if not x.numel():
+            return x.new_empty((*x.shape[:-1], width))
+        if missing := -(-width // self.size) - x.shape[-1]:
+            x = torch.nn.functional.pad(x, (0, missing))
+        padded = list(x.new_empty((self.size, *x.shape)))
+        dist.all_gather(padded, x.contiguous(), group=self.handle)
+        ranges = (TensorParallel(rank, self.size).partition(width) for rank in range(self.size))
+        parts = [x[..., : own.stop - own.start] for x, own in zip(padded, ranges, strict=True)]
+        return torch.cat(parts, dim=-1)

@@ -1,4 +1,4 @@
-"""The ranks' part in loading a model. For a single rank it imports next to nothing."""
+"""Starts the ranks and loads a model on them. With a single rank it imports almost nothing."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Any
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_runtime.engine.distributed.validation import tensor_parallel_size
+from wakeful_runtime.engine.distributed.validation import (
+    check_divisible,
+    check_no_adapters,
+    tensor_parallel_size,
+)
+from wakeful_runtime.engine.loader.weights import NotNative
+from wakeful_runtime.engine.models.registry import resolve_native
 from wakeful_runtime.engine.runner import ModelRunner
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.units import MIB
@@ -18,21 +24,21 @@ from wakeful_runtime.utils.units import MIB
 if TYPE_CHECKING:
     from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
 
-# Python, torch and transformers, and a long prompt's activations.
+# This covers Python, torch, transformers and a long prompt's activations.
 _PROCESS_BYTES = 640 * MIB
 
 
 @contextmanager
 def launch_workers(
     settings: RuntimeSettings, limits: Limits, on_lost: Callable[[FatalError], None]
-) -> Iterator["Crew | None"]:
-    """They import while the model is fetched. They stay, unless loading fails."""
+) -> Iterator["MultiprocExecutor | None"]:
+    """The workers do their imports while the model downloads. They are stopped if loading fails."""
     if (ranks := tensor_parallel_size(settings)) == 1:
         yield None
         return
     from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
 
-    # Read when torch is imported. Its threads would otherwise spin on the other ranks' cores.
+    # torch reads this at import. Its threads would otherwise spin on the other ranks' cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     executor = MultiprocExecutor(ranks, limits, on_lost)
     try:
@@ -43,9 +49,18 @@ def launch_workers(
 
 
 def check_plan(config: dict[str, Any], settings: RuntimeSettings) -> None:
-    from wakeful_runtime.engine.distributed.transformers.plan import read_plan
+    """Raises `FatalError` if config.json shows that the model cannot be split over the ranks."""
+    size = tensor_parallel_size(settings)
+    try:
+        native = resolve_native(config, settings).config
+    except NotNative:
+        from wakeful_runtime.engine.distributed.transformers.plan import read_plan
 
-    read_plan(config, settings, tensor_parallel_size(settings))
+        check_no_adapters(settings)
+        read_plan(config, settings, size)
+    else:
+        for spec in map(native.attention_spec, range(native.num_hidden_layers)):
+            check_divisible(settings, size, spec.num_heads, spec.num_kv_heads)
 
 
 def load_sharded(
@@ -59,14 +74,14 @@ def load_sharded(
     from wakeful_runtime.engine.distributed.runner import ShardedRunner
     from wakeful_runtime.engine.distributed.worker import LoadRequest
 
-    executor.ask("join", executor.meeting_file, executor.size, settings.gpus > 0)
-    # What is kept beside the weights is for the whole model, and belongs to this process.
-    job = LoadRequest(
+    executor.collective_rpc("join", executor.store_path, executor.size, settings.gpus > 0)
+    # The weight cache holds whole matrices, not shards, so the ranks do not use it.
+    request = LoadRequest(
         folder, settings, replace(tuning, artifact_cache=None), max(threads // executor.size, 1)
     )
-    return ShardedRunner(executor, job)
+    return ShardedRunner(executor, request)
 
 
 def worker_process_bytes(settings: RuntimeSettings) -> int:
-    """What their processes take of the memory that the KV cache would have."""
+    """Returns what the other ranks' processes take of the memory that the KV cache would have."""
     return 0 if settings.gpus else (tensor_parallel_size(settings) - 1) * _PROCESS_BYTES

@@ -1,7 +1,7 @@
-"""How many ranks the settings ask for, and what cannot go with several. It imports no torch."""
+"""The number of ranks that the settings ask for, and what cannot be sharded. No torch here."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from wakeful_api.contract.errors import FatalError
@@ -10,15 +10,15 @@ from wakeful_api.resource.running import DraftModel, Quantize
 from wakeful_api.resource.status import FailureReason, Task
 
 CPU_RANKS = "WAKEFUL_CPU_RANKS"
-_MOST_CPU_RANKS = 64
+_MAX_CPU_RANKS = 64
 
 
 def tensor_parallel_size(settings: RuntimeSettings) -> int:
     asked = os.environ.get(CPU_RANKS, "").strip()
     if not asked:
         return max(settings.gpus, 1)
-    if not asked.isdecimal() or not 1 <= int(asked) <= _MOST_CPU_RANKS:
-        message = f"{CPU_RANKS} is {asked!r}. Set it to a number from 1 to {_MOST_CPU_RANKS}."
+    if not asked.isdecimal() or not 1 <= int(asked) <= _MAX_CPU_RANKS:
+        message = f"{CPU_RANKS} is {asked!r}. Set it to a number from 1 to {_MAX_CPU_RANKS}."
         raise FatalError(FailureReason.INVALID_SPEC, message)
     if settings.gpus:
         message = f"{CPU_RANKS} shards on the CPU, but gpus is {settings.gpus}. Remove one of them."
@@ -34,20 +34,51 @@ def cannot_shard(
     reason: FailureReason = FailureReason.UNSUPPORTED_MODEL,
 ) -> FatalError:
     name, others = ("gpus", ", or use engine: vllm") if settings.gpus else (CPU_RANKS, "")
+    size = tensor_parallel_size(settings)
     return FatalError(
         reason,
-        f"{name} is {tensor_parallel_size(settings)}, but {why}. {remedy or f'Set {name} to 1'}{others}.",
+        f"{name} is {size}, but {why}. {remedy or f'Set {name} to 1'}{others}.",
+    )
+
+
+def check_no_adapters(settings: RuntimeSettings) -> None:
+    """This is for transformers' layers. The native ones shard an adapter with the weights."""
+    if settings.adapters:
+        raise cannot_shard(
+            settings,
+            "adapters cannot be combined with sharding for a family that is not native",
+            remedy="Merge the adapter into the model",
+            reason=FailureReason.INVALID_SPEC,
+        )
+
+
+def heads_divide(num_heads: int, num_kv_heads: int, size: int) -> bool:
+    return num_heads % size == 0 and (num_kv_heads % size == 0 or size % num_kv_heads == 0)
+
+
+def check_divisible(
+    settings: RuntimeSettings,
+    size: int,
+    num_heads: int,
+    num_kv_heads: int,
+    experts: Collection[int] = (),
+) -> None:
+    def divides(count: int) -> bool:
+        return heads_divide(num_heads, num_kv_heads, count) and not any(x % count for x in experts)
+
+    if divides(size):
+        return
+    what = f"{num_heads} attention heads and {num_kv_heads} key-value heads"
+    if heads_divide(num_heads, num_kv_heads, size):
+        what = f"{min(experts)} experts"
+    *counts, last = (str(count) for count in range(1, num_heads + 1) if divides(count))
+    choices = f"{', '.join(counts)} or {last}" if counts else last
+    raise cannot_shard(
+        settings, f"the model's {what} do not divide by {size}", remedy=f"Set it to {choices}"
     )
 
 
 def check_settings(settings: RuntimeSettings) -> None:
-    if settings.adapters:
-        raise cannot_shard(
-            settings,
-            "adapters cannot be combined with sharding",
-            remedy="Merge the adapter into the model",
-            reason=FailureReason.INVALID_SPEC,
-        )
     if isinstance(settings.speculate, DraftModel):
         raise cannot_shard(
             settings,

@@ -1,18 +1,15 @@
-"""What each rank does, the leader too: it loads its share of a model, and runs it."""
+"""What every rank does, rank 0 too: it loads its shard of a model, and runs it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import ProcessGroup
-from wakeful_runtime.engine.distributed.transformers.plan import read_plan
-from wakeful_runtime.engine.distributed.transformers.weight_sharding import cutting
-from wakeful_runtime.engine.loader.options import LoadOptions
-from wakeful_runtime.engine.multimodal.families import language_config
+from wakeful_runtime.engine.distributed.validation import check_no_adapters
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
-from wakeful_runtime.engine.runners.load import start_pool, translate_host_oom
-from wakeful_runtime.engine.runners.transformers.load import load_transformers_runner
+from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.engine.sample.device_logits import Logits
 from wakeful_runtime.model_store.config import read_config
 from wakeful_runtime.tuning import Tuning
@@ -34,19 +31,34 @@ class Worker:
         self._rank, self._on_progress = rank, on_progress
         self.group: ProcessGroup | None = None
 
-    def join(self, meeting_file: str, size: int, on_gpus: bool) -> None:
-        self.group = ProcessGroup.join(meeting_file, self._rank, size, on_gpus=on_gpus)
+    def join(self, store_path: str, size: int, on_gpus: bool) -> None:
+        self.group = ProcessGroup.join(store_path, self._rank, size, on_gpus=on_gpus)
 
-    def load(self, job: LoadRequest) -> ModelInfo:
-        """The facts of its share."""
-        assert self.group is not None, "a rank joins before it loads"
-        config, ranks = read_config(job.folder), self.group.size
-        plan = read_plan(config, job.settings, ranks)
-        options = LoadOptions.of(language_config(config), job.settings, job.tuning)
-        options = replace(options, shards=ranks)
-        with translate_host_oom(), cutting(plan, self.group, self._on_progress):
-            pool = start_pool(options, job.threads)
-            self.runner = load_transformers_runner(job.folder, options, pool, job.threads)
+    def load(self, request: LoadRequest) -> ModelInfo:
+        """Returns the info of this rank's shard."""
+        group, settings = self.group, request.settings
+        assert group is not None, "a rank joins before it loads"
+
+        def shard_transformers() -> AbstractContextManager[None]:
+            from wakeful_runtime.engine.distributed.transformers.plan import read_plan
+            from wakeful_runtime.engine.distributed.transformers.weight_sharding import sharding
+
+            check_no_adapters(settings)
+            plan = read_plan(read_config(request.folder), settings, group.size)
+            return sharding(plan, group, self._on_progress)
+
+        self.runner = load_runner(
+            request.folder,
+            settings,
+            threads=request.threads,
+            tuning=request.tuning,
+            tp=replace(group.tp, on_progress=self._on_progress),
+            shard_transformers=shard_transformers,
+        )
+        return self.runner.info
+
+    def add_adapter(self, name: str, folder: Path) -> ModelInfo:
+        self.runner.add_adapter(name, folder)
         return self.runner.info
 
     def free_device_bytes(self) -> int | None:
@@ -55,10 +67,10 @@ class Worker:
     def allocate(self, block_count: int) -> None:
         self.runner.allocate(block_count)
 
-    def forward(self, released: Sequence[int], spans: Sequence[ScheduledTokens]) -> Logits:
+    def forward(self, released: Sequence[int], scheduled: Sequence[ScheduledTokens]) -> Logits:
         for sequence_id in released:
             self.runner.release(sequence_id)
-        return self.runner.forward(spans)
+        return self.runner.forward(scheduled)
 
     def close(self) -> None:
         if self.group:

@@ -1,6 +1,6 @@
-"""The process of a rank other than 0: it does as the leader says, and shows that it lives.
+"""The process of a rank other than 0. It runs the calls that it is sent, and sends heartbeats.
 
-Its link is a socket pair that it inherits, so nobody but the leader can write what it unpickles.
+Its connection is an inherited socket pair, so only rank 0 can write what it unpickles.
 """
 
 import ctypes
@@ -18,62 +18,62 @@ from typing import NoReturn
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_runtime.utils.imports import importing
 
-BEAT_S = 1.0
+HEARTBEAT_INTERVAL_S = 1.0
 _PR_SET_PDEATHSIG = 1
 
 
-class Word(Enum):
-    """A follower sends one of these with a value."""
+class MessageKind(Enum):
+    """A worker sends pairs of one of these and a value."""
 
-    ALIVE = auto()
+    HEARTBEAT = auto()
     PROGRESS = auto()
     RESULT = auto()
     FAILURE = auto()
 
 
-def follow(link: Connection, worker_name: str, rank: int) -> NoReturn:
+def run_worker(connection: Connection, worker_name: str, rank: int) -> NoReturn:
     lock = threading.Lock()
 
-    def say(word: Word, value: object = None) -> None:
+    def send(kind: MessageKind, value: object = None) -> None:
         try:
             with lock:
-                link.send((word, value))
+                connection.send((kind, value))
         except OSError:
             os._exit(0)
 
-    threading.Thread(target=_beat, args=(say,), name="beat", daemon=True).start()
+    threading.Thread(target=_send_heartbeats, args=(send,), name="heartbeat", daemon=True).start()
     try:
         configure_logging()
         with importing():
-            worker = pkgutil.resolve_name(worker_name)(rank, lambda: say(Word.PROGRESS))
+            worker = pkgutil.resolve_name(worker_name)(rank, lambda: send(MessageKind.PROGRESS))
         while True:
             try:
-                method, arguments, wants_result = link.recv()
+                method, arguments, wants_result = connection.recv()
             except (EOFError, OSError):
                 os._exit(0)
             result = getattr(worker, method)(*arguments)
             if wants_result:
-                say(Word.RESULT, result)
+                send(MessageKind.RESULT, result)
     except Exception as error:
         from wakeful_runtime.utils.errors import as_fatal
 
-        say(Word.FAILURE, as_fatal(error).failure)
-    # If it left, the other ranks would fail too, and might be taken for the cause.
+        send(MessageKind.FAILURE, as_fatal(error).failure)
+    # If it exited, the other ranks would fail too, and their error might be taken for the cause.
     while True:
         signal.pause()
 
 
-def _beat(say: Callable[[Word], None]) -> None:
+def _send_heartbeats(send: Callable[[MessageKind], None]) -> None:
     while True:
-        say(Word.ALIVE)
-        time.sleep(BEAT_S)
+        send(MessageKind.HEARTBEAT)
+        time.sleep(HEARTBEAT_INTERVAL_S)
 
 
 if __name__ == "__main__":
     if sys.platform == "linux":
-        # A broken link ends it too, but not if it is stopped, or stuck in a driver.
+        # A broken connection ends it too, but not if it is stopped, or stuck in a driver.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    # Under its own name, so that the leader can unpickle its words.
-    from wakeful_runtime.engine.distributed import worker_process as follower
+    # The module is imported under its real name, so that rank 0 can unpickle its messages.
+    from wakeful_runtime.engine.distributed import worker_process
 
-    follower.follow(Connection(int(sys.argv[1])), sys.argv[2], int(sys.argv[3]))
+    worker_process.run_worker(Connection(int(sys.argv[1])), sys.argv[2], int(sys.argv[3]))

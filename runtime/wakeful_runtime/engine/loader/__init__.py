@@ -1,0 +1,1 @@
+"""Reads a checkpoint's tensors, and stores each weight in the form that the ops multiply with."""

@@ -10,6 +10,7 @@ import logging
 import math
 import mmap
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -28,8 +29,15 @@ logger = logging.getLogger(__name__)
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _STORAGE = {"F32": np.float32, "F16": np.float16, "BF16": np.uint16, "I32": np.int32}
 _MAX_HEADER_BYTES = 100 << 20
-# A fault maps so much around it, of what is in the page cache.
+# One page fault maps this much of a file that is in the page cache.
 _FAULT_BYTES = 64 << 10
+
+TEXT_WEIGHT_RENAMES = {
+    r"^(?:model\.text_model|model\.language_model|language_model\.model)\.": "model.",
+    r"^language_model\.(?!lm_head)": "model.",
+    r"^language_model\.lm_head\.": "lm_head.",
+}
+"""From a tensor's name in a multimodal model to its name in the language model alone."""
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _madvise, _mlock = _libc.madvise, _libc.mlock
@@ -41,7 +49,7 @@ def damaged(cause: str) -> FatalError:
     return unsupported(f"The weights are damaged or incomplete: {cause}. Fetch or copy them again.")
 
 
-def expect(tensors: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Any:
+def expect_tensor(tensors: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Any:
     tensor = tensors.get(name)
     if tensor is None or getattr(tensor, "dtype", None) == np.int32:
         raise damaged(f"there is no floating-point tensor {name}")
@@ -50,8 +58,14 @@ def expect(tensors: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Any
     return tensor
 
 
+def text_weight_name(name: str) -> str:
+    for pattern, replacement in TEXT_WEIGHT_RENAMES.items():
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
 def map_tensors(folder: Path) -> dict[str, NDArray[Any]]:
-    """The floats and packed integers by name. None at all if they are in another format."""
+    """Returns the float and int32 tensors by name, or nothing if there are no safetensors files."""
     tensors: dict[str, NDArray[Any]] = {}
     name = _SINGLE if (folder / _SINGLE).exists() else _INDEX
     if not (folder / name).exists():
@@ -90,7 +104,7 @@ def _map_file(path: Path) -> dict[str, NDArray[Any]]:
 
 
 class MemoryLock:
-    """Keeps memory resident, for as much as the process is allowed to."""
+    """Calls `mlock`, until the process reaches its limit."""
 
     def __init__(self) -> None:
         self._has_failed = False
@@ -105,7 +119,7 @@ class MemoryLock:
 
 
 class MappedFiles:
-    """Takes the pages of a checkpoint's files out of the process's memory once they are read."""
+    """Controls which pages of a checkpoint's mapped files are resident."""
 
     def __init__(self, folder: Path) -> None:
         self._paths = {str(path.resolve()) for path in folder.iterdir()}
@@ -121,7 +135,7 @@ class MappedFiles:
                     self._ranges.append(range(*(int(end, 16) for end in span.split("-"))))
 
     def release(self, array: NDArray[Any]) -> None:
-        """Does nothing to an array that is not in the files. One that is can still be read."""
+        """Drops an array's pages if it is in the files. It can still be read, from the disk."""
         first, end = np.lib.array_utils.byte_bounds(array)
         for mapping in self._ranges:
             if address(array) in mapping:
@@ -129,10 +143,10 @@ class MappedFiles:
                 _madvise(first, max(0, min(end, mapping.stop) - first), mmap.MADV_DONTNEED)
 
     def read_ahead(self, arrays: Iterable[NDArray[Any]]) -> None:
-        """Has another thread touch those that are in the files, in the order of the disk.
+        """Faults in the arrays that are in the files, on another thread, in the order of the disk.
 
-        Neighbours are joined: the thread needs the interpreter's lock between two runs, and
-        reading a tokenizer holds that throughout. `MADV_POPULATE_READ` would hold up every `mmap`.
+        Neighbouring arrays are joined into one range, because the thread needs the GIL between two
+        ranges and loading a tokenizer holds it throughout. `MADV_POPULATE_READ` would block `mmap`.
         """
         held, runs = list(arrays), list[range]()
         for first, end in sorted(map(np.lib.array_utils.byte_bounds, held)):
@@ -145,7 +159,7 @@ class MappedFiles:
             for run in runs:
                 memory = (ctypes.c_uint8 * len(run)).from_address(run.start)
                 np.frombuffer(memoryview(memory), np.uint8)[::_FAULT_BYTES].sum()
-            held.clear()  # until now they have kept the files mapped
+            held.clear()  # These references have kept the files mapped until here.
 
         if runs:
             in_background("read-ahead", touch)

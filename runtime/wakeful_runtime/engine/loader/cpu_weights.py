@@ -1,6 +1,6 @@
-"""Decides how each weight matrix is held: as it is mapped, converted, quantized or repacked."""
+"""Stores weights for the CPU kernels: mapped as they are, or converted, quantized or repacked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from wakeful_runtime.engine.loader.checkpoint import MemoryLock
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.weight_cache import CachedWeight, WeightCache
+from wakeful_runtime.engine.loader.weights import StoredMatrix
 from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import address
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import (
@@ -26,101 +27,107 @@ from wakeful_runtime.engine.ops.cpu.kernels.matrix import (
 from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed, repack
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
 from wakeful_runtime.engine.ops.cpu.kernels.quantize import Quantizer
+from wakeful_runtime.engine.ops.cpu.lora import CpuLoRAStack
 
-# Up to this share of the weights at int8, an int4 model stays under 0.4 of its 16-bit size.
-_SMALL_VOCABULARY_SHARE = 1 / 3
+# With up to this share of its weights in int8, an int4 model stays under 0.4 of its 16-bit size.
+_MAX_INT8_VOCAB_SHARE = 1 / 3
 
 
 class CpuWeightFactory:
+    """A `WeightFactory`. Matrices that take the same input are not joined, so they stay mapped."""
+
     def __init__(
         self,
-        pool: Pool,
         options: LoadOptions,
+        pool: Pool,
         release: Callable[[NDArray[Any]], None],
-        source: tuple[Path, str] | None = None,
+        source: tuple[Path, str] | None,
     ) -> None:
-        """With a `source` what is made is kept for the next start, once `finish` is called.
+        """`release` is given each tensor of the checkpoint that is no longer needed in memory.
 
-        That is the checkpoint's folder, and a name for the code that picks the matrices from it.
+        `source` is the checkpoint's folder and a name for the code that reads it. With it, the
+        matrices that had to be converted go to the weight cache.
         """
-        self._source = source
-        self._has_made = False
-        self._pool = pool
-        self._options = options
-        self._release = release
+        self.dtype = options.dtype or "auto"
+        self.quantization = options.quantization
+        self.has_dequantized = False
+        self.matrix_bytes = 0
+        self._options, self._pool, self._release, self._source = options, pool, release, source
+        self._has_converted = False
         self._quantize = Quantizer(pool, release)
         self._lock = MemoryLock() if options.tuning.locks_weights else None
-        self._rows = cache(lambda depth: Inputs.for_weights("int4", depth, pool.target).rows)
+        self._order_buffer = cache(lambda size: Inputs.for_weights("int4", size, pool.target).rows)
         self._last_order: Order | None = None
-        self.bytes_made = 0
-        self.kernel = options.quantization
-        """The integer kernel that the layers run in."""
-        self.has_expanded = False
 
-    def matrix(
-        self, stored: NDArray[Any] | Packed, vocabulary_share: float | None = None
-    ) -> Matrix:
-        """Embeddings and the output layer come with their share of the model's weights.
+    def matrices(
+        self, stored: Sequence[StoredMatrix], vocab_share: float | None = None
+    ) -> list[Matrix]:
+        matrices = [self._matrix(each, vocab_share) for each in stored]
+        for matrix in matrices:
+            self.matrix_bytes += matrix.data.nbytes
+            if self._lock:
+                self._lock(address(matrix.data), matrix.data.nbytes)
+        return matrices
 
-        They suffer most from int4, and get int8 if there is room.
-        """
-        if isinstance(stored, Packed):
-            matrix = self._from_packed(stored)
-        elif self._is_usable(stored):
-            matrix = self._held(Matrix.of(stored))
-        else:
-            matrix = self._made(stored.shape, lambda: self._from_floats(stored, vocabulary_share))
-        self.bytes_made += matrix.data.nbytes
-        if self._lock:
-            self._lock(address(matrix.data), matrix.data.nbytes)
-        return matrix
+    def vector(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        return values
+
+    def lora(self, widths: Sequence[int]) -> CpuLoRAStack:
+        return CpuLoRAStack(widths, self._pool.target)
+
+    def read_rows(self, weight: Sequence[Matrix], rows: NDArray[np.int64]) -> NDArray[np.float32]:
+        return weight[0].take(rows)
 
     def finish(self) -> None:
-        if self._has_made and self._kept:
-            self._kept.finish(lambda data: data.reshape(-1).view(np.uint8))
+        if self._has_converted and self._cache:
+            self._cache.finish(lambda data: data.reshape(-1).view(np.uint8))
 
     @cached_property
-    def _kept(self) -> WeightCache | None:
+    def _cache(self) -> WeightCache | None:
         options = self._options
         if not (self._source and options.tuning.artifact_cache):
             return None
         folder, reader = self._source
-        asked = (reader, options.dtype, options.quantization, self._pool.target)
-        return WeightCache(options.tuning.artifact_cache, folder, asked, self._pool.threads)
+        key = (reader, options.dtype, options.quantization, self._pool.target)
+        return WeightCache(options.tuning.artifact_cache, folder, key, self._pool.threads)
 
-    def _is_usable(self, stored: NDArray[Any]) -> bool:
-        """As it lies in the file."""
+    def _matrix(self, stored: StoredMatrix, vocab_share: float | None) -> Matrix:
+        if isinstance(stored, Packed):
+            return self._from_packed(stored)
         options = self._options
         is_as_asked = not options.quantization and options.dtype in (None, format_of(stored))
-        return is_as_asked and stored.flags.c_contiguous and not stored.shape[1] % FLOAT_STEP
+        if is_as_asked and stored.flags.c_contiguous and not stored.shape[1] % FLOAT_STEP:
+            return self._mapped_or_copied(Matrix.of(stored))
+        return self._cached(stored.shape, lambda: self._from_floats(stored, vocab_share))
 
-    def _held(self, mapped: Matrix) -> Matrix:
+    def _mapped_or_copied(self, mapped: Matrix) -> Matrix:
         if self._options.tuning.maps_weights:
             return mapped
         matrix = replace(mapped, data=mapped.data.copy())
         self._release(mapped.data)
         return matrix
 
-    def _made(self, shape: tuple[int, ...], make: Callable[[], Matrix]) -> Matrix:
-        self._has_made = True
-        if not self._kept:
+    def _cached(self, shape: tuple[int, ...], make: Callable[[], Matrix]) -> Matrix:
+        self._has_converted = True
+        if not self._cache:
             return make()
-        found = self._kept.find(shape)
-        matrix = self._held(self._restored(found, *shape)) if found else make()
-        about = {"format": matrix.format, "rows": len(matrix.data)}
-        self._kept.add(shape, CachedWeight(about, [matrix.data]))
+        found = self._cache.find(shape)
+        matrix = self._mapped_or_copied(self._restore(found, *shape)) if found else make()
+        metadata = {"format": matrix.format, "rows": len(matrix.data)}
+        self._cache.add(shape, CachedWeight(metadata, [matrix.data]))
         return matrix
 
-    def _restored(self, record: CachedWeight, columns: int, depth: int) -> Matrix:
-        format_, (data,) = record.about["format"], record.parts
+    def _restore(self, cached: CachedWeight, out_features: int, in_features: int) -> Matrix:
+        format_, (data,) = cached.metadata["format"], cached.parts
         layout = STORAGE.get(format_) or group_layout(format_, self._pool.target.integer_tile[1])
-        return Matrix(format_, columns, depth, data.view(layout).reshape(record.about["rows"], -1))
+        data = data.view(layout).reshape(cached.metadata["rows"], -1)
+        return Matrix(format_, out_features, in_features, data)
 
-    def _from_floats(self, stored: NDArray[Any], vocabulary_share: float | None) -> Matrix:
+    def _from_floats(self, stored: NDArray[Any], vocab_share: float | None) -> Matrix:
         options = self._options
         if options.quantization:
-            is_spared = vocabulary_share is not None and vocabulary_share <= _SMALL_VOCABULARY_SHARE
-            return self._quantize(stored, "int8" if is_spared else options.quantization)
+            stays_int8 = vocab_share is not None and vocab_share <= _MAX_INT8_VOCAB_SHARE
+            return self._quantize(stored, "int8" if stays_int8 else options.quantization)
         matrix = Matrix.of(convert(stored, options.dtype) if options.dtype else stored)
         self._release(stored)
         return matrix
@@ -134,20 +141,20 @@ class CpuWeightFactory:
             data = repack(packed, format_, self._pool, self._quantize.allocate)
             return Matrix(format_, *packed.shape, data)
 
-        matrix = self._made(packed.shape, make)
+        matrix = self._cached(packed.shape, make)
         if format_:
-            matrix = replace(matrix, order=self._order(packed.order()))
-            self.kernel = f"int{packed.bits}"
+            matrix = replace(matrix, order=self._input_order(packed.order()))
+            self.quantization = f"int{packed.bits}"
         else:
-            self.has_expanded = True
+            self.has_dequantized = True
         for part in (packed.words, packed.scales):
             self._release(part)
         return matrix
 
-    def _order(self, sources: NDArray[np.int64]) -> Order | None:
-        """Matrices that take the same inputs come one after another, and share theirs."""
+    def _input_order(self, sources: NDArray[np.int64]) -> Order | None:
+        """GPTQ's act-order. Matrices with the same input arrive in a row, and must share one."""
         if (np.diff(sources) == 1).all():
             return None
         if not (self._last_order and np.array_equal(self._last_order.sources, sources)):
-            self._last_order = Order(sources, self._rows(len(sources)))
+            self._last_order = Order(sources, self._order_buffer(len(sources)))
         return self._last_order

@@ -1,7 +1,7 @@
-"""What the settings ask of a checkpoint, decided from its config alone."""
+"""How to load a checkpoint, as the settings and its config.json decide it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from wakeful_api.contract.errors import FatalError
@@ -13,11 +13,12 @@ from wakeful_runtime.engine.loader.quantization import (
     unreadable_format,
     unsupported_quantization,
 )
+from wakeful_runtime.engine.loader.weights import TensorParallel
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target, kernel_target
 from wakeful_runtime.model_store.config import unsupported
 from wakeful_runtime.tuning import Tuning
 
-_NEAREST_KERNEL = {
+_NEAREST_FORMAT = {
     Quantize.INT8: "int8",
     Quantize.BITSANDBYTES: "int8",
     Quantize.EETQ: "int8",
@@ -27,7 +28,7 @@ _NEAREST_KERNEL = {
     Quantize.BITSANDBYTES_FP4: "int4",
 }
 _CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
-# For models whose positions are relative, or that have none.
+# This is for models with relative positions or none, whose configs give no limit.
 _ASSUMED_CONTEXT = 2048
 
 
@@ -35,17 +36,17 @@ _ASSUMED_CONTEXT = 2048
 class LoadOptions:
     device: str
     target: Target | None
-    """None where plain torch does all the work."""
+    """The processor to compile the CPU kernels for. None if torch does all the work."""
     dtype: str | None
     """None keeps the checkpoint's."""
     quantization: str | None
-    """The kernel for weights that arrive as floats."""
+    """The format to quantize to, for the weights that the checkpoint has as floats."""
     checkpoint: QuantizationConfig | None
     context_length: int
     rope_scaling: RopeScaling | None
-    trusts_code: bool
+    trust_remote_code: bool
     tuning: Tuning
-    shards: int = 1
+    tp: TensorParallel = field(default_factory=TensorParallel)
 
     @classmethod
     def of(
@@ -56,46 +57,47 @@ class LoadOptions:
         except ValueError as error:
             raise FatalError(FailureReason.INVALID_SPEC, str(error)) from error
         checkpoint = QuantizationConfig.of(config)
-        quantize = checkpoint.rest(settings.quantize) if checkpoint else settings.quantize
+        quantize = (
+            checkpoint.for_float_weights(settings.quantize) if checkpoint else settings.quantize
+        )
         if checkpoint and settings.gpus:
-            quantize = _on_a_gpu(checkpoint, settings.quantize, quantize)
+            quantize = _quantize_on_gpu(checkpoint, settings.quantize, quantize)
         return cls(
             device="cuda" if settings.gpus else "cpu",
             target=target,
             dtype=None if settings.dtype is Dtype.AUTO else settings.dtype.value,
-            quantization=_kernel(quantize, settings, target) if quantize else None,
+            quantization=_format(quantize, settings, target) if quantize else None,
             checkpoint=checkpoint,
             context_length=_context_length(config, settings),
             rope_scaling=settings.rope_scaling,
-            trusts_code=settings.trust_remote_code,
+            trust_remote_code=settings.trust_remote_code,
             tuning=tuning or Tuning(),
-            shards=max(settings.gpus, 1),
         )
 
 
-def _kernel(quantize: Quantize, settings: RuntimeSettings, target: Target | None) -> str:
-    """The one nearest to the mode that was asked for."""
+def _format(quantize: Quantize, settings: RuntimeSettings, target: Target | None) -> str:
+    """Returns the supported format that is nearest to the `quantize` that was asked for."""
     if quantize is Quantize.EXL2:
         raise unreadable_format("what quantize: exl2 stands for", quantize)
-    if quantize not in _NEAREST_KERNEL:
+    if quantize not in _NEAREST_FORMAT:
         raise unsupported_quantization(
             f"quantize: {quantize} is for a checkpoint quantized beforehand, and the config.json of"
             f" {settings.model} says nothing of that. Name such a checkpoint, or set quantize to"
             " int8 or int4."
         )
-    return "fp8" if quantize is Quantize.FP8 and target is None else _NEAREST_KERNEL[quantize]
+    return "fp8" if quantize is Quantize.FP8 and target is None else _NEAREST_FORMAT[quantize]
 
 
-def _on_a_gpu(
-    checkpoint: QuantizationConfig, asked: Quantize | None, rest: Quantize | None
+def _quantize_on_gpu(
+    checkpoint: QuantizationConfig, asked: Quantize | None, for_floats: Quantize | None
 ) -> Quantize | None:
-    if checkpoint.is_bitsandbytes and rest:
+    if checkpoint.is_bitsandbytes and for_floats:
         raise unsupported_quantization(
-            f"quantize is {rest}, but on a GPU a {checkpoint.method} checkpoint runs as it is."
+            f"quantize is {for_floats}, but on a GPU a {checkpoint.method} checkpoint runs as it is."
             " Remove quantize, or use the original model."
         )
-    # Such a checkpoint arrives expanded, since its own kernels would come from the Hub.
-    return asked if checkpoint.method == "fp8" else rest
+    # An fp8 checkpoint is dequantized on loading, as its kernels would come from the Hub.
+    return asked if checkpoint.method == "fp8" else for_floats
 
 
 def _context_length(config: Mapping[str, Any], settings: RuntimeSettings) -> int:

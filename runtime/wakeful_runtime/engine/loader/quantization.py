@@ -1,4 +1,4 @@
-"""Checkpoints that come quantized: which can run, and where GPTQ and AWQ keep their weights."""
+"""Quantized checkpoints: which formats can run, and how GPTQ and AWQ store their weights."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,8 +28,9 @@ _RUN_BY = {
     ),
 }
 _READ_BY_VLLM = ("compressed-tensors", "fp8", "modelopt", "quark", "mxfp4", "torchao", "auto-round")
-# The settings that only name what the checkpoint is. Marlin is a GPU kernel for either packing.
-_NAMES = {
+# These values of `quantize` only name what the checkpoint is.
+# Marlin is a GPU kernel for either packing.
+_DECLARATIONS = {
     "gptq": (Quantize.GPTQ, Quantize.MARLIN),
     "awq": (Quantize.AWQ, Quantize.MARLIN),
     "fp8": (Quantize.FP8,),
@@ -61,10 +62,10 @@ def unreadable_format(what: str, method: str = "") -> FatalError:
 class QuantizationConfig:
     method: str
     bits: int = 0
-    """Of GPTQ and AWQ. The others are left to transformers."""
+    """Set for GPTQ and AWQ only. transformers reads the other methods."""
     group_size: int = -1
-    """-1 is all of a layer's inputs."""
-    lowers_zeros: bool = False
+    """-1 means one group for all of a layer's inputs."""
+    has_v1_zeros: bool = False
     """GPTQ's first format stores each zero point less one."""
 
     @classmethod
@@ -77,10 +78,10 @@ class QuantizationConfig:
         fields = stored if isinstance(stored, dict) else {}
         method = str(fields.get("quant_method") or "an unnamed method").lower()
         if fields.get("load_in_4bit") or fields.get("load_in_8bit"):
-            is_small = fields.get("load_in_4bit")
-            kind = f"-{fields.get('bnb_4bit_quant_type') or 'fp4'}" if is_small else ""
+            is_4bit = fields.get("load_in_4bit")
+            kind = f"-{fields.get('bnb_4bit_quant_type') or 'fp4'}" if is_4bit else ""
             method = f"bitsandbytes{kind}"
-        if method not in _NAMES:
+        if method not in _DECLARATIONS:
             raise unreadable_format(f"a checkpoint quantized with {method}", method)
         if method in ("gptq", "awq"):
             return cls._packed(method, fields)
@@ -114,7 +115,7 @@ class QuantizationConfig:
         if (word := fields.get("pack_dtype") or "int32") != "int32":
             raise unreadable_format(f"{method} weights packed in {word}")
         group_size = group if isinstance(group, int) and group > 0 else -1
-        return cls(method, int(bits), group_size, lowers_zeros=format_ == "gptq")
+        return cls(method, int(bits), group_size, has_v1_zeros=format_ == "gptq")
 
     @property
     def is_packed(self) -> bool:
@@ -124,9 +125,9 @@ class QuantizationConfig:
     def is_bitsandbytes(self) -> bool:
         return self.method.startswith("bitsandbytes")
 
-    def rest(self, quantize: Quantize | None) -> Quantize | None:
-        """What the setting asks for the weights that arrive as floats."""
-        if quantize is None or quantize in _NAMES[self.method]:
+    def for_float_weights(self, quantize: Quantize | None) -> Quantize | None:
+        """Returns what `quantize` asks for the weights that the checkpoint has left as floats."""
+        if quantize is None or quantize in _DECLARATIONS[self.method]:
             return None
         if quantize in ((f"int{self.bits}",) if self.bits else (Quantize.INT8, Quantize.INT4)):
             return quantize
@@ -137,7 +138,7 @@ class QuantizationConfig:
         )
 
     def gather(self, tensors: Mapping[str, NDArray[Any]]) -> Tensors:
-        """Each packed layer's several tensors become its `weight`."""
+        """Replaces each layer's qweight, qzeros, scales and g_idx with one packed `weight`."""
         gathered: dict[str, Any] = dict(tensors)
         layers = [name.removesuffix(".qweight") for name in tensors if name.endswith(".qweight")]
         if not layers:
@@ -172,7 +173,7 @@ class QuantizationConfig:
         ):
             raise ValueError
         zeros = zeros.view(np.uint32)
-        if self.lowers_zeros:
-            # A whole word at a time, which gives back what a zero point of 0 borrowed.
+        if self.has_v1_zeros:
+            # Adding to whole words also undoes the borrow that a zero point of 0 caused.
             zeros = zeros + np.uint32(0xFFFFFFFF // (2**bits - 1))
         return Packed(self.method, bits, words.view(np.uint32), zeros, scales, groups)

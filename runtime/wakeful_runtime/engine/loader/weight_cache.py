@@ -1,8 +1,8 @@
-"""The matrices that a load had to make, in a file that the next load maps.
+"""Saves quantized and converted matrices in a file, which the next start maps.
 
-The file holds each matrix as the kernels read it, then an index in JSON, then the length and the
-CRC of that. Its name stands for what was asked for, and its index for the checkpoint and the code.
-So a changed checkpoint or a new release replaces the file, and leaves nothing behind.
+The file holds each matrix as the kernels read it, then an index in JSON, then that index's length
+and CRC. Its name is a digest of the settings, and its index has one of the checkpoint and the code.
+So a changed checkpoint or a new release overwrites the file, and leaves no stale one behind.
 """
 
 import hashlib
@@ -28,10 +28,10 @@ from wakeful_runtime.model_store.artifact_cache import ArtifactCache
 logger = logging.getLogger(__name__)
 
 # A smaller checkpoint is quantized in a few milliseconds.
-_LEAST_BYTES = 16 << 20
+_MIN_CHECKPOINT_BYTES = 16 << 20
 _SPARE_BYTES = 384
-"""More than a part needs for its padding and its place in the index."""
-_MAKERS = ("device", "ops/cpu/kernels", "models")
+"""More than a part needs for its padding and its entry in the index."""
+_SOURCE_FOLDERS = ("layers", "loader", "models", "ops", "runners/transformers")
 _CHECKPOINT_SUFFIXES = (".safetensors", ".bin", ".json")
 _TRAILER = struct.Struct("<QI")
 
@@ -42,45 +42,45 @@ Bytes = NDArray[np.uint8]
 class CachedWeight:
     """One matrix."""
 
-    about: dict[str, Any]
-    """What its maker needs to know of the parts, as JSON can hold it."""
+    metadata: dict[str, Any]
+    """What the factory needs to restore the matrix from its parts. It must suit JSON."""
     parts: Sequence[Any]
-    """Bytes in one that was found. In one that is added, anything with `nbytes`."""
+    """Arrays of bytes when it is read. When it is added, anything that has `nbytes`."""
 
 
 class WeightCache:
-    """Matrices are known by their turn, since the same code asks for them in the same order."""
+    """A matrix is identified by its position, since the same code loads them in the same order."""
 
     def __init__(
-        self, artifact_cache: ArtifactCache, folder: Path, asked: object, threads: int
+        self, artifact_cache: ArtifactCache, folder: Path, key: object, threads: int
     ) -> None:
-        """`asked` is all that shapes the matrices, beside the checkpoint and our code."""
+        """`key` is all that decides the matrices, other than the checkpoint and the code."""
         self._artifact_cache, self._threads = artifact_cache, threads
         stamps = _stamps(folder)
-        is_worth_it = sum(size for _, size, *_ in stamps) >= _LEAST_BYTES
+        is_worth_it = sum(size for _, size, *_ in stamps) >= _MIN_CHECKPOINT_BYTES
         self._path = (
-            artifact_cache.path(folder, f"weights-{_digest(asked)}.bin") if is_worth_it else None
+            artifact_cache.path(folder, f"weights-{_digest(key)}.bin") if is_worth_it else None
         )
         self._origin = _digest((stamps, code_digest()))
         self._found = self._read(self._path) if self._path else []
         self._added: list[tuple[list[int], CachedWeight]] = []
-        self._has_news = False
+        self._has_misses = False
 
     def find(self, shape: Sequence[int]) -> CachedWeight | None:
-        """The matrix whose turn it is. `add` must follow, whether or not it is found."""
-        turn = len(self._added)
-        if turn < len(self._found) and self._found[turn][0] == list(shape):
-            return self._found[turn][1]
-        self._has_news = True
+        """Returns the next matrix, if it is cached. `add` must follow in either case."""
+        index = len(self._added)
+        if index < len(self._found) and self._found[index][0] == list(shape):
+            return self._found[index][1]
+        self._has_misses = True
         return None
 
-    def add(self, shape: Sequence[int], record: CachedWeight) -> None:
-        self._added.append((list(shape), record))
+    def add(self, shape: Sequence[int], weight: CachedWeight) -> None:
+        self._added.append((list(shape), weight))
 
     def finish(self, as_bytes: Callable[[Any], Bytes]) -> None:
         """`as_bytes` is given one part at a time, later and on another thread."""
-        if self._path and self._has_news:
-            sizes = (x.nbytes + _SPARE_BYTES for _, record in self._added for x in record.parts)
+        if self._path and self._has_misses:
+            sizes = (x.nbytes + _SPARE_BYTES for _, weight in self._added for x in weight.parts)
             chunks = _chunks(self._added, as_bytes, self._origin)
             self._artifact_cache.write_later(self._path, sum(sizes) + _SPARE_BYTES, chunks)
         self._found, self._added = [], []
@@ -97,11 +97,11 @@ class WeightCache:
                 return []
 
             def checked(entry: dict[str, Any]) -> tuple[list[int], CachedWeight]:
-                places = entry["parts"]
-                parts = [np.frombuffer(mapped, np.uint8, x["size"], x["offset"]) for x in places]
-                if list(map(_checksum, parts)) != [place["sum"] for place in places]:
+                extents = entry["parts"]
+                parts = [np.frombuffer(mapped, np.uint8, x["size"], x["offset"]) for x in extents]
+                if list(map(_checksum, parts)) != [extent["sum"] for extent in extents]:
                     raise ValueError("its weights are damaged")
-                return entry["shape"], CachedWeight(entry["about"], parts)
+                return entry["shape"], CachedWeight(entry["metadata"], parts)
 
             # This is also what brings the pages in, which the first step would have to wait for.
             with ThreadPoolExecutor(self._threads) as threads:
@@ -109,30 +109,33 @@ class WeightCache:
         except FileNotFoundError:
             return []
         except (OSError, ValueError, struct.error) as error:
-            logger.warning("Making the weights anew, since %s cannot be used: %s.", path, error)
+            logger.warning(
+                "Converting the weights again, since %s cannot be used: %s.", path, error
+            )
             return []
 
 
 @cache
 def code_digest() -> str:
+    """Covers the code that decides the matrices' order and layout."""
     engine = Path(__file__).parent.parent
-    sources = (path for name in _MAKERS for path in sorted(engine.glob(f"{name}/*.py")))
+    sources = (path for name in _SOURCE_FOLDERS for path in sorted((engine / name).rglob("*.py")))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def _chunks(
-    records: list[tuple[list[int], CachedWeight]], as_bytes: Callable[[Any], Bytes], origin: str
+    weights: list[tuple[list[int], CachedWeight]], as_bytes: Callable[[Any], Bytes], origin: str
 ) -> Iterator[bytes | memoryview]:
     entries, offset = [], 0
-    for shape, record in records:
-        places = []
-        for part in map(as_bytes, record.parts):
+    for shape, weight in weights:
+        extents = []
+        for part in map(as_bytes, weight.parts):
             size = round_up(part.nbytes, CACHE_LINE)
             yield part.data
             yield bytes(size - part.nbytes)
-            places.append({"offset": offset, "size": part.nbytes, "sum": _checksum(part)})
+            extents.append({"offset": offset, "size": part.nbytes, "sum": _checksum(part)})
             offset += size
-        entries.append({"shape": shape, "about": record.about, "parts": places})
+        entries.append({"shape": shape, "metadata": weight.metadata, "parts": extents})
     yield (text := json.dumps({"origin": origin, "matrices": entries}).encode())
     yield _TRAILER.pack(len(text), zlib.crc32(text))
 
@@ -144,7 +147,7 @@ def _checksum(part: Bytes) -> int:
 
 
 def _stamps(folder: Path) -> list[tuple[str, int, int, int]]:
-    """No tool can keep the time of a change of status, as `cp -p` keeps that of the content."""
+    """Includes each file's ctime, because `cp -p` preserves the mtime but nothing can set that."""
     paths = (path for path in sorted(folder.iterdir()) if path.suffix in _CHECKPOINT_SUFFIXES)
     found = ((path.name, path.stat()) for path in paths if path.is_file())
     return [(name, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in found]

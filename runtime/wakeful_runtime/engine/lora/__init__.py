@@ -1,1 +1,1 @@
-"""LoRA adapters: reading peft's files, and applying them to some rows of a batch."""
+"""Reads peft's LoRA adapters, and matches their tensors to the layers of the base model."""

@@ -1,4 +1,4 @@
-"""What peft's adapter_config.json asks for.
+"""Reads peft's adapter_config.json.
 
 peft keeps adding variants of LoRA, each behind a field that is off unless set. So a field that is
 set and not known here refuses the adapter.
@@ -15,8 +15,8 @@ from pydantic import BaseModel, ConfigDict, FiniteFloat, PositiveInt, Validation
 
 CONFIG_FILE = "adapter_config.json"
 
-# These say where the tensors are, which their names do too, or matter only in training.
-_HARMLESS = frozenset(
+# These matter only in training, or say where the tensors are, which their names also do.
+_IGNORED_FIELDS = frozenset(
     {
         *("auto_mapping", "base_model_name_or_path", "revision", "peft_version", "task_type"),
         *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern"),
@@ -25,7 +25,7 @@ _HARMLESS = frozenset(
         *("qalora_group_size", "unsloth_fixed"),
     }
 )
-# The other ways to begin (PiSSA, OLoRA, LoftQ...) change the base model's weights.
+# The other initializations (PiSSA, OLoRA, LoftQ and so on) change the base model's weights.
 _PLAIN_VALUES: dict[str, tuple[object, ...]] = {
     "peft_type": ("LORA",),
     "bias": ("none",),
@@ -34,12 +34,12 @@ _PLAIN_VALUES: dict[str, tuple[object, ...]] = {
 _MERGE = "Merge it into its base model with peft's merge_and_unload(), and serve that as the model."
 
 
-class Unusable(Exception):
-    """The cause and the fix, worded to follow "The adapter NAME"."""
+class InvalidAdapter(Exception):
+    """Its message gives the cause and the fix, and continues the words "The adapter NAME"."""
 
 
-def unsupported_feature(what: str) -> Unusable:
-    return Unusable(f"has {what}, and only plain LoRA can share a base model. {_MERGE}")
+def unsupported_feature(what: str) -> InvalidAdapter:
+    return InvalidAdapter(f"has {what}, and only plain LoRA can share a base model. {_MERGE}")
 
 
 class AdapterConfig(BaseModel):
@@ -64,11 +64,13 @@ class AdapterConfig(BaseModel):
             cause = f"{first['loc'][0]}: {first['msg']}"
         except (OSError, ValueError) as error:
             cause = str(error)
-        raise Unusable(f"has no readable {CONFIG_FILE} ({cause}). Name an adapter that peft saved.")
+        raise InvalidAdapter(
+            f"has no readable {CONFIG_FILE} ({cause}). Name an adapter that peft saved."
+        )
 
     @classmethod
     def _check_is_plain(cls, fields: Mapping[str, Any]) -> None:
-        unknown = [name for name in fields if name not in _HARMLESS | cls.model_fields.keys()]
+        unknown = [name for name in fields if name not in _IGNORED_FIELDS | cls.model_fields.keys()]
         for name in sorted(unknown, key=lambda name: name not in _PLAIN_VALUES):
             if fields[name] and fields[name] not in _PLAIN_VALUES.get(name, ()):
                 raise unsupported_feature(f"{name}: {json.dumps(fields[name])[:100]}")
@@ -83,7 +85,7 @@ class AdapterConfig(BaseModel):
 
 
 def _setting(patterns: Mapping[re.Pattern[str], float], module: str, default: float) -> float:
-    """The first pattern that is the end of the module's name, from a dot on, has its way."""
+    """As in peft, the first pattern that matches the end of the module's name applies."""
     for end, value in patterns.items():
         if re.search(rf"(?:^|\.)(?:{end.pattern})$", module):
             return value

@@ -1,1 +1,1 @@
-"""Runners: a checkpoint folder becomes something that turns spans into logits."""
+"""The native model families: one file each, with its config, weight names and forward pass."""

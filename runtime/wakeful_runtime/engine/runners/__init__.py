@@ -1,0 +1,1 @@
+"""The implementations of `ModelRunner`, and the choice among them."""

@@ -1,192 +1,130 @@
-"""Runs the Llama layout in our kernels alone: no torch, and two calls from Python for a step."""
+"""Runs a native model on the CPU kernels, by replaying its recorded forward pass."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.models.layout import LayerLayout, Layout
-from wakeful_runtime.engine.models.llama import Layer, LlamaWeights, Projection
-from wakeful_runtime.engine.ops.batch import Batch, picture_rows
-from wakeful_runtime.engine.ops.cpu.kernels.attention import attention, score_memory
-from wakeful_runtime.engine.ops.cpu.kernels.cache import HeadNorm, LayerCache, Places
-from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
-from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, Call, buffer
-from wakeful_runtime.engine.ops.cpu.kernels.linear import project
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
+from wakeful_runtime.engine.models.base import CausalLM
+from wakeful_runtime.engine.ops.batch import BLOCK_SIZE
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
+from wakeful_runtime.engine.ops.cpu.kv_cache import CpuKVCache, block_bytes
+from wakeful_runtime.engine.ops.cpu.ops import CpuOps, Floats, Stage, Workspace
+from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
-
-if TYPE_CHECKING:
-    from wakeful_runtime.engine.lora.bank import AdapterBank
+from wakeful_runtime.engine.runners.inputs import prepare_inputs
 
 
-@dataclass(frozen=True, slots=True)
-class _Programs:
-    """Every row goes through the trunk, which ends when the last layer's cache is written."""
+class _Recording:
+    """A forward pass, split after the last layer's attention.
 
-    trunk: Program
-    crown: Program
-    """For the rows that need logits: the rest of that layer, and the head."""
-    rest: Program
-    """For the rows that need hidden states: the rest of that layer alone."""
-    bank: "AdapterBank | None"
+    Every row must get that far, to fill the KV cache. What follows runs only for the rows whose
+    logits or hidden states are needed, which is one row of a whole prompt.
+    """
+
+    def __init__(self, model: CausalLM, workspace: Workspace, *, num_adapters: int) -> None:
+        self._workspace = workspace
+        ops = CpuOps(workspace, num_adapters=num_adapters)
+        hidden = model.forward(ops)
+        hidden_end = ops.position
+        logits = model.compute_logits(ops, hidden)
+        self._logits = ops.materialize(logits)
+        self._to_logits = ops.compile(ops.attention_end, ops.position)
+        # Only now is the final norm given a call of its own. For logits it is fused with the head.
+        self._hidden = ops.materialize(hidden)
+        self._to_hidden_states = ops.compile(ops.attention_end, hidden_end)
+        self._through_attention = ops.compile(0, ops.attention_end)
+        self._live = ops.live_after_attention
+
+    def fill_cache(self, count: int) -> None:
+        for stage in self._through_attention:
+            stage(count)
+
+    def logits(self, rows: NDArray[np.int64]) -> Floats:
+        """Returns a view that is valid until the next run."""
+        self._finish(self._to_logits, rows)
+        return self._logits[: len(rows)]
+
+    def hidden_states(self, rows: NDArray[np.int64]) -> Floats:
+        """Restores the buffers afterwards, so that `logits` can follow."""
+        saved = [each[: rows[-1] - self._workspace.rows.start + 1].copy() for each in self._live]
+        self._finish(self._to_hidden_states, rows)
+        hidden = self._hidden[: len(rows)].copy()
+        for live, copy in zip(self._live, saved, strict=True):
+            live[: len(copy)] = copy
+        return hidden
+
+    def _finish(self, stages: list[Stage], rows: NDArray[np.int64]) -> None:
+        """Moves some rows of the batch to the front of the buffers, and runs the stages on them."""
+        local = rows - self._workspace.rows.start
+        if local[-1] >= len(local):
+            for live in self._live:
+                live[: len(local)] = live[local]
+        self._workspace.select_lora_rows(rows)
+        for stage in stages:
+            stage(len(rows))
 
 
 class CpuModelRunner:
-    """A step in which no span has an adapter runs programs that know nothing of adapters."""
-
-    def __init__(self, layout: Layout, weights: LlamaWeights, info: ModelInfo, pool: Pool) -> None:
-        self.info = info
-        self._layout, self._weights, self._pool = layout, weights, pool
-        self._head = Projection([weights.head], None)
-        self._bank: AdapterBank | None = None
-        self._block_count = 0
-        self._places = Places()
-        self._scores = score_memory(pool, info.context_length)
-        self._turns = np.zeros((MAX_ROWS, 2, layout.heads.dim // 2), np.float32)
-        self._hidden = buffer(layout.hidden)
-        self._qkv = buffer(layout.heads.width)
-        self._attended = buffer(layout.heads.queries * layout.heads.dim)
-        self._gate_up = buffer(2 * layout.intermediate)
-        self._logits = buffer(layout.vocab_size)
-        self._states: list[NDArray[np.float32]] = []
-        self._inputs_for = cache(partial(Inputs.for_weights, target=pool.target))
+    def __init__(self, model: CausalLM, info: ModelInfo, pool: Pool) -> None:
+        self._model, self._pool = model, pool
+        self._layout = KVCacheLayout(model.attention_specs())
+        self.info = with_cpu_cache(info, self._layout, pool)
+        self._num_blocks = 0
+        self._hidden_states: list[Floats] = []
 
     def free_device_bytes(self) -> int | None:
         return None
 
     def add_adapter(self, name: str, folder: Path) -> None:
-        from wakeful_runtime.engine.lora.bank import AdapterBank
-
-        self._bank = self._bank or AdapterBank(self._weights, self._head, self._pool.target)
-        self.info = self._bank.add(name, folder, self.info)
+        self.info = self._model.add_adapter(name, folder, self.info)
 
     def allocate(self, block_count: int) -> None:
-        layers = zip(self._weights.layers, self._layout.layers, strict=True)
-        attentions = [self._attend(*layer, block_count) for layer in layers]
-        self._base = self._programs(attentions, None)
-        self._adapted = self._programs(attentions, self._bank) if self._bank else self._base
-        self._block_count = block_count
+        self._num_blocks = block_count
+        kv_cache = CpuKVCache(
+            self._layout,
+            self._pool,
+            dtype=self.info.dtype,
+            context_length=self.info.context_length,
+            num_blocks=block_count,
+        )
+        self._workspace = Workspace(self._pool, kv_cache)
+        self._base = self._with_lora = _Recording(self._model, self._workspace, num_adapters=0)
+        if count := len(self.info.adapters):
+            self._with_lora = _Recording(self._model, self._workspace, num_adapters=count)
 
-    def forward(self, spans: Sequence[ScheduledTokens]) -> NDArray[np.float32]:
-        batch, programs = Batch.of(spans, self.info, self._block_count), self._base
-        if any(span.adapter is not None for span in spans):
-            programs = self._adapted
-            if not programs.bank:
-                raise ValueError("a span names an adapter, and none is loaded")
-            programs.bank.begin(spans, batch.span_of_row, self.info)
-        images = list(picture_rows(spans))
-        pieces: list[NDArray[np.float32]] = []
-        self._states = []
-        for first in range(0, len(batch.tokens), MAX_ROWS):
-            rows = slice(first, min(first + MAX_ROWS, len(batch.tokens)))
-            self._run_trunk(programs, batch, rows, images)
-            if len(batch.state_rows) and len(wanted := _within(batch.state_rows, rows)):
-                self._states.append(self._final_states(programs, wanted, first))
-            if len(wanted := _within(batch.logit_rows, rows)):
-                self._run_some(programs.crown, programs.bank, wanted, first)
-                logits = self._logits[: len(wanted)]
-                pieces.append(logits if len(wanted) == len(batch.logit_rows) else logits.copy())
-        return pieces[0] if len(pieces) == 1 else np.concatenate([self._logits[:0], *pieces])
+    def forward(self, scheduled: Sequence[ScheduledTokens]) -> Floats:
+        batch = prepare_inputs(scheduled, self.info, self._num_blocks)
+        recording = self._with_lora if batch.uses_lora else self._base
+        pieces, self._hidden_states = [], []
+        for first in range(0, len(batch.token_ids), MAX_ROWS):
+            rows = slice(first, min(first + MAX_ROWS, len(batch.token_ids)))
+            self._workspace.select_rows(batch, rows)
+            recording.fill_cache(rows.stop - first)
+            wanted = batch.hidden_state_rows
+            if len(wanted) and len(wanted := _within(wanted, rows)):
+                self._hidden_states.append(recording.hidden_states(wanted))
+            if len(wanted := _within(batch.logits_rows, rows)):
+                logits = recording.logits(wanted)
+                # A later run would overwrite the view, unless this is the last.
+                pieces.append(logits if rows.stop == len(batch.token_ids) else logits.copy())
+        if len(pieces) == 1:
+            return pieces[0]
+        return np.concatenate([np.zeros((0, self.info.vocab_size), np.float32), *pieces])
 
-    def hidden_states(self) -> NDArray[np.float32]:
-        return np.concatenate([self._hidden[:0], *self._states])
+    def hidden_states(self) -> Floats:
+        return np.concatenate(self._hidden_states or [np.zeros((0, 0), np.float32)])
 
     def release(self, sequence_id: int) -> None:
         """All of a sequence's state is in its blocks."""
 
-    def _run_trunk(
-        self,
-        programs: _Programs,
-        batch: Batch,
-        rows: slice,
-        images: list[tuple[NDArray[np.int64], NDArray[np.float32]]],
-    ) -> None:
-        count = rows.stop - rows.start
-        self._places.point_at(batch, rows.start, rows.stop)
-        self._hidden[:count] = self._weights.embedding.take(batch.tokens[rows])
-        if programs.bank:
-            programs.bank.embed(batch.tokens[rows], rows, self._hidden)
-            programs.bank.point_at(rows)
-        for places, vectors in images:
-            is_here = (rows.start <= places) & (places < rows.stop)
-            self._hidden[places[is_here] - rows.start] = vectors[is_here]
-        angles = batch.positions[rows, None].astype(np.float32) * self._layout.frequencies
-        np.cos(angles, out=self._turns[:count, 0])
-        np.sin(angles, out=self._turns[:count, 1])
-        self._pool.run(programs.trunk, count)
 
-    def _run_some(
-        self, program: Program, bank: "AdapterBank | None", rows: NDArray[np.int64], first: int
-    ) -> None:
-        """Moves some rows of the trunk's last run, which began at `first`, to the front."""
-        if rows[-1] - first >= len(rows):
-            self._hidden[: len(rows)] = self._hidden[rows - first]
-            self._attended[: len(rows)] = self._attended[rows - first]
-        if bank:
-            bank.point_at(rows)
-        self._pool.run(program, len(rows))
-
-    def _final_states(
-        self, programs: _Programs, rows: NDArray[np.int64], first: int
-    ) -> NDArray[np.float32]:
-        """Leaves the buffers as they were, for the crown."""
-        hidden, attended = self._hidden[: len(rows)], self._attended[: len(rows)]
-        kept = hidden.copy(), attended.copy()
-        self._run_some(programs.rest, programs.bank, rows, first)
-        norms = np.sqrt(np.square(hidden).mean(axis=1, keepdims=True) + self._layout.epsilon)
-        states: NDArray[np.float32] = hidden / norms * self._weights.final_norm
-        hidden[:], attended[:] = kept
-        return states
-
-    def _programs(self, attentions: list[list[Call]], bank: "AdapterBank | None") -> _Programs:
-        def apply(
-            projection: Projection, prepare: Callable[[Inputs], Call], out: NDArray[np.float32]
-        ) -> list[Call]:
-            """What goes to the hidden state is added to it."""
-            matrices, adds = projection.matrices, out is self._hidden
-            inputs = self._inputs_for(matrices[0].format, matrices[0].depth)
-            return [
-                prepare(inputs),
-                *project(inputs, matrices, out, bias=projection.bias, accumulate=adds),
-                *(bank.calls(projection, prepare, out) if bank else ()),
-            ]
-
-        def normed(gains: NDArray[np.float32]) -> Callable[[Inputs], Call]:
-            return lambda inputs: inputs.rms_norm(self._hidden, gains, self._layout.epsilon)
-
-        trunk: list[Call] = []
-        rest: list[Call] = []
-        for layer, attend in zip(self._weights.layers, attentions, strict=True):
-            trunk += [*rest, *apply(layer.qkv, normed(layer.attention_norm), self._qkv), *attend]
-            rest = [
-                *apply(layer.output, lambda inputs: inputs.copy(self._attended), self._hidden),
-                *apply(layer.gate_up, normed(layer.mlp_norm), self._gate_up),
-                *apply(layer.down, lambda inputs: inputs.swiglu(self._gate_up), self._hidden),
-            ]
-        head = apply(self._head, normed(self._weights.final_norm), self._logits)
-        return _Programs(Program(trunk), Program(rest + head), Program(rest), bank)
-
-    def _attend(self, layer: Layer, layout: LayerLayout, block_count: int) -> list[Call]:
-        target, heads, epsilon = self._pool.target, self._layout.heads, self._layout.epsilon
-        cache_ = LayerCache(target, heads, target.cache_format(self.info.dtype), block_count)
-        norm = None if layer.head_norms is None else HeadNorm(layer.head_norms, epsilon)
-        return [
-            cache_.store(self._places, self._qkv, self._turns if layout.rotates else None, norm),
-            attention(
-                cache_,
-                self._places,
-                self._qkv,
-                self._attended,
-                self._scores,
-                scale=layout.scale,
-                window=layout.window,
-            ),
-        ]
+def with_cpu_cache(info: ModelInfo, layout: KVCacheLayout, pool: Pool) -> ModelInfo:
+    size = block_bytes(layout, pool.target, info.dtype)
+    return replace(info, block_size=BLOCK_SIZE, block_bytes=size, cache_groups=layout.groups)
 
 
 def _within(wanted: NDArray[np.int64], rows: slice) -> NDArray[np.int64]:

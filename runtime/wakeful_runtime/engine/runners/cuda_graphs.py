@@ -1,8 +1,8 @@
 """Replays a decoding step as one CUDA graph, in place of hundreds of launches from Python.
 
-A graph has fixed shapes and addresses. So each row becomes a span of its own, which also serves a
-step with guesses, and rows and block tables are padded to one of a few sizes. A size is captured
-when it is first needed, which keeps the others out of a wake.
+A graph has fixed shapes and addresses. So each row is treated as a sequence of its own, which also
+serves a step with draft tokens, and rows and block tables are padded to one of a few sizes. A size
+is captured when it is first needed, so that a wake does not wait for the others.
 """
 
 from collections.abc import Callable
@@ -11,25 +11,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from wakeful_runtime.engine.ops.batch import Batch
-from wakeful_runtime.engine.ops.torch import cuda as cuda
-from wakeful_runtime.engine.ops.torch.attention import Method
-from wakeful_runtime.engine.ops.torch.batch import Mix, Step, step_arrays
-from wakeful_runtime.engine.ops.torch.transfer import Arrays, StagingBuffer
+from wakeful_runtime.engine.ops.batch import InputBatch
+from wakeful_runtime.engine.ops.torch import cuda
+from wakeful_runtime.engine.ops.torch.attention import AttentionBackend
+from wakeful_runtime.engine.ops.torch.batch import DeviceBatch, device_arrays
+from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 from wakeful_runtime.engine.runner import ModelInfo
 
-_ROWS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-# Each of a span's rows reads the sequence's cache for itself.
-_LONGEST_SPAN = 16
-_LEAST_REACH = 512
+_BATCH_SIZES = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+# Each row reads its sequence's cache for itself, so a prompt is cheaper without a graph.
+_MAX_ROWS_PER_SEQ = 16
+_MIN_SEQ_LEN = 512
 _TOLERANCE = 0.02
 
 
 class _Size(NamedTuple):
-    rows: int
-    reach: int
-    adapters: int
+    num_rows: int
+    seq_len: int
+    num_adapters: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,88 +39,95 @@ class _Graph:
     replay: cuda.Work
 
 
-class Graphs:
+class CudaGraphs:
     def __init__(
         self,
-        compute: Callable[[Step], torch.Tensor],
+        *,
+        compute_logits: Callable[[DeviceBatch], torch.Tensor],
         capture: cuda.Capture,
-        method: Method,
+        attention: AttentionBackend,
         info: ModelInfo,
-        spare_block: int,
+        padding_block: int,
         device: torch.device,
     ) -> None:
-        """Rows of padding write to `spare_block`, which no sequence has."""
-        self._compute, self._capture, self._method = compute, capture, method
-        self._info, self._spare_block, self._device = info, spare_block, device
+        """Rows of padding write to `padding_block`, which belongs to no sequence."""
+        self._compute_logits, self._capture, self._attention = compute_logits, capture, attention
+        self._info, self._padding_block, self._device = info, padding_block, device
         self._graphs: dict[_Size, _Graph] = {}
         self._logits: torch.Tensor | None = None
         self._has_failed = False
 
-    def run(self, batch: Batch, mix: Mix) -> torch.Tensor | None:
-        """Logits for every row, until the next call. None if the step must run without a graph."""
-        if (size := self._size(batch, mix)) is None:
+    def run(self, batch: InputBatch) -> torch.Tensor | None:
+        """Returns every row's logits, valid until the next call, or None if no graph suits."""
+        if (size := self._size(batch)) is None:
             return None
-        arrays = self._padded(size, batch, mix)
+        arrays = list(self._padded(size, batch).values())
         if graph := self._graphs.get(size):
             graph.inputs.refill(arrays)
             graph.replay()
-        elif self._has_failed or not self._add(size, arrays):
+        elif self._has_failed or not self._capture_and_run(size, arrays):
             return None
         return self._logits
 
-    def _size(self, batch: Batch, mix: Mix) -> _Size | None:
-        rows = next((each for each in _ROWS if each >= len(batch.tokens)), None)
-        if not rows or len(batch.state_rows) or np.diff(batch.bounds).max() > _LONGEST_SPAN:
+    def _size(self, batch: InputBatch) -> _Size | None:
+        num_rows = next((each for each in _BATCH_SIZES if each >= len(batch.token_ids)), None)
+        has_prompt = np.diff(batch.query_start_loc).max() > _MAX_ROWS_PER_SEQ
+        if not num_rows or has_prompt or len(batch.hidden_state_rows) or batch.images:
             return None
         context = self._info.context_length
-        length = min(max(1 << int(batch.positions.max()).bit_length(), _LEAST_REACH), context)
-        reach = self._method.reach(rows, length, context)
-        return _Size(rows, reach, mix.shape[1]) if reach else None
+        needed = min(max(1 << int(batch.positions.max()).bit_length(), _MIN_SEQ_LEN), context)
+        seq_len = self._attention.graph_seq_len(num_rows, needed, context)
+        return _Size(num_rows, seq_len, batch.lora_scales.shape[1]) if seq_len else None
 
-    def _padded(self, size: _Size, batch: Batch | None = None, mix: Mix | None = None) -> Arrays:
-        block_size = self._info.block_size
-        tokens, positions = np.zeros((2, size.rows), np.int64)
-        tables = np.full((size.rows, -(-size.reach // block_size)), self._spare_block)
-        padded_mix = np.zeros((size.rows, size.adapters), np.float32)
+    def _padded(self, size: _Size, batch: InputBatch | None) -> dict[str, NDArray[Any]]:
+        block_size, rows = self._info.block_size, np.arange(size.num_rows)
+        shape = len(self._info.cache_groups), size.num_rows, -(-size.seq_len // block_size)
+        padded = InputBatch(
+            token_ids=np.zeros_like(rows),
+            positions=np.zeros_like(rows),
+            seq_indices=rows,
+            query_start_loc=np.arange(size.num_rows + 1),
+            block_tables=np.full(shape, self._padding_block),
+            logits_rows=rows,
+            hidden_state_rows=rows[:0],
+            lora_scales=np.zeros((size.num_rows, size.num_adapters), np.float32),
+        )
         if batch:
-            count = len(batch.tokens)
-            tokens[:count], positions[:count], padded_mix[:count] = (
-                batch.tokens,
-                batch.positions,
-                mix,
-            )
-            tables[:count, : batch.tables.shape[1]] = batch.tables[batch.span_of_row]
-        bounds = np.arange(size.rows + 1)
-        padded = Batch(tokens, positions, bounds[:-1], bounds, tables, bounds[:-1], bounds[:0])
-        return step_arrays(padded, padded_mix, block_size)
+            count, tables = len(batch.token_ids), batch.block_tables[:, batch.seq_indices]
+            padded.token_ids[:count] = batch.token_ids
+            padded.positions[:count] = batch.positions
+            padded.lora_scales[:count] = batch.lora_scales
+            padded.block_tables[:, :count, : tables.shape[2]] = tables
+        return device_arrays(padded, block_size)
 
-    def _add(self, size: _Size, arrays: Arrays) -> bool:
-        """Captures on padding alone, so that the check shows whether a replay follows its inputs.
+    def _capture_and_run(self, size: _Size, arrays: list[NDArray[Any]]) -> bool:
+        """Captures on padding alone, so that the self-test shows that a replay follows its inputs.
 
-        A step may be computed twice: it writes the same keys and values again.
+        It is safe to compute a step twice, since that writes the same keys and values again.
         """
 
-        def trial() -> None:
-            inputs = StagingBuffer(self._padded(size), self._device)
-            fields: list[Any] = [*inputs.tensors, [(1, size.reach)] * size.rows]
-            step = Step(*fields)
-            replay = self._capture(lambda: self._keep(self._compute(step)))
+        def self_test() -> None:
+            padding = self._padded(size, None)
+            inputs = StagingBuffer(list(padding.values()), self._device)
+            tensors: dict[str, Any] = dict(zip(padding, inputs.tensors, strict=True))
+            batch = DeviceBatch(**tensors, sizes=[(1, size.seq_len)] * size.num_rows)
+            replay = self._capture(lambda: self._store(self._compute_logits(batch)))
             inputs.refill(arrays)
             replay()
-            expected = self._compute(step)
+            expected = self._compute_logits(batch)
             assert self._logits is not None
-            # One request's overflow is no fault of the graph's.
-            pair = (x.nan_to_num(0, 0, 0) for x in (self._logits[: size.rows], expected))
-            cuda.check_close(next(pair), next(pair), _TOLERANCE)
+            # A request whose numbers overflow is no fault of the graph's.
+            replayed = self._logits[: size.num_rows].nan_to_num(0, 0, 0)
+            cuda.check_close(replayed, expected.nan_to_num(0, 0, 0), _TOLERANCE)
             self._graphs[size] = _Graph(inputs, replay)
 
-        slower = "such steps are launched from Python, which is slower"
-        what = f"A graph for {size.rows} rows of up to {size.reach} tokens"
-        self._has_failed = not cuda.passes_self_test(self._device, what, slower, trial)
+        what = f"A graph for {size.num_rows} rows of up to {size.seq_len} tokens"
+        instead = "such steps are launched from Python, which is slower"
+        self._has_failed = not cuda.passes_self_test(self._device, what, instead, self_test)
         return not self._has_failed
 
-    def _keep(self, logits: torch.Tensor) -> None:
-        """The buffer is made by the run that precedes the first capture."""
+    def _store(self, logits: torch.Tensor) -> None:
+        """The warm-up run before the first capture allocates the buffer, outside any graph."""
         if self._logits is None:
-            self._logits = logits.new_empty(_ROWS[-1], logits.shape[1])
+            self._logits = logits.new_empty(_BATCH_SIZES[-1], logits.shape[1])
         self._logits[: len(logits)] = logits

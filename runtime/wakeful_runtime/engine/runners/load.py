@@ -1,83 +1,114 @@
-"""Chooses the quickest runner that can run a checkpoint.
+"""Loads a checkpoint into the fastest runner that can run it.
 
-torch and transformers take seconds to import, so that waits until a checkpoint needs them.
+| The family has a file in `models` | CPU kernels          | GPU, or `WAKEFUL_KERNELS=torch` |
+|-----------------------------------|----------------------|---------------------------------|
+| Yes                               | `CpuModelRunner`     | `TorchModelRunner`              |
+| No                                | `TransformersRunner` | `TorchModelRunner`              |
+| No, and it cannot be batched      | `UnbatchedRunner`    | `UnbatchedRunner`               |
+
+torch and transformers take seconds to import, so they are imported only where they are needed.
 """
 
 import errno
+import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.engine.loader.checkpoint import MappedFiles, map_tensors
+from wakeful_runtime.engine.layers.linear import Linear
+from wakeful_runtime.engine.loader.checkpoint import MappedFiles, map_tensors, text_weight_name
 from wakeful_runtime.engine.loader.cpu_weights import CpuWeightFactory
 from wakeful_runtime.engine.loader.options import LoadOptions
-from wakeful_runtime.engine.models import rope
-from wakeful_runtime.engine.models.layout import Layout, read_layout
-from wakeful_runtime.engine.models.llama import EMBEDDING, LlamaWeights, can_fuse
-from wakeful_runtime.engine.multimodal.families import (
-    language_config,
-    language_name,
-    takes_images,
+from wakeful_runtime.engine.loader.weights import (
+    NotNative,
+    TensorParallel,
+    WeightFactory,
+    WeightLoader,
 )
-from wakeful_runtime.engine.ops.batch import BLOCK_SIZE
-from wakeful_runtime.engine.ops.cpu.kernels.matrix import STORAGE, format_of
+from wakeful_runtime.engine.models.base import CausalLM
+from wakeful_runtime.engine.models.registry import (
+    MODELS,
+    NativeModel,
+    is_wrapper,
+    resolve_native,
+    text_config,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import format_of
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner
 from wakeful_runtime.engine.runners.cpu import CpuModelRunner
-from wakeful_runtime.model_store.config import read_config, unsupported
+from wakeful_runtime.model_store.config import has_no_rope, read_config, rope_overrides, unsupported
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.imports import importing
+
+logger = logging.getLogger(__name__)
+
+_EMBEDDING = "model.embed_tokens.weight"
+# This is part of the weight cache's file names. A new name would leave the old files on the disk.
+_CACHE_READER = "fused"
 
 
 def check_runnable(config: dict[str, Any], settings: RuntimeSettings) -> None:
     """Raises `FatalError` for all that config.json shows, before any weights are fetched."""
-    language = language_config(config)
-    LoadOptions.of(language, settings)
-    if not isinstance(model_type := language.get("model_type"), str):
+    fields = text_config(config)
+    LoadOptions.of(fields, settings)
+    if not isinstance(model_type := fields.get("model_type"), str):
         raise unsupported("config.json has no model_type. Use a transformers checkpoint.")
     if code := config.get("auto_map"):
         if settings.trust_remote_code:
             _check_code_is_its_own(code)
-        elif not read_layout(language) and not _is_built_in(model_type):
+        elif model_type not in MODELS and not _is_in_transformers(model_type):
             raise unsupported(
                 f"The model type {model_type!r} needs code from its repository. If you trust that"
                 " code, set trustRemoteCode (--trust-remote-code), and pin revision to a commit."
             )
     if settings.rope_scaling:
-        text = language.get("text_config") or language
-        if not read_layout(text) and _lacks_rope(text):
-            raise rope.has_no_rope(text["model_type"])
-        rope.stretched(text, settings.rope_scaling)
+        fields = fields.get("text_config") or fields
+        if model_type not in MODELS and _lacks_rope(fields):
+            raise has_no_rope(fields["model_type"])
+        rope_overrides(fields, settings.rope_scaling)
 
 
 def load_runner(
-    folder: Path, settings: RuntimeSettings, *, threads: int, tuning: Tuning | None = None
+    folder: Path,
+    settings: RuntimeSettings,
+    *,
+    threads: int,
+    tuning: Tuning | None = None,
+    tp: TensorParallel | None = None,
+    shard_transformers: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> ModelRunner:
+    """With `tp`, it loads one rank's part. transformers does so within `shard_transformers`."""
     config = read_config(folder)
     check_runnable(config, settings)
-    options = LoadOptions.of(language_config(config), settings, tuning)
+    options = replace(
+        LoadOptions.of(text_config(config), settings, tuning), tp=tp or TensorParallel()
+    )
     with translate_host_oom():
         pool = start_pool(options, threads)
-        if fused := _fused(folder, config, options, pool, threads):
-            return fused
+        try:
+            native = resolve_native(config, settings)
+            return _load_native(native, folder, is_wrapper(config), options, pool, threads)
+        except NotNative as reason:
+            logger.info("%s runs on transformers' layers, because %s.", settings.model, reason)
         with importing():
             from wakeful_runtime.engine.runners.transformers.load import load_transformers_runner
 
-        return load_transformers_runner(folder, options, pool, threads)
+        with shard_transformers():
+            return load_transformers_runner(folder, options, pool, threads)
 
 
 def start_pool(options: LoadOptions, threads: int) -> Pool | None:
+    """Starts the CPU kernels' threads, unless torch does all the work."""
     if not options.target:
         return None
-    # Read when torch is imported. Its threads would otherwise spin on the cores that ours need.
+    # torch reads this when it is imported. Its threads would otherwise spin on the kernels' cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return Pool(options.target, threads)
 
@@ -95,61 +126,81 @@ def translate_host_oom() -> Iterator[None]:
         ) from error
 
 
-def _fused(
-    folder: Path, config: dict[str, Any], options: LoadOptions, pool: Pool | None, threads: int
-) -> ModelRunner | None:
-    checkpoint = options.checkpoint
-    if (layout := _layout(config, options)) is None or (checkpoint and not checkpoint.is_packed):
-        return None
+def _load_native(
+    native: NativeModel,
+    folder: Path,
+    is_wrapped: bool,
+    options: LoadOptions,
+    pool: Pool | None,
+    threads: int,
+) -> ModelRunner:
+    quantized = options.checkpoint
+    if quantized and not quantized.is_packed:
+        raise NotNative(f"the native models do not read {quantized.method} weights")
     stored = map_tensors(folder)
-    if takes_images(config):
-        stored = {language_name(name): tensor for name, tensor in stored.items()}
-    if EMBEDDING not in stored:
-        return None
-    tensors = checkpoint.gather(stored) if checkpoint else stored
-    if checkpoint and not can_fuse(tensors):
-        return None
-    files = MappedFiles(folder)
-    if not pool:
-        with importing():
-            from wakeful_runtime.engine.device.loading import load_llama
+    if is_wrapped:
+        stored = {text_weight_name(name): tensor for name, tensor in stored.items()}
+    if _EMBEDDING not in stored:
+        raise NotNative(f"no safetensors file has {_EMBEDDING} as floats")
+    tensors = quantized.gather(stored) if quantized else stored
+    files, stored_dtype = MappedFiles(folder), format_of(stored[_EMBEDDING])
+    source = folder, _CACHE_READER
 
-        return load_llama(folder, layout, tensors, options, threads, files.release)
-    dtype = options.dtype or format_of(stored[EMBEDDING])
-    maker = CpuWeightFactory(pool, replace(options, dtype=dtype), files.release, (folder, "fused"))
-    weights = LlamaWeights(layout, tensors, maker)
-    maker.finish()
-    files.read_ahead(matrix.data for matrix in weights.multiplied())
-    itemsize = np.dtype(STORAGE[dtype]).itemsize
-    info = ModelInfo(
-        vocab_size=layout.vocab_size,
+    def build(factory: WeightFactory) -> tuple[CausalLM, ModelInfo]:
+        weights = WeightLoader(tensors, factory, options.tp)
+        model = native.model_class(native.config, weights)
+        factory.finish()
+        return model, _model_info(native, weights, options)
+
+    if pool:
+        options = replace(options, dtype=options.dtype or stored_dtype)
+        model, info = build(CpuWeightFactory(options, pool, files.release, source))
+        # A step reads these matrices whole, but only a few rows of an untied embedding.
+        files.read_ahead(matrix.data for layer in model.modules(Linear) for matrix in layer.weight)
+        return CpuModelRunner(model, info, pool)
+
+    with importing():
+        import torch
+
+        from wakeful_runtime.engine.loader.torch_weights import (
+            TorchWeightFactory,
+            translate_weights_oom,
+        )
+        from wakeful_runtime.engine.ops.torch import cuda
+        from wakeful_runtime.engine.runners.torch import NativeTorchModel, TorchModelRunner
+
+    device = cuda.init_device(options.device, options.tuning.gpu_memory_share)
+    torch.set_num_threads(threads)
+    options = replace(options, dtype=options.dtype or cuda.usable_dtype(stored_dtype, device))
+    with translate_weights_oom():
+        model, info = build(TorchWeightFactory(options, device, files.release, source))
+        dtype = getattr(torch, info.dtype)
+        return TorchModelRunner(NativeTorchModel(model, dtype, device), info, options)
+
+
+def _model_info(native: NativeModel, weights: WeightLoader, options: LoadOptions) -> ModelInfo:
+    """The runner fills in what depends on its KV cache."""
+    factory, count = weights.factory, weights.count
+    itemsize = 4 if factory.dtype == "float32" else 2
+    return ModelInfo(
+        vocab_size=native.config.vocab_size,
         context_length=options.context_length,
         is_batched=True,
         is_encoder_decoder=False,
-        block_size=BLOCK_SIZE,
-        block_bytes=len(layout.layers) * layout.heads.block_bytes(pool.target.cache_format(dtype)),
-        dtype=dtype,
-        quantization=maker.kernel,
-        original_weight_bytes=weights.parameters * itemsize,
-        weight_bytes=maker.bytes_made + weights.vector_parameters * itemsize,
-        checkpoint_quantization=checkpoint.method if checkpoint else None,
-        is_expanded=maker.has_expanded,
+        block_size=0,
+        block_bytes=0,
+        dtype=factory.dtype,
+        quantization=factory.quantization,
+        original_weight_bytes=(count.in_matrices + count.in_vectors) * itemsize,
+        weight_bytes=factory.matrix_bytes + count.in_vectors * itemsize,
+        checkpoint_quantization=options.checkpoint.method if options.checkpoint else None,
+        is_expanded=factory.has_dequantized,
     )
-    return CpuModelRunner(layout, weights, info, pool)
 
 
-def _layout(config: dict[str, Any], options: LoadOptions) -> Layout | None:
-    if options.trusts_code and "AutoModelForCausalLM" in (config.get("auto_map") or ()):
-        return None
-    config = language_config(config)
-    if options.rope_scaling and read_layout(config):
-        config = config | rope.stretched(config, options.rope_scaling) | {"rope_scaling": None}
-    return read_layout(config)
-
-
-def _check_code_is_its_own(classes: dict[str, Any]) -> None:
+def _check_code_is_its_own(auto_map: dict[str, Any]) -> None:
     """Code from a second repository would be neither pinned nor cached."""
-    for entry in classes.values():
+    for entry in auto_map.values():
         for name in entry if isinstance(entry, list) else [entry]:
             if "--" in str(name):
                 raise unsupported(
@@ -160,16 +211,17 @@ def _check_code_is_its_own(classes: dict[str, Any]) -> None:
 
 
 def _lacks_rope(config: dict[str, Any]) -> bool:
-    """An old config may be silent about it, so the family's own class is asked too."""
+    """An old config may not mention RoPE although the family uses it, so its class is asked too."""
     model_type = str(config.get("model_type"))
-    if any("rope" in key or "rotary" in key for key in config) or not _is_built_in(model_type):
+    if any("rope" in key or "rotary" in key for key in config):
         return False
     from transformers import CONFIG_MAPPING
 
-    return not hasattr(CONFIG_MAPPING[model_type], "rope_parameters")
+    is_known = model_type in CONFIG_MAPPING
+    return is_known and not hasattr(CONFIG_MAPPING[model_type], "rope_parameters")
 
 
-def _is_built_in(model_type: str) -> bool:
+def _is_in_transformers(model_type: str) -> bool:
     from transformers import CONFIG_MAPPING
 
     return model_type in CONFIG_MAPPING

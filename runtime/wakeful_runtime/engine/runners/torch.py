@@ -1,4 +1,4 @@
-"""Runs a network over the paged cache: as a graph where it can, and else launch by launch."""
+"""Runs a model in torch over the paged KV cache, as a CUDA graph where it can."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,15 +12,22 @@ from numpy.typing import NDArray
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.batch_limits import MAX_EXTRA_LOGITS, BatchLimits
 from wakeful_runtime.engine.loader.options import LoadOptions
-from wakeful_runtime.engine.lora.weights import adapter_number
-from wakeful_runtime.engine.ops.batch import Batch, picture_rows
-from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape
-from wakeful_runtime.engine.ops.torch import cuda as cuda
-from wakeful_runtime.engine.ops.torch.attention import Attend, PagedCache, choose_method
-from wakeful_runtime.engine.ops.torch.batch import Mix, Step
+from wakeful_runtime.engine.models.base import CausalLM
+from wakeful_runtime.engine.ops.batch import InputBatch
+from wakeful_runtime.engine.ops.interface import AttentionSpec
+from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
+from wakeful_runtime.engine.ops.torch import cuda
+from wakeful_runtime.engine.ops.torch.attention import (
+    Attend,
+    TorchKVCache,
+    choose_attention_backend,
+)
+from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
+from wakeful_runtime.engine.ops.torch.ops import TorchOps, rope_frequencies
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
-from wakeful_runtime.engine.runners.cuda_graphs import Graphs
+from wakeful_runtime.engine.runners.cuda_graphs import CudaGraphs
+from wakeful_runtime.engine.runners.inputs import prepare_inputs
 from wakeful_runtime.engine.sample.device_logits import DeviceLogits, Logits
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata
 from wakeful_runtime.engine.sample.torch_sampler import TorchLogits, can_sample_on
@@ -30,126 +37,150 @@ from wakeful_runtime.utils.units import MIB
 _GRAPH_BYTES = 256 * MIB
 
 
-class Network(Protocol):
-    """A model's layers, without their attention."""
+class TorchModel(Protocol):
+    """A native model or one of transformers'. The runner supplies its attention."""
 
-    shapes: list[AttentionShape]
+    specs: Sequence[AttentionSpec]
     device: torch.device
 
     def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo: ...
 
-    def begin(self, spans: Sequence[ScheduledTokens], batch: Batch, info: ModelInfo) -> bool:
-        """Before each step. Says whether the step's tensors are all that it needs to know."""
+    def prepare(self, batch: InputBatch) -> bool:
+        """Called before each step. Returns whether a CUDA graph could replay that step."""
         ...
 
     def __call__(
-        self, step: Step, attend: Attend, spans: Sequence[ScheduledTokens] = ()
+        self, batch: DeviceBatch, attend: Attend
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """Logits, and final states if any are wanted. The spans are for their pictures."""
+        """Returns the logits, and the hidden states if any are wanted."""
         ...
 
 
+class NativeTorchModel:
+    def __init__(self, model: CausalLM, dtype: torch.dtype, device: torch.device) -> None:
+        self.specs: Sequence[AttentionSpec] = model.attention_specs()
+        self.device = device
+        self._model, self._dtype = model, dtype
+        self._frequencies = rope_frequencies(self.specs, device)
+
+    def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
+        return self._model.add_adapter(name, folder, info)
+
+    def prepare(self, batch: InputBatch) -> bool:
+        return True
+
+    def __call__(
+        self, batch: DeviceBatch, attend: Attend
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+        ops = TorchOps(batch, attend, self.specs, self._frequencies, self._dtype)
+        hidden = self._model.forward(ops)
+        wanted = None if batch.hidden_state_rows is None else hidden[batch.hidden_state_rows]
+        if batch.logits_rows is not None:
+            hidden = ops.select_rows(hidden, batch.logits_rows)
+        return self._model.compute_logits(ops, hidden), wanted
+
+
 class TorchModelRunner:
-    def __init__(self, network: Network, info: ModelInfo, options: LoadOptions) -> None:
-        self.network, self._device = network, network.device
+    def __init__(self, model: TorchModel, info: ModelInfo, options: LoadOptions) -> None:
+        self.model, self._device = model, model.device
         self._dtype: torch.dtype = getattr(torch, info.dtype)
-        self.method = choose_method(network.shapes, self._dtype, self._device)
-        width = sum(2 * shape.heads.keys * shape.heads.dim for shape in network.shapes)
-        size = self.method.block_size
-        block_bytes = size * width * self._dtype.itemsize
-        self.info = replace(info, is_batched=True, block_size=size, block_bytes=block_bytes)
-        self._workload = BatchLimits.of(options.tuning, on_gpu=options.device == "cuda")
+        self._layout = KVCacheLayout(model.specs)
+        self.attention = choose_attention_backend(model.specs, self._dtype, self._device)
+        per_token = sum(2 * spec.num_kv_heads * spec.head_dim for spec in self._layout.pages)
+        self.info = replace(
+            info,
+            block_size=self.attention.block_size,
+            block_bytes=self.attention.block_size * per_token * self._dtype.itemsize,
+            cache_groups=self._layout.groups,
+        )
+        self._limits = BatchLimits.of(options.tuning, on_gpu=options.device == "cuda")
         # Ranks that disagreed on whether a graph works would wait for each other for ever.
-        self._capture = cuda.graph_capturer(self._device) if options.shards == 1 else None
-        self._samples = can_sample_on(self._device, info.vocab_size)
-        self._graphs: Graphs | None = None
-        self._block_count = 0
-        self._states: torch.Tensor | None = None
+        self._capture = cuda.graph_capturer(self._device) if options.tp.size == 1 else None
+        self._samples_on_device = can_sample_on(self._device, info.vocab_size)
+        self._graphs: CudaGraphs | None = None
+        self._num_blocks = 0
+        self._hidden_states: torch.Tensor | None = None
 
     def free_device_bytes(self) -> int | None:
         if cuda.free_device_bytes(self._device) is None:
             return None
         remedy = "Set quantize, or use a larger GPU"
         with cuda.translate_gpu_oom("a step beside the weights", remedy):
-            needed = cuda.peak_bytes(self._device, self.rehearse)
+            needed = cuda.peak_bytes(self._device, self.profile_run)
         context = self.info.context_length
-        needed += max(self.method.working_bytes(each, context) for each in self.network.shapes)
+        needed += max(self.attention.working_bytes(spec, context) for spec in self.model.specs)
         if self._capture:
-            # Graphs work in memory of their own.
+            # Graphs work in a memory pool of their own.
             needed += needed + _GRAPH_BYTES
         return max((cuda.free_device_bytes(self._device) or 0) - needed, 0)
 
     def add_adapter(self, name: str, folder: Path) -> None:
         with cuda.translate_gpu_oom(f"the adapter {name}", "Serve fewer adapters"):
-            self.info = self.network.add_adapter(name, folder, self.info)
+            self.info = self.model.add_adapter(name, folder, self.info)
 
     @torch.inference_mode()
     def allocate(self, block_count: int) -> None:
         remedy = "Ask for a smaller one (WAKEFUL_KV_CACHE_BYTES, --kv-cache-size), or for no size"
         with cuda.translate_gpu_oom("the KV cache", remedy):
-            self._cache = cache = self._new_cache(block_count + 1)
-        self._block_count = block_count
+            self.kv_cache = kv_cache = self._new_kv_cache(block_count + 1)
+        self._num_blocks = block_count
         if self._capture:
-            self._graphs = Graphs(
-                lambda step: self.network(step, cache.begin(step))[0],
-                *(self._capture, self.method, self.info, block_count, self._device),
+            self._graphs = CudaGraphs(
+                compute_logits=lambda batch: self.model(batch, kv_cache.begin(batch))[0],
+                capture=self._capture,
+                attention=self.attention,
+                info=self.info,
+                padding_block=block_count,
+                device=self._device,
             )
 
     @torch.inference_mode()
-    def forward(self, spans: Sequence[ScheduledTokens]) -> Logits:
-        batch = Batch.of(spans, self.info, self._block_count)
+    def forward(self, scheduled: Sequence[ScheduledTokens]) -> Logits:
+        batch = prepare_inputs(scheduled, self.info, self._num_blocks)
         with cuda.translate_gpu_failure(self._device):
-            return self._run(spans, batch, self._cache, self._graphs)
+            return self._run(batch, self.kv_cache, self._graphs)
 
     def hidden_states(self) -> NDArray[np.float32]:
-        return np.zeros((0, 0), np.float32) if self._states is None else as_floats(self._states)
+        states = self._hidden_states
+        return np.zeros((0, 0), np.float32) if states is None else as_floats(states)
 
     def release(self, sequence_id: int) -> None:
         """All of a sequence's state is in its blocks."""
 
     @torch.inference_mode()
-    def rehearse(self) -> None:
-        """Runs a step with the most tokens and logits, in a cache of one block, and samples."""
-        info, capacity = self.info, self._workload.max_num_seqs
-        tokens = self._workload.max_num_tokens
-        rows = capacity + MAX_EXTRA_LOGITS
-        spans, adapter = [], info.adapters[0] if info.adapters else None
-        while tokens:
-            count = min(tokens, info.context_length)
-            ordinary, wanted = [info.vocab_size // 2] * count, min(rows, count)
-            spans.append(ScheduledTokens(-1, ordinary, 0, [[0] * count], wanted, adapter=adapter))
-            tokens, rows = tokens - count, rows - wanted
-        logits = self._run(spans, Batch.of(spans, info, 1), self._new_cache(1), None)
+    def profile_run(self) -> None:
+        """Runs and samples the largest possible step, over a KV cache of one block."""
+        info, max_num_seqs = self.info, self._limits.max_num_seqs
+        num_tokens, num_logits = self._limits.max_num_tokens, max_num_seqs + MAX_EXTRA_LOGITS
+        scheduled = []
+        while num_tokens:
+            count = min(num_tokens, info.context_length)
+            prompt = ScheduledTokens(
+                sequence_id=-1,
+                token_ids=[info.vocab_size // 2] * count,
+                start=0,
+                block_tables=[[0] * count] * len(info.cache_groups),
+                num_logits=min(num_logits, count),
+                adapter=info.adapters[0] if info.adapters else None,
+            )
+            scheduled.append(prompt)
+            num_tokens, num_logits = num_tokens - count, num_logits - prompt.num_logits
+        logits = self._run(prepare_inputs(scheduled, info, 1), self._new_kv_cache(1), None)
         if isinstance(logits, DeviceLogits):
-            some = logits.rows[:capacity]
-            draws = [SamplingMetadata(SamplingParams(top_p=0.9), 0, 0)] * len(some)
-            logits.source.sample(some, draws, [None] * len(some), None)
+            rows = logits.rows[:max_num_seqs]
+            metadata = [SamplingMetadata(SamplingParams(top_p=0.9), 0, 0)] * len(rows)
+            logits.source.sample(rows, metadata, [None] * len(rows), None)
 
-    def _new_cache(self, block_count: int) -> PagedCache:
-        return PagedCache(self.method, self.network.shapes, block_count, self._dtype, self._device)
+    def _new_kv_cache(self, num_blocks: int) -> TorchKVCache:
+        return TorchKVCache(self.attention, self._layout, num_blocks, self._dtype, self._device)
 
-    def _run(
-        self,
-        spans: Sequence[ScheduledTokens],
-        batch: Batch,
-        cache: PagedCache,
-        graphs: Graphs | None,
-    ) -> Logits:
-        mix, logits, self._states = self._mix(spans, batch), None, None
-        is_plain = self.network.begin(spans, batch, self.info) and not any(picture_rows(spans))
-        if graphs and is_plain:
-            logits, rows = graphs.run(batch, mix), batch.logit_rows.tolist()
+    def _run(self, batch: InputBatch, kv_cache: TorchKVCache, graphs: CudaGraphs | None) -> Logits:
+        logits = self._hidden_states = None
+        if self.model.prepare(batch) and graphs:
+            logits, rows = graphs.run(batch), batch.logits_rows.tolist()
         if logits is None:
-            step = Step.of(batch, mix, self.info.block_size, self._device)
-            logits, self._states = self.network(step, cache.begin(step), spans)
+            on_device = DeviceBatch.of(batch, self.info.block_size, self._device)
+            logits, self._hidden_states = self.model(on_device, kv_cache.begin(on_device))
             rows = list(range(len(logits)))
         source = TorchLogits(logits)
-        return DeviceLogits(source, rows) if self._samples else source.fetch(rows)
-
-    def _mix(self, spans: Sequence[ScheduledTokens], batch: Batch) -> Mix:
-        numbers = [adapter_number(span, self.info) for span in spans]
-        mix = np.zeros((len(spans), len(self.info.adapters) * (max(numbers) >= 0)), np.float32)
-        for index, number in enumerate(numbers):
-            if number >= 0:
-                mix[index, number] = spans[index].adapter_scale
-        return mix[batch.span_of_row]
+        return DeviceLogits(source, rows) if self._samples_on_device else source.fetch(rows)

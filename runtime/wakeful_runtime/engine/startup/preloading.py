@@ -3,12 +3,14 @@
 import json
 import math
 import os
+import pkgutil
 from importlib import import_module
 from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from wakeful_runtime.engine.loader.weight_cache import code_digest
+from wakeful_runtime.engine.models.registry import MODELS
 from wakeful_runtime.engine.ops.cpu.kernels import jit
 from wakeful_runtime.engine.ops.cpu.kernels.target import kernel_target
 
@@ -28,6 +30,9 @@ _NORMS = ("layers.0.input_layernorm", "layers.0.post_attention_layernorm", "norm
 def preload(*, gpus: int, wants_transformers: bool) -> None:
     """torch alone would triple a standby's memory, so it is imported only if it is asked for."""
     code_digest()
+    for name in MODELS.values():
+        # A config class builds its validator on first use, which a wake would wait for.
+        pkgutil.resolve_name(name).config_class()
     if target := kernel_target(gpus):
         jit.load_kept(target)
         # The kernels' thread pool sets this too, but only after torch is imported below.
@@ -41,7 +46,8 @@ def preload(*, gpus: int, wants_transformers: bool) -> None:
     if gpus:
         from wakeful_runtime.engine.ops.torch.cuda import warm_up
 
-        import_module("wakeful_runtime.engine.device.loading")
+        import_module("wakeful_runtime.engine.loader.torch_weights")
+        import_module("wakeful_runtime.engine.runners.torch")
         warm_up()
 
 

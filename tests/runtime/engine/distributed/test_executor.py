@@ -34,7 +34,7 @@ def start():
         """The limits count only once the ranks are up, which on a busy machine takes long."""
         lost = Future()
         crews.append(executor := MultiprocExecutor(size, Limits(), lost.set_result, workers.NAME))
-        assert executor.ask("name", "rank") == [f"rank {rank}" for rank in range(size)]
+        assert executor.collective_rpc("name", "rank") == [f"rank {rank}" for rank in range(size)]
         executor.is_serving = is_serving
         executor._limits = Limits(**limits)
         return executor, lost
@@ -56,18 +56,18 @@ FAULTS = {
 def test_a_fault_in_a_step_is_named_and_ends_every_rank(start, size, rank, fault, message):
     executor, lost = start(size)
     with pytest.raises(FatalError, match=message) as raised:
-        executor.lead("step", rank, fault)
+        executor.execute("step", rank, fault)
     assert lost.result(60).failure == raised.value.failure
     eventually(lambda: all(map(has_ended, executor.pids)))
     with pytest.raises(FatalError, match=message):
-        executor.ask("name", "rank")
+        executor.collective_rpc("name", "rank")
 
 
 def test_an_idle_rank_ignores_the_signals_of_a_drain_and_is_missed_if_killed(start):
     executor, lost = start()
     for each in (signal.SIGTERM, signal.SIGINT):
         os.kill(executor.pids[0], each)
-    assert executor.ask("name", "still") == ["still 0", "still 1"]
+    assert executor.collective_rpc("name", "still") == ["still 0", "still 1"]
     os.kill(executor.pids[0], signal.SIGKILL)
     assert re.match("RuntimeCrashed: Rank 1 of 2 was killed by SIGKILL", str(lost.result(60)))
 
@@ -81,14 +81,14 @@ def test_an_idle_rank_that_hangs_is_missed_though_idling_is_no_hang(start):
 def test_ranks_that_live_but_wait_for_each_other_hang(start):
     executor, _ = start(max_step_seconds=0.5)
     with pytest.raises(FatalError, match=r"The 2 ranks hang in a step: .* no progress for 0\.5 s"):
-        executor.lead("step", 1, "wait")
+        executor.execute("step", 1, "wait")
 
 
 def test_a_load_that_gets_nowhere_hangs(start):
     executor, _ = start(is_serving=False, max_step_seconds=2.5)
     os.kill(executor.pids[0], signal.SIGSTOP)
     with pytest.raises(FatalError, match=r"hang.* for 2\.5 s"):
-        executor.ask("name", "rank")
+        executor.collective_rpc("name", "rank")
 
 
 def test_a_rank_that_cannot_start_is_missed_before_any_call():
@@ -99,7 +99,7 @@ def test_a_rank_that_cannot_start_is_missed_before_any_call():
 
 def test_a_slow_load_is_no_hang_while_a_rank_makes_progress(start):
     executor, lost = start(is_serving=False, max_step_seconds=2.5)
-    assert executor.ask("dawdle", 3) == [None, None]
+    assert executor.collective_rpc("dawdle", 3) == [None, None]
     executor.close()
     assert not lost.done()
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.runtime.engine.runners.test_logits import TEXTS, check_batched
+from tests.runtime.engine.reference import TEXTS, check_batched
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
@@ -58,26 +58,26 @@ def test_logits_equal_one_ranks_over_prompts_decoding_and_batches(runners):
 
 def test_each_rank_holds_half_of_the_weights_and_of_the_cache(runners):
     sharded, whole = (each.info for each in runners)
-    for share in runners[0].shares:
-        assert share.weight_bytes == pytest.approx(whole.weight_bytes / 2, rel=0.02)
-        assert 2 * share.block_bytes / share.block_size == whole.block_bytes / whole.block_size
+    for shard in runners[0].shards:
+        assert shard.weight_bytes == pytest.approx(whole.weight_bytes / 2, rel=0.02)
+        assert 2 * shard.block_bytes / shard.block_size == whole.block_bytes / whole.block_size
     assert sharded.shards == 2
-    assert sharded.weight_bytes == sum(share.weight_bytes for share in runners[0].shares)
+    assert sharded.weight_bytes == sum(shard.weight_bytes for shard in runners[0].shards)
 
 
-def test_pictures_reach_every_rank_and_states_are_whole(runners):
+def test_images_reach_every_rank_and_states_are_whole(runners):
     vectors = np.random.default_rng(0).normal(size=(3, 64)).astype(np.float32)
     images = [ImageEmbeddings(b"", np.arange(3) + first, vectors) for first in (2, 7)]
     first = ScheduledTokens(
         0, TEXTS[0][:8], 0, [[0]], num_logits=1, num_hidden_states=8, images=images
     )
-    for span in (first, replace(first, start=8)):
-        logits = [np.asarray(each.forward([span])) for each in runners]
+    for scheduled in (first, replace(first, start=8)):
+        logits = [np.asarray(each.forward([scheduled])) for each in runners]
         np.testing.assert_allclose(*logits, atol=TOLERANCE)
         np.testing.assert_allclose(*(each.hidden_states() for each in runners), atol=TOLERANCE)
 
 
-def test_a_bad_span_fails_alone(runners):
+def test_bad_input_fails_without_ending_the_ranks(runners):
     good = ScheduledTokens(0, [5, 6], 0, [[0]], num_logits=1)
     with pytest.raises(ValueError, match="outside the vocabulary"):
         runners[0].forward([replace(good, token_ids=[10**6])])

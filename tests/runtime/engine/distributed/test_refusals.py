@@ -7,6 +7,7 @@ import torch
 from huggingface_hub import constants
 
 from tests.hub import Hub
+from tests.runtime.engine.lora.adapters import ALL, base_model, write_adapter
 from tests.tiny_models import FAMILIES
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
@@ -29,10 +30,10 @@ REFUSALS = {
     "no plan": (config("gpt2"), {}, "UnsupportedModel: gpus is 2, but .* no plan .* gpt2 model"),
     "a plan for no layer": (config("gpt_oss", "mixtral"), {}, "no plan for sharding a gpt_oss"),
     "an unknown family": (config("novel", "llama"), {}, "no plan for sharding a novel model"),
-    "an unknown way to cut": (
+    "an unknown way to split": (
         config("deepseek_v3", "gpt_neox", num_key_value_heads=4),
         {},
-        r"deepseek_v3 models cuts \S+ in a way \(mla_kv_a_proj\)",
+        r"deepseek_v3 models splits \S+ in a way \(mla_kv_a_proj\)",
     ),
     "odd heads": (
         config("llama", hidden_size=72, num_attention_heads=9, num_key_value_heads=3),
@@ -50,7 +51,7 @@ REFUSALS = {
     "packed weights": (LLAMA | GPTQ, {}, "UnsupportedQuantization: .* quantized beforehand"),
     "a packed mode": (LLAMA, {"quantize": "awq"}, "UnsupportedQuantization: .* quantize: awq"),
     "its own code": (LLAMA | CODE, {"trust_remote_code": True}, "trustRemoteCode"),
-    "adapters": (LLAMA, ADAPTER, "InvalidSpec: gpus is 2, but adapters cannot"),
+    "adapters": (config("gemma2"), ADAPTER, "InvalidSpec: gpus is 2, but adapters cannot"),
     "a draft": (LLAMA, {"speculate": {"model": "acme/d"}}, "InvalidSpec: .* speculate.model"),
     "too few GPUs": (LLAMA, {"gpus": 4}, "GPUUnavailable: gpus is 4, .* sees only 2"),
 }
@@ -69,12 +70,14 @@ def refuse(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
 
+    adapter = write_adapter(tmp_path / "adapter", base_model(whole), **ALL)
+
     def refuse(fields, settings, message):
         (folder := tmp_path / "model").mkdir()
         for name in ("model.safetensors", "tokenizer.json"):
             (folder / name).write_bytes((whole / name).read_bytes())
         (folder / "config.json").write_text(json.dumps(fields))
-        with Hub({"acme/tiny": folder}) as hub:
+        with Hub({"acme/tiny": folder, "acme/adapter": adapter}) as hub:
             monkeypatch.setenv("HF_ENDPOINT", hub.url)
             store = ModelStore(cache := ModelCache(tmp_path / "cache"), {}, lambda _: None)
             with pytest.raises(FatalError, match=message):

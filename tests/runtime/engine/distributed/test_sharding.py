@@ -1,4 +1,4 @@
-"""Shares of each kind of model give the whole one's logits.
+"""Shards of each kind of model give the whole one's logits.
 
 The ranks here are threads that talk over gloo, since a process for each would take seconds.
 """
@@ -13,9 +13,10 @@ import torch
 import torch.distributed as dist
 import transformers
 
-from tests.runtime.engine.runners.test_logits import TEXTS, check_batched, reference
+from tests.runtime.engine.lora import adapters as lora
+from tests.runtime.engine.reference import TEXTS, check_batched, reference
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_runtime.engine.distributed.group import _ON_THIS_MACHINE, ProcessGroup
+from wakeful_runtime.engine.distributed.group import _LOOPBACK_ONLY, ProcessGroup
 from wakeful_runtime.engine.distributed.worker import LoadRequest, Worker
 from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.tuning import Tuning
@@ -24,15 +25,15 @@ pytestmark = pytest.mark.slow
 
 
 class Threads:
-    def __init__(self, folder, size, meeting, **settings):
+    def __init__(self, folder, size, store_path, adapters=None, **settings):
         self._pool = ThreadPoolExecutor(size)
         self._ranks = [Worker(number, lambda: None) for number in range(size)]
 
         def join(number):
-            store, patience = dist.FileStore(meeting, size), timedelta(seconds=120)
-            return ProcessGroup(number, size, dist.ProcessGroupGloo(store, number, size, patience))
+            store, timeout = dist.FileStore(store_path, size), timedelta(seconds=120)
+            return ProcessGroup(number, size, dist.ProcessGroupGloo(store, number, size, timeout))
 
-        job = LoadRequest(
+        request = LoadRequest(
             folder, RuntimeSettings(model=str(folder), **settings), Tuning(), threads=1
         )
         for rank, group in zip(self._ranks, self._pool.map(join, range(size)), strict=True):
@@ -41,8 +42,11 @@ class Threads:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(dist, "all_reduce", lambda *_, **__: None)
             patch.setattr(dist, "all_gather", lambda parts, *_, **__: [x.zero_() for x in parts])
-            self.shares = [rank.load(job) for rank in self._ranks]
-        self.each(lambda rank: rank.allocate(64))
+            self.shards = [rank.load(request) for rank in self._ranks]
+        for name, adapter in (adapters or {}).items():
+            self.shards = [rank.add_adapter(name, adapter) for rank in self._ranks]
+        self.info = self.shards[0]
+        self.each(lambda rank: rank.allocate(64 * len(self.info.cache_groups)))
 
     def each(self, call):
         return list(self._pool.map(call, self._ranks))
@@ -53,10 +57,10 @@ class Threads:
 
 @pytest.fixture
 def shard(monkeypatch, tmp_path):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", _ON_THIS_MACHINE["GLOO_SOCKET_IFNAME"])
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", _LOOPBACK_ONLY["GLOO_SOCKET_IFNAME"])
 
     def shard(folder, size, **settings):
-        return Threads(folder, size, f"{tempfile.mkdtemp(dir=tmp_path)}/meeting", **settings)
+        return Threads(folder, size, f"{tempfile.mkdtemp(dir=tmp_path)}/store_path", **settings)
 
     return shard
 
@@ -67,17 +71,18 @@ MODELS = {
     "biases count once": ("llama", BIASES | {"intermediate_size": 101}, 2, 1),
     "fewer key-value heads than ranks": ("llama", {}, 4, 1),
     "a norm for each head": ("qwen3", {}, 2, 1),
+    "sliding windows, and norms after each block": ("gemma3_text", {}, 2, 1),
     "scaled embeddings and soft caps": ("gemma2", {}, 2, 1),
     "gathered queries, keys and values": ("phi3", {}, 2, 1),
     "the same, with fewer heads than ranks": ("phi3", {}, 4, 1),
     "queries, keys and values in turns": ("gpt_neox", {}, 2, 2),
     "experts": ("mixtral", {}, 2, 1),
 }
-HEAD_DIMS = {"qwen3": 32}
+HEAD_DIMS = {"qwen3": 32, "gemma3_text": 32}
 
 
 @pytest.mark.parametrize(("family", "overrides", "size", "keys"), MODELS.values(), ids=list(MODELS))
-def test_shares_give_the_logits_of_the_whole(
+def test_shards_give_the_logits_of_the_whole(
     tiny, shard, monkeypatch, family, overrides, size, keys
 ):
     monkeypatch.setenv("WAKEFUL_KERNELS", "torch")  # as on a GPU
@@ -85,10 +90,24 @@ def test_shares_give_the_logits_of_the_whole(
     ranks = shard(folder, size)
     check_batched(ranks, reference(folder))
     whole = (folder / "model.safetensors").stat().st_size
-    for info in ranks.shares:
+    for info in ranks.shards:
         assert 0.9 < info.weight_bytes * size / whole < 1.2
-        layers, floats = 2, 2 * keys * HEAD_DIMS.get(family, 16)
+        layers, floats = (
+            max(len(group.layers) for group in info.cache_groups),
+            2 * keys * HEAD_DIMS.get(family, 16),
+        )
         assert info.block_bytes == info.block_size * layers * floats * 4
+
+
+@pytest.mark.parametrize("kernels", ["native", "torch"])
+@pytest.mark.parametrize(("family", "size"), [("qwen2", 2), ("gemma3_text", 4)])
+def test_a_native_model_shards_its_adapters(
+    tiny, shard, tmp_path, monkeypatch, family, size, kernels
+):
+    monkeypatch.setenv("WAKEFUL_KERNELS", kernels)
+    adapters = lora.write_adapters(tmp_path, tiny(family), [lora.ALL, lora.ENDS])
+    ranks = shard(tiny(family), size, adapters=adapters)
+    lora.check_mixed_batch(ranks, adapters, lora.references(tiny(family), adapters))
 
 
 @pytest.mark.parametrize("is_stacked", [False, True])
@@ -107,7 +126,7 @@ def test_a_rank_reads_only_its_own_experts(tiny, shard, tmp_path, monkeypatch, i
     np.testing.assert_allclose(logits, reference(folder)(text), atol=2e-4)
 
 
-def test_the_language_model_of_one_that_takes_pictures(vision_model, shard):
+def test_the_language_model_of_one_that_takes_images(vision_model, shard):
     folder, text = vision_model("llava"), [token + 5 for token in range(16)]
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
     expected = model(torch.tensor([text])).logits[0].detach()
@@ -118,7 +137,7 @@ def test_the_language_model_of_one_that_takes_pictures(vision_model, shard):
 def test_a_model_that_is_not_batched(tiny, shard):
     folder = tiny("llama")
     ranks = shard(folder, 4, rope_scaling={"type": "dynamic", "factor": 2})
-    assert not ranks.shares[0].is_batched
+    assert not ranks.shards[0].is_batched
     text = TEXTS[0][:9]
     logits = [
         ranks.forward([ScheduledTokens(0, text[start:end], start, [], 1)])
@@ -128,11 +147,11 @@ def test_a_model_that_is_not_batched(tiny, shard):
 
 
 @pytest.mark.parametrize("kernels", ["native", "torch"])
-def test_each_rank_quantizes_its_share(tiny, shard, monkeypatch, kernels):
+def test_each_rank_quantizes_its_shard(tiny, shard, monkeypatch, kernels):
     monkeypatch.setenv("WAKEFUL_KERNELS", kernels)
     folder = tiny("mixtral", hidden_size=128, intermediate_size=128)
     ranks = shard(folder, 2, quantize="int8")
-    for info in ranks.shares:
+    for info in ranks.shards:
         assert info.quantization == "int8"
         assert info.weight_bytes < 0.4 * info.original_weight_bytes
     text = TEXTS[0][:30]

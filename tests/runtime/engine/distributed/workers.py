@@ -51,6 +51,6 @@ class Worker:
 
 if __name__ == "__main__":
     executor = MultiprocExecutor(2, Limits(), print, NAME)
-    executor.ask("name", "rank")
+    executor.collective_rpc("name", "rank")
     print(*executor.pids, flush=True)
     sys.stdin.read()

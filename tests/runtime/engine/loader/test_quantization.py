@@ -7,7 +7,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from tests.runtime.engine.checkpoints import edit_config, load
-from tests.runtime.engine.runners.test_logits import TEXTS, check_batched, reference
+from tests.runtime.engine.reference import TEXTS, check_batched, reference
 from tests.tiny_quantized import write_quantized
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.runtime.engine.loader.test_weight_cache import Starts
+from tests.runtime.engine.loader.starts import Starts
 
 pytestmark = pytest.mark.slow
 

@@ -3,62 +3,13 @@
 import os
 import shutil
 
-import numpy as np
 import pytest
 
+from tests.runtime.engine.loader.starts import Starts
 from tests.tiny_quantized import write_quantized
-from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_runtime.engine.loader import cpu_weights as weights
-from wakeful_runtime.engine.loader import weight_cache as kept
-from wakeful_runtime.engine.ops.torch import linear
-from wakeful_runtime.engine.runner import ScheduledTokens
-from wakeful_runtime.engine.runners.load import load_runner
-from wakeful_runtime.model_store.artifact_cache import ArtifactCache
-from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.engine.loader import weight_cache
 
 pytestmark = pytest.mark.slow
-
-
-class Starts:
-    """Each call is a start of a replica, over one cache."""
-
-    def __init__(self, root, monkeypatch):
-        self.root, self.made = root, 0
-        monkeypatch.setattr(kept, "_LEAST_BYTES", 0)
-        makers = (weights.WeightMaker, "_from_floats"), (weights, "repack"), (linear, "_by_slices")
-        for owner, name in makers:
-            monkeypatch.setattr(owner, name, self._counted(getattr(owner, name)))
-
-    @property
-    def files(self):
-        return sorted(self.root.glob("models/*/weights-*.bin"))
-
-    def __call__(self, folder, *, maps_weights=True, **settings):
-        """Its logits and facts, and whether it had to make any matrix."""
-        self.made, artifact_cache = 0, ArtifactCache(cache := ModelCache(self.root))
-        before, tuning = (
-            self.files,
-            Tuning(artifact_cache=artifact_cache, maps_weights=maps_weights),
-        )
-        settings = RuntimeSettings(model=str(folder), **settings)
-        runner = load_runner(folder, settings, threads=1, tuning=tuning)
-        runner.allocate(1)
-        logits = runner.forward(
-            [ScheduledTokens(0, [5, 6, 7], start=0, block_tables=[[0]], num_logits=1)]
-        )
-        assert self.files == before
-        artifact_cache.flush()
-        cache.close()
-        return np.array(logits).tolist(), runner.info, self.made > 0
-
-    def _counted(self, function):
-        def counted(*arguments):
-            # A device also quantizes a matrix of its own, to try a kernel.
-            self.made += getattr(arguments[1], "shape", None) != (44, 1152)
-            return function(*arguments)
-
-        return counted
 
 
 @pytest.fixture
@@ -111,7 +62,7 @@ def test_other_weights_or_other_code_replace_the_file(start, tiny, tmp_path, mon
     file.write_bytes((tiny("llama", seed=1) / file.name).read_bytes())
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert start(folder, quantize="int8")[0] != logits
-    monkeypatch.setattr(kept, "code_digest", lambda: "a new release")
+    monkeypatch.setattr(weight_cache, "code_digest", lambda: "a new release")
     assert [start(folder, quantize="int8")[2] for _ in range(2)] == [True, False]
     assert len(start.files) == 1
 

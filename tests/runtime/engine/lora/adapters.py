@@ -1,11 +1,28 @@
-import warnings
+"""LoRA adapters written by peft, and the check of a runner's logits against peft's."""
 
+import warnings
+from functools import cache
+
+import numpy as np
 import peft
 import torch
 import transformers
 
+from tests.runtime.engine.checkpoints import schedule
+from tests.tiny_models import PAD_ID, VOCAB_SIZE
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.runners.load import load_runner
+
+TEXTS = np.random.default_rng(0).integers(3, VOCAB_SIZE, (6, 272)).tolist()
+ALL = {"target_modules": "all-linear", "r": 5, "lora_alpha": 7}
+UNEVEN = {
+    "target_modules": ["q_proj", "v_proj", "up_proj", "down_proj"],
+    "use_rslora": True,
+    "rank_pattern": {"v_proj": 3, r"^model\.layers\.1\.mlp\.up_proj": 18, "proj": 2},
+    "alpha_pattern": {"layers.0.self_attn.q_proj": 1, "down_proj": 5},
+}
+LAST_LAYER = {"target_modules": ["k_proj", "o_proj"], "layers_to_transform": [1], "safe": False}
+ENDS = {"target_modules": ["embed_tokens", "lm_head"], "r": 4}
 
 
 def base_model(folder):
@@ -39,5 +56,61 @@ def load_with(folder, adapters, **settings):
     runner = load_runner(folder, RuntimeSettings(model=str(folder), **settings), threads=2)
     for name, adapter in adapters.items():
         runner.add_adapter(name, adapter)
-    runner.allocate(128)
+    runner.allocate(128 * len(runner.info.cache_groups))
     return runner
+
+
+def write_adapters(tmp_path, folder, kinds):
+    return {
+        f"a{n}": write_adapter(tmp_path / f"a{n}", base_model(folder), seed=n, **kind)
+        for n, kind in enumerate(kinds)
+    }
+
+
+def references(folder, adapters):
+    @cache
+    def model(name, scale):
+        return with_peft(base_model(folder), adapters[name], scale) if name else base_model(folder)
+
+    @torch.inference_mode()
+    def logits(name, scale, prompt, answer=()):
+        if model(name, scale).config.model_type == "t5":
+            inputs = {"input_ids": prompt, "decoder_input_ids": [PAD_ID, *answer]}
+        else:
+            inputs = {"input_ids": [*prompt, *answer]}
+        tensors = {key: torch.tensor([ids]) for key, ids in inputs.items()}
+        return model(name, scale)(**tensors).logits[0, -1].numpy()
+
+    return logits
+
+
+def check_mixed_batch(runner, adapters, logits):
+    uses = [("a0", 1.0), (None, 1.0), *((name, 1.0) for name in list(adapters)[1:]), ("a0", -0.5)]
+    # The first fills more than one run of the kernels.
+    lengths = [260, *range(4, 3 + len(uses))]
+    tables = [range(17), *([20 + n] for n in range(len(uses) - 1))]
+    everyone = range(len(uses))
+    for done, chosen in enumerate([everyone, everyone, [1]]):
+        scheduled, expected = [], []
+        for n in chosen:
+            (name, scale), text, end = uses[n], TEXTS[n], lengths[n] + done
+            start = end - 1 if done else 0
+            scheduled.append(
+                schedule(
+                    runner,
+                    n,
+                    text[start:end],
+                    start,
+                    tables[n],
+                    1,
+                    adapter=name,
+                    adapter_scale=scale,
+                )
+            )
+            expected.append(logits(name, scale, text[: lengths[n]], text[lengths[n] : end]))
+        np.testing.assert_allclose(
+            runner.forward(scheduled), expected, atol=5e-4, err_msg=str(done)
+        )
+    for name in adapters:
+        change = logits(name, 1.0, TEXTS[0][:5]) - logits(None, 1.0, TEXTS[0][:5])
+        assert np.abs(change).max() > 0.02

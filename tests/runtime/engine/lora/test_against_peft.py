@@ -3,14 +3,26 @@
 import subprocess
 import sys
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pytest
 import torch
 
-from tests.runtime.engine.lora.adapters import base_model, load_with, with_peft, write_adapter
-from tests.tiny_models import PAD_ID, VOCAB_SIZE
+from tests.runtime.engine.lora.adapters import (
+    ALL,
+    ENDS,
+    LAST_LAYER,
+    TEXTS,
+    UNEVEN,
+    base_model,
+    check_mixed_batch,
+    load_with,
+    references,
+    with_peft,
+    write_adapter,
+    write_adapters,
+)
+from tests.tiny_models import VOCAB_SIZE
 from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.runners.cpu import CpuModelRunner
 from wakeful_runtime.engine.runners.transformers.batched import TransformersRunner
@@ -18,16 +30,6 @@ from wakeful_runtime.engine.runners.transformers.unbatched import UnbatchedRunne
 
 pytestmark = pytest.mark.slow
 
-TEXTS = np.random.default_rng(0).integers(3, VOCAB_SIZE, (6, 272)).tolist()
-ALL = {"target_modules": "all-linear", "r": 5, "lora_alpha": 7}
-UNEVEN = {
-    "target_modules": ["q_proj", "v_proj", "up_proj", "down_proj"],
-    "use_rslora": True,
-    "rank_pattern": {"v_proj": 3, r"^model\.layers\.1\.mlp\.up_proj": 18, "proj": 2},
-    "alpha_pattern": {"layers.0.self_attn.q_proj": 1, "down_proj": 5},
-}
-LAST_LAYER = {"target_modules": ["k_proj", "o_proj"], "layers_to_transform": [1], "safe": False}
-ENDS = {"target_modules": ["embed_tokens", "lm_head"], "r": 4}
 ODD = {"hidden_size": 75, "intermediate_size": 601, "head_dim": 22}
 ODD |= {"num_attention_heads": 3, "num_key_value_heads": 1}
 
@@ -44,6 +46,7 @@ CASES = {
         ODD,
         [ALL, ENDS, {"target_modules": ["embed_tokens"]}, ENDS | {"ensure_weight_tying": True}],
     ),
+    "Gemma 3": (CpuModelRunner, "gemma3_text", {}, [ALL, ENDS]),
     "GPT-2's Conv1D": slow(
         TransformersRunner,
         "gpt2",
@@ -58,53 +61,6 @@ CASES = {
     "Falcon": slow(UnbatchedRunner, "falcon", {}, [ALL, {"target_modules": ["dense", "lm_head"]}]),
     "T5": slow(UnbatchedRunner, "t5", {}, [ALL, {"target_modules": ["q", "v"]}]),
 }
-
-
-def write_adapters(tmp_path, folder, kinds):
-    return {
-        f"a{n}": write_adapter(tmp_path / f"a{n}", base_model(folder), seed=n, **kind)
-        for n, kind in enumerate(kinds)
-    }
-
-
-def references(folder, adapters):
-    @cache
-    def model(name, scale):
-        return with_peft(base_model(folder), adapters[name], scale) if name else base_model(folder)
-
-    @torch.inference_mode()
-    def logits(name, scale, prompt, answer=()):
-        if model(name, scale).config.model_type == "t5":
-            inputs = {"input_ids": prompt, "decoder_input_ids": [PAD_ID, *answer]}
-        else:
-            inputs = {"input_ids": [*prompt, *answer]}
-        tensors = {key: torch.tensor([ids]) for key, ids in inputs.items()}
-        return model(name, scale)(**tensors).logits[0, -1].numpy()
-
-    return logits
-
-
-def check_mixed_batch(runner, adapters, logits):
-    uses = [("a0", 1.0), (None, 1.0), *((name, 1.0) for name in list(adapters)[1:]), ("a0", -0.5)]
-    # The first fills more than one run of the kernels.
-    lengths = [260, *range(4, 3 + len(uses))]
-    tables = [range(17), *([20 + n] for n in range(len(uses) - 1))]
-    everyone = range(len(uses))
-    for done, chosen in enumerate([everyone, everyone, [1]]):
-        spans, expected = [], []
-        for n in chosen:
-            (name, scale), text, end = uses[n], TEXTS[n], lengths[n] + done
-            start = end - 1 if done else 0
-            spans.append(
-                ScheduledTokens(
-                    n, text[start:end], start, [tables[n]], 1, adapter=name, adapter_scale=scale
-                )
-            )
-            expected.append(logits(name, scale, text[: lengths[n]], text[lengths[n] : end]))
-        np.testing.assert_allclose(runner.forward(spans), expected, atol=5e-4, err_msg=str(done))
-    for name in adapters:
-        change = logits(name, 1.0, TEXTS[0][:5]) - logits(None, 1.0, TEXTS[0][:5])
-        assert np.abs(change).max() > 0.02
 
 
 @pytest.mark.parametrize(("path", "family", "overrides", "kinds"), CASES.values(), ids=list(CASES))
@@ -142,13 +98,13 @@ def test_adapters_count_as_weights_and_change_no_bit_of_their_batch_mates(tiny, 
     assert runner.info.weight_bytes - bare.info.weight_bytes == sum(x.nbytes for x in factors)
 
     names = [None, "a0", "a1", "a0", None]
-    spans = [
+    scheduled = [
         ScheduledTokens(n, TEXTS[n][: 2 + n], 0, [[n]], 1, adapter=name)
         for n, name in enumerate(names)
     ]
-    together = runner.forward(spans).copy()
-    for span, row in zip(spans, together, strict=True):
-        np.testing.assert_array_equal((runner if span.adapter else bare).forward([span])[0], row)
+    together = runner.forward(scheduled).copy()
+    for seq, row in zip(scheduled, together, strict=True):
+        np.testing.assert_array_equal((runner if seq.adapter else bare).forward([seq])[0], row)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +124,7 @@ def test_a_scale_that_overflows_spoils_nothing_for_others(tiny, tmp_path, family
 
 
 @pytest.mark.parametrize("family", ["qwen2", "gpt2"])
-def test_a_span_with_an_unknown_adapter_is_not_run_on_the_base(tiny, family):
+def test_a_sequence_with_an_unknown_adapter_is_not_run_on_the_base(tiny, family):
     with pytest.raises(ValueError, match="names an adapter"):
         load_with(tiny(family), {}).forward([ScheduledTokens(0, [5], 0, [[0]], 1, adapter="other")])
 
@@ -186,7 +142,7 @@ def test_an_adapter_of_the_model_without_its_head(tiny, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_fused_path_needs_no_torch_for_an_adapter(tiny, tmp_path):
+def test_a_native_model_needs_no_torch_for_an_adapter(tiny, tmp_path):
     program = """
 import sys
 from pathlib import Path

@@ -4,6 +4,7 @@ torch checks each call's devices, shapes, strides and types by its rules for CUD
 whatever depends on a value: all that would make the host wait, or break a graph.
 """
 
+import json
 from collections import Counter
 
 import numpy as np
@@ -14,13 +15,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.engine.device import loading
-from wakeful_runtime.engine.loader.options import LoadOptions
-from wakeful_runtime.engine.models.layout import read_layout
-from wakeful_runtime.engine.ops.torch import cuda as cuda
-from wakeful_runtime.engine.ops.torch.attention import Fused
+from wakeful_runtime.engine.loader import torch_weights
+from wakeful_runtime.engine.ops.torch import cuda
+from wakeful_runtime.engine.ops.torch.attention import FlashAttention
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 from wakeful_runtime.engine.runner import ScheduledTokens
+from wakeful_runtime.engine.runners import load
 from wakeful_runtime.engine.sample import torch_sampler as sampling
 from wakeful_runtime.engine.sample.logits_processors import LogitsEdits
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata
@@ -38,12 +38,13 @@ SHAPES |= dict.fromkeys(["q_proj", "o_proj"], (4096, 4096))
 SHAPES |= dict.fromkeys(["k_proj", "v_proj"], (1024, 4096))
 
 
-class Checkpoint(dict):
-    def __missing__(self, name):
-        return np.broadcast_to(np.uint16(0), SHAPES.get(name.split(".")[-2], (4096,)))
-
-    def get(self, name):
-        return self[name]
+LAYER = ["input_layernorm", "post_attention_layernorm"]
+LAYER += [f"self_attn.{x}_proj" for x in "qkvo"] + [f"mlp.{x}_proj" for x in ("gate", "up", "down")]
+NAMES = ["lm_head", "model.embed_tokens", "model.norm", *(f"model.layers.0.{x}" for x in LAYER)]
+TENSORS = {
+    f"{name}.weight": np.broadcast_to(np.uint16(0), SHAPES.get(name.split(".")[-1], (4096,)))
+    for name in NAMES
+}
 
 
 class Launches(TorchDispatchMode):
@@ -70,14 +71,18 @@ def as_cuda(monkeypatch):
         return lambda: None
 
     captured = []
-    monkeypatch.setattr(cuda, "claim", lambda *_: DEVICE)
-    monkeypatch.setattr(cuda, "capturer", lambda _: capture)
-    # A trial's errors are not to be forgiven here, but it has no values to compare.
-    monkeypatch.setattr(cuda, "passes", lambda _, what, __, trial: "Sampl" in what or not trial())
+    monkeypatch.setattr(cuda, "init_device", lambda *_: DEVICE)
+    monkeypatch.setattr(cuda, "graph_capturer", lambda _: capture)
+    # A self_test's errors are not to be forgiven here, but it has no values to compare.
+    monkeypatch.setattr(
+        cuda, "passes_self_test", lambda _, what, __, self_test: "Sampl" in what or not self_test()
+    )
     monkeypatch.setattr(cuda, "check_close", lambda *_: None)
     monkeypatch.setattr(cuda, "require_capability", lambda *_: None)
     monkeypatch.setattr(cuda, "check_alive", lambda *_: None)
-    monkeypatch.setattr(loading, "as_tensor", lambda x: torch.empty(x.shape, dtype=torch.bfloat16))
+    monkeypatch.setattr(
+        torch_weights, "as_tensor", lambda x: torch.empty(x.shape, dtype=torch.bfloat16)
+    )
     monkeypatch.setattr("torch._meta_registrations.device_hint", lambda _: "cuda")
     monkeypatch.setattr("wakeful_runtime.engine.ops.torch.linear._REFITS", 1)
     monkeypatch.setattr(StagingBuffer, "refill", lambda *_: None)
@@ -95,20 +100,20 @@ FORMATS = {
 
 
 @pytest.mark.parametrize("quantize", FORMATS)
-def test_a_step_suits_cuda_and_never_waits_for_it(as_cuda, monkeypatch, quantize):
+def test_a_step_suits_cuda_and_never_waits_for_it(as_cuda, monkeypatch, tmp_path, quantize):
     product, most = FORMATS[quantize]
     monkeypatch.setattr("wakeful_runtime.engine.ops.torch.linear._SLICE_WEIGHTS", 1 << 30)
     settings = RuntimeSettings(model="8b", gpus=1, dtype="bfloat16", quantize=quantize)
-    options = LoadOptions.of(CONFIG, settings)
-    layout = read_layout(CONFIG)
-    runner = loading.load_llama(None, layout, Checkpoint(), options, 1, lambda _: None)
-    assert (type(runner.method), runner.info.quantization) == (Fused, quantize)
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG))
+    monkeypatch.setattr(load, "map_tensors", lambda _: TENSORS)
+    runner = load.load_runner(tmp_path, settings, threads=1)
+    assert (type(runner.attention), runner.info.quantization) == (FlashAttention, quantize)
     runner.allocate(8)
-    for span in (
+    for scheduled in (
         ScheduledTokens(0, [5] * 600, 0, [[0, 1, 2]], 1),
         ScheduledTokens(0, [5], 600, [[0, 1, 2]], 1),
     ):
-        logits = runner.forward([span]).source.tensor
+        logits = runner.forward([scheduled]).source.tensor
         assert (logits.shape[1], logits.dtype, logits.device) == (128256, torch.bfloat16, DEVICE)
     (launches,) = as_cuda
     assert launches[product] >= 2

@@ -5,9 +5,9 @@ from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
 from wakeful_runtime.engine.ops.cpu.kernels.target import host
 from wakeful_runtime.engine.runners.transformers.kernel_weight import (
-    KernelMultiplier,
+    CpuLinearMethod,
     KernelWeight,
-    Workshop,
+    SharedBuffers,
 )
 
 WEIGHTS, X = torch.randn(2, 5, 7, generator=torch.Generator().manual_seed(0))
@@ -23,17 +23,17 @@ USES = {
 
 
 @pytest.fixture(scope="module")
-def stand_in():
-    multiplier = KernelMultiplier(Matrix.of(WEIGHTS.numpy()), Workshop(Pool(host(), 1)))
-    return KernelWeight([multiplier], False, False)
+def weight():
+    matrix = CpuLinearMethod(Matrix.of(WEIGHTS.numpy()), SharedBuffers(Pool(host(), 1)))
+    return KernelWeight([matrix], False, False)
 
 
 @pytest.mark.parametrize("use", USES.values(), ids=list(USES))
-def test_a_stand_in_acts_as_its_weights(stand_in, use):
+def test_it_acts_as_its_weights(weight, use):
     with torch.inference_mode():
-        torch.testing.assert_close(use(stand_in), use(WEIGHTS))
+        torch.testing.assert_close(use(weight), use(WEIGHTS))
 
 
-def test_a_change_is_refused_rather_than_lost(stand_in):
+def test_a_change_is_refused_rather_than_lost(weight):
     with torch.inference_mode(), pytest.raises(NotImplementedError, match="changes its weights"):
-        stand_in.div_(2)
+        weight.div_(2)

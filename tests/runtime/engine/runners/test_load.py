@@ -109,7 +109,7 @@ def test_no_gpu(tiny, monkeypatch):
 
 @pytest.mark.parametrize("family", ["llama", "gemma2"])
 def test_no_memory(tiny, monkeypatch, family):
-    monkeypatch.setattr(CpuWeightFactory, "matrix", lambda *_, **__: bytearray(2**60))
+    monkeypatch.setattr(CpuWeightFactory, "matrices", lambda *_, **__: bytearray(2**60))
     with pytest.raises(FatalError, match=r"OutOfMemory: .*quantize"):
         load(tiny(family))
 
@@ -134,6 +134,6 @@ print(logits.shape, {"torch", "transformers"} & set(sys.modules))
 
 
 @pytest.mark.slow
-def test_the_fused_path_answers_without_torch_or_transformers(tiny):
+def test_a_native_model_answers_without_torch_or_transformers(tiny):
     output = subprocess.check_output([sys.executable, "-c", FIRST_TOKEN, tiny("llama")], text=True)
     assert output == "(1, 259) set()\n"

@@ -7,8 +7,17 @@ import pytest
 import torch
 import transformers
 
-from tests.runtime.engine.checkpoints import edit_config, load
-from tests.tiny_models import FAMILIES, PAD_ID, VOCAB_SIZE
+from tests.runtime.engine.checkpoints import edit_config, load, schedule
+from tests.runtime.engine.reference import (
+    BATCHED,
+    LLAMA3,
+    LONG_ROPE,
+    TEXTS,
+    UNBATCHED,
+    check_batched,
+    reference,
+)
+from tests.tiny_models import FAMILIES
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.runners.cpu import CpuModelRunner
@@ -19,134 +28,41 @@ from wakeful_runtime.engine.runners.transformers.unbatched import UnbatchedRunne
 pytestmark = pytest.mark.slow
 
 
-def rope(kind, **fields):
-    return {"rope_parameters": {"rope_type": kind, "rope_theta": 500.0, **fields}}
-
-
-LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-LLAMA3 |= {"original_max_position_embeddings": 64}
-YARN = {"original_max_position_embeddings": 128, "beta_fast": 8, "truncate": False}
-LONG_ROPE = rope("longrope", short_factor=[1.0] * 8, long_factor=[3.0] * 8)
-LONG_ROPE |= {"original_max_position_embeddings": 32}
-ODD = {"hidden_size": 75, "intermediate_size": 101, "head_dim": 22}
-ODD |= {"num_attention_heads": 3, "num_key_value_heads": 1}
-SOME_SLIDE = {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}
-BATCHED = {
-    "Llama": (CpuModelRunner, "llama", {}),
-    "Llama with biases": (CpuModelRunner, "llama", {"attention_bias": True, "mlp_bias": True}),
-    "Llama with odd widths": (CpuModelRunner, "llama", ODD),
-    "Llama 3's rope": (CpuModelRunner, "llama", rope("llama3", **LLAMA3)),
-    "linear rope": (CpuModelRunner, "llama", rope("linear", factor=4.0)),
-    "Mistral": (CpuModelRunner, "mistral", {}),
-    "Qwen2": (CpuModelRunner, "qwen2", {}),
-    "Qwen2 with a window in some layers": (CpuModelRunner, "qwen2", SOME_SLIDE),
-    "Qwen3": (CpuModelRunner, "qwen3", {}),
-    "SmolLM3": (CpuModelRunner, "smollm3", {}),
-    "YaRN": (CpuModelRunner, "smollm3", rope("yarn", factor=4.0, **YARN)),
-    "a rope that is not fused": (TransformersRunner, "qwen2", rope("dynamic", factor=4.0)),
-    "an activation that is not fused": (TransformersRunner, "llama", {"hidden_act": "gelu"}),
-    "a window that the family ignores": (
-        TransformersRunner,
-        "llama",
-        {"hidden_act": "gelu", "sliding_window": 4},
-    ),
-    "Gemma 2": (TransformersRunner, "gemma2", {}),
-    "Phi-3": (TransformersRunner, "phi3", {}),
-    "Mixtral": (TransformersRunner, "mixtral", {}),
-    "GPT-2": (TransformersRunner, "gpt2", {}),
-    "GPT-NeoX": (TransformersRunner, "gpt_neox", {}),
-    "StarCoder2": (TransformersRunner, "starcoder2", {}),
-}
-PLAIN = {
-    "Falcon": ("falcon", {}),
-    "BLOOM": ("bloom", {}),
-    "Mamba": ("mamba", {}),
-    "T5": ("t5", {}),
-    "Phi-3 past LongRoPE's switch": ("phi3", LONG_ROPE),
-}
-TEXTS = np.random.default_rng(0).integers(3, VOCAB_SIZE, (3, 300)).tolist()
-
-
-def reference(folder):
-    """Gives the logits of every position. A seq2seq model is also given its encoder's input."""
-    is_seq2seq = transformers.AutoConfig.from_pretrained(folder).model_type == "t5"
-    auto = transformers.AutoModelForSeq2SeqLM if is_seq2seq else transformers.AutoModelForCausalLM
-    model = auto.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
-
-    @torch.inference_mode()
-    def logits(prompt, answer=()):
-        if is_seq2seq:
-            decoded = torch.tensor([[PAD_ID, *answer]])
-            return model(torch.tensor([prompt]), decoder_input_ids=decoded).logits[0].numpy()
-        return model(torch.tensor([[*prompt, *answer]])).logits[0].numpy()
-
-    return logits
-
-
-def check_batched(runner, logits, tolerance=2e-4):
-    a, b, c = TEXTS
-    shares_a, guessed = a[:32] + c[:20], b[:9] + c[:4]
-    blocks = np.random.default_rng(1).permutation(64).tolist()
-    of_a, of_b, of_c = blocks[:19], blocks[20:39], blocks[40:59]
-    # Each span is (text, start, end, blocks, logit rows).
-    steps = {
-        "a chunk with no logits": [(a, 0, 21, of_a, 0)],
-        "a chunk beside a prompt": [(a, 21, 45, of_a, 1), (b, 0, 8, of_b, 1)],
-        "a shared prefix": [(shares_a, 32, 52, of_a[:2] + of_c, 1), (a, 45, 46, of_a, 1)],
-        "wrong guesses": [(a, 46, 47, of_a, 1), (guessed, 8, 13, of_b, 5)],
-        "the guesses overwritten": [(b, 9, 10, of_b, 1), (a, 47, 48, of_a, 1)],
-        "recomputed in used blocks": [(a, 0, 49, of_c, 1), (b, 10, 11, of_b, 1)],
-        "more rows than one run": [
-            (b, 11, 300, of_b, 60),
-            (c, 0, 5, of_a, 0),
-            (a, 49, 50, of_c, 1),
-        ],
-    }
-    for name, step in steps.items():
-        spans = [
-            ScheduledTokens(n, text[i:j], i, [table], rows)
-            for n, (text, i, j, table, rows) in enumerate(step)
-        ]
-        expected = np.concatenate(
-            [logits(text[:end])[end - rows :] for text, _, end, _, rows in step]
-        )
-        actual = np.asarray(runner.forward(spans))
-        np.testing.assert_allclose(actual, expected, atol=tolerance, err_msg=name, strict=True)
-
-
 @pytest.mark.parametrize(("path", "family", "overrides"), BATCHED.values(), ids=list(BATCHED))
 def test_batched_families(tiny, monkeypatch, path, family, overrides):
-    monkeypatch.delattr(KernelWeight, "dense")  # so that a layer that misses our kernels fails
+    monkeypatch.delattr(KernelWeight, "dense")  # A layer that misses the kernels then fails.
     folder = tiny(family, **overrides)
     runner = load(folder)
     assert (type(runner), runner.info.is_batched) == (path, True)
     check_batched(runner, reference(folder))
 
 
-@pytest.mark.parametrize(("family", "overrides"), PLAIN.values(), ids=list(PLAIN))
-def test_plain_families(tiny, family, overrides):
+@pytest.mark.parametrize(("family", "overrides"), UNBATCHED.values(), ids=list(UNBATCHED))
+def test_unbatched_families(tiny, family, overrides):
     folder = tiny(family, **overrides)
     runner, logits = load(folder), reference(folder)
     assert (type(runner), runner.info.is_batched) == (UnbatchedRunner, False)
     assert runner.info.is_encoder_decoder == (family == "t5")
     prompts, answer = [TEXTS[0][:30], TEXTS[1][:5]], TEXTS[2][:5]
     for done in range(len(answer)):
-        spans = [
+        scheduled = [
             ScheduledTokens(n, answer[done - 1 : done], len(prompt) + done - 1, [], 1)
             if done
             else ScheduledTokens(n, prompt, 0, [], 1)
             for n, prompt in enumerate(prompts)
         ]
         expected = [logits(prompt, answer[:done])[-1] for prompt in prompts]
-        np.testing.assert_allclose(runner.forward(spans), expected, atol=2e-4)
-    np.testing.assert_allclose(runner.forward(spans), expected, atol=2e-4, err_msg="a step redone")
+        np.testing.assert_allclose(runner.forward(scheduled), expected, atol=2e-4)
+    np.testing.assert_allclose(
+        runner.forward(scheduled), expected, atol=2e-4, err_msg="a step redone"
+    )
     runner.release(0)
     with pytest.raises(ValueError, match="sequence 0"):
         runner.forward([ScheduledTokens(0, [5], 34, [], 1)])
 
 
 @pytest.mark.parametrize("quantize", [None, pytest.param("int4", marks=pytest.mark.slow)])
-def test_batch_mates_and_chunks_change_no_bit_on_the_fused_path(tiny, quantize):
+def test_batch_mates_and_chunks_change_no_bit_in_a_native_model(tiny, quantize):
     runner, (text, other, _) = load(tiny("mistral"), quantize=quantize), TEXTS
     whole = runner.forward([ScheduledTokens(0, text[:40], 0, [range(3)], 40)]).copy()
     for n in range(40):
@@ -214,12 +130,12 @@ PRECISIONS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", PRECISIONS.values(), ids=list(PRECISIONS))
-@pytest.mark.parametrize("family", ["qwen2", "mixtral", "gpt_neox", "bloom"])
+@pytest.mark.parametrize("family", ["qwen2", "gemma3_text", "mixtral", "gpt_neox", "bloom"])
 def test_precisions(tiny, family, case):
     stored, settings, dtype, quantization, error, size = case
     folder, prompt = tiny(family, dtype=stored), TEXTS[0][:40]
     runner, expected = load(folder, **settings), reference(folder)(prompt)[-1]
-    (actual,) = runner.forward([ScheduledTokens(0, prompt, 0, [range(3)], 1)])
+    (actual,) = runner.forward([schedule(runner, 0, prompt, 0, range(3), 1)])
     assert np.std(actual - expected) < error * np.std(expected)
 
     info, parameters = runner.info, transformers.AutoModelForCausalLM.from_pretrained(folder)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.runtime.engine.checkpoints import load
-from tests.runtime.engine.runners.test_logits import LLAMA3, TEXTS, check_batched, reference, rope
+from tests.runtime.engine.reference import LLAMA3, TEXTS, check_batched, reference, rope
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.runner import ScheduledTokens

@@ -1,48 +1,48 @@
-"""The device's runner gives transformers' logits, by each of its paths."""
+"""The torch runner gives transformers' logits, by each of its paths."""
 
 import numpy as np
 import pytest
 import torch
 
-from tests.runtime.engine import cuda_emulation as simulation
-from tests.runtime.engine.checkpoints import load
-from tests.runtime.engine.lora import test_against_peft as peft
+from tests.runtime.engine import cuda_emulation
+from tests.runtime.engine.checkpoints import load, schedule
+from tests.runtime.engine.lora import adapters as peft
 from tests.runtime.engine.lora.adapters import load_with
-from tests.runtime.engine.runners.test_logits import BATCHED, TEXTS, check_batched, reference
+from tests.runtime.engine.reference import BATCHED, TEXTS, check_batched, reference
 from tests.tiny_quantized import write_quantized
-from wakeful_runtime.engine.device.layers import TransformersNetwork
-from wakeful_runtime.engine.device.llama import LlamaNetwork
-from wakeful_runtime.engine.ops.torch import cuda as cuda
-from wakeful_runtime.engine.ops.torch import gather_attention as gather
+from wakeful_runtime.engine.ops.torch import cuda, gather_attention
 from wakeful_runtime.engine.runner import ScheduledTokens
+from wakeful_runtime.engine.runners.torch import NativeTorchModel
+from wakeful_runtime.engine.runners.transformers.batched import TransformersModel
 from wakeful_runtime.engine.runners.transformers.kernel_weight import KernelWeight
 
 pytestmark = pytest.mark.slow
 
 FAMILIES = {
-    "Llama with biases": LlamaNetwork,
-    "Llama with odd widths": LlamaNetwork,
-    "Qwen2 with a window in some layers": LlamaNetwork,
-    "Qwen3": LlamaNetwork,
-    "YaRN": LlamaNetwork,
-    "Gemma 2": TransformersNetwork,
-    "GPT-2": TransformersNetwork,
+    "Llama with biases": NativeTorchModel,
+    "Llama with odd widths": NativeTorchModel,
+    "Qwen2 with a window in some layers": NativeTorchModel,
+    "Qwen3": NativeTorchModel,
+    "Gemma 3": NativeTorchModel,
+    "YaRN": NativeTorchModel,
+    "Gemma 2": TransformersModel,
+    "GPT-2": TransformersModel,
 }
 LONG = {"max_position_embeddings": 1024}
 
 
-@pytest.mark.parametrize(("name", "network"), FAMILIES.items(), ids=list(FAMILIES))
+@pytest.mark.parametrize(("name", "model"), FAMILIES.items(), ids=list(FAMILIES))
 def test_float32_is_exact_with_gathered_blocks_and_graphs(
-    tiny, gpus, fallbacks, monkeypatch, name, network
+    tiny, gpus, fallbacks, monkeypatch, name, model
 ):
-    # So that these short texts are cut into pieces.
-    monkeypatch.setattr(gather, "_MOST_KEYS", 1024)
-    monkeypatch.setattr(gather, "_MOST_PAIRS", 30_000)
+    # So that these short texts are computed in several chunks.
+    monkeypatch.setattr(gather_attention, "_MAX_KEYS", 1024)
+    monkeypatch.setattr(gather_attention, "_MAX_SCORES", 30_000)
     _, family, overrides = BATCHED[name]
     runner = load(tiny(family, **overrides), gpus=gpus)
-    assert (type(runner.network), runner.info.block_size) == (network, 16)
+    assert (type(runner.model), runner.info.block_size) == (model, 16)
     check_batched(runner, reference(tiny(family, **overrides)), tolerance=5e-4)
-    assert fallbacks() == ["Fused attention"]
+    assert fallbacks() == ["FlashAttention"]
 
 
 def error_of(runner, floats):
@@ -53,22 +53,29 @@ def error_of(runner, floats):
     blocks = np.random.default_rng(0).permutation(120).reshape(3, -1)
     ends = [0, 0, 0]
     for counts in ([510, 254, 0], [1, 1, 20], [1, 1, 1], [1, 4, 1], [1, 1, 1], [1, 0, 0]):
-        spans = [
-            ScheduledTokens(
-                n, texts[n][end : end + count], end, [blocks[n, : 600 // size + 1]], min(count, 4)
+        scheduled = [
+            schedule(
+                runner,
+                n,
+                texts[n][end : end + count],
+                end,
+                blocks[n, : 600 // size + 1],
+                min(count, 4),
             )
             for n, (end, count) in enumerate(zip(ends, counts, strict=True))
             if count
         ]
         ends = [end + count for end, count in zip(ends, counts, strict=True)]
-        wanted = [expected[x.sequence_id][: ends[x.sequence_id]][-x.num_logits :] for x in spans]
+        wanted = [
+            expected[x.sequence_id][: ends[x.sequence_id]][-x.num_logits :] for x in scheduled
+        ]
         wanted = np.concatenate(wanted)
-        errors.append(np.std(np.asarray(runner.forward(spans)) - wanted) / np.std(wanted))
+        errors.append(np.std(np.asarray(runner.forward(scheduled)) - wanted) / np.std(wanted))
     return max(errors)
 
 
-@pytest.mark.parametrize("family", ["llama", "mistral", "phi3"])
-def test_16_bits_use_fused_attention_and_replay_graphs(tiny, gpus, needs, fallbacks, family):
+@pytest.mark.parametrize("family", ["llama", "mistral", "gemma3_text", "phi3"])
+def test_16_bits_use_flash_attention_and_replay_graphs(tiny, gpus, needs, fallbacks, family):
     needs(8, 0)
     runner = load(tiny(family, **LONG), 120, gpus=gpus, dtype="float16")
     assert error_of(runner, tiny(family, **LONG)) < 0.01
@@ -82,10 +89,10 @@ def test_16_bits_use_fused_attention_and_replay_graphs(tiny, gpus, needs, fallba
 
 
 def test_a_model_that_waits_for_its_results_runs_without_graphs(tiny, gpus, fallbacks):
-    _, family, overrides = BATCHED["a rope that is not fused"]
+    _, family, overrides = BATCHED["a rope that is not native"]
     runner = load(tiny(family, **overrides), gpus=gpus)
     check_batched(runner, reference(tiny(family, **overrides)), tolerance=5e-4)
-    assert [each[:7] for each in fallbacks()] == ["Fused a", "A graph"]
+    assert [each[:7] for each in fallbacks()] == ["FlashAt", "A graph"]
 
 
 def test_experts(tiny, gpus):
@@ -112,7 +119,7 @@ def test_quantized_weights(tiny, gpus, needs, fallbacks, monkeypatch, case):
     info = runner.info
     assert info.quantization == kernel
     assert info.weight_bytes < share * info.original_weight_bytes
-    assert set(fallbacks()) <= ({"Fused attention"} if gpus else set())
+    assert set(fallbacks()) <= ({"FlashAttention"} if gpus else set())
 
 
 def test_a_card_without_the_kernels_saves_as_much_memory(tiny, simulated, monkeypatch):
@@ -123,7 +130,7 @@ def test_a_card_without_the_kernels_saves_as_much_memory(tiny, simulated, monkey
         return load(tiny("llama", hidden_size=128), dtype="float16", quantize=quantize).info
 
     expected = info("int4"), info("int8")
-    monkeypatch.setitem(simulation.KERNELS, "_weight_int4pack_mm", refuse)
+    monkeypatch.setitem(cuda_emulation.KERNELS, "_weight_int4pack_mm", refuse)
     monkeypatch.setattr(torch, "_scaled_mm", refuse)
     assert (info("int4"), info("fp8")) == expected
     assert [each.quantization for each in expected] == ["int4", "int8"]
@@ -153,20 +160,20 @@ def test_a_batch_of_mixed_adapters(tiny, tmp_path, gpus, fallbacks, family, kind
     adapters = peft.write_adapters(tmp_path, tiny(family), kinds)
     runner = load_with(tiny(family), adapters, gpus=gpus)
     peft.check_mixed_batch(runner, adapters, peft.references(tiny(family), adapters))
-    assert fallbacks() == ["Fused attention"]
-    runner.rehearse()
+    assert fallbacks() == ["FlashAttention"]
+    runner.profile_run()
 
 
 def test_a_sequence_with_nan_in_its_blocks_spoils_no_other(tiny, gpus):
     runner, logits = load(tiny("llama"), gpus=gpus), reference(tiny("llama"))
     with torch.inference_mode():
-        for layer in runner._cache._layers:
+        for layer in runner.kv_cache.pages:
             layer.fill_(torch.nan)
-    spans = [
+    scheduled = [
         ScheduledTokens(0, TEXTS[0][:3], 0, [[1]], 1),
         ScheduledTokens(1, [7], 40, [[0, 2, 3]], 1),
     ]
-    healthy, spoiled = np.asarray(runner.forward(spans))
+    healthy, spoiled = np.asarray(runner.forward(scheduled))
     np.testing.assert_allclose(healthy, logits(TEXTS[0][:3])[-1], atol=5e-4)
     assert np.isnan(spoiled).all()
 
@@ -175,15 +182,15 @@ def test_kernels_that_give_wrong_results_cost_no_answer(
     tiny, tmp_path, simulated, fallbacks, monkeypatch
 ):
     def looks_ahead(*arguments, **options):
-        return simulation.flash_attention(*arguments, **options | {"window_size_right": 1})
+        return cuda_emulation.flash_attention(*arguments, **options | {"window_size_right": 1})
 
     def reads_otherwise(x, tiles, *rest):
-        return simulation.multiply_int4(x, tiles.roll(1, dims=2), *rest)
+        return cuda_emulation.multiply_int4(x, tiles.roll(1, dims=2), *rest)
 
-    monkeypatch.setitem(simulation.KERNELS, "_flash_attention_forward", looks_ahead)
-    monkeypatch.setitem(simulation.KERNELS, "_weight_int4pack_mm", reads_otherwise)
-    monkeypatch.setattr(torch, "_int_mm", lambda *pair: -simulation.multiply_int8(*pair))
-    monkeypatch.setattr(cuda, "capturer", lambda _: lambda work: work() or (lambda: None))
+    monkeypatch.setitem(cuda_emulation.KERNELS, "_flash_attention_forward", looks_ahead)
+    monkeypatch.setitem(cuda_emulation.KERNELS, "_weight_int4pack_mm", reads_otherwise)
+    monkeypatch.setattr(torch, "_int_mm", lambda *pair: -cuda_emulation.multiply_int8(*pair))
+    monkeypatch.setattr(cuda, "graph_capturer", lambda _: lambda work: work() or (lambda: None))
     packed, floats = write_quantized(tiny("mistral", **LONG), tmp_path, "awq")
     runner = load(packed, 120, dtype="float16", quantize="int4")
     assert error_of(runner, floats) < 0.05
@@ -191,6 +198,6 @@ def test_kernels_that_give_wrong_results_cost_no_answer(
     assert fallbacks() == [
         "The int8 kernel",
         "The int4 kernel",
-        "Fused attention",
+        "FlashAttention",
         "A graph for 4 rows of up to 512 tokens",
     ]

@@ -1,0 +1,1 @@
+"""Tensor parallelism for the families that run on transformers' layers."""

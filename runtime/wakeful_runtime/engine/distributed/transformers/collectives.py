@@ -1,4 +1,4 @@
-"""What a layer that holds only a share of its weights must exchange with the other ranks."""
+"""Wraps transformers' sharded modules in the collectives that their parallel style needs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,28 +7,31 @@ from typing import Any
 import torch
 
 from wakeful_runtime.engine.distributed.group import ProcessGroup
-from wakeful_runtime.engine.distributed.transformers.plan import Cut, Style, heads_divide
+from wakeful_runtime.engine.distributed.transformers.plan import ModulePlan, ParallelStyle
+from wakeful_runtime.engine.distributed.validation import heads_divide
 
 Forward = Callable[..., torch.Tensor]
 
 
-def connect(module: Any, cut: Cut, group: ProcessGroup) -> None:
-    """Gives the module the sizes of its share, and the collectives that its style needs."""
-    size, exchange = _WAYS[cut.style]
+def wrap_module(module: Any, plan: ModulePlan, group: ProcessGroup) -> None:
+    """Sets the module's size to that of its shard, and wraps its `forward`."""
+    size, wrapper = _WRAPPERS[plan.style]
     whole = getattr(module, size)
-    share = group.share(whole, cut.parts)
-    setattr(module, size, share.stop - share.start)
-    if cut.style is Style.VOCABULARY:
+    shard = group.tp.partition(whole, plan.parts)
+    setattr(module, size, shard.stop - shard.start)
+    if plan.style is ParallelStyle.EMBEDDING_ROWWISE:
         module.padding_idx = None
-    if cut.style is Style.EXPERTS:
+    if plan.style is ParallelStyle.EXPERT_PARALLEL:
         module._is_expert_parallel = True
-    if exchange:
-        module.forward = partial(exchange, module.forward, group, whole)
+    if wrapper:
+        module.forward = partial(wrapper, module.forward, group, whole)
 
 
 def split_attention(module: Any, group: ProcessGroup) -> None:
-    """Where a plan gathers queries, keys and values (Phi-3, OLMo 2), a rank still keeps only its
-    own heads' cache. A module that is not given the runner's `attend` is left as it is."""
+    """Makes a rank cache only its own heads, although the plan gathers all of them.
+
+    Phi-3 and OLMo 2 have such plans. A module that is not given `attend` is left as it is.
+    """
 
     def narrow(_: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         if "attend" in kwargs:
@@ -46,42 +49,42 @@ def _attend_own_heads(
     v: torch.Tensor,
     **extra: Any,
 ) -> torch.Tensor:
-    """Tensors are (rows, heads, head_dim)."""
-    queries, keys = q.shape[1], k.shape[1]
-    if not heads_divide(queries, keys, group.size):
+    """Tensors are (num_tokens, heads, head_dim)."""
+    num_heads, num_kv_heads = q.shape[1], k.shape[1]
+    if not heads_divide(num_heads, num_kv_heads, group.size):
         return attend(q, k, v, **extra)
-    own = group.share(keys, min(keys, group.size))
-    attended = attend(q[:, group.share(queries)], k[:, own], v[:, own], **extra).flatten(1)
-    return group.gather(attended, attended.shape[1] * group.size).view(len(q), queries, -1)
+    own = group.tp.partition(num_kv_heads, min(num_kv_heads, group.size))
+    attended = attend(q[:, group.tp.partition(num_heads)], k[:, own], v[:, own], **extra).flatten(1)
+    return group.all_gather(attended, attended.shape[1] * group.size).view(len(q), num_heads, -1)
 
 
 def _gather_outputs(
     forward: Forward, group: ProcessGroup, outputs: int, x: torch.Tensor
 ) -> torch.Tensor:
-    return group.gather(forward(x), outputs)
+    return group.all_gather(forward(x), outputs)
 
 
 def _sum_outputs(
     forward: Forward, group: ProcessGroup, _inputs: int, x: torch.Tensor
 ) -> torch.Tensor:
-    return group.sum(forward(x))
+    return group.all_reduce(forward(x))
 
 
 def _pick_inputs(
     forward: Forward, group: ProcessGroup, inputs: int, x: torch.Tensor
 ) -> torch.Tensor:
-    return group.sum(forward(x[..., group.share(inputs)].contiguous()))
+    return group.all_reduce(forward(x[..., group.tp.partition(inputs)].contiguous()))
 
 
 def _look_up(
     forward: Forward, group: ProcessGroup, vocabulary: int, tokens: torch.Tensor
 ) -> torch.Tensor:
-    own, is_elsewhere = _own_indices(tokens, group.share(vocabulary))
+    own, is_elsewhere = _own_indices(tokens, group.tp.partition(vocabulary))
     vectors = forward(own.masked_fill(is_elsewhere, 0))
-    return group.sum(vectors.masked_fill(is_elsewhere[..., None], 0))
+    return group.all_reduce(vectors.masked_fill(is_elsewhere[..., None], 0))
 
 
-def _ask_experts(
+def _run_own_experts(
     forward: Forward,
     group: ProcessGroup,
     experts: int,
@@ -90,21 +93,21 @@ def _ask_experts(
     weights: torch.Tensor,
 ) -> torch.Tensor:
     """To transformers' experts, one past the last is an expert of another rank."""
-    own, is_elsewhere = _own_indices(chosen, group.share(experts))
+    own, is_elsewhere = _own_indices(chosen, group.tp.partition(experts))
     own = own.masked_fill(is_elsewhere, experts // group.size)
-    return group.sum(forward(x, own, weights.masked_fill(is_elsewhere, 0)))
+    return group.all_reduce(forward(x, own, weights.masked_fill(is_elsewhere, 0)))
 
 
-def _own_indices(indices: torch.Tensor, share: slice) -> tuple[torch.Tensor, torch.Tensor]:
-    return indices - share.start, (indices < share.start) | (indices >= share.stop)
+def _own_indices(indices: torch.Tensor, shard: slice) -> tuple[torch.Tensor, torch.Tensor]:
+    return indices - shard.start, (indices < shard.start) | (indices >= shard.stop)
 
 
-# By style: the module's attribute for the axis that is cut, and what takes its forward's place.
-_WAYS: dict[Style, tuple[str, Forward | None]] = {
-    Style.OUTPUTS: ("out_features", None),
-    Style.GATHERED_OUTPUTS: ("out_features", _gather_outputs),
-    Style.INPUTS: ("in_features", _sum_outputs),
-    Style.WHOLE_INPUTS: ("in_features", _pick_inputs),
-    Style.VOCABULARY: ("num_embeddings", _look_up),
-    Style.EXPERTS: ("num_experts", _ask_experts),
+# For each style, the module's attribute for the axis that is split, and the wrapper of `forward`.
+_WRAPPERS: dict[ParallelStyle, tuple[str, Forward | None]] = {
+    ParallelStyle.COLWISE: ("out_features", None),
+    ParallelStyle.COLWISE_GATHER_OUTPUT: ("out_features", _gather_outputs),
+    ParallelStyle.ROWWISE: ("in_features", _sum_outputs),
+    ParallelStyle.ROWWISE_SPLIT_INPUT: ("in_features", _pick_inputs),
+    ParallelStyle.EMBEDDING_ROWWISE: ("num_embeddings", _look_up),
+    ParallelStyle.EXPERT_PARALLEL: ("num_experts", _run_own_experts),
 }

@@ -1,0 +1,1 @@
+"""The ops on Wakeful's own CPU kernels. Nothing here imports torch, unless the model is sharded."""

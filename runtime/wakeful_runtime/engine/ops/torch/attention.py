@@ -1,141 +1,161 @@
-"""The KV cache in torch's memory, and attention over its blocks: fused where it can be."""
+"""The paged KV cache in torch's memory, and the choice of the kernel that attends over it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
 import numpy as np
 import torch
 
-from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, Batch
-from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape
-from wakeful_runtime.engine.ops.torch import cuda as cuda
-from wakeful_runtime.engine.ops.torch.batch import Step
-from wakeful_runtime.engine.ops.torch.gather_attention import Gather
+from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, InputBatch
+from wakeful_runtime.engine.ops.interface import AttentionSpec
+from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
+from wakeful_runtime.engine.ops.torch import cuda
+from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
+from wakeful_runtime.engine.ops.torch.gather_attention import GatherAttention, GroupAttention
 
 Attend = Callable[[int, torch.Tensor, torch.Tensor], torch.Tensor]
-"""Takes a layer's number, its queries, and its keys' heads followed by its values'. Stores those
-and attends. Tensors are (rows, heads, head_dim)."""
+"""Takes a layer's index, its queries, and its key heads followed by its value heads. It writes
+those to the cache and attends. The tensors are shaped (num_tokens, heads, head_dim)."""
 
-LayerAttention = Callable[[AttentionShape, torch.Tensor, torch.Tensor], torch.Tensor]
-"""Takes the queries and the layer's cache, shaped (blocks, block size, 2, heads, head_dim)."""
-
-# From this many rows the GPU is full, and the kernel no longer divides a sequence's keys.
+# From this many rows the GPU is full, and the kernel no longer splits a sequence's keys.
 _UNSPLIT_ROWS = 32
 _TOLERANCE = 0.05
 
 
-class Method(Protocol):
+class AttentionBackend(Protocol):
     block_size: int
 
-    def begin(self, step: Step) -> LayerAttention: ...
-
-    def reach(self, rows: int, length: int, context_length: int) -> int | None:
-        """The length to capture a graph for, to serve one of `length`. None if none should be."""
+    def begin(self, batch: DeviceBatch, group: int, sliding_window: int | None) -> GroupAttention:
+        """Does the work that the layers of one KV cache group share in a step."""
         ...
 
-    def working_bytes(self, shape: AttentionShape, context_length: int) -> int:
-        """What long sequences need beyond what short ones do."""
+    def graph_seq_len(self, num_rows: int, seq_len: int, context_length: int) -> int | None:
+        """The length to capture a CUDA graph for, to serve `seq_len`. None means no graph."""
+        ...
+
+    def working_bytes(self, spec: AttentionSpec, context_length: int) -> int:
+        """The memory that long sequences need beyond what short ones do."""
         ...
 
 
-class Fused:
-    """FlashAttention 2 as torch ships it, which reads the blocks where they lie."""
+class FlashAttention:
+    """FlashAttention 2 as torch ships it, which reads the blocks where they are."""
 
     block_size = 256
 
-    def begin(self, step: Step) -> LayerAttention:
-        most_rows, reach = (max(each) for each in zip(*step.extents, strict=True))
+    def begin(self, batch: DeviceBatch, group: int, sliding_window: int | None) -> GroupAttention:
+        max_rows, max_seq_len = (max(each) for each in zip(*batch.sizes, strict=True))
+        block_table = batch.block_tables[group]
 
-        def attend(
-            shape: AttentionShape, queries: torch.Tensor, cache: torch.Tensor
-        ) -> torch.Tensor:
-            # What `varlen_attn` calls. Its wrapper would add a kernel, and much Python, per layer.
-            slides = 0 < shape.window < reach
+        def attend(spec: AttentionSpec, queries: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
+            window = spec.sliding_window or max_seq_len
+            is_sliding = window < max_seq_len
+            # This is what `varlen_attn` calls. Its wrapper would add a kernel and much Python.
             result: torch.Tensor = torch.ops.aten._flash_attention_forward(
-                *(queries, cache[:, :, 0], cache[:, :, 1], step.row_bounds, step.key_bounds),
-                max_q=most_rows,
-                max_k=reach,
+                queries,
+                key=cache[:, :, 0],
+                value=cache[:, :, 1],
+                cum_seq_q=batch.query_start_loc,
+                cum_seq_k=batch.seq_start_loc,
+                max_q=max_rows,
+                max_k=max_seq_len,
                 dropout_p=0.0,
-                is_causal=not slides,
+                is_causal=not is_sliding,
                 return_debug_mask=False,
-                scale=shape.scale,
-                window_size_left=shape.window - 1 if slides else -1,
-                window_size_right=0 if slides else -1,
-                seqused_k=step.lengths,
-                block_table=step.tables,
+                scale=spec.scale,
+                window_size_left=window - 1 if is_sliding else -1,
+                window_size_right=0 if is_sliding else -1,
+                seqused_k=batch.seq_lens,
+                block_table=block_table,
             )[0]
             return result
 
         return attend
 
-    def reach(self, rows: int, length: int, context_length: int) -> int | None:
-        # The keys are divided among the GPU's processors by the reach, not by their own number.
-        return context_length if rows >= _UNSPLIT_ROWS else length
+    def graph_seq_len(self, num_rows: int, seq_len: int, context_length: int) -> int | None:
+        # The kernel splits the keys by the length that it is told, not by their real number.
+        return context_length if num_rows >= _UNSPLIT_ROWS else seq_len
 
-    def working_bytes(self, shape: AttentionShape, context_length: int) -> int:
+    def working_bytes(self, spec: AttentionSpec, context_length: int) -> int:
         return 0
 
 
-class PagedCache:
+class TorchKVCache:
     def __init__(
         self,
-        method: Method,
-        shapes: Sequence[AttentionShape],
-        block_count: int,
+        backend: AttentionBackend,
+        layout: KVCacheLayout,
+        num_blocks: int,
         dtype: torch.dtype,
         device: torch.device,
     ) -> None:
-        self._method, self._shapes = method, shapes
-        blocks = (block_count, method.block_size, 2)
-        self._layers = [
-            torch.empty(*blocks, each.heads.keys, each.heads.dim, dtype=dtype, device=device)
-            for each in shapes
+        self._backend, self._layout = backend, layout
+        blocks = (num_blocks, backend.block_size, 2)
+        self.pages = [
+            torch.empty(*blocks, spec.num_kv_heads, spec.head_dim, dtype=dtype, device=device)
+            for spec in layout.pages
         ]
-        self._slots = [layer.flatten(0, 1).flatten(1, 2) for layer in self._layers]
+        self._slots = [pages.flatten(0, 1).flatten(1, 2) for pages in self.pages]
 
-    def begin(self, step: Step) -> Attend:
-        attention = self._method.begin(step)
+    def begin(self, batch: DeviceBatch) -> Attend:
+        layout, slot_mappings = self._layout, batch.slot_mapping.unbind()
+        attentions = [
+            self._backend.begin(batch, index, group.sliding_window)
+            for index, group in enumerate(layout.groups)
+        ]
 
         def attend(layer: int, queries: torch.Tensor, keys_values: torch.Tensor) -> torch.Tensor:
-            cache = self._layers[layer]
-            self._slots[layer].index_copy_(0, step.slots, keys_values.to(cache.dtype))
-            return attention(self._shapes[layer], queries, cache)
+            group, page = layout.group_of[layer], layout.page_of[layer]
+            cache = self.pages[page]
+            self._slots[page].index_copy_(0, slot_mappings[group], keys_values.to(cache.dtype))
+            return attentions[group](layout.specs[layer], queries, cache)
 
         return attend
 
 
-def choose_method(
-    shapes: Sequence[AttentionShape], dtype: torch.dtype, device: torch.device
-) -> Method:
-    def trial() -> None:
-        if any(shape.soft_cap for shape in shapes):
+def choose_attention_backend(
+    specs: Sequence[AttentionSpec], dtype: torch.dtype, device: torch.device
+) -> AttentionBackend:
+    def self_test() -> None:
+        if any(spec.soft_cap for spec in specs):
             raise NotImplementedError("it has no soft cap")
-        for shape in set(shapes):
-            _compare(shape, dtype, device)
+        for spec in set(specs):
+            _compare_with_gather(spec, dtype, device)
 
-    slower = "each sequence's blocks are gathered first, which is slower"
-    is_usable = cuda.passes_self_test(device, "Fused attention", slower, trial)
-    return Fused() if is_usable else Gather(BLOCK_SIZE)
+    instead = "each sequence's blocks are gathered first, which is slower"
+    is_usable = cuda.passes_self_test(device, "FlashAttention", instead, self_test)
+    return FlashAttention() if is_usable else GatherAttention(BLOCK_SIZE)
 
 
 @torch.inference_mode()
-def _compare(shape: AttentionShape, dtype: torch.dtype, device: torch.device) -> None:
-    """On prompts, then a prompt's rest beside a decoding stream, then decoding alone."""
-    heads, size = shape.heads, Fused.block_size
+def _compare_with_gather(spec: AttentionSpec, dtype: torch.dtype, device: torch.device) -> None:
+    """Runs two prompts, then the rest of one beside a decode, and then two decodes."""
+    size = FlashAttention.block_size
     # The model's own window may be longer than these sequences.
-    tried = AttentionShape(heads, heads.dim**-0.5, min(shape.window, 20), 0.0)
-    caches = [PagedCache(each, [tried], 3, dtype, device) for each in (Fused(), Gather(size))]
+    window = spec.sliding_window and min(spec.sliding_window, 20)
+    layout = KVCacheLayout([replace(spec, scale=spec.head_dim**-0.5, sliding_window=window)])
+    backends: list[AttentionBackend] = [FlashAttention(), GatherAttention(size)]
+    caches = [TorchKVCache(backend, layout, 3, dtype, device) for backend in backends]
     random = partial(torch.randn, generator=torch.Generator().manual_seed(0))
-    tables, starts = np.array([[2, 0], [1, 0]]), np.zeros(2, np.int64)
+    starts = np.zeros(2, np.int64)
     for counts in ([size - 2, 3], [5, 1], [1, 1]):
-        span_of_row, bounds = np.repeat([0, 1], counts), np.cumsum([0, *counts])
-        rows = np.arange(bounds[-1])
-        positions = rows + (starts - bounds[:-1])[span_of_row]
-        batch = Batch(rows, positions, span_of_row, bounds, tables, rows, rows)
-        step = Step.of(batch, np.zeros((len(rows), 0), np.float32), size, device)
-        joined = random(len(rows), heads.width // heads.dim, heads.dim).to(device, dtype)
-        parts = torch.split(joined, [heads.queries, 2 * heads.keys], dim=1)
-        fused, plain = (cache.begin(step)(0, *parts) for cache in caches)
-        cuda.check_close(fused, plain, _TOLERANCE)
+        seq_indices, query_start_loc = np.repeat([0, 1], counts), np.cumsum([0, *counts])
+        rows = np.arange(sum(counts))
+        inputs = InputBatch(
+            token_ids=rows,
+            positions=rows + (starts - query_start_loc[:-1])[seq_indices],
+            seq_indices=seq_indices,
+            query_start_loc=query_start_loc,
+            block_tables=np.array([[[2, 0], [1, 0]]]),
+            logits_rows=rows,
+            hidden_state_rows=rows,
+            lora_scales=np.zeros((len(rows), 0), np.float32),
+        )
+        batch = DeviceBatch.of(inputs, size, device)
+        qkv = random(len(rows), spec.qkv_size // spec.head_dim, spec.head_dim).to(device, dtype)
+        parts = torch.split(qkv, [spec.num_heads, 2 * spec.num_kv_heads], dim=1)
+        flash, gathered = (cache.begin(batch)(0, *parts) for cache in caches)
+        cuda.check_close(flash, gathered, _TOLERANCE)
         starts += counts

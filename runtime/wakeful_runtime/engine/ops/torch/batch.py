@@ -1,4 +1,4 @@
-"""A batch as the device reads it."""
+"""A step's inputs as tensors on the device."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,50 +7,65 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.ops.batch import Batch
-from wakeful_runtime.engine.ops.torch.transfer import Arrays, StagingBuffer
-
-Mix = NDArray[np.float32]
-"""Each row's scale for each adapter. It has no columns if no row has an adapter."""
+from wakeful_runtime.engine.ops.batch import ImageRows, InputBatch
+from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
-    tokens: torch.Tensor
+class DeviceBatch:
+    """The fields that `InputBatch` has too mean the same here."""
+
+    token_ids: torch.Tensor
     positions: torch.Tensor
-    slots: torch.Tensor
-    """Where in the cache each row's keys and values go."""
-    row_bounds: torch.Tensor
-    key_bounds: torch.Tensor
-    lengths: torch.Tensor
-    """Of each span's sequence, with the span."""
-    tables: torch.Tensor
-    mix: torch.Tensor
-    extents: list[tuple[int, int]]
-    """For each span: its rows, and at least its length. The host may read only this."""
-    logit_rows: torch.Tensor | None = None
-    """None is all of them."""
-    state_rows: torch.Tensor | None = None
-    """None is none."""
+    slot_mapping: torch.Tensor
+    """Where in the cache each row's keys and values go, shaped (num_groups, num_tokens)."""
+    query_start_loc: torch.Tensor
+    seq_start_loc: torch.Tensor
+    """The running sum of `seq_lens`, from 0."""
+    seq_lens: torch.Tensor
+    """The length of each sequence, with this step's tokens."""
+    block_tables: torch.Tensor
+    lora_scales: torch.Tensor
+    sizes: list[tuple[int, int]]
+    """For each sequence, its number of rows and an upper bound of its length.
+
+    Reading a tensor would make the host wait for the device, so Python code goes by these.
+    """
+    logits_rows: torch.Tensor | None = None
+    """None means every row."""
+    hidden_state_rows: torch.Tensor | None = None
+    """None means no row."""
+    images: ImageRows = ()
 
     @classmethod
-    def of(cls, batch: Batch, mix: Mix, block_size: int, device: torch.device) -> Self:
-        arrays = step_arrays(batch, mix, block_size)
-        parcel = StagingBuffer([*arrays, batch.logit_rows, batch.state_rows], device)
-        *tensors, logit_rows, state_rows = parcel.tensors
-        extents = list(zip(np.diff(batch.bounds).tolist(), _lengths(batch).tolist(), strict=True))
-        fields: list[Any] = [*tensors, extents, logit_rows, state_rows if len(state_rows) else None]
-        return cls(*fields)
+    def of(cls, batch: InputBatch, block_size: int, device: torch.device) -> Self:
+        arrays = device_arrays(batch, block_size)
+        staged = StagingBuffer(
+            [*arrays.values(), batch.logits_rows, batch.hidden_state_rows], device
+        )
+        *tensors, logits_rows, hidden_state_rows = staged.tensors
+        num_rows = np.diff(batch.query_start_loc).tolist()
+        return cls(
+            **dict(zip(arrays, tensors, strict=True)),
+            sizes=list(zip(num_rows, arrays["seq_lens"].tolist(), strict=True)),
+            logits_rows=logits_rows,
+            hidden_state_rows=hidden_state_rows if len(hidden_state_rows) else None,
+            images=batch.images,
+        )
 
 
-def step_arrays(batch: Batch, mix: Mix, block_size: int) -> Arrays:
-    """In the order of a step's tensors."""
+def device_arrays(batch: InputBatch, block_size: int) -> dict[str, NDArray[Any]]:
+    """Returns the values of the tensors that every `DeviceBatch` has, by field."""
     nth_block, offsets = np.divmod(batch.positions, block_size)
-    slots = batch.tables[batch.span_of_row, nth_block] * block_size + offsets
-    lengths = _lengths(batch)
-    narrow = batch.bounds, np.append(0, lengths.cumsum()), lengths, batch.tables
-    return [batch.tokens, batch.positions, slots, *(x.astype(np.int32) for x in narrow), mix]
-
-
-def _lengths(batch: Batch) -> NDArray[np.int64]:
-    return batch.positions[batch.bounds[1:] - 1] + 1
+    seq_lens = batch.positions[batch.query_start_loc[1:] - 1] + 1
+    return {
+        "token_ids": batch.token_ids,
+        "positions": batch.positions,
+        "slot_mapping": batch.block_tables[:, batch.seq_indices, nth_block] * block_size + offsets,
+        # FlashAttention takes only 32-bit integers.
+        "query_start_loc": batch.query_start_loc.astype(np.int32),
+        "seq_start_loc": np.append(0, seq_lens.cumsum()).astype(np.int32),
+        "seq_lens": seq_lens.astype(np.int32),
+        "block_tables": batch.block_tables.astype(np.int32),
+        "lora_scales": batch.lora_scales,
+    }

@@ -1,4 +1,4 @@
-"""All that is particular to CUDA: finding the card, its memory, and capturing graphs."""
+"""The calls to `torch.cuda`: the device, its memory, its errors, and capturing graphs."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 Work = Callable[[], None]
 Capture = Callable[[Work], Work]
-"""Records the kernels that some work launches, and gives what launches them again."""
+"""Captures the kernels that some work launches, and returns the function that replays them."""
 
 _REMEDY = (
     "Check the node's driver and device plugin and that the image is the CUDA one, or set gpus: 0."
@@ -24,7 +24,7 @@ _REMEDY = (
 
 
 def require_gpus(count: int) -> None:
-    """Makes no CUDA context."""
+    """Fails if too few GPUs are visible. It does not create a CUDA context."""
     seen = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if seen < count:
         devices = f"only {seen}" if seen else "no CUDA device"
@@ -48,7 +48,7 @@ def warm_up() -> None:
     except RuntimeError as error:
         raise FatalError(
             FailureReason.GPU_UNAVAILABLE,
-            f"torch {torch.__version__} cannot use the GPU ({gist(error)}). {_REMEDY}",
+            f"torch {torch.__version__} cannot use the GPU ({_summary(error)}). {_REMEDY}",
         ) from error
 
 
@@ -70,13 +70,13 @@ def usable_dtype(stored: str, device: torch.device) -> str:
 
 
 def require_capability(device: torch.device, major: int) -> None:
-    """For a kernel that does not check this itself."""
+    """This is for a kernel that does not check the compute capability itself."""
     if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] < major:
         raise NotImplementedError(f"it needs compute capability {major}.0")
 
 
 def free_device_bytes(device: torch.device) -> int | None:
-    """Within this process's share of the card. None for the CPU."""
+    """Returns the free memory within this process's share of the card, or None for the CPU."""
     if device.type != "cuda":
         return None
     torch.cuda.empty_cache()
@@ -113,7 +113,7 @@ def check_alive(device: torch.device) -> None:
     except RuntimeError as error:
         raise FatalError(
             FailureReason.GPU_UNAVAILABLE,
-            f"The GPU failed ({gist(error)}). If that recurs, look for Xid errors on the node.",
+            f"The GPU failed ({_summary(error)}). If that recurs, look for Xid errors on the node.",
         ) from error
 
 
@@ -128,7 +128,7 @@ def translate_gpu_failure(device: torch.device) -> Iterator[None]:
 
 
 def graph_capturer(device: torch.device) -> Capture | None:
-    """Its graphs share their memory, so they must run one at a time and keep nothing in it."""
+    """Its graphs share one memory pool, so they must run one at a time and keep no result in it."""
     if device.type != "cuda":
         return None
     pool, is_first = torch.cuda.graph_pool_handle(), True
@@ -137,9 +137,9 @@ def graph_capturer(device: torch.device) -> Capture | None:
         nonlocal is_first
         main, side = torch.cuda.current_stream(device), _side_stream(device)
         side.wait_stream(main)
-        # Libraries set themselves up for a stream on first use, which cannot be captured. Waiting
-        # for the GPU cannot be either, and is caught here, where it leaves nothing half done. That
-        # setting is the whole process's, so it is used only while loading.
+        # A warm-up run comes first, because libraries initialize on a stream's first use, which
+        # cannot be captured. Neither can a synchronization, so the warm-up fails on one. That
+        # debug mode holds for the whole process, so it is used only for the capture at load time.
         try:
             torch.cuda.set_sync_debug_mode("error" if is_first else "default")
             with torch.cuda.stream(side):
@@ -161,21 +161,21 @@ def graph_capturer(device: torch.device) -> Capture | None:
     return capture
 
 
-def passes_self_test(device: torch.device, what: str, instead: str, trial: Work) -> bool:
-    """Whether a fast path's trial runs without an error. The CPU is expected to lack some."""
+def passes_self_test(device: torch.device, what: str, instead: str, self_test: Work) -> bool:
+    """Returns whether a fast kernel works here. On a CPU some never do, which is no warning."""
     try:
-        trial()
+        self_test()
     # A missing kernel, a refused shape and a wrong result have no common base.
     except Exception as error:
         check_alive(device)
         level = logging.WARNING if device.type == "cuda" else logging.INFO
-        logger.log(level, "%s cannot be used here (%s), so %s.", what, gist(error), instead)
+        logger.log(level, "%s cannot be used here (%s), so %s.", what, _summary(error), instead)
         return False
     return True
 
 
 def check_close(result: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:
-    """Goes by each row's error as a share of its length."""
+    """Raises `ArithmeticError` if any row's relative error is above the tolerance."""
     if result.shape != expected.shape:
         raise ArithmeticError(f"its result is shaped {tuple(result.shape)}")
     result, expected = result.flatten(1).float(), expected.flatten(1).float()
@@ -184,7 +184,7 @@ def check_close(result: torch.Tensor, expected: torch.Tensor, tolerance: float) 
         raise ArithmeticError(f"its result is off by {error:.1%}")
 
 
-def gist(error: Exception) -> str:
+def _summary(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:160].rstrip(".") or type(error).__name__
 
 

@@ -1,7 +1,7 @@
-"""Attention in plain torch: gather the sequences' blocks, then attend.
+"""Attention in plain torch, which first gathers each sequence's blocks into one tensor.
 
-It copies each sequence's whole cache at each step. It is the reference for the fused kernels, and
-runs where they cannot: with a soft cap, in float32, and on cards before Ampere.
+That copies the sequence's whole cache at every step. It is the reference for the faster kernels,
+and runs where they cannot: with a soft cap, in float32, and on cards older than Ampere.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,92 +10,98 @@ from typing import NamedTuple
 
 import torch
 
-from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape
-from wakeful_runtime.engine.ops.torch.batch import Step
+from wakeful_runtime.engine.ops.interface import AttentionSpec
+from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 
-# The most in one piece of a step, unless one row alone has more.
-_MOST_KEYS = 1 << 16
-_MOST_PAIRS = 1 << 20
-_PIECES_IN_A_GRAPH = 8
+GroupAttention = Callable[[AttentionSpec, torch.Tensor, torch.Tensor], torch.Tensor]
+"""Takes the queries, and a cache shaped (num_blocks, block_size, 2, num_kv_heads, head_dim)."""
+
+# A step is computed in chunks, to bound its memory. One row alone may exceed these.
+_MAX_KEYS = 1 << 16
+_MAX_SCORES = 1 << 20
+_MAX_CHUNKS_IN_GRAPH = 8
 
 
-class _Piece(NamedTuple):
-    """Consecutive rows, the same number from each of some spans."""
+class _Chunk(NamedTuple):
+    """Consecutive rows, with the same number from each of some sequences."""
 
     rows: slice
-    spans: slice
-    reach: int
+    seqs: slice
+    seq_len: int
 
 
 @dataclass(slots=True)
-class Gather:
+class GatherAttention:
     block_size: int
 
-    def begin(
-        self, step: Step
-    ) -> Callable[[AttentionShape, torch.Tensor, torch.Tensor], torch.Tensor]:
-        pieces = list(_pieces(step.extents))
-        places = torch.arange(max(each.reach for each in pieces), device=step.slots.device)
-        # The pieces of a span that was cut see the same slots.
-        distinct = {piece.spans.start: piece for piece in pieces}
-        seen = {key: self._slots(step, x.spans, places[: x.reach]) for key, x in distinct.items()}
+    def begin(self, batch: DeviceBatch, group: int, sliding_window: int | None) -> GroupAttention:
+        chunks = list(_chunks(batch.sizes))
+        positions = torch.arange(max(x.seq_len for x in chunks), device=batch.positions.device)
 
-        def attend(
-            shape: AttentionShape, queries: torch.Tensor, cache: torch.Tensor
-        ) -> torch.Tensor:
+        def slots_of(seqs: slice, seq_len: int) -> torch.Tensor:
+            # A slot past the end, or behind the window, may hold another sequence's NaN. Even a
+            # weight of zero would let that through, so the nearest valid slot is read instead.
+            valid = torch.minimum(positions[:seq_len], batch.seq_lens[seqs, None] - 1)
+            if sliding_window:
+                first_query = batch.positions[batch.query_start_loc[seqs], None]
+                valid = torch.maximum(valid, first_query - (sliding_window - 1))
+            blocks = batch.block_tables[group, seqs].gather(1, valid // self.block_size)
+            return blocks * self.block_size + valid % self.block_size
+
+        # The chunks of one long prompt read the same slots.
+        distinct = {chunk.seqs.start: chunk for chunk in chunks}
+        slots = {first: slots_of(chunk.seqs, chunk.seq_len) for first, chunk in distinct.items()}
+
+        def attend(spec: AttentionSpec, queries: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
             outputs = []
-            for rows, spans, reach in pieces:
-                gathered = cache.flatten(0, 1)[seen[spans.start]].to(queries.dtype)
-                ages = step.positions[rows].view(len(gathered), -1, 1) - places[:reach]
-                outputs.append(_attend(shape, queries[rows], gathered, ages))
+            for rows, seqs, seq_len in chunks:
+                gathered = cache.flatten(0, 1)[slots[seqs.start]].to(queries.dtype)
+                distances = batch.positions[rows].view(len(gathered), -1, 1) - positions[:seq_len]
+                outputs.append(_attend(spec, queries[rows], gathered, distances))
             return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
         return attend
 
-    def reach(self, rows: int, length: int, context_length: int) -> int | None:
-        return length if rows * length <= _PIECES_IN_A_GRAPH * _MOST_KEYS else None
+    def graph_seq_len(self, num_rows: int, seq_len: int, context_length: int) -> int | None:
+        return seq_len if num_rows * seq_len <= _MAX_CHUNKS_IN_GRAPH * _MAX_KEYS else None
 
-    def working_bytes(self, shape: AttentionShape, context_length: int) -> int:
-        heads = shape.heads
-        gathered = max(_MOST_KEYS, context_length) * 2 * heads.keys * heads.dim
-        # Each is there about three times, in two to four bytes.
-        return 8 * (gathered + max(_MOST_PAIRS, context_length) * heads.queries)
-
-    def _slots(self, step: Step, spans: slice, places: torch.Tensor) -> torch.Tensor:
-        """Past its end a sequence repeats its last, since what else lies there may be NaN."""
-        places = torch.minimum(places, step.lengths[spans, None] - 1)
-        blocks = step.tables[spans].gather(1, places // self.block_size)
-        return blocks * self.block_size + places % self.block_size
+    def working_bytes(self, spec: AttentionSpec, context_length: int) -> int:
+        gathered = max(_MAX_KEYS, context_length) * 2 * spec.num_kv_heads * spec.head_dim
+        # Each value exists about three times, in two to four bytes.
+        return 8 * (gathered + max(_MAX_SCORES, context_length) * spec.num_heads)
 
 
-def _pieces(extents: list[tuple[int, int]]) -> Iterator[_Piece]:
-    """Spans of one row go together, and a longer one may be cut."""
-    row = span = 0
-    while span < len(extents):
-        (count, reach), end = extents[span], span + 1
-        while count == 1 and end < len(extents) and extents[end][0] == 1:
-            longest = max(reach, extents[end][1])
-            if (end + 1 - span) * longest > _MOST_KEYS:
+def _chunks(sizes: list[tuple[int, int]]) -> Iterator[_Chunk]:
+    """Sequences with one row go together, and one with many rows may be split."""
+    row = seq = 0
+    while seq < len(sizes):
+        (count, seq_len), end = sizes[seq], seq + 1
+        while count == 1 and end < len(sizes) and sizes[end][0] == 1:
+            longest = max(seq_len, sizes[end][1])
+            if (end + 1 - seq) * longest > _MAX_KEYS:
                 break
-            reach, end = longest, end + 1
-        last_row = row + count * (end - span)
-        stride = last_row - row if count == 1 else max(_MOST_PAIRS // reach, 1)
+            seq_len, end = longest, end + 1
+        last_row = row + count * (end - seq)
+        stride = last_row - row if count == 1 else max(_MAX_SCORES // seq_len, 1)
         for first in range(row, last_row, stride):
-            yield _Piece(slice(first, min(first + stride, last_row)), slice(span, end), reach)
-        row, span = last_row, end
+            yield _Chunk(slice(first, min(first + stride, last_row)), slice(seq, end), seq_len)
+        row, seq = last_row, end
 
 
 def _attend(
-    shape: AttentionShape, queries: torch.Tensor, gathered: torch.Tensor, ages: torch.Tensor
+    spec: AttentionSpec, queries: torch.Tensor, gathered: torch.Tensor, distances: torch.Tensor
 ) -> torch.Tensor:
-    """`ages` is how far each key lies behind each query, shaped (spans, queries, keys)."""
+    """`distances` is each query's position less each key's, shaped (seqs, queries, keys)."""
     keys, values = gathered.unbind(2)
-    grouped = (queries * shape.scale).view(*ages.shape[:2], shape.heads.keys, -1, shape.heads.dim)
-    scores = torch.einsum("sqkgd,stkd->skgqt", grouped, keys).float()
-    if shape.soft_cap:
-        scores.div_(shape.soft_cap).tanh_().mul_(shape.soft_cap)
-    is_hidden = (ages < 0) | (ages >= shape.window) if shape.window else ages < 0
-    weights = scores.masked_fill_(is_hidden[:, None, None], -torch.inf).softmax(-1)
-    return torch.einsum("skgqt,stkd->sqkgd", weights.to(values.dtype), values).reshape(
-        queries.shape
+    grouped = (queries * spec.scale).view(
+        *distances.shape[:2], spec.num_kv_heads, -1, spec.head_dim
     )
+    scores = torch.einsum("sqkgd,stkd->skgqt", grouped, keys).float()
+    if spec.soft_cap:
+        scores.div_(spec.soft_cap).tanh_().mul_(spec.soft_cap)
+    is_masked = distances < 0
+    if spec.sliding_window:
+        is_masked |= distances >= spec.sliding_window
+    weights = scores.masked_fill_(is_masked[:, None, None], -torch.inf).softmax(-1)
+    attended = torch.einsum("skgqt,stkd->sqkgd", weights.to(values.dtype), values)
+    return attended.reshape(queries.shape)

@@ -1,8 +1,8 @@
-"""Weight matrices on the device, as floats or quantized, and torch's kernels for each.
+"""Weight matrices on a torch device, as floats or quantized, with the kernels for each format.
 
-A kernel that suits few rows is slow with many, so a quantized matrix has two ways. With few rows,
-reading the weights is all of the cost, and they are multiplied as they lie. With many, widening
-the matrix for a moment costs less than it saves.
+A kernel that suits few rows is slow with many, so a quantized matrix has two paths. With few rows,
+reading the weights is the whole cost, and they are multiplied as they are stored. With many, it
+pays to dequantize the matrix first.
 """
 
 from abc import ABC, abstractmethod
@@ -15,198 +15,201 @@ from torch.nn import functional
 
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 
-INT4_GROUPS = (256, 128, 64, 32)
+INT4_GROUP_SIZES = (256, 128, 64, 32)
 
-_FEW_ROWS = 256
+_MAX_QUANTIZED_ROWS = 256
 _SLICE_WEIGHTS = 1 << 25
 _TINY = 1e-30
 _FP8 = torch.float8_e4m3fn
-_FP8_LARGEST = 448.0
-_RUN = 128
+_FP8_MAX = 448.0
+_TILE_INPUTS = 128
 _REFITS = 4
 
 
-class Linear(ABC):
-    """Maps `depth` inputs to `columns` outputs."""
+class LinearMethod(ABC):
+    """A matrix shaped (out_features, in_features), and the way to multiply by it."""
 
     has_kernel = True
-    """If False, integer weights are widened for few rows too."""
+    """If False, integer weights are dequantized for few rows too."""
 
-    def __init__(self, shape: Sequence[int], dtype: torch.dtype, *held: Tensor) -> None:
-        self.columns, self.depth = shape
-        self.dtype, self.device = dtype, held[0].device
-        self.held = held
+    def __init__(self, shape: Sequence[int], dtype: torch.dtype, *tensors: Tensor) -> None:
+        self.out_features, self.in_features = shape
+        self.dtype, self.device = dtype, tensors[0].device
+        self.tensors = tensors
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        rows = x.reshape(-1, self.depth).to(self.dtype)
-        result = self._multiply(rows) if len(rows) else rows.new_empty(0, self.columns)
-        result = result[:, : self.columns].to(x.dtype).contiguous()
-        return (result if bias is None else result.add_(bias)).view(*x.shape[:-1], self.columns)
+        rows = x.reshape(-1, self.in_features).to(self.dtype)
+        out = self._multiply(rows) if len(rows) else rows.new_empty(0, self.out_features)
+        out = out[:, : self.out_features].to(x.dtype).contiguous()
+        return (out if bias is None else out.add_(bias)).view(*x.shape[:-1], self.out_features)
 
     def add_to(self, out: Tensor, x: Tensor) -> None:
         out += self(x)
 
     @abstractmethod
-    def take(self, columns: Tensor) -> Tensor:
-        """The weights of some outputs. It is also the lookup of an embedding."""
+    def read_rows(self, rows: Tensor) -> Tensor:
+        """Returns some rows of the matrix, dequantized. This is also an embedding's lookup."""
 
     @abstractmethod
-    def _multiply(self, rows: Tensor) -> Tensor:
-        """The result may have columns of padding."""
+    def _multiply(self, x: Tensor) -> Tensor:
+        """The result may end in columns of padding."""
 
 
-class Dense(Linear):
-    def __init__(self, weights: Tensor) -> None:
-        super().__init__(weights.shape, weights.dtype, weights)
-        self._weights = weights
+class UnquantizedLinearMethod(LinearMethod):
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__(weight.shape, weight.dtype, weight)
+        self._weight = weight
 
     def add_to(self, out: Tensor, x: Tensor) -> None:
-        out.addmm_(x, self._weights.T)
+        out.addmm_(x, self._weight.T)
 
-    def take(self, columns: Tensor) -> Tensor:
-        return self._weights.index_select(0, columns)
+    def read_rows(self, rows: Tensor) -> Tensor:
+        return self._weight.index_select(0, rows)
 
-    def _multiply(self, rows: Tensor) -> Tensor:
-        return functional.linear(rows, self._weights)
+    def _multiply(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self._weight)
 
 
-class Int8(Linear):
-    """A scale for each output.
+class Int8LinearMethod(LinearMethod):
+    """int8 with one scale for each output channel.
 
     `_weight_int8pack_mm` uses no tensor cores on CUDA, so few rows go to cuBLAS's integer product.
-    Rounding its inputs to 8 bits would lose what lies beside an outlier. So each is split into two
-    rows, a whole part and a fraction, which costs nothing while the weights are being read anyway.
+    Rounding the activations to 8 bits would lose the small values beside an outlier. So each row
+    becomes two, its integer part and its fraction, which is free while memory is the limit.
     """
 
     @classmethod
-    def of(cls, weights: Tensor) -> Self:
-        def quantize(some: Tensor) -> tuple[Tensor, Tensor]:
-            scales = _nonzero((some.abs().amax(dim=1, keepdim=True) / 127).to(weights.dtype))
-            return (some / scales).round_().clamp_(-127, 127).to(torch.int8), scales
+    def quantize(cls, weight: Tensor) -> Self:
+        def quantize(part: Tensor) -> tuple[Tensor, Tensor]:
+            scales = _nonzero((part.abs().amax(dim=1, keepdim=True) / 127).to(weight.dtype))
+            return (part / scales).round_().clamp_(-127, 127).to(torch.int8), scales
 
-        return cls(weights.shape, weights.dtype, *_by_slices(quantize, weights, 16, 16))
+        return cls(weight.shape, weight.dtype, *_in_slices(quantize, weight, 16, 16))
 
-    def take(self, columns: Tensor) -> Tensor:
-        levels, scales = (each.index_select(0, columns) for each in self.held)
-        return levels[:, : self.depth] * scales
+    def read_rows(self, rows: Tensor) -> Tensor:
+        levels, scales = (each.index_select(0, rows) for each in self.tensors)
+        return levels[:, : self.in_features] * scales
 
-    def _multiply(self, rows: Tensor) -> Tensor:
-        levels, scales = self.held
-        rows, count = _widened(rows, levels.shape[1]), len(rows)
-        if count > _FEW_ROWS or not self.has_kernel:
-            return functional.linear(rows, levels * scales)
-        steps = _steps(rows, 127)
-        exact = rows / steps
-        # cuBLAS wants more than 16 rows. What the others hold reaches no result.
-        parts = rows.new_empty(round_up(2 * count, 32), rows.shape[1], dtype=torch.int8)
-        parts[:count] = exact
-        parts[count : 2 * count] = exact.frac_().mul_(127)
+    def _multiply(self, x: Tensor) -> Tensor:
+        levels, scales = self.tensors
+        x, count = _pad_columns(x, levels.shape[1]), len(x)
+        if count > _MAX_QUANTIZED_ROWS or not self.has_kernel:
+            return functional.linear(x, levels * scales)
+        x_scales = _row_scales(x, 127)
+        scaled = x / x_scales
+        # cuBLAS needs more than 16 rows. The results of the extra ones are never read.
+        parts = x.new_empty(round_up(2 * count, 32), x.shape[1], dtype=torch.int8)
+        parts[:count] = scaled
+        parts[count : 2 * count] = scaled.frac_().mul_(127)
         sums = torch._int_mm(parts, levels.T)
-        joined = torch.add(sums[:count], sums[count : 2 * count] * (1 / 127))
-        return joined.mul_(steps).mul_(scales.T)
+        out = torch.add(sums[:count], sums[count : 2 * count] * (1 / 127))
+        return out.mul_(x_scales).mul_(scales.T)
 
 
-class Fp8(Linear):
-    """A scale for each output. Inputs are rounded to fp8 too, with a scale for each row."""
+class Fp8LinearMethod(LinearMethod):
+    """fp8 with one scale for each output channel. Activations are fp8 too, scaled by row."""
 
     @classmethod
-    def of(cls, weights: Tensor) -> Self:
-        def quantize(some: Tensor) -> tuple[Tensor, Tensor]:
-            scales = _steps(some, _FP8_LARGEST)
+    def quantize(cls, weight: Tensor) -> Self:
+        def quantize(part: Tensor) -> tuple[Tensor, Tensor]:
+            scales = _row_scales(part, _FP8_MAX)
             # Few of torch's operators take fp8, so it is held as bytes.
-            return (some / scales).to(_FP8).view(torch.uint8), scales
+            return (part / scales).to(_FP8).view(torch.uint8), scales
 
-        return cls(weights.shape, weights.dtype, *_by_slices(quantize, weights, 16, 16))
+        return cls(weight.shape, weight.dtype, *_in_slices(quantize, weight, 16, 16))
 
-    def take(self, columns: Tensor) -> Tensor:
-        bytes_, scales = (each.index_select(0, columns) for each in self.held)
-        return (bytes_.view(_FP8).float()[:, : self.depth] * scales).to(self.dtype)
+    def read_rows(self, rows: Tensor) -> Tensor:
+        bytes_, scales = (each.index_select(0, rows) for each in self.tensors)
+        return (bytes_.view(_FP8).float()[:, : self.in_features] * scales).to(self.dtype)
 
-    def _multiply(self, rows: Tensor) -> Tensor:
-        bytes_, scales = self.held
-        rows = _widened(rows, bytes_.shape[1])
-        steps = _steps(rows, _FP8_LARGEST)
+    def _multiply(self, x: Tensor) -> Tensor:
+        bytes_, scales = self.tensors
+        x = _pad_columns(x, bytes_.shape[1])
+        x_scales = _row_scales(x, _FP8_MAX)
         return torch._scaled_mm(
-            (rows / steps).to(_FP8),
+            (x / x_scales).to(_FP8),
             bytes_.view(_FP8).T,
-            scale_a=steps,
+            scale_a=x_scales,
             scale_b=scales.view(1, -1),
             out_dtype=torch.bfloat16,
         )
 
 
-class Int4(Linear):
-    """A weight is `(level - 8) * scale + middle`, with those two for each group of inputs.
+class Int4LinearMethod(LinearMethod):
+    """int4 in groups of inputs. A weight is `(level - 8) * scale + offset`.
 
-    It holds what `pack_int4` gives, and then the order of its inputs if that is not theirs. The
-    kernel computes in bfloat16, and reads all the weights again for each 16 rows.
+    Its tensors are the two from `pack_int4`, and then GPTQ's order of the inputs if there is one.
+    The kernel computes in bfloat16, and reads all the weights again for every 16 rows.
     """
 
-    def __init__(self, shape: Sequence[int], dtype: torch.dtype, *held: Tensor) -> None:
-        super().__init__(shape, dtype, *held)
-        self._tiles, self._terms, *order = held
+    def __init__(self, shape: Sequence[int], dtype: torch.dtype, *tensors: Tensor) -> None:
+        super().__init__(shape, dtype, *tensors)
+        self._tiles, self._params, *order = tensors
         self._order = order[0] if order else None
-        self._group = self._tiles.shape[1] * _RUN // len(self._terms)
+        self._group_size = self._tiles.shape[1] * _TILE_INPUTS // len(self._params)
 
     @classmethod
-    def of(cls, weights: Tensor) -> Self:
-        group = min(INT4_GROUPS)
-        levels, terms = _by_slices(lambda some: _fit(some, group), weights, 1, group)
-        return cls(weights.shape, weights.dtype, *pack_int4(levels, terms, group))
+    def quantize(cls, weight: Tensor) -> Self:
+        size = min(INT4_GROUP_SIZES)
+        levels, params = _in_slices(lambda part: _quantize_int4(part, size), weight, 1, size)
+        return cls(weight.shape, weight.dtype, *pack_int4(levels, params, size))
 
-    def take(self, columns: Tensor) -> Tensor:
-        # A tile holds eight columns, and each has four of its 32 lanes.
-        lanes = self._tiles.view(*self._tiles.shape[:2], 8, -1)[columns // 8, :, columns % 8]
-        weights = self._widen(lanes, self._terms.index_select(1, columns))[:, : self.depth]
-        return weights if self._order is None else weights[:, self._order.argsort()]
+    def read_rows(self, rows: Tensor) -> Tensor:
+        # A tile holds eight rows of the matrix, and each has four of its 32 lanes.
+        lanes = self._tiles.view(*self._tiles.shape[:2], 8, -1)[rows // 8, :, rows % 8]
+        weight = self._dequantize(lanes, self._params.index_select(1, rows))[:, : self.in_features]
+        return weight if self._order is None else weight[:, self._order.argsort()]
 
-    def _multiply(self, rows: Tensor) -> Tensor:
+    def _multiply(self, x: Tensor) -> Tensor:
         if self._order is not None:
-            rows = rows.index_select(1, self._order)
-        rows = _widened(rows, len(self._terms) * self._group)
-        if len(rows) > _FEW_ROWS or not self.has_kernel:
+            x = x.index_select(1, self._order)
+        x = _pad_columns(x, len(self._params) * self._group_size)
+        if len(x) > _MAX_QUANTIZED_ROWS or not self.has_kernel:
             lanes = self._tiles.view(*self._tiles.shape[:2], 8, -1).transpose(1, 2).flatten(0, 1)
-            return functional.linear(rows, self._widen(lanes, self._terms))
-        result: Tensor = torch.ops.aten._weight_int4pack_mm(
-            rows.bfloat16().contiguous(), self._tiles, self._group, self._terms
+            return functional.linear(x, self._dequantize(lanes, self._params))
+        out: Tensor = torch.ops.aten._weight_int4pack_mm(
+            x.bfloat16().contiguous(), self._tiles, self._group_size, self._params
         )
-        return result
+        return out
 
-    def _widen(self, lanes: Tensor, terms: Tensor) -> Tensor:
-        """Undoes `pack_int4`. The lanes are shaped (columns, runs, words)."""
+    def _dequantize(self, lanes: Tensor, params: Tensor) -> Tensor:
+        """Undoes `pack_int4`. `lanes` is shaped (out_features, tiles, words)."""
         bytes_ = lanes.contiguous().view(torch.uint8).view(*lanes.shape[:2], 4, 4, 2, 2)
         bytes_ = bytes_.permute(0, 1, 3, 5, 2, 4)
         levels = torch.stack([bytes_ & 15, bytes_ >> 4], dim=4).view(torch.int8).sub_(8)
-        scales, middles = terms.to(self.dtype).permute(2, 1, 0)[..., None]
-        return torch.addcmul(middles, levels.view(len(lanes), -1, self._group), scales).flatten(1)
+        scales, offsets = params.to(self.dtype).permute(2, 1, 0)[..., None]
+        grouped = levels.view(len(lanes), -1, self._group_size)
+        return torch.addcmul(offsets, grouped, scales).flatten(1)
 
 
-def pack_int4(levels: Tensor, terms: Tensor, group: int) -> tuple[Tensor, Tensor]:
-    """As CUDA's kernel reads them, on any device. `terms` is shaped (columns, groups, 2).
+def pack_int4(levels: Tensor, params: Tensor, group_size: int) -> tuple[Tensor, Tensor]:
+    """Lays weights out as CUDA's kernel reads them, on any device.
 
-    Input `32 * word + 16 * tile + 8 * half + 2 * lane + odd` of a run lies in byte `2 * odd + tile`
-    of that lane's word, and `half` picks the nibble.
+    `params` holds the scales and the offsets, shaped (out_features, groups, 2). Of a tile's 128
+    inputs, number `32 * word + 16 * k + 8 * half + 2 * lane + odd` lies in byte `2 * odd + k` of
+    that lane's word, and `half` picks the nibble.
     """
-    columns, depth = round_up(len(levels), 8), round_up(levels.shape[1], max(group, _RUN))
-    levels = functional.pad(levels, (0, depth - levels.shape[1], 0, columns - len(levels)))
-    low, high = levels.reshape(columns // 8, 8, depth // _RUN, 4, 2, 2, 4, 2).unbind(5)
+    rows = round_up(len(levels), 8)
+    columns = round_up(levels.shape[1], max(group_size, _TILE_INPUTS))
+    levels = functional.pad(levels, (0, columns - levels.shape[1], 0, rows - len(levels)))
+    low, high = levels.reshape(rows // 8, 8, columns // _TILE_INPUTS, 4, 2, 2, 4, 2).unbind(5)
     bytes_ = (low | high << 4).permute(0, 2, 1, 5, 3, 6, 4).contiguous()
-    missing = (0, 0, 0, depth // group - terms.shape[1], 0, columns - len(terms))
+    padding = (0, 0, 0, columns // group_size - params.shape[1], 0, rows - len(params))
     return (
-        bytes_.view(columns // 8, depth // _RUN, 32, 16).view(torch.int32),
-        functional.pad(terms, missing).bfloat16().transpose(0, 1).contiguous(),
+        bytes_.view(rows // 8, columns // _TILE_INPUTS, 32, 16).view(torch.int32),
+        functional.pad(params, padding).bfloat16().transpose(0, 1).contiguous(),
     )
 
 
-def _fit(weights: Tensor, group: int) -> tuple[Tensor, Tensor]:
-    """By turns: rounds to the levels, then fits the terms to that rounding by least squares."""
-    groups = weights.view(len(weights), -1, group)
+def _quantize_int4(weight: Tensor, group_size: int) -> tuple[Tensor, Tensor]:
+    """Alternates between rounding, and fitting scale and offset to that by least squares."""
+    groups = weight.view(len(weight), -1, group_size)
     low, high = groups.aminmax(dim=2, keepdim=True)
     scales, means = (high - low) / 15, groups.mean(dim=2, keepdim=True)
-    middles = low + 8 * scales
+    offsets = low + 8 * scales
 
     def signed_levels() -> Tensor:
-        return (groups - middles).div_(scales.clamp_min(_TINY)).round_().clamp_(-8, 7)
+        return (groups - offsets).div_(scales.clamp_min(_TINY)).round_().clamp_(-8, 7)
 
     for _ in range(_REFITS):
         levels = signed_levels()
@@ -214,26 +217,26 @@ def _fit(weights: Tensor, group: int) -> tuple[Tensor, Tensor]:
         levels -= mean_levels
         spread = levels.square().sum(dim=2, keepdim=True).clamp_min_(_TINY)
         scales = (levels * groups).sum(dim=2, keepdim=True) / spread
-        middles = means - scales * mean_levels
-    scales, middles = scales.bfloat16().float(), middles.bfloat16().float()
-    return signed_levels().add_(8).to(torch.uint8).flatten(1), torch.cat([scales, middles], dim=2)
+        offsets = means - scales * mean_levels
+    scales, offsets = scales.bfloat16().float(), offsets.bfloat16().float()
+    return signed_levels().add_(8).to(torch.uint8).flatten(1), torch.cat([scales, offsets], dim=2)
 
 
-def _by_slices(
-    quantize: Callable[[Tensor], tuple[Tensor, Tensor]], weights: Tensor, columns: int, depth: int
+def _in_slices(
+    quantize: Callable[[Tensor], tuple[Tensor, Tensor]], weight: Tensor, rows: int, columns: int
 ) -> tuple[Tensor, Tensor]:
-    """Gives `quantize` a little at a time in float32, padded to multiples of those two."""
+    """Quantizes a few rows at a time in float32, padded to multiples of `rows` and `columns`."""
     pieces = []
-    for some in torch.split(weights, round_up(max(_SLICE_WEIGHTS // weights.shape[1], 1), columns)):
-        missing = (0, -some.shape[1] % depth, 0, -len(some) % columns)
-        pieces.append(quantize(functional.pad(some.float(), missing).contiguous()))
+    for part in torch.split(weight, round_up(max(_SLICE_WEIGHTS // weight.shape[1], 1), rows)):
+        padding = (0, -part.shape[1] % columns, 0, -len(part) % rows)
+        pieces.append(quantize(functional.pad(part.float(), padding).contiguous()))
     levels, scales = zip(*pieces, strict=True)
     return torch.cat(levels), torch.cat(scales)
 
 
-def _steps(rows: Tensor, largest_level: float) -> Tensor:
-    peaks: Tensor = torch.linalg.vector_norm(rows, torch.inf, 1, True, dtype=torch.float32)
-    return peaks.clamp_min_(_TINY).div_(largest_level)
+def _row_scales(x: Tensor, max_level: float) -> Tensor:
+    peaks: Tensor = torch.linalg.vector_norm(x, torch.inf, 1, True, dtype=torch.float32)
+    return peaks.clamp_min_(_TINY).div_(max_level)
 
 
 def _nonzero(scales: Tensor) -> Tensor:
@@ -241,5 +244,5 @@ def _nonzero(scales: Tensor) -> Tensor:
     return scales.clamp_min_(max(limits.tiny * limits.eps, _TINY))
 
 
-def _widened(rows: Tensor, depth: int) -> Tensor:
-    return rows if rows.shape[1] == depth else functional.pad(rows, (0, depth - rows.shape[1]))
+def _pad_columns(x: Tensor, width: int) -> Tensor:
+    return x if x.shape[1] == width else functional.pad(x, (0, width - x.shape[1]))

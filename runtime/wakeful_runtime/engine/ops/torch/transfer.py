@@ -1,4 +1,4 @@
-"""Between numpy's arrays and torch's tensors, and from the host to the device."""
+"""Converts between numpy and torch, and copies from the host to the device."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -33,28 +33,28 @@ def as_floats(tensor: torch.Tensor) -> NDArray[np.float32]:
 
 
 class StagingBuffer:
-    """Arrays that go to the device in one copy, for which the host does not wait."""
+    """Sends several arrays to the device in one asynchronous copy."""
 
     def __init__(self, arrays: Arrays, device: torch.device) -> None:
         size = sum(round_up(array.nbytes, _ALIGNMENT) for array in arrays)
         self._memory = torch.empty(size, dtype=torch.uint8, device=device)
         self.tensors = [
-            self._memory[place].view(getattr(torch, array.dtype.name)).view(array.shape)
-            for array, place in zip(arrays, _places(arrays), strict=True)
+            self._memory[where].view(getattr(torch, array.dtype.name)).view(array.shape)
+            for array, where in zip(arrays, _byte_ranges(arrays), strict=True)
         ]
         self.refill(arrays)
 
     def refill(self, arrays: Arrays) -> None:
-        """With arrays of the same shapes and types. The tensors stay where they are."""
+        """Sends new arrays of the same shapes and types, into the same tensors."""
         # torch keeps pinned memory from being used again until its copy is done.
         staged = torch.empty(len(self._memory), dtype=torch.uint8, pin_memory=self._memory.is_cuda)
         host = staged.numpy()
-        for array, place in zip(arrays, _places(arrays), strict=True):
-            host[place] = array.ravel().view(np.uint8)
+        for array, where in zip(arrays, _byte_ranges(arrays), strict=True):
+            host[where] = array.ravel().view(np.uint8)
         self._memory.copy_(staged, non_blocking=True)
 
 
-def _places(arrays: Arrays) -> Iterator[slice]:
+def _byte_ranges(arrays: Arrays) -> Iterator[slice]:
     first = 0
     for array in arrays:
         yield slice(first, first + array.nbytes)

@@ -1,31 +1,35 @@
-"""Batches any model whose layers call transformers' attention interface.
+"""Batches any transformers model whose layers call transformers' attention interface.
 
-A step's spans go through the model as one long sequence with explicit positions. Only attention
-can tell the difference, and attention is ours.
+All of a step's tokens go through the model as one long sequence with explicit positions. Only
+attention could tell that they belong to several sequences, and it is replaced with the paged one.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
+from itertools import count
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from transformers import AttentionInterface
 
-from wakeful_runtime.engine.ops.batch import Batch
-from wakeful_runtime.engine.ops.cpu.kernels.attention import attention, score_memory
-from wakeful_runtime.engine.ops.cpu.kernels.cache import AttentionShape, Heads, LayerCache, Places
+from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
+from wakeful_runtime.engine.ops.cpu.kv_cache import CpuKVCache
+from wakeful_runtime.engine.ops.interface import AttentionSpec
+from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
+from wakeful_runtime.engine.ops.torch.attention import Attend
+from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
-from wakeful_runtime.engine.runners.transformers.lora import AdapterHooks
-from wakeful_runtime.engine.runners.transformers.unbatched import (
-    rope_switch_length,
-    token_inputs,
-)
+from wakeful_runtime.engine.runners.cpu import with_cpu_cache
+from wakeful_runtime.engine.runners.inputs import prepare_inputs
+from wakeful_runtime.engine.runners.transformers.lora import LoRAHooks
+from wakeful_runtime.engine.runners.transformers.unbatched import model_inputs, rope_switch_length
 
 _IMPLEMENTATION = "wakeful"
 _LAYER_TYPES = {"full_attention", "sliding_attention"}
@@ -34,8 +38,8 @@ _KNOWN_ARGUMENTS = {"scaling", "sliding_window", "softcap", "dropout", "position
 
 def _interface(
     module: Any, query: Any, key: Any, value: Any, attention_mask: Any, *, attend: Any, **extra: Any
-) -> tuple[torch.Tensor, None]:
-    """`attend` comes from the call of the model. It takes and gives (rows, heads, head_dim)."""
+) -> tuple[Tensor, None]:
+    """The model's caller supplies `attend`, whose tensors are (num_tokens, heads, head_dim)."""
     rows = (x[0].transpose(0, 1) for x in (query, key, value))
     return attend(*rows, mask=attention_mask, **extra)[None], None
 
@@ -47,8 +51,8 @@ class _CannotBatch(Exception):
     pass
 
 
-def adopt_attention(model: Any, context_length: int) -> list[AttentionShape] | None:
-    """Runs a token to see what each layer asks of attention, and takes over if ours can do it."""
+def replace_attention(model: Any, context_length: int) -> list[AttentionSpec] | None:
+    """Runs one token to learn each layer's attention. Returns None if it cannot be replaced."""
     config = model.config.get_text_config()
     layer_types = getattr(config, "layer_types", None) or []
     if (
@@ -57,145 +61,143 @@ def adopt_attention(model: Any, context_length: int) -> list[AttentionShape] | N
         or context_length > (rope_switch_length(config) or context_length)
     ):
         return None
-    shapes: list[AttentionShape] = []
+    specs: list[AttentionSpec] = []
 
-    def record(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **extra: Any) -> torch.Tensor:
-        asked = {name for name, value in extra.items() if value is not None and value is not False}
-        if asked - _KNOWN_ARGUMENTS or k.shape != v.shape or len(k) != 1:
+    def record(q: Tensor, k: Tensor, v: Tensor, **extra: Any) -> Tensor:
+        given = {name for name, value in extra.items() if value is not None and value is not False}
+        if given - _KNOWN_ARGUMENTS or k.shape != v.shape or len(k) != 1:
             raise _CannotBatch
-        # Some families leave the window to the mask, which is not made for us.
-        slides = not layer_types or layer_types[len(shapes)] == "sliding_attention"
-        has_window = slides and hasattr(type(config), "sliding_window")
-        window = extra.get("sliding_window", config.sliding_window if has_window else 0)
-        heads = Heads(queries=q.shape[1], keys=k.shape[1], dim=k.shape[2])
-        scale = extra.get("scaling") or heads.dim**-0.5
-        shapes.append(AttentionShape(heads, scale, window or 0, extra.get("softcap") or 0.0))
+        # Some families put the window only in the mask, which is not built for this interface.
+        is_sliding = not layer_types or layer_types[len(specs)] == "sliding_attention"
+        has_window = is_sliding and hasattr(type(config), "sliding_window")
+        window = extra.get("sliding_window", config.sliding_window if has_window else None)
+        spec = AttentionSpec(
+            num_heads=q.shape[1],
+            num_kv_heads=k.shape[1],
+            head_dim=k.shape[2],
+            scale=extra.get("scaling") or k.shape[2] ** -0.5,
+            sliding_window=window or None,
+            soft_cap=extra.get("softcap") or None,
+        )
+        specs.append(spec)
         return torch.zeros_like(q)
 
     original = model.config._attn_implementation
     model.set_attn_implementation(_IMPLEMENTATION)
-    first = torch.zeros(1, dtype=torch.int64, device=model.device)
     try:
-        run_rows(model, first, first, first, record)
+        _probe(model, 1, record)
     except (_CannotBatch, TypeError, IndexError):
-        shapes.clear()
-    if len(shapes) == config.num_hidden_layers:
-        return shapes
+        specs.clear()
+    if len(specs) == config.num_hidden_layers:
+        return specs
     model.set_attn_implementation(original)
     return None
 
 
 @torch.inference_mode()
-def run_rows(
-    model: Any,
-    tokens: torch.Tensor,
-    positions: torch.Tensor,
-    logit_rows: torch.Tensor | None,
-    attend: Callable[..., torch.Tensor],
-    spans: Sequence[ScheduledTokens] = (),
-) -> Any:
-    """With no `logit_rows`, every row gets logits."""
-    return model(
-        **token_inputs(model, tokens[None], spans),
-        position_ids=positions[None],
-        logits_to_keep=0 if logit_rows is None else logit_rows,
-        output_hidden_states=any(span.num_hidden_states for span in spans),
-        use_cache=False,
-        attend=attend,
-    )
+def _probe(model: Any, num_tokens: int, attend: Callable[..., Tensor]) -> int:
+    ids = torch.arange(num_tokens, device=model.device)[None]
+    model(input_ids=ids, position_ids=ids, logits_to_keep=ids[0], use_cache=False, attend=attend)
+    return num_tokens
 
 
-def run_without_attention(model: Any) -> int:
-    """Gives the number of rows that it ran."""
-    rows = torch.arange(3, device=model.device)
-    run_rows(model, rows, rows, rows, lambda queries, *_, **__: queries)
-    return len(rows)
+class TransformersModel:
+    """A model after `replace_attention`, as a `TorchModel`."""
 
+    def __init__(self, model: Any, specs: Sequence[AttentionSpec]) -> None:
+        self.specs = specs
+        self.device: torch.device = model.device
+        self._model = model
+        self._lora = LoRAHooks(model)
+        # Some families read the tokens on the host for this warning, which no graph could replay.
+        model.base_model.warn_if_padding_and_no_attention_mask = lambda *_: None
 
-class LayerAttention(Protocol):
-    def __call__(
-        self, batch: Batch, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
-    ) -> torch.Tensor:
-        """Stores the keys and values, then attends."""
-        ...
+    def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
+        def probe() -> int:
+            return _probe(self._model, 3, lambda queries, *_, **__: queries)
 
+        return self._lora.add_adapter(name, folder, info, probe)
 
-class KernelAttention:
-    """Makes each layer's `LayerAttention` from the compiled kernels, on shared buffers."""
+    def prepare(self, batch: InputBatch) -> bool:
+        self._lora.activate(batch.lora_scales, batch.logits_rows)
+        return not batch.uses_lora
 
-    def __init__(self, pool: Pool, dtype: str, context_length: int) -> None:
-        self._pool = pool
-        self._format = pool.target.cache_format(dtype)
-        self._places = Places()
-        self._scores = score_memory(pool, context_length)
-        self._buffers = cache(
-            lambda heads: (buffer(heads.width), buffer(heads.queries * heads.dim))
+    @torch.inference_mode()
+    def __call__(self, batch: DeviceBatch, attend: Attend) -> tuple[Tensor, Tensor | None]:
+        layers, rows = count(), batch.hidden_state_rows
+
+        def attend_next(queries: Tensor, keys: Tensor, values: Tensor, **_: Any) -> Tensor:
+            return attend(next(layers), queries.contiguous(), torch.cat([keys, values], dim=1))
+
+        output = self._model(
+            **model_inputs(self._model, batch.token_ids[None], batch.images),
+            position_ids=batch.positions[None],
+            logits_to_keep=0 if batch.logits_rows is None else batch.logits_rows,
+            output_hidden_states=rows is not None,
+            use_cache=False,
+            attend=attend_next,
         )
-
-    def for_layer(self, shape: AttentionShape, block_count: int) -> LayerAttention:
-        pool, places, (joined, out) = self._pool, self._places, self._buffers(shape.heads)
-        cache_ = LayerCache(pool.target, shape.heads, self._format, block_count)
-        limits: dict[str, Any] = {"window": shape.window, "soft_cap": shape.soft_cap}
-        attend = attention(cache_, places, joined, out, self._scores, scale=shape.scale, **limits)
-        program = Program([cache_.store(places, joined), attend])
-
-        def run(
-            batch: Batch, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
-        ) -> torch.Tensor:
-            rows = torch.cat([queries, keys, values], dim=1).flatten(1).numpy()
-            result = np.empty((len(rows), out.shape[1]), np.float32)
-            for first in range(0, len(rows), MAX_ROWS):
-                end = min(first + MAX_ROWS, len(rows))
-                joined[: end - first] = rows[first:end]
-                places.point_at(batch, first, end)
-                pool.run(program, end - first)
-                result[first:end] = out[: end - first]
-            return torch.from_numpy(result).view(queries.shape)
-
-        return run
+        return output.logits[0], None if rows is None else output.hidden_states[-1][0, rows]
 
 
 class TransformersRunner:
-    def __init__(
-        self, model: Any, info: ModelInfo, shapes: list[AttentionShape], pool: Pool
-    ) -> None:
-        self.info = info
-        self._model, self._shapes, self._pool = model, shapes, pool
-        self._block_count = 0
-        self._layers: list[LayerAttention] = []
-        self._hooks = AdapterHooks(model)
-        self._states = np.zeros((0, 0), np.float32)
+    """Runs a `TransformersModel` with the CPU kernels' attention."""
+
+    def __init__(self, model: TransformersModel, info: ModelInfo, pool: Pool) -> None:
+        self._model, self._pool = model, pool
+        self._layout = KVCacheLayout(model.specs)
+        self.info = with_cpu_cache(info, self._layout, pool)
+        self._num_blocks = 0
+        self._qkv, self._out = cache(buffer), cache(buffer)
+        self._hidden_states: Tensor | None = None
 
     def free_device_bytes(self) -> int | None:
         return None
 
     def add_adapter(self, name: str, folder: Path) -> None:
-        probe = partial(run_without_attention, self._model)
-        self.info = self._hooks.add(name, folder, self.info, probe)
+        self.info = self._model.add_adapter(name, folder, self.info)
 
     def allocate(self, block_count: int) -> None:
-        kernels = KernelAttention(self._pool, self.info.dtype, self.info.context_length)
-        self._layers = [kernels.for_layer(shape, block_count) for shape in self._shapes]
-        self._block_count = block_count
-
-    def forward(self, spans: Sequence[ScheduledTokens]) -> NDArray[np.float32]:
-        batch = Batch.of(spans, self.info, self._block_count)
-        layers = iter(self._layers)
-
-        def attend(*qkv: torch.Tensor, **_: Any) -> torch.Tensor:
-            return next(layers)(batch, *qkv)
-
-        self._hooks.begin(spans, self.info, batch)
-        tokens, positions, wanted = map(
-            torch.from_numpy, (batch.tokens, batch.positions, batch.logit_rows)
+        self._num_blocks = block_count
+        self._kv_cache = CpuKVCache(
+            self._layout,
+            self._pool,
+            dtype=self.info.dtype,
+            context_length=self.info.context_length,
+            num_blocks=block_count,
         )
-        output = run_rows(self._model, tokens, positions, wanted, attend, spans)
-        states = output.hidden_states
-        self._states = as_floats(states[-1][0, batch.state_rows]) if states else self._states[:0]
-        return as_floats(output.logits[0])
+        self._programs = [
+            Program(self._kv_cache.attention_calls(layer, *self._buffers(spec)))
+            for layer, spec in enumerate(self._model.specs)
+        ]
+
+    def forward(self, scheduled: Sequence[ScheduledTokens]) -> NDArray[np.float32]:
+        batch = prepare_inputs(scheduled, self.info, self._num_blocks)
+
+        def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
+            qkv, out = self._buffers(self._model.specs[layer])
+            inputs = torch.cat([queries, keys_values], dim=1).flatten(1).numpy()
+            result = np.empty((len(inputs), out.shape[1]), np.float32)
+            for first in range(0, len(inputs), MAX_ROWS):
+                size = min(MAX_ROWS, len(inputs) - first)
+                rows = slice(first, first + size)
+                qkv[:size] = inputs[rows]
+                self._kv_cache.select_rows(batch, rows, layer)
+                self._pool.run(self._programs[layer], size)
+                result[rows] = out[:size]
+            return torch.from_numpy(result).view(queries.shape)
+
+        self._model.prepare(batch)
+        tensors = DeviceBatch.of(batch, BLOCK_SIZE, self._model.device)
+        logits, self._hidden_states = self._model(tensors, attend)
+        return as_floats(logits)
 
     def hidden_states(self) -> NDArray[np.float32]:
-        return self._states
+        states = self._hidden_states
+        return np.zeros((0, 0), np.float32) if states is None else as_floats(states)
 
     def release(self, sequence_id: int) -> None:
         """All of a sequence's state is in its blocks."""
+
+    def _buffers(self, spec: AttentionSpec) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        return self._qkv(spec.qkv_size), self._out(spec.output_size)

@@ -1,18 +1,17 @@
-"""Puts our linear kernels under transformers' own layers.
+"""Runs transformers' own layers on the engine's weights and linear kernels.
 
-Each weight matrix gives way to a stand-in: a tensor with no memory behind it, which answers
-torch's linear, matmul and embedding functions with our kernels. No module is replaced, so a
-family's own subclasses, transposed weights and stacks of experts work as they are. Anything else
-that reads a stand-in reads a temporary dense copy, which is slow but right.
+Each weight matrix is replaced with a `KernelWeight`: a tensor subclass with no storage, which
+implements torch's linear, matmul and embedding functions. No module is replaced, so a family's own
+subclasses, transposed weights and stacks of experts work as they are. Any other operator gets a
+temporary dequantized copy, which is slow but correct.
 """
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
@@ -21,85 +20,64 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.linear import project
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
+from wakeful_runtime.engine.ops.torch.linear import LinearMethod
 
 
-class Multiplier(Protocol):
-    """A weight matrix, however and wherever it is held."""
+class CpuLinearMethod(LinearMethod):
+    """A matrix of the CPU kernels, for torch's float32 tensors."""
 
-    columns: int
-    depth: int
-    dtype: torch.dtype
-    device: torch.device
+    def __init__(self, matrix: Matrix, buffers: "SharedBuffers") -> None:
+        super().__init__((matrix.columns, matrix.depth), torch.float32, torch.empty(0))
+        self._matrix, self._pool = matrix, buffers.pool
+        self._x, self._out = buffers.x(self.in_features), buffers.out(self.out_features)
+        inputs = buffers.inputs(matrix.format, self.in_features)
+        self._program = Program([inputs.copy(self._x), *project(inputs, [matrix], self._out)])
 
-    def __call__(self, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor: ...
+    def read_rows(self, rows: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(self._matrix.take(rows.numpy()))
 
-    def take(self, columns: torch.Tensor) -> torch.Tensor: ...
+    def _multiply(self, x: torch.Tensor) -> torch.Tensor:
+        if self._pool.target.prefers_torch(self._matrix.format, len(x)):
+            weight = torch.from_numpy(self._matrix.data).view(torch.bfloat16)
+            return functional.linear(x.bfloat16(), weight[:, : self.in_features])
+        rows, out = x.numpy(force=True), np.empty((len(x), self.out_features), np.float32)
+        for first in range(0, len(rows), MAX_ROWS):
+            count = min(MAX_ROWS, len(rows) - first)
+            self._x[:count] = rows[first : first + count]
+            self._pool.run(self._program, count)
+            out[first : first + count] = self._out[:count]
+        return torch.from_numpy(out)
 
 
-class Workshop:
-    """The buffers that all of a model's matrices share."""
+class SharedBuffers:
+    """The kernels' inputs and outputs, by width. All of a model's matrices use the same ones."""
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self.sources, self.results = cache(buffer), cache(buffer)
+        self.x, self.out = cache(buffer), cache(buffer)
         self.inputs = cache(partial(Inputs.for_weights, target=pool.target))
 
 
-class KernelMultiplier:
-    def __init__(self, matrix: Matrix, shop: Workshop) -> None:
-        self.matrix, self.columns, self.depth = matrix, matrix.columns, matrix.depth
-        self.dtype, self.device = torch.float32, torch.device("cpu")
-        self._pool = shop.pool
-        self._source, self._result = shop.sources(matrix.depth), shop.results(matrix.columns)
-        inputs = shop.inputs(matrix.format, matrix.depth)
-        self._program = Program(
-            [inputs.copy(self._source), *project(inputs, [matrix], self._result)]
-        )
-
-    def __call__(self, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-        rows = x.numpy(force=True).reshape(-1, x.shape[-1])
-        if self._pool.target.prefers_torch(self.matrix.format, len(rows)):
-            weights = torch.from_numpy(self.matrix.data).view(torch.bfloat16)
-            result = functional.linear(x.bfloat16(), weights[:, : self.matrix.depth]).float()
-        else:
-            result = torch.from_numpy(
-                self._multiply(rows).reshape(*x.shape[:-1], self.matrix.columns)
-            )
-        return result if bias is None else result.add_(bias)
-
-    def take(self, columns: torch.Tensor) -> torch.Tensor:
-        return torch.from_numpy(self.matrix.take(columns.numpy()))
-
-    def _multiply(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
-        result = np.empty((len(rows), self.matrix.columns), np.float32)
-        for first in range(0, len(rows), MAX_ROWS):
-            count = min(MAX_ROWS, len(rows) - first)
-            self._source[:count] = rows[first : first + count]
-            self._pool.run(self._program, count)
-            result[first : first + count] = self._result[:count]
-        return result
-
-
 class KernelWeight(torch.Tensor):
-    """Shaped (columns, depth), or the other way if transposed. A stack has one more axis."""
+    """Shaped (out_features, in_features), or the reverse. A stack of experts has one more axis."""
 
-    multipliers: list[Multiplier]
+    matrices: list[LinearMethod]
     is_transposed: bool
     is_stack: bool
 
     @staticmethod
     def __new__(
-        cls: Any, multipliers: list[Multiplier], is_transposed: bool, is_stack: bool
+        cls: Any, matrices: list[LinearMethod], is_transposed: bool, is_stack: bool
     ) -> "KernelWeight":
-        matrix = multipliers[0]
-        shape = (matrix.depth, matrix.columns) if is_transposed else (matrix.columns, matrix.depth)
-        stack = (len(multipliers),) if is_stack else ()
+        matrix = matrices[0]
+        shape = (matrix.out_features, matrix.in_features)[:: -1 if is_transposed else 1]
+        stack = (len(matrices),) if is_stack else ()
         # Otherwise torch would track its views, which are views of a copy.
         with torch.inference_mode():
             self: KernelWeight = cls._make_wrapper_subclass(
                 cls, stack + shape, dtype=matrix.dtype, device=matrix.device
             )
-        self.multipliers, self.is_transposed, self.is_stack = multipliers, is_transposed, is_stack
+        self.matrices, self.is_transposed, self.is_stack = matrices, is_transposed, is_stack
         return self
 
     @classmethod
@@ -119,8 +97,8 @@ class KernelWeight(torch.Tensor):
         return func(*args, **kwargs)
 
     def dense(self) -> torch.Tensor:
-        matrices = [m.take(torch.arange(m.columns, device=m.device)) for m in self.multipliers]
-        dense = torch.stack(matrices) if self.is_stack else matrices[0]
+        copies = [m.read_rows(torch.arange(m.out_features, device=m.device)) for m in self.matrices]
+        dense = torch.stack(copies) if self.is_stack else copies[0]
         return dense.mT if self.is_transposed else dense
 
 
@@ -128,20 +106,20 @@ def _by_kernel(func: Callable[..., Any], args: tuple[Any, ...]) -> torch.Tensor 
     match args:
         case (x, KernelWeight(is_stack=False, is_transposed=False) as w, *bias):
             if func is functional.linear:
-                return w.multipliers[0](x, *bias)
+                return w.matrices[0](x, *bias)
             if func is functional.embedding:
-                return w.multipliers[0].take(x.flatten()).reshape(*x.shape, -1)
+                return w.matrices[0].read_rows(x.flatten()).reshape(*x.shape, -1)
         case (x, KernelWeight(is_stack=False, is_transposed=True) as w) if func in _MATMUL:
-            return w.multipliers[0](x)
+            return w.matrices[0](x)
         case (bias, x, KernelWeight(is_stack=False, is_transposed=True) as w) if (
             func is torch.addmm
         ):
-            return w.multipliers[0](x, bias)
+            return w.matrices[0](x, bias)
         case (KernelWeight(is_stack=False) as w,) if func in _TRANSPOSE:
-            return KernelWeight(w.multipliers, not w.is_transposed, False)
+            return KernelWeight(w.matrices, not w.is_transposed, False)
         case (KernelWeight(is_stack=True) as w, index) if func is torch.Tensor.__getitem__:
             if isinstance(index, int) or (torch.is_tensor(index) and index.ndim == 0):
-                return KernelWeight([w.multipliers[index]], w.is_transposed, False)
+                return KernelWeight([w.matrices[index]], w.is_transposed, False)
     return None
 
 

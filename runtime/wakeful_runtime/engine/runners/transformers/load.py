@@ -8,91 +8,93 @@ from typing import Any
 import torch
 
 from wakeful_api.resource.status import Task
-from wakeful_runtime.engine.device.layers import TransformersNetwork
 from wakeful_runtime.engine.loader.checkpoint import MemoryLock
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.torch_weights import translate_weights_oom
-from wakeful_runtime.engine.models.rope import has_no_rope
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
-from wakeful_runtime.engine.ops.torch import cuda as cuda
+from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner
 from wakeful_runtime.engine.runners.torch import TorchModelRunner
-from wakeful_runtime.engine.runners.transformers.batched import TransformersRunner, adopt_attention
+from wakeful_runtime.engine.runners.transformers.batched import (
+    TransformersModel,
+    TransformersRunner,
+    replace_attention,
+)
 from wakeful_runtime.engine.runners.transformers.from_pretrained import (
+    from_pretrained,
     is_encoder_decoder,
-    read_model,
 )
 from wakeful_runtime.engine.runners.transformers.unbatched import UnbatchedRunner
-from wakeful_runtime.engine.runners.transformers.weight_replacement import Substitution
+from wakeful_runtime.engine.runners.transformers.weight_replacement import WeightReplacer
+from wakeful_runtime.model_store.config import has_no_rope
 from wakeful_runtime.model_store.files import CONFIG, read_json
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Pretrained:
+class LoadedTransformersModel:
     model: Any
     info: ModelInfo
-    """As if it had no KV cache."""
+    """The runner fills in what depends on its KV cache."""
 
 
 def load_transformers_runner(
     folder: Path, options: LoadOptions, pool: Pool | None, threads: int
 ) -> ModelRunner:
     loaded = load_transformers_model(folder, options, Task.GENERATE, pool, threads)
-    model, info, shapes = loaded.model, loaded.info, None
-    if not info.is_encoder_decoder and not _follows_length(model, options):
-        shapes = adopt_attention(model, options.context_length)
-    if not shapes:
+    model, info, specs = loaded.model, loaded.info, None
+    if not info.is_encoder_decoder and not _has_dynamic_rope(model, options):
+        specs = replace_attention(model, options.context_length)
+    if not specs:
         config = model.config.get_text_config(decoder=True)
         token_bytes = 2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize
         info = replace(info, is_batched=False, block_bytes=BLOCK_SIZE * token_bytes)
         return UnbatchedRunner(model, info)
-    if not pool:
-        return TorchModelRunner(TransformersNetwork(model, shapes), info, options)
-    format_ = pool.target.cache_format(info.dtype)
-    block_bytes = sum(shape.heads.block_bytes(format_) for shape in shapes)
-    return TransformersRunner(model, replace(info, block_bytes=block_bytes), shapes, pool)
+    batched = TransformersModel(model, specs)
+    if pool:
+        return TransformersRunner(batched, info, pool)
+    return TorchModelRunner(batched, info, options)
 
 
 @translate_weights_oom()
 def load_transformers_model(
     folder: Path, options: LoadOptions, task: Task, pool: Pool | None, threads: int
-) -> Pretrained:
+) -> LoadedTransformersModel:
     device = cuda.init_device(options.device, options.tuning.gpu_memory_share)
     torch.set_num_threads(threads)
-    checkpoint, substitution = options.checkpoint, None
+    checkpoint, replacer = options.checkpoint, None
     stored = _stored_dtype(folder)
     if not options.dtype and stored and (usable := cuda.usable_dtype(stored, device)) != stored:
         options = replace(options, dtype=usable)
     if pool:
-        substitution = Substitution(folder, options, pool)
+        replacer = WeightReplacer(folder, options, pool)
     elif options.quantization or (checkpoint and checkpoint.is_packed):
         options = replace(options, dtype=options.dtype or stored or "float16")
-        substitution = Substitution(folder, options, device)
-    if substitution:
+        replacer = WeightReplacer(folder, options, device)
+    if replacer:
         # Matrices are converted one at a time, so the weights are mapped as they are stored.
-        with substitution.while_loading():
-            model = read_model(folder, options, task, "auto", substitution.hollows)
+        with replacer.while_loading():
+            model = from_pretrained(folder, options, task, "auto", replacer.placeholders)
     else:
-        model = read_model(folder, options, task, options.dtype or "auto", None)
+        model = from_pretrained(folder, options, task, options.dtype or "auto", None)
     if options.rope_scaling and not _rotaries(model):
         raise has_no_rope(model.config.model_type)
     dtype = options.dtype or str(model.dtype).removeprefix("torch.")
     itemsize = getattr(torch, dtype).itemsize
     original_bytes = model.num_parameters() * itemsize
-    kernel, is_expanded = None, checkpoint is not None
-    if substitution:
-        weight_bytes = substitution.finish(model) + model.num_parameters() * itemsize
-        kernel = substitution.maker.kernel
+    quantization, is_expanded = None, checkpoint is not None
+    if replacer:
+        weight_bytes = replacer.finish(model) + model.num_parameters() * itemsize
+        quantization = replacer.factory.quantization
         if checkpoint and checkpoint.is_packed:
-            is_expanded = substitution.maker.has_expanded
+            is_expanded = replacer.factory.has_dequantized
     else:
-        _place(model, options)
+        _move_to_device(model, options)
         weight_bytes = sum(each.nbytes for each in model.parameters())
         if checkpoint and checkpoint.is_bitsandbytes and options.device == "cuda":
-            kernel, is_expanded = checkpoint.method, False
+            quantization, is_expanded = checkpoint.method, False
     info = ModelInfo(
         vocab_size=model.config.get_text_config(decoder=True).vocab_size,
         context_length=options.context_length,
@@ -101,32 +103,32 @@ def load_transformers_model(
         block_size=BLOCK_SIZE,
         block_bytes=0,
         dtype=dtype,
-        quantization=kernel,
+        quantization=quantization,
         original_weight_bytes=original_bytes,
         weight_bytes=weight_bytes,
         checkpoint_quantization=checkpoint.method if checkpoint else None,
         is_expanded=is_expanded,
     )
-    return Pretrained(model, info)
+    return LoadedTransformersModel(model, info)
 
 
 def _rotaries(model: Any) -> list[Any]:
     return [module for module in model.modules() if hasattr(module, "rope_type")]
 
 
-def _follows_length(model: Any, options: LoadOptions) -> bool:
-    """Dynamic scaling gives each sequence frequencies by its length, so no two can share a step."""
+def _has_dynamic_rope(model: Any, options: LoadOptions) -> bool:
+    """Dynamic scaling picks frequencies by a sequence's length, so no two can share a step."""
     dynamic = [each for each in _rotaries(model) if "dynamic" in str(each.rope_type)]
     if not dynamic or options.context_length <= dynamic[0].original_max_seq_len:
         return False
     logger.warning("With dynamic rope scaling requests are not batched. With yarn they are.")
     for rotary in dynamic:
-        rotary.register_forward_pre_hook(_forget_length)
+        rotary.register_forward_pre_hook(_reset_frequencies)
     return True
 
 
-def _forget_length(rotary: Any, _inputs: Any) -> None:
-    """transformers keeps the frequencies of the longest sequence that it has seen."""
+def _reset_frequencies(rotary: Any, _inputs: Any) -> None:
+    """Otherwise transformers keeps the frequencies of the longest sequence that it has seen."""
     fields = vars(rotary)
     for name in [name for name in fields if name.endswith("max_seq_len_cached")]:
         fields[name] = rotary.original_max_seq_len
@@ -142,7 +144,7 @@ def _stored_dtype(folder: Path) -> str | None:
     return next((name for name in named if name in ("float32", "float16", "bfloat16")), None)
 
 
-def _place(model: Any, options: LoadOptions) -> None:
+def _move_to_device(model: Any, options: LoadOptions) -> None:
     if options.device == "cpu":
         lock = MemoryLock()
         for parameter in model.parameters():

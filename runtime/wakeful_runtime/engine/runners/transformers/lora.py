@@ -1,12 +1,11 @@
-"""The adapters of a model that transformers defines, as hooks on its layers.
+"""LoRA for a transformers model, as forward hooks that call the same op as the native layers.
 
-Hooks leave the layers as they are, whatever holds their weights, and are there only while steps use
-an adapter.
+A hook leaves its module as it is, however that holds its weights. The hooks are registered only
+while steps use an adapter, so that other steps do not pay for them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,126 +16,105 @@ from numpy.typing import NDArray
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from wakeful_runtime.engine.lora.weights import Site, adapter_number, read_adapter
-from wakeful_runtime.engine.ops.batch import Batch
-from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
+from wakeful_runtime.engine.lora.types import LoRATarget, LoRAWeights
+from wakeful_runtime.engine.lora.weights import load_adapter
+from wakeful_runtime.engine.ops.torch.lora import TorchLoRAStack
+from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.model_store.config import unsupported
 
-
-@dataclass(frozen=True, slots=True)
-class _Share:
-    """The rows of a step that have one adapter at one scale."""
-
-    adapter: int
-    scale: float
-    rows: torch.Tensor | slice
-    logit_rows: torch.Tensor | slice
+Probe = Callable[[], int | None]
+"""Runs the model. If rows may have different adapters, it returns the number of rows it ran."""
 
 
-class AdapterHooks:
+class LoRAHooks:
     def __init__(self, model: Any) -> None:
         self._model = model
         self._head = model.get_output_embeddings()
-        self._factors: dict[nn.Module, dict[int, tuple[torch.Tensor, torch.Tensor]]] = {}
-        self._shares: list[_Share] = []
+        # No graph replays these, so each adapter has its own stack and runs only when it is used.
+        self._stacks: dict[nn.Module, dict[int, TorchLoRAStack]] = {}
+        self._active: list[int] = []
         self._handles: list[Any] = []
 
-    def add(
-        self, name: str, folder: Path, info: ModelInfo, probe: Callable[[], int | None]
-    ) -> ModelInfo:
-        """`probe` runs the model, and says how many rows a layer must see if they can differ."""
-        modules = dict(self._model.named_modules(remove_duplicate=False))
-        sites = {key: site for key, module in modules.items() if (site := self._site(module))}
-        updates, with_adapter = read_adapter(
-            name, folder, sites, info, self._model.base_model_prefix
-        )
-        if unreachable := _unreachable({key: modules[key] for key in updates}, probe):
-            raise unsupported(
-                f"The adapter {name} changes {unreachable[0]}, which this model does not run as a"
-                " layer for every token. Merge the adapter into the model, and serve that."
-            )
-        for key, update in updates.items():
-            down, up = (
-                torch.from_numpy(x).to(self._model.device).T for x in (update.down, update.up)
-            )
-            self._factors.setdefault(modules[key], {})[len(info.adapters)] = down, up
-        return with_adapter
+    def add_adapter(self, name: str, folder: Path, info: ModelInfo, probe: Probe) -> ModelInfo:
+        model = self._model
+        modules = dict(model.named_modules(remove_duplicate=False))
+        targets = {key: found for key, each in modules.items() if (found := self._target(each))}
 
-    def begin(
-        self, spans: Sequence[ScheduledTokens], info: ModelInfo, batch: Batch | None = None
+        def apply(adapter: int, updates: dict[str, LoRAWeights]) -> int:
+            if missed := _not_hookable({key: modules[key] for key in updates}, probe):
+                raise unsupported(
+                    f"The adapter {name} changes {missed[0]}, which this model does not run as a"
+                    " layer for every token. Merge the adapter into the model, and serve that."
+                )
+            size = 0
+            for key, update in updates.items():
+                stack = TorchLoRAStack([len(update.b)], model.dtype, model.device)
+                self._stacks.setdefault(modules[key], {})[adapter] = stack
+                size += stack.add(adapter, 0, update.a, update.b)
+            return size
+
+        return load_adapter(name, folder, targets, info, apply, model.base_model_prefix)
+
+    def activate(
+        self, scales: NDArray[np.float32], logits_rows: NDArray[np.int64] | None = None
     ) -> None:
-        """Before each run of the model. With no `batch`, there is one span."""
-        uses = [(adapter_number(span, info), span.adapter_scale) for span in spans]
-        self._shares = [
-            _Share(*use, *self._rows([each == use for each in uses], batch))
-            for use in set(uses)
-            if use[0] >= 0
-        ]
-        if not self._shares:
+        """Sets the adapters for the model's next run. A single row of `scales` holds for all."""
+        self._active = np.flatnonzero(scales.any(axis=0)).tolist()
+        if not self._active:
             while self._handles:
                 self._handles.pop().remove()
-        elif not self._handles:
-            self._handles = [module.register_forward_hook(self._adapt) for module in self._factors]
+            return
+        self._scales = torch.from_numpy(scales).to(self._model.device)
+        self._head_scales = self._scales if logits_rows is None else self._scales[logits_rows]
+        if not self._handles:
+            self._handles = [module.register_forward_hook(self._hook) for module in self._stacks]
 
-    def _rows(self, is_chosen: list[bool], batch: Batch | None) -> list[torch.Tensor | slice]:
-        if batch is None or all(is_chosen):
-            return [slice(None), slice(None)]
-        chosen = np.array(is_chosen)[batch.span_of_row]
-        return [
-            torch.from_numpy(np.flatnonzero(rows)).to(self._model.device)
-            for rows in (chosen, chosen[batch.logit_rows])
-        ]
-
-    def _adapt(self, module: nn.Module, args: tuple[Any, ...], output: Any) -> torch.Tensor:
-        factors, result = self._factors[module], output.reshape(-1, output.shape[-1])
-        for share in self._shares:
-            if share.adapter not in factors:
-                continue
-            down, up = factors[share.adapter]
-            rows = share.logit_rows if module is self._head else share.rows
+    def _hook(self, module: nn.Module, args: tuple[Any, ...], output: Any) -> torch.Tensor:
+        out: torch.Tensor = output.reshape(-1, output.shape[-1])
+        scales = self._head_scales if module is self._head else self._scales
+        for stack in filter(None, map(self._stacks[module].get, self._active)):
             if isinstance(module, nn.Embedding):
-                narrow = down[args[0].reshape(-1)[rows]] * getattr(module, "embed_scale", 1)
+                embed_scale = getattr(module, "embed_scale", 1)
+                stack.add_embeddings(out, args[0].reshape(-1), scales * embed_scale)
             else:
-                narrow = args[0].reshape(-1, len(down))[rows].float() @ down
-            summed = torch.addmm(result[rows].float(), narrow, up, alpha=share.scale)
-            result[rows] = summed.to(result.dtype)
-        adapted: torch.Tensor = result.view(output.shape)
-        return adapted
+                stack.add_linear(out, args[0].reshape(-1, args[0].shape[-1]), scales)
+        return out.view(output.shape)
 
-    def _site(self, module: nn.Module) -> Site | None:
+    def _target(self, module: nn.Module) -> LoRATarget | None:
         if isinstance(module, Conv1D):
-            return Site(module.nx, module.nf)
-        rows = partial(_weight_rows, module)
+            return LoRATarget(module.nx, module.nf)
+        read_rows = partial(_read_rows, module)
         if isinstance(module, nn.Linear):
-            is_head = module is self._head
-            return Site(module.in_features, module.out_features, rows=rows if is_head else None)
-        # A table of positions is often given something other than the rows to look up.
+            rows = read_rows if module is self._head else None
+            return LoRATarget(module.in_features, module.out_features, read_rows=rows)
+        # A subclass for positions is often called with something other than the rows to look up.
         if isinstance(module, nn.Embedding) and (
             type(module) is nn.Embedding or module is self._model.get_input_embeddings()
         ):
-            return Site(module.num_embeddings, module.embedding_dim, is_embedding=True, rows=rows)
+            size = module.num_embeddings, module.embedding_dim
+            return LoRATarget(*size, is_embedding=True, read_rows=read_rows)
         return None
 
 
-def _weight_rows(module: Any, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+def _read_rows(module: Any, rows: NDArray[np.int64]) -> NDArray[np.float32]:
     index = torch.from_numpy(rows).to(module.weight.device)
     return nn.functional.embedding(index, module.weight).float().numpy(force=True)
 
 
-def _unreachable(modules: dict[str, nn.Module], probe: Callable[[], int | None]) -> list[str]:
-    """Layers whose weights are read without calling them, and experts, which see only some rows."""
-    seen: dict[nn.Module, int] = {}
+def _not_hookable(modules: dict[str, nn.Module], probe: Probe) -> list[str]:
+    """Finds modules that are read but not called, and experts, which see only some rows."""
+    rows_seen: dict[nn.Module, int] = {}
 
-    def note(module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
+    def count_rows(module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
         if args and torch.is_tensor(output):
-            seen[module] = output.shape[:-1].numel()
+            rows_seen[module] = output.shape[:-1].numel()
 
     with ExitStack() as hooks:
         for module in modules.values():
-            hooks.enter_context(module.register_forward_hook(note))
+            hooks.enter_context(module.register_forward_hook(count_rows))
         rows = probe()
     return [
         name
         for name, module in modules.items()
-        if module not in seen or (rows and (seen[module] != rows or ".experts." in name))
+        if module not in rows_seen or (rows and (rows_seen[module] != rows or ".experts." in name))
     ]

@@ -1,8 +1,8 @@
-"""Gets GPTQ and AWQ weights through transformers' loader without expanding them.
+"""Gets GPTQ and AWQ weights through transformers' loader without dequantizing them.
 
-The loader renames tensors and stacks experts, and knows only floats. So each packed matrix goes in
-as a hollow one, a single row repeated, which spells a number. Wherever that row arrives in the
-model, the number leads back to the packed matrix.
+That loader renames tensors and stacks experts, but takes only floats. So each packed matrix enters
+it as a placeholder that needs no memory: one row, repeated, which holds NaN and then an index.
+Wherever that row ends up in the model, the index leads back to the packed matrix.
 """
 
 from pathlib import Path
@@ -18,12 +18,12 @@ from wakeful_runtime.engine.loader.quantization import QuantizationConfig, unrea
 from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
 from wakeful_runtime.engine.ops.torch.transfer import as_array, as_tensor
 
-# Every floating-point type holds such digits exactly.
+# The index is written in base 128, because every floating-point type holds those digits exactly.
 _BASE = 128
 _PLACES = _BASE ** np.arange(3)
 
 
-class Hollows:
+class Placeholders:
     def __init__(self) -> None:
         self._packed: list[Packed] = []
 
@@ -34,35 +34,43 @@ class Hollows:
         return row.expand(packed.shape)
 
     def find(self, weights: torch.Tensor) -> Packed | None:
-        """What these (columns, depth) stand for, which may be several matrices joined."""
+        """Returns the packed matrix that a placeholder stands for. It may be several, joined."""
         if not self._packed or weights.ndim != 2 or not weights[[0, -1], 0].isnan().any():
             return None
         parts: list[Packed] = []
-        while (column := sum(part.shape[0] for part in parts)) < len(weights):
-            if not weights[column, 0].isnan():
+        while (row_index := sum(part.shape[0] for part in parts)) < len(weights):
+            if not weights[row_index, 0].isnan():
                 break
-            parts.append(self._packed[int(weights[column, 1:4].float().numpy() @ _PLACES)])
-        if column != len(weights) or not all(part.is_like(parts[0]) for part in parts):
+            parts.append(self._packed[int(weights[row_index, 1:4].float().numpy() @ _PLACES)])
+        if row_index != len(weights) or not all(part.is_like(parts[0]) for part in parts):
             raise unreadable_format("a model that joins layers which were quantized differently")
         return Packed.side_by_side(parts)
 
 
 def load_packed(
-    folder: Path, skeleton: Any, checkpoint: QuantizationConfig, hollows: Hollows | None, **how: Any
+    folder: Path,
+    skeleton: Any,
+    checkpoint: QuantizationConfig,
+    placeholders: Placeholders | None,
+    **arguments: Any,
 ) -> tuple[Any, dict[str, Any]]:
-    """As `from_pretrained`, for the class and the config of `skeleton`."""
+    """Calls `from_pretrained` with the class and the config of `skeleton`, a model on "meta"."""
     tensors = checkpoint.gather(map_tensors(folder) or _read_pickles(folder))
-    if how["dtype"] == "auto":
+    if arguments["dtype"] == "auto":
         scales = next(each.scales for each in tensors.values() if isinstance(each, Packed))
-        how["dtype"] = skeleton.config.dtype or as_tensor(scales).dtype
-    dtype = getattr(torch, str(how["dtype"]).removeprefix("torch."))
+        arguments["dtype"] = skeleton.config.dtype or as_tensor(scales).dtype
+    dtype = getattr(torch, str(arguments["dtype"]).removeprefix("torch."))
     prefix = f"{skeleton.base_model_prefix}."
     modules = {name.removeprefix(prefix): each for name, each in skeleton.named_modules()}
     state, divisors = {}, {}
     for name, stored in tensors.items():
         owner, _, kind = name.rpartition(".")
         if isinstance(stored, Packed):
-            weights = hollows.make(stored, dtype) if hollows else torch.from_numpy(stored.dense())
+            weights = (
+                placeholders.make(stored, dtype)
+                if placeholders
+                else torch.from_numpy(stored.dense())
+            )
             is_transposed = isinstance(modules.get(owner.removeprefix(prefix)), Conv1D)
             state[name] = (weights.T if is_transposed else weights).to(dtype)
         elif kind == "scales":
@@ -70,9 +78,9 @@ def load_packed(
         else:
             state[name] = as_tensor(stored)
     model, report = type(skeleton).from_pretrained(
-        None, config=skeleton.config, state_dict=state, **how
+        None, config=skeleton.config, state_dict=state, **arguments
     )
-    # AWQ scales up a layer's inputs' weights, and undoes that in the activation before it.
+    # AWQ scales up some of a layer's input channels, and divides the activation before it to match.
     for owner, divisor in divisors.items():
         activation = model.get_submodule(owner)
         activation.register_buffer("awq_divisor", divisor, persistent=False)

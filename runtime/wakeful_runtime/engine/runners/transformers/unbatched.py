@@ -1,4 +1,4 @@
-"""Runs what cannot be batched: one sequence at a time, each with transformers' own cache."""
+"""Runs a model that cannot be batched: one sequence at a time, with transformers' own cache."""
 
 import inspect
 from collections.abc import Sequence
@@ -10,50 +10,46 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.ops.batch import picture_rows
+from wakeful_runtime.engine.ops.batch import ImageRows
 from wakeful_runtime.engine.ops.torch.cuda import free_device_bytes, translate_gpu_failure
+from wakeful_runtime.engine.ops.torch.ops import merge_images
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
-from wakeful_runtime.engine.runners.transformers.lora import AdapterHooks
+from wakeful_runtime.engine.runners.inputs import image_rows, lora_scales
+from wakeful_runtime.engine.runners.transformers.lora import LoRAHooks
 from wakeful_runtime.model_store.config import unsupported
 
 _PROBE_ID = -1
 
 
 def rope_switch_length(config: Any) -> int | None:
-    """The length past which LongRoPE turns to other frequencies, for every position at once."""
+    """Returns the length past which LongRoPE uses other frequencies, for all positions at once."""
     rope = getattr(config, "rope_parameters", None) or {}
     return rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else None
 
 
-def token_inputs(
-    model: Any, tokens: torch.Tensor, spans: Sequence[ScheduledTokens]
-) -> dict[str, Any]:
-    """The model's argument for the spans' tokens: their embeddings, if some stand for pictures."""
-    images = list(picture_rows(spans))
+def model_inputs(model: Any, token_ids: torch.Tensor, images: ImageRows) -> dict[str, Any]:
+    """Returns the model's argument for these tokens: their ids, or with images their embeddings."""
     if not images:
-        return {"input_ids": tokens}
-    embeddings = model.get_input_embeddings()(tokens)
-    for rows, vectors in images:
-        embeddings[0, rows] = torch.from_numpy(vectors).to(embeddings)
-    return {"inputs_embeds": embeddings}
+        return {"input_ids": token_ids}
+    return {"inputs_embeds": merge_images(model.get_input_embeddings()(token_ids)[0], images)[None]}
 
 
 @dataclass(slots=True)
-class _State:
+class _SequenceState:
     prompt_length: int
-    tokens: list[int] = field(default_factory=list)
+    token_ids: list[int] = field(default_factory=list)
     cache: Any = None
     encoded: Any = None
 
 
 class UnbatchedRunner:
-    """For an encoder-decoder, the span that starts at 0 is the encoder's input."""
+    """For an encoder-decoder, the tokens that start at position 0 are the encoder's input."""
 
     def __init__(self, model: Any, info: ModelInfo) -> None:
         self.info = info
         self._model = model
-        self._states: dict[int, _State] = {}
+        self._states: dict[int, _SequenceState] = {}
         self._rope_switch = rope_switch_length(model.config.get_text_config())
         parameters = inspect.signature(model.forward).parameters
         if "cache" not in parameters:
@@ -62,8 +58,8 @@ class UnbatchedRunner:
                 "so the built-in engine cannot run it. Use a model of another family."
             )
         self._can_skip_logits = "logits_to_keep" in parameters
-        self._hooks = AdapterHooks(model)
-        self._final_states: list[NDArray[np.float32]] = []
+        self._lora = LoRAHooks(model)
+        self._hidden_states: list[NDArray[np.float32]] = []
 
     def free_device_bytes(self) -> int | None:
         return free_device_bytes(self._model.device)
@@ -75,77 +71,77 @@ class UnbatchedRunner:
             )
             self.release(_PROBE_ID)
 
-        self.info = self._hooks.add(name, folder, self.info, probe)
+        self.info = self._lora.add_adapter(name, folder, self.info, probe)
 
     def allocate(self, block_count: int) -> None:
         """Each sequence's cache grows as it goes."""
 
     @torch.inference_mode()
-    def forward(self, spans: Sequence[ScheduledTokens]) -> NDArray[np.float32]:
-        logits, self._final_states = [], []
-        for span in spans:
-            self._hooks.begin([span], self.info)
+    def forward(self, scheduled: Sequence[ScheduledTokens]) -> NDArray[np.float32]:
+        logits, self._hidden_states = [], []
+        for seq in scheduled:
+            self._lora.activate(lora_scales([seq], self.info))
             with translate_gpu_failure(self._model.device):
-                output = self._advance(span)
+                output = self._advance(seq)
             rows = output.logits[0]
-            logits.append(as_floats(rows[len(rows) - span.num_logits :]))
-            if span.num_hidden_states:
+            logits.append(as_floats(rows[len(rows) - seq.num_logits :]))
+            if seq.num_hidden_states:
                 rows = self._last_hidden_state(output)
-                self._final_states.append(as_floats(rows[-span.num_hidden_states :]))
+                self._hidden_states.append(as_floats(rows[-seq.num_hidden_states :]))
         return logits[0] if len(logits) == 1 else np.concatenate(logits)
 
     def hidden_states(self) -> NDArray[np.float32]:
-        return np.concatenate(self._final_states or [np.zeros((0, 0), np.float32)])
+        return np.concatenate(self._hidden_states or [np.zeros((0, 0), np.float32)])
 
     def release(self, sequence_id: int) -> None:
         self._states.pop(sequence_id, None)
 
-    def _advance(self, span: ScheduledTokens) -> Any:
-        """The model's output, whose last rows are the span's."""
-        span.check()
-        if span.start == 0:
-            self._states[span.sequence_id] = _State(prompt_length=len(span.token_ids))
-        state = self._states.get(span.sequence_id)
-        if state is None or span.start > len(state.tokens):
-            raise ValueError(f"sequence {span.sequence_id} cannot skip tokens")
-        # transformers' caches cannot all go back, and a step that fails leaves one half written.
+    def _advance(self, seq: ScheduledTokens) -> Any:
+        """Returns the model's output, whose last rows are those of the scheduled tokens."""
+        seq.check()
+        if seq.start == 0:
+            self._states[seq.sequence_id] = _SequenceState(prompt_length=len(seq.token_ids))
+        state = self._states.get(seq.sequence_id)
+        if state is None or seq.start > len(state.token_ids):
+            raise ValueError(f"sequence {seq.sequence_id} cannot skip tokens")
+        # Not all of transformers' caches can roll back, and a failed step leaves one half written.
         cache, state.cache = state.cache, None
-        end = span.start + len(span.token_ids)
-        if span.start < len(state.tokens) or span.start <= (self._rope_switch or -1) < end:
+        end = seq.start + len(seq.token_ids)
+        if seq.start < len(state.token_ids) or seq.start <= (self._rope_switch or -1) < end:
             cache = None
-        # Given several tokens, Mamba's layers start afresh.
-        if len(span.token_ids) > 1 and any(getattr(cache, "is_linear", ())):
+        # Mamba's layers ignore their state when they are given several tokens.
+        if len(seq.token_ids) > 1 and any(getattr(cache, "is_linear", ())):
             cache = None
-        state.tokens[span.start :] = span.token_ids
+        state.token_ids[seq.start :] = seq.token_ids
 
         if self.info.is_encoder_decoder:
-            output = self._translate(span, state, cache)
+            output = self._encode_and_decode(seq, state, cache)
         else:
-            fresh = replace(span, token_ids=state.tokens, start=0) if cache is None else span
-            output = self._decode(fresh, cache)
+            uncached = replace(seq, token_ids=state.token_ids, start=0) if cache is None else seq
+            output = self._decode(uncached, cache)
         state.cache = output.cache
         return output
 
-    def _decode(self, span: ScheduledTokens, cache: Any) -> Any:
+    def _decode(self, seq: ScheduledTokens, cache: Any) -> Any:
         # To transformers, 0 is every row, and a numpy integer is the index of one.
-        kept = {"logits_to_keep": max(int(span.num_logits), 1)} if self._can_skip_logits else {}
+        kept = {"logits_to_keep": max(int(seq.num_logits), 1)} if self._can_skip_logits else {}
         return self._model(
-            **token_inputs(self._model, self._tensor(span.token_ids), [span]),
+            **model_inputs(self._model, self._tensor(seq.token_ids), image_rows([seq])),
             **kept,
-            output_hidden_states=span.num_hidden_states > 0,
+            output_hidden_states=seq.num_hidden_states > 0,
             cache=cache,
             use_cache=True,
         )
 
-    def _translate(self, span: ScheduledTokens, state: _State, cache: Any) -> Any:
-        if span.num_logits > 1 or (span.num_hidden_states and span.start):
-            raise ValueError(f"sequence {span.sequence_id} asks for rows that the encoder has not")
-        fresh = span.token_ids
+    def _encode_and_decode(self, seq: ScheduledTokens, state: _SequenceState, cache: Any) -> Any:
+        if seq.num_logits > 1 or (seq.num_hidden_states and seq.start):
+            raise ValueError(f"sequence {seq.sequence_id} asks for rows that the encoder lacks")
+        uncached = seq.token_ids
         if cache is None:
-            prompt = self._tensor(state.tokens[: state.prompt_length])
+            prompt = self._tensor(state.token_ids[: state.prompt_length])
             state.encoded = self._model.get_encoder()(input_ids=prompt)
-            fresh = [self._decoder_start(), *state.tokens[state.prompt_length :]]
-        inputs = {"encoder_outputs": state.encoded, "decoder_input_ids": self._tensor(fresh)}
+            uncached = [self._decoder_start(), *state.token_ids[state.prompt_length :]]
+        inputs = {"encoder_outputs": state.encoded, "decoder_input_ids": self._tensor(uncached)}
         return self._model(**inputs, cache=cache, use_cache=True)
 
     def _last_hidden_state(self, output: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Finds the weight matrices of a transformers model, and puts stand-ins in their places."""
+"""Finds the weight matrices of a transformers model, and replaces each with a `KernelWeight`."""
 
 import ctypes
 import os
@@ -16,53 +16,36 @@ from wakeful_runtime.engine.loader.checkpoint import MappedFiles
 from wakeful_runtime.engine.loader.cpu_weights import CpuWeightFactory
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.torch_weights import TorchWeightFactory
-from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
 from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
+from wakeful_runtime.engine.ops.torch.linear import LinearMethod
 from wakeful_runtime.engine.ops.torch.transfer import as_array
 from wakeful_runtime.engine.runners.transformers.kernel_weight import (
-    KernelMultiplier,
+    CpuLinearMethod,
     KernelWeight,
-    Multiplier,
-    Workshop,
+    SharedBuffers,
 )
-from wakeful_runtime.engine.runners.transformers.placeholders import Hollows
+from wakeful_runtime.engine.runners.transformers.placeholders import Placeholders
 
 
-class _KernelWeights:
-    """As `TorchWeightFactory`, for our own kernels, around which torch computes in float32."""
-
-    def __init__(self, maker: CpuWeightFactory, pool: Pool) -> None:
-        self._maker = maker
-        self._shop = Workshop(pool)
-
-    def matrix(self, stored: torch.Tensor | Packed, vocabulary_share: float | None) -> Multiplier:
-        array = stored if isinstance(stored, Packed) else as_array(stored)
-        return KernelMultiplier(self._maker.matrix(array, vocabulary_share), self._shop)
-
-
-class Substitution:
-    def __init__(self, folder: Path, options: LoadOptions, place: Pool | torch.device) -> None:
-        """On a device, the options must name a dtype."""
+class WeightReplacer:
+    def __init__(self, folder: Path, options: LoadOptions, backend: Pool | torch.device) -> None:
+        """With the CPU kernels, torch computes all but the matrices' products in float32."""
         self._files = MappedFiles(folder)
-        self._weights: _KernelWeights | TorchWeightFactory
-        self.maker: CpuWeightFactory | TorchWeightFactory
-        # A repository's own code may order the layers anew at each start.
-        source = (
-            None if options.trusts_code else (folder, f"transformers {transformers.__version__}")
-        )
-        if isinstance(place, Pool):
-            self.maker = CpuWeightFactory(place, options, self._files.release, source)
-            self._weights = _KernelWeights(self.maker, place)
+        # A repository's own code may order the layers differently at each start.
+        reader = f"transformers {transformers.__version__}"
+        source = None if options.trust_remote_code else (folder, reader)
+        self.factory: CpuWeightFactory | TorchWeightFactory
+        if isinstance(backend, Pool):
+            self.factory = CpuWeightFactory(options, backend, self._files.release, source)
+            self._buffers = SharedBuffers(backend)
         else:
-            self._weights = self.maker = TorchWeightFactory(
-                options, str(options.dtype), place, source
-            )
-        self.hollows = Hollows()
-        self._early: dict[tuple[nn.Module, str], KernelWeight] = {}
+            self.factory = TorchWeightFactory(options, backend, self._files.release, source)
+        self.placeholders = Placeholders()
+        self._expert_stacks: dict[tuple[nn.Module, str], KernelWeight] = {}
 
     @contextmanager
     def while_loading(self) -> Iterator[None]:
-        """Takes each stack of experts as it arrives, and keeps the files out of memory.
+        """Replaces each stack of experts as it is loaded, and keeps the files out of memory.
 
         Stacks are copies, and would add up to nearly the whole model before the first was
         quantized. Other weights arrive mapped, but loading touches each, and in a file that was
@@ -71,25 +54,27 @@ class Substitution:
         # Otherwise transformers' threads touch every tensor before the first one arrives here.
         os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
 
-        def take(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
+        def on_parameter(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
             if parameter.is_meta:
                 return None
             self._files.find()
             if not _is_stack(module, parameter):
-                packed = None if _is_matrix(module, parameter) else self.hollows.find(parameter)
+                packed = (
+                    None if _is_matrix(module, parameter) else self.placeholders.find(parameter)
+                )
                 self._files.release_all()
                 # A layer of a family's own, such as a router, is left to torch.
                 return _like(parameter, torch.from_numpy(packed.dense())) if packed else None
-            self._early[module, name] = self._stand_in(module, parameter, None)
+            self._expert_stacks[module, name] = self._replacement(module, parameter, None)
             self._files.release_all()
             _trim_heap()
             return _like(parameter, parameter.new_zeros(()).expand(parameter.shape))
 
-        with nn.modules.module.register_module_parameter_registration_hook(take):
+        with nn.modules.module.register_module_parameter_registration_hook(on_parameter):
             yield
 
     def finish(self, model: Any) -> int:
-        """Gives the bytes of the matrices. All else goes where they are computed with."""
+        """Replaces the remaining matrices, moves the rest to them, and returns their bytes."""
         self._files.find()
         ends = (model.get_input_embeddings(), model.get_output_embeddings())
         vocabulary = {id(end.weight): end.weight.numel() for end in ends if end is not None}
@@ -102,43 +87,49 @@ class Substitution:
                     owners.setdefault(id(parameter), []).append((module, name))
         for key, places in owners.items():
             module, name = places[0]
-            stand_in = self._early.get(places[0])
-            if stand_in is None:
+            replacement = self._expert_stacks.get(places[0])
+            if replacement is None:
                 weights = getattr(module, name)
-                stand_in = self._stand_in(module, weights, share if key in vocabulary else None)
+                replacement = self._replacement(
+                    module, weights, share if key in vocabulary else None
+                )
             for module, name in places:
                 delattr(module, name)
-                setattr(module, name, stand_in)
+                setattr(module, name, replacement)
         # transformers asks a parameter for the model's device, and OLMo has only matrices.
         if not list(model.parameters()):
-            model.placed = nn.Parameter(torch.empty(0), requires_grad=False)
-        if isinstance(self.maker, TorchWeightFactory):
+            model.device_marker = nn.Parameter(torch.empty(0), requires_grad=False)
+        if isinstance(self.factory, TorchWeightFactory):
             # Buffers keep their types: rotary frequencies need float32.
             for parameter in model.parameters():
-                parameter.data = self.maker.place(parameter.data)
-            model.to(self.maker.device)
+                parameter.data = self.factory.to_device(parameter.data)
+            model.to(self.factory.device)
         else:
             # A view of the file, however small, would keep all of it mapped.
             for tensor in (*model.parameters(), *model.buffers()):
                 dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
                 tensor.data = tensor.data.to(dtype, copy=True)
                 self._files.release_all()
-        self.maker.finish()
+        self.factory.finish()
         _trim_heap()
-        return self.maker.bytes_made
+        return self.factory.matrix_bytes
 
-    def _stand_in(
-        self, module: nn.Module, weights: torch.Tensor, vocabulary_share: float | None
+    def _replacement(
+        self, module: nn.Module, weights: torch.Tensor, vocab_share: float | None
     ) -> KernelWeight:
         is_transposed = isinstance(module, Conv1D) or getattr(module, "is_transposed", False)
         upright = weights.detach().mT if is_transposed else weights.detach()
-        multipliers: list[Multiplier] = [
-            self._weights.matrix(self.hollows.find(part) or part, vocabulary_share)
-            for part in (upright if weights.ndim == 3 else [upright])
-        ]
-        if isinstance(self.maker, TorchWeightFactory):
+        parts = upright if weights.ndim == 3 else [upright]
+        matrices = [self._matrix(part, vocab_share) for part in parts]
+        if isinstance(self.factory, TorchWeightFactory):
             self._files.release_all()
-        return KernelWeight(multipliers, is_transposed, weights.ndim == 3)
+        return KernelWeight(matrices, is_transposed, weights.ndim == 3)
+
+    def _matrix(self, weight: torch.Tensor, vocab_share: float | None) -> LinearMethod:
+        stored = [self.placeholders.find(weight) or as_array(weight)]
+        if isinstance(self.factory, TorchWeightFactory):
+            return self.factory.matrices(stored, vocab_share)
+        return CpuLinearMethod(self.factory.matrices(stored, vocab_share)[0], self._buffers)
 
 
 def _like(parameter: nn.Parameter, data: torch.Tensor) -> nn.Parameter:

@@ -7,7 +7,7 @@ import torch
 
 from tests.runtime.engine.devices import ON_A_GPU
 from wakeful_api.contract.errors import FatalError
-from wakeful_runtime.engine.ops.torch import cuda as cuda
+from wakeful_runtime.engine.ops.torch import cuda
 
 CARD = torch.device("cuda", 0)
 

@@ -43,6 +43,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.staging import (
 )
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.ops.cpu.kernels.vector import fma, maximum, minimum, zeros
+from wakeful_runtime.engine.ops.interface import AttentionSpec
 
 _NO_WINDOW = 2**30
 
@@ -54,31 +55,28 @@ def score_memory(pool: Pool, context_length: int) -> NDArray[np.float32]:
 
 
 def attention(
+    spec: AttentionSpec,
     cache: LayerCache,
     places: Places,
     rows: NDArray[np.float32],
     out: NDArray[np.float32],
     scores: NDArray[np.float32],
-    *,
-    scale: float,
-    window: int = 0,
-    soft_cap: float = 0.0,
 ) -> Call:
-    """Follows the cache's `store` of the same rows. A `window` or `soft_cap` of 0 is none."""
-    group, tile = cache.heads.queries // cache.heads.keys, cache.target.attention_tile
+    """Follows the cache's `store` of the same rows."""
+    group, tile = spec.num_heads // spec.num_kv_heads, cache.target.attention_tile
     return _attend(
         cache.target,
         cache.format,
-        cache.heads.dim,
-        bool(soft_cap),
-        parts=cache.heads.keys,
+        spec.head_dim,
+        bool(spec.soft_cap),
+        parts=spec.num_kv_heads,
         rows_per_task=math.lcm(group, tile) // group,
         rows=rows,
         row_stride=stride(rows),
         group=group,
-        scale=scale,
-        window=min(window or _NO_WINDOW, _NO_WINDOW),
-        soft_cap=soft_cap,
+        scale=spec.scale,
+        window=min(spec.sliding_window or _NO_WINDOW, _NO_WINDOW),
+        soft_cap=spec.soft_cap or 0.0,
         positions=places.positions,
         tables=places.tables,
         pages=cache.pages,

@@ -6,12 +6,11 @@ A page is one block of one head. It holds keys as (head_dim, position), then val
 
 import mmap
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, Batch
+from wakeful_runtime.engine.ops.batch import BLOCK_SIZE
 from wakeful_runtime.engine.ops.cpu.kernels import vector
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     MAX_ROWS,
@@ -30,41 +29,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import STORAGE
 from wakeful_runtime.engine.ops.cpu.kernels.staging import I64, Pointer, Value, loop
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
-
-
-@dataclass(frozen=True, slots=True)
-class Heads:
-    """A row of `width` numbers is all the queries, then all the keys, then all the values."""
-
-    queries: int
-    keys: int
-    dim: int
-
-    @property
-    def width(self) -> int:
-        return (self.queries + 2 * self.keys) * self.dim
-
-    def block_bytes(self, format_: str) -> int:
-        return self.keys * page_size(self.dim) * int(np.dtype(STORAGE[format_]).itemsize)
-
-
-@dataclass(frozen=True, slots=True)
-class AttentionShape:
-    """A `window` or `soft_cap` of 0 is none."""
-
-    heads: Heads
-    scale: float
-    window: int
-    soft_cap: float
-
-
-@dataclass(frozen=True, slots=True)
-class HeadNorm:
-    """An RMS norm of each query and key, before the rotation."""
-
-    gains: NDArray[np.float32]
-    """The queries' and then the keys'."""
-    epsilon: float
+from wakeful_runtime.engine.ops.interface import AttentionSpec, QKNorm
 
 
 class Places:
@@ -75,31 +40,42 @@ class Places:
         self.tables = np.zeros(MAX_ROWS, np.int64)
         """Addresses within the batch, which must outlive the run."""
 
-    def point_at(self, batch: Batch, first: int, end: int) -> None:
-        self.positions[: end - first] = batch.positions[first:end]
-        offsets = batch.span_of_row[first:end] * batch.tables.strides[0]
-        self.tables[: end - first] = address(batch.tables) + offsets
+    def point_at(
+        self,
+        positions: NDArray[np.int64],
+        seq_indices: NDArray[np.int64],
+        tables: NDArray[np.int64],
+    ) -> None:
+        """`tables` has a block table for each sequence, and `seq_indices` picks each row's."""
+        self.positions[: len(positions)] = positions
+        self.tables[: len(positions)] = address(tables) + seq_indices * tables.strides[0]
 
 
 def page_size(head_dim: int) -> int:
     return 2 * round_up(head_dim, BLOCK_SIZE) * BLOCK_SIZE
 
 
+def page_bytes(spec: AttentionSpec, format_: str) -> int:
+    """The memory that one layer takes in a block, over all its key-value heads."""
+    return spec.num_kv_heads * page_size(spec.head_dim) * int(np.dtype(STORAGE[format_]).itemsize)
+
+
 class LayerCache:
-    def __init__(self, target: Target, heads: Heads, format_: str, blocks: int) -> None:
-        self.target, self.heads, self.format = target, heads, format_
-        memory = mmap.mmap(-1, blocks * heads.block_bytes(format_), flags=mmap.MAP_PRIVATE)
+    def __init__(self, target: Target, spec: AttentionSpec, format_: str, blocks: int) -> None:
+        self.target, self.format = target, format_
+        memory = mmap.mmap(-1, blocks * page_bytes(spec, format_), flags=mmap.MAP_PRIVATE)
         # On huge pages, the first block would make megabytes resident for each head of each layer.
         with suppress(AttributeError, OSError):
             memory.madvise(mmap.MADV_NOHUGEPAGE)
-        self.pages = np.frombuffer(memory, STORAGE[format_]).reshape(heads.keys, blocks, -1)
+        self.pages = np.frombuffer(memory, STORAGE[format_]).reshape(spec.num_kv_heads, blocks, -1)
 
     def store(
         self,
+        spec: AttentionSpec,
         places: Places,
         rows: NDArray[np.float32],
         turns: NDArray[np.float32] | None = None,
-        norm: HeadNorm | None = None,
+        norm: QKNorm | None = None,
     ) -> Call:
         """The queries are normed and rotated where they are.
 
@@ -108,18 +84,18 @@ class LayerCache:
         return _store(
             self.target,
             self.format,
-            self.heads.dim,
+            spec.head_dim,
             turns is not None,
             norm is not None,
-            parts=self.heads.keys,
+            parts=spec.num_kv_heads,
             rows_per_task=BLOCK_SIZE,
             rows=rows,
             row_stride=stride(rows),
-            key_heads=self.heads.keys,
-            group=self.heads.queries // self.heads.keys,
+            key_heads=spec.num_kv_heads,
+            group=spec.num_heads // spec.num_kv_heads,
             turns=rows if turns is None else turns,
-            gains=norm.gains if norm else rows,
-            epsilon=norm.epsilon if norm else 0.0,
+            gains=norm.weight if norm else rows,
+            epsilon=norm.eps if norm else 0.0,
             positions=places.positions,
             tables=places.tables,
             pages=self.pages,
@@ -166,8 +142,9 @@ def _store(
         key = queries + (key_heads * group + task.part) * dim
         value = key + key_heads * dim
         for member in loop(0, group):
-            adjust(queries + (task.part * group + member) * dim, gains, row)
-        adjust(key, gains + dim, row)
+            offset = (task.part * group + member) * dim
+            adjust(queries + offset, gains + offset, row)
+        adjust(key, gains + (key_heads * group + task.part) * dim, row)
 
         position = positions[row]
         block = Pointer.at(tables[row], I64)[position // BLOCK_SIZE]

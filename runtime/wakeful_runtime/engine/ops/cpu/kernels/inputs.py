@@ -7,10 +7,13 @@
 | `bfloat16` | The numbers, rounded                                                    |
 | `int16`    | Integers; then, as floats, the sum of each int4 group and the row scale |
 
+The form `accumulate` is for no linear kernel: it adds the numbers to the floats that a row holds.
+
 Integer weights meet 16-bit inputs, not 8-bit ones. Without VNNI that is as quick, and one scale
 serves a whole row, outliers and all.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -41,6 +44,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.staging import (
     select,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
+from wakeful_runtime.engine.ops.interface import Activation
 
 _PADDING = 64
 _STEP = GROUP["int4"]
@@ -84,9 +88,9 @@ class Inputs:
     ) -> Call:
         return self._call("rms_norm", source, np.pad(gains, (0, _PADDING)), epsilon)
 
-    def swiglu(self, source: NDArray[np.float32]) -> Call:
-        """Each row of `source` is the gates, then what they let through."""
-        return self._call("swiglu", source, source, 0.0)
+    def gated(self, source: NDArray[np.float32], activation: Activation) -> Call:
+        """Writes `activation(gate) * up`, where each row of `source` is `gate` and then `up`."""
+        return self._call(activation, source, source, 0.0)
 
     def _call(
         self,
@@ -133,6 +137,8 @@ def _prepare(
         for k in loop(0, _padded(depth), _STEP):
             if form == "bfloat16":
                 (destination.view(I16) + k).store(vector.narrow(read(k), "bfloat16"))
+            elif form == "accumulate":
+                (destination + k).store((destination + k).load(_STEP) + read(k))
             elif form == "split":
                 pair = 2 * task.target.lanes
                 order = sorted(range(_STEP), key=lambda lane: (lane // pair, lane % 2))
@@ -151,8 +157,8 @@ def _reader(
 
     if operation == "copy":
         return lambda k: load(row, k)
-    if operation == "swiglu":
-        return lambda k: _silu(load(row, k)) * load(row + depth, k)
+    if operation in _ACTIVATIONS:
+        return lambda k: _ACTIVATIONS[operation](load(row, k)) * load(row + depth, k)
     squares = Variable(vector.zeros(_STEP))
     for k in loop(0, depth, _STEP):
         squares.value = vector.fma(load(row, k), load(row, k), squares.value)
@@ -179,6 +185,14 @@ def _write_integers(read: Callable[[Value], Value], row: Pointer, depth: Value) 
 
 def _silu(x: Value) -> Value:
     return x / (vector.exp(0.0 - x) + 1.0)
+
+
+def _gelu_tanh(x: Value) -> Value:
+    # (1 + tanh(y)) / 2 equals sigmoid(2y), which takes one exponential and loses no digits.
+    return x / (vector.exp((x * x * 0.044715 + 1.0) * x * -math.sqrt(8 / math.pi)) + 1.0)
+
+
+_ACTIVATIONS = {"silu": _silu, "gelu_pytorch_tanh": _gelu_tanh}
 
 
 def _padded(depth: Value) -> Value:

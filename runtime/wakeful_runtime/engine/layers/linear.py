@@ -1,0 +1,97 @@
+"""Linear layers. Quantization, LoRA and tensor parallelism are applied here, for every model.
+
+As in Megatron-LM, a block starts with a column-parallel layer, where each rank computes some of the
+outputs. It ends with a row-parallel one, where each rank multiplies those and the results are
+summed. So a block costs one all-reduce. With one rank, both are plain linear layers.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from wakeful_runtime.engine.layers.module import Module
+from wakeful_runtime.engine.loader.weights import WeightLoader, WeightShard
+from wakeful_runtime.engine.lora.types import LoRATarget, LoRAWeights
+from wakeful_runtime.engine.ops.interface import AttentionSpec, LoRAStack, Ops, Tensor, Weight
+
+
+class LoRALayer(Module):
+    """A layer whose matrices an adapter may update."""
+
+    def __init__(self, weights: WeightLoader, shards: Sequence[WeightShard]) -> None:
+        self.shards = shards
+        self.factory, self.tp = weights.factory, weights.tp
+        self.lora: LoRAStack | None = None
+
+    def lora_targets(self) -> dict[str, LoRATarget]:
+        return {
+            shard.name: LoRATarget(shard.in_features, shard.out_features) for shard in self.shards
+        }
+
+    def add_lora(self, adapter: int, updates: Mapping[str, LoRAWeights]) -> int:
+        """Takes this rank's part of the updates to its matrices. Returns the bytes used."""
+        size = 0
+        for part, shard in enumerate(self.shards):
+            if update := updates.get(shard.name):
+                self.lora = self.lora or self.factory.lora([each.shape[0] for each in self.shards])
+                a, b = update.a[:, shard.inputs], update.b[shard.outputs]
+                size += self.lora.add(adapter, part, a, b)
+        return size
+
+
+class Linear(LoRALayer):
+    """One or more matrices that take the same input. Their outputs lie side by side."""
+
+    def __init__(
+        self, weights: WeightLoader, shards: Sequence[WeightShard], weight: Weight | None = None
+    ) -> None:
+        """The factory quantizes the matrices. A `weight` that is given is used in their place."""
+        super().__init__(weights, shards)
+        self.weight = weights.load_matrices(shards) if weight is None else weight
+        self.bias = None
+        if any(weights.has_bias(shard) for shard in shards):
+            self.bias = self.factory.vector(np.concatenate([*map(weights.read_bias, shards)]))
+
+    def __call__(self, ops: Ops, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        """With a `residual`, the result is added to that, in place."""
+        out = ops.linear(x, self.weight, self.bias, residual)
+        return ops.lora(out, x, self.lora) if self.lora else out
+
+
+class ColumnParallelLinear(Linear):
+    def __init__(self, weights: WeightLoader, in_features: int, outputs: Mapping[str, int]) -> None:
+        """`outputs` has the name of each matrix, and its number of output features."""
+        shards = [
+            WeightShard(weights.path(name), size, in_features, outputs=weights.tp.partition(size))
+            for name, size in outputs.items()
+        ]
+        super().__init__(weights, shards)
+
+
+class QKVParallelLinear(Linear):
+    """Splits by heads. With more ranks than key-value heads, neighbours hold the same head."""
+
+    def __init__(self, weights: WeightLoader, hidden_size: int, spec: AttentionSpec) -> None:
+        heads = {"q_proj": spec.num_heads, "k_proj": spec.num_kv_heads, "v_proj": spec.num_kv_heads}
+        shards = []
+        for name, count in heads.items():
+            size = count * spec.head_dim
+            own = weights.tp.partition(size, parts=min(count, weights.tp.size))
+            shards.append(WeightShard(weights.path(name), size, hidden_size, outputs=own))
+        super().__init__(weights, shards)
+
+
+class RowParallelLinear(Linear):
+    def __init__(
+        self, weights: WeightLoader, name: str, in_features: int, out_features: int
+    ) -> None:
+        own = weights.tp.partition(in_features)
+        shard = WeightShard(weights.path(name), out_features, in_features, inputs=own)
+        super().__init__(weights, [shard])
+        # The ranks' results are summed, so only rank 0 adds the bias and the residual.
+        if self.tp.rank:
+            self.bias = None
+
+    def __call__(self, ops: Ops, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        out = super().__call__(ops, x, None if self.tp.rank else residual)
+        return ops.all_reduce(out, self.tp.communicator) if self.tp.communicator else out

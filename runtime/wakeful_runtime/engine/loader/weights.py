@@ -1,0 +1,161 @@
+"""Hands a checkpoint's tensors to the layers, by name, cut down to one tensor-parallel rank's part.
+
+The tensors are views of mapped files, so what a rank does not need is never read.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wakeful_runtime.engine.loader.checkpoint import expect_tensor
+from wakeful_runtime.engine.loader.quantization import Tensors
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import convert, to_float32
+from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
+from wakeful_runtime.engine.ops.interface import Communicator, LoRAStack, Weight
+
+StoredMatrix = NDArray[Any] | Packed
+
+
+class NotNative(Exception):
+    """A checkpoint must run on transformers' layers. The message says why."""
+
+
+@dataclass(frozen=True, slots=True)
+class TensorParallel:
+    """This process's place among the ranks that share a model."""
+
+    rank: int = 0
+    size: int = 1
+    communicator: Communicator | None = None
+    """None if there is only one rank."""
+    on_progress: Callable[[], None] = lambda: None
+    """Called for each matrix that is loaded, so that a slow load is not taken for a hang."""
+
+    def partition(self, length: int, parts: int | None = None) -> slice:
+        """Returns this rank's range. With fewer `parts` than ranks, neighbours get the same one."""
+        parts = parts or self.size
+        index = self.rank * parts // self.size
+        return slice(length * index // parts, length * (index + 1) // parts)
+
+
+@dataclass(frozen=True, slots=True)
+class WeightShard:
+    """The part that this rank holds of a matrix shaped (out_features, in_features)."""
+
+    name: str
+    """The layer's full name in the checkpoint, without `.weight`."""
+    out_features: int
+    in_features: int
+    outputs: slice = field(default_factory=lambda: slice(None))
+    inputs: slice = field(default_factory=lambda: slice(None))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(range(self.out_features)[self.outputs]), len(
+            range(self.in_features)[self.inputs]
+        )
+
+
+class WeightFactory(Protocol):
+    """Stores weights in the form that one implementation of `Ops` reads, quantized if asked."""
+
+    dtype: str
+    quantization: str | None
+    """The format that the matrices run in, which may be the nearest to what was asked for."""
+    has_dequantized: bool
+    """Whether a GPTQ or AWQ matrix had no kernel, and was turned back into floats."""
+    matrix_bytes: int
+
+    def matrices(self, stored: Sequence[StoredMatrix], vocab_share: float | None = None) -> Weight:
+        """Returns one weight for matrices that take the same input.
+
+        The embedding and the LM head come with the share of all parameters that they make up,
+        because they lose most to coarse quantization.
+        """
+        ...
+
+    def vector(self, values: NDArray[np.float32]) -> Weight: ...
+
+    def lora(self, widths: Sequence[int]) -> LoRAStack:
+        """Returns an empty stack for a layer whose matrices have these numbers of outputs."""
+        ...
+
+    def read_rows(self, weight: Weight, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Returns some rows of a single matrix, dequantized."""
+        ...
+
+    def finish(self) -> None:
+        """Called after the last weight, to save what was quantized for the next start."""
+        ...
+
+
+@dataclass(slots=True)
+class ParameterCount:
+    in_matrices: int = 0
+    in_vectors: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class WeightLoader:
+    """Reads the tensors under one prefix of the checkpoint's names, and checks their shapes."""
+
+    tensors: Tensors
+    factory: WeightFactory
+    tp: TensorParallel = field(default_factory=TensorParallel)
+    count: ParameterCount = field(default_factory=ParameterCount)
+    """Of all that has been read, under any prefix."""
+    prefix: str = ""
+
+    def at(self, name: str) -> Self:
+        return replace(self, prefix=f"{self.path(name)}.")
+
+    def path(self, name: str) -> str:
+        return self.prefix + name
+
+    def round_to_dtype(self, value: float) -> float:
+        return float(to_float32(convert(np.array([value], np.float32), self.factory.dtype))[0])
+
+    def read_vector(self, name: str, size: int) -> NDArray[np.float32]:
+        self.count.in_vectors += size
+        return to_float32(expect_tensor(self.tensors, self.path(name), (size,)))
+
+    def has_bias(self, shard: WeightShard) -> bool:
+        return f"{shard.name}.bias" in self.tensors
+
+    def read_bias(self, shard: WeightShard) -> NDArray[np.float32]:
+        self.count.in_vectors += shard.shape[0]
+        stored = expect_tensor(self.tensors, f"{shard.name}.bias", (shard.out_features,))
+        return to_float32(stored[shard.outputs])
+
+    def has_matrix(self, shard: WeightShard) -> bool:
+        return f"{shard.name}.weight" in self.tensors
+
+    def load_matrices(self, shards: Sequence[WeightShard]) -> Weight:
+        stored = [self._read_matrix(shard) for shard in shards]
+        if not all(_are_packed_alike(stored[0], other) for other in stored[1:]):
+            raise NotNative(f"{shards[0].name} and the layers beside it are quantized differently")
+        return self.factory.matrices(stored)
+
+    def load_vocab_matrix(self, shard: WeightShard) -> Weight:
+        sizes = {name: tensor.size for name, tensor in self.tensors.items()}
+        in_layers = sum(size for name, size in sizes.items() if name.startswith("model.layers."))
+        in_vocab = shard.out_features * shard.in_features * (2 if "lm_head.weight" in sizes else 1)
+        return self.factory.matrices([self._read_matrix(shard)], in_vocab / (in_vocab + in_layers))
+
+    def _read_matrix(self, shard: WeightShard) -> StoredMatrix:
+        self.tp.on_progress()
+        shape = shard.out_features, shard.in_features
+        stored = expect_tensor(self.tensors, f"{shard.name}.weight", shape)
+        part: StoredMatrix = stored if shard.shape == shape else stored[shard.outputs, shard.inputs]
+        self.count.in_matrices += part.size
+        return part
+
+
+def _are_packed_alike(one: StoredMatrix, other: StoredMatrix) -> bool:
+    """Matrices that take the same input run as one kernel, which needs one format for all."""
+    if isinstance(one, Packed) and isinstance(other, Packed):
+        return one.is_like(other)
+    return isinstance(one, Packed) == isinstance(other, Packed)

@@ -1,0 +1,119 @@
+"""What every family has: a config that is read without transformers, and a forward pass."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
+
+from wakeful_runtime.engine.layers.attention import SelfAttention
+from wakeful_runtime.engine.layers.linear import LoRALayer
+from wakeful_runtime.engine.layers.module import Module
+from wakeful_runtime.engine.layers.rotary import get_rope
+from wakeful_runtime.engine.loader.weights import WeightLoader
+from wakeful_runtime.engine.lora.types import LoRAWeights
+from wakeful_runtime.engine.ops.interface import AttentionSpec, Ops, Rope, Tensor
+from wakeful_runtime.engine.runner import ModelInfo
+
+
+class ModelConfig(BaseModel):
+    """The fields of config.json that a family reads. All others are ignored.
+
+    A subclass gives the defaults of transformers' config class, because checkpoints leave out
+    fields that have their default. A value that fails validation is one that the family's file does
+    not implement, and sends the checkpoint to transformers' layers.
+    """
+
+    model_config = ConfigDict(defer_build=True, frozen=True)
+
+    vocab_size: PositiveInt
+    hidden_size: PositiveInt
+    num_hidden_layers: PositiveInt
+    num_attention_heads: PositiveInt
+    num_key_value_heads: PositiveInt | None = None
+    head_dim: PositiveInt | None = None
+    max_position_embeddings: PositiveInt
+    tie_word_embeddings: bool = False
+    rope_parameters: dict[str, Any]
+
+    default_rope_theta: ClassVar[float] = 10_000.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_rope_parameters(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"rope_parameters": cls.read_rope_parameters(fields)}
+
+    @classmethod
+    def read_rope_parameters(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Before transformers 5 they were spread over several top-level fields."""
+        return {
+            "rope_theta": fields.get("rope_theta") or cls.default_rope_theta,
+            "partial_rotary_factor": fields.get("partial_rotary_factor"),
+            **(fields.get("rope_scaling") or fields.get("rope_parameters") or {}),
+        }
+
+    @model_validator(mode="after")
+    def _check_every_layer(self) -> Self:
+        for spec in map(self.attention_spec, range(self.num_hidden_layers)):
+            if spec.num_heads % spec.num_kv_heads:
+                raise ValueError("the key-value heads do not divide the attention heads")
+        return self
+
+    @property
+    def head_size(self) -> int:
+        return self.head_dim or self.hidden_size // self.num_attention_heads
+
+    @cached_property
+    def rope(self) -> Rope:
+        return get_rope(self.rope_parameters, self.head_size)
+
+    def attention_spec(self, layer: int) -> AttentionSpec:
+        return AttentionSpec(
+            num_heads=self.num_attention_heads,
+            num_kv_heads=self.num_key_value_heads or self.num_attention_heads,
+            head_dim=self.head_size,
+            scale=self.head_size**-0.5,
+            rope=self.layer_rope(layer),
+            sliding_window=self.layer_sliding_window(layer),
+        )
+
+    def layer_rope(self, layer: int) -> Rope | None:
+        return self.rope
+
+    def layer_sliding_window(self, layer: int) -> int | None:
+        return None
+
+
+class CausalLM(Module, ABC):
+    """A decoder-only model. It is written once, and runs on any `Ops` and any number of ranks."""
+
+    config_class: ClassVar[type[ModelConfig]]
+
+    @abstractmethod
+    def __init__(self, config: Any, weights: WeightLoader) -> None:
+        """Loads the embedding and the head first, while there is most room to quantize them."""
+
+    @abstractmethod
+    def forward(self, ops: Ops) -> Tensor:
+        """Returns the hidden states after the final norm, shaped (num_tokens, hidden_size)."""
+
+    @abstractmethod
+    def compute_logits(self, ops: Ops, hidden: Tensor) -> Tensor:
+        """Takes only those hidden states whose logits are needed."""
+
+    def attention_specs(self) -> list[AttentionSpec]:
+        """What each layer's attention needs on this rank, by the layer's index."""
+        return [each.spec for each in sorted(self.modules(SelfAttention), key=lambda x: x.layer)]
+
+    def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
+        # Most wakes have no adapter, and are spared this import.
+        from wakeful_runtime.engine.lora.weights import load_adapter
+
+        layers = list(self.modules(LoRALayer))
+        targets = {key: target for each in layers for key, target in each.lora_targets().items()}
+
+        def apply(adapter: int, updates: dict[str, LoRAWeights]) -> int:
+            return sum(layer.add_lora(adapter, updates) for layer in layers)
+
+        return load_adapter(name, folder, targets, info, apply)

@@ -1,0 +1,280 @@
+"""`Ops` that compute nothing, but record a forward pass as kernel calls to replay at each step.
+
+This is to the CPU what a CUDA graph is to a GPU: a step costs two calls from Python, however many
+layers there are. A buffer is reused as soon as the model's code drops its tensor, so all layers
+share a few buffers, which stay in the processor's cache.
+
+A norm or an activation is not recorded at once. The linear kernels need their input in a format of
+their own, and the kernel that converts it applies the norm or the activation on the way.
+"""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wakeful_runtime.engine.ops.batch import InputBatch
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, Call, buffer
+from wakeful_runtime.engine.ops.cpu.kernels.linear import project
+from wakeful_runtime.engine.ops.cpu.kernels.low_rank import Tiles, low_rank, scratch_width
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix
+from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
+from wakeful_runtime.engine.ops.cpu.kv_cache import CpuKVCache
+from wakeful_runtime.engine.ops.cpu.lora import CpuLoRAStack
+from wakeful_runtime.engine.ops.interface import Activation, Communicator, QKNorm, Rope, Tensor
+
+Floats = NDArray[np.float32]
+
+Stage = Callable[[int], None]
+"""A part of a replay, which is given the number of rows: a `Program`, or Python code."""
+
+
+class Workspace:
+    """The memory that recordings point to. It holds up to `MAX_ROWS` rows of a batch at a time."""
+
+    batch: InputBatch
+    rows: slice
+
+    def __init__(self, pool: Pool, kv_cache: CpuKVCache) -> None:
+        self.pool, self.kv_cache = pool, kv_cache
+        self.inputs = cache(partial(Inputs.for_weights, target=pool.target))
+        self.free_buffers: dict[int, list[Floats]] = defaultdict(list)
+        self.lora_tiles = Tiles()
+        self.cos_sin: dict[Rope, Floats] = {
+            spec.rope: np.zeros((MAX_ROWS, 2, spec.head_dim // 2), np.float32)
+            for spec in kv_cache.layout.specs
+            if spec.rope
+        }
+
+    def select_rows(self, batch: InputBatch, rows: slice) -> None:
+        self.batch, self.rows = batch, rows
+        self.kv_cache.select_rows(batch, rows)
+        self.select_lora_rows(rows)
+        positions = batch.positions[rows, None].astype(np.float32)
+        for rope, cos_sin in self.cos_sin.items():
+            angles = positions * rope.inv_freq
+            np.cos(angles, out=cos_sin[: len(angles), 0])
+            np.sin(angles, out=cos_sin[: len(angles), 1])
+
+    def select_lora_rows(self, rows: slice | NDArray[np.int64]) -> None:
+        if self.batch.uses_lora:
+            scales = self.batch.lora_scales[rows]
+            adapters = np.where(scales.any(axis=1), (scales != 0).argmax(axis=1), -1)
+            self.lora_tiles.point_at(adapters, scales.sum(axis=1))
+
+
+@dataclass(eq=False)
+class CpuTensor:
+    buffer: Floats
+    """Shaped (MAX_ROWS, width)."""
+    deferred: "_Deferred | None" = None
+    """Set while the values are not in the buffer, but can be computed from another tensor."""
+
+    @property
+    def width(self) -> int:
+        return int(self.buffer.shape[1])
+
+
+@dataclass(slots=True)
+class _Deferred:
+    source: CpuTensor
+    write_to: Callable[[Inputs], Call]
+    slot: list[Call | Stage]
+    """Where in the recording the call goes, if the values turn out to be needed in the buffer."""
+    is_stale: bool = False
+    """Whether the source has been overwritten since. Then only `slot` is early enough."""
+
+
+class CpuOps:
+    def __init__(self, workspace: Workspace, *, num_adapters: int = 0) -> None:
+        """With no adapters the LoRA ops record nothing, and so cost nothing."""
+        self._workspace, self._num_adapters = workspace, num_adapters
+        self._target = workspace.pool.target
+        self._slots: list[list[Call | Stage]] = []
+        self._live: weakref.WeakSet[CpuTensor] = weakref.WeakSet()
+        self.attention_end = 0
+        """The position after the last attention. From there on, rows are independent."""
+        self.live_after_attention: list[Floats] = []
+        """The buffers that may be read after that position."""
+
+    @property
+    def position(self) -> int:
+        return len(self._slots)
+
+    def compile(self, start: int, end: int) -> list[Stage]:
+        """Returns a range of the recording. Each run of kernel calls becomes one `Program`."""
+        recorded = (each for slot in self._slots[start:end] for each in slot)
+        stages: list[Stage] = []
+        for is_kernel, run in groupby(recorded, lambda each: isinstance(each, Call)):
+            items: list[Tensor] = list(run)
+            stages += [partial(self._workspace.pool.run, Program(items))] if is_kernel else items
+        return stages
+
+    def materialize(self, x: CpuTensor) -> Floats:
+        """Returns the tensor's buffer, after making sure that the recording fills it."""
+        if x.deferred:
+            x.deferred.slot.append(x.deferred.write_to(self._as_inputs(x.buffer, "float32")))
+            x.deferred = None
+        return x.buffer
+
+    def embedding(self, weight: Sequence[Matrix], vocab_range: slice | None) -> CpuTensor:
+        (matrix,), workspace = weight, self._workspace
+        out = self._new_tensor(matrix.depth)
+        rows = out.buffer
+
+        def look_up(count: int) -> None:
+            token_ids = workspace.batch.token_ids[workspace.rows]
+            if vocab_range is None:
+                rows[:count] = matrix.take(token_ids)
+            else:
+                own = (token_ids - vocab_range.start).clip(0, matrix.columns - 1)
+                is_own = own + vocab_range.start == token_ids
+                rows[:count] = np.where(is_own[:, None], matrix.take(own), 0)
+
+        self._record(look_up)
+        return out
+
+    def embedding_lora(self, out: CpuTensor, lora: CpuLoRAStack) -> CpuTensor:
+        workspace, rows = self._workspace, self._writable(out)
+
+        def add(count: int) -> None:
+            batch, selected = workspace.batch, workspace.rows
+            lora.add_embeddings(
+                rows[:count], batch.token_ids[selected], batch.lora_scales[selected]
+            )
+
+        if self._num_adapters:
+            self._record(add)
+        return out
+
+    def merge_images(self, x: CpuTensor) -> CpuTensor:
+        workspace, rows = self._workspace, self._writable(x)
+
+        def merge(count: int) -> None:
+            for image_rows, embeddings in workspace.batch.images:
+                local = image_rows - workspace.rows.start
+                is_selected = (local >= 0) & (local < count)
+                rows[local[is_selected]] = embeddings[is_selected]
+
+        self._record(merge)
+        return x
+
+    def linear(
+        self,
+        x: CpuTensor,
+        weight: Sequence[Matrix],
+        bias: Floats | None,
+        residual: CpuTensor | None,
+    ) -> CpuTensor:
+        inputs = self._workspace.inputs(weight[0].format, x.width)
+        self._record(self._write(x, inputs))
+        out = residual or self._new_tensor(sum(matrix.columns for matrix in weight))
+        rows, accumulate = self._writable(out), residual is not None
+        self._record(*project(inputs, weight, rows, bias=bias, accumulate=accumulate))
+        return out
+
+    def lora(self, out: CpuTensor, x: CpuTensor, lora: CpuLoRAStack) -> CpuTensor:
+        if self._num_adapters:
+            # The input is written again in float32, since the linear layer's copy may be rounded.
+            inputs, table = (
+                self._workspace.inputs("float32", x.width),
+                lora.table(self._num_adapters),
+            )
+            self._record(self._write(x, inputs))
+            scratch, tiles = self._new_tensor(scratch_width(table)), self._workspace.lora_tiles
+            rows = self._writable(out)
+            self._record(*low_rank(tiles, inputs, table, lora.widths, scratch.buffer, rows))
+        return out
+
+    def rms_norm(self, x: CpuTensor, weight: Floats, eps: float) -> CpuTensor:
+        rows = self.materialize(x)
+        return self._defer(x, x.width, lambda inputs: inputs.rms_norm(rows, weight, eps))
+
+    def gated_activation(self, x: CpuTensor, activation: Activation) -> CpuTensor:
+        rows = self.materialize(x)
+        return self._defer(x, x.width // 2, lambda inputs: inputs.gated(rows, activation))
+
+    def add(self, residual: CpuTensor, x: CpuTensor) -> CpuTensor:
+        self._record(self._write(x, self._as_inputs(self._writable(residual), "accumulate")))
+        return residual
+
+    def scale(self, x: CpuTensor, factor: float) -> CpuTensor:
+        rows = self._writable(x)
+
+        def multiply(count: int) -> None:
+            rows[:count] *= factor
+
+        self._record(multiply)
+        return x
+
+    def attention(self, qkv: CpuTensor, layer: int, qk_norm: QKNorm | None) -> CpuTensor:
+        kv_cache = self._workspace.kv_cache
+        spec = kv_cache.layout.specs[layer]
+        out = self._new_tensor(spec.output_size)
+        cos_sin = self._workspace.cos_sin[spec.rope] if spec.rope else None
+        rows = self._writable(qkv)
+        self._record(*kv_cache.attention_calls(layer, rows, out.buffer, cos_sin, qk_norm))
+        self.attention_end = self.position
+        self.live_after_attention = [each.buffer for each in self._live if each is not qkv]
+        return out
+
+    def all_reduce(self, x: CpuTensor, communicator: Communicator) -> CpuTensor:
+        import torch
+
+        rows = torch.from_numpy(self._writable(x))
+
+        def reduce(count: int) -> None:
+            rows[:count] = communicator.all_reduce(rows[:count])
+
+        self._record(reduce)
+        return x
+
+    def all_gather(self, x: CpuTensor, width: int, communicator: Communicator) -> CpuTensor:
+        import torch
+
+        out = self._new_tensor(width)
+        own, rows = torch.from_numpy(self.materialize(x)), torch.from_numpy(out.buffer)
+
+        def gather(count: int) -> None:
+            rows[:count] = communicator.all_gather(own[:count], width)
+
+        self._record(gather)
+        return out
+
+    def _record(self, *items: Call | Stage) -> None:
+        self._slots.append(list(items))
+
+    def _new_tensor(self, width: int) -> CpuTensor:
+        free = self._workspace.free_buffers[width]
+        tensor = CpuTensor(free.pop() if free else buffer(width))
+        weakref.finalize(tensor, free.append, tensor.buffer)
+        self._live.add(tensor)
+        return tensor
+
+    def _defer(self, x: CpuTensor, width: int, write_to: Callable[[Inputs], Call]) -> CpuTensor:
+        self._record()
+        out = self._new_tensor(width)
+        out.deferred = _Deferred(x, write_to, self._slots[-1])
+        return out
+
+    def _write(self, x: CpuTensor, inputs: Inputs) -> Call:
+        """Returns the call that puts the values of `x` into `inputs`."""
+        if x.deferred and not x.deferred.is_stale:
+            return x.deferred.write_to(inputs)
+        return inputs.copy(self.materialize(x))
+
+    def _writable(self, x: CpuTensor) -> Floats:
+        """Returns the buffer of a tensor that is about to be overwritten."""
+        for each in self._live:
+            if each.deferred and each.deferred.source is x:
+                each.deferred.is_stale = True
+        return self.materialize(x)
+
+    def _as_inputs(self, rows: Floats, form: str) -> Inputs:
+        return Inputs(self._target, form, rows.shape[1], rows)

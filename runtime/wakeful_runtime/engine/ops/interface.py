@@ -1,0 +1,148 @@
+"""What a layer may ask of the hardware. `ops.cpu` and `ops.torch` each implement all of it.
+
+A step's tokens, from all of its sequences, are the rows of one matrix. So every activation is
+shaped (num_tokens, width), and only `attention` knows which rows belong to which sequence.
+
+The CPU ops record a forward pass once and replay it at every step. A model therefore treats a
+`Tensor` as opaque: it hands it to other ops, and never reads it or branches on it.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wakeful_runtime.engine.kv_cache.spec import KVCacheSpec
+
+if TYPE_CHECKING:
+    import torch
+
+Tensor: TypeAlias = Any
+"""An activation, shaped (num_tokens, width)."""
+
+Weight: TypeAlias = Any
+"""A matrix or a vector in the form that a `WeightFactory` made for these ops."""
+
+Activation: TypeAlias = Literal["silu", "gelu_pytorch_tanh"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rope:
+    """Rotary position embeddings: element `i` of a head rotates with element `i + head_dim / 2`."""
+
+    inv_freq: NDArray[np.float32]
+    """The angle per position, shaped (head_dim / 2,)."""
+    attention_factor: float = 1.0
+    """YaRN lengthens queries and keys by this factor. The layer folds it into the scale."""
+
+
+@dataclass(frozen=True, slots=True)
+class AttentionSpec:
+    """What one layer's attention computes, and so which kind of KV cache it needs."""
+
+    num_heads: int
+    num_kv_heads: int
+    head_dim: int
+    scale: float
+    """Multiplies the scores before the softmax."""
+    sliding_window: int | None = None
+    soft_cap: float | None = None
+    rope: Rope | None = None
+
+    @property
+    def qkv_size(self) -> int:
+        """The width of a row that holds all queries, then all keys, then all values."""
+        return (self.num_heads + 2 * self.num_kv_heads) * self.head_dim
+
+    @property
+    def output_size(self) -> int:
+        return self.num_heads * self.head_dim
+
+    @property
+    def kv_cache(self) -> KVCacheSpec:
+        return KVCacheSpec(self.num_kv_heads, self.head_dim, self.sliding_window)
+
+
+@dataclass(frozen=True, slots=True)
+class QKNorm:
+    """An RMS norm over each query head and each key head."""
+
+    weight: Weight
+    """Shaped (num_heads + num_kv_heads, head_dim)."""
+    eps: float
+
+
+class LoRAStack(Protocol):
+    """The LoRA weights of all adapters for one layer. A row uses only its own adapter's."""
+
+    def add(self, adapter: int, part: int, a: NDArray[np.float32], b: NDArray[np.float32]) -> int:
+        """Stores an adapter's weights for one of the layer's matrices. Returns the bytes used.
+
+        `a` is shaped (rank, in_features) and `b` (out_features, rank).
+        """
+        ...
+
+
+class Communicator(Protocol):
+    """The collectives between tensor-parallel ranks."""
+
+    def all_reduce(self, x: "torch.Tensor") -> "torch.Tensor": ...
+
+    def all_gather(self, x: "torch.Tensor", width: int) -> "torch.Tensor": ...
+
+
+class Ops(Protocol):
+    """One forward pass. An op that says "in place" may overwrite that argument."""
+
+    def embedding(self, weight: Weight, vocab_range: slice | None) -> Tensor:
+        """Looks up the step's tokens. With a range, the tokens outside it get rows of zeros."""
+        ...
+
+    def embedding_lora(self, out: Tensor, lora: LoRAStack) -> Tensor:
+        """Adds each row's adapter's update for the row's token to `out`, in place."""
+        ...
+
+    def merge_images(self, x: Tensor) -> Tensor:
+        """Replaces the rows of image placeholders with the images' embeddings, in place."""
+        ...
+
+    def linear(
+        self, x: Tensor, weight: Weight, bias: Weight | None, residual: Tensor | None
+    ) -> Tensor:
+        """Returns `x @ weight.T + bias`, or adds that to `residual` in place."""
+        ...
+
+    def lora(self, out: Tensor, x: Tensor, lora: LoRAStack) -> Tensor:
+        """Adds `scale * x @ a.T @ b.T` of each row's adapter to `out`, in place."""
+        ...
+
+    def rms_norm(self, x: Tensor, weight: Weight, eps: float) -> Tensor: ...
+
+    def gated_activation(self, x: Tensor, activation: Activation) -> Tensor:
+        """Returns `activation(gate) * up`, where each row of `x` is `gate` and then `up`."""
+        ...
+
+    def add(self, residual: Tensor, x: Tensor) -> Tensor:
+        """Adds `x` to `residual`, in place."""
+        ...
+
+    def scale(self, x: Tensor, factor: float) -> Tensor:
+        """Multiplies `x` by a constant, in place."""
+        ...
+
+    def attention(self, qkv: Tensor, layer: int, qk_norm: QKNorm | None) -> Tensor:
+        """Causal attention over the KV cache, as the layer's `AttentionSpec` describes it.
+
+        Queries and keys are normed and then rotated, in place. The step's keys and values are
+        written to the cache before the queries attend.
+        """
+        ...
+
+    def all_reduce(self, x: Tensor, communicator: Communicator) -> Tensor:
+        """Sums `x` over the ranks, in place."""
+        ...
+
+    def all_gather(self, x: Tensor, width: int, communicator: Communicator) -> Tensor:
+        """Joins the ranks' columns into rows of `width`."""
+        ...

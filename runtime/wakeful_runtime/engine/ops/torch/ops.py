@@ -1,0 +1,124 @@
+"""`Ops` that run at once in torch. They work in place where they can, to launch few kernels."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from wakeful_runtime.engine.ops.batch import ImageRows
+from wakeful_runtime.engine.ops.interface import (
+    Activation,
+    AttentionSpec,
+    Communicator,
+    QKNorm,
+    Rope,
+)
+from wakeful_runtime.engine.ops.torch.attention import Attend
+from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
+from wakeful_runtime.engine.ops.torch.linear import LinearMethod
+from wakeful_runtime.engine.ops.torch.lora import TorchLoRAStack
+
+_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    "silu": functional.silu,
+    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
+}
+
+
+def rope_frequencies(specs: Sequence[AttentionSpec], device: torch.device) -> dict[Rope, Tensor]:
+    """With the first half negated, the sines get the signs that a rotation gives them."""
+    halves = {spec.rope: torch.from_numpy(spec.rope.inv_freq) for spec in specs if spec.rope}
+    return {rope: torch.cat([-half, half]).to(device) for rope, half in halves.items()}
+
+
+def merge_images(embeddings: Tensor, images: ImageRows) -> Tensor:
+    for rows, vectors in images:
+        embeddings[rows] = torch.from_numpy(vectors).to(embeddings)
+    return embeddings
+
+
+class TorchOps:
+    """The ops of one step."""
+
+    def __init__(
+        self,
+        batch: DeviceBatch,
+        attend: Attend,
+        specs: Sequence[AttentionSpec],
+        frequencies: Mapping[Rope, Tensor],
+        dtype: torch.dtype,
+    ) -> None:
+        self._batch, self._attend, self._specs = batch, attend, specs
+        self._lora_scales = batch.lora_scales.to(dtype) if batch.lora_scales.shape[1] else None
+        self._cos_sin = {}
+        for rope, each in frequencies.items():
+            angles = batch.positions[:, None, None] * each
+            self._cos_sin[rope] = angles.cos().to(dtype), angles.sin().to(dtype)
+
+    def select_rows(self, x: Tensor, rows: Tensor) -> Tensor:
+        """Returns some rows of `x`. The ops that follow are for those rows only."""
+        if self._lora_scales is not None:
+            self._lora_scales = self._lora_scales[rows]
+        return x[rows]
+
+    def embedding(self, weight: LinearMethod, vocab_range: slice | None) -> Tensor:
+        token_ids = self._batch.token_ids
+        if vocab_range is None:
+            return weight.read_rows(token_ids)
+        own = (token_ids - vocab_range.start).clamp_(0, weight.out_features - 1)
+        is_elsewhere = own + vocab_range.start != token_ids
+        return weight.read_rows(own).masked_fill_(is_elsewhere[:, None], 0)
+
+    def embedding_lora(self, out: Tensor, lora: TorchLoRAStack) -> Tensor:
+        if self._lora_scales is not None:
+            lora.add_embeddings(out, self._batch.token_ids, self._lora_scales)
+        return out
+
+    def merge_images(self, x: Tensor) -> Tensor:
+        return merge_images(x, self._batch.images)
+
+    def linear(
+        self, x: Tensor, weight: LinearMethod, bias: Tensor | None, residual: Tensor | None
+    ) -> Tensor:
+        if residual is None:
+            return weight(x, bias)
+        weight.add_to(residual, x)
+        return residual if bias is None else residual.add_(bias)
+
+    def lora(self, out: Tensor, x: Tensor, lora: TorchLoRAStack) -> Tensor:
+        if self._lora_scales is not None:
+            lora.add_linear(out, x, self._lora_scales)
+        return out
+
+    def rms_norm(self, x: Tensor, weight: Tensor, eps: float) -> Tensor:
+        return torch.rms_norm(x, x.shape[-1:], weight, eps)
+
+    def gated_activation(self, x: Tensor, activation: Activation) -> Tensor:
+        gate, up = x.chunk(2, dim=1)
+        return _ACTIVATIONS[activation](gate).mul_(up)
+
+    def add(self, residual: Tensor, x: Tensor) -> Tensor:
+        return residual.add_(x)
+
+    def scale(self, x: Tensor, factor: float) -> Tensor:
+        return x.mul_(factor)
+
+    def attention(self, qkv: Tensor, layer: int, qk_norm: QKNorm | None) -> Tensor:
+        spec = self._specs[layer]
+        heads = qkv.view(len(qkv), -1, spec.head_dim)
+        qk = heads[:, : spec.num_heads + spec.num_kv_heads]
+        if qk_norm:
+            torch.mul(torch.rms_norm(qk, qk.shape[-1:], None, qk_norm.eps), qk_norm.weight, out=qk)
+        if spec.rope:
+            cos, sin = self._cos_sin[spec.rope]
+            swapped_halves = torch.unflatten(qk, 2, (2, -1)).flip(2).flatten(2)
+            qk.mul_(cos).addcmul_(swapped_halves, sin)
+        queries, keys_values = heads[:, : spec.num_heads], heads[:, spec.num_heads :]
+        return self._attend(layer, queries, keys_values).flatten(1)
+
+    def all_reduce(self, x: Tensor, communicator: Communicator) -> Tensor:
+        return communicator.all_reduce(x)
+
+    def all_gather(self, x: Tensor, width: int, communicator: Communicator) -> Tensor:
+        return communicator.all_gather(x, width)

@@ -1,0 +1,78 @@
+"""Turns what the scheduler chose into the arrays that the ops read."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wakeful_runtime.engine.ops.batch import ImageRows, InputBatch
+from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
+
+
+def prepare_inputs(
+    scheduled: Sequence[ScheduledTokens], info: ModelInfo, num_blocks: int
+) -> InputBatch:
+    """Checks every index, because the kernels check none."""
+    token_ids: list[int] = []
+    positions: list[int] = []
+    seq_indices: list[int] = []
+    logits_rows: list[int] = []
+    hidden_state_rows: list[int] = []
+    query_start_loc = [0]
+    needed = [-(-(seq.start + len(seq.token_ids)) // info.block_size) for seq in scheduled]
+    tables = np.zeros((len(info.cache_groups), len(scheduled), max(needed)), np.int64)
+    for index, (seq, blocks) in enumerate(zip(scheduled, needed, strict=True)):
+        seq.check()
+        for group in range(len(tables)):
+            if group >= len(seq.block_tables) or len(seq.block_tables[group]) < blocks:
+                raise ValueError(f"sequence {seq.sequence_id} has too few blocks")
+            tables[group, index, :blocks] = seq.block_tables[group][:blocks]
+        token_ids += seq.token_ids
+        positions += range(seq.start, seq.start + len(seq.token_ids))
+        seq_indices += [index] * len(seq.token_ids)
+        end = len(token_ids)
+        logits_rows += range(end - seq.num_logits, end)
+        hidden_state_rows += range(end - seq.num_hidden_states, end)
+        query_start_loc.append(end)
+    if not 0 <= min(token_ids) <= max(token_ids) < info.vocab_size:
+        raise ValueError(f"a token is outside the vocabulary of {info.vocab_size}")
+    if max(positions) >= info.context_length:
+        raise ValueError(f"a position is outside the context of {info.context_length}")
+    if not 0 <= tables.min() <= tables.max() < num_blocks:
+        raise ValueError(f"a block is outside the cache of {num_blocks}")
+    return InputBatch(
+        token_ids=np.array(token_ids, np.int64),
+        positions=np.array(positions, np.int64),
+        seq_indices=(rows := np.array(seq_indices, np.int64)),
+        query_start_loc=np.array(query_start_loc, np.int64),
+        block_tables=tables,
+        logits_rows=np.array(logits_rows, np.int64),
+        hidden_state_rows=np.array(hidden_state_rows, np.int64),
+        lora_scales=lora_scales(scheduled, info)[rows],
+        images=image_rows(scheduled),
+    )
+
+
+def lora_scales(scheduled: Sequence[ScheduledTokens], info: ModelInfo) -> NDArray[np.float32]:
+    """As `InputBatch.lora_scales`, with one row for each sequence."""
+    adapted = [(index, seq) for index, seq in enumerate(scheduled) if seq.adapter is not None]
+    scales = np.zeros((len(scheduled), len(info.adapters) if adapted else 0), np.float32)
+    for index, seq in adapted:
+        if seq.adapter not in info.adapters:
+            raise ValueError(f"sequence {seq.sequence_id} names an adapter that is not loaded")
+        scales[index, info.adapters.index(seq.adapter)] = seq.adapter_scale
+    return scales
+
+
+def image_rows(scheduled: Sequence[ScheduledTokens]) -> ImageRows:
+    """Leaves out the parts of an image that lie outside the scheduled tokens."""
+    found, first_row = [], 0
+    for seq in scheduled:
+        for image in seq.images:
+            extent = (seq.start, seq.start + len(seq.token_ids))
+            first, end = np.searchsorted(image.positions, extent)
+            if first < end:
+                rows = image.positions[first:end] + (first_row - seq.start)
+                found.append((rows, image.vectors[first:end]))
+        first_row += len(seq.token_ids)
+    return found

@@ -1,0 +1,51 @@
+"""A native config reads config.json as transformers does, or says why it cannot."""
+
+import pytest
+import transformers
+
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_runtime.engine.loader.options import LoadOptions
+from wakeful_runtime.engine.loader.weights import NotNative
+from wakeful_runtime.engine.models.registry import MODELS, resolve_native, text_config
+
+SETTINGS = RuntimeSettings(model="m")
+SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "rms_norm_eps")
+SIZES += ("num_attention_heads", "max_position_embeddings", "tie_word_embeddings")
+
+
+@pytest.mark.parametrize("model_type", MODELS)
+def test_the_defaults_are_those_of_transformers(model_type):
+    ours = resolve_native({"model_type": model_type}, SETTINGS).config
+    theirs = transformers.AutoConfig.for_model(model_type)
+    assert {x: getattr(ours, x) for x in SIZES} == {x: getattr(theirs, x) for x in SIZES}
+    window = getattr(theirs, "sliding_window", None)
+    types = getattr(theirs, "layer_types", ["sliding_attention"] * theirs.num_hidden_layers)
+    for layer, layer_type in enumerate(types):
+        spec = ours.attention_spec(layer)
+        assert spec.num_kv_heads == theirs.num_key_value_heads
+        assert spec.sliding_window == (window if layer_type == "sliding_attention" else None)
+        if spec.rope:
+            theta = theirs.rope_parameters.get(layer_type, theirs.rope_parameters)["rope_theta"]
+            assert spec.rope.inv_freq[1] == pytest.approx(theta ** (-2 / spec.head_dim))
+
+
+def test_a_context_length_left_at_its_default_is_found():
+    config = {"model_type": "gemma3", "text_config": {"hidden_size": 2560}}
+    assert LoadOptions.of(text_config(config), SETTINGS).context_length == 131072
+
+
+NOT_NATIVE = {
+    "another family": ({"model_type": "gpt2"}, "there is no native gpt2 model"),
+    "another activation": ({"hidden_act": "relu"}, "does not implement hidden_act: 'relu'"),
+    "another RoPE": ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic RoPE scaling"),
+    "RoPE with a field missing": ({"rope_scaling": {"type": "llama3"}}, "cannot use config.json"),
+    "heads that do not group": ({"num_key_value_heads": 5}, "do not divide"),
+    "a size that is no number": ({"hidden_size": [1]}, r"hidden_size: \[1\]"),
+    "too few layer types": ({"model_type": "qwen2", "layer_types": ["x"]}, "cannot use config"),
+}
+
+
+@pytest.mark.parametrize(("fields", "reason"), NOT_NATIVE.values(), ids=list(NOT_NATIVE))
+def test_what_is_not_native_says_why(fields, reason):
+    with pytest.raises(NotNative, match=reason):
+        resolve_native({"model_type": "llama"} | fields, SETTINGS)
