@@ -100,7 +100,7 @@ def test_without_the_runtime_extra_the_install_is_given(wakeful, monkeypatch, co
     [
         ("main", {"pydantic", "rich", "yaml"}),
         ("serve.command", {"aiohttp", "rich", "torch", "wakeful_gateway", "wakeful_operator"}),
-        ("up", {"kopf", "torch"}),
+        ("local.command", {"kopf", "torch"}),
     ],
 )
 def test_a_command_imports_only_its_own_part(module, unwanted):

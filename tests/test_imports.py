@@ -1,0 +1,27 @@
+"""Helpers live in helper modules, so that any test file or conftest can move or go."""
+
+import ast
+import re
+
+from tests.programs import ROOT
+
+_NOT_A_HELPER = re.compile(r"(^|\.)(test_\w*|conftest)(\.|$)")
+
+
+def imported_names(file):
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module or ''}.{alias.name}" for alias in node.names)
+
+
+def test_nothing_imports_from_a_test_module_or_a_conftest():
+    offenders = [
+        f"{file.relative_to(ROOT)}: {name}"
+        for folder in ("tests", "benchmarks")
+        for file in sorted((ROOT / folder).rglob("*.py"))
+        for name in imported_names(file)
+        if _NOT_A_HELPER.search(name)
+    ]
+    assert offenders == []
