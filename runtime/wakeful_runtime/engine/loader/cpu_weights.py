@@ -13,20 +13,20 @@ from wakeful_runtime.engine.loader.checkpoint import MemoryLock
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.weight_cache import CachedWeight, WeightCache
 from wakeful_runtime.engine.loader.weights import StoredMatrix
-from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import address
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import (
     FLOAT_STEP,
     STORAGE,
+    InputPermutation,
     Matrix,
-    Order,
     convert,
     format_of,
     group_layout,
 )
-from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed, repack
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
 from wakeful_runtime.engine.ops.cpu.kernels.quantize import Quantizer
+from wakeful_runtime.engine.ops.cpu.kernels.repack import PackedWeight, repack
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.cpu.lora import CpuLoRAStack
 
 # With up to this share of its weights in int8, an int4 model stays under 0.4 of its 16-bit size.
@@ -39,7 +39,7 @@ class CpuWeightFactory:
     def __init__(
         self,
         options: LoadOptions,
-        pool: Pool,
+        pool: ThreadPool,
         release: Callable[[NDArray[Any]], None],
         source: tuple[Path, str] | None,
     ) -> None:
@@ -56,8 +56,10 @@ class CpuWeightFactory:
         self._has_converted = False
         self._quantize = Quantizer(pool, release)
         self._lock = MemoryLock() if options.tuning.locks_weights else None
-        self._order_buffer = cache(lambda size: Inputs.for_weights("int4", size, pool.target).rows)
-        self._last_order: Order | None = None
+        self._order_buffer = cache(
+            lambda size: LinearInput.for_weights("int4", size, pool.target).rows
+        )
+        self._last_order: InputPermutation | None = None
 
     def matrices(
         self, stored: Sequence[StoredMatrix], vocab_share: float | None = None
@@ -76,7 +78,7 @@ class CpuWeightFactory:
         return CpuLoRAStack(widths, self._pool.target)
 
     def read_rows(self, weight: Sequence[Matrix], rows: NDArray[np.int64]) -> NDArray[np.float32]:
-        return weight[0].take(rows)
+        return weight[0].dequantize_rows(rows)
 
     def finish(self) -> None:
         if self._has_converted and self._cache:
@@ -92,7 +94,7 @@ class CpuWeightFactory:
         return WeightCache(options.tuning.artifact_cache, folder, key, self._pool.threads)
 
     def _matrix(self, stored: StoredMatrix, vocab_share: float | None) -> Matrix:
-        if isinstance(stored, Packed):
+        if isinstance(stored, PackedWeight):
             return self._from_packed(stored)
         options = self._options
         is_as_asked = not options.quantization and options.dtype in (None, format_of(stored))
@@ -132,7 +134,7 @@ class CpuWeightFactory:
         self._release(stored)
         return matrix
 
-    def _from_packed(self, packed: Packed) -> Matrix:
+    def _from_packed(self, packed: PackedWeight) -> Matrix:
         format_ = packed.format()
 
         def make() -> Matrix:
@@ -151,10 +153,10 @@ class CpuWeightFactory:
             self._release(part)
         return matrix
 
-    def _input_order(self, sources: NDArray[np.int64]) -> Order | None:
+    def _input_order(self, indices: NDArray[np.int64]) -> InputPermutation | None:
         """GPTQ's act-order. Matrices with the same input arrive in a row, and must share one."""
-        if (np.diff(sources) == 1).all():
+        if (np.diff(indices) == 1).all():
             return None
-        if not (self._last_order and np.array_equal(self._last_order.sources, sources)):
-            self._last_order = Order(sources, self._order_buffer(len(sources)))
+        if not (self._last_order and np.array_equal(self._last_order.indices, indices)):
+            self._last_order = InputPermutation(indices, self._order_buffer(len(indices)))
         return self._last_order

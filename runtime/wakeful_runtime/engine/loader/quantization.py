@@ -12,9 +12,9 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import Quantize
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.loader.checkpoint import damaged
-from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
+from wakeful_runtime.engine.ops.cpu.kernels.repack import PackedWeight
 
-Tensors = Mapping[str, NDArray[Any] | Packed]
+Tensors = Mapping[str, NDArray[Any] | PackedWeight]
 
 _RUN_BY = {
     "exl2": "ExLlamaV2",
@@ -154,7 +154,7 @@ class QuantizationConfig:
             gathered[f"{layer}.weight"] = packed
         return gathered
 
-    def _layer(self, words: Any, zeros: Any, scales: Any, groups: Any) -> Packed:
+    def _layer(self, words: Any, zeros: Any, scales: Any, groups: Any) -> PackedWeight:
         """Goes by the shapes, since a config may give some layers settings of their own."""
         (count, columns), (height, width) = scales.shape, words.shape
         bits = 32 * zeros.shape[-1] // columns
@@ -176,4 +176,4 @@ class QuantizationConfig:
         if self.has_v1_zeros:
             # Adding to whole words also undoes the borrow that a zero point of 0 caused.
             zeros = zeros + np.uint32(0xFFFFFFFF // (2**bits - 1))
-        return Packed(self.method, bits, words.view(np.uint32), zeros, scales, groups)
+        return PackedWeight(self.method, bits, words.view(np.uint32), zeros, scales, groups)

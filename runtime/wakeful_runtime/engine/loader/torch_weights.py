@@ -18,7 +18,7 @@ from wakeful_runtime.engine.loader.checkpoint import MemoryLock
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.weight_cache import Bytes, CachedWeight, WeightCache
 from wakeful_runtime.engine.loader.weights import StoredMatrix
-from wakeful_runtime.engine.ops.cpu.kernels.packed import AWQ_SHIFTS, Packed
+from wakeful_runtime.engine.ops.cpu.kernels.repack import AWQ_SHIFTS, PackedWeight
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.linear import (
     INT4_GROUP_SIZES,
@@ -81,9 +81,9 @@ class TorchWeightFactory:
     def matrices(
         self, stored: Sequence[StoredMatrix], vocab_share: float | None = None
     ) -> LinearMethod:
-        arrays = [each for each in stored if not isinstance(each, Packed)]
-        if packed := [each for each in stored if isinstance(each, Packed)]:
-            weight = self._from_packed(Packed.side_by_side(packed))
+        arrays = [each for each in stored if not isinstance(each, PackedWeight)]
+        if packed := [each for each in stored if isinstance(each, PackedWeight)]:
+            weight = self._from_packed(PackedWeight.concatenate(packed))
             arrays = [array for each in packed for array in (each.words, each.scales)]
         else:
             format_ = self._format and (self._format if vocab_share is None else "int8")
@@ -136,7 +136,7 @@ class TorchWeightFactory:
             tensor = as_tensor(part).view(getattr(torch, dtype)).view(shape)
             yield tensor.to(self.device, copy=self._copies)
 
-    def _from_packed(self, packed: Packed) -> LinearMethod:
+    def _from_packed(self, packed: PackedWeight) -> LinearMethod:
         words, zeros, scales = (
             as_tensor(each.view(np.int32) if each.dtype == np.uint32 else each).to(self.device)
             for each in (packed.words, packed.zeros, packed.scales)
@@ -183,7 +183,7 @@ def _as_bytes(tensor: Tensor) -> Bytes:
     return tensor.cpu().reshape(-1).view(torch.uint8).numpy()
 
 
-def _unpack(packed: Packed, words: Tensor) -> Tensor:
+def _unpack(packed: PackedWeight, words: Tensor) -> Tensor:
     """Splits each 32-bit word into its integers, along the last axis."""
     shifts = AWQ_SHIFTS if packed.method == "awq" else range(0, 32, packed.bits)
     levels = [((words >> shift) & (2**packed.bits - 1)).to(torch.uint8) for shift in shifts]

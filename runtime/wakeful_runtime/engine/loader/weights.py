@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from wakeful_runtime.engine.loader.checkpoint import expect_tensor
 from wakeful_runtime.engine.loader.quantization import Tensors
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import convert, to_float32
-from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
+from wakeful_runtime.engine.ops.cpu.kernels.repack import PackedWeight
 from wakeful_runtime.engine.ops.interface import Communicator, LoRAStack, Weight
 
-StoredMatrix = NDArray[Any] | Packed
+StoredMatrix = NDArray[Any] | PackedWeight
 
 
 class NotNative(Exception):
@@ -156,6 +156,6 @@ class WeightLoader:
 
 def _are_packed_alike(one: StoredMatrix, other: StoredMatrix) -> bool:
     """Matrices that take the same input run as one kernel, which needs one format for all."""
-    if isinstance(one, Packed) and isinstance(other, Packed):
-        return one.is_like(other)
-    return isinstance(one, Packed) == isinstance(other, Packed)
+    if isinstance(one, PackedWeight) and isinstance(other, PackedWeight):
+        return one.is_compatible(other)
+    return isinstance(one, PackedWeight) == isinstance(other, PackedWeight)

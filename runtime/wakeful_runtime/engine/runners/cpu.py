@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from wakeful_runtime.engine.models.base import CausalLM
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.cpu.kv_cache import CpuKVCache, block_bytes
 from wakeful_runtime.engine.ops.cpu.ops import CpuOps, Floats, Stage, Workspace
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
@@ -69,7 +69,7 @@ class _Recording:
 
 
 class CpuModelRunner:
-    def __init__(self, model: CausalLM, info: ModelInfo, pool: Pool) -> None:
+    def __init__(self, model: CausalLM, info: ModelInfo, pool: ThreadPool) -> None:
         self._model, self._pool = model, pool
         self._layout = KVCacheLayout(model.attention_specs())
         self.info = with_cpu_cache(info, self._layout, pool)
@@ -122,7 +122,7 @@ class CpuModelRunner:
         """All of a sequence's state is in its blocks."""
 
 
-def with_cpu_cache(info: ModelInfo, layout: KVCacheLayout, pool: Pool) -> ModelInfo:
+def with_cpu_cache(info: ModelInfo, layout: KVCacheLayout, pool: ThreadPool) -> ModelInfo:
     size = block_bytes(layout, pool.target, info.dtype)
     return replace(info, block_size=BLOCK_SIZE, block_bytes=size, cache_groups=layout.groups)
 

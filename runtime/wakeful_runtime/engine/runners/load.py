@@ -40,7 +40,7 @@ from wakeful_runtime.engine.models.registry import (
     text_config,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import format_of
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner
 from wakeful_runtime.engine.runners.cpu import CpuModelRunner
 from wakeful_runtime.model_store.config import has_no_rope, read_config, rope_overrides, unsupported
@@ -104,13 +104,13 @@ def load_runner(
             return load_transformers_runner(folder, options, pool, threads)
 
 
-def start_pool(options: LoadOptions, threads: int) -> Pool | None:
+def start_pool(options: LoadOptions, threads: int) -> ThreadPool | None:
     """Starts the CPU kernels' threads, unless torch does all the work."""
     if not options.target:
         return None
     # torch reads this when it is imported. Its threads would otherwise spin on the kernels' cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    return Pool(options.target, threads)
+    return ThreadPool(options.target, threads)
 
 
 @contextmanager
@@ -131,7 +131,7 @@ def _load_native(
     folder: Path,
     is_wrapped: bool,
     options: LoadOptions,
-    pool: Pool | None,
+    pool: ThreadPool | None,
     threads: int,
 ) -> ModelRunner:
     quantized = options.checkpoint

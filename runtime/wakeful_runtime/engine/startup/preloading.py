@@ -34,7 +34,7 @@ def preload(*, gpus: int, wants_transformers: bool) -> None:
         # A config class builds its validator on first use, which a wake would wait for.
         pkgutil.resolve_name(name).config_class()
     if target := kernel_target(gpus):
-        jit.load_kept(target)
+        jit.load_cached(target)
         # The kernels' thread pool sets this too, but only after torch is imported below.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if wants_transformers:

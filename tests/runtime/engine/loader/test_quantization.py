@@ -13,7 +13,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.loader import quantization as prequantized
 from wakeful_runtime.engine.loader.options import LoadOptions
-from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
+from wakeful_runtime.engine.ops.cpu.kernels.repack import PackedWeight
 from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.runners.cpu import CpuModelRunner
 from wakeful_runtime.engine.runners.load import check_runnable
@@ -62,7 +62,7 @@ def test_packed_weights_run_as_they_are(
     tiny, tmp_path, monkeypatch, path, family, method, settings
 ):
     packed, floats = write_quantized(tiny(family), tmp_path, method, **settings)
-    monkeypatch.delattr(Packed, "dense")
+    monkeypatch.delattr(PackedWeight, "dense")
     runner = load(packed)
     info = runner.info
     assert (type(runner), info.checkpoint_quantization, info.is_expanded) == (path, method, False)

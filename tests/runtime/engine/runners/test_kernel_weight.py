@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
-from wakeful_runtime.engine.ops.cpu.kernels.target import host
+from wakeful_runtime.engine.ops.cpu.kernels.target import host_target
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.runners.transformers.kernel_weight import (
     CpuLinearMethod,
     KernelWeight,
@@ -24,7 +24,9 @@ USES = {
 
 @pytest.fixture(scope="module")
 def weight():
-    matrix = CpuLinearMethod(Matrix.of(WEIGHTS.numpy()), SharedBuffers(Pool(host(), 1)))
+    matrix = CpuLinearMethod(
+        Matrix.of(WEIGHTS.numpy()), SharedBuffers(ThreadPool(host_target(), 1))
+    )
     return KernelWeight([matrix], False, False)
 
 

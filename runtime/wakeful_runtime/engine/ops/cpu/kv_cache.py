@@ -5,10 +5,14 @@ from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.batch import InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels.attention import attention, score_memory
-from wakeful_runtime.engine.ops.cpu.kernels.cache import LayerCache, Places, page_bytes
-from wakeful_runtime.engine.ops.cpu.kernels.kernel import Call
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import KernelCall
+from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import (
+    AttentionMetadata,
+    LayerCache,
+    page_bytes,
+)
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.interface import QKNorm
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
 
@@ -19,20 +23,26 @@ def block_bytes(layout: KVCacheLayout, target: Target, dtype: str) -> int:
 
 class CpuKVCache:
     def __init__(
-        self, layout: KVCacheLayout, pool: Pool, *, dtype: str, context_length: int, num_blocks: int
+        self,
+        layout: KVCacheLayout,
+        pool: ThreadPool,
+        *,
+        dtype: str,
+        context_length: int,
+        num_blocks: int,
     ) -> None:
         self.layout = layout
         format_ = pool.target.cache_format(dtype)
         self._pages = [LayerCache(pool.target, spec, format_, num_blocks) for spec in layout.pages]
-        self._places = [Places() for _ in layout.groups]
+        self._metadata = [AttentionMetadata() for _ in layout.groups]
         self._scores = score_memory(pool, context_length)
 
     def select_rows(self, batch: InputBatch, rows: slice, layer: int | None = None) -> None:
         """Tells the kernels which rows of the batch they compute next, in one layer or in all."""
-        groups = range(len(self._places)) if layer is None else [self.layout.group_of[layer]]
+        groups = range(len(self._metadata)) if layer is None else [self.layout.group_of[layer]]
         for group in groups:
             tables = batch.block_tables[group]
-            self._places[group].point_at(batch.positions[rows], batch.seq_indices[rows], tables)
+            self._metadata[group].update(batch.positions[rows], batch.seq_indices[rows], tables)
 
     def attention_calls(
         self,
@@ -41,12 +51,12 @@ class CpuKVCache:
         out: NDArray[np.float32],
         cos_sin: NDArray[np.float32] | None = None,
         qk_norm: QKNorm | None = None,
-    ) -> list[Call]:
+    ) -> list[KernelCall]:
         """Returns the calls that write a layer's keys and values to the cache, and then attend."""
         spec = self.layout.specs[layer]
         cache = self._pages[self.layout.page_of[layer]]
-        places = self._places[self.layout.group_of[layer]]
+        metadata = self._metadata[self.layout.group_of[layer]]
         return [
-            cache.store(spec, places, qkv, cos_sin, qk_norm),
-            attention(spec, cache, places, qkv, out, self._scores),
+            cache.store(spec, metadata, qkv, cos_sin, qk_norm),
+            attention(spec, cache, metadata, qkv, out, self._scores),
         ]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.ops.cpu.kernels.low_rank import Factors
+from wakeful_runtime.engine.ops.cpu.kernels.lora import PackedLoRA
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 
 
@@ -13,13 +13,13 @@ class CpuLoRAStack:
     def __init__(self, widths: Sequence[int], target: Target) -> None:
         self.widths = widths
         self._target = target
-        self._parts: list[dict[int, Factors]] = [{} for _ in widths]
+        self._parts: list[dict[int, PackedLoRA]] = [{} for _ in widths]
 
     def add(self, adapter: int, part: int, a: NDArray[np.float32], b: NDArray[np.float32]) -> int:
-        self._parts[part][adapter] = Factors.of(a, b, self._target)
+        self._parts[part][adapter] = PackedLoRA.of(a, b, self._target)
         return a.nbytes + b.nbytes
 
-    def table(self, num_adapters: int) -> list[list[Factors | None]]:
+    def table(self, num_adapters: int) -> list[list[PackedLoRA | None]]:
         """For each of the layer's matrices, each adapter's weights, or None if it has none."""
         return [[part.get(adapter) for adapter in range(num_adapters)] for part in self._parts]
 
@@ -29,7 +29,7 @@ class CpuLoRAStack:
         """`scales` is shaped (num_tokens, num_adapters)."""
         for adapter, factors in self._parts[0].items():
             (rows,) = np.nonzero(scales[:, adapter])
-            a = factors.down[:, token_ids[rows]] * scales[rows, adapter]
-            b = factors.up.transpose(1, 0, 2).reshape(len(a), -1)[:, : out.shape[1]]
+            a = factors.lora_a[:, token_ids[rows]] * scales[rows, adapter]
+            b = factors.lora_b.transpose(1, 0, 2).reshape(len(a), -1)[:, : out.shape[1]]
             # Unlike a matrix product, this adds in the same order however many rows there are.
             out[rows] += sum(np.outer(x, y) for x, y in zip(a, b, strict=True))

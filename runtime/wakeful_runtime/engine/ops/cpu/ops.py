@@ -19,12 +19,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.batch import InputBatch
-from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
-from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, Call, buffer
-from wakeful_runtime.engine.ops.cpu.kernels.linear import project
-from wakeful_runtime.engine.ops.cpu.kernels.low_rank import Tiles, low_rank, scratch_width
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, KernelCall, buffer
+from wakeful_runtime.engine.ops.cpu.kernels.linear import permuted_linear
+from wakeful_runtime.engine.ops.cpu.kernels.lora import LoRAMapping, apply_lora, scratch_width
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
 from wakeful_runtime.engine.ops.cpu.kv_cache import CpuKVCache
 from wakeful_runtime.engine.ops.cpu.lora import CpuLoRAStack
 from wakeful_runtime.engine.ops.interface import Activation, Communicator, QKNorm, Rope, Tensor
@@ -41,11 +41,11 @@ class Workspace:
     batch: InputBatch
     rows: slice
 
-    def __init__(self, pool: Pool, kv_cache: CpuKVCache) -> None:
+    def __init__(self, pool: ThreadPool, kv_cache: CpuKVCache) -> None:
         self.pool, self.kv_cache = pool, kv_cache
-        self.inputs = cache(partial(Inputs.for_weights, target=pool.target))
+        self.inputs = cache(partial(LinearInput.for_weights, target=pool.target))
         self.free_buffers: dict[int, list[Floats]] = defaultdict(list)
-        self.lora_tiles = Tiles()
+        self.lora_tiles = LoRAMapping()
         self.cos_sin: dict[Rope, Floats] = {
             spec.rope: np.zeros((MAX_ROWS, 2, spec.head_dim // 2), np.float32)
             for spec in kv_cache.layout.specs
@@ -66,7 +66,7 @@ class Workspace:
         if self.batch.uses_lora:
             scales = self.batch.lora_scales[rows]
             adapters = np.where(scales.any(axis=1), (scales != 0).argmax(axis=1), -1)
-            self.lora_tiles.point_at(adapters, scales.sum(axis=1))
+            self.lora_tiles.update(adapters, scales.sum(axis=1))
 
 
 @dataclass(eq=False)
@@ -84,8 +84,8 @@ class CpuTensor:
 @dataclass(slots=True)
 class _Deferred:
     source: CpuTensor
-    write_to: Callable[[Inputs], Call]
-    slot: list[Call | Stage]
+    write_to: Callable[[LinearInput], KernelCall]
+    slot: list[KernelCall | Stage]
     """Where in the recording the call goes, if the values turn out to be needed in the buffer."""
     is_stale: bool = False
     """Whether the source has been overwritten since. Then only `slot` is early enough."""
@@ -96,7 +96,7 @@ class CpuOps:
         """With no adapters the LoRA ops record nothing, and so cost nothing."""
         self._workspace, self._num_adapters = workspace, num_adapters
         self._target = workspace.pool.target
-        self._slots: list[list[Call | Stage]] = []
+        self._slots: list[list[KernelCall | Stage]] = []
         self._live: weakref.WeakSet[CpuTensor] = weakref.WeakSet()
         self.attention_end = 0
         """The position after the last attention. From there on, rows are independent."""
@@ -111,7 +111,7 @@ class CpuOps:
         """Returns a range of the recording. Each run of kernel calls becomes one `Program`."""
         recorded = (each for slot in self._slots[start:end] for each in slot)
         stages: list[Stage] = []
-        for is_kernel, run in groupby(recorded, lambda each: isinstance(each, Call)):
+        for is_kernel, run in groupby(recorded, lambda each: isinstance(each, KernelCall)):
             items: list[Tensor] = list(run)
             stages += [partial(self._workspace.pool.run, Program(items))] if is_kernel else items
         return stages
@@ -125,17 +125,17 @@ class CpuOps:
 
     def embedding(self, weight: Sequence[Matrix], vocab_range: slice | None) -> CpuTensor:
         (matrix,), workspace = weight, self._workspace
-        out = self._new_tensor(matrix.depth)
+        out = self._new_tensor(matrix.in_features)
         rows = out.buffer
 
         def look_up(count: int) -> None:
             token_ids = workspace.batch.token_ids[workspace.rows]
             if vocab_range is None:
-                rows[:count] = matrix.take(token_ids)
+                rows[:count] = matrix.dequantize_rows(token_ids)
             else:
-                own = (token_ids - vocab_range.start).clip(0, matrix.columns - 1)
+                own = (token_ids - vocab_range.start).clip(0, matrix.out_features - 1)
                 is_own = own + vocab_range.start == token_ids
-                rows[:count] = np.where(is_own[:, None], matrix.take(own), 0)
+                rows[:count] = np.where(is_own[:, None], matrix.dequantize_rows(own), 0)
 
         self._record(look_up)
         return out
@@ -174,9 +174,9 @@ class CpuOps:
     ) -> CpuTensor:
         inputs = self._workspace.inputs(weight[0].format, x.width)
         self._record(self._write(x, inputs))
-        out = residual or self._new_tensor(sum(matrix.columns for matrix in weight))
+        out = residual or self._new_tensor(sum(matrix.out_features for matrix in weight))
         rows, accumulate = self._writable(out), residual is not None
-        self._record(*project(inputs, weight, rows, bias=bias, accumulate=accumulate))
+        self._record(*permuted_linear(inputs, weight, rows, bias=bias, accumulate=accumulate))
         return out
 
     def lora(self, out: CpuTensor, x: CpuTensor, lora: CpuLoRAStack) -> CpuTensor:
@@ -189,7 +189,7 @@ class CpuOps:
             self._record(self._write(x, inputs))
             scratch, tiles = self._new_tensor(scratch_width(table)), self._workspace.lora_tiles
             rows = self._writable(out)
-            self._record(*low_rank(tiles, inputs, table, lora.widths, scratch.buffer, rows))
+            self._record(*apply_lora(tiles, inputs, table, lora.widths, scratch.buffer, rows))
         return out
 
     def rms_norm(self, x: CpuTensor, weight: Floats, eps: float) -> CpuTensor:
@@ -247,7 +247,7 @@ class CpuOps:
         self._record(gather)
         return out
 
-    def _record(self, *items: Call | Stage) -> None:
+    def _record(self, *items: KernelCall | Stage) -> None:
         self._slots.append(list(items))
 
     def _new_tensor(self, width: int) -> CpuTensor:
@@ -257,13 +257,15 @@ class CpuOps:
         self._live.add(tensor)
         return tensor
 
-    def _defer(self, x: CpuTensor, width: int, write_to: Callable[[Inputs], Call]) -> CpuTensor:
+    def _defer(
+        self, x: CpuTensor, width: int, write_to: Callable[[LinearInput], KernelCall]
+    ) -> CpuTensor:
         self._record()
         out = self._new_tensor(width)
         out.deferred = _Deferred(x, write_to, self._slots[-1])
         return out
 
-    def _write(self, x: CpuTensor, inputs: Inputs) -> Call:
+    def _write(self, x: CpuTensor, inputs: LinearInput) -> KernelCall:
         """Returns the call that puts the values of `x` into `inputs`."""
         if x.deferred and not x.deferred.is_stale:
             return x.deferred.write_to(inputs)
@@ -276,5 +278,5 @@ class CpuOps:
                 each.deferred.is_stale = True
         return self.materialize(x)
 
-    def _as_inputs(self, rows: Floats, form: str) -> Inputs:
-        return Inputs(self._target, form, rows.shape[1], rows)
+    def _as_inputs(self, rows: Floats, form: str) -> LinearInput:
+        return LinearInput(self._target, form, rows.shape[1], rows)

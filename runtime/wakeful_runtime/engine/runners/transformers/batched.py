@@ -18,7 +18,7 @@ from transformers import AttentionInterface
 
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
 from wakeful_runtime.engine.ops.cpu.kv_cache import CpuKVCache
 from wakeful_runtime.engine.ops.interface import AttentionSpec
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
@@ -143,7 +143,7 @@ class TransformersModel:
 class TransformersRunner:
     """Runs a `TransformersModel` with the CPU kernels' attention."""
 
-    def __init__(self, model: TransformersModel, info: ModelInfo, pool: Pool) -> None:
+    def __init__(self, model: TransformersModel, info: ModelInfo, pool: ThreadPool) -> None:
         self._model, self._pool = model, pool
         self._layout = KVCacheLayout(model.specs)
         self.info = with_cpu_cache(info, self._layout, pool)

@@ -15,11 +15,11 @@ import torch
 from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
-from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
-from wakeful_runtime.engine.ops.cpu.kernels.linear import project
+from wakeful_runtime.engine.ops.cpu.kernels.linear import permuted_linear
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
 from wakeful_runtime.engine.ops.torch.linear import LinearMethod
 
 
@@ -27,14 +27,16 @@ class CpuLinearMethod(LinearMethod):
     """A matrix of the CPU kernels, for torch's float32 tensors."""
 
     def __init__(self, matrix: Matrix, buffers: "SharedBuffers") -> None:
-        super().__init__((matrix.columns, matrix.depth), torch.float32, torch.empty(0))
+        super().__init__((matrix.out_features, matrix.in_features), torch.float32, torch.empty(0))
         self._matrix, self._pool = matrix, buffers.pool
         self._x, self._out = buffers.x(self.in_features), buffers.out(self.out_features)
         inputs = buffers.inputs(matrix.format, self.in_features)
-        self._program = Program([inputs.copy(self._x), *project(inputs, [matrix], self._out)])
+        self._program = Program(
+            [inputs.copy(self._x), *permuted_linear(inputs, [matrix], self._out)]
+        )
 
     def read_rows(self, rows: torch.Tensor) -> torch.Tensor:
-        return torch.from_numpy(self._matrix.take(rows.numpy()))
+        return torch.from_numpy(self._matrix.dequantize_rows(rows.numpy()))
 
     def _multiply(self, x: torch.Tensor) -> torch.Tensor:
         if self._pool.target.prefers_torch(self._matrix.format, len(x)):
@@ -52,10 +54,10 @@ class CpuLinearMethod(LinearMethod):
 class SharedBuffers:
     """The kernels' inputs and outputs, by width. All of a model's matrices use the same ones."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: ThreadPool) -> None:
         self.pool = pool
         self.x, self.out = cache(buffer), cache(buffer)
-        self.inputs = cache(partial(Inputs.for_weights, target=pool.target))
+        self.inputs = cache(partial(LinearInput.for_weights, target=pool.target))
 
 
 class KernelWeight(torch.Tensor):

@@ -12,7 +12,7 @@ from wakeful_runtime.engine.loader.checkpoint import MemoryLock
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.torch_weights import translate_weights_oom
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner
 from wakeful_runtime.engine.runners.torch import TorchModelRunner
@@ -41,7 +41,7 @@ class LoadedTransformersModel:
 
 
 def load_transformers_runner(
-    folder: Path, options: LoadOptions, pool: Pool | None, threads: int
+    folder: Path, options: LoadOptions, pool: ThreadPool | None, threads: int
 ) -> ModelRunner:
     loaded = load_transformers_model(folder, options, Task.GENERATE, pool, threads)
     model, info, specs = loaded.model, loaded.info, None
@@ -60,7 +60,7 @@ def load_transformers_runner(
 
 @translate_weights_oom()
 def load_transformers_model(
-    folder: Path, options: LoadOptions, task: Task, pool: Pool | None, threads: int
+    folder: Path, options: LoadOptions, task: Task, pool: ThreadPool | None, threads: int
 ) -> LoadedTransformersModel:
     device = cuda.init_device(options.device, options.tuning.gpu_memory_share)
     torch.set_num_threads(threads)

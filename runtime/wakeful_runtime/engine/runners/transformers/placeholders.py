@@ -15,7 +15,7 @@ from transformers.pytorch_utils import Conv1D
 
 from wakeful_runtime.engine.loader.checkpoint import map_tensors
 from wakeful_runtime.engine.loader.quantization import QuantizationConfig, unreadable_format
-from wakeful_runtime.engine.ops.cpu.kernels.packed import Packed
+from wakeful_runtime.engine.ops.cpu.kernels.repack import PackedWeight
 from wakeful_runtime.engine.ops.torch.transfer import as_array, as_tensor
 
 # The index is written in base 128, because every floating-point type holds those digits exactly.
@@ -25,26 +25,26 @@ _PLACES = _BASE ** np.arange(3)
 
 class Placeholders:
     def __init__(self) -> None:
-        self._packed: list[Packed] = []
+        self._packed: list[PackedWeight] = []
 
-    def make(self, packed: Packed, dtype: torch.dtype) -> torch.Tensor:
+    def make(self, packed: PackedWeight, dtype: torch.dtype) -> torch.Tensor:
         row = torch.zeros(packed.shape[1], dtype=dtype)
         row[:4] = torch.tensor([np.nan, *(len(self._packed) // _PLACES % _BASE)])
         self._packed.append(packed)
         return row.expand(packed.shape)
 
-    def find(self, weights: torch.Tensor) -> Packed | None:
+    def find(self, weights: torch.Tensor) -> PackedWeight | None:
         """Returns the packed matrix that a placeholder stands for. It may be several, joined."""
         if not self._packed or weights.ndim != 2 or not weights[[0, -1], 0].isnan().any():
             return None
-        parts: list[Packed] = []
+        parts: list[PackedWeight] = []
         while (row_index := sum(part.shape[0] for part in parts)) < len(weights):
             if not weights[row_index, 0].isnan():
                 break
             parts.append(self._packed[int(weights[row_index, 1:4].float().numpy() @ _PLACES)])
-        if row_index != len(weights) or not all(part.is_like(parts[0]) for part in parts):
+        if row_index != len(weights) or not all(part.is_compatible(parts[0]) for part in parts):
             raise unreadable_format("a model that joins layers which were quantized differently")
-        return Packed.side_by_side(parts)
+        return PackedWeight.concatenate(parts)
 
 
 def load_packed(
@@ -57,7 +57,7 @@ def load_packed(
     """Calls `from_pretrained` with the class and the config of `skeleton`, a model on "meta"."""
     tensors = checkpoint.gather(map_tensors(folder) or _read_pickles(folder))
     if arguments["dtype"] == "auto":
-        scales = next(each.scales for each in tensors.values() if isinstance(each, Packed))
+        scales = next(each.scales for each in tensors.values() if isinstance(each, PackedWeight))
         arguments["dtype"] = skeleton.config.dtype or as_tensor(scales).dtype
     dtype = getattr(torch, str(arguments["dtype"]).removeprefix("torch."))
     prefix = f"{skeleton.base_model_prefix}."
@@ -65,7 +65,7 @@ def load_packed(
     state, divisors = {}, {}
     for name, stored in tensors.items():
         owner, _, kind = name.rpartition(".")
-        if isinstance(stored, Packed):
+        if isinstance(stored, PackedWeight):
             weights = (
                 placeholders.make(stored, dtype)
                 if placeholders

@@ -16,7 +16,7 @@ from wakeful_runtime.engine.loader.checkpoint import MappedFiles
 from wakeful_runtime.engine.loader.cpu_weights import CpuWeightFactory
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.torch_weights import TorchWeightFactory
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.torch.linear import LinearMethod
 from wakeful_runtime.engine.ops.torch.transfer import as_array
 from wakeful_runtime.engine.runners.transformers.kernel_weight import (
@@ -28,14 +28,16 @@ from wakeful_runtime.engine.runners.transformers.placeholders import Placeholder
 
 
 class WeightReplacer:
-    def __init__(self, folder: Path, options: LoadOptions, backend: Pool | torch.device) -> None:
+    def __init__(
+        self, folder: Path, options: LoadOptions, backend: ThreadPool | torch.device
+    ) -> None:
         """With the CPU kernels, torch computes all but the matrices' products in float32."""
         self._files = MappedFiles(folder)
         # A repository's own code may order the layers differently at each start.
         reader = f"transformers {transformers.__version__}"
         source = None if options.trust_remote_code else (folder, reader)
         self.factory: CpuWeightFactory | TorchWeightFactory
-        if isinstance(backend, Pool):
+        if isinstance(backend, ThreadPool):
             self.factory = CpuWeightFactory(options, backend, self._files.release, source)
             self._buffers = SharedBuffers(backend)
         else:

@@ -1,7 +1,7 @@
-"""Causal attention that reads the cache blocks where they are.
+"""Paged causal attention, which reads the KV cache's blocks in place.
 
-The queries that share a key head and a sequence go in tiles, and a tile reads the cache once: in
-decoding that is a row's grouped heads, and in a prompt several rows' as well.
+Queries that share a KV head and a sequence form tiles, and a tile reads the cache once. In decoding
+a tile is one token's grouped query heads. In a prefill it spans several tokens as well.
 """
 
 import math
@@ -13,43 +13,47 @@ from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE
 from wakeful_runtime.engine.ops.cpu.kernels import vector
-from wakeful_runtime.engine.ops.cpu.kernels.cache import LayerCache, Places, page_size
-from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
-    Bytes,
-    Call,
-    Float,
-    Floats,
-    Int,
-    Ints,
-    Kernel,
-    Task,
-    round_up,
-    stride,
-)
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool
-from wakeful_runtime.engine.ops.cpu.kernels.staging import (
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     F32,
     I32,
     I64,
     Pointer,
     Value,
     Variable,
-    as_long_as,
     bits,
     loop,
     select,
     specialized,
     when,
+    while_loop,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
+    BytePtr,
+    Float,
+    FloatPtr,
+    Int,
+    IntPtr,
+    Kernel,
+    KernelCall,
+    KernelTask,
+    round_up,
+    stride,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import (
+    AttentionMetadata,
+    LayerCache,
+    page_size,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.cpu.kernels.vector import fma, maximum, minimum, zeros
 from wakeful_runtime.engine.ops.interface import AttentionSpec
 
 _NO_WINDOW = 2**30
 
 
-def score_memory(pool: Pool, context_length: int) -> NDArray[np.float32]:
-    """Room for a tile's scores on each thread. All layers may share it."""
+def score_memory(pool: ThreadPool, context_length: int) -> NDArray[np.float32]:
+    """Returns room for a tile's attention scores on each thread. All layers may share it."""
     size = round_up(context_length, BLOCK_SIZE) * pool.target.attention_tile
     return np.empty((pool.threads, size), np.float32)
 
@@ -57,12 +61,12 @@ def score_memory(pool: Pool, context_length: int) -> NDArray[np.float32]:
 def attention(
     spec: AttentionSpec,
     cache: LayerCache,
-    places: Places,
+    metadata: AttentionMetadata,
     rows: NDArray[np.float32],
     out: NDArray[np.float32],
     scores: NDArray[np.float32],
-) -> Call:
-    """Follows the cache's `store` of the same rows."""
+) -> KernelCall:
+    """Must run after the cache's `store` of the same rows. `out` is (MAX_ROWS, output_size)."""
     group, tile = spec.num_heads // spec.num_kv_heads, cache.target.attention_tile
     return _attend(
         cache.target,
@@ -77,8 +81,8 @@ def attention(
         scale=spec.scale,
         window=min(spec.sliding_window or _NO_WINDOW, _NO_WINDOW),
         soft_cap=spec.soft_cap or 0.0,
-        positions=places.positions,
-        tables=places.tables,
+        positions=metadata.positions,
+        tables=metadata.tables,
         pages=cache.pages,
         head_stride=stride(cache.pages),
         scores=scores,
@@ -92,7 +96,7 @@ def attention(
 class _Tile:
     target: Target
     format: str
-    dim: int
+    head_dim: int
     pages: Pointer
     table: Pointer
     start: Value
@@ -106,7 +110,7 @@ class _Tile:
 
     def page(self, position: Value) -> Pointer:
         return self.pages + self.table[position >> BLOCK_SIZE.bit_length() - 1] * page_size(
-            self.dim
+            self.head_dim
         )
 
     def scores(self, block_start: Value, query: Value | int) -> Pointer:
@@ -120,37 +124,39 @@ class _Tile:
 
 @Kernel
 def _attend(
-    task: Task,
+    task: KernelTask,
     format_: str,
-    dim: int,
-    is_capped: bool,
+    head_dim: int,
+    has_soft_cap: bool,
     *,
-    rows: Floats,
+    rows: FloatPtr,
     row_stride: Int,
     group: Int,
     scale: Float,
     window: Int,
     soft_cap: Float,
-    positions: Ints,
-    tables: Ints,
-    pages: Bytes,
+    positions: IntPtr,
+    tables: IntPtr,
+    pages: BytePtr,
     head_stride: Int,
-    scores: Floats,
+    scores: FloatPtr,
     score_stride: Int,
-    out: Floats,
+    out: FloatPtr,
     out_stride: Int,
 ) -> None:
-    most = task.target.attention_tile
-    queries, totals = Pointer.on_stack(F32, most * dim), Pointer.on_stack(F32, most)
+    tile_size = task.target.attention_tile
+    queries, totals = Pointer.on_stack(F32, tile_size * head_dim), Pointer.on_stack(F32, tile_size)
 
     def head_in(array: Pointer, array_stride: Value, query: Value) -> Pointer:
-        return array + query // group * array_stride + (task.part * group + query % group) * dim
+        return (
+            array + query // group * array_stride + (task.part * group + query % group) * head_dim
+        )
 
-    for first, count in _tiles(task, tables, group, most):
+    for first, count in _tiles(task, tables, group, tile_size):
         tile = _Tile(
             target=task.target,
             format=format_,
-            dim=dim,
+            head_dim=head_dim,
             pages=pages.view(vector.STORED_AS[format_]) + task.part * head_stride,
             table=Pointer.at(tables[first // group], I64),
             start=maximum(positions[first // group] + 1 - window, 0) & -BLOCK_SIZE,
@@ -158,75 +164,79 @@ def _attend(
             memory=scores + task.thread * score_stride,
         )
         for i in loop(0, count):
-            (queries + i * dim).store(head_in(rows, row_stride, first + i).load(dim) * scale)
-        for height in specialized(count, most):
-            _score(tile, queries, height)
+            (queries + i * head_dim).store(
+                head_in(rows, row_stride, first + i).load(head_dim) * scale
+            )
+        for num_queries in specialized(count, tile_size):
+            _compute_scores(tile, queries, num_queries)
         for i in loop(0, count):
             position = positions[(first + i) // group]
-            totals[i] = _soften(tile, i, position, window, soft_cap if is_capped else None)
-        results = Pointer.on_stack(F32, most * round_up(dim, BLOCK_SIZE))
-        for height in specialized(count, most):
-            _mix(tile, results, height)
+            totals[i] = _softmax(tile, i, position, window, soft_cap if has_soft_cap else None)
+        results = Pointer.on_stack(F32, tile_size * round_up(head_dim, BLOCK_SIZE))
+        for num_queries in specialized(count, tile_size):
+            _sum_values(tile, results, num_queries)
         for i in loop(0, count):
-            result = (results + i * round_up(dim, BLOCK_SIZE)).load(dim)
+            result = (results + i * round_up(head_dim, BLOCK_SIZE)).load(head_dim)
             head_in(out, out_stride, first + i).store(result * (1.0 / totals[i]))
 
 
-def _tiles(task: Task, tables: Pointer, group: Value, most: int) -> Iterator[tuple[Value, Value]]:
-    """The first query and the count of each tile. Query `q` is of row `q // group`."""
+def _tiles(
+    task: KernelTask, tables: Pointer, group: Value, tile_size: int
+) -> Iterator[tuple[Value, Value]]:
+    """Yields the first query and the size of each tile. Query `q` is of row `q // group`."""
     row = Variable(task.first)
-    with as_long_as(lambda: row.value < task.end):
+    with while_loop(lambda: row.value < task.end):
         first, table = row.value, tables[row.value]
         for other in loop(first, task.end):
             with when(tables[other].equals(table)):
                 row.value = other + 1
-        for query in loop(first * group, row.value * group, most):
-            yield query, minimum(row.value * group - query, most)
+        for query in loop(first * group, row.value * group, tile_size):
+            yield query, minimum(row.value * group - query, tile_size)
 
 
-def _score(tile: _Tile, queries: Pointer, height: int) -> None:
+def _compute_scores(tile: _Tile, queries: Pointer, num_queries: int) -> None:
     per_line = vector.CACHE_LINE * 8 // bits(tile.pages.element)
     for start in tile.blocks():
-        keys, coming = tile.page(start), tile.page(minimum(start + BLOCK_SIZE, tile.stop - 1))
-        sums = [Variable(zeros(BLOCK_SIZE)) for _ in range(height)]
-        for d in loop(0, tile.dim):
-            # Blocks are scattered, so the processor cannot guess the next. Its values come too.
+        keys, next_page = tile.page(start), tile.page(minimum(start + BLOCK_SIZE, tile.stop - 1))
+        sums = [Variable(zeros(BLOCK_SIZE)) for _ in range(num_queries)]
+        for d in loop(0, tile.head_dim):
+            # The hardware cannot predict the next block. This prefetches its keys and values.
             for offset in range(0, 2 * BLOCK_SIZE, per_line):
-                vector.prefetch(coming + d * (2 * BLOCK_SIZE) + offset)
-            factors = [(queries + d)[i * tile.dim] for i in range(height)]
+                vector.prefetch(next_page + d * (2 * BLOCK_SIZE) + offset)
+            factors = [(queries + d)[i * tile.head_dim] for i in range(num_queries)]
             tile.add_products(sums, factors, keys + d * BLOCK_SIZE)
         for i, total in enumerate(sums):
             tile.scores(start, i).store(total.value)
 
 
-def _soften(tile: _Tile, query: Value, position: Value, window: Value, cap: Value | None) -> Value:
-    """Turns a query's scores into weights, and gives their sum."""
+def _softmax(tile: _Tile, query: Value, position: Value, window: Value, cap: Value | None) -> Value:
+    """Turns a query's scores into unnormalized weights, and returns their sum."""
     largest, total = Variable(zeros(BLOCK_SIZE) - math.inf), Variable(zeros(BLOCK_SIZE))
     for start in tile.blocks():
         scores = tile.scores(start, query).load(BLOCK_SIZE)
         if cap is not None:
             scores = vector.tanh(scores / cap) * cap
-        age = position.to(I32) - vector.lane_numbers(BLOCK_SIZE, start)
-        scores = select((age >= 0) & (age < window.to(I32)), scores, -math.inf)
+        distance = position.to(I32) - vector.lane_numbers(BLOCK_SIZE, start)
+        scores = select((distance >= 0) & (distance < window.to(I32)), scores, -math.inf)
         tile.scores(start, query).store(scores)
         largest.value = maximum(largest.value, scores)
-    peak = vector.fold(largest.value, maximum)
+    peak = vector.reduce(largest.value, maximum)
     for start in tile.blocks():
         weights = vector.exp(tile.scores(start, query).load(BLOCK_SIZE) - peak)
         tile.scores(start, query).store(weights)
         total.value += weights
-    return vector.fold(total.value)
+    return vector.reduce(total.value)
 
 
-def _mix(tile: _Tile, results: Pointer, height: int) -> None:
-    padded = round_up(tile.dim, BLOCK_SIZE)
+def _sum_values(tile: _Tile, results: Pointer, num_queries: int) -> None:
+    padded = round_up(tile.head_dim, BLOCK_SIZE)
     for d in loop(0, padded, BLOCK_SIZE):
-        sums = [Variable(zeros(BLOCK_SIZE)) for _ in range(height)]
+        sums = [Variable(zeros(BLOCK_SIZE)) for _ in range(num_queries)]
         for start in tile.blocks():
             values = tile.page(start) + (padded + d) * BLOCK_SIZE
-            # The rest of the last block is another sequence's leavings, which may not be numbers.
+            # The rest of the last block holds another sequence's old values, which may be NaN.
             for slot in loop(0, minimum(tile.stop - start, BLOCK_SIZE)):
-                factors = [tile.scores(start, i)[slot] for i in range(height)]
+                factors = [tile.scores(start, i)[slot] for i in range(num_queries)]
                 tile.add_products(sums, factors, values + slot * BLOCK_SIZE)
         for i, total in enumerate(sums):
             (results + d + i * padded).store(total.value)

@@ -1,4 +1,4 @@
-"""Gets rows ready for a linear kernel: the norm or activation before it, then its input form.
+"""Prepares a linear kernel's input: the norm or activation before it, fused with a conversion.
 
 | Form       | A row holds                                                             |
 |------------|-------------------------------------------------------------------------|
@@ -9,8 +9,8 @@
 
 The form `accumulate` is for no linear kernel: it adds the numbers to the floats that a row holds.
 
-Integer weights meet 16-bit inputs, not 8-bit ones. Without VNNI that is as quick, and one scale
-serves a whole row, outliers and all.
+Integer weights are multiplied by 16-bit inputs, not 8-bit ones. Without VNNI that is as fast, and
+one scale serves a whole row, even one with outliers.
 """
 
 import math
@@ -21,19 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.cpu.kernels import vector
-from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
-    Call,
-    Float,
-    Floats,
-    Int,
-    Kernel,
-    Task,
-    buffer,
-    round_up,
-    stride,
-)
-from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP
-from wakeful_runtime.engine.ops.cpu.kernels.staging import (
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     F32,
     I16,
     I32,
@@ -43,6 +31,18 @@ from wakeful_runtime.engine.ops.cpu.kernels.staging import (
     loop,
     select,
 )
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
+    Float,
+    FloatPtr,
+    Int,
+    Kernel,
+    KernelCall,
+    KernelTask,
+    buffer,
+    round_up,
+    stride,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.ops.interface import Activation
 
@@ -59,36 +59,39 @@ def input_form(weight_format: str, target: Target) -> str:
     return "float32"
 
 
-def integer_trailer(row: Pointer, depth: Value) -> tuple[Pointer, Pointer]:
-    """Where the scale and the group sums of an `int16` row are."""
-    scale = (row.view(I16) + _padded(depth)).view(F32)
+def integer_trailer(row: Pointer, in_features: Value) -> tuple[Pointer, Pointer]:
+    """Returns pointers to the scale and the group sums, which follow an `int16` row's integers."""
+    scale = (row.view(I16) + _padded(in_features)).view(F32)
     return scale, scale + 1
 
 
 @dataclass(frozen=True, slots=True)
-class Inputs:
-    """A buffer that the methods' calls fill, and a linear kernel reads."""
+class LinearInput:
+    """A linear kernel's input buffer. Each method returns a kernel call that fills it."""
 
     target: Target
     form: str
-    depth: int
+    in_features: int
     rows: NDArray[np.float32]
 
     @classmethod
-    def for_weights(cls, weight_format: str, depth: int, target: Target) -> "Inputs":
+    def for_weights(cls, weight_format: str, in_features: int, target: Target) -> "LinearInput":
         return cls(
-            target, input_form(weight_format, target), depth, buffer(round_up(depth, _PADDING))
+            target,
+            input_form(weight_format, target),
+            in_features,
+            buffer(round_up(in_features, _PADDING)),
         )
 
-    def copy(self, source: NDArray[np.float32]) -> Call:
+    def copy(self, source: NDArray[np.float32]) -> KernelCall:
         return self._call("copy", source, source, 0.0)
 
     def rms_norm(
-        self, source: NDArray[np.float32], gains: NDArray[np.float32], epsilon: float
-    ) -> Call:
-        return self._call("rms_norm", source, np.pad(gains, (0, _PADDING)), epsilon)
+        self, source: NDArray[np.float32], weight: NDArray[np.float32], eps: float
+    ) -> KernelCall:
+        return self._call("rms_norm", source, np.pad(weight, (0, _PADDING)), eps)
 
-    def gated(self, source: NDArray[np.float32], activation: Activation) -> Call:
+    def gated(self, source: NDArray[np.float32], activation: Activation) -> KernelCall:
         """Writes `activation(gate) * up`, where each row of `source` is `gate` and then `up`."""
         return self._call(activation, source, source, 0.0)
 
@@ -96,9 +99,9 @@ class Inputs:
         self,
         operation: str,
         source: NDArray[np.float32],
-        gains: NDArray[np.float32],
-        epsilon: float,
-    ) -> Call:
+        weight: NDArray[np.float32],
+        eps: float,
+    ) -> KernelCall:
         return _prepare(
             self.target,
             operation,
@@ -106,9 +109,9 @@ class Inputs:
             rows_per_task=_ROWS_PER_TASK,
             source=source,
             source_stride=stride(source),
-            depth=self.depth,
-            gains=gains,
-            epsilon=epsilon,
+            in_features=self.in_features,
+            weight=weight,
+            eps=eps,
             out=self.rows,
             out_stride=stride(self.rows),
         )
@@ -116,25 +119,25 @@ class Inputs:
 
 @Kernel
 def _prepare(
-    task: Task,
+    task: KernelTask,
     operation: str,
     form: str,
     *,
-    source: Floats,
+    source: FloatPtr,
     source_stride: Int,
-    depth: Int,
-    gains: Floats,
-    epsilon: Float,
-    out: Floats,
+    in_features: Int,
+    weight: FloatPtr,
+    eps: Float,
+    out: FloatPtr,
     out_stride: Int,
 ) -> None:
     for row in loop(task.first, task.end):
-        read = _reader(operation, source + row * source_stride, depth, gains, epsilon)
+        read = _fused_operation(operation, source + row * source_stride, in_features, weight, eps)
         destination = out + row * out_stride
         if form == "int16":
-            _write_integers(read, destination, depth)
+            _write_integers(read, destination, in_features)
             continue
-        for k in loop(0, _padded(depth), _STEP):
+        for k in loop(0, _padded(in_features), _STEP):
             if form == "bfloat16":
                 (destination.view(I16) + k).store(vector.narrow(read(k), "bfloat16"))
             elif form == "accumulate":
@@ -142,45 +145,47 @@ def _prepare(
             elif form == "split":
                 pair = 2 * task.target.lanes
                 order = sorted(range(_STEP), key=lambda lane: (lane // pair, lane % 2))
-                (destination + k).store(read(k).pick(order))
+                (destination + k).store(read(k).shuffle(order))
             else:
                 (destination + k).store(read(k))
 
 
-def _reader(
-    operation: str, row: Pointer, depth: Value, gains: Pointer, epsilon: Value
+def _fused_operation(
+    operation: str, row: Pointer, in_features: Value, weight: Pointer, eps: Value
 ) -> Callable[[Value], Value]:
-    """Gives the results from an index on, which are zero past the end of the row."""
+    """Returns a function that computes a vector of results at an index, zero past the row's end."""
 
     def load(start: Pointer, k: Value) -> Value:
-        return select(vector.lane_numbers(_STEP, k) < depth.to(I32), (start + k).load(_STEP), 0.0)
+        return select(
+            vector.lane_numbers(_STEP, k) < in_features.to(I32), (start + k).load(_STEP), 0.0
+        )
 
     if operation == "copy":
         return lambda k: load(row, k)
     if operation in _ACTIVATIONS:
-        return lambda k: _ACTIVATIONS[operation](load(row, k)) * load(row + depth, k)
+        return lambda k: _ACTIVATIONS[operation](load(row, k)) * load(row + in_features, k)
     squares = Variable(vector.zeros(_STEP))
-    for k in loop(0, depth, _STEP):
+    for k in loop(0, in_features, _STEP):
         squares.value = vector.fma(load(row, k), load(row, k), squares.value)
-    factor = 1.0 / vector.sqrt(vector.fold(squares.value) / depth.to(F32) + epsilon)
-    return lambda k: load(row, k) * factor * (gains + k).load(_STEP)
+    factor = 1.0 / vector.sqrt(vector.reduce(squares.value) / in_features.to(F32) + eps)
+    return lambda k: load(row, k) * factor * (weight + k).load(_STEP)
 
 
-def _write_integers(read: Callable[[Value], Value], row: Pointer, depth: Value) -> None:
+def _write_integers(read: Callable[[Value], Value], row: Pointer, in_features: Value) -> None:
     # The floats are kept in the row itself. Each integer lands on floats that were already read.
     largest = Variable(vector.zeros(_STEP) + 1e-30)
-    for k in loop(0, _padded(depth), _STEP):
+    for k in loop(0, _padded(in_features), _STEP):
         numbers = read(k)
         (row + k).store(numbers)
         largest.value = vector.maximum(largest.value, vector.absolute(numbers))
-    unit = vector.fold(largest.value, vector.maximum) / 32767.0
+    step_size = vector.reduce(largest.value, vector.maximum) / 32767.0
     integers = row.view(I16)
-    for k in loop(0, _padded(depth), _STEP):
-        (integers + k).store(vector.nearest_integer((row + k).load(_STEP) * (1.0 / unit)))
-    scale, sums = integer_trailer(row, depth)
-    scale.store(unit)
-    for k in loop(0, _padded(depth), _STEP):
-        sums[k // _STEP] = vector.fold((integers + k).load(_STEP).to(I32)).to(F32)
+    for k in loop(0, _padded(in_features), _STEP):
+        (integers + k).store(vector.nearest_integer((row + k).load(_STEP) * (1.0 / step_size)))
+    scale, sums = integer_trailer(row, in_features)
+    scale.store(step_size)
+    for k in loop(0, _padded(in_features), _STEP):
+        sums[k // _STEP] = vector.reduce((integers + k).load(_STEP).to(I32)).to(F32)
 
 
 def _silu(x: Value) -> Value:
@@ -195,5 +200,5 @@ def _gelu_tanh(x: Value) -> Value:
 _ACTIVATIONS = {"silu": _silu, "gelu_pytorch_tanh": _gelu_tanh}
 
 
-def _padded(depth: Value) -> Value:
-    return (depth + (_PADDING - 1)) & -_PADDING
+def _padded(in_features: Value) -> Value:
+    return (in_features + (_PADDING - 1)) & -_PADDING

@@ -15,7 +15,7 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from wakeful_runtime.engine.ops.cpu.kernels.staging import Type, function
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import Type, function
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def address_of(name: str, target: Target, signature: Type, write: Callable[..., 
         return int(_engines[key].get_function_address(_ENTRY))
 
 
-def load_kept(target: Target) -> None:
+def load_cached(target: Target) -> None:
     """Preloads every kernel that earlier replicas have compiled for this target."""
     for path in _cache_folder().glob(f"{_key_prefix(target)}-*.kernel"):
         with _lock:

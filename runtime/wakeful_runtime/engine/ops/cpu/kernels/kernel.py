@@ -11,7 +11,7 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.cpu.kernels import jit
-from wakeful_runtime.engine.ops.cpu.kernels.staging import (
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     ADDRESS,
     F32,
     F64,
@@ -30,13 +30,13 @@ SIGNATURE = ir.FunctionType(VOID, [ADDRESS, I64, I64, I64, I64])
 
 Int = Annotated[Value, I64]
 Float = Annotated[Value, F32]
-Ints = Annotated[Pointer, I64]
-Floats = Annotated[Pointer, F32]
-Bytes = Annotated[Pointer, I8]
+IntPtr = Annotated[Pointer, I64]
+FloatPtr = Annotated[Pointer, F32]
+BytePtr = Annotated[Pointer, I8]
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
+class KernelTask:
     """A thread's unit of work: one part of a call, for the rows from `first` up to `end`."""
 
     target: Target
@@ -47,7 +47,7 @@ class Task:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class KernelCall:
     code: int
     arguments: NDArray[np.int64]
     parts: int
@@ -58,7 +58,7 @@ class Call:
 
 
 class Kernel:
-    """Decorates a function that emits the IR for one `Task`.
+    """Decorates a function that emits the IR for one `KernelTask`.
 
     Its other positional parameters choose a variant, and each variant is compiled on first use.
     Its keyword parameters are known when it runs, and are annotated with the types above.
@@ -69,7 +69,7 @@ class Kernel:
         self._parameters = {
             name: get_args(annotation)
             for name, annotation in body.__annotations__.items()
-            if annotation in (Int, Float, Ints, Floats, Bytes)
+            if annotation in (Int, Float, IntPtr, FloatPtr, BytePtr)
         }
         self._code = cache(self._compile)
 
@@ -81,13 +81,13 @@ class Kernel:
         rows_per_task: int = MAX_ROWS,
         keep: object = None,
         **arguments: NDArray[Any] | float,
-    ) -> Call:
+    ) -> KernelCall:
         words = [
             _encode_argument(arguments[name], *kind) for name, kind in self._parameters.items()
         ]
         code = self._code(target, variant)
         memory = (keep, *arguments.values())
-        return Call(code, np.array(words, np.int64), parts, rows_per_task, memory)
+        return KernelCall(code, np.array(words, np.int64), parts, rows_per_task, memory)
 
     def _compile(self, target: Target, variant: tuple[Hashable, ...]) -> int:
         name = f"{self._body.__module__}.{self._body.__name__}{variant}"
@@ -101,7 +101,7 @@ class Kernel:
                 arguments[name] = Pointer.at(word, element)
             else:
                 arguments[name] = word.view(F64).to(F32) if element == F32 else word
-        self._body(Task(target, *map(Value, task)), *variant, **arguments)
+        self._body(KernelTask(target, *map(Value, task)), *variant, **arguments)
 
 
 def address(array: NDArray[Any]) -> int:

@@ -13,15 +13,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.cpu.kernels import vector
-from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs, input_form, integer_trailer
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
+    F32,
+    I8,
+    I16,
+    I32,
+    Pointer,
+    Variable,
+    loop,
+    when,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput, input_form, integer_trailer
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     MAX_ROWS,
-    Call,
-    Floats,
+    FloatPtr,
     Int,
-    Ints,
+    IntPtr,
     Kernel,
-    Task,
+    KernelCall,
+    KernelTask,
     address,
     stride,
 )
@@ -32,28 +42,18 @@ from wakeful_runtime.engine.ops.cpu.kernels.matmul import (
     multiply_integers,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP, Matrix
-from wakeful_runtime.engine.ops.cpu.kernels.staging import (
-    F32,
-    I8,
-    I16,
-    I32,
-    Pointer,
-    Variable,
-    loop,
-    when,
-)
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.ops.cpu.kernels.vector import minimum, zeros
 
 
-def project(
-    inputs: Inputs,
+def permuted_linear(
+    inputs: LinearInput,
     matrices: Sequence[Matrix],
     out: NDArray[np.float32],
     *,
     bias: NDArray[np.float32] | None = None,
     accumulate: bool = False,
-) -> list[Call]:
+) -> list[KernelCall]:
     """As `linear`, but first permutes a copy of the inputs if the matrices have act-order."""
     calls = []
     if order := matrices[0].order:
@@ -62,8 +62,8 @@ def project(
             inputs.target,
             rows_per_task=4,
             source=inputs.rows,
-            indices=np.append(order.sources, np.arange(inputs.depth, padded)),
-            depth=inputs.depth,
+            indices=np.append(order.indices, np.arange(inputs.in_features, padded)),
+            in_features=inputs.in_features,
             padded=padded,
             out=order.rows,
             row_stride=stride(inputs.rows),
@@ -74,21 +74,22 @@ def project(
 
 
 def linear(
-    inputs: Inputs,
+    inputs: LinearInput,
     matrices: Sequence[Matrix],
     out: NDArray[np.float32],
     *,
     bias: NDArray[np.float32] | None = None,
     accumulate: bool = False,
-) -> Call:
+) -> KernelCall:
     """Concatenates the outputs of several matrices, without copying their weights into one.
 
     `out` is (MAX_ROWS, the sum of their output features).
     """
     target, first = inputs.target, matrices[0]
-    columns = sum(matrix.columns for matrix in matrices)
+    columns = sum(matrix.out_features for matrix in matrices)
     if (
-        {(matrix.format, matrix.depth) for matrix in matrices} != {(first.format, inputs.depth)}
+        {(matrix.format, matrix.in_features) for matrix in matrices}
+        != {(first.format, inputs.in_features)}
         or input_form(first.format, target) != inputs.form
         or any(m.order is not first.order for m in matrices)
         or (first.order and first.order.rows is not inputs.rows)
@@ -99,11 +100,11 @@ def linear(
     width = _panel_width(first.format, target)
     tables, offset = [], 0
     for matrix in matrices:
-        starts = np.arange(0, matrix.columns, width)
+        starts = np.arange(0, matrix.out_features, width)
         steps = starts // width if matrix.format in GROUP else starts
         weights = address(matrix.data) + steps * matrix.data.strides[0]
-        tables.append(np.stack([weights, offset + starts, matrix.columns - starts], axis=1))
-        offset += matrix.columns
+        tables.append(np.stack([weights, offset + starts, matrix.out_features - starts], axis=1))
+        offset += matrix.out_features
     panels = np.concatenate(tables)
     return _matmul(
         target,
@@ -113,8 +114,8 @@ def linear(
         panels=panels,
         inputs=inputs.rows,
         input_stride=stride(inputs.rows),
-        depth=inputs.depth,
-        stored_depth=first.data.shape[1] * GROUP.get(first.format, 1),
+        in_features=inputs.in_features,
+        padded_features=first.data.shape[1] * GROUP.get(first.format, 1),
         bias=np.zeros(columns + width, np.float32) if bias is None else np.pad(bias, (0, width)),
         accumulate=accumulate,
         out=out,
@@ -128,17 +129,17 @@ def _panel_width(format_: str, target: Target) -> int:
 
 @Kernel
 def _matmul(
-    task: Task,
+    task: KernelTask,
     format_: str,
     *,
-    panels: Ints,
-    inputs: Floats,
+    panels: IntPtr,
+    inputs: FloatPtr,
     input_stride: Int,
-    depth: Int,
-    stored_depth: Int,
-    bias: Floats,
+    in_features: Int,
+    padded_features: Int,
+    bias: FloatPtr,
     accumulate: Int,
-    out: Floats,
+    out: FloatPtr,
     out_stride: Int,
 ) -> None:
     """A row of `panels` is a panel's address, its first output column, and the columns left."""
@@ -149,8 +150,8 @@ def _matmul(
         format=format_,
         weights=Pointer.at(weights, I8),
         columns=minimum(remaining, width),
-        depth=depth,
-        stored_depth=stored_depth,
+        in_features=in_features,
+        padded_features=padded_features,
         rows=task.end,
         inputs=inputs,
         input_stride=input_stride,
@@ -169,13 +170,13 @@ def _matmul(
 
 @Kernel
 def _permute(
-    task: Task,
+    task: KernelTask,
     *,
-    source: Floats,
-    indices: Ints,
-    depth: Int,
+    source: FloatPtr,
+    indices: IntPtr,
+    in_features: Int,
     padded: Int,
-    out: Floats,
+    out: FloatPtr,
     row_stride: Int,
 ) -> None:
     """Permutes `int16` rows. The sums in a row's trailer are of its new groups."""
@@ -184,7 +185,7 @@ def _permute(
         original, permuted = source + row * row_stride, out + row * row_stride
         for k in loop(0, padded):
             permuted.view(I16)[k] = original.view(I16)[indices[k]]
-        scale, sums = integer_trailer(permuted, depth)
-        scale[0] = integer_trailer(original, depth)[0][0]
+        scale, sums = integer_trailer(permuted, in_features)
+        scale[0] = integer_trailer(original, in_features)[0][0]
         for k in loop(0, padded, size):
-            sums[k // size] = vector.fold((permuted.view(I16) + k).load(size).to(I32)).to(F32)
+            sums[k // size] = vector.reduce((permuted.view(I16) + k).load(size).to(I32)).to(F32)

@@ -9,9 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wakeful_runtime.engine.ops.cpu.kernels import vector
-from wakeful_runtime.engine.ops.cpu.kernels.inputs import input_form, integer_trailer
-from wakeful_runtime.engine.ops.cpu.kernels.matrix import BITS, GROUP, format_of, group_layout
-from wakeful_runtime.engine.ops.cpu.kernels.staging import (
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     F32,
     I8,
     I16,
@@ -20,12 +18,14 @@ from wakeful_runtime.engine.ops.cpu.kernels.staging import (
     Value,
     Variable,
     bits,
+    compiler_barrier,
     constant,
-    forget_loads,
     loop,
     select,
     specialized,
 )
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import input_form, integer_trailer
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import BITS, GROUP, format_of, group_layout
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.ops.cpu.kernels.vector import CACHE_LINE, fma, minimum, zeros
 
@@ -41,8 +41,8 @@ class Panel:
     format: str
     weights: Pointer
     columns: Value
-    depth: Value
-    stored_depth: Value
+    in_features: Value
+    padded_features: Value
     """With the padding that the weights have."""
     rows: Value
     inputs: Pointer
@@ -90,15 +90,15 @@ def multiply_floats(panel: Panel) -> None:
     target, element = panel.target, vector.STORED_AS[panel.format]
     (tile_rows, streams), lanes, size = target.float_tile, target.lanes, bits(element) // 8
     spacing = FLOAT_PANEL // streams
-    panel_bytes = panel.stored_depth * (size * FLOAT_PANEL)
+    panel_bytes = panel.padded_features * (size * FLOAT_PANEL)
     prefetcher = _Prefetcher(panel, panel_bytes, tile_rows, streams, 2 * lanes * size)
 
     def tile(row: Value, inputs: list[Pointer], column: Value, start: Value) -> None:
         # Past the last column, the last is computed again, and the result is dropped.
         columns = (minimum(column + j * spacing, panel.columns - 1) for j in range(streams))
-        weights = [panel.weights.view(element) + j * panel.stored_depth for j in columns]
+        weights = [panel.weights.view(element) + j * panel.padded_features for j in columns]
         sums = [[Variable(zeros(lanes)) for _ in weights] for _ in inputs]
-        for k in loop(start, minimum(start + _K_BLOCK, panel.stored_depth), 2 * lanes):
+        for k in loop(start, minimum(start + _K_BLOCK, panel.padded_features), 2 * lanes):
             prefetcher.step()
             _float_step(panel, inputs, weights, k, sums)
         for i, row_sums in enumerate(sums):
@@ -108,14 +108,14 @@ def multiply_floats(panel: Panel) -> None:
     # Several tiles share each block of inputs while it is cached. One tile reads straight through.
     columns_per_pass = select(prefetcher.tiles > 1, constant(spacing), 1)
     for first in loop(0, spacing, columns_per_pass):
-        for start in loop(0, panel.stored_depth, _K_BLOCK):
+        for start in loop(0, panel.padded_features, _K_BLOCK):
             for row, inputs in _row_tiles(panel, tile_rows):
                 for column in loop(first, first + columns_per_pass):
                     tile(row, inputs, column, start)
     in_order = [column % spacing * streams + column // spacing for column in range(FLOAT_PANEL)]
     for row in loop(0, panel.rows):
         total = panel.sums + row * FLOAT_PANEL
-        total.store(total.load(FLOAT_PANEL).pick(in_order))
+        total.store(total.load(FLOAT_PANEL).shuffle(in_order))
 
 
 def _float_step(
@@ -135,7 +135,7 @@ def _float_step(
                 total.value = vector.add_bfloat16_pairs(total.value, x, w, target)
         return
     for half in range(2):
-        forget_loads()
+        compiler_barrier()
         at = k + half * lanes
         if form == "split":
             wide = [vector.split_bfloat16((column + k).load(2 * lanes))[half] for column in weights]
@@ -153,7 +153,7 @@ def multiply_integers(panel: Panel) -> None:
     """Each lane is a column. Sums are exact integers within a group, and floats across groups."""
     target, size = panel.target, GROUP[panel.format]
     tile_rows, width = target.integer_tile
-    layout, groups = group_layout(panel.format, width), panel.stored_depth // size
+    layout, groups = group_layout(panel.format, width), panel.padded_features // size
     prefetcher = _Prefetcher(
         panel, groups * layout.itemsize, tile_rows, 1, layout.itemsize * 8 // size
     )
@@ -165,7 +165,7 @@ def multiply_integers(panel: Panel) -> None:
 
     for row, inputs in _row_tiles(panel, tile_rows):
         totals = [panel.sums + (row + i) * width for i in range(len(inputs))]
-        trailers = [integer_trailer(x, panel.depth) for x in inputs]
+        trailers = [integer_trailer(x, panel.in_features) for x in inputs]
         for group in loop(0, groups):
             header = panel.weights + group * layout.itemsize
             values = (header + (layout.itemsize - layout["values"].itemsize)).view(I16)
@@ -181,7 +181,7 @@ def multiply_integers(panel: Panel) -> None:
                 if panel.format != "int8":
                     # The weights' offset multiplies the sum of the group's inputs.
                     count = size // GROUP["int4"]
-                    input_sum = vector.fold((input_sums + group * count).load(count))
+                    input_sum = vector.reduce((input_sums + group * count).load(count))
                     total.store(fma(input_sum, header_field(header, 1), total.load(width)))
         for total, (scale, _) in zip(totals, trailers, strict=True):
             total.store(total.load(width) * scale[0])

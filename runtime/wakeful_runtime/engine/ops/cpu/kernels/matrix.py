@@ -15,16 +15,20 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 
 STORAGE: dict[str, Any] = {"float32": np.float32, "float16": np.float16, "bfloat16": np.uint16}
 FLOAT_STEP = 32
-EXACT_GROUPS = (128, 64, 32)
+PREQUANTIZED_GROUPS = (128, 64, 32)
 
 
-def exact_format(bits: int, group: int) -> str:
+def prequantized_format(bits: int, group: int) -> str:
     """Names the format for a GPTQ or AWQ weight, whose float32 scales and offsets lose nothing."""
     return f"uint{bits}g{group}"
 
 
-_EXACT = {exact_format(bits, group): (bits, group) for bits in (4, 8) for group in EXACT_GROUPS}
-_INTEGERS = {"int8": (8, 64), "int4": (4, 32)} | _EXACT
+_PREQUANTIZED = {
+    prequantized_format(bits, group): (bits, group)
+    for bits in (4, 8)
+    for group in PREQUANTIZED_GROUPS
+}
+_INTEGERS = {"int8": (8, 64), "int4": (4, 32)} | _PREQUANTIZED
 BITS = {name: bits for name, (bits, _) in _INTEGERS.items()}
 GROUP = {name: group for name, (_, group) in _INTEGERS.items()}
 """How many weights of a column share a scale."""
@@ -59,7 +63,7 @@ def pad_rows(stored: NDArray[Any], multiple: int) -> NDArray[Any]:
 def group_layout(format_: str, panel: int) -> np.dtype[np.void]:
     """One group of each column of a panel. Its scales and offsets are float32 or bfloat16."""
     names = ("scales",) if format_ == "int8" else ("scales", "offsets")
-    header = [(name, "f4" if format_ in _EXACT else "u2", (panel,)) for name in names]
+    header = [(name, "f4" if format_ in _PREQUANTIZED else "u2", (panel,)) for name in names]
     if BITS[format_] == 8:
         return np.dtype([*header, ("values", "i1", (GROUP[format_] // 2, panel, 2))])
     # A word holds four weights of a column, each two further along than the last.
@@ -67,10 +71,10 @@ def group_layout(format_: str, panel: int) -> np.dtype[np.void]:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Order:
+class InputPermutation:
     """The order in which a matrix that was quantized with act-order takes its inputs."""
 
-    sources: NDArray[np.int64]
+    indices: NDArray[np.int64]
     """For each place, the index of the input that goes there."""
     rows: NDArray[np.float32]
     """A buffer for the permuted inputs, which matrices of one input size may share."""
@@ -78,24 +82,24 @@ class Order:
 
 @dataclass(frozen=True, slots=True)
 class Matrix:
-    """Maps `depth` inputs to `columns` outputs."""
+    """A linear layer's weight, in one of the formats above."""
 
     format: str
-    columns: int
-    depth: int
+    out_features: int
+    in_features: int
     data: NDArray[Any]
-    """Shaped (columns, padded depth), or (panels, groups) of `group_layout`."""
-    order: Order | None = None
+    """Shaped (out_features, padded in_features), or (panels, groups) of `group_layout`."""
+    order: InputPermutation | None = None
 
     @classmethod
     def of(cls, stored: NDArray[Any]) -> Self:
-        columns, depth = stored.shape
-        return cls(format_of(stored), columns, depth, pad_rows(stored, FLOAT_STEP))
+        out_features, in_features = stored.shape
+        return cls(format_of(stored), out_features, in_features, pad_rows(stored, FLOAT_STEP))
 
-    def take(self, columns: NDArray[np.int64]) -> NDArray[np.float32]:
+    def dequantize_rows(self, columns: NDArray[np.int64]) -> NDArray[np.float32]:
         """Returns the float32 weights of some outputs. It also serves as an embedding lookup."""
         if self.format not in GROUP:
-            return to_float32(self.data[columns, : self.depth])
+            return to_float32(self.data[columns, : self.in_features])
         panel, lane = np.divmod(columns, self.data["scales"].shape[-1])
         values = self.data["values"][panel, :, :, lane]
         if BITS[self.format] == 4:
@@ -103,5 +107,5 @@ class Matrix:
         weights = values * to_float32(self.data["scales"][panel, :, lane])[..., None, None]
         if self.format != "int8":
             weights += to_float32(self.data["offsets"][panel, :, lane])[..., None, None]
-        flat: NDArray[np.float32] = weights.reshape(len(columns), -1)[:, : self.depth]
-        return flat[:, np.argsort(self.order.sources)] if self.order else flat
+        flat: NDArray[np.float32] = weights.reshape(len(columns), -1)[:, : self.in_features]
+        return flat[:, np.argsort(self.order.indices)] if self.order else flat

@@ -9,11 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.cpu.kernels import vector
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
+    F32,
+    I8,
+    I16,
+    Pointer,
+    Value,
+    Variable,
+    loop,
+    select,
+)
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
-    Bytes,
+    BytePtr,
     Int,
     Kernel,
-    Task,
+    KernelTask,
     address,
     round_up,
 )
@@ -24,19 +34,9 @@ from wakeful_runtime.engine.ops.cpu.kernels.matrix import (
     group_layout,
     pad_rows,
 )
-from wakeful_runtime.engine.ops.cpu.kernels.packed import pack_nibbles
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
-from wakeful_runtime.engine.ops.cpu.kernels.staging import (
-    F32,
-    I8,
-    I16,
-    Pointer,
-    Value,
-    Variable,
-    loop,
-    select,
-)
+from wakeful_runtime.engine.ops.cpu.kernels.repack import pack_nibbles
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
 from wakeful_runtime.engine.ops.cpu.kernels.vector import fma, maximum, minimum, zeros
 
 _SLICE_BYTES = 4 << 20
@@ -46,7 +46,7 @@ _REFITS = 4
 
 
 class Quantizer:
-    def __init__(self, pool: Pool, release: Callable[[NDArray[Any]], None]) -> None:
+    def __init__(self, pool: ThreadPool, release: Callable[[NDArray[Any]], None]) -> None:
         """`release` is given each slice of the original once it has been read."""
         self._pool = pool
         self._release = release
@@ -54,8 +54,8 @@ class Quantizer:
 
     def __call__(self, stored: NDArray[Any], format_: str) -> Matrix:
         target = self._pool.target
-        (columns, depth), (_, panel) = stored.shape, target.integer_tile
-        layout, groups = group_layout(format_, panel), -(-depth // GROUP[format_])
+        (columns, in_features), (_, panel) = stored.shape, target.integer_tile
+        layout, groups = group_layout(format_, panel), -(-in_features // GROUP[format_])
         memory = self.allocate(-(-columns // panel) * groups * layout.itemsize)
         data = memory.view(layout).reshape(-1, groups)
         step = round_up(max(1, _SLICE_BYTES // stored[0].nbytes), panel)
@@ -73,7 +73,7 @@ class Quantizer:
             )
             self._pool.run(Program([call]), 1)
             self._release(stored[first : first + step])
-        return Matrix(format_, columns, depth, data)
+        return Matrix(format_, columns, in_features, data)
 
     def allocate(self, size: int) -> NDArray[np.uint8]:
         """Allocates from large chunks, so that small matrices too are on huge pages."""
@@ -90,14 +90,14 @@ class Quantizer:
 
 @Kernel
 def _quantize(
-    task: Task,
+    task: KernelTask,
     source_format: str,
     format_: str,
     *,
-    source: Bytes,
+    source: BytePtr,
     columns: Int,
     groups: Int,
-    packed: Bytes,
+    packed: BytePtr,
 ) -> None:
     """A part is a panel. Each group is transposed first, so that a lane works on one column."""
     (_, panel), size = task.target.integer_tile, GROUP[format_]

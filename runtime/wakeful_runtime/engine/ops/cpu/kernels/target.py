@@ -70,7 +70,7 @@ class Target:
 
 
 @cache
-def host() -> Target:
+def host_target() -> Target:
     return Target.of(
         llvm.get_process_triple(),
         llvm.get_host_cpu_name(),
@@ -86,4 +86,4 @@ def kernel_target(gpus: int) -> Target | None:
     triple = llvm.get_process_triple()
     if gpus or choice == "torch" or not triple.startswith(("x86_64", "aarch64", "arm64")):
         return None
-    return host() if choice == "native" else Target.of(triple, "generic", ())
+    return host_target() if choice == "native" else Target.of(triple, "generic", ())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from wakeful_runtime.engine.ops.cpu.kernels.staging import (
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     F16,
     F32,
     I16,
@@ -19,8 +19,8 @@ from wakeful_runtime.engine.ops.cpu.kernels.staging import (
     constant,
     loop,
     select,
-    shaped,
     unify,
+    vector_type,
     when,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
@@ -102,20 +102,20 @@ def join(vectors: Sequence[Value]) -> Value:
     lanes = sum(vector.lanes for vector in vectors)
     while len(vectors) > 1:
         pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
-        vectors = [a.pick(range(2 * a.lanes), b) for a, b in pairs]
-    return vectors[0].pick(range(lanes))
+        vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in pairs]
+    return vectors[0].shuffle(range(lanes))
 
 
 def interleave(a: Value, b: Value) -> Value:
-    return a.pick((lane // 2 + lane % 2 * a.lanes for lane in range(2 * a.lanes)), b)
+    return a.shuffle((lane // 2 + lane % 2 * a.lanes for lane in range(2 * a.lanes)), b)
 
 
-def fold(vector: Value, combine: Callable[[Value, Value], Value] = Value.__add__) -> Value:
+def reduce(vector: Value, combine: Callable[[Value, Value], Value] = Value.__add__) -> Value:
     while vector.lanes > 1:
         half = vector.lanes // 2
-        low, high = vector.pick(range(half)), vector.pick(range(half, 2 * half))
+        low, high = vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half))
         if vector.lanes % 2:
-            return combine(fold(combine(low, high), combine), vector[2 * half])
+            return combine(reduce(combine(low, high), combine), vector[2 * half])
         vector = combine(low, high)
     return vector[0]
 
@@ -127,8 +127,8 @@ def sum_each(vectors: Sequence[Value]) -> Value:
     while width > 1:
         half = width // 2
         low = [lane for lane in range(joined.lanes) if lane % width < half]
-        joined, width = joined.pick(low) + joined.pick(lane + half for lane in low), half
-    return joined.pick(range(len(vectors)))
+        joined, width = joined.shuffle(low) + joined.shuffle(lane + half for lane in low), half
+    return joined.shuffle(range(len(vectors)))
 
 
 def lane_numbers(lanes: int, start: Value) -> Value:
@@ -182,7 +182,7 @@ def split_bfloat16(pairs: Value) -> tuple[Value, Value]:
 def add_bfloat16_pairs(sums: Value, a: Value, b: Value, target: Target) -> Value:
     """Adds two neighbouring products to each lane."""
     if target.has("avx512bf16") and sums.lanes == 16:
-        halves = (Value(builder().bitcast(x.ir, shaped(_BFLOAT, 32))) for x in (a, b))
+        halves = (Value(builder().bitcast(x.ir, vector_type(_BFLOAT, 32))) for x in (a, b))
         return call("llvm.x86.avx512bf16.dpbf16ps.512", sums.ir.type, sums, *halves)
     for left, right in zip(split_bfloat16(a), split_bfloat16(b), strict=True):
         sums = fma(left, right, sums)
@@ -196,4 +196,4 @@ def add_int16_pairs(sums: Value, a: Value, b: Value, target: Target) -> Value:
     if target.has("avx2") and sums.lanes == 8:
         return sums + call("llvm.x86.avx2.pmadd.wd", sums.ir.type, a, b)
     products = a.to(I32) * b.to(I32)
-    return sums + (products.pick(range(0, a.lanes, 2)) + products.pick(range(1, a.lanes, 2)))
+    return sums + (products.shuffle(range(0, a.lanes, 2)) + products.shuffle(range(1, a.lanes, 2)))

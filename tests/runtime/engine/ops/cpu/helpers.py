@@ -22,7 +22,7 @@ def normal(*shape, seed=0):
 
 
 def dense(matrix):
-    return matrix.take(np.arange(matrix.columns))
+    return matrix.dequantize_rows(np.arange(matrix.out_features))
 
 
 def filled(rows):

@@ -1,4 +1,4 @@
-"""The memory behind the cache blocks, and the kernel that writes keys and values into it.
+"""The memory behind the KV cache's blocks, and the kernel that writes keys and values into it.
 
 A page is one block of one head. It holds keys as (head_dim, position), then values as
 (head_dim / 16, position, 16), so both of attention's products run along 16 numbers at a time.
@@ -12,35 +12,35 @@ from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE
 from wakeful_runtime.engine.ops.cpu.kernels import vector
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import I64, Pointer, Value, loop
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     MAX_ROWS,
-    Bytes,
-    Call,
+    BytePtr,
     Float,
-    Floats,
+    FloatPtr,
     Int,
-    Ints,
+    IntPtr,
     Kernel,
-    Task,
+    KernelCall,
+    KernelTask,
     address,
     round_up,
     stride,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import STORAGE
-from wakeful_runtime.engine.ops.cpu.kernels.staging import I64, Pointer, Value, loop
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.ops.interface import AttentionSpec, QKNorm
 
 
-class Places:
-    """Where each row of the current run stands: its position, and its sequence's blocks."""
+class AttentionMetadata:
+    """The position and the block table of each row of the current run."""
 
     def __init__(self) -> None:
         self.positions = np.zeros(MAX_ROWS, np.int64)
         self.tables = np.zeros(MAX_ROWS, np.int64)
-        """Addresses within the batch, which must outlive the run."""
+        """Addresses into the batch's array of block tables, which must outlive the run."""
 
-    def point_at(
+    def update(
         self,
         positions: NDArray[np.int64],
         seq_indices: NDArray[np.int64],
@@ -72,32 +72,33 @@ class LayerCache:
     def store(
         self,
         spec: AttentionSpec,
-        places: Places,
+        metadata: AttentionMetadata,
         rows: NDArray[np.float32],
-        turns: NDArray[np.float32] | None = None,
+        cos_sin: NDArray[np.float32] | None = None,
         norm: QKNorm | None = None,
-    ) -> Call:
-        """The queries are normed and rotated where they are.
+    ) -> KernelCall:
+        """Applies the QK norm and the rotary embedding in place, then caches keys and values.
 
-        A row of `turns` is the cosines and then the sines that rotate a head's two halves.
+        `rows` is (MAX_ROWS, qkv_size). `cos_sin` is (MAX_ROWS, head_dim): the cosines and then the
+        sines that rotate a head's two halves.
         """
         return _store(
             self.target,
             self.format,
             spec.head_dim,
-            turns is not None,
+            cos_sin is not None,
             norm is not None,
             parts=spec.num_kv_heads,
             rows_per_task=BLOCK_SIZE,
             rows=rows,
             row_stride=stride(rows),
-            key_heads=spec.num_kv_heads,
+            num_kv_heads=spec.num_kv_heads,
             group=spec.num_heads // spec.num_kv_heads,
-            turns=rows if turns is None else turns,
-            gains=norm.weight if norm else rows,
-            epsilon=norm.eps if norm else 0.0,
-            positions=places.positions,
-            tables=places.tables,
+            cos_sin=rows if cos_sin is None else cos_sin,
+            norm_weight=norm.weight if norm else rows,
+            eps=norm.eps if norm else 0.0,
+            positions=metadata.positions,
+            tables=metadata.tables,
             pages=self.pages,
             head_stride=stride(self.pages),
         )
@@ -105,33 +106,35 @@ class LayerCache:
 
 @Kernel
 def _store(
-    task: Task,
+    task: KernelTask,
     format_: str,
-    dim: int,
-    rotates: bool,
-    norms: bool,
+    head_dim: int,
+    has_rope: bool,
+    has_norm: bool,
     *,
-    rows: Floats,
+    rows: FloatPtr,
     row_stride: Int,
-    key_heads: Int,
+    num_kv_heads: Int,
     group: Int,
-    turns: Floats,
-    gains: Floats,
-    epsilon: Float,
-    positions: Ints,
-    tables: Ints,
-    pages: Bytes,
+    cos_sin: FloatPtr,
+    norm_weight: FloatPtr,
+    eps: Float,
+    positions: IntPtr,
+    tables: IntPtr,
+    pages: BytePtr,
     head_stride: Int,
 ) -> None:
-    def adjust(head: Pointer, head_gains: Pointer, row: Value) -> None:
-        if norms:
-            x = head.load(dim)
+    def norm_and_rotate(head: Pointer, weight: Pointer, row: Value) -> None:
+        if has_norm:
+            x = head.load(head_dim)
             head.store(
-                x * (1.0 / vector.sqrt(vector.fold(x * x) / dim + epsilon)) * head_gains.load(dim)
+                x
+                * (1.0 / vector.sqrt(vector.reduce(x * x) / head_dim + eps))
+                * weight.load(head_dim)
             )
-        if rotates:
-            half = dim // 2
-            cos, sin = ((turns + row * dim + start).load(half) for start in (0, half))
+        if has_rope:
+            half = head_dim // 2
+            cos, sin = ((cos_sin + row * head_dim + start).load(half) for start in (0, half))
             a, b = head.load(half), (head + half).load(half)
             head.store(a * cos - b * sin)
             (head + half).store(b * cos + a * sin)
@@ -139,19 +142,19 @@ def _store(
     head_pages = pages.view(vector.STORED_AS[format_]) + task.part * head_stride
     for row in loop(task.first, task.end):
         queries = rows + row * row_stride
-        key = queries + (key_heads * group + task.part) * dim
-        value = key + key_heads * dim
+        key = queries + (num_kv_heads * group + task.part) * head_dim
+        value = key + num_kv_heads * head_dim
         for member in loop(0, group):
-            offset = (task.part * group + member) * dim
-            adjust(queries + offset, gains + offset, row)
-        adjust(key, gains + (key_heads * group + task.part) * dim, row)
+            offset = (task.part * group + member) * head_dim
+            norm_and_rotate(queries + offset, norm_weight + offset, row)
+        norm_and_rotate(key, norm_weight + (num_kv_heads * group + task.part) * head_dim, row)
 
         position = positions[row]
         block = Pointer.at(tables[row], I64)[position // BLOCK_SIZE]
-        page, slot = head_pages + block * page_size(dim), position % BLOCK_SIZE
-        for d in loop(0, round_up(dim, BLOCK_SIZE), BLOCK_SIZE):
+        page, slot = head_pages + block * page_size(head_dim), position % BLOCK_SIZE
+        for d in loop(0, round_up(head_dim, BLOCK_SIZE), BLOCK_SIZE):
             # What is read past the head's end is stored as padding, and never reaches a result.
             keys, values = (vector.narrow((x + d).load(BLOCK_SIZE), format_) for x in (key, value))
             for lane in range(BLOCK_SIZE):
                 page[(d + lane) * BLOCK_SIZE + slot] = keys[lane]
-            (page + page_size(dim) // 2 + (d + slot) * BLOCK_SIZE).store(values)
+            (page + page_size(head_dim) // 2 + (d + slot) * BLOCK_SIZE).store(values)

@@ -13,18 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.cpu.kernels import vector
-from wakeful_runtime.engine.ops.cpu.kernels.kernel import Bytes, Int, Ints, Kernel, Task, round_up
-from wakeful_runtime.engine.ops.cpu.kernels.matrix import (
-    BITS,
-    EXACT_GROUPS,
-    GROUP,
-    exact_format,
-    group_layout,
-    pad_rows,
-    to_float32,
-)
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
-from wakeful_runtime.engine.ops.cpu.kernels.staging import (
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     I8,
     I16,
     I32,
@@ -33,6 +22,24 @@ from wakeful_runtime.engine.ops.cpu.kernels.staging import (
     constant,
     loop,
 )
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
+    BytePtr,
+    Int,
+    IntPtr,
+    Kernel,
+    KernelTask,
+    round_up,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import (
+    BITS,
+    GROUP,
+    PREQUANTIZED_GROUPS,
+    group_layout,
+    pad_rows,
+    prequantized_format,
+    to_float32,
+)
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
 
 AWQ_SHIFTS = (0, 16, 4, 20, 8, 24, 12, 28)
 # Eight-bit levels are stored as signed bytes.
@@ -40,13 +47,13 @@ _SIGN_OFFSET = {4: 0, 8: 128}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Packed:
+class PackedWeight:
     method: str
     bits: int
     words: NDArray[np.uint32]
-    """Shaped (depth, columns), with one axis packed."""
+    """Shaped (in_features, out_features), with one axis packed."""
     zeros: NDArray[np.uint32]
-    """Shaped (groups, columns), with the columns packed."""
+    """Shaped (groups, out_features), with the outputs packed."""
     scales: NDArray[Any]
     groups: NDArray[np.int32]
     """The group of each input, which GPTQ calls `g_idx`."""
@@ -61,13 +68,13 @@ class Packed:
         return self.shape[0] * self.shape[1]
 
     @classmethod
-    def side_by_side(cls, parts: Sequence[Self]) -> Self:
-        """Concatenates the outputs of weights for which `is_like` holds."""
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Concatenates the outputs of weights for which `is_compatible` holds."""
         names = ("words", "zeros", "scales") if len(parts) > 1 else ()
         joined: dict[str, Any] = {x: np.hstack([getattr(p, x) for p in parts]) for x in names}
         return replace(parts[0], **joined)
 
-    def is_like(self, other: "Packed") -> bool:
+    def is_compatible(self, other: "PackedWeight") -> bool:
         return self.bits == other.bits and np.array_equal(self.groups, other.groups)
 
     def order(self) -> NDArray[np.int64]:
@@ -79,8 +86,8 @@ class Packed:
         starts = np.flatnonzero(np.diff(np.sort(self.groups))) + 1
         # Inputs are padded to 64, and no further.
         edges = np.append(starts, round_up(len(self.groups), 64))
-        size = next((size for size in EXACT_GROUPS if not (edges % size).any()), None)
-        return exact_format(self.bits, size) if size else None
+        size = next((size for size in PREQUANTIZED_GROUPS if not (edges % size).any()), None)
+        return prequantized_format(self.bits, size) if size else None
 
     def dense(self) -> NDArray[np.float32]:
         levels = self._unpack(self.words) if self.method == "awq" else self._unpack(self.words.T).T
@@ -99,12 +106,19 @@ class Packed:
 
 
 def repack(
-    packed: Packed, format_: str, pool: Pool, allocate: Callable[[int], NDArray[np.uint8]]
+    packed: PackedWeight,
+    format_: str,
+    pool: ThreadPool,
+    allocate: Callable[[int], NDArray[np.uint8]],
 ) -> NDArray[Any]:
     """Returns the data of a `Matrix` that takes its inputs in `packed.order()`."""
-    (columns, depth), (_, panel), size = packed.shape, pool.target.integer_tile, GROUP[format_]
+    (columns, in_features), (_, panel), size = (
+        packed.shape,
+        pool.target.integer_tile,
+        GROUP[format_],
+    )
     layout, panels = group_layout(format_, panel), -(-columns // panel)
-    rows = np.pad(packed.order(), (0, -depth % size))
+    rows = np.pad(packed.order(), (0, -in_features % size))
     groups = packed.groups[rows[::size]]
     data = allocate(panels * len(groups) * layout.itemsize).view(layout).reshape(panels, -1)
 
@@ -130,15 +144,15 @@ def repack(
 
 @Kernel
 def _repack(
-    task: Task,
+    task: KernelTask,
     method: str,
     format_: str,
     *,
-    words: Bytes,
+    words: BytePtr,
     width: Int,
-    rows: Ints,
+    rows: IntPtr,
     groups: Int,
-    out: Bytes,
+    out: BytePtr,
 ) -> None:
     """A part is a panel, and a lane is a column."""
     (_, panel), size, bits = task.target.integer_tile, GROUP[format_], BITS[format_]
@@ -147,7 +161,7 @@ def _repack(
     def levels(row: Value) -> Value:
         if method == "awq":
             whole = (source + row * width + task.part * (panel // 8)).load(panel // 8)
-            spread = whole.pick(lane // 8 for lane in range(panel))
+            spread = whole.shuffle(lane // 8 for lane in range(panel))
             shifted: Value = spread >> constant(AWQ_SHIFTS * (panel // 8), I32)
         else:
             whole = (source + row // (32 // bits) * width + task.part * panel).load(panel)

@@ -20,8 +20,7 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.cpu.kernels import jit
-from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, SIGNATURE, Call, address
-from wakeful_runtime.engine.ops.cpu.kernels.staging import (
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     ADDRESS,
     I32,
     I64,
@@ -29,13 +28,14 @@ from wakeful_runtime.engine.ops.cpu.kernels.staging import (
     Pointer,
     Value,
     Variable,
-    as_long_as,
     builder,
     call,
     constant,
     loop,
     when,
+    while_loop,
 )
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, SIGNATURE, KernelCall, address
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.ops.cpu.kernels.vector import minimum
 
@@ -57,7 +57,7 @@ _SLEEP_MICROSECONDS = 20
 class Program:
     """Calls to run in order, each seeing all that the earlier ones wrote."""
 
-    def __init__(self, calls: Sequence[Call]) -> None:
+    def __init__(self, calls: Sequence[KernelCall]) -> None:
         self._calls = tuple(calls)
         self._table = np.array(
             [(c.code, address(c.arguments), c.parts, c.rows_per_task) for c in calls], np.int64
@@ -65,7 +65,7 @@ class Program:
         self.address, self.length = address(self._table), len(calls)
 
 
-class Pool:
+class ThreadPool:
     """Only one thread at a time may call `run`, and it takes part in the work."""
 
     def __init__(self, target: Target, threads: int) -> None:
@@ -136,7 +136,7 @@ def _run_program(
 
 def _await_tasks(target: Target, state: Pointer, tasks: Value) -> None:
     spins = Variable(constant(0))
-    with as_long_as(lambda: _atomic_load(state + _DONE) < tasks):
+    with while_loop(lambda: _atomic_load(state + _DONE) < tasks):
         _spin(target)
         spins.value += 1
         # A late worker may be waiting for a core, and gets this one only if it goes idle.
@@ -146,9 +146,9 @@ def _await_tasks(target: Target, state: Pointer, tasks: Value) -> None:
 
 def _worker_loop(target: Target, state: Pointer, thread: Value) -> None:
     seen, spins = Variable(constant(0)), Variable(constant(0))
-    with as_long_as(lambda: _atomic_load(state + _IS_CLOSED).equals(0)):
+    with while_loop(lambda: _atomic_load(state + _IS_CLOSED).equals(0)):
         latest = _atomic_load(state + _EPOCH)
-        with when(latest.differs(seen.value)):
+        with when(latest.not_equals(seen.value)):
             seen.value, spins.value = latest, constant(0)
             _drain_all(state, thread)
         _spin(target)
@@ -173,7 +173,7 @@ def _drain(state: Pointer, queue: Pointer, thread: Value) -> None:
         return (ends & 0xFFFFFFFF) < (ends >> 32)
 
     done = Variable(constant(0))
-    with as_long_as(lambda: has_task(_atomic_load(queue))):
+    with while_loop(lambda: has_task(_atomic_load(queue))):
         claim = _atomic_update("add", queue, constant(1))
         # The call is read after the claim: until the task is reported, the caller cannot move on.
         with when(has_task(claim)):

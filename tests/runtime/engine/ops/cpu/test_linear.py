@@ -1,20 +1,20 @@
 import numpy as np
 import pytest
 
-from tests.runtime.engine.kernels.helpers import dense, filled, normal
-from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
+from tests.runtime.engine.ops.cpu.helpers import dense, filled, normal
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.linear import linear
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP, Matrix, convert, to_float32
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Program
 from wakeful_runtime.engine.ops.cpu.kernels.quantize import Quantizer
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program
 
 FORMATS = ["float32", "float16", "bfloat16", "int8", "int4"]
 SHAPES = {
     "one weight": (1, 1),
     "whole tiles": (96, 128),
     "odd widths": (53, 77),
-    "deeper than one pass": (29, 2700),
+    "more inputs than one block": (29, 2700),
 }
 
 
@@ -24,9 +24,9 @@ def make(weights, format_, pool):
     return Matrix.of(convert(weights, format_))
 
 
-def multiply(pool, x, matrices, prepare=Inputs.copy, out=None, **options):
-    inputs = Inputs.for_weights(matrices[0].format, matrices[0].depth, pool.target)
-    out = buffer(sum(m.columns for m in matrices)) if out is None else out
+def multiply(pool, x, matrices, prepare=LinearInput.copy, out=None, **options):
+    inputs = LinearInput.for_weights(matrices[0].format, matrices[0].in_features, pool.target)
+    out = buffer(sum(m.out_features for m in matrices)) if out is None else out
     pool.run(
         Program([prepare(inputs, filled(x)), linear(inputs, matrices, out, **options)]), len(x)
     )
@@ -64,13 +64,15 @@ def test_matrices_side_by_side_add_to_the_output_with_a_bias(pool, format_):
 
 @pytest.mark.parametrize("format_", ["float32", "bfloat16", "int4"])
 def test_norm_and_activation_come_before_the_product(pool, format_):
-    matrix, x, gains = make(normal(20, 77), format_, pool), normal(6, 154, seed=1), normal(77)
+    matrix, x, weight = make(normal(20, 77), format_, pool), normal(6, 154, seed=1), normal(77)
     x[0, :3] = -200, 200, 0
     gate, up = x[:, :77].astype(np.float64), x[:, 77:]
 
-    normed = multiply(pool, up, [matrix], lambda inputs, rows: inputs.rms_norm(rows, gains, 0.1))
-    assert_product(normed, up / np.sqrt((up**2).mean(1, keepdims=True) + 0.1) * gains, matrix, pool)
-    gated = multiply(pool, x, [matrix], Inputs.swiglu)
+    normed = multiply(pool, up, [matrix], lambda inputs, rows: inputs.rms_norm(rows, weight, 0.1))
+    assert_product(
+        normed, up / np.sqrt((up**2).mean(1, keepdims=True) + 0.1) * weight, matrix, pool
+    )
+    gated = multiply(pool, x, [matrix], LinearInput.swiglu)
     assert_product(gated, gate / (1 + np.exp(-gate)) * up, matrix, pool)
 
 
@@ -102,6 +104,6 @@ def test_a_large_matrix_is_released_slice_by_slice(pool):
 
 
 def test_parts_that_do_not_fit_are_refused(pool):
-    inputs = Inputs.for_weights("float32", 64, pool.target)
+    inputs = LinearInput.for_weights("float32", 64, pool.target)
     with pytest.raises(ValueError, match="do not fit"):
         linear(inputs, [Matrix.of(normal(8, 32))], buffer(8))

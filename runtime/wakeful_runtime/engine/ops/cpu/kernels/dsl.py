@@ -57,7 +57,7 @@ class Value:
     __and__, __or__ = _arithmetic("and_"), _arithmetic("or_")
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
-    equals, differs = _comparison("=="), _comparison("!=")
+    equals, not_equals = _comparison("=="), _comparison("!=")
 
     def __bool__(self) -> bool:
         raise TypeError("a value is known only when the kernel runs: use `when` or `select`")
@@ -76,24 +76,24 @@ class Value:
             how = "sitofp"
         else:
             how = ("sext" if signed else "zext") if grows else "trunc"
-        return Value(getattr(builder(), how)(self.ir, shaped(element, self.lanes)))
+        return Value(getattr(builder(), how)(self.ir, vector_type(element, self.lanes)))
 
     def view(self, element: Type) -> "Value":
         """Reinterprets the bits as another type."""
         lanes = self.lanes * bits(self.element) // bits(element)
-        return Value(builder().bitcast(self.ir, shaped(element, lanes)))
+        return Value(builder().bitcast(self.ir, vector_type(element, lanes)))
 
-    def pick(self, lanes: Iterable[int], then: "Value | None" = None) -> "Value":
+    def shuffle(self, lanes: Iterable[int], then: "Value | None" = None) -> "Value":
         """Returns the given lanes. Those past the end come from `then`."""
         order = list(lanes)
-        mask = shaped(I32, len(order))(order)
+        mask = vector_type(I32, len(order))(order)
         return Value(builder().shuffle_vector(self.ir, (self if then is None else then).ir, mask))
 
     def splat(self, lanes: int) -> "Value":
         if self.lanes == lanes:
             return self
-        single = builder().insert_element(shaped(self.element, 1)(None), self.ir, I32(0))
-        return Value(single).pick([0] * lanes)
+        single = builder().insert_element(vector_type(self.element, 1)(None), self.ir, I32(0))
+        return Value(single).shuffle([0] * lanes)
 
 
 class Pointer:
@@ -132,7 +132,7 @@ class Pointer:
         return Pointer(self.ir, element)
 
     def load(self, lanes: int) -> Value:
-        return Value(builder().load(self.ir, typ=shaped(self.element, lanes), align=1))
+        return Value(builder().load(self.ir, typ=vector_type(self.element, lanes), align=1))
 
     def store(self, value: Value) -> None:
         builder().store(value.ir, self.ir, align=1)
@@ -158,14 +158,14 @@ def bits(element: Type) -> int:
     return int(getattr(element, "width", 0) or {F16: 16, F32: 32, F64: 64}[element])
 
 
-def shaped(element: Type, lanes: int) -> Type:
+def vector_type(element: Type, lanes: int) -> Type:
     return ir.VectorType(element, lanes) if lanes else element
 
 
 def constant(number: float | Sequence[float], element: Type = I64, lanes: int = 0) -> Value:
     if isinstance(number, Sequence):
-        return Value(shaped(element, len(number))(list(number)))
-    return Value(shaped(element, lanes)([number] * lanes if lanes else number))
+        return Value(vector_type(element, len(number))(list(number)))
+    return Value(vector_type(element, lanes)([number] * lanes if lanes else number))
 
 
 def unify(*operands: Operand) -> list[Value]:
@@ -189,7 +189,7 @@ def call(name: str, result: Type, *arguments: Value | Pointer) -> Value:
     return Value(builder().call(module.globals[name], [x.ir for x in arguments]))
 
 
-def forget_loads() -> None:
+def compiler_barrier() -> None:
     """Makes LLVM load from memory again, where it would spill a register to keep a loaded value."""
     builder().fence("seq_cst", "singlethread")
 
@@ -215,7 +215,7 @@ def when(condition: Value) -> Iterator[None]:
 
 
 @contextmanager
-def as_long_as(condition: Callable[[], Value]) -> Iterator[None]:
+def while_loop(condition: Callable[[], Value]) -> Iterator[None]:
     test, body, after = (builder().append_basic_block() for _ in range(3))
     builder().branch(test)
     builder().position_at_end(test)
@@ -229,7 +229,7 @@ def as_long_as(condition: Callable[[], Value]) -> Iterator[None]:
 def loop(start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
     """Like `range`, but the loop runs when the kernel does, and its body is emitted once."""
     index = Variable(start if isinstance(start, Value) else constant(start))
-    with as_long_as(lambda: index.value < stop):
+    with while_loop(lambda: index.value < stop):
         yield index.value
         index.value += step
 

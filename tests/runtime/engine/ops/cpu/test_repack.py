@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
-from tests.runtime.engine.kernels.helpers import dense, filled, normal
+from tests.runtime.engine.ops.cpu.helpers import dense, filled, normal
 from tests.tiny_quantized import quantize
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.loader.cpu_weights import CpuWeightFactory
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.quantization import QuantizationConfig
-from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import buffer
-from wakeful_runtime.engine.ops.cpu.kernels.linear import project
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Program
+from wakeful_runtime.engine.ops.cpu.kernels.linear import permuted_linear
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program
 
 V2 = {"checkpoint_format": "gptq_v2"}
 # The method, its settings and the depth; then the format that holds it.
@@ -39,22 +39,22 @@ def read(method, settings, tensors):
 @pytest.mark.parametrize(
     ("method", "settings", "depth", "format_"), CASES.values(), ids=list(CASES)
 )
-def test_no_weight_is_rounded_again(pool, method, settings, depth, format_):
-    weights, x = normal(40, depth), normal(7, depth, seed=1)
+def test_no_weight_is_rounded_again(pool, method, settings, in_features, format_):
+    weights, x = normal(40, in_features), normal(7, in_features, seed=1)
     # The least zero point and the greatest.
     weights[0], weights[3] = abs(weights[0]), -abs(weights[3])
     tensors, rounded = quantize(weights, method, **settings)
     packed = read(method, settings, tensors)
     np.testing.assert_array_equal(packed.dense(), rounded)
 
-    maker = CpuWeightFactory(pool, LoadOptions.of({}, RuntimeSettings(model="m")), lambda _: None)
-    matrix = maker.matrix(packed)
-    assert (matrix.format, maker.has_expanded) == (format_, format_ == "float16")
+    factory = CpuWeightFactory(pool, LoadOptions.of({}, RuntimeSettings(model="m")), lambda _: None)
+    matrix = factory.matrix(packed)
+    assert (matrix.format, factory.has_expanded) == (format_, format_ == "float16")
     np.testing.assert_array_equal(
-        dense(matrix), rounded.astype(format_) if maker.has_expanded else rounded
+        dense(matrix), rounded.astype(format_) if factory.has_expanded else rounded
     )
-    inputs, out = Inputs.for_weights(format_, depth, pool.target), buffer(40)
-    pool.run(Program([inputs.copy(filled(x)), *project(inputs, [matrix], out)]), len(x))
+    inputs, out = LinearInput.for_weights(format_, in_features, pool.target), buffer(40)
+    pool.run(Program([inputs.copy(filled(x)), *permuted_linear(inputs, [matrix], out)]), len(x))
     expected = x @ dense(matrix).T
     np.testing.assert_allclose(out[: len(x)], expected, atol=1e-4 * abs(expected).max())
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 from llvmlite import ir
 
-from tests.runtime.engine.kernels.helpers import PROCESSORS
+from tests.runtime.engine.ops.cpu.helpers import PROCESSORS
 from wakeful_runtime.engine.ops.cpu.kernels import jit
-from wakeful_runtime.engine.ops.cpu.kernels.staging import ADDRESS, I64, VOID, Pointer, constant
-from wakeful_runtime.engine.ops.cpu.kernels.target import host
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import ADDRESS, I64, VOID, Pointer, constant
+from wakeful_runtime.engine.ops.cpu.kernels.target import host_target
 
 
 @pytest.fixture
@@ -23,7 +23,9 @@ def start(monkeypatch, tmp_path):
             Pointer(out, I64).store(constant(42))
 
         monkeypatch.setattr(jit, "_engines", {})
-        code = jit.address_of("answer", target or host(), ir.FunctionType(VOID, [ADDRESS]), write)
+        code = jit.address_of(
+            "answer", target or host_target(), ir.FunctionType(VOID, [ADDRESS]), write
+        )
         ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code)(ctypes.byref(result))
         assert result.value == 42
         return bool(written)
@@ -33,7 +35,7 @@ def start(monkeypatch, tmp_path):
 
 def test_code_is_cached_for_each_processor_and_each_version_of_the_source(start, monkeypatch):
     assert [start(), start()] == [True, False]
-    assert start(replace(host(), cpu="generic"))
+    assert start(replace(host_target(), cpu="generic"))
     monkeypatch.setattr(jit, "_source_digest", lambda: "another release")
     monkeypatch.setattr(
         jit, "_key_prefix", jit._key_prefix.__wrapped__

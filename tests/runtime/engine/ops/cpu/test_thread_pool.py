@@ -6,16 +6,16 @@ import numpy as np
 import psutil
 import pytest
 
-from wakeful_runtime.engine.ops.cpu.kernels.kernel import Int, Ints, Kernel, Task
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Pool, Program
-from wakeful_runtime.engine.ops.cpu.kernels.staging import loop
-from wakeful_runtime.engine.ops.cpu.kernels.target import host
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import loop
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import Int, IntPtr, Kernel, KernelTask
+from wakeful_runtime.engine.ops.cpu.kernels.target import host_target
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
 
 PARTS, ROWS = 7, 50
 
 
 @Kernel
-def add_mirrored(task: Task, *, source: Ints, out: Ints, size: Int):
+def add_mirrored(task: KernelTask, *, source: IntPtr, out: IntPtr, size: Int):
     for row in loop(task.first, task.end):
         cell = task.part * ROWS + row
         out[cell] += (source[size - 1 - cell] + 1) % 1000
@@ -24,7 +24,7 @@ def add_mirrored(task: Task, *, source: Ints, out: Ints, size: Int):
 def mirror_program(a, b, rounds):
     """Each call reads what other threads wrote in the last, and a task done twice adds twice."""
     calls = [
-        add_mirrored(host(), parts=PARTS, rows_per_task=3, source=x, out=y, size=x.size)
+        add_mirrored(host_target(), parts=PARTS, rows_per_task=3, source=x, out=y, size=x.size)
         for x, y in ((a, b), (b, a))
     ]
     return Program(calls * rounds)
@@ -34,7 +34,7 @@ def mirror_program(a, b, rounds):
 def test_each_task_runs_once_and_after_the_call_before(threads):
     a, b = np.arange(2 * PARTS * ROWS).reshape(2, -1)
     expected_a, expected_b = a.copy(), b.copy()
-    pool, program = Pool(host(), threads), mirror_program(a, b, rounds=100)
+    pool, program = ThreadPool(host_target(), threads), mirror_program(a, b, rounds=100)
     for _ in range(20):
         pool.run(program, ROWS)
     for _ in range(2000):
@@ -46,7 +46,7 @@ def test_each_task_runs_once_and_after_the_call_before(threads):
 @pytest.mark.skipif(not psutil.LINUX, reason="reads the states of threads from /proc")
 def test_idle_threads_sleep_and_end_with_their_pool():
     before, files = set(threading.enumerate()), psutil.Process().num_fds()
-    pool = Pool(host(), 3)
+    pool = ThreadPool(host_target(), 3)
     workers = set(threading.enumerate()) - before
     pool.run(mirror_program(*np.zeros((2, PARTS * ROWS), np.int64), rounds=10), ROWS)
 
@@ -62,4 +62,6 @@ def test_idle_threads_sleep_and_end_with_their_pool():
 @pytest.mark.parametrize("rows", [0, 257])
 def test_more_rows_than_the_buffers_hold_are_refused(rows):
     with pytest.raises(ValueError, match="from 1 to 256 rows"):
-        Pool(host(), 1).run(mirror_program(*np.zeros((2, 1), np.int64), rounds=1), rows)
+        ThreadPool(host_target(), 1).run(
+            mirror_program(*np.zeros((2, 1), np.int64), rounds=1), rows
+        )

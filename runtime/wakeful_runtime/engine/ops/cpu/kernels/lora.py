@@ -12,20 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.cpu.kernels import vector
-from wakeful_runtime.engine.ops.cpu.kernels.inputs import Inputs
-from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
-    MAX_ROWS,
-    Call,
-    Floats,
-    Int,
-    Ints,
-    Kernel,
-    Task,
-    address,
-    round_up,
-    stride,
-)
-from wakeful_runtime.engine.ops.cpu.kernels.staging import (
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     F32,
     Pointer,
     Value,
@@ -34,6 +21,19 @@ from wakeful_runtime.engine.ops.cpu.kernels.staging import (
     specialized,
     when,
 )
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
+    MAX_ROWS,
+    FloatPtr,
+    Int,
+    IntPtr,
+    Kernel,
+    KernelCall,
+    KernelTask,
+    address,
+    round_up,
+    stride,
+)
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.ops.cpu.kernels.vector import fma, minimum, zeros
 
@@ -41,37 +41,39 @@ from wakeful_runtime.engine.ops.cpu.kernels.vector import fma, minimum, zeros
 _TILE_ROWS, _TILE_VECTORS = 3, 4
 _COLUMNS_PER_TASK = 512
 _ROWS_PER_TASK = 48
-# The fields of a row's entry in `Tiles`, and of an adapter's entry for a layer.
+# The fields of a row's entry in `LoRAMapping`, and of an adapter's entry for a layer.
 _ROW, _ADAPTER, _COUNT, _TILE_FIELDS = range(4)
 _LORA_A, _LORA_B, _RANK, _ENTRY_FIELDS = range(4)
 
 
 @dataclass(frozen=True, slots=True)
-class Factors:
+class PackedLoRA:
     """One adapter's two matrices for one layer, padded with zeros."""
 
-    down: NDArray[np.float32]
-    """Shaped (rank, depth)."""
-    up: NDArray[np.float32]
+    lora_a: NDArray[np.float32]
+    """Shaped (rank, in_features)."""
+    lora_b: NDArray[np.float32]
     """Shaped (panels, rank, panel width)."""
 
     @classmethod
-    def of(cls, down: NDArray[np.float32], up: NDArray[np.float32], target: Target) -> "Factors":
+    def of(
+        cls, lora_a: NDArray[np.float32], lora_b: NDArray[np.float32], target: Target
+    ) -> "PackedLoRA":
         width = _TILE_VECTORS * target.lanes
-        down = _padded(down, _TILE_VECTORS, target.lanes)
-        panels = _padded(up, width, _TILE_VECTORS).reshape(-1, width, len(down))
-        return cls(down, np.ascontiguousarray(panels.transpose(0, 2, 1)))
+        lora_a = _padded(lora_a, _TILE_VECTORS, target.lanes)
+        panels = _padded(lora_b, width, _TILE_VECTORS).reshape(-1, width, len(lora_a))
+        return cls(lora_a, np.ascontiguousarray(panels.transpose(0, 2, 1)))
 
 
-class Tiles:
+class LoRAMapping:
     """Tells the kernels which rows have which adapter."""
 
     def __init__(self) -> None:
         self.table = np.zeros((MAX_ROWS, _TILE_FIELDS), np.int64)
         self.scales = np.zeros(MAX_ROWS, np.float32)
 
-    def point_at(self, adapters: NDArray[np.int64], scales: NDArray[np.float32]) -> None:
-        """A row's adapter is an index into the lists given to `low_rank`, or -1."""
+    def update(self, adapters: NDArray[np.int64], scales: NDArray[np.float32]) -> None:
+        """A row's adapter is an index into the lists given to `apply_lora`, or -1."""
         order = np.argsort(adapters, kind="stable")
         adapters, indices = adapters[order], np.arange(len(order))
         done = indices - np.searchsorted(adapters, adapters, "left")
@@ -82,27 +84,28 @@ class Tiles:
         self.scales[: len(order)] = scales
 
 
-def scratch_width(layers: Sequence[Sequence[Factors | None]]) -> int:
+def scratch_width(layers: Sequence[Sequence[PackedLoRA | None]]) -> int:
     return sum(_ranks(layers))
 
 
-def low_rank(
-    tiles: Tiles,
-    inputs: Inputs,
-    layers: Sequence[Sequence[Factors | None]],
+def apply_lora(
+    tiles: LoRAMapping,
+    inputs: LinearInput,
+    layers: Sequence[Sequence[PackedLoRA | None]],
     columns: Sequence[int],
     scratch: NDArray[np.float32],
     out: NDArray[np.float32],
-) -> list[Call]:
+) -> list[KernelCall]:
     """Each layer lists every adapter's weights or None. The layers' outputs are concatenated."""
     target, ranks = inputs.target, _ranks(layers)
-    depth, width = round_up(inputs.depth, target.lanes), _TILE_VECTORS * target.lanes
+    in_features, width = round_up(inputs.in_features, target.lanes), _TILE_VECTORS * target.lanes
     if (
         inputs.form != "float32"
         or out.shape != (MAX_ROWS, sum(columns))
         or scratch.shape[1] < sum(ranks)
         or any(
-            (each.down.shape[1], *each.up.shape[::2]) != (depth, -(-count // width), width)
+            (each.lora_a.shape[1], *each.lora_b.shape[::2])
+            != (in_features, -(-count // width), width)
             for layer, count in zip(layers, columns, strict=True)
             for each in filter(None, layer)
         )
@@ -127,7 +130,7 @@ def low_rank(
             table=np.array(parts, np.int64),
             tiles=tiles.table,
             scales=tiles.scales,
-            depth=depth,
+            in_features=in_features,
             source=source,
             source_stride=stride(source),
             out=destination,
@@ -147,16 +150,16 @@ def _padded(matrix: NDArray[np.float32], *multiples: int) -> NDArray[np.float32]
     return np.ascontiguousarray(np.pad(matrix, missing) if np.any(missing) else matrix)
 
 
-def _ranks(layers: Sequence[Sequence[Factors | None]]) -> list[int]:
-    return [max(len(each.down) if each else 0 for each in layer) for layer in layers]
+def _ranks(layers: Sequence[Sequence[PackedLoRA | None]]) -> list[int]:
+    return [max(len(each.lora_a) if each else 0 for each in layer) for layer in layers]
 
 
-def _entry(each: Factors | None) -> tuple[int, int, int]:
-    return (address(each.down), address(each.up), len(each.down)) if each else (0, 0, 0)
+def _entry(each: PackedLoRA | None) -> tuple[int, int, int]:
+    return (address(each.lora_a), address(each.lora_b), len(each.lora_a)) if each else (0, 0, 0)
 
 
 def _each_tile(
-    task: Task, tiles: Pointer, layer: Value, min_rank: Value | int
+    task: KernelTask, tiles: Pointer, layer: Value, min_rank: Value | int
 ) -> Iterator[tuple[Pointer, list[Value]]]:
     """Yields the adapter's entry for the layer, and the tile's rows."""
     for index in loop(task.first, task.end):
@@ -169,29 +172,29 @@ def _each_tile(
 
 @Kernel
 def _shrink(
-    task: Task,
+    task: KernelTask,
     *,
-    table: Ints,
-    tiles: Ints,
-    scales: Floats,
-    depth: Int,
-    source: Floats,
+    table: IntPtr,
+    tiles: IntPtr,
+    scales: FloatPtr,
+    in_features: Int,
+    source: FloatPtr,
     source_stride: Int,
-    out: Floats,
+    out: FloatPtr,
     out_stride: Int,
 ) -> None:
     """A row of `table` is a layer's entries, its offset in `out`, and the part's first rank."""
     lanes = task.target.lanes
     layer, offset, first = (table[task.part * 3 + field] for field in range(3))
     for entry, rows in _each_tile(task, tiles, layer, first):
-        down = Pointer.at(entry[_LORA_A], F32) + first * depth
+        lora_a = Pointer.at(entry[_LORA_A], F32) + first * in_features
         sums = [[Variable(zeros(lanes)) for _ in range(_TILE_VECTORS)] for _ in rows]
-        for k in loop(0, depth, lanes):
+        for k in loop(0, in_features, lanes):
             inputs = [(source + row * source_stride + k).load(lanes) for row in rows]
             for j in range(_TILE_VECTORS):
                 # The next task's weights, which follow these.
-                vector.prefetch(down + (_TILE_VECTORS + j) * depth + k)
-                weights = (down + j * depth + k).load(lanes)
+                vector.prefetch(lora_a + (_TILE_VECTORS + j) * in_features + k)
+                weights = (lora_a + j * in_features + k).load(lanes)
                 for x, row_sums in zip(inputs, sums, strict=True):
                     row_sums[j].value = fma(x, weights, row_sums[j].value)
         for row, row_sums in zip(rows, sums, strict=True):
@@ -201,13 +204,13 @@ def _shrink(
 
 @Kernel
 def _expand(
-    task: Task,
+    task: KernelTask,
     *,
-    table: Ints,
-    tiles: Ints,
-    source: Floats,
+    table: IntPtr,
+    tiles: IntPtr,
+    source: FloatPtr,
     source_stride: Int,
-    out: Floats,
+    out: FloatPtr,
     out_stride: Int,
 ) -> None:
     """A row of `table` is as in `_shrink`, but with a range of columns and the layer's first."""

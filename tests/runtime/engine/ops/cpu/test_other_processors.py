@@ -6,19 +6,19 @@ from functools import partial
 import pytest
 from llvmlite import ir
 
-from tests.runtime.engine.kernels.helpers import PROCESSORS
+from tests.runtime.engine.ops.cpu.helpers import PROCESSORS
 from wakeful_runtime.engine.ops.cpu.kernels import (
     attention,
-    cache,
     inputs,
     jit,
     linear,
-    low_rank,
-    pool,
+    lora,
+    paged_cache,
     quantize,
+    thread_pool,
 )
+from wakeful_runtime.engine.ops.cpu.kernels.dsl import I64, VOID, Pointer, Value
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import SIGNATURE
-from wakeful_runtime.engine.ops.cpu.kernels.staging import I64, VOID, Pointer, Value
 
 pytestmark = pytest.mark.slow
 
@@ -42,9 +42,9 @@ def test_kernels_use_the_processors_instructions_and_no_library_but_cs(name):
         (inputs._prepare, ("rms_norm", inputs.input_form("bfloat16", target))),
         (inputs._prepare, ("swiglu", "int16")),
         (quantize._quantize, ("float16", "int4")),
-        (cache._store, (cached, 64, True, True)),
-        (low_rank._shrink, ()),
-        (low_rank._expand, ()),
+        (paged_cache._store, (cached, 64, True, True)),
+        (lora._shrink, ()),
+        (lora._expand, ()),
         (attention._attend, (cached, 64, True)),
     ]
     text = "".join(
@@ -54,7 +54,7 @@ def test_kernels_use_the_processors_instructions_and_no_library_but_cs(name):
     text += assembly(
         target,
         ir.FunctionType(VOID, [I64, I64]),
-        lambda state, n: pool._worker_loop(target, Pointer.at(Value(state), I64), Value(n)),
+        lambda state, n: thread_pool._worker_loop(target, Pointer.at(Value(state), I64), Value(n)),
     )
     assert INSTRUCTIONS[name] <= set(re.findall(r"^\t(\w+)", text, re.MULTILINE))
     # LLVM calls a helper for what a processor lacks, and a slim image may not have it.

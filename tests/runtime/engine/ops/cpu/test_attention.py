@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from wakeful_runtime.engine.ops.cpu.kernels.attention import attention, score_memory
-from wakeful_runtime.engine.ops.cpu.kernels.cache import LayerCache, Places
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import buffer
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import convert
-from wakeful_runtime.engine.ops.cpu.kernels.pool import Program
+from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import AttentionMetadata, LayerCache
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program
 from wakeful_runtime.engine.ops.interface import AttentionSpec, QKNorm
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
 from wakeful_runtime.engine.ops.torch.attention import TorchKVCache
@@ -23,7 +23,7 @@ BLOCKS = 24
 spec_of = partial(AttentionSpec, scale=0.3)
 INFO = SimpleNamespace(vocab_size=1, context_length=128, block_size=16, cache_groups=[None])
 TABLES = np.random.default_rng(0).permutation(BLOCKS).reshape(3, 8).tolist()
-# Each step is (sequence, start, length): prompts, a chunk beside decoding, guesses, a rewind.
+# Each step is (sequence, start, length): prompts, a chunk beside decoding, drafts, a rewind.
 STEPS = [
     [(0, 0, 37), (1, 0, 1), (2, 0, 16)],
     [(0, 37, 1), (1, 1, 70), (2, 16, 1)],
@@ -42,23 +42,23 @@ CASES = {
 
 
 def batch_of(step):
-    spans = [ScheduledTokens(n, [0] * length, start, [TABLES[n]], 0) for n, start, length in step]
-    return prepare_inputs(spans, INFO, BLOCKS)
+    batch = [ScheduledTokens(n, [0] * length, start, [TABLES[n]], 0) for n, start, length in step]
+    return prepare_inputs(batch, INFO, BLOCKS)
 
 
 class Layer:
-    def __init__(self, pool, spec, format_, *, turns=None, norm=None):
+    def __init__(self, pool, spec, format_, *, cos_sin=None, norm=None):
         cache = LayerCache(pool.target, spec, format_, BLOCKS)
         cache.pages[:] = convert(np.float32([np.nan]), format_)
-        self.pool, self.places = pool, Places()
+        self.pool, self.metadata = pool, AttentionMetadata()
         self.rows, self.out = buffer(spec.qkv_size), buffer(spec.output_size)
         scores = score_memory(pool, INFO.context_length)
-        attend = attention(spec, cache, self.places, self.rows, self.out, scores)
-        self.program = Program([cache.store(spec, self.places, self.rows, turns, norm), attend])
+        attend = attention(spec, cache, self.metadata, self.rows, self.out, scores)
+        self.program = Program([cache.store(spec, self.metadata, self.rows, cos_sin, norm), attend])
 
     def __call__(self, batch, rows):
         self.rows[: len(rows)] = rows.flatten(1).numpy()
-        self.places.point_at(batch.positions, batch.seq_indices, batch.block_tables[0])
+        self.metadata.update(batch.positions, batch.seq_indices, batch.block_tables[0])
         self.pool.run(self.program, len(rows))
         return torch.tensor(self.out[: len(rows)])
 
@@ -73,10 +73,10 @@ def test_attention_equals_gathering_the_blocks(pool, spec, dtype, window, soft_c
     spec = replace(spec, sliding_window=window or None, soft_cap=soft_cap or None)
     format_ = pool.target.cache_format(dtype)
     ours, layout = Layer(pool, spec, format_), KVCacheLayout([spec])
-    plain = TorchKVCache(GatherAttention(16), layout, BLOCKS, getattr(torch, format_), "cpu")
+    reference = TorchKVCache(GatherAttention(16), layout, BLOCKS, getattr(torch, format_), "cpu")
     for batch in map(batch_of, STEPS):
         rows = random_rows(len(batch.token_ids), spec)
-        attend = plain.begin(DeviceBatch.of(batch, 16, "cpu"))
+        attend = reference.begin(DeviceBatch.of(batch, 16, "cpu"))
         expected = attend(0, *rows.split([spec.num_heads, 2 * spec.num_kv_heads], dim=1))
         torch.testing.assert_close(ours(batch, rows), expected.flatten(1), atol=2e-5, rtol=0)
 
@@ -84,13 +84,13 @@ def test_attention_equals_gathering_the_blocks(pool, spec, dtype, window, soft_c
 def test_heads_are_normed_and_then_rotated(pool):
     spec, batch = spec_of(6, 2, 32), batch_of(STEPS[0])
     rows = random_rows(len(batch.token_ids), spec)
-    gains, angles = rows[0, :8].clone(), rows[:, :1, :16] * 3
-    turns = torch.cat([angles.cos(), angles.sin()], dim=-1).numpy()
-    fused = Layer(pool, spec, "float32", turns=turns, norm=QKNorm(gains.numpy(), 0.1))
+    weight, angles = rows[0, :8].clone(), rows[:, :1, :16] * 3
+    cos_sin = torch.cat([angles.cos(), angles.sin()], dim=-1).numpy()
+    fused = Layer(pool, spec, "float32", cos_sin=cos_sin, norm=QKNorm(weight.numpy(), 0.1))
 
-    normed = torch.rms_norm(rows[:, :8], [32], eps=0.1) * gains
-    turned = torch.complex(*normed.chunk(2, dim=-1)) * torch.exp(1j * angles)
-    adjusted = torch.cat([torch.cat([turned.real, turned.imag], dim=-1), rows[:, 8:]], dim=1)
+    normed = torch.rms_norm(rows[:, :8], [32], eps=0.1) * weight
+    rotated = torch.complex(*normed.chunk(2, dim=-1)) * torch.exp(1j * angles)
+    adjusted = torch.cat([torch.cat([rotated.real, rotated.imag], dim=-1), rows[:, 8:]], dim=1)
     expected = Layer(pool, spec, "float32")(batch, adjusted)
     torch.testing.assert_close(fused(batch, rows), expected, atol=2e-5, rtol=0)
 
@@ -109,7 +109,7 @@ def test_numbers_beyond_float16_stay_finite(pool):
     assert layer(batch_of([(0, 0, 9)]), random_rows(9, spec) * 1e6).isfinite().all()
 
 
-BAD_SPANS = {
+BAD_INPUTS = {
     "no tokens": (ScheduledTokens(0, [], 0, [[0]], 0), "malformed"),
     "more logits than tokens": (ScheduledTokens(0, [0], 0, [[0]], 2), "malformed"),
     "too few blocks": (ScheduledTokens(0, [0], 16, [[0]], 1), "too few blocks"),
@@ -122,7 +122,7 @@ BAD_SPANS = {
 }
 
 
-@pytest.mark.parametrize(("span", "message"), BAD_SPANS.values(), ids=list(BAD_SPANS))
-def test_no_bad_index_reaches_a_kernel(span, message):
+@pytest.mark.parametrize(("scheduled", "message"), BAD_INPUTS.values(), ids=list(BAD_INPUTS))
+def test_no_bad_index_reaches_a_kernel(scheduled, message):
     with pytest.raises(ValueError, match=message):
-        prepare_inputs([span], INFO, BLOCKS)
+        prepare_inputs([scheduled], INFO, BLOCKS)
