@@ -202,3 +202,9 @@ async def test_a_repositorys_code_runs_only_if_trusted_and_needs_no_home(llama, 
     )
     original = transformers.AutoModelForCausalLM.from_pretrained(llama)
     assert json.loads(output) == [original(torch.tensor([PROMPT])).logits[0, -1].argmin()]
+
+
+async def test_a_vision_model_with_no_image_processor_serves_text(vision_model, tmp_path):
+    ignore = shutil.ignore_patterns("*processor_config.json")
+    folder = shutil.copytree(vision_model(), tmp_path / "model", ignore=ignore)
+    assert not (await info_of(folder)).takes_images

@@ -13,7 +13,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.linear import permuted_linear
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program
 
 V2 = {"checkpoint_format": "gptq_v2"}
-# The method, its settings and the depth; then the format that holds it.
+# The method, its settings and the input size; then the format that holds it.
 CASES = {
     "GPTQ": ("gptq", {"group_size": 128, "sym": True}, 256, "uint4g128"),
     "act-order with a short last group": (
@@ -37,9 +37,9 @@ def read(method, settings, tensors):
 
 
 @pytest.mark.parametrize(
-    ("method", "settings", "depth", "format_"), CASES.values(), ids=list(CASES)
+    ("method", "settings", "in_features", "format_"), CASES.values(), ids=list(CASES)
 )
-def test_no_weight_is_rounded_again(pool, method, settings, in_features, format_):
+def test_no_weight_is_quantized_again(pool, method, settings, in_features, format_):
     weights, x = normal(40, in_features), normal(7, in_features, seed=1)
     # The least zero point and the greatest.
     weights[0], weights[3] = abs(weights[0]), -abs(weights[3])

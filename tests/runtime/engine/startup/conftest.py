@@ -1,0 +1,3 @@
+from tests.runtime.engine.multimodal.vision_models import vision_model
+
+__all__ = ["vision_model"]
