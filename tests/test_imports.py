@@ -5,7 +5,7 @@ import re
 
 from tests.programs import ROOT
 
-_NOT_A_HELPER = re.compile(r"(^|\.)(test_\w*|conftest)(\.|$)")
+_NOT_A_HELPER = re.compile(r"(tests\.|\.+)(\w+\.)*(test_\w*|conftest)\b")
 
 
 def imported_names(file):
@@ -13,7 +13,8 @@ def imported_names(file):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module or ''}.{alias.name}" for alias in node.names)
+            prefix = "." * node.level + (f"{node.module}." if node.module else "")
+            yield from (prefix + alias.name for alias in node.names)
 
 
 def test_nothing_imports_from_a_test_module_or_a_conftest():
@@ -22,6 +23,6 @@ def test_nothing_imports_from_a_test_module_or_a_conftest():
         for folder in ("tests", "benchmarks")
         for file in sorted((ROOT / folder).rglob("*.py"))
         for name in imported_names(file)
-        if _NOT_A_HELPER.search(name)
+        if _NOT_A_HELPER.match(name)
     ]
     assert offenders == []
