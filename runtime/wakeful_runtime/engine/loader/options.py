@@ -93,8 +93,8 @@ def _quantize_on_gpu(
 ) -> Quantize | None:
     if checkpoint.is_bitsandbytes and for_floats:
         raise unsupported_quantization(
-            f"quantize is {for_floats}, but on a GPU a {checkpoint.method} checkpoint runs as it is."
-            " Remove quantize, or use the original model."
+            f"quantize is {for_floats}, but on a GPU a {checkpoint.method} checkpoint runs as it"
+            " is. Remove quantize, or use the original model."
         )
     # An fp8 checkpoint is dequantized on loading, as its kernels would come from the Hub.
     return asked if checkpoint.method == "fp8" else for_floats

@@ -4,7 +4,7 @@ Matrices are moved and quantized one at a time, so the model need never fit at i
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -43,9 +43,11 @@ _KERNEL_TOLERANCE = {"int8": 0.02, "int4": 0.02, "fp8": 0.06}
 _ROUNDING_TOLERANCE = 0.15
 
 
-def translate_weights_oom() -> AbstractContextManager[None]:
+@contextmanager
+def translate_weights_oom() -> Iterator[None]:
     remedy = "Set quantize or a 16-bit dtype, raise gpus, or use a larger GPU"
-    return cuda.translate_gpu_oom("the weights", remedy)
+    with cuda.translate_gpu_oom("the weights", remedy):
+        yield
 
 
 class TorchWeightFactory:

@@ -22,7 +22,7 @@ Tensor: TypeAlias = Any
 """An activation, shaped (num_tokens, width)."""
 
 Weight: TypeAlias = Any
-"""A matrix or a vector in the form that a `WeightFactory` made for these ops."""
+"""A matrix, a vector or a `LoRAStack`, in the form that a `WeightFactory` made for these ops."""
 
 Activation: TypeAlias = Literal["silu", "gelu_pytorch_tanh"]
 
@@ -99,7 +99,7 @@ class Ops(Protocol):
         """Looks up the step's tokens. With a range, the tokens outside it get rows of zeros."""
         ...
 
-    def embedding_lora(self, out: Tensor, lora: LoRAStack) -> Tensor:
+    def embedding_lora(self, out: Tensor, lora: Weight) -> Tensor:
         """Adds each row's adapter's update for the row's token to `out`, in place."""
         ...
 
@@ -113,7 +113,7 @@ class Ops(Protocol):
         """Returns `x @ weight.T + bias`, or adds that to `residual` in place."""
         ...
 
-    def lora(self, out: Tensor, x: Tensor, lora: LoRAStack) -> Tensor:
+    def lora(self, out: Tensor, x: Tensor, lora: Weight) -> Tensor:
         """Adds `scale * x @ a.T @ b.T` of each row's adapter to `out`, in place."""
         ...
 
