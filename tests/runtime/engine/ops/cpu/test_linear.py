@@ -72,8 +72,13 @@ def test_norm_and_activation_come_before_the_product(pool, format_):
     assert_product(
         normed, up / np.sqrt((up**2).mean(1, keepdims=True) + 0.1) * weight, matrix, pool
     )
-    gated = multiply(pool, x, [matrix], LinearInput.swiglu)
+    gated = multiply(pool, x, [matrix], lambda inputs, rows: inputs.gated(rows, "silu"))
     assert_product(gated, gate / (1 + np.exp(-gate)) * up, matrix, pool)
+    gated = multiply(
+        pool, x, [matrix], lambda inputs, rows: inputs.gated(rows, "gelu_pytorch_tanh")
+    )
+    gelu = gate * (1 + np.tanh(np.sqrt(2 / np.pi) * (gate + 0.044715 * gate**3))) / 2
+    assert_product(gated, gelu * up, matrix, pool)
 
 
 @pytest.mark.parametrize("format_", ["int8", "int4"])

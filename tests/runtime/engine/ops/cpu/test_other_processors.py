@@ -40,7 +40,8 @@ def test_kernels_use_the_processors_instructions_and_no_library_but_cs(name):
     variants = [
         *((linear._matmul, (format_,)) for format_ in ("bfloat16", "float16", "int8", "int4")),
         (inputs._prepare, ("rms_norm", inputs.input_form("bfloat16", target))),
-        (inputs._prepare, ("swiglu", "int16")),
+        (inputs._prepare, ("silu", "int16")),
+        (inputs._prepare, ("gelu_pytorch_tanh", "accumulate")),
         (quantize._quantize, ("float16", "int4")),
         (paged_cache._store, (cached, 64, True, True)),
         (lora._shrink, ()),

@@ -47,11 +47,12 @@ def test_no_weight_is_quantized_again(pool, method, settings, in_features, forma
     packed = read(method, settings, tensors)
     np.testing.assert_array_equal(packed.dense(), rounded)
 
-    factory = CpuWeightFactory(pool, LoadOptions.of({}, RuntimeSettings(model="m")), lambda _: None)
-    matrix = factory.matrix(packed)
-    assert (matrix.format, factory.has_expanded) == (format_, format_ == "float16")
+    options = LoadOptions.of({}, RuntimeSettings(model="m"))
+    factory = CpuWeightFactory(options, pool, release=lambda _: None, source=None)
+    (matrix,) = factory.matrices([packed])
+    assert (matrix.format, factory.has_dequantized) == (format_, format_ == "float16")
     np.testing.assert_array_equal(
-        dense(matrix), rounded.astype(format_) if factory.has_expanded else rounded
+        dense(matrix), rounded.astype(format_) if factory.has_dequantized else rounded
     )
     inputs, out = LinearInput.for_weights(format_, in_features, pool.target), buffer(40)
     pool.run(Program([inputs.copy(filled(x)), *permuted_linear(inputs, [matrix], out)]), len(x))
