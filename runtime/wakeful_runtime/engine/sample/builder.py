@@ -11,7 +11,6 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from wakeful_api.contract.errors import invalid_request
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.engine.sample.filters import GREEDY_BELOW
 from wakeful_runtime.engine.sample.logits_processors import (
     BadTokenSequencesProcessor,
@@ -24,7 +23,7 @@ from wakeful_runtime.engine.sample.logits_processors import (
 from wakeful_runtime.engine.sample.mirostat import Mirostat
 from wakeful_runtime.engine.sample.pipeline import LogitsPipeline
 from wakeful_runtime.engine.sample.watermark import WatermarkProcessor
-from wakeful_runtime.processing.input.preprocessor import ProcessedPrompt
+from wakeful_runtime.processing.input.preprocessor import ModelTraits, ProcessedPrompt
 from wakeful_runtime.processing.logit_bias import check_token_ids, has_biases, resolve_biases
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 from wakeful_runtime.utils.background import in_background
@@ -42,7 +41,7 @@ class _Secrets(BaseSettings):
 
 
 class LogitsPipelineBuilder:
-    def __init__(self, tokenizer: HfTokenizer, info: ModelInfo, limits: Limits) -> None:
+    def __init__(self, tokenizer: HfTokenizer, info: ModelTraits, limits: Limits) -> None:
         self._tokenizer = tokenizer
         self._info = info
         self._limits = limits
