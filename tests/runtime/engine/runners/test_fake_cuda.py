@@ -21,7 +21,7 @@ from wakeful_runtime.engine.ops.torch.attention import FlashAttention
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.runners import load
-from wakeful_runtime.engine.sample import torch_sampler as sampling
+from wakeful_runtime.engine.sample import torch_sampler
 from wakeful_runtime.engine.sample.logits_processors import LogitsEdits
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata
 
@@ -124,12 +124,12 @@ def test_a_step_suits_cuda_and_never_waits_for_it(as_cuda, monkeypatch, tmp_path
 def test_sampling_never_waits_before_its_tokens_are_read(as_cuda):
     logits, ids = torch.empty(2, 128256, device=DEVICE), np.array([4, 9])
     some = [(ids, 1.5)]
-    sampling._edit(
+    torch_sampler._apply_edits(
         logits, [None, LogitsEdits(some, some, some, some, [ids], np.ones(16032, np.uint8))]
     )
     draws = [
         SamplingMetadata(SamplingParams(top_k=40, top_p=0.9), 1, 2),
         SamplingMetadata(SamplingParams(temperature=0), 1, 2),
     ]
-    tokens = sampling._draw(logits, draws)
+    tokens = torch_sampler._sample_rows(logits, draws)
     assert (tokens.shape, tokens.dtype, tokens.device) == ((2,), torch.int64, DEVICE)
