@@ -119,14 +119,19 @@ async def test_every_sampling_field_is_applied_or_refused_by_name(backend, tmp_p
                 assert changed != await observe(request_with(others)), f"{name} is dropped"
 
 
-@pytest.mark.parametrize(
-    ("backend", "expected"),
-    [(llamacpp, {"cache_prompt": False}), (vllm, {"cache_salt": "a"})],
-)
-async def test_a_cache_salt_keeps_a_server_from_reusing_other_prompts(backend, expected, tmp_path):
-    async with backend(tmp_path) as observe:
+async def test_vllm_is_sent_the_cache_salt(tmp_path):
+    async with vllm(tmp_path) as observe:
         plain = await observe(request_with({}))
-        assert await observe(request_with({}, cache_salt="a")) == plain | expected != plain
+        salted = await observe(request_with({}, cache_salt="a"))
+    assert salted == plain | {"cache_salt": "a"} != plain
+
+
+@pytest.mark.parametrize(("first", "second"), [(None, "a"), ("a", None), ("a", "b")])
+async def test_llamacpp_reuses_no_prompt_after_a_second_salt(first, second, tmp_path):
+    async with llamacpp(tmp_path) as observe:
+        salts = (first, first, second, second, first)
+        bodies = [await observe(request_with({}, cache_salt=salt)) for salt in salts]
+    assert [body.get("cache_prompt", True) for body in bodies] == [True, True, False, False, False]
 
 
 @pytest.mark.slow

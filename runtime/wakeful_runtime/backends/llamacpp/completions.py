@@ -66,6 +66,8 @@ class LlamacppCompletions:
         self._context_length, self._adapters = context_length, adapters
         self._budget = budget
         self._sampler_order = {} if has_sampler_order else {"samplers": sampling.SAMPLER_ORDER}
+        self._cache_salts: set[str | None] = set()
+        """The first two salts that were seen. A request without one counts as None."""
         self._partial_task: asyncio.Task[dict[bytes, int]] | None = None
 
     async def stream(self, state: RequestState) -> TokenStream:
@@ -73,6 +75,8 @@ class LlamacppCompletions:
         fields = sampling.sampling_fields(request, self._context_length) | self._sampler_order
         fields |= _lora_field(self._adapters, request.adapter, request.adapter_scale)
         biases = await self._biases(state)
+        if len(self._cache_salts) < 2:
+            self._cache_salts.add(request.cache_salt)
         is_accepted, overflows = False, 0
         while state.remaining_tokens:
             length = len(state.prompt.tokens) + len(state.output_ids) + _DRAFT_TOKEN_MARGIN
@@ -163,6 +167,9 @@ class LlamacppCompletions:
             "seed": _seed(state.seed, position),
             "response_fields": _RESPONSE_FIELDS,
         }
+        if len(self._cache_salts) > 1:
+            # The server's prompt cache has no salt, and does not tell when it drops a prompt.
+            body["cache_prompt"] = False
         banned = set(tokenizer.eos_ids if request.ignore_eos else ())
         banned.difference_update(request.stop_token_ids)
         if position < (min_tokens := request.sampling.min_tokens):

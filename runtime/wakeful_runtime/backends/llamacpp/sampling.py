@@ -62,8 +62,6 @@ def sampling_fields(request: GenerateRequest, context_length: int) -> dict[str, 
         "mirostat_eta": min(sampling.mirostat_eta, 1e3),
         "n_probs": 0 if request.logprobs is None else max(request.logprobs, 1),
         "post_sampling_probs": request.odds_after_sampling,
-        # The server's prompt cache has no salt, so a salted request does not read from it.
-        **({"cache_prompt": False} if request.cache_salt else {}),
         "chat_parser": NO_PARSER,
     }
 

@@ -165,6 +165,15 @@ async def test_draft_and_cached_tokens_are_counted(reciter):
     assert reciter.metrics.registry.get_sample_value(name) > 20
 
 
+async def test_a_prompt_is_not_reused_under_another_salt(llama_server, tmp_path):
+    async with running(write_reciter(tmp_path / "reciter.gguf")) as replica:
+        salts = ("a", "a", None, "b")
+        replies = [await ask(replica, prompt=VERSE + "\n", cache_salt=salt) for salt in salts]
+
+    assert [each.finished.cached_tokens > 0 for each in replies] == [False, True, False, False]
+    assert [each.text for each in replies] == [recital(20)] * 4
+
+
 async def test_an_adapter_applies_only_where_it_is_chosen(random_model):
     base, tuned, muted, again = [
         (await ask(random_model, prompt="Once upon", ignore_eos=True, **fields)).ids
