@@ -8,8 +8,8 @@ from wakeful_api.console.traffic import Recorder
 from wakeful_api.console.view import EndpointDetail, EndpointSummary
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.status import Task
+from wakeful_gateway.metrics import GatewayMetrics
 from wakeful_gateway.proxy.models import GatewayModelCatalog
-from wakeful_gateway.token_counters import CountersCollector
 
 
 class GatewayConsole:
@@ -17,11 +17,11 @@ class GatewayConsole:
 
     is_gateway = True
 
-    def __init__(self, models: GatewayModelCatalog, collector: CountersCollector) -> None:
+    def __init__(self, models: GatewayModelCatalog, metrics: GatewayMetrics) -> None:
         self.recorder = Recorder(self._record)
         self.needs_key = models.keys is not None
         self._models = models
-        self._counters = collector.by_endpoint
+        self._counters = metrics.counters
 
     def entries(self, request: Request) -> Iterator[EndpointSummary]:
         return map(self._entry, self._models.admit(request).endpoints())

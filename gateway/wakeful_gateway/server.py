@@ -101,7 +101,7 @@ async def serving(
             client.abort_all(_STOPPING)
 
         models = GatewayModelCatalog(context, cache, manager.balancers, keys, has_synced, is_ready)
-        console = GatewayConsole(models, metrics.counters)
+        console = GatewayConsole(models, metrics)
         stack.callback(tasks.create_task(console.recorder.run(), name="traffic").cancel)
         app = public_app(models, metrics, console, job_handlers, management)
         close_after_s = settings.drain_seconds + _FLUSH_S

@@ -37,6 +37,7 @@ logger = logging.getLogger(__name__)
 ROOT = "/api/2.0/serving-endpoints"
 MAX_BODY_BYTES = 2**16
 """Two configs and the tags must fit in a resource's annotations, which hold 256 KiB."""
+_LIMITS = Limits()
 _BodyT = TypeVar("_BodyT", bound=StrictBody)
 _Handler = Callable[["_Handlers"], Awaitable[Json | Response]]
 
@@ -44,13 +45,11 @@ _Handler = Callable[["_Handlers"], Awaitable[Json | Response]]
 def management_routes(
     admit: Callable[[Request], ServingOperations], registry: CollectorRegistry
 ) -> list[Route]:
-    limits = Limits()
-
     def route(methods: str, path: str, handler: _Handler) -> Route:
         async def respond(request: Request) -> Response:
             ErrorFormat.of(request.scope).error_response = error_response
             try:
-                result = await handler(_Handlers(admit(request), request, limits, registry))
+                result = await handler(_Handlers(admit(request), request, registry))
             except ConflictError as error:
                 document = {"error_code": error.code, "message": str(error)}
                 return json_response(document, error.status)
@@ -81,7 +80,6 @@ class _Handlers:
 
     operations: ServingOperations
     request: Request
-    limits: Limits
     registry: CollectorRegistry
 
     @property
@@ -126,10 +124,8 @@ class _Handlers:
         return {"logs": f"No image is built: the model is loaded as it is. {state}"}
 
     async def unsupported(self) -> Json:
-        path = self.request.scope["path"][:200]
-        message = (
-            f"{self.request.method} {path} is not supported here. See docs/call/databricks.md."
-        )
+        call = f"{self.request.method} {self.request.scope['path'][:200]}"
+        message = f"{call} is not supported here. See docs/call/databricks.md."
         raise RequestError(ErrorCode.NOT_SUPPORTED, message)
 
     async def _read(self, body_type: type[_BodyT]) -> _BodyT:
@@ -140,7 +136,7 @@ class _Handlers:
                 raise
             message = f"The body of a management call may have {MAX_BODY_BYTES} bytes."
             raise RequestError(ErrorCode.TOO_LARGE, message) from None
-        return body_type.parse(parse_json(body, self.limits.max_json_depth), self.limits)
+        return body_type.parse(parse_json(body, _LIMITS.max_json_depth), _LIMITS)
 
     async def _member_and_state(self) -> tuple[str, str]:
         """Returns the member that serves the path's entity, and a line about its state."""

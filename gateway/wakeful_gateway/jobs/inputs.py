@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.dialects.body import Body, Json, Neutral, invalid_field
 from wakeful_api.dialects.openai.chat import ChatBody
 from wakeful_api.dialects.openai.completions import CompletionBody, EngineCompletionBody
 from wakeful_api.dialects.openai.generation import GenerationBody, TranslatedRequests
 from wakeful_api.dialects.openai.pooling import EmbeddingBody, RerankBody
-from wakeful_api.resource.status import Task
 
 _DEFAULT_MAX_TOKENS = 100
 _ROUTES: dict[str, type[ChatBody | CompletionBody | EmbeddingBody | RerankBody]] = {
@@ -38,19 +36,9 @@ class GenerationInput:
     body: GenerationBody
     plan: TranslatedRequests
     is_openai: bool
-    task = Task.GENERATE
 
 
-@dataclass(frozen=True, slots=True)
-class PoolingInput:
-    body: EmbeddingBody | RerankBody
-
-    @property
-    def task(self) -> Task:
-        return Task.EMBED if isinstance(self.body, EmbeddingBody) else Task.RERANK
-
-
-ModelInput = GenerationInput | PoolingInput
+ModelInput = GenerationInput | EmbeddingBody | RerankBody
 
 
 def parse_model_input(given: object, limits: Limits) -> ModelInput:
@@ -88,17 +76,9 @@ def parse_model_input(given: object, limits: Limits) -> ModelInput:
     return _model_input(body, limits, is_openai=options.use_openai_format)
 
 
-def check_task(model_input: ModelInput, task: Task) -> None:
-    """Checks only generation, since only its replica knows whether a decoder can also embed."""
-    if model_input.task is Task.GENERATE and task is not Task.GENERATE:
-        wanted = "input" if task is Task.EMBED else "query and documents"
-        message = f"This endpoint's model does not generate text: its jobs take {wanted}."
-        raise RequestError(ErrorCode.NOT_SUPPORTED, message)
-
-
 def _model_input(body: Body, limits: Limits, *, is_openai: bool) -> ModelInput:
     if isinstance(body, EmbeddingBody | RerankBody):
-        return PoolingInput(body)
+        return body
     assert isinstance(body, GenerationBody)
     plan = body.plan(limits, body.adapter_id or (body.model or "").partition(":")[2] or None)
     if not is_openai:

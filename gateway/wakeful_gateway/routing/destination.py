@@ -1,5 +1,6 @@
 """Where one HTTP request goes: the endpoint that it names, or one target of that one's routes."""
 
+import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -11,7 +12,9 @@ from wakeful_api.resource.running import REGISTRY_SCHEME
 from wakeful_api.resource.status import Task
 from wakeful_gateway.balancer.affinity import AffinityGroup
 from wakeful_gateway.balancer.load_balancer import LoadBalancer
-from wakeful_gateway.routing.graph import RouteGraph
+
+MAX_ENDPOINTS = 64
+"""The routes from one endpoint are followed to at most this many, the nearest first."""
 
 
 @dataclass(slots=True)
@@ -30,7 +33,7 @@ class Destination:
         if not origin.endpoint.spec.routes:
             return origin
         if self._target is None or self._target.admission_error():
-            picked = RouteGraph(origin, self.balancers).pick(self.adapter)
+            picked = _RouteGraph(origin, self.balancers).pick(origin, self.adapter, seen=set())
             self._target = picked or self._target_with_best_error()
         if self._target is None:
             message = f"No route of {origin.endpoint.key} leads to a model that can answer"
@@ -38,7 +41,7 @@ class Destination:
         return self._target
 
     def targets(self) -> list[LoadBalancer]:
-        return RouteGraph(self.origin, self.balancers).targets()
+        return _RouteGraph(self.origin, self.balancers).targets()
 
     def prefer(self, name: str | None) -> None:
         """Chooses the endpoint of this name if the routes still lead to it."""
@@ -114,3 +117,53 @@ class Destination:
             if self.is_visible(target.endpoint.key) and not target.endpoint.spec.is_paused
         ]
         return next((each for each in (*failed, self.origin) if each.admission_error()), None)
+
+
+class _RouteGraph:
+    """A snapshot of the weighted routes that lead on from one endpoint."""
+
+    def __init__(self, origin: LoadBalancer, balancers: Mapping[EndpointKey, LoadBalancer]) -> None:
+        self._edges: dict[LoadBalancer, dict[LoadBalancer, int]] = {origin: {}}
+        found = [origin]
+        for source in found:
+            for route in source.endpoint.spec.routes:
+                target = balancers.get(EndpointKey(source.endpoint.key.namespace, route.endpoint))
+                if target and target not in self._edges and len(found) < MAX_ENDPOINTS:
+                    self._edges[target] = {}
+                    found.append(target)
+                if target in self._edges:
+                    self._edges[source][target] = route.weight
+
+    def targets(self) -> list[LoadBalancer]:
+        """Every endpoint with replicas of its own that a request might reach."""
+        return [balancer for balancer in self._edges if balancer.endpoint.spec.has_replicas]
+
+    def pick(
+        self, source: LoadBalancer, adapter: str | None, seen: set[LoadBalancer]
+    ) -> LoadBalancer | None:
+        """Picks by weight among the targets that have the adapter and are not failed or paused."""
+        seen.add(source)
+        spec = source.endpoint.spec
+        if spec.is_paused:
+            return None
+        is_open = spec.has_replicas and not source.admission_error()
+        weights = {source: spec.own_weight}
+        for target, weight in self._edges[source].items():
+            if weight and source not in self._reachable_from(target):  # a loop gets no traffic
+                weights[target] = weight
+        # Sampling without replacement. The endpoint itself comes last if it has no weight.
+        while weights:
+            choices, shares = list(weights), list(weights.values())
+            [choice] = random.choices(choices, shares) if any(shares) else choices[:1]
+            del weights[choice]
+            if choice is source and is_open and adapter in (None, *source.adapters()):
+                return source
+            if choice not in seen and (found := self.pick(choice, adapter, seen)):
+                return found
+        return None
+
+    def _reachable_from(self, start: LoadBalancer) -> set[LoadBalancer]:
+        reached, frontier = {start}, {start}
+        while frontier := {target for each in frontier for target in self._edges[each]} - reached:
+            reached |= frontier
+        return reached

@@ -17,8 +17,9 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.dialects.body import Body, Json, invalid_field, parse_json
 from wakeful_api.dialects.encoding import client_field_names, json_response, to_json
 from wakeful_api.http.responses import read_body
+from wakeful_api.resource.status import Task
 from wakeful_gateway.budget import MemoryAccount
-from wakeful_gateway.jobs.inputs import GenerationInput, check_task, parse_model_input
+from wakeful_gateway.jobs.inputs import GenerationInput, parse_model_input
 from wakeful_gateway.jobs.store import queries
 from wakeful_gateway.jobs.store.completion import AnyRow, status_json
 from wakeful_gateway.jobs.store.database import StoreUnavailable
@@ -143,7 +144,7 @@ class JobHandlers:
         return json_response({"jobs": counts, "workers": worker_counts})
 
     async def _read_job(self, *, is_sync: bool) -> queries.NewJob:
-        settings, limits = self._jobs.settings, self._jobs.context.limits
+        settings, limits = self._jobs.settings, self._jobs.limits
         setting = "max_sync_job_bytes" if is_sync else "max_job_bytes"
         max_bytes = getattr(settings, setting)
         raw = await read_body(self._request, max_bytes, f"WAKEFUL_{setting.upper()}")
@@ -166,12 +167,17 @@ class JobHandlers:
         )
 
     def _check_model_input(self, given: object) -> None:
-        model_input = parse_model_input(given, self._jobs.context.limits)
-        if model := self._destination.choose().endpoint.status.model:
-            check_task(model_input, model.task)
-        if isinstance(model_input, GenerationInput):
-            with client_field_names(model_input.plan.field_names):
-                self._destination.require_adapter(model_input.plan.requests[0].adapter)
+        """Checks only a generation: whether a decoder can also embed is known to its replica."""
+        model_input = parse_model_input(given, self._jobs.limits)
+        if not isinstance(model_input, GenerationInput):
+            return
+        model = self._destination.choose().endpoint.status.model
+        if model and model.task is not Task.GENERATE:
+            wanted = "input" if model.task is Task.EMBED else "query and documents"
+            message = f"This endpoint's model does not generate text: its jobs take {wanted}."
+            raise RequestError(ErrorCode.NOT_SUPPORTED, message)
+        with client_field_names(model_input.plan.field_names):
+            self._destination.require_adapter(model_input.plan.requests[0].adapter)
 
     async def _submit(self, job: queries.NewJob) -> None:
         backlog, size = self._consumer.backlog, len(job.document)

@@ -5,8 +5,8 @@ import json
 import logging
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing, nullcontext
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from sqlalchemy import Connection
 
@@ -17,7 +17,7 @@ from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import problem_of, to_json
 from wakeful_api.telemetry import tracing
 from wakeful_api.telemetry.context import RequestContext, use_context
-from wakeful_gateway.jobs.inputs import PoolingInput, parse_model_input
+from wakeful_gateway.jobs.inputs import GenerationInput, parse_model_input
 from wakeful_gateway.jobs.metrics import JobMetrics
 from wakeful_gateway.jobs.store import leases
 from wakeful_gateway.jobs.store.completion import JobResult, Rows
@@ -49,9 +49,8 @@ _TRANSIENT_ERRORS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class WorkerContext:
-    """What all of a gateway's job queues and attempts share."""
+class WorkerContext(Protocol):
+    """What the consumers and attempts need of the `JobService`, which imports them."""
 
     holder: str
     """The name under which this process leases jobs."""
@@ -61,8 +60,9 @@ class WorkerContext:
     metrics: JobMetrics
     notifier: JobNotifier
     attempts: dict[str, "Attempt"]
-    spawn: Callable[[Coroutine[None, None, None]], None]
-    on_ended: Callable[[Rows], None]
+
+    def spawn(self, work: Coroutine[None, None, None]) -> None: ...
+    def on_ended(self, ended: Rows) -> None: ...
 
 
 class _Lost(NamedTuple):
@@ -204,10 +204,10 @@ class Attempt:
             return await self._run_handler(backend.run(request))
         model = ServedModel(destination.origin.endpoint.key.name, backend, created=0)
         model_input = parse_model_input(given, self._context.limits)
-        if isinstance(model_input, PoolingInput):
+        if not isinstance(model_input, GenerationInput):
             self._output.bookmark = ANY_REPLICA
             self._output.begin()
-            return _result_of(json.loads(bytes((await model_input.body.answer(model)).body)))
+            return _result_of(json.loads(bytes((await model_input.answer(model)).body)))
         return _result_of(await JobGeneration(model_input, model, claim, self._output, job).run())
 
     async def _takes_raw_input(self, backend: ProxyBackend) -> bool:

@@ -17,7 +17,7 @@ from wakeful_gateway.jobs.store import leases, maintenance, queries
 from wakeful_gateway.jobs.store.completion import Rows
 from wakeful_gateway.jobs.store.database import Database, StoreUnavailable
 from wakeful_gateway.jobs.store.schema import UNFINISHED
-from wakeful_gateway.jobs.worker.attempt import Attempt, WorkerContext
+from wakeful_gateway.jobs.worker.attempt import Attempt
 from wakeful_gateway.jobs.worker.consumer import QueueConsumer
 from wakeful_gateway.jobs.worker.notifier import JobNotifier
 from wakeful_gateway.jobs.worker.webhooks import WebhookSender
@@ -42,6 +42,9 @@ class JobService:
         metrics: GatewayMetrics,
     ) -> None:
         self.settings = settings = proxy.settings
+        self.proxy = proxy
+        self.holder = f"{settings.pod_uid}/{secrets.token_hex(4)}"
+        self.limits = Limits()
         self.is_stopping = False
         assert settings.jobs_database
         self.database = open_database(url := settings.jobs_database.get_secret_value())
@@ -51,18 +54,7 @@ class JobService:
         self.metrics.is_store_up.set_function(lambda: self.database.is_healthy)
         self.attempts: dict[str, Attempt] = {}
         self.notifier = JobNotifier(self.database, self.attempts, poll_s)
-        self.webhooks = WebhookSender(self.database, settings, self.metrics, self._spawn)
-        self.context = WorkerContext(
-            holder=f"{settings.pod_uid}/{secrets.token_hex(4)}",
-            database=self.database,
-            proxy=proxy,
-            limits=Limits(),
-            metrics=self.metrics,
-            notifier=self.notifier,
-            attempts=self.attempts,
-            spawn=self._spawn,
-            on_ended=self.on_ended,
-        )
+        self.webhooks = WebhookSender(self.database, settings, self.metrics, self.spawn)
         self._balancers = balancers
         self._queue_names: dict[EndpointKey, str] = {}
         self._consumers: dict[EndpointKey, QueueConsumer] = {}
@@ -73,10 +65,10 @@ class JobService:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
-        self._spawn(self._repeat(self._renew_leases))
-        self._spawn(self._repeat(self._maintain))
-        self._spawn(self.notifier.run())
-        self._spawn(self.webhooks.run())
+        self.spawn(self._repeat(self._renew_leases))
+        self.spawn(self._repeat(self._maintain))
+        self.spawn(self.notifier.run())
+        self.spawn(self.webhooks.run())
         try:
             yield self
         finally:
@@ -106,7 +98,7 @@ class JobService:
         if key not in self._consumers:
             # A key that reads a job's error may cover only this endpoint, so targets are redacted.
             destination = Destination(self._balancers[key], self._balancers, is_visible=key.__eq__)
-            self._consumers[key] = QueueConsumer(self._queue_names[key], destination, self.context)
+            self._consumers[key] = QueueConsumer(self._queue_names[key], destination, self)
             if self.is_stopping:
                 self._consumers[key].close()
         return self._consumers[key]
@@ -123,7 +115,7 @@ class JobService:
             if consumer := self._consumers.pop(key, None):
                 consumer.on_backlog(maintenance.Backlog())
                 consumer.close()
-            self._spawn(self._delete_queue(former, f"The endpoint {key} was deleted."))
+            self.spawn(self._delete_queue(former, f"The endpoint {key} was deleted."))
 
     def on_ended(self, ended: Rows) -> None:
         for job in ended:
@@ -133,6 +125,11 @@ class JobService:
                 attempt.abandon()
             if job.webhook:
                 self.webhooks.has_work.set()
+
+    def spawn(self, work: Coroutine[None, None, None]) -> None:
+        """Not in the gateway's task group, where an error in a job would cancel all other tasks."""
+        self._tasks.add(task := asyncio.create_task(work, name="jobs"))
+        task.add_done_callback(self._on_task_done)
 
     async def _delete_queue(self, queue: str, why: str) -> None:
         with suppress(StoreUnavailable):  # then they stay, out of sight, until they expire
@@ -152,7 +149,7 @@ class JobService:
         """It also learns which jobs were cancelled through another gateway, or have expired."""
         if not (attempts := dict(self.attempts)):
             return
-        ids, holder = list(attempts), self.context.holder
+        ids, holder = list(attempts), self.holder
         owned = await self.database.read(leases.still_owned, holder, ids)
         for attempt in attempts.values():
             if attempt.claim.lease not in owned:
@@ -194,11 +191,6 @@ class JobService:
             for job in deleted:
                 if job.state in UNFINISHED:
                     self.metrics.count(self.metrics.ended, job.queue, "EXPIRED")
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        """Not in the gateway's task group, where an error in a job would cancel all other tasks."""
-        self._tasks.add(task := asyncio.create_task(work, name="jobs"))
-        task.add_done_callback(self._on_task_done)
 
     def _on_task_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.remove(task)
