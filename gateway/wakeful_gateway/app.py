@@ -23,19 +23,20 @@ from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_gateway.balancer.manager import BalancerManager
 from wakeful_gateway.budget import BodyBudgetMiddleware
-from wakeful_gateway.jobs.api.routes import HandlersFactory, job_route
+from wakeful_gateway.jobs.api.routes import job_route
 from wakeful_gateway.metrics import GatewayMetrics, ResponseCountMiddleware
 from wakeful_gateway.proxy.models import EndpointPrefixMiddleware, GatewayModelCatalog
 
 if TYPE_CHECKING:
     from wakeful_gateway.databricks.management import ManagementApi
+    from wakeful_gateway.jobs.worker.service import JobService
 
 
 def public_app(
     models: GatewayModelCatalog,
     metrics: GatewayMetrics,
     console: ConsoleSource,
-    job_handlers: HandlersFactory | None,
+    jobs: "JobService | None",
     management: "ManagementApi | None",
 ) -> ASGIApp:
     settings = models.context.settings
@@ -56,7 +57,7 @@ def public_app(
             *console_routes(console),
             Route("/endpoints", list_endpoints),
             Route("/endpoints/{name}", show_endpoint),
-            job_route(models, job_handlers),
+            job_route(models, jobs),
             *(management.routes(models, metrics) if management else ()),
         ],
         middleware=[

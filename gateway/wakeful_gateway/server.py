@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from wakeful_api.contract.errors import ErrorCode, Problem
@@ -86,15 +85,13 @@ async def serving(
         stack.callback(manager.close, _STOPPING)
         stack.enter_context(cache.listening(manager.sync))
 
-        jobs, job_handlers = None, None
+        jobs = None
         if settings.jobs_database:
             # Imported here, so that a gateway without jobs does not load SQLAlchemy.
-            from wakeful_gateway.jobs.api.handlers import JobHandlers
             from wakeful_gateway.jobs.worker.service import JobService
 
             jobs = await enter(JobService(manager.balancers, context, metrics).running())
             stack.enter_context(cache.listening(jobs.sync))
-            job_handlers = partial(JobHandlers, jobs)
 
         def abort_requests() -> None:
             manager.close(_STOPPING)
@@ -103,7 +100,7 @@ async def serving(
         models = GatewayModelCatalog(context, cache, manager.balancers, keys, has_synced, is_ready)
         console = GatewayConsole(models, metrics)
         stack.callback(tasks.create_task(console.recorder.run(), name="traffic").cancel)
-        app = public_app(models, metrics, console, job_handlers, management)
+        app = public_app(models, metrics, console, jobs, management)
         close_after_s = settings.drain_seconds + _FLUSH_S
         stall_s = settings.client_timeout_seconds
         async with serve_app(app, public, drain_seconds=close_after_s, stall_s=stall_s) as port:

@@ -45,11 +45,8 @@ class KeyRing:
         level_s = max(self._bucket_empty_at.get(key.name, now) - now, 0)
         level_s += 60 / key.requests_per_minute
         if (excess_s := round(level_s - 60, 6)) > 0:
-            raise RequestError(
-                ErrorCode.RATE_LIMITED,
-                f"This key may make {key.requests_per_minute} requests a minute.",
-                retry_after_s=math.ceil(excess_s),
-            )
+            message = f"This key may make {key.requests_per_minute} requests a minute."
+            raise RequestError(ErrorCode.RATE_LIMITED, message, retry_after_s=math.ceil(excess_s))
         self._bucket_empty_at[key.name] = now + level_s
 
     async def watch_file(self) -> None:

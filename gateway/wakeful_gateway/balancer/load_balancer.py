@@ -1,6 +1,6 @@
 """Matches one endpoint's requests with its replicas.
 
-Every change (a request comes or goes, a replica becomes usable, the cache moves, a timer
+Every change (a request comes or goes, a replica becomes usable, the cache changes, a timer
 fires) ends in `_dispatch`. Nothing there awaits, so picking a replica and counting the request
 against it are one step, however many requests arrive together.
 

@@ -33,7 +33,7 @@ def admission_error(endpoint: InferenceEndpoint, *, has_usable: bool) -> Problem
         message = f"{endpoint.key} is paused: its spec.replicas is 0."
         return Problem(code=ErrorCode.ENDPOINT_PAUSED, message=message)
     status = endpoint.status
-    # An older generation's failure may be just what the present spec mends.
+    # An older generation's failure may be just what the present spec fixes.
     is_current = status.observed_generation == endpoint.metadata.generation
     if status.phase is Phase.FAILED and is_current and not has_usable:
         ready = status.condition("Ready")

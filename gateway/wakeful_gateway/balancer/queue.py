@@ -22,7 +22,7 @@ class Constraints(NamedTuple):
     """Only a replica with these weights and settings can continue the response."""
 
     def allow(self, replica: TrackedReplica) -> bool:
-        """A replica that has not yet answered a probe gets the benefit of the doubt."""
+        """A replica that has not yet answered a probe may still turn out to match."""
         return replica.info is None or self.fingerprint in (None, replica.info.fingerprint)
 
 

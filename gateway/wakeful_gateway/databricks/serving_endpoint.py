@@ -102,7 +102,7 @@ class ServingEndpoint:
         states = {state.deployment for state in self.pending_states(now_ms)}
         if states & {DeploymentState.FAILED, DeploymentState.ABORTED}:
             return UpdateState.FAILED
-        # The gateways follow the same watch as the operator: what it has seen, they are seeing.
+        # Once the operator has observed the new routes, the gateways' watches have them too.
         is_settled = not states and _is_observed(self.router)
         return UpdateState.NOT_UPDATING if is_settled else UpdateState.IN_PROGRESS
 

@@ -59,8 +59,8 @@ def _model_source(entity: Entity, settings: ManagementSettings, field: str) -> M
     for name in given.keys() & set(OPENAI_URLS):
         checked_url(given[name], f"{variables_field}.{name}")
     # Only the openai flavour reads these, and it runs in the light image.
-    calls_out = given.keys() & {OPENAI_KEY, *OPENAI_URLS}
-    return spec | {"engine": Engine.EXTERNAL} if calls_out else spec
+    is_external = given.keys() & {OPENAI_KEY, *OPENAI_URLS}
+    return spec | {"engine": Engine.EXTERNAL} if is_external else spec
 
 
 def _scaling(entity: Entity, has_gpus: bool, field: str) -> Manifest:

@@ -70,7 +70,7 @@ class ProxyBackend:
     async def run(self, request: RunRequest) -> AsyncGenerator[RunEvent, None]:
         """A handler cannot be resumed, so once it has taken the job its loss is an error."""
         returned = None
-        with self._proxy(contract.RUN_PATH, request) as (proxied, _):
+        with self._proxy(contract.RUN_PATH, request) as proxied:
             while returned is None:
                 async with (
                     proxied.attempt() as replica,
@@ -118,7 +118,7 @@ class ProxyBackend:
         return info
 
     async def _unary_call(self, path: str, request: Message, form: type[Outcome[Result]]) -> Result:
-        with self._proxy(path, request) as (proxied, trace):
+        with self._proxy(path, request) as proxied:
             while True:
                 async with proxied.attempt() as replica, proxied.send(path) as response:
                     while not (line := next(filter(None, await response.read_lines()), None)):
@@ -127,8 +127,8 @@ class ProxyBackend:
                     replica.record_success()
                     if isinstance(result, Embeddings | Ranking):
                         proxied.count_prompt_tokens(result.prompt_tokens)
-                        if trace:
-                            trace.count_input(result.prompt_tokens)
+                        if proxied.trace:
+                            proxied.trace.count_input(result.prompt_tokens)
                     await response.drain()
                     return result
 
@@ -137,14 +137,12 @@ class ProxyBackend:
         return CallTrace.begin(operation, f"{key.name}.{key.namespace}")
 
     @contextmanager
-    def _proxy(
-        self, path: str, request: Message
-    ) -> Iterator[tuple[ProxiedRequest, CallTrace | None]]:
+    def _proxy(self, path: str, request: Message) -> Iterator[ProxiedRequest]:
         trace = self._begin_trace(_TRACE_OPERATIONS[path])
         with trace.ending() if trace else nullcontext():
             proxied = ProxiedRequest(self.context, self.destination, request.to_line(), trace=trace)
             with self._closing_and_counting(proxied):
-                yield proxied, trace
+                yield proxied
 
     @contextmanager
     def _closing_and_counting(self, proxied: ProxiedRequest) -> Iterator[None]:

@@ -113,11 +113,11 @@ class ProxiedRequest:
         group: AffinityGroup | None = None,
     ) -> None:
         self.balancer = destination.choose()
+        self.trace = trace
         self._state = RequestState.QUEUED
         self._context = context
         self._destination = destination
         self._payload = payload
-        self._trace = trace
         self._prefix = prefix
         self._group = group or AffinityGroup()
         self._account = self._open_account()
@@ -164,7 +164,7 @@ class ProxiedRequest:
         self._account.close()
 
     async def _acquire_replica(self) -> TrackedReplica:
-        if not (trace := self._trace):
+        if not (trace := self.trace):
             return await self._wait_for_replica()
         asked_at, was_asleep = time.time_ns(), self.balancer.woke_at_ns is None
         try:
@@ -228,8 +228,8 @@ class ProxiedRequest:
         self.balancer.metrics.count_retry(error.cause)
         if self.has_started:
             logger.info("Resuming an answer: replica %s %s", self._replica.pod.name, error)
-        if self._trace:
-            self._trace.on_replica_lost(error.cause, is_resumed=self.has_started)
+        if self.trace:
+            self.trace.on_replica_lost(error.cause, is_resumed=self.has_started)
 
     def _count_lost_replica(self, error: ReplicaError) -> None:
         """Raises `RequestError` if the request gives up, and else restarts its hold timeout."""

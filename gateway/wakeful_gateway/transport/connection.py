@@ -139,11 +139,8 @@ class ConnectionPool:
                     Connection, address.hostname or "", address.port or 80
                 )
         except OSError as error:
-            raise ReplicaError(
-                RetryCause.UNREACHABLE,
-                "cannot be reached",
-                is_timeout=isinstance(error, TimeoutError),
-            ) from error
+            cause, is_timeout = RetryCause.UNREACHABLE, isinstance(error, TimeoutError)
+            raise ReplicaError(cause, "cannot be reached", is_timeout=is_timeout) from error
         return connection
 
     def release(self, url: str, connection: Connection) -> None:

@@ -1,6 +1,6 @@
 """Timeouts that are counted in ticks of the event loop's timer instead of read off a clock.
 
-However long the gateway's own loop stalls, that is one tick, so no replica is blamed for it.
+A stall of the gateway's own loop, however long, counts as one tick, so no replica is blamed for it.
 """
 
 import asyncio

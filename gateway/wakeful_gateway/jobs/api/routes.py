@@ -1,6 +1,5 @@
 """RunPod's paths, under `/v2/NAME`."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from starlette.exceptions import HTTPException
@@ -14,12 +13,10 @@ from wakeful_api.dialects.encoding import problem_response
 from wakeful_api.dialects.middleware import ErrorFormat
 from wakeful_gateway.jobs.api.openai import call_handler
 from wakeful_gateway.proxy.backend import ProxyBackend
-from wakeful_gateway.proxy.models import GatewayModelCatalog, GatewayScope
+from wakeful_gateway.proxy.models import GatewayModelCatalog
 
 if TYPE_CHECKING:
-    from wakeful_gateway.jobs.api.handlers import JobHandlers
-
-HandlersFactory = Callable[[GatewayScope, str, Request], "JobHandlers"]
+    from wakeful_gateway.jobs.worker.service import JobService
 
 _READ, _WRITE = ("GET",), ("POST",)
 # By the call's name, and whether a job's id follows. RunPod's own examples poll with either verb.
@@ -43,9 +40,11 @@ def error_response(problem: Problem) -> Response:
     return problem_response(problem, {"error": problem.message})
 
 
-def job_route(models: GatewayModelCatalog, new_handlers: HandlersFactory | None) -> Route:
+def job_route(models: GatewayModelCatalog, jobs: "JobService | None") -> Route:
     """One route for all the calls, so that other requests are matched against only one pattern."""
     limits = Limits()
+    if jobs:  # a gateway without jobs does not load SQLAlchemy
+        from wakeful_gateway.jobs.api.handlers import JobHandlers
 
     async def dispatch(request: Request) -> Response:
         name = request.path_params["name"]
@@ -62,9 +61,9 @@ def job_route(models: GatewayModelCatalog, new_handlers: HandlersFactory | None)
         if request.method not in methods:
             raise HTTPException(405, headers={"Allow": ", ".join(methods)})
         scope = models.admit(request)
-        if new_handlers is None:
+        if jobs is None:
             raise RequestError(ErrorCode.STORE_UNAVAILABLE, _NO_STORE)
-        handle = getattr(new_handlers(scope, name, request), call.replace("-", "_"))
+        handle = getattr(JobHandlers(jobs, scope, name, request), call.replace("-", "_"))
         response: Response = await (handle(rest) if rest else handle())
         response.headers["Cache-Control"] = "no-store"
         return response

@@ -132,7 +132,7 @@ class JobService:
         task.add_done_callback(self._on_task_done)
 
     async def _delete_queue(self, queue: str, why: str) -> None:
-        with suppress(StoreUnavailable):  # then they stay, out of sight, until they expire
+        with suppress(StoreUnavailable):  # then its jobs stay, unreadable, until they expire
             self.on_ended(await self.database.write(queries.delete_queue, queue, why))
 
     async def _repeat(self, task: Callable[[], Awaitable[None]]) -> None:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 
-from sqlalchemy import BigInteger, Connection, bindparam, delete, select, update
+from sqlalchemy import BigInteger, bindparam, delete, select, update
 
 from wakeful_api.contract import urls
 from wakeful_api.contract.errors import RequestError
@@ -78,7 +78,8 @@ class WebhookSender:
 
     async def _lease_due(self) -> Rows:
         busy = [queue for queue, calls in self._calls.items() if calls >= _MAX_CALLS_PER_QUEUE]
-        return await self._database.write(_lease, busy, self._lease_ms)
+        parameters = {"busy": busy, "delay_ms": self._lease_ms}
+        return await self._database.write(lambda conn: conn.execute(_LEASE, parameters).all())
 
     async def _deliver(self, call: AnyRow) -> None:
         outcome = "delivered"
@@ -93,14 +94,6 @@ class WebhookSender:
             self.has_work.set()
         self._metrics.count(self._metrics.webhooks, call.queue, outcome)
         with suppress(StoreUnavailable):  # then it is made again, when its lease ends
-            retry_ms = self._retry_ms if outcome == "retried" else None
-            await self._database.write(_record_outcome, call.id, retry_ms)
-
-
-def _lease(connection: Connection, busy: list[str], lease_ms: int) -> Rows:
-    return connection.execute(_LEASE, {"busy": busy, "delay_ms": lease_ms}).all()
-
-
-def _record_outcome(connection: Connection, call: str, retry_ms: int | None) -> None:
-    statement = _DELETE if retry_ms is None else _RETRY_LATER
-    connection.execute(statement, {"call": call, "delay_ms": retry_ms})
+            statement = _RETRY_LATER if outcome == "retried" else _DELETE
+            parameters = {"call": call.id, "delay_ms": self._retry_ms}
+            await self._database.write(lambda conn: conn.execute(statement, parameters).rowcount)
