@@ -234,7 +234,7 @@ class Rig:
         self._stack = stack
         self._stop = asyncio.Event()
         self._running = None
-        self.is_listed = True
+        self.has_synced = True
 
     async def start(self, **settings):
         defaults = {"host": "127.0.0.1", "port": 0, "internal_port": 0, "drain_seconds": 0}
@@ -245,7 +245,7 @@ class Rig:
         started = asyncio.Future()
 
         async def run():
-            async with serving(settings, self.cache, self.signer, self._is_listed) as gateway:
+            async with serving(settings, self.cache, self.signer, self._has_synced) as gateway:
                 started.set_result(gateway)
                 await self._stop.wait()
 
@@ -257,8 +257,8 @@ class Rig:
         session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         self.http = await self._stack.enter_async_context(session)
 
-    def _is_listed(self):
-        return self.is_listed
+    def _has_synced(self):
+        return self.has_synced
 
     def stop(self):
         self._stop.set()

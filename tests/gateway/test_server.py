@@ -90,12 +90,12 @@ async def test_a_taken_port_is_named(rig):
 
 async def test_no_name_is_denied_or_guessed_before_all_endpoints_are_known(gateway):
     await gateway.replicas(1)
-    gateway.is_listed = False
+    gateway.has_synced = False
     replies = [await gateway.ask(model=name) for name in ("chat", "not-listed-yet")]
     for reply in (*replies, await gateway.call("GET", "/v1/models")):
         assert error_of(reply) == (503, "gateway_starting")
         assert "Retry-After" in reply.headers
 
-    gateway.is_listed = True
+    gateway.has_synced = True
 
     assert text_of(await gateway.ask()) == "one two"

@@ -2,8 +2,19 @@
 
 import pytest
 
-from tests.gateway.harness import STARTED, endpoint, hang_up, once, refuses, sends, text_of
+from tests.gateway.harness import (
+    STARTED,
+    endpoint,
+    hang,
+    hang_up,
+    once,
+    refuses,
+    sends,
+    text_of,
+    until,
+)
 from wakeful_api.contract.errors import ErrorCode
+from wakeful_api.contract.replica import Stage
 from wakeful_gateway.proxy.request import ProxiedRequest
 
 BUSY = refuses(ErrorCode.REPLICA_BUSY)
@@ -53,3 +64,37 @@ async def test_a_request_is_queued_again_when_the_target_of_its_route_fails(gate
     canary.script = fail
     assert text_of(await gateway.ask()) == "one two"
     assert states == ["QUEUED", "SENT", "RETRYING", "QUEUED", "SENT", "STREAMING", "CLOSED"]
+
+
+# What the replica does with each attempt, and whether it then stops taking requests.
+STOPS_IN = {
+    "SENT": ([hang], False),
+    "RETRYING": ([BUSY], True),
+    "STREAMING": ([sends(STARTED, then=hang)], False),
+    "INTERRUPTED": ([DIES], True),
+    "RESUMING": ([DIES, hang], False),
+}
+
+
+@pytest.mark.parametrize("state", STOPS_IN)
+async def test_a_client_that_hangs_up_leaves_no_slot_or_demand(gateway, states, state):
+    scripts, is_drained = STOPS_IN[state]
+    [replica] = await gateway.replicas(1)
+    remaining = list(scripts)
+
+    def play(request):
+        if is_drained:
+            replica.stage = Stage.DRAINING
+        return remaining.pop(0)(request)
+
+    replica.script = play
+    asking = gateway.ask()
+    await until(lambda: not remaining and states[-1] == state)
+    [demand] = await gateway.demand()
+    assert (demand.held, sum(demand.in_flight.values())) == ((1, 0) if is_drained else (0, 1))
+
+    asking.cancel()
+    await gateway.reaches("requests_total", 1, outcome="cancelled")
+    [demand] = await gateway.demand()
+    assert (states[-2:], demand.held, demand.in_flight) == ([state, "CLOSED"], 0, {})
+    await until(lambda: replica.open == 0)
