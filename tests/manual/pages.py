@@ -39,6 +39,16 @@ def code(page):
     return spans + blocks(page, "sh")
 
 
+def definitions(page):
+    """Returns the name and the link's target for each "`Name` in [file.py]" of the page.
+
+    The target is None if the page does not define that link.
+    """
+    html = MarkdownIt("commonmark").enable("table").render(page.read_text())
+    pattern = r'<code>([\w.]+)</code>\s+in\s+(?:<a href="([^"]+\.py)"|\[)'
+    return [match.groups() for match in re.finditer(pattern, html)]
+
+
 def anchors(page):
     """Returns the fragments that GitHub generates for the page's headings."""
     tokens, seen, found = _tokens(page), Counter(), set()

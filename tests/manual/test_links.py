@@ -1,12 +1,13 @@
-"""Every link, source path and module that the manual names exists."""
+"""Every link, source path, module, class and function that the manual names exists."""
 
+import ast
 import re
 from importlib.util import find_spec
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from tests.manual.pages import DOCS, INDEX, PAGES, anchors, code, links, name_of
+from tests.manual.pages import DOCS, INDEX, PAGES, anchors, code, definitions, links, name_of
 from tests.programs import ROOT
 
 # A page may give a path from the repository's root, from a package, or from the engine.
@@ -38,6 +39,18 @@ def missing_sources(page):
     return missing + [module for module in MODULE.findall(text) if not find_spec(module)]
 
 
+def missing_definitions(page):
+    def is_defined(name, link):
+        scope = ast.parse((page.parent / link).read_text())
+        for part in name.split("."):
+            scope = next((each for each in scope.body if getattr(each, "name", "") == part), None)
+            if scope is None:
+                return False
+        return True
+
+    return [name for name, link in definitions(page) if not (link and is_defined(name, link))]
+
+
 def test_a_missing_file_image_or_heading_is_found(tmp_path):
     (page := tmp_path / "a.md").write_text(
         "# A pool's `size_*`\n## Twice\n## Twice\n```sh\n# comment\n```\n"
@@ -64,6 +77,19 @@ def test_a_missing_source_path_or_module_is_found(tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_source_path_exists(page):
     assert missing_sources(page) == []
+
+
+def test_a_missing_class_or_method_is_found(tmp_path):
+    (tmp_path / "a.py").write_text("class A:\n    async def run(self): ...\n")
+    (page := tmp_path / "a.md").write_text(
+        "`A.run` in [a.py], `A.stop` in\n[a.py], `run` in [a](a.py), `A` in [b.py]\n\n[a.py]: a.py"
+    )
+    assert missing_definitions(page) == ["A.stop", "run", "A"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_every_class_and_function_is_in_the_file_that_is_named(page):
+    assert missing_definitions(page) == []
 
 
 def test_the_index_lists_every_page():
