@@ -50,7 +50,7 @@ def complete(engine, prompts, new_tokens, **options):
 def test_every_family_with_cache_hits_and_preemption(tmp_path, family):
     folder = write_tiny_model(tmp_path, family)
     random = np.random.default_rng(0)
-    prompts = [random.integers(3, VOCAB_SIZE, length).tolist() for length in (1, 17, 40, 75)]
+    prompts = [random.integers(3, VOCAB_SIZE, length).tolist() for length in (1, 17, 31, 75)]
     expected = generate(folder, prompts, 24)
 
     roomy = load_folder(folder).engine
@@ -58,7 +58,9 @@ def test_every_family_with_cache_hits_and_preemption(tmp_path, family):
     again, cached_tokens = complete(roomy, prompts, 24)
     assert (again, cached_tokens > 0) == (expected, roomy.info.is_batched)
 
-    cramped = load_folder(folder, roomy.info.block_bytes * 128 // roomy.info.block_size).engine
+    info = roomy.info
+    cache_bytes = info.block_bytes * len(info.cache_groups) * 112 // info.block_size
+    cramped = load_folder(folder, cache_bytes).engine
     assert complete(cramped, prompts, 24)[0] == expected
     assert cramped.scheduler.preemptions > 0
 
