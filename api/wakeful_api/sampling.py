@@ -2,7 +2,8 @@
 
 The contract's `SamplingParams`, the dialects' request bodies, the OpenAPI document and the CRD's
 `defaults` are all derived from `SamplingFields`. To add a field, declare it here, apply it in the
-built-in engine (`engine/sample`), and map or refuse it in each other backend.
+built-in engine (`engine/sample`), and map or refuse it for llama.cpp and vLLM. An external API is
+sent it under its `openai` name. If it is one of the `UNSUPPORTED_SAMPLERS`, remove it there.
 """
 
 from collections.abc import Callable, Iterable
@@ -21,7 +22,7 @@ Api = Literal["openai", "tgi", "llamacpp", "rinna", "crd", "generation_config"]
 """Responses and Databricks take the `openai` fields. The last is a model's file of that name."""
 
 _NumTokens = Annotated[int, Field(ge=0, le=MAX_INT32)]
-_BOUNDS = ("ge", "gt", "le", "lt")
+_BOUNDS = ("ge", "gt", "le", "lt", "min_length", "max_length")
 _Model = TypeVar("_Model", bound=type[BaseModel])
 
 

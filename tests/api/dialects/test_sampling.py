@@ -1,8 +1,12 @@
 """Each declared sampling field reaches the backend from every API that offers it."""
 
+from typing import Annotated
+
 import pytest
+from pydantic import Field, ValidationError, create_model
 
 from tests.sampling_values import NON_NEUTRAL
+from wakeful_api import sampling
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.dialects.sampling import UNSUPPORTED_SAMPLERS
 from wakeful_api.resource.running import Defaults
@@ -19,6 +23,36 @@ ROUTES = {
     "/generate": ("tgi", lambda fields: {"inputs": "Hi", "parameters": fields}),
     LLAMACPP: ("llamacpp", lambda fields: {"prompt": "Hi"} | fields),
     "/chat": ("rinna", lambda fields: {"messages": [{"speaker": "a", "text": "Hi"}]} | fields),
+}
+
+# What llama.cpp's clients send when their user has changed no setting.
+LLAMACPP_CLIENT_DEFAULTS = {
+    "cache_prompt": True,
+    "dry_allowed_length": 2,
+    "dry_base": 1.75,
+    "dry_multiplier": 0.0,
+    "dry_penalty_last_n": -1,
+    "dry_sequence_breakers": ["\n", ":", '"', "*"],
+    "dynatemp_exponent": 1.0,
+    "dynatemp_range": 0.0,
+    "max_tokens": -1,
+    "min_keep": 0,
+    "min_p": 0.05,
+    "penalize_nl": False,
+    "repeat_last_n": 64,
+    "repeat_penalty": 1.0,
+    "return_progress": True,
+    "samplers": "edkypmxt",
+    "temperature": 0.8,
+    "tfs_z": 1.0,
+    "timings_per_token": False,
+    "top_k": 40,
+    "top_n_sigma": -1.0,
+    "top_p": 0.95,
+    "typ_p": 1.0,
+    "typical_p": 1.0,
+    "xtc_probability": 0.0,
+    "xtc_threshold": 0.1,
 }
 
 
@@ -38,6 +72,24 @@ def test_a_declared_default_of_the_spec_reaches_the_sampling_parameters():
     values = {name: NON_NEUTRAL[name] for name in api_fields("crd")}
     manifest = Defaults.model_validate(values, extra="forbid").to_manifest()
     assert SamplingParams.from_defaults(Defaults(**manifest)) == SamplingParams(**values)
+
+
+def test_a_new_field_brings_its_limits_to_a_request_body(monkeypatch):
+    texts = Annotated[list[str], Field(max_length=2)]
+    declared = (texts, sampling._declare([], "Some texts.", same=["openai"]))
+    monkeypatch.setattr(sampling, "SamplingFields", create_model("Fields", texts=declared))
+    monkeypatch.setattr(sampling, "api_fields", api_fields.__wrapped__)
+    body = sampling.with_sampling_fields("openai")(create_model("Body"))
+    assert body(texts=["a", "b"]).texts == ["a", "b"]
+    with pytest.raises(ValidationError, match="at most 2"):
+        body(texts=["a", "b", "c"])
+
+
+@pytest.mark.parametrize("path", [CHAT, "/v1/completions", LLAMACPP])
+@pytest.mark.parametrize("variant", [{}, {"samplers": ["top_k", "temperature"], "top_n_sigma": 0}])
+async def test_the_defaults_of_llamacpp_clients_are_accepted(server, path, variant):
+    response = await send(server, path, **LLAMACPP_CLIENT_DEFAULTS | variant)
+    assert response.status == 200, response.body
 
 
 @pytest.mark.parametrize("path", [CHAT, RESPONSES, INVOCATIONS, LLAMACPP])

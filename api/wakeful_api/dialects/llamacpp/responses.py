@@ -81,11 +81,11 @@ def settings(sampling: SamplingParams, body: GenerationBody, seed: int | None = 
     window = sampling.penalty_window
     is_seeded = seed is not None and "seed" in body.sampling_values()
     return {
+        **_NEUTRAL_SAMPLERS,
         **{alias: getattr(sampling, name) for alias, (name, _) in api_fields("llamacpp").items()},
         "seed": seed if is_seeded else LLAMACPP_RANDOM_SEED,
         "temp": sampling.temperature,
         "repeat_last_n": -1 if window in (None, MAX_INT32) else window,
-        **_NEUTRAL_SAMPLERS,
         "stop": body.stop,
         "n_predict": body.n_predict,
         "max_tokens": body.n_predict,

@@ -22,7 +22,7 @@ CHAT, COMPLETIONS, EMBEDDINGS = "/chat/completions", "/completions", "/embedding
 
 _OPENAI_FIELDS = {"temperature", "top_p", "seed", "frequency_penalty", "presence_penalty"}
 _OPENAI_NAMES = {name: alias for alias, (name, _) in reversed(api_fields("openai").items())}
-_NEUTRAL = {name: field.default for name, field in SamplingParams.model_fields.items()}
+_NEUTRAL = {_OPENAI_NAMES.get(name, name): value for name, value in SamplingParams()}
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 _BAN = -100
 _NO_TOKENIZER = "does not share the model's tokenizer, which this needs"
