@@ -25,8 +25,7 @@ from wakeful_api.resource.base import Manifest
 logger = logging.getLogger(__name__)
 
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
-# Bookmarks are not guaranteed, so a dead connection shows only as a watch that outlives its
-# timeout.
+# Bookmarks are not guaranteed, so a dead connection shows only as a watch that lasts too long.
 _WATCH_S = 60
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_S + 10, sock_connect=5)
 _SHORTEST_WATCH_S = 0.5

@@ -2,14 +2,10 @@
 
 from typing import Any
 
-from pydantic import ConfigDict
-
 from wakeful_api.contract.base import Message
 
 
 class Signature(Message):
-    model_config = ConfigDict(defer_build=True)
-
     columns: list[str]
     """The keys of `Input.columns`. If there is only one, it may take a row's first text."""
     params: dict[str, Any] | None = None

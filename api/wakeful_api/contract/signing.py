@@ -11,6 +11,7 @@ import base64
 import hashlib
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Self
 
@@ -87,15 +88,8 @@ class Verifier:
 
     def check(self, authorization: str | None) -> None:
         """Raises `RequestError` unless the header holds a live token for this pod."""
-        try:
-            is_live = self._clock() < self._expiry(authorization)
-        except jwt.InvalidTokenError:
-            is_live = False
-        if not is_live:
-            raise RequestError(
-                ErrorCode.UNAUTHENTICATED,
-                "This route needs a token signed for this pod. Send requests to the gateway.",
-            )
+        message = "This route needs a token signed for this pod. Send requests to the gateway."
+        _require_live(partial(self._expiry, authorization), self._clock(), message)
 
 
 class AssignmentVerifier:
@@ -109,14 +103,16 @@ class AssignmentVerifier:
     def check(self, authorization: str | None, body: bytes) -> None:
         """Raises `RequestError` unless the operator has just signed this body for this pod."""
         audience = _assignment_audience(self._pod_uid, body)
-        try:
-            is_live = self._clock() < _read_expiry(self._key, audience, authorization)
-        except jwt.InvalidTokenError:
-            is_live = False
-        if not is_live:
-            raise RequestError(
-                ErrorCode.UNAUTHENTICATED, "Only the operator can give a standby its settings."
-            )
+        read_expiry = partial(_read_expiry, self._key, audience, authorization)
+        message = "Only the operator can give a standby its settings."
+        _require_live(read_expiry, self._clock(), message)
+
+
+def _require_live(read_expiry: Callable[[], float], now: float, message: str) -> None:
+    with suppress(jwt.InvalidTokenError):
+        if now < read_expiry():
+            return
+    raise RequestError(ErrorCode.UNAUTHENTICATED, message)
 
 
 def _assignment_audience(pod_uid: str, body: bytes) -> str:

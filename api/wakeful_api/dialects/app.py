@@ -17,9 +17,10 @@ from wakeful_api.dialects.databricks.routes import DATABRICKS, WORKSPACE_ROUTES
 from wakeful_api.dialects.encoding import json_response, to_json
 from wakeful_api.dialects.llamacpp.routes import LLAMACPP
 from wakeful_api.dialects.middleware import EntryMiddleware, ErrorFormat, ErrorMiddleware
+from wakeful_api.dialects.openai.routes import OPENAI
 from wakeful_api.dialects.operations import ApiCall, Dialect, ErrorFormatter, Operation, Probe
 from wakeful_api.dialects.rinna import RINNA
-from wakeful_api.dialects.shared_routes import COMMON, OPENAI, SHARED_ROUTES
+from wakeful_api.dialects.shared_routes import COMMON, SHARED_ROUTES
 from wakeful_api.dialects.tgi.routes import TGI
 from wakeful_api.http.cors import LocalOnly, allow_origins, parse_origin
 
@@ -114,7 +115,7 @@ class _PathHandler:
 def _paths(catalog: ModelCatalog, limits: Limits, home_page: ASGIApp) -> list[_PathHandler]:
     paths: dict[str, _PathHandler] = {}
     for dialect in DIALECTS:
-        for route in dialect.routes():
+        for route in dialect.routes:
             for path in (route.path, *route.aliases):
                 handler = _PathHandler(path, catalog, limits, home_page if path == "/" else None)
                 routes = paths.setdefault(path, handler).routes.setdefault(route.method, [])

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -44,9 +44,8 @@ class ApiCall:
         if not adapter_id:
             return model
         if model.adapter not in (None, adapter_id):
-            raise invalid_field(
-                f"the model's name already chooses {model.adapter!r}.", "adapter_id"
-            )
+            message = f"the model's name already chooses {model.adapter!r}."
+            raise invalid_field(message, "adapter_id")
         return replace(model, adapter=adapter_id)
 
     def model_or_default(self, name: str | None) -> ServedModel:
@@ -64,13 +63,16 @@ Handler = Callable[[ApiCall], Awaitable[Response]]
 
 @dataclass(frozen=True, slots=True)
 class Operation:
-    method: Literal["GET", "POST"]
     path: str
     handler: Handler
     summary: str
     body: type[Body] | None = None
     aliases: tuple[str, ...] = ()
     """More paths, which the OpenAPI document only mentions."""
+
+    @property
+    def method(self) -> str:
+        return "POST" if self.body else "GET"
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,8 +95,4 @@ ErrorFormatter = Callable[[Problem], Response]
 class Dialect:
     name: str
     error_response: ErrorFormatter
-    operations: tuple[Operation, ...] = ()
-    probes: tuple[Probe, ...] = ()
-
-    def routes(self) -> list[Operation | Probe]:
-        return [*self.operations, *self.probes]
+    routes: tuple[Operation | Probe, ...]

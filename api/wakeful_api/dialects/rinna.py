@@ -145,10 +145,8 @@ RINNA = Dialect(
     "rinna",
     _error_response,
     (
-        Operation("POST", "/chat", _chat, "The next turn of a conversation", Conversation),
-        Operation(
-            "POST", "/chat-stream", _chat_stream, "The same, as objects back to back", Conversation
-        ),
+        Operation("/chat", _chat, "The next turn of a conversation", Conversation),
+        Operation("/chat-stream", _chat_stream, "The same, as objects back to back", Conversation),
+        Probe("/chat", "Health", {"status": "ready to chat"}, _detail),
     ),
-    (Probe("/chat", "Health", {"status": "ready to chat"}, _detail),),
 )

@@ -12,19 +12,17 @@ from wakeful_api.dialects.databricks.routes import DATABRICKS
 from wakeful_api.dialects.encoding import problem_response
 from wakeful_api.dialects.llamacpp.responses import error_document
 from wakeful_api.dialects.llamacpp.routes import LLAMACPP
-from wakeful_api.dialects.openai import errors as openai_errors
-from wakeful_api.dialects.openai import routes as openai_routes
+from wakeful_api.dialects.openai.errors import error_type
+from wakeful_api.dialects.openai.routes import OPENAI
 from wakeful_api.dialects.operations import Dialect, ErrorFormatter, Probe
-from wakeful_api.dialects.tgi.responses import status_of
+from wakeful_api.dialects.tgi import responses as tgi
 from wakeful_api.dialects.tgi.routes import TGI
-
-OPENAI = Dialect("OpenAI", openai_errors.error_response, openai_routes.OPERATIONS)
 
 
 def _joint_error_response(problem: Problem) -> Response:
     """llama.cpp's error object with TGI's `error_type`, so that the clients of both can read it."""
-    document: Json = error_document(problem) | {"error_type": openai_errors.error_type(problem)}
-    document["error"]["code"] = status = status_of(problem)
+    document: Json = error_document(problem) | {"error_type": error_type(problem)}
+    document["error"]["code"] = status = tgi.status_of(problem)
     return problem_response(problem, document, status)
 
 
@@ -36,7 +34,7 @@ def _unhealthy(cause: str) -> Json:
 COMMON = Dialect(
     "Common",
     _joint_error_response,
-    probes=(
+    (
         Probe("/health", "Health", {"status": "ok"}, _unhealthy, aliases=("/v1/health",)),
         Probe("/", "Health, or to a browser a page", {"Hello": "World"}, _unhealthy, ("/v1",)),
     ),
@@ -53,9 +51,8 @@ class SharedRoute:
 
 def _tokenize_dialect(fields: Json) -> Dialect:
     if not fields.keys() & {"inputs", "content"}:
-        raise invalid_field(
-            "send the text as `inputs` (TGI) or as `content` (llama.cpp).", "inputs"
-        )
+        message = "send the text as `inputs` (TGI) or as `content` (llama.cpp)."
+        raise invalid_field(message, "inputs")
     return TGI if "inputs" in fields else LLAMACPP
 
 
@@ -73,8 +70,7 @@ def _invocations_dialect(fields: Json) -> Dialect:
 
 
 def _invocation_error_response(problem: Problem) -> Response:
-    document = {"error": problem.message, "error_type": openai_errors.error_type(problem)}
-    return problem_response(problem, document | error_fields(problem))
+    return problem_response(problem, tgi.error_document(problem) | error_fields(problem))
 
 
 SHARED_ROUTES = {

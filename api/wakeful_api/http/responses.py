@@ -92,8 +92,7 @@ async def read_body(
         else:
             return bytes(body)
     raise RequestError(
-        ErrorCode.TOO_LARGE,
-        f"The request body is over the limit of {max_bytes} bytes ({setting}).",
+        ErrorCode.TOO_LARGE, f"The request body is over the limit of {max_bytes} bytes ({setting})."
     )
 
 

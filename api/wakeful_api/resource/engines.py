@@ -133,10 +133,7 @@ def _inapplicable_message(engine: Engine, name: str) -> str:
 ENGINE_RULES = [
     (f"!({IS_HANDLER}) || has(self.image) || has(self.command)", _NO_HANDLER),
     (f"{IS_HANDLER} || !has(self.command)", _BAD_COMMAND),
-    (
-        f"has(self.image) || !has(self.pod) || !has(self.pod.runAsUser) || {_HAS_SERVER}",
-        _BAD_USER,
-    ),
+    (f"has(self.image) || !has(self.pod) || !has(self.pod.runAsUser) || {_HAS_SERVER}", _BAD_USER),
     (
         f"{IS_HANDLER} || !has(self.image) || {_HAS_SERVER}"
         f" || self.engine == '{Engine.AUTO}' && {model_starts_with(REGISTRY_SCHEME)}",

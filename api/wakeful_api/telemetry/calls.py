@@ -95,7 +95,7 @@ class CallTrace:
     ) -> None:
         """A replica has been given the request."""
         self._pod_attributes = _valid_attributes({"k8s.pod.name": pod, "k8s.node.name": node})
-        self._call.set_attributes(_valid_attributes({"gen_ai.response.model": model}))
+        self._set_attributes({"gen_ai.response.model": model})
         self._enter("prefill" if self._generates else "compute", self._pod_attributes)
 
     def on_replica_lost(self, cause: str, *, is_resumed: bool) -> None:
@@ -115,17 +115,20 @@ class CallTrace:
         self, request: GenerateRequest, events: AsyncGenerator[Event, None]
     ) -> AsyncGenerator[Event, None]:
         """Yields the events, records them, and ends the spans when they end."""
-        self._call.set_attributes(_request_attributes(request))
+        self._set_attributes(_request_attributes(request))
         with self.ending():
             async with aclosing(events):
                 async for event in events:
                     if type(event) is Token:
                         self._on_token()
                     elif isinstance(event, Started):
-                        self._call.set_attributes(_start_attributes(event))
+                        self._set_attributes(_start_attributes(event))
                     elif isinstance(event, Finished):
-                        self._call.set_attributes(_finish_attributes(event))
+                        self._set_attributes(_finish_attributes(event))
                     yield event
+
+    def _set_attributes(self, attributes: dict[str, Any]) -> None:
+        self._call.set_attributes(_valid_attributes(attributes))
 
     def _on_token(self) -> None:
         if not self._tokens:
@@ -163,37 +166,31 @@ def _valid_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
 
 def _request_attributes(request: GenerateRequest) -> dict[str, Any]:
     is_json = request.constraint is not None and request.constraint.kind == "json"
-    return _valid_attributes(
-        {
-            "gen_ai.request.max_tokens": request.max_tokens,
-            "gen_ai.output.type": "json" if is_json else None,
-            "wakeful.adapter": request.adapter,
-        }
-    )
+    return {
+        "gen_ai.request.max_tokens": request.max_tokens,
+        "gen_ai.output.type": "json" if is_json else None,
+        "wakeful.adapter": request.adapter,
+    }
 
 
 def _start_attributes(started: Started) -> dict[str, Any]:
-    return _valid_attributes(
-        {
-            "gen_ai.usage.input_tokens": started.prompt_tokens,
-            "gen_ai.request.seed": started.seed,
-            **{f"gen_ai.request.{name}": getattr(started.sampling, name) for name in _SAMPLING},
-        }
-    )
+    return {
+        "gen_ai.usage.input_tokens": started.prompt_tokens,
+        "gen_ai.request.seed": started.seed,
+        **{f"gen_ai.request.{name}": getattr(started.sampling, name) for name in _SAMPLING},
+    }
 
 
 def _finish_attributes(finished: Finished) -> dict[str, Any]:
     reason = FinishReason.STOP if finished.reason is FinishReason.EOS else finished.reason
-    return _valid_attributes(
-        {
-            "gen_ai.response.finish_reasons": [reason.value],
-            "gen_ai.usage.input_tokens": finished.late_prompt_tokens,
-            "gen_ai.usage.output_tokens": finished.completion_tokens,
-            "gen_ai.usage.cache_read.input_tokens": finished.cached_tokens,
-            "gen_ai.usage.reasoning.output_tokens": finished.reasoning_tokens or None,
-            "wakeful.engine.queue_seconds": finished.queue_s,
-        }
-    )
+    return {
+        "gen_ai.response.finish_reasons": [reason.value],
+        "gen_ai.usage.input_tokens": finished.late_prompt_tokens,
+        "gen_ai.usage.output_tokens": finished.completion_tokens,
+        "gen_ai.usage.cache_read.input_tokens": finished.cached_tokens,
+        "gen_ai.usage.reasoning.output_tokens": finished.reasoning_tokens or None,
+        "wakeful.engine.queue_seconds": finished.queue_s,
+    }
 
 
 @dataclass(frozen=True, slots=True)

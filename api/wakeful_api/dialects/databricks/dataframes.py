@@ -51,9 +51,8 @@ def _transposed(columns: Json, field: str, limits: Limits) -> list[list[Any]]:
     lists = [values if isinstance(values, list) else [values] for values in columns.values()]
     lengths = set(map(len, lists)) or {0}
     if len(lengths) > 1:
-        raise invalid_field(
-            f"its columns have from {min(lengths)} to {max(lengths)} values.", field
-        )
+        message = f"its columns have from {min(lengths)} to {max(lengths)} values."
+        raise invalid_field(message, field)
     check_limit(field, lengths.pop(), "rows", limits, "max_inputs")
     return list(map(list, zip(*lists, strict=True)))
 
@@ -73,9 +72,8 @@ def fill_placeholders(row: Row, placeholders: list[str], where: str) -> dict[str
         return {placeholders[0]: first_text(row, where)}
     if missing := [name for name in placeholders if name not in row]:
         present = ", ".join(name[:80] for name in list(row)[:20]) or "none"
-        raise invalid_field(
-            f"it lacks the column {', '.join(missing)}. Its own are: {present}.", where
-        )
+        message = f"it lacks the column {', '.join(missing)}. Its own are: {present}."
+        raise invalid_field(message, where)
     return {name: _text(row[name], name, where) for name in placeholders}
 
 

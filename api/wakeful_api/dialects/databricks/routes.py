@@ -110,7 +110,7 @@ def _add_model_header(response: Response, model: ServedModel) -> Response:
 
 
 def _openai(path: str, handler: Handler, summary: str, body: type[Body]) -> Operation:
-    return Operation("POST", PREFIX + path, _by_model(handler), f"{summary}, as OpenAI does", body)
+    return Operation(PREFIX + path, _by_model(handler), f"{summary}, as OpenAI does", body)
 
 
 DATABRICKS = Dialect(
@@ -118,7 +118,6 @@ DATABRICKS = Dialect(
     error_response,
     (
         Operation(
-            "POST",
             PREFIX + "{name}/invocations",
             _invoke,
             "Score a data frame, or answer an OpenAI body that names no model",

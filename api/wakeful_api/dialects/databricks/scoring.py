@@ -12,7 +12,6 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.running import Returned, RunEvent, RunRequest
-from wakeful_api.contract.vectors import EmbedRequest
 from wakeful_api.dialects.body import Json, invalid_field
 from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.databricks.dataframes import DataFrameBody, fill_placeholders, first_text
@@ -51,7 +50,7 @@ async def _generate(
     model: ServedModel, info: Info, body: DataFrameBody, limits: Limits
 ) -> list[str]:
     with _error_prefix("params."):
-        plan = _translate(_in_signature(body.params, info), model, limits)
+        translated = _translate(_in_signature(body.params, info), model, limits)
     requests: list[GenerateRequest] = []
     for index, row in enumerate(body.rows(limits)):
         where = f"row {index}"
@@ -61,14 +60,14 @@ async def _generate(
             inputs = {"messages": [], "columns": columns}
         else:
             inputs = {"messages": [ChatMessage(role="user", content=first_text(row, where))]}
-        requests.append(plan.requests[0].model_copy(update=inputs))
-    names = {**plan.field_names, "prompt": body.field, "messages": body.field}
+        requests.append(translated.requests[0].model_copy(update=inputs))
+    names = {**translated.field_names, "prompt": body.field, "messages": body.field}
 
-    async def respond(index: int) -> str:
+    async def predict(index: int) -> str:
         with _error_prefix(f"row {index}: "):
             return (await collect(generate_all(model.backend, [requests[index]], names)))[0].text
 
-    return await _run_rows(respond, len(requests), limits.max_sequences)
+    return await _run_rows(predict, len(requests), limits.max_sequences)
 
 
 async def _run_rows(
@@ -135,17 +134,12 @@ async def _embed(
     model: ServedModel, info: Info, body: DataFrameBody, limits: Limits
 ) -> list[list[float]]:
     rows = enumerate(body.rows(limits))
-    texts: list[str | list[int]] = [first_text(row, f"row {index}") for index, row in rows]
+    texts = [first_text(row, f"row {index}") for index, row in rows]
     if not texts:
         return []
     with _error_prefix("params."):
         options = EmbeddingBody.parse(_in_signature(body.params, info) | {"input": ""}, limits)
-    request = EmbedRequest(
-        inputs=texts,
-        truncate=options.truncates,
-        adapter=model.adapter,
-        **options.given("normalize", "dimensions"),
-    )
+    request = options.to_request(model.adapter).model_copy(update={"inputs": texts})
     with client_field_names({"inputs": body.field}):
         return (await model.backend.embed(request)).vectors
 

@@ -166,9 +166,8 @@ class GenerationBody(SamplingBody):
             return {"adapter": None}
         [(number, scale)] = scales.items()
         if number >= len(info.adapters):
-            raise invalid_field(
-                f"there is no adapter {number}. GET /lora-adapters lists them.", "lora"
-            )
+            message = f"there is no adapter {number}. GET /lora-adapters lists them."
+            raise invalid_field(message, "lora")
         return {"adapter": info.adapters[number], "adapter_scale": scale}
 
     def _constraint(self, limits: Limits) -> Constraint | None:

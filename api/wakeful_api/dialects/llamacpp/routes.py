@@ -88,9 +88,8 @@ async def _apply_template(call: ApiCall) -> Response:
     body = call.parse(ChatInputBody)
     request = TokenizeRequest(**dict(body.to_input(call.limits)))
     with client_field_names(body.field_names):
-        return json_response(
-            {"prompt": (await call.model_or_default(body.model).backend.tokenize(request)).text}
-        )
+        tokenized = await call.model_or_default(body.model).backend.tokenize(request)
+    return json_response({"prompt": tokenized.text})
 
 
 async def _embed(call: ApiCall) -> Response:
@@ -187,20 +186,19 @@ LLAMACPP = Dialect(
     error_response,
     (
         Operation(
-            "POST",
             "/completion",
             _complete,
             "Continues a prompt, or several",
             CompletionBody,
             aliases=("/completions",),
         ),
-        Operation("POST", "/infill", _infill, "Fills a gap in code", InfillBody),
-        Operation("POST", "/tokenize", _tokenize, "Token ids", ContentBody),
-        Operation("POST", "/detokenize", _detokenize, "The text of token ids", TokensBody),
-        Operation("POST", "/apply-template", _apply_template, "A chat's text", ChatInputBody),
-        Operation("POST", "/embedding", _embed, "Vectors", EmbeddingBody, aliases=("/embeddings",)),
-        Operation("GET", "/props", _properties, "The model and its defaults"),
-        Operation("GET", "/slots", _slots, "Places for requests, and which are taken"),
-        Operation("GET", "/lora-adapters", _adapters, "The adapters, with their ids"),
+        Operation("/infill", _infill, "Fills a gap in code", InfillBody),
+        Operation("/tokenize", _tokenize, "Token ids", ContentBody),
+        Operation("/detokenize", _detokenize, "The text of token ids", TokensBody),
+        Operation("/apply-template", _apply_template, "A chat's text", ChatInputBody),
+        Operation("/embedding", _embed, "Vectors", EmbeddingBody, aliases=("/embeddings",)),
+        Operation("/props", _properties, "The model and its defaults"),
+        Operation("/slots", _slots, "Places for requests, and which are taken"),
+        Operation("/lora-adapters", _adapters, "The adapters, with their ids"),
     ),
 )

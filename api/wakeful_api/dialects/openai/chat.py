@@ -86,9 +86,8 @@ class ChatInputBody(InputBody):
 
     def _toolbox(self, limits: Limits) -> Toolbox | None:
         if self.tools and self.functions:
-            raise invalid_field(
-                "they are the old form of tools. Send one or the other.", "functions"
-            )
+            message = "they are the old form of tools. Send one or the other."
+            raise invalid_field(message, "functions")
         if self.functions or (not self.tools and self.function_call != "auto"):
             fields = ("functions", "function_call")
             return to_toolbox(

@@ -72,9 +72,8 @@ class EngineCompletionBody(GenerationBody):
     def _overrides(self) -> Json:
         if not self.echo or self.logprobs is None:
             return super()._overrides()
-        return super()._overrides() | {
-            "prompt_logprobs": max(self.logprobs, self.prompt_logprobs or 0)
-        }
+        alternatives = max(self.logprobs, self.prompt_logprobs or 0)
+        return super()._overrides() | {"prompt_logprobs": alternatives}
 
 
 class CompletionBody(EngineCompletionBody):
@@ -95,12 +94,10 @@ class CompletionResponseBuilder(ResponseBuilder[EngineCompletionBody]):
     def _choice_fields(self, index: int, result: GenerationResult) -> Json:
         text = self._echo(index) + result.text + self._included_stop(result.finished)
         echoed = result.prompt_logprobs if self._body.echo else []
-        choice = {"text": text, "logprobs": self._logprobs(index, echoed, result.logprobs)}
-        if (alternatives := self._body.prompt_logprobs) is None:
-            return choice
-        return choice | {
-            "prompt_logprobs": logprobs.for_prompt(result.prompt_logprobs, alternatives)
-        }
+        choice: Json = {"text": text, "logprobs": self._logprobs(index, echoed, result.logprobs)}
+        if (alternatives := self._body.prompt_logprobs) is not None:
+            choice["prompt_logprobs"] = logprobs.for_prompt(result.prompt_logprobs, alternatives)
+        return choice
 
     def _first_chunk(self, index: int) -> bytes:
         is_echoed_now = self._body.echo and self._body.logprobs is None

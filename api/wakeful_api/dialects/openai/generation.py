@@ -10,9 +10,11 @@ from wakeful_api.contract.generation import Alternatives, GenerateRequest, Input
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import MAX_INT32, TokenId
 from wakeful_api.dialects.body import Body, Json, Strings, check_limit, checked_stops, invalid_field
+from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import FieldNames
 from wakeful_api.dialects.fanout import IndexedEvents, choices, generate_all
 from wakeful_api.dialects.openai.structured_output import StructuredOutputBody
+from wakeful_api.dialects.operations import ApiCall
 from wakeful_api.dialects.sampling import SAMPLER_OPTIONS, UNSUPPORTED_SAMPLERS, OpenAISamplingBody
 
 _NO_LIMIT = -1
@@ -25,6 +27,12 @@ class ModelBody(Body):
     @property
     def field_names(self) -> FieldNames:
         return {"adapter": "adapter_id" if self.adapter_id else "model"}
+
+    def find_model(self, call: ApiCall) -> ServedModel:
+        """Old clients name one of OpenAI's engines, so an unknown one means the default model."""
+        engine = call.request.path_params.get("engine")
+        name = call.model_or_default(engine).name if engine else self.model
+        return call.model(name, self.adapter_id)
 
 
 class InputBody(ModelBody):
@@ -168,10 +176,8 @@ class GenerationBody(DecodingBody, StructuredOutputBody):
         if self.candidates < self.n:
             raise invalid_field(f"it must be at least n, which is {self.n}.", "best_of")
         if self.stream and self.candidates > self.n:
-            raise invalid_field(
-                "the best answer is known only at the end, so do not stream.", "best_of"
-            )
+            message = "the best answer is known only at the end, so do not stream."
+            raise invalid_field(message, "best_of")
         if self.stream and self.prompt_logprobs is not None:
-            raise invalid_field(
-                "a stream has no place for them, so do not stream.", "prompt_logprobs"
-            )
+            message = "a stream has no place for them, so do not stream."
+            raise invalid_field(message, "prompt_logprobs")

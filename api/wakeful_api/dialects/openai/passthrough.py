@@ -1,6 +1,5 @@
 """Sets aside the fields of a request body that only an external API may understand."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import TypeVar
@@ -22,21 +21,19 @@ _CHANGE_THE_RESPONSE = frozenset(
 _VERBATIM = frozenset({*StructuredOutputBody.model_fields, "max_completion_tokens", "cache_salt"})
 
 
-def read(
-    call: ApiCall, body_type: type[_Body], find: Callable[[ApiCall, ModelBody], ServedModel]
-) -> tuple[_Body, ServedModel, Json]:
+def read(call: ApiCall, body_type: type[_Body]) -> tuple[_Body, ServedModel, Json]:
     """Returns the body, its model, and the `extras`, which only an external model gets."""
     model, extras = None, Json()
     if names := call.document.keys() - _parsed_fields(body_type):
         model_fields = {name: call.document.get(name) for name in ModelBody.model_fields}
         with suppress(RequestError):
-            model = find(call, ModelBody.parse(model_fields, call.limits))
+            model = ModelBody.parse(model_fields, call.limits).find_model(call)
         if model and model.forwards():
             extras = {name: it for name in names if _is_forwarded(name, it := call.document[name])}
             for name in extras.keys() - _VERBATIM:
                 del call.document[name]
     body = call.parse(body_type)
-    return body, model or find(call, body), extras
+    return body, model or body.find_model(call), extras
 
 
 @cache

@@ -39,17 +39,19 @@ class EmbeddingBody(ModelBody, _Truncating):
     dimensions: int | None = Field(default=None, ge=1, le=MAX_INT32)
     normalize: bool | None = None
 
-    async def answer(self, model: ServedModel, extras: Json | None = None) -> Response:
-        request = EmbedRequest(
+    def to_request(self, adapter: str | None, extras: Json | None = None) -> EmbedRequest:
+        return EmbedRequest(
             inputs=self.input,
             normalize=self.normalize,
             dimensions=self.dimensions,
             truncate=self.truncates,
-            adapter=model.adapter,
+            adapter=adapter,
             extras=extras or None,
         )
+
+    async def answer(self, model: ServedModel, extras: Json | None = None) -> Response:
         with client_field_names({**self.field_names, "inputs": "input"}):
-            embeddings = await model.backend.embed(request)
+            embeddings = await model.backend.embed(self.to_request(model.adapter, extras))
         data = [
             {"object": "embedding", "index": index, "embedding": self._encoded(vector)}
             for index, vector in enumerate(embeddings.vectors)

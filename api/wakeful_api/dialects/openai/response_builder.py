@@ -43,14 +43,15 @@ class _Usage:
     reasoning: int = 0
 
     def add(self, index: int, event: Started | Finished) -> None:
-        counts_prompt = index % self.choices_per_prompt == 0
-        if isinstance(event, Started):
-            self.prompt += event.prompt_tokens if counts_prompt else 0
-        else:
-            self.prompt += event.late_prompt_tokens or 0 if counts_prompt else 0
-            self.cached += event.cached_tokens if counts_prompt else 0
+        is_first_choice = index % self.choices_per_prompt == 0
+        if isinstance(event, Finished):
             self.completion += event.completion_tokens
             self.reasoning += event.reasoning_tokens
+            if is_first_choice:
+                self.prompt += event.late_prompt_tokens or 0
+                self.cached += event.cached_tokens
+        elif is_first_choice:
+            self.prompt += event.prompt_tokens
 
     def to_json(self) -> Json:
         return {

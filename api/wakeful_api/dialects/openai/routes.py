@@ -1,7 +1,5 @@
 """OpenAI's routes, each with and without `/v1`."""
 
-from typing import Literal
-
 from starlette.responses import Response
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
@@ -23,11 +21,11 @@ from wakeful_api.dialects.openai.completions import (
     EngineCompletionBody,
     Prompt,
 )
-from wakeful_api.dialects.openai.generation import ModelBody
+from wakeful_api.dialects.openai.errors import error_response
 from wakeful_api.dialects.openai.pooling import EmbeddingBody, RerankBody
 from wakeful_api.dialects.openai.responses.builder import ResponsesApiBuilder
 from wakeful_api.dialects.openai.responses.request import STATELESS, ResponseBody
-from wakeful_api.dialects.operations import ApiCall, Handler, Operation
+from wakeful_api.dialects.operations import ApiCall, Dialect, Handler, Operation
 
 _ENGINE = "/engines/{engine:path}"
 
@@ -35,7 +33,7 @@ _ENGINE = "/engines/{engine:path}"
 async def chat(call: ApiCall) -> Response:
     is_tgi_client = TgiChatResponseBuilder.is_for_client(call.document)
     builder_type = TgiChatResponseBuilder if is_tgi_client else ChatResponseBuilder
-    body, model, extras = passthrough.read(call, ChatBody, _model)
+    body, model, extras = passthrough.read(call, ChatBody)
     translated = body.plan(call.limits, model.adapter, extras)
     builder = (FunctionsResponseBuilder if body.functions else builder_type)(model.name, body)
     return await builder.respond(translated.generate(model.backend))
@@ -44,7 +42,7 @@ async def chat(call: ApiCall) -> Response:
 async def complete(call: ApiCall) -> Response:
     is_engine_route = "engine" in call.request.path_params
     body_type = EngineCompletionBody if is_engine_route else CompletionBody
-    body, model, extras = passthrough.read(call, body_type, _model)
+    body, model, extras = passthrough.read(call, body_type)
     translated = body.plan(call.limits, model.adapter, extras)
     is_shown = body.echo or body.logprobs is not None
     with client_field_names(translated.field_names):
@@ -55,7 +53,7 @@ async def complete(call: ApiCall) -> Response:
 
 async def respond(call: ApiCall) -> Response:
     body = call.parse(ResponseBody)
-    model = _model(call, body)
+    model = body.find_model(call)
     request = body.to_request(call.limits, model.adapter)
     events = generate_all(model.backend, [request], body.field_names)
     builder = ResponsesApiBuilder(model.name, body.settings())
@@ -63,7 +61,7 @@ async def respond(call: ApiCall) -> Response:
 
 
 async def embed(call: ApiCall) -> Response:
-    body, model, extras = passthrough.read(call, EmbeddingBody, _model)
+    body, model, extras = passthrough.read(call, EmbeddingBody)
     return await body.answer(model, extras)
 
 
@@ -84,13 +82,6 @@ async def _show_model(call: ApiCall) -> Response:
     return json_response(_describe(call.model(call.request.path_params["name"])))
 
 
-def _model(call: ApiCall, body: ModelBody) -> ServedModel:
-    """Old clients name one of OpenAI's engines, so an unknown engine means the default model."""
-    if engine := call.request.path_params.get("engine"):
-        return call.model(call.model_or_default(engine).name, body.adapter_id)
-    return call.model(body.model, body.adapter_id)
-
-
 async def _text_of(prompt: Prompt, model: ServedModel) -> str:
     if isinstance(prompt, str):
         return prompt
@@ -104,11 +95,10 @@ def _describe(model: ServedModel) -> Json:
 def _route(
     path: str, handler: Handler, summary: str, body: type[Body] | None = None, *aliases: str
 ) -> Operation:
-    method: Literal["GET", "POST"] = "POST" if body else "GET"
-    return Operation(method, f"/v1{path}", handler, summary, body, (path, *aliases))
+    return Operation(f"/v1{path}", handler, summary, body, (path, *aliases))
 
 
-OPERATIONS = (
+_OPERATIONS = (
     _route("/chat/completions", chat, "Answer a chat", ChatBody),
     _route("/completions", complete, "Continue a prompt", CompletionBody),
     _route("/responses", respond, "Answer a conversation, and store nothing", ResponseBody),
@@ -124,3 +114,4 @@ OPERATIONS = (
     ),
     _route(f"{_ENGINE}/embeddings", embed, "Embed texts, by engine", EmbeddingBody),
 )
+OPENAI = Dialect("OpenAI", error_response, _OPERATIONS)

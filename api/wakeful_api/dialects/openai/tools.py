@@ -66,16 +66,14 @@ def to_toolbox(
         choice = _CHOICE_ALIASES.get(choice, choice)
     mode, allowed = _read_choice(choice, choice_field, limits)
     if unknown := [name for name in allowed or () if name not in offered]:
-        raise invalid_field(
-            f"none of the {tools_field} is named {unknown[0][:80]!r}.", choice_field
-        )
+        message = f"none of the {tools_field} is named {unknown[0][:80]!r}."
+        raise invalid_field(message, choice_field)
     if allowed is not None and mode != "named":
         tools = [tool for tool in tools if tool.name in allowed]
     if not tools:
         if mode == "required":
-            raise invalid_field(
-                f"a call is required, but there are no {tools_field}.", choice_field
-            )
+            message = f"a call is required, but there are no {tools_field}."
+            raise invalid_field(message, choice_field)
         return None
     only = allowed[0] if allowed and mode == "named" else None
     return Toolbox(

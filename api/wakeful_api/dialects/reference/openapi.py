@@ -28,7 +28,8 @@ _DialectRoute = tuple[Dialect, Operation | Probe]
 
 
 def describe(dialects: Sequence[Dialect]) -> Json:
-    bodies = {each.body: None for dialect in dialects for each in dialect.operations if each.body}
+    routes = [(dialect, route) for dialect in dialects for route in dialect.routes]
+    bodies = {each.body: None for _, each in routes if isinstance(each, Operation) and each.body}
     by_body, shared = models_json_schema(
         [(body, "validation") for body in bodies],
         ref_template=SCHEMAS + "{model}",
@@ -36,10 +37,9 @@ def describe(dialects: Sequence[Dialect]) -> Json:
     )
     references = {body: reference for (body, _), reference in by_body.items()}
     paths: dict[str, dict[str, list[_DialectRoute]]] = {}
-    for dialect in dialects:
-        for route in dialect.routes():
-            methods = paths.setdefault(_PARAMETER.sub(r"{\1}", route.path), {})
-            methods.setdefault(route.method.lower(), []).append((dialect, route))
+    for dialect, route in routes:
+        methods = paths.setdefault(_PARAMETER.sub(r"{\1}", route.path), {})
+        methods.setdefault(route.method.lower(), []).append((dialect, route))
     return {
         "openapi": "3.1.0",
         "info": {"title": "Wakeful", "version": version(), "description": _INTRODUCTION},

@@ -136,9 +136,8 @@ class Parameters(SamplingBody):
         if self.best_of > 1 and not self.samples:
             raise invalid_field("greedy answers are all the same. Set do_sample.", best_of)
         if self.decoder_input_details and is_streamed:
-            raise invalid_field(
-                "a stream has no place for them.", "parameters.decoder_input_details"
-            )
+            message = "a stream has no place for them."
+            raise invalid_field(message, "parameters.decoder_input_details")
 
 
 class TokenizeBody(Body):

@@ -29,14 +29,14 @@ _STATUSES = {ErrorCode.INTERNAL: 424, ErrorCode.REPLICA_LOST: 500}
 
 
 def error_response(problem: Problem) -> Response:
-    return problem_response(problem, _error(problem), status_of(problem))
+    return problem_response(problem, error_document(problem), status_of(problem))
 
 
 def error_event(problem: Problem) -> bytes:
-    return sse(_error(problem))
+    return sse(error_document(problem))
 
 
-def _error(problem: Problem) -> Json:
+def error_document(problem: Problem) -> Json:
     return {"error": problem.message, "error_type": error_type(problem)}
 
 

@@ -128,23 +128,18 @@ TGI = Dialect(
     "TGI",
     error_response,
     (
-        Operation("POST", "/generate", _generate, "Continues a prompt", GenerateBody),
+        Operation("/generate", _generate, "Continues a prompt", GenerateBody),
+        Operation("/generate_stream", _generate_stream, "The same, token by token", GenerateBody),
         Operation(
-            "POST", "/generate_stream", _generate_stream, "The same, token by token", GenerateBody
-        ),
-        Operation(
-            "POST",
             "/",
             _generate_or_embed,
             "Either of those, with the response in a list. An embedding model gives vectors",
             RootBody,
             aliases=("/v1", "/invocations"),
         ),
-        Operation("POST", "/tokenize", _tokenize, "Tokens, with their byte offsets", TokenizeBody),
-        Operation(
-            "POST", "/chat_tokenize", _tokenize_chat, "A chat's text and tokens", ChatInputBody
-        ),
-        Operation("GET", "/info", _describe, "The model and the limits", aliases=("/v1/info",)),
+        Operation("/tokenize", _tokenize, "Tokens, with their byte offsets", TokenizeBody),
+        Operation("/chat_tokenize", _tokenize_chat, "A chat's text and tokens", ChatInputBody),
+        Operation("/info", _describe, "The model and the limits", aliases=("/v1/info",)),
+        Probe("/ping", "Health, as SageMaker asks", {"status": "ok"}, _unhealthy),
     ),
-    (Probe("/ping", "Health, as SageMaker asks", {"status": "ok"}, _unhealthy),),
 )

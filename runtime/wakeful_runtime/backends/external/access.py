@@ -27,12 +27,12 @@ class ApiAccess:
         if not (self.key.isascii() and self.key.isprintable()):
             raise invalid_spec(
                 "The external API's key has a line break or a character that is not ASCII. Put"
-                " nothing but the key in its Secret.",
+                " nothing but the key in its Secret."
             )
         if not is_http_url(self.base_url) or "@" in urlsplit(self.base_url).netloc:
             raise invalid_spec(
                 "The external API's address cannot be read. Write it like"
-                " https://api.example.com/v1, with no user or password in it.",
+                " https://api.example.com/v1, with no user or password in it."
             )
 
     @classmethod
@@ -59,10 +59,9 @@ class ApiAccess:
         if not kind.startswith("azure"):
             return cls(base_url or _OPENAI, key)
         if not (base_url and (version := read_env("OPENAI_API_VERSION"))):
-            message = (
+            raise invalid_spec(
                 "Azure's API needs OPENAI_API_BASE and OPENAI_API_VERSION. Set both in spec.env."
             )
-            raise invalid_spec(message)
         deployment = quote(read_env("OPENAI_DEPLOYMENT_NAME") or model, safe="")
         url = f"{base_url.rstrip('/')}/openai/deployments/{deployment}?api-version={quote(version)}"
         return cls(url, key, "api-key" if kind == "azure" else _BEARER)

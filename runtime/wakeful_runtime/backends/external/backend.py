@@ -97,8 +97,7 @@ class ExternalBackend(BaseBackend):
             async with aclosing(self._client.call(route, body)) as chunks:
                 async for chunk in chunks:
                     tokens = parser.feed(chunk)
-                    # `Started` waits for a chunk, since some APIs send a 200 and then an error
-                    # event.
+                    # `Started` waits for a chunk, since some APIs send a 200 and then an error.
                     if started:
                         yield started
                         started = None
@@ -135,6 +134,6 @@ class ExternalBackend(BaseBackend):
         self.metrics.count_prompt(response.prompt_tokens)
         return response
 
-    def _not_supported(self, deed: str) -> RequestError:
-        message = f"This endpoint fronts an external API, which has no call to {deed}."
+    def _not_supported(self, action: str) -> RequestError:
+        message = f"This endpoint fronts an external API, which has no call to {action}."
         return RequestError(ErrorCode.NOT_SUPPORTED, message)

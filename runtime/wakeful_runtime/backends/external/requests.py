@@ -70,10 +70,8 @@ class RequestBuilder:
 
 def _refuse_unsupported(request: GenerateRequest) -> None:
     if request.produced:
-        message = (
-            "The answer is incomplete. Its replica was lost, and an external API cannot resume."
-        )
-        raise RequestError(ErrorCode.UPSTREAM_ERROR, message)
+        cause = "Its replica was lost, and an external API cannot resume."
+        raise RequestError(ErrorCode.UPSTREAM_ERROR, f"The answer is incomplete. {cause}")
     for field, is_set, reason in (
         ("prompt_logprobs", request.prompt_logprobs is not None, "does not score a prompt"),
         ("odds_after_sampling", request.odds_after_sampling, "gives no logprobs after sampling"),
@@ -117,9 +115,8 @@ def _sampling(sampling: SamplingParams) -> Json:
     if any(len(ids) != 1 for ids in sequences):
         raise _not_supported("bans single tokens, but no sequence of them", "bad_words")
     if sequences:
-        fields["logit_bias"] = fields.get("logit_bias", {}) | {
-            str(ids[0]): _BAN for ids in sequences
-        }
+        bans = {str(ids[0]): _BAN for ids in sequences}
+        fields["logit_bias"] = fields.get("logit_bias", {}) | bans
         fields["bad_words"] = [word for word in sampling.bad_words if isinstance(word, str)]
     return fields
 

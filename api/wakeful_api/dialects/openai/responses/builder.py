@@ -76,18 +76,18 @@ class ResponsesApiBuilder:
         return list(self._on_finished(event)) if isinstance(event, Finished) else []
 
     def _on_token(self, token: Token) -> Iterator[Json]:
+        item = self._items[-1] if self._items else None
         if token.reasoning:
-            if not self._last_item_is(ReasoningOutput):
-                yield from self._begin(ReasoningOutput(len(self._items)))
-            yield self._items[-1].add(token.reasoning)
+            if not isinstance(item, ReasoningOutput):
+                yield from self._begin(item := ReasoningOutput(len(self._items)))
+            yield item.add(token.reasoning)
             self._pending_logprobs.clear()
         elif token.odds:
             self._pending_logprobs.append(token.odds)
         if token.text:
-            message = self._items[-1] if self._items else None
-            if not isinstance(message, MessageOutput):
-                yield from self._begin(message := MessageOutput(len(self._items)))
-            yield message.add_text(token.text, logprobs.for_chat(self._pending_logprobs))
+            if not isinstance(item, MessageOutput):
+                yield from self._begin(item := MessageOutput(len(self._items)))
+            yield item.add_text(token.text, logprobs.for_chat(self._pending_logprobs))
             self._pending_logprobs.clear()
         for piece in token.tool_calls or ():
             if piece.name:
@@ -95,9 +95,6 @@ class ResponsesApiBuilder:
             if piece.arguments:
                 yield self._items[-1].add(piece.arguments)
             self._pending_logprobs.clear()
-
-    def _last_item_is(self, kind: type[OutputItem]) -> bool:
-        return bool(self._items) and isinstance(self._items[-1], kind)
 
     def _begin(self, item: OutputItem) -> list[Json]:
         closing = self._items[-1].close("completed") if self._items else []
