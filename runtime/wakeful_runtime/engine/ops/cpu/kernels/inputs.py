@@ -89,7 +89,9 @@ class LinearInput:
     def rms_norm(
         self, source: NDArray[np.float32], weight: NDArray[np.float32], eps: float
     ) -> KernelCall:
-        return self._call("rms_norm", source, np.pad(weight, (0, _PADDING)), eps)
+        return self._call(
+            "rms_norm", source, np.append(weight, np.zeros(_PADDING, np.float32)), eps
+        )
 
     def gated(self, source: NDArray[np.float32], activation: Activation) -> KernelCall:
         """Writes `activation(gate) * up`, where each row of `source` is `gate` and then `up`."""

@@ -8,6 +8,7 @@ order whatever rows are beside it, so they never change its result, not even in 
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,12 +101,13 @@ def linear(
     width = _panel_width(first.format, target)
     tables, offset = [], 0
     for matrix in matrices:
-        starts = np.arange(0, matrix.out_features, width)
-        steps = starts // width if matrix.format in GROUP else starts
-        weights = address(matrix.data) + steps * matrix.data.strides[0]
-        tables.append(np.stack([weights, offset + starts, matrix.out_features - starts], axis=1))
+        panel_bytes = matrix.data.strides[0] * (1 if matrix.format in GROUP else width)
+        table = _panel_table(matrix.out_features, width, panel_bytes)
+        tables.append(table + np.array([address(matrix.data), offset, 0]))
         offset += matrix.out_features
-    panels = np.concatenate(tables)
+    panels, padded_bias = np.concatenate(tables), np.zeros(columns + width, np.float32)
+    if bias is not None:
+        padded_bias[:columns] = bias
     return _matmul(
         target,
         first.format,
@@ -116,11 +118,18 @@ def linear(
         input_stride=stride(inputs.rows),
         in_features=inputs.in_features,
         padded_features=first.data.shape[1] * GROUP.get(first.format, 1),
-        bias=np.zeros(columns + width, np.float32) if bias is None else np.pad(bias, (0, width)),
+        bias=padded_bias,
         accumulate=accumulate,
         out=out,
         out_stride=stride(out),
     )
+
+
+@cache
+def _panel_table(out_features: int, width: int, panel_bytes: int) -> NDArray[np.int64]:
+    """For each panel: the offset of its weights, its first column, and the columns left."""
+    starts = np.arange(0, out_features, width)
+    return np.stack([starts // width * panel_bytes, starts, out_features - starts], axis=1)
 
 
 def _panel_width(format_: str, target: Target) -> int:
