@@ -64,6 +64,12 @@ def text_weight_name(name: str) -> str:
     return name
 
 
+def is_copy(one: NDArray[Any] | None, other: NDArray[Any]) -> bool:
+    """Compares a sample of rows, since reading two whole matrices would slow a wake."""
+    step = max(len(other) // 16, 1)
+    return one is not None and np.array_equal(one[::step], other[::step])
+
+
 def map_tensors(folder: Path) -> dict[str, NDArray[Any]]:
     """Returns the float and int32 tensors by name, or nothing if there are no safetensors files."""
     tensors: dict[str, NDArray[Any]] = {}

@@ -50,6 +50,7 @@ class ModelConfig(BaseModel):
         return {
             "rope_theta": fields.get("rope_theta") or cls.default_rope_theta,
             "partial_rotary_factor": fields.get("partial_rotary_factor"),
+            "original_max_position_embeddings": fields.get("original_max_position_embeddings"),
             **(fields.get("rope_scaling") or fields.get("rope_parameters") or {}),
         }
 

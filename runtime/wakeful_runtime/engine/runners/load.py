@@ -22,7 +22,12 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.layers.linear import Linear
-from wakeful_runtime.engine.loader.checkpoint import MappedFiles, map_tensors, text_weight_name
+from wakeful_runtime.engine.loader.checkpoint import (
+    MappedFiles,
+    is_copy,
+    map_tensors,
+    text_weight_name,
+)
 from wakeful_runtime.engine.loader.cpu_weights import CpuWeightFactory
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.weights import (
@@ -49,7 +54,7 @@ from wakeful_runtime.utils.imports import importing
 
 logger = logging.getLogger(__name__)
 
-_EMBEDDING = "model.embed_tokens.weight"
+_EMBEDDING, _LM_HEAD = "model.embed_tokens.weight", "lm_head.weight"
 # This is part of the weight cache's file names. A new name would leave the old files on the disk.
 _CACHE_READER = "fused"
 
@@ -142,6 +147,9 @@ def _load_native(
         stored = {text_weight_name(name): tensor for name, tensor in stored.items()}
     if _EMBEDDING not in stored:
         raise NotNative(f"no safetensors file has {_EMBEDDING} as floats")
+    if native.config.tie_word_embeddings and is_copy(stored.get(_LM_HEAD), stored[_EMBEDDING]):
+        # Some checkpoints, such as Qwen3's, store a tied head. It need not be held twice.
+        del stored[_LM_HEAD]
     tensors = quantized.gather(stored) if quantized else stored
     files, stored_dtype = MappedFiles(folder), format_of(stored[_EMBEDDING])
     source = folder, _CACHE_READER

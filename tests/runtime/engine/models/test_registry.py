@@ -34,6 +34,15 @@ def test_a_context_length_left_at_its_default_is_found():
     assert LoadOptions.of(text_config(config), SETTINGS).context_length == 131072
 
 
+def test_the_original_context_length_may_be_a_top_level_field():
+    yarn, length = {"type": "yarn", "factor": 4}, {"original_max_position_embeddings": 512}
+    top_level, nested = (
+        resolve_native({"model_type": "llama"} | fields, SETTINGS).config.rope.inv_freq
+        for fields in ({"rope_scaling": yarn} | length, {"rope_scaling": yarn | length})
+    )
+    assert (top_level == nested).all()
+
+
 NOT_NATIVE = {
     "another family": ({"model_type": "gpt2"}, "there is no native gpt2 model"),
     "another activation": ({"hidden_act": "relu"}, "does not implement hidden_act: 'relu'"),

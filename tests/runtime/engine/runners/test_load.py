@@ -2,11 +2,12 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from tests.runtime.engine.checkpoints import edit_config, load
+from tests.runtime.engine.checkpoints import edit_config, load, schedule
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.loader.cpu_weights import CpuWeightFactory
@@ -63,6 +64,18 @@ def test_modes_map_to_the_nearest_kernel(kernel, names):
 )
 def test_context_length(tiny, family, asked, length):
     assert load(tiny(family), max_context=asked).info.context_length == length
+
+
+@pytest.mark.parametrize("factor", [1, -1], ids=["a copy", "other weights"])
+def test_a_tied_head_that_is_stored_is_held_only_if_it_differs(tiny, tmp_path, factor):
+    folder = shutil.copytree(tiny("llama"), tmp_path / "model")
+    tensors = {name: x.clone() for name, x in load_file(folder / "model.safetensors").items()}
+    tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"] * factor
+    save_file(tensors, folder / "model.safetensors")
+    tied, stored = load(tiny("llama")), load(folder)
+    expected, logits = (x.forward([schedule(x, 0, [5, 6], 0, [0], 1)]) for x in (tied, stored))
+    np.testing.assert_array_equal(logits, expected * factor)
+    assert (stored.info.weight_bytes == tied.info.weight_bytes) == (factor == 1)
 
 
 def rewrite(path, change):
