@@ -60,19 +60,19 @@ class ScheduledTokens:
             raise ValueError(f"the scheduled tokens of sequence {self.sequence_id} are malformed")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ModelInfo:
     """What the rest of the engine needs to know about a loaded model."""
 
     vocab_size: int
     context_length: int
-    is_batched: bool
+    is_batched: bool = True
     """If False, the runner keeps each sequence's state itself and ignores block tables. A prompt
     comes whole, then one token at a time, with no prefix caching and no speculative decoding."""
-    is_encoder_decoder: bool
-    block_size: int
-    """Tokens in a block of the KV cache."""
-    block_bytes: int
+    is_encoder_decoder: bool = False
+    block_size: int = 0
+    """Tokens in a block of the KV cache. The runner sets it, and the next field."""
+    block_bytes: int = 0
     """Memory of one block of the pool, on one rank. An estimate if the runner is not batched."""
     dtype: str
     quantization: str | None
@@ -100,30 +100,24 @@ class ModelRunner(Protocol):
 
         None if the KV cache lives in the process's own memory.
         """
-        ...
 
     def add_adapter(self, name: str, folder: Path) -> None:
         """Loads a LoRA adapter and updates `info`, or raises `FatalError`. Before `allocate`."""
-        ...
 
     def allocate(self, block_count: int) -> None:
         """Reserves the pool of blocks, once. On the CPU a page is resident only once written."""
-        ...
 
     def forward(self, batch: Sequence[ScheduledTokens], /) -> Logits:
         """Returns logits shaped (sum of `num_logits`, vocab_size), valid until the next call.
 
         A `FatalError` ends the replica. Any other error fails only the requests at fault.
         """
-        ...
 
     def hidden_states(self) -> NDArray[np.float32]:
         """Those of the last `forward`, after the final norm.
 
         Shaped (sum of `num_hidden_states`, hidden_size).
         """
-        ...
 
     def release(self, sequence_id: int) -> None:
         """Forgets a sequence that has ended or was preempted."""
-        ...

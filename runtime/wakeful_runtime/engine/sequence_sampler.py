@@ -112,7 +112,6 @@ def sample_tokens(samplers: list[SequenceSampler]) -> list[int]:
             rows=[logits.rows[0] for logits in on_device.values()],
             metadata=[each.metadata for each in on_device],
             edits=[each.edits for each in on_device],
-            width=None,
         )
         for sampler, token in zip(on_device, sampled, strict=True):
             if token == NO_TOKEN and sampler.edits:

@@ -163,13 +163,11 @@ class MultiprocExecutor:
         return _WorkerProcess(rank, process, connection)
 
     def _monitor_until_stopped(self) -> FatalError | None:
-        connections, then = (
-            [self._stop_requests, *(each.connection for each in self._workers)],
-            monotonic(),
-        )
+        connections = [self._stop_requests, *(each.connection for each in self._workers)]
+        then = monotonic()
         while True:
             ready = wait(connections, HEARTBEAT_INTERVAL_S)
-            # A long gap may be a pause of the whole container, so it counts less.
+            # A long gap may be a pause of the whole container, so it is capped.
             gap, then = min(monotonic() - then, 2 * HEARTBEAT_INTERVAL_S), monotonic()
             if self._stop_requests in ready:
                 failure = self._stop_requests.recv()

@@ -72,14 +72,12 @@ def load_sharded(
 ) -> ModelRunner:
     """`threads` is for all ranks together."""
     from wakeful_runtime.engine.distributed.runner import ShardedRunner
-    from wakeful_runtime.engine.distributed.worker import LoadRequest
 
     executor.collective_rpc("join", executor.store_path, executor.size, settings.gpus > 0)
     # The weight cache holds whole matrices, not shards, so the ranks do not use it.
-    request = LoadRequest(
-        folder, settings, replace(tuning, artifact_cache=None), max(threads // executor.size, 1)
-    )
-    return ShardedRunner(executor, request)
+    tuning, threads = replace(tuning, artifact_cache=None), max(threads // executor.size, 1)
+    shards = executor.collective_rpc("load", folder, settings, tuning, threads)
+    return ShardedRunner(executor, shards)
 
 
 def worker_process_bytes(settings: RuntimeSettings) -> int:

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
-from wakeful_runtime.engine.distributed.worker import LoadRequest, Worker
-from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
+from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
 from wakeful_runtime.engine.sample.device_logits import Logits
 
@@ -19,10 +18,9 @@ from wakeful_runtime.engine.sample.device_logits import Logits
 class ShardedRunner:
     """A block has the same number on every rank, and holds that rank's heads."""
 
-    def __init__(self, executor: MultiprocExecutor, request: LoadRequest) -> None:
-        """The ranks must have joined their process group."""
-        self._executor = executor
-        self.shards: list[ModelInfo] = executor.collective_rpc("load", request)
+    def __init__(self, executor: MultiprocExecutor, shards: list[ModelInfo]) -> None:
+        """`shards` is the info of what each rank has loaded."""
+        self._executor, self.shards = executor, shards
         self.info = _combined(self.shards)
         self._num_blocks = 0
         self._released: list[int] = []
@@ -55,8 +53,8 @@ class ShardedRunner:
 
     def hidden_states(self) -> NDArray[np.float32]:
         """Every rank has them whole, so rank 0's will do."""
-        worker: Worker = self._executor.driver_worker
-        return worker.runner.hidden_states()
+        runner: ModelRunner = self._executor.driver_worker.runner
+        return runner.hidden_states()
 
     def release(self, sequence_id: int) -> None:
         """The ranks are told with the next step."""

@@ -34,11 +34,8 @@ def cannot_shard(
     reason: FailureReason = FailureReason.UNSUPPORTED_MODEL,
 ) -> FatalError:
     name, others = ("gpus", ", or use engine: vllm") if settings.gpus else (CPU_RANKS, "")
-    size = tensor_parallel_size(settings)
-    return FatalError(
-        reason,
-        f"{name} is {size}, but {why}. {remedy or f'Set {name} to 1'}{others}.",
-    )
+    size, remedy = tensor_parallel_size(settings), remedy or f"Set {name} to 1"
+    return FatalError(reason, f"{name} is {size}, but {why}. {remedy}{others}.")
 
 
 def check_no_adapters(settings: RuntimeSettings) -> None:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+
+import torch
 
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import ProcessGroup
@@ -13,15 +15,6 @@ from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.engine.sample.device_logits import Logits
 from wakeful_runtime.model_store.config import read_config
 from wakeful_runtime.tuning import Tuning
-
-
-@dataclass(frozen=True, slots=True)
-class LoadRequest:
-    folder: Path
-    settings: RuntimeSettings
-    tuning: Tuning
-    threads: int
-    """For each rank."""
 
 
 class Worker:
@@ -34,24 +27,28 @@ class Worker:
     def join(self, store_path: str, size: int, on_gpus: bool) -> None:
         self.group = ProcessGroup.join(store_path, self._rank, size, on_gpus=on_gpus)
 
-    def load(self, request: LoadRequest) -> ModelInfo:
+    def load(
+        self, folder: Path, settings: RuntimeSettings, tuning: Tuning, threads: int
+    ) -> ModelInfo:
         """Returns the info of this rank's shard."""
-        group, settings = self.group, request.settings
+        group = self.group
         assert group is not None, "a rank joins before it loads"
+        # Even beside the CPU kernels, torch copies what the ranks exchange.
+        torch.set_num_threads(threads)
 
         def shard_transformers() -> AbstractContextManager[None]:
             from wakeful_runtime.engine.distributed.transformers.plan import read_plan
             from wakeful_runtime.engine.distributed.transformers.weight_sharding import sharding
 
             check_no_adapters(settings)
-            plan = read_plan(read_config(request.folder), settings, group.size)
+            plan = read_plan(read_config(folder), settings, group.size)
             return sharding(plan, group, self._on_progress)
 
         self.runner = load_runner(
-            request.folder,
+            folder,
             settings,
-            threads=request.threads,
-            tuning=request.tuning,
+            threads=threads,
+            tuning=tuning,
             tp=replace(group.tp, on_progress=self._on_progress),
             shard_transformers=shard_transformers,
         )

@@ -5,7 +5,7 @@ text from the first token on. Only full blocks are shared, and nobody writes to 
 
 A sequence has a block table for each cache group. Full attention holds every block. A sliding
 window holds the window before the last computed token and the next chunk to compute. It advances
-only over tokens that are final, so rejecting draft tokens never needs a block that was given back.
+only over tokens that are final, so rejecting draft tokens never needs a block that was freed.
 """
 
 import hashlib
@@ -19,12 +19,13 @@ from wakeful_runtime.engine.kv_cache.block_pool import BlockPool
 from wakeful_runtime.engine.kv_cache.spec import FULL_ATTENTION, KVCacheGroup
 
 _UNBOUNDED = sys.maxsize
-_GIVEN_BACK = 0
+_FREED = 0
+"""The table's entry for a block that a sliding window has left behind."""
 
 
 @dataclass(slots=True)
 class SequenceBlocks:
-    """One sequence's share of the KV cache. Only the manager changes it."""
+    """One sequence's blocks of the KV cache. Only the manager changes it."""
 
     salt: bytes = b""
     """What all its keys and values depend on beside its tokens. Unequal salts share nothing."""
@@ -91,8 +92,8 @@ class KVCacheManager:
             hits = self.pool.lookup(group, blocks.hashes[first:end])
             self.pool.share(hits)
             self.pool.free(table[start:end])
-            table[start:end] = [_GIVEN_BACK] * (first - start) + hits
-            self._give_back(blocks, group, start - self._windows[group], min(window_start, start))
+            table[start:end] = [_FREED] * (first - start) + hits
+            self._free_range(blocks, group, start - self._windows[group], min(window_start, start))
         blocks.num_computed_tokens = end * size
         return blocks.num_computed_tokens - before
 
@@ -134,7 +135,7 @@ class KVCacheManager:
                     self.pool.cache(table[index], group, blocks.hashes[index])
         for group in self._sliding:
             window = self._windows[group]
-            self._give_back(blocks, group, start - window, end - window)
+            self._free_range(blocks, group, start - window, end - window)
 
     def free(self, blocks: SequenceBlocks) -> None:
         """Frees in the order of eviction: sliding windows first, and each table from its end.
@@ -169,7 +170,7 @@ class KVCacheManager:
             blocks.branch_points.add(end)
         return end
 
-    def _give_back(self, blocks: SequenceBlocks, group: int, start: int, end: int) -> None:
+    def _free_range(self, blocks: SequenceBlocks, group: int, start: int, end: int) -> None:
         """Frees the entries from `start` to `end`, which a sliding window has left behind.
 
         They stay in the prefix cache. All but the windows before branch points are evicted first,
@@ -180,7 +181,7 @@ class KVCacheManager:
             # One block more, since a chat template may render the end of a prompt differently.
             is_kept = any(point - window - 1 <= index < point for point in blocks.branch_points)
             self.pool.free([table[index]], evict_first=not is_kept)
-            table[index] = _GIVEN_BACK
+            table[index] = _FREED
 
     def _extend_hashes(self, blocks: SequenceBlocks, token_ids: list[int], count: int) -> None:
         hashes, size = blocks.hashes, self._block_size

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-# Each group costs a block table in every step. One group fewer is worth this share of padding.
+# Each group costs a block table in every step. One group fewer is worth this much padding.
 _PADDING_PER_GROUP = 0.02
 
 

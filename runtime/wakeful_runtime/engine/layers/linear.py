@@ -2,7 +2,7 @@
 
 As in Megatron-LM, a block starts with a column-parallel layer, where each rank computes some of the
 outputs. It ends with a row-parallel one, where each rank multiplies those and the results are
-summed. So a block costs one all-reduce. With one rank, both are plain linear layers.
+summed. So a block costs one all-reduce. With one rank, both are ordinary linear layers.
 """
 
 from collections.abc import Mapping, Sequence

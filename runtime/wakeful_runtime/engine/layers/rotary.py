@@ -18,23 +18,23 @@ def get_rope(parameters: Mapping[str, Any], head_dim: int) -> Rope:
     exponents = (np.arange(0, head_dim, 2, dtype=np.float32) / head_dim).astype(np.float64)
     inv_freq = 1 / (float(parameters["rope_theta"]) ** exponents).astype(np.float32)
     attention_factor = 1.0
-    # Each method divides the frequencies by `factor`, but keeps some share of each as it is.
+    # Each method divides the frequencies by `factor`, but leaves a fraction of each unscaled.
     match kind := rope_type(parameters):
         case "default":
             return Rope(inv_freq.astype(np.float32))
         case "linear":
-            kept = np.zeros(1)
+            unscaled = np.zeros(1)
         case "llama3":
             periods = inv_freq * (parameters["original_max_position_embeddings"] / (2 * math.pi))
             low, high = parameters["low_freq_factor"], parameters["high_freq_factor"]
-            kept = np.clip((periods - low) / (high - low), 0, 1)
+            unscaled = np.clip((periods - low) / (high - low), 0, 1)
         case "yarn" if not parameters.get("mscale"):
-            kept = _yarn_ramp(parameters, head_dim)
+            unscaled = _yarn_ramp(parameters, head_dim)
             default_factor = 1 + 0.1 * math.log(max(parameters["factor"], 1))
             attention_factor = parameters.get("attention_factor") or default_factor
         case _:
             raise ValueError(f"this {kind} RoPE scaling is not implemented")
-    scaled = inv_freq * (kept + (1 - kept) / parameters["factor"])
+    scaled = inv_freq * (unscaled + (1 - unscaled) / parameters["factor"])
     return Rope(scaled.astype(np.float32), attention_factor)
 
 

@@ -77,7 +77,7 @@ def map_tensors(folder: Path) -> dict[str, NDArray[Any]]:
     if not (folder / name).exists():
         return tensors
     try:
-        files = [name] if name == _SINGLE else _shards(folder / name)
+        files = [name] if name == _SINGLE else _weight_files(folder / name)
         for name in files:
             tensors |= _map_file(folder / name)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -87,7 +87,7 @@ def map_tensors(folder: Path) -> dict[str, NDArray[Any]]:
     return tensors
 
 
-def _shards(index: Path) -> list[str]:
+def _weight_files(index: Path) -> list[str]:
     return sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
 
 
@@ -136,9 +136,9 @@ class MappedFiles:
         self._ranges: list[range] = []
         with suppress(OSError):
             for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
-                span, *_, path = line.split(maxsplit=5)
+                addresses, *_, path = line.split(maxsplit=5)
                 if path in self._paths:
-                    self._ranges.append(range(*(int(end, 16) for end in span.split("-"))))
+                    self._ranges.append(range(*(int(end, 16) for end in addresses.split("-"))))
 
     def release(self, array: NDArray[Any]) -> None:
         """Drops an array's pages if it is in the files. It can still be read, from the disk."""

@@ -29,8 +29,8 @@ from wakeful_runtime.engine.ops.cpu.kernels.repack import PackedWeight, repack
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.cpu.lora import CpuLoRAStack
 
-# With up to this share of its weights in int8, an int4 model stays under 0.4 of its 16-bit size.
-_MAX_INT8_VOCAB_SHARE = 1 / 3
+# With up to this fraction of its weights in int8, an int4 model stays under 0.4 of its 16-bit size.
+_MAX_INT8_VOCAB_FRACTION = 1 / 3
 
 
 class CpuWeightFactory:
@@ -62,9 +62,9 @@ class CpuWeightFactory:
         self._last_order: InputPermutation | None = None
 
     def matrices(
-        self, stored: Sequence[StoredMatrix], vocab_share: float | None = None
+        self, stored: Sequence[StoredMatrix], vocab_fraction: float | None = None
     ) -> list[Matrix]:
-        matrices = [self._matrix(each, vocab_share) for each in stored]
+        matrices = [self._matrix(each, vocab_fraction) for each in stored]
         for matrix in matrices:
             self.matrix_bytes += matrix.data.nbytes
             if self._lock:
@@ -93,14 +93,14 @@ class CpuWeightFactory:
         key = (reader, options.dtype, options.quantization, self._pool.target)
         return WeightCache(options.tuning.artifact_cache, folder, key, self._pool.threads)
 
-    def _matrix(self, stored: StoredMatrix, vocab_share: float | None) -> Matrix:
+    def _matrix(self, stored: StoredMatrix, vocab_fraction: float | None) -> Matrix:
         if isinstance(stored, PackedWeight):
             return self._from_packed(stored)
         options = self._options
         is_as_asked = not options.quantization and options.dtype in (None, format_of(stored))
         if is_as_asked and stored.flags.c_contiguous and not stored.shape[1] % FLOAT_STEP:
             return self._mapped_or_copied(Matrix.of(stored))
-        return self._cached(stored.shape, lambda: self._from_floats(stored, vocab_share))
+        return self._cached(stored.shape, lambda: self._from_floats(stored, vocab_fraction))
 
     def _mapped_or_copied(self, mapped: Matrix) -> Matrix:
         if self._options.tuning.maps_weights:
@@ -125,10 +125,10 @@ class CpuWeightFactory:
         data = data.view(layout).reshape(cached.metadata["rows"], -1)
         return Matrix(format_, out_features, in_features, data)
 
-    def _from_floats(self, stored: NDArray[Any], vocab_share: float | None) -> Matrix:
+    def _from_floats(self, stored: NDArray[Any], vocab_fraction: float | None) -> Matrix:
         options = self._options
         if options.quantization:
-            stays_int8 = vocab_share is not None and vocab_share <= _MAX_INT8_VOCAB_SHARE
+            stays_int8 = vocab_fraction is not None and vocab_fraction <= _MAX_INT8_VOCAB_FRACTION
             return self._quantize(stored, "int8" if stays_int8 else options.quantization)
         matrix = Matrix.of(convert(stored, options.dtype) if options.dtype else stored)
         self._release(stored)

@@ -1,13 +1,12 @@
 """How to load a checkpoint, as the settings and its config.json decide it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import Dtype, Quantize, RopeScaling
-from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.loader.quantization import (
     QuantizationConfig,
     unreadable_format,
@@ -17,6 +16,7 @@ from wakeful_runtime.engine.loader.weights import TensorParallel
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target, kernel_target
 from wakeful_runtime.model_store.config import unsupported
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.errors import invalid_spec
 
 _NEAREST_FORMAT = {
     Quantize.INT8: "int8",
@@ -46,22 +46,22 @@ class LoadOptions:
     rope_scaling: RopeScaling | None
     trust_remote_code: bool
     tuning: Tuning
-    tp: TensorParallel = field(default_factory=TensorParallel)
+    tp: TensorParallel
 
     @classmethod
     def of(
-        cls, config: Mapping[str, Any], settings: RuntimeSettings, tuning: Tuning | None = None
+        cls,
+        config: Mapping[str, Any],
+        settings: RuntimeSettings,
+        tuning: Tuning | None = None,
+        tp: TensorParallel | None = None,
     ) -> Self:
         try:
             target = kernel_target(settings.gpus)
         except ValueError as error:
-            raise FatalError(FailureReason.INVALID_SPEC, str(error)) from error
+            raise invalid_spec(str(error)) from error
         checkpoint = QuantizationConfig.of(config)
-        quantize = (
-            checkpoint.for_float_weights(settings.quantize) if checkpoint else settings.quantize
-        )
-        if checkpoint and settings.gpus:
-            quantize = _quantize_on_gpu(checkpoint, settings.quantize, quantize)
+        quantize = _for_float_weights(checkpoint, settings) if checkpoint else settings.quantize
         return cls(
             device="cuda" if settings.gpus else "cpu",
             target=target,
@@ -72,6 +72,7 @@ class LoadOptions:
             rope_scaling=settings.rope_scaling,
             trust_remote_code=settings.trust_remote_code,
             tuning=tuning or Tuning(),
+            tp=tp or TensorParallel(),
         )
 
 
@@ -88,16 +89,15 @@ def _format(quantize: Quantize, settings: RuntimeSettings, target: Target | None
     return "fp8" if quantize is Quantize.FP8 and target is None else _NEAREST_FORMAT[quantize]
 
 
-def _quantize_on_gpu(
-    checkpoint: QuantizationConfig, asked: Quantize | None, for_floats: Quantize | None
-) -> Quantize | None:
-    if checkpoint.is_bitsandbytes and for_floats:
+def _for_float_weights(config: QuantizationConfig, settings: RuntimeSettings) -> Quantize | None:
+    for_floats = config.for_float_weights(settings.quantize)
+    if settings.gpus and config.is_bitsandbytes and for_floats:
         raise unsupported_quantization(
-            f"quantize is {for_floats}, but on a GPU a {checkpoint.method} checkpoint runs as it"
+            f"quantize is {for_floats}, but on a GPU a {config.method} checkpoint runs as it"
             " is. Remove quantize, or use the original model."
         )
     # An fp8 checkpoint is dequantized on loading, as its kernels would come from the Hub.
-    return asked if checkpoint.method == "fp8" else for_floats
+    return settings.quantize if settings.gpus and config.method == "fp8" else for_floats
 
 
 def _context_length(config: Mapping[str, Any], settings: RuntimeSettings) -> int:
@@ -115,8 +115,7 @@ def _context_length(config: Mapping[str, Any], settings: RuntimeSettings) -> int
 
 
 def context_too_long(asked: int, positions: int) -> FatalError:
-    return FatalError(
-        FailureReason.INVALID_SPEC,
+    return invalid_spec(
         f"maxContext is {asked}, but the model has {positions} positions. Set it to {positions} or"
-        " less.",
+        " less."
     )

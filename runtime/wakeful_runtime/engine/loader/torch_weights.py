@@ -16,7 +16,7 @@ from torch import Tensor
 
 from wakeful_runtime.engine.loader.checkpoint import MemoryLock
 from wakeful_runtime.engine.loader.options import LoadOptions
-from wakeful_runtime.engine.loader.weight_cache import Bytes, CachedWeight, WeightCache
+from wakeful_runtime.engine.loader.weight_cache import CachedWeight, WeightCache
 from wakeful_runtime.engine.loader.weights import StoredMatrix
 from wakeful_runtime.engine.ops.cpu.kernels.repack import AWQ_SHIFTS, PackedWeight
 from wakeful_runtime.engine.ops.torch import cuda
@@ -81,14 +81,14 @@ class TorchWeightFactory:
             self._cache = WeightCache(tuning.artifact_cache, folder, key, torch.get_num_threads())
 
     def matrices(
-        self, stored: Sequence[StoredMatrix], vocab_share: float | None = None
+        self, stored: Sequence[StoredMatrix], vocab_fraction: float | None = None
     ) -> LinearMethod:
         arrays = [each for each in stored if not isinstance(each, PackedWeight)]
         if packed := [each for each in stored if isinstance(each, PackedWeight)]:
             weight = self._from_packed(PackedWeight.concatenate(packed))
             arrays = [array for each in packed for array in (each.words, each.scales)]
         else:
-            format_ = self._format and (self._format if vocab_share is None else "int8")
+            format_ = self._format and (self._format if vocab_fraction is None else "int8")
             weight = self._from_floats([*map(as_tensor, arrays)], format_)
         for array in arrays:
             self._release(array)
@@ -109,7 +109,7 @@ class TorchWeightFactory:
 
     def finish(self) -> None:
         if self._cache:
-            self._cache.finish(_as_bytes)
+            self._cache.finish(lambda tensor: tensor.cpu().reshape(-1).view(torch.uint8).numpy())
 
     def to_device(self, stored: Tensor) -> Tensor:
         # This takes two steps, so that the device does the conversion.
@@ -179,10 +179,6 @@ class TorchWeightFactory:
         if format_ == "fp8":
             instead = "the weights are held in int8"
         return cuda.passes_self_test(self.device, f"The {format_} kernel", instead, self_test)
-
-
-def _as_bytes(tensor: Tensor) -> Bytes:
-    return tensor.cpu().reshape(-1).view(torch.uint8).numpy()
 
 
 def _unpack(packed: PackedWeight, words: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Hands a checkpoint's tensors to the layers, by name, cut down to one tensor-parallel rank's part.
+"""Hands a checkpoint's tensors to the layers, by name, sliced to one tensor-parallel rank's shard.
 
 The tensors are views of mapped files, so what a rank does not need is never read.
 """
@@ -54,9 +54,8 @@ class WeightShard:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(range(self.out_features)[self.outputs]), len(
-            range(self.in_features)[self.inputs]
-        )
+        rows, columns = range(self.out_features), range(self.in_features)
+        return len(rows[self.outputs]), len(columns[self.inputs])
 
 
 class WeightFactory(Protocol):
@@ -69,27 +68,25 @@ class WeightFactory(Protocol):
     """Whether a GPTQ or AWQ matrix had no kernel, and was turned back into floats."""
     matrix_bytes: int
 
-    def matrices(self, stored: Sequence[StoredMatrix], vocab_share: float | None = None) -> Weight:
+    def matrices(
+        self, stored: Sequence[StoredMatrix], vocab_fraction: float | None = None
+    ) -> Weight:
         """Returns one weight for matrices that take the same input.
 
-        The embedding and the LM head come with the share of all parameters that they make up,
+        The embedding and the LM head come with the fraction of all parameters that they make up,
         because they lose most to coarse quantization.
         """
-        ...
 
     def vector(self, values: NDArray[np.float32]) -> Weight: ...
 
     def lora(self, widths: Sequence[int]) -> LoRAStack:
         """Returns an empty stack for a layer whose matrices have these numbers of outputs."""
-        ...
 
     def read_rows(self, weight: Weight, rows: NDArray[np.int64]) -> NDArray[np.float32]:
         """Returns some rows of a single matrix, dequantized."""
-        ...
 
     def finish(self) -> None:
         """Called after the last weight, to save what was quantized for the next start."""
-        ...
 
 
 @dataclass(slots=True)

@@ -147,10 +147,8 @@ class _Matcher:
                 f" model. {_OTHER_BASE[:-1]}, or merge the adapter into it."
             )
         target, rank = self.targets[name], self.config.rank(module)
-        for letter, shape in (
-            ("A", (rank, target.in_features)),
-            ("B", (target.out_features, rank)),
-        ):
+        shapes = {"A": (rank, target.in_features), "B": (target.out_features, rank)}
+        for letter, shape in shapes.items():
             if letter not in pair:
                 raise InvalidAdapter(f"lacks lora_{letter} of {module}. Fetch or copy it again.")
             if pair[letter].shape != shape:

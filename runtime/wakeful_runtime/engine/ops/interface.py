@@ -81,7 +81,6 @@ class LoRAStack(Protocol):
 
         `a` is shaped (rank, in_features) and `b` (out_features, rank).
         """
-        ...
 
 
 class Communicator(Protocol):
@@ -97,39 +96,31 @@ class Ops(Protocol):
 
     def embedding(self, weight: Weight, vocab_range: slice | None) -> Tensor:
         """Looks up the step's tokens. With a range, the tokens outside it get rows of zeros."""
-        ...
 
     def embedding_lora(self, out: Tensor, lora: Weight) -> Tensor:
         """Adds each row's adapter's update for the row's token to `out`, in place."""
-        ...
 
     def merge_images(self, x: Tensor) -> Tensor:
         """Replaces the rows of image placeholders with the images' embeddings, in place."""
-        ...
 
     def linear(
         self, x: Tensor, weight: Weight, bias: Weight | None, residual: Tensor | None
     ) -> Tensor:
         """Returns `x @ weight.T + bias`, or adds that to `residual` in place."""
-        ...
 
     def lora(self, out: Tensor, x: Tensor, lora: Weight) -> Tensor:
         """Adds `scale * x @ a.T @ b.T` of each row's adapter to `out`, in place."""
-        ...
 
     def rms_norm(self, x: Tensor, weight: Weight, eps: float) -> Tensor: ...
 
     def gated_activation(self, x: Tensor, activation: Activation) -> Tensor:
         """Returns `activation(gate) * up`, where each row of `x` is `gate` and then `up`."""
-        ...
 
     def add(self, residual: Tensor, x: Tensor) -> Tensor:
         """Adds `x` to `residual`, in place."""
-        ...
 
     def scale(self, x: Tensor, factor: float) -> Tensor:
         """Multiplies `x` by a constant, in place."""
-        ...
 
     def attention(self, qkv: Tensor, layer: int, qk_norm: QKNorm | None) -> Tensor:
         """Causal attention over the KV cache, as the layer's `AttentionSpec` describes it.
@@ -137,12 +128,9 @@ class Ops(Protocol):
         Queries and keys are normed and then rotated, in place. The step's keys and values are
         written to the cache before the queries attend.
         """
-        ...
 
     def all_reduce(self, x: Tensor, communicator: Communicator) -> Tensor:
         """Sums `x` over the ranks, in place."""
-        ...
 
     def all_gather(self, x: Tensor, width: int, communicator: Communicator) -> Tensor:
         """Joins the ranks' columns into rows of `width`."""
-        ...

@@ -56,8 +56,8 @@ def load_encoder(
         from wakeful_runtime.engine.pooling.runner import EncoderRunner
         from wakeful_runtime.engine.runners.transformers.load import load_transformers_model
 
-        loaded = load_transformers_model(folder, options, task, pool, threads)
-    encoder = EncoderRunner(loaded.model, task, pipeline)
+        model, info = load_transformers_model(folder, options, task, pool, threads)
+    encoder = EncoderRunner(model, task, pipeline)
     length = options.context_length
     if encoder.reserved_positions:
         positions = config["max_position_embeddings"] - encoder.reserved_positions
@@ -68,5 +68,5 @@ def load_encoder(
         by_tokenizer = read_json(folder / "tokenizer_config.json").get("model_max_length")
         length = int(min(length, pipeline.max_length or by_tokenizer or length))
     # A model that cannot run should fail the replica, not each request.
-    encoder([PoolingInput([loaded.info.vocab_size // 2] * 2)])
-    return encoder, pipeline, replace(loaded.info, context_length=length, is_encoder_decoder=False)
+    encoder([PoolingInput([info.vocab_size // 2] * 2)])
+    return encoder, pipeline, replace(info, context_length=length, is_encoder_decoder=False)

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from wakeful_runtime.engine.models.base import CausalLM
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS
+from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import page_bytes
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
-from wakeful_runtime.engine.ops.cpu.kv_cache import CpuKVCache, block_bytes
+from wakeful_runtime.engine.ops.cpu.kv_cache import CpuKVCache
 from wakeful_runtime.engine.ops.cpu.ops import CpuOps, Floats, Stage, Workspace
+from wakeful_runtime.engine.ops.interface import AttentionSpec
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
@@ -68,30 +70,49 @@ class _Recording:
             stage(len(rows))
 
 
-class CpuModelRunner:
-    def __init__(self, model: CausalLM, info: ModelInfo, pool: ThreadPool) -> None:
-        self._model, self._pool = model, pool
-        self._layout = KVCacheLayout(model.attention_specs())
-        self.info = with_cpu_cache(info, self._layout, pool)
+class CpuRunnerBase:
+    """What the runners share whose KV cache and attention are those of the CPU kernels."""
+
+    def __init__(self, specs: Sequence[AttentionSpec], info: ModelInfo, pool: ThreadPool) -> None:
+        self._pool, self._layout = pool, KVCacheLayout(specs)
+        format_ = pool.target.cache_format(info.dtype)
+        self.info = replace(
+            info,
+            block_size=BLOCK_SIZE,
+            block_bytes=sum(page_bytes(spec, format_) for spec in self._layout.pages),
+            cache_groups=self._layout.groups,
+        )
         self._num_blocks = 0
         self._hidden_states: list[Floats] = []
 
     def free_device_bytes(self) -> int | None:
         return None
 
+    def allocate(self, block_count: int) -> None:
+        self._num_blocks = block_count
+        dtype, length = self.info.dtype, self.info.context_length
+        self._kv_cache = CpuKVCache(
+            self._layout, self._pool, dtype=dtype, context_length=length, num_blocks=block_count
+        )
+
+    def hidden_states(self) -> Floats:
+        return np.concatenate(self._hidden_states or [np.zeros((0, 0), np.float32)])
+
+    def release(self, sequence_id: int) -> None:
+        """All of a sequence's state is in its blocks."""
+
+
+class CpuModelRunner(CpuRunnerBase):
+    def __init__(self, model: CausalLM, info: ModelInfo, pool: ThreadPool) -> None:
+        super().__init__(model.attention_specs(), info, pool)
+        self._model = model
+
     def add_adapter(self, name: str, folder: Path) -> None:
         self.info = self._model.add_adapter(name, folder, self.info)
 
     def allocate(self, block_count: int) -> None:
-        self._num_blocks = block_count
-        kv_cache = CpuKVCache(
-            self._layout,
-            self._pool,
-            dtype=self.info.dtype,
-            context_length=self.info.context_length,
-            num_blocks=block_count,
-        )
-        self._workspace = Workspace(self._pool, kv_cache)
+        super().allocate(block_count)
+        self._workspace = Workspace(self._pool, self._kv_cache)
         self._base = self._with_lora = _Recording(self._model, self._workspace, num_adapters=0)
         if count := len(self.info.adapters):
             self._with_lora = _Recording(self._model, self._workspace, num_adapters=count)
@@ -99,7 +120,7 @@ class CpuModelRunner:
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> Floats:
         batch = prepare_inputs(scheduled, self.info, self._num_blocks)
         recording = self._with_lora if batch.uses_lora else self._base
-        pieces, self._hidden_states = [], []
+        chunks, self._hidden_states = [], []
         for first in range(0, len(batch.token_ids), MAX_ROWS):
             rows = slice(first, min(first + MAX_ROWS, len(batch.token_ids)))
             self._workspace.select_rows(batch, rows)
@@ -110,21 +131,10 @@ class CpuModelRunner:
             if len(wanted := _within(batch.logits_rows, rows)):
                 logits = recording.logits(wanted)
                 # A later run would overwrite the view, unless this is the last.
-                pieces.append(logits if rows.stop == len(batch.token_ids) else logits.copy())
-        if len(pieces) == 1:
-            return pieces[0]
-        return np.concatenate([np.zeros((0, self.info.vocab_size), np.float32), *pieces])
-
-    def hidden_states(self) -> Floats:
-        return np.concatenate(self._hidden_states or [np.zeros((0, 0), np.float32)])
-
-    def release(self, sequence_id: int) -> None:
-        """All of a sequence's state is in its blocks."""
-
-
-def with_cpu_cache(info: ModelInfo, layout: KVCacheLayout, pool: ThreadPool) -> ModelInfo:
-    size = block_bytes(layout, pool.target, info.dtype)
-    return replace(info, block_size=BLOCK_SIZE, block_bytes=size, cache_groups=layout.groups)
+                chunks.append(logits if rows.stop == len(batch.token_ids) else logits.copy())
+        if len(chunks) == 1:
+            return chunks[0]
+        return np.concatenate([np.zeros((0, self.info.vocab_size), np.float32), *chunks])
 
 
 def _within(wanted: NDArray[np.int64], rows: slice) -> NDArray[np.int64]:

@@ -6,7 +6,6 @@ is captured when it is first needed, so that a wake does not wait for the others
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,12 +32,6 @@ class _Size(NamedTuple):
     num_adapters: int
 
 
-@dataclass(frozen=True, slots=True)
-class _Graph:
-    inputs: StagingBuffer
-    replay: cuda.Work
-
-
 class CudaGraphs:
     def __init__(
         self,
@@ -53,7 +46,7 @@ class CudaGraphs:
         """Rows of padding write to `padding_block`, which belongs to no sequence."""
         self._compute_logits, self._capture, self._attention = compute_logits, capture, attention
         self._info, self._padding_block, self._device = info, padding_block, device
-        self._graphs: dict[_Size, _Graph] = {}
+        self._graphs: dict[_Size, tuple[StagingBuffer, cuda.Work]] = {}
         self._logits: torch.Tensor | None = None
         self._has_failed = False
 
@@ -62,9 +55,10 @@ class CudaGraphs:
         if (size := self._size(batch)) is None:
             return None
         arrays = list(self._padded(size, batch).values())
-        if graph := self._graphs.get(size):
-            graph.inputs.refill(arrays)
-            graph.replay()
+        if size in self._graphs:
+            inputs, replay = self._graphs[size]
+            inputs.refill(arrays)
+            replay()
         elif self._has_failed or not self._capture_and_run(size, arrays):
             return None
         return self._logits
@@ -119,7 +113,7 @@ class CudaGraphs:
             # A request whose numbers overflow is no fault of the graph's.
             replayed = self._logits[: size.num_rows].nan_to_num(0, 0, 0)
             cuda.check_close(replayed, expected.nan_to_num(0, 0, 0), _TOLERANCE)
-            self._graphs[size] = _Graph(inputs, replay)
+            self._graphs[size] = inputs, replay
 
         what = f"A graph for {size.num_rows} rows of up to {size.seq_len} tokens"
         instead = "such steps are launched from Python, which is slower"

@@ -68,7 +68,7 @@ def check_runnable(config: dict[str, Any], settings: RuntimeSettings) -> None:
     if code := config.get("auto_map"):
         if settings.trust_remote_code:
             _check_code_is_its_own(code)
-        elif model_type not in MODELS and not _is_in_transformers(model_type):
+        elif model_type not in MODELS and not _transformers_config(model_type):
             raise unsupported(
                 f"The model type {model_type!r} needs code from its repository. If you trust that"
                 " code, set trustRemoteCode (--trust-remote-code), and pin revision to a commit."
@@ -92,9 +92,7 @@ def load_runner(
     """With `tp`, it loads one rank's part. transformers does so within `shard_transformers`."""
     config = read_config(folder)
     check_runnable(config, settings)
-    options = replace(
-        LoadOptions.of(text_config(config), settings, tuning), tp=tp or TensorParallel()
-    )
+    options = LoadOptions.of(text_config(config), settings, tuning, tp)
     with translate_host_oom():
         pool = start_pool(options, threads)
         try:
@@ -187,16 +185,11 @@ def _load_native(
 
 
 def _model_info(native: NativeModel, weights: WeightLoader, options: LoadOptions) -> ModelInfo:
-    """The runner fills in what depends on its KV cache."""
     factory, count = weights.factory, weights.count
     itemsize = 4 if factory.dtype == "float32" else 2
     return ModelInfo(
         vocab_size=native.config.vocab_size,
         context_length=options.context_length,
-        is_batched=True,
-        is_encoder_decoder=False,
-        block_size=0,
-        block_bytes=0,
         dtype=factory.dtype,
         quantization=factory.quantization,
         original_weight_bytes=(count.in_matrices + count.in_vectors) * itemsize,
@@ -220,16 +213,13 @@ def _check_code_is_its_own(auto_map: dict[str, Any]) -> None:
 
 def _lacks_rope(config: dict[str, Any]) -> bool:
     """An old config may not mention RoPE although the family uses it, so its class is asked too."""
-    model_type = str(config.get("model_type"))
     if any("rope" in key or "rotary" in key for key in config):
         return False
+    config_class = _transformers_config(str(config.get("model_type")))
+    return config_class is not None and not hasattr(config_class, "rope_parameters")
+
+
+def _transformers_config(model_type: str) -> type | None:
     from transformers import CONFIG_MAPPING
 
-    is_known = model_type in CONFIG_MAPPING
-    return is_known and not hasattr(CONFIG_MAPPING[model_type], "rope_parameters")
-
-
-def _is_in_transformers(model_type: str) -> bool:
-    from transformers import CONFIG_MAPPING
-
-    return model_type in CONFIG_MAPPING
+    return CONFIG_MAPPING[model_type] if model_type in CONFIG_MAPPING else None  # noqa: SIM401

@@ -47,13 +47,11 @@ class TorchModel(Protocol):
 
     def prepare(self, batch: InputBatch) -> bool:
         """Called before each step. Returns whether a CUDA graph could replay that step."""
-        ...
 
     def __call__(
         self, batch: DeviceBatch, attend: Attend
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
         """Returns the logits, and the hidden states if any are wanted."""
-        ...
 
 
 class NativeTorchModel:
@@ -169,7 +167,7 @@ class TorchModelRunner:
         if isinstance(logits, DeviceLogits):
             rows = logits.rows[:max_num_seqs]
             metadata = [SamplingMetadata(SamplingParams(top_p=0.9), 0, 0)] * len(rows)
-            logits.source.sample(rows, metadata, [None] * len(rows), None)
+            logits.source.sample(rows, metadata)
 
     def _new_kv_cache(self, num_blocks: int) -> TorchKVCache:
         return TorchKVCache(self.attention, self._layout, num_blocks, self._dtype, self._device)

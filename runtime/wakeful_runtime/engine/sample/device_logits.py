@@ -1,35 +1,20 @@
 """Logits that stay on the device that computed them. Only the sampled tokens are copied back."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from wakeful_runtime.engine.sample.filters import Floats
-from wakeful_runtime.engine.sample.logits_processors import LogitsEdits
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata, sample
 
-
-class LogitsSource(Protocol):
-    """All the logits of one step."""
-
-    def fetch(self, rows: list[int]) -> Floats: ...
-
-    def sample(
-        self,
-        rows: list[int],
-        metadata: list[SamplingMetadata],
-        edits: Sequence[LogitsEdits | None],
-        width: int | None,
-    ) -> list[int]:
-        """Returns what `sampler.sample` would for the first `width` logits of each row."""
-        ...
+if TYPE_CHECKING:
+    from wakeful_runtime.engine.sample.torch_sampler import TorchLogits
 
 
 @dataclass(frozen=True, slots=True)
 class DeviceLogits:
     """Some rows of a step. `numpy.asarray` brings them to the host."""
 
-    source: LogitsSource
+    source: "TorchLogits"
     rows: list[int]
 
     def __len__(self) -> int:
@@ -47,5 +32,5 @@ Logits = Floats | DeviceLogits
 
 def sample_unprocessed(logits: Logits, metadata: list[SamplingMetadata], width: int) -> list[int]:
     if isinstance(logits, DeviceLogits):
-        return logits.source.sample(logits.rows, metadata, [None] * len(metadata), width)
+        return logits.source.sample(logits.rows, metadata, width=width)
     return sample(logits[:, :width], metadata)

@@ -39,11 +39,9 @@ class LogitsEdits:
 class LogitsProcessor(Protocol):
     def apply(self, logits: Floats, tokens: list[int]) -> None:
         """`logits` is (vocab_size,). `tokens` are prompt and output, and grow between calls."""
-        ...
 
     def add_edits(self, edits: LogitsEdits, tokens: list[int]) -> bool:
         """Adds the effect of `apply` to `edits`. Returns False if edits cannot express it."""
-        ...
 
 
 class LogitBiasProcessor:

@@ -50,9 +50,7 @@ class LogitsPipeline:
         The edits lack the way out that `apply` has when every token is banned.
         """
         edits = LogitsEdits()
-        if self.mirostat or not all(
-            processor.add_edits(edits, tokens) for processor in self.processors
-        ):
+        if self.mirostat or not all(each.add_edits(edits, tokens) for each in self.processors):
             return None
         if len(tokens) < self.min_length:
             eos_ids = [token for token in output_processor.eos_ids if token >= 0]

@@ -33,39 +33,34 @@ _MAX_ROWS = 64
 
 @dataclass(frozen=True, slots=True, eq=False)
 class TorchLogits:
+    """All the logits of one step, shaped (num_rows, vocab_size)."""
+
     tensor: torch.Tensor
 
     def fetch(self, rows: list[int]) -> Floats:
         with cuda.translate_gpu_failure(self.tensor.device):
             return as_floats(self._copy(rows))
 
+    @torch.inference_mode()
     def sample(
         self,
         rows: list[int],
         metadata: list[SamplingMetadata],
-        edits: Sequence[LogitsEdits | None],
-        width: int | None,
+        edits: Sequence[LogitsEdits | None] = (),
+        width: int | None = None,
     ) -> list[int]:
-        with cuda.translate_gpu_failure(self.tensor.device), torch.inference_mode():
-            return self._sample(rows, metadata, edits, width)
-
-    def _sample(
-        self,
-        rows: list[int],
-        metadata: list[SamplingMetadata],
-        edits: Sequence[LogitsEdits | None],
-        width: int | None,
-    ) -> list[int]:
+        """Returns what `sampler.sample` would for the first `width` logits of each row."""
         tokens, from_host = [], {}
-        for first in range(0, len(rows), _MAX_ROWS):
-            part = slice(first, first + _MAX_ROWS)
-            logits = self._copy(rows[part])[:, :width].float().contiguous()
-            _apply_edits(logits, edits[part])
-            tokens.append(_sample_rows(logits, metadata[part]))
-            for row, each in enumerate(metadata[part]):
-                if each.sampling.typical_p < 1:
-                    from_host[first + row] = sample([as_floats(logits[row])], [each])[0]
-        sampled: list[int] = (tokens[0] if len(tokens) == 1 else torch.cat(tokens)).tolist()
+        with cuda.translate_gpu_failure(self.tensor.device):
+            for first in range(0, len(rows), _MAX_ROWS):
+                part = slice(first, first + _MAX_ROWS)
+                logits = self._copy(rows[part])[:, :width].float().contiguous()
+                _apply_edits(logits, edits[part])
+                tokens.append(_sample_rows(logits, metadata[part]))
+                for row, each in enumerate(metadata[part]):
+                    if each.sampling.typical_p < 1:
+                        from_host[first + row] = sample([as_floats(logits[row])], [each])[0]
+            sampled: list[int] = (tokens[0] if len(tokens) == 1 else torch.cat(tokens)).tolist()
         return [from_host.get(row, token) for row, token in enumerate(sampled)]
 
     def _copy(self, rows: list[int]) -> torch.Tensor:
@@ -81,12 +76,11 @@ def can_sample_on(device: torch.device, vocab_size: int) -> bool:
             SamplingMetadata(SamplingParams(**kind), seed, 3) for seed, kind in enumerate(kinds)
         ]
         source = TorchLogits(torch.from_numpy(logits).to(device))
-        if source.sample([0, 1, 2, 3], metadata, [None] * 4, None) != sample(logits, metadata):
+        if source.sample([0, 1, 2, 3], metadata) != sample(logits, metadata):
             raise ArithmeticError("it samples other tokens than the host does")
 
-    return cuda.passes_self_test(
-        device, "Sampling on the device", "logits go to the host", self_test
-    )
+    instead = "logits go to the host"
+    return cuda.passes_self_test(device, "Sampling on the device", instead, self_test)
 
 
 def _apply_edits(logits: torch.Tensor, edits: Sequence[LogitsEdits | None]) -> None:
@@ -125,9 +119,8 @@ def _apply_edits(logits: torch.Tensor, edits: Sequence[LogitsEdits | None]) -> N
     if masks := {row: each.allowed for row, each in edited if each.allowed is not None}:
         packed = np.full((len(logits), -(-width // 8)), 255, np.uint8)
         packed[list(masks)] = list(masks.values())
-        masked, bits = StagingBuffer(
-            [packed, np.uint8(1) << np.arange(8, dtype=np.uint8)], flat.device
-        ).tensors
+        bit_values = np.uint8(1) << np.arange(8, dtype=np.uint8)
+        masked, bits = StagingBuffer([packed, bit_values], flat.device).tensors
         logits.masked_fill_((masked[..., None] & bits).flatten(1)[:, :width] == 0, -torch.inf)
 
 
@@ -136,9 +129,8 @@ def _sample_rows(logits: torch.Tensor, metadata: list[SamplingMetadata]) -> torc
     if any(is_random(each.sampling) for each in metadata):
         width, groups = logits.shape[1], -(-logits.shape[1] // GROUP_SIZE)
         filters = np.array([_filters(each.sampling, width) for each in metadata], np.float64)
-        noise, settings = StagingBuffer(
-            [exponential_noise(metadata, groups), filters], logits.device
-        ).tensors
+        staged = StagingBuffer([exponential_noise(metadata, groups), filters], logits.device)
+        noise, settings = staged.tensors
         is_sampled, inv_temperature, top_k, top_p, min_p = settings[:, :, None].unbind(1)
         _, _, min_top_k, min_top_p, _ = filters.min(axis=0)
 
@@ -185,9 +177,8 @@ def _nucleus_threshold(descending: torch.Tensor, top_p: torch.Tensor) -> torch.T
 
 def _gumbel_max(grouped: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
     group = (grouped.sum(dim=2) / noise[:, GROUP_SIZE:]).argmax(dim=1, keepdim=True)
-    return group[:, 0] * GROUP_SIZE + (_members(grouped, group) / noise[:, :GROUP_SIZE]).argmax(
-        dim=1
-    )
+    member = (_members(grouped, group) / noise[:, :GROUP_SIZE]).argmax(dim=1)
+    return group[:, 0] * GROUP_SIZE + member
 
 
 def _grouped(weights: torch.Tensor) -> torch.Tensor:

@@ -18,7 +18,6 @@ class Proposer(Protocol):
 
         A proposer learns from the sequences' tokens which of its last drafts were accepted.
         """
-        ...
 
     def release(self, sequence_id: int) -> None: ...
 

@@ -15,7 +15,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import DraftModel
-from wakeful_api.resource.status import FailureReason, LoadedModel, Task
+from wakeful_api.resource.status import LoadedModel, Task
 from wakeful_runtime.engine.batch_limits import BatchLimits
 from wakeful_runtime.engine.core import EngineCore
 from wakeful_runtime.engine.distributed.launch import (
@@ -42,6 +42,7 @@ from wakeful_runtime.processing.pooling.service import PoolingService
 from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.errors import invalid_spec
 from wakeful_runtime.utils.machine import thread_count
 from wakeful_runtime.utils.watchdog import StepWatchdog
 
@@ -120,8 +121,7 @@ class _Loader:
         for adapter, found in zip(settings.adapters, self.sources.adapters, strict=True):
             runners[0].add_adapter(adapter.name, found.folder)
         model_info = runners[0].info
-        vision = None
-        vision_bytes, other_bytes = 0, worker_process_bytes(settings)
+        vision, vision_bytes, other_bytes = None, 0, worker_process_bytes(settings)
         if takes_images(read_config(stored.folder)):
             from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
 
@@ -189,11 +189,10 @@ class _Loader:
     def _check_draft_tokenizer(self, stored: StoredModel, draft: RuntimeSettings) -> None:
         tokenizer = HfTokenizer(stored.folder, trust_remote_code=draft.trust_remote_code)
         if (token := self._tokenizer.first_difference(tokenizer)) is not None:
-            raise FatalError(
-                FailureReason.INVALID_SPEC,
+            raise invalid_spec(
                 f"The draft model {draft.model} has another tokenizer than {self.settings.model}:"
                 f" they differ at token {token}. Name a draft of the same family in"
-                " speculate.model.",
+                " speculate.model."
             )
 
     def _load_runner(self, stored: StoredModel, settings: RuntimeSettings) -> ModelRunner:
@@ -203,10 +202,9 @@ class _Loader:
         else:
             runner = load_runner(folder, settings, threads=threads, tuning=tuning)
         if self.settings.speculate and not runner.info.is_batched:
-            raise FatalError(
-                FailureReason.INVALID_SPEC,
+            raise invalid_spec(
                 f"speculate needs models that can be batched, and {settings.model} runs"
-                " unbatched. Remove speculate.",
+                " unbatched. Remove speculate."
             )
         return runner
 

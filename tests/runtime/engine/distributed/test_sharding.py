@@ -17,7 +17,7 @@ from tests.runtime.engine.lora import adapters as lora
 from tests.runtime.engine.reference import TEXTS, check_batched, reference
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import _LOOPBACK_ONLY, ProcessGroup
-from wakeful_runtime.engine.distributed.worker import LoadRequest, Worker
+from wakeful_runtime.engine.distributed.worker import Worker
 from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.tuning import Tuning
 
@@ -33,16 +33,14 @@ class Threads:
             store, timeout = dist.FileStore(store_path, size), timedelta(seconds=120)
             return ProcessGroup(number, size, dist.ProcessGroupGloo(store, number, size, timeout))
 
-        request = LoadRequest(
-            folder, RuntimeSettings(model=str(folder), **settings), Tuning(), threads=1
-        )
+        arguments = (folder, RuntimeSettings(model=str(folder), **settings), Tuning(), 1)
         for rank, group in zip(self._ranks, self._pool.map(join, range(size)), strict=True):
             rank.group = group
         # Loading changes torch's globals, so ranks take turns. It runs the model only for shapes.
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(dist, "all_reduce", lambda *_, **__: None)
             patch.setattr(dist, "all_gather", lambda parts, *_, **__: [x.zero_() for x in parts])
-            self.shards = [rank.load(request) for rank in self._ranks]
+            self.shards = [rank.load(*arguments) for rank in self._ranks]
         for name, adapter in (adapters or {}).items():
             self.shards = [rank.add_adapter(name, adapter) for rank in self._ranks]
         self.info = self.shards[0]

@@ -92,7 +92,7 @@ def _run_own_experts(
     chosen: torch.Tensor,
     weights: torch.Tensor,
 ) -> torch.Tensor:
-    """To transformers' experts, one past the last is an expert of another rank."""
+    """transformers skips the index after the last expert, which marks another rank's here."""
     own, is_elsewhere = _own_indices(chosen, group.tp.partition(experts))
     own = own.masked_fill(is_elsewhere, experts // group.size)
     return group.all_reduce(forward(x, own, weights.masked_fill(is_elsewhere, 0)))

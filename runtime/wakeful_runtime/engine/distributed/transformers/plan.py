@@ -7,7 +7,7 @@ quantized weights and kernels cannot work with.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import Any
 
 import torch
@@ -19,7 +19,9 @@ from wakeful_runtime.engine.distributed.validation import cannot_shard, check_di
 from wakeful_runtime.engine.models.registry import text_config
 
 
-class ParallelStyle(Enum):
+class ParallelStyle(StrEnum):
+    """The values are the names in transformers' plans."""
+
     COLWISE = auto()
     """A rank computes some of the outputs, and goes on with those alone."""
     COLWISE_GATHER_OUTPUT = auto()
@@ -28,18 +30,10 @@ class ParallelStyle(Enum):
     ROWWISE_SPLIT_INPUT = auto()
     """As `ROWWISE`, but a rank is given all the inputs and picks its own."""
     EMBEDDING_ROWWISE = auto()
-    EXPERT_PARALLEL = auto()
+    EXPERT_PARALLEL = "ep_dispatch_experts"
 
 
-_STYLES = {
-    "colwise": ParallelStyle.COLWISE,
-    "unit_colwise": ParallelStyle.COLWISE,
-    "colwise_gather_output": ParallelStyle.COLWISE_GATHER_OUTPUT,
-    "rowwise": ParallelStyle.ROWWISE,
-    "rowwise_split_input": ParallelStyle.ROWWISE_SPLIT_INPUT,
-    "embedding_rowwise": ParallelStyle.EMBEDDING_ROWWISE,
-    "ep_dispatch_experts": ParallelStyle.EXPERT_PARALLEL,
-}
+_STYLES = {style.value: style for style in ParallelStyle} | {"unit_colwise": ParallelStyle.COLWISE}
 # An expert's parameters follow their module, and the others matter only to training.
 _NOT_SHARDED = {"grouped_gemm", "replicate", "replicated_with_grad_allreduce"}
 _KINDS = {ParallelStyle.EMBEDDING_ROWWISE: nn.Embedding, ParallelStyle.EXPERT_PARALLEL: nn.Module}
@@ -53,7 +47,7 @@ class ModulePlan:
     shapes: Mapping[str, torch.Size]
     """The unsharded shapes of the module's parameters."""
     parts: int
-    """Fewer than the ranks if each of several holds the same key-value head."""
+    """The number of distinct shards: fewer than the ranks if a key-value head is replicated."""
 
 
 Plan = Mapping[str, ModulePlan]
@@ -72,24 +66,18 @@ def read_plan(stored: dict[str, Any], settings: RuntimeSettings, ranks: int) -> 
     num_kv_heads = getattr(config, "num_key_value_heads", None) or num_heads
     if not isinstance(num_heads, int) or not isinstance(num_kv_heads, int):
         raise cannot_shard(settings, "a model whose layers differ in their heads is not sharded")
-    experts = {
-        modules[name].num_experts
-        for name in styles
-        if styles[name] is ParallelStyle.EXPERT_PARALLEL
-    }
+    experts = {modules[x].num_experts for x in styles if styles[x] is ParallelStyle.EXPERT_PARALLEL}
     check_divisible(settings, ranks, num_heads, num_kv_heads, experts)
     plan = {}
     for name, style in styles.items():
         shapes = {key: each.shape for key, each in modules[name].named_parameters(recurse=False)}
         is_kv_proj = style is ParallelStyle.COLWISE and name.endswith(_KEYS_AND_VALUES)
-        plan[name] = ModulePlan(
-            style, type(modules[name]), shapes, min(num_kv_heads, ranks) if is_kv_proj else ranks
-        )
+        parts = min(num_kv_heads, ranks) if is_kv_proj else ranks
+        plan[name] = ModulePlan(style, type(modules[name]), shapes, parts)
     return plan
 
 
 def _meta_model(fields: dict[str, Any], settings: RuntimeSettings) -> Any:
-    family = fields["model_type"]
     # transformers' errors for a config that it cannot use have no common base.
     try:
         config = transformers.AutoConfig.for_model(**fields)
@@ -97,7 +85,7 @@ def _meta_model(fields: dict[str, Any], settings: RuntimeSettings) -> Any:
             return transformers.AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:200].rstrip(".")
-        raise cannot_shard(settings, f"{_no_plan(family)} ({cause})") from error
+        raise cannot_shard(settings, f"{_no_plan(fields['model_type'])} ({cause})") from error
 
 
 def _styles(model: Any, settings: RuntimeSettings) -> dict[str, ParallelStyle]:

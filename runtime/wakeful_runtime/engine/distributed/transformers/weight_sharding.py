@@ -1,4 +1,4 @@
-"""Slices each weight down to one rank's shard as transformers loads it.
+"""Slices each weight to one rank's shard as transformers loads it.
 
 A weight arrives as a view of the mapped file, so the other ranks' parts are never read. The rest of
 the engine sees an ordinary, smaller model, and moves and quantizes it like any other.
@@ -26,9 +26,8 @@ def sharding(plan: Plan, group: ProcessGroup, on_weight: Callable[[], None]) -> 
     # Otherwise transformers' threads run ahead, and hold every tensor that they convert.
     os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
     sharder = _Sharder(plan, group, on_weight)
-    on_parameter: Any = (
-        sharder.on_parameter
-    )  # torch's annotation forgets that a hook may give a replacement
+    # torch's annotation leaves out that a hook may return a replacement.
+    on_parameter: Any = sharder.on_parameter
     with (
         registration.register_module_module_registration_hook(sharder.on_module),
         registration.register_module_parameter_registration_hook(on_parameter),
@@ -39,7 +38,7 @@ def sharding(plan: Plan, group: ProcessGroup, on_weight: Callable[[], None]) -> 
 
 
 class _Mesh(DeviceMesh):
-    """Only says which shard is this rank's. Nothing is sent over it."""
+    """Tells a DTensor which shard is this rank's. Nothing is sent over this mesh."""
 
     def __init__(self, group: ProcessGroup) -> None:
         # torch takes one mesh for another if their ranks and names are the same.
@@ -55,15 +54,13 @@ class _Sharder:
         self._plan, self._group, self._on_weight = plan, group, on_weight
         self._parents: dict[nn.Module, tuple[nn.Module, str]] = {}
         self._experts = {
-            module_plan.kind: module_plan
-            for module_plan in plan.values()
-            if module_plan.style is ParallelStyle.EXPERT_PARALLEL
+            each.kind: each for each in plan.values() if each.style is ParallelStyle.EXPERT_PARALLEL
         }
         self._mesh = _Mesh(group)
         self.wrapped: set[str] = set()
 
     def on_module(self, parent: nn.Module, name: str, module: nn.Module) -> None:
-        """A hook is not told where its module lies, and the model is not at hand until the end."""
+        """Records the tree of modules, since `on_parameter` is not told a module's name."""
         self._parents[module] = parent, name
 
     def on_parameter(
@@ -93,7 +90,7 @@ class _Sharder:
     def _placeholder(
         self, module: nn.Module, name: str, whole: nn.Parameter
     ) -> nn.Parameter | None:
-        """Experts are stacked before they arrive. For a DTensor, only this rank's are."""
+        """transformers stacks experts as it loads. Given a DTensor, it stacks only this rank's."""
         module_plan = self._experts.get(type(module))
         if module_plan is None or name not in module_plan.shapes:
             return None
@@ -123,9 +120,9 @@ def _slice(
     if module_plan.style not in (ParallelStyle.ROWWISE, ParallelStyle.ROWWISE_SPLIT_INPUT):
         shard = whole[group.tp.partition(len(whole), module_plan.parts)]
     elif name == "bias":
-        # The ranks' results are summed, and it must count once.
+        # The ranks' results are summed, so only rank 0 keeps the bias.
         return torch.zeros_like(whole) if group.rank else whole
     else:
         shard = whole[:, group.tp.partition(whole.shape[1])]
-    # A view of memory, unlike one of the file, would keep the whole alive.
+    # A view of a mapped file costs nothing, but one of allocated memory keeps all of it alive.
     return shard.clone() if whole.untyped_storage().resizable() else shard

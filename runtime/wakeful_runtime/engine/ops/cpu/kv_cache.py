@@ -6,19 +6,10 @@ from numpy.typing import NDArray
 from wakeful_runtime.engine.ops.batch import InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels.attention import attention, score_memory
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import KernelCall
-from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import (
-    AttentionMetadata,
-    LayerCache,
-    page_bytes,
-)
-from wakeful_runtime.engine.ops.cpu.kernels.target import Target
+from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import AttentionMetadata, LayerCache
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.interface import QKNorm
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
-
-
-def block_bytes(layout: KVCacheLayout, target: Target, dtype: str) -> int:
-    return sum(page_bytes(spec, target.cache_format(dtype)) for spec in layout.pages)
 
 
 class CpuKVCache:

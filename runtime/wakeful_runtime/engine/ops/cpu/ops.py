@@ -145,9 +145,8 @@ class CpuOps:
 
         def add(count: int) -> None:
             batch, selected = workspace.batch, workspace.rows
-            lora.add_embeddings(
-                rows[:count], batch.token_ids[selected], batch.lora_scales[selected]
-            )
+            token_ids, scales = batch.token_ids[selected], batch.lora_scales[selected]
+            lora.add_embeddings(rows[:count], token_ids, scales)
 
         if self._num_adapters:
             self._record(add)
@@ -182,10 +181,8 @@ class CpuOps:
     def lora(self, out: CpuTensor, x: CpuTensor, lora: CpuLoRAStack) -> CpuTensor:
         if self._num_adapters:
             # The input is written again in float32, since the linear layer's copy may be rounded.
-            inputs, table = (
-                self._workspace.inputs("float32", x.width),
-                lora.table(self._num_adapters),
-            )
+            inputs = self._workspace.inputs("float32", x.width)
+            table = lora.table(self._num_adapters)
             self._record(self._write(x, inputs))
             scratch, tiles = self._new_tensor(scratch_width(table)), self._workspace.lora_tiles
             rows = self._writable(out)

@@ -29,15 +29,12 @@ class AttentionBackend(Protocol):
 
     def begin(self, batch: DeviceBatch, group: int, sliding_window: int | None) -> GroupAttention:
         """Does the work that the layers of one KV cache group share in a step."""
-        ...
 
     def graph_seq_len(self, num_rows: int, seq_len: int, context_length: int) -> int | None:
         """The length to capture a CUDA graph for, to serve `seq_len`. None means no graph."""
-        ...
 
     def working_bytes(self, spec: AttentionSpec, context_length: int) -> int:
         """The memory that long sequences need beyond what short ones do."""
-        ...
 
 
 class FlashAttention:

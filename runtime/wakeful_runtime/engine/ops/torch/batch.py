@@ -40,10 +40,8 @@ class DeviceBatch:
     @classmethod
     def of(cls, batch: InputBatch, block_size: int, device: torch.device) -> Self:
         arrays = device_arrays(batch, block_size)
-        staged = StagingBuffer(
-            [*arrays.values(), batch.logits_rows, batch.hidden_state_rows], device
-        )
-        *tensors, logits_rows, hidden_state_rows = staged.tensors
+        staged = [*arrays.values(), batch.logits_rows, batch.hidden_state_rows]
+        *tensors, logits_rows, hidden_state_rows = StagingBuffer(staged, device).tensors
         num_rows = np.diff(batch.query_start_loc).tolist()
         return cls(
             **dict(zip(arrays, tensors, strict=True)),

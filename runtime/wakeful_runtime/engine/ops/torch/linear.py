@@ -226,11 +226,11 @@ def _in_slices(
     quantize: Callable[[Tensor], tuple[Tensor, Tensor]], weight: Tensor, rows: int, columns: int
 ) -> tuple[Tensor, Tensor]:
     """Quantizes a few rows at a time in float32, padded to multiples of `rows` and `columns`."""
-    pieces = []
+    slices = []
     for part in torch.split(weight, round_up(max(_SLICE_WEIGHTS // weight.shape[1], 1), rows)):
         padding = (0, -part.shape[1] % columns, 0, -len(part) % rows)
-        pieces.append(quantize(functional.pad(part.float(), padding).contiguous()))
-    levels, scales = zip(*pieces, strict=True)
+        slices.append(quantize(functional.pad(part.float(), padding).contiguous()))
+    levels, scales = zip(*slices, strict=True)
     return torch.cat(levels), torch.cat(scales)
 
 

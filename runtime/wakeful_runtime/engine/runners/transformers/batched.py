@@ -19,14 +19,12 @@ from transformers import AttentionInterface
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
-from wakeful_runtime.engine.ops.cpu.kv_cache import CpuKVCache
 from wakeful_runtime.engine.ops.interface import AttentionSpec
-from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
 from wakeful_runtime.engine.ops.torch.attention import Attend
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
-from wakeful_runtime.engine.runners.cpu import with_cpu_cache
+from wakeful_runtime.engine.runners.cpu import CpuRunnerBase
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
 from wakeful_runtime.engine.runners.transformers.lora import LoRAHooks
 from wakeful_runtime.engine.runners.transformers.unbatched import model_inputs, rope_switch_length
@@ -140,32 +138,19 @@ class TransformersModel:
         return output.logits[0], None if rows is None else output.hidden_states[-1][0, rows]
 
 
-class TransformersRunner:
+class TransformersRunner(CpuRunnerBase):
     """Runs a `TransformersModel` with the CPU kernels' attention."""
 
     def __init__(self, model: TransformersModel, info: ModelInfo, pool: ThreadPool) -> None:
-        self._model, self._pool = model, pool
-        self._layout = KVCacheLayout(model.specs)
-        self.info = with_cpu_cache(info, self._layout, pool)
-        self._num_blocks = 0
+        super().__init__(model.specs, info, pool)
+        self._model = model
         self._qkv, self._out = cache(buffer), cache(buffer)
-        self._hidden_states: Tensor | None = None
-
-    def free_device_bytes(self) -> int | None:
-        return None
 
     def add_adapter(self, name: str, folder: Path) -> None:
         self.info = self._model.add_adapter(name, folder, self.info)
 
     def allocate(self, block_count: int) -> None:
-        self._num_blocks = block_count
-        self._kv_cache = CpuKVCache(
-            self._layout,
-            self._pool,
-            dtype=self.info.dtype,
-            context_length=self.info.context_length,
-            num_blocks=block_count,
-        )
+        super().allocate(block_count)
         self._programs = [
             Program(self._kv_cache.attention_calls(layer, *self._buffers(spec)))
             for layer, spec in enumerate(self._model.specs)
@@ -189,15 +174,9 @@ class TransformersRunner:
 
         self._model.prepare(batch)
         tensors = DeviceBatch.of(batch, BLOCK_SIZE, self._model.device)
-        logits, self._hidden_states = self._model(tensors, attend)
+        logits, states = self._model(tensors, attend)
+        self._hidden_states = [] if states is None else [as_floats(states)]
         return as_floats(logits)
-
-    def hidden_states(self) -> NDArray[np.float32]:
-        states = self._hidden_states
-        return np.zeros((0, 0), np.float32) if states is None else as_floats(states)
-
-    def release(self, sequence_id: int) -> None:
-        """All of a sequence's state is in its blocks."""
 
     def _buffers(self, spec: AttentionSpec) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         return self._qkv(spec.qkv_size), self._out(spec.output_size)

@@ -97,9 +97,8 @@ def _read_config(folder: Path, fields: dict[str, Any] | None, options: LoadOptio
 def _auto_class(config: Any, task: Task, options: LoadOptions) -> Any:
     names = _CLASSES[task]
     # An encoder that was saved alone may no longer say that it had a decoder.
-    is_encoder_only = task is Task.EMBED and str((config.architectures or [""])[0]).endswith(
-        "EncoderModel"
-    )
+    architecture = str((config.architectures or [""])[0])
+    is_encoder_only = task is Task.EMBED and architecture.endswith("EncoderModel")
     name = names[is_encoder_decoder(config) or is_encoder_only]
     auto = getattr(transformers, name)
     has_code = options.trust_remote_code and name in (getattr(config, "auto_map", None) or ())
@@ -113,9 +112,8 @@ def _check_report(report: dict[str, Any], task: Task, options: LoadOptions) -> N
     unused = ("pooler.",) if task is Task.EMBED else ()
     if missing := [name for name in report["missing_keys"] if not name.startswith(unused)]:
         raise damaged(f"there is no tensor {min(missing)}")
-    if options.checkpoint and (
-        left := [x for x in report["unexpected_keys"] if "weight_scale" in x]
-    ):
+    left = [name for name in report["unexpected_keys"] if "weight_scale" in name]
+    if options.checkpoint and left:
         method = options.checkpoint.method
         raise unreadable_format(f"{method} weights with scales such as {min(left)}", method)
 

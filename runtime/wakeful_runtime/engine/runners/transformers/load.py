@@ -1,7 +1,7 @@
 """Loads a model that transformers defines, and batches it if it can be."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,18 +33,11 @@ from wakeful_runtime.model_store.files import CONFIG, read_json
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class LoadedTransformersModel:
-    model: Any
-    info: ModelInfo
-    """The runner fills in what depends on its KV cache."""
-
-
 def load_transformers_runner(
     folder: Path, options: LoadOptions, pool: ThreadPool | None, threads: int
 ) -> ModelRunner:
-    loaded = load_transformers_model(folder, options, Task.GENERATE, pool, threads)
-    model, info, specs = loaded.model, loaded.info, None
+    model, info = load_transformers_model(folder, options, Task.GENERATE, pool, threads)
+    specs = None
     if not info.is_encoder_decoder and not _has_dynamic_rope(model, options):
         specs = replace_attention(model, options.context_length)
     if not specs:
@@ -61,7 +54,7 @@ def load_transformers_runner(
 @translate_weights_oom()
 def load_transformers_model(
     folder: Path, options: LoadOptions, task: Task, pool: ThreadPool | None, threads: int
-) -> LoadedTransformersModel:
+) -> tuple[Any, ModelInfo]:
     device = cuda.init_device(options.device, options.tuning.gpu_memory_share)
     torch.set_num_threads(threads)
     checkpoint, replacer = options.checkpoint, None
@@ -95,13 +88,11 @@ def load_transformers_model(
         weight_bytes = sum(each.nbytes for each in model.parameters())
         if checkpoint and checkpoint.is_bitsandbytes and options.device == "cuda":
             quantization, is_expanded = checkpoint.method, False
-    info = ModelInfo(
+    return model, ModelInfo(
         vocab_size=model.config.get_text_config(decoder=True).vocab_size,
         context_length=options.context_length,
-        is_batched=True,
         is_encoder_decoder=is_encoder_decoder(model.config),
         block_size=BLOCK_SIZE,
-        block_bytes=0,
         dtype=dtype,
         quantization=quantization,
         original_weight_bytes=original_bytes,
@@ -109,7 +100,6 @@ def load_transformers_model(
         checkpoint_quantization=checkpoint.method if checkpoint else None,
         is_expanded=is_expanded,
     )
-    return LoadedTransformersModel(model, info)
 
 
 def _rotaries(model: Any) -> list[Any]:

@@ -66,11 +66,10 @@ def load_packed(
     for name, stored in tensors.items():
         owner, _, kind = name.rpartition(".")
         if isinstance(stored, PackedWeight):
-            weights = (
-                placeholders.make(stored, dtype)
-                if placeholders
-                else torch.from_numpy(stored.dense())
-            )
+            if placeholders:
+                weights = placeholders.make(stored, dtype)
+            else:
+                weights = torch.from_numpy(stored.dense())
             is_transposed = isinstance(modules.get(owner.removeprefix(prefix)), Conv1D)
             state[name] = (weights.T if is_transposed else weights).to(dtype)
         elif kind == "scales":
@@ -89,10 +88,8 @@ def load_packed(
 
 
 def _read_pickles(folder: Path) -> dict[str, NDArray[Any]]:
-    shards = (
-        torch.load(path, "cpu", weights_only=True) for path in folder.glob("pytorch_model*.bin")
-    )
-    return {name: as_array(tensor) for shard in shards for name, tensor in shard.items()}
+    files = (torch.load(x, "cpu", weights_only=True) for x in folder.glob("pytorch_model*.bin"))
+    return {name: as_array(tensor) for file in files for name, tensor in file.items()}
 
 
 def _divide(module: Any, _inputs: Any, output: torch.Tensor) -> torch.Tensor:

@@ -66,9 +66,8 @@ class UnbatchedRunner:
 
     def add_adapter(self, name: str, folder: Path) -> None:
         def probe() -> None:
-            self.forward(
-                [ScheduledTokens(_PROBE_ID, [0, 1, 2], start=0, block_tables=[], num_logits=1)]
-            )
+            seq = ScheduledTokens(_PROBE_ID, [0, 1, 2], start=0, block_tables=[], num_logits=1)
+            self.forward([seq])
             self.release(_PROBE_ID)
 
         self.info = self._lora.add_adapter(name, folder, self.info, probe)
@@ -86,8 +85,9 @@ class UnbatchedRunner:
             rows = output.logits[0]
             logits.append(as_floats(rows[len(rows) - seq.num_logits :]))
             if seq.num_hidden_states:
-                rows = self._last_hidden_state(output)
-                self._hidden_states.append(as_floats(rows[-seq.num_hidden_states :]))
+                is_encoded = self.info.is_encoder_decoder
+                last = output.encoder_last_hidden_state if is_encoded else output.hidden_states[-1]
+                self._hidden_states.append(as_floats(last[0, -seq.num_hidden_states :]))
         return logits[0] if len(logits) == 1 else np.concatenate(logits)
 
     def hidden_states(self) -> NDArray[np.float32]:
@@ -124,10 +124,10 @@ class UnbatchedRunner:
 
     def _decode(self, seq: ScheduledTokens, cache: Any) -> Any:
         # To transformers, 0 is every row, and a numpy integer is the index of one.
-        kept = {"logits_to_keep": max(int(seq.num_logits), 1)} if self._can_skip_logits else {}
+        extra = {"logits_to_keep": max(int(seq.num_logits), 1)} if self._can_skip_logits else {}
         return self._model(
             **model_inputs(self._model, self._tensor(seq.token_ids), image_rows([seq])),
-            **kept,
+            **extra,
             output_hidden_states=seq.num_hidden_states > 0,
             cache=cache,
             use_cache=True,
@@ -143,11 +143,6 @@ class UnbatchedRunner:
             uncached = [self._decoder_start(), *state.token_ids[state.prompt_length :]]
         inputs = {"encoder_outputs": state.encoded, "decoder_input_ids": self._tensor(uncached)}
         return self._model(**inputs, cache=cache, use_cache=True)
-
-    def _last_hidden_state(self, output: Any) -> Any:
-        if self.info.is_encoder_decoder:
-            return output.encoder_last_hidden_state[0]
-        return output.hidden_states[-1][0]
 
     def _decoder_start(self) -> int:
         generation = self._model.generation_config

@@ -61,9 +61,8 @@ class WeightReplacer:
                 return None
             self._files.find()
             if not _is_stack(module, parameter):
-                packed = (
-                    None if _is_matrix(module, parameter) else self.placeholders.find(parameter)
-                )
+                is_matrix = _is_matrix(module, parameter)
+                packed = None if is_matrix else self.placeholders.find(parameter)
                 self._files.release_all()
                 # A layer of a family's own, such as a router, is left to torch.
                 return _like(parameter, torch.from_numpy(packed.dense())) if packed else None
@@ -80,7 +79,7 @@ class WeightReplacer:
         self._files.find()
         ends = (model.get_input_embeddings(), model.get_output_embeddings())
         vocabulary = {id(end.weight): end.weight.numel() for end in ends if end is not None}
-        share = sum(vocabulary.values()) / model.num_parameters()
+        fraction = sum(vocabulary.values()) / model.num_parameters()
         # Tied weights are one parameter with several owners.
         owners: dict[int, list[tuple[nn.Module, str]]] = {}
         for module in model.modules():
@@ -91,10 +90,8 @@ class WeightReplacer:
             module, name = places[0]
             replacement = self._expert_stacks.get(places[0])
             if replacement is None:
-                weights = getattr(module, name)
-                replacement = self._replacement(
-                    module, weights, share if key in vocabulary else None
-                )
+                vocab_fraction = fraction if key in vocabulary else None
+                replacement = self._replacement(module, getattr(module, name), vocab_fraction)
             for module, name in places:
                 delattr(module, name)
                 setattr(module, name, replacement)
@@ -117,21 +114,21 @@ class WeightReplacer:
         return self.factory.matrix_bytes
 
     def _replacement(
-        self, module: nn.Module, weights: torch.Tensor, vocab_share: float | None
+        self, module: nn.Module, weights: torch.Tensor, vocab_fraction: float | None
     ) -> KernelWeight:
         is_transposed = isinstance(module, Conv1D) or getattr(module, "is_transposed", False)
         upright = weights.detach().mT if is_transposed else weights.detach()
         parts = upright if weights.ndim == 3 else [upright]
-        matrices = [self._matrix(part, vocab_share) for part in parts]
+        matrices = [self._matrix(part, vocab_fraction) for part in parts]
         if isinstance(self.factory, TorchWeightFactory):
             self._files.release_all()
         return KernelWeight(matrices, is_transposed, weights.ndim == 3)
 
-    def _matrix(self, weight: torch.Tensor, vocab_share: float | None) -> LinearMethod:
+    def _matrix(self, weight: torch.Tensor, vocab_fraction: float | None) -> LinearMethod:
         stored = [self.placeholders.find(weight) or as_array(weight)]
         if isinstance(self.factory, TorchWeightFactory):
-            return self.factory.matrices(stored, vocab_share)
-        return CpuLinearMethod(self.factory.matrices(stored, vocab_share)[0], self._buffers)
+            return self.factory.matrices(stored, vocab_fraction)
+        return CpuLinearMethod(self.factory.matrices(stored, vocab_fraction)[0], self._buffers)
 
 
 def _like(parameter: nn.Parameter, data: torch.Tensor) -> nn.Parameter:
