@@ -6,9 +6,9 @@ They only save time, so a failure to read or write one is never an error.
 import logging
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from wakeful_runtime.model_store.cache import ModelCache
@@ -17,17 +17,10 @@ from wakeful_runtime.utils.units import format_bytes
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class _PendingWrite:
-    path: Path
-    size: int
-    chunks: Iterable[bytes | memoryview]
-
-
 class ArtifactCache:
     def __init__(self, cache: ModelCache) -> None:
         self._cache = cache
-        self._pending: list[_PendingWrite] = []
+        self._pending: list[Callable[[], None]] = []
         self._flush_lock = threading.Lock()
 
     @property
@@ -42,23 +35,23 @@ class ArtifactCache:
 
     def write_later(self, path: Path, size: int, chunks: Iterable[bytes | memoryview]) -> None:
         """`size` is an upper bound. `chunks` is not iterated until `flush`."""
-        self._pending.append(_PendingWrite(path, size, chunks))
+        self._pending.append(partial(self._write, path, size, chunks))
 
     def flush(self) -> None:
         """Returns once everything has been written, by this thread or another."""
         with self._flush_lock:
-            for pending in self._pending:
+            for write in self._pending:
                 try:
-                    self._write(pending)
+                    write()
                 except BlockingIOError:
                     pass  # Another replica is writing the same file.
                 except OSError as error:
                     logger.warning("Each start makes its weights anew: %s.", error)
             self._pending = []
 
-    def _write(self, pending: _PendingWrite) -> None:
-        path, size = pending.path, format_bytes(pending.size)
-        with self._cache.reserve_artifact(path, pending.size) as has_room:
+    def _write(self, path: Path, max_bytes: int, chunks: Iterable[bytes | memoryview]) -> None:
+        size = format_bytes(max_bytes)
+        with self._cache.reserve_artifact(path, max_bytes) as has_room:
             if not has_room:
                 logger.warning("Each start makes its weights anew: the cache has no %s free.", size)
                 return
@@ -66,7 +59,7 @@ class ArtifactCache:
             temporary = path.with_suffix(".draft")
             try:
                 with temporary.open("wb") as file:
-                    file.writelines(pending.chunks)
+                    file.writelines(chunks)
                     file.flush()
                     os.fsync(file.fileno())
                 temporary.replace(path)

@@ -8,6 +8,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import RopeScaling
 from wakeful_api.resource.status import FailureReason, Task
 from wakeful_runtime.model_store.files import CONFIG, QUANTIZATION_CONFIGS, read_json, read_modules
+from wakeful_runtime.utils.errors import invalid_spec, unsupported_model
 
 _GENERATORS = ("AutoModelForCausalLM", "AutoModelForSeq2SeqLM")
 _ENCODERS = ("Model", "ForMaskedLM", "ForPreTraining")
@@ -32,7 +33,7 @@ def task_of(folder: Path, config: Mapping[str, Any]) -> Task:
     if name.endswith("ForSequenceClassification"):
         labels = len(config.get("id2label") or ()) or config.get("num_labels", 2)
         if labels != 1:
-            raise unsupported(
+            raise unsupported_model(
                 f"This {name} is a classifier with {labels} labels, and a reranker has one. Use a"
                 " model that generates, embeds or reranks text."
             )
@@ -40,7 +41,7 @@ def task_of(folder: Path, config: Mapping[str, Any]) -> Task:
     if read_modules(folder):
         return Task.EMBED
     if name.endswith(_OTHER_HEADS):
-        raise unsupported(
+        raise unsupported_model(
             f"A {name} does not generate text, embed it or rerank it. Use one that does."
         )
     has_head = "LMHead" in name or any(
@@ -62,10 +63,9 @@ def rope_overrides(config: Mapping[str, Any], scaling: RopeScaling) -> dict[str,
     by_layer_type = {name: each for name, each in own.items() if isinstance(each, dict)}
     for each in by_layer_type.values() or [own]:
         if rope_type(each) != "default":
-            raise FatalError(
-                FailureReason.INVALID_SPEC,
+            raise invalid_spec(
                 f"The model was trained with a rope scaling of its own ({rope_type(each)}), which"
-                " ropeScaling would replace. Remove ropeScaling.",
+                " ropeScaling would replace. Remove ropeScaling."
             )
     asked: dict[str, Any] = {"rope_type": scaling.type, "factor": scaling.factor}
     if scaling.type == "yarn":
@@ -77,7 +77,6 @@ def rope_overrides(config: Mapping[str, Any], scaling: RopeScaling) -> dict[str,
 
 
 def has_no_rope(model_type: object) -> FatalError:
-    return FatalError(
-        FailureReason.INVALID_SPEC,
-        f"This {model_type} model has no rotary positions that can be scaled. Remove ropeScaling.",
+    return invalid_spec(
+        f"This {model_type} model has no rotary positions that can be scaled. Remove ropeScaling."
     )

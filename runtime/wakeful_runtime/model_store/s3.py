@@ -47,13 +47,11 @@ class S3Folder:
         }
         if not any(keys.values()) and session.get_credentials() is None:
             self._is_signed, config = False, config.merge(Config(signature_version=UNSIGNED))
+        endpoint = read_env("AWS_ENDPOINT_URL_S3", "MLFLOW_S3_ENDPOINT_URL", "AWS_ENDPOINT_URL")
         return session.create_client(
             "s3",
             region_name=read_env("AWS_REGION") or None,
-            endpoint_url=read_env(
-                "AWS_ENDPOINT_URL_S3", "MLFLOW_S3_ENDPOINT_URL", "AWS_ENDPOINT_URL"
-            )
-            or None,
+            endpoint_url=endpoint or None,
             verify=read_env("AWS_CA_BUNDLE", "SSL_CERT_FILE") or None,
             config=config,
             **keys,

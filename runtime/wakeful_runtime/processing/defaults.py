@@ -27,29 +27,24 @@ class RequestDefaults:
     model_max_tokens: int | None = None
 
     @classmethod
+    def of(cls, spec: Defaults, model: SamplingParams, model_max_tokens: int | None = None) -> Self:
+        sampling = SamplingParams.from_defaults(spec)
+        return cls(sampling, spec.max_tokens, spec.stop or [], model, model_max_tokens)
+
+    @classmethod
     def read(cls, folder: Path, spec: Defaults, vocab_size: int) -> Self:
         config = read_json(folder / _FILE)
         max_tokens = config.get("max_new_tokens")
-        return cls(
-            spec=SamplingParams.from_defaults(spec),
-            spec_max_tokens=spec.max_tokens,
-            stop=spec.stop or [],
-            model=_model_sampling(config, vocab_size),
-            model_max_tokens=max_tokens if isinstance(max_tokens, int) and max_tokens > 0 else None,
-        )
+        is_valid = isinstance(max_tokens, int) and max_tokens > 0
+        return cls.of(spec, _model_sampling(config, vocab_size), max_tokens if is_valid else None)
 
     def fill(self, request: GenerateRequest) -> GenerateRequest:
         max_tokens = request.max_tokens
         if max_tokens is None:
             max_tokens = self.spec_max_tokens or request.dialect_max_tokens or self.model_max_tokens
         sampling = request.sampling.filled_from(self.spec, request.dialect_sampling, self.model)
-        return request.model_copy(
-            update={
-                "sampling": sampling,
-                "max_tokens": max_tokens,
-                "stop": request.stop or self.stop,
-            }
-        )
+        filled = {"sampling": sampling, "max_tokens": max_tokens, "stop": request.stop or self.stop}
+        return request.model_copy(update=filled)
 
 
 def _model_sampling(config: dict[str, Any], vocab_size: int) -> SamplingParams:

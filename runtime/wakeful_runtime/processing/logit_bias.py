@@ -2,19 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
 
 from wakeful_api.contract.errors import invalid_request
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer, check_utf8
-
-
-class ResolvedBiases(NamedTuple):
-    biases: dict[int, float]
-    """The sum of `logit_bias` and `text_bias` for each token id."""
-    bad_texts: list[str]
-    bad_sequences: list[list[int]]
 
 
 def has_biases(sampling: SamplingParams) -> bool:
@@ -23,8 +15,11 @@ def has_biases(sampling: SamplingParams) -> bool:
 
 def resolve_biases(
     sampling: SamplingParams, tokenizer: BaseTokenizer, vocab_size: int, limits: Limits
-) -> ResolvedBiases:
-    """Raises a `RequestError` that names the bad field. It tokenizes, so call it in a thread."""
+) -> tuple[dict[int, float], list[str], list[list[int]]]:
+    """Returns each token id's total bias, the bad words that are text, and those that are ids.
+
+    Raises a `RequestError` that names the bad field. It tokenizes, so call it in a thread.
+    """
     check_token_ids(sampling.logit_bias, vocab_size, "logit_bias")
     _check_entries(sampling.text_bias, limits, "text_bias")
     _check_entries(sampling.bad_words, limits, "bad_words")
@@ -37,13 +32,15 @@ def resolve_biases(
     texts = [word for word in sampling.bad_words if isinstance(word, str)]
     sequences = [word for word in sampling.bad_words if isinstance(word, list)]
     check_token_ids((token for each in sequences for token in each), vocab_size, "bad_words")
-    return ResolvedBiases(biases, texts, sequences)
+    return biases, texts, sequences
 
 
 def check_token_ids(tokens: Iterable[int], vocab_size: int, field: str) -> None:
-    if (token := max(tokens, default=0)) >= vocab_size:
-        message = f"Token id {token} is not in the model's 0 to {vocab_size - 1}."
-        raise invalid_request(message, field)
+    ids = list(tokens)
+    for token in (min(ids, default=0), max(ids, default=0)):
+        if not 0 <= token < vocab_size:
+            message = f"Token id {token} is not in the model's 0 to {vocab_size - 1}."
+            raise invalid_request(message, field)
 
 
 def _check_entries(entries: Collection[str | list[int]], limits: Limits, field: str) -> None:

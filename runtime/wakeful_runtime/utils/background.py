@@ -1,8 +1,10 @@
 """Runs work on a daemon thread. An executor's thread would keep the process from exiting."""
 
+import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,3 +22,7 @@ def in_background(name: str, work: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=run, name=name, daemon=True).start()
     return future
+
+
+def to_daemon_thread(name: str, work: Callable[..., T], *args: object) -> asyncio.Future[T]:
+    return asyncio.wrap_future(in_background(name, partial(work, *args)))

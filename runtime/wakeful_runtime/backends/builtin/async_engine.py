@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
 
+import numpy as np
+
 from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
 from wakeful_api.contract.generation import (
     Aborted,
@@ -39,7 +41,7 @@ from wakeful_runtime.engine.sequence_builder import SequenceBuilder
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor
 from wakeful_runtime.processing.output.processor import OutputProcessor
-from wakeful_runtime.processing.pooling.inputs import PoolingInputProcessor
+from wakeful_runtime.processing.pooling.inputs import PoolingInput, PoolingInputProcessor
 from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
 from wakeful_runtime.processing.pooling.service import PoolingService
 from wakeful_runtime.server.metrics import EngineStats, RuntimeMetrics
@@ -165,13 +167,20 @@ class AsyncEngine:
 
     def create_pooling(self) -> PoolingService:
         """Returns a service that embeds texts with this language model."""
+        pipeline, size = PoolingPipeline(), self._engine.info.vocab_size
         inputs = PoolingInputProcessor(
-            self._tokenizer,
-            PoolingPipeline(),
-            vocab_size=self._engine.info.vocab_size,
-            max_length=self._context_length,
+            self._tokenizer, pipeline, vocab_size=size, max_length=self._context_length
         )
-        return PoolingService.of_decoder(inputs, self)
+        return PoolingService(inputs, pipeline, self._embed_each)
+
+    async def _embed_each(self, inputs: list[PoolingInput], adapter: str | None) -> Floats:
+        """Submits each input separately. The scheduler batches them with all other requests."""
+        tasks = [asyncio.create_task(self.embed(each.ids, adapter=adapter)) for each in inputs]
+        try:
+            return np.stack(await asyncio.gather(*tasks))
+        finally:
+            for task in tasks:
+                task.cancel()
 
     @contextmanager
     def _submit(
@@ -187,9 +196,8 @@ class AsyncEngine:
             self._cancel(sequence.id)
 
     def _prompt_logprobs(self, sequence: Sequence, prompt: PromptLogprobs) -> PromptScored:
-        first = TokenLogprobs(
-            chosen=Candidate(**vars(self._tokenizer.piece(sequence.token_ids[0])))
-        )
+        piece = self._tokenizer.piece(sequence.token_ids[0])
+        first = TokenLogprobs(chosen=Candidate(**vars(piece)))
         rest = (score.to_message(self._tokenizer) for score in prompt.logprobs)
         return PromptScored(tokens=[first, *rest])
 

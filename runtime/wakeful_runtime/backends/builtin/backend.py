@@ -5,7 +5,6 @@ import logging
 import os
 import tempfile
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from wakeful_api.contract.errors import FatalError
@@ -14,7 +13,7 @@ from wakeful_runtime.backends.base import ModelBackend
 from wakeful_runtime.model_store.artifact_cache import ArtifactCache
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.server.backend import STOPPED
-from wakeful_runtime.utils.background import in_background
+from wakeful_runtime.utils.background import to_daemon_thread
 from wakeful_runtime.utils.errors import as_fatal
 from wakeful_runtime.utils.imports import importing
 
@@ -41,9 +40,7 @@ class BuiltinBackend(ModelBackend):
         # A lost rank is reported separately, since the engine's thread may wait for it forever.
         rank_lost: asyncio.Future[FatalError] = self._loop.create_future()
         deferred = asyncio.create_task(self._after_first_token(artifacts), name="deferred")
-        thread = asyncio.wrap_future(
-            in_background("engine", partial(self._load_and_run, artifacts, rank_lost))
-        )
+        thread = to_daemon_thread("engine", self._load_and_run, artifacts, rank_lost)
         try:
             futures: list[asyncio.Future[Any]] = [thread, rank_lost]
             await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
@@ -67,7 +64,7 @@ class BuiltinBackend(ModelBackend):
         from wakeful_runtime.processing.tokenizer import cache as tokenizer_cache
 
         tokenizer_cache.clear()
-        await asyncio.wrap_future(in_background("artifacts", artifacts.flush))
+        await to_daemon_thread("artifacts", artifacts.flush)
 
     def _load_and_run(
         self, artifacts: ArtifactCache, rank_lost: asyncio.Future[FatalError]

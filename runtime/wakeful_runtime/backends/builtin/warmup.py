@@ -6,10 +6,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import TypeVar
 
 from wakeful_api.contract.chat import ChatMessage
 from wakeful_api.contract.generation import GenerateRequest
@@ -20,12 +17,10 @@ from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.server.backend import STOPPED
 from wakeful_runtime.server.metrics import RuntimeMetrics
 from wakeful_runtime.tuning import Tuning
-from wakeful_runtime.utils.background import in_background
+from wakeful_runtime.utils.background import to_daemon_thread
 from wakeful_runtime.utils.imports import importing
 
 logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 _RESCAN_INTERVAL_S = 5
 _MAX_MODELS_SCANNED = 32
@@ -59,11 +54,12 @@ class Warmup:
 
     async def _preload_engine(self) -> None:
         def work() -> None:
-            import_module("wakeful_runtime.backends.builtin.async_engine")
-            preloading = import_module("wakeful_runtime.engine.startup.preloading")
-            preloading.preload(gpus=self.gpus, wants_transformers=self.wants_transformers)
+            from wakeful_runtime.backends.builtin import async_engine  # noqa: F401
+            from wakeful_runtime.engine.startup.preloading import preload
 
-        await _in_thread(work)
+            preload(gpus=self.gpus, wants_transformers=self.wants_transformers)
+
+        await to_daemon_thread("warm-up", work)
 
     async def _run_dummy_model(self) -> None:
         """Serves a request on a tiny model, which triggers all first-use initialization."""
@@ -77,12 +73,12 @@ class Warmup:
             settings = Assignment.model_validate_json(assignment.to_line()).settings
             store = ModelStore(self.cache, {})
             tuning = Tuning(threads=1, capacity=1)
-            loaded = await _in_thread(partial(load, settings, store, tuning))
+            loaded = await to_daemon_thread("warm-up", load, settings, store, tuning)
         assert isinstance(loaded, LoadedGenerator)
         loop = asyncio.get_running_loop()
         engine = AsyncEngine(loaded.engine, loaded.preprocessor, RuntimeMetrics(), loop)
         ReplicaState(stage=Stage.READY, info=loaded.info).to_line()
-        thread = asyncio.wrap_future(in_background("warm-up", engine.run))
+        thread = to_daemon_thread("warm-up", engine.run)
         thread.add_done_callback(lambda _: engine.close(STOPPED))
         try:
             async for event in engine.generate(_REQUEST.model_validate_json(_REQUEST.to_line())):
@@ -94,15 +90,11 @@ class Warmup:
     async def _preload_tokenizers(self) -> None:
         from wakeful_runtime.processing.tokenizer import cache as tokenizer_cache
 
-        await _in_thread(
-            lambda: tokenizer_cache.preload(
-                self.cache.recent_folders()[:_MAX_MODELS_SCANNED], self.tokenizer_bytes
-            )
-        )
+        def work() -> None:
+            folders = self.cache.recent_folders()[:_MAX_MODELS_SCANNED]
+            tokenizer_cache.preload(folders, self.tokenizer_bytes)
 
-
-async def _in_thread(work: Callable[[], T]) -> T:
-    return await asyncio.wrap_future(in_background("warm-up", work))
+        await to_daemon_thread("warm-up", work)
 
 
 async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:

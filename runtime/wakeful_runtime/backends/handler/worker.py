@@ -39,11 +39,9 @@ _NO_RESULT = Returned(
 class WorkerListener(Protocol):
     def on_capacity(self, capacity: int) -> None:
         """`capacity` is 0 when the process has died."""
-        ...
 
     def on_restart_needed(self, cause: str | None) -> None:
         """The process must be replaced. `cause` is None if it asked for that itself."""
-        ...
 
 
 class RunpodWorker:

@@ -241,12 +241,7 @@ def request_defaults(spec: Defaults, header: GgufHeader) -> RequestDefaults:
         with suppress(ValidationError, TypeError, KeyError):
             value = round(header.values[f"general.sampling.{key}"], 6)
             recommended = recommended.filled_from(SamplingParams.model_validate({name: value}))
-    return RequestDefaults(
-        spec=SamplingParams.from_defaults(spec),
-        spec_max_tokens=spec.max_tokens,
-        stop=spec.stop or [],
-        model=recommended,
-    )
+    return RequestDefaults.of(spec, recommended)
 
 
 def _lora_field(adapters: list[str], chosen: str | None, scale: float) -> dict[str, Any]:

@@ -75,18 +75,14 @@ _NO_SPECULATION = (
 )
 
 
-def diagnose(lines: list[str]) -> FatalError | None:
-    return _first_match(_CAUSES, lines)
-
-
 def find_ignored_setting(lines: list[str], settings: RuntimeSettings) -> FatalError | None:
     """Finds a setting of the spec that the server only warned about and then went on without."""
     causes = [_NO_GPU] if settings.gpus else []
-    return _first_match([*causes, _NO_SPECULATION] if settings.speculate else causes, lines)
+    return diagnose(lines, [*causes, _NO_SPECULATION] if settings.speculate else causes)
 
 
-def _first_match(
-    causes: list[tuple[str, FailureReason, str]], lines: list[str]
+def diagnose(
+    lines: list[str], causes: list[tuple[str, FailureReason, str]] = _CAUSES
 ) -> FatalError | None:
     for pattern, reason, message in causes:
         for line in lines:

@@ -10,6 +10,7 @@ from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, Rera
 from wakeful_runtime.backends.llamacpp.kv_budget import KvBudget
 from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
 from wakeful_runtime.backends.servers.client import ServerClient
+from wakeful_runtime.processing.pooling.validation import check_ids, check_length
 
 _MAX_CHARS_PER_TOKEN = 64
 """A text is cut at this many characters per allowed token, so that a book is never tokenized."""
@@ -41,9 +42,8 @@ class LlamacppPooling:
             rows = await self._client.call("/embeddings", body)
         vectors = [_require_finite(row["embedding"][0]) for row in _in_order(rows)]
         if (request.dimensions or 0) > (width := len(vectors[0])):
-            raise invalid_request(
-                f"The model's vectors have only {width} dimensions.", "dimensions"
-            )
+            message = f"The model's vectors have only {width} dimensions."
+            raise invalid_request(message, "dimensions")
         vectors = [each[: request.dimensions] for each in vectors]
         if request.normalize is not False:
             lengths = (max(math.hypot(*each), 1e-12) for each in vectors)
@@ -70,16 +70,9 @@ class LlamacppPooling:
                 ids, before, after = given, [], []
             added = len(before) + len(after)
             if not request.truncate:
-                self._check_length(len(ids) + added, f"Input {index}", "inputs")
+                check_length(len(ids) + added, self._max_length, f"Input {index}", "inputs")
             inputs.append(tokens := before + ids[: self._max_length - added] + after)
-            if not tokens:
-                raise invalid_request(f"Input {index} is empty.", "inputs")
-            if max(tokens) >= size:
-                raise invalid_request(
-                    f"Input {index} has token id {max(tokens)}, which is not in the model's 0 to"
-                    f" {size - 1}. If it comes from another tokenizer, send text.",
-                    "inputs",
-                )
+            check_ids(tokens, size, f"Input {index}", "inputs")
         return inputs
 
     def _rerank_body(self, request: RerankRequest) -> dict[str, Any]:
@@ -95,21 +88,13 @@ class LlamacppPooling:
                 # The server tokenizes the text again, and a cut word may then take one more token.
                 document = self._tokenizer.decode(ids[: max(room - len(query_ids) - 2, 0)])
             else:
-                self._check_length(length + added, f"Document {index} with the query", "documents")
+                name = f"Document {index} with the query"
+                check_length(length + added, self._max_length, name, "documents")
             documents.append(document)
         return {"query": query, "documents": documents}
 
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text[: self._max_length * _MAX_CHARS_PER_TOKEN])
-
-    def _check_length(self, length: int, name: str, field: str) -> None:
-        if length > self._max_length:
-            raise RequestError(
-                ErrorCode.CONTEXT_LENGTH_EXCEEDED,
-                f"{name} has at least {length} tokens, and the model reads {self._max_length}."
-                " Shorten it, set truncate to have it cut, or raise maxContext if it can be.",
-                field=field,
-            )
 
 
 def _in_order(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.mlmodel import RegisteredModel
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.server.backend import STOPPED, BaseBackend
-from wakeful_runtime.utils.background import in_background
+from wakeful_runtime.utils.background import to_daemon_thread
 
 _CAPACITY = 4
 _START_POLL_S, _WATCH_POLL_S = 0.02, 1.0
@@ -50,9 +49,7 @@ class PyfuncBackend(BaseBackend):
         store = ModelStore(
             self._cache, self._pins, lambda download: call_soon(self._report_download, download)
         )
-        folder = await asyncio.wrap_future(
-            in_background("download", partial(store.remote.fetch_all, name))
-        )
+        folder = await to_daemon_thread("download", store.remote.fetch_all, name)
         self._set_state(ReplicaState(stage=Stage.LOADING))
         scoring.leave_note(self._shared_folder / scoring.ORDER, {"folder": str(folder)})
         port = await self._wait_for_server()
@@ -62,15 +59,10 @@ class PyfuncBackend(BaseBackend):
             timeout=aiohttp.ClientTimeout(),
         ) as self._session:
             model = LoadedModel(name=name, commit=commit, task=Task.RUN)
-            self._mark_ready(
-                Info(
-                    engine="pyfunc",
-                    model=model,
-                    pins=self._pins,
-                    capacity=_CAPACITY,
-                    is_batched=False,
-                )
+            info = Info(
+                engine="pyfunc", model=model, pins=self._pins, capacity=_CAPACITY, is_batched=False
             )
+            self._mark_ready(info)
             while self.state.stage is Stage.DRAINING or await _is_listening(port):  # noqa: ASYNC110
                 await asyncio.sleep(_WATCH_POLL_S)
         raise FatalError(

@@ -42,8 +42,7 @@ class MlflowTransformersBackend(BuiltinBackend):
         if (flavor := registered.flavors.get(FLAVOR)) is None:
             raise registered.unsupported(f"is not of the {FLAVOR} flavour. Run it with wakeful up")
         metadata = registered.read().get("metadata") or {}
-        if flavor.get("task") not in _TASKS:
-            task = flavor.get("task")
+        if (task := flavor.get("task")) not in _TASKS:
             raise registered.unsupported(
                 f"is a {task} pipeline, which the engine lacks. {NAME_AN_IMAGE}"
             )

@@ -12,7 +12,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from wakeful_api.contract import launching
@@ -23,13 +22,8 @@ from wakeful_api.http.server import bind
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.status import FailureReason, LoadedModel
 from wakeful_runtime.backends.base import ModelBackend
-from wakeful_runtime.backends.servers.process import (
-    LaunchSpec,
-    ServerExit,
-    ServerProcess,
-    launch_server,
-)
-from wakeful_runtime.utils.background import in_background
+from wakeful_runtime.backends.servers.process import LaunchSpec, ServerProcess, launch_server
+from wakeful_runtime.utils.background import to_daemon_thread
 from wakeful_runtime.utils.errors import invalid_spec
 
 if TYPE_CHECKING:
@@ -98,9 +92,7 @@ class ServerBackend(ModelBackend):
             raise self._not_installed()  # before a download that may take an hour
         with bind(LOOPBACK, 0) as reserved:
             address = ServerAddress(reserved.getsockname()[1], secrets.token_urlsafe())
-            spec = await asyncio.wrap_future(
-                in_background("download", partial(self._prepare_server, address))
-            )
+            spec = await to_daemon_thread("download", self._prepare_server, address)
         self._set_state(ReplicaState(stage=Stage.LOADING))
         try:
             for _ in range(self.MAX_STARTS):
@@ -113,7 +105,8 @@ class ServerBackend(ModelBackend):
             self._begin_draining()
             self._cache.close()
 
-    async def _run_server(self, spec: LaunchSpec, address: ServerAddress) -> ServerExit:
+    async def _run_server(self, spec: LaunchSpec, address: ServerAddress) -> int | None:
+        """Returns the exit status, as `ServerProcess.wait` does."""
         logger.info("Starting %s %s", self._program, shlex.join(spec.arguments))
         async with launch_server(self.ENGINE, spec, self._listener) as self._server:
             exited = asyncio.create_task(self._server.wait(), name="server")
@@ -140,7 +133,7 @@ class ServerBackend(ModelBackend):
 
         self._client = ServerClient(address.port, address.api_key, self.KNOWN_ERRORS)
         async with aclosing(self._client):
-            await asyncio.wrap_future(in_background("prepare", self._prepare_client))
+            await to_daemon_thread("prepare", self._prepare_client)
             delay_s = _MIN_STARTUP_POLL_S
             while not await self._client.is_healthy():  # noqa: ASYNC110
                 await asyncio.sleep(delay_s := min(delay_s * 1.05, _MAX_STARTUP_POLL_S))
@@ -182,8 +175,9 @@ class ServerBackend(ModelBackend):
     def _not_installed(self) -> FatalError:
         return invalid_spec(f"There is no {self._program} on PATH. {self.INSTALL_HINT}")
 
-    def _exit_error(self, exited: ServerExit) -> FatalError:
-        program, status, last = self._program, exited.status, "".join(exited.lines[-1:])
+    def _exit_error(self, status: int | None) -> FatalError:
+        program, lines = self._program, list(self._server.lines)
+        last = "".join(lines[-1:])
         if status == _COMMAND_NOT_FOUND and last.endswith(f"{program}: not found"):
             return self._not_installed()
         if status is None or status == 128 + signal.SIGKILL:
@@ -192,12 +186,12 @@ class ServerBackend(ModelBackend):
                 f"{program} was killed, most likely for want of memory. Give it more, or lower"
                 " maxContext, or choose a smaller model.",
             )
-        if known := self._diagnose(exited.lines):
+        if known := self._diagnose(lines):
             return known
         how = f"exited with status {status}"
         with suppress(ValueError):
             how = f"ended on {signal.Signals(status - 128).name}"
-        quote = f" Its last words: {last[-_MAX_ERROR_CHARS:].rstrip('.')}." if last else ""
+        quote = f" Its last output: {last[-_MAX_ERROR_CHARS:].rstrip('.')}." if last else ""
         return FatalError(
             FailureReason.RUNTIME_CRASHED, f"{program} {how}.{quote} The runtime's log has more."
         )

@@ -90,9 +90,8 @@ class ServerGenerator:
         arrived_at, metrics = time.perf_counter(), self._metrics
         processed = await self._inputs.process(request)
         request, prompt, started = processed.request, processed.prompt, processed.started
-        assert started.seed is not None
         output_ids, output_processor = list(request.produced), prompt.output_processor
-        state = RequestState(request, prompt, started.seed, processed.max_tokens, output_ids)
+        state = RequestState(request, prompt, processed.seed, processed.max_tokens, output_ids)
         queued_at, delta = time.perf_counter(), OutputDelta()
         metrics.tgi.count_accepted(
             validation_s=queued_at - arrived_at,
@@ -176,21 +175,12 @@ def to_candidate(tokenizer: BaseTokenizer, token: int, logprob: float | None) ->
     return Candidate(**vars(tokenizer.piece(token)), logprob=clamped)
 
 
-def _finished(
-    state: RequestState,
-    last: OutputDelta,
-    *,
-    queue_s: float = 0,
-    prefill_s: float = 0,
-    decode_s: float = 0,
-) -> Finished:
+def _finished(state: RequestState, last: OutputDelta, **durations_s: float) -> Finished:
     return Finished(
         reason=last.reason or FinishReason.LENGTH,
         stop=last.stop,
         completion_tokens=len(state.output_ids),
         reasoning_tokens=state.prompt.output_processor.reasoning_tokens,
         cached_tokens=min(state.cached_tokens, len(state.prompt.tokens)),
-        queue_s=queue_s,
-        prefill_s=prefill_s,
-        decode_s=decode_s,
+        **durations_s,
     )

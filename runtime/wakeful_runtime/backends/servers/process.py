@@ -27,21 +27,16 @@ class LaunchSpec:
     """Added to the environment of the server's container. Unlike arguments, they are not logged."""
 
 
-@dataclass(frozen=True, slots=True)
-class ServerExit:
-    status: int | None
-    """The shell's exit status. None if the launcher died too, as when the container is killed."""
-    lines: list[str]
-    """The last lines of the server's output."""
-
-
 class ServerProcess:
     def __init__(self, reader: asyncio.StreamReader) -> None:
         self._reader = reader
         self.lines: deque[str] = deque(maxlen=_MAX_LINES)
 
-    async def wait(self) -> ServerExit:
-        """Logs the server's output until it exits."""
+    async def wait(self) -> int | None:
+        """Logs the server's output until it exits, and returns the shell's exit status.
+
+        That is None if the launcher died too, as when the container is killed.
+        """
         rest = b""
         with suppress(OSError):
             while chunk := await self._reader.read(2**16):
@@ -51,9 +46,9 @@ class ServerProcess:
                     text, is_last, status = line.partition(launching.END)
                     self._log(text)
                     if is_last and status.isdigit():
-                        return ServerExit(int(status), list(self.lines))
+                        return int(status)
         self._log(rest)
-        return ServerExit(None, list(self.lines))
+        return None
 
     def _log(self, line: bytes) -> None:
         if text := line[:_MAX_LINE_BYTES].decode(errors="replace").rstrip():

@@ -2,8 +2,8 @@
 
 import asyncio
 from base64 import b64decode
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from wakeful_runtime.processing.pooling.inputs import PoolingInput, PoolingInput
 from wakeful_runtime.processing.pooling.pipeline import Floats, PoolingPipeline
 from wakeful_runtime.processing.pooling.service import PoolingService
 
-T = TypeVar("T")
+Json = dict[str, Any]
 
 # This is well under vLLM's limit of 1,024 inputs per call, so that requests take turns.
 _BATCH_SIZE = 256
@@ -36,26 +36,22 @@ class VllmPooling(PoolingService):
             "truncate_prompt_tokens": -1 if request.truncate else None,
             "use_activation": False,
         }
-        logits = []
-        for batch in _batches(request.documents):
-            rows = await self._rows("/v1/score", body | {"documents": batch})
-            logits += [row["score"] for row in rows]
+        rows = await self._rows("/v1/score", body, "documents", request.documents)
+        logits = [row["score"] for row in rows]
         scores = np.exp(-np.logaddexp(0, -np.array(logits))).tolist() if squashes else logits
         return Ranking(scores=scores, prompt_tokens=sum(len(each.ids) for each in pairs))
 
     async def _pool(self, inputs: list[PoolingInput], _adapter: str | None) -> Floats:
         """Returns (inputs, hidden_size), not normalized, so that it can still be truncated."""
         body = {"use_activation": False, "encoding_format": "base64"}
-        vectors = []
-        for batch in _batches([each.ids for each in inputs]):
-            rows = await self._rows("/v1/embeddings", body | {"input": batch})
-            vectors += [np.frombuffer(b64decode(row["embedding"]), np.float32) for row in rows]
-        return np.stack(vectors)
+        rows = await self._rows("/v1/embeddings", body, "input", [each.ids for each in inputs])
+        return np.stack([np.frombuffer(b64decode(row["embedding"]), np.float32) for row in rows])
 
-    async def _rows(self, path: str, body: dict[str, Any]) -> list[dict[str, Any]]:
-        response = await self._client.call(path, {"model": BASE_MODEL, **body})
-        return sorted(response["data"], key=lambda row: row["index"])
-
-
-def _batches(items: list[T]) -> Iterator[list[T]]:
-    return (items[start : start + _BATCH_SIZE] for start in range(0, len(items), _BATCH_SIZE))
+    async def _rows(self, path: str, body: Json, field: str, items: Sequence[object]) -> list[Json]:
+        """Sends `items` in the body's `field`, a batch at a time, and returns a row for each."""
+        rows = []
+        for start in range(0, len(items), _BATCH_SIZE):
+            batch = {"model": BASE_MODEL, field: items[start : start + _BATCH_SIZE]}
+            response = await self._client.call(path, body | batch)
+            rows += sorted(response["data"], key=lambda row: row["index"])
+        return rows

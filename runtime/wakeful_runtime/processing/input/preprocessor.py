@@ -15,6 +15,7 @@ from wakeful_api.contract.generation import GenerateRequest, Input
 from wakeful_api.contract.limits import Limits
 from wakeful_api.resource.running import PromptMessage
 from wakeful_runtime.processing.input.encoder import PromptEncoder
+from wakeful_runtime.processing.logit_bias import check_token_ids
 from wakeful_runtime.processing.output.processor import OutputProcessor
 from wakeful_runtime.processing.renderers.chat import RenderedPrompt
 from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
@@ -171,11 +172,7 @@ class InputPreprocessor(ABC):
         return api.Detokenized(text=await asyncio.to_thread(self.tokenizer.decode, request.tokens))
 
     def check_token_ids(self, tokens: Collection[int], field: str) -> None:
-        vocab_size = self._model.vocab_size
-        for token in (min(tokens, default=0), max(tokens, default=0)):
-            if not 0 <= token < vocab_size:
-                message = f"Token id {token} is not in the model's 0 to {vocab_size - 1}."
-                raise invalid_request(message, field)
+        check_token_ids(tokens, self._model.vocab_size, field)
 
     def _encode(self, request: GenerateRequest) -> tuple[RenderedPrompt, list[int], bool]:
         """Returns the prompt, its tokens, and whether text was dropped for `keep_last`."""

@@ -6,9 +6,9 @@ from itertools import compress, count, islice
 
 from tokenizers import Encoding
 
-from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.contract.vectors import EmbedRequest, RerankRequest
 from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
+from wakeful_runtime.processing.pooling.validation import check_ids, check_length
 from wakeful_runtime.processing.tokenizer.base import check_utf8
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 
@@ -96,18 +96,5 @@ class PoolingInputProcessor:
         return text
 
     def _check(self, tokens: PoolingInput, length: int, name: str, field: str) -> None:
-        if length > self._max_length:
-            raise RequestError(
-                ErrorCode.CONTEXT_LENGTH_EXCEEDED,
-                f"{name} has at least {length} tokens, and the model reads {self._max_length}."
-                " Shorten it, set truncate to have it cut, or raise maxContext if it can be.",
-                field=field,
-            )
-        if not tokens.ids:
-            raise invalid_request(f"{name} is empty.", field)
-        if (largest := max(tokens.ids)) >= self._vocab_size:
-            raise invalid_request(
-                f"{name} has token id {largest}, which is not in the model's 0 to"
-                f" {self._vocab_size - 1}. If it comes from another tokenizer, send text.",
-                field,
-            )
+        check_length(length, self._max_length, name, field)
+        check_ids(tokens.ids, self._vocab_size, name, field)

@@ -2,8 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Protocol, Self
 
 import numpy as np
 
@@ -16,19 +14,11 @@ Compute = Callable[[list[PoolingInput], str | None], Awaitable[Floats]]
 """Takes inputs and an optional adapter's name, and returns `[len(inputs), dimensions]`."""
 
 
-class _Decoder(Protocol):
-    async def embed(self, tokens: list[int], *, adapter: str | None) -> Floats: ...
-
-
 class PoolingService:
     def __init__(self, inputs: PoolingInputProcessor, pipeline: PoolingPipeline, compute: Compute):
         self._input_processor = inputs
         self._pipeline = pipeline
         self._compute = compute
-
-    @classmethod
-    def of_decoder(cls, inputs: PoolingInputProcessor, decoder: _Decoder) -> Self:
-        return cls(inputs, PoolingPipeline(), partial(_embed_each, decoder))
 
     async def embed(self, request: EmbedRequest) -> Embeddings:
         inputs = await asyncio.to_thread(self._input_processor.encode_inputs, request)
@@ -55,13 +45,3 @@ class PoolingService:
             message = "The model's output is not finite. Try dtype: float32."
             raise RequestError(ErrorCode.INTERNAL, message)
         return rows
-
-
-async def _embed_each(decoder: _Decoder, inputs: list[PoolingInput], adapter: str | None) -> Floats:
-    """Submits each input separately. The scheduler batches them with all other requests."""
-    tasks = [asyncio.ensure_future(decoder.embed(each.ids, adapter=adapter)) for each in inputs]
-    try:
-        return np.stack(await asyncio.gather(*tasks))
-    finally:
-        for task in tasks:
-            task.cancel()

@@ -27,7 +27,7 @@ class EndpointPrompt:
 
     def apply(self, request: Input) -> Input:
         if request.columns and not self._variables:
-            raise invalid_request("The endpoint's prompt has no holes to fill.", "columns")
+            raise invalid_request("The endpoint's prompt has no placeholders to fill.", "columns")
         if not self._fixed or request.infill:
             return request
         given, values = _as_chat(request), dict[str, Content](request.columns)

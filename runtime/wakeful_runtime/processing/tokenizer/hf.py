@@ -34,13 +34,8 @@ class HfTokenizer(base.BaseTokenizer):
         backend.no_padding()
         templates = _read_chat_templates(folder, config)
         added = backend.get_added_tokens_decoder()
-        super().__init__(
-            {
-                id_: base.AddedTokenInfo(token.content, token.special)
-                for id_, token in added.items()
-            },
-            template_text="".join(templates.values()),
-        )
+        info = {id_: base.AddedTokenInfo(each.content, each.special) for id_, each in added.items()}
+        super().__init__(info, template_text="".join(templates.values()))
         self.backend_tokenizer = backend
         self.model_type = model_config.get("model_type")
         self.chat_template = templates.get("default") or None

@@ -15,7 +15,7 @@ from wakeful_runtime.processing.structured_output.renderer import GrammarRendere
 from wakeful_runtime.processing.structured_output.schema import Schema
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
 from wakeful_runtime.processing.tool_parsers.formats import ToolSchema
-from wakeful_runtime.utils.background import in_background
+from wakeful_runtime.utils.background import to_daemon_thread
 
 _MAX_CACHED = 16
 _SPACE = " \t\n"
@@ -35,7 +35,7 @@ class GbnfCompiler(GrammarCompiler):
             return GbnfMatcher(self._compile(spec), self._bytes_of, spec.error_field)
 
         async with self._slots, asyncio.timeout(self._limits.max_grammar_seconds):
-            return await asyncio.wrap_future(in_background("grammar", work))
+            return await to_daemon_thread("grammar", work)
 
 
 class GbnfRenderer(GrammarRenderer):

@@ -18,7 +18,7 @@ from wakeful_runtime.processing.structured_output.guidance.lark import GrammarVo
 from wakeful_runtime.processing.structured_output.guidance.sandbox import render_in_sandbox
 from wakeful_runtime.processing.tokenizer.base import SEPARATOR
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
-from wakeful_runtime.utils.background import in_background
+from wakeful_runtime.utils.background import to_daemon_thread
 
 # A larger grammar is first compiled in the sandbox.
 _MAX_SAFE_BYTES = {"json": 4096, "regex": 1024, "gbnf": 160}
@@ -139,7 +139,7 @@ class GuidanceCompiler(GrammarCompiler):
             return _Compiled(lark, bindings.compile_grammar(ll_tokenizer, lark, spec))
 
         async with self._large_slots if is_large else self._small_slots, asyncio.timeout(timeout_s):
-            return await asyncio.wrap_future(in_background("grammar", work))
+            return await to_daemon_thread("grammar", work)
 
     def _build_ll_tokenizer(self) -> LLTokenizer:
         with self._ll_tokenizer_lock:
