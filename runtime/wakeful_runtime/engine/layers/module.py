@@ -1,6 +1,6 @@
 """The base class of layers and models: the part of `torch.nn.Module` that is needed here."""
 
-from collections.abc import Iterator
+from functools import cached_property
 from typing import TypeVar
 
 M = TypeVar("M", bound="Module")
@@ -9,11 +9,17 @@ M = TypeVar("M", bound="Module")
 class Module:
     """Loads its weights in `__init__`, and computes in `__call__`."""
 
-    def modules(self, kind: type[M]) -> Iterator[M]:
-        """Yields the modules of one kind among its attributes, their lists, and so on down."""
-        for attribute in vars(self).values():
-            for child in attribute if isinstance(attribute, list) else [attribute]:
-                if isinstance(child, kind):
-                    yield child
-                if isinstance(child, Module):
-                    yield from child.modules(kind)
+    def modules(self, kind: type[M]) -> list[M]:
+        """Returns the modules of one kind among its attributes, their lists, and so on down."""
+        return [each for each in self._descendants if isinstance(each, kind)]
+
+    @cached_property
+    def _descendants(self) -> tuple["Module", ...]:
+        found: list[Module] = [self]
+        for module in found:  # The list grows as it is walked.
+            for attribute in vars(module).values():
+                if isinstance(attribute, Module):
+                    found.append(attribute)
+                elif isinstance(attribute, list):
+                    found += [each for each in attribute if isinstance(each, Module)]
+        return tuple(found[1:])

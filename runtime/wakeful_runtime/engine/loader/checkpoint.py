@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import address, round_up
-from wakeful_runtime.model_store.config import unsupported
 from wakeful_runtime.utils.background import in_background
+from wakeful_runtime.utils.errors import unsupported_model
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,9 @@ _madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def damaged(cause: str) -> FatalError:
-    return unsupported(f"The weights are damaged or incomplete: {cause}. Fetch or copy them again.")
+    return unsupported_model(
+        f"The weights are damaged or incomplete: {cause}. Fetch or copy them again."
+    )
 
 
 def expect_tensor(tensors: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Any:

@@ -14,9 +14,8 @@ from wakeful_runtime.engine.loader.quantization import (
 )
 from wakeful_runtime.engine.loader.weights import TensorParallel
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target, kernel_target
-from wakeful_runtime.model_store.config import unsupported
 from wakeful_runtime.tuning import Tuning
-from wakeful_runtime.utils.errors import invalid_spec
+from wakeful_runtime.utils.errors import invalid_spec, unsupported_model
 
 _NEAREST_FORMAT = {
     Quantize.INT8: "int8",
@@ -106,7 +105,9 @@ def _context_length(config: Mapping[str, Any], settings: RuntimeSettings) -> int
     if limit is None:
         return settings.max_context or _ASSUMED_CONTEXT
     if not isinstance(limit, int) or limit < 2:
-        raise unsupported(f"config.json gives {limit!r} as the context length. Mend the file.")
+        raise unsupported_model(
+            f"config.json gives {limit!r} as the context length. Mend the file."
+        )
     if settings.rope_scaling:
         limit = int(limit * settings.rope_scaling.factor)
     if settings.max_context and settings.max_context > limit:

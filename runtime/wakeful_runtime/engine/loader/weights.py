@@ -4,8 +4,8 @@ The tensors are views of mapped files, so what a rank does not need is never rea
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,16 +41,15 @@ class TensorParallel:
         return slice(length * index // parts, length * (index + 1) // parts)
 
 
-@dataclass(frozen=True, slots=True)
-class WeightShard:
+class WeightShard(NamedTuple):
     """The part that this rank holds of a matrix shaped (out_features, in_features)."""
 
     name: str
     """The layer's full name in the checkpoint, without `.weight`."""
     out_features: int
     in_features: int
-    outputs: slice = field(default_factory=lambda: slice(None))
-    inputs: slice = field(default_factory=lambda: slice(None))
+    outputs: slice = slice(None)
+    inputs: slice = slice(None)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -95,7 +94,7 @@ class ParameterCount:
     in_vectors: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class WeightLoader:
     """Reads the tensors under one prefix of the checkpoint's names, and checks their shapes."""
 
@@ -107,7 +106,7 @@ class WeightLoader:
     prefix: str = ""
 
     def at(self, name: str) -> Self:
-        return replace(self, prefix=f"{self.path(name)}.")
+        return type(self)(self.tensors, self.factory, self.tp, self.count, f"{self.path(name)}.")
 
     def path(self, name: str) -> str:
         return self.prefix + name

@@ -1,14 +1,14 @@
 """What layers and adapters tell each other. Every wake imports this, so it imports little."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 
-@dataclass(frozen=True, slots=True)
-class LoRATarget:
+class LoRATarget(NamedTuple):
     """A module of the base model that an adapter may update, with its whole, unsharded size."""
 
     in_features: int
@@ -16,7 +16,7 @@ class LoRATarget:
     is_embedding: bool = False
     read_rows: Callable[[NDArray[np.int64]], NDArray[np.float32]] | None = None
     """Of the embedding and the LM head: returns the weights of some tokens of `vocab_range`."""
-    vocab_range: slice = field(default_factory=lambda: slice(None))
+    vocab_range: slice = slice(None)
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ from wakeful_runtime.engine.lora.config import AdapterConfig, InvalidAdapter, un
 from wakeful_runtime.engine.lora.types import LoRATarget, LoRAWeights
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import to_float32
 from wakeful_runtime.engine.runner import ModelInfo
-from wakeful_runtime.model_store.config import unsupported
+from wakeful_runtime.utils.errors import unsupported_model
 
 Floats = NDArray[np.float32]
 
@@ -71,7 +71,7 @@ def _refusing(name: str) -> Iterator[None]:
     try:
         yield
     except InvalidAdapter as error:
-        raise unsupported(f"The adapter {name} {error}") from error
+        raise unsupported_model(f"The adapter {name} {error}") from error
 
 
 def _read_tensors(folder: Path) -> dict[str, Floats]:

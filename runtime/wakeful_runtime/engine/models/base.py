@@ -111,7 +111,7 @@ class CausalLM(Module, ABC):
         # Most wakes have no adapter, and are spared this import.
         from wakeful_runtime.engine.lora.weights import load_adapter
 
-        layers = list(self.modules(LoRALayer))
+        layers = self.modules(LoRALayer)
         targets = {key: target for each in layers for key, target in each.lora_targets().items()}
 
         def apply(adapter: int, updates: dict[str, LoRAWeights]) -> int:

@@ -48,8 +48,9 @@ from wakeful_runtime.engine.ops.cpu.kernels.matrix import format_of
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner
 from wakeful_runtime.engine.runners.cpu import CpuModelRunner
-from wakeful_runtime.model_store.config import has_no_rope, read_config, rope_overrides, unsupported
+from wakeful_runtime.model_store.config import has_no_rope, read_config, rope_overrides
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.errors import unsupported_model
 from wakeful_runtime.utils.imports import importing
 
 logger = logging.getLogger(__name__)
@@ -64,12 +65,12 @@ def check_runnable(config: dict[str, Any], settings: RuntimeSettings) -> None:
     fields = text_config(config)
     LoadOptions.of(fields, settings)
     if not isinstance(model_type := fields.get("model_type"), str):
-        raise unsupported("config.json has no model_type. Use a transformers checkpoint.")
+        raise unsupported_model("config.json has no model_type. Use a transformers checkpoint.")
     if code := config.get("auto_map"):
         if settings.trust_remote_code:
             _check_code_is_its_own(code)
         elif model_type not in MODELS and not _transformers_config(model_type):
-            raise unsupported(
+            raise unsupported_model(
                 f"The model type {model_type!r} needs code from its repository. If you trust that"
                 " code, set trustRemoteCode (--trust-remote-code), and pin revision to a commit."
             )
@@ -204,7 +205,7 @@ def _check_code_is_its_own(auto_map: dict[str, Any]) -> None:
     for entry in auto_map.values():
         for name in entry if isinstance(entry, list) else [entry]:
             if "--" in str(name):
-                raise unsupported(
+                raise unsupported_model(
                     f"The model takes {name} from a second repository, and only its own code is"
                     " run. Copy the model and that code into one folder, and drop the repository's"
                     " name from auto_map in config.json."

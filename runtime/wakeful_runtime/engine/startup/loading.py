@@ -34,7 +34,8 @@ from wakeful_runtime.engine.spec_decode.proposer import Proposer
 from wakeful_runtime.engine.startup.budget import KVCachePlan, plan_kv_cache
 from wakeful_runtime.engine.startup.sources import Sources, check_settings, fetch_sources
 from wakeful_runtime.model_store.config import read_config, task_of
-from wakeful_runtime.model_store.store import ModelStore, StoredModel
+from wakeful_runtime.model_store.download import StoredModel
+from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor
 from wakeful_runtime.processing.pooling.inputs import PoolingInputProcessor

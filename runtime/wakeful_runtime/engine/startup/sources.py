@@ -14,7 +14,8 @@ from wakeful_runtime.engine.runners.load import check_runnable
 from wakeful_runtime.engine.startup import budget
 from wakeful_runtime.model_store import files
 from wakeful_runtime.model_store.config import read_config, task_of
-from wakeful_runtime.model_store.store import ModelStore, StoredModel
+from wakeful_runtime.model_store.download import StoredModel
+from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.processing.renderers.chat_template import check_template
 from wakeful_runtime.utils.machine import read_memory
 

@@ -8,7 +8,6 @@ A norm or an activation is not recorded at once. The linear kernels need their i
 their own, and the kernel that converts it applies the norm or the activation on the way.
 """
 
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -69,10 +68,13 @@ class Workspace:
             self.lora_tiles.update(adapters, scales.sum(axis=1))
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class CpuTensor:
     buffer: Floats
     """Shaped (MAX_ROWS, width)."""
+    free: Callable[[Floats], None]
+    version: int = 0
+    """Counts the ops that have written to it in place."""
     deferred: "_Deferred | None" = None
     """Set while the values are not in the buffer, but can be computed from another tensor."""
 
@@ -80,15 +82,18 @@ class CpuTensor:
     def width(self) -> int:
         return int(self.buffer.shape[1])
 
+    def __del__(self) -> None:
+        self.free(self.buffer)
+
 
 @dataclass(slots=True)
 class _Deferred:
     source: CpuTensor
+    source_version: int
+    """Once the source has been overwritten, only `slot` is early enough to read it."""
     write_to: Callable[[LinearInput], KernelCall]
     slot: list[KernelCall | Stage]
     """Where in the recording the call goes, if the values turn out to be needed in the buffer."""
-    is_stale: bool = False
-    """Whether the source has been overwritten since. Then only `slot` is early enough."""
 
 
 class CpuOps:
@@ -97,7 +102,7 @@ class CpuOps:
         self._workspace, self._num_adapters = workspace, num_adapters
         self._target = workspace.pool.target
         self._slots: list[list[KernelCall | Stage]] = []
-        self._live: weakref.WeakSet[CpuTensor] = weakref.WeakSet()
+        self._live: dict[int, Floats] = {}
         self.attention_end = 0
         """The position after the last attention. From there on, rows are independent."""
         self.live_after_attention: list[Floats] = []
@@ -218,7 +223,7 @@ class CpuOps:
         rows = self._writable(qkv)
         self._record(*kv_cache.attention_calls(layer, rows, out.buffer, cos_sin, qk_norm))
         self.attention_end = self.position
-        self.live_after_attention = [each.buffer for each in self._live if each is not qkv]
+        self.live_after_attention = [each for each in self._live.values() if each is not rows]
         return out
 
     def all_reduce(self, x: CpuTensor, communicator: Communicator) -> CpuTensor:
@@ -249,30 +254,30 @@ class CpuOps:
 
     def _new_tensor(self, width: int) -> CpuTensor:
         free = self._workspace.free_buffers[width]
-        tensor = CpuTensor(free.pop() if free else buffer(width))
-        weakref.finalize(tensor, free.append, tensor.buffer)
-        self._live.add(tensor)
-        return tensor
+        rows = free.pop() if free else buffer(width)
+        self._live[id(rows)] = rows
+        return CpuTensor(rows, self._free)
+
+    def _free(self, rows: Floats) -> None:
+        self._workspace.free_buffers[rows.shape[1]].append(self._live.pop(id(rows)))
 
     def _defer(
         self, x: CpuTensor, width: int, write_to: Callable[[LinearInput], KernelCall]
     ) -> CpuTensor:
         self._record()
         out = self._new_tensor(width)
-        out.deferred = _Deferred(x, write_to, self._slots[-1])
+        out.deferred = _Deferred(x, x.version, write_to, self._slots[-1])
         return out
 
     def _write(self, x: CpuTensor, inputs: LinearInput) -> KernelCall:
         """Returns the call that puts the values of `x` into `inputs`."""
-        if x.deferred and not x.deferred.is_stale:
+        if x.deferred and x.deferred.source.version == x.deferred.source_version:
             return x.deferred.write_to(inputs)
         return inputs.copy(self.materialize(x))
 
     def _writable(self, x: CpuTensor) -> Floats:
         """Returns the buffer of a tensor that is about to be overwritten."""
-        for each in self._live:
-            if each.deferred and each.deferred.source is x:
-                each.deferred.is_stale = True
+        x.version += 1
         return self.materialize(x)
 
     def _as_inputs(self, rows: Floats, form: str) -> LinearInput:

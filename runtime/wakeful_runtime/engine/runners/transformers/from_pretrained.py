@@ -13,8 +13,9 @@ from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.quantization import unreadable_format
 from wakeful_runtime.engine.models.registry import is_wrapper, text_config
 from wakeful_runtime.engine.runners.transformers.placeholders import Placeholders, load_packed
-from wakeful_runtime.model_store.config import has_no_rope, rope_overrides, unsupported
+from wakeful_runtime.model_store.config import has_no_rope, rope_overrides
 from wakeful_runtime.model_store.files import CONFIG, read_json
+from wakeful_runtime.utils.errors import unsupported_model
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 # For each task, the class for an ordinary model and the one for an encoder-decoder.
@@ -103,7 +104,9 @@ def _auto_class(config: Any, task: Task, options: LoadOptions) -> Any:
     auto = getattr(transformers, name)
     has_code = options.trust_remote_code and name in (getattr(config, "auto_map", None) or ())
     if not has_code and type(config) not in auto._model_mapping:
-        raise unsupported(f"A {config.model_type} model does not {task} text. Use one that does.")
+        raise unsupported_model(
+            f"A {config.model_type} model does not {task} text. Use one that does."
+        )
     return auto
 
 
@@ -119,7 +122,7 @@ def _check_report(report: dict[str, Any], task: Task, options: LoadOptions) -> N
 
 
 def _unusable(what: str, error: Exception) -> FatalError:
-    return unsupported(
+    return unsupported_model(
         f"transformers {transformers.__version__} cannot {what} ({_summary(error)}). Use a model"
         " that it supports."
     )

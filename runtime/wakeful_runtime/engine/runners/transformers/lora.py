@@ -20,7 +20,7 @@ from wakeful_runtime.engine.lora.types import LoRATarget, LoRAWeights
 from wakeful_runtime.engine.lora.weights import load_adapter
 from wakeful_runtime.engine.ops.torch.lora import TorchLoRAStack
 from wakeful_runtime.engine.runner import ModelInfo
-from wakeful_runtime.model_store.config import unsupported
+from wakeful_runtime.utils.errors import unsupported_model
 
 Probe = Callable[[], int | None]
 """Runs the model. If rows may have different adapters, it returns the number of rows it ran."""
@@ -42,7 +42,7 @@ class LoRAHooks:
 
         def apply(adapter: int, updates: dict[str, LoRAWeights]) -> int:
             if missed := _not_hookable({key: modules[key] for key in updates}, probe):
-                raise unsupported(
+                raise unsupported_model(
                     f"The adapter {name} changes {missed[0]}, which this model does not run as a"
                     " layer for every token. Merge the adapter into the model, and serve that."
                 )

@@ -17,7 +17,7 @@ from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.inputs import image_rows, lora_scales
 from wakeful_runtime.engine.runners.transformers.lora import LoRAHooks
-from wakeful_runtime.model_store.config import unsupported
+from wakeful_runtime.utils.errors import unsupported_model
 
 _PROBE_ID = -1
 
@@ -53,7 +53,7 @@ class UnbatchedRunner:
         self._rope_switch = rope_switch_length(model.config.get_text_config())
         parameters = inspect.signature(model.forward).parameters
         if "cache" not in parameters:
-            raise unsupported(
+            raise unsupported_model(
                 f"A {model.config.model_type} model keeps its state outside transformers' cache, "
                 "so the built-in engine cannot run it. Use a model of another family."
             )
