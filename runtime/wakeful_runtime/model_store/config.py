@@ -6,17 +6,13 @@ from typing import Any
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import RopeScaling
-from wakeful_api.resource.status import FailureReason, Task
+from wakeful_api.resource.status import Task
 from wakeful_runtime.model_store.files import CONFIG, QUANTIZATION_CONFIGS, read_json, read_modules
 from wakeful_runtime.utils.errors import invalid_spec, unsupported_model
 
 _GENERATORS = ("AutoModelForCausalLM", "AutoModelForSeq2SeqLM")
 _ENCODERS = ("Model", "ForMaskedLM", "ForPreTraining")
 _OTHER_HEADS = ("Classification", "ForQuestionAnswering", "ForMultipleChoice")
-
-
-def unsupported(message: str) -> FatalError:
-    return FatalError(FailureReason.UNSUPPORTED_MODEL, message)
 
 
 def read_config(folder: Path) -> dict[str, Any]:
