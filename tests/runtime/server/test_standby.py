@@ -219,7 +219,7 @@ def test_a_wake_imports_nothing_and_asks_the_hub_nothing(
 async def test_weights_are_cached_after_the_first_token_or_on_stopping(
     tiny_llama, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(weight_cache, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(weight_cache, "_MIN_CHECKPOINT_BYTES", 0)
     monkeypatch.setattr(startup_timer, "_FIRST_REQUEST_WAIT_S", 600)
 
     def has_kept(name):

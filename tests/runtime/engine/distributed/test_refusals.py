@@ -63,14 +63,17 @@ VARIABLES = {
 }
 
 
+@pytest.fixture(scope="module")
+def adapter(tiny, tmp_path_factory):
+    return write_adapter(tmp_path_factory.mktemp("adapter"), base_model(tiny("llama")), **ALL)
+
+
 @pytest.fixture
-def refuse(tiny, tmp_path, monkeypatch):
+def refuse(tiny, adapter, tmp_path, monkeypatch):
     whole = tiny("llama")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-
-    adapter = write_adapter(tmp_path / "adapter", base_model(whole), **ALL)
 
     def refuse(fields, settings, message):
         (folder := tmp_path / "model").mkdir()
