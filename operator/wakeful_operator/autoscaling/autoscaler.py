@@ -15,8 +15,7 @@ class Demand:
     """The highest load within `scaleDownDelay`, or None if the operator is younger than that."""
     idle_s: float = 0
     has_had_requests: bool = False
-    """False if no request has been seen, in which case `idle_s` counts from the operator's start.
-    """
+    """False if no request has been seen. `idle_s` then counts from the operator's start."""
     is_complete: bool = True
     """False while a gateway is silent, as it may have requests that are not counted."""
 
@@ -83,9 +82,8 @@ def decide(
     policy = spec.autoscaling
     desired = replicas_for(spec, demand.load, handler_concurrency)
     if desired > current:
-        return ScalingDecision(
-            desired, ScalingReason.SCALING_UP if current else ScalingReason.WAKING
-        )
+        reason = ScalingReason.SCALING_UP if current else ScalingReason.WAKING
+        return ScalingDecision(desired, reason)
     if current == 0:
         return ScalingDecision(0, ScalingReason.IDLE)
     if current > policy.max_replicas:
@@ -101,9 +99,8 @@ def decide(
     else:
         target = _target_concurrency(spec, handler_concurrency)
         is_at_limit = current == policy.max_replicas and peak > current * target
-        return ScalingDecision(
-            current, ScalingReason.AT_MAX_REPLICAS if is_at_limit else ScalingReason.STEADY
-        )
-    return (
-        scale_down if demand.is_complete else ScalingDecision(current, ScalingReason.GATEWAY_SILENT)
-    )
+        reason = ScalingReason.AT_MAX_REPLICAS if is_at_limit else ScalingReason.STEADY
+        return ScalingDecision(current, reason)
+    if not demand.is_complete:
+        return ScalingDecision(current, ScalingReason.GATEWAY_SILENT)
+    return scale_down

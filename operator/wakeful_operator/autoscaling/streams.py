@@ -25,11 +25,7 @@ class DemandStreams:
     """The watch on gateway pods calls `put` and `drop`."""
 
     def __init__(
-        self,
-        tracker: DemandTracker,
-        signer: Signer,
-        session: aiohttp.ClientSession,
-        tasks: Tasks,
+        self, tracker: DemandTracker, signer: Signer, session: aiohttp.ClientSession, tasks: Tasks
     ) -> None:
         self._tracker = tracker
         self._signer = signer

@@ -1,5 +1,4 @@
-"""The operator's copy of the cluster's objects, grouped by the endpoint or pool that they belong
-to.
+"""The operator's copy of the cluster's objects, grouped by their endpoint or pool.
 
 It is fed by watches and by the responses to the operator's own writes, so that no plan rests on a
 state older than the last write. The two can arrive in either order, so versions are compared.

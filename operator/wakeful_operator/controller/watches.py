@@ -99,8 +99,7 @@ class Watches:
     async def _keep_resyncing(self, kind: Kind) -> NoReturn:
         relisted = self._relisted[kind]
         while True:
-            # The timeout covers a gap after which nothing is replayed, which is rare in a large
-            # list.
+            # The timeout is for a gap after which nothing is replayed: rare if the list is long.
             with suppress(TimeoutError):
                 await asyncio.wait_for(relisted.wait(), max(_RESYNC_S, self._sizes[kind]))
             while relisted.is_set():  # Wait for the replay to finish.

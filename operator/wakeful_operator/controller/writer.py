@@ -5,7 +5,6 @@ workload. Such an object always looks drifted, so a write that would change noth
 """
 
 import logging
-from collections.abc import Iterable
 
 from wakeful_api.resource.base import KubeModel, Manifest
 from wakeful_api.resource.names import Key
@@ -37,14 +36,12 @@ class ChangeWriter:
             self._cache.put(changed)
 
     async def write_status(self, resource: Manifest, before: KubeModel, after: KubeModel) -> None:
-        if after != before and (
-            written := await self._cluster.write_status(resource, after.to_manifest())
-        ):
+        if after == before:
+            return
+        if written := await self._cluster.write_status(resource, after.to_manifest()):
             self._cache.put(written)
 
-    async def record_events(
-        self, key: Key, resource: Manifest, events: Iterable[KubeEvent]
-    ) -> None:
+    async def record_events(self, key: Key, resource: Manifest, events: list[KubeEvent]) -> None:
         for event in events:
             logger.info("%s: %s: %s", key, event.reason, event.message)
             await self._cluster.record_event(resource, event)

@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import EndpointKey, Key, PoolKey
-from wakeful_operator.kube.fields import parse_timestamp
 from wakeful_operator.preemption.filters import is_no_stricter, matches_node_affinity, tolerates
 from wakeful_operator.resources.requests import ResourceList, requests_of
 from wakeful_operator.workload.replica import Replica
@@ -56,7 +55,6 @@ class PodInfo:
         cls, replica: Replica, owner: Key, gpu_resource: str, *, is_ready: bool, is_leaving: bool
     ) -> Self:
         spec = replica.manifest["spec"]
-        deadline = replica.manifest["metadata"].get("deletionTimestamp")
         return cls(
             uid=replica.pod.uid,
             owner=owner,
@@ -66,7 +64,7 @@ class PodInfo:
             revision=replica.pod.revision,
             is_ready=is_ready,
             is_leaving=is_leaving,
-            grace_ends_at=parse_timestamp(deadline) if deadline else 0,
+            grace_ends_at=replica.grace_ends_at,
         )
 
     @property

@@ -9,7 +9,7 @@ from wakeful_api.kube import PODS, Kind, Kube, KubeError
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import MANAGED_BY_LABEL
 from wakeful_operator.preemption.model import KubeNode
-from wakeful_operator.resources.requests import ResourceList, requests_of
+from wakeful_operator.resources.requests import ResourceList, requests_of, total
 
 logger = logging.getLogger(__name__)
 
@@ -20,10 +20,8 @@ _MAX_READS = 8
 
 def _describe_node(node: Manifest, pods: list[Manifest], gpu_resource: str) -> KubeNode:
     """Wakeful's own pods are not subtracted, since the preemptor tracks those as they change."""
-    used = ResourceList()
-    for pod in pods:
-        if pod["metadata"].get("labels", {}).get(MANAGED_BY_LABEL) != "wakeful":
-            used += requests_of(pod["spec"], gpu_resource)
+    others = (p for p in pods if p["metadata"].get("labels", {}).get(MANAGED_BY_LABEL) != "wakeful")
+    used = total(requests_of(pod["spec"], gpu_resource) for pod in others)
     return KubeNode(
         allocatable=ResourceList.of(node["status"].get("allocatable", {}), gpu_resource) - used,
         labels=node["metadata"].get("labels", {}),

@@ -37,7 +37,7 @@ NOMINATION_TIMEOUT_S = 20
 """Less than SCHEDULER_TIMEOUT_S, after which the node would no longer count as just vacated."""
 RECREATE_POD_S = 15
 """How long an endpoint stays in the queue between withdrawing a pod and the refusal of the next."""
-# Waiting requests count this much against a rollout or a scale-up, which so still gets its turn.
+# A pod with waiting requests gets this head start. It is finite, so a rollout still gets its turn.
 _URGENT_HEAD_START_S = 60
 _WITHDRAWAL_TIMEOUT_S = 3
 # An idle pod stops in a second or two. One that hangs may take all the time allowed for draining.
@@ -210,7 +210,7 @@ def _nominate(entry: QueuedPod, state: _RoundState) -> QueuedPod:
     def cost(option: tuple[NodeInfo, tuple[PodInfo, ...]]) -> tuple[float, int, int, str]:
         node, victims = option
         idle_s = min(map(state.idle_s, victims), default=math.inf)
-        failures = _num_failed_attempts(entry, node) if victims else -1
+        failures = _num_failed_attempts(entry, node.name) if victims else -1
         return -idle_s, failures, sum(victim.requests.gpus for victim in victims), node.name
 
     options = ((n, found) for n in nodes if (found := _victims_on(n, entry, state)) is not None)
@@ -371,7 +371,7 @@ def _select_standbys(entry: QueuedPod, state: _RoundState) -> tuple[str, list[Po
     for node in state.domains(quotas=pod.is_over_quota):
         if (rivals := _rival_standbys(node, pod, state)) and _may_attempt(node, entry, state.now):
             gpus = sum(each.requests.gpus for each in rivals) if pod.lacks_gpus else 0
-            failures = _num_failed_attempts(entry, node)
+            failures = _num_failed_attempts(entry, node.name)
             options.append((failures, -gpus, -len(rivals), node.name, rivals))
     if not options:
         return None
@@ -411,8 +411,7 @@ def _record_failed_attempt(
     entry: QueuedPod, node: str, pods: Iterable[PodInfo], now: float
 ) -> QueuedPod:
     replicas = _replicas_in_the_way(entry.pod, pods)
-    earlier = entry.failed_attempts.get(node)
-    failure = FailedAttempt(now, replicas, times=earlier.times + 1 if earlier else 1)
+    failure = FailedAttempt(now, replicas, times=_num_failed_attempts(entry, node) + 1)
     return replace(entry, failed_attempts={**entry.failed_attempts, node: failure})
 
 
@@ -420,8 +419,8 @@ def _recent_failures(entry: QueuedPod, now: float) -> dict[str, FailedAttempt]:
     return {name: f for name, f in entry.failed_attempts.items() if now - f.at < _STANDBY_BACKOFF_S}
 
 
-def _num_failed_attempts(entry: QueuedPod, node: NodeInfo) -> int:
-    return failure.times if (failure := entry.failed_attempts.get(node.name)) else 0
+def _num_failed_attempts(entry: QueuedPod, node: str) -> int:
+    return failure.times if (failure := entry.failed_attempts.get(node)) else 0
 
 
 def _reserve(entry: QueuedPod, state: _RoundState) -> QueuedPod:

@@ -45,10 +45,7 @@ def record_engine(
     engine, reason = engine_of(endpoint, installation)
     digest = spec_digest(endpoint.spec)
     has_served = status.serving_revision or previous.engine_chosen_for == digest
-    return status.model_copy(
-        update={
-            "engine": status.engine if engine is Engine.AUTO else str(engine),
-            "engine_reason": reason,
-            "engine_chosen_for": digest if has_served else None,
-        }
-    )
+    choice = {"engine_reason": reason, "engine_chosen_for": digest if has_served else None}
+    if engine is not Engine.AUTO:
+        choice["engine"] = str(engine)
+    return status.model_copy(update=choice)

@@ -25,9 +25,7 @@ _HasModel = TypeVar("_HasModel", RuntimeSettings, DraftModel, Adapter)
 
 
 def runtime_settings(spec: EndpointSpec) -> RuntimeSettings:
-    others: dict[str, object] = {
-        "adapters": [_with_mount_path(adapter) for adapter in spec.adapters]
-    }
+    others: dict[str, object] = {"adapters": [_with_mount_path(each) for each in spec.adapters]}
     if isinstance(spec.speculate, DraftModel):
         others["speculate"] = _with_mount_path(spec.speculate)
     return _with_mount_path(RuntimeSettings.of(spec)).model_copy(update=others)

@@ -39,16 +39,13 @@ def build_pod_template(endpoint: InferenceEndpoint, installation: Installation) 
     spec, options, gpu = endpoint.spec, endpoint.spec.pod, installation.gpu
     mounts = build_mounts(endpoint, installation)
     # The companion gets no share in /tmp: that is the runtime's home, from which Python loads code.
-    companion_mounts = [mount for mount in mounts if mount.name != "tmp"] + [
-        _SERVER_TMP
-    ] * spec.has_server
-    volumes = {
-        mount.name: {"name": mount.name, **mount.source} for mount in [*mounts, *companion_mounts]
-    }
+    companion_mounts = [mount for mount in mounts if mount.name != "tmp"]
+    if spec.has_server:
+        companion_mounts.append(_SERVER_TMP)
+    volumes = {each.name: {"name": each.name, **each.source} for each in mounts + companion_mounts}
     tolerations = [*(gpu.tolerations if spec.gpus else []), *options.tolerations]
-    pull_secrets = {
-        s.name for s in [*installation.images.pull_secrets, *options.image_pull_secrets]
-    }
+    pull_secrets = [*installation.images.pull_secrets, *options.image_pull_secrets]
+    grace_s = math.ceil(installation.runtime.drain_timeout) + _EXIT_MARGIN_S
     containers = [_build_runtime(endpoint, installation)]
     if not spec.is_handler:
         containers[0]["volumeMounts"] = [mount.in_container() for mount in mounts]
@@ -56,18 +53,15 @@ def build_pod_template(endpoint: InferenceEndpoint, installation: Installation) 
         containers.append(_build_second_container(endpoint, installation, companion_mounts))
     pod_spec = {
         "containers": containers,
-        # Sharing keeps our processes from being PID 1, which misses an early SIGTERM and inherits
-        # zombies.
+        # Without sharing our process is PID 1, which misses an early SIGTERM and inherits zombies.
         "shareProcessNamespace": None if _isolates_processes(spec, installation) else True,
         "volumes": list(volumes.values()),
-        "terminationGracePeriodSeconds": (
-            math.ceil(installation.runtime.drain_timeout) + _EXIT_MARGIN_S
-        ),
+        "terminationGracePeriodSeconds": grace_s,
         # A Service named `wakeful` would otherwise set WAKEFUL_PORT to a URL.
         "enableServiceLinks": False,
         "serviceAccountName": options.service_account_name,
         "automountServiceAccountToken": options.service_account_name is not None,
-        "imagePullSecrets": [{"name": name} for name in sorted(pull_secrets)],
+        "imagePullSecrets": [{"name": name} for name in sorted({s.name for s in pull_secrets})],
         "securityContext": {
             **({} if spec.has_companion else _NON_ROOT),
             "fsGroup": _USER_ID,

@@ -88,12 +88,8 @@ class PodShape(KubeModel):
             message = f"It has gpus: {self.gpus}, and the pool has gpus: {standby.gpus}."
             return Mismatch(MismatchReason.GPUS, message)
         for reason in MismatchReason:
-            standby_traits = standby.traits.get(reason, {})
-            differing = [
-                n
-                for n, value in self.traits.get(reason, {}).items()
-                if standby_traits.get(n) != value
-            ]
+            needed, offered = self.traits.get(reason, {}), standby.traits.get(reason, {})
+            differing = [name for name, value in needed.items() if offered.get(name) != value]
             if reason is MismatchReason.VOLUMES and CACHE_DIR in differing:
                 return Mismatch(reason, _PRIVATE_CACHE)
             if differing:

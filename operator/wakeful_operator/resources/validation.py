@@ -27,21 +27,16 @@ def validate_template(
 ) -> Failure | None:
     """Returns why the pod template that was built for `endpoint` cannot run, if it cannot."""
     message = (
-        _check_image(endpoint.spec)
-        or _check_gpu_count(endpoint.spec, installation.gpu.resource_name)
+        _check_spec(endpoint.spec, installation.gpu.resource_name)
         or _check_variable_sizes(template)
         or _check_chosen_engine(endpoint, installation)
     )
     return Failure(reason=FailureReason.INVALID_SPEC, message=message) if message else None
 
 
-def _check_image(spec: EndpointSpec) -> str | None:
+def _check_spec(spec: EndpointSpec, gpu_resource: str) -> str | None:
     if spec.is_handler and not spec.image:
         return "On a cluster a handler needs spec.image. A command alone is for `wakeful up`."
-    return None
-
-
-def _check_gpu_count(spec: EndpointSpec, gpu_resource: str) -> str | None:
     for name, amounts in ("requests", spec.resources.requests), ("limits", spec.resources.limits):
         if parse_quantity(amounts.get(gpu_resource, spec.gpus)) != spec.gpus:
             return (

@@ -34,14 +34,11 @@ def update_retries(
     # For this long a failing pod is left to the kubelet's own retries, and its log can be read.
     grace_s = min(max(endpoint.spec.autoscaling.idle_timeout, _MIN_GRACE_S), _MAX_GRACE_S)
     has_requests = demand.load > 0 or (demand.has_had_requests and demand.idle_s < grace_s)
+    is_serving_healthy = revisions.serving and revisions.serving_id not in before
     retries: Retries = {}
     for revision, health in revisions.current.items():
         timeout_s = None if has_requests else grace_s
-        if (
-            health is revisions.candidate
-            and revisions.serving
-            and revisions.serving_id not in before
-        ):
+        if health is revisions.candidate and is_serving_healthy:
             # Requests go to the healthy serving revision, which may need these very GPUs to wake.
             timeout_s = 0 if revisions.competes_for_gpus else grace_s
         if retry := _update_retry(revision, before.get(revision), health, timeout_s, now):

@@ -135,15 +135,11 @@ class Revisions:
 
     def promoted(self, desired: int) -> Self:
         """Makes the candidate the serving revision. The old one retires if it is still needed."""
-        assert self.candidate
-        retiring = {}
-        if self.serving_id and self.serving and desired > len(self.candidate.ready):
+        candidate, retiring = self.candidate, {}
+        assert candidate
+        if self.serving_id and self.serving and desired > len(candidate.ready):
             retiring = {self.serving_id: self.serving} | self.retiring
             retiring.pop(self.latest_id or "", None)
         return replace(
-            self,
-            serving_id=self.latest_id,
-            serving=self.candidate,
-            candidate=None,
-            retiring=retiring,
+            self, serving_id=self.latest_id, serving=candidate, candidate=None, retiring=retiring
         )

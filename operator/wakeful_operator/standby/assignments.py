@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import Callable
 from http import HTTPStatus
-from typing import NamedTuple
 
 import aiohttp
 
@@ -29,11 +28,6 @@ _INITIAL_BACKOFF_S = 0.05
 _MAX_BACKOFF_S = 0.5
 
 
-class _Delivery(NamedTuple):
-    pod: ReplicaPod
-    task: asyncio.Task[None]
-
-
 class AssignmentSender:
     def __init__(
         self,
@@ -46,18 +40,19 @@ class AssignmentSender:
         self._session = session
         self._tasks = tasks
         self._on_failure = on_failure
-        self._deliveries: dict[EndpointKey, dict[str, _Delivery]] = {}
+        self._deliveries: dict[EndpointKey, dict[str, tuple[ReplicaPod, asyncio.Task[None]]]] = {}
         self.failed: set[str] = set()
         """The UIDs of the pods that refused their settings, or never answered."""
 
     def send(self, key: EndpointKey, assignment: PodAssignment, *, is_resend: bool = False) -> None:
         pod = assignment.pod
-        if known := self._deliveries.setdefault(key, {}).get(pod.uid):
-            if (known.pod.url, known.pod.restarts) == (pod.url, pod.restarts):
+        if pod.uid in self._deliveries.setdefault(key, {}):
+            known, _ = self._deliveries[key][pod.uid]
+            if (known.url, known.restarts) == (pod.url, pod.restarts):
                 return
             self._cancel(key, pod.uid)
         delivery = self._deliver(key, assignment, _RESEND_TIMEOUT_S if is_resend else _TIMEOUT_S)
-        self._deliveries[key][pod.uid] = _Delivery(pod, self._tasks.start(delivery, name=pod.name))
+        self._deliveries[key][pod.uid] = pod, self._tasks.start(delivery, name=pod.name)
 
     def sync(self, key: EndpointKey, assignments: list[PodAssignment]) -> None:
         """Sends those that are not yet under way, and cancels the endpoint's others."""
@@ -69,7 +64,8 @@ class AssignmentSender:
             self.send(key, assignment, is_resend=True)
 
     def _cancel(self, key: EndpointKey, uid: str) -> None:
-        self._deliveries[key].pop(uid).task.cancel()
+        _, task = self._deliveries[key].pop(uid)
+        task.cancel()
         self.failed.discard(uid)
 
     async def _deliver(self, key: EndpointKey, assignment: PodAssignment, timeout_s: float) -> None:

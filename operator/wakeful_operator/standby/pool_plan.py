@@ -14,7 +14,7 @@ from wakeful_operator.standby.pod import StandbyPod
 from wakeful_operator.standby.template import ResolvedPool
 from wakeful_operator.status.conditions import ConditionState, build_condition
 from wakeful_operator.workload.admission import PodAdmissionError, pod_rejected
-from wakeful_operator.workload.evictions import ended_at, eviction_of
+from wakeful_operator.workload.evictions import eviction_of
 from wakeful_operator.workload.health import Health, Wait, WaitReason
 from wakeful_operator.workload.replica import Replica
 
@@ -63,7 +63,7 @@ def plan_pool(pool: ResolvedPool, observed: ObservedPool, gpu_resource: str) -> 
     ]
     kept = _without(live, preempted)
     evicted = [each for each in observed.standbys if eviction_of(each)]
-    recent = [each for each in evicted if observed.now - ended_at(each) < _REPLACE_EVICTED_AFTER_S]
+    recent = [each for each in evicted if observed.now - each.changed_at < _REPLACE_EVICTED_AFTER_S]
     removed = preempted + _without(evicted, recent)
     additions: list[Change] = []
     if template:  # Under an invalid spec the standbys stay as they are.

@@ -44,7 +44,7 @@ def build_status(
     endpoint: InferenceEndpoint, inputs: StatusInputs, installation: Installation, now: float
 ) -> EndpointStatus:
     previous, key, revisions = endpoint.status, endpoint.key, inputs.revisions
-    healths = revisions.healths.values()
+    metadata, healths = endpoint.metadata, revisions.healths.values()
     ready = revisions.serving.ready if revisions.serving else []
     phase, readiness, progress = endpoint_phase(endpoint.spec, inputs)
     states = {
@@ -62,7 +62,7 @@ def build_status(
     return EndpointStatus(
         phase=phase,
         url=f"{installation.gateway_url}/endpoints/{key.name}.{key.namespace}",
-        observed_generation=endpoint.metadata.generation,
+        observed_generation=metadata.generation,
         replicas=sum(len(health.live) for health in healths),
         ready_replicas=len(revisions.ready),
         desired_replicas=inputs.scaling.replicas,
@@ -82,9 +82,7 @@ def build_status(
         upgrade=inputs.upgrade,
         routes=inputs.routing.routes or None,
         conditions=[
-            build_condition(
-                Condition, name, state, previous.condition(name), endpoint.metadata, now
-            )
+            build_condition(Condition, name, state, previous.condition(name), metadata, now)
             for name, state in states.items()
             if state
         ],

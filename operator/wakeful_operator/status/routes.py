@@ -93,13 +93,10 @@ class RouteIndex:
         return ResolvedRoutes(routes, list(filter(None, clashes)))
 
     def _state(self, source: EndpointKey, name: str) -> RouteState:
-        target = EndpointKey(source.namespace, name)
-        if source in _reachable([target], self._targets_of):
+        target, entries = EndpointKey(source.namespace, name), self._entries
+        if source in _reachable([target], lambda k: entries[k].targets if k in entries else ()):
             return RouteState.LOOP
-        return self._entries[target].state if target in self._entries else RouteState.MISSING
-
-    def _targets_of(self, key: EndpointKey) -> Iterable[EndpointKey]:
-        return self._entries[key].targets if key in self._entries else ()
+        return entries[target].state if target in entries else RouteState.MISSING
 
     def _clash(self, key: EndpointKey, alias: str) -> str | None:
         name = _alias_key(key.namespace, alias)

@@ -1,7 +1,6 @@
 """Reads why the API server refused to create a pod: a ResourceQuota, a policy or a webhook."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 
 from wakeful_api.contract.errors import Failure
@@ -26,12 +25,11 @@ class PodAdmissionError:
         """Whether a quota would admit the pod once other pods have gone."""
         if not (match := _QUOTA.search(self.message)):
             return False
-        requested, _, limited = (dict(_AMOUNT.findall(part)) for part in match.groups())
-        with suppress(KeyError, ValueError):
-            return all(
-                parse_quantity(v) <= parse_quantity(limited[k]) for k, v in requested.items()
-            )
-        return False
+        asked, _, limited = (dict(_AMOUNT.findall(part)) for part in match.groups())
+        try:
+            return all(parse_quantity(asked[k]) <= parse_quantity(limited[k]) for k in asked)
+        except (KeyError, ValueError):
+            return False
 
     def shortfall(self, resource_name: str) -> int:
         """How much of the resource other pods must give back to the quota. 0 if none would help."""

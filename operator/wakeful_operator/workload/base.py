@@ -33,11 +33,7 @@ class Workload(ABC):
     @classmethod
     @abstractmethod
     def build(
-        cls,
-        endpoint: InferenceEndpoint,
-        revision: Revision,
-        size: int,
-        current: "Workload | None" = None,
+        cls, endpoint: InferenceEndpoint, revision: Revision, size: int, current: "Workload | None"
     ) -> Manifest:
         """The desired object for `size` replicas. `current` is the one that exists, if any."""
 

@@ -24,11 +24,7 @@ class DeploymentWorkload(Workload):
 
     @classmethod
     def build(
-        cls,
-        endpoint: InferenceEndpoint,
-        revision: Revision,
-        size: int,
-        current: Workload | None = None,
+        cls, endpoint: InferenceEndpoint, revision: Revision, size: int, current: Workload | None
     ) -> Manifest:
         selector = {
             ENDPOINT_LABEL: endpoint.metadata.name,
@@ -109,15 +105,8 @@ def _annotate(manifest: Manifest, name: str, value: str, default: str = "") -> l
 
 def _prefer_nodes(pod_spec: Manifest, nodes: list[str]) -> None:
     """Adds a preference for the nodes that have the weights to the user's own node affinity."""
-    ours = [
-        {
-            "weight": 50,
-            "preference": {
-                "matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]
-            },
-        }
-        for node in nodes
-    ]
+    matches = ({"key": "metadata.name", "operator": "In", "values": [node]} for node in nodes)
+    ours = [{"weight": 50, "preference": {"matchFields": [match]}} for match in matches]
     affinity = pod_spec.setdefault("affinity", {})
     theirs = affinity.get("nodeAffinity") or {}
     # The CRD does not validate an affinity. A malformed one is left for the API server to explain.

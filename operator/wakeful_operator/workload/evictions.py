@@ -2,7 +2,7 @@
 
 from wakeful_api.contract.errors import Failure
 from wakeful_api.resource.status import FailureReason
-from wakeful_operator.kube.fields import as_sentence, condition_of, parse_timestamp
+from wakeful_operator.kube.fields import as_sentence, condition_of
 from wakeful_operator.workload.replica import Replica
 
 # One eviction may be the node's fault, and the next pod is likely to land on another node.
@@ -25,12 +25,6 @@ def eviction_of(replica: Replica) -> str | None:
     return f"The node ended a replica ({status.get('reason', 'Evicted')}): {as_sentence(cause)}"
 
 
-def ended_at(replica: Replica) -> float:
-    conditions = replica.manifest["status"].get("conditions", [])
-    times = filter(None, (each.get("lastTransitionTime") for each in conditions))
-    return parse_timestamp(max(times, default=replica.manifest["metadata"]["creationTimestamp"]))
-
-
 def eviction_failure(evicted: list[Replica], has_ready: bool, now: float) -> Failure | None:
     """Each evicted pod is replaced by one with no history, so only their number shows a failure.
 
@@ -38,7 +32,7 @@ def eviction_failure(evicted: list[Replica], has_ready: bool, now: float) -> Fai
     and a failure would reject the requests that wait for it.
     """
     if has_ready:
-        recent = sum(now - ended_at(each) < _EVICTION_WINDOW_S for each in evicted)
+        recent = sum(now - each.changed_at < _EVICTION_WINDOW_S for each in evicted)
         is_failure = recent > _EVICTIONS_TOLERATED
     else:
         is_failure = sum(not each.has_served for each in evicted) > _EVICTED_STARTS_TOLERATED

@@ -9,7 +9,7 @@ from wakeful_api.contract.errors import Failure
 from wakeful_api.contract.replica import Stage
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.status import FailureReason
-from wakeful_operator.kube.fields import as_sentence, condition_of, parse_timestamp
+from wakeful_operator.kube.fields import as_sentence, condition_of
 from wakeful_operator.resources.companion import HANDLER_CONTAINER
 from wakeful_operator.resources.environment import SERVER_CONTAINER
 from wakeful_operator.resources.pod import RUNTIME_CONTAINER
@@ -59,6 +59,7 @@ _TRANSIENT_MESSAGES = (
 )
 _TRANSIENT = re.compile("|".join(_TRANSIENT_MESSAGES), re.IGNORECASE)
 # It counts from the pod's last change of condition, so it has to cover the pull of a large image.
+# A pod of local mode may have no timestamps, and its errors then count at once.
 _TRANSIENT_TIMEOUT_S = 600
 # RunPod's SDK logs this after the line that names a failed check.
 _SDK_LAST_LINE = "Worker is unhealthy, exiting."
@@ -71,7 +72,7 @@ def failure_of(replica: Replica, now: float) -> Failure | None:
         return None
     # The runtime comes first: it has read its server's output, and knows more than the kubelet.
     for container in sorted(replica.containers, key=lambda c: c.get("name") != RUNTIME_CONTAINER):
-        if transient_error(container) and not _has_timed_out(replica, now):
+        if transient_error(container) and now - replica.changed_at < _TRANSIENT_TIMEOUT_S:
             continue
         if failure := _container_failure(replica, container):
             return failure
@@ -95,14 +96,6 @@ def transient_error(container: Manifest) -> str | None:
 def has_recovered(replica: Replica, reason: FailureReason) -> bool:
     """Whether this start has got beyond the stage in which an earlier one failed for `reason`."""
     return replica.stage in _RECOVERED_AT.get(reason, ())
-
-
-def _has_timed_out(replica: Replica, now: float) -> bool:
-    """A pod of local mode may have no timestamps, and its errors then count at once."""
-    conditions = replica.manifest["status"].get("conditions", [])
-    times = [each.get("lastTransitionTime") for each in conditions]
-    times.append(replica.manifest["metadata"].get("creationTimestamp"))
-    return all(now - parse_timestamp(time) >= _TRANSIENT_TIMEOUT_S for time in times if time)
 
 
 def _container_failure(replica: Replica, container: Manifest) -> Failure | None:
@@ -172,9 +165,8 @@ def _exit_failure(name: str, terminated: Manifest) -> Failure:
         advice = "Its image must have bash." if name == SERVER_CONTAINER else "Check spec.command."
     elif terminated["exitCode"] == 0 and name == HANDLER_CONTAINER:
         advice = "Its command must get to runpod.serverless.start, and stay in the foreground."
-    reason = (
-        FailureReason.HANDLER_FAILED if name == HANDLER_CONTAINER else FailureReason.RUNTIME_CRASHED
-    )
+    is_handler = name == HANDLER_CONTAINER
+    reason = FailureReason.HANDLER_FAILED if is_handler else FailureReason.RUNTIME_CRASHED
     return Failure(reason=reason, message=f"The {name} {describe_exit(terminated)} {advice}")
 
 

@@ -12,7 +12,7 @@ from wakeful_api.resource.status import Download
 from wakeful_operator.kube.fields import as_sentence, condition_of
 from wakeful_operator.resources.companion import HANDLER_CONTAINER
 from wakeful_operator.workload.admission import PodAdmissionError, pod_rejected
-from wakeful_operator.workload.evictions import ended_at, eviction_failure, eviction_of
+from wakeful_operator.workload.evictions import eviction_failure, eviction_of
 from wakeful_operator.workload.failures import failure_of, last_exit, transient_error
 from wakeful_operator.workload.replica import LOST_AFTER_S, Replica
 
@@ -88,7 +88,7 @@ class Health:
         waits = [_wait_of(replica, gpu_resource) for replica in unready]
         if any(replica.state is None for replica in ready):
             waits.append(_UNANSWERED)
-        is_replacing = evicted and now - ended_at(evicted[-1]) < _REPLACEMENT_S
+        is_replacing = evicted and now - evicted[-1].changed_at < _REPLACEMENT_S
         if is_replacing and all(wait == _STARTING for wait in waits):
             waits = [Wait(WaitReason.RESTARTING, eviction_of(evicted[-1]) or "")]
         if admission_error and admission_error.shortfall(gpu_resource):
@@ -98,7 +98,7 @@ class Health:
         return cls(
             live=live,
             ready=ready,
-            draining=[replica for replica in replicas if replica.is_draining(now)],
+            draining=[each for each in replicas if now < each.grace_ends_at and not each.has_ended],
             evicted=evicted,
             failure=next(filter(None, failures), None),
             wait=min(waits, key=lambda w: list(WaitReason).index(w.reason), default=_STARTING),

@@ -7,7 +7,7 @@ when the operator cannot either, so a fault in one network path replaces nothing
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Container
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import aiohttp
 from pydantic import ValidationError
@@ -40,12 +40,20 @@ class _Probe:
     silent_since: float | None = None
     unacknowledged_since: float | None = None
     started_at: float | None = None
-    task: asyncio.Task[None] | None = field(default=None, repr=False)
+    task: asyncio.Task[None] | None = None
+
+    @property
+    def stage(self) -> Stage | None:
+        return self.state.stage if self.state else None
+
+    @property
+    def is_timing_startup(self) -> bool:
+        return bool(self.state and self.state.startup and not self.state.startup.is_over)
 
     @property
     def is_done(self) -> bool:
-        is_ready = self.replica.pod.is_ready and _stage(self.state) is Stage.READY
-        return is_ready and not self.is_suspect and not _is_timing_startup(self.state)
+        is_ready = self.replica.pod.is_ready and self.stage is Stage.READY
+        return is_ready and not self.is_suspect and not self.is_timing_startup
 
     def stop(self) -> None:
         if self.task:
@@ -56,7 +64,7 @@ class _Probe:
         if new.restarts != old.restarts or (old.is_ready and not new.is_ready):
             self.state = self.started_at = None
         # The startup probe passes only once the model is loaded, and gateways do not wait for it.
-        if new.is_ready or container.get("started") or _stage(self.state) is Stage.READY:
+        if new.is_ready or container.get("started") or self.stage is Stage.READY:
             self.restarts_when_ready = new.restarts
         is_same_run = self.restarts_when_ready == new.restarts
         is_running = "running" in container.get("state", {})
@@ -65,10 +73,8 @@ class _Probe:
             self.silent_since = None
         now = time.monotonic()
         is_scheduled = condition_of(replica.manifest, "PodScheduled").get("status") == "True"
-        is_unacknowledged = is_scheduled and "startTime" not in replica.manifest["status"]
-        self.unacknowledged_since = (
-            (self.unacknowledged_since or now) if is_unacknowledged else None
-        )
+        awaits_kubelet = is_scheduled and "startTime" not in replica.manifest["status"]
+        self.unacknowledged_since = (self.unacknowledged_since or now) if awaits_kubelet else None
         self.replica = replica
         return replace(
             replica,
@@ -89,14 +95,6 @@ class _Probe:
             started_at = time.time() - startup.age_s
             self.started_at = min(started_at, (is_same and self.started_at) or started_at)
         self.state = state
-
-
-def _stage(state: ReplicaState | None) -> Stage | None:
-    return state.stage if state else None
-
-
-def _is_timing_startup(state: ReplicaState | None) -> bool:
-    return bool(state and state.startup and not state.startup.is_over)
 
 
 class Prober:
@@ -141,7 +139,7 @@ class Prober:
     async def _poll(self, key: EndpointKey, probe: _Probe) -> None:
         started_at = read_events_at = time.monotonic()
         while not probe.is_done:
-            pod, known = probe.replica.pod, (_stage(probe.state), _is_timing_startup(probe.state))
+            pod, known = probe.replica.pod, (probe.stage, probe.is_timing_startup)
             if pod.url:
                 await self._fetch_state(probe, pod.url)
             elif pod.node and time.monotonic() - read_events_at > _WARNING_INTERVAL_S:
@@ -149,7 +147,7 @@ class Prober:
                 probe.warning = await self._last_warning(probe.replica.manifest)
                 read_events_at = time.monotonic()
                 self._on_change(key)
-            if (_stage(probe.state), _is_timing_startup(probe.state)) != known:
+            if (probe.stage, probe.is_timing_startup) != known:
                 self._on_change(key)
             is_fast = time.monotonic() - started_at < _FAST_FOR_S
             await asyncio.sleep(_FAST_INTERVAL_S if is_fast else _SLOW_INTERVAL_S)

@@ -96,7 +96,16 @@ class Replica:
         is_loaded = self.pod.is_ready or self.stage is Stage.READY
         return self.is_live and self.silent_s is None and is_loaded
 
-    def is_draining(self, now: float) -> bool:
-        """Whether it is terminating in time. On a lost node a pod outstays its grace period."""
+    @property
+    def changed_at(self) -> float:
+        """When it was created or a condition last changed. 0 for a pod with no timestamps."""
+        conditions = self.manifest["status"].get("conditions", [])
+        times = [each.get("lastTransitionTime") for each in conditions]
+        times.append(self.manifest["metadata"].get("creationTimestamp"))
+        return max(map(parse_timestamp, filter(None, times)), default=0)
+
+    @property
+    def grace_ends_at(self) -> float:
+        """0 unless it is terminating. On a lost node a pod outstays its grace period."""
         deadline = self.manifest["metadata"].get("deletionTimestamp")
-        return deadline is not None and not self.has_ended and now < parse_timestamp(deadline)
+        return parse_timestamp(deadline) if deadline else 0

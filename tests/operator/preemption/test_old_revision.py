@@ -4,6 +4,7 @@ import pytest
 
 from tests.operator.objects import GPU
 from tests.operator.simulator import NEW, OLD, TYPO, Simulator, awake
+from wakeful_operator.preemption.model import SCHEDULER_TIMEOUT_S
 
 
 def test_a_spare_gpu_needs_no_handover():
@@ -82,9 +83,13 @@ def test_a_handover_is_made_again_if_a_neighbour_took_the_gpu():
     assert (cluster.run(30).running, cluster.status.model.name) == ([NEW], NEW)
 
 
-@pytest.mark.parametrize(("after_s", "running"), [(19, [OLD]), (51, [])])
-def test_a_draining_pod_is_awaited_only_for_its_grace_period(after_s, running):
+def test_a_draining_pod_is_awaited_only_for_its_grace_period():
     cluster = awake(node_gpus=2, gpus=1, replicas=2)
     stuck = cluster.pods[-1]
     stuck.gone_at, stuck.grace_ends_at = cluster.clock.now + 1000, cluster.clock.now + 20
-    assert cluster.edit(model=NEW, replicas=1).run(after_s).running == running
+    cluster.edit(model=NEW, replicas=1)
+    assert cluster.run(19).plan.info.pending[0].is_old_draining
+    assert not cluster.run(1).plan.info.pending[0].is_old_draining
+    # The scheduler gets its time, counted from when the pod was last seen draining.
+    assert cluster.run(SCHEDULER_TIMEOUT_S - 2).running == [OLD]
+    assert cluster.run(1).running == []
