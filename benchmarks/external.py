@@ -1,7 +1,7 @@
 """How soon `engine: external` starts, beside the built-in engine: `python -m benchmarks.external`.
 
 The clock runs from the start of a pod's process to its first token, with warm caches, in turns.
-The outside API is a `wakeful serve` of a tiny model, which answers within milliseconds. The last
+The external API is a `wakeful serve` of a tiny model, which answers within milliseconds. The last
 row is what every pod spends before it knows its engine, and so the least that any could take.
 """
 

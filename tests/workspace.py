@@ -1,4 +1,4 @@
-"""What a Databricks notebook uses: the real clients, and an outside API for its models to call."""
+"""What a Databricks notebook uses: the real clients, and an external API for its models to call."""
 
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -69,7 +69,7 @@ TABLE = (
         "`gpus` above 1 with `adapters` or `speculate.model`",
         lambda wish: wish.gpus > 1 and wish.has_adapters_or_draft,
         Engine.VLLM,
-        "The built-in engine runs adapters and draft models on one GPU at most.",
+        "The built-in engine shards no draft model, and adapters only on native models.",
     ),
     Row(
         "Anything else",

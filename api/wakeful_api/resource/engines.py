@@ -109,7 +109,7 @@ _NO_EXL2 = (
 _OWN_IMAGE = "settings of the built-in engine do not apply to a model in its own image"
 _BAD_EXTERNAL = "external applies only to engine: external"
 _NO_EXTERNAL = "engine: external needs external.url"
-_NO_UPSTREAM_NAME = "with engine: external, model is the name that the outside API knows"
+_NO_UPSTREAM_NAME = "with engine: external, model is the name that the external API knows"
 IS_HANDLER = f"self.engine == '{Engine.HANDLER}'"
 _IS_EXTERNAL = f"self.engine == '{Engine.EXTERNAL}'"
 _IS_SERVER = {

@@ -831,7 +831,7 @@ spec:
               rule: self.engine == 'external' || !has(self.external)
             - message: 'engine: external needs external.url'
               rule: '!(self.engine == ''external'') || has(self.external) || (has(self.model) && (self.model.startsWith(''models:/'')))'
-            - message: 'with engine: external, model is the name that the outside API knows'
+            - message: 'with engine: external, model is the name that the external API knows'
               rule: '!(self.engine == ''external'') || !(has(self.model) && (self.model.startsWith(''pvc://'')
                 || self.model.startsWith(''s3://'')))'
             - message: 'revision does not apply to engine: external'

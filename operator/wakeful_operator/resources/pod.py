@@ -27,7 +27,7 @@ _DEFAULT_CONTAINER = {"kubectl.kubernetes.io/default-container": HANDLER_CONTAIN
 _NON_ROOT = {"runAsNonRoot": True, "runAsUser": _USER_ID, "runAsGroup": _USER_ID}
 # A runtime that is PID 1 would ignore a SIGTERM until it has installed its signal handler.
 _DELAY_SIGTERM = {"preStop": {"exec": {"command": ["sleep", "2"]}}}
-# The resources of a runtime that only passes requests on, to a companion or an outside API.
+# The resources of a runtime that only passes requests on, to a companion or an external API.
 _PROXY_REQUESTS = {"cpu": "50m", "memory": "128Mi"}
 _TOKENIZING_REQUESTS = {"cpu": "100m", "memory": "256Mi"}
 _SERVER_TMP = Mount("server-tmp", {"emptyDir": {}}, {"mountPath": "/tmp"})

@@ -39,7 +39,7 @@ REFUSED = [
     ),
     (EXTERNAL | {"gpus": 1}, "gpus does not apply to engine: external"),
     (EXTERNAL | {"dtype": "float32"}, "dtype does not apply to engine: external"),
-    (EXTERNAL | {"model": "s3://bucket/a"}, "the name that the outside API knows"),
+    (EXTERNAL | {"model": "s3://bucket/a"}, "the name that the external API knows"),
     (EXTERNAL | {"external": {"url": "https://me:secret@a.example"}}, "external.url"),
     ({"engine": "external", "model": "gpt-4o"}, "needs external.url"),
     ({"engine": "external", "external": EXTERNAL["external"]}, "model is required"),

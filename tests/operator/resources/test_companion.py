@@ -1,4 +1,4 @@
-"""Pods of handlers, outside APIs and registered models, and what is made of their status."""
+"""Pods of handlers, external APIs and registered models, and what is made of their status."""
 
 import json
 

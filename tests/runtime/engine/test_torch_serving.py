@@ -103,7 +103,7 @@ def test_a_missing_gpu_is_named_before_anything_is_fetched(monkeypatch):
 
 
 def test_the_cache_takes_what_a_largest_step_leaves(tiny, simulated, monkeypatch):
-    monkeypatch.setattr(cuda, "capturer", lambda _: None)
+    monkeypatch.setattr(cuda, "graph_capturer", lambda _: None)
     monkeypatch.setattr(cuda, "free_device_bytes", lambda _: GIB + 10 * MIB)
     monkeypatch.setattr(cuda, "peak_bytes", lambda _, work: work() or GIB)
     model = load_model(tiny("llama"), dtype="float16").info.model

@@ -24,7 +24,7 @@ _CLIENT_ONLY_PARAMS = {
 
 class MlflowOpenaiBackend(ExternalBackend):
     def __init__(self, settings: RuntimeSettings, registered: RegisteredModel) -> None:
-        reject_fields(settings, (*ENGINE_FIELDS, "gpus"), because="calls an outside API")
+        reject_fields(settings, (*ENGINE_FIELDS, "gpus"), because="calls an external API")
         logged = registered.read(OPENAI_DATA)
         self._registered, self._task, model = registered, logged.get("task"), logged.get("model")
         if self._task not in (_CHAT, _COMPLETIONS, _EMBEDDINGS) or not isinstance(model, str):
