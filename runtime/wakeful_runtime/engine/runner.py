@@ -52,6 +52,17 @@ class ScheduledTokens:
     adapter_scale: float = 1.0
     images: Sequence[ImageEmbeddings] = ()
     """All of the sequence's images, including those outside these tokens."""
+    state_read: int | None = None
+    """The slot with the recurrent state after `start` tokens. None, at `start` 0, means zeros.
+
+    Several sequences may read one slot in a step, and none of them then writes it.
+    """
+    state_writes: Sequence[tuple[int, int]] = ()
+    """Ascending pairs of a length and a slot, which gets the state after that many tokens.
+
+    The last is at the end of these tokens. Its slot alone may be `state_read`, and the runner may
+    use it as its working state. Any slot may hold another sequence's data until it is written.
+    """
 
     def check(self) -> None:
         length = len(self.token_ids)
@@ -87,6 +98,9 @@ class ModelInfo:
     shards: int = 1
     """The number of tensor-parallel ranks."""
     cache_groups: tuple[KVCacheGroup, ...] = FULL_ATTENTION
+    """Empty for a model with no attention, which still has a `block_size`."""
+    state_bytes: int = 0
+    """Memory of one slot of recurrent state, over all layers, on one rank. 0 if there is none."""
 
 
 class ModelRunner(Protocol):
@@ -104,8 +118,11 @@ class ModelRunner(Protocol):
     def add_adapter(self, name: str, folder: Path) -> None:
         """Loads a LoRA adapter and updates `info`, or raises `FatalError`. Before `allocate`."""
 
-    def allocate(self, block_count: int) -> None:
-        """Reserves the pool of blocks, once. On the CPU a page is resident only once written."""
+    def allocate(self, block_count: int, state_count: int = 0) -> None:
+        """Reserves the pools of KV blocks and of state slots, once.
+
+        On the CPU a page is resident only once written.
+        """
 
     def forward(self, batch: Sequence[ScheduledTokens], /) -> Logits:
         """Returns logits shaped (sum of `num_logits`, vocab_size), valid until the next call.

@@ -16,13 +16,13 @@ from wakeful_runtime.engine.sample.device_logits import Logits
 
 
 class ShardedRunner:
-    """A block has the same number on every rank, and holds that rank's heads."""
+    """A block or a state slot has the same number on every rank, and holds that rank's heads."""
 
     def __init__(self, executor: MultiprocExecutor, shards: list[ModelInfo]) -> None:
         """`shards` is the info of what each rank has loaded."""
         self._executor, self.shards = executor, shards
         self.info = _combined(self.shards)
-        self._num_blocks = 0
+        self._num_blocks = self._num_states = 0
         self._released: list[int] = []
 
     def free_device_bytes(self) -> int | None:
@@ -34,15 +34,15 @@ class ShardedRunner:
         self.shards = self._executor.collective_rpc("add_adapter", name, folder)
         self.info = _combined(self.shards)
 
-    def allocate(self, block_count: int) -> None:
-        self._executor.collective_rpc("allocate", block_count)
-        self._num_blocks = block_count
+    def allocate(self, block_count: int, state_count: int = 0) -> None:
+        self._executor.collective_rpc("allocate", block_count, state_count)
+        self._num_blocks, self._num_states = block_count, state_count
         self._executor.is_serving = True
 
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> Logits:
         # Bad input must fail here, because an error after the ranks have begun ends them all.
         if self.info.is_batched:
-            prepare_inputs(scheduled, self.info, self._num_blocks)
+            prepare_inputs(scheduled, self.info, self._num_blocks, self._num_states)
             scheduled = [_without_unused_images(seq) for seq in scheduled]
         else:
             for seq in scheduled:
@@ -71,6 +71,7 @@ def _combined(shards: list[ModelInfo]) -> ModelInfo:
         shards[0],
         shards=len(shards),
         block_bytes=max(each.block_bytes for each in shards),
+        state_bytes=max(each.state_bytes for each in shards),
         original_weight_bytes=sum(each.original_weight_bytes for each in shards),
         weight_bytes=sum(each.weight_bytes for each in shards),
     )

@@ -61,8 +61,8 @@ class Worker:
     def free_device_bytes(self) -> int | None:
         return self.runner.free_device_bytes()
 
-    def allocate(self, block_count: int) -> None:
-        self.runner.allocate(block_count)
+    def allocate(self, block_count: int, state_count: int = 0) -> None:
+        self.runner.allocate(block_count, state_count)
 
     def forward(self, released: Sequence[int], scheduled: Sequence[ScheduledTokens]) -> Logits:
         for sequence_id in released:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 BLOCK_SIZE = 16
+NO_STATE = -1
 
 ImageRows = Sequence[tuple[NDArray[np.int64], NDArray[np.float32]]]
 """For each image in a step: the rows of its placeholders, and their embeddings."""
@@ -31,6 +32,16 @@ class InputBatch:
     At most one of a row's is not zero. If no row has an adapter, there are no columns.
     """
     images: ImageRows = ()
+    state_reads: NDArray[np.int64] | None = None
+    """The slot of recurrent state that each sequence starts from, or `NO_STATE` for zeros.
+
+    Shaped (num_seqs,). Like `state_writes`, it is None for a model with no recurrent layers.
+    """
+    state_writes: NDArray[np.int64] | None = None
+    """The slot that gets the state after each row, or `NO_STATE`. Shaped (num_tokens,).
+
+    A sequence's last row always has one, which may be the slot that the sequence reads.
+    """
 
     @property
     def uses_lora(self) -> bool:

@@ -82,14 +82,14 @@ class CpuRunnerBase:
             block_bytes=sum(page_bytes(spec, format_) for spec in self._layout.pages),
             cache_groups=self._layout.groups,
         )
-        self._num_blocks = 0
+        self._num_blocks = self._num_states = 0
         self._hidden_states: list[Floats] = []
 
     def free_device_bytes(self) -> int | None:
         return None
 
-    def allocate(self, block_count: int) -> None:
-        self._num_blocks = block_count
+    def allocate(self, block_count: int, state_count: int = 0) -> None:
+        self._num_blocks, self._num_states = block_count, state_count
         dtype, length = self.info.dtype, self.info.context_length
         self._kv_cache = CpuKVCache(
             self._layout, self._pool, dtype=dtype, context_length=length, num_blocks=block_count
@@ -110,15 +110,15 @@ class CpuModelRunner(CpuRunnerBase):
     def add_adapter(self, name: str, folder: Path) -> None:
         self.info = self._model.add_adapter(name, folder, self.info)
 
-    def allocate(self, block_count: int) -> None:
-        super().allocate(block_count)
+    def allocate(self, block_count: int, state_count: int = 0) -> None:
+        super().allocate(block_count, state_count)
         self._workspace = Workspace(self._pool, self._kv_cache)
         self._base = self._with_lora = _Recording(self._model, self._workspace, num_adapters=0)
         if count := len(self.info.adapters):
             self._with_lora = _Recording(self._model, self._workspace, num_adapters=count)
 
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> Floats:
-        batch = prepare_inputs(scheduled, self.info, self._num_blocks)
+        batch = prepare_inputs(scheduled, self.info, self._num_blocks, self._num_states)
         recording = self._with_lora if batch.uses_lora else self._base
         chunks, self._hidden_states = [], []
         for first in range(0, len(batch.token_ids), MAX_ROWS):

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.ops.batch import ImageRows, InputBatch
+from wakeful_runtime.engine.ops.batch import NO_STATE, ImageRows, InputBatch
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 
 
 def prepare_inputs(
-    scheduled: Sequence[ScheduledTokens], info: ModelInfo, num_blocks: int
+    scheduled: Sequence[ScheduledTokens], info: ModelInfo, num_blocks: int, num_states: int = 0
 ) -> InputBatch:
     """Checks every index, because the kernels check none."""
     token_ids: list[int] = []
@@ -38,8 +38,9 @@ def prepare_inputs(
         raise ValueError(f"a token is outside the vocabulary of {info.vocab_size}")
     if max(positions) >= info.context_length:
         raise ValueError(f"a position is outside the context of {info.context_length}")
-    if not 0 <= tables.min() <= tables.max() < num_blocks:
+    if tables.size and not 0 <= tables.min() <= tables.max() < num_blocks:
         raise ValueError(f"a block is outside the cache of {num_blocks}")
+    reads, writes = _state_slots(scheduled, num_states) if info.state_bytes else (None, None)
     return InputBatch(
         token_ids=np.array(token_ids, np.int64),
         positions=np.array(positions, np.int64),
@@ -50,7 +51,39 @@ def prepare_inputs(
         hidden_state_rows=np.array(hidden_state_rows, np.int64),
         lora_scales=lora_scales(scheduled, info)[rows],
         images=image_rows(scheduled),
+        state_reads=reads,
+        state_writes=writes,
     )
+
+
+def _state_slots(
+    scheduled: Sequence[ScheduledTokens], num_states: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Returns `InputBatch.state_reads` and `state_writes`."""
+    reads: list[int] = []
+    writes: list[int] = []
+    slots: list[int] = []
+    read_only: set[int] = set()
+    for seq in scheduled:
+        lengths = [seq.start, *(length for length, _ in seq.state_writes)]
+        if (
+            (seq.state_read is None) != (seq.start == 0)
+            or lengths[-1] != seq.start + len(seq.token_ids)
+            or lengths != sorted(set(lengths))
+        ):
+            raise ValueError(f"the state slots of sequence {seq.sequence_id} are malformed")
+        for before, (length, slot) in zip(lengths, seq.state_writes, strict=False):
+            writes += [NO_STATE] * (length - before - 1) + [slot]
+            slots.append(slot)
+        reads.append(NO_STATE if seq.state_read is None else seq.state_read)
+        if seq.state_read is not None and seq.state_read != slots[-1]:
+            read_only.add(seq.state_read)
+    slots += read_only
+    if not 0 <= min(slots) <= max(slots) < num_states:
+        raise ValueError(f"a state slot is outside the pool of {num_states}")
+    if len(set(slots)) < len(slots):
+        raise ValueError("a state slot is written while it is in other use")
+    return np.array(reads, np.int64), np.array(writes, np.int64)
 
 
 def lora_scales(scheduled: Sequence[ScheduledTokens], info: ModelInfo) -> NDArray[np.float32]:

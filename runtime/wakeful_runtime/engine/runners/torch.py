@@ -96,7 +96,7 @@ class TorchModelRunner:
         self._capture = cuda.graph_capturer(self._device) if options.tp.size == 1 else None
         self._samples_on_device = can_sample_on(self._device, info.vocab_size)
         self._graphs: CudaGraphs | None = None
-        self._num_blocks = 0
+        self._num_blocks = self._num_states = 0
         self._hidden_states: torch.Tensor | None = None
 
     def free_device_bytes(self) -> int | None:
@@ -117,11 +117,11 @@ class TorchModelRunner:
             self.info = self.model.add_adapter(name, folder, self.info)
 
     @torch.inference_mode()
-    def allocate(self, block_count: int) -> None:
+    def allocate(self, block_count: int, state_count: int = 0) -> None:
         remedy = "Ask for a smaller one (WAKEFUL_KV_CACHE_BYTES, --kv-cache-size), or for no size"
         with cuda.translate_gpu_oom("the KV cache", remedy):
             self.kv_cache = kv_cache = self._new_kv_cache(block_count + 1)
-        self._num_blocks = block_count
+        self._num_blocks, self._num_states = block_count, state_count
         if self._capture:
             self._graphs = CudaGraphs(
                 compute_logits=lambda batch: self.model(batch, kv_cache.begin(batch))[0],
@@ -134,7 +134,7 @@ class TorchModelRunner:
 
     @torch.inference_mode()
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> Logits:
-        batch = prepare_inputs(scheduled, self.info, self._num_blocks)
+        batch = prepare_inputs(scheduled, self.info, self._num_blocks, self._num_states)
         with cuda.translate_gpu_failure(self._device):
             return self._run(batch, self.kv_cache, self._graphs)
 

@@ -149,15 +149,15 @@ class TransformersRunner(CpuRunnerBase):
     def add_adapter(self, name: str, folder: Path) -> None:
         self.info = self._model.add_adapter(name, folder, self.info)
 
-    def allocate(self, block_count: int) -> None:
-        super().allocate(block_count)
+    def allocate(self, block_count: int, state_count: int = 0) -> None:
+        super().allocate(block_count, state_count)
         self._programs = [
             Program(self._kv_cache.attention_calls(layer, *self._buffers(spec)))
             for layer, spec in enumerate(self._model.specs)
         ]
 
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> NDArray[np.float32]:
-        batch = prepare_inputs(scheduled, self.info, self._num_blocks)
+        batch = prepare_inputs(scheduled, self.info, self._num_blocks, self._num_states)
 
         def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
             qkv, out = self._buffers(self._model.specs[layer])

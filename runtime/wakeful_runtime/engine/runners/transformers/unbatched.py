@@ -72,7 +72,7 @@ class UnbatchedRunner:
 
         self.info = self._lora.add_adapter(name, folder, self.info, probe)
 
-    def allocate(self, block_count: int) -> None:
+    def allocate(self, block_count: int, state_count: int = 0) -> None:
         """Each sequence's cache grows as it goes."""
 
     @torch.inference_mode()
