@@ -37,14 +37,14 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     stride,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.matmul import (
-    FLOAT_PANEL,
-    Panel,
-    multiply_floats,
-    multiply_integers,
+    multiply,
+    padded_features,
+    panel_bytes,
+    panel_width,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP, Matrix
-from wakeful_runtime.engine.ops.cpu.kernels.target import Target
-from wakeful_runtime.engine.ops.cpu.kernels.vector import minimum, zeros
+from wakeful_runtime.engine.ops.cpu.kernels.panel import Panel
+from wakeful_runtime.engine.ops.cpu.kernels.vector import minimum
 
 
 def permuted_linear(
@@ -98,11 +98,10 @@ def linear(
         or (bias is not None and bias.shape != (columns,))
     ):
         raise ValueError("the inputs, weights and outputs of a linear layer do not fit together")
-    width = _panel_width(first.format, target)
+    width = panel_width(first.format, target)
     tables, offset = [], 0
     for matrix in matrices:
-        panel_bytes = matrix.data.strides[0] * (1 if matrix.format in GROUP else width)
-        table = _panel_table(matrix.out_features, width, panel_bytes)
+        table = _panel_table(matrix.out_features, width, panel_bytes(matrix, target))
         tables.append(table + np.array([address(matrix.data), offset, 0]))
         offset += matrix.out_features
     panels, padded_bias = np.concatenate(tables), np.zeros(columns + width, np.float32)
@@ -117,7 +116,7 @@ def linear(
         inputs=inputs.rows,
         input_stride=stride(inputs.rows),
         in_features=inputs.in_features,
-        padded_features=first.data.shape[1] * GROUP.get(first.format, 1),
+        padded_features=padded_features(first),
         bias=padded_bias,
         accumulate=accumulate,
         out=out,
@@ -130,10 +129,6 @@ def _panel_table(out_features: int, width: int, panel_bytes: int) -> NDArray[np.
     """For each panel: the offset of its weights, its first column, and the columns left."""
     starts = np.arange(0, out_features, width)
     return np.stack([starts // width * panel_bytes, starts, out_features - starts], axis=1)
-
-
-def _panel_width(format_: str, target: Target) -> int:
-    return target.integer_tile[1] if format_ in GROUP else FLOAT_PANEL
 
 
 @Kernel
@@ -152,7 +147,7 @@ def _matmul(
     out_stride: Int,
 ) -> None:
     """A row of `panels` is a panel's address, its first output column, and the columns left."""
-    width = _panel_width(format_, task.target)
+    width = panel_width(format_, task.target)
     weights, column, remaining = (panels[task.part * 3 + field] for field in range(3))
     panel = Panel(
         target=task.target,
@@ -166,9 +161,7 @@ def _matmul(
         input_stride=input_stride,
         sums=Pointer.on_stack(F32, MAX_ROWS * width),
     )
-    for row in loop(0, panel.rows):
-        (panel.sums + row * width).store(zeros(width))
-    (multiply_integers if format_ in GROUP else multiply_floats)(panel)
+    multiply(panel)
     for row in loop(0, panel.rows):
         destination = out + row * out_stride + column
         result = Variable((panel.sums + row * width).load(width) + (bias + column).load(width))
