@@ -73,6 +73,12 @@ def write_tiny_model(folder, family="llama", *, seed=0, dtype="float32", **overr
         for parameter in model.parameters():
             parameter.add_(torch.randn_like(parameter), alpha=0.15)
     model.to(getattr(torch, dtype)).save_pretrained(folder)
+    write_tokenizer(folder)
+    return Path(folder)
+
+
+def write_tokenizer(folder):
+    import transformers
 
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=_byte_tokenizer(),
@@ -81,7 +87,6 @@ def write_tiny_model(folder, family="llama", *, seed=0, dtype="float32", **overr
         eos_token=SPECIAL_TOKENS[EOS_ID],
         chat_template=CHAT_TEMPLATE,
     ).save_pretrained(folder)
-    return Path(folder)
 
 
 def _byte_tokenizer():
