@@ -32,6 +32,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     select,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
+    MAX_ROWS,
     Float,
     FloatPtr,
     Int,
@@ -75,12 +76,14 @@ class LinearInput:
     rows: NDArray[np.float32]
 
     @classmethod
-    def for_weights(cls, weight_format: str, in_features: int, target: Target) -> "LinearInput":
+    def for_weights(
+        cls, weight_format: str, in_features: int, target: Target, rows: int = MAX_ROWS
+    ) -> "LinearInput":
         return cls(
             target,
             input_form(weight_format, target),
             in_features,
-            buffer(round_up(in_features, _PADDING)),
+            buffer(round_up(in_features, _PADDING), rows),
         )
 
     def copy(self, source: NDArray[np.float32]) -> KernelCall:
@@ -135,21 +138,32 @@ def _prepare(
 ) -> None:
     for row in loop(task.first, task.end):
         read = _fused_operation(operation, source + row * source_stride, in_features, weight, eps)
-        destination = out + row * out_stride
-        if form == "int16":
-            _write_integers(read, destination, in_features)
-            continue
-        for k in loop(0, _padded(in_features), _STEP):
-            if form == "bfloat16":
-                (destination.view(I16) + k).store(vector.narrow(read(k), "bfloat16"))
-            elif form == "accumulate":
-                (destination + k).store((destination + k).load(_STEP) + read(k))
-            elif form == "split":
-                pair = 2 * task.target.lanes
-                order = sorted(range(_STEP), key=lambda lane: (lane // pair, lane % 2))
-                (destination + k).store(read(k).shuffle(order))
-            else:
-                (destination + k).store(read(k))
+        write_row(task.target, form, read, out + row * out_stride, in_features)
+
+
+def write_row(
+    target: Target, form: str, read: Callable[[Value], Value], row: Pointer, in_features: Value
+) -> None:
+    """`read` computes a vector of the numbers from an index on, with zeros past the row's end."""
+    if form == "int16":
+        _write_integers(read, row, in_features)
+        return
+    for k in loop(0, _padded(in_features), _STEP):
+        if form == "bfloat16":
+            (row.view(I16) + k).store(vector.narrow(read(k), "bfloat16"))
+        elif form == "accumulate":
+            (row + k).store((row + k).load(_STEP) + read(k))
+        elif form == "split":
+            pair = 2 * target.lanes
+            order = sorted(range(_STEP), key=lambda lane: (lane // pair, lane % 2))
+            (row + k).store(read(k).shuffle(order))
+        else:
+            (row + k).store(read(k))
+
+
+def load_within(row: Pointer, k: Value, length: Value) -> Value:
+    """Loads a vector as `write_row` takes them, with zeros from `length` on."""
+    return select(vector.lane_numbers(_STEP, k) < length.to(I32), (row + k).load(_STEP), 0.0)
 
 
 def _fused_operation(
@@ -158,14 +172,12 @@ def _fused_operation(
     """Returns a function that computes a vector of results at an index, zero past the row's end."""
 
     def load(start: Pointer, k: Value) -> Value:
-        return select(
-            vector.lane_numbers(_STEP, k) < in_features.to(I32), (start + k).load(_STEP), 0.0
-        )
+        return load_within(start, k, in_features)
 
     if operation == "copy":
         return lambda k: load(row, k)
-    if operation in _ACTIVATIONS:
-        return lambda k: _ACTIVATIONS[operation](load(row, k)) * load(row + in_features, k)
+    if operation in ACTIVATIONS:
+        return lambda k: ACTIVATIONS[operation](load(row, k)) * load(row + in_features, k)
     squares = Variable(vector.zeros(_STEP))
     for k in loop(0, in_features, _STEP):
         squares.value = vector.fma(load(row, k), load(row, k), squares.value)
@@ -199,7 +211,7 @@ def _gelu_tanh(x: Value) -> Value:
     return x / (vector.exp((x * x * 0.044715 + 1.0) * x * -math.sqrt(8 / math.pi)) + 1.0)
 
 
-_ACTIVATIONS = {"silu": _silu, "gelu_pytorch_tanh": _gelu_tanh}
+ACTIVATIONS = {"silu": _silu, "gelu_pytorch_tanh": _gelu_tanh}
 
 
 def _padded(in_features: Value) -> Value:

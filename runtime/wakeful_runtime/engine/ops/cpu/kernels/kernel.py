@@ -108,12 +108,12 @@ def address(array: NDArray[Any]) -> int:
     return array.ctypes.data
 
 
-def buffer(width: int) -> NDArray[np.float32]:
-    """Returns (MAX_ROWS, width) zeros. Rows start on cache lines, and vectors may overrun them."""
+def buffer(width: int, rows: int = MAX_ROWS) -> NDArray[np.float32]:
+    """Returns (rows, width) zeros. Rows start on cache lines, and vectors may overrun them."""
     stride = round_up(width, 64) + 80
-    memory = np.zeros(MAX_ROWS * stride + 16, np.float32)
-    aligned = memory[-address(memory) % 64 // 4 :][: MAX_ROWS * stride]
-    return aligned.reshape(MAX_ROWS, stride)[:, :width]
+    memory = np.zeros(rows * stride + 16, np.float32)
+    aligned = memory[-address(memory) % 64 // 4 :][: rows * stride]
+    return aligned.reshape(rows, stride)[:, :width]
 
 
 def stride(array: NDArray[Any]) -> int:
