@@ -23,6 +23,7 @@ _ENDPOINT_COLUMNS = [
     ("Desired", "integer", ".status.desiredReplicas", 0),
     ("Reason", "string", f"{_REASON}.reason", 0),
     ("Age", "date", ".metadata.creationTimestamp", 0),
+    ("Path", "string", ".status.model.executionPath", 1),
     ("Quantization", "string", ".status.model.quantization", 1),
     ("Last wake", "number", ".status.lastWakeSeconds", 1),
     ("Upgrade", "string", ".status.upgrade", 1),

@@ -63,6 +63,12 @@ class Task(StrEnum):
     RUN = "run"
 
 
+class ExecutionPath(StrEnum):
+    NATIVE = "native"
+    TRANSFORMERS = "transformers"
+    UNBATCHED = "unbatched"
+
+
 def _omitted_if_empty(kind: type[str | int]) -> Any:
     """A field that is left out of the status while empty, as it is for an external API."""
     return Field(default_factory=kind, exclude_if=lambda value: not value)
@@ -93,6 +99,10 @@ class LoadedModel(KubeModel):
     """Size of the KV cache, which takes up what the weights leave."""
     shards: int = _omitted_if_empty(int)
     """How many ranks share the weights and the cache, if several do. Sizes are for them all."""
+    execution_path: ExecutionPath | None = None
+    """How the built-in engine runs it: on its own layers, on transformers', or one at a time."""
+    execution_path_reason: str | None = None
+    """Why it does not run on a faster path."""
 
 
 class Wake(KubeModel):

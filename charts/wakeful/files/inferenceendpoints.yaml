@@ -51,6 +51,10 @@ spec:
       type: date
       jsonPath: .metadata.creationTimestamp
       priority: 0
+    - name: Path
+      type: string
+      jsonPath: .status.model.executionPath
+      priority: 1
     - name: Quantization
       type: string
       jsonPath: .status.model.quantization
@@ -976,6 +980,17 @@ spec:
                     description: How many ranks share the weights and the cache, if several do. Sizes
                       are for them all.
                     type: integer
+                  executionPath:
+                    enum:
+                    - native
+                    - transformers
+                    - unbatched
+                    type: string
+                    description: 'How the built-in engine runs it: on its own layers, on transformers'',
+                      or one at a time.'
+                  executionPathReason:
+                    type: string
+                    description: Why it does not run on a faster path.
                 required:
                 - name
                 type: object

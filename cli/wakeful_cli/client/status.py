@@ -52,6 +52,8 @@ def _lines(items: list[dict[str, Any]], *, is_detailed: bool) -> Iterator[str]:
     for item, status in statuses:
         if is_detailed and status.engine_reason:
             yield f"\nWhy this engine: {status.engine_reason}"
+        if is_detailed and (model := status.model) and model.execution_path_reason:
+            yield f"\nWhy the {model.execution_path} path: {model.execution_path_reason}"
         for reason, message in _problems(status).items():
             yield f"\n{item['name']}.{item['namespace']}: {reason}: {message}"
 
@@ -76,14 +78,14 @@ def _endpoint_cells(status: EndpointStatus) -> tuple[str, ...]:
     phase, model = status.phase or "-", status.model
     stages = status.last_wake.stages() if status.last_wake else {}
     wake = sum(stages.values()) if stages else status.last_wake_seconds
-    weights = "-"
+    engine, weights = status.engine or "-", "-"
     if model and model.weight_bytes:
         weights = f"{model.weight_bytes / 1e6:,.0f} MB {model.quantization or model.dtype}"
     return (
         f"{phase} ({status.download.percent}%)" if status.download else phase,
         f"{status.ready_replicas}/{status.desired_replicas}",
         model.name if model else "-",
-        status.engine or "-",
+        f"{engine} ({model.execution_path})" if model and model.execution_path else engine,
         weights,
         "-" if wake is None else f"{wake:.1f} s",
     )

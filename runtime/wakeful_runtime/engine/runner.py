@@ -81,6 +81,8 @@ class ModelInfo:
     """If False, the runner keeps each sequence's state itself and ignores block tables. A prompt
     comes whole, then one token at a time, with no prefix caching and no speculative decoding."""
     is_encoder_decoder: bool = False
+    fallback_reason: str | None = None
+    """Why the model is not batched or, if it is, why it is not native. It follows "because"."""
     block_size: int = 0
     """Tokens in a block of the KV cache. The runner sets it, and the next field."""
     block_bytes: int = 0

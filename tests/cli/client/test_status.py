@@ -47,3 +47,12 @@ def test_rows_then_wakes_then_causes(capsys):
     items = [{"name": name, "namespace": "tea", "status": it} for name, it in statuses.items()]
     status.run(SimpleNamespace(get={"/endpoints": {"items": items}}.get), None, as_json=False)
     assert capsys.readouterr().out == PRINTED
+
+
+def test_a_slower_execution_path_is_shown_with_its_reason(capsys):
+    model = {"name": "t5", "executionPath": "unbatched", "executionPathReason": "It is odd."}
+    item = {"name": "a", "namespace": "tea", "status": {"engine": "builtin", "model": model}}
+    status.run(SimpleNamespace(get=lambda _: item), "a", as_json=False)
+    printed = capsys.readouterr().out
+    assert "builtin (unbatched)" in printed
+    assert "Why the unbatched path: It is odd." in printed

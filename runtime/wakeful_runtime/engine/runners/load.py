@@ -10,7 +10,6 @@ torch and transformers take seconds to import, so they are imported only where t
 """
 
 import errno
-import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -52,8 +51,6 @@ from wakeful_runtime.model_store.config import has_no_rope, read_config, rope_ov
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.errors import unsupported_model
 from wakeful_runtime.utils.imports import importing
-
-logger = logging.getLogger(__name__)
 
 _EMBEDDING, _LM_HEAD = "model.embed_tokens.weight", "lm_head.weight"
 # This is part of the weight cache's file names. A new name would leave the old files on the disk.
@@ -99,13 +96,13 @@ def load_runner(
         try:
             native = resolve_native(config, settings)
             return _load_native(native, folder, is_wrapper(config), options, pool, threads)
-        except NotNative as reason:
-            logger.info("%s runs on transformers' layers, because %s.", settings.model, reason)
+        except NotNative as error:
+            reason = str(error)
         with importing():
             from wakeful_runtime.engine.runners.transformers.load import load_transformers_runner
 
         with shard_transformers():
-            return load_transformers_runner(folder, options, pool, threads)
+            return load_transformers_runner(folder, options, pool, threads, reason)
 
 
 def start_pool(options: LoadOptions, threads: int) -> ThreadPool | None:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import DraftModel
-from wakeful_api.resource.status import LoadedModel, Task
+from wakeful_api.resource.status import ExecutionPath, LoadedModel, Task
 from wakeful_runtime.engine.batch_limits import BatchLimits
 from wakeful_runtime.engine.core import EngineCore
 from wakeful_runtime.engine.distributed.launch import (
@@ -167,6 +167,9 @@ class _Loader:
         encoder, pipeline, model_info = load_encoder(
             self.sources.model.folder, task, settings, threads=self._threads, tuning=tuning
         )
+        reason = "no encoder is native" if encoder.can_pad else "it has no token to pad inputs with"
+        model_info = replace(model_info, is_batched=encoder.can_pad, fallback_reason=reason)
+        _log_execution_path(settings.model, model_info)
         step = tuning.prefill_tokens or _ENCODER_STEP_TOKENS["gpu" if settings.gpus else "cpu"]
         watchdog, length = StepWatchdog(self.limits.max_step_seconds), model_info.context_length
         batcher = EncoderBatcher(
@@ -202,10 +205,11 @@ class _Loader:
             runner = load_sharded(self.executor, folder, settings, tuning, threads)
         else:
             runner = load_runner(folder, settings, threads=threads, tuning=tuning)
+        _log_execution_path(settings.model, runner.info)
         if self.settings.speculate and not runner.info.is_batched:
             raise invalid_spec(
                 f"speculate needs models that can be batched, and {settings.model} runs"
-                " unbatched. Remove speculate."
+                f" unbatched, because {runner.info.fallback_reason}. Remove speculate."
             )
         return runner
 
@@ -239,6 +243,7 @@ class _Loader:
     def _describe(
         self, task: Task, info: ModelInfo, plan: KVCachePlan | None = None, vision_bytes: int = 0
     ) -> LoadedModel:
+        reason = info.fallback_reason
         return LoadedModel(
             name=self.settings.model,
             commit=self.sources.model.commit,
@@ -252,6 +257,8 @@ class _Loader:
             context_length=plan.context_length if plan else info.context_length,
             cache_bytes=plan.total_bytes if plan else 0,
             shards=info.shards if info.shards > 1 else 0,
+            execution_path=_execution_path(info),
+            execution_path_reason=reason and f"{reason[0].upper()}{reason[1:]}.",
         )
 
     def _fingerprint(self, info: ModelInfo) -> str:
@@ -273,6 +280,22 @@ class _Loader:
             settings.model_dump(mode="json", include=_FINGERPRINTED, exclude_defaults=True),
         ]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _execution_path(info: ModelInfo) -> ExecutionPath:
+    if not info.is_batched:
+        return ExecutionPath.UNBATCHED
+    return ExecutionPath.TRANSFORMERS if info.fallback_reason else ExecutionPath.NATIVE
+
+
+def _log_execution_path(name: str, info: ModelInfo) -> None:
+    match _execution_path(info):
+        case ExecutionPath.NATIVE:
+            logger.info("%s runs natively.", name)
+        case ExecutionPath.TRANSFORMERS:
+            logger.info("%s runs on transformers' layers, because %s.", name, info.fallback_reason)
+        case ExecutionPath.UNBATCHED:
+            logger.warning("%s runs unbatched, because %s.", name, info.fallback_reason)
 
 
 def _dummy_run(runner: ModelRunner) -> None:

@@ -34,9 +34,11 @@ logger = logging.getLogger(__name__)
 
 
 def load_transformers_runner(
-    folder: Path, options: LoadOptions, pool: ThreadPool | None, threads: int
+    folder: Path, options: LoadOptions, pool: ThreadPool | None, threads: int, reason: str
 ) -> ModelRunner:
+    """`reason` is why the model is not native."""
     model, info = load_transformers_model(folder, options, Task.GENERATE, pool, threads)
+    info = replace(info, fallback_reason=reason)
     specs = None
     if not info.is_encoder_decoder and not _has_dynamic_rope(model, options):
         specs = replace_attention(model, options.context_length)
