@@ -10,10 +10,12 @@ from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 from wakeful_runtime.engine.layers.attention import SelfAttention
 from wakeful_runtime.engine.layers.linear import LoRALayer
 from wakeful_runtime.engine.layers.module import Module
+from wakeful_runtime.engine.layers.recurrent import RecurrentLayer
 from wakeful_runtime.engine.layers.rotary import get_rope
 from wakeful_runtime.engine.loader.weights import WeightLoader
 from wakeful_runtime.engine.lora.types import LoRAWeights
 from wakeful_runtime.engine.ops.interface import AttentionSpec, Ops, Rope, Tensor
+from wakeful_runtime.engine.ops.state_layout import StateShapes
 from wakeful_runtime.engine.runner import ModelInfo
 
 
@@ -106,6 +108,9 @@ class CausalLM(Module, ABC):
     def attention_specs(self) -> list[AttentionSpec]:
         """What each layer's attention needs on this rank, by the layer's index."""
         return [each.spec for each in sorted(self.modules(SelfAttention), key=lambda x: x.layer)]
+
+    def state_shapes(self) -> StateShapes:
+        return {each.layer: each.state_shapes for each in self.modules(RecurrentLayer)}
 
     def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
         # Most wakes have no adapter, and are spared this import.

@@ -1,7 +1,7 @@
 """What a layer may ask of the hardware. `ops.cpu` and `ops.torch` each implement all of it.
 
 A step's tokens, from all of its sequences, are the rows of one matrix. So every activation is
-shaped (num_tokens, width), and only `attention` knows which rows belong to which sequence.
+shaped (num_tokens, width), and only attention and the recurrent ops know each row's sequence.
 
 The CPU ops record a forward pass once and replay it at every step. A model therefore treats a
 `Tensor` as opaque: it hands it to other ops, and never reads it or branches on it.
@@ -17,6 +17,12 @@ from wakeful_runtime.engine.kv_cache.spec import KVCacheSpec
 
 if TYPE_CHECKING:
     import torch
+
+    from wakeful_runtime.engine.ops.recurrent import (
+        ConvWeights,
+        GatedDeltaNetSpec,
+        GatedDeltaNetWeights,
+    )
 
 Tensor: TypeAlias = Any
 """An activation, shaped (num_tokens, width)."""
@@ -127,6 +133,25 @@ class Ops(Protocol):
 
         Queries and keys are normed and then rotated, in place. The step's keys and values are
         written to the cache before the queries attend.
+        """
+
+    def short_conv(self, bcx: Tensor, layer: int, weights: "ConvWeights") -> Tensor:
+        """Returns `c * conv(b * x)`, where each row of `bcx` is `b`, `c` and then `x`.
+
+        The convolution is causal, and of each channel by itself. Its last inputs are the state.
+        """
+
+    def gated_delta_net(
+        self,
+        qkvz: Tensor,
+        ba: Tensor,
+        layer: int,
+        spec: "GatedDeltaNetSpec",
+        weights: "GatedDeltaNetWeights",
+    ) -> Tensor:
+        """Linear attention, as `spec` describes it.
+
+        The states are the convolution's last inputs, and each value head's matrix.
         """
 
     def all_reduce(self, x: Tensor, communicator: Communicator) -> Tensor:

@@ -16,15 +16,16 @@ from wakeful_runtime.engine.ops.cpu.kv_cache import CpuKVCache
 from wakeful_runtime.engine.ops.cpu.ops import CpuOps, Floats, Stage, Workspace
 from wakeful_runtime.engine.ops.interface import AttentionSpec
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
+from wakeful_runtime.engine.ops.state_layout import state_bytes
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
 
 
 class _Recording:
-    """A forward pass, split after the last layer's attention.
+    """A forward pass, split after the last layer's attention or recurrent op.
 
-    Every row must get that far, to fill the KV cache. What follows runs only for the rows whose
-    logits or hidden states are needed, which is one row of a whole prompt.
+    Every row must get that far, to fill the KV cache and advance the state. What follows runs only
+    for the rows whose logits or hidden states are needed, which is one row of a whole prompt.
     """
 
     def __init__(self, model: CausalLM, workspace: Workspace, *, num_adapters: int) -> None:
@@ -99,11 +100,12 @@ class CpuRunnerBase:
         return np.concatenate(self._hidden_states or [np.zeros((0, 0), np.float32)])
 
     def release(self, sequence_id: int) -> None:
-        """All of a sequence's state is in its blocks."""
+        """All of a sequence's state is in its blocks and its slots."""
 
 
 class CpuModelRunner(CpuRunnerBase):
     def __init__(self, model: CausalLM, info: ModelInfo, pool: ThreadPool) -> None:
+        info = replace(info, state_bytes=state_bytes(model.state_shapes()))
         super().__init__(model.attention_specs(), info, pool)
         self._model = model
 
@@ -112,7 +114,13 @@ class CpuModelRunner(CpuRunnerBase):
 
     def allocate(self, block_count: int, state_count: int = 0) -> None:
         super().allocate(block_count, state_count)
-        self._workspace = Workspace(self._pool, self._kv_cache)
+        states = None
+        if shapes := self._model.state_shapes():
+            # Most wakes have no recurrent layers, and are spared this import.
+            from wakeful_runtime.engine.ops.cpu.state_pool import CpuStatePool
+
+            states = CpuStatePool(shapes, self._pool.target, state_count)
+        self._workspace = Workspace(self._pool, self._kv_cache, states)
         self._base = self._with_lora = _Recording(self._model, self._workspace, num_adapters=0)
         if count := len(self.info.adapters):
             self._with_lora = _Recording(self._model, self._workspace, num_adapters=count)

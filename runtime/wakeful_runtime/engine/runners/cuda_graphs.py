@@ -3,6 +3,8 @@
 A graph has fixed shapes and addresses. So each row is treated as a sequence of its own, which also
 serves a step with draft tokens, and rows and block tables are padded to one of a few sizes. A size
 is captured when it is first needed, so that a wake does not wait for the others.
+
+Recurrent layers must take a sequence's rows in order, so they have a padded plan of their own.
 """
 
 from collections.abc import Callable
@@ -16,6 +18,7 @@ from wakeful_runtime.engine.ops.batch import InputBatch
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.attention import AttentionBackend
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch, device_arrays
+from wakeful_runtime.engine.ops.torch.state_pool import StateBatch, StatePlan, TorchStatePool
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 from wakeful_runtime.engine.runner import ModelInfo
 
@@ -30,6 +33,8 @@ class _Size(NamedTuple):
     num_rows: int
     seq_len: int
     num_adapters: int
+    state_shape: tuple[int, int] = (0, 0)
+    """With recurrent layers: the most rows of one sequence, and the number of sequences."""
 
 
 class CudaGraphs:
@@ -39,6 +44,7 @@ class CudaGraphs:
         compute_logits: Callable[[DeviceBatch], torch.Tensor],
         capture: cuda.Capture,
         attention: AttentionBackend,
+        states: TorchStatePool | None,
         info: ModelInfo,
         padding_block: int,
         device: torch.device,
@@ -46,6 +52,7 @@ class CudaGraphs:
         """Rows of padding write to `padding_block`, which belongs to no sequence."""
         self._compute_logits, self._capture, self._attention = compute_logits, capture, attention
         self._info, self._padding_block, self._device = info, padding_block, device
+        self._states = states
         self._graphs: dict[_Size, tuple[StagingBuffer, cuda.Work]] = {}
         self._logits: torch.Tensor | None = None
         self._has_failed = False
@@ -54,17 +61,22 @@ class CudaGraphs:
         """Returns every row's logits, valid until the next call, or None if no graph suits."""
         if (size := self._size(batch)) is None:
             return None
+        plan = None
+        if self._states:
+            if (plan := self._states.plan(batch)).prompts:
+                return None
+            size = size._replace(state_shape=(len(plan.widths), _batch_size(len(plan.reads))))
+            plan = self._states.padded(plan, *size.state_shape, size.num_rows)
         arrays = list(self._padded(size, batch).values())
-        if size in self._graphs:
-            inputs, replay = self._graphs[size]
-            inputs.refill(arrays)
-            replay()
-        elif self._has_failed or not self._capture_and_run(size, arrays):
+        if size not in self._graphs and (self._has_failed or not self._add(size, arrays, plan)):
             return None
+        inputs, replay = self._graphs[size]
+        inputs.refill(arrays + plan.arrays if plan else arrays)
+        replay()
         return self._logits
 
     def _size(self, batch: InputBatch) -> _Size | None:
-        num_rows = next((each for each in _BATCH_SIZES if each >= len(batch.token_ids)), None)
+        num_rows = _batch_size(len(batch.token_ids))
         has_prompt = np.diff(batch.query_start_loc).max() > _MAX_ROWS_PER_SEQ
         if not num_rows or has_prompt or len(batch.hidden_state_rows) or batch.images:
             return None
@@ -94,16 +106,24 @@ class CudaGraphs:
             padded.block_tables[:, :count, : tables.shape[2]] = tables
         return device_arrays(padded, block_size)
 
-    def _capture_and_run(self, size: _Size, arrays: list[NDArray[Any]]) -> bool:
+    def _add(self, size: _Size, arrays: list[NDArray[Any]], plan: StatePlan | None) -> bool:
         """Captures on padding alone, so that the self-test shows that a replay follows its inputs.
 
-        It is safe to compute a step twice, since that writes the same keys and values again.
+        It is safe to compute a step again, since that writes the same keys and values. It would
+        advance recurrent state again, so the self-test stores none.
         """
+        state_padding = []
+        if self._states and plan:
+            state_padding = self._states.padded(None, *size.state_shape, size.num_rows).arrays
+            arrays = arrays + self._states.without_writes(plan).arrays
 
         def self_test() -> None:
             padding = self._padded(size, None)
-            inputs = StagingBuffer(list(padding.values()), self._device)
-            tensors: dict[str, Any] = dict(zip(padding, inputs.tensors, strict=True))
+            inputs = StagingBuffer([*padding.values(), *state_padding], self._device)
+            tensors: dict[str, Any] = dict(zip(padding, inputs.tensors, strict=False))
+            if self._states and plan:
+                on_device = inputs.tensors[len(padding) :]
+                tensors["state"] = StateBatch(self._states.states, plan, on_device)
             batch = DeviceBatch(**tensors, sizes=[(1, size.seq_len)] * size.num_rows)
             replay = self._capture(lambda: self._store(self._compute_logits(batch)))
             inputs.refill(arrays)
@@ -125,3 +145,8 @@ class CudaGraphs:
         if self._logits is None:
             self._logits = logits.new_empty(_BATCH_SIZES[-1], logits.shape[1])
         self._logits[: len(logits)] = logits
+
+
+def _batch_size(count: int) -> int:
+    """The least size that holds so many, or 0 if none does."""
+    return next((each for each in _BATCH_SIZES if each >= count), 0)

@@ -16,6 +16,7 @@ from wakeful_runtime.engine.models.base import CausalLM
 from wakeful_runtime.engine.ops.batch import InputBatch
 from wakeful_runtime.engine.ops.interface import AttentionSpec
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
+from wakeful_runtime.engine.ops.state_layout import StateShapes, state_bytes
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.attention import (
     Attend,
@@ -24,6 +25,7 @@ from wakeful_runtime.engine.ops.torch.attention import (
 )
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.ops import TorchOps, rope_frequencies
+from wakeful_runtime.engine.ops.torch.state_pool import TorchStatePool, working_bytes
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.cuda_graphs import CudaGraphs
@@ -41,6 +43,7 @@ class TorchModel(Protocol):
     """A native model or one of transformers'. The runner supplies its attention."""
 
     specs: Sequence[AttentionSpec]
+    state_shapes: StateShapes
     device: torch.device
 
     def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo: ...
@@ -57,6 +60,7 @@ class TorchModel(Protocol):
 class NativeTorchModel:
     def __init__(self, model: CausalLM, dtype: torch.dtype, device: torch.device) -> None:
         self.specs: Sequence[AttentionSpec] = model.attention_specs()
+        self.state_shapes = model.state_shapes()
         self.device = device
         self._model, self._dtype = model, dtype
         self._frequencies = rope_frequencies(self.specs, device)
@@ -90,6 +94,7 @@ class TorchModelRunner:
             block_size=self.attention.block_size,
             block_bytes=self.attention.block_size * per_token * self._dtype.itemsize,
             cache_groups=self._layout.groups,
+            state_bytes=state_bytes(model.state_shapes),
         )
         self._limits = BatchLimits.of(options.tuning, on_gpu=options.device == "cuda")
         # Ranks that disagreed on whether a graph works would wait for each other for ever.
@@ -107,6 +112,8 @@ class TorchModelRunner:
             needed = cuda.peak_bytes(self._device, self.profile_run)
         context = self.info.context_length
         needed += max(self.attention.working_bytes(spec, context) for spec in self.model.specs)
+        if self.model.state_shapes:
+            needed += working_bytes(self.model.state_shapes, self._limits.max_num_seqs)
         if self._capture:
             # Graphs work in a memory pool of their own.
             needed += needed + _GRAPH_BYTES
@@ -121,12 +128,14 @@ class TorchModelRunner:
         remedy = "Ask for a smaller one (WAKEFUL_KV_CACHE_BYTES, --kv-cache-size), or for no size"
         with cuda.translate_gpu_oom("the KV cache", remedy):
             self.kv_cache = kv_cache = self._new_kv_cache(block_count + 1)
+            self.states = self._new_states(state_count)
         self._num_blocks, self._num_states = block_count, state_count
         if self._capture:
             self._graphs = CudaGraphs(
                 compute_logits=lambda batch: self.model(batch, kv_cache.begin(batch))[0],
                 capture=self._capture,
                 attention=self.attention,
+                states=self.states,
                 info=self.info,
                 padding_block=block_count,
                 device=self._device,
@@ -136,14 +145,14 @@ class TorchModelRunner:
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> Logits:
         batch = prepare_inputs(scheduled, self.info, self._num_blocks, self._num_states)
         with cuda.translate_gpu_failure(self._device):
-            return self._run(batch, self.kv_cache, self._graphs)
+            return self._run(batch, self.kv_cache, self.states, self._graphs)
 
     def hidden_states(self) -> NDArray[np.float32]:
         states = self._hidden_states
         return np.zeros((0, 0), np.float32) if states is None else as_floats(states)
 
     def release(self, sequence_id: int) -> None:
-        """All of a sequence's state is in its blocks."""
+        """All of a sequence's state is in its blocks and its slots."""
 
     @torch.inference_mode()
     def profile_run(self) -> None:
@@ -160,10 +169,12 @@ class TorchModelRunner:
                 block_tables=[[0] * count] * len(info.cache_groups),
                 num_logits=min(num_logits, count),
                 adapter=info.adapters[0] if info.adapters else None,
+                state_writes=[(count, len(scheduled))],
             )
             scheduled.append(prompt)
             num_tokens, num_logits = num_tokens - count, num_logits - prompt.num_logits
-        logits = self._run(prepare_inputs(scheduled, info, 1), self._new_kv_cache(1), None)
+        batch = prepare_inputs(scheduled, info, 1, len(scheduled))
+        logits = self._run(batch, self._new_kv_cache(1), self._new_states(len(scheduled)), None)
         if isinstance(logits, DeviceLogits):
             rows = logits.rows[:max_num_seqs]
             metadata = [SamplingMetadata(SamplingParams(top_p=0.9), 0, 0)] * len(rows)
@@ -172,12 +183,24 @@ class TorchModelRunner:
     def _new_kv_cache(self, num_blocks: int) -> TorchKVCache:
         return TorchKVCache(self.attention, self._layout, num_blocks, self._dtype, self._device)
 
-    def _run(self, batch: InputBatch, kv_cache: TorchKVCache, graphs: CudaGraphs | None) -> Logits:
+    def _new_states(self, num_slots: int) -> TorchStatePool | None:
+        shapes = self.model.state_shapes
+        return TorchStatePool(shapes, num_slots, self._device) if shapes else None
+
+    def _run(
+        self,
+        batch: InputBatch,
+        kv_cache: TorchKVCache,
+        states: TorchStatePool | None,
+        graphs: CudaGraphs | None,
+    ) -> Logits:
         logits = self._hidden_states = None
         if self.model.prepare(batch) and graphs:
             logits, rows = graphs.run(batch), batch.logits_rows.tolist()
         if logits is None:
             on_device = DeviceBatch.of(batch, self.info.block_size, self._device)
+            if states:
+                on_device = replace(on_device, state=states.begin(batch))
             logits, self._hidden_states = self.model(on_device, kv_cache.begin(on_device))
             rows = list(range(len(logits)))
         source = TorchLogits(logits)

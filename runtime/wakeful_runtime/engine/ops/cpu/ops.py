@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,14 @@ from wakeful_runtime.engine.ops.cpu.kv_cache import CpuKVCache
 from wakeful_runtime.engine.ops.cpu.lora import CpuLoRAStack
 from wakeful_runtime.engine.ops.interface import Activation, Communicator, QKNorm, Rope, Tensor
 
+if TYPE_CHECKING:
+    from wakeful_runtime.engine.ops.cpu.state_pool import CpuStatePool
+    from wakeful_runtime.engine.ops.recurrent import (
+        ConvWeights,
+        GatedDeltaNetSpec,
+        GatedDeltaNetWeights,
+    )
+
 Floats = NDArray[np.float32]
 
 Stage = Callable[[int], None]
@@ -40,8 +49,10 @@ class Workspace:
     batch: InputBatch
     rows: slice
 
-    def __init__(self, pool: ThreadPool, kv_cache: CpuKVCache) -> None:
-        self.pool, self.kv_cache = pool, kv_cache
+    def __init__(
+        self, pool: ThreadPool, kv_cache: CpuKVCache, states: "CpuStatePool | None" = None
+    ) -> None:
+        self.pool, self.kv_cache, self.states = pool, kv_cache, states
         self.inputs = cache(partial(LinearInput.for_weights, target=pool.target))
         self.free_buffers: dict[int, list[Floats]] = defaultdict(list)
         self.lora_tiles = LoRAMapping()
@@ -54,6 +65,8 @@ class Workspace:
     def select_rows(self, batch: InputBatch, rows: slice) -> None:
         self.batch, self.rows = batch, rows
         self.kv_cache.select_rows(batch, rows)
+        if self.states:
+            self.states.select_rows(batch, rows)
         self.select_lora_rows(rows)
         positions = batch.positions[rows, None].astype(np.float32)
         for rope, cos_sin in self.cos_sin.items():
@@ -104,7 +117,7 @@ class CpuOps:
         self._slots: list[list[KernelCall | Stage]] = []
         self._live: dict[int, Floats] = {}
         self.attention_end = 0
-        """The position after the last attention. From there on, rows are independent."""
+        """The position after the last attention or recurrent op. Then rows are independent."""
         self.live_after_attention: list[Floats] = []
         """The buffers that may be read after that position."""
 
@@ -222,8 +235,29 @@ class CpuOps:
         cos_sin = self._workspace.cos_sin[spec.rope] if spec.rope else None
         rows = self._writable(qkv)
         self._record(*kv_cache.attention_calls(layer, rows, out.buffer, cos_sin, qk_norm))
-        self.attention_end = self.position
-        self.live_after_attention = [each for each in self._live.values() if each is not rows]
+        self._end_attention(rows)
+        return out
+
+    def short_conv(self, bcx: CpuTensor, layer: int, weights: "ConvWeights") -> CpuTensor:
+        assert self._workspace.states
+        out, rows = self._new_tensor(bcx.width // 3), self.materialize(bcx)
+        self._record(*self._workspace.states.layers[layer].short_conv(weights, rows, out.buffer))
+        self._end_attention()
+        return out
+
+    def gated_delta_net(
+        self,
+        qkvz: CpuTensor,
+        ba: CpuTensor,
+        layer: int,
+        spec: "GatedDeltaNetSpec",
+        weights: "GatedDeltaNetWeights",
+    ) -> CpuTensor:
+        assert self._workspace.states
+        convolved, out = self._new_tensor(sum(spec.qkv_sizes)), self._new_tensor(spec.value_size)
+        buffers = map(self.materialize, (qkvz, ba, convolved, out))
+        self._record(*self._workspace.states.layers[layer].gated_delta_net(spec, weights, *buffers))
+        self._end_attention(convolved.buffer)
         return out
 
     def all_reduce(self, x: CpuTensor, communicator: Communicator) -> CpuTensor:
@@ -251,6 +285,11 @@ class CpuOps:
 
     def _record(self, *items: KernelCall | Stage) -> None:
         self._slots.append(list(items))
+
+    def _end_attention(self, spent: Floats | None = None) -> None:
+        """Follows each op that must see every row. `spent` is a buffer that it has used up."""
+        self.attention_end = self.position
+        self.live_after_attention = [each for each in self._live.values() if each is not spent]
 
     def _new_tensor(self, width: int) -> CpuTensor:
         free = self._workspace.free_buffers[width]

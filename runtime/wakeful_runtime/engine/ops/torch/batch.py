@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.batch import ImageRows, InputBatch
+from wakeful_runtime.engine.ops.torch.state_pool import StateBatch
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 
 
@@ -36,6 +37,8 @@ class DeviceBatch:
     hidden_state_rows: torch.Tensor | None = None
     """None means no row."""
     images: ImageRows = ()
+    state: StateBatch | None = None
+    """None for a model with no recurrent layers."""
 
     @classmethod
     def of(cls, batch: InputBatch, block_size: int, device: torch.device) -> Self:

@@ -15,6 +15,12 @@ from wakeful_runtime.engine.ops.interface import (
     QKNorm,
     Rope,
 )
+from wakeful_runtime.engine.ops.recurrent import (
+    ConvWeights,
+    GatedDeltaNetSpec,
+    GatedDeltaNetWeights,
+)
+from wakeful_runtime.engine.ops.torch import recurrent
 from wakeful_runtime.engine.ops.torch.attention import Attend
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.linear import LinearMethod
@@ -116,6 +122,21 @@ class TorchOps:
             qk.mul_(cos).addcmul_(swapped_halves, sin)
         queries, keys_values = heads[:, : spec.num_heads], heads[:, spec.num_heads :]
         return self._attend(layer, queries, keys_values).flatten(1)
+
+    def short_conv(self, bcx: Tensor, layer: int, weights: ConvWeights) -> Tensor:
+        assert self._batch.state
+        return recurrent.short_conv(self._batch.state, layer, bcx, weights)
+
+    def gated_delta_net(
+        self,
+        qkvz: Tensor,
+        ba: Tensor,
+        layer: int,
+        spec: GatedDeltaNetSpec,
+        weights: GatedDeltaNetWeights,
+    ) -> Tensor:
+        assert self._batch.state
+        return recurrent.gated_delta_net(self._batch.state, layer, qkvz, ba, spec, weights)
 
     def all_reduce(self, x: Tensor, communicator: Communicator) -> Tensor:
         return communicator.all_reduce(x)

@@ -20,6 +20,7 @@ from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
 from wakeful_runtime.engine.ops.interface import AttentionSpec
+from wakeful_runtime.engine.ops.state_layout import StateShapes
 from wakeful_runtime.engine.ops.torch.attention import Attend
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
@@ -103,6 +104,7 @@ class TransformersModel:
     """A model after `replace_attention`, as a `TorchModel`."""
 
     def __init__(self, model: Any, specs: Sequence[AttentionSpec]) -> None:
+        self.state_shapes: StateShapes = {}
         self.specs = specs
         self.device: torch.device = model.device
         self._model = model
