@@ -55,6 +55,21 @@ class Target:
         return self.registers // 4, 2 * self.lanes
 
     @property
+    def multiplies_bytes(self) -> bool:
+        """Whether one instruction adds four products of bytes to each lane."""
+        return self.has("avx512vnni") or self.has("avxvnni") or self.has("dotprod")
+
+    @property
+    def unsigned_byte_offset(self) -> int:
+        """How much too large a weight is in a product of bytes. Only Arm's takes two signed."""
+        return 0 if self.has("dotprod") else 128
+
+    @property
+    def rotated_tile(self) -> tuple[int, int]:
+        """Rows and columns. Weights that must be widened to 16 bits take twice the registers."""
+        return 6 if self.multiplies_bytes else 4, self.registers // 8 * self.lanes
+
+    @property
     def attention_tile(self) -> int:
         """Queries that share one read of the cache. Each needs registers for 16 sums."""
         return min(8, self.registers * 3 // 4 * self.lanes // 16)

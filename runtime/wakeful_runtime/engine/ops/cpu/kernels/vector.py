@@ -8,6 +8,7 @@ from llvmlite import ir
 from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     F16,
     F32,
+    I8,
     I16,
     I32,
     VOID,
@@ -32,6 +33,12 @@ _FLOAT16_MAX = 65504.0
 # Adding this leaves a float's nearest integer in the low bits of the sum.
 _ROUNDING_BIAS = 1.5 * 2**23
 _LN2_HIGH = 355 / 512
+_BYTE_SHUFFLES = (
+    ("avx512bw", 64, "llvm.x86.avx512.pshuf.b.512"),
+    ("avx2", 32, "llvm.x86.avx2.pshuf.b"),
+    ("ssse3", 16, "llvm.x86.ssse3.pshuf.b.128"),
+    ("neon", 16, "llvm.aarch64.neon.tbl1.v16i8"),
+)
 
 
 class _BFloat(ir.Type):  # type: ignore[misc]
@@ -197,3 +204,43 @@ def add_int16_pairs(sums: Value, a: Value, b: Value, target: Target) -> Value:
         return sums + call("llvm.x86.avx2.pmadd.wd", sums.ir.type, a, b)
     products = a.to(I32) * b.to(I32)
     return sums + (products.shuffle(range(0, a.lanes, 2)) + products.shuffle(range(1, a.lanes, 2)))
+
+
+def add_byte_quads(sums: Value, unsigned: Value, signed: Value, target: Target) -> Value:
+    """Adds four neighbouring products to each lane. See `Target.unsigned_byte_offset`."""
+    if not target.unsigned_byte_offset:
+        name = f"llvm.aarch64.neon.sdot.v{sums.lanes}i32.v{signed.lanes}i8"
+        return call(name, sums.ir.type, sums, unsigned + -128, signed)
+    if target.has("avx512vnni") or target.has("avxvnni"):
+        name = f"llvm.x86.avx512.vpdpbusd.{32 * sums.lanes}"
+        return call(name, sums.ir.type, sums, unsigned.view(I32), signed.view(I32))
+    products = unsigned.to(I32, signed=False) * signed.to(I32)
+    for first in range(4):
+        sums += products.shuffle(range(first, products.lanes, 4))
+    return sums
+
+
+def look_up(table: Sequence[int], indices: Value, target: Target) -> Value:
+    """Replaces each byte of a register, which is below 16, with that entry of the table."""
+    entries = constant(list(table) * (indices.lanes // 16), I8)
+    for feature, lanes, name in _BYTE_SHUFFLES:
+        if target.has(feature) and indices.lanes == lanes:
+            return call(name, entries.ir.type, entries, indices)
+    choices = [constant(entry, I8, indices.lanes) for entry in table]
+    for bit in (1, 2, 4, 8):
+        is_set = (indices & bit).not_equals(0)
+        choices = [select(is_set, *pair) for pair in zip(choices[1::2], choices[::2], strict=True)]
+    return choices[0]
+
+
+def transpose(rows: Sequence[Value]) -> Sequence[Value]:
+    """Transposes a square whose side is a power of two."""
+    half = len(rows) // 2
+    for _ in range(half.bit_length()):
+        zipped = (interleave(a, b) for a, b in zip(rows[:half], rows[half:], strict=True))
+        rows = [part for both in zipped for part in split(both, 2 * half)]
+    return rows
+
+
+def split(vector: Value, lanes: int) -> list[Value]:
+    return [vector.shuffle(range(at, at + lanes)) for at in range(0, vector.lanes, lanes)]
