@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.choice import choose_engine
-from wakeful_api.resource.engines import Engine
+from wakeful_api.resource.engines import SERVERS, Engine
 from wakeful_api.resource.mistakes import FieldPath, describe_mistakes
 from wakeful_api.resource.running import CLAIM_SCHEME
 from wakeful_api.resource.servers import is_gguf
@@ -18,7 +18,7 @@ from wakeful_cli.serve.flags import FOR_LLAMACPP
 from wakeful_cli.serve.parsing import ParsedFlags
 from wakeful_runtime.model_store import gguf
 
-_ENGINES = (Engine.AUTO, Engine.BUILTIN, Engine.LLAMACPP, Engine.VLLM)
+_ENGINES = (Engine.AUTO, Engine.BUILTIN, *SERVERS)
 _FLAG_OF: dict[FieldPath, str] = {
     ("engineArgs",): "--engine-args",
     ("maxContext",): "--max-context",

@@ -25,7 +25,7 @@ from wakeful_gateway.transport import errors
 from wakeful_gateway.transport.client import ReplicaResponse
 
 TOKENS_TO_RESET_FAILURES = 8
-"""A replica that gives this many tokens was not harmed by the prompt, or by the output so far."""
+"""After this many tokens from one replica, a request is no longer suspected of crashing them."""
 
 _parse_event = TypeAdapter[Event | Aborted](WireEvent).validator.validate_json
 _STREAMING = RequestState.STREAMING  # a global is quicker to read, and each token reads it

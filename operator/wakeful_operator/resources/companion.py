@@ -53,17 +53,18 @@ _SERVER_USER_ID = 2000
 def build_companion(endpoint: InferenceEndpoint, installation: Installation) -> Manifest:
     """Builds the container, except for its resources, volume mounts and probe."""
     spec = endpoint.spec
+    image = spec.image
     if spec.has_server:  # The runtime sends the launcher the server's arguments.
         name, command = SERVER_CONTAINER, launching.command(spec.engine)
+        images = _server_images(spec, installation)
+        image = image or (images.gpu_image if spec.gpus else images.image)
     elif spec.is_handler:
         name, command = HANDLER_CONTAINER, spec.command or []
     else:
         name, command = MODEL_CONTAINER, scoring.command()
-    images = _server_images(spec, installation)
-    server_image = images.gpu_image if spec.gpus else images.image
     return {
         "name": name,
-        "image": spec.image or (server_image if spec.has_server else None),
+        "image": image,
         "imagePullPolicy": installation.images.pull_policy if spec.has_server else None,
         "command": [_escape(word) for word in command],
         "env": _build_environment(endpoint, installation),
@@ -117,4 +118,4 @@ def is_restricted(spec: EndpointSpec, installation: Installation) -> bool:
 
 def _server_images(spec: EndpointSpec, installation: Installation) -> ServerImages:
     engines = installation.engines
-    return engines.llamacpp if spec.engine is Engine.LLAMACPP else engines.vllm
+    return {Engine.LLAMACPP: engines.llamacpp, Engine.VLLM: engines.vllm}[spec.engine]

@@ -14,7 +14,7 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import Assignment, RuntimeSettings
 from wakeful_api.contract.signing import AssignmentVerifier, Verifier
 from wakeful_api.http.server import ListenError, bind, serve_app, stop_signal
-from wakeful_api.resource.engines import Engine
+from wakeful_api.resource.engines import SERVERS, Engine
 from wakeful_api.resource.running import REGISTRY_SCHEME
 from wakeful_api.resource.status import FailureReason
 from wakeful_api.telemetry.logs import configure_logging
@@ -114,7 +114,7 @@ async def _create_backend(
         kv_cache_bytes=environment.kv_cache_bytes,
         memory_request=environment.memory_request,
         keeps_weights=environment.keep_weights,
-        # A revision's first replica is never a standby, so a standby's revision has run before.
+        # Only a standby starts with no settings, and only a revision that has served claims one.
         is_proven=environment.settings is None,
     )
     cache = environment.model_cache()
@@ -127,7 +127,7 @@ async def _create_backend(
 
         backend_class = model_backend_class(settings.engine)
     options: dict[str, Any] = {}
-    if settings.engine in (Engine.LLAMACPP, Engine.VLLM) and environment.worker_port:
+    if settings.engine in SERVERS and environment.worker_port:
         options["listener"] = bind("127.0.0.1", environment.worker_port)
     return backend_class(settings, cache, pins=pins, tuning=tuning, limits=limits, **options)
 

@@ -22,7 +22,7 @@ from wakeful_api.dialects.catalog import Activity, ModelScope, ServedModel, api_
 from wakeful_api.http.middleware import STALL_S
 from wakeful_api.http.responses import metrics_response
 from wakeful_api.http.server import bind, is_loopback, serve_app, stop_signal
-from wakeful_api.resource.engines import Engine
+from wakeful_api.resource.engines import SERVERS
 from wakeful_api.resource.running import REGISTRY_SCHEME
 from wakeful_api.resource.status import Download, Task
 from wakeful_api.telemetry import tracing
@@ -130,7 +130,7 @@ def create_standalone_app(
 
 def _backend_class(settings: RuntimeSettings) -> type[ModelBackend]:
     is_registered = settings.model.startswith(REGISTRY_SCHEME)
-    if not is_registered or settings.engine in (Engine.LLAMACPP, Engine.VLLM):
+    if not is_registered or settings.engine in SERVERS:
         return model_backend_class(settings.engine)
     from wakeful_runtime.backends.mlflow.transformers import MlflowTransformersBackend
 
