@@ -10,6 +10,7 @@ from wakeful_runtime.processing.tool_parsers.formats import NATIVE_FORMATS, Tool
 from wakeful_runtime.processing.tool_parsers.response_template import (
     ResponseTemplateParser,
     default_response_template,
+    has_known_reasoning_only,
 )
 
 logger = logging.getLogger(__name__)
@@ -46,6 +47,16 @@ class TemplateCapabilities:
             logger.warning("The model's response_template is not valid, and is unused: %s", error)
             return None
         return self._declared
+
+    @cached_property
+    def plain_response_template(self) -> dict[str, Any] | None:
+        """The response template for an answer without calls, unless `FormatParser` will do.
+
+        Reading a response template imports transformers, which a first chat would wait for.
+        """
+        if self._declared and has_known_reasoning_only(self._declared):
+            return None
+        return self.declared_response_template
 
     @cached_property
     def supports_calls(self) -> bool:

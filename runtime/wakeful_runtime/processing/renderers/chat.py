@@ -64,7 +64,7 @@ class ChatRenderer:
     ) -> RenderedPrompt:
         """`toolbox` is the request's, or None if no call can be made."""
         messages, capabilities = request.messages or [], self._capabilities
-        template, response_template = self.template, capabilities.declared_response_template
+        template, response_template = self.template, capabilities.plain_response_template
         template_tools, calls, is_native = None, None, True
         if toolbox:
             call_format = capabilities.call_format

@@ -183,8 +183,12 @@ def _read_chat_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]
     if (path := folder / "chat_template.jinja").is_file():
         return {"default": path.read_text(encoding="utf-8-sig")}
     # The processor's template comes before the tokenizer's, since it handles images.
-    source = read_json(folder / "chat_template.json").get("chat_template")
-    source = source or config.get("chat_template") or ""
+    source = (
+        read_json(folder / "chat_template.json").get("chat_template")
+        or read_json(folder / "processor_config.json").get("chat_template")
+        or config.get("chat_template")
+        or ""
+    )
     if isinstance(source, list):
         return {entry["name"]: entry["template"] for entry in source}
     return source if isinstance(source, dict) else {"default": source}

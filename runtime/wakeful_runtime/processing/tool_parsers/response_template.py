@@ -9,11 +9,16 @@ from types import SimpleNamespace
 from typing import Any
 
 from wakeful_api.contract.generation import ToolCallDelta
+from wakeful_runtime.processing.tool_parsers.formats import REASONING_FORMATS, ReasoningFormat
 from wakeful_runtime.processing.tool_parsers.parser import ParsedDelta
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 # These run without torch, which asking would import. transformers knows no new format for them.
-_TORCHLESS_TYPES = ("llama", "mistral", "qwen2", "qwen3", "gemma3", "gemma3_text")
+_TORCHLESS_TYPES = (
+    *("gemma3", "gemma3_text", "glm4_moe", "gpt_oss", "lfm2", "lfm2_moe", "llama", "phi3"),
+    *("ministral3", "mistral", "mistral3", "mixtral"),
+    *("qwen2", "qwen2_5_vl", "qwen3", "qwen3_moe", "qwen3_next", "qwen3_vl", "qwen3_vl_moe"),
+)
 
 
 def default_response_template(model_type: str | None) -> dict[str, Any] | None:
@@ -26,6 +31,20 @@ def default_response_template(model_type: str | None) -> dict[str, Any] | None:
         return None
     config: Any = SimpleNamespace(model_type=model_type)
     return get_response_template(None, config)
+
+
+def has_known_reasoning_only(template: dict[str, Any]) -> bool:
+    """Whether, calls aside, it describes plain text after reasoning in a format that we parse."""
+    match template:
+        case {"fields": {"content": dict(content), **others}}:
+            is_text = content.keys() <= {"close", "content"}
+            fields = [field for name, field in others.items() if name != "tool_calls"]
+        case _:
+            return False
+    match fields:
+        case [{"open": str(opener), "close": str(closer)}]:
+            return is_text and ReasoningFormat(opener.strip(), closer) in REASONING_FORMATS
+    return False
 
 
 class ResponseTemplateParser:

@@ -113,6 +113,12 @@ LAYOUTS = {
         "mask_token": "<mask>",
         "files": {"chat_template.jinja": TEMPLATE},
     },
+    "Gemma 4": {
+        "chat_template": None,
+        "added_tokens_decoder": None,
+        "extra_special_tokens": ["<|video|>"],
+        "files": {"config.json": {"model_type": "gemma4"}, "chat_template.jinja": TEMPLATE},
+    },
 }
 
 

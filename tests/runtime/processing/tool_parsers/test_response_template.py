@@ -56,6 +56,17 @@ def test_reasoning_with_no_tools(preprocessor):
     assert (output.reasoning, output.text, output.reason) == ("Hm", "At noon", "eos")
 
 
+def test_gemma_4s_reasoning_is_read_without_transformers_parser(tmp_path, monkeypatch):
+    declared = response_template.default_response_template("gemma4")
+    make = with_tokens(special=["<|channel>", "<channel|>"])
+    preprocessor = make_preprocessor(write_tokenizer(tmp_path, make, response_template=declared))
+    monkeypatch.delattr("transformers.utils.chat_parsing.ResponseParser")
+    output_processor = prepare(preprocessor, messages=[QUESTION]).output_processor
+    answer = encode_continuation(preprocessor, "<|channel>thought\nHm<channel|>At noon")
+    output = force_tokens(output_processor, answer)
+    assert (output.reasoning, output.text) == ("Hm", "At noon")
+
+
 def test_a_required_call_is_made_under_the_fallbacks_grammar(preprocessor):
     output_processor = output_processor_of(preprocessor, choice="required", only="tide_table")
     assert sample_at_random(output_processor, 0, closing_weights(preprocessor)).calls == [
@@ -95,4 +106,5 @@ def test_a_broken_response_template_is_logged_once_and_spoils_no_chat(tmp_path, 
 def test_transformers_knows_only_qwens_format_for_the_types_that_skip_it(monkeypatch):
     skipped = response_template._TORCHLESS_TYPES
     monkeypatch.setattr(response_template, "_TORCHLESS_TYPES", ())
-    assert set(filter(response_template.default_response_template, skipped)) <= {"qwen2", "qwen3"}
+    known = filter(None, map(response_template.default_response_template, skipped))
+    assert all(each == response_template.default_response_template("qwen2") for each in known)
