@@ -19,7 +19,7 @@ _CHUNK_SIZE = 64
 
 def short_conv(batch: StateBatch, layer: int, bcx: Tensor, weights: ConvWeights) -> Tensor:
     (windows,), (b, c, x) = batch.states[layer], bcx.chunk(3, dim=1)
-    return batch.scan(windows, partial(_causal_conv1d, weights), b * x).mul_(c).to(bcx.dtype)
+    return batch.scan(windows, partial(causal_conv1d, weights), b * x).mul_(c).to(bcx.dtype)
 
 
 def gated_delta_net(
@@ -32,7 +32,7 @@ def gated_delta_net(
 ) -> Tensor:
     windows, matrices = batch.states[layer]
     (*qkv, z), (b, a) = spec.split_qkvz(qkvz), spec.split_ba(ba.float())
-    convolved = batch.scan(windows, partial(_causal_conv1d, weights.conv), torch.cat(qkv, dim=1))
+    convolved = batch.scan(windows, partial(causal_conv1d, weights.conv), torch.cat(qkv, dim=1))
     functional.silu(convolved, inplace=True)
     qk = convolved[:, : 2 * spec.key_size].view(len(qkvz), 2, -1, spec.key_dim)
     qk = qk * qk.square().sum(dim=-1, keepdim=True).add_(L2_NORM_EPS).rsqrt_()
@@ -46,7 +46,7 @@ def gated_delta_net(
     return normed.mul_(functional.silu(z.float())).to(qkvz.dtype)
 
 
-def _causal_conv1d(weights: ConvWeights, window: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+def causal_conv1d(weights: ConvWeights, window: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     inputs, length = torch.cat([window, x.float()], dim=1), x.shape[1]
     out = inputs[:, :length] * weights.weight[0]
     for tap in range(1, len(weights.weight)):
