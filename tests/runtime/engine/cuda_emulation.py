@@ -28,6 +28,7 @@ def flash_attention(
     assert row_bounds.diff().max() <= max_q
     assert seqused_k.max() <= max_k <= block_table.shape[1] * k.shape[1]
     out = torch.full(q.shape, torch.nan, dtype=q.dtype)
+    log_sums = torch.full((q.shape[1], len(q)), torch.nan)
     for n, length in enumerate(seqused_k.tolist()):
         rows = slice(*row_bounds[n : n + 2].tolist())
         keys, values = (x[block_table[n]].flatten(0, 1)[:length] for x in (k, v))
@@ -46,7 +47,10 @@ def flash_attention(
             scale=scale,
             enable_gqa=True,
         ).transpose(0, 1)
-    return out, *(torch.empty(0) for _ in range(4))
+        repeated = keys.float().repeat_interleave(q.shape[1] // k.shape[2], dim=1)
+        scores = torch.einsum("qhd,khd->hqk", q[rows].float(), repeated) * scale
+        log_sums[:, rows] = scores.masked_fill(~mask, -torch.inf).logsumexp(-1)
+    return out, log_sums, *(torch.empty(0) for _ in range(3))
 
 
 def _places(columns, depth):

@@ -47,11 +47,7 @@ BATCHED = {
     "Llama with GELU": (CpuModelRunner, "llama", {"hidden_act": "gelu_pytorch_tanh"}),
     "Gemma 3": (CpuModelRunner, "gemma3_text", {}),
     "Gemma 3 with biases and scaled RoPE": (CpuModelRunner, "gemma3_text", GEMMA3_SCALED),
-    "Gemma 3 with a soft cap": (
-        TransformersRunner,
-        "gemma3_text",
-        {"final_logit_softcapping": 2.0},
-    ),
+    "Gemma 3 with a soft cap": (CpuModelRunner, "gemma3_text", {"final_logit_softcapping": 2.0}),
     "an activation that is not native": (TransformersRunner, "llama", {"hidden_act": "gelu"}),
     "a window that the family ignores": (
         TransformersRunner,

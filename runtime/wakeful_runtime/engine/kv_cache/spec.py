@@ -22,6 +22,11 @@ class KVCacheSpec:
     sliding_window: int | None = None
     """With a window of `w`, position `p` attends to positions `p - w + 1` to `p`."""
 
+    @property
+    def width(self) -> int:
+        """Proportional to the memory that a token takes."""
+        return self.num_kv_heads * self.head_dim
+
 
 @dataclass(frozen=True, slots=True)
 class KVCacheGroup:
@@ -44,23 +49,33 @@ def group_layers(specs: Sequence[KVCacheSpec]) -> tuple[KVCacheGroup, ...]:
     layers_by_spec: dict[KVCacheSpec, list[int]] = defaultdict(list)
     for layer, spec in enumerate(specs):
         layers_by_spec[spec].append(layer)
-    candidates = [
-        tuple(
-            KVCacheGroup(layers=tuple(layers[at : at + size]), sliding_window=spec.sliding_window)
+    rooms = {
+        spec.width * count
+        for spec, layers in layers_by_spec.items()
+        for count in range(1, len(layers) + 1)
+    }
+
+    def split(room: int) -> tuple[KVCacheGroup, ...]:
+        return tuple(
+            KVCacheGroup(tuple(layers[at : at + size]), spec.sliding_window)
             for spec, layers in layers_by_spec.items()
+            for size in [max(room // spec.width, 1)]
             for at in range(0, len(layers), size)
         )
-        for size in range(1, len(specs) + 1)
-    ]
-    return min(candidates, key=_cost)
+
+    return min(map(split, sorted(rooms)), key=lambda groups: _cost(groups, specs), default=())
 
 
-def _cost(groups: Sequence[KVCacheGroup]) -> float:
+def _cost(groups: Sequence[KVCacheGroup], specs: Sequence[KVCacheSpec]) -> float:
     """A short sequence pays for every group's padding, and a long one for full attention's."""
-    size = max(len(group.layers) for group in groups)
+
+    def width(group: KVCacheGroup) -> int:
+        return len(group.layers) * specs[group.layers[0]].width
+
+    size = max(map(width, groups))
 
     def padding(chosen: Sequence[KVCacheGroup]) -> float:
-        return size * len(chosen) / sum(len(group.layers) for group in chosen) - 1 if chosen else 0
+        return size * len(chosen) / sum(map(width, chosen)) - 1 if chosen else 0
 
     full_attention = [group for group in groups if group.sliding_window is None]
     return padding(groups) + padding(full_attention) + _PADDING_PER_GROUP * len(groups)

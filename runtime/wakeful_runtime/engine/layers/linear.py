@@ -12,7 +12,7 @@ import numpy as np
 from wakeful_runtime.engine.layers.module import Module
 from wakeful_runtime.engine.loader.weights import WeightLoader, WeightShard
 from wakeful_runtime.engine.lora.types import LoRATarget, LoRAWeights
-from wakeful_runtime.engine.ops.interface import AttentionSpec, LoRAStack, Ops, Tensor, Weight
+from wakeful_runtime.engine.ops.interface import LoRAStack, Ops, Tensor, Weight
 
 
 class LoRALayer(Module):
@@ -68,17 +68,19 @@ class ColumnParallelLinear(Linear):
         super().__init__(weights, shards)
 
 
-class QKVParallelLinear(Linear):
-    """Splits by heads. With more ranks than key-value heads, neighbours hold the same head."""
+class FusedColumnParallelLinear(Linear):
+    """One stored matrix that holds several, of each of which a rank computes its own range."""
 
-    def __init__(self, weights: WeightLoader, hidden_size: int, spec: AttentionSpec) -> None:
-        heads = {"q_proj": spec.num_heads, "k_proj": spec.num_kv_heads, "v_proj": spec.num_kv_heads}
-        shards = []
-        for name, count in heads.items():
-            size = count * spec.head_dim
-            own = weights.tp.partition(size, parts=min(count, weights.tp.size))
-            shards.append(WeightShard(weights.path(name), size, hidden_size, outputs=own))
-        super().__init__(weights, shards)
+    def __init__(
+        self, weights: WeightLoader, name: str, in_features: int, parts: Sequence[tuple[int, slice]]
+    ) -> None:
+        """`parts` has each one's number of output features, and this rank's range of them."""
+        whole = WeightShard(weights.path(name), sum(size for size, _ in parts), in_features)
+        shards, offset = [], 0
+        for size, own in parts:
+            shards.append(whole._replace(outputs=slice(offset + own.start, offset + own.stop)))
+            offset += size
+        super().__init__(weights, shards if weights.tp.size > 1 else [whole])
 
 
 class RowParallelLinear(Linear):

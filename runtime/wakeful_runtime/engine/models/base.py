@@ -11,12 +11,13 @@ from wakeful_runtime.engine.layers.attention import SelfAttention
 from wakeful_runtime.engine.layers.linear import LoRALayer
 from wakeful_runtime.engine.layers.module import Module
 from wakeful_runtime.engine.layers.recurrent import RecurrentLayer
-from wakeful_runtime.engine.layers.rotary import get_rope
+from wakeful_runtime.engine.layers.rotary import MRopeLayout, get_rope
 from wakeful_runtime.engine.loader.weights import WeightLoader
 from wakeful_runtime.engine.lora.types import LoRAWeights
 from wakeful_runtime.engine.ops.interface import AttentionSpec, Ops, Rope, Tensor
 from wakeful_runtime.engine.ops.state_layout import StateShapes
 from wakeful_runtime.engine.runner import ModelInfo
+from wakeful_runtime.model_store.config import rope_type
 
 
 class ModelConfig(BaseModel):
@@ -38,8 +39,14 @@ class ModelConfig(BaseModel):
     max_position_embeddings: PositiveInt
     tie_word_embeddings: bool = False
     rope_parameters: dict[str, Any]
+    max_context: PositiveInt | None = None
+    """The replica's setting, which is not in config.json."""
 
     default_rope_theta: ClassVar[float] = 10_000.0
+    default_rope_parameters: ClassVar[dict[str, Any]] = {}
+    has_partial_rope: ClassVar[bool] = False
+    """Whether the family rotates only the `partial_rotary_factor` of each head."""
+    mrope_layout: ClassVar[MRopeLayout | None] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -49,11 +56,16 @@ class ModelConfig(BaseModel):
     @classmethod
     def read_rope_parameters(cls, fields: dict[str, Any]) -> dict[str, Any]:
         """Before transformers 5 they were spread over several top-level fields."""
+
+        def top_level(*names: str) -> dict[str, Any]:
+            return {name: fields[name] for name in names if fields.get(name)}
+
         return {
-            "rope_theta": fields.get("rope_theta") or cls.default_rope_theta,
-            "partial_rotary_factor": fields.get("partial_rotary_factor"),
-            "original_max_position_embeddings": fields.get("original_max_position_embeddings"),
+            "rope_theta": cls.default_rope_theta,
+            **cls.default_rope_parameters,
+            **top_level("rope_theta", "partial_rotary_factor"),
             **(fields.get("rope_scaling") or fields.get("rope_parameters") or {}),
+            **top_level("original_max_position_embeddings"),
         }
 
     @model_validator(mode="after")
@@ -69,7 +81,19 @@ class ModelConfig(BaseModel):
 
     @cached_property
     def rope(self) -> Rope:
-        return get_rope(self.rope_parameters, self.head_size)
+        return self.build_rope(self.rope_parameters, self.head_size)
+
+    def build_rope(self, parameters: dict[str, Any], head_dim: int) -> Rope:
+        is_partial = parameters.get("partial_rotary_factor") not in (None, 1)
+        if is_partial and not (self.has_partial_rope or rope_type(parameters) == "proportional"):
+            raise ValueError("RoPE on part of a head is not implemented for this family")
+        return get_rope(
+            parameters,
+            head_dim,
+            max_positions=self.max_position_embeddings,
+            context_length=self.max_context or self.max_position_embeddings,
+            mrope_layout=self.mrope_layout,
+        )
 
     def attention_spec(self, layer: int) -> AttentionSpec:
         return AttentionSpec(
@@ -105,9 +129,9 @@ class CausalLM(Module, ABC):
     def compute_logits(self, ops: Ops, hidden: Tensor) -> Tensor:
         """Takes only those hidden states whose logits are needed."""
 
-    def attention_specs(self) -> list[AttentionSpec]:
+    def attention_specs(self) -> dict[int, AttentionSpec]:
         """What each layer's attention needs on this rank, by the layer's index."""
-        return [each.spec for each in sorted(self.modules(SelfAttention), key=lambda x: x.layer)]
+        return {each.layer: each.spec for each in self.modules(SelfAttention)}
 
     def state_shapes(self) -> StateShapes:
         return {each.layer: each.state_shapes for each in self.modules(RecurrentLayer)}

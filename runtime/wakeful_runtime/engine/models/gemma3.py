@@ -15,7 +15,6 @@ from wakeful_runtime.engine.layers.embedding import ParallelLMHead, VocabParalle
 from wakeful_runtime.engine.layers.mlp import GatedMLP
 from wakeful_runtime.engine.layers.module import Module
 from wakeful_runtime.engine.layers.norm import RMSNorm
-from wakeful_runtime.engine.layers.rotary import get_rope
 from wakeful_runtime.engine.loader.weights import WeightLoader
 from wakeful_runtime.engine.models.base import CausalLM, ModelConfig
 from wakeful_runtime.engine.ops.interface import Activation, AttentionSpec, Ops, Rope, Tensor
@@ -39,8 +38,8 @@ class Gemma3Config(ModelConfig):
     sliding_window: PositiveInt = 4096
     sliding_window_pattern: PositiveInt = 6
     layer_types: list[Literal["full_attention", "sliding_attention"]] | None = None
-    # No published generator sets these two, so they are left to transformers.
-    final_logit_softcapping: None = None
+    final_logit_softcapping: PositiveFloat | None = None
+    # Only embedding models set this.
     use_bidirectional_attention: Literal[False] | None = False
 
     @classmethod
@@ -56,7 +55,8 @@ class Gemma3Config(ModelConfig):
 
     @cached_property
     def ropes(self) -> dict[str, Rope]:
-        return {kind: get_rope(each, self.head_size) for kind, each in self.rope_parameters.items()}
+        by_type = self.rope_parameters.items()
+        return {kind: self.build_rope(each, self.head_size) for kind, each in by_type}
 
     def layer_type(self, layer: int) -> str:
         if self.layer_types:
@@ -70,7 +70,8 @@ class Gemma3Config(ModelConfig):
         return self.sliding_window if self.layer_type(layer) == SLIDING else None
 
     def attention_spec(self, layer: int) -> AttentionSpec:
-        return replace(super().attention_spec(layer), scale=self.query_pre_attn_scalar**-0.5)
+        spec, scale = super().attention_spec(layer), self.query_pre_attn_scalar**-0.5
+        return replace(spec, scale=scale, has_bidirectional_images=True)
 
 
 class Gemma3DecoderLayer(Module):
@@ -126,6 +127,7 @@ class Gemma3ForCausalLM(CausalLM):
         self.norm = RMSNorm(
             weights.at("model.norm"), config.hidden_size, config.rms_norm_eps, offset=1
         )
+        self.soft_cap = config.final_logit_softcapping
 
     def forward(self, ops: Ops) -> Tensor:
         hidden = self.embed_tokens(ops)
@@ -134,4 +136,5 @@ class Gemma3ForCausalLM(CausalLM):
         return self.norm(ops, hidden)
 
     def compute_logits(self, ops: Ops, hidden: Tensor) -> Tensor:
-        return self.lm_head(ops, hidden)
+        logits = self.lm_head(ops, hidden)
+        return ops.soft_cap(logits, self.soft_cap) if self.soft_cap else logits

@@ -1,6 +1,6 @@
 """Llama, and the many models that are published with its `model_type`, such as SmolLM2."""
 
-from typing import ClassVar
+from typing import Any, ClassVar, Protocol
 
 from pydantic import PositiveInt
 
@@ -27,25 +27,30 @@ class LlamaConfig(ModelConfig):
     has_qk_norm: ClassVar[bool] = False
 
 
-class LlamaDecoderLayer(Module):
-    def __init__(self, config: LlamaConfig, layer: int, weights: WeightLoader) -> None:
-        def norm(name: str, size: int = config.hidden_size) -> RMSNorm:
-            return RMSNorm(weights.at(name), size, config.rms_norm_eps)
+class FeedForward(Protocol):
+    def __call__(self, ops: Ops, x: Tensor, residual: Tensor | None = None) -> Tensor: ...
 
-        qk_norms = None
-        if config.has_qk_norm:
-            size = config.head_size
-            qk_norms = norm("self_attn.q_norm", size), norm("self_attn.k_norm", size)
+
+class LlamaDecoderLayer(Module):
+    """A family with another kind of attention or MLP overrides the method that builds it."""
+
+    def __init__(self, config: LlamaConfig, layer: int, weights: WeightLoader) -> None:
+        def norm(name: str) -> RMSNorm:
+            return RMSNorm(weights.at(name), config.hidden_size, config.rms_norm_eps)
+
         self.input_layernorm = norm("input_layernorm")
-        self.self_attn = SelfAttention(
-            weights.at("self_attn"),
-            layer,
-            config.hidden_size,
-            config.attention_spec(layer),
-            qk_norms=qk_norms,
-        )
+        self.self_attn = self.build_attention(config, layer, weights)
         self.post_attention_layernorm = norm("post_attention_layernorm")
-        self.mlp = GatedMLP(
+        self.mlp = self.build_mlp(config, layer, weights)
+
+    def build_attention(self, config: Any, layer: int, weights: WeightLoader) -> SelfAttention:
+        own, spec = weights.at("self_attn"), config.attention_spec(layer)
+        names = ("q_norm", "k_norm") if config.has_qk_norm else ()
+        norms = [RMSNorm(own.at(name), spec.head_dim, config.rms_norm_eps) for name in names]
+        return SelfAttention(own, layer, config.hidden_size, spec, qk_norms=norms)
+
+    def build_mlp(self, config: Any, layer: int, weights: WeightLoader) -> FeedForward:
+        return GatedMLP(
             weights.at("mlp"), config.hidden_size, config.intermediate_size, config.hidden_act
         )
 
@@ -56,6 +61,7 @@ class LlamaDecoderLayer(Module):
 
 class LlamaForCausalLM(CausalLM):
     config_class = LlamaConfig
+    layer_class: ClassVar[type[LlamaDecoderLayer]] = LlamaDecoderLayer
 
     def __init__(self, config: LlamaConfig, weights: WeightLoader) -> None:
         self.embed_tokens = VocabParallelEmbedding(
@@ -65,7 +71,7 @@ class LlamaForCausalLM(CausalLM):
             weights, "lm_head", self.embed_tokens, is_tied=config.tie_word_embeddings
         )
         self.layers = [
-            LlamaDecoderLayer(config, layer, weights.at(f"model.layers.{layer}"))
+            self.layer_class(config, layer, weights.at(f"model.layers.{layer}"))
             for layer in range(config.num_hidden_layers)
         ]
         self.norm = RMSNorm(weights.at("model.norm"), config.hidden_size, config.rms_norm_eps)

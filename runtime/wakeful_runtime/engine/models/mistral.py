@@ -1,4 +1,6 @@
-"""Mistral: Llama with a sliding window in every layer."""
+"""Mistral: Llama with a sliding window, which Ministral has in only some layers."""
+
+from typing import Literal
 
 from pydantic import PositiveInt
 
@@ -10,11 +12,11 @@ class MistralConfig(LlamaConfig):
     num_key_value_heads: PositiveInt | None = 8
     max_position_embeddings: PositiveInt = 131_072
     sliding_window: PositiveInt | None = 4096
-    layer_types: None = None
-    """transformers loads a checkpoint that has them as another family, Ministral."""
+    layer_types: list[Literal["full_attention", "sliding_attention"]] | None = None
 
     def layer_sliding_window(self, layer: int) -> int | None:
-        return self.sliding_window
+        is_full = self.layer_types and self.layer_types[layer] == "full_attention"
+        return None if is_full else self.sliding_window
 
 
 class MistralForCausalLM(LlamaForCausalLM):

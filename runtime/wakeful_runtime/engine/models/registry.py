@@ -14,9 +14,15 @@ from wakeful_runtime.model_store.config import rope_overrides
 MODELS = {
     "gemma3_text": "wakeful_runtime.engine.models.gemma3:Gemma3ForCausalLM",
     "llama": "wakeful_runtime.engine.models.llama:LlamaForCausalLM",
+    "ministral": "wakeful_runtime.engine.models.mistral:MistralForCausalLM",
+    "ministral3": "wakeful_runtime.engine.models.ministral3:Ministral3ForCausalLM",
     "mistral": "wakeful_runtime.engine.models.mistral:MistralForCausalLM",
+    "phi3": "wakeful_runtime.engine.models.phi3:Phi3ForCausalLM",
     "qwen2": "wakeful_runtime.engine.models.qwen2:Qwen2ForCausalLM",
+    "qwen2_5_vl_text": "wakeful_runtime.engine.models.qwen2_vl:Qwen2VLForCausalLM",
+    "qwen2_vl_text": "wakeful_runtime.engine.models.qwen2_vl:Qwen2VLForCausalLM",
     "qwen3": "wakeful_runtime.engine.models.qwen3:Qwen3ForCausalLM",
+    "qwen3_vl_text": "wakeful_runtime.engine.models.qwen3_vl:Qwen3VLForCausalLM",
     "smollm3": "wakeful_runtime.engine.models.smollm3:SmolLM3ForCausalLM",
 }
 """By the `model_type` in config.json."""
@@ -26,11 +32,19 @@ MULTIMODAL_WRAPPERS = {
     "idefics3": "llama",
     "llava": "llama",
     "llava_next": "llama",
+    "mistral3": "mistral",
+    "qwen2_5_vl": "qwen2_5_vl_text",
+    "qwen2_vl": "qwen2_vl_text",
+    "qwen3_vl": "qwen3_vl_text",
     "smolvlm": "llama",
 }
 """Model types whose language model runs by itself, with its type if `text_config` names none."""
 
 _WRAPPER_FIELDS = ("dtype", "torch_dtype", "quantization_config", "tie_word_embeddings")
+# These may have their language model's fields at the top level, with no `text_config`.
+_FLAT_WRAPPERS = ("qwen2_5_vl", "qwen2_vl")
+# These tie the head unless they say otherwise, whatever their language model's default is.
+_TIED_WRAPPERS = ("mistral3",)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,16 +54,20 @@ class NativeModel:
 
 
 def is_wrapper(config: dict[str, Any]) -> bool:
-    is_known = str(config.get("model_type")) in MULTIMODAL_WRAPPERS
-    return is_known and isinstance(config.get("text_config"), dict)
+    model_type = str(config.get("model_type"))
+    has_text = isinstance(config.get("text_config"), dict) or model_type in _FLAT_WRAPPERS
+    return model_type in MULTIMODAL_WRAPPERS and has_text
 
 
 def text_config(config: dict[str, Any]) -> dict[str, Any]:
     """Returns config.json as it would be for the language model alone."""
     if is_wrapper(config):
+        wrapper = config["model_type"]
+        config = {"tie_word_embeddings": wrapper in _TIED_WRAPPERS} | config
         shared = {name: config[name] for name in _WRAPPER_FIELDS if config.get(name)}
-        model_type = MULTIMODAL_WRAPPERS[config["model_type"]]
-        config = {"model_type": model_type, **config["text_config"], **shared}
+        config = (config.get("text_config") or config) | shared
+        if config.get("model_type", wrapper) == wrapper:
+            config["model_type"] = MULTIMODAL_WRAPPERS[wrapper]
     if model_class := _model_class(config):
         # The context length is needed before the rest, and a config may leave it at its default.
         default = model_class.config_class.model_fields["max_position_embeddings"].default
@@ -61,7 +79,7 @@ def resolve_native(config: dict[str, Any], settings: RuntimeSettings) -> NativeM
     """Raises `NotNative` with the reason, if the config needs transformers' layers."""
     if settings.trust_remote_code and "AutoModelForCausalLM" in (config.get("auto_map") or ()):
         raise NotNative("it runs its repository's code")
-    fields = text_config(config)
+    fields = text_config(config) | {"max_context": settings.max_context}
     if not (model_class := _model_class(fields)):
         raise NotNative(f"there is no native {fields.get('model_type')} model")
     parsed = _parse(model_class.config_class, fields)

@@ -32,6 +32,17 @@ class InputBatch:
     At most one of a row's is not zero. If no row has an adapter, there are no columns.
     """
     images: ImageRows = ()
+    mrope_positions: NDArray[np.int64] | None = None
+    """Each row's time, height and width for multimodal RoPE, shaped (3, num_tokens).
+
+    None means that all three equal `positions`, as they do until a sequence has had an image.
+    """
+    last_visible: NDArray[np.int64] | None = None
+    """The last position that each row attends to, in layers with `has_bidirectional_images`.
+
+    It is the last of the row's image, which must be in this step, or else the row's own position.
+    None means that it is every row's own.
+    """
     state_reads: NDArray[np.int64] | None = None
     """The slot of recurrent state that each sequence starts from, or `NO_STATE` for zeros.
 

@@ -7,8 +7,9 @@ The CPU ops record a forward pass once and replay it at every step. A model ther
 `Tensor` as opaque: it hands it to other ops, and never reads it or branches on it.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,16 +32,30 @@ Weight: TypeAlias = Any
 """A matrix, a vector or a `LoRAStack`, in the form that a `WeightFactory` made for these ops."""
 
 Activation: TypeAlias = Literal["silu", "gelu_pytorch_tanh"]
+GateActivation: TypeAlias = Activation | Literal["sigmoid"]
+
+
+class QueryScaling(NamedTuple):
+    """Multiplies a query by `1 + beta * log(1 + position // period)`, as in Llama 4."""
+
+    beta: float
+    period: int
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Rope:
-    """Rotary position embeddings: element `i` of a head rotates with element `i + head_dim / 2`."""
+    """Rotary position embeddings. With `n` frequencies, element `i` rotates with element `i + n`.
+
+    The rest of a head, after those `2 * n` elements, stays as it is.
+    """
 
     inv_freq: NDArray[np.float32]
-    """The angle per position, shaped (head_dim / 2,)."""
+    """The angle per position, for each frequency."""
     attention_factor: float = 1.0
-    """YaRN lengthens queries and keys by this factor. The layer folds it into the scale."""
+    """YaRN and LongRoPE lengthen the rotated part of queries and keys by this factor."""
+    mrope_axes: NDArray[np.int64] | None = None
+    """In multimodal RoPE, the row of `InputBatch.mrope_positions` that each frequency follows."""
+    query_scaling: QueryScaling | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +70,18 @@ class AttentionSpec:
     sliding_window: int | None = None
     soft_cap: float | None = None
     rope: Rope | None = None
+    has_sinks: bool = False
+    """Whether each head has a learned score that takes part in the softmax, but has no value."""
+    has_bidirectional_images: bool = False
+    """Whether an image's tokens also attend to its later ones. A window bounds only the past."""
+    kv_source: int | None = None
+    """An earlier layer whose keys and values this one attends to, in place of any of its own."""
 
     @property
     def qkv_size(self) -> int:
-        """The width of a row that holds all queries, then all keys, then all values."""
-        return (self.num_heads + 2 * self.num_kv_heads) * self.head_dim
+        """The width of a row that holds all queries, then any keys, then any values."""
+        num_kv_heads = self.num_kv_heads if self.kv_source is None else 0
+        return (self.num_heads + 2 * num_kv_heads) * self.head_dim
 
     @property
     def output_size(self) -> int:
@@ -70,13 +92,19 @@ class AttentionSpec:
         return KVCacheSpec(self.num_kv_heads, self.head_dim, self.sliding_window)
 
 
+AttentionSpecs: TypeAlias = Sequence[AttentionSpec] | Mapping[int, AttentionSpec]
+"""By the layer's index. A mapping may leave out layers that have no attention."""
+
+
 @dataclass(frozen=True, slots=True)
 class QKNorm:
     """An RMS norm over each query head and each key head."""
 
     weight: Weight
-    """Shaped (num_heads + num_kv_heads, head_dim)."""
+    """Shaped (num_heads + num_kv_heads, head_dim), with no rows for keys that are shared."""
     eps: float
+    includes_values: bool = False
+    """Whether each value head is normed too, with no weight."""
 
 
 class LoRAStack(Protocol):
@@ -128,7 +156,18 @@ class Ops(Protocol):
     def scale(self, x: Tensor, factor: float) -> Tensor:
         """Multiplies `x` by a constant, in place."""
 
-    def attention(self, qkv: Tensor, layer: int, qk_norm: QKNorm | None) -> Tensor:
+    def soft_cap(self, x: Tensor, cap: float) -> Tensor:
+        """Computes `tanh(x / cap) * cap`, in place."""
+
+    def multiply(self, x: Tensor, y: Tensor, activation: GateActivation | None = None) -> Tensor:
+        """Multiplies `x` by `activation(y)`, in place. `y` is as wide as `x`, or one wide."""
+
+    def columns(self, x: Tensor, *ranges: slice) -> Tensor:
+        """Returns a copy of some ranges of columns, side by side."""
+
+    def attention(
+        self, qkv: Tensor, layer: int, qk_norm: QKNorm | None, sinks: Weight | None
+    ) -> Tensor:
         """Causal attention over the KV cache, as the layer's `AttentionSpec` describes it.
 
         Queries and keys are normed and then rotated, in place. The step's keys and values are

@@ -1,28 +1,33 @@
 """Runs a native model on the CPU kernels, by replaying its recorded forward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.models.base import CausalLM
-from wakeful_runtime.engine.ops.batch import BLOCK_SIZE
+from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS
 from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import page_bytes
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.cpu.kv_cache import CpuKVCache
 from wakeful_runtime.engine.ops.cpu.ops import CpuOps, Floats, Stage, Workspace
-from wakeful_runtime.engine.ops.interface import AttentionSpec
+from wakeful_runtime.engine.ops.interface import AttentionSpecs
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
 from wakeful_runtime.engine.ops.state_layout import state_bytes
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
 
+_Segment = tuple[list[Stage], list[Floats] | None]
+"""A part of a recording, and the buffers that the next part reads. The last has None."""
+
 
 class _Recording:
-    """A forward pass, split after the last layer's attention or recurrent op.
+    """A forward pass, split after the last op that writes the KV cache or recurrent state.
 
     Every row must get that far, to fill the KV cache and advance the state. What follows runs only
     for the rows whose logits or hidden states are needed, which is one row of a whole prompt.
@@ -41,10 +46,39 @@ class _Recording:
         self._to_hidden_states = ops.compile(ops.attention_end, hidden_end)
         self._through_attention = ops.compile(0, ops.attention_end)
         self._live = ops.live_after_attention
+        self._ops = ops
 
-    def fill_cache(self, count: int) -> None:
-        for stage in self._through_attention:
-            stage(count)
+    def fill_cache(self, batch: InputBatch) -> Iterator[slice]:
+        """Yields the rows of each run while they are in the buffers, ready for their outputs."""
+        count = len(batch.token_ids)
+        runs = [slice(first, min(first + MAX_ROWS, count)) for first in range(0, count, MAX_ROWS)]
+        segments: list[_Segment] = [(self._through_attention, None)]
+        if batch.last_visible is not None:
+            last_rows = [rows.stop - 1 for rows in runs]
+            if (batch.last_visible[last_rows] > batch.positions[last_rows]).any():
+                segments = self._between_image_barriers
+        saved: list[list[tuple[Floats, Floats]]] = [[] for _ in runs]
+        for stages, live in segments:
+            for rows, copies in zip(runs, saved, strict=True):
+                self._workspace.select_rows(batch, rows)
+                for buffer, copy in copies:
+                    buffer[: len(copy)] = copy
+                for stage in stages:
+                    stage(rows.stop - rows.start)
+                if live is None:
+                    yield rows
+                else:
+                    copies[:] = [(each, each[: rows.stop - rows.start].copy()) for each in live]
+
+    @cached_property
+    def _between_image_barriers(self) -> list[_Segment]:
+        """An image that lies in several runs attends to keys that a later run writes.
+
+        So all runs go through one layer before any goes through the next.
+        """
+        ops = self._ops
+        stops = [(0, None), *ops.image_barriers, (ops.attention_end, None)]
+        return [(ops.compile(start, end), live) for (start, _), (end, live) in pairwise(stops)]
 
     def logits(self, rows: NDArray[np.int64]) -> Floats:
         """Returns a view that is valid until the next run."""
@@ -66,7 +100,7 @@ class _Recording:
         if local[-1] >= len(local):
             for live in self._live:
                 live[: len(local)] = live[local]
-        self._workspace.select_lora_rows(rows)
+        self._workspace.select_output_rows(rows)
         for stage in stages:
             stage(len(rows))
 
@@ -74,13 +108,13 @@ class _Recording:
 class CpuRunnerBase:
     """What the runners share whose KV cache and attention are those of the CPU kernels."""
 
-    def __init__(self, specs: Sequence[AttentionSpec], info: ModelInfo, pool: ThreadPool) -> None:
+    def __init__(self, specs: AttentionSpecs, info: ModelInfo, pool: ThreadPool) -> None:
         self._pool, self._layout = pool, KVCacheLayout(specs)
         format_ = pool.target.cache_format(info.dtype)
         self.info = replace(
             info,
             block_size=BLOCK_SIZE,
-            block_bytes=sum(page_bytes(spec, format_) for spec in self._layout.pages),
+            block_bytes=sum(self._layout.page_sizes(partial(page_bytes, format_=format_))),
             cache_groups=self._layout.groups,
         )
         self._num_blocks = self._num_states = 0
@@ -129,10 +163,7 @@ class CpuModelRunner(CpuRunnerBase):
         batch = prepare_inputs(scheduled, self.info, self._num_blocks, self._num_states)
         recording = self._with_lora if batch.uses_lora else self._base
         chunks, self._hidden_states = [], []
-        for first in range(0, len(batch.token_ids), MAX_ROWS):
-            rows = slice(first, min(first + MAX_ROWS, len(batch.token_ids)))
-            self._workspace.select_rows(batch, rows)
-            recording.fill_cache(rows.stop - first)
+        for rows in recording.fill_cache(batch):
             wanted = batch.hidden_state_rows
             if len(wanted) and len(wanted := _within(wanted, rows)):
                 self._hidden_states.append(recording.hidden_states(wanted))

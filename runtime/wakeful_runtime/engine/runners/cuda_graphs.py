@@ -33,6 +33,7 @@ class _Size(NamedTuple):
     num_rows: int
     seq_len: int
     num_adapters: int
+    has_mrope_positions: bool
     state_shape: tuple[int, int] = (0, 0)
     """With recurrent layers: the most rows of one sequence, and the number of sequences."""
 
@@ -83,11 +84,16 @@ class CudaGraphs:
         context = self._info.context_length
         needed = min(max(1 << int(batch.positions.max()).bit_length(), _MIN_SEQ_LEN), context)
         seq_len = self._attention.graph_seq_len(num_rows, needed, context)
-        return _Size(num_rows, seq_len, batch.lora_scales.shape[1]) if seq_len else None
+        if not seq_len:
+            return None
+        return _Size(
+            num_rows, seq_len, batch.lora_scales.shape[1], batch.mrope_positions is not None
+        )
 
     def _padded(self, size: _Size, batch: InputBatch | None) -> dict[str, NDArray[Any]]:
         block_size, rows = self._info.block_size, np.arange(size.num_rows)
         shape = len(self._info.cache_groups), size.num_rows, -(-size.seq_len // block_size)
+        mrope_positions = np.zeros((3, size.num_rows), np.int64)
         padded = InputBatch(
             token_ids=np.zeros_like(rows),
             positions=np.zeros_like(rows),
@@ -97,11 +103,14 @@ class CudaGraphs:
             logits_rows=rows,
             hidden_state_rows=rows[:0],
             lora_scales=np.zeros((size.num_rows, size.num_adapters), np.float32),
+            mrope_positions=mrope_positions if size.has_mrope_positions else None,
         )
         if batch:
             count, tables = len(batch.token_ids), batch.block_tables[:, batch.seq_indices]
             padded.token_ids[:count] = batch.token_ids
             padded.positions[:count] = batch.positions
+            if batch.mrope_positions is not None:
+                mrope_positions[:, :count] = batch.mrope_positions
             padded.lora_scales[:count] = batch.lora_scales
             padded.block_tables[:, :count, : tables.shape[2]] = tables
         return device_arrays(padded, block_size)

@@ -14,7 +14,7 @@ from wakeful_runtime.engine.batch_limits import MAX_EXTRA_LOGITS, BatchLimits
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.models.base import CausalLM
 from wakeful_runtime.engine.ops.batch import InputBatch
-from wakeful_runtime.engine.ops.interface import AttentionSpec
+from wakeful_runtime.engine.ops.interface import AttentionSpecs
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
 from wakeful_runtime.engine.ops.state_layout import StateShapes, state_bytes
 from wakeful_runtime.engine.ops.torch import cuda
@@ -22,9 +22,11 @@ from wakeful_runtime.engine.ops.torch.attention import (
     Attend,
     TorchKVCache,
     choose_attention_backend,
+    token_size,
 )
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
-from wakeful_runtime.engine.ops.torch.ops import TorchOps, rope_frequencies
+from wakeful_runtime.engine.ops.torch.ops import TorchOps
+from wakeful_runtime.engine.ops.torch.rope import device_ropes
 from wakeful_runtime.engine.ops.torch.state_pool import TorchStatePool, working_bytes
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
@@ -42,9 +44,11 @@ _GRAPH_BYTES = 256 * MIB
 class TorchModel(Protocol):
     """A native model or one of transformers'. The runner supplies its attention."""
 
-    specs: Sequence[AttentionSpec]
     state_shapes: StateShapes
     device: torch.device
+
+    @property
+    def specs(self) -> AttentionSpecs: ...
 
     def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo: ...
 
@@ -59,11 +63,11 @@ class TorchModel(Protocol):
 
 class NativeTorchModel:
     def __init__(self, model: CausalLM, dtype: torch.dtype, device: torch.device) -> None:
-        self.specs: Sequence[AttentionSpec] = model.attention_specs()
+        self.specs = model.attention_specs()
         self.state_shapes = model.state_shapes()
         self.device = device
         self._model, self._dtype = model, dtype
-        self._frequencies = rope_frequencies(self.specs, device)
+        self._ropes = device_ropes(self.specs.values(), device)
 
     def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
         return self._model.add_adapter(name, folder, info)
@@ -74,7 +78,7 @@ class NativeTorchModel:
     def __call__(
         self, batch: DeviceBatch, attend: Attend
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        ops = TorchOps(batch, attend, self.specs, self._frequencies, self._dtype)
+        ops = TorchOps(batch, attend, self.specs, self._ropes, self._dtype)
         hidden = self._model.forward(ops)
         wanted = None if batch.hidden_state_rows is None else hidden[batch.hidden_state_rows]
         if batch.logits_rows is not None:
@@ -87,8 +91,9 @@ class TorchModelRunner:
         self.model, self._device = model, model.device
         self._dtype: torch.dtype = getattr(torch, info.dtype)
         self._layout = KVCacheLayout(model.specs)
-        self.attention = choose_attention_backend(model.specs, self._dtype, self._device)
-        per_token = sum(2 * spec.num_kv_heads * spec.head_dim for spec in self._layout.pages)
+        self._specs = self._layout.specs.values()
+        self.attention = choose_attention_backend(self._specs, self._dtype, self._device)
+        per_token = sum(self._layout.page_sizes(token_size))
         self.info = replace(
             info,
             block_size=self.attention.block_size,
@@ -111,7 +116,7 @@ class TorchModelRunner:
         with cuda.translate_gpu_oom("a step beside the weights", remedy):
             needed = cuda.peak_bytes(self._device, self.profile_run)
         context = self.info.context_length
-        needed += max(self.attention.working_bytes(spec, context) for spec in self.model.specs)
+        needed += max(self.attention.working_bytes(spec, context) for spec in self._specs)
         if self.model.state_shapes:
             needed += working_bytes(self.model.state_shapes, self._limits.max_num_seqs)
         if self._capture:

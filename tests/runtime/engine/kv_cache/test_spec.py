@@ -20,7 +20,9 @@ PATTERNS = {
     "Gemma 3 12B": (gemma3(48), 6, 8),
     "Gemma 3 27B": (gemma3(62), 7, 10),
     "a few sliding layers": ([FULL] * 30 + [SLIDING] * 2, 7, 5),
-    "unequal heads": ([FULL, KVCacheSpec(2, 256)] * 3, 2, 3),
+    "unequal heads": ([FULL, KVCacheSpec(2, 256)] * 3, 5, 2),
+    "Gemma 4 31B": (([KVCacheSpec(16, 256, 1024)] * 5 + [KVCacheSpec(4, 512)]) * 10, 11, 10),
+    "Gemma 4 E2B": (([KVCacheSpec(1, 256, 512)] * 4 + [KVCacheSpec(1, 512)]) * 3, 3, 6),
 }
 
 

@@ -17,14 +17,14 @@ SIZES += ("num_attention_heads", "max_position_embeddings", "tie_word_embeddings
 def test_the_defaults_are_those_of_transformers(model_type):
     ours = resolve_native({"model_type": model_type}, SETTINGS).config
     theirs = transformers.AutoConfig.for_model(model_type)
-    assert {x: getattr(ours, x) for x in SIZES} == {x: getattr(theirs, x) for x in SIZES}
+    assert {x: getattr(ours, x) for x in SIZES} == {x: getattr(theirs, x, False) for x in SIZES}
     window = getattr(theirs, "sliding_window", None)
     types = getattr(theirs, "layer_types", ["sliding_attention"] * theirs.num_hidden_layers)
     for layer, layer_type in enumerate(types):
         spec = ours.attention_spec(layer)
         assert spec.num_kv_heads == theirs.num_key_value_heads
         assert spec.sliding_window == (window if layer_type == "sliding_attention" else None)
-        if spec.rope:
+        if spec.rope and theirs.rope_parameters.get("rope_type") != "yarn":
             theta = theirs.rope_parameters.get(layer_type, theirs.rope_parameters)["rope_theta"]
             assert spec.rope.inv_freq[1] == pytest.approx(theta ** (-2 / spec.head_dim))
 

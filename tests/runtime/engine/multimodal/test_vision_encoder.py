@@ -77,6 +77,7 @@ CASES = {
         "llava",
         {
             "model_type": "phi3",
+            "hidden_act": "gelu",
             "rope_parameters": LONG_ROPE | {"rope_theta": 500.0},
             "original_max_position_embeddings": 512,
         },

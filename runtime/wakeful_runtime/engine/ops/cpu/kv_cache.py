@@ -6,10 +6,16 @@ from numpy.typing import NDArray
 from wakeful_runtime.engine.ops.batch import InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels.attention import attention, score_memory
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import KernelCall
-from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import AttentionMetadata, LayerCache
+from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import (
+    AttentionMetadata,
+    LayerCache,
+    cache_memory,
+    layer_size,
+)
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
+from wakeful_runtime.engine.ops.cpu.rope import RopeTable
 from wakeful_runtime.engine.ops.interface import QKNorm
-from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
+from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout, Place
 
 
 class CpuKVCache:
@@ -24,30 +30,48 @@ class CpuKVCache:
     ) -> None:
         self.layout = layout
         format_ = pool.target.cache_format(dtype)
-        self._pages = [LayerCache(pool.target, spec, format_, num_blocks) for spec in layout.pages]
+        pages = [cache_memory(format_, num_blocks, size) for size in layout.page_sizes(layer_size)]
+
+        def layer_cache(layer: int, place: Place) -> LayerCache:
+            spec = layout.specs[layer]
+            memory = pages[place.page][:, place.offset : place.offset + layer_size(spec)]
+            return LayerCache(pool.target, spec, format_, memory, is_by_head=layout.is_uniform)
+
+        places = layout.places(layer_size)
+        self._caches = {layer: layer_cache(layer, place) for layer, place in places.items()}
         self._metadata = [AttentionMetadata() for _ in layout.groups]
+        self._ropes = {
+            rope: RopeTable(rope) for rope in {x.rope for x in layout.specs.values()} if rope
+        }
         self._scores = score_memory(pool, context_length)
 
-    def select_rows(self, batch: InputBatch, rows: slice, layer: int | None = None) -> None:
+    def select_rows(
+        self, batch: InputBatch, rows: slice | NDArray[np.int64], layer: int | None = None
+    ) -> None:
         """Tells the kernels which rows of the batch they compute next, in one layer or in all."""
         groups = range(len(self._metadata)) if layer is None else [self.layout.group_of[layer]]
+        positions, seq_indices = batch.positions[rows], batch.seq_indices[rows]
+        last_visible = None if batch.last_visible is None else batch.last_visible[rows]
         for group in groups:
             tables = batch.block_tables[group]
-            self._metadata[group].update(batch.positions[rows], batch.seq_indices[rows], tables)
+            self._metadata[group].update(positions, seq_indices, tables, last_visible)
+        for table in self._ropes.values():
+            table.select_rows(batch, rows)
 
     def attention_calls(
         self,
         layer: int,
         qkv: NDArray[np.float32],
         out: NDArray[np.float32],
-        cos_sin: NDArray[np.float32] | None = None,
         qk_norm: QKNorm | None = None,
+        sinks: NDArray[np.float32] | None = None,
     ) -> list[KernelCall]:
-        """Returns the calls that write a layer's keys and values to the cache, and then attend."""
-        spec = self.layout.specs[layer]
-        cache = self._pages[self.layout.page_of[layer]]
+        """The first call writes a layer's keys and values to the cache, and the rest attend."""
+        spec, cache = self.layout.specs[layer], self._caches[layer]
         metadata = self._metadata[self.layout.group_of[layer]]
+        rope = self._ropes[spec.rope] if spec.rope else None
+        cos_sin, query_scales = (rope.cos_sin, rope.query_scales) if rope else (None, None)
         return [
-            cache.store(spec, metadata, qkv, cos_sin, qk_norm),
-            attention(spec, cache, metadata, qkv, out, self._scores),
+            cache.store(spec, metadata, qkv, cos_sin, qk_norm, query_scales),
+            attention(spec, cache, metadata, qkv, out, self._scores, sinks),
         ]

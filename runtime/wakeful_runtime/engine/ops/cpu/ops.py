@@ -19,15 +19,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.batch import InputBatch
+from wakeful_runtime.engine.ops.cpu.kernels import elementwise
 from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput
-from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, KernelCall, buffer
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import KernelCall, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.linear import permuted_linear
 from wakeful_runtime.engine.ops.cpu.kernels.lora import LoRAMapping, apply_lora, scratch_width
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
 from wakeful_runtime.engine.ops.cpu.kv_cache import CpuKVCache
 from wakeful_runtime.engine.ops.cpu.lora import CpuLoRAStack
-from wakeful_runtime.engine.ops.interface import Activation, Communicator, QKNorm, Rope, Tensor
+from wakeful_runtime.engine.ops.interface import (
+    Activation,
+    Communicator,
+    GateActivation,
+    QKNorm,
+    Tensor,
+)
 
 if TYPE_CHECKING:
     from wakeful_runtime.engine.ops.cpu.state_pool import CpuStatePool
@@ -56,11 +63,6 @@ class Workspace:
         self.inputs = cache(partial(LinearInput.for_weights, target=pool.target))
         self.free_buffers: dict[int, list[Floats]] = defaultdict(list)
         self.lora_tiles = LoRAMapping()
-        self.cos_sin: dict[Rope, Floats] = {
-            spec.rope: np.zeros((MAX_ROWS, 2, spec.head_dim // 2), np.float32)
-            for spec in kv_cache.layout.specs
-            if spec.rope
-        }
 
     def select_rows(self, batch: InputBatch, rows: slice) -> None:
         self.batch, self.rows = batch, rows
@@ -68,11 +70,12 @@ class Workspace:
         if self.states:
             self.states.select_rows(batch, rows)
         self.select_lora_rows(rows)
-        positions = batch.positions[rows, None].astype(np.float32)
-        for rope, cos_sin in self.cos_sin.items():
-            angles = positions * rope.inv_freq
-            np.cos(angles, out=cos_sin[: len(angles), 0])
-            np.sin(angles, out=cos_sin[: len(angles), 1])
+
+    def select_output_rows(self, rows: NDArray[np.int64]) -> None:
+        """Selects some of the current rows, for what follows the last write to the KV cache."""
+        self.select_lora_rows(rows)
+        if self.kv_cache.layout.has_shared_layers:
+            self.kv_cache.select_rows(self.batch, rows)
 
     def select_lora_rows(self, rows: slice | NDArray[np.int64]) -> None:
         if self.batch.uses_lora:
@@ -117,9 +120,12 @@ class CpuOps:
         self._slots: list[list[KernelCall | Stage]] = []
         self._live: dict[int, Floats] = {}
         self.attention_end = 0
-        """The position after the last attention or recurrent op. Then rows are independent."""
+        """The position after the last op that writes the KV cache or recurrent state."""
         self.live_after_attention: list[Floats] = []
         """The buffers that may be read after that position."""
+        self.image_barriers: list[tuple[int, list[Floats]]] = []
+        """The positions that all of an image's rows must reach before any goes on, each with the
+        buffers that may be read after it."""
 
     @property
     def position(self) -> int:
@@ -220,22 +226,42 @@ class CpuOps:
         return residual
 
     def scale(self, x: CpuTensor, factor: float) -> CpuTensor:
-        rows = self._writable(x)
-
-        def multiply(count: int) -> None:
-            rows[:count] *= factor
-
-        self._record(multiply)
+        self._record(elementwise.scale(self._target, self._writable(x), factor))
         return x
 
-    def attention(self, qkv: CpuTensor, layer: int, qk_norm: QKNorm | None) -> CpuTensor:
+    def soft_cap(self, x: CpuTensor, cap: float) -> CpuTensor:
+        self._record(elementwise.soft_cap(self._target, self._writable(x), cap))
+        return x
+
+    def multiply(
+        self, x: CpuTensor, y: CpuTensor, activation: GateActivation | None = None
+    ) -> CpuTensor:
+        factors = self.materialize(y)
+        self._record(elementwise.multiply(self._target, self._writable(x), factors, activation))
+        return x
+
+    def columns(self, x: CpuTensor, *ranges: slice) -> CpuTensor:
+        chosen = [range(x.width)[each] for each in ranges]
+        out = self._new_tensor(sum(map(len, chosen)))
+        self._record(
+            elementwise.copy_columns(self._target, self.materialize(x), chosen, out.buffer)
+        )
+        return out
+
+    def attention(
+        self, qkv: CpuTensor, layer: int, qk_norm: QKNorm | None, sinks: Floats | None
+    ) -> CpuTensor:
         kv_cache = self._workspace.kv_cache
         spec = kv_cache.layout.specs[layer]
-        out = self._new_tensor(spec.output_size)
-        cos_sin = self._workspace.cos_sin[spec.rope] if spec.rope else None
-        rows = self._writable(qkv)
-        self._record(*kv_cache.attention_calls(layer, rows, out.buffer, cos_sin, qk_norm))
-        self._end_attention(rows)
+        out, rows = self._new_tensor(spec.output_size), self._writable(qkv)
+        store, *attend = kv_cache.attention_calls(layer, rows, out.buffer, qk_norm, sinks)
+        self._record(store)
+        if spec.has_bidirectional_images and spec.kv_source is None:
+            self.image_barriers.append((self.position, list(self._live.values())))
+        self._record(*attend)
+        # A layer that only reads the cache is needed only for the rows that have outputs.
+        if spec.kv_source is None:
+            self._end_attention(rows)
         return out
 
     def short_conv(self, bcx: CpuTensor, layer: int, weights: "ConvWeights") -> CpuTensor:

@@ -1,8 +1,8 @@
 """The paged KV cache in torch's memory, and the choice of the kernel that attends over it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Protocol
 
 import numpy as np
@@ -13,15 +13,32 @@ from wakeful_runtime.engine.ops.interface import AttentionSpec
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
-from wakeful_runtime.engine.ops.torch.gather_attention import GatherAttention, GroupAttention
-
-Attend = Callable[[int, torch.Tensor, torch.Tensor], torch.Tensor]
-"""Takes a layer's index, its queries, and its key heads followed by its value heads. It writes
-those to the cache and attends. The tensors are shaped (num_tokens, heads, head_dim)."""
+from wakeful_runtime.engine.ops.torch.gather_attention import (
+    GatherAttention,
+    GroupAttention,
+    share_beside_sink,
+)
 
 # From this many rows the GPU is full, and the kernel no longer splits a sequence's keys.
 _UNSPLIT_ROWS = 32
+_MAX_FLASH_HEAD_DIM = 256
 _TOLERANCE = 0.05
+
+
+class Attend(Protocol):
+    def __call__(
+        self,
+        layer: int,
+        queries: torch.Tensor,
+        keys_values: torch.Tensor,
+        sinks: torch.Tensor | None = None,
+        /,
+    ) -> torch.Tensor:
+        """Writes the key heads, and the value heads that follow them, to the cache and attends.
+
+        Both tensors are shaped (num_tokens, heads, head_dim). `sinks` has a number for each query
+        head.
+        """
 
 
 class AttentionBackend(Protocol):
@@ -37,20 +54,35 @@ class AttentionBackend(Protocol):
         """The memory that long sequences need beyond what short ones do."""
 
 
+@dataclass(frozen=True, slots=True)
 class FlashAttention:
-    """FlashAttention 2 as torch ships it, which reads the blocks where they are."""
+    """FlashAttention 2 as torch ships it, which reads the blocks where they are.
 
-    block_size = 256
+    It gathers them after all for a layer whose heads are too large for the kernel, and for a step
+    in which an image's tokens attend to each other.
+    """
+
+    has_large_heads: bool = False
+    block_size: int = 256
 
     def begin(self, batch: DeviceBatch, group: int, sliding_window: int | None) -> GroupAttention:
         max_rows, max_seq_len = (max(each) for each in zip(*batch.sizes, strict=True))
         block_table = batch.block_tables[group]
+        gathering = cache(lambda: self._gather.begin(batch, group, sliding_window))
 
-        def attend(spec: AttentionSpec, queries: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
+        def attend(
+            spec: AttentionSpec,
+            queries: torch.Tensor,
+            cache: torch.Tensor,
+            sinks: torch.Tensor | None,
+        ) -> torch.Tensor:
+            is_causal = batch.last_visible is None or not spec.has_bidirectional_images
+            if spec.head_dim > _MAX_FLASH_HEAD_DIM or not is_causal:
+                return gathering()(spec, queries, cache, sinks)
             window = spec.sliding_window or max_seq_len
             is_sliding = window < max_seq_len
             # This is what `varlen_attn` calls. Its wrapper would add a kernel and much Python.
-            result: torch.Tensor = torch.ops.aten._flash_attention_forward(
+            results: tuple[torch.Tensor, ...] = torch.ops.aten._flash_attention_forward(
                 queries,
                 key=cache[:, :, 0],
                 value=cache[:, :, 1],
@@ -66,17 +98,32 @@ class FlashAttention:
                 window_size_right=0 if is_sliding else -1,
                 seqused_k=batch.seq_lens,
                 block_table=block_table,
-            )[0]
-            return result
+            )
+            attended, log_sums = results[:2]
+            if sinks is not None:
+                attended.mul_(share_beside_sink(log_sums.T, sinks)[:, :, None])
+            return attended
 
         return attend
 
     def graph_seq_len(self, num_rows: int, seq_len: int, context_length: int) -> int | None:
+        if self.has_large_heads:
+            return self._gather.graph_seq_len(num_rows, seq_len, context_length)
         # The kernel splits the keys by the length that it is told, not by their real number.
         return context_length if num_rows >= _UNSPLIT_ROWS else seq_len
 
     def working_bytes(self, spec: AttentionSpec, context_length: int) -> int:
-        return 0
+        may_gather = spec.head_dim > _MAX_FLASH_HEAD_DIM or spec.has_bidirectional_images
+        return self._gather.working_bytes(spec, context_length) if may_gather else 0
+
+    @property
+    def _gather(self) -> GatherAttention:
+        return GatherAttention(self.block_size)
+
+
+def token_size(spec: AttentionSpec) -> int:
+    """The numbers that one layer keeps of one token."""
+    return 2 * spec.num_kv_heads * spec.head_dim
 
 
 class TorchKVCache:
@@ -89,12 +136,16 @@ class TorchKVCache:
         device: torch.device,
     ) -> None:
         self._backend, self._layout = backend, layout
-        blocks = (num_blocks, backend.block_size, 2)
         self.pages = [
-            torch.empty(*blocks, spec.num_kv_heads, spec.head_dim, dtype=dtype, device=device)
-            for spec in layout.pages
+            torch.empty(num_blocks, backend.block_size, size, dtype=dtype, device=device)
+            for size in layout.page_sizes(token_size)
         ]
-        self._slots = [pages.flatten(0, 1).flatten(1, 2) for pages in self.pages]
+        self._caches, self._slots = {}, {}
+        for layer, (page, offset) in layout.places(token_size).items():
+            spec = layout.specs[layer]
+            own = self.pages[page].narrow(2, offset, token_size(spec))
+            self._caches[layer] = torch.unflatten(own, 2, (2, spec.num_kv_heads, spec.head_dim))
+            self._slots[layer] = own.view(-1, 2 * spec.num_kv_heads, spec.head_dim)
 
     def begin(self, batch: DeviceBatch) -> Attend:
         layout, slot_mappings = self._layout, batch.slot_mapping.unbind()
@@ -103,39 +154,47 @@ class TorchKVCache:
             for index, group in enumerate(layout.groups)
         ]
 
-        def attend(layer: int, queries: torch.Tensor, keys_values: torch.Tensor) -> torch.Tensor:
-            group, page = layout.group_of[layer], layout.page_of[layer]
-            cache = self.pages[page]
-            self._slots[page].index_copy_(0, slot_mappings[group], keys_values.to(cache.dtype))
-            return attentions[group](layout.specs[layer], queries, cache)
+        def attend(
+            layer: int,
+            queries: torch.Tensor,
+            keys_values: torch.Tensor,
+            sinks: torch.Tensor | None = None,
+        ) -> torch.Tensor:
+            spec, group, cache = layout.specs[layer], layout.group_of[layer], self._caches[layer]
+            if spec.kv_source is None:
+                self._slots[layer].index_copy_(0, slot_mappings[group], keys_values.to(cache.dtype))
+            return attentions[group](spec, queries, cache, sinks)
 
         return attend
 
 
 def choose_attention_backend(
-    specs: Sequence[AttentionSpec], dtype: torch.dtype, device: torch.device
+    specs: Collection[AttentionSpec], dtype: torch.dtype, device: torch.device
 ) -> AttentionBackend:
     def self_test() -> None:
         if any(spec.soft_cap for spec in specs):
             raise NotImplementedError("it has no soft cap")
-        for spec in set(specs):
+        for spec in {replace(each, kv_source=None) for each in specs}:
             _compare_with_gather(spec, dtype, device)
 
     instead = "each sequence's blocks are gathered first, which is slower"
     is_usable = cuda.passes_self_test(device, "FlashAttention", instead, self_test)
-    return FlashAttention() if is_usable else GatherAttention(BLOCK_SIZE)
+    has_large_heads = any(spec.head_dim > _MAX_FLASH_HEAD_DIM for spec in specs)
+    return FlashAttention(has_large_heads) if is_usable else GatherAttention(BLOCK_SIZE)
 
 
 @torch.inference_mode()
 def _compare_with_gather(spec: AttentionSpec, dtype: torch.dtype, device: torch.device) -> None:
     """Runs two prompts, then the rest of one beside a decode, and then two decodes."""
-    size = FlashAttention.block_size
+    size = FlashAttention().block_size
     # The model's own window may be longer than these sequences.
     window = spec.sliding_window and min(spec.sliding_window, 20)
     layout = KVCacheLayout([replace(spec, scale=spec.head_dim**-0.5, sliding_window=window)])
     backends: list[AttentionBackend] = [FlashAttention(), GatherAttention(size)]
     caches = [TorchKVCache(backend, layout, 3, dtype, device) for backend in backends]
     random = partial(torch.randn, generator=torch.Generator().manual_seed(0))
+    # Sinks of this size take a good part of the weight, in short and long sequences.
+    sinks = (random(spec.num_heads) + 3).to(device, dtype) if spec.has_sinks else None
     starts = np.zeros(2, np.int64)
     for counts in ([size - 2, 3], [5, 1], [1, 1]):
         seq_indices, query_start_loc = np.repeat([0, 1], counts), np.cumsum([0, *counts])
@@ -153,6 +212,6 @@ def _compare_with_gather(spec: AttentionSpec, dtype: torch.dtype, device: torch.
         batch = DeviceBatch.of(inputs, size, device)
         qkv = random(len(rows), spec.qkv_size // spec.head_dim, spec.head_dim).to(device, dtype)
         parts = torch.split(qkv, [spec.num_heads, 2 * spec.num_kv_heads], dim=1)
-        flash, gathered = (cache.begin(batch)(0, *parts) for cache in caches)
+        flash, gathered = (each.begin(batch)(0, parts[0], parts[1], sinks) for each in caches)
         cuda.check_close(flash, gathered, _TOLERANCE)
         starts += counts

@@ -39,6 +39,8 @@ class DeviceBatch:
     images: ImageRows = ()
     state: StateBatch | None = None
     """None for a model with no recurrent layers."""
+    mrope_positions: torch.Tensor | None = None
+    last_visible: torch.Tensor | None = None
 
     @classmethod
     def of(cls, batch: InputBatch, block_size: int, device: torch.device) -> Self:
@@ -56,9 +58,10 @@ class DeviceBatch:
 
 
 def device_arrays(batch: InputBatch, block_size: int) -> dict[str, NDArray[Any]]:
-    """Returns the values of the tensors that every `DeviceBatch` has, by field."""
+    """Returns the values of the tensors that the layers read, by their field in `DeviceBatch`."""
     nth_block, offsets = np.divmod(batch.positions, block_size)
     seq_lens = batch.positions[batch.query_start_loc[1:] - 1] + 1
+    optional = {"mrope_positions": batch.mrope_positions, "last_visible": batch.last_visible}
     return {
         "token_ids": batch.token_ids,
         "positions": batch.positions,
@@ -69,4 +72,5 @@ def device_arrays(batch: InputBatch, block_size: int) -> dict[str, NDArray[Any]]
         "seq_lens": seq_lens.astype(np.int32),
         "block_tables": batch.block_tables.astype(np.int32),
         "lora_scales": batch.lora_scales,
+        **{name: array for name, array in optional.items() if array is not None},
     }

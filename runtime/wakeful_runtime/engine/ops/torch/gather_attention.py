@@ -1,7 +1,8 @@
 """Attention in plain torch, which first gathers each sequence's blocks into one tensor.
 
 That copies the sequence's whole cache at every step. It is the reference for the faster kernels,
-and runs where they cannot: with a soft cap, in float32, and on cards older than Ampere.
+and runs where they cannot: with a soft cap, in float32, on cards older than Ampere, for large heads
+and within an image.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,8 +14,11 @@ import torch
 from wakeful_runtime.engine.ops.interface import AttentionSpec
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 
-GroupAttention = Callable[[AttentionSpec, torch.Tensor, torch.Tensor], torch.Tensor]
-"""Takes the queries, and a cache shaped (num_blocks, block_size, 2, num_kv_heads, head_dim)."""
+GroupAttention = Callable[
+    [AttentionSpec, torch.Tensor, torch.Tensor, torch.Tensor | None], torch.Tensor
+]
+"""Takes the queries, a cache shaped (num_blocks, block_size, 2, num_kv_heads, head_dim), and any
+sinks."""
 
 # A step is computed in chunks, to bound its memory. One row alone may exceed these.
 _MAX_KEYS = 1 << 16
@@ -52,12 +56,24 @@ class GatherAttention:
         distinct = {chunk.seqs.start: chunk for chunk in chunks}
         slots = {first: slots_of(chunk.seqs, chunk.seq_len) for first, chunk in distinct.items()}
 
-        def attend(spec: AttentionSpec, queries: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
+        def attend(
+            spec: AttentionSpec,
+            queries: torch.Tensor,
+            cache: torch.Tensor,
+            sinks: torch.Tensor | None,
+        ) -> torch.Tensor:
+            last_visible = batch.positions
+            if spec.has_bidirectional_images and batch.last_visible is not None:
+                last_visible = batch.last_visible
             outputs = []
             for rows, seqs, seq_len in chunks:
                 gathered = cache.flatten(0, 1)[slots[seqs.start]].to(queries.dtype)
-                distances = batch.positions[rows].view(len(gathered), -1, 1) - positions[:seq_len]
-                outputs.append(_attend(spec, queries[rows], gathered, distances))
+                keys = positions[:seq_len]
+                is_masked = keys > last_visible[rows].view(len(gathered), -1, 1)
+                if spec.sliding_window:
+                    distances = batch.positions[rows].view(len(gathered), -1, 1) - keys
+                    is_masked |= distances >= spec.sliding_window
+                outputs.append(_attend(spec, queries[rows], gathered, is_masked, sinks))
             return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
         return attend
@@ -69,6 +85,11 @@ class GatherAttention:
         gathered = max(_MAX_KEYS, context_length) * 2 * spec.num_kv_heads * spec.head_dim
         # Each value exists about three times, in two to four bytes.
         return 8 * (gathered + max(_MAX_SCORES, context_length) * spec.num_heads)
+
+
+def share_beside_sink(log_sum: torch.Tensor, sinks: torch.Tensor) -> torch.Tensor:
+    """The part of a softmax that is left to the keys, whose scores have this logsumexp."""
+    return torch.sigmoid(log_sum - sinks)
 
 
 def _chunks(sizes: list[tuple[int, int]]) -> Iterator[_Chunk]:
@@ -89,19 +110,23 @@ def _chunks(sizes: list[tuple[int, int]]) -> Iterator[_Chunk]:
 
 
 def _attend(
-    spec: AttentionSpec, queries: torch.Tensor, gathered: torch.Tensor, distances: torch.Tensor
+    spec: AttentionSpec,
+    queries: torch.Tensor,
+    gathered: torch.Tensor,
+    is_masked: torch.Tensor,
+    sinks: torch.Tensor | None,
 ) -> torch.Tensor:
-    """`distances` is each query's position less each key's, shaped (seqs, queries, keys)."""
+    """`is_masked` is shaped (seqs, queries, keys)."""
     keys, values = gathered.unbind(2)
     grouped = (queries * spec.scale).view(
-        *distances.shape[:2], spec.num_kv_heads, -1, spec.head_dim
+        *is_masked.shape[:2], spec.num_kv_heads, -1, spec.head_dim
     )
     scores = torch.einsum("sqkgd,stkd->skgqt", grouped, keys).float()
     if spec.soft_cap:
         scores.div_(spec.soft_cap).tanh_().mul_(spec.soft_cap)
-    is_masked = distances < 0
-    if spec.sliding_window:
-        is_masked |= distances >= spec.sliding_window
     weights = scores.masked_fill_(is_masked[:, None, None], -torch.inf).softmax(-1)
+    if sinks is not None:
+        by_head = sinks.view(spec.num_kv_heads, -1, 1, 1)
+        weights.mul_(share_beside_sink(scores.logsumexp(-1, keepdim=True), by_head))
     attended = torch.einsum("skgqt,stkd->sqkgd", weights.to(values.dtype), values)
     return attended.reshape(queries.shape)

@@ -12,8 +12,8 @@ from wakeful_runtime.engine.ops.interface import (
     Activation,
     AttentionSpec,
     Communicator,
+    GateActivation,
     QKNorm,
-    Rope,
 )
 from wakeful_runtime.engine.ops.recurrent import (
     ConvWeights,
@@ -25,17 +25,12 @@ from wakeful_runtime.engine.ops.torch.attention import Attend
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.linear import LinearMethod
 from wakeful_runtime.engine.ops.torch.lora import TorchLoRAStack
+from wakeful_runtime.engine.ops.torch.rope import DeviceRope, Rotation
 
 _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
     "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
 }
-
-
-def rope_frequencies(specs: Sequence[AttentionSpec], device: torch.device) -> dict[Rope, Tensor]:
-    """With the first half negated, the sines get the signs that a rotation gives them."""
-    halves = {spec.rope: torch.from_numpy(spec.rope.inv_freq) for spec in specs if spec.rope}
-    return {rope: torch.cat([-half, half]).to(device) for rope, half in halves.items()}
 
 
 def merge_images(embeddings: Tensor, images: ImageRows) -> Tensor:
@@ -51,16 +46,13 @@ class TorchOps:
         self,
         batch: DeviceBatch,
         attend: Attend,
-        specs: Sequence[AttentionSpec],
-        frequencies: Mapping[Rope, Tensor],
+        specs: Mapping[int, AttentionSpec],
+        ropes: Sequence[DeviceRope],
         dtype: torch.dtype,
     ) -> None:
         self._batch, self._attend, self._specs = batch, attend, specs
         self._lora_scales = batch.lora_scales.to(dtype) if batch.lora_scales.shape[1] else None
-        self._cos_sin = {}
-        for rope, each in frequencies.items():
-            angles = batch.positions[:, None, None] * each
-            self._cos_sin[rope] = angles.cos().to(dtype), angles.sin().to(dtype)
+        self._rotations = {each.rope: Rotation(each, batch, dtype) for each in ropes}
 
     def select_rows(self, x: Tensor, rows: Tensor) -> Tensor:
         """Returns some rows of `x`. The ops that follow are for those rows only."""
@@ -110,18 +102,32 @@ class TorchOps:
     def scale(self, x: Tensor, factor: float) -> Tensor:
         return x.mul_(factor)
 
-    def attention(self, qkv: Tensor, layer: int, qk_norm: QKNorm | None) -> Tensor:
+    def soft_cap(self, x: Tensor, cap: float) -> Tensor:
+        return x.div_(cap).tanh_().mul_(cap)
+
+    def multiply(self, x: Tensor, y: Tensor, activation: GateActivation | None = None) -> Tensor:
+        if activation == "sigmoid":
+            return x.mul_(y.sigmoid())
+        return x.mul_(_ACTIVATIONS[activation](y) if activation else y)
+
+    def columns(self, x: Tensor, *ranges: slice) -> Tensor:
+        return torch.cat([x[:, each] for each in ranges], dim=1)
+
+    def attention(
+        self, qkv: Tensor, layer: int, qk_norm: QKNorm | None, sinks: Tensor | None
+    ) -> Tensor:
         spec = self._specs[layer]
         heads = qkv.view(len(qkv), -1, spec.head_dim)
         qk = heads[:, : spec.num_heads + spec.num_kv_heads]
         if qk_norm:
             torch.mul(torch.rms_norm(qk, qk.shape[-1:], None, qk_norm.eps), qk_norm.weight, out=qk)
+            if qk_norm.includes_values and spec.kv_source is None:
+                values = heads[:, qk.shape[1] :]
+                values.copy_(torch.rms_norm(values, values.shape[-1:], None, qk_norm.eps))
         if spec.rope:
-            cos, sin = self._cos_sin[spec.rope]
-            swapped_halves = torch.unflatten(qk, 2, (2, -1)).flip(2).flatten(2)
-            qk.mul_(cos).addcmul_(swapped_halves, sin)
+            self._rotations[spec.rope].apply(qk, spec.num_heads)
         queries, keys_values = heads[:, : spec.num_heads], heads[:, spec.num_heads :]
-        return self._attend(layer, queries, keys_values).flatten(1)
+        return self._attend(layer, queries, keys_values, sinks).flatten(1)
 
     def short_conv(self, bcx: Tensor, layer: int, weights: ConvWeights) -> Tensor:
         assert self._batch.state

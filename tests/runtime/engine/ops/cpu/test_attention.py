@@ -9,7 +9,12 @@ import torch
 from wakeful_runtime.engine.ops.cpu.kernels.attention import attention, score_memory
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import buffer
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import convert
-from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import AttentionMetadata, LayerCache
+from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import (
+    AttentionMetadata,
+    LayerCache,
+    cache_memory,
+    layer_size,
+)
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program
 from wakeful_runtime.engine.ops.interface import AttentionSpec, QKNorm
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
@@ -22,6 +27,7 @@ from wakeful_runtime.engine.runners.inputs import prepare_inputs
 BLOCKS = 24
 spec_of = partial(AttentionSpec, scale=0.3)
 INFO = SimpleNamespace(vocab_size=1, context_length=128, block_size=16, cache_groups=[None])
+INFO.state_bytes = 0
 TABLES = np.random.default_rng(0).permutation(BLOCKS).reshape(3, 8).tolist()
 # Each step is (sequence, start, length): prompts, a chunk beside decoding, drafts, a rewind.
 STEPS = [
@@ -47,13 +53,15 @@ def batch_of(step):
 
 
 class Layer:
-    def __init__(self, pool, spec, format_, *, cos_sin=None, norm=None):
-        cache = LayerCache(pool.target, spec, format_, BLOCKS)
+    def __init__(self, pool, spec, format_, *, cos_sin=None, norm=None, sinks=None):
+        cache = LayerCache(
+            pool.target, spec, format_, cache_memory(format_, BLOCKS, layer_size(spec))
+        )
         cache.pages[:] = convert(np.float32([np.nan]), format_)
         self.pool, self.metadata = pool, AttentionMetadata()
         self.rows, self.out = buffer(spec.qkv_size), buffer(spec.output_size)
         scores = score_memory(pool, INFO.context_length)
-        attend = attention(spec, cache, self.metadata, self.rows, self.out, scores)
+        attend = attention(spec, cache, self.metadata, self.rows, self.out, scores, sinks)
         self.program = Program([cache.store(spec, self.metadata, self.rows, cos_sin, norm), attend])
 
     def __call__(self, batch, rows):
@@ -79,6 +87,22 @@ def test_attention_equals_gathering_the_blocks(pool, spec, dtype, window, soft_c
         attend = reference.begin(DeviceBatch.of(batch, 16, "cpu"))
         expected = attend(0, *rows.split([spec.num_heads, 2 * spec.num_kv_heads], dim=1))
         torch.testing.assert_close(ours(batch, rows), expected.flatten(1), atol=2e-5, rtol=0)
+
+
+def test_sinks_take_part_in_the_softmax(pool):
+    spec, batch = spec_of(4, 2, 32, sliding_window=9), batch_of([(0, 0, 30)])
+    rows, sinks = random_rows(30, spec), torch.tensor([-50.0, 0.5, 3.0, 200.0])
+    queries, keys, values = rows.transpose(0, 1).split([4, 2, 2])
+    scores = queries @ keys.repeat_interleave(2, 0).mT * spec.scale
+    scores.masked_fill_(torch.ones(30, 30).tril().triu(-8) == 0, -torch.inf)
+    weights = torch.cat([scores, sinks.view(4, 1, 1).expand(4, 30, 1)], 2).softmax(2)
+    expected = (weights[:, :, :30] @ values.repeat_interleave(2, 0)).transpose(0, 1)
+
+    gathering = TorchKVCache(GatherAttention(16), KVCacheLayout([spec]), BLOCKS, rows.dtype, "cpu")
+    gathered = gathering.begin(DeviceBatch.of(batch, 16, "cpu"))(0, rows[:, :4], rows[:, 4:], sinks)
+    ours = Layer(pool, spec, "float32", sinks=sinks.numpy())(batch, rows)
+    torch.testing.assert_close(gathered, expected, atol=2e-5, rtol=0)
+    torch.testing.assert_close(ours, expected.flatten(1), atol=2e-5, rtol=0)
 
 
 def test_heads_are_normed_and_then_rotated(pool):

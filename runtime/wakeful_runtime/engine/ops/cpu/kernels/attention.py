@@ -39,11 +39,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     round_up,
     stride,
 )
-from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import (
-    AttentionMetadata,
-    LayerCache,
-    page_size,
-)
+from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import AttentionMetadata, LayerCache
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.cpu.kernels.vector import fma, maximum, minimum, zeros
@@ -65,6 +61,7 @@ def attention(
     rows: NDArray[np.float32],
     out: NDArray[np.float32],
     scores: NDArray[np.float32],
+    sinks: NDArray[np.float32] | None = None,
 ) -> KernelCall:
     """Must run after the cache's `store` of the same rows. `out` is (MAX_ROWS, output_size)."""
     group, tile = spec.num_heads // spec.num_kv_heads, cache.target.attention_tile
@@ -73,6 +70,7 @@ def attention(
         cache.format,
         spec.head_dim,
         bool(spec.soft_cap),
+        sinks is not None,
         parts=spec.num_kv_heads,
         rows_per_task=math.lcm(group, tile) // group,
         rows=rows,
@@ -81,10 +79,13 @@ def attention(
         scale=spec.scale,
         window=min(spec.sliding_window or _NO_WINDOW, _NO_WINDOW),
         soft_cap=spec.soft_cap or 0.0,
+        sinks=rows if sinks is None else sinks,
         positions=metadata.positions,
+        last_visible=metadata.last_visible if spec.has_bidirectional_images else metadata.positions,
         tables=metadata.tables,
         pages=cache.pages,
-        head_stride=stride(cache.pages),
+        head_stride=cache.head_stride,
+        block_stride=cache.block_stride,
         scores=scores,
         score_stride=stride(scores),
         out=out,
@@ -98,6 +99,7 @@ class _Tile:
     format: str
     head_dim: int
     pages: Pointer
+    block_stride: Value
     table: Pointer
     start: Value
     """The first position that any of its queries sees, rounded down to a block."""
@@ -109,9 +111,7 @@ class _Tile:
         return loop(self.start, self.stop, BLOCK_SIZE)
 
     def page(self, position: Value) -> Pointer:
-        return self.pages + self.table[position >> BLOCK_SIZE.bit_length() - 1] * page_size(
-            self.head_dim
-        )
+        return self.pages + self.table[position >> BLOCK_SIZE.bit_length() - 1] * self.block_stride
 
     def scores(self, block_start: Value, query: Value | int) -> Pointer:
         return self.memory + block_start * self.target.attention_tile + query * BLOCK_SIZE
@@ -128,6 +128,7 @@ def _attend(
     format_: str,
     head_dim: int,
     has_soft_cap: bool,
+    has_sinks: bool,
     *,
     rows: FloatPtr,
     row_stride: Int,
@@ -135,10 +136,13 @@ def _attend(
     scale: Float,
     window: Int,
     soft_cap: Float,
+    sinks: FloatPtr,
     positions: IntPtr,
+    last_visible: IntPtr,
     tables: IntPtr,
     pages: BytePtr,
     head_stride: Int,
+    block_stride: Int,
     scores: FloatPtr,
     score_stride: Int,
     out: FloatPtr,
@@ -158,9 +162,10 @@ def _attend(
             format=format_,
             head_dim=head_dim,
             pages=pages.view(vector.STORED_AS[format_]) + task.part * head_stride,
+            block_stride=block_stride,
             table=Pointer.at(tables[first // group], I64),
             start=maximum(positions[first // group] + 1 - window, 0) & -BLOCK_SIZE,
-            stop=positions[(first + count - 1) // group] + 1,
+            stop=last_visible[(first + count - 1) // group] + 1,
             memory=scores + task.thread * score_stride,
         )
         for i in loop(0, count):
@@ -170,8 +175,10 @@ def _attend(
         for num_queries in specialized(count, tile_size):
             _compute_scores(tile, queries, num_queries)
         for i in loop(0, count):
-            position = positions[(first + i) // group]
-            totals[i] = _softmax(tile, i, position, window, soft_cap if has_soft_cap else None)
+            row, head = (first + i) // group, task.part * group + (first + i) % group
+            visible = positions[row] + 1 - window, last_visible[row]
+            cap, sink = soft_cap if has_soft_cap else None, sinks[head] if has_sinks else None
+            totals[i] = _softmax(tile, i, visible, cap, sink)
         results = Pointer.on_stack(F32, tile_size * round_up(head_dim, BLOCK_SIZE))
         for num_queries in specialized(count, tile_size):
             _sum_values(tile, results, num_queries)
@@ -209,23 +216,33 @@ def _compute_scores(tile: _Tile, queries: Pointer, num_queries: int) -> None:
             tile.scores(start, i).store(total.value)
 
 
-def _softmax(tile: _Tile, query: Value, position: Value, window: Value, cap: Value | None) -> Value:
-    """Turns a query's scores into unnormalized weights, and returns their sum."""
+def _softmax(
+    tile: _Tile, query: Value, visible: tuple[Value, Value], cap: Value | None, sink: Value | None
+) -> Value:
+    """Turns a query's scores into unnormalized weights, and returns their sum.
+
+    `visible` is the first and the last position that it attends to.
+    """
+    first, last = (each.to(I32) for each in visible)
     largest, total = Variable(zeros(BLOCK_SIZE) - math.inf), Variable(zeros(BLOCK_SIZE))
     for start in tile.blocks():
         scores = tile.scores(start, query).load(BLOCK_SIZE)
         if cap is not None:
             scores = vector.tanh(scores / cap) * cap
-        distance = position.to(I32) - vector.lane_numbers(BLOCK_SIZE, start)
-        scores = select((distance >= 0) & (distance < window.to(I32)), scores, -math.inf)
+        keys = vector.lane_numbers(BLOCK_SIZE, start)
+        scores = select((keys >= first) & (keys <= last), scores, -math.inf)
         tile.scores(start, query).store(scores)
         largest.value = maximum(largest.value, scores)
     peak = vector.reduce(largest.value, maximum)
+    if sink is not None:
+        peak = maximum(peak, sink)
     for start in tile.blocks():
         weights = vector.exp(tile.scores(start, query).load(BLOCK_SIZE) - peak)
         tile.scores(start, query).store(weights)
         total.value += weights
-    return vector.reduce(total.value)
+    if sink is None:
+        return vector.reduce(total.value)
+    return vector.reduce(total.value) + vector.exp((sink - peak).splat(BLOCK_SIZE))[0]
 
 
 def _sum_values(tile: _Tile, results: Pointer, num_queries: int) -> None:
