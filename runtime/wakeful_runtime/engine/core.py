@@ -9,6 +9,7 @@ import numpy as np
 from wakeful_api.contract.errors import ErrorCode, FatalError, Problem, RequestError
 from wakeful_api.contract.generation import Aborted, FinishReason
 from wakeful_runtime.engine.batch_limits import BatchLimits
+from wakeful_runtime.engine.kv_cache.block_pool import BlockPool
 from wakeful_runtime.engine.kv_cache.manager import KVCacheManager
 from wakeful_runtime.engine.outputs import (
     EngineCoreOutput,
@@ -47,20 +48,23 @@ class EngineCore:
         limits: BatchLimits,
         *,
         block_count: int,
+        state_count: int = 0,
         proposer: Proposer | None = None,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        """The runner must have allocated `block_count` blocks."""
+        """The runner must have allocated `block_count` blocks and `state_count` slots."""
         self.info = info = runner.info
         self.max_num_seqs = limits.max_num_seqs
         self._kv_cache = KVCacheManager(
             block_count,
             info.block_size,
             info.cache_groups,
+            state_count=state_count,
             max_chunk_tokens=limits.max_prefill_tokens,
             enable_prefix_caching=info.is_batched,
         )
         self.block_pool = self._kv_cache.pool
+        self.state_pool = self._kv_cache.states.pool if self._kv_cache.states else BlockPool(0)
         self.scheduler = Scheduler(info, self._kv_cache, limits, on_release=self._release)
         self.num_draft_tokens = 0
         self.num_accepted_tokens = 0
@@ -122,8 +126,10 @@ class EngineCore:
 
     def _execute_with_drafts(self, batch: list[ScheduledSequence], proposer: Proposer) -> None:
         started_at, sequences = self._clock(), [each.sequence for each in batch]
+        max_tokens = self._kv_cache.max_draft_tokens(len(batch))
+        budget = self._cost_model.budget(len(batch))._replace(max_tokens=max_tokens)
         try:
-            drafts = proposer.propose(sequences, self._cost_model.budget(len(batch)))
+            drafts = proposer.propose(sequences, budget)
         except FatalError:
             raise
         except Exception:
@@ -131,14 +137,16 @@ class EngineCore:
             self._proposer = None
             self._execute(batch)
             return
-        for scheduled, sequence, draft in zip(batch, sequences, drafts, strict=True):
-            length = len(sequence.token_ids)
+        for scheduled, sequence, proposal in zip(batch, sequences, drafts, strict=True):
+            length, draft = len(sequence.token_ids), proposal[:max_tokens]
             if self._kv_cache.allocate(sequence.blocks, length, draft_tokens=len(draft)):
                 scheduled.draft_token_ids = draft
         proposed = sum(len(each.draft_token_ids) for each in batch)
         accepted_before = sum(each.num_accepted_tokens for each in sequences)
         proposed_at = self._clock()
         self._execute(batch)
+        for sequence in sequences:
+            self._kv_cache.reject_drafts(sequence.blocks)
         accepted = sum(each.num_accepted_tokens for each in sequences) - accepted_before
         self.num_draft_tokens += proposed
         self.num_accepted_tokens += accepted
@@ -159,8 +167,10 @@ class EngineCore:
             self._has_failed = True
             if len(batch) == 1:
                 self._fail(batch[0].sequence, error)
+            # Nothing says which sequence is at fault, so each is computed again alone.
+            elif self.info.state_bytes:
+                self.scheduler.retry_alone(batch)
             else:
-                # Nothing says which sequence is at fault, so each is computed again alone.
                 for scheduled in batch:
                     self._execute([scheduled])
             return
@@ -176,7 +186,7 @@ class EngineCore:
 
     def _forward(self, batch: list[ScheduledSequence]) -> list[Logits]:
         """Returns each sequence's logits or, if it is pooled, its hidden states."""
-        inputs = [each.for_runner() for each in batch]
+        inputs = [each.for_runner(self._kv_cache) for each in batch]
         started_at = self._clock()
         logits = self._runner.forward(inputs)
         self._forward_s += self._clock() - started_at

@@ -34,13 +34,17 @@ class ScheduledSequence:
         end = self.sequence.blocks.num_computed_tokens + self.num_tokens
         return max(end - self.sequence.first_output_position, 0) + len(self.draft_token_ids)
 
-    def for_runner(self) -> ScheduledTokens:
+    def for_runner(self, kv_cache: KVCacheManager) -> ScheduledTokens:
         sequence, num_outputs = self.sequence, self.num_outputs
         start = sequence.blocks.num_computed_tokens
+        token_ids = sequence.token_ids[start : start + self.num_tokens] + self.draft_token_ids
         is_pooled = isinstance(sequence.collector, MeanPooler)
+        # Forced tokens are never rejected, so the states between them need no slots.
+        num_drafts = 0 if sequence.forced_token_ids else len(self.draft_token_ids)
+        state = kv_cache.plan_state(sequence.blocks, start + len(token_ids), num_drafts)
         return ScheduledTokens(
             sequence.id,
-            sequence.token_ids[start : start + self.num_tokens] + self.draft_token_ids,
+            token_ids,
             start,
             sequence.blocks.tables,
             num_logits=0 if is_pooled else num_outputs,
@@ -48,6 +52,8 @@ class ScheduledSequence:
             adapter=sequence.adapter,
             adapter_scale=sequence.adapter_scale,
             images=sequence.images,
+            state_read=state.read,
+            state_writes=state.writes,
         )
 
 
@@ -66,16 +72,30 @@ class Scheduler:
         self.running: list[Sequence] = []
         self.waiting: deque[Sequence] = deque()
         self.preemptions = 0
+        self._suspects: dict[Sequence, int] = {}
+        """Sequences of a step that failed, each with the length up to which it runs alone."""
 
     def add(self, sequence: Sequence) -> None:
         """The sequence must fit in the KV cache by itself, at its greatest length."""
         self.waiting.append(sequence)
 
     def remove(self, sequence: Sequence) -> None:
+        self._suspects.pop(sequence, None)
         if sequence in self.running:
             self._release(sequence)
         else:
             self.waiting.remove(sequence)
+
+    def retry_alone(self, batch: list[ScheduledSequence]) -> None:
+        """Computes the sequences of a failed step again, one at a time, from the prefix cache.
+
+        The step cannot simply be repeated, since it may have overwritten their recurrent state.
+        """
+        for scheduled in batch:
+            sequence = scheduled.sequence
+            self._suspects[sequence] = sequence.blocks.num_computed_tokens + scheduled.num_tokens
+            self._kv_cache.free(sequence.blocks)
+            self._on_release(sequence.id)
 
     def schedule(self) -> list[ScheduledSequence]:
         for sequence in self.running:
@@ -84,7 +104,12 @@ class Scheduler:
                 self._match_prefix(sequence)
         self._allocate_or_preempt()
         self._admit()
-        batch = self._chunked_batch() if self._info.is_batched else self._whole_prompt_batch()
+        if not self._info.is_batched:
+            batch = self._whole_prompt_batch()
+        elif self._suspects and (suspect := self._next_suspect()):
+            batch = self._chunked_batch([suspect])
+        else:
+            batch = self._chunked_batch(self.running)
         self._share_extra_logits(batch)
         return batch
 
@@ -110,8 +135,16 @@ class Scheduler:
                 return
             self.running.append(self.waiting.popleft())
 
-    def _chunked_batch(self) -> list[ScheduledSequence]:
-        running, limits = self.running, self._limits
+    def _next_suspect(self) -> Sequence | None:
+        self._suspects = {
+            each: end
+            for each, end in self._suspects.items()
+            if each.blocks.num_computed_tokens < end
+        }
+        return next((each for each in self.running if each in self._suspects), None)
+
+    def _chunked_batch(self, running: list[Sequence]) -> list[ScheduledSequence]:
+        limits = self._limits
         decodes = [ScheduledSequence(x, 1) for x in running if x.num_uncomputed_tokens == 1]
         if len(decodes) == len(running):
             return decodes

@@ -13,6 +13,7 @@ from wakeful_runtime.engine.batch_limits import BatchLimits
 from wakeful_runtime.engine.core import EngineCore
 from wakeful_runtime.engine.kv_cache.spec import KVCacheGroup
 from wakeful_runtime.engine.runner import ModelInfo
+from wakeful_runtime.engine.runners.inputs import prepare_inputs
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata, sample
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.processing.output.processor import OutputDelta
@@ -35,7 +36,8 @@ def cache_groups(*windows):
 class FakeRunner:
     """Keeps in each slot of the KV cache what keys and values depend on: the prefix up to there.
 
-    It reads its context back from the cache, and checks every slot that attention would read.
+    It reads its context back from the cache, and checks every slot that attention would read. With
+    `state_bytes`, its recurrent state is that prefix too, and the context comes from there.
     """
 
     def __init__(self, logits=checksum_logits, *, is_batched=True, **info):
@@ -56,6 +58,7 @@ class FakeRunner:
         self.steps = []
         self.contexts = {}
         self.wrong_reads = []
+        self.state_slots = {}
         self._slots = {}
         # A prefix is a number, which stands for a shorter prefix and one more token.
         self._prefix_ids, self._prefixes = {}, []
@@ -63,6 +66,8 @@ class FakeRunner:
     def forward(self, batch):
         self.batch = batch
         self.steps.append({each.sequence_id: len(each.token_ids) for each in batch})
+        if self.info.state_bytes:
+            self._check_state_slots(batch)
         if self.info.is_batched:
             # All writes come first, so that two sequences that write to one block are caught.
             prefixes = [self._write(each) for each in batch]
@@ -96,7 +101,11 @@ class FakeRunner:
 
     def _write(self, scheduled):
         tables, start = scheduled.block_tables, scheduled.start
-        prefix = self._slots[_slot(tables[0], start - 1)][1] if start else None
+        prefix, state_writes = None, dict(scheduled.state_writes)
+        if start and self.info.state_bytes:
+            prefix = self.state_slots[scheduled.state_read]
+        elif start:
+            prefix = self._slots[_slot(tables[0], start - 1)][1]
         for position, token in enumerate(scheduled.token_ids, start):
             if (prefix, token) not in self._prefix_ids:
                 self._prefix_ids[prefix, token] = len(self._prefixes)
@@ -104,7 +113,16 @@ class FakeRunner:
             prefix = self._prefix_ids[prefix, token]
             for group, table in enumerate(tables):
                 self._slots[_slot(table, position)] = group, prefix
+            if position + 1 in state_writes:
+                self.state_slots[state_writes[position + 1]] = prefix
         return prefix
+
+    def _check_state_slots(self, batch):
+        try:
+            prepare_inputs(batch, self.info, num_blocks=10**6, num_states=10**6)
+        except ValueError as error:
+            self.wrong_reads.append(error)
+            raise
 
     def _read(self, scheduled, prefix):
         prefixes = []

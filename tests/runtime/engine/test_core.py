@@ -20,6 +20,7 @@ from tests.runtime.engine.fakes import (
 from wakeful_api.contract.errors import ErrorCode
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.kv_cache.manager import blocks_needed
+from wakeful_runtime.engine.outputs import PromptLogprobsCollector
 from wakeful_runtime.engine.spec_decode.draft_model import DraftModelProposer
 from wakeful_runtime.engine.spec_decode.ngram import NgramProposer
 
@@ -58,7 +59,8 @@ def check_accounts(engine):
     ref_counts, written = Counter(), []
     for sequence in engine.scheduler.running:
         computed = sequence.blocks.num_computed_tokens // BLOCK_SIZE
-        for group, table in zip(engine.info.cache_groups, sequence.blocks.tables, strict=True):
+        # After a failed step a sequence has no tables until it is scheduled again.
+        for group, table in zip(engine.info.cache_groups, sequence.blocks.tables, strict=False):
             first_seen = computed * BLOCK_SIZE + 1 - (group.sliding_window or 10**6)
             ref_counts.update(table[max(first_seen, 0) // BLOCK_SIZE :])
             written += table[computed:]
@@ -68,19 +70,43 @@ def check_accounts(engine):
     assert not any(sequence.blocks.tables for sequence in engine.scheduler.waiting)
 
 
-def check_traffic(mode, arrivals, spare_blocks, running, windows=(None,), chunks=(9, 3)):
+def check_state_accounts(engine):
+    """Between steps a sequence holds its own slot, and at most a checkpoint to read."""
+    states = [sequence.blocks.state for sequence in engine.scheduler.running]
+    held = {slot for state in states for slot in (state.own, state.current)} - {None}
+    assert engine.state_pool.used_count == len(held)
+    assert all(0 <= slot < engine.state_pool.block_count for slot in held)
+    assert not any(state.pending for state in states)
+
+
+class FlakyRunner(FakeRunner):
+    """Some steps with several sequences fail, after all their writes."""
+
+    def forward(self, batch):
+        logits = super().forward(batch)
+        if len(batch) > 1 and len(self.steps) % 3 == 0:
+            raise RuntimeError("a kernel failed")
+        return logits
+
+
+def check_traffic(mode, arrivals, spare_blocks, running, windows=(None,), chunks=(9, 3), states=0):
     """The pool has only `spare_blocks` more than the longest sequence needs by itself."""
-    groups, sequences, cancelled = cache_groups(*windows), [], set()
+    groups, sequences, cancelled, collectors = cache_groups(*windows), [], set(), {}
     longest = max(len(prefix + rest) + new_tokens for prefix, rest, new_tokens, *_ in arrivals)
     blocks = blocks_needed(longest, BLOCK_SIZE, groups, chunks[0]) + spare_blocks
-    runner = FakeRunner(is_batched=mode != "unbatched", cache_groups=groups)
-    draft_runner = DraftRunner(often_right, cache_groups=groups)
+    info = {"cache_groups": groups, "state_bytes": int(states > 0)}
+    runner_class = FlakyRunner if "failing" in mode else FakeRunner
+    runner = runner_class(is_batched=mode != "unbatched", **info)
+    draft_runner = DraftRunner(often_right, **info)
     draft_runner.sequences = sequences
-    draft = DraftModelProposer(draft_runner, block_count=blocks, max_draft_tokens=5, vocab_size=12)
-    proposer = {"ngram": NgramProposer(6), "draft model": draft}.get(mode)
+    draft = DraftModelProposer(
+        draft_runner, block_count=blocks, state_count=states, max_draft_tokens=5, vocab_size=12
+    )
+    proposer = {"ngram": NgramProposer(6), "draft model": draft}.get(mode.removesuffix(", failing"))
     engine = make_engine(
         runner,
         blocks=blocks,
+        state_count=states,
         running=running,
         chunks=chunks,
         proposer=proposer,
@@ -94,11 +120,14 @@ def check_traffic(mode, arrivals, spare_blocks, running, windows=(None,), chunks
             engine.step()
             assert engine.last_step.batch_size > 0
             check_accounts(engine)
+            check_state_accounts(engine)
 
     for id_, (prefix, rest, new_tokens, sampling, steps, victim) in enumerate(arrivals):
         sequences.append(sequence := make_sequence(id_, prefix + rest, new_tokens, sampling))
         if mode == "resumed":
             sequence.forced_token_ids.extend(expected_tokens(sequence)[:-1])
+        if mode == "prompt logprobs" and id_ % 2:
+            sequence.collector = collectors[id_] = PromptLogprobsCollector(0)
         engine.add(sequence, Wordless())
         step(steps)
         if victim is not None and victim <= id_:
@@ -111,6 +140,10 @@ def check_traffic(mode, arrivals, spare_blocks, running, windows=(None,), chunks
         expected = expected_tokens(sequence)
         length = sequence.num_output_tokens if sequence.id in cancelled else len(expected)
         assert sequence.token_ids[sequence.num_prompt_tokens :] == expected[:length]
+    for id_ in collectors.keys() - cancelled:
+        assert collectors[id_].position == sequences[id_].num_prompt_tokens
+    assert engine.state_pool.used_count == 0
+    assert not (states and draft.kv_cache.states.pool.used_count)
     assert engine.block_pool.used_count == draft.kv_cache.pool.used_count == 0
     assert runner.contexts == {}
     assert engine._proposer is proposer
@@ -134,6 +167,23 @@ def test_every_sliding_window_holds_its_tokens(mode, arrivals, spare, running, w
     check_traffic(mode, arrivals, spare * len(windows), running, windows, chunks)
 
 
+DISTURBANCES = ["batched", "ngram", "draft model", "resumed", "prompt logprobs"]
+DISTURBANCES += [
+    "batched, failing",
+    "draft model, failing",
+]
+HYBRIDS = st.sampled_from([(), (None,), (None,), (None, 6), (9,)])
+
+
+@pytest.mark.parametrize("mode", DISTURBANCES)
+@SEEDED
+@given(*TRAFFIC, HYBRIDS, st.sampled_from([(9, 3), (1, 1), (32, 8)]), st.integers(1, 24))
+def test_recurrent_state_follows_its_tokens(
+    mode, arrivals, spare, running, windows, chunks, states
+):
+    check_traffic(mode, arrivals, spare * len(windows), running, windows, chunks, states)
+
+
 def crash(logits):
     raise RuntimeError("a kernel failed")
 
@@ -145,14 +195,17 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("is_batched", [True, False])
+RUNNERS = {"batched": {}, "unbatched": {"is_batched": False}, "recurrent": {"state_bytes": 1}}
+
+
+@pytest.mark.parametrize("info", RUNNERS.values(), ids=list(RUNNERS))
 @pytest.mark.parametrize("fault", FAULTS.values(), ids=list(FAULTS))
-def test_a_request_that_fails_fails_alone(fault, is_batched):
+def test_a_request_that_fails_fails_alone(fault, info):
     def logits(context):
         is_faulty = context[0] == 1 and len(context) == 6
         return fault(checksum_logits(context)) if is_faulty else checksum_logits(context)
 
-    engine = make_engine(FakeRunner(logits, is_batched=is_batched))
+    engine = make_engine(FakeRunner(logits, **info), state_count=8 * info.get("state_bytes", 0))
     sequences = [make_sequence(id_, [id_] * 3, 10, SamplingParams()) for id_ in range(3)]
     tokens, ends = run(engine, *sequences)
     assert ends[1].problem.code == ErrorCode.INTERNAL

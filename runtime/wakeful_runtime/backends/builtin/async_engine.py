@@ -232,16 +232,19 @@ class AsyncEngine:
 
     def _stats(self) -> EngineStats:
         engine = self._engine
-        info, blocks, scheduler = engine.info, engine.block_pool, engine.scheduler
-        running, block_bytes = list(scheduler.running), info.block_bytes * info.shards
+        info, scheduler = engine.info, engine.scheduler
+        running = list(scheduler.running)
+        sizes = {engine.block_pool: info.block_bytes, engine.state_pool: info.state_bytes}
+        pools = [(pool, size * info.shards) for pool, size in sizes.items() if pool.block_count]
         return {
             "running_requests": len(running),
             "waiting_requests": len(scheduler.waiting),
             "running_max_tokens": sum(sequence.max_length for sequence in running),
-            "kv_cache_usage_ratio": blocks.used_count / blocks.block_count,
-            "kv_cache_bytes": blocks.block_count * block_bytes,
-            "kv_cache_used_bytes": blocks.used_count * block_bytes,
-            "kv_cache_idle_bytes": blocks.idle_count * block_bytes,
+            # Whichever pool runs out first makes requests wait.
+            "kv_cache_usage_ratio": max(pool.used_count / pool.block_count for pool, _ in pools),
+            "kv_cache_bytes": sum(pool.block_count * size for pool, size in pools),
+            "kv_cache_used_bytes": sum(pool.used_count * size for pool, size in pools),
+            "kv_cache_idle_bytes": sum(pool.idle_count * size for pool, size in pools),
             "original_weight_bytes": info.original_weight_bytes,
             "weight_bytes": info.weight_bytes,
             "preemptions": scheduler.preemptions,

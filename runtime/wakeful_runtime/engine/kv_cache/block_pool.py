@@ -1,7 +1,7 @@
 """The blocks of the KV cache: how many sequences use each, and which are kept for their contents.
 
 A block that nobody uses but that a later prompt may hit is *idle*. It stays in the prefix cache
-until its memory is needed.
+until its memory is needed. The slots of recurrent state are a second such pool.
 """
 
 from collections import OrderedDict, defaultdict
@@ -28,6 +28,15 @@ class BlockPool:
     def idle_count(self) -> int:
         return len(self._idle)
 
+    @property
+    def free_count(self) -> int:
+        """Idle blocks count as free."""
+        return self.block_count - len(self._ref_counts)
+
+    def is_private(self, block: int) -> bool:
+        """Whether its one user may overwrite it."""
+        return self._ref_counts[block] == 1 and block not in self._keys
+
     def allocate(self) -> int:
         """Takes a block, of which the caller must know that one is free.
 
@@ -49,6 +58,15 @@ class BlockPool:
         """Puts a full block in the prefix cache, unless an equal one is there."""
         if self._cached[group].setdefault(block_hash, block) == block:
             self._keys[block] = group, block_hash
+
+    def uncache(self, group: int, block_hash: bytes) -> None:
+        """Takes a block out of the prefix cache, if it is there. Its users keep it."""
+        if (block := self._cached[group].pop(block_hash, None)) is None:
+            return
+        del self._keys[block]
+        if block in self._idle:
+            del self._idle[block]
+            self._blank.append(block)
 
     def lookup(self, group: int, block_hashes: Iterable[bytes]) -> list[int]:
         """Returns the cached blocks with these hashes, up to the first miss."""

@@ -6,6 +6,9 @@ text from the first token on. Only full blocks are shared, and nobody writes to 
 A sequence has a block table for each cache group. Full attention holds every block. A sliding
 window holds the window before the last computed token and the next chunk to compute. It advances
 only over tokens that are final, so rejecting draft tokens never needs a block that was freed.
+
+A model with recurrent layers also has slots of state, which `kv_cache.recurrent` accounts for. A
+prefix is then a hit only as far as it has both its blocks and a checkpoint.
 """
 
 import hashlib
@@ -16,6 +19,12 @@ from dataclasses import dataclass, field
 from math import ceil
 
 from wakeful_runtime.engine.kv_cache.block_pool import BlockPool
+from wakeful_runtime.engine.kv_cache.recurrent import (
+    STATELESS,
+    SequenceState,
+    StateAccess,
+    StateManager,
+)
 from wakeful_runtime.engine.kv_cache.spec import FULL_ATTENTION, KVCacheGroup
 
 _UNBOUNDED = sys.maxsize
@@ -38,6 +47,7 @@ class SequenceBlocks:
     hashes: list[bytes] = field(default_factory=list)
     branch_points: set[int] = field(default_factory=set)
     """Prefix lengths, in blocks, from which another prompt is likely to go on differently."""
+    state: SequenceState = field(default_factory=SequenceState)
 
 
 def blocks_needed(
@@ -56,6 +66,7 @@ class KVCacheManager:
         block_size: int,
         groups: Sequence[KVCacheGroup] = FULL_ATTENTION,
         *,
+        state_count: int = 0,
         max_chunk_tokens: int = _UNBOUNDED,
         enable_prefix_caching: bool = True,
     ) -> None:
@@ -67,6 +78,11 @@ class KVCacheManager:
         self._windows = [_window_blocks(group, block_size) for group in groups]
         self._full = [group for group, size in enumerate(self._windows) if size == _UNBOUNDED]
         self._sliding = [group for group in range(len(groups)) if group not in self._full]
+        self.states: StateManager | None = None
+        if state_count:
+            self.states = StateManager(
+                state_count, block_size, enable_prefix_caching=enable_prefix_caching
+            )
 
     def match_prefix(
         self, blocks: SequenceBlocks, token_ids: list[int], max_tokens: int | None = None
@@ -76,6 +92,9 @@ class KVCacheManager:
         It skips no further than `max_tokens`, which by default leaves the last token to compute.
         """
         size, before = self._block_size, blocks.num_computed_tokens
+        if self.states and not blocks.hashes and self._enable_prefix_caching:
+            self._extend_hashes(blocks, token_ids, len(token_ids) // size)
+            self.states.note_prompt(blocks.hashes, len(token_ids))
         start = before // size
         limit = (len(token_ids) - 1 if max_tokens is None else max_tokens) // size
         if limit <= start or not self._enable_prefix_caching:
@@ -84,8 +103,16 @@ class KVCacheManager:
             # A chat's next turn repeats this prompt, but may leave out the answer's reasoning.
             blocks.branch_points.add(limit)
         self._extend_hashes(blocks, token_ids, limit)
-        if (end := self._longest_hit(blocks, start, limit)) == start:
+        end = self._longest_hit(blocks, start, limit)
+        while (
+            self.states and (last := self.states.last_checkpoint(blocks.hashes, start, end)) < end
+        ):
+            # A sliding window that is whole at one length need not be so at a shorter one.
+            end = self._longest_hit(blocks, start, last)
+        if end == start:
             return 0
+        if self.states:
+            self.states.resume(blocks.state, blocks.hashes[end - 1])
         for group, table in enumerate(self._tables(blocks)):
             window_start = end - self._windows[group]
             first = max(window_start, start)
@@ -115,27 +142,46 @@ class KVCacheManager:
             max(min(length, max(computed, window) + ahead) - len(table), 0)
             for window, table in zip(self._windows, tables, strict=True)
         ]
-        if sum(missing) + ceil(spare / size) * len(tables) > pool.block_count - pool.used_count:
+        if sum(missing) + ceil(spare / size) * len(tables) > pool.free_count:
+            return False
+        if self.states and not self.states.allocate(blocks.state):
             return False
         for table, count in zip(tables, missing, strict=True):
             table.extend(pool.allocate() for _ in range(count))
-        blocks.num_slots = min(map(len, tables)) * size
+        blocks.num_slots = min(map(len, tables), default=length) * size
         return True
+
+    def max_draft_tokens(self, batch_size: int) -> int:
+        """For each sequence of a step. Draft tokens may take half of the free slots, one each."""
+        return self.states.pool.free_count // (2 * batch_size) if self.states else _UNBOUNDED
+
+    def plan_state(self, blocks: SequenceBlocks, end: int, num_drafts: int = 0) -> StateAccess:
+        """Returns the slots for a step that computes up to `end`. Call it once, after `allocate`.
+
+        Its last `num_drafts` tokens may be rejected. Unless the step fails, commit the others.
+        """
+        if not self.states:
+            return STATELESS
+        start = blocks.num_computed_tokens
+        return self.states.plan(blocks.state, blocks.hashes, start, end, num_drafts)
+
+    def plan_draft_state(self, blocks: SequenceBlocks) -> StateAccess | None:
+        """For one more token after a step that is not committed. None if no slot is free."""
+        return self.states.plan_draft(blocks.state) if self.states else STATELESS
+
+    def reject_drafts(self, blocks: SequenceBlocks) -> None:
+        """Forgets what was computed beyond the committed tokens."""
+        if self.states:
+            self.states.reject_pending(blocks.state)
 
     def commit(self, blocks: SequenceBlocks, token_ids: list[int], num_tokens: int) -> None:
         """Records that the first `num_tokens` tokens are computed and will not be overwritten."""
         start, end = blocks.num_computed_tokens // self._block_size, num_tokens // self._block_size
         blocks.num_computed_tokens = num_tokens
-        if start == end:
-            return
-        if self._enable_prefix_caching:
-            self._extend_hashes(blocks, token_ids, end)
-            for group, table in enumerate(blocks.tables):
-                for index in range(start, end):
-                    self.pool.cache(table[index], group, blocks.hashes[index])
-        for group in self._sliding:
-            window = self._windows[group]
-            self._free_range(blocks, group, start - window, end - window)
+        if start < end:
+            self._commit_blocks(blocks, token_ids, start, end)
+        if self.states:
+            self.states.commit(blocks.state, blocks.hashes, num_tokens)
 
     def free(self, blocks: SequenceBlocks) -> None:
         """Frees in the order of eviction: sliding windows first, and each table from its end.
@@ -147,6 +193,20 @@ class KVCacheManager:
             first_held = max(computed - self._windows[group], 0)
             self.pool.free(reversed(blocks.tables[group][first_held:]))
         blocks.tables, blocks.num_computed_tokens, blocks.num_slots = [], 0, 0
+        if self.states:
+            self.states.free(blocks.state)
+
+    def _commit_blocks(
+        self, blocks: SequenceBlocks, token_ids: list[int], start: int, end: int
+    ) -> None:
+        if self._enable_prefix_caching:
+            self._extend_hashes(blocks, token_ids, end)
+            for group, table in enumerate(blocks.tables):
+                for index in range(start, end):
+                    self.pool.cache(table[index], group, blocks.hashes[index])
+        for group in self._sliding:
+            window = self._windows[group]
+            self._free_range(blocks, group, start - window, end - window)
 
     def _tables(self, blocks: SequenceBlocks) -> list[list[int]]:
         blocks.tables = blocks.tables or [[] for _ in self._windows]

@@ -7,6 +7,7 @@ for it. So it costs nothing while speculation is paused.
 from dataclasses import dataclass, field
 
 from wakeful_runtime.engine.kv_cache.manager import KVCacheManager, SequenceBlocks
+from wakeful_runtime.engine.kv_cache.recurrent import StateAccess
 from wakeful_runtime.engine.runner import ModelRunner, ScheduledTokens
 from wakeful_runtime.engine.sample.device_logits import sample_unprocessed
 from wakeful_runtime.engine.sample.sampler import NO_TOKEN, SamplingMetadata
@@ -24,7 +25,7 @@ _MAX_LAG_TOKENS = 8
 _PREFILL_PER_OUTPUT_TOKEN = 3
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _DraftState:
     sequence: Sequence
     blocks: SequenceBlocks
@@ -35,26 +36,52 @@ class _DraftState:
     def num_uncomputed_tokens(self) -> int:
         return len(self.sequence.token_ids) - self.blocks.num_computed_tokens
 
-    def prefill(self, count: int, num_logits: int) -> ScheduledTokens:
+    def prefill(self, kv_cache: KVCacheManager, count: int, num_logits: int) -> ScheduledTokens:
         start = self.blocks.num_computed_tokens
         token_ids = self.sequence.token_ids[start : start + count]
-        return ScheduledTokens(self.sequence.id, token_ids, start, self.blocks.tables, num_logits)
+        slots = kv_cache.plan_state(self.blocks, start + count)
+        return self._scheduled(token_ids, start, num_logits, slots)
 
-    def decode(self) -> ScheduledTokens:
+    def decode(self, kv_cache: KVCacheManager) -> ScheduledTokens | None:
+        """Returns None if there is no slot for the recurrent state after one more draft token."""
         if not self.draft:
-            return self.prefill(self.num_uncomputed_tokens, num_logits=1)
+            return self.prefill(kv_cache, self.num_uncomputed_tokens, num_logits=1)
         start = len(self.sequence.token_ids) + len(self.draft) - 1
-        return ScheduledTokens(self.sequence.id, self.draft[-1:], start, self.blocks.tables, 1)
+        slots = kv_cache.plan_draft_state(self.blocks)
+        return self._scheduled(self.draft[-1:], start, 1, slots) if slots else None
+
+    def _scheduled(
+        self, token_ids: list[int], start: int, num_logits: int, slots: StateAccess
+    ) -> ScheduledTokens:
+        return ScheduledTokens(
+            self.sequence.id,
+            token_ids,
+            start,
+            self.blocks.tables,
+            num_logits,
+            state_read=slots.read,
+            state_writes=slots.writes,
+        )
 
 
 class DraftModelProposer:
     def __init__(
-        self, runner: ModelRunner, *, block_count: int, max_draft_tokens: int, vocab_size: int
+        self,
+        runner: ModelRunner,
+        *,
+        block_count: int,
+        state_count: int = 0,
+        max_draft_tokens: int,
+        vocab_size: int,
     ) -> None:
-        """The runner must have allocated `block_count` blocks. `vocab_size` is the target's."""
+        """The runner must have allocated these blocks and slots. `vocab_size` is the target's."""
         info = runner.info
         self.kv_cache = KVCacheManager(
-            block_count, info.block_size, info.cache_groups, max_chunk_tokens=_MAX_PREFILL_TOKENS
+            block_count,
+            info.block_size,
+            info.cache_groups,
+            state_count=state_count,
+            max_chunk_tokens=_MAX_PREFILL_TOKENS,
         )
         self._runner = runner
         self._max_draft_tokens = max_draft_tokens
@@ -67,7 +94,7 @@ class DraftModelProposer:
     def propose(self, sequences: list[Sequence], budget: DraftBudget) -> list[list[int]]:
         for state in self._states.values():
             self._commit_accepted(state)
-        depths = range(1, self._max_draft_tokens + 1)
+        depths = range(1, min(self._max_draft_tokens, budget.max_tokens) + 1)
         if not (depth := sum(self._rate**nth > budget.token_cost for nth in depths)):
             self._rate += _RECOVERY_RATE * (_INITIAL_ACCEPTANCE_RATE - self._rate)
             return [[] for _ in sequences]
@@ -98,6 +125,7 @@ class DraftModelProposer:
             # The draft model has computed all of its draft tokens but the last.
             computed = state.draft_start + min(accepted, len(state.draft) - 1)
             self.kv_cache.commit(state.blocks, token_ids, min(computed, len(token_ids) - 1))
+        self.kv_cache.reject_drafts(state.blocks)
         state.draft = []
 
     def _allocate(self, sequence: Sequence, depth: int) -> _DraftState | None:
@@ -119,7 +147,7 @@ class DraftModelProposer:
         batch, budget = [], _MAX_PREFILL_TOKENS
         for state in states:
             if count := min(state.num_uncomputed_tokens - 1, budget):
-                batch.append(state.prefill(count, num_logits=0))
+                batch.append(state.prefill(self.kv_cache, count, num_logits=0))
                 budget -= count
         self._runner.forward(batch)
         for state, chunk in zip(states, batch, strict=False):
@@ -127,12 +155,13 @@ class DraftModelProposer:
             self.kv_cache.commit(state.blocks, state.sequence.token_ids, end)
 
     def _draft(self, states: list[_DraftState], depth: int) -> None:
-        active = states
+        active = states = [each for each in states if max_useful_drafts(each.sequence) > 0]
         for nth in range(depth):
             active = [x for x in active if len(x.draft) == nth < max_useful_drafts(x.sequence)]
-            if not active:
+            batch = {x: step for x in active if (step := x.decode(self.kv_cache))}
+            if not (active := list(batch)):
                 break
-            logits = self._runner.forward([state.decode() for state in active])
+            logits = self._runner.forward(list(batch.values()))
             metadata = [
                 SamplingMetadata(each.sampling, each.seed, len(each.token_ids) + nth)
                 for each in (state.sequence for state in active)
@@ -143,5 +172,4 @@ class DraftModelProposer:
                     state.draft.append(token)
         for state in states:
             state.draft_start = len(state.sequence.token_ids)
-            if state.draft:
-                self.kv_cache.commit(state.blocks, state.sequence.token_ids, state.draft_start)
+            self.kv_cache.commit(state.blocks, state.sequence.token_ids, state.draft_start)

@@ -1,5 +1,6 @@
 """What the engine asks of a source of draft tokens."""
 
+import sys
 from typing import NamedTuple, Protocol
 
 from wakeful_runtime.engine.sequence import Sequence
@@ -10,6 +11,8 @@ class DraftBudget(NamedTuple):
     """What a draft token costs, in output tokens. It pays if its acceptance rate is higher."""
     may_prefill: bool
     """Whether there is time for a draft model to catch up, which yields no draft in this step."""
+    max_tokens: int = sys.maxsize
+    """The longest draft that the target model has room to verify. A longer one is cut."""
 
 
 class Proposer(Protocol):

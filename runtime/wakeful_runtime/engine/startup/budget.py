@@ -1,4 +1,4 @@
-"""Whether a model fits in memory at all, and how many blocks of KV cache it then gets."""
+"""Whether a model fits in memory at all, and how much KV cache and recurrent state it gets."""
 
 import logging
 from bisect import bisect_right
@@ -29,6 +29,15 @@ _HOST_MEMORY_UTILIZATION = 0.8
 # The largest step is already allowed for. The rest is for fragmentation.
 _GPU_MEMORY_UTILIZATION = 0.9
 
+_MORE_CACHE = "Give the replica more memory or cache (WAKEFUL_KV_CACHE_BYTES, --kv-cache-size)"
+
+# One to write, and one with a checkpoint to read.
+_MIN_STATES = 2
+# Slots for each sequence of a full batch: its own, its checkpoints, and those of earlier requests.
+_STATES_PER_SEQ = 4
+_SMALL_STATES_PER_SEQ = 16
+_SMALL_STATES_SHARE = 1 / 16
+
 _PARAMETER_BYTES: dict[str | None, float] = {
     Dtype.FLOAT32: 4,
     Dtype.FLOAT16: 2,
@@ -41,7 +50,9 @@ _MIN_PARAMETER_BYTES = 0.5
 @dataclass(frozen=True, slots=True)
 class KVCachePlan:
     block_counts: list[int]
-    """For each runner."""
+    """For each runner, as is the next."""
+    state_counts: list[int]
+    max_num_seqs: int
     context_length: int
     total_bytes: int
     """Over all runners and ranks."""
@@ -80,7 +91,8 @@ def plan_kv_cache(
     """Gives the target model, which comes first, and a draft model room for as many tokens.
 
     Tokens are counted in sequences as long as the context, of which a sliding window holds only a
-    part. `other_bytes` is memory that the runners do not know of.
+    part. Slots of recurrent state come out of the same memory. `other_bytes` is memory that the
+    runners do not know of.
     """
     infos = [runner.info for runner in runners]
     block_size, shards = infos[0].block_size, infos[0].shards
@@ -95,14 +107,33 @@ def plan_kv_cache(
 
     def bytes_for(tokens: int) -> int:
         sizes = (n * info.block_bytes for n, info in zip(blocks_for(tokens), infos, strict=True))
-        return max(sum(sizes), tokens)  # An unbatched runner's estimate may be 0.
+        # An unbatched runner's estimate may be 0.
+        return sum(sizes) if infos[0].is_batched else max(sum(sizes), tokens)
 
     asked_tokens = ceil((tuning.kv_cache_tokens or 0) / block_size) * block_size
-    asked = filter(None, ((tuning.kv_cache_bytes or 0) // shards, bytes_for(asked_tokens)))
-    budget = min(asked, default=0) or _affordable_bytes(
-        runners, tuning, other_bytes=other_bytes, context_bytes=bytes_for(context)
-    )
-    candidates = range(0, limits.max_num_seqs * context + 1, block_size)
+    asked_bytes, token_bytes = (tuning.kv_cache_bytes or 0) // shards, bytes_for(asked_tokens)
+    if asked_tokens and not token_bytes:
+        logger.warning("The KV cache's size in tokens has no effect, since no layer has attention.")
+    state_bytes = sum(info.state_bytes for info in infos)
+    budget, states, max_num_seqs = asked_bytes, 0, limits.max_num_seqs
+    if not budget and (state_bytes or not token_bytes):
+        least = bytes_for(context) + _MIN_STATES * state_bytes
+        budget = _affordable_bytes(runners, tuning, other_bytes=other_bytes, context_bytes=least)
+    if state_bytes:
+        states = count_states(
+            budget,
+            state_bytes,
+            max_num_seqs,
+            context_bytes=token_bytes or bytes_for(context),
+            is_context_required=is_context_required or bool(token_bytes),
+            full_batch_bytes=token_bytes or bytes_for(max_num_seqs * context),
+        )
+        budget -= states * state_bytes
+    if infos[0].state_bytes:
+        max_num_seqs = _fit_batch(max_num_seqs, states, state_bytes, is_asked=bool(tuning.capacity))
+    if token_bytes:
+        budget = min(budget, token_bytes) if asked_bytes else token_bytes
+    candidates = range(0, max_num_seqs * context + 1, block_size)
     tokens = candidates[bisect_right(candidates, budget, key=bytes_for) - 1]
     context_length = fit_context(
         infos[0].context_length,
@@ -111,8 +142,55 @@ def plan_kv_cache(
         cache_bytes=budget,
     )
     counts = blocks_for(tokens)
-    total = sum(n * info.block_bytes * info.shards for n, info in zip(counts, infos, strict=True))
-    return KVCachePlan(counts, context_length, total)
+    state_counts = [states if info.state_bytes else 0 for info in infos]
+    total = sum(
+        (blocks * info.block_bytes + states * info.state_bytes) * info.shards
+        for blocks, info in zip(counts, infos, strict=True)
+    )
+    return KVCachePlan(counts, state_counts, max_num_seqs, context_length, total)
+
+
+def count_states(
+    budget: int,
+    state_bytes: int,
+    max_num_seqs: int,
+    *,
+    context_bytes: int,
+    is_context_required: bool,
+    full_batch_bytes: int,
+) -> int:
+    """Slots limit the batch and blocks its tokens, so each gets half, and what the other leaves.
+
+    Slots give up half of theirs if that saves the whole context, or all if it was asked for.
+    """
+    if budget < _MIN_STATES * state_bytes:
+        raise FatalError(
+            FailureReason.OUT_OF_MEMORY,
+            f"The model's recurrent state needs at least {format_bytes(_MIN_STATES * state_bytes)},"
+            f" but the cache has {format_bytes(budget)}. {_MORE_CACHE}.",
+        )
+    share, beside_context = max(budget // 2, budget - full_batch_bytes), budget - context_bytes
+    if is_context_required or beside_context >= budget // 4:
+        share = min(share, beside_context)
+    small = min(
+        int(budget * _SMALL_STATES_SHARE) // state_bytes, _SMALL_STATES_PER_SEQ * max_num_seqs
+    )
+    wanted = max(_STATES_PER_SEQ * max_num_seqs, small)
+    return max(min(wanted, share // state_bytes), _MIN_STATES)
+
+
+def _fit_batch(wanted: int, states: int, state_bytes: int, *, is_asked: bool) -> int:
+    """Each running sequence owns a slot, and one more must be there to read a checkpoint from."""
+    slots = f"The cache has {states} slots of recurrent state, of {format_bytes(state_bytes)} each"
+    if states > wanted:
+        logger.info("%s.", slots)
+        return wanted
+    logger.log(
+        logging.WARNING if is_asked else logging.INFO,
+        "%s, so %d requests run at once instead of %d. %s to have more.",
+        *(slots, states - 1, wanted, _MORE_CACHE),
+    )
+    return states - 1
 
 
 def _affordable_bytes(
@@ -170,10 +248,9 @@ def fit_context(wanted: int, *, is_required: bool, cache_tokens: int, cache_byte
         f"The KV cache of {format_bytes(cache_bytes)} holds {cache_tokens} tokens, fewer than the"
         f" context of {wanted}"
     )
-    remedy = "Give the replica more memory or cache (WAKEFUL_KV_CACHE_BYTES, --kv-cache-size)"
     if is_required or cache_tokens < 2:
         raise FatalError(
-            FailureReason.OUT_OF_MEMORY, f"{shortfall}. {remedy}, or lower maxContext."
+            FailureReason.OUT_OF_MEMORY, f"{shortfall}. {_MORE_CACHE}, or lower maxContext."
         )
-    logger.warning("%s, which is cut to match. %s to have it all.", shortfall, remedy)
+    logger.warning("%s, which is cut to match. %s to have it all.", shortfall, _MORE_CACHE)
     return cache_tokens

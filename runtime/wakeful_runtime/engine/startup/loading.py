@@ -223,8 +223,8 @@ class _Loader:
         plan = plan_kv_cache(
             runners, limits, tuning, is_context_required=is_required, other_bytes=other_bytes
         )
-        for runner, block_count in zip(runners, plan.block_counts, strict=True):
-            runner.allocate(block_count)
+        for runner, *counts in zip(runners, plan.block_counts, plan.state_counts, strict=True):
+            runner.allocate(*counts)
             # On the CPU a dummy run reads all the weights again, which is a large part of a wake.
             if settings.gpus or not tuning.is_proven:
                 _dummy_run(runner)
@@ -233,12 +233,20 @@ class _Loader:
             proposer = DraftModelProposer(
                 runners[1],
                 block_count=plan.block_counts[1],
+                state_count=plan.state_counts[1],
                 max_draft_tokens=settings.speculate.tokens,
                 vocab_size=target.info.vocab_size,
             )
         elif settings.speculate:
             proposer = NgramProposer(settings.speculate)
-        return EngineCore(target, limits, block_count=plan.block_counts[0], proposer=proposer), plan
+        engine = EngineCore(
+            target,
+            replace(limits, max_num_seqs=plan.max_num_seqs),
+            block_count=plan.block_counts[0],
+            state_count=plan.state_counts[0],
+            proposer=proposer,
+        )
+        return engine, plan
 
     def _describe(
         self, task: Task, info: ModelInfo, plan: KVCachePlan | None = None, vision_bytes: int = 0
@@ -302,7 +310,9 @@ def _dummy_run(runner: ModelRunner) -> None:
     """A model that cannot run should fail the replica, not each request."""
     ordinary_token = runner.info.vocab_size // 2
     tables = [[block] for block in range(len(runner.info.cache_groups))]
-    np.asarray(runner.forward([ScheduledTokens(-1, [ordinary_token], 0, tables, num_logits=1)]))
+    writes = [(1, 0)] if runner.info.state_bytes else []
+    dummy = ScheduledTokens(-1, [ordinary_token], 0, tables, num_logits=1, state_writes=writes)
+    np.asarray(runner.forward([dummy]))
     runner.release(-1)
 
 

@@ -8,22 +8,28 @@ from tests.runtime.engine.fakes import make_engine, make_sequence, run
 from wakeful_api.contract.generation import Finished
 
 _ROOMY_TOKENS = 1024
+_STATES = 48
 
 
 def allocated(runner):
-    runner.allocate(_blocks_for(runner.info, _ROOMY_TOKENS))
+    runner.allocate(_blocks_for(runner.info, _ROOMY_TOKENS), _states_for(runner.info))
     return runner
 
 
 def start_engine(runner, *, cache_tokens=_ROOMY_TOKENS, chunks=(32, 8), proposer=None):
     """The runner may have served another engine, whose data is then still in its memory."""
     blocks = _blocks_for(runner.info, cache_tokens)
-    return make_engine(runner, blocks=blocks, chunks=chunks, proposer=proposer)
+    states = _states_for(runner.info)
+    return make_engine(runner, blocks=blocks, state_count=states, chunks=chunks, proposer=proposer)
 
 
 def _blocks_for(info, tokens):
     # A sequence takes whole blocks, however large they are.
     return tokens // 16 * len(info.cache_groups)
+
+
+def _states_for(info):
+    return _STATES if info.state_bytes else 0
 
 
 @dataclass(frozen=True)

@@ -116,3 +116,53 @@ def test_a_gpu_goes_by_its_own_memory():
     runner = gemma3_4b(None)
     runner.free_device_bytes = lambda: 40 * GIB
     assert 30 * GIB <= plan(runner, memory_request=2 * GIB).total_bytes <= 36 * GIB
+
+
+def hybrid(context_length, state_bytes=19 * MIB, block_bytes=192 * 1024, **info):
+    """By default, the sizes of Qwen3.5-2B."""
+    sizes = {"block_size": 16, "block_bytes": block_bytes, "state_bytes": state_bytes}
+    return FakeRunner(context_length=context_length, **sizes, **info)
+
+
+def plan_for_64(*runners, is_required=False, **tuning):
+    limits, tuning = BatchLimits(64, 256, 64), Tuning(kv_cache_bytes=2 * GIB, **tuning)
+    return budget.plan_kv_cache(
+        list(runners), limits, tuning, is_context_required=is_required, other_bytes=0
+    )
+
+
+# The runner, whether its context is required, and the slots, batch size and context that it gets.
+DIVISIONS = {
+    "each gets half": (hybrid(262_144), False, (53, 52, 88_832)),
+    "slots take what short sequences leave": (hybrid(256), False, (97, 64, 256)),
+    "slots give way to save the context": (hybrid(120_000), False, (33, 32, 120_000)),
+    "a required context leaves few slots": (hybrid(160_000), True, (9, 8, 160_000)),
+    "small slots are plentiful": (hybrid(32_768, 160 * 1024), False, (819, 64, 32_768)),
+    "with no attention all goes to slots": (
+        hybrid(2**20, block_bytes=0, cache_groups=()),
+        False,
+        (107, 64, 2**20),
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("runner", "is_required", "expected"), DIVISIONS.values(), ids=list(DIVISIONS)
+)
+def test_recurrent_state_and_blocks_share_one_budget(runner, is_required, expected):
+    made, info = plan_for_64(runner, is_required=is_required), runner.info
+    assert (*made.state_counts, made.max_num_seqs, made.context_length) == expected
+    used = made.block_counts[0] * info.block_bytes + made.state_counts[0] * info.state_bytes
+    assert made.total_bytes == used <= 2 * GIB
+
+
+def test_a_recurrent_draft_model_does_not_limit_the_batch():
+    made = plan_for_64(hybrid(262_144, state_bytes=0), hybrid(262_144))
+    assert (made.state_counts, made.max_num_seqs) == ([0, 53], 64)
+
+
+def test_too_few_slots_are_reported(caplog):
+    plan_for_64(hybrid(262_144), capacity=64)
+    assert "52 requests run at once instead of 64" in caplog.text
+    with pytest.raises(FatalError, match=r"OutOfMemory.*recurrent state needs at least 2\.2Gi"):
+        plan_for_64(hybrid(2048, state_bytes=1126 * MIB))
