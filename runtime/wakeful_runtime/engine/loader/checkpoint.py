@@ -13,6 +13,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +21,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_api.contract.errors import FatalError
-from wakeful_runtime.engine.ops.cpu.kernels.kernel import address, round_up
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import format_of
+from wakeful_runtime.engine.ops.packed import E4M3, E8M0
 from wakeful_runtime.utils.background import in_background
 from wakeful_runtime.utils.errors import unsupported_model
 
 logger = logging.getLogger(__name__)
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_STORAGE = {"F32": np.float32, "F16": np.float16, "BF16": np.uint16, "I32": np.int32}
+_FLOATS = {"F32": np.dtype("f4"), "F16": np.dtype("f2"), "BF16": np.dtype("u2")}
+_STORAGE: dict[str, np.dtype[Any]] = {
+    **_FLOATS,
+    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 32, 64)},
+    "U8": np.dtype("u1"),
+    "F8_E4M3": E4M3,
+    "F8_E8M0": E8M0,
+}
 _MAX_HEADER_BYTES = 100 << 20
 # One page fault maps this much of a file that is in the page cache.
 _FAULT_BYTES = 64 << 10
@@ -51,9 +61,21 @@ def damaged(cause: str) -> FatalError:
     )
 
 
+def is_float(tensor: NDArray[Any]) -> bool:
+    """8-bit floats do not count, since they mean nothing without their scales."""
+    return tensor.dtype in _FLOATS.values()
+
+
+def float_format(tensors: Mapping[str, Any], first: str = "") -> str:
+    """Returns the type of the tensor `first`, or if that is quantized, of another weight."""
+    weights = (tensor for name, tensor in tensors.items() if name.endswith(".weight"))
+    candidates = (x for x in chain([tensors.get(first)], weights) if isinstance(x, np.ndarray))
+    return next((format_of(each) for each in candidates if is_float(each)), "bfloat16")
+
+
 def expect_tensor(tensors: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Any:
     tensor = tensors.get(name)
-    if tensor is None or getattr(tensor, "dtype", None) == np.int32:
+    if tensor is None or (isinstance(tensor, np.ndarray) and not is_float(tensor)):
         raise damaged(f"there is no floating-point tensor {name}")
     if tensor.shape != shape:
         raise damaged(f"{name} is shaped {tensor.shape}, and config.json calls for {shape}")
@@ -66,14 +88,16 @@ def text_weight_name(name: str) -> str:
     return name
 
 
-def is_copy(one: NDArray[Any] | None, other: NDArray[Any]) -> bool:
+def is_copy(one: object, other: object) -> bool:
     """Compares a sample of rows, since reading two whole matrices would slow a wake."""
+    if not (isinstance(one, np.ndarray) and isinstance(other, np.ndarray)):
+        return False
     step = max(len(other) // 16, 1)
-    return one is not None and np.array_equal(one[::step], other[::step])
+    return np.array_equal(one[::step], other[::step])
 
 
 def map_tensors(folder: Path) -> dict[str, NDArray[Any]]:
-    """Returns the float and int32 tensors by name, or nothing if there are no safetensors files."""
+    """Returns the tensors by name, or nothing if there are no safetensors files."""
     tensors: dict[str, NDArray[Any]] = {}
     name = _SINGLE if (folder / _SINGLE).exists() else _INDEX
     if not (folder / name).exists():
@@ -104,7 +128,7 @@ def _map_file(path: Path) -> dict[str, NDArray[Any]]:
         if name == "__metadata__" or entry["dtype"] not in _STORAGE:
             continue
         first, end = (start + offset for offset in entry["data_offsets"])
-        storage, count = np.dtype(_STORAGE[entry["dtype"]]), math.prod(entry["shape"])
+        storage, count = _STORAGE[entry["dtype"]], math.prod(entry["shape"])
         if not start <= first <= end <= len(mapped) or end - first != count * storage.itemsize:
             raise ValueError(f"it does not hold all of {name}")
         tensors[name] = np.frombuffer(mapped, storage, count, first).reshape(entry["shape"])
@@ -146,7 +170,7 @@ class MappedFiles:
         """Drops an array's pages if it is in the files. It can still be read, from the disk."""
         first, end = np.lib.array_utils.byte_bounds(array)
         for mapping in self._ranges:
-            if address(array) in mapping:
+            if first in mapping:
                 first, end = round_up(first, mmap.PAGESIZE), end - end % mmap.PAGESIZE
                 _madvise(first, max(0, min(end, mapping.stop) - first), mmap.MADV_DONTNEED)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from wakeful_runtime.engine.loader.checkpoint import MemoryLock
 from wakeful_runtime.engine.loader.options import LoadOptions
+from wakeful_runtime.engine.loader.quantization import describe_formats
 from wakeful_runtime.engine.loader.weight_cache import CachedWeight, WeightCache
 from wakeful_runtime.engine.loader.weights import StoredMatrix
 from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput
@@ -24,10 +25,18 @@ from wakeful_runtime.engine.ops.cpu.kernels.matrix import (
     format_of,
     group_layout,
 )
+from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import (
+    PackedMatrix,
+    format_for,
+    is_packed,
+    packed_format,
+    panel_layout,
+)
 from wakeful_runtime.engine.ops.cpu.kernels.quantize import Quantizer
-from wakeful_runtime.engine.ops.cpu.kernels.repack import PackedWeight, repack
+from wakeful_runtime.engine.ops.cpu.kernels.repack import repack
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.cpu.lora import CpuLoRAStack
+from wakeful_runtime.engine.ops.packed import PackedWeight
 
 # With up to this fraction of its weights in int8, an int4 model stays under 0.4 of its 16-bit size.
 _MAX_INT8_VOCAB_FRACTION = 1 / 3
@@ -49,17 +58,19 @@ class CpuWeightFactory:
         matrices that had to be converted go to the weight cache.
         """
         self.dtype = options.dtype or "auto"
-        self.quantization = options.quantization
         self.has_dequantized = False
         self.matrix_bytes = 0
         self._options, self._pool, self._release, self._source = options, pool, release, source
         self._has_converted = False
+        self._kept_formats: set[str] = set()
         self._quantize = Quantizer(pool, release)
         self._lock = MemoryLock() if options.tuning.locks_weights else None
-        self._order_buffer = cache(
-            lambda size: LinearInput.for_weights("int4", size, pool.target).rows
-        )
+        self._order_inputs = cache(partial(LinearInput.for_weights, target=pool.target))
         self._last_order: InputPermutation | None = None
+
+    @property
+    def quantization(self) -> str | None:
+        return describe_formats(self._kept_formats, self._options.quantization)
 
     def matrices(
         self, stored: Sequence[StoredMatrix], vocab_fraction: float | None = None
@@ -95,7 +106,7 @@ class CpuWeightFactory:
 
     def _matrix(self, stored: StoredMatrix, vocab_fraction: float | None) -> Matrix:
         if isinstance(stored, PackedWeight):
-            return self._from_packed(stored)
+            return self._from_packed(stored, vocab_fraction)
         options = self._options
         is_as_asked = not options.quantization and options.dtype in (None, format_of(stored))
         if is_as_asked and stored.flags.c_contiguous and not stored.shape[1] % FLOAT_STEP:
@@ -121,6 +132,10 @@ class CpuWeightFactory:
 
     def _restore(self, cached: CachedWeight, out_features: int, in_features: int) -> Matrix:
         format_, (data,) = cached.metadata["format"], cached.parts
+        if is_packed(format_):
+            packed = packed_format(format_)
+            panels = data.view(panel_layout(packed, packed.width(self._pool.target), in_features))
+            return PackedMatrix(format_, out_features, in_features, panels)
         layout = STORAGE.get(format_) or group_layout(format_, self._pool.target.integer_tile[1])
         data = data.view(layout).reshape(cached.metadata["rows"], -1)
         return Matrix(format_, out_features, in_features, data)
@@ -134,29 +149,32 @@ class CpuWeightFactory:
         self._release(stored)
         return matrix
 
-    def _from_packed(self, packed: PackedWeight) -> Matrix:
-        format_ = packed.format()
-
-        def make() -> Matrix:
-            if not format_:
-                return self._from_floats(convert(packed.dense(), format_of(packed.scales)), None)
-            data = repack(packed, format_, self._pool, self._quantize.allocate)
-            return Matrix(format_, *packed.shape, data)
-
-        matrix = self._cached(packed.shape, make)
-        if format_:
-            matrix = replace(matrix, order=self._input_order(packed.order()))
-            self.quantization = f"int{packed.bits}"
-        else:
+    def _from_packed(self, packed: PackedWeight, vocab_fraction: float | None) -> Matrix:
+        matrix = self._cached(packed.shape, lambda: self._repacked(packed, vocab_fraction))
+        if not isinstance(matrix, PackedMatrix):
             self.has_dequantized = True
-        for part in (packed.words, packed.scales):
+            return matrix
+        self._kept_formats.add(packed.format)
+        if (order := packed.order()) is None:
+            return matrix
+        return replace(matrix, order=self._input_order(order, matrix.format))
+
+    def _repacked(self, packed: PackedWeight, vocab_fraction: float | None) -> Matrix:
+        options = self._options
+        is_narrow_enough = packed.bits == 4 or options.quantization in (None, packed.format)
+        matrix: Matrix
+        if is_narrow_enough and (format_ := format_for(packed)):
+            matrix = repack(packed, format_, self._pool, self._quantize.allocate)
+        else:
+            dtype = "float32" if options.quantization else options.dtype or "bfloat16"
+            matrix = self._from_floats(convert(packed.dense(), dtype), vocab_fraction)
+        for part in packed.arrays:
             self._release(part)
         return matrix
 
-    def _input_order(self, indices: NDArray[np.int64]) -> InputPermutation | None:
-        """GPTQ's act-order. Matrices with the same input arrive in a row, and must share one."""
-        if (np.diff(indices) == 1).all():
-            return None
+    def _input_order(self, indices: NDArray[np.int64], format_: str) -> InputPermutation:
+        """For act-order. Matrices with the same input arrive in a row, and then share one."""
         if not (self._last_order and np.array_equal(self._last_order.indices, indices)):
-            self._last_order = InputPermutation(indices, self._order_buffer(len(indices)))
+            rows = self._order_inputs(format_, len(indices)).rows
+            self._last_order = InputPermutation(indices, rows)
         return self._last_order

@@ -6,6 +6,7 @@ Matrices are moved and quantized one at a time, so the model need never fit at i
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +17,24 @@ from torch import Tensor
 
 from wakeful_runtime.engine.loader.checkpoint import MemoryLock
 from wakeful_runtime.engine.loader.options import LoadOptions
+from wakeful_runtime.engine.loader.quantization import describe_formats
 from wakeful_runtime.engine.loader.weight_cache import CachedWeight, WeightCache
 from wakeful_runtime.engine.loader.weights import StoredMatrix
-from wakeful_runtime.engine.ops.cpu.kernels.repack import AWQ_SHIFTS, PackedWeight
+from wakeful_runtime.engine.ops.packed import PackedWeight, decode_scales
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.linear import (
     INT4_GROUP_SIZES,
+    ConcatenatedLinearMethod,
     Fp8LinearMethod,
     Int4LinearMethod,
     Int8LinearMethod,
     LinearMethod,
     UnquantizedLinearMethod,
     pack_int4,
+    pad_by_channel,
 )
 from wakeful_runtime.engine.ops.torch.lora import TorchLoRAStack
+from wakeful_runtime.engine.ops.torch.packed_linear import PackedLinearMethod, unpack_codes
 from wakeful_runtime.engine.ops.torch.transfer import as_floats, as_tensor
 
 _METHODS: dict[str, type[Int8LinearMethod | Int4LinearMethod | Fp8LinearMethod]] = {
@@ -73,25 +78,29 @@ class TorchWeightFactory:
         self._format = options.quantization
         if self._format == "fp8" and not self._has_kernel("fp8"):
             self._format = "int8"
-        self.quantization = self._format
+        self._kept_formats: set[str] = set()
+        # The fp8 kernel rounds its inputs, and on a CPU it is only emulated.
+        is_meant_for_fp8 = bool(options.checkpoint and options.checkpoint.has_fp8_inputs)
+        self._may_use_fp8 = options.device == "cuda" and (is_meant_for_fp8 or self._format == "fp8")
         self._cache = None
         if source and tuning.artifact_cache and self._format:
             folder, reader = source
             key = ("torch", reader, self.dtype, self._format)
             self._cache = WeightCache(tuning.artifact_cache, folder, key, torch.get_num_threads())
 
+    @property
+    def quantization(self) -> str | None:
+        return describe_formats(self._kept_formats, self._format)
+
     def matrices(
         self, stored: Sequence[StoredMatrix], vocab_fraction: float | None = None
     ) -> LinearMethod:
-        arrays = [each for each in stored if not isinstance(each, PackedWeight)]
-        if packed := [each for each in stored if isinstance(each, PackedWeight)]:
-            weight = self._from_packed(PackedWeight.concatenate(packed))
-            arrays = [array for each in packed for array in (each.words, each.scales)]
-        else:
-            format_ = self._format and (self._format if vocab_fraction is None else "int8")
-            weight = self._from_floats([*map(as_tensor, arrays)], format_)
-        for array in arrays:
-            self._release(array)
+        format_ = self._format and (self._format if vocab_fraction is None else "int8")
+        parts = [self._from_alike(run, format_) for run in _runs(stored)]
+        weight = parts[0] if len(parts) == 1 else ConcatenatedLinearMethod(parts)
+        for each in stored:
+            for array in each.arrays if isinstance(each, PackedWeight) else [each]:
+                self._release(array)
         for tensor in weight.tensors:
             self.matrix_bytes += tensor.nbytes
             if self._lock:
@@ -115,14 +124,29 @@ class TorchWeightFactory:
         # This takes two steps, so that the device does the conversion.
         return stored.to(self.device, copy=self._copies).to(self._dtype)
 
-    def _from_floats(self, parts: list[Tensor], format_: str | None) -> LinearMethod:
-        def joined() -> Tensor:
-            moved = [*map(self.to_device, parts)]
-            return moved[0] if len(moved) == 1 else torch.cat(moved)
+    def _from_alike(self, stored: list[Any], format_: str | None) -> LinearMethod:
+        shape = sum(map(len, stored)), stored[0].shape[1]
+        if not isinstance(first := stored[0], PackedWeight):
+            return self._from_floats(shape, lambda: self._joined(stored), format_)
+        kernel = self._kernel_for(first)
+        is_narrower = first.bits == 4 and format_ != "int4"
+        if format_ and format_ != kernel and not is_narrower:
+            self.has_dequantized = True
+            return self._from_floats(shape, lambda: self._packed(stored).dense(), format_)
+        self._kept_formats.add(first.format)
+        if kernel == "int4":
+            return self._as_int4(stored, shape)
+        return self._by_channel(stored, shape, kernel) if kernel else self._packed(stored)
 
+    def _joined(self, stored: list[NDArray[Any]]) -> Tensor:
+        moved = [self.to_device(as_tensor(each)) for each in stored]
+        return moved[0] if len(moved) == 1 else torch.cat(moved)
+
+    def _from_floats(
+        self, shape: tuple[int, int], joined: Callable[[], Tensor], format_: str | None
+    ) -> LinearMethod:
         if not format_:
             return UnquantizedLinearMethod(joined())
-        shape = sum(map(len, parts)), parts[0].shape[1]
         if self._cache and (found := self._cache.find(shape)):
             weight = _METHODS[format_](shape, self._dtype, *self._restore(found))
         else:
@@ -138,29 +162,48 @@ class TorchWeightFactory:
             tensor = as_tensor(part).view(getattr(torch, dtype)).view(shape)
             yield tensor.to(self.device, copy=self._copies)
 
-    def _from_packed(self, packed: PackedWeight) -> LinearMethod:
-        words, zeros, scales = (
-            as_tensor(each.view(np.int32) if each.dtype == np.uint32 else each).to(self.device)
-            for each in (packed.words, packed.zeros, packed.scales)
+    def _kernel_for(self, packed: PackedWeight) -> str | None:
+        """Returns the format whose kernel works here, and takes the codes as they are."""
+        is_by_channel = packed.scales.shape[1] == 1 and packed.read_zeros is None
+        fits = {
+            "int4": packed.group_size(INT4_GROUP_SIZES) is not None,
+            "int8": is_by_channel,
+            "fp8": is_by_channel and self._may_use_fp8,
+        }
+        return (
+            packed.format if fits.get(packed.format) and self._has_kernel(packed.format) else None
         )
-        levels = _unpack(packed, words).T if packed.method == "awq" else _unpack(packed, words.T)
-        zeros, scales = _unpack(packed, zeros).T.float(), scales.T.float()
-        edges = np.flatnonzero(np.diff(np.sort(packed.groups))) + 1
-        group_size = next((size for size in INT4_GROUP_SIZES if not (edges % size).any()), None)
-        groups = torch.tensor(packed.groups, dtype=torch.int64, device=self.device)
-        if packed.bits != 4 or not group_size:
-            self.has_dequantized = True
-            floats = (levels - zeros[:, groups]).mul_(scales[:, groups])
-            return self._from_floats([floats.to(self._dtype).contiguous()], self._format)
-        self.quantization, order = "int4", []
-        if (np.diff(packed.groups) < 0).any():
-            order = [torch.from_numpy(packed.order()).to(self.device)]
-            levels, groups = levels[:, order[0]], groups[order[0]]
-        params = torch.stack([scales, (8 - zeros) * scales], dim=2)[:, groups[::group_size]]
-        tensors = pack_int4(levels, params, group_size)
-        weight = Int4LinearMethod(packed.shape, self._dtype, *tensors, *order)
-        weight.has_kernel = self._has_kernel("int4")
+
+    def _packed(self, parts: list[PackedWeight]) -> PackedLinearMethod:
+        weight = PackedLinearMethod.of(parts, self._dtype, self.device)
+        for tensor in weight.tensors if self._copies else ():
+            tensor.data = tensor.clone()
         return weight
+
+    def _codes_and_scales(self, parts: list[PackedWeight]) -> tuple[Tensor, Tensor]:
+        scales = np.concatenate([decode_scales(part.row_scales()) for part in parts])
+        codes = torch.cat([unpack_codes(part, self.device) for part in parts])
+        return codes, torch.from_numpy(scales).to(self.device)
+
+    def _by_channel(
+        self, parts: list[PackedWeight], shape: tuple[int, int], format_: str
+    ) -> LinearMethod:
+        codes, scales = self._codes_and_scales(parts)
+        if format_ == "int8":
+            signed = codes ^ 128 if parts[0].element == "uint8" else codes
+            codes, scales = signed.view(torch.int8), scales.to(self._dtype)
+        return _METHODS[format_](shape, self._dtype, *pad_by_channel(codes, scales))
+
+    def _as_int4(self, parts: list[PackedWeight], shape: tuple[int, int]) -> LinearMethod:
+        levels, scales = self._codes_and_scales(parts)
+        zeros = torch.from_numpy(np.concatenate([part.zeros() for part in parts])).to(self.device)
+        group_size = parts[0].group_size(INT4_GROUP_SIZES) or 0
+        groups, order = torch.from_numpy(np.sort(parts[0].groups())).to(self.device), []
+        if (indices := parts[0].order()) is not None:
+            order = [torch.from_numpy(indices).to(self.device)]
+            levels = levels[:, order[0]]
+        params = torch.stack([scales, -zeros * scales], dim=2)[:, groups[::group_size]]
+        return Int4LinearMethod(shape, self._dtype, *pack_int4(levels, params, group_size), *order)
 
     def _test_kernel(self, format_: str) -> bool:
         @torch.inference_mode()
@@ -181,8 +224,15 @@ class TorchWeightFactory:
         return cuda.passes_self_test(self.device, f"The {format_} kernel", instead, self_test)
 
 
-def _unpack(packed: PackedWeight, words: Tensor) -> Tensor:
-    """Splits each 32-bit word into its integers, along the last axis."""
-    shifts = AWQ_SHIFTS if packed.method == "awq" else range(0, 32, packed.bits)
-    levels = [((words >> shift) & (2**packed.bits - 1)).to(torch.uint8) for shift in shifts]
-    return torch.stack(levels, dim=-1).flatten(1)
+def _runs(stored: Sequence[StoredMatrix]) -> list[list[StoredMatrix]]:
+    """Splits matrices into runs that can be joined. A checkpoint may mix formats in one layer."""
+    runs = [[stored[0]]]
+    for last, each in pairwise(stored):
+        if isinstance(last, PackedWeight) and isinstance(each, PackedWeight):
+            is_alike = last.is_compatible(each)
+        else:
+            is_alike = isinstance(last, PackedWeight) == isinstance(each, PackedWeight)
+        if not is_alike:
+            runs.append([])
+        runs[-1].append(each)
+    return runs

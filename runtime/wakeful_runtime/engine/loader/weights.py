@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from wakeful_runtime.engine.loader.checkpoint import expect_tensor
 from wakeful_runtime.engine.loader.quantization import Tensors
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import convert, to_float32
-from wakeful_runtime.engine.ops.cpu.kernels.repack import PackedWeight
 from wakeful_runtime.engine.ops.interface import Communicator, LoRAStack, Weight
+from wakeful_runtime.engine.ops.packed import PackedWeight
 
 StoredMatrix = NDArray[Any] | PackedWeight
 
@@ -61,11 +61,13 @@ class WeightFactory(Protocol):
     """Stores weights in the form that one implementation of `Ops` reads, quantized if asked."""
 
     dtype: str
-    quantization: str | None
-    """The format that the matrices run in, which may be the nearest to what was asked for."""
     has_dequantized: bool
-    """Whether a GPTQ or AWQ matrix had no kernel, and was turned back into floats."""
+    """Whether a quantized checkpoint's matrix was turned back into floats."""
     matrix_bytes: int
+
+    @property
+    def quantization(self) -> str | None:
+        """The formats that the matrices run in, which may be the nearest to what was asked for."""
 
     def matrices(
         self, stored: Sequence[StoredMatrix], vocab_fraction: float | None = None
@@ -130,10 +132,7 @@ class WeightLoader:
         return f"{shard.name}.weight" in self.tensors
 
     def load_matrices(self, shards: Sequence[WeightShard]) -> Weight:
-        stored = [self._read_matrix(shard) for shard in shards]
-        if not all(_are_packed_alike(stored[0], other) for other in stored[1:]):
-            raise NotNative(f"{shards[0].name} and the layers beside it are quantized differently")
-        return self.factory.matrices(stored)
+        return self.factory.matrices([self._read_matrix(shard) for shard in shards])
 
     def load_vocab_matrix(self, shard: WeightShard) -> Weight:
         sizes = {name: tensor.size for name, tensor in self.tensors.items()}
@@ -148,10 +147,3 @@ class WeightLoader:
         part: StoredMatrix = stored if shard.shape == shape else stored[shard.outputs, shard.inputs]
         self.count.in_matrices += part.size
         return part
-
-
-def _are_packed_alike(one: StoredMatrix, other: StoredMatrix) -> bool:
-    """Matrices that take the same input run as one kernel, which needs one format for all."""
-    if isinstance(one, PackedWeight) and isinstance(other, PackedWeight):
-        return one.is_compatible(other)
-    return isinstance(one, PackedWeight) == isinstance(other, PackedWeight)

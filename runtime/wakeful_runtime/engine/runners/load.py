@@ -23,6 +23,7 @@ from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.layers.linear import Linear
 from wakeful_runtime.engine.loader.checkpoint import (
     MappedFiles,
+    float_format,
     is_copy,
     map_tensors,
     text_weight_name,
@@ -43,7 +44,6 @@ from wakeful_runtime.engine.models.registry import (
     resolve_native,
     text_config,
 )
-from wakeful_runtime.engine.ops.cpu.kernels.matrix import format_of
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner
 from wakeful_runtime.engine.runners.cpu import CpuModelRunner
@@ -141,13 +141,13 @@ def _load_native(
     stored = map_tensors(folder)
     if is_wrapped:
         stored = {text_weight_name(name): tensor for name, tensor in stored.items()}
-    if _EMBEDDING not in stored:
-        raise NotNative(f"no safetensors file has {_EMBEDDING} as floats")
-    if native.config.tie_word_embeddings and is_copy(stored.get(_LM_HEAD), stored[_EMBEDDING]):
+    tensors: dict[str, Any] = dict(quantized.gather(stored)) if quantized and stored else stored
+    if _EMBEDDING not in tensors:
+        raise NotNative(f"no safetensors file has {_EMBEDDING}")
+    if native.config.tie_word_embeddings and is_copy(tensors.get(_LM_HEAD), tensors[_EMBEDDING]):
         # Some checkpoints, such as Qwen3's, store a tied head. It need not be held twice.
-        del stored[_LM_HEAD]
-    tensors = quantized.gather(stored) if quantized else stored
-    files, stored_dtype = MappedFiles(folder), format_of(stored[_EMBEDDING])
+        del tensors[_LM_HEAD]
+    files, stored_dtype = MappedFiles(folder), float_format(tensors, _EMBEDDING)
     source = folder, _CACHE_READER
 
     def build(factory: WeightFactory) -> tuple[CausalLM, ModelInfo]:

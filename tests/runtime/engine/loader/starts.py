@@ -19,7 +19,7 @@ class Starts:
         self.root, self.made = root, 0
         monkeypatch.setattr(weight_cache, "_MIN_CHECKPOINT_BYTES", 0)
         converters = (
-            (cpu_weights.WeightMaker, "_from_floats"),
+            (cpu_weights.CpuWeightFactory, "_from_floats"),
             (cpu_weights, "repack"),
             (linear, "_in_slices"),
         )

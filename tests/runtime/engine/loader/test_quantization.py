@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 import torch
@@ -13,7 +11,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.loader import quantization as prequantized
 from wakeful_runtime.engine.loader.options import LoadOptions
-from wakeful_runtime.engine.ops.cpu.kernels.repack import PackedWeight
+from wakeful_runtime.engine.ops.packed import PackedWeight
 from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.runners.cpu import CpuModelRunner
 from wakeful_runtime.engine.runners.load import check_runnable
@@ -27,12 +25,12 @@ PACKED = {
     "8-bit GPTQ": (CpuModelRunner, "qwen2", "gptq", {"bits": 8, "sym": True, "group_size": -1}),
     "AWQ": (CpuModelRunner, "mistral", "awq", {"version": "GEMM"}),
     "orders that differ": (
-        TransformersRunner,
+        CpuModelRunner,
         "llama",
         "gptq",
         ACT_ORDER | {"shares_orders": False},
     ),
-    "a layer left out": (TransformersRunner, "llama", "awq", {"skip": ["k_proj"]}),
+    "a layer left out": (CpuModelRunner, "llama", "awq", {"skip": ["k_proj"]}),
     "experts": (TransformersRunner, "mixtral", "gptq", ACT_ORDER),
     "transposed layers": (TransformersRunner, "gpt2", "gptq", {}),
     "the plain path": (UnbatchedRunner, "falcon", "awq", {}),
@@ -73,12 +71,16 @@ def test_packed_weights_run_as_they_are(
         check_batched(runner, reference(floats), tolerance=2e-3)
 
 
-@pytest.mark.parametrize("cause", ["small groups", "no kernels"])
-def test_with_no_kernel_for_them_they_are_expanded(tiny, tmp_path, monkeypatch, cause):
-    monkeypatch.setenv("WAKEFUL_KERNELS", "torch" if cause == "no kernels" else "native")
+@pytest.mark.parametrize(
+    ("kernels", "status"), [("native", (None, True)), ("torch", ("int4", False))]
+)
+def test_small_groups_are_expanded_only_for_the_cpu_kernels(
+    tiny, tmp_path, monkeypatch, kernels, status
+):
+    monkeypatch.setenv("WAKEFUL_KERNELS", kernels)
     packed, floats = write_quantized(tiny("llama"), tmp_path, "gptq", group_size=16, **ACT_ORDER)
     runner = load(packed)
-    assert (runner.info.quantization, runner.info.is_expanded) == (None, True)
+    assert (runner.info.quantization, runner.info.is_expanded) == status
     assert error_of(runner, floats) < 2e-3
 
 
@@ -138,27 +140,6 @@ def test_bitsandbytes_is_expanded(tiny, tmp_path, method):
     assert 0 < error_of(runner, tiny("llama")) < most_error
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("scale_name", ["weight_scale_inv", "weight_scale"])
-def test_fp8_is_expanded_or_refused_but_never_read_unscaled(tiny, tmp_path, scale_name):
-    def narrow(tensors):
-        for name in [name for name in tensors if name.endswith("proj.weight")]:
-            scales = torch.full([-(-size // 32) for size in tensors[name].shape], 2.0**-7)
-            tensors[name] = (tensors[name] * 2**7).to(torch.float8_e4m3fn)
-            tensors[name.replace("weight", scale_name)] = scales
-
-    folder = shutil.copytree(tiny("llama"), tmp_path / "model")
-    edit_tensors(folder, narrow)
-    edit_config(folder, quantization_config={"quant_method": "fp8", "weight_block_size": [32, 32]})
-    if scale_name == "weight_scale":
-        with pytest.raises(FatalError, match=r"UnsupportedQuantization: .*cannot read"):
-            load(folder)
-        return
-    runner = load(folder, quantize="int8")
-    assert (runner.info.is_expanded, runner.info.quantization) == (True, "int8")
-    assert error_of(runner, tiny("llama")) < 0.15
-
-
 def config_of(method, **fields):
     stored = {"quant_method": method, **fields} if method else None
     return {"model_type": "llama", "quantization_config": stored}
@@ -168,10 +149,8 @@ REFUSED = {
     "3 bits": (config_of("gptq", bits=3), None, "3 bits.*GGUF"),
     "Marlin's own packing": (config_of("gptq", checkpoint_format="marlin"), None, "marlin.*GGUF"),
     "AWQ for GEMV": (config_of("awq", version="gemv"), None, "gemv.*GGUF"),
-    "fp8 with a scale for each tensor": (config_of("fp8"), None, "AutoFP8.*: vllm"),
     "EXL2": (config_of("exl2"), None, "ExLlamaV2"),
     "EXL2 by its setting": (config_of(None), "exl2", "ExLlamaV2"),
-    "compressed-tensors": (config_of("compressed-tensors"), None, "compressed-tensors.*: vllm"),
     "MLX": (
         config_of(None) | {"quantization": {"bits": 4, "group_size": 64}},
         None,

@@ -140,7 +140,7 @@ PACKED = {
     "GPTQ with act-order": ("llama", "gptq", {"desc_act": True}, "int4"),
     "AWQ": ("mistral", "awq", {}, "int4"),
     "GPTQ's experts": ("mixtral", "gptq", {"sym": True}, "int4"),
-    "8 bits": ("llama", "gptq", {"bits": 8, "group_size": -1}, None),
+    "8 bits": ("llama", "gptq", {"bits": 8, "group_size": -1}, "int8"),
 }
 
 
@@ -149,7 +149,7 @@ def test_packed_checkpoints(tiny, tmp_path, gpus, needs, family, method, how, ke
     needs(8, 0)
     packed, floats = write_quantized(tiny(family, **LONG), tmp_path, method, **how)
     runner = load(packed, 120, gpus=gpus, dtype="float16")
-    assert (runner.info.quantization, runner.info.is_expanded) == (kernel, kernel is None)
+    assert (runner.info.quantization, runner.info.is_expanded) == (kernel, False)
     assert error_of(runner, floats) < 0.05
 
 

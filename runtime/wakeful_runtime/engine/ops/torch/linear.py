@@ -70,6 +70,26 @@ class UnquantizedLinearMethod(LinearMethod):
         return functional.linear(x, self._weight)
 
 
+class ConcatenatedLinearMethod(LinearMethod):
+    """Matrices that take the same input, but are in different formats."""
+
+    def __init__(self, parts: Sequence[LinearMethod]) -> None:
+        shape = sum(part.out_features for part in parts), parts[0].in_features
+        super().__init__(shape, parts[0].dtype, *(x for part in parts for x in part.tensors))
+        self._parts = parts
+
+    def read_rows(self, rows: Tensor) -> Tensor:
+        weights = torch.zeros(len(rows), self.in_features, dtype=self.dtype, device=self.device)
+        for part in self._parts:
+            own = rows.clamp(0, part.out_features - 1)
+            weights = torch.where((own == rows)[:, None], part.read_rows(own), weights)
+            rows = rows - part.out_features
+        return weights
+
+    def _multiply(self, x: Tensor) -> Tensor:
+        return torch.cat([part(x) for part in self._parts], dim=1)
+
+
 class Int8LinearMethod(LinearMethod):
     """int8 with one scale for each output channel.
 
@@ -180,6 +200,12 @@ class Int4LinearMethod(LinearMethod):
         scales, offsets = params.to(self.dtype).permute(2, 1, 0)[..., None]
         grouped = levels.view(len(lanes), -1, self._group_size)
         return torch.addcmul(offsets, grouped, scales).flatten(1)
+
+
+def pad_by_channel(codes: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+    """Pads a checkpoint's int8 or fp8 weights as the kernels need them."""
+    rows, columns = (-size % 16 for size in codes.shape)
+    return functional.pad(codes, (0, columns, 0, rows)), functional.pad(scales, (0, 0, 0, rows))
 
 
 def pack_int4(levels: Tensor, params: Tensor, group_size: int) -> tuple[Tensor, Tensor]:

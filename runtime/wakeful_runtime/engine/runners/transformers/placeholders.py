@@ -13,9 +13,9 @@ import torch
 from numpy.typing import NDArray
 from transformers.pytorch_utils import Conv1D
 
-from wakeful_runtime.engine.loader.checkpoint import map_tensors
+from wakeful_runtime.engine.loader.checkpoint import float_format, map_tensors
 from wakeful_runtime.engine.loader.quantization import QuantizationConfig, unreadable_format
-from wakeful_runtime.engine.ops.cpu.kernels.repack import PackedWeight
+from wakeful_runtime.engine.ops.packed import PackedWeight
 from wakeful_runtime.engine.ops.torch.transfer import as_array, as_tensor
 
 # The index is written in base 128, because every floating-point type holds those digits exactly.
@@ -57,8 +57,7 @@ def load_packed(
     """Calls `from_pretrained` with the class and the config of `skeleton`, a model on "meta"."""
     tensors = checkpoint.gather(map_tensors(folder) or _read_pickles(folder))
     if arguments["dtype"] == "auto":
-        scales = next(each.scales for each in tensors.values() if isinstance(each, PackedWeight))
-        arguments["dtype"] = skeleton.config.dtype or as_tensor(scales).dtype
+        arguments["dtype"] = skeleton.config.dtype or float_format(tensors)
     dtype = getattr(torch, str(arguments["dtype"]).removeprefix("torch."))
     prefix = f"{skeleton.base_model_prefix}."
     modules = {name.removeprefix(prefix): each for name, each in skeleton.named_modules()}

@@ -15,17 +15,17 @@ from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program
 V2 = {"checkpoint_format": "gptq_v2"}
 # The method, its settings and the input size; then the format that holds it.
 CASES = {
-    "GPTQ": ("gptq", {"group_size": 128, "sym": True}, 256, "uint4g128"),
+    "GPTQ": ("gptq", {"group_size": 128, "sym": True}, 256, "uint4 128"),
     "act-order with a short last group": (
         "gptq",
         {"group_size": 128, "desc_act": True},
         160,
-        "uint4g64",
+        "uint4 64",
     ),
-    "one group": ("gptq", {"group_size": -1, **V2}, 384, "uint4g128"),
-    "8 bits": ("gptq", {"bits": 8, "group_size": 256, "desc_act": True}, 512, "uint8g128"),
-    "AWQ": ("awq", {"group_size": 64}, 192, "uint4g64"),
-    "groups too small for a kernel": ("awq", {"group_size": 16}, 64, "float16"),
+    "one group": ("gptq", {"group_size": -1, **V2}, 384, "uint4 128"),
+    "8 bits": ("gptq", {"bits": 8, "group_size": 256, "desc_act": True}, 512, "int8 128"),
+    "AWQ": ("awq", {"group_size": 64}, 192, "uint4 64"),
+    "groups too small for a kernel": ("awq", {"group_size": 16}, 64, None),
 }
 
 
@@ -47,14 +47,15 @@ def test_no_weight_is_quantized_again(pool, method, settings, in_features, forma
     packed = read(method, settings, tensors)
     np.testing.assert_array_equal(packed.dense(), rounded)
 
-    options = LoadOptions.of({}, RuntimeSettings(model="m"))
+    options = LoadOptions.of({}, RuntimeSettings(model="m", dtype="float16"))
     factory = CpuWeightFactory(options, pool, release=lambda _: None, source=None)
     (matrix,) = factory.matrices([packed])
-    assert (matrix.format, factory.has_dequantized) == (format_, format_ == "float16")
+    assert matrix.format == (f"packed {format_} float16 zeros" if format_ else "float16")
+    assert factory.has_dequantized == (format_ is None)
     np.testing.assert_array_equal(
-        dense(matrix), rounded.astype(format_) if factory.has_dequantized else rounded
+        dense(matrix), rounded.astype(np.float16) if factory.has_dequantized else rounded
     )
-    inputs, out = LinearInput.for_weights(format_, in_features, pool.target), buffer(40)
+    inputs, out = LinearInput.for_weights(matrix.format, in_features, pool.target), buffer(40)
     pool.run(Program([inputs.copy(filled(x)), *permuted_linear(inputs, [matrix], out)]), len(x))
     expected = x @ dense(matrix).T
     np.testing.assert_allclose(out[: len(x)], expected, atol=1e-4 * abs(expected).max())

@@ -44,6 +44,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     stride,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP
+from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import is_packed, packed_format
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.ops.interface import Activation
 
@@ -53,6 +54,8 @@ _ROWS_PER_TASK = 4
 
 
 def input_form(weight_format: str, target: Target) -> str:
+    if is_packed(weight_format):
+        return "float32" if packed_format(weight_format).is_fp8 else "int16"
     if weight_format in GROUP:
         return "int16"
     if weight_format == "bfloat16":

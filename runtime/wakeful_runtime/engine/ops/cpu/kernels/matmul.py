@@ -1,9 +1,13 @@
 """Multiplies input rows by one panel of weights, with the inner loop that suits their format."""
 
 from wakeful_runtime.engine.ops.cpu.kernels.dsl import loop
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_floats import FLOAT_PANEL, multiply_floats
+from wakeful_runtime.engine.ops.cpu.kernels.matmul_fp8 import multiply_fp8
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_integers import multiply_integers
+from wakeful_runtime.engine.ops.cpu.kernels.matmul_packed import multiply_packed
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP, STORAGE, Matrix
+from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import is_packed, packed_format
 from wakeful_runtime.engine.ops.cpu.kernels.panel import Panel
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.ops.cpu.kernels.vector import zeros
@@ -16,11 +20,15 @@ def multiply(panel: Panel) -> None:
         (panel.sums + row * width).store(zeros(width))
     if panel.format in STORAGE:
         multiply_floats(panel)
+    elif is_packed(panel.format):
+        (multiply_fp8 if packed_format(panel.format).is_fp8 else multiply_packed)(panel)
     else:
         multiply_integers(panel)
 
 
 def panel_width(format_: str, target: Target) -> int:
+    if is_packed(format_):
+        return packed_format(format_).width(target)
     return FLOAT_PANEL if format_ in STORAGE else target.integer_tile[1]
 
 
@@ -31,4 +39,6 @@ def panel_bytes(matrix: Matrix, target: Target) -> int:
 
 
 def padded_features(matrix: Matrix) -> int:
+    if is_packed(matrix.format):
+        return round_up(matrix.in_features, packed_format(matrix.format).group)
     return int(matrix.data.shape[1] * GROUP.get(matrix.format, 1))

@@ -15,20 +15,8 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 
 STORAGE: dict[str, Any] = {"float32": np.float32, "float16": np.float16, "bfloat16": np.uint16}
 FLOAT_STEP = 32
-PREQUANTIZED_GROUPS = (128, 64, 32)
 
-
-def prequantized_format(bits: int, group: int) -> str:
-    """Names the format for a GPTQ or AWQ weight, whose float32 scales and offsets lose nothing."""
-    return f"uint{bits}g{group}"
-
-
-_PREQUANTIZED = {
-    prequantized_format(bits, group): (bits, group)
-    for bits in (4, 8)
-    for group in PREQUANTIZED_GROUPS
-}
-_INTEGERS = {"int8": (8, 64), "int4": (4, 32)} | _PREQUANTIZED
+_INTEGERS = {"int8": (8, 64), "int4": (4, 32)}
 BITS = {name: bits for name, (bits, _) in _INTEGERS.items()}
 GROUP = {name: group for name, (_, group) in _INTEGERS.items()}
 """How many weights of a column share a scale."""
@@ -61,9 +49,9 @@ def pad_rows(stored: NDArray[Any], multiple: int) -> NDArray[Any]:
 
 
 def group_layout(format_: str, panel: int) -> np.dtype[np.void]:
-    """One group of each column of a panel. Its scales and offsets are float32 or bfloat16."""
+    """One group of each column of a panel. Its scales and offsets are bfloat16."""
     names = ("scales",) if format_ == "int8" else ("scales", "offsets")
-    header = [(name, "f4" if format_ in _PREQUANTIZED else "u2", (panel,)) for name in names]
+    header = [(name, "u2", (panel,)) for name in names]
     if BITS[format_] == 8:
         return np.dtype([*header, ("values", "i1", (GROUP[format_] // 2, panel, 2))])
     # A word holds four weights of a column, each two further along than the last.
@@ -108,4 +96,4 @@ class Matrix:
         if self.format != "int8":
             weights += to_float32(self.data["offsets"][panel, :, lane])[..., None, None]
         flat: NDArray[np.float32] = weights.reshape(len(columns), -1)[:, : self.in_features]
-        return flat[:, np.argsort(self.order.indices)] if self.order else flat
+        return flat

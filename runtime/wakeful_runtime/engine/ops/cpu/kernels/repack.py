@@ -1,13 +1,12 @@
-"""Repacks GPTQ and AWQ weights into the kernels' layout, without quantizing them again.
+"""Repacks a quantized checkpoint's matrix into the kernels' layout, without quantizing it again.
 
-A weight is `(level - zero) * scale`, and each group of inputs has a zero and a scale for each
-output. GPTQ fills a 32-bit word with the levels of neighbouring inputs, and AWQ with those of
-neighbouring outputs. With act-order a group's inputs are scattered, and are sorted here.
+Formats differ in how they fill a word with codes. In all of them, where a code lies is the sum of
+what its output and its input contribute, so one kernel reads any of them, and any part of them,
+from two tables. With act-order a group's inputs are scattered, and are sorted on the way.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +18,10 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     I32,
     Pointer,
     Value,
+    Variable,
     constant,
     loop,
+    when,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     BytePtr,
@@ -28,157 +29,142 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     IntPtr,
     Kernel,
     KernelTask,
-    round_up,
 )
-from wakeful_runtime.engine.ops.cpu.kernels.matrix import (
-    BITS,
-    GROUP,
-    PREQUANTIZED_GROUPS,
-    group_layout,
-    pad_rows,
-    prequantized_format,
-    to_float32,
+from wakeful_runtime.engine.ops.cpu.kernels.matmul_packed import PackedPanel
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import pad_rows
+from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import (
+    PackedFormat,
+    PackedMatrix,
+    panel_layout,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
+from wakeful_runtime.engine.ops.packed import Codes, PackedWeight, index_array
 
-AWQ_SHIFTS = (0, 16, 4, 20, 8, 24, 12, 28)
-# Eight-bit levels are stored as signed bytes.
-_SIGN_OFFSET = {4: 0, 8: 128}
+Integers = NDArray[np.int64]
 
-
-@dataclass(frozen=True, slots=True, eq=False)
-class PackedWeight:
-    method: str
-    bits: int
-    words: NDArray[np.uint32]
-    """Shaped (in_features, out_features), with one axis packed."""
-    zeros: NDArray[np.uint32]
-    """Shaped (groups, out_features), with the outputs packed."""
-    scales: NDArray[Any]
-    groups: NDArray[np.int32]
-    """The group of each input, which GPTQ calls `g_idx`."""
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """Outputs and inputs, as a linear layer's weight has them."""
-        return self.scales.shape[1], len(self.groups)
-
-    @property
-    def size(self) -> int:
-        return self.shape[0] * self.shape[1]
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """Concatenates the outputs of weights for which `is_compatible` holds."""
-        names = ("words", "zeros", "scales") if len(parts) > 1 else ()
-        joined: dict[str, Any] = {x: np.hstack([getattr(p, x) for p in parts]) for x in names}
-        return replace(parts[0], **joined)
-
-    def is_compatible(self, other: "PackedWeight") -> bool:
-        return self.bits == other.bits and np.array_equal(self.groups, other.groups)
-
-    def order(self) -> NDArray[np.int64]:
-        """Returns the inputs' indices, sorted by group."""
-        return np.argsort(self.groups, kind="stable")
-
-    def format(self) -> str | None:
-        """Returns the kernel format with the largest groups that fit within these, if any does."""
-        starts = np.flatnonzero(np.diff(np.sort(self.groups))) + 1
-        # Inputs are padded to 64, and no further.
-        edges = np.append(starts, round_up(len(self.groups), 64))
-        size = next((size for size in PREQUANTIZED_GROUPS if not (edges % size).any()), None)
-        return prequantized_format(self.bits, size) if size else None
-
-    def dense(self) -> NDArray[np.float32]:
-        levels = self._unpack(self.words) if self.method == "awq" else self._unpack(self.words.T).T
-        weights = levels.astype(np.float32)
-        weights -= self.zero_points()[self.groups]
-        weights *= to_float32(self.scales)[self.groups]
-        return np.ascontiguousarray(weights.T)
-
-    def zero_points(self) -> NDArray[np.float32]:
-        return self._unpack(self.zeros).astype(np.float32)
-
-    def _unpack(self, words: NDArray[np.uint32]) -> NDArray[np.uint8]:
-        shifts = AWQ_SHIFTS if self.method == "awq" else range(0, 32, self.bits)
-        levels = [(words >> shift).astype(np.uint8) & (2**self.bits - 1) for shift in shifts]
-        return np.stack(levels, axis=-1).reshape(len(words), -1)
+_WORD_BYTES = 4
 
 
 def repack(
     packed: PackedWeight,
-    format_: str,
+    format_: PackedFormat,
     pool: ThreadPool,
     allocate: Callable[[int], NDArray[np.uint8]],
-) -> NDArray[Any]:
-    """Returns the data of a `Matrix` that takes its inputs in `packed.order()`."""
-    (columns, in_features), (_, panel), size = (
-        packed.shape,
-        pool.target.integer_tile,
-        GROUP[format_],
-    )
-    layout, panels = group_layout(format_, panel), -(-columns // panel)
-    rows = np.pad(packed.order(), (0, -in_features % size))
-    groups = packed.groups[rows[::size]]
-    data = allocate(panels * len(groups) * layout.itemsize).view(layout).reshape(panels, -1)
+) -> PackedMatrix:
+    """Returns a matrix that takes its inputs in `packed.order()`."""
+    (out_features, in_features), width = packed.shape, format_.width(pool.target)
+    order = packed.order()
+    # The last output and the last input stand in for the padding.
+    outputs = _padded(np.arange(out_features), width).reshape(-1, width)
+    inputs = _padded(np.arange(in_features) if order is None else order, format_.group)
+    layout = panel_layout(format_, width, in_features)
+    data = allocate(len(outputs) * layout.itemsize).view(layout)
 
-    scales = to_float32(packed.scales)
-    offsets = scales * (_SIGN_OFFSET[packed.bits] - packed.zero_points())
-    for name, values in (("scales", scales), ("offsets", offsets)):
-        data[name] = pad_rows(values[groups], panel).reshape(-1, panels, panel).swapaxes(0, 1)
-    words = pad_rows(packed.words, panel // 8 if packed.method == "awq" else panel)
+    groups, own_groups = data["groups"], packed.groups()[inputs[:: format_.group]]
+    fields = {"scales": packed.row_scales().view(groups["scales"].dtype)}
+    if format_.has_zeros:
+        fields["zeros"] = packed.zeros()
+    for name, values in fields.items():
+        groups[name] = values.take(own_groups, axis=1)[outputs].swapaxes(1, 2)
+    if format_.has_factors:
+        data["factors"] = packed.factors()[outputs]
+
+    codes = _in_words(packed.codes)
+    output_offsets, output_shifts = _locate(codes, 0, index_array(packed.outputs)[outputs])
+    input_offsets, input_shifts = _locate(codes, 1, index_array(packed.inputs)[inputs])
     call = _repack(
         pool.target,
-        packed.method,
         format_,
-        parts=panels,
-        words=words,
-        width=words.shape[1],
-        rows=rows,
-        groups=len(groups),
+        _lanes_per_word(codes, output_offsets),
+        parts=len(outputs),
+        words=codes.words,
+        output_offsets=output_offsets,
+        output_shifts=output_shifts,
+        input_offsets=input_offsets,
+        input_shifts=input_shifts,
+        sign_bit=128 if packed.element == "uint8" else 0,
+        groups=len(own_groups),
         out=data,
+        panel_bytes=layout.itemsize,
     )
     pool.run(Program([call]), 1)
-    return data
+    return PackedMatrix(format_.name, out_features, in_features, data)
+
+
+def _padded(indices: Integers, multiple: int) -> Integers:
+    return np.append(indices, indices[-1:].repeat(-len(indices) % multiple))
+
+
+def _in_words(codes: Codes) -> Codes:
+    """Views bytes as words, along the axis on which they are neighbours in memory."""
+    if codes.words.itemsize == _WORD_BYTES:
+        return codes
+    is_transposed = codes.bits == 8 and codes.words.strides[0] == 1
+    words = pad_rows(codes.words.T if is_transposed else codes.words, _WORD_BYTES).view(np.uint32)
+    return replace(codes, words=words.T, axis=0) if is_transposed else replace(codes, words=words)
+
+
+def _locate(codes: Codes, axis: int, indices: Integers) -> tuple[Integers, Integers]:
+    """Returns what each index along an axis adds to a word's address, and to the shift in it."""
+    shifts = np.array(codes.shifts if axis == codes.axis else [0])
+    word, place = np.divmod(indices, len(shifts))
+    return word * codes.words.strides[axis], shifts[place]
+
+
+def _lanes_per_word(codes: Codes, offsets: Integers) -> int:
+    """Returns 0 unless each panel's words are neighbours in memory, and so can be one load."""
+    count = len(codes.shifts) if codes.axis == 0 else 1
+    in_a_row = np.arange(offsets.shape[1]) // count * _WORD_BYTES
+    return count if (offsets - offsets[:, :1] == in_a_row).all() else 0
 
 
 @Kernel
 def _repack(
     task: KernelTask,
-    method: str,
-    format_: str,
+    format_: PackedFormat,
+    lanes_per_word: int,
     *,
     words: BytePtr,
-    width: Int,
-    rows: IntPtr,
+    output_offsets: IntPtr,
+    output_shifts: IntPtr,
+    input_offsets: IntPtr,
+    input_shifts: IntPtr,
+    sign_bit: Int,
     groups: Int,
     out: BytePtr,
+    panel_bytes: Int,
 ) -> None:
-    """A part is a panel, and a lane is a column."""
-    (_, panel), size, bits = task.target.integer_tile, GROUP[format_], BITS[format_]
-    layout, source = group_layout(format_, panel), words.view(I32)
+    """A part is a panel, and a lane is a column. `sign_bit` turns unsigned bytes into signed."""
+    panel = PackedPanel(out + task.part * panel_bytes, format_, task.target)
+    width = panel.width
+    offsets = output_offsets + task.part * width
+    shifts = (output_shifts + task.part * width).load(width).to(I32)
+    loaded, loaded_from = Pointer.on_stack(I32, width), Variable(constant(-1))
 
-    def levels(row: Value) -> Value:
-        if method == "awq":
-            whole = (source + row * width + task.part * (panel // 8)).load(panel // 8)
-            spread = whole.shuffle(lane // 8 for lane in range(panel))
-            shifted: Value = spread >> constant(AWQ_SHIFTS * (panel // 8), I32)
-        else:
-            whole = (source + row // (32 // bits) * width + task.part * panel).load(panel)
-            shifted = whole >> (row % (32 // bits) * bits).to(I32)
-        return shifted.to(I16) & (1 << bits) - 1
+    def load(start: Pointer) -> Value:
+        if lanes_per_word:
+            whole = (start + offsets[0]).view(I32).load(width // lanes_per_word)
+            return whole.shuffle(lane // lanes_per_word for lane in range(width))
+        with when(start.address.not_equals(loaded_from.value)):
+            loaded_from.value = start.address
+            for first in loop(0, width, 8):
+                eight = [(start + offsets[first + i]).view(I32).load(1) for i in range(8)]
+                (loaded + first).store(vector.join(eight))
+        return loaded.load(width)
 
+    def code(k: Value) -> Value:
+        shifted = load(words + input_offsets[k]) >> shifts + input_shifts[k].to(I32)
+        return (shifted.to(I16) + sign_bit.to(I16)) & (1 << format_.bits) - 1
+
+    step = 1 if format_.is_fp8 else 2 if format_.bits == 8 else 8
     for group in loop(0, groups):
-        end = out + (task.part * groups + group + 1) * layout.itemsize
-        values: Pointer = end + -layout["values"].itemsize
-        for k in loop(0, size, 8):
-            eight = [levels(rows[group * size + k + i]) for i in range(8)]
-            if bits == 4:
-                (values.view(I16) + k // 4 * panel).store(pack_nibbles(eight))
-                continue
-            for i in range(0, 8, 2):
-                pair = vector.interleave(eight[i], eight[i + 1]) - _SIGN_OFFSET[bits]
-                (values + (k + i) * panel).store(pair.to(I8))
+        for k in loop(0, format_.group, step):
+            codes = [code(group * format_.group + k + i) for i in range(step)]
+            destination = panel.field("codes", group) + k * (width * format_.bits // 8)
+            if format_.bits == 4:
+                destination.store(pack_nibbles(codes))
+            else:
+                destination.store((codes[0] if step == 1 else vector.interleave(*codes)).to(I8))
 
 
 def pack_nibbles(levels: Sequence[Value]) -> Value:

@@ -1,0 +1,1 @@
+"""How each quantization method names and packs its tensors."""

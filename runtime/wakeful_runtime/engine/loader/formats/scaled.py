@@ -1,0 +1,198 @@
+"""FP8, MXFP4, compressed-tensors and ModelOpt: each matrix is stored by rows, beside its scales.
+
+These differ mostly in their names. A layer's own tensors say how it is quantized, so config groups,
+`ignore` and `modules_to_not_convert` need not be matched against the layers' names.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wakeful_runtime.engine.loader.checkpoint import is_float
+from wakeful_runtime.engine.loader.formats.gptq import is_group_index
+from wakeful_runtime.engine.loader.quantization import QuantizationConfig, unreadable_format
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import to_float32
+from wakeful_runtime.engine.ops.packed import E4M3, E8M0, Codes, PackedStack, PackedWeight
+
+_MATRICES = (".weight", ".weight_packed", "_proj", "_proj_blocks")
+# Inputs are never quantized to a checkpoint's static scales, nor is the KV cache.
+_UNUSED = ("input_scale", "input_zero_point", "input_global_scale", "input_scale_ub")
+_UNUSED += ("activation_scale", "output_scale", "output_zero_point")
+_KV_SCALES = tuple(f".{x}_{kind}" for x in ("k", "v", "kv") for kind in ("scale", "zero_point"))
+_WEIGHT_SCALES = ("weight_scale", "weight_scale_inv", "pre_quant_scale")
+
+Take = Callable[..., Any]
+"""Removes and returns a matrix's tensor that has one of the given names. None if it has none."""
+
+
+def gather(config: QuantizationConfig, tensors: dict[str, Any]) -> int:
+    """Replaces each matrix's tensors with one packed weight, and returns how many there were."""
+    names = [name for name, tensor in tensors.items() if _holds_codes(name, tensor)]
+    for name in names:
+        stored = tensors.pop(name)
+        name = name.removesuffix("_packed")
+        try:
+            if name.endswith("_blocks"):
+                stem = name.removesuffix("_blocks")
+                tensors[stem] = _mxfp4_experts(stored, tensors.pop(f"{stem}_scales", None))
+            else:
+                tensors[name] = _weight(config, stored, partial(_take, tensors, name))
+        except (AttributeError, ValueError, TypeError, ZeroDivisionError) as error:
+            raise config.misfit(name.removesuffix(".weight")) from error
+    for name, tensor in list(tensors.items()):
+        if name.endswith(_WEIGHT_SCALES) or getattr(tensor, "dtype", None) in (E4M3, E8M0):
+            what = f"{config.method} weights with tensors such as {name}"
+            raise unreadable_format(what, config.method)
+        if name.endswith(_KV_SCALES) and tensor.size == 1:
+            del tensors[name]
+    return len(names)
+
+
+def _holds_codes(name: str, tensor: NDArray[Any]) -> bool:
+    return name.endswith(_MATRICES) and not is_float(tensor)
+
+
+def _take(tensors: dict[str, Any], matrix: str, *parts: str) -> Any:
+    """A stack of experts is not a module, so its tensors' names only go on from its own."""
+    stem = matrix.removesuffix("weight") if matrix.endswith(".weight") else f"{matrix}_"
+    for part in parts:
+        if (tensor := tensors.pop(stem + part, None)) is not None:
+            return tensor
+    return None
+
+
+def _weight(
+    config: QuantizationConfig, stored: NDArray[Any], take: Take
+) -> PackedWeight | PackedStack:
+    for part in _UNUSED:
+        take(part)
+    scales = take("weight_scale_inv", "weight_scale", "scale_inv", "scale", "qscale_weight")
+    shape, factor = take("weight_shape"), take("weight_scale_2")
+    if (divisor := take("weight_global_scale")) is not None:
+        factor = 1 / to_float32(divisor)
+    parts = stored, scales, take("weight_zero_point"), factor
+    in_features = None if shape is None else int(shape[-1])
+    matrix = partial(_matrix, config, in_features, take("weight_g_idx"))
+    if stored.ndim != 3:
+        return matrix(*parts)
+
+    def expert(index: int) -> PackedWeight:
+        return matrix(*(x if x is None or x.size == 1 else x[index] for x in parts))
+
+    if any(x is not None and x.size != 1 and len(x) != len(stored) for x in parts):
+        raise ValueError
+    return PackedStack((len(stored), *expert(0).shape), expert)
+
+
+def _matrix(
+    config: QuantizationConfig,
+    in_features: int | None,
+    g_idx: Any,
+    stored: NDArray[Any],
+    scales: Any,
+    zeros: Any,
+    factor: Any,
+) -> PackedWeight:
+    element, codes = _codes(config, stored, in_features)
+    shape = len(stored), in_features or stored.shape[1] * len(codes.shifts)
+    scales = _as_grid(scales.view(E8M0) if scales.dtype == np.uint8 else scales)
+    # Without act-order, early versions of compressed-tensors left this filled with -1.
+    if g_idx is not None and (g_idx == -1).all():
+        g_idx = None
+    is_nvfp4 = element == "e2m1" and scales.dtype == E4M3
+    if not (
+        (is_nvfp4 or is_float(scales) or scales.dtype == E8M0)
+        and is_nvfp4 == (factor is not None)
+        and stored.shape == (shape[0], -(-shape[1] // len(codes.shifts)))
+        and (
+            g_idx is None or ("int" in element and is_group_index(g_idx, shape[1], scales.shape[1]))
+        )
+    ):
+        raise ValueError
+    return PackedWeight(
+        element=element,
+        codes=codes,
+        scales=scales,
+        block=_block(config, shape, scales.shape),
+        outputs=range(shape[0]),
+        inputs=range(shape[1]),
+        read_zeros=None if zeros is None else _zero_points(element, codes.bits, zeros, scales),
+        g_idx=g_idx,
+        factor=1.0 if factor is None else to_float32(np.asarray(factor)).item(),
+    )
+
+
+def _codes(
+    config: QuantizationConfig, stored: NDArray[Any], in_features: int | None
+) -> tuple[str, Codes]:
+    if stored.dtype == np.int32 and in_features:
+        bits = 4 if stored.shape[1] == -(-in_features // 8) else 8
+        return f"uint{bits}", Codes(stored.view(np.uint32), bits)
+    if stored.dtype == E4M3:
+        return "e4m3", Codes(stored.view(np.uint8), 8)
+    if stored.dtype == np.int8 and config.method == "compressed-tensors":
+        return "int8", Codes(stored.view(np.uint8), 8)
+    # DeepSeek stores pairs of E2M1 codes as signed bytes, and the others as unsigned ones.
+    if stored.dtype in (np.int8, np.uint8):
+        return "e2m1", Codes(stored.view(np.uint8), 4)
+    raise ValueError
+
+
+def _as_grid(scales: NDArray[Any]) -> NDArray[Any]:
+    """A tensor's scale may have no axes, a channel's one, and ModelOpt's blocks have four."""
+    return scales if scales.ndim == 2 else scales.reshape(len(scales) if scales.ndim else 1, -1)
+
+
+def _block(
+    config: QuantizationConfig, shape: tuple[int, int], grid: tuple[int, ...]
+) -> tuple[int, int]:
+    """Where the last blocks are smaller, only the config can say how large the others are."""
+    (rows, columns), (down, across) = shape, grid
+    even = rows // down, columns // across
+    is_even = (even[0] * down, even[1] * across) == shape
+    if not (is_even and even in config.blocks):
+        for block in config.blocks:
+            if (-(-rows // block[0]), -(-columns // block[1])) == grid:
+                return block
+    if not is_even:
+        raise ValueError
+    return even
+
+
+def _zero_points(
+    element: str, bits: int, zeros: NDArray[Any], scales: NDArray[Any]
+) -> Callable[[], NDArray[np.int8]] | None:
+    if "int" not in element:
+        # Early versions of compressed-tensors saved these even for floats, where they are zero.
+        if np.ascontiguousarray(zeros).view(np.uint8).any():
+            raise ValueError
+        return None
+    if zeros.dtype == np.int8 and zeros.size == scales.size:
+        return lambda: zeros.reshape(scales.shape)
+    rows, columns = scales.shape
+    if zeros.dtype != np.int32 or zeros.shape != (-(-rows * bits // 32), columns):
+        raise ValueError
+    return Codes(zeros.view(np.uint32), bits, 0).unpack_signed
+
+
+def _mxfp4_experts(blocks: NDArray[Any], scales: NDArray[Any]) -> PackedStack:
+    """gpt-oss stores its packed experts by rows, and its float ones transposed."""
+    experts, out_features, groups, _ = blocks.shape
+    if not (blocks.dtype == scales.dtype == np.uint8 and blocks.shape == (*scales.shape, 16)):
+        raise ValueError
+
+    def expert(index: int) -> PackedWeight:
+        return PackedWeight(
+            element="e2m1",
+            codes=Codes(blocks[index].reshape(out_features, -1), 4),
+            scales=scales[index].view(E8M0),
+            block=(1, 32),
+            outputs=range(out_features),
+            inputs=range(32 * groups),
+            is_transposed=True,
+        )
+
+    return PackedStack((experts, 32 * groups, out_features), expert)
