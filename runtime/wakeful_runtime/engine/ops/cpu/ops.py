@@ -195,11 +195,20 @@ class CpuOps:
         bias: Floats | None,
         residual: CpuTensor | None,
     ) -> CpuTensor:
-        inputs = self._workspace.inputs(weight[0].format, x.width)
-        self._record(self._write(x, inputs))
+        inputs = {each.format: self._workspace.inputs(each.format, x.width) for each in weight}
+        self._record(*(self._write(x, each) for each in inputs.values()))
         out = residual or self._new_tensor(sum(matrix.out_features for matrix in weight))
-        rows, accumulate = self._writable(out), residual is not None
-        self._record(*permuted_linear(inputs, weight, rows, bias=bias, accumulate=accumulate))
+        rows, accumulate, end = self._writable(out), residual is not None, 0
+        # A quantized checkpoint may have matrices of several formats in one layer.
+        for (format_, _), run in groupby(weight, lambda each: (each.format, each.order)):
+            alike = list(run)
+            own = slice(end, end := end + sum(matrix.out_features for matrix in alike))
+            own_bias = None if bias is None else bias[own]
+            self._record(
+                *permuted_linear(
+                    inputs[format_], alike, rows[:, own], bias=own_bias, accumulate=accumulate
+                )
+            )
         return out
 
     def lora(self, out: CpuTensor, x: CpuTensor, lora: CpuLoRAStack) -> CpuTensor:
