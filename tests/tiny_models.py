@@ -34,9 +34,9 @@ FAMILIES = {
     "smollm3": _GROUPED | {"no_rope_layers": [1, 0]},
     "gemma2": _GROUPED | {"head_dim": 16, "sliding_window": 20, "attn_logit_softcapping": 1.0},
     "gemma3_text": _GROUPED | _GEMMA3,
-    # This activation keeps it on transformers' layers, as an example of fused projections there.
+    # This activation keeps these two on transformers' layers, for fused projections and experts.
     "phi3": _GROUPED | {"original_max_position_embeddings": CONTEXT_LENGTH, "hidden_act": "gelu"},
-    "mixtral": _GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "mixtral": _GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2, "hidden_act": "gelu"},
     "gpt2": {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": CONTEXT_LENGTH},
     "gpt_neox": _DENSE,
     "starcoder2": _GROUPED | {"sliding_window": 20},

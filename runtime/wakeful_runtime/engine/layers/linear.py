@@ -22,6 +22,8 @@ class LoRALayer(Module):
         self.shards = shards
         self.factory, self.tp = weights.factory, weights.tp
         self.lora: LoRAStack | None = None
+        self.weights: list[Weight] = []
+        """Those that a step may read whole. It reads only a few rows of an embedding."""
 
     def lora_targets(self) -> dict[str, LoRATarget]:
         return {
@@ -48,6 +50,7 @@ class Linear(LoRALayer):
         """The factory quantizes the matrices. A `weight` that is given is used in their place."""
         super().__init__(weights, shards)
         self.weight = weights.load_matrices(shards) if weight is None else weight
+        self.weights.append(self.weight)
         self.bias = None
         if any(weights.has_bias(shard) for shard in shards):
             self.bias = self.factory.vector(np.concatenate([*map(weights.read_bias, shards)]))

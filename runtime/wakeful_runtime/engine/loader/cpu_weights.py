@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from wakeful_runtime.engine.loader.checkpoint import MemoryLock
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.quantization import describe_formats
 from wakeful_runtime.engine.loader.weight_cache import CachedWeight, WeightCache
-from wakeful_runtime.engine.loader.weights import StoredMatrix
+from wakeful_runtime.engine.loader.weights import NotNative, StoredMatrix
 from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import address
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import (
@@ -37,6 +37,9 @@ from wakeful_runtime.engine.ops.cpu.kernels.repack import repack
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.cpu.lora import CpuLoRAStack
 from wakeful_runtime.engine.ops.packed import PackedWeight
+
+if TYPE_CHECKING:
+    from wakeful_runtime.engine.ops.cpu.moe import CpuExpertStack
 
 # With up to this fraction of its weights in int8, an int4 model stays under 0.4 of its 16-bit size.
 _MAX_INT8_VOCAB_FRACTION = 1 / 3
@@ -82,7 +85,27 @@ class CpuWeightFactory:
                 self._lock(address(matrix.data), matrix.data.nbytes)
         return matrices
 
+    def float_matrices(self, stored: Sequence[StoredMatrix]) -> list[Matrix]:
+        floats = [each.dense() if isinstance(each, PackedWeight) else each for each in stored]
+        if self.dtype == "float32" or len({each.dtype for each in floats}) > 1:
+            floats = [convert(each, "float32") for each in floats]
+        self.matrix_bytes += sum(each.nbytes for each in floats)
+        return [Matrix.of(each.copy()) for each in floats]
+
+    def expert_stack(
+        self, weights: Sequence[Sequence[Matrix]], bias: NDArray[np.float32] | None
+    ) -> "CpuExpertStack":
+        from wakeful_runtime.engine.ops.cpu.moe import CpuExpertStack
+
+        kinds = {(matrix.format, matrix.order) for each in weights for matrix in each}
+        if len(kinds) > 1 or kinds.pop()[1]:
+            raise NotNative("its experts have act-order, or are not all quantized alike")
+        return CpuExpertStack(weights, bias, self._pool.target)
+
     def vector(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        return values
+
+    def float32_vector(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
         return values
 
     def lora(self, widths: Sequence[int]) -> CpuLoRAStack:

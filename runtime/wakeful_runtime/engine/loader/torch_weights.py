@@ -20,11 +20,13 @@ from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.quantization import describe_formats
 from wakeful_runtime.engine.loader.weight_cache import CachedWeight, WeightCache
 from wakeful_runtime.engine.loader.weights import StoredMatrix
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import to_float32
 from wakeful_runtime.engine.ops.packed import PackedWeight, decode_scales
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.linear import (
     INT4_GROUP_SIZES,
     ConcatenatedLinearMethod,
+    Float32LinearMethod,
     Fp8LinearMethod,
     Int4LinearMethod,
     Int8LinearMethod,
@@ -34,6 +36,7 @@ from wakeful_runtime.engine.ops.torch.linear import (
     pad_by_channel,
 )
 from wakeful_runtime.engine.ops.torch.lora import TorchLoRAStack
+from wakeful_runtime.engine.ops.torch.moe import TorchExpertStack, has_grouped_product
 from wakeful_runtime.engine.ops.torch.packed_linear import PackedLinearMethod, unpack_codes
 from wakeful_runtime.engine.ops.torch.transfer import as_floats, as_tensor
 
@@ -75,6 +78,7 @@ class TorchWeightFactory:
         self._copies = is_host and not tuning.maps_weights
         self._lock = MemoryLock() if is_host and tuning.locks_weights else None
         self._has_kernel = cache(self._test_kernel)
+        self._has_grouped_product = cache(lambda: has_grouped_product(self._dtype, device))
         self._format = options.quantization
         if self._format == "fp8" and not self._has_kernel("fp8"):
             self._format = "int8"
@@ -107,8 +111,23 @@ class TorchWeightFactory:
                 self._lock(tensor.data_ptr(), tensor.nbytes)
         return weight
 
+    def float_matrices(self, stored: Sequence[StoredMatrix]) -> LinearMethod:
+        floats = (x.dense() if isinstance(x, PackedWeight) else to_float32(x) for x in stored)
+        weight = self.float32_vector(np.concatenate([*floats]))
+        self.matrix_bytes += weight.nbytes
+        return Float32LinearMethod(weight)
+
+    def expert_stack(
+        self, weights: Sequence[LinearMethod], bias: NDArray[np.float32] | None
+    ) -> TorchExpertStack:
+        on_device = None if bias is None else self.vector(bias)
+        return TorchExpertStack(weights, on_device, self._has_grouped_product)
+
     def vector(self, values: NDArray[np.float32]) -> Tensor:
         return self.to_device(as_tensor(values))
+
+    def float32_vector(self, values: NDArray[np.float32]) -> Tensor:
+        return as_tensor(values).to(self.device)
 
     def lora(self, widths: Sequence[int]) -> TorchLoRAStack:
         return TorchLoRAStack(widths, self._dtype, self.device)

@@ -78,7 +78,15 @@ class WeightFactory(Protocol):
         because they lose most to coarse quantization.
         """
 
+    def float_matrices(self, stored: Sequence[StoredMatrix]) -> Weight:
+        """As `matrices`, for small ones that are never quantized and whose outputs are float32."""
+
+    def expert_stack(self, weights: Sequence[Weight], bias: NDArray[np.float32] | None) -> Weight:
+        """Returns an `ExpertStack`, given what `matrices` returned for each expert."""
+
     def vector(self, values: NDArray[np.float32]) -> Weight: ...
+
+    def float32_vector(self, values: NDArray[np.float32]) -> Weight: ...
 
     def lora(self, widths: Sequence[int]) -> LoRAStack:
         """Returns an empty stack for a layer whose matrices have these numbers of outputs."""
@@ -133,6 +141,9 @@ class WeightLoader:
 
     def load_matrices(self, shards: Sequence[WeightShard]) -> Weight:
         return self.factory.matrices([self._read_matrix(shard) for shard in shards])
+
+    def load_float_matrices(self, shards: Sequence[WeightShard]) -> Weight:
+        return self.factory.float_matrices([self._read_matrix(shard) for shard in shards])
 
     def load_vocab_matrix(self, shard: WeightShard) -> Weight:
         sizes = {name: tensor.size for name, tensor in self.tensors.items()}

@@ -50,6 +50,7 @@ class AdapterConfig(BaseModel):
     use_rslora: bool = False
     rank_pattern: dict[re.Pattern[str], PositiveInt] = {}
     alpha_pattern: dict[re.Pattern[str], FiniteFloat] = {}
+    target_parameters: list[str] = []
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -74,6 +75,9 @@ class AdapterConfig(BaseModel):
         for name in sorted(unknown, key=lambda name: name not in _PLAIN_VALUES):
             if fields[name] and fields[name] not in _PLAIN_VALUES.get(name, ()):
                 raise unsupported_feature(f"{name}: {json.dumps(fields[name])[:100]}")
+
+    def targets_parameter(self, name: str) -> bool:
+        return any(f".{name}".endswith(f".{end}") for end in self.target_parameters)
 
     def rank(self, module: str) -> int:
         return int(_setting(self.rank_pattern, module, self.r))

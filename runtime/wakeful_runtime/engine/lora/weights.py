@@ -26,6 +26,8 @@ _SAFETENSORS, _PICKLE = "adapter_model.safetensors", "adapter_model.bin"
 _STORAGE = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": np.uint16}
 _PREFIX = "base_model.model."
 _FACTOR = re.compile(r"(.+)\.lora_(embedding_)?([AB])(?:\.default)?(?:\.weight)?")
+# In the order in which peft wraps their module. Each wrapper is the next one's `base_layer`.
+_PARAMETERS = ("weight", "gate_up_proj", "down_proj")
 _WHOLE_WEIGHT = re.compile(r"(.+?)(?:\.base_layer)?\.weight")
 # How far the loaded weights may be from the checkpoint's, by their quantization.
 _ROUNDING = {None: 0.01, "int8": 0.03}
@@ -133,13 +135,26 @@ class _Matcher:
         return dict(self._update(*module, pair) for module, pair in factors.items())
 
     def _target_name(self, module: str) -> str | None:
-        """The adapter may have been trained on the multimodal model, or on one with no LM head."""
-        names = (module, text_weight_name(f"{module}.")[:-1], f"{self.base_model_prefix}.{module}")
+        """The adapter may have been trained on the multimodal model, or on one with no LM head.
+
+        Mixtral's checkpoints have another name for `mlp` than transformers 5 has.
+        """
+        module = module.removesuffix(".weight")
+        names = [module, text_weight_name(f"{module}.")[:-1], f"{self.base_model_prefix}.{module}"]
+        names += [name.replace(".mlp.", ".block_sparse_moe.") for name in names]
         return next((name for name in names if name in self.targets), None)
+
+    def _wrapped(self, module: str) -> str:
+        """Returns the parameter that the factors are for, if peft wrapped one and not a module."""
+        inner, depth = module.replace(".base_layer", ""), module.count(".base_layer")
+        names = (f"{inner}.{parameter}" for parameter in _PARAMETERS)
+        wrapped = [x for x in names if self.config.targets_parameter(x) and self._target_name(x)]
+        return wrapped[-1 - depth] if depth < len(wrapped) else module
 
     def _update(
         self, module: str, is_embedding: bool, pair: Mapping[str, Floats]
     ) -> tuple[str, LoRAWeights]:
+        module = self._wrapped(module)
         name = self._target_name(module)
         if name is None or self.targets[name].is_embedding != is_embedding:
             raise InvalidAdapter(
@@ -147,7 +162,8 @@ class _Matcher:
                 f" model. {_OTHER_BASE[:-1]}, or merge the adapter into it."
             )
         target, rank = self.targets[name], self.config.rank(module)
-        shapes = {"A": (rank, target.in_features), "B": (target.out_features, rank)}
+        ranks = rank * (target.num_experts or 1)
+        shapes = {"A": (ranks, target.in_features), "B": (target.out_features, ranks)}
         for letter, shape in shapes.items():
             if letter not in pair:
                 raise InvalidAdapter(f"lacks lora_{letter} of {module}. Fetch or copy it again.")
@@ -156,7 +172,10 @@ class _Matcher:
                     f"has lora_{letter} of {module} shaped {pair[letter].shape}, where this model"
                     f" and a rank of {rank} call for {shape}. {_OTHER_BASE}"
                 )
-        return name, LoRAWeights(pair["A"], pair["B"] * np.float32(self.config.scaling(module)))
+        a, b = pair["A"], pair["B"] * np.float32(self.config.scaling(module))
+        if count := target.num_experts:
+            a, b = a.reshape(count, rank, -1), b.reshape(-1, rank, count).transpose(2, 0, 1)
+        return name, LoRAWeights(a, b)
 
     def _check_is_unchanged(self, name: str, tensor: Floats) -> None:
         """peft saves a whole embedding or head beside its LoRA, in case it was resized.

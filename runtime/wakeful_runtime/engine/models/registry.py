@@ -13,15 +13,20 @@ from wakeful_runtime.model_store.config import rope_overrides
 
 MODELS = {
     "gemma3_text": "wakeful_runtime.engine.models.gemma3:Gemma3ForCausalLM",
+    "glm4_moe": "wakeful_runtime.engine.models.glm4_moe:Glm4MoeForCausalLM",
+    "gpt_oss": "wakeful_runtime.engine.models.gpt_oss:GptOssForCausalLM",
     "llama": "wakeful_runtime.engine.models.llama:LlamaForCausalLM",
     "ministral": "wakeful_runtime.engine.models.mistral:MistralForCausalLM",
     "ministral3": "wakeful_runtime.engine.models.ministral3:Ministral3ForCausalLM",
     "mistral": "wakeful_runtime.engine.models.mistral:MistralForCausalLM",
+    "mixtral": "wakeful_runtime.engine.models.mixtral:MixtralForCausalLM",
     "phi3": "wakeful_runtime.engine.models.phi3:Phi3ForCausalLM",
     "qwen2": "wakeful_runtime.engine.models.qwen2:Qwen2ForCausalLM",
     "qwen2_5_vl_text": "wakeful_runtime.engine.models.qwen2_vl:Qwen2VLForCausalLM",
     "qwen2_vl_text": "wakeful_runtime.engine.models.qwen2_vl:Qwen2VLForCausalLM",
     "qwen3": "wakeful_runtime.engine.models.qwen3:Qwen3ForCausalLM",
+    "qwen3_moe": "wakeful_runtime.engine.models.qwen3_moe:Qwen3MoeForCausalLM",
+    "qwen3_vl_moe_text": "wakeful_runtime.engine.models.qwen3_vl_moe:Qwen3VLMoeForCausalLM",
     "qwen3_vl_text": "wakeful_runtime.engine.models.qwen3_vl:Qwen3VLForCausalLM",
     "smollm3": "wakeful_runtime.engine.models.smollm3:SmolLM3ForCausalLM",
 }
@@ -36,6 +41,7 @@ MULTIMODAL_WRAPPERS = {
     "qwen2_5_vl": "qwen2_5_vl_text",
     "qwen2_vl": "qwen2_vl_text",
     "qwen3_vl": "qwen3_vl_text",
+    "qwen3_vl_moe": "qwen3_vl_moe_text",
     "smolvlm": "llama",
 }
 """Model types whose language model runs by itself, with its type if `text_config` names none."""

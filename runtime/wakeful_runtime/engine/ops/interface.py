@@ -19,6 +19,7 @@ from wakeful_runtime.engine.kv_cache.spec import KVCacheSpec
 if TYPE_CHECKING:
     import torch
 
+    from wakeful_runtime.engine.ops.moe import Experts, Routing
     from wakeful_runtime.engine.ops.recurrent import (
         ConvWeights,
         GatedDeltaNetSpec,
@@ -191,6 +192,19 @@ class Ops(Protocol):
         """Linear attention, as `spec` describes it.
 
         The states are the convolution's last inputs, and each value head's matrix.
+        """
+
+    def experts(
+        self,
+        x: Tensor,
+        logits: Tensor,
+        routing: "Routing",
+        experts: "Experts",
+        residual: Tensor | None,
+    ) -> Tensor:
+        """Returns the weighted sum of each row's chosen experts, or adds it to `residual` in place.
+
+        It may overwrite `logits`, which are the router's. A row's adapter applies to its experts.
         """
 
     def all_reduce(self, x: Tensor, communicator: Communicator) -> Tensor:

@@ -20,7 +20,7 @@ from typing import Any
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.engine.layers.linear import Linear
+from wakeful_runtime.engine.layers.linear import LoRALayer
 from wakeful_runtime.engine.loader.checkpoint import (
     MappedFiles,
     float_format,
@@ -159,8 +159,8 @@ def _load_native(
     if pool:
         options = replace(options, dtype=options.dtype or stored_dtype)
         model, info = build(CpuWeightFactory(options, pool, files.release, source))
-        # A step reads these matrices whole, but only a few rows of an untied embedding.
-        files.read_ahead(matrix.data for layer in model.modules(Linear) for matrix in layer.weight)
+        in_steps = (weight for layer in model.modules(LoRALayer) for weight in layer.weights)
+        files.read_ahead(matrix.data for weight in in_steps for matrix in weight)
         return CpuModelRunner(model, info, pool)
 
     with importing():

@@ -1,5 +1,6 @@
 """Runs a model in torch over the paged KV cache, as a CUDA graph where it can."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.batch_limits import MAX_EXTRA_LOGITS, BatchLimits
+from wakeful_runtime.engine.layers.moe import SparseMoE
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.models.base import CausalLM
 from wakeful_runtime.engine.ops.batch import InputBatch
@@ -25,6 +27,7 @@ from wakeful_runtime.engine.ops.torch.attention import (
     token_size,
 )
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
+from wakeful_runtime.engine.ops.torch.moe import max_rows_without_sync
 from wakeful_runtime.engine.ops.torch.ops import TorchOps
 from wakeful_runtime.engine.ops.torch.rope import device_ropes
 from wakeful_runtime.engine.ops.torch.state_pool import TorchStatePool, working_bytes
@@ -67,13 +70,17 @@ class NativeTorchModel:
         self.state_shapes = model.state_shapes()
         self.device = device
         self._model, self._dtype = model, dtype
+        self._max_graph_rows = min(
+            (max_rows_without_sync(x.router.routing, x.experts) for x in model.modules(SparseMoE)),
+            default=math.inf,
+        )
         self._ropes = device_ropes(self.specs.values(), device)
 
     def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
         return self._model.add_adapter(name, folder, info)
 
     def prepare(self, batch: InputBatch) -> bool:
-        return True
+        return len(batch.token_ids) <= self._max_graph_rows
 
     def __call__(
         self, batch: DeviceBatch, attend: Attend

@@ -11,7 +11,7 @@ their own, and the kernel that converts it applies the norm or the activation on
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -37,7 +37,9 @@ from wakeful_runtime.engine.ops.interface import (
 )
 
 if TYPE_CHECKING:
+    from wakeful_runtime.engine.ops.cpu.moe import ExpertWorkspace
     from wakeful_runtime.engine.ops.cpu.state_pool import CpuStatePool
+    from wakeful_runtime.engine.ops.moe import Experts, Routing
     from wakeful_runtime.engine.ops.recurrent import (
         ConvWeights,
         GatedDeltaNetSpec,
@@ -63,6 +65,12 @@ class Workspace:
         self.inputs = cache(partial(LinearInput.for_weights, target=pool.target))
         self.free_buffers: dict[int, list[Floats]] = defaultdict(list)
         self.lora_tiles = LoRAMapping()
+
+    @cached_property
+    def experts(self) -> "ExpertWorkspace":
+        from wakeful_runtime.engine.ops.cpu.moe import ExpertWorkspace
+
+        return ExpertWorkspace(self.pool.target)
 
     def select_rows(self, batch: InputBatch, rows: slice) -> None:
         self.batch, self.rows = batch, rows
@@ -293,6 +301,21 @@ class CpuOps:
         buffers = map(self.materialize, (qkvz, ba, convolved, out))
         self._record(*self._workspace.states.layers[layer].gated_delta_net(spec, weights, *buffers))
         self._end_attention(convolved.buffer)
+        return out
+
+    def experts(
+        self,
+        x: CpuTensor,
+        logits: CpuTensor,
+        routing: "Routing",
+        experts: "Experts",
+        residual: CpuTensor | None,
+    ) -> CpuTensor:
+        workspace, write = self._workspace.experts, partial(self._write, x)
+        adapters = self._workspace.lora_tiles if self._num_adapters else None
+        self._record(*workspace.calls(write, self._writable(logits), routing, experts, adapters))
+        out, accumulate = residual or self._new_tensor(x.width), residual is not None
+        self._record(workspace.combine(routing, self._writable(out), accumulate=accumulate))
         return out
 
     def all_reduce(self, x: CpuTensor, communicator: Communicator) -> CpuTensor:

@@ -90,6 +90,13 @@ class ConcatenatedLinearMethod(LinearMethod):
         return torch.cat([part(x) for part in self._parts], dim=1)
 
 
+class Float32LinearMethod(UnquantizedLinearMethod):
+    """Its outputs are float32 too, whatever the inputs are."""
+
+    def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        return super().__call__(x.float(), bias)
+
+
 class Int8LinearMethod(LinearMethod):
     """int8 with one scale for each output channel.
 

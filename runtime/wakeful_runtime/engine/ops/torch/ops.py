@@ -15,12 +15,13 @@ from wakeful_runtime.engine.ops.interface import (
     GateActivation,
     QKNorm,
 )
+from wakeful_runtime.engine.ops.moe import ClampedSwiGLU, Experts, Routing
 from wakeful_runtime.engine.ops.recurrent import (
     ConvWeights,
     GatedDeltaNetSpec,
     GatedDeltaNetWeights,
 )
-from wakeful_runtime.engine.ops.torch import recurrent
+from wakeful_runtime.engine.ops.torch import moe, recurrent
 from wakeful_runtime.engine.ops.torch.attention import Attend
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.linear import LinearMethod
@@ -143,6 +144,17 @@ class TorchOps:
     ) -> Tensor:
         assert self._batch.state
         return recurrent.gated_delta_net(self._batch.state, layer, qkvz, ba, spec, weights)
+
+    def experts(
+        self, x: Tensor, logits: Tensor, routing: Routing, experts: Experts, residual: Tensor | None
+    ) -> Tensor:
+        def activate(gate_up: Tensor) -> Tensor:
+            if isinstance(experts.activation, ClampedSwiGLU):
+                return moe.clamped_swiglu(gate_up, experts.activation)
+            return self.gated_activation(gate_up, experts.activation)
+
+        out = moe.run_experts(x, logits, routing, experts, activate, self._lora_scales)
+        return out if residual is None else residual.add_(out)
 
     def all_reduce(self, x: Tensor, communicator: Communicator) -> Tensor:
         return communicator.all_reduce(x)

@@ -70,10 +70,12 @@ class LoRAMapping:
 
     def __init__(self) -> None:
         self.table = np.zeros((MAX_ROWS, _TILE_FIELDS), np.int64)
+        self.adapters = np.zeros(MAX_ROWS, np.int64)
         self.scales = np.zeros(MAX_ROWS, np.float32)
 
     def update(self, adapters: NDArray[np.int64], scales: NDArray[np.float32]) -> None:
         """A row's adapter is an index into the lists given to `apply_lora`, or -1."""
+        self.adapters[: len(adapters)] = adapters
         order = np.argsort(adapters, kind="stable")
         adapters, indices = adapters[order], np.arange(len(order))
         done = indices - np.searchsorted(adapters, adapters, "left")
