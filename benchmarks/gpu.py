@@ -21,6 +21,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from benchmarks.random_models import CONTEXT_LENGTH, SHAPES, write_tokenizer
 from wakeful_api.contract.errors import ErrorCode, Problem
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.replica import RuntimeSettings
@@ -34,9 +35,9 @@ from wakeful_runtime.server.metrics import RuntimeMetrics
 from wakeful_runtime.utils.background import in_background
 from wakeful_runtime.utils.units import format_bytes
 
-_FIELDS = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers")
-_FIELDS_OF_HEADS = ("num_attention_heads", "num_key_value_heads")
-_8B, _TINY = (128256, 4096, 14336, 32, 32, 8), (512, 64, 128, 2, 4, 2)
+_8B = SHAPES["llama-8b"]
+_TINY = _8B | {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 128}
+_TINY |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
 _STREAMS = 64
 _TEMPERATURE, _TOP_P = 0.8, 0.95
 _BANDWIDTH_TARGET, _BATCH_TARGET = 0.6, 5
@@ -60,9 +61,9 @@ class Workloads:
         return list(zip(prompts, self.answers[name], strict=True))
 
 
-def make_model(shape: tuple[int, ...], device: str) -> Any:
-    fields: dict[str, Any] = dict(zip(_FIELDS + _FIELDS_OF_HEADS, shape, strict=True))
-    config = transformers.LlamaConfig(max_position_embeddings=8192, eos_token_id=None, **fields)
+def make_model(shape: dict[str, Any], device: str) -> Any:
+    fields = shape | {"max_position_embeddings": CONTEXT_LENGTH, "eos_token_id": None}
+    config = transformers.AutoConfig.for_model(**fields)
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
     auto: Any = transformers.AutoModelForCausalLM
     torch.manual_seed(0)
@@ -70,14 +71,13 @@ def make_model(shape: tuple[int, ...], device: str) -> Any:
         return auto.from_config(config, dtype=dtype).eval()
 
 
-def write_tokenizer(folder: Path, size: int) -> None:
+def byte_tokenizer() -> Tokenizer:
+    """Needs no download, unlike a real one."""
     pieces = sorted(pre_tokenizers.ByteLevel.alphabet())
-    pieces += [f"Ġw{n}" for n in range(size - len(pieces))]
     tokenizer = Tokenizer(models.BPE({piece: id_ for id_, piece in enumerate(pieces)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    wrapper: Any = transformers.PreTrainedTokenizerFast
-    wrapper(tokenizer_object=tokenizer).save_pretrained(folder)
+    return tokenizer
 
 
 def generate_rate(model: Any, work: Work) -> float:
@@ -159,7 +159,7 @@ def main() -> None:
             return
         os.environ["WAKEFUL_KERNELS"] = "torch"
     shape = _TINY if arguments.tiny else _8B
-    workloads = Workloads(shape[0], 4 if arguments.tiny else 128)
+    workloads = Workloads(shape["vocab_size"], 4 if arguments.tiny else 128)
 
     with tempfile.TemporaryDirectory() as folder, closing(ModelCache.of_user()) as cache:
         model = make_model(shape, device)
@@ -171,9 +171,10 @@ def main() -> None:
             for name in ("equal", "mixed")
         }
         model.save_pretrained(folder)
-        write_tokenizer(Path(folder), shape[0])
+        write_tokenizer(Path(folder), byte_tokenizer(), shape["vocab_size"])
         # A step reads only one row of the embedding.
-        embedding_bytes = shape[0] * shape[1] * (1 if arguments.quantize else model.dtype.itemsize)
+        itemsize = 1 if arguments.quantize else model.dtype.itemsize
+        embedding_bytes = shape["vocab_size"] * shape["hidden_size"] * itemsize
         del model
         gc.collect()
         settings = RuntimeSettings(

@@ -23,6 +23,7 @@ _PLOTTED = {
 }
 _FIGURES = _PLOTTED | {
     "sixteen.p99_gap_ms": ("16 streams, p99 gap, ms", 1),
+    "long.new_s": ("First token, 8,000 new, s", 1),
     "mixed.first_token_s": ("64 mixed streams, median first token, s", 1),
     "mixed.peak_bytes": ("Peak memory at 64 streams, MiB", _MIB),
     "start.resident_bytes": ("Memory after the first token, MiB", _MIB),
@@ -31,7 +32,7 @@ _FIGURES = _PLOTTED | {
     "story.rate": ("Other text, tokens/s", 1),
     "one.decode_rate": ("One stream after its first token, tokens/s", 1),
 }
-_COLOURS = {"wakeful": "tab:orange", "llama": "tab:blue", "transformers": "tab:gray"}
+_COLOURS = {"wakeful": "orange", "llama": "royalblue", "ik": "teal", "transformers": "gray"}
 
 
 @dataclass
@@ -41,7 +42,13 @@ class Run:
     threads: int
     scale: float
     bandwidth: float = 0
+    active_fraction: float = 1
     results: dict[str, Result] = field(default_factory=dict)
+
+    @property
+    def weight_rate(self) -> float:
+        """The bandwidth limit, in tokens a second times bytes of weights."""
+        return self.bandwidth / self.active_fraction
 
     @property
     def title(self) -> str:
@@ -54,7 +61,7 @@ def write(run: Run, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     document = vars(run) | {
         "results": {name: vars(result) for name, result in run.results.items()},
-        "targets": [asdict(ratio) for ratio in ratios(run.results, run.bandwidth)],
+        "targets": [asdict(ratio) for ratio in ratios(run.results, run.weight_rate)],
     }
     (folder / "serving.json").write_text(json.dumps(document, indent=1) + "\n")
     (folder / "serving.md").write_text(markdown(run))
@@ -68,7 +75,7 @@ def markdown(run: Run) -> str:
         for figure, (label, unit) in _FIGURES.items()
         if any(figure in result.samples for result in results)
     ]
-    shares = (_number(bandwidth_share(result, run.bandwidth), 100) for result in results)
+    shares = (_number(bandwidth_share(result, run.weight_rate), 100) for result in results)
     figures.append(["That, as a share of the bandwidth limit, %", *shares])
     targets = [
         [
@@ -77,7 +84,7 @@ def markdown(run: Run) -> str:
             f"{'at least' if ratio.is_floor else 'at most'} {ratio.bound:g}",
             "met" if ratio.is_met else "**missed**",
         ]
-        for ratio in ratios(run.results, run.bandwidth)
+        for ratio in ratios(run.results, run.weight_rate)
     ]
     failures = [
         f"**{name} failed:** {result.error.splitlines()[0]}"

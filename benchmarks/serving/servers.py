@@ -4,7 +4,8 @@ Weights are read once beforehand and the Hub is turned off, so a start waits for
 network. Wakeful runs with its defaults. The peers get the settings that suit them:
 
 - `llama-server` fixes its slots and cache at start, so it is started anew for each workload with
-  just what that needs. Its copying of idle prompts to a second cache is turned off.
+  just what that needs. Its copying of idle prompts to a second cache is turned off. ik_llama.cpp's
+  `llama-server` gets the same.
 - `transformers serve` runs with continuous batching, in bfloat16 where the processor has it and
   else in float32, with a cache just large enough for the work.
 

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 
 from benchmarks.serving.measure import Result
 
-_PAIRS = (
-    ("16-bit", "wakeful-16bit", ("llama-f16", "llama-bf16"), 1.25),
-    ("int8", "wakeful-int8", ("llama-q8_0",), 1.5),
-)
+_GGUF_TYPES = {"16bit": ("f16", "bf16"), "int8": ("q8_0",), "int4": ("q4_0",)}
+_PEERS = {"llama-server": ("llama",), "ik_llama.cpp": ("ik",), "the better peer": ("llama", "ik")}
 
 
 @dataclass(frozen=True)
@@ -44,18 +42,24 @@ def _rows(results: Mapping[str, Result], bandwidth: float) -> Iterator[_Row]:
     def of(server: str, figure: str) -> float | None:
         return results.get(server, Result()).median(figure)
 
-    def best(peers: tuple[str, ...], figure: str) -> float | None:
-        values = [value for peer in peers if (value := of(peer, figure))]
+    def best(peer: str, kind: str, figure: str) -> float | None:
+        servers = [f"{each}-{type_}" for each in _PEERS[peer] for type_ in _GGUF_TYPES[kind]]
+        values = [value for server in servers if (value := of(server, figure))]
         return (max if figure.endswith("rate") else min)(values, default=None)
 
-    for kind, ours, peers, lead in _PAIRS:
+    for kind in _GGUF_TYPES:
+        ours = f"wakeful-{kind}"
         for work, figure, relation, bound in (
-            ("16 streams", "sixteen.rate", ">=", lead),
-            ("One stream", "one.rate", ">=", 1),
-            ("First token of a new prompt", "prompt.new_s", "<=", 1),
+            ("One stream", "one.rate", ">=", 1.25),
+            ("16 streams", "sixteen.rate", ">=", 2),
+            ("p99 gap at 16 streams", "sixteen.p99_gap_ms", "<=", 1),
         ):
-            name = f"{work}, {kind}, to llama-server"
-            yield name, of(ours, figure), best(peers, figure), relation, bound
+            theirs = best("the better peer", kind, figure)
+            yield f"{work}, {kind}, to the better peer", of(ours, figure), theirs, relation, bound
+        for tokens, figure in (("1,000", "prompt.new_s"), ("8,000", "long.new_s")):
+            for peer, bound in (("llama-server", 1.5), ("ik_llama.cpp", 1)):
+                name = f"Speed on {tokens} prompt tokens, {kind}, to {peer}"
+                yield name, best(peer, kind, figure), of(ours, figure), ">=", bound
         share = bandwidth_share(results.get(ours, Result()), bandwidth)
         yield f"One stream, {kind}, to the bandwidth limit", share, 1, ">=", 0.8
         cached, new = of(ours, "prompt.cached_s"), of(ours, "prompt.new_s")

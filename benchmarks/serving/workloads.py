@@ -109,6 +109,10 @@ async def _long_prompt(work: Round) -> Figures:
     return {"new_s": new.first_token_s, "cached_s": cached.first_token_s}
 
 
+async def _longer_prompt(work: Round) -> Figures:
+    return {"new_s": (await work.ask(work.prompt(8000), 1)).first_token_s}
+
+
 async def _rewrite(work: Round) -> Figures:
     """Greedy, as editing is done. The number in front keeps the prompt out of the cache."""
     task = "Repeat this text word for word, but change seven to eight."
@@ -148,6 +152,7 @@ WORKLOADS = [
     Workload("one", "one", _one_stream, Need(1, 256)),
     Workload("sixteen", "sixteen", _sixteen_streams, Need(16, 256)),
     Workload("prompt", "prompt", _long_prompt, Need(1, 1001)),
+    Workload("long", "long", _longer_prompt, Need(1, 8001)),
     Workload("rewrite", "speculation", _rewrite, Need(1, 512)),
     Workload("story", "speculation", _story, Need(1, 512)),
     Workload("mixed", "mixed", _mixed, Need(64, 136)),

@@ -107,7 +107,7 @@ def test_a_server_that_cannot_start_shows_why(runtime, server, reason, words):
         (
             {"gpus": 2, "quantize": "int4", "adapters": [{"name": "a", "model": "b/c"}]},
             DEFAULTS,
-            ("adapters and draft models", "int4"),
+            ("shards no draft model", "int4"),
         ),
     ],
 )
