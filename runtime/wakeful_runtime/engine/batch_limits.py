@@ -9,6 +9,7 @@ MAX_EXTRA_LOGITS = 128
 """Rows of logits in a step beyond one for each sequence, for prompt logprobs and forced tokens.
 Each is a vocabulary wide."""
 _MAX_UNBATCHED_SEQS = 8
+_MIN_MIXED_STEP_TOKENS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +19,8 @@ class BatchLimits:
     """Prompt tokens in a step in which nothing decodes."""
     max_mixed_prefill_tokens: int
     """Prompt tokens in a step that also decodes. Fewer, since every stream waits for the step."""
+    min_mixed_step_tokens: int | None = None
+    """If set, such a step shrinks to keep the streams' gaps short, but not below this size."""
 
     @classmethod
     def of(cls, tuning: Tuning, *, on_gpu: bool, is_batched: bool = True) -> Self:
@@ -27,6 +30,8 @@ class BatchLimits:
             max_num_seqs=tuning.capacity or (seqs if is_batched else _MAX_UNBATCHED_SEQS),
             max_prefill_tokens=prefill,
             max_mixed_prefill_tokens=min(prefill, mixed_prefill),
+            # On a GPU a step with a prompt is launched from Python, so a small one saves no time.
+            min_mixed_step_tokens=None if on_gpu else _MIN_MIXED_STEP_TOKENS,
         )
 
     @property

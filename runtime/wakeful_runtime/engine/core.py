@@ -189,7 +189,9 @@ class EngineCore:
         inputs = [each.for_runner(self._kv_cache) for each in batch]
         started_at = self._clock()
         logits = self._runner.forward(inputs)
-        self._forward_s += self._clock() - started_at
+        self._forward_s += (seconds := self._clock() - started_at)
+        num_tokens = sum(len(each.token_ids) for each in inputs)
+        self.scheduler.mixed_budget.record(len(inputs), num_tokens, seconds)
         is_pooling = any(each.num_hidden_states for each in inputs)
         states = self._runner.hidden_states() if is_pooling else logits
         outputs = []

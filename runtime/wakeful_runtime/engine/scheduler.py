@@ -13,6 +13,7 @@ from itertools import islice
 from wakeful_runtime.engine.batch_limits import MAX_EXTRA_LOGITS, BatchLimits
 from wakeful_runtime.engine.kv_cache.manager import KVCacheManager
 from wakeful_runtime.engine.outputs import MeanPooler, PromptLogprobsCollector
+from wakeful_runtime.engine.prefill_budget import MixedPrefillBudget
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.sequence import Sequence
 
@@ -72,6 +73,7 @@ class Scheduler:
         self.running: list[Sequence] = []
         self.waiting: deque[Sequence] = deque()
         self.preemptions = 0
+        self.mixed_budget = MixedPrefillBudget(limits)
         self._suspects: dict[Sequence, int] = {}
         """Sequences of a step that failed, each with the length up to which it runs alone."""
 
@@ -148,7 +150,7 @@ class Scheduler:
         decodes = [ScheduledSequence(x, 1) for x in running if x.num_uncomputed_tokens == 1]
         if len(decodes) == len(running):
             return decodes
-        budget = limits.max_mixed_prefill_tokens if decodes else limits.max_prefill_tokens
+        budget = self.mixed_budget.tokens(len(decodes)) if decodes else limits.max_prefill_tokens
         prefills = [each for each in running if each.num_uncomputed_tokens > 1]
         return decodes + _chunk_prefills(prefills, budget)
 
