@@ -23,7 +23,6 @@ from wakeful_runtime.engine.ops.cpu.kernels.matrix import (
     Matrix,
     convert,
     format_of,
-    group_layout,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import (
     PackedMatrix,
@@ -34,6 +33,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import (
 )
 from wakeful_runtime.engine.ops.cpu.kernels.quantize import Quantizer
 from wakeful_runtime.engine.ops.cpu.kernels.repack import repack
+from wakeful_runtime.engine.ops.cpu.kernels.rotated import rotated_layout
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.cpu.lora import CpuLoRAStack
 from wakeful_runtime.engine.ops.packed import PackedWeight
@@ -159,7 +159,7 @@ class CpuWeightFactory:
             packed = packed_format(format_)
             panels = data.view(panel_layout(packed, packed.width(self._pool.target), in_features))
             return PackedMatrix(format_, out_features, in_features, panels)
-        layout = STORAGE.get(format_) or group_layout(format_, self._pool.target.integer_tile[1])
+        layout = STORAGE.get(format_) or rotated_layout(format_, self._pool.target.lanes)
         data = data.view(layout).reshape(cached.metadata["rows"], -1)
         return Matrix(format_, out_features, in_features, data)
 

@@ -7,12 +7,21 @@ from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 
 AVX2 = ("+avx2", "+f16c", "+fma")
 AVX512 = (*AVX2, "+avx512bw", "+avx512vnni", "+avx512bf16")
+DOTPROD = ("+neon", "+dotprod")
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 PROCESSORS = {
     "x86-64": (Target.of(X86, "generic", ()), 4, "bfloat16", False, False),
     "Haswell": (Target.of(X86, "haswell", AVX2), 8, "float16", False, False),
     "Zen 4": (Target.of(X86, "znver4", AVX512), 16, "float16", True, False),
     "AMX": (Target.of(X86, "sapphirerapids", (*AVX512, "+amx-bf16")), 16, "float16", False, True),
+    "Alder Lake": (Target.of(X86, "alderlake", (*AVX2, "+avxvnni")), 8, "float16", False, False),
+    "Graviton 3": (
+        Target.of(ARM, "neoverse-v1", DOTPROD),
+        4,
+        "float16",
+        False,
+        False,
+    ),
     "Graviton": (Target.of(ARM, "neoverse-n1", ("+neon",)), 4, "float16", False, False),
 }
 

@@ -5,11 +5,12 @@ from tests.runtime.engine.ops.cpu.helpers import dense, filled, normal
 from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.linear import linear
-from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP, Matrix, convert, to_float32
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix, convert, to_float32
 from wakeful_runtime.engine.ops.cpu.kernels.quantize import Quantizer
+from wakeful_runtime.engine.ops.cpu.kernels.rotated import ROTATED_BITS
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program
 
-FORMATS = ["float32", "float16", "bfloat16", "int8", "int4"]
+FORMATS = ["float32", "float16", "bfloat16", "int8", "int5", "int4"]
 SHAPES = {
     "one weight": (1, 1),
     "whole tiles": (96, 128),
@@ -19,7 +20,7 @@ SHAPES = {
 
 
 def make(weights, format_, pool):
-    if format_ in GROUP:
+    if format_ in ROTATED_BITS:
         return Quantizer(pool, release=lambda _: None)(weights, format_)
     return Matrix.of(convert(weights, format_))
 
@@ -36,7 +37,9 @@ def multiply(pool, x, matrices, prepare=LinearInput.copy, out=None, **options):
 def assert_product(actual, x, matrix, pool, plus=0):
     """Within what the rounding of the inputs allows."""
     is_rounded = matrix.format == "bfloat16" and pool.target.multiplies_bfloat16
-    precision = 1e-2 if is_rounded else 3e-4 if matrix.format in GROUP else 1e-5
+    precision = 1e-2 if is_rounded else 1e-5
+    if matrix.format in ROTATED_BITS:
+        precision = 2e-2 if pool.target.multiplies_bytes else 1e-4
     expected = x.astype(np.float64) @ dense(matrix).T
     np.testing.assert_allclose(actual, expected + plus, atol=precision * abs(expected).max())
 
@@ -83,21 +86,22 @@ def test_norm_and_activation_come_before_the_product(pool, format_):
 
 @pytest.mark.parametrize("format_", ["int8", "int4"])
 def test_the_largest_integers_do_not_overflow(pool, format_):
-    weights = np.ones((3, 4096), np.float32)
-    weights[:, ::32] = 0
-    matrix, x = make(weights, format_, pool), np.repeat(np.float32([[1e6], [-1], [0]]), 4096, 1)
+    # The rotation turns one input of a group into 64 of the largest size.
+    weights = np.zeros((3, 4096), np.float32)
+    weights[:, ::64] = [[1], [-1], [1]]
+    matrix, x = make(weights, format_, pool), weights * np.float32([[1e6], [1], [0]])
     np.testing.assert_allclose(multiply(pool, x, [matrix]), x @ weights.T, rtol=0.01)
 
 
 @pytest.mark.parametrize("stored", ["float32", "float16", "bfloat16"])
-@pytest.mark.parametrize(("format_", "error", "bits"), [("int8", 0.0065, 8.25), ("int4", 0.076, 5)])
-def test_quantized_weights_are_near_and_small(pool, stored, format_, error, bits):
+@pytest.mark.parametrize(("format_", "error"), [("int8", 0.0065), ("int5", 0.042), ("int4", 0.084)])
+def test_quantized_weights_are_near_and_small(pool, stored, format_, error):
     weights = convert(normal(64, 512) * 0.02, stored)
     weights[7] = 0
     matrix = make(weights, format_, pool)
     assert np.std(dense(matrix) - to_float32(weights)) < error * 0.02
     assert not dense(matrix)[7].any()
-    assert matrix.data.nbytes * 8 == weights.size * bits
+    assert matrix.data.nbytes * 8 == weights.size * (ROTATED_BITS[format_] + 0.25)
 
 
 def test_a_large_matrix_is_released_slice_by_slice(pool):
@@ -105,7 +109,7 @@ def test_a_large_matrix_is_released_slice_by_slice(pool):
     matrix = Quantizer(pool, released.append)(weights, "int8")
     assert len(released) > 2
     np.testing.assert_array_equal(np.concatenate(released), weights)
-    np.testing.assert_allclose(dense(matrix), weights, atol=0.03)
+    np.testing.assert_allclose(dense(matrix), weights, atol=0.04)
 
 
 def test_parts_that_do_not_fit_are_refused(pool):

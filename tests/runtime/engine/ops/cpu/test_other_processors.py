@@ -24,8 +24,10 @@ pytestmark = pytest.mark.slow
 
 INSTRUCTIONS = {
     "x86-64": {"mulps", "pause"},
-    "Zen 4": {"vdpbf16ps", "vpdpwssd", "vcvtph2ps", "pause"},
-    "Graviton": {"fmla", "smull", "fcvtl", "isb"},
+    "Zen 4": {"vdpbf16ps", "vpdpbusd", "vpshufb", "vcvtph2ps", "pause"},
+    "Graviton": {"fmla", "smull", "tbl", "fcvtl", "isb"},
+    "Alder Lake": {"vpdpbusd", "vpshufb"},
+    "Graviton 3": {"sdot", "tbl"},
 }
 
 
@@ -38,9 +40,10 @@ def test_kernels_use_the_processors_instructions_and_no_library_but_cs(name):
     target = PROCESSORS[name][0]
     cached = target.cache_format("bfloat16")
     variants = [
-        *((linear._matmul, (format_,)) for format_ in ("bfloat16", "float16", "int8", "int4")),
+        *((linear._matmul, (format_,)) for format_ in ("bfloat16", "float16", "int8", "int5")),
         (inputs._prepare, ("rms_norm", inputs.input_form("bfloat16", target))),
         (inputs._prepare, ("silu", "int16")),
+        (inputs._prepare, ("copy", "rotated")),
         (inputs._prepare, ("gelu_pytorch_tanh", "accumulate")),
         (quantize._quantize, ("float16", "int4")),
         (paged_cache._store, (cached, 64, True, True)),

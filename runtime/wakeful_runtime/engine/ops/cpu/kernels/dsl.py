@@ -131,6 +131,15 @@ class Pointer:
     def view(self, element: Type) -> "Pointer":
         return Pointer(self.ir, element)
 
+    def opaque(self) -> "Pointer":
+        """The same address, but LLVM no longer knows how it was computed.
+
+        It then keeps the pointer in a register, where it would derive it again in each step of a
+        loop, and keeps what it points to in memory, where it would spill registers to hold that.
+        """
+        signature = ir.FunctionType(ADDRESS, [ADDRESS])
+        return Pointer(builder().asm(signature, "", "=r,0", [self.ir], False), self.element)
+
     def load(self, lanes: int) -> Value:
         return Value(builder().load(self.ir, typ=vector_type(self.element, lanes), align=1))
 

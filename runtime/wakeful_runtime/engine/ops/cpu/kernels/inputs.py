@@ -5,11 +5,12 @@
 | `float32`  | The numbers                                                             |
 | `split`    | For each two vectors, the even numbers and then the odd ones            |
 | `bfloat16` | The numbers, rounded                                                    |
-| `int16`    | Integers; then, as floats, the sum of each int4 group and the row scale |
+| `int16`    | Integers; then, as floats, the row's scale and the sum of each 32       |
+| `rotated`  | Groups of integers, as `RotatedInputs` has them                         |
 
 The form `accumulate` is for no linear kernel: it adds the numbers to the floats that a row holds.
 
-Integer weights are multiplied by 16-bit inputs, not 8-bit ones. Without VNNI that is as fast, and
+A checkpoint's own integer weights are multiplied by 16-bit inputs. Those need no rotation, since
 one scale serves a whole row, even one with outliers.
 """
 
@@ -43,21 +44,25 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     round_up,
     stride,
 )
-from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP
 from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import is_packed, packed_format
+from wakeful_runtime.engine.ops.cpu.kernels.rotated import (
+    ROTATED_BITS,
+    ROTATED_GROUP,
+    RotatedInputs,
+)
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.ops.interface import Activation
 
 _PADDING = 64
-_STEP = GROUP["int4"]
+INTEGER_SUM_GROUP = _STEP = 32
 _ROWS_PER_TASK = 4
 
 
 def input_form(weight_format: str, target: Target) -> str:
     if is_packed(weight_format):
         return "float32" if packed_format(weight_format).is_fp8 else "int16"
-    if weight_format in GROUP:
-        return "int16"
+    if weight_format in ROTATED_BITS:
+        return "rotated"
     if weight_format == "bfloat16":
         return "bfloat16" if target.multiplies_bfloat16 else "split"
     return "float32"
@@ -148,6 +153,11 @@ def write_row(
     target: Target, form: str, read: Callable[[Value], Value], row: Pointer, in_features: Value
 ) -> None:
     """`read` computes a vector of the numbers from an index on, with zeros past the row's end."""
+    if form == "rotated":
+        for k in loop(0, in_features, ROTATED_GROUP):
+            numbers = vector.join([read(k + i) for i in range(0, ROTATED_GROUP, _STEP)])
+            RotatedInputs(target, row, k // ROTATED_GROUP).write(numbers)
+        return
     if form == "int16":
         _write_integers(read, row, in_features)
         return

@@ -24,7 +24,12 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     loop,
     when,
 )
-from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput, input_form, integer_trailer
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import (
+    INTEGER_SUM_GROUP,
+    LinearInput,
+    input_form,
+    integer_trailer,
+)
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     MAX_ROWS,
     FloatPtr,
@@ -42,7 +47,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.matmul import (
     panel_bytes,
     panel_width,
 )
-from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP, Matrix
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix
 from wakeful_runtime.engine.ops.cpu.kernels.panel import Panel
 from wakeful_runtime.engine.ops.cpu.kernels.vector import minimum
 
@@ -182,7 +187,7 @@ def _permute(
     row_stride: Int,
 ) -> None:
     """Permutes `int16` rows. The sums in a row's trailer are of its new groups."""
-    size = GROUP["int4"]
+    size = INTEGER_SUM_GROUP
     for row in loop(task.first, task.end):
         original, permuted = source + row * row_stride, out + row * row_stride
         for k in loop(0, padded):

@@ -4,11 +4,12 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import loop
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_floats import FLOAT_PANEL, multiply_floats
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_fp8 import multiply_fp8
-from wakeful_runtime.engine.ops.cpu.kernels.matmul_integers import multiply_integers
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_packed import multiply_packed
-from wakeful_runtime.engine.ops.cpu.kernels.matrix import GROUP, STORAGE, Matrix
+from wakeful_runtime.engine.ops.cpu.kernels.matmul_rotated import multiply_rotated
+from wakeful_runtime.engine.ops.cpu.kernels.matrix import STORAGE, Matrix
 from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import is_packed, packed_format
 from wakeful_runtime.engine.ops.cpu.kernels.panel import Panel
+from wakeful_runtime.engine.ops.cpu.kernels.rotated import ROTATED_BITS, ROTATED_GROUP
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.ops.cpu.kernels.vector import zeros
 
@@ -23,17 +24,19 @@ def multiply(panel: Panel) -> None:
     elif is_packed(panel.format):
         (multiply_fp8 if packed_format(panel.format).is_fp8 else multiply_packed)(panel)
     else:
-        multiply_integers(panel)
+        multiply_rotated(panel)
 
 
 def panel_width(format_: str, target: Target) -> int:
     if is_packed(format_):
         return packed_format(format_).width(target)
-    return FLOAT_PANEL if format_ in STORAGE else target.integer_tile[1]
+    return FLOAT_PANEL if format_ in STORAGE else target.rotated_tile[1]
 
 
 def panel_bytes(matrix: Matrix, target: Target) -> int:
     """The distance from one panel's weights to the next one's."""
+    if matrix.format in ROTATED_BITS:
+        return matrix.data.strides[0] * target.rotated_tile[1] // target.lanes
     rows = panel_width(matrix.format, target) if matrix.format in STORAGE else 1
     return matrix.data.strides[0] * rows
 
@@ -41,4 +44,4 @@ def panel_bytes(matrix: Matrix, target: Target) -> int:
 def padded_features(matrix: Matrix) -> int:
     if is_packed(matrix.format):
         return round_up(matrix.in_features, packed_format(matrix.format).group)
-    return int(matrix.data.shape[1] * GROUP.get(matrix.format, 1))
+    return int(matrix.data.shape[1] * (ROTATED_GROUP if matrix.format in ROTATED_BITS else 1))

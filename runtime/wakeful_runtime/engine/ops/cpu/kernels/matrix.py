@@ -1,8 +1,7 @@
 """Weight matrices as the kernels read them.
 
-Floating-point weights stay row by row, as they lie in the checkpoint. Integer weights are made
-while loading, so their layout is free: a panel of output columns is one run of memory, in which
-each column's neighbouring pair of weights fills one 32-bit lane.
+Floating-point weights stay row by row, as they lie in the checkpoint. `rotated` has the formats
+that weights are quantized to while loading, and `packed_matrix` those of quantized checkpoints.
 """
 
 from dataclasses import dataclass
@@ -12,14 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
+from wakeful_runtime.engine.ops.cpu.kernels.rotated import ROTATED_BITS, dequantize_rotated
 
 STORAGE: dict[str, Any] = {"float32": np.float32, "float16": np.float16, "bfloat16": np.uint16}
 FLOAT_STEP = 32
-
-_INTEGERS = {"int8": (8, 64), "int4": (4, 32)}
-BITS = {name: bits for name, (bits, _) in _INTEGERS.items()}
-GROUP = {name: group for name, (_, group) in _INTEGERS.items()}
-"""How many weights of a column share a scale."""
 
 
 def to_float32(stored: NDArray[Any]) -> NDArray[np.float32]:
@@ -48,16 +43,6 @@ def pad_rows(stored: NDArray[Any], multiple: int) -> NDArray[Any]:
     return np.ascontiguousarray(np.pad(stored, ((0, 0), (0, missing))) if missing else stored)
 
 
-def group_layout(format_: str, panel: int) -> np.dtype[np.void]:
-    """One group of each column of a panel. Its scales and offsets are bfloat16."""
-    names = ("scales",) if format_ == "int8" else ("scales", "offsets")
-    header = [(name, "u2", (panel,)) for name in names]
-    if BITS[format_] == 8:
-        return np.dtype([*header, ("values", "i1", (GROUP[format_] // 2, panel, 2))])
-    # A word holds four weights of a column, each two further along than the last.
-    return np.dtype([*header, ("values", "u2", (GROUP[format_] // 8, panel, 2))])
-
-
 @dataclass(frozen=True, slots=True, eq=False)
 class InputPermutation:
     """The order in which a matrix that was quantized with act-order takes its inputs."""
@@ -70,13 +55,13 @@ class InputPermutation:
 
 @dataclass(frozen=True, slots=True)
 class Matrix:
-    """A linear layer's weight, in one of the formats above."""
+    """A linear layer's weight, in floats or in a format of `rotated`."""
 
     format: str
     out_features: int
     in_features: int
     data: NDArray[Any]
-    """Shaped (out_features, padded in_features), or (panels, groups) of `group_layout`."""
+    """Shaped (out_features, padded in_features), or (strips, groups) of `rotated_layout`."""
     order: InputPermutation | None = None
 
     @classmethod
@@ -86,14 +71,6 @@ class Matrix:
 
     def dequantize_rows(self, columns: NDArray[np.int64]) -> NDArray[np.float32]:
         """Returns the float32 weights of some outputs. It also serves as an embedding lookup."""
-        if self.format not in GROUP:
-            return to_float32(self.data[columns, : self.in_features])
-        panel, lane = np.divmod(columns, self.data["scales"].shape[-1])
-        values = self.data["values"][panel, :, :, lane]
-        if BITS[self.format] == 4:
-            values = np.concatenate([(values >> shift) & 15 for shift in (0, 4, 8, 12)], axis=-1)
-        weights = values * to_float32(self.data["scales"][panel, :, lane])[..., None, None]
-        if self.format != "int8":
-            weights += to_float32(self.data["offsets"][panel, :, lane])[..., None, None]
-        flat: NDArray[np.float32] = weights.reshape(len(columns), -1)[:, : self.in_features]
-        return flat
+        if self.format in ROTATED_BITS:
+            return dequantize_rotated(self.format, self.data, columns)[:, : self.in_features]
+        return to_float32(self.data[columns, : self.in_features])

@@ -67,8 +67,8 @@ class Prefetcher:
         self._next.value += self._advance
 
 
-def row_tiles(panel: Panel, max_rows: int) -> Iterator[tuple[Value, list[Pointer]]]:
+def row_tiles(panel: Panel, max_rows: int, start: int = 0) -> Iterator[tuple[Value, list[Pointer]]]:
     """Yields each tile's first row, and a pointer to each of its rows of inputs."""
-    for row in loop(0, panel.rows, max_rows):
+    for row in loop(start, panel.rows, max_rows):
         for count in specialized(minimum(panel.rows - row, max_rows), max_rows):
-            yield row, [panel.input_row(row + i) for i in range(count)]
+            yield row, [panel.input_row(row + i).opaque() for i in range(count)]

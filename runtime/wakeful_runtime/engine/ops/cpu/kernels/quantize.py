@@ -1,4 +1,4 @@
-"""Quantizes weights to int8 or int4 a slice at a time, so the original is never all resident."""
+"""Quantizes weights to the formats of `rotated` a slice at a time, so as to hold little of them."""
 
 import mmap
 from collections.abc import Callable
@@ -12,10 +12,12 @@ from wakeful_runtime.engine.ops.cpu.kernels import vector
 from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     F32,
     I8,
-    I16,
+    I32,
     Pointer,
     Value,
     Variable,
+    bits,
+    constant,
     loop,
     select,
 )
@@ -28,13 +30,19 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     round_up,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import (
-    GROUP,
     Matrix,
     format_of,
-    group_layout,
     pad_rows,
 )
-from wakeful_runtime.engine.ops.cpu.kernels.repack import pack_nibbles
+from wakeful_runtime.engine.ops.cpu.kernels.rotated import (
+    QUADS,
+    ROTATED_BITS,
+    ROTATED_GROUP,
+    level_value,
+    register_at,
+    rotate,
+    rotated_layout,
+)
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
 from wakeful_runtime.engine.ops.cpu.kernels.vector import fma, maximum, minimum, zeros
@@ -42,7 +50,8 @@ from wakeful_runtime.engine.ops.cpu.kernels.vector import fma, maximum, minimum,
 _SLICE_BYTES = 4 << 20
 _HUGE_PAGE = 2 << 20
 _CHUNK_BYTES = 256 << 20
-_REFITS = 4
+# Where a group's largest weight is tried, as a multiple of the lowest level's value.
+_STRETCHES = (0.93, 0.99, 1.05, 1.11)
 
 
 class Quantizer:
@@ -54,22 +63,23 @@ class Quantizer:
 
     def __call__(self, stored: NDArray[Any], format_: str) -> Matrix:
         target = self._pool.target
-        (columns, in_features), (_, panel) = stored.shape, target.integer_tile
-        layout, groups = group_layout(format_, panel), -(-in_features // GROUP[format_])
-        memory = self.allocate(-(-columns // panel) * groups * layout.itemsize)
+        (columns, in_features), lanes = stored.shape, target.lanes
+        layout, groups = rotated_layout(format_, lanes), -(-in_features // ROTATED_GROUP)
+        _, panel = target.rotated_tile
+        memory = self.allocate(round_up(columns, panel) // lanes * groups * layout.itemsize)
         data = memory.view(layout).reshape(-1, groups)
         step = round_up(max(1, _SLICE_BYTES // stored[0].nbytes), panel)
         for first in range(0, columns, step):
-            source = pad_rows(stored[first : first + step], GROUP[format_])
+            source = pad_rows(stored[first : first + step], ROTATED_GROUP)
             call = _quantize(
                 target,
                 format_of(stored),
                 format_,
-                parts=-(-len(source) // panel),
+                parts=-(-len(source) // lanes),
                 source=source,
                 columns=len(source),
                 groups=groups,
-                packed=data[first // panel :],
+                packed=data[first // lanes :],
             )
             self._pool.run(Program([call]), 1)
             self._release(stored[first : first + step])
@@ -99,66 +109,101 @@ def _quantize(
     groups: Int,
     packed: BytePtr,
 ) -> None:
-    """A part is a panel. Each group is transposed first, so that a lane works on one column."""
-    (_, panel), size = task.target.integer_tile, GROUP[format_]
+    """A part is a strip. Each group is transposed first, so that a lane works on one column."""
+    target, lanes, size = task.target, task.target.lanes, ROTATED_GROUP
     stored = source.view(vector.STORED_AS[source_format])
-    block = Pointer.on_stack(F32, size * panel)
+    by_column, by_input = (Pointer.on_stack(F32, size * lanes) for _ in range(2))
     for group in loop(0, groups):
-        for lane in loop(0, panel):
-            column = minimum(task.part * panel + lane, columns - 1)
-            weights = (stored + (column * groups + group) * size).load(size)
-            weights = vector.widen(weights, source_format, task.target)
-            for k in range(size):
-                block[lane + k * panel] = weights[k]
-        out = packed + (task.part * groups + group) * group_layout(format_, panel).itemsize
-        write = _write_int8 if format_ == "int8" else _write_int4
-        write(lambda k: (block + k * panel).load(panel), out.view(I16), panel, task.target)
+        for lane in loop(0, lanes):
+            column = minimum(task.part * lanes + lane, columns - 1)
+            start = stored + (column * groups + group) * size
+            for line in range(0, size * bits(stored.element) // 8, vector.CACHE_LINE):
+                vector.prefetch((start + 2 * size).view(I8) + line)
+            weights = vector.widen(start.load(size), source_format, target)
+            (by_column + lane * size).store(rotate(weights))
+        for k in loop(0, size, lanes):
+            square = [(by_column + k + lane * size).load(lanes) for lane in range(lanes)]
+            for i, weights in enumerate(vector.transpose(square)):
+                (by_input + (k + i) * lanes).store(weights)
+        out = packed + (task.part * groups + group) * rotated_layout(format_, lanes).itemsize
+        write = _write_bytes if format_ == "int8" else _write_levels
+        write(format_, lambda k: (by_input + k * lanes).load(lanes), out, target)
 
 
-def _write_int8(
-    weights: Callable[[Value], Value], out: Pointer, panel: int, target: Target
-) -> None:
-    largest = Variable(zeros(panel))
-    for k in loop(0, GROUP["int8"]):
-        largest.value = maximum(largest.value, vector.absolute(weights(k)))
+_Weights = Callable[[Value], Value]
+"""Loads the weight of one of a group's inputs, for each column."""
+
+
+def _write_bytes(format_: str, weights: _Weights, out: Pointer, target: Target) -> None:
     # Rounding the scale to bfloat16 may shrink it by 2^-8, which still rounds to 127 at most.
-    inverse = _inverse(_store_bfloat16(out, largest.value / 126.99, target))
-    for k in loop(0, GROUP["int8"], 2):
-        pair = (vector.nearest_integer(weights(k + i) * inverse) for i in range(2))
-        ((out + panel).view(I8) + k * panel).store(vector.interleave(*pair).to(I8))
+    inverse = _inverse(_store_bfloat16(out, _extreme(weights, target) / 126.99, target))
+    for quad in loop(0, QUADS):
+        words = _pack_quad(lambda k: fma(weights(k), inverse, 128.0), quad)
+        register_at(format_, target.lanes, out, "values", quad).store(words)
 
 
-def _write_int4(
-    weights: Callable[[Value], Value], out: Pointer, panel: int, target: Target
-) -> None:
-    size = GROUP["int4"]
-    low, high, total = (Variable(zeros(panel) + start) for start in (np.inf, -np.inf, 0.0))
-    for k in loop(0, size):
-        low.value, high.value = minimum(low.value, weights(k)), maximum(high.value, weights(k))
-        total.value += weights(k)
-    scale, offset = Variable((high.value - low.value) / 15.0), Variable(low.value)
+def _write_levels(format_: str, weights: _Weights, out: Pointer, target: Target) -> None:
+    lanes, half = target.lanes, 2 ** ROTATED_BITS[format_] // 2
+    inverse = _inverse(_store_bfloat16(out, _best_scale(weights, half, target), target))
+    for first in loop(0, QUADS // 2, 4):
+        fifth_bits = Variable(constant(0, I32, lanes))
+        for pair in loop(first, first + 4):
+            low, high = (
+                _pack_quad(lambda k: _level(weights(k) * inverse, half) + half, 2 * pair + i)
+                for i in range(2)
+            )
+            nibbles = low & 0x0F0F0F0F | (high & 0x0F0F0F0F) << 4
+            register_at(format_, lanes, out, "values", pair).store(nibbles)
+            fifth_bits.value = (
+                fifth_bits.value >> 2 | (low & 0x10101010) << 2 | (high & 0x10101010) << 3
+            )
+        if format_ == "int5":
+            register_at(format_, lanes, out, "fifth_bits", first >> 2).store(fifth_bits.value)
 
-    def level(k: Value, inverse: Value) -> Value:
-        return vector.nearest(minimum(maximum((weights(k) - offset.value) * inverse, 0.0), 15.0))
 
-    # Alternately round to the levels, then fit scale and offset to that rounding by least squares.
-    for _ in loop(0, _REFITS):
-        inverse = _inverse(scale.value)
-        levels, squares, products = (Variable(zeros(panel)) for _ in range(3))
-        for k in loop(0, size):
-            rounded = level(k, inverse)
-            levels.value += rounded
-            squares.value = fma(rounded, rounded, squares.value)
-            products.value = fma(rounded, weights(k), products.value)
-        variance = squares.value * size - levels.value * levels.value
-        scale.value = (products.value * size - levels.value * total.value) * _inverse(variance)
-        offset.value = (total.value - scale.value * levels.value) / size
+def _best_scale(weights: _Weights, half: int, target: Target) -> Value:
+    """Rounds the weights in a few ways, fits a scale to each by least squares, and picks one."""
+    unit = _inverse(_extreme(weights, target)) * level_value(-1)
+    inverses = [unit * stretch ** (8 / half) for stretch in _STRETCHES]
+    sums = [(Variable(zeros(target.lanes)), Variable(zeros(target.lanes))) for _ in inverses]
+    for k in loop(0, ROTATED_GROUP):
+        for inverse, (products, squares) in zip(inverses, sums, strict=True):
+            value = level_value(vector.nearest(_level(weights(k) * inverse, half)) * (1 / half))
+            products.value = fma(value, weights(k), products.value)
+            squares.value = fma(value, value, squares.value)
+    best = best_gain = zeros(target.lanes)
+    for products, squares in sums:
+        scale = products.value * _inverse(squares.value)
+        # The squared error is the weights' own sum of squares, less this.
+        gain = scale * products.value
+        best, best_gain = select(gain > best_gain, scale, best), maximum(gain, best_gain)
+    return best
 
-    inverse = _inverse(_store_bfloat16(out, scale.value, target))
-    offset.value = _store_bfloat16(out + panel, offset.value, target)
-    for k in loop(0, size, 8):
-        eight = [vector.nearest_integer(level(k + i, inverse)) for i in range(8)]
-        (out + (k // 4 + 2) * panel).store(pack_nibbles(eight))
+
+def _level(value: Value, half: int) -> Value:
+    """Inverts `level_value`, for levels from `-half` up to `half`. It is not yet rounded."""
+    positions = np.linspace(-1, 1, 64)
+    powers = (level_value(positions)[:, None] / 128) ** [1, 3, 5]
+    fitted, *_ = np.linalg.lstsq(powers, positions * half)
+    first, third, fifth = (fitted / 128.0 ** np.array([1, 3, 5])).tolist()
+    value = minimum(maximum(value, level_value(-1)), level_value(1 - 1 / half))
+    square = value * value
+    return value * fma(fma(square, fifth, third), square, first)
+
+
+def _extreme(weights: _Weights, target: Target) -> Value:
+    """Returns the weight that is furthest from zero, with its sign."""
+    low, high = Variable(zeros(target.lanes)), Variable(zeros(target.lanes))
+    for k in loop(0, ROTATED_GROUP, 2):
+        low.value = minimum(low.value, minimum(weights(k), weights(k + 1)))
+        high.value = maximum(high.value, maximum(weights(k), weights(k + 1)))
+    return select(low.value + high.value > 0, high.value, low.value)
+
+
+def _pack_quad(numbers: _Weights, quad: Value) -> Value:
+    """Rounds four successive numbers to the four bytes of each lane."""
+    a, b, c, d = (vector.nearest_integer(numbers(4 * quad + i), I32) for i in range(4))
+    return a | b << 8 | c << 16 | d << 24
 
 
 def _store_bfloat16(out: Pointer, x: Value, target: Target) -> Value:
@@ -169,4 +214,4 @@ def _store_bfloat16(out: Pointer, x: Value, target: Target) -> Value:
 
 
 def _inverse(x: Value) -> Value:
-    return select(x > 1e-30, 1.0 / x, 0.0)
+    return select(vector.absolute(x) > 1e-30, 1.0 / x, 0.0)

@@ -14,6 +14,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     VOID,
     Operand,
     Pointer,
+    Type,
     Value,
     builder,
     call,
@@ -31,7 +32,7 @@ STORED_AS = {"float32": F32, "float16": I16, "bfloat16": I16}
 
 _FLOAT16_MAX = 65504.0
 # Adding this leaves a float's nearest integer in the low bits of the sum.
-_ROUNDING_BIAS = 1.5 * 2**23
+ROUNDING_BIAS, ROUNDING_BIAS_BITS = 1.5 * 2**23, 0x4B400000
 _LN2_HIGH = 355 / 512
 _BYTE_SHUFFLES = (
     ("avx512bw", 64, "llvm.x86.avx512.pshuf.b.512"),
@@ -80,19 +81,19 @@ def zeros(lanes: int) -> Value:
 
 
 def nearest(x: Value) -> Value:
-    return x + _ROUNDING_BIAS - _ROUNDING_BIAS
+    return x + ROUNDING_BIAS - ROUNDING_BIAS
 
 
-def nearest_integer(x: Value) -> Value:
-    """Rounds to int16. The result must fit."""
-    return (x + _ROUNDING_BIAS).view(I32).to(I16)
+def nearest_integer(x: Value, element: Type = I16) -> Value:
+    """The result must fit in the element, and in 22 bits."""
+    return ((x + ROUNDING_BIAS).view(I32) - ROUNDING_BIAS_BITS).to(element)
 
 
 def exp(x: Value) -> Value:
     """Accurate to float32's last digits. Below e^-80 it is 0, which avoids slow subnormals."""
     clamped = minimum(x, 88.0)
-    shifted = fma(clamped, 1 / math.log(2), _ROUNDING_BIAS)
-    power = shifted - _ROUNDING_BIAS
+    shifted = fma(clamped, 1 / math.log(2), ROUNDING_BIAS)
+    power = shifted - ROUNDING_BIAS
     rest = fma(power, _LN2_HIGH - math.log(2), fma(power, -_LN2_HIGH, clamped))
     series = constant(1 / math.factorial(6), F32)
     for order in reversed(range(6)):
@@ -213,7 +214,7 @@ def add_byte_quads(sums: Value, unsigned: Value, signed: Value, target: Target) 
         return call(name, sums.ir.type, sums, unsigned + -128, signed)
     if target.has("avx512vnni") or target.has("avxvnni"):
         name = f"llvm.x86.avx512.vpdpbusd.{32 * sums.lanes}"
-        return call(name, sums.ir.type, sums, unsigned.view(I32), signed.view(I32))
+        return call(name, sums.ir.type, sums, unsigned, signed)
     products = unsigned.to(I32, signed=False) * signed.to(I32)
     for first in range(4):
         sums += products.shuffle(range(first, products.lanes, 4))
