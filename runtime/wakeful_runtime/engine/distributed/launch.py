@@ -59,8 +59,9 @@ def check_plan(config: dict[str, Any], settings: RuntimeSettings) -> None:
         check_no_adapters(settings)
         read_plan(config, settings, size)
     else:
+        parts = native.sharded_parts()
         for spec in map(native.attention_spec, range(native.num_hidden_layers)):
-            check_divisible(settings, size, spec.num_heads, spec.num_kv_heads)
+            check_divisible(settings, size, spec.num_heads, spec.num_kv_heads, parts)
 
 
 def load_sharded(

@@ -58,16 +58,21 @@ def check_divisible(
     size: int,
     num_heads: int,
     num_kv_heads: int,
-    experts: Collection[int] = (),
+    parts: Collection[tuple[int, str]] = (),
 ) -> None:
+    """`parts` has the number and the name of whatever else the ranks must share evenly."""
+
+    def uneven(count: int) -> list[str]:
+        return [f"{number} {name}" for number, name in sorted(parts) if number % count]
+
     def divides(count: int) -> bool:
-        return heads_divide(num_heads, num_kv_heads, count) and not any(x % count for x in experts)
+        return heads_divide(num_heads, num_kv_heads, count) and not uneven(count)
 
     if divides(size):
         return
     what = f"{num_heads} attention heads and {num_kv_heads} key-value heads"
     if heads_divide(num_heads, num_kv_heads, size):
-        what = f"{min(experts)} experts"
+        what = uneven(size)[0]
     *counts, last = (str(count) for count in range(1, num_heads + 1) if divides(count))
     choices = f"{', '.join(counts)} or {last}" if counts else last
     raise cannot_shard(

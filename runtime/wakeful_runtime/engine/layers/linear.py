@@ -77,13 +77,19 @@ class FusedColumnParallelLinear(Linear):
     def __init__(
         self, weights: WeightLoader, name: str, in_features: int, parts: Sequence[tuple[int, slice]]
     ) -> None:
-        """`parts` has each one's number of output features, and this rank's range of them."""
-        whole = WeightShard(weights.path(name), sum(size for size, _ in parts), in_features)
-        shards, offset = [], 0
-        for size, own in parts:
-            shards.append(whole._replace(outputs=slice(offset + own.start, offset + own.stop)))
-            offset += size
-        super().__init__(weights, shards if weights.tp.size > 1 else [whole])
+        super().__init__(weights, fused_shards(weights, name, in_features, parts))
+
+
+def fused_shards(
+    weights: WeightLoader, name: str, in_features: int, parts: Sequence[tuple[int, slice]]
+) -> list[WeightShard]:
+    """`parts` has each matrix's number of output features, and this rank's range of them."""
+    whole = WeightShard(weights.path(name), sum(size for size, _ in parts), in_features)
+    shards, offset = [], 0
+    for size, own in parts:
+        shards.append(whole._replace(outputs=slice(offset + own.start, offset + own.stop)))
+        offset += size
+    return shards if weights.tp.size > 1 else [whole]
 
 
 class RowParallelLinear(Linear):

@@ -124,9 +124,11 @@ class WeightLoader:
     def round_to_dtype(self, value: float) -> float:
         return float(to_float32(convert(np.array([value], np.float32), self.factory.dtype))[0])
 
-    def read_vector(self, name: str, size: int) -> NDArray[np.float32]:
-        self.count.in_vectors += size
-        return to_float32(expect_tensor(self.tensors, self.path(name), (size,)))
+    def read_vector(self, name: str, *shape: int) -> NDArray[np.float32]:
+        """Also reads any other small tensor that is never quantized."""
+        stored = expect_tensor(self.tensors, self.path(name), shape)
+        self.count.in_vectors += stored.size
+        return to_float32(stored)
 
     def has_bias(self, shard: WeightShard) -> bool:
         return f"{shard.name}.bias" in self.tensors

@@ -111,6 +111,10 @@ class ModelConfig(BaseModel):
     def layer_sliding_window(self, layer: int) -> int | None:
         return None
 
+    def sharded_parts(self) -> list[tuple[int, str]]:
+        """The number and the name of whatever the ranks must share evenly, besides attention."""
+        return []
+
 
 class CausalLM(Module, ABC):
     """A decoder-only model. It is written once, and runs on any `Ops` and any number of ranks."""

@@ -6,7 +6,7 @@ from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
 
 from wakeful_runtime.engine.layers.moe import Router, SharedExpert, SparseMoE
 from wakeful_runtime.engine.loader.weights import WeightLoader
-from wakeful_runtime.engine.models.llama import FeedForward, LlamaDecoderLayer, LlamaForCausalLM
+from wakeful_runtime.engine.models.llama import Block, LlamaDecoderLayer, LlamaForCausalLM
 from wakeful_runtime.engine.models.moe_config import ExpertCount, MoEConfig
 from wakeful_runtime.engine.ops.moe import RoutingSpec
 
@@ -51,7 +51,7 @@ class Glm4MoeConfig(MoEConfig):
 
 
 class Glm4MoeDecoderLayer(LlamaDecoderLayer):
-    def build_mlp(self, config: Glm4MoeConfig, layer: int, weights: WeightLoader) -> FeedForward:
+    def build_mlp(self, config: Glm4MoeConfig, layer: int, weights: WeightLoader) -> Block:
         if layer < config.first_k_dense_replace:
             return super().build_mlp(config, layer, weights)
         block, hidden_size = weights.at("mlp"), config.hidden_size

@@ -25,9 +25,16 @@ class LlamaConfig(ModelConfig):
     rms_norm_eps: float = 1e-6
 
     has_qk_norm: ClassVar[bool] = False
+    norm_offset: ClassVar[float] = 0.0
+
+    def load_norm(self, weights: WeightLoader, size: int | None = None) -> RMSNorm:
+        size = size or self.hidden_size
+        return RMSNorm(weights, size, self.rms_norm_eps, offset=self.norm_offset)
 
 
-class FeedForward(Protocol):
+class Block(Protocol):
+    """Either half of a decoder layer. With a `residual`, its result is added to that."""
+
     def __call__(self, ops: Ops, x: Tensor, residual: Tensor | None = None) -> Tensor: ...
 
 
@@ -35,21 +42,18 @@ class LlamaDecoderLayer(Module):
     """A family with another kind of attention or MLP overrides the method that builds it."""
 
     def __init__(self, config: LlamaConfig, layer: int, weights: WeightLoader) -> None:
-        def norm(name: str) -> RMSNorm:
-            return RMSNorm(weights.at(name), config.hidden_size, config.rms_norm_eps)
-
-        self.input_layernorm = norm("input_layernorm")
+        self.input_layernorm = config.load_norm(weights.at("input_layernorm"))
         self.self_attn = self.build_attention(config, layer, weights)
-        self.post_attention_layernorm = norm("post_attention_layernorm")
+        self.post_attention_layernorm = config.load_norm(weights.at("post_attention_layernorm"))
         self.mlp = self.build_mlp(config, layer, weights)
 
-    def build_attention(self, config: Any, layer: int, weights: WeightLoader) -> SelfAttention:
+    def build_attention(self, config: Any, layer: int, weights: WeightLoader) -> Block:
         own, spec = weights.at("self_attn"), config.attention_spec(layer)
         names = ("q_norm", "k_norm") if config.has_qk_norm else ()
-        norms = [RMSNorm(own.at(name), spec.head_dim, config.rms_norm_eps) for name in names]
+        norms = [config.load_norm(own.at(name), spec.head_dim) for name in names]
         return SelfAttention(own, layer, config.hidden_size, spec, qk_norms=norms)
 
-    def build_mlp(self, config: Any, layer: int, weights: WeightLoader) -> FeedForward:
+    def build_mlp(self, config: Any, layer: int, weights: WeightLoader) -> Block:
         return GatedMLP(
             weights.at("mlp"), config.hidden_size, config.intermediate_size, config.hidden_act
         )
@@ -74,7 +78,7 @@ class LlamaForCausalLM(CausalLM):
             self.layer_class(config, layer, weights.at(f"model.layers.{layer}"))
             for layer in range(config.num_hidden_layers)
         ]
-        self.norm = RMSNorm(weights.at("model.norm"), config.hidden_size, config.rms_norm_eps)
+        self.norm = config.load_norm(weights.at("model.norm"))
 
     def forward(self, ops: Ops) -> Tensor:
         hidden = self.embed_tokens(ops)

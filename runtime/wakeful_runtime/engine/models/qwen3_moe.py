@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from wakeful_runtime.engine.layers.moe import Router, SparseMoE
 from wakeful_runtime.engine.loader.weights import WeightLoader
-from wakeful_runtime.engine.models.llama import FeedForward, LlamaDecoderLayer, LlamaForCausalLM
+from wakeful_runtime.engine.models.llama import Block, LlamaDecoderLayer, LlamaForCausalLM
 from wakeful_runtime.engine.models.moe_config import ExpertCount, MoEConfig
 from wakeful_runtime.engine.ops.moe import RoutingSpec
 
@@ -38,7 +38,7 @@ class Qwen3MoeConfig(MoEConfig):
 
 
 class Qwen3MoeDecoderLayer(LlamaDecoderLayer):
-    def build_mlp(self, config: Qwen3MoeConfig, layer: int, weights: WeightLoader) -> FeedForward:
+    def build_mlp(self, config: Qwen3MoeConfig, layer: int, weights: WeightLoader) -> Block:
         if layer in (config.mlp_only_layers or ()) or (layer + 1) % config.decoder_sparse_step:
             return super().build_mlp(config, layer, weights)
         router = Router(weights, "mlp.gate", config.hidden_size, config.routing_spec())

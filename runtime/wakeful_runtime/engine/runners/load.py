@@ -139,7 +139,8 @@ def _load_native(
     if quantized and not quantized.is_packed:
         raise NotNative(f"the native models do not read {quantized.method} weights")
     stored = map_tensors(folder)
-    if is_wrapped:
+    # transformers may save a wrapper's language model by itself, with the wrapper's names.
+    if is_wrapped or _EMBEDDING not in stored:
         stored = {text_weight_name(name): tensor for name, tensor in stored.items()}
     tensors: dict[str, Any] = dict(quantized.gather(stored)) if quantized and stored else stored
     if _EMBEDDING not in tensors:

@@ -67,7 +67,7 @@ def read_plan(stored: dict[str, Any], settings: RuntimeSettings, ranks: int) -> 
     if not isinstance(num_heads, int) or not isinstance(num_kv_heads, int):
         raise cannot_shard(settings, "a model whose layers differ in their heads is not sharded")
     experts = {modules[x].num_experts for x in styles if styles[x] is ParallelStyle.EXPERT_PARALLEL}
-    check_divisible(settings, ranks, num_heads, num_kv_heads, experts)
+    check_divisible(settings, ranks, num_heads, num_kv_heads, [(x, "experts") for x in experts])
     plan = {}
     for name, style in styles.items():
         shapes = {key: each.shape for key, each in modules[name].named_parameters(recurse=False)}

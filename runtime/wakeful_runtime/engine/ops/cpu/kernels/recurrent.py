@@ -39,6 +39,7 @@ Floats = NDArray[np.float32]
 
 _CHANNELS_PER_TASK = 128
 _ROWS_PER_TASK = 4
+_PREFETCH_ROWS = 4
 
 
 class StateMetadata:
@@ -179,6 +180,11 @@ def _causal_conv1d(
         for offset in loop(0, width, lanes):
             source = rows + row * row_stride + first_column + offset
             channel = first_channel + offset
+            destination = out + row * out_stride + channel
+            # Rows are pages apart, which is too far for the hardware to predict.
+            for part in range(3 if is_gated else 1):
+                vector.prefetch(source + part * channels + _PREFETCH_ROWS * row_stride)
+            vector.prefetch(destination + _PREFETCH_ROWS * out_stride)
             newest = source.load(lanes)
             if is_gated:
                 newest *= (source + 2 * channels).load(lanes)
@@ -189,7 +195,7 @@ def _causal_conv1d(
                 if tap:
                     (after + offset + (tap - 1) * width).store(x)
             result = total * (source + channels).load(lanes) if is_gated else _silu(total)
-            (out + row * out_stride + channel).store(result)
+            destination.store(result)
 
 
 @dataclass(frozen=True, slots=True)
