@@ -63,7 +63,7 @@ TABLE = (
         "`gpus` above 1 with `quantize: gptq`, `awq` or `marlin`",
         lambda wish: wish.gpus > 1 and wish.quantize in _PREQUANTIZED,
         Engine.VLLM,
-        "The built-in engine does not split a quantized checkpoint over several GPUs.",
+        "The built-in engine shards a quantized checkpoint only on native models.",
     ),
     Row(
         "`gpus` above 1 with `adapters` or `speculate.model`",

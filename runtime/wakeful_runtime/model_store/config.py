@@ -18,6 +18,10 @@ _OTHER_HEADS = ("Classification", "ForQuestionAnswering", "ForMultipleChoice")
 def read_config(folder: Path) -> dict[str, Any]:
     """Reads config.json, with the quantization that older checkpoints describe in another file."""
     config = read_json(folder / CONFIG)
+    # This is where the first versions of compressed-tensors described a checkpoint.
+    if not config.get("quantization_config") and isinstance(config.get("compression_config"), dict):
+        named = {"quant_method": "compressed-tensors"}
+        config["quantization_config"] = named | config["compression_config"]
     for name, method in QUANTIZATION_CONFIGS.items():
         if not config.get("quantization_config") and (fields := read_json(folder / name)):
             config["quantization_config"] = {"quant_method": method} | fields

@@ -15,7 +15,11 @@ from wakeful_runtime.utils.errors import unsupported_model
 CONFIG = "config.json"
 MODULES = "modules.json"
 """Lists the modules of a sentence-transformers model, each of which has its own folder."""
-QUANTIZATION_CONFIGS = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
+QUANTIZATION_CONFIGS = {
+    "quantize_config.json": "gptq",
+    "quant_config.json": "awq",
+    "hf_quant_config.json": "modelopt",
+}
 """The files that described each method before config.json had `quantization_config`."""
 
 _SAMPLES, _SAMPLE_BYTES = 32, 4096

@@ -12,7 +12,7 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.validation import (
     check_divisible,
-    check_no_adapters,
+    check_transformers_layers,
     tensor_parallel_size,
 )
 from wakeful_runtime.engine.loader.weights import NotNative
@@ -56,7 +56,7 @@ def check_plan(config: dict[str, Any], settings: RuntimeSettings) -> None:
     except NotNative:
         from wakeful_runtime.engine.distributed.transformers.plan import read_plan
 
-        check_no_adapters(settings)
+        check_transformers_layers(config, settings)
         read_plan(config, settings, size)
     else:
         parts = native.sharded_parts()

@@ -6,8 +6,9 @@ from typing import Any
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_api.resource.running import DraftModel, Quantize
+from wakeful_api.resource.running import DraftModel
 from wakeful_api.resource.status import FailureReason, Task
+from wakeful_runtime.engine.loader.quantization import QuantizationConfig
 
 CPU_RANKS = "WAKEFUL_CPU_RANKS"
 _MAX_CPU_RANKS = 64
@@ -38,8 +39,10 @@ def cannot_shard(
     return FatalError(reason, f"{name} is {size}, but {why}. {remedy}{others}.")
 
 
-def check_no_adapters(settings: RuntimeSettings) -> None:
-    """This is for transformers' layers. The native ones shard an adapter with the weights."""
+def check_transformers_layers(config: Mapping[str, Any], settings: RuntimeSettings) -> None:
+    """Refuses what only the native layers can shard: quantized checkpoints and adapters."""
+    if config.get("quantization_config"):
+        raise _quantized(settings, "a quantized checkpoint that runs on transformers' layers")
     if settings.adapters:
         raise cannot_shard(
             settings,
@@ -88,8 +91,6 @@ def check_settings(settings: RuntimeSettings) -> None:
             remedy="Set speculate to a number of tokens",
             reason=FailureReason.INVALID_SPEC,
         )
-    if settings.quantize in (Quantize.GPTQ, Quantize.AWQ, Quantize.MARLIN):
-        raise _quantized(settings, f"quantize: {settings.quantize}")
 
 
 def check_config(config: Mapping[str, Any], task: Task, settings: RuntimeSettings) -> None:
@@ -97,8 +98,8 @@ def check_config(config: Mapping[str, Any], task: Task, settings: RuntimeSetting
         raise cannot_shard(settings, f"a model that is made to {task} text is not sharded")
     if config.get("is_encoder_decoder"):
         raise cannot_shard(settings, "an encoder-decoder is not sharded")
-    if config.get("quantization_config"):
-        raise _quantized(settings, "a checkpoint that was quantized beforehand")
+    if (quantized := QuantizationConfig.of(config)) and not quantized.is_packed:
+        raise _quantized(settings, f"a {quantized.method} checkpoint")
     if settings.trust_remote_code and config.get("auto_map"):
         raise cannot_shard(
             settings,

@@ -9,7 +9,7 @@ import torch
 
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import ProcessGroup
-from wakeful_runtime.engine.distributed.validation import check_no_adapters
+from wakeful_runtime.engine.distributed.validation import check_transformers_layers
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
 from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.engine.sample.device_logits import Logits
@@ -40,8 +40,9 @@ class Worker:
             from wakeful_runtime.engine.distributed.transformers.plan import read_plan
             from wakeful_runtime.engine.distributed.transformers.weight_sharding import sharding
 
-            check_no_adapters(settings)
-            plan = read_plan(read_config(folder), settings, group.size)
+            config = read_config(folder)
+            check_transformers_layers(config, settings)
+            plan = read_plan(config, settings, group.size)
             return sharding(plan, group, self._on_progress)
 
         self.runner = load_runner(

@@ -25,6 +25,7 @@ def config(family, like=None, **fields):
 LLAMA = config("llama")
 ADAPTER = {"adapters": [{"name": "a", "model": "acme/adapter"}]}
 GPTQ = {"quantization_config": {"quant_method": "gptq", "bits": 4}}
+BITSANDBYTES = {"quantization_config": {"load_in_8bit": True}}
 CODE = {"auto_map": {"AutoModelForCausalLM": "own.Model"}}
 REFUSALS = {
     "no plan": (config("gpt2"), {}, "UnsupportedModel: gpus is 2, but .* no plan .* gpt2 model"),
@@ -48,8 +49,12 @@ REFUSALS = {
     "odd experts": (config("mixtral", num_local_experts=3), {}, "3 experts do not divide by 2"),
     "an encoder-decoder": (config("t5", is_encoder_decoder=True), {}, "an encoder-decoder"),
     "an encoder": (config("bert", "gpt_neox", architectures=["BertModel"]), {}, "made to embed"),
-    "packed weights": (LLAMA | GPTQ, {}, "UnsupportedQuantization: .* quantized beforehand"),
-    "a packed mode": (LLAMA, {"quantize": "awq"}, "UnsupportedQuantization: .* quantize: awq"),
+    "packed weights": (
+        config("gemma2") | GPTQ,
+        {},
+        "UnsupportedQuantization: .* transformers' layers",
+    ),
+    "bitsandbytes": (LLAMA | BITSANDBYTES, {}, "UnsupportedQuantization: .* a bitsandbytes check"),
     "its own code": (LLAMA | CODE, {"trust_remote_code": True}, "trustRemoteCode"),
     "adapters": (config("gemma2"), ADAPTER, "InvalidSpec: gpus is 2, but adapters cannot"),
     "a draft": (LLAMA, {"speculate": {"model": "acme/d"}}, "InvalidSpec: .* speculate.model"),

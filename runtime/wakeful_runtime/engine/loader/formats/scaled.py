@@ -18,6 +18,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.matrix import to_float32
 from wakeful_runtime.engine.ops.packed import E4M3, E8M0, Codes, PackedStack, PackedWeight
 
 _MATRICES = (".weight", ".weight_packed", "_proj", "_proj_blocks")
+_FP4_BLOCKS = ((1, 32), (1, 16))
 # Inputs are never quantized to a checkpoint's static scales, nor is the KV cache.
 _UNUSED = ("input_scale", "input_zero_point", "input_global_scale", "input_scale_ub")
 _UNUSED += ("activation_scale", "output_scale", "output_zero_point")
@@ -150,16 +151,11 @@ def _block(
     config: QuantizationConfig, shape: tuple[int, int], grid: tuple[int, ...]
 ) -> tuple[int, int]:
     """Where the last blocks are smaller, only the config can say how large the others are."""
-    (rows, columns), (down, across) = shape, grid
-    even = rows // down, columns // across
-    is_even = (even[0] * down, even[1] * across) == shape
-    if not (is_even and even in config.blocks):
-        for block in config.blocks:
-            if (-(-rows // block[0]), -(-columns // block[1])) == grid:
-                return block
-    if not is_even:
-        raise ValueError
-    return even
+    rows, columns = shape
+    blocks = (shape, (1, columns), *config.blocks, *_FP4_BLOCKS)
+    fitting = [x for x in blocks if (-(-rows // x[0]), -(-columns // x[1])) == grid]
+    # With no block that fits, this raises `ValueError`.
+    return min(fitting, key=lambda block: bool(rows % block[0] or columns % block[1]))
 
 
 def _zero_points(
