@@ -57,16 +57,16 @@ BATCHED = {
     "Gemma 2": (TransformersRunner, "gemma2", {}),
     "Phi-3": (TransformersRunner, "phi3", {}),
     "Mixtral": (TransformersRunner, "mixtral", {}),
+    "Falcon": (TransformersRunner, "falcon", {}),
+    "Mamba": (TransformersRunner, "mamba", {}),
     "GPT-2": (TransformersRunner, "gpt2", {}),
     "GPT-NeoX": (TransformersRunner, "gpt_neox", {}),
     "StarCoder2": (TransformersRunner, "starcoder2", {}),
 }
 UNBATCHED = {
-    "Falcon": ("falcon", {}),
+    "Falcon with ALiBi": ("falcon", {"alibi": True}),
     "BLOOM": ("bloom", {}),
-    "Mamba": ("mamba", {}),
     "T5": ("t5", {}),
-    "Phi-3 past LongRoPE's switch": ("phi3", LONG_ROPE),
 }
 TEXTS = np.random.default_rng(0).integers(3, VOCAB_SIZE, (3, 300)).tolist()
 

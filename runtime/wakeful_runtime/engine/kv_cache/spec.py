@@ -21,6 +21,8 @@ class KVCacheSpec:
     head_dim: int
     sliding_window: int | None = None
     """With a window of `w`, position `p` attends to positions `p - w + 1` to `p`."""
+    is_latent: bool = False
+    """Whether the keys are the values too. Such a layer may take less memory than `width` says."""
 
     @property
     def width(self) -> int:

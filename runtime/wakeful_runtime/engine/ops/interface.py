@@ -77,12 +77,20 @@ class AttentionSpec:
     """Whether an image's tokens also attend to its later ones. A window bounds only the past."""
     kv_source: int | None = None
     """An earlier layer whose keys and values this one attends to, in place of any of its own."""
+    is_chunked: bool = False
+    """Whether the window does not slide, but starts at the last multiple of its size."""
+    is_latent: bool = False
+    """Whether the keys are the values too, as in MLA. No values are then given."""
 
     @property
     def qkv_size(self) -> int:
         """The width of a row that holds all queries, then any keys, then any values."""
         num_kv_heads = self.num_kv_heads if self.kv_source is None else 0
-        return (self.num_heads + 2 * num_kv_heads) * self.head_dim
+        return (self.num_heads + self.kv_parts * num_kv_heads) * self.head_dim
+
+    @property
+    def kv_parts(self) -> int:
+        return 1 if self.is_latent else 2
 
     @property
     def output_size(self) -> int:
@@ -90,7 +98,7 @@ class AttentionSpec:
 
     @property
     def kv_cache(self) -> KVCacheSpec:
-        return KVCacheSpec(self.num_kv_heads, self.head_dim, self.sliding_window)
+        return KVCacheSpec(self.num_kv_heads, self.head_dim, self.sliding_window, self.is_latent)
 
 
 AttentionSpecs: TypeAlias = Sequence[AttentionSpec] | Mapping[int, AttentionSpec]

@@ -1,14 +1,17 @@
 """Fetches what the settings name, and refuses all that it can before any weights arrive."""
 
+import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import Adapter, DraftModel
 from wakeful_api.resource.status import Task
 from wakeful_runtime.engine.distributed import validation as sharding
 from wakeful_runtime.engine.distributed.launch import check_plan
+from wakeful_runtime.engine.models.registry import MODELS, text_config
 from wakeful_runtime.engine.pooling.loading import check_encoder
 from wakeful_runtime.engine.runners.load import check_runnable
 from wakeful_runtime.engine.startup import budget
@@ -17,6 +20,7 @@ from wakeful_runtime.model_store.config import read_config, task_of
 from wakeful_runtime.model_store.download import StoredModel
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.processing.renderers.chat_template import check_template
+from wakeful_runtime.utils.imports import importing
 from wakeful_runtime.utils.machine import read_memory
 
 
@@ -86,6 +90,21 @@ def _check_model(settings: RuntimeSettings, folder: Path, weight_bytes: int) -> 
     if task is not Task.GENERATE:
         check_encoder(folder, config, task, settings)
     check_runnable(config, settings)
+    _check_architecture(config, task, settings)
     if is_sharded:
         check_plan(config, settings)
     budget.check_weights_fit(config, weight_bytes, settings, read_memory().limit)
+
+
+def _check_architecture(config: dict[str, Any], task: Task, settings: RuntimeSettings) -> None:
+    """Asks transformers about a family that is not native. A repository's code has yet to come."""
+    has_code = settings.trust_remote_code and config.get("auto_map")
+    if has_code or text_config(config)["model_type"] in MODELS:
+        return
+    if not settings.gpus:
+        # torch reads this when it is imported, which is before the kernels' threads start.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    with importing():
+        from wakeful_runtime.engine.runners.transformers.architecture import find_architecture
+
+        find_architecture(config, task)

@@ -33,7 +33,7 @@ PACKED = {
     "a layer left out": (CpuModelRunner, "llama", "awq", {"skip": ["k_proj"]}),
     "experts": (TransformersRunner, "mixtral", "gptq", ACT_ORDER),
     "transposed layers": (TransformersRunner, "gpt2", "gptq", {}),
-    "the plain path": (UnbatchedRunner, "falcon", "awq", {}),
+    "the plain path": (UnbatchedRunner, "bloom", "awq", {}),
 }
 
 

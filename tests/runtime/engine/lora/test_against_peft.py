@@ -58,7 +58,9 @@ CASES = {
     ),
     "Gemma's scaled embedding": slow(TransformersRunner, "gemma2", {}, [UNEVEN, ENDS]),
     "Mixtral's attention": slow(TransformersRunner, "mixtral", {}, [LAST_LAYER]),
-    "Falcon": slow(UnbatchedRunner, "falcon", {}, [ALL, {"target_modules": ["dense", "lm_head"]}]),
+    "Falcon": slow(
+        UnbatchedRunner, "falcon", {"alibi": True}, [ALL, {"target_modules": ["dense", "lm_head"]}]
+    ),
     "T5": slow(UnbatchedRunner, "t5", {}, [ALL, {"target_modules": ["q", "v"]}]),
 }
 

@@ -33,7 +33,6 @@ from wakeful_runtime.engine.runners.cpu import CpuModelRunner
 from wakeful_runtime.engine.runners.transformers.batched import TransformersRunner
 from wakeful_runtime.engine.runners.transformers.unbatched import UnbatchedRunner
 
-LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [3.0] * 8}
 PIXELS = [noise(90, 70), noise(20, 50, seed=1)]
 TEXT = "Compare <image> with<image>."
 
@@ -75,12 +74,7 @@ CASES = {
     "one that is not batched": slow(
         UnbatchedRunner,
         "llava",
-        {
-            "model_type": "phi3",
-            "hidden_act": "gelu",
-            "rope_parameters": LONG_ROPE | {"rope_theta": 500.0},
-            "original_max_position_embeddings": 512,
-        },
+        {"model_type": "doge"},
     ),
 }
 

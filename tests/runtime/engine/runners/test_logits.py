@@ -11,7 +11,6 @@ from tests.runtime.engine.checkpoints import edit_config, load, schedule
 from tests.runtime.engine.reference import (
     BATCHED,
     LLAMA3,
-    LONG_ROPE,
     TEXTS,
     UNBATCHED,
     check_batched,
@@ -69,10 +68,6 @@ def test_batch_mates_and_chunks_change_no_bit_in_a_native_model(tiny, quantize):
         mate = ScheduledTokens(1, other[: n + 1], 0, [range(3, 6)], 1)
         logits = runner.forward([mate, ScheduledTokens(2, text[n : n + 1], n, [range(6, 9)], 1)])
         np.testing.assert_array_equal(logits[1], whole[n])
-
-
-def test_long_rope_is_batched_within_its_original_context(tiny):
-    assert load(tiny("phi3", **LONG_ROPE), max_context=32).info.is_batched
 
 
 @pytest.mark.slow

@@ -30,20 +30,14 @@ def wrap_module(module: Any, plan: ModulePlan, group: ProcessGroup) -> None:
 def split_attention(module: Any, group: ProcessGroup) -> None:
     """Makes a rank cache only its own heads, although the plan gathers all of them.
 
-    Phi-3 and OLMo 2 have such plans. A module that is not given `attend` is left as it is.
+    Phi-3 and OLMo 2 have such plans. Only the paged attention looks for this attribute.
     """
-
-    def narrow(_: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        if "attend" in kwargs:
-            kwargs = kwargs | {"attend": partial(_attend_own_heads, kwargs["attend"], group)}
-        return args, kwargs
-
-    module.register_forward_pre_hook(narrow, with_kwargs=True)
+    module.attend_own_heads = partial(_attend_own_heads, group)
 
 
 def _attend_own_heads(
-    attend: Forward,
     group: ProcessGroup,
+    attend: Forward,
     q: torch.Tensor,
     k: torch.Tensor,
     v: torch.Tensor,
@@ -54,7 +48,10 @@ def _attend_own_heads(
     if not heads_divide(num_heads, num_kv_heads, group.size):
         return attend(q, k, v, **extra)
     own = group.tp.partition(num_kv_heads, min(num_kv_heads, group.size))
-    attended = attend(q[:, group.tp.partition(num_heads)], k[:, own], v[:, own], **extra).flatten(1)
+    queries = group.tp.partition(num_heads)
+    if extra.get("s_aux") is not None:
+        extra["s_aux"] = extra["s_aux"][queries]
+    attended = attend(q[:, queries], k[:, own], v[:, own], **extra).flatten(1)
     return group.all_gather(attended, attended.shape[1] * group.size).view(len(q), num_heads, -1)
 
 

@@ -11,12 +11,12 @@ from enum import StrEnum, auto
 from typing import Any
 
 import torch
-import transformers
 from torch import nn
 
 from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_api.resource.status import Task
 from wakeful_runtime.engine.distributed.validation import cannot_shard, check_divisible
-from wakeful_runtime.engine.models.registry import text_config
+from wakeful_runtime.engine.runners.transformers.architecture import find_architecture
 
 
 class ParallelStyle(StrEnum):
@@ -35,7 +35,7 @@ class ParallelStyle(StrEnum):
 
 _STYLES = {style.value: style for style in ParallelStyle} | {"unit_colwise": ParallelStyle.COLWISE}
 # An expert's parameters follow their module, and the others matter only to training.
-_NOT_SHARDED = {"grouped_gemm", "replicate", "replicated_with_grad_allreduce"}
+_NOT_SHARDED = {"grouped_gemm", "mla_kv_a_proj", "replicate", "replicated_with_grad_allreduce"}
 _KINDS = {ParallelStyle.EMBEDDING_ROWWISE: nn.Embedding, ParallelStyle.EXPERT_PARALLEL: nn.Module}
 _KEYS_AND_VALUES = (".k_proj", ".v_proj")
 
@@ -56,7 +56,7 @@ Plan = Mapping[str, ModulePlan]
 
 def read_plan(stored: dict[str, Any], settings: RuntimeSettings, ranks: int) -> Plan:
     """Needs only config.json. Raises `FatalError` if the model cannot be split over `ranks`."""
-    model = _meta_model(text_config(stored), settings)
+    model = _skeleton(stored, settings)
     modules = dict(model.named_modules())
     styles = _styles(model, settings)
     if not {ParallelStyle.ROWWISE, ParallelStyle.ROWWISE_SPLIT_INPUT} & set(styles.values()):
@@ -77,15 +77,14 @@ def read_plan(stored: dict[str, Any], settings: RuntimeSettings, ranks: int) -> 
     return plan
 
 
-def _meta_model(fields: dict[str, Any], settings: RuntimeSettings) -> Any:
+def _skeleton(stored: dict[str, Any], settings: RuntimeSettings) -> Any:
+    architecture = find_architecture(stored, Task.GENERATE)
     # transformers' errors for a config that it cannot use have no common base.
     try:
-        config = transformers.AutoConfig.for_model(**fields)
-        with torch.device("meta"):
-            return transformers.AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
+        return architecture.skeleton()
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:200].rstrip(".")
-        raise cannot_shard(settings, f"{_no_plan(fields['model_type'])} ({cause})") from error
+        raise cannot_shard(settings, f"{_no_plan(stored['model_type'])} ({cause})") from error
 
 
 def _styles(model: Any, settings: RuntimeSettings) -> dict[str, ParallelStyle]:

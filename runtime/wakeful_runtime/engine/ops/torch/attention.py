@@ -34,7 +34,7 @@ class Attend(Protocol):
         sinks: torch.Tensor | None = None,
         /,
     ) -> torch.Tensor:
-        """Writes the key heads, and the value heads that follow them, to the cache and attends.
+        """Writes the key heads, and any value heads that follow them, to the cache and attends.
 
         Both tensors are shaped (num_tokens, heads, head_dim). `sinks` has a number for each query
         head.
@@ -58,11 +58,11 @@ class AttentionBackend(Protocol):
 class FlashAttention:
     """FlashAttention 2 as torch ships it, which reads the blocks where they are.
 
-    It gathers them after all for a layer whose heads are too large for the kernel, and for a step
-    in which an image's tokens attend to each other.
+    It gathers them after all for a layer whose heads are too large for the kernel, for chunked
+    attention past the first chunk, and for a step in which an image's tokens attend to each other.
     """
 
-    has_large_heads: bool = False
+    gathers_in_graphs: bool = False
     block_size: int = 256
 
     def begin(self, batch: DeviceBatch, group: int, sliding_window: int | None) -> GroupAttention:
@@ -77,15 +77,16 @@ class FlashAttention:
             sinks: torch.Tensor | None,
         ) -> torch.Tensor:
             is_causal = batch.last_visible is None or not spec.has_bidirectional_images
-            if spec.head_dim > _MAX_FLASH_HEAD_DIM or not is_causal:
-                return gathering()(spec, queries, cache, sinks)
             window = spec.sliding_window or max_seq_len
             is_sliding = window < max_seq_len
+            has_chunks = spec.is_chunked and is_sliding
+            if spec.head_dim > _MAX_FLASH_HEAD_DIM or has_chunks or not is_causal:
+                return gathering()(spec, queries, cache, sinks)
             # This is what `varlen_attn` calls. Its wrapper would add a kernel and much Python.
             results: tuple[torch.Tensor, ...] = torch.ops.aten._flash_attention_forward(
                 queries,
                 key=cache[:, :, 0],
-                value=cache[:, :, 1],
+                value=cache[:, :, -1],
                 cum_seq_q=batch.query_start_loc,
                 cum_seq_k=batch.seq_start_loc,
                 max_q=max_rows,
@@ -107,13 +108,13 @@ class FlashAttention:
         return attend
 
     def graph_seq_len(self, num_rows: int, seq_len: int, context_length: int) -> int | None:
-        if self.has_large_heads:
+        if self.gathers_in_graphs:
             return self._gather.graph_seq_len(num_rows, seq_len, context_length)
         # The kernel splits the keys by the length that it is told, not by their real number.
         return context_length if num_rows >= _UNSPLIT_ROWS else seq_len
 
     def working_bytes(self, spec: AttentionSpec, context_length: int) -> int:
-        may_gather = spec.head_dim > _MAX_FLASH_HEAD_DIM or spec.has_bidirectional_images
+        may_gather = _gathers_in_decoding(spec) or spec.has_bidirectional_images
         return self._gather.working_bytes(spec, context_length) if may_gather else 0
 
     @property
@@ -121,9 +122,13 @@ class FlashAttention:
         return GatherAttention(self.block_size)
 
 
+def _gathers_in_decoding(spec: AttentionSpec) -> bool:
+    return spec.head_dim > _MAX_FLASH_HEAD_DIM or spec.is_chunked
+
+
 def token_size(spec: AttentionSpec) -> int:
     """The numbers that one layer keeps of one token."""
-    return 2 * spec.num_kv_heads * spec.head_dim
+    return spec.kv_parts * spec.num_kv_heads * spec.head_dim
 
 
 class TorchKVCache:
@@ -144,8 +149,8 @@ class TorchKVCache:
         for layer, (page, offset) in layout.places(token_size).items():
             spec = layout.specs[layer]
             own = self.pages[page].narrow(2, offset, token_size(spec))
-            self._caches[layer] = torch.unflatten(own, 2, (2, spec.num_kv_heads, spec.head_dim))
-            self._slots[layer] = own.view(-1, 2 * spec.num_kv_heads, spec.head_dim)
+            self._caches[layer] = torch.unflatten(own, 2, (-1, spec.num_kv_heads, spec.head_dim))
+            self._slots[layer] = own.view(-1, spec.kv_parts * spec.num_kv_heads, spec.head_dim)
 
     def begin(self, batch: DeviceBatch) -> Attend:
         layout, slot_mappings = self._layout, batch.slot_mapping.unbind()
@@ -174,13 +179,13 @@ def choose_attention_backend(
     def self_test() -> None:
         if any(spec.soft_cap for spec in specs):
             raise NotImplementedError("it has no soft cap")
-        for spec in {replace(each, kv_source=None) for each in specs}:
+        for spec in {replace(each, kv_source=None, is_chunked=False) for each in specs}:
             _compare_with_gather(spec, dtype, device)
 
     instead = "each sequence's blocks are gathered first, which is slower"
     is_usable = cuda.passes_self_test(device, "FlashAttention", instead, self_test)
-    has_large_heads = any(spec.head_dim > _MAX_FLASH_HEAD_DIM for spec in specs)
-    return FlashAttention(has_large_heads) if is_usable else GatherAttention(BLOCK_SIZE)
+    gathers = any(map(_gathers_in_decoding, specs))
+    return FlashAttention(gathers) if is_usable else GatherAttention(BLOCK_SIZE)
 
 
 @torch.inference_mode()
@@ -211,7 +216,7 @@ def _compare_with_gather(spec: AttentionSpec, dtype: torch.dtype, device: torch.
         )
         batch = DeviceBatch.of(inputs, size, device)
         qkv = random(len(rows), spec.qkv_size // spec.head_dim, spec.head_dim).to(device, dtype)
-        parts = torch.split(qkv, [spec.num_heads, 2 * spec.num_kv_heads], dim=1)
+        parts = torch.split(qkv, [spec.num_heads, spec.kv_parts * spec.num_kv_heads], dim=1)
         flash, gathered = (each.begin(batch)(0, parts[0], parts[1], sinks) for each in caches)
         cuda.check_close(flash, gathered, _TOLERANCE)
         starts += counts

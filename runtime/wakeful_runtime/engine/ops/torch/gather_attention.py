@@ -1,8 +1,8 @@
 """Attention in plain torch, which first gathers each sequence's blocks into one tensor.
 
 That copies the sequence's whole cache at every step. It is the reference for the faster kernels,
-and runs where they cannot: with a soft cap, in float32, on cards older than Ampere, for large heads
-and within an image.
+and runs where they cannot: with a soft cap, in float32, on cards older than Ampere, for large
+heads, for chunked attention and within an image.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,8 +17,8 @@ from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 GroupAttention = Callable[
     [AttentionSpec, torch.Tensor, torch.Tensor, torch.Tensor | None], torch.Tensor
 ]
-"""Takes the queries, a cache shaped (num_blocks, block_size, 2, num_kv_heads, head_dim), and any
-sinks."""
+"""Takes the queries, a cache shaped (num_blocks, block_size, kv_parts, num_kv_heads, head_dim),
+and any sinks."""
 
 # A step is computed in chunks, to bound its memory. One row alone may exceed these.
 _MAX_KEYS = 1 << 16
@@ -71,8 +71,11 @@ class GatherAttention:
                 keys = positions[:seq_len]
                 is_masked = keys > last_visible[rows].view(len(gathered), -1, 1)
                 if spec.sliding_window:
-                    distances = batch.positions[rows].view(len(gathered), -1, 1) - keys
-                    is_masked |= distances >= spec.sliding_window
+                    own, size = (
+                        batch.positions[rows].view(len(gathered), -1, 1),
+                        spec.sliding_window,
+                    )
+                    is_masked |= keys < (own - own % size if spec.is_chunked else own + 1 - size)
                 outputs.append(_attend(spec, queries[rows], gathered, is_masked, sinks))
             return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
@@ -82,7 +85,9 @@ class GatherAttention:
         return seq_len if num_rows * seq_len <= _MAX_CHUNKS_IN_GRAPH * _MAX_KEYS else None
 
     def working_bytes(self, spec: AttentionSpec, context_length: int) -> int:
-        gathered = max(_MAX_KEYS, context_length) * 2 * spec.num_kv_heads * spec.head_dim
+        gathered = (
+            max(_MAX_KEYS, context_length) * spec.kv_parts * spec.num_kv_heads * spec.head_dim
+        )
         # Each value exists about three times, in two to four bytes.
         return 8 * (gathered + max(_MAX_SCORES, context_length) * spec.num_heads)
 
@@ -117,7 +122,7 @@ def _attend(
     sinks: torch.Tensor | None,
 ) -> torch.Tensor:
     """`is_masked` is shaped (seqs, queries, keys)."""
-    keys, values = gathered.unbind(2)
+    keys, values = gathered[:, :, 0], gathered[:, :, -1]
     grouped = (queries * spec.scale).view(
         *is_masked.shape[:2], spec.num_kv_heads, -1, spec.head_dim
     )

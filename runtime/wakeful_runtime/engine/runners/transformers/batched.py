@@ -1,10 +1,12 @@
-"""Batches any transformers model whose layers call transformers' attention interface.
+"""Batches a transformers model, whatever its family.
 
 All of a step's tokens go through the model as one long sequence with explicit positions. Only
-attention could tell that they belong to several sequences, and it is replaced with the paged one.
+attention and the recurrent scans could tell that they belong to several sequences, and those are
+replaced with ones over the engine's KV cache and its slots of state.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -14,136 +16,92 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers import AttentionInterface
 
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
 from wakeful_runtime.engine.ops.interface import AttentionSpec
-from wakeful_runtime.engine.ops.state_layout import StateShapes
+from wakeful_runtime.engine.ops.state_layout import Shape, StateShapes, state_bytes
 from wakeful_runtime.engine.ops.torch.attention import Attend
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
+from wakeful_runtime.engine.ops.torch.state_pool import Advance, TorchStatePool
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.cpu import CpuRunnerBase
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
+from wakeful_runtime.engine.runners.transformers.architecture import takes
+from wakeful_runtime.engine.runners.transformers.latent import latent_attentions
 from wakeful_runtime.engine.runners.transformers.lora import LoRAHooks
-from wakeful_runtime.engine.runners.transformers.unbatched import model_inputs, rope_switch_length
-
-_IMPLEMENTATION = "wakeful"
-_LAYER_TYPES = {"full_attention", "sliding_attention"}
-_KNOWN_ARGUMENTS = {"scaling", "sliding_window", "softcap", "dropout", "position_ids", "use_cache"}
+from wakeful_runtime.engine.runners.transformers.probe import Probe, prepare_for_batches
+from wakeful_runtime.engine.runners.transformers.step import running
+from wakeful_runtime.engine.runners.transformers.unbatched import model_inputs
 
 
-def _interface(
-    module: Any, query: Any, key: Any, value: Any, attention_mask: Any, *, attend: Any, **extra: Any
-) -> tuple[Tensor, None]:
-    """The model's caller supplies `attend`, whose tensors are (num_tokens, heads, head_dim)."""
-    rows = (x[0].transpose(0, 1) for x in (query, key, value))
-    return attend(*rows, mask=attention_mask, **extra)[None], None
+class _PagedStep:
+    """A `Step` over the runner's KV cache and states."""
 
+    def __init__(self, batch: DeviceBatch, attend: Attend, specs: Sequence[AttentionSpec]) -> None:
+        self.positions, self.lora_scales = batch.positions, batch.lora_scales
+        self._attend, self._state = attend, batch.state
+        self._attentions, self._scans = enumerate(specs), count()
 
-AttentionInterface.register(_IMPLEMENTATION, _interface)
+    def attend(self, module: Any, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
+        layer, spec = next(self._attentions)
+        keys_values = k if spec.is_latent else torch.cat([k, v], dim=1)
+        return self._attend(layer, q.contiguous(), keys_values, options.get("s_aux"))
 
-
-class _CannotBatch(Exception):
-    pass
-
-
-def replace_attention(model: Any, context_length: int) -> list[AttentionSpec] | None:
-    """Runs one token to learn each layer's attention. Returns None if it cannot be replaced."""
-    config = model.config.get_text_config()
-    layer_types = getattr(config, "layer_types", None) or []
-    if (
-        not model._supports_attention_backend
-        or not _LAYER_TYPES.issuperset(layer_types)
-        or context_length > (rope_switch_length(config) or context_length)
-    ):
-        return None
-    specs: list[AttentionSpec] = []
-
-    def record(q: Tensor, k: Tensor, v: Tensor, **extra: Any) -> Tensor:
-        given = {name for name, value in extra.items() if value is not None and value is not False}
-        if given - _KNOWN_ARGUMENTS or k.shape != v.shape or len(k) != 1:
-            raise _CannotBatch
-        # Some families put the window only in the mask, which is not built for this interface.
-        is_sliding = not layer_types or layer_types[len(specs)] == "sliding_attention"
-        has_window = is_sliding and hasattr(type(config), "sliding_window")
-        window = extra.get("sliding_window", config.sliding_window if has_window else None)
-        spec = AttentionSpec(
-            num_heads=q.shape[1],
-            num_kv_heads=k.shape[1],
-            head_dim=k.shape[2],
-            scale=extra.get("scaling") or k.shape[2] ** -0.5,
-            sliding_window=window or None,
-            soft_cap=extra.get("softcap") or None,
-        )
-        specs.append(spec)
-        return torch.zeros_like(q)
-
-    original = model.config._attn_implementation
-    model.set_attn_implementation(_IMPLEMENTATION)
-    try:
-        _probe(model, 1, record)
-    except (_CannotBatch, TypeError, IndexError):
-        specs.clear()
-    if len(specs) == config.num_hidden_layers:
-        return specs
-    model.set_attn_implementation(original)
-    return None
-
-
-@torch.inference_mode()
-def _probe(model: Any, num_tokens: int, attend: Callable[..., Tensor]) -> int:
-    ids = torch.arange(num_tokens, device=model.device)[None]
-    model(input_ids=ids, position_ids=ids, logits_to_keep=ids[0], use_cache=False, attend=attend)
-    return num_tokens
+    def scan(self, shape: Shape, advance: Advance, *inputs: Tensor) -> Tensor:
+        assert self._state is not None
+        (slots,) = self._state.states[next(self._scans)]
+        return self._state.scan(slots, advance, *inputs)
 
 
 class TransformersModel:
-    """A model after `replace_attention`, as a `TorchModel`."""
+    """A `TorchModel`. Its layers are numbered by the order of their calls."""
 
-    def __init__(self, model: Any, specs: Sequence[AttentionSpec]) -> None:
-        self.state_shapes: StateShapes = {}
-        self.specs = specs
+    def __init__(self, model: Any) -> None:
+        """Raises `CannotBatch`."""
+        probe, latents = prepare_for_batches(model), latent_attentions(model)
+        self.specs: Sequence[AttentionSpec] = probe.specs
+        self.state_shapes: StateShapes = {n: (x,) for n, x in enumerate(probe.state_shapes)}
         self.device: torch.device = model.device
+        self.copied_bytes = sum(each.copied_bytes for each in latents)
+        """The memory of the weights that batching needs in another form."""
         self._model = model
-        self._lora = LoRAHooks(model)
+        self._lora = LoRAHooks(model, latents)
+        self._can_skip_logits = takes(model, "logits_to_keep")
         # Some families read the tokens on the host for this warning, which no graph could replay.
         model.base_model.warn_if_padding_and_no_attention_mask = lambda *_: None
 
     def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
-        def probe() -> int:
-            return _probe(self._model, 3, lambda queries, *_, **__: queries)
-
-        return self._lora.add_adapter(name, folder, info, probe)
+        return self._lora.add_adapter(name, folder, info, lambda: len(Probe(self._model).logits))
 
     def prepare(self, batch: InputBatch) -> bool:
-        self._lora.activate(batch.lora_scales, batch.logits_rows)
+        self._lora.activate(batch.lora_scales, batch.logits_rows if self._can_skip_logits else None)
         return not batch.uses_lora
 
     @torch.inference_mode()
     def __call__(self, batch: DeviceBatch, attend: Attend) -> tuple[Tensor, Tensor | None]:
-        layers, rows = count(), batch.hidden_state_rows
-
-        def attend_next(queries: Tensor, keys: Tensor, values: Tensor, **_: Any) -> Tensor:
-            return attend(next(layers), queries.contiguous(), torch.cat([keys, values], dim=1))
-
-        output = self._model(
-            **model_inputs(self._model, batch.token_ids[None], batch.images),
-            position_ids=batch.positions[None],
-            logits_to_keep=0 if batch.logits_rows is None else batch.logits_rows,
-            output_hidden_states=rows is not None,
-            use_cache=False,
-            attend=attend_next,
-        )
-        return output.logits[0], None if rows is None else output.hidden_states[-1][0, rows]
+        rows, kept = batch.hidden_state_rows, batch.logits_rows
+        inputs = model_inputs(self._model, batch.token_ids[None], batch.images)
+        if kept is not None and self._can_skip_logits:
+            inputs["logits_to_keep"], kept = kept, None
+        with running(_PagedStep(batch, attend, self.specs)):
+            output = self._model(
+                **inputs,
+                position_ids=batch.positions[None],
+                output_hidden_states=rows is not None,
+                use_cache=False,
+            )
+        logits = output.logits[0] if kept is None else output.logits[0, kept]
+        return logits, None if rows is None else output.hidden_states[-1][0, rows]
 
 
 class TransformersRunner(CpuRunnerBase):
     """Runs a `TransformersModel` with the CPU kernels' attention."""
 
     def __init__(self, model: TransformersModel, info: ModelInfo, pool: ThreadPool) -> None:
+        info = replace(info, state_bytes=state_bytes(model.state_shapes))
         super().__init__(model.specs, info, pool)
         self._model = model
         self._qkv, self._out = cache(buffer), cache(buffer)
@@ -153,16 +111,21 @@ class TransformersRunner(CpuRunnerBase):
 
     def allocate(self, block_count: int, state_count: int = 0) -> None:
         super().allocate(block_count, state_count)
-        self._programs = [
-            Program(self._kv_cache.attention_calls(layer, *self._buffers(spec)))
-            for layer, spec in enumerate(self._model.specs)
-        ]
+        self._states = TorchStatePool(self._model.state_shapes, state_count, self._model.device)
+        self._programs: dict[int, Program] = {}
 
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> NDArray[np.float32]:
         batch = prepare_inputs(scheduled, self.info, self._num_blocks, self._num_states)
 
-        def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-            qkv, out = self._buffers(self._model.specs[layer])
+        def attend(
+            layer: int, queries: Tensor, keys_values: Tensor, sinks: Tensor | None = None
+        ) -> Tensor:
+            spec = self._model.specs[layer]
+            qkv, out = self._qkv(spec.qkv_size), self._out(spec.output_size)
+            if layer not in self._programs:
+                own_sinks = None if sinks is None else as_floats(sinks).copy()
+                calls = self._kv_cache.attention_calls(layer, qkv, out, sinks=own_sinks)
+                self._programs[layer] = Program(calls)
             inputs = torch.cat([queries, keys_values], dim=1).flatten(1).numpy()
             result = np.empty((len(inputs), out.shape[1]), np.float32)
             for first in range(0, len(inputs), MAX_ROWS):
@@ -176,9 +139,8 @@ class TransformersRunner(CpuRunnerBase):
 
         self._model.prepare(batch)
         tensors = DeviceBatch.of(batch, BLOCK_SIZE, self._model.device)
+        if self.info.state_bytes:
+            tensors = replace(tensors, state=self._states.begin(batch))
         logits, states = self._model(tensors, attend)
         self._hidden_states = [] if states is None else [as_floats(states)]
         return as_floats(logits)
-
-    def _buffers(self, spec: AttentionSpec) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        return self._qkv(spec.qkv_size), self._out(spec.output_size)

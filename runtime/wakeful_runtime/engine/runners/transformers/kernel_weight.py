@@ -113,6 +113,8 @@ def _by_kernel(func: Callable[..., Any], args: tuple[Any, ...]) -> torch.Tensor 
                 return w.matrices[0].read_rows(x.flatten()).reshape(*x.shape, -1)
         case (x, KernelWeight(is_stack=False, is_transposed=True) as w) if func in _MATMUL:
             return w.matrices[0](x)
+        case (KernelWeight(is_stack=False, is_transposed=False) as w, x) if func in _MATMUL:
+            return w.matrices[0](x.mT).mT
         case (bias, x, KernelWeight(is_stack=False, is_transposed=True) as w) if (
             func is torch.addmm
         ):

@@ -1,6 +1,5 @@
 """Loads a model that transformers defines, and batches it if it can be."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,21 +15,22 @@ from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner
 from wakeful_runtime.engine.runners.torch import TorchModelRunner
+from wakeful_runtime.engine.runners.transformers.architecture import is_encoder_decoder
 from wakeful_runtime.engine.runners.transformers.batched import (
     TransformersModel,
     TransformersRunner,
-    replace_attention,
 )
-from wakeful_runtime.engine.runners.transformers.from_pretrained import (
-    from_pretrained,
-    is_encoder_decoder,
+from wakeful_runtime.engine.runners.transformers.from_pretrained import from_pretrained
+from wakeful_runtime.engine.runners.transformers.rope import (
+    fix_long_rope,
+    prepare_dynamic_rope,
+    rotaries,
 )
+from wakeful_runtime.engine.runners.transformers.step import CannotBatch
 from wakeful_runtime.engine.runners.transformers.unbatched import UnbatchedRunner
 from wakeful_runtime.engine.runners.transformers.weight_replacement import WeightReplacer
 from wakeful_runtime.model_store.config import has_no_rope
 from wakeful_runtime.model_store.files import CONFIG, read_json
-
-logger = logging.getLogger(__name__)
 
 
 def load_transformers_runner(
@@ -38,16 +38,20 @@ def load_transformers_runner(
 ) -> ModelRunner:
     """`reason` is why the model is not native."""
     model, info = load_transformers_model(folder, options, Task.GENERATE, pool, threads)
-    info = replace(info, fallback_reason=reason)
-    specs = None
-    if not info.is_encoder_decoder and not _has_dynamic_rope(model, options):
-        specs = replace_attention(model, options.context_length)
-    if not specs:
+    fix_long_rope(model, options.context_length)
+    try:
+        if info.is_encoder_decoder:
+            raise CannotBatch("it is an encoder-decoder")
+        if prepare_dynamic_rope(model, options.context_length):
+            raise CannotBatch("dynamic RoPE scaling, unlike yarn, depends on a sequence's length")
+        batched = TransformersModel(model)
+    except CannotBatch as error:
         config = model.config.get_text_config(decoder=True)
         token_bytes = 2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize
         info = replace(info, is_batched=False, block_bytes=BLOCK_SIZE * token_bytes)
-        return UnbatchedRunner(model, info)
-    batched = TransformersModel(model, specs)
+        return UnbatchedRunner(model, replace(info, fallback_reason=str(error)))
+    weight_bytes = info.weight_bytes + batched.copied_bytes
+    info = replace(info, fallback_reason=reason, weight_bytes=weight_bytes)
     if pool:
         return TransformersRunner(batched, info, pool)
     return TorchModelRunner(batched, info, options)
@@ -74,7 +78,7 @@ def load_transformers_model(
             model = from_pretrained(folder, options, task, "auto", replacer.placeholders)
     else:
         model = from_pretrained(folder, options, task, options.dtype or "auto", None)
-    if options.rope_scaling and not _rotaries(model):
+    if options.rope_scaling and not rotaries(model):
         raise has_no_rope(model.config.model_type)
     dtype = options.dtype or str(model.dtype).removeprefix("torch.")
     itemsize = getattr(torch, dtype).itemsize
@@ -102,31 +106,6 @@ def load_transformers_model(
         checkpoint_quantization=checkpoint.method if checkpoint else None,
         is_expanded=is_expanded,
     )
-
-
-def _rotaries(model: Any) -> list[Any]:
-    return [module for module in model.modules() if hasattr(module, "rope_type")]
-
-
-def _has_dynamic_rope(model: Any, options: LoadOptions) -> bool:
-    """Dynamic scaling picks frequencies by a sequence's length, so no two can share a step."""
-    dynamic = [each for each in _rotaries(model) if "dynamic" in str(each.rope_type)]
-    if not dynamic or options.context_length <= dynamic[0].original_max_seq_len:
-        return False
-    logger.warning("With dynamic rope scaling requests are not batched. With yarn they are.")
-    for rotary in dynamic:
-        rotary.register_forward_pre_hook(_reset_frequencies)
-    return True
-
-
-def _reset_frequencies(rotary: Any, _inputs: Any) -> None:
-    """Otherwise transformers keeps the frequencies of the longest sequence that it has seen."""
-    fields = vars(rotary)
-    for name in [name for name in fields if name.endswith("max_seq_len_cached")]:
-        fields[name] = rotary.original_max_seq_len
-        layers = name.removesuffix("max_seq_len_cached")
-        if (original := getattr(rotary, f"{layers}original_inv_freq", None)) is not None:
-            setattr(rotary, f"{layers}inv_freq", original)
 
 
 def _stored_dtype(folder: Path) -> str | None:

@@ -4,7 +4,7 @@ A hook leaves its module as it is, however that holds its weights. The hooks are
 while steps use an adapter, so that other steps do not pay for them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from wakeful_runtime.engine.lora.types import LoRATarget, LoRAWeights
 from wakeful_runtime.engine.lora.weights import load_adapter
 from wakeful_runtime.engine.ops.torch.lora import TorchLoRAStack
 from wakeful_runtime.engine.runner import ModelInfo
+from wakeful_runtime.engine.runners.transformers.latent import LatentAttention
 from wakeful_runtime.utils.errors import unsupported_model
 
 Probe = Callable[[], int | None]
@@ -27,8 +28,10 @@ Probe = Callable[[], int | None]
 
 
 class LoRAHooks:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, latents: Sequence[LatentAttention] = ()) -> None:
         self._model = model
+        # These projections are never called, so their attention applies an adapter itself.
+        self._latents = {each.projection: each for each in latents}
         self._head = model.get_output_embeddings()
         # No graph replays these, so each adapter has its own stack and runs only when it is used.
         self._stacks: dict[nn.Module, dict[int, TorchLoRAStack]] = {}
@@ -41,13 +44,17 @@ class LoRAHooks:
         targets = {key: found for key, each in modules.items() if (found := self._target(each))}
 
         def apply(adapter: int, updates: dict[str, LoRAWeights]) -> int:
-            if missed := _not_hookable({key: modules[key] for key in updates}, probe):
+            hooked = {key: modules[key] for key in updates if modules[key] not in self._latents}
+            if missed := _not_hookable(hooked, probe):
                 raise unsupported_model(
                     f"The adapter {name} changes {missed[0]}, which this model does not run as a"
                     " layer for every token. Merge the adapter into the model, and serve that."
                 )
             size = 0
             for key, update in updates.items():
+                if key not in hooked:
+                    size += self._latents[modules[key]].add_lora(adapter, update)
+                    continue
                 stack = TorchLoRAStack([len(update.b)], model.dtype, model.device)
                 self._stacks.setdefault(modules[key], {})[adapter] = stack
                 size += stack.add(adapter, 0, update.a, update.b)

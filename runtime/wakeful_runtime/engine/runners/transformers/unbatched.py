@@ -1,6 +1,5 @@
 """Runs a model that cannot be batched: one sequence at a time, with transformers' own cache."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,16 +15,10 @@ from wakeful_runtime.engine.ops.torch.ops import merge_images
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.inputs import image_rows, lora_scales
+from wakeful_runtime.engine.runners.transformers.architecture import keeps_its_own_state, takes
 from wakeful_runtime.engine.runners.transformers.lora import LoRAHooks
-from wakeful_runtime.utils.errors import unsupported_model
 
 _PROBE_ID = -1
-
-
-def rope_switch_length(config: Any) -> int | None:
-    """Returns the length past which LongRoPE uses other frequencies, for all positions at once."""
-    rope = getattr(config, "rope_parameters", None) or {}
-    return rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else None
 
 
 def model_inputs(model: Any, token_ids: torch.Tensor, images: ImageRows) -> dict[str, Any]:
@@ -50,14 +43,9 @@ class UnbatchedRunner:
         self.info = info
         self._model = model
         self._states: dict[int, _SequenceState] = {}
-        self._rope_switch = rope_switch_length(model.config.get_text_config())
-        parameters = inspect.signature(model.forward).parameters
-        if "cache" not in parameters:
-            raise unsupported_model(
-                f"A {model.config.model_type} model keeps its state outside transformers' cache, "
-                "so the built-in engine cannot run it. Use a model of another family."
-            )
-        self._can_skip_logits = "logits_to_keep" in parameters
+        if not takes(model, "cache"):
+            raise keeps_its_own_state(model.config.model_type)
+        self._can_skip_logits = takes(model, "logits_to_keep")
         self._lora = LoRAHooks(model)
         self._hidden_states: list[NDArray[np.float32]] = []
 
@@ -106,8 +94,7 @@ class UnbatchedRunner:
             raise ValueError(f"sequence {seq.sequence_id} cannot skip tokens")
         # Not all of transformers' caches can roll back, and a failed step leaves one half written.
         cache, state.cache = state.cache, None
-        end = seq.start + len(seq.token_ids)
-        if seq.start < len(state.token_ids) or seq.start <= (self._rope_switch or -1) < end:
+        if seq.start < len(state.token_ids):
             cache = None
         # Mamba's layers ignore their state when they are given several tokens.
         if len(seq.token_ids) > 1 and any(getattr(cache, "is_linear", ())):

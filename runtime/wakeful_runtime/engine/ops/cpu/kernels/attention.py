@@ -71,6 +71,7 @@ def attention(
         spec.head_dim,
         bool(spec.soft_cap),
         sinks is not None,
+        spec.is_chunked,
         parts=spec.num_kv_heads,
         rows_per_task=math.lcm(group, tile) // group,
         rows=rows,
@@ -129,6 +130,7 @@ def _attend(
     head_dim: int,
     has_soft_cap: bool,
     has_sinks: bool,
+    is_chunked: bool,
     *,
     rows: FloatPtr,
     row_stride: Int,
@@ -156,6 +158,10 @@ def _attend(
             array + query // group * array_stride + (task.part * group + query % group) * head_dim
         )
 
+    def first_visible(row: Value) -> Value:
+        position = positions[row]
+        return position - position % window if is_chunked else position + 1 - window
+
     for first, count in _tiles(task, tables, group, tile_size):
         tile = _Tile(
             target=task.target,
@@ -164,7 +170,7 @@ def _attend(
             pages=pages.view(vector.STORED_AS[format_]) + task.part * head_stride,
             block_stride=block_stride,
             table=Pointer.at(tables[first // group], I64),
-            start=maximum(positions[first // group] + 1 - window, 0) & -BLOCK_SIZE,
+            start=maximum(first_visible(first // group), 0) & -BLOCK_SIZE,
             stop=last_visible[(first + count - 1) // group] + 1,
             memory=scores + task.thread * score_stride,
         )
@@ -176,7 +182,7 @@ def _attend(
             _compute_scores(tile, queries, num_queries)
         for i in loop(0, count):
             row, head = (first + i) // group, task.part * group + (first + i) % group
-            visible = positions[row] + 1 - window, last_visible[row]
+            visible = first_visible(row), last_visible[row]
             cap, sink = soft_cap if has_soft_cap else None, sinks[head] if has_sinks else None
             totals[i] = _softmax(tile, i, visible, cap, sink)
         results = Pointer.on_stack(F32, tile_size * round_up(head_dim, BLOCK_SIZE))

@@ -1,7 +1,8 @@
 """The memory behind the KV cache's blocks, and the kernel that writes keys and values into it.
 
 A page is one block of one head. It holds keys as (head_dim, position), then values as
-(head_dim / 16, position, 16), so both of attention's products run along 16 numbers at a time.
+(head_dim / 16, position, 16), so both of attention's products run along 16 numbers at a time. A
+latent, which is both, is therefore held twice.
 """
 
 import mmap
@@ -125,6 +126,7 @@ class LayerCache:
             bool(norm and norm.includes_values),
             query_scales is not None,
             spec.kv_source is None,
+            spec.is_latent,
             parts=spec.num_kv_heads,
             rows_per_task=BLOCK_SIZE,
             rows=rows,
@@ -153,6 +155,7 @@ def _store(
     has_value_norm: bool,
     has_query_scales: bool,
     has_keys: bool,
+    is_latent: bool,
     *,
     rows: FloatPtr,
     row_stride: Int,
@@ -192,7 +195,7 @@ def _store(
         if not has_keys:
             continue
         key = queries + (num_kv_heads * group + task.part) * head_dim
-        value = key + num_kv_heads * head_dim
+        value = key if is_latent else key + num_kv_heads * head_dim
         norm_and_rotate(key, norm_weight + (num_kv_heads * group + task.part) * head_dim, row)
         if has_value_norm:
             value.store(normalized(value))
