@@ -9,24 +9,32 @@ from wakeful_runtime.engine.loader.weights import NotNative
 from wakeful_runtime.engine.models.registry import MODELS, resolve_native, text_config
 
 SETTINGS = RuntimeSettings(model="m")
-SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "rms_norm_eps")
-SIZES += ("num_attention_heads", "max_position_embeddings", "tie_word_embeddings")
+# transformers' defaults for this family give an odd number of rotated elements.
+NEEDED = {"glm4_moe": {"head_dim": 128}}
 
 
 @pytest.mark.parametrize("model_type", MODELS)
 def test_the_defaults_are_those_of_transformers(model_type):
-    ours = resolve_native({"model_type": model_type}, SETTINGS).config
-    theirs = transformers.AutoConfig.for_model(model_type)
-    assert {x: getattr(ours, x) for x in SIZES} == {x: getattr(theirs, x, False) for x in SIZES}
+    needed = NEEDED.get(model_type, {})
+    ours = resolve_native({"model_type": model_type} | needed, SETTINGS).config
+    theirs = transformers.AutoConfig.for_model(model_type, **needed)
+    numbers = {
+        x: value for x, value in ours if isinstance(value, int | float) and hasattr(theirs, x)
+    }
+    numbers.pop("sliding_window", None)
+    assert numbers == {x: getattr(theirs, x) for x in numbers}
+    assert ours.tie_word_embeddings == getattr(theirs, "tie_word_embeddings", False)
     window = getattr(theirs, "sliding_window", None)
-    types = getattr(theirs, "layer_types", ["sliding_attention"] * theirs.num_hidden_layers)
+    types = getattr(theirs, "layer_types", None) or ["sliding_attention"] * theirs.num_hidden_layers
     for layer, layer_type in enumerate(types):
         spec = ours.attention_spec(layer)
         assert spec.num_kv_heads == theirs.num_key_value_heads
         assert spec.sliding_window == (window if layer_type == "sliding_attention" else None)
         if spec.rope and theirs.rope_parameters.get("rope_type") != "yarn":
-            theta = theirs.rope_parameters.get(layer_type, theirs.rope_parameters)["rope_theta"]
-            assert spec.rope.inv_freq[1] == pytest.approx(theta ** (-2 / spec.head_dim))
+            rope = theirs.rope_parameters.get(layer_type, theirs.rope_parameters)
+            is_partial = rope["rope_type"] != "proportional"
+            size = spec.head_dim * (rope.get("partial_rotary_factor", 1) if is_partial else 1)
+            assert spec.rope.inv_freq[1] == pytest.approx(rope["rope_theta"] ** (-2 / size))
 
 
 def test_a_context_length_left_at_its_default_is_found():
@@ -44,6 +52,15 @@ def test_the_original_context_length_may_be_a_top_level_field():
 
 
 NOT_NATIVE = {
+    "another gate on linear attention": (
+        {"model_type": "qwen3_5_text", "output_gate_type": "sigmoid"},
+        "does not implement output_gate_type: 'sigmoid'",
+    ),
+    "value heads that share no key head evenly": (
+        {"model_type": "qwen3_next", "linear_num_value_heads": 24},
+        "the key heads of linear attention do not divide its value heads",
+    ),
+    "a hybrid with no attention": ({"model_type": "lfm2", "full_attn_idxs": []}, "none of its"),
     "another family": ({"model_type": "gpt2"}, "there is no native gpt2 model"),
     "another activation": ({"hidden_act": "relu"}, "does not implement hidden_act: 'relu'"),
     "another RoPE": ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic RoPE scaling"),
