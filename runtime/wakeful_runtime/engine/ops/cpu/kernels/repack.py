@@ -162,12 +162,12 @@ def _repack(
             codes = [code(group * format_.group + k + i) for i in range(step)]
             destination = panel.field("codes", group) + k * (width * format_.bits // 8)
             if format_.bits == 4:
-                destination.store(pack_nibbles(codes))
+                destination.store(_pack_nibbles(codes))
             else:
                 destination.store((codes[0] if step == 1 else vector.interleave(*codes)).to(I8))
 
 
-def pack_nibbles(levels: Sequence[Value]) -> Value:
+def _pack_nibbles(levels: Sequence[Value]) -> Value:
     """Packs eight 4-bit weights of each column, as `group_layout` has them."""
     shifted = [level << i // 2 * 4 for i, level in enumerate(levels)]
     even, odd = (a | b | c | d for a, b, c, d in (shifted[::2], shifted[1::2]))
