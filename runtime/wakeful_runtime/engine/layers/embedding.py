@@ -27,15 +27,17 @@ class VocabParallelEmbedding(LoRALayer):
 
     def __call__(self, ops: Ops) -> Tensor:
         """Returns the embeddings of the step's tokens, or of the images that they stand for."""
-        if self.tp.communicator:
-            x = ops.all_reduce(ops.embedding(self.weight, self.shard.outputs), self.tp.communicator)
-        else:
-            x = ops.embedding(self.weight, None)
+        return ops.merge_images(self.look_up(ops))
+
+    def look_up(self, ops: Ops, image_token_id: int | None = None) -> Tensor:
+        """With `image_token_id`, the rows of images get that token's embedding."""
+        communicator = self.tp.communicator
+        x = ops.embedding(self.weight, self.shard.outputs if communicator else None, image_token_id)
+        if communicator:
+            x = ops.all_reduce(x, communicator)
         if self.lora:
-            x = ops.embedding_lora(x, self.lora)
-        if self.scale != 1:
-            x = ops.scale(x, self.scale)
-        return ops.merge_images(x)
+            x = ops.embedding_lora(x, self.lora, image_token_id)
+        return x if self.scale == 1 else ops.scale(x, self.scale)
 
     def lora_targets(self) -> dict[str, LoRATarget]:
         # To LoRA, an embedding is a linear layer whose input is a one-hot token.

@@ -111,6 +111,10 @@ class ModelConfig(BaseModel):
     def layer_sliding_window(self, layer: int) -> int | None:
         return None
 
+    def unused_tensors(self) -> tuple[str, ...]:
+        """The prefixes of tensors that checkpoints have and the model does not need."""
+        return ()
+
     def sharded_parts(self) -> list[tuple[int, str]]:
         """The number and the name of whatever the ranks must share evenly, besides attention."""
         return []

@@ -13,6 +13,8 @@ from wakeful_runtime.model_store.config import rope_overrides
 
 MODELS = {
     "gemma3_text": "wakeful_runtime.engine.models.gemma3:Gemma3ForCausalLM",
+    "gemma4_text": "wakeful_runtime.engine.models.gemma4:Gemma4ForCausalLM",
+    "gemma4_unified_text": "wakeful_runtime.engine.models.gemma4:Gemma4UnifiedForCausalLM",
     "glm4_moe": "wakeful_runtime.engine.models.glm4_moe:Glm4MoeForCausalLM",
     "gpt_oss": "wakeful_runtime.engine.models.gpt_oss:GptOssForCausalLM",
     "lfm2": "wakeful_runtime.engine.models.lfm2:Lfm2ForCausalLM",
@@ -39,6 +41,8 @@ MODELS = {
 
 MULTIMODAL_WRAPPERS = {
     "gemma3": "gemma3_text",
+    "gemma4": "gemma4_text",
+    "gemma4_unified": "gemma4_unified_text",
     "idefics3": "llama",
     "lfm2_vl": "lfm2",
     "llava": "llama",

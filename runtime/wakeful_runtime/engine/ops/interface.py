@@ -137,10 +137,15 @@ class Communicator(Protocol):
 class Ops(Protocol):
     """One forward pass. An op that says "in place" may overwrite that argument."""
 
-    def embedding(self, weight: Weight, vocab_range: slice | None) -> Tensor:
-        """Looks up the step's tokens. With a range, the tokens outside it get rows of zeros."""
+    def embedding(
+        self, weight: Weight, vocab_range: slice | None, image_token_id: int | None
+    ) -> Tensor:
+        """Looks up the step's tokens. With a range, the tokens outside it get rows of zeros.
 
-    def embedding_lora(self, out: Tensor, lora: Weight) -> Tensor:
+        With `image_token_id`, the rows of images look up that token in place of their own.
+        """
+
+    def embedding_lora(self, out: Tensor, lora: Weight, image_token_id: int | None) -> Tensor:
         """Adds each row's adapter's update for the row's token to `out`, in place."""
 
     def merge_images(self, x: Tensor) -> Tensor:

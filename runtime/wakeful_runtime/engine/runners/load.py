@@ -30,6 +30,7 @@ from wakeful_runtime.engine.loader.checkpoint import (
 )
 from wakeful_runtime.engine.loader.cpu_weights import CpuWeightFactory
 from wakeful_runtime.engine.loader.options import LoadOptions
+from wakeful_runtime.engine.loader.unread import TrackedTensors, tower_prefixes
 from wakeful_runtime.engine.loader.weights import (
     NotNative,
     TensorParallel,
@@ -138,9 +139,10 @@ def _load_native(
     quantized = options.checkpoint
     if quantized and not quantized.is_packed:
         raise NotNative(f"the native models do not read {quantized.method} weights")
-    stored = map_tensors(folder)
+    stored, unused = map_tensors(folder), native.config.unused_tensors()
     # transformers may save a wrapper's language model by itself, with the wrapper's names.
     if is_wrapped or _EMBEDDING not in stored:
+        unused += tower_prefixes(stored)
         stored = {text_weight_name(name): tensor for name, tensor in stored.items()}
     tensors: dict[str, Any] = dict(quantized.gather(stored)) if quantized and stored else stored
     if _EMBEDDING not in tensors:
@@ -152,8 +154,10 @@ def _load_native(
     source = folder, _CACHE_READER
 
     def build(factory: WeightFactory) -> tuple[CausalLM, ModelInfo]:
-        weights = WeightLoader(tensors, factory, options.tp)
+        tracked = TrackedTensors(tensors)
+        weights = WeightLoader(tracked, factory, options.tp)
         model = native.model_class(native.config, weights)
+        tracked.check_all_read(unused=unused, num_layers=native.config.num_hidden_layers)
         factory.finish()
         return model, _model_info(native, weights, options)
 

@@ -79,6 +79,15 @@ class Workspace:
             self.states.select_rows(batch, rows)
         self.select_lora_rows(rows)
 
+    def token_ids(self, image_token_id: int | None) -> NDArray[np.int64]:
+        """Those of the current rows. `image_token_id` replaces the placeholders of images."""
+        token_ids = self.batch.token_ids
+        if image_token_id is not None and self.batch.images:
+            token_ids = token_ids.copy()
+            for rows, _ in self.batch.images:
+                token_ids[rows] = image_token_id
+        return token_ids[self.rows]
+
     def select_output_rows(self, rows: NDArray[np.int64]) -> None:
         """Selects some of the current rows, for what follows the last write to the KV cache."""
         self.select_lora_rows(rows)
@@ -155,13 +164,15 @@ class CpuOps:
             x.deferred = None
         return x.buffer
 
-    def embedding(self, weight: Sequence[Matrix], vocab_range: slice | None) -> CpuTensor:
+    def embedding(
+        self, weight: Sequence[Matrix], vocab_range: slice | None, image_token_id: int | None
+    ) -> CpuTensor:
         (matrix,), workspace = weight, self._workspace
         out = self._new_tensor(matrix.in_features)
         rows = out.buffer
 
         def look_up(count: int) -> None:
-            token_ids = workspace.batch.token_ids[workspace.rows]
+            token_ids = workspace.token_ids(image_token_id)
             if vocab_range is None:
                 rows[:count] = matrix.dequantize_rows(token_ids)
             else:
@@ -172,13 +183,14 @@ class CpuOps:
         self._record(look_up)
         return out
 
-    def embedding_lora(self, out: CpuTensor, lora: CpuLoRAStack) -> CpuTensor:
+    def embedding_lora(
+        self, out: CpuTensor, lora: CpuLoRAStack, image_token_id: int | None
+    ) -> CpuTensor:
         workspace, rows = self._workspace, self._writable(out)
 
         def add(count: int) -> None:
-            batch, selected = workspace.batch, workspace.rows
-            token_ids, scales = batch.token_ids[selected], batch.lora_scales[selected]
-            lora.add_embeddings(rows[:count], token_ids, scales)
+            scales = workspace.batch.lora_scales[workspace.rows]
+            lora.add_embeddings(rows[:count], workspace.token_ids(image_token_id), scales)
 
         if self._num_adapters:
             self._record(add)

@@ -61,17 +61,21 @@ class TorchOps:
             self._lora_scales = self._lora_scales[rows]
         return x[rows]
 
-    def embedding(self, weight: LinearMethod, vocab_range: slice | None) -> Tensor:
-        token_ids = self._batch.token_ids
+    def embedding(
+        self, weight: LinearMethod, vocab_range: slice | None, image_token_id: int | None
+    ) -> Tensor:
+        token_ids = self._token_ids(image_token_id)
         if vocab_range is None:
             return weight.read_rows(token_ids)
         own = (token_ids - vocab_range.start).clamp_(0, weight.out_features - 1)
         is_elsewhere = own + vocab_range.start != token_ids
         return weight.read_rows(own).masked_fill_(is_elsewhere[:, None], 0)
 
-    def embedding_lora(self, out: Tensor, lora: TorchLoRAStack) -> Tensor:
+    def embedding_lora(
+        self, out: Tensor, lora: TorchLoRAStack, image_token_id: int | None
+    ) -> Tensor:
         if self._lora_scales is not None:
-            lora.add_embeddings(out, self._batch.token_ids, self._lora_scales)
+            lora.add_embeddings(out, self._token_ids(image_token_id), self._lora_scales)
         return out
 
     def merge_images(self, x: Tensor) -> Tensor:
@@ -161,3 +165,11 @@ class TorchOps:
 
     def all_gather(self, x: Tensor, width: int, communicator: Communicator) -> Tensor:
         return communicator.all_gather(x, width)
+
+    def _token_ids(self, image_token_id: int | None) -> Tensor:
+        token_ids = self._batch.token_ids
+        if image_token_id is not None and self._batch.images:
+            token_ids = token_ids.clone()
+            for rows, _ in self._batch.images:
+                token_ids[rows] = image_token_id
+        return token_ids
