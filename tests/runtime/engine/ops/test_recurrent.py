@@ -208,3 +208,14 @@ def test_torch_in_steps_and_in_chunks(layer, expected):
         actual = layer.in_torch(states.begin(batch), *inputs)
         wanted = expected[batch.token_ids]
         np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=2e-4, err_msg=name)
+
+
+def test_torch_never_reads_a_value_on_the_host(layer, monkeypatch):
+    """Tensors on the meta device have no values, and cannot be mixed with the host's."""
+    device = torch.device("meta")
+    monkeypatch.setattr(torch, "from_numpy", lambda x: torch.empty(x.shape, device=device))
+    states = TorchStatePool(layer.shapes, NUM_SLOTS, device)
+    batch = batch_of([(0, 16, 1, [(32, 2), (120, 1)]), (1, 1, 3, [(2, 4), (3, 5)])])
+    inputs = (torch.from_numpy(x[batch.token_ids]).bfloat16() for x in layer.inputs)
+    out = layer.in_torch(states.begin(batch), *inputs)
+    assert (len(out), out.dtype, out.device) == (106, torch.bfloat16, device)

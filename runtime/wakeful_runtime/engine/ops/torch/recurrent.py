@@ -19,7 +19,8 @@ _CHUNK_SIZE = 64
 
 def short_conv(batch: StateBatch, layer: int, bcx: Tensor, weights: ConvWeights) -> Tensor:
     (windows,), (b, c, x) = batch.states[layer], bcx.chunk(3, dim=1)
-    return batch.scan(windows, partial(causal_conv1d, weights), b * x).mul_(c).to(bcx.dtype)
+    convolved = batch.scan(windows, partial(causal_conv1d, weights), b.float() * x)
+    return convolved.mul_(c).to(bcx.dtype)
 
 
 def gated_delta_net(

@@ -15,6 +15,7 @@ from wakeful_runtime.engine.ops.cpu.kernels import (
     lora,
     paged_cache,
     quantize,
+    recurrent,
     thread_pool,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.dsl import I64, VOID, Pointer, Value
@@ -46,10 +47,12 @@ def test_kernels_use_the_processors_instructions_and_no_library_but_cs(name):
         (inputs._prepare, ("copy", "rotated")),
         (inputs._prepare, ("gelu_pytorch_tanh", "accumulate")),
         (quantize._quantize, ("float16", "int4")),
-        (paged_cache._store, (cached, 64, True, True)),
+        (paged_cache._store, (cached, 64, 32, True, True, True, True, False)),
+        (recurrent._causal_conv1d, (4, 128, False, False)),
+        (recurrent._gated_delta_rule, (128, 128)),
         (lora._shrink, ()),
         (lora._expand, ()),
-        (attention._attend, (cached, 64, True)),
+        (attention._attend, (cached, 64, True, True, True)),
     ]
     text = "".join(
         assembly(target, SIGNATURE, partial(kernel.write, target, variant))
