@@ -40,7 +40,10 @@ class Limits(BaseSettings):
     """A schema, a regular expression or a grammar, or all the tools' schemas together."""
     max_grammar_seconds: PositiveFloat = 5
     """Time to compile one grammar."""
-    max_images: PositiveInt = 16
+    max_images: NonNegativeInt = 16
+    """With 0, a model that could take images keeps no memory for them."""
+    max_image_tokens: PositiveInt | None = None
+    """Embeddings of one image. A larger one is scaled down if the model allows, or refused."""
     max_image_pixels: PositiveInt = 50_000_000
     max_image_bytes: PositiveInt = 32 * 2**20
     """The size of one image file."""

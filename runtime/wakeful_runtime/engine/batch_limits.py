@@ -19,6 +19,8 @@ class BatchLimits:
     """Prompt tokens in a step in which nothing decodes."""
     max_mixed_prefill_tokens: int
     """Prompt tokens in a step that also decodes. Fewer, since every stream waits for the step."""
+    max_image_tokens: int = 0
+    """Of an image that must be computed in one step, even if that exceeds the two limits above."""
     min_mixed_step_tokens: int | None = None
     """If set, such a step shrinks to keep the streams' gaps short, but not below this size."""
 
@@ -33,6 +35,11 @@ class BatchLimits:
             # On a GPU a step with a prompt is launched from Python, so a small one saves no time.
             min_mixed_step_tokens=None if on_gpu else _MIN_MIXED_STEP_TOKENS,
         )
+
+    @property
+    def max_chunk_tokens(self) -> int:
+        """Tokens of one sequence in a step, draft tokens aside."""
+        return max(self.max_prefill_tokens, self.max_image_tokens)
 
     @property
     def max_num_tokens(self) -> int:

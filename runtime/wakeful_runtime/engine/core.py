@@ -60,7 +60,7 @@ class EngineCore:
             info.block_size,
             info.cache_groups,
             state_count=state_count,
-            max_chunk_tokens=limits.max_prefill_tokens,
+            max_chunk_tokens=limits.max_chunk_tokens,
             enable_prefix_caching=info.is_batched,
         )
         self.block_pool = self._kv_cache.pool

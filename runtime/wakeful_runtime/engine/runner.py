@@ -24,7 +24,16 @@ class ImageEmbeddings:
     positions: NDArray[np.int64]
     """Of the placeholders in the sequence, ascending. Those cut off by truncation are negative."""
     vectors: NDArray[np.float32]
-    """Shaped (len(positions), hidden_size)."""
+    """A row of `hidden_size` for each position. Any DeepStack features follow in the same row."""
+    mrope_width: int | None = None
+    """The placeholders in one row of the image, if the model gives them multimodal positions."""
+    is_bidirectional: bool = False
+    """Whether its placeholders attend to each other. No step may then end among them."""
+
+    @property
+    def span(self) -> range:
+        """The positions from its first placeholder to its last, without those cut off."""
+        return range(max(int(self.positions[0]), 0), max(int(self.positions[-1]) + 1, 0))
 
 
 @dataclass(frozen=True, slots=True)

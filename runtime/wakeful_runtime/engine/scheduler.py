@@ -201,10 +201,10 @@ def _chunk_prefills(prefills: list[Sequence], budget: int) -> list[ScheduledSequ
     shortest = min(prefills, key=lambda each: each.num_uncomputed_tokens)
     counts: dict[Sequence, int] = {}
     if prefills[0].num_uncomputed_tokens > max(budget, 4 * shortest.num_uncomputed_tokens):
-        counts[shortest] = min(shortest.num_uncomputed_tokens, budget // 2)
+        counts[shortest] = shortest.chunk_length(budget // 2)
         budget -= counts[shortest]
     for sequence in prefills:
         if sequence not in counts:
-            counts[sequence] = min(sequence.num_uncomputed_tokens, budget)
+            counts[sequence] = sequence.chunk_length(budget)
             budget -= counts[sequence]
     return [ScheduledSequence(sequence, count) for sequence, count in counts.items() if count]

@@ -48,7 +48,7 @@ class Sequence:
         self.blocks = SequenceBlocks(
             salt=repr((self.cache_salt, lora)).encode(),
             extra_keys=[
-                (max(int(image.positions[0]), 0), image.digest + image.positions.tobytes())
+                (image.span.start, image.digest + image.positions.tobytes())
                 for image in self.images
             ],
         )
@@ -76,6 +76,15 @@ class Sequence:
     @property
     def is_at_limit(self) -> bool:
         return len(self.token_ids) >= self.max_length
+
+    def chunk_length(self, budget: int) -> int:
+        """How many tokens to compute next. Only an image that must be whole exceeds the budget."""
+        start = self.blocks.num_computed_tokens
+        end = start + min(self.num_uncomputed_tokens, max(budget, 0))
+        for span in (image.span for image in self.images if image.is_bidirectional):
+            if max(start, span.start) < end < span.stop:
+                end = span.start if start < span.start else span.stop
+        return end - start
 
     def finished(
         self, reason: FinishReason, stop: str | None, *, reasoning_tokens: int, now: float

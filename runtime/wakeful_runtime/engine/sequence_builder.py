@@ -50,6 +50,9 @@ class SequenceBuilder:
             if self._info.is_encoder_decoder:
                 message = "An encoder-decoder model does not predict its prompt's tokens."
                 raise RequestError(ErrorCode.NOT_SUPPORTED, message, field="prompt_logprobs")
+            if any(image.is_bidirectional for image in prompt.images):
+                message = "This model does not predict a prompt's tokens if it has an image."
+                raise RequestError(ErrorCode.NOT_SUPPORTED, message, field="prompt_logprobs")
             check_prompt_logprobs(len(prompt.tokens), request.prompt_logprobs, self._limits)
             collector = PromptLogprobsCollector(request.prompt_logprobs)
         pipeline = await self._pipeline_builder.build(request.sampling, prompt)

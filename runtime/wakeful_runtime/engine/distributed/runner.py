@@ -43,7 +43,7 @@ class ShardedRunner:
         # Bad input must fail here, because an error after the ranks have begun ends them all.
         if self.info.is_batched:
             prepare_inputs(scheduled, self.info, self._num_blocks, self._num_states)
-            scheduled = [_without_unused_images(seq) for seq in scheduled]
+            scheduled = [_without_unused_vectors(seq) for seq in scheduled]
         else:
             for seq in scheduled:
                 seq.check()
@@ -77,10 +77,14 @@ def _combined(shards: list[ModelInfo]) -> ModelInfo:
     )
 
 
-def _without_unused_images(seq: ScheduledTokens) -> ScheduledTokens:
+def _without_unused_vectors(seq: ScheduledTokens) -> ScheduledTokens:
     """An image is megabytes, which would otherwise go to every rank for each token."""
     if not seq.images:
         return seq
     extent = (seq.start, seq.start + len(seq.token_ids))
-    used = [each for each in seq.images if np.ptp(np.searchsorted(each.positions, extent))]
-    return replace(seq, images=used)
+    # The rest of an image stays, since it can shift the positions of the tokens after it.
+    images = [
+        x if np.ptp(np.searchsorted(x.positions, extent)) else replace(x, vectors=x.vectors[:0])
+        for x in seq.images
+    ]
+    return replace(seq, images=images)

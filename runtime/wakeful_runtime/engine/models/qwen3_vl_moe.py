@@ -7,10 +7,10 @@ from pydantic import PositiveInt
 from wakeful_runtime.engine.layers.rotary import MRopeLayout
 from wakeful_runtime.engine.models.moe_config import ExpertCount
 from wakeful_runtime.engine.models.qwen3_moe import Qwen3MoeConfig, Qwen3MoeDecoderLayer
-from wakeful_runtime.engine.models.qwen3_vl import Qwen3VLForCausalLM
+from wakeful_runtime.engine.models.qwen3_vl import DeepStackConfig, Qwen3VLForCausalLM
 
 
-class Qwen3VLMoeTextConfig(Qwen3MoeConfig):
+class Qwen3VLMoeTextConfig(Qwen3MoeConfig, DeepStackConfig):
     intermediate_size: PositiveInt = 5632
     num_attention_heads: PositiveInt = 16
     num_key_value_heads: PositiveInt | None = 16

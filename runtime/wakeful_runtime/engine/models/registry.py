@@ -97,7 +97,8 @@ def resolve_native(config: dict[str, Any], settings: RuntimeSettings) -> NativeM
     """Raises `NotNative` with the reason, if the config needs transformers' layers."""
     if settings.trust_remote_code and "AutoModelForCausalLM" in (config.get("auto_map") or ()):
         raise NotNative("it runs its repository's code")
-    fields = text_config(config) | {"max_context": settings.max_context}
+    others = {"max_context": settings.max_context, "vision_config": config.get("vision_config")}
+    fields = text_config(config) | others
     if not (model_class := _model_class(fields)):
         raise NotNative(f"there is no native {fields.get('model_type')} model")
     parsed = _parse(model_class.config_class, fields)

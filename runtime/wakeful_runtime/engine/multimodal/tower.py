@@ -1,75 +1,65 @@
-"""A model's processor and vision tower, as transformers defines them."""
+"""A model's vision tower and projector, as transformers defines them.
 
-import logging
-from pathlib import Path
+They load while the language model runs on another thread. `from_pretrained` would change torch's
+default dtype under it, and would want the language model's weights as well, so it is not used.
+"""
+
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
-from PIL.Image import Image as Pixels
 from torch import nn
 from torch.nn.utils import parametrize
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightRenaming, rename_source_key
 
-from wakeful_runtime.engine.loader.checkpoint import damaged
-from wakeful_runtime.engine.multimodal.families import is_in_tower
-from wakeful_runtime.engine.ops.torch.cuda import translate_gpu_oom
+from wakeful_runtime.engine.loader.checkpoint import damaged, is_float
+from wakeful_runtime.engine.loader.quantization import QuantizationConfig
+from wakeful_runtime.engine.multimodal.families import VisionFamily, is_in_tower
+from wakeful_runtime.engine.multimodal.processors import LOCAL, Tile, load_processor
+from wakeful_runtime.engine.multimodal.weights import map_tower
+from wakeful_runtime.engine.ops.packed import PackedWeight
+from wakeful_runtime.engine.ops.torch.cuda import translate_gpu_oom, usable_dtype
+from wakeful_runtime.engine.ops.torch.transfer import as_tensor
+from wakeful_runtime.model_store import files
+from wakeful_runtime.utils.errors import unsupported_model
 
-_LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
-
-Tile = dict[str, torch.Tensor]
-"""The tower's arguments for one part of an image."""
+_REMEDY = "Lower WAKEFUL_MAX_IMAGE_TOKENS or WAKEFUL_KV_CACHE_BYTES, or use a larger GPU"
 
 
 class VisionTower:
-    """`tokens` and `tiles` must share one thread, and `encode` may run on another."""
+    """`process` must stay on one thread, and `encode` may run on another."""
 
-    def __init__(self, folder: Path, device: str, threads: int) -> None:
-        self._device, self._threads = device, threads
-        self._model = _load_model(folder)
-        self._processor = _load_processor(folder, self._model)
+    def __init__(self, family: VisionFamily, device: str, threads: int) -> None:
+        self._device, self._threads = torch.device(device), threads
+        self._model = _load_model(family)
+        self.process = load_processor(family, self._model)
         self.weight_bytes = sum(each.nbytes for each in self._model.parameters())
+        self._dtype = torch.float32
         if device == "cpu":
             _compute_in_float32(self._model)
-        with translate_gpu_oom("the vision tower", "Set quantize, or use a larger GPU"):
+            return
+        stored = max(self._model.parameters(), key=torch.numel).dtype
+        self._dtype = getattr(torch, usable_dtype(str(stored).removeprefix("torch."), self._device))
+        with translate_gpu_oom("the vision tower", _REMEDY):
+            # Buffers keep their dtype, since RoPE's frequencies need all of float32.
+            for parameter in self._model.parameters():
+                parameter.data = parameter.data.to(self._dtype)
             self._model.to(device)
-
-    def tokens(self, pixels: Pixels, is_coarse: bool) -> list[int]:
-        tokens: list[int] = self._process(pixels, is_coarse)["input_ids"][0].tolist()
-        return tokens
-
-    def tiles(self, pixels: Pixels, is_coarse: bool) -> list[Tile]:
-        inputs = self._process(pixels, is_coarse)
-        if "image_sizes" in inputs:
-            # The tower joins these tiles itself.
-            return [{name: inputs[name] for name in ("pixel_values", "image_sizes")}]
-        whole = {name: value for name, value in inputs.items() if name.startswith("pixel_")}
-        if whole["pixel_values"].ndim < 5:
-            return [whole]
-        count = whole["pixel_values"].shape[1]
-        return [{name: x[:, n : n + 1] for name, x in whole.items()} for n in range(count)]
 
     @torch.inference_mode()
     def encode(self, tile: Tile) -> NDArray[np.float32]:
-        """Returns `[num_placeholders_of_the_tile, hidden_size]`."""
+        """Returns the tile's rows of `ImageEmbeddings.vectors`."""
         torch.set_num_threads(self._threads)
-        inputs = {name: value.to(self._device) for name, value in tile.items()}
-        if self._device != "cpu":
-            inputs["pixel_values"] = inputs["pixel_values"].to(self._model.dtype)
-        (embeddings,) = self._model.get_image_features(**inputs, return_dict=True).pooler_output
-        result: NDArray[np.float32] = embeddings.float().numpy(force=True)
-        return result
-
-    def _process(self, pixels: Pixels, is_coarse: bool) -> Any:
-        splits = hasattr(self._processor.image_processor, "do_image_splitting")
-        return self._processor(
-            images=[pixels],
-            text=self._processor.image_token,
-            add_special_tokens=False,
-            return_tensors="pt",
-            **({"do_image_splitting": False} if is_coarse and splits else {}),
-        )
+        with translate_gpu_oom("this image", _REMEDY):
+            inputs = {name: value.to(self._device) for name, value in tile.items()}
+            inputs["pixel_values"] = inputs["pixel_values"].to(self._dtype)
+            output = self._model.get_image_features(**inputs, return_dict=True)
+        levels = [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())]
+        return np.hstack([level.float().numpy(force=True) for (level,) in levels])
 
 
 class _Upcast(nn.Module):
@@ -87,39 +77,54 @@ def _compute_in_float32(model: nn.Module) -> None:
                 parameter.data = parameter.data.float()
 
 
-def _load_processor(folder: Path, model: Any) -> Any:
-    library: Any = transformers
-    if model.config.model_type != "smolvlm":
-        # Pillow's resizing, whether or not torchvision is installed: replicas must agree.
-        return library.AutoProcessor.from_pretrained(folder, backend="pil", **_LOCAL)
-    # SmolVLM's processor needs more packages, for video. For images it equals Idefics3's.
-    return library.Idefics3Processor(
-        library.Idefics3ImageProcessorPil.from_pretrained(folder, **_LOCAL),
-        library.AutoTokenizer.from_pretrained(folder, **_LOCAL),
-        image_seq_len=model.model.image_seq_len,
-    )
-
-
-def _load_model(folder: Path) -> Any:
-    config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
-    # The model runner loads the language model, so its layers are left out here.
-    config.text_config.num_hidden_layers = 0
-    vars(config).pop("quantization_config", None)
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+def _load_model(family: VisionFamily) -> Any:
+    """Returns the whole model's wrapper, without its language model and any audio tower."""
+    config = transformers.AutoConfig.from_pretrained(family.folder, **LOCAL)
     auto: Any = transformers.AutoModelForImageTextToText
-    # transformers would otherwise log every layer that was left out.
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity(logging.ERROR)
-    try:
-        model, report = auto.from_pretrained(
-            folder, config=config, dtype="auto", output_loading_info=True, **_LOCAL
-        )
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-    if missing := [name for name in report["missing_keys"] if is_in_tower(name)]:
-        raise damaged(f"there is no tensor {min(missing)}")
-    for name, _ in list(model.named_parameters(remove_duplicate=False)):
+    with torch.device("meta"):
+        model = auto.from_config(config, dtype=torch.float32)
+    renamings = [x for x in get_model_conversion_mapping(model) if isinstance(x, WeightRenaming)]
+    model.lm_head = None
+    for name, _ in list(model.model.named_children()):
         if not is_in_tower(name):
-            owner, _, field = name.rpartition(".")
-            setattr(model.get_submodule(owner), field, None)
-    return model.requires_grad_(False)
+            setattr(model.model, name, None)
+    _compute_buffers(model)
+    wanted = model.state_dict()
+    stored = {
+        rename_source_key(name, renamings, [], model.base_model_prefix, wanted)[0]: tensor
+        for name, tensor in _stored_tensors(family)
+    }
+    for name, empty in wanted.items():
+        if name in stored and stored[name].shape == empty.shape:
+            continue
+        if (quantized := QuantizationConfig.of(family.config)) and not quantized.is_packed:
+            raise unsupported_model(
+                f"The model takes no images, since its vision tower is in {quantized.method}'s"
+                " format. Use the original model with quantize."
+            )
+        raise damaged(f"there is no floating-point tensor {name} shaped {tuple(empty.shape)}")
+    model.load_state_dict({name: stored[name] for name in wanted}, assign=True)
+    return model.eval().requires_grad_(False)
+
+
+def _compute_buffers(model: Any) -> None:
+    """Fills in those that no checkpoint stores, such as RoPE's frequencies."""
+    for name, buffer in list(model.named_buffers()):
+        owner, _, field = name.rpartition(".")
+        setattr(model.get_submodule(owner), field, torch.empty_like(buffer, device="cpu"))
+    model.initialize_weights()
+
+
+def _stored_tensors(family: VisionFamily) -> Iterator[tuple[str, torch.Tensor]]:
+    """The tower's. Unless they are quantized, they are views of the mapped files."""
+    if (tensors := map_tower(family)) is not None:
+        for name, stored in tensors.items():
+            if isinstance(stored, PackedWeight):
+                yield name, torch.from_numpy(stored.dense()).to(torch.bfloat16).contiguous()
+            elif is_float(stored):
+                yield name, as_tensor(stored)
+        return
+    for file in files.select_in(files.MODEL, family.folder).weights:
+        if file.endswith(".bin"):
+            pickled = torch.load(family.folder / file, "cpu", weights_only=True, mmap=True)
+            yield from ((name, tensor) for name, tensor in pickled.items() if is_in_tower(name))

@@ -24,20 +24,27 @@ from numpy.typing import NDArray
 from wakeful_api.contract.chat import Image
 from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError, invalid_request
 from wakeful_api.contract.limits import Limits
-from wakeful_runtime.engine.loader.checkpoint import map_tensors
 from wakeful_runtime.engine.multimodal import image_io
-from wakeful_runtime.engine.multimodal.families import is_in_tower, placeholder_id, takes_images
+from wakeful_runtime.engine.multimodal.families import (
+    FAMILIES,
+    PROCESSOR_FILES,
+    VisionFamily,
+    takes_images,
+)
+from wakeful_runtime.engine.multimodal.weights import loaded_bytes, map_tower
 from wakeful_runtime.engine.runner import ImageEmbeddings
 from wakeful_runtime.model_store.files import CONFIG, read_json
 from wakeful_runtime.utils.errors import unsupported_model
 from wakeful_runtime.utils.units import MIB
 
 if TYPE_CHECKING:
-    from wakeful_runtime.engine.multimodal.tower import Tile, VisionTower
+    from wakeful_runtime.engine.multimodal.processors import ImageInputs
+    from wakeful_runtime.engine.multimodal.tower import VisionTower
 
 logger = logging.getLogger(__name__)
 
-_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+# For torch and transformers, an image's pixels, the activations of a small tile and the cache.
+_WORKING_BYTES = 768 * MIB
 # Images are cached because a chat sends them again with every turn.
 _MAX_CACHED_BYTES, _MAX_CACHED_IMAGES = 128 * MIB, 256
 
@@ -49,10 +56,11 @@ class ProcessedImage:
     digest: bytes
     tokens: list[int]
     """The tokens that replace its placeholder in a prompt."""
+    mrope_width: int | None
     is_coarse: bool
     file: bytes = field(repr=False)
     embeddings: NDArray[np.float32] | None = field(default=None, repr=False)
-    """`[num_placeholders, hidden_size]`, once it is encoded."""
+    """`ImageEmbeddings.vectors`, once it is encoded."""
 
     @property
     def size(self) -> int:
@@ -63,18 +71,18 @@ class ProcessedImage:
 class VisionEncoder:
     """Its methods are called on the event loop."""
 
-    working_bytes = 768 * MIB
-    """Memory for torch and transformers, an image's pixels, the activations and the cache."""
-
     def __init__(
         self,
         tower: Callable[[], "VisionTower"],
-        placeholder_id: int,
+        family: VisionFamily,
         weight_bytes: int,
         limits: Limits,
     ) -> None:
-        self.placeholder_id = placeholder_id
+        self.placeholder = family.placeholder
+        self.bidirectional_tokens = family.bidirectional_tokens
         self.weight_bytes = weight_bytes
+        self.working_bytes = _WORKING_BYTES + family.activation_bytes
+        self._image_token_id = family.token_id("image")
         self._tower, self._limits = tower, limits
         self._reader = ThreadPoolExecutor(1, "image-reader")
         self._encoder = ThreadPoolExecutor(1, "image-encoder")
@@ -105,8 +113,14 @@ class VisionEncoder:
             async with self._encode_lock:
                 if image.embeddings is None:
                     image.embeddings = await self._run_tower(image)
-        offsets = np.flatnonzero(np.array(image.tokens) == self.placeholder_id)
-        return ImageEmbeddings(image.digest, start + offsets, image.embeddings)
+        offsets = np.flatnonzero(np.array(image.tokens) == self._image_token_id)
+        return ImageEmbeddings(
+            image.digest,
+            start + offsets,
+            image.embeddings,
+            mrope_width=image.mrope_width,
+            is_bidirectional=self.bidirectional_tokens > 0,
+        )
 
     async def _read(self, image: Image) -> ProcessedImage:
         run, limits = asyncio.get_running_loop().run_in_executor, self._limits
@@ -123,30 +137,38 @@ class VisionEncoder:
     def _process(self, file: bytes, is_coarse: bool) -> ProcessedImage:
         digest = hashlib.sha256(file).digest() + bytes([is_coarse])
         if digest not in self._cache:
-            pixels = image_io.decode(file, self._limits.max_image_pixels)
-            try:
-                tokens = self._tower().tokens(pixels, is_coarse)
-            except FatalError as error:
-                logger.exception("The vision tower cannot be loaded.")
-                raise RequestError(ErrorCode.NOT_SUPPORTED, error.failure.message) from error
-            self._cache[digest] = ProcessedImage(digest, tokens, is_coarse, file)
+            inputs, limit = self._inputs(file, is_coarse), self._limits.max_image_tokens
+            if limit and (count := inputs.tokens.count(self._image_token_id)) > limit:
+                message = f"It takes {count} tokens, over {limit} (WAKEFUL_MAX_IMAGE_TOKENS)."
+                raise RequestError(ErrorCode.TOO_LARGE, message)
+            self._cache[digest] = ProcessedImage(
+                digest, inputs.tokens, inputs.mrope_width, is_coarse, file
+            )
         self._cache.move_to_end(digest)
         image, size = self._cache[digest], sum(each.size for each in self._cache.values())
         while len(self._cache) > (1 if size > _MAX_CACHED_BYTES else _MAX_CACHED_IMAGES):
             size -= self._cache.popitem(last=False)[1].size
         return image
 
+    def _inputs(self, file: bytes, is_coarse: bool) -> "ImageInputs":
+        pixels = image_io.decode(file, self._limits.max_image_pixels)
+        try:
+            return self._tower().process(pixels, is_coarse)
+        except FatalError as error:
+            logger.exception("The vision tower cannot be loaded.")
+            raise RequestError(ErrorCode.NOT_SUPPORTED, error.failure.message) from error
+        except ValueError as error:
+            raise invalid_request(f"The model's processor cannot take it ({error}).") from error
+
     async def _run_tower(self, image: ProcessedImage) -> NDArray[np.float32]:
         """Encodes one tile at a time, so that a cancelled request stops soon."""
-
-        def split() -> list["Tile"]:
-            pixels = image_io.decode(image.file, self._limits.max_image_pixels)
-            return self._tower().tiles(pixels, image.is_coarse)
-
         run = asyncio.get_running_loop().run_in_executor
-        tiles = await run(self._reader, split)
-        parts = [await run(self._encoder, self._tower().encode, tile) for tile in tiles]
-        embeddings, expected = np.concatenate(parts), image.tokens.count(self.placeholder_id)
+        inputs = await run(self._reader, self._inputs, image.file, image.is_coarse)
+        try:
+            parts = [await run(self._encoder, self._tower().encode, tile) for tile in inputs.tiles]
+        except FatalError as error:  # The GPU has no room for this image, and is unharmed.
+            raise RequestError(ErrorCode.TOO_LARGE, error.failure.message) from error
+        embeddings, expected = np.concatenate(parts), image.tokens.count(self._image_token_id)
         if len(embeddings) != expected:
             raise RequestError(
                 ErrorCode.NOT_SUPPORTED,
@@ -157,31 +179,36 @@ class VisionEncoder:
 
 
 def load_vision_encoder(
-    folder: Path, *, gpus: int, threads: int, limits: Limits | None = None
+    folder: Path, *, gpus: int, threads: int, limits: Limits | None = None, is_native: bool = True
 ) -> VisionEncoder | None:
-    """If the language model runs without torch, the tower is loaded at the first image."""
-    config = read_json(folder / CONFIG)
-    if not takes_images(config):
+    """The tower itself is loaded at the first image. `is_native` is of the language model."""
+    config, limits = read_json(folder / CONFIG), limits or Limits()
+    if not takes_images(config) or not limits.max_images:
         return None
-    if not any((folder / name).exists() for name in _PROCESSOR_FILES):
-        logger.warning("The model takes no images, since it has no %s.", _PROCESSOR_FILES[0])
+    if not any((folder / name).exists() for name in PROCESSOR_FILES):
+        logger.warning("The model takes no images, since it has no %s.", PROCESSOR_FILES[0])
         return None
-    tower = cache(partial(_load_tower, folder, "cuda" if gpus else "cpu", threads))
-    # transformers changes torch's defaults while it loads, which a running model must not see.
-    if "torch" in sys.modules:
-        size = tower().weight_bytes
-    else:
-        size = sum(each.nbytes for name, each in map_tensors(folder).items() if is_in_tower(name))
-    return VisionEncoder(tower, placeholder_id(config), size, limits or Limits())
+    family = FAMILIES[config["model_type"]](folder, config, limits.max_image_tokens)
+    if family.needs_native_model and not is_native:
+        logger.warning("The model takes no images, since it runs on transformers' layers.")
+        return None
+    tower = cache(partial(_load_tower, family, "cuda" if gpus else "cpu", threads))
+    tensors = map_tower(family)
+    # Only torch can read a pickle.
+    size = tower().weight_bytes if tensors is None else loaded_bytes(tensors)
+    if not size:
+        logger.warning("The model takes no images, since its weights have no vision tower.")
+        return None
+    return VisionEncoder(tower, family, size, limits)
 
 
-def _load_tower(folder: Path, device: str, threads: int) -> "VisionTower":
+def _load_tower(family: VisionFamily, device: str, threads: int) -> "VisionTower":
     # torch reads this on import. Its threads would otherwise spin on the cores that ours need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from wakeful_runtime.engine.multimodal.tower import VisionTower
 
     try:
-        return VisionTower(folder, device, threads)
+        return VisionTower(family, device, threads)
     except (FatalError, MemoryError):
         raise
     # transformers' errors for bad files have no common base.

@@ -151,6 +151,9 @@ class Ops(Protocol):
     def merge_images(self, x: Tensor) -> Tensor:
         """Replaces the rows of image placeholders with the images' embeddings, in place."""
 
+    def add_deepstack(self, x: Tensor, level: int) -> Tensor:
+        """Adds one level of the images' DeepStack features to their placeholders, in place."""
+
     def linear(
         self, x: Tensor, weight: Weight, bias: Weight | None, residual: Tensor | None
     ) -> Tensor:

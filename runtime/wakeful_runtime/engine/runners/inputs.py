@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.ops.batch import NO_STATE, ImageRows, InputBatch
+from wakeful_runtime.engine.ops.batch import NO_STATE, InputBatch
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
+from wakeful_runtime.engine.runners.image_inputs import image_rows, last_visible, mrope_positions
 
 
 def prepare_inputs(
@@ -43,7 +44,7 @@ def prepare_inputs(
     reads, writes = _state_slots(scheduled, num_states) if info.state_bytes else (None, None)
     return InputBatch(
         token_ids=np.array(token_ids, np.int64),
-        positions=np.array(positions, np.int64),
+        positions=(places := np.array(positions, np.int64)),
         seq_indices=(rows := np.array(seq_indices, np.int64)),
         query_start_loc=np.array(query_start_loc, np.int64),
         block_tables=tables,
@@ -51,6 +52,8 @@ def prepare_inputs(
         hidden_state_rows=np.array(hidden_state_rows, np.int64),
         lora_scales=lora_scales(scheduled, info)[rows],
         images=image_rows(scheduled),
+        mrope_positions=mrope_positions(scheduled, places),
+        last_visible=last_visible(scheduled, places),
         state_reads=reads,
         state_writes=writes,
     )
@@ -95,17 +98,3 @@ def lora_scales(scheduled: Sequence[ScheduledTokens], info: ModelInfo) -> NDArra
             raise ValueError(f"sequence {seq.sequence_id} names an adapter that is not loaded")
         scales[index, info.adapters.index(seq.adapter)] = seq.adapter_scale
     return scales
-
-
-def image_rows(scheduled: Sequence[ScheduledTokens]) -> ImageRows:
-    """Leaves out the parts of an image that lie outside the scheduled tokens."""
-    found, first_row = [], 0
-    for seq in scheduled:
-        for image in seq.images:
-            extent = (seq.start, seq.start + len(seq.token_ids))
-            first, end = np.searchsorted(image.positions, extent)
-            if first < end:
-                rows = image.positions[first:end] + (first_row - seq.start)
-                found.append((rows, image.vectors[first:end]))
-        first_row += len(seq.token_ids)
-    return found

@@ -99,7 +99,7 @@ def plan_kv_cache(
     context = ceil(infos[0].context_length / block_size) * block_size
 
     def per_sequence(info: ModelInfo, length: int) -> int:
-        return blocks_needed(length, info.block_size, info.cache_groups, limits.max_prefill_tokens)
+        return blocks_needed(length, info.block_size, info.cache_groups, limits.max_chunk_tokens)
 
     def blocks_for(tokens: int) -> list[int]:
         whole, rest = divmod(tokens, context)

@@ -49,6 +49,7 @@ from wakeful_runtime.utils.watchdog import StepWatchdog
 
 if TYPE_CHECKING:
     from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
+    from wakeful_runtime.engine.multimodal.vision_encoder import VisionEncoder
 
 logger = logging.getLogger(__name__)
 
@@ -122,18 +123,8 @@ class _Loader:
         for adapter, found in zip(settings.adapters, self.sources.adapters, strict=True):
             runners[0].add_adapter(adapter.name, found.folder)
         model_info = runners[0].info
-        vision, vision_bytes, other_bytes = None, 0, worker_process_bytes(settings)
-        if takes_images(read_config(stored.folder)):
-            from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
-
-            vision = load_vision_encoder(
-                stored.folder, gpus=settings.gpus, threads=self._threads, limits=self.limits
-            )
-        if vision:  # A checkpoint with no image processor serves only text.
-            vision_bytes = vision.weight_bytes
-            # A GPU's free memory is measured, and the encoder's weights are there by then.
-            other_bytes += vision.working_bytes + (0 if settings.gpus else vision_bytes)
-        engine, plan = self._build_engine(runners, other_bytes)
+        vision = self._vision_encoder(model_info)
+        engine, plan = self._build_engine(runners, vision)
         preprocessor = HfPreprocessor(
             tokenizer,
             model_info,
@@ -147,7 +138,9 @@ class _Loader:
         info = Info(
             engine="builtin",
             pins=self.pins,
-            model=self._describe(Task.GENERATE, model_info, plan, vision_bytes),
+            model=self._describe(
+                Task.GENERATE, model_info, plan, vision.weight_bytes if vision else 0
+            ),
             capacity=engine.max_num_seqs,
             is_batched=model_info.is_batched,
             fingerprint=self._fingerprint(model_info),
@@ -213,12 +206,30 @@ class _Loader:
             )
         return runner
 
+    def _vision_encoder(self, info: ModelInfo) -> "VisionEncoder | None":
+        if not takes_images(read_config(folder := self.sources.model.folder)):
+            return None
+        from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
+
+        return load_vision_encoder(
+            folder,
+            gpus=self.settings.gpus,
+            threads=self._threads,
+            limits=self.limits,
+            is_native=_execution_path(info) is ExecutionPath.NATIVE,
+        )
+
     def _build_engine(
-        self, runners: list[ModelRunner], other_bytes: int
+        self, runners: list[ModelRunner], vision: "VisionEncoder | None"
     ) -> tuple[EngineCore, KVCachePlan]:
         """A second runner is the draft model's."""
         settings, tuning, target = self.settings, self.tuning, runners[0]
         limits = BatchLimits.of(tuning, on_gpu=settings.gpus > 0, is_batched=target.info.is_batched)
+        other_bytes = worker_process_bytes(settings)
+        if vision:
+            # The tower is loaded at the first image, so no measurement of memory includes it yet.
+            other_bytes += vision.weight_bytes + vision.working_bytes
+            limits = replace(limits, max_image_tokens=vision.bidirectional_tokens)
         is_required = settings.max_context is not None
         plan = plan_kv_cache(
             runners, limits, tuning, is_context_required=is_required, other_bytes=other_bytes
@@ -285,7 +296,8 @@ class _Loader:
             # Such a checkpoint's other weights are quantized only if that is asked for.
             bool(info.checkpoint_quantization) and settings.quantize in ("int4", "int8"),
             # A field that a later release adds is absent until it is used.
-            settings.model_dump(mode="json", include=_FINGERPRINTED, exclude_defaults=True),
+            settings.model_dump(mode="json", include=_FINGERPRINTED, exclude_defaults=True)
+            | self.limits.model_dump(include={"max_image_tokens"}, exclude_defaults=True),
         ]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 

@@ -18,6 +18,7 @@ from wakeful_runtime.processing.input.encoder import PromptEncoder
 from wakeful_runtime.processing.logit_bias import check_token_ids
 from wakeful_runtime.processing.output.processor import OutputProcessor
 from wakeful_runtime.processing.renderers.chat import RenderedPrompt
+from wakeful_runtime.processing.renderers.content import ImagePlaceholder
 from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
 from wakeful_runtime.processing.renderers.prompt import PromptRenderer
 from wakeful_runtime.processing.structured_output.compiler import GrammarCompiler, GrammarMatcher
@@ -43,7 +44,7 @@ class ModelTraits(Protocol):
 class ImageEncoder(Protocol):
     """The engine's vision encoder. The types that it returns are the engine's own."""
 
-    placeholder_id: int
+    placeholder: ImagePlaceholder
 
     async def read(self, images: Sequence[Image], *, field: str) -> Sequence[Any]:
         """Returns a processed image for each, whose `tokens` replace its placeholder."""
@@ -87,7 +88,7 @@ class InputPreprocessor(ABC):
             tokenizer,
             limits,
             chat_template=chat_template,
-            placeholder_id=vision.placeholder_id if vision else None,
+            placeholder=vision.placeholder if vision else None,
             weight_bytes=model.original_weight_bytes,
         )
         self._encoder = PromptEncoder(tokenizer)
@@ -193,7 +194,7 @@ class InputPreprocessor(ABC):
         """Replaces each placeholder with its image's tokens, and lists where each image starts."""
         if not (prompt.images and self._vision):
             return tokens, []
-        places = [at for at, token in enumerate(tokens) if token == self._vision.placeholder_id]
+        places = [at for at, token in enumerate(tokens) if token == self._vision.placeholder.id]
         given = prompt.images[len(prompt.images) - len(places) :] if is_truncated else prompt.images
         if len(places) != len(given):
             message = f"There are {len(given)} images, but the prompt has places for {len(places)}."

@@ -1,11 +1,24 @@
 """A message's content, which is either a text or a list of texts and images."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import groupby
 
 from wakeful_api.contract.chat import Image
 
 Content = str | list[str | Image]
+
+
+@dataclass(frozen=True, slots=True)
+class ImagePlaceholder:
+    """The token that stands for an image in a rendered prompt, and the text around it."""
+
+    id: int
+    opener: str = ""
+    closer: str = ""
+    """The model's chat template writes these two. Any other prompt is given them."""
+    padding: str = ""
+    """The model's processor adds this on both sides, where it may merge with the text's tokens."""
 
 
 def parts_of(content: Content) -> list[str | Image]:

@@ -8,6 +8,7 @@ from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.contract.generation import Infill, Input
 from wakeful_api.contract.limits import Limits
 from wakeful_runtime.processing.renderers.chat import ChatRenderer, RenderedPrompt
+from wakeful_runtime.processing.renderers.content import ImagePlaceholder
 from wakeful_runtime.processing.renderers.tools import validate_toolbox
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
 from wakeful_runtime.processing.tokenizer.fim import FIM_FORMATS
@@ -23,16 +24,18 @@ class PromptRenderer:
         limits: Limits,
         *,
         chat_template: str | None,
-        placeholder_id: int | None,
+        placeholder: ImagePlaceholder | None,
         weight_bytes: int,
     ) -> None:
-        """`placeholder_id` is the token that stands for an image, if the model takes images."""
+        """`placeholder` is None if the model takes no images."""
         self._tokenizer = tokenizer
         self._limits = limits
-        self._placeholder_id = placeholder_id
-        self._image_token = "" if placeholder_id is None else tokenizer.piece(placeholder_id).text
+        self._takes_images = placeholder is not None
+        self._image_token = tokenizer.piece(placeholder.id).text if placeholder else ""
+        self._placeholder = placeholder = placeholder or ImagePlaceholder(0)
+        image_text = placeholder.opener + self._image_token + placeholder.closer
         is_small = weight_bytes < _SMALL_MODEL_BYTES
-        self.chat = ChatRenderer(tokenizer, chat_template, self._image_token, is_small=is_small)
+        self.chat = ChatRenderer(tokenizer, chat_template, image_text, is_small=is_small)
 
     def render(self, request: Input, *, is_constrained: bool = False) -> RenderedPrompt:
         if request.messages is None:
@@ -46,21 +49,38 @@ class PromptRenderer:
         else:
             toolbox = validate_toolbox(request.toolbox, self._limits)
             prompt = self.chat.render(request, toolbox, is_constrained=is_constrained)
-        if prompt.images and self._placeholder_id is None:
+        if prompt.images and not self._takes_images:
             message = "This model takes no images here. Send only text."
             raise RequestError(ErrorCode.NOT_SUPPORTED, message, field=prompt.source_field)
+        if prompt.images and self._placeholder.padding:
+            prompt.parts = self._pad_placeholders(prompt.parts)
         return prompt
+
+    def _pad_placeholders(self, parts: list[str | int]) -> list[str | int]:
+        token, padding = self._image_token, self._placeholder.padding
+        spelled = (token if part == self._placeholder.id else part for part in parts)
+        padded: list[str | int] = []
+        for is_text, group in groupby(spelled, lambda part: isinstance(part, str)):
+            if is_text:
+                padded.append("".join(map(str, group)).replace(token, padding + token + padding))
+            else:
+                padded += group
+        return padded
 
     def _raw(self, request: Input) -> RenderedPrompt:
         given: Sequence[int | str | Image] = (
             request.prompt if isinstance(request.prompt, list) else [request.prompt or ""]
         )
         images = [part for part in given if isinstance(part, Image)]
-        escape, placeholder_id = self._tokenizer.escaper.escape, self._placeholder_id or 0
+        escape, placeholder = self._tokenizer.escaper.escape, self._placeholder
+        image_parts = [
+            x for x in (placeholder.opener, placeholder.id, placeholder.closer) if x != ""
+        ]
         parts: list[str | int] = []
         for is_text, group in groupby(given, lambda part: isinstance(part, str)):
             if not is_text:
-                parts += (part if isinstance(part, int) else placeholder_id for part in group)
+                for part in group:
+                    parts += [part] if isinstance(part, int) else image_parts
                 continue
             text = "".join(map(str, group))
             if not request.parses_special_tokens:

@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-import sys
 import threading
 from itertools import pairwise
 
@@ -47,7 +46,7 @@ async def prompt_and_logits(folder, model):
     processed = iter(await vision.read([image_of(each) for each in PIXELS], field="messages"))
     tokens, images = [], []
     for token in processor.tokenizer.encode(TEXT):
-        if token == vision.placeholder_id:
+        if token == vision.placeholder.id:
             image = next(processed)
             images.append(await vision.encode(image, len(tokens)))
             tokens += image.tokens
@@ -208,7 +207,7 @@ async def test_only_so_much_is_cached(vision_model, monkeypatch):
     assert (again[2] is first[0], again[3] is first[1]) == (True, False)
 
 
-async def test_a_damaged_tower_and_models_without_one(vision_model, tmp_path, monkeypatch):
+async def test_a_damaged_tower_and_models_without_one(vision_model, tmp_path):
     folder = shutil.copytree(vision_model(), tmp_path / "model")
     tensors = load_file(folder / "model.safetensors")
     tower = {name: x for name, x in tensors.items() if "vision" in name or "connector" in name}
@@ -216,14 +215,9 @@ async def test_a_damaged_tower_and_models_without_one(vision_model, tmp_path, mo
     kept = {name: x.clone() for name, x in tensors.items() if "connector" not in name}
     (folder / "model.safetensors").unlink()
     save_file(kept, folder / "model.safetensors")
-    with pytest.raises(FatalError, match="connector"):
-        vision_of(folder)
-    # Where nothing else needs torch, only an image finds the fault.
-    with monkeypatch.context() as patch:
-        patch.delitem(sys.modules, "torch")
-        assert vision_of(vision_model()).weight_bytes == sum(each.nbytes for each in tower.values())
-        waiting = vision_of(folder)
+    # Only an image loads the tower, and so finds the fault.
+    waiting = vision_of(folder)
     with pytest.raises(RequestError, match="connector"):
         await waiting.read([image_of(PIXELS[0])], field="prompt")
-    edit_config(folder, model_type="qwen2_vl")
+    edit_config(folder, model_type="paligemma")
     assert vision_of(folder) is None

@@ -25,6 +25,7 @@ from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.tokens import DetokenizeRequest, TokenizeRequest
 from wakeful_api.resource.running import PromptMessage
 from wakeful_runtime.processing.renderers.chat_template import check_template
+from wakeful_runtime.processing.renderers.content import ImagePlaceholder
 
 BRIEF = "{% for m in messages %}{{ m.role[0] }}={{ m.content }};{% endfor %}{{ mood }}"
 
@@ -217,7 +218,7 @@ def test_a_model_without_such_tokens_cannot_infill(folder):
 class FakeVisionEncoder:
     """An image is the tokens that its URL lists."""
 
-    placeholder_id = byte_level().get_vocab_size()
+    placeholder = ImagePlaceholder(byte_level().get_vocab_size())
 
     async def read(self, images, *, field):
         return [SimpleNamespace(tokens=list(map(int, each.url.split()))) for each in images]

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.ops.batch import InputBatch
+from wakeful_runtime.engine.ops.batch import ImageRows, InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels import elementwise
 from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import KernelCall, buffer
@@ -71,6 +71,14 @@ class Workspace:
         from wakeful_runtime.engine.ops.cpu.moe import ExpertWorkspace
 
         return ExpertWorkspace(self.pool.target)
+
+    def image_features(self, index: int, width: int) -> ImageRows:
+        """Each image's part of the selected rows, with one range of `width` of its columns."""
+        found, columns = [], slice(index * width, (index + 1) * width)
+        for rows, vectors in self.batch.images:
+            first, end = np.searchsorted(rows, (self.rows.start, self.rows.stop))
+            found.append((rows[first:end] - self.rows.start, vectors[first:end, columns]))
+        return found
 
     def select_rows(self, batch: InputBatch, rows: slice) -> None:
         self.batch, self.rows = batch, rows
@@ -199,13 +207,21 @@ class CpuOps:
     def merge_images(self, x: CpuTensor) -> CpuTensor:
         workspace, rows = self._workspace, self._writable(x)
 
-        def merge(count: int) -> None:
-            for image_rows, embeddings in workspace.batch.images:
-                local = image_rows - workspace.rows.start
-                is_selected = (local >= 0) & (local < count)
-                rows[local[is_selected]] = embeddings[is_selected]
+        def merge(_: int) -> None:
+            for local, embeddings in workspace.image_features(0, rows.shape[1]):
+                rows[local] = embeddings
 
         self._record(merge)
+        return x
+
+    def add_deepstack(self, x: CpuTensor, level: int) -> CpuTensor:
+        workspace, rows = self._workspace, self._writable(x)
+
+        def add(_: int) -> None:
+            for local, features in workspace.image_features(1 + level, rows.shape[1]):
+                rows[local] += features
+
+        self._record(add)
         return x
 
     def linear(

@@ -36,7 +36,7 @@ _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
 
 def merge_images(embeddings: Tensor, images: ImageRows) -> Tensor:
     for rows, vectors in images:
-        embeddings[rows] = torch.from_numpy(vectors).to(embeddings)
+        embeddings[rows] = torch.from_numpy(vectors[:, : embeddings.shape[1]]).to(embeddings)
     return embeddings
 
 
@@ -80,6 +80,12 @@ class TorchOps:
 
     def merge_images(self, x: Tensor) -> Tensor:
         return merge_images(x, self._batch.images)
+
+    def add_deepstack(self, x: Tensor, level: int) -> Tensor:
+        columns = slice((1 + level) * x.shape[1], (2 + level) * x.shape[1])
+        for rows, vectors in self._batch.images:
+            x[rows] += torch.from_numpy(vectors[:, columns]).to(x)
+        return x
 
     def linear(
         self, x: Tensor, weight: LinearMethod, bias: Tensor | None, residual: Tensor | None

@@ -14,7 +14,8 @@ from wakeful_runtime.engine.ops.torch.cuda import free_device_bytes, translate_g
 from wakeful_runtime.engine.ops.torch.ops import merge_images
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
-from wakeful_runtime.engine.runners.inputs import image_rows, lora_scales
+from wakeful_runtime.engine.runners.image_inputs import image_rows
+from wakeful_runtime.engine.runners.inputs import lora_scales
 from wakeful_runtime.engine.runners.transformers.architecture import keeps_its_own_state, takes
 from wakeful_runtime.engine.runners.transformers.lora import LoRAHooks
 
