@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_api.contract.errors import FatalError
-from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
+from wakeful_runtime.engine.ops.cpu.kernels.kernel import address, round_up
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import format_of
 from wakeful_runtime.engine.ops.packed import E4M3, E8M0
 from wakeful_runtime.utils.background import in_background
@@ -123,15 +123,19 @@ def _map_file(path: Path) -> dict[str, NDArray[Any]]:
     start = 8 + int.from_bytes(mapped[:8], "little")
     if start > min(len(mapped), _MAX_HEADER_BYTES):
         raise ValueError("it has no safetensors header")
-    tensors = {}
+    tensors, whole = {}, np.frombuffer(mapped, np.uint8)
     for name, entry in json.loads(mapped[8:start]).items():
         if name == "__metadata__" or entry["dtype"] not in _STORAGE:
             continue
-        first, end = (start + offset for offset in entry["data_offsets"])
-        storage, count = _STORAGE[entry["dtype"]], math.prod(entry["shape"])
-        if not start <= first <= end <= len(mapped) or end - first != count * storage.itemsize:
+        (first, end), shape, storage = (
+            entry["data_offsets"],
+            entry["shape"],
+            _STORAGE[entry["dtype"]],
+        )
+        size = math.prod(shape) * storage.itemsize
+        if not 0 <= first <= end <= len(whole) - start or end - first != size:
             raise ValueError(f"it does not hold all of {name}")
-        tensors[name] = np.frombuffer(mapped, storage, count, first).reshape(entry["shape"])
+        tensors[name] = np.ndarray(shape, storage, whole, start + first)
     return tensors
 
 
@@ -175,17 +179,19 @@ class MappedFiles:
                 _madvise(first, max(0, min(end, mapping.stop) - first), mmap.MADV_DONTNEED)
 
     def read_ahead(self, arrays: Iterable[NDArray[Any]]) -> None:
-        """Faults in the arrays that are in the files, on another thread, in the order of the disk.
+        """Faults in those of some contiguous arrays that are in the files, on another thread.
 
         Neighbouring arrays are joined into one range, because the thread needs the GIL between two
         ranges and loading a tokenizer holds it throughout. `MADV_POPULATE_READ` would block `mmap`.
         """
         held, runs = list(arrays), list[range]()
-        for first, end in sorted(map(np.lib.array_utils.byte_bounds, held)):
-            if mapping := next((each for each in self._ranges if first in each), None):
-                if runs and runs[-1].start in mapping and first - runs[-1].stop < _FAULT_BYTES:
-                    first = runs.pop().start
-                runs.append(range(first, end))
+        firsts = np.array([address(each) for each in held], np.int64)
+        ends = firsts + np.array([each.nbytes for each in held], np.int64)
+        for mapping in self._ranges:
+            is_inside = (mapping.start <= firsts) & (firsts < mapping.stop)
+            starts, stops = np.sort(firsts[is_inside]), np.sort(ends[is_inside])
+            gaps = starts[1:] - stops[:-1] >= _FAULT_BYTES
+            runs += map(range, [*starts[:1], *starts[1:][gaps]], [*stops[:-1][gaps], *stops[-1:]])
 
         def touch() -> None:
             for run in runs:

@@ -97,9 +97,11 @@ class CpuWeightFactory:
     ) -> "CpuExpertStack":
         from wakeful_runtime.engine.ops.cpu.moe import CpuExpertStack
 
-        kinds = {(matrix.format, matrix.order) for each in weights for matrix in each}
-        if len(kinds) > 1 or kinds.pop()[1]:
-            raise NotNative("its experts have act-order, or are not all quantized alike")
+        format_ = weights[0][0].format
+        if any(
+            x.format != format_ or x.order is not each[0].order for each in weights for x in each
+        ):
+            raise NotNative("the experts of one layer are not all quantized alike")
         return CpuExpertStack(weights, bias, self._pool.target)
 
     def vector(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -130,10 +132,10 @@ class CpuWeightFactory:
     def _matrix(self, stored: StoredMatrix, vocab_fraction: float | None) -> Matrix:
         if isinstance(stored, PackedWeight):
             return self._from_packed(stored, vocab_fraction)
-        options = self._options
-        is_as_asked = not options.quantization and options.dtype in (None, format_of(stored))
+        options, format_ = self._options, format_of(stored)
+        is_as_asked = not options.quantization and options.dtype in (None, format_)
         if is_as_asked and stored.flags.c_contiguous and not stored.shape[1] % FLOAT_STEP:
-            return self._mapped_or_copied(Matrix.of(stored))
+            return self._mapped_or_copied(Matrix(format_, len(stored), stored.shape[1], stored))
         return self._cached(stored.shape, lambda: self._from_floats(stored, vocab_fraction))
 
     def _mapped_or_copied(self, mapped: Matrix) -> Matrix:
@@ -165,12 +167,27 @@ class CpuWeightFactory:
 
     def _from_floats(self, stored: NDArray[Any], vocab_fraction: float | None) -> Matrix:
         options = self._options
+        if stored.flags.f_contiguous and not stored.flags.c_contiguous:
+            stored = self._with_outputs_first(stored)
         if options.quantization:
             stays_int8 = vocab_fraction is not None and vocab_fraction <= _MAX_INT8_VOCAB_FRACTION
             return self._quantize(stored, "int8" if stays_int8 else options.quantization)
         matrix = Matrix.of(convert(stored, options.dtype) if options.dtype else stored)
         self._release(stored)
         return matrix
+
+    def _with_outputs_first(self, stored: NDArray[Any]) -> NDArray[Any]:
+        from wakeful_runtime.engine.ops.cpu.kernels.transpose import copy_transposed
+
+        if self._options.quantization or self._options.dtype not in (None, format_of(stored)):
+            upright = np.empty(stored.shape, stored.dtype)
+        else:
+            upright = (
+                self._quantize.allocate(stored.nbytes).view(stored.dtype).reshape(stored.shape)
+            )
+        copy_transposed(stored, upright, self._pool)
+        self._release(stored)
+        return upright
 
     def _from_packed(self, packed: PackedWeight, vocab_fraction: float | None) -> Matrix:
         matrix = self._cached(packed.shape, lambda: self._repacked(packed, vocab_fraction))

@@ -33,6 +33,7 @@ _SPARE_BYTES = 384
 """More than a part needs for its padding and its entry in the index."""
 _SOURCE_FOLDERS = ("layers", "loader", "models", "ops", "runners/transformers")
 _CHECKPOINT_SUFFIXES = (".safetensors", ".bin", ".json")
+_MAX_TASKS = 512
 _TRAILER = struct.Struct("<QI")
 
 Bytes = NDArray[np.uint8]
@@ -105,7 +106,10 @@ class WeightCache:
 
             # This is also what brings the pages in, which the first step would have to wait for.
             with ThreadPoolExecutor(self._threads) as threads:
-                return list(threads.map(checked, index["matrices"]))
+                batches = threads.map(
+                    lambda batch: [*map(checked, batch)], _batches(index["matrices"])
+                )
+                return [each for batch in batches for each in batch]
         except FileNotFoundError:
             return []
         except (OSError, ValueError, struct.error) as error:
@@ -140,10 +144,16 @@ def _chunks(
     yield _TRAILER.pack(len(text), zlib.crc32(text))
 
 
+def _batches(entries: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """A task for each of a model's thousands of experts would take longer than its checksum."""
+    size = len(entries) // _MAX_TASKS + 1
+    return [entries[first : first + size] for first in range(0, len(entries), size)]
+
+
 def _checksum(part: Bytes) -> int:
     """A plain sum finds lost blocks and flipped bits, and is as fast as memory."""
     words = len(part) // 8 * 8
-    return int(part[:words].view(np.uint64).sum()) + int(part[words:].sum())
+    return int(part[:words].view(np.uint64).sum()) + sum(part[words:].data)
 
 
 def _stamps(folder: Path) -> list[tuple[str, int, int, int]]:

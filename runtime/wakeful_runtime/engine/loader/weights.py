@@ -102,6 +102,8 @@ class WeightFactory(Protocol):
 class ParameterCount:
     in_matrices: int = 0
     in_vectors: int = 0
+    in_layers: int | None = None
+    """Of the whole checkpoint. It is counted once, since there may be 50,000 tensors."""
 
 
 @dataclass(slots=True)
@@ -148,10 +150,13 @@ class WeightLoader:
         return self.factory.float_matrices([self._read_matrix(shard) for shard in shards])
 
     def load_vocab_matrix(self, shard: WeightShard) -> Weight:
-        sizes = {name: tensor.size for name, tensor in self.tensors.items()}
-        in_layers = sum(size for name, size in sizes.items() if name.startswith("model.layers."))
-        in_vocab = shard.out_features * shard.in_features * (2 if "lm_head.weight" in sizes else 1)
-        return self.factory.matrices([self._read_matrix(shard)], in_vocab / (in_vocab + in_layers))
+        count, tensors = self.count, self.tensors
+        if count.in_layers is None:
+            names = (name for name in tensors if name.startswith("model.layers."))
+            count.in_layers = sum(tensors[name].size for name in names)
+        in_vocab = shard.out_features * shard.in_features * (1 + ("lm_head.weight" in tensors))
+        fraction = in_vocab / (in_vocab + count.in_layers)
+        return self.factory.matrices([self._read_matrix(shard)], fraction)
 
     def _read_matrix(self, shard: WeightShard) -> StoredMatrix:
         self.tp.on_progress()

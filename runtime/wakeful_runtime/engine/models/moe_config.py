@@ -25,3 +25,6 @@ class MoEConfig(LlamaConfig):
 
     def routing_spec(self) -> RoutingSpec:
         return RoutingSpec(self.num_experts, self.num_experts_per_tok)
+
+    def sharded_parts(self) -> list[tuple[int, str]]:
+        return [(self.num_experts, "experts")]

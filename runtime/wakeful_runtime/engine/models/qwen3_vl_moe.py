@@ -15,6 +15,7 @@ class Qwen3VLMoeTextConfig(Qwen3MoeConfig, DeepStackConfig):
     num_attention_heads: PositiveInt = 16
     num_key_value_heads: PositiveInt | None = 16
     max_position_embeddings: PositiveInt = 128_000
+    tie_word_embeddings: bool = True
     use_sliding_window: Literal[False] = False
     moe_intermediate_size: PositiveInt = 1408
     num_experts: ExpertCount = 60

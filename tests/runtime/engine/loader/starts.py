@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from tests.runtime.engine.checkpoints import allocate, schedule
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.loader import cpu_weights, weight_cache
 from wakeful_runtime.engine.ops.torch import linear
-from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.model_store.artifact_cache import ArtifactCache
 from wakeful_runtime.model_store.cache import ModelCache
@@ -39,10 +39,8 @@ class Starts:
         )
         settings = RuntimeSettings(model=str(folder), **settings)
         runner = load_runner(folder, settings, threads=1, tuning=tuning)
-        runner.allocate(1)
-        logits = runner.forward(
-            [ScheduledTokens(0, [5, 6, 7], start=0, block_tables=[[0]], num_logits=1)]
-        )
+        allocate(runner, 1)
+        logits = runner.forward([schedule(runner, 0, [5, 6, 7], 0, [0], 1)])
         assert self.files == before
         artifact_cache.flush()
         cache.close()

@@ -1,4 +1,13 @@
-from tests.runtime.engine.models.harness import TINY, Checkpoint, FamilyTests
+from tests.runtime.engine.loader.starts import Starts
+from tests.runtime.engine.models.harness import (
+    TINY,
+    Checkpoint,
+    FamilyTests,
+    LogitsTests,
+    load_native,
+)
+from tests.runtime.engine.models.quantized import QuantizedCheckpoint
+from tests.tiny_scaled import MXFP4_CONFIG, mxfp4_experts
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "beta_fast": 32.0, "beta_slow": 1.0}
 YARN |= {"original_max_position_embeddings": 128, "truncate": False}
@@ -18,5 +27,31 @@ GPT_OSS = Checkpoint(
 )
 
 
-class TestGptOss(FamilyTests):
+class TestGptOssInMxfp4(FamilyTests):
+    """As OpenAI publishes it."""
+
+    checkpoint = QuantizedCheckpoint(
+        GPT_OSS, MXFP4_CONFIG, {r"experts\.(gate_up|down)_proj$": mxfp4_experts}
+    )
+    # The integer kernel rounds its inputs to 16 bits.
+    tolerance = 5e-3
+
+    def test_the_experts_stay_packed(self, written, kernels):
+        info = load_native(written.folder).info
+        assert (info.quantization, info.is_expanded) == ("mxfp4", False)
+        assert info.weight_bytes < 1.1 * (written.folder / "model.safetensors").stat().st_size
+
+    def test_quantize(self, written, kernels):
+        info = load_native(written.folder, quantize="int8").info
+        assert (info.quantization, info.is_expanded) == ("mxfp4+int8", False)
+
+
+class TestGptOssInFloats(LogitsTests):
     checkpoint = GPT_OSS
+    int8_error, test_quantize = FamilyTests.int8_error, FamilyTests.test_quantize
+
+    def test_the_experts_are_transposed_only_once(self, written, tmp_path, monkeypatch):
+        start = Starts(tmp_path, monkeypatch)
+        logits, info, has_made = start(written.folder)
+        assert has_made
+        assert start(written.folder) == (logits, info, False)

@@ -18,7 +18,7 @@ class TestOddWidthsAndAWindow(LogitsTests):
     checkpoint = MIXTRAL.having(
         hidden_size=76,
         head_dim=16,
-        intermediate_size=101,
+        intermediate_size=100,
         num_local_experts=3,
         num_experts_per_tok=1,
         sliding_window=20,

@@ -15,6 +15,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.moe import (
     apply_expert_lora,
     combine,
     grouped_linear,
+    permute,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.routing import ExpertMapping
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
@@ -44,7 +45,7 @@ class ExpertWorkspace:
         self._target = target
         self._mappings = cache(ExpertMapping)
         self._inputs = cache(partial(LinearInput.for_weights, target=target))
-        self._outputs = cache(buffer)
+        self._outputs, self._scratch = cache(buffer), cache(buffer)
 
     def calls(
         self,
@@ -59,25 +60,39 @@ class ExpertWorkspace:
         pairs, gate_up, down = MAX_ROWS * mapping.top_k, experts.gate_up, experts.down
         hidden, outputs = (self._outputs(each.out_features, pairs) for each in (gate_up, down))
         yield from mapping.route(self._target, logits, routing, experts.own)
-        for stack, write, rows, out in (
-            (gate_up, write_inputs, MAX_ROWS, hidden),
-            (down, partial(activate, mapping, hidden, experts.activation), pairs, outputs),
-        ):
-            inputs = self._inputs(stack.format, stack.in_features, rows=rows)
-            yield write(inputs)
-            lora = []
-            if adapters and stack.updates:
-                floats = self._inputs("float32", stack.in_features, rows=rows)
-                yield write(floats)
-                lora.append(apply_expert_lora(mapping, adapters, floats, stack.updates, out))
-            # This comes after both writes, which may read the buffer that it overwrites.
-            yield grouped_linear(mapping, inputs, stack.weights, out)
-            yield from lora
+        yield from self._linear(mapping, gate_up, write_inputs, MAX_ROWS, adapters, hidden)
+        write_gated = partial(activate, mapping, hidden, experts.activation)
+        yield from self._linear(mapping, down, write_gated, pairs, adapters, outputs)
 
     def combine(self, routing: Routing, out: Floats, *, accumulate: bool) -> KernelCall:
         mapping = self._mapping(routing)
         outputs = self._outputs(out.shape[1], MAX_ROWS * mapping.top_k)
         return combine(self._target, mapping, outputs, out, accumulate=accumulate)
+
+    def _linear(
+        self,
+        mapping: ExpertMapping,
+        stack: CpuExpertStack,
+        write: Callable[[LinearInput], KernelCall],
+        rows: int,
+        adapters: LoRAMapping | None,
+        out: Floats,
+    ) -> Iterator[KernelCall]:
+        """`write` fills so many `rows` of inputs. It may read the buffer that `out` is."""
+        orders, size = stack.weights.orders, stack.in_features
+        has_lora = bool(adapters and stack.updates)
+        if has_lora or orders is not None:
+            floats = self._inputs("float32", size, rows=rows)
+            yield write(floats)
+        inputs = self._inputs(stack.format, size, rows=rows if orders is None else len(out))
+        if orders is None:
+            yield write(inputs)
+        else:
+            scratch = self._scratch(inputs.rows.shape[1], len(out))
+            yield permute(mapping, floats, orders, scratch, inputs)
+        yield grouped_linear(mapping, inputs, stack.weights, out)
+        if adapters and has_lora:
+            yield apply_expert_lora(mapping, adapters, floats, stack.updates, out)
 
     def _mapping(self, routing: Routing) -> ExpertMapping:
         return self._mappings(routing.spec.num_experts, routing.spec.top_k)

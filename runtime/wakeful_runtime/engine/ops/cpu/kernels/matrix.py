@@ -14,6 +14,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 from wakeful_runtime.engine.ops.cpu.kernels.rotated import ROTATED_BITS, dequantize_rotated
 
 STORAGE: dict[str, Any] = {"float32": np.float32, "float16": np.float16, "bfloat16": np.uint16}
+_FORMATS = {np.dtype(storage): name for name, storage in STORAGE.items()}
 FLOAT_STEP = 32
 
 
@@ -34,7 +35,7 @@ def convert(stored: NDArray[Any], format_: str) -> NDArray[Any]:
 
 
 def format_of(stored: NDArray[Any]) -> str:
-    return next(name for name, storage in STORAGE.items() if stored.dtype == storage)
+    return _FORMATS[stored.dtype]
 
 
 def pad_rows(stored: NDArray[Any], multiple: int) -> NDArray[Any]:

@@ -7,6 +7,7 @@ choice, so the result is batch-invariant, as a linear layer's is.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -73,6 +74,8 @@ class ExpertMatrices:
     """For each panel of an expert: its matrix, its offset, its first column, the columns left."""
     bias: Floats
     """With a row for each expert, or one row of zeros for all."""
+    orders: NDArray[np.int64] | None
+    """With act-order, each expert takes its inputs in an order of its own."""
 
     @classmethod
     def of(cls, matrices: Sequence[Sequence[Matrix]], bias: Floats | None, target: Target) -> Self:
@@ -86,8 +89,13 @@ class ExpertMatrices:
             columns += matrix.out_features
         padded = np.zeros((1 if bias is None else len(bias), columns + width), np.float32)
         padded[:, :columns] = 0 if bias is None else bias
-        addresses = [[address(matrix.data) for matrix in each] for each in matrices]
-        return cls(matrices, np.array(addresses, np.int64), np.array(panels, np.int64), padded)
+        addresses = np.array([[address(matrix.data) for matrix in each] for each in matrices])
+        orders, firsts = None, [each[0] for each in matrices]
+        if any(x.order for x in firsts):
+            orders = np.stack(
+                [x.order.indices if x.order else range(x.in_features) for x in firsts]
+            )
+        return cls(matrices, addresses, np.array(panels, np.int64), padded, orders)
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,6 +146,31 @@ def grouped_linear(
         bias_stride=stride(weights.bias) if len(weights.bias) > 1 else 0,
         out=out,
         out_stride=stride(out),
+    )
+
+
+def permute(
+    mapping: ExpertMapping,
+    source: LinearInput,
+    orders: NDArray[np.int64],
+    scratch: Floats,
+    out: LinearInput,
+) -> KernelCall:
+    """Writes each pair's inputs in its expert's order. `source` is float32."""
+    return _permute(
+        out.target,
+        out.form,
+        parts=mapping.top_k,
+        rows_per_task=4,
+        experts=mapping.experts,
+        top_k=mapping.top_k,
+        orders=orders,
+        source=source.rows,
+        has_pairs=len(source.rows) > MAX_ROWS,
+        in_features=out.in_features,
+        row_stride=stride(out.rows),
+        scratch=scratch,
+        out=out.rows,
     )
 
 
@@ -264,6 +297,33 @@ def _grouped_matmul(
             destination = out + destinations[group.first + row] * out_stride + column
             result = (panel.sums + row * width).load(width) + own_bias
             vector.store_first(destination, result, panel.columns)
+
+
+@Kernel
+def _permute(
+    task: KernelTask,
+    form: str,
+    *,
+    experts: IntPtr,
+    top_k: Int,
+    orders: IntPtr,
+    source: FloatPtr,
+    has_pairs: Int,
+    in_features: Int,
+    row_stride: Int,
+    scratch: FloatPtr,
+    out: FloatPtr,
+) -> None:
+    """A part is a choice."""
+    for row in loop(task.first, task.end):
+        pair = row * top_k + task.part
+        original = source + select(has_pairs > 0, pair, row) * row_stride
+        permuted, order = scratch + pair * row_stride, orders + experts[pair] * in_features
+        with when(experts[pair] >= 0):
+            for k in loop(0, in_features):
+                permuted[k] = original[order[k]]
+            read = partial(load_within, permuted, length=in_features)
+            write_row(task.target, form, read, out + pair * row_stride, in_features)
 
 
 @Kernel
