@@ -7,7 +7,7 @@ temporary dequantized copy, which is slow but correct.
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,14 @@ class CpuLinearMethod(LinearMethod):
 
     def __init__(self, matrix: Matrix, buffers: "SharedBuffers") -> None:
         super().__init__((matrix.out_features, matrix.in_features), torch.float32, torch.empty(0))
-        self._matrix, self._pool = matrix, buffers.pool
+        self._matrix, self._buffers, self._pool = matrix, buffers, buffers.pool
         self._x, self._out = buffers.x(self.in_features), buffers.out(self.out_features)
-        inputs = buffers.inputs(matrix.format, self.in_features)
-        self._program = Program(
-            [inputs.copy(self._x), *permuted_linear(inputs, [matrix], self._out)]
-        )
+
+    @cached_property
+    def _program(self) -> Program:
+        """A model may have tens of thousands of experts, of which a start needs few."""
+        inputs = self._buffers.inputs(self._matrix.format, self.in_features)
+        return Program([inputs.copy(self._x), *permuted_linear(inputs, [self._matrix], self._out)])
 
     def read_rows(self, rows: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(self._matrix.dequantize_rows(rows.numpy()))

@@ -16,15 +16,19 @@ from wakeful_runtime.engine.loader.checkpoint import MappedFiles
 from wakeful_runtime.engine.loader.cpu_weights import CpuWeightFactory
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.torch_weights import TorchWeightFactory
+from wakeful_runtime.engine.loader.weights import StoredMatrix
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
-from wakeful_runtime.engine.ops.torch.linear import LinearMethod
+from wakeful_runtime.engine.ops.torch.linear import ConcatenatedLinearMethod, LinearMethod
 from wakeful_runtime.engine.ops.torch.transfer import as_array
+from wakeful_runtime.engine.runners.transformers.experts import is_stack, is_transposed
 from wakeful_runtime.engine.runners.transformers.kernel_weight import (
     CpuLinearMethod,
     KernelWeight,
     SharedBuffers,
 )
 from wakeful_runtime.engine.runners.transformers.placeholders import Placeholders
+
+_ROUTERS = (".router", ".router.layer", ".router.classifier")
 
 
 class WeightReplacer:
@@ -49,7 +53,7 @@ class WeightReplacer:
     def while_loading(self) -> Iterator[None]:
         """Replaces each stack of experts as it is loaded, and keeps the files out of memory.
 
-        Stacks are copies, and would add up to nearly the whole model before the first was
+        Stacks may be copies, and would add up to nearly the whole model before the first was
         quantized. Other weights arrive mapped, but loading touches each, and in a file that was
         just downloaded a touch maps up to 2 MiB.
         """
@@ -60,7 +64,7 @@ class WeightReplacer:
             if parameter.is_meta:
                 return None
             self._files.find()
-            if not _is_stack(module, parameter):
+            if not is_stack(module, parameter):
                 is_matrix = _is_matrix(module, parameter)
                 packed = None if is_matrix else self.placeholders.find(parameter)
                 self._files.release_all()
@@ -82,8 +86,11 @@ class WeightReplacer:
         fraction = sum(vocabulary.values()) / model.num_parameters()
         # Tied weights are one parameter with several owners.
         owners: dict[int, list[tuple[nn.Module, str]]] = {}
-        for module in model.modules():
+        for path, module in model.named_modules():
             for name, parameter in module.named_parameters(recurse=False):
+                # A rounded router would send tokens to other experts.
+                if path.endswith(_ROUTERS) and not self.placeholders.find(parameter):
+                    continue
                 if _is_matrix(module, parameter) or id(parameter) in vocabulary:
                     owners.setdefault(id(parameter), []).append((module, name))
         for key, places in owners.items():
@@ -116,19 +123,23 @@ class WeightReplacer:
     def _replacement(
         self, module: nn.Module, weights: torch.Tensor, vocab_fraction: float | None
     ) -> KernelWeight:
-        is_transposed = isinstance(module, Conv1D) or getattr(module, "is_transposed", False)
-        upright = weights.detach().mT if is_transposed else weights.detach()
-        parts = upright if weights.ndim == 3 else [upright]
-        matrices = [self._matrix(part, vocab_fraction) for part in parts]
+        is_flipped = isinstance(module, Conv1D) or is_transposed(module)
+        upright = weights.detach().mT if is_flipped else weights.detach()
+        stored = self.placeholders.find_experts(upright) if weights.ndim == 3 else None
+        if stored is None:
+            parts = upright if weights.ndim == 3 else [upright]
+            stored = [[self.placeholders.find(part) or as_array(part)] for part in parts]
+        matrices = [self._matrix(each, vocab_fraction) for each in stored]
         if isinstance(self.factory, TorchWeightFactory):
             self._files.release_all()
-        return KernelWeight(matrices, is_transposed, weights.ndim == 3)
+        return KernelWeight(matrices, is_flipped, weights.ndim == 3)
 
-    def _matrix(self, weight: torch.Tensor, vocab_fraction: float | None) -> LinearMethod:
-        stored = [self.placeholders.find(weight) or as_array(weight)]
+    def _matrix(self, stored: list[StoredMatrix], vocab_fraction: float | None) -> LinearMethod:
         if isinstance(self.factory, TorchWeightFactory):
             return self.factory.matrices(stored, vocab_fraction)
-        return CpuLinearMethod(self.factory.matrices(stored, vocab_fraction)[0], self._buffers)
+        matrices = self.factory.matrices(stored, vocab_fraction)
+        parts = [CpuLinearMethod(each, self._buffers) for each in matrices]
+        return parts[0] if len(parts) == 1 else ConcatenatedLinearMethod(parts)
 
 
 def _like(parameter: nn.Parameter, data: torch.Tensor) -> nn.Parameter:
@@ -140,11 +151,7 @@ def _like(parameter: nn.Parameter, data: torch.Tensor) -> nn.Parameter:
 def _is_matrix(module: nn.Module, parameter: torch.Tensor) -> bool:
     if isinstance(module, nn.Linear | Conv1D):
         return parameter.ndim == 2
-    return _is_stack(module, parameter)
-
-
-def _is_stack(module: nn.Module, parameter: torch.Tensor) -> bool:
-    return parameter.ndim == 3 and hasattr(module, "is_transposed")
+    return is_stack(module, parameter)
 
 
 def _trim_heap() -> None:
