@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.runtime.engine.ops.cpu.helpers import dense, filled, normal
-from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput, input_form
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.linear import linear
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix, convert, to_float32
@@ -36,10 +36,9 @@ def multiply(pool, x, matrices, prepare=LinearInput.copy, out=None, **options):
 
 def assert_product(actual, x, matrix, pool, plus=0):
     """Within what the rounding of the inputs allows."""
-    is_rounded = matrix.format == "bfloat16" and pool.target.multiplies_bfloat16
-    precision = 1e-2 if is_rounded else 1e-5
-    if matrix.format in ROTATED_BITS:
-        precision = 2e-2 if pool.target.multiplies_bytes else 1e-4
+    form = input_form(matrix.format, pool.target)
+    rotated = 2e-2 if pool.target.multiplies_bytes else 1e-4
+    precision = {"bfloat16": 1e-2, "fixed_point": 3e-4, "rotated": rotated}.get(form, 1e-5)
     expected = x.astype(np.float64) @ dense(matrix).T
     np.testing.assert_allclose(actual, expected + plus, atol=precision * abs(expected).max())
 
@@ -50,7 +49,7 @@ def test_a_product_equals_numpys_whatever_rows_are_beside_it(pool, format_, shap
     matrix, x = make(normal(*shape), format_, pool), normal(MAX_ROWS, shape[1], seed=1)
     together = multiply(pool, x, [matrix])
     assert_product(together, x, matrix, pool)
-    for rows in range(1, 11):
+    for rows in (*range(1, 12), 25):
         np.testing.assert_array_equal(multiply(pool, x[-rows:], [matrix]), together[-rows:])
 
 
@@ -91,6 +90,29 @@ def test_the_largest_integers_do_not_overflow(pool, format_):
     weights[:, ::64] = [[1], [-1], [1]]
     matrix, x = make(weights, format_, pool), weights * np.float32([[1e6], [1], [0]])
     np.testing.assert_allclose(multiply(pool, x, [matrix]), x @ weights.T, rtol=0.01)
+
+
+EXTREMES = {
+    "equal numbers, which make the largest sums": lambda x: np.full_like(x, 255),
+    "outliers": lambda x: x * np.where(np.arange(x.shape[1]) % 1000, 1, 3000),
+    "huge numbers": lambda x: x * 1e15,
+    "tiny numbers": lambda x: x * 1e-12,
+    "zeros": np.zeros_like,
+}
+
+
+@pytest.mark.parametrize("extreme", EXTREMES.values(), ids=list(EXTREMES))
+def test_bfloat16_weights_keep_their_precision(pool, extreme):
+    matrix, x = make(extreme(normal(50, 5120)), "bfloat16", pool), extreme(normal(7, 5120, seed=1))
+    assert_product(multiply(pool, x, [matrix]), x, matrix, pool)
+
+
+@pytest.mark.parametrize("format_", ["bfloat16", "int4"])
+def test_an_input_that_is_no_number_spoils_its_row_alone(pool, format_):
+    x = normal(3, 128)
+    x[1, 70] = np.nan
+    result = multiply(pool, x, [make(normal(5, 128), format_, pool)])
+    assert np.isfinite(result).sum(axis=1).tolist() == [5, 0, 5]
 
 
 @pytest.mark.parametrize("stored", ["float32", "float16", "bfloat16"])

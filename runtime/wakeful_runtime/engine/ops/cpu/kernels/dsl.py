@@ -89,6 +89,11 @@ class Value:
         mask = vector_type(I32, len(order))(order)
         return Value(builder().shuffle_vector(self.ir, (self if then is None else then).ir, mask))
 
+    def opaque(self) -> "Value":
+        """The same x86 vector register, which LLVM cannot fold into a slower instruction."""
+        signature = ir.FunctionType(self.ir.type, [self.ir.type])
+        return Value(builder().asm(signature, "", "=v,0", [self.ir], False))
+
     def splat(self, lanes: int) -> "Value":
         if self.lanes == lanes:
             return self
@@ -188,6 +193,11 @@ def unify(*operands: Operand) -> list[Value]:
 
 def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     return Value(builder().select(condition.ir, *(x.ir for x in unify(if_true, if_false))))
+
+
+def either(condition: Value, if_true: Pointer, if_false: Pointer) -> Pointer:
+    """As `select`, for pointers."""
+    return Pointer(builder().select(condition.ir, if_true.ir, if_false.ir), if_true.element)
 
 
 def call(name: str, result: Type, *arguments: Value | Pointer) -> Value:

@@ -1,12 +1,13 @@
 """Prepares a linear kernel's input: the norm or activation before it, fused with a conversion.
 
-| Form       | A row holds                                                             |
-|------------|-------------------------------------------------------------------------|
-| `float32`  | The numbers                                                             |
-| `split`    | For each two vectors, the even numbers and then the odd ones            |
-| `bfloat16` | The numbers, rounded                                                    |
-| `int16`    | Integers; then, as floats, the row's scale and the sum of each 32       |
-| `rotated`  | Groups of integers, as `RotatedInputs` has them                         |
+| Form          | A row holds                                                       |
+|---------------|-------------------------------------------------------------------|
+| `float32`     | The numbers                                                       |
+| `split`       | For each two vectors, the even numbers and then the odd ones      |
+| `bfloat16`    | The numbers, rounded                                              |
+| `fixed_point` | Integers; then the scales of each block, as `fixed_point` says    |
+| `int16`       | Integers; then, as floats, the row's scale and the sum of each 32 |
+| `rotated`     | Groups of integers, as `RotatedInputs` has them                   |
 
 The form `accumulate` is for no linear kernel: it adds the numbers to the floats that a row holds.
 
@@ -32,6 +33,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     loop,
     select,
 )
+from wakeful_runtime.engine.ops.cpu.kernels.fixed_point import write_fixed_point
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     MAX_ROWS,
     Float,
@@ -63,6 +65,8 @@ def input_form(weight_format: str, target: Target) -> str:
         return "float32" if packed_format(weight_format).is_fp8 else "int16"
     if weight_format in ROTATED_BITS:
         return "rotated"
+    if weight_format == "bfloat16" and target.prefers_fixed_point:
+        return "fixed_point"
     if weight_format == "bfloat16":
         return "bfloat16" if target.multiplies_bfloat16 else "split"
     return "float32"
@@ -157,6 +161,9 @@ def write_row(
         for k in loop(0, in_features, ROTATED_GROUP):
             numbers = vector.join([read(k + i) for i in range(0, ROTATED_GROUP, _STEP)])
             RotatedInputs(target, row, k // ROTATED_GROUP).write(numbers)
+        return
+    if form == "fixed_point":
+        write_fixed_point(read, row, in_features)
         return
     if form == "int16":
         _write_integers(read, row, in_features)

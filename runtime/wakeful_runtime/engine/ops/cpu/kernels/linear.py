@@ -21,6 +21,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     I32,
     Pointer,
     Variable,
+    either,
     loop,
     when,
 )
@@ -167,12 +168,13 @@ def _matmul(
         sums=Pointer.on_stack(F32, MAX_ROWS * width),
     )
     multiply(panel)
+    nothing = Pointer.on_stack(F32, width)
+    nothing.store(vector.zeros(width))
     for row in loop(0, panel.rows):
         destination = out + row * out_stride + column
-        result = Variable((panel.sums + row * width).load(width) + (bias + column).load(width))
-        with when(accumulate > 0):
-            result.value += destination.load(width)
-        vector.store_first(destination, result.value, panel.columns)
+        result = (panel.sums + row * width).load(width) + (bias + column).load(width)
+        result += either(accumulate > 0, destination, nothing).load(width)
+        vector.store_first(destination, result, panel.columns)
 
 
 @Kernel

@@ -1,6 +1,8 @@
 """Multiplies input rows by one panel of weights, with the inner loop that suits their format."""
 
 from wakeful_runtime.engine.ops.cpu.kernels.dsl import loop
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import input_form
+from wakeful_runtime.engine.ops.cpu.kernels.matmul_fixed_point import multiply_fixed_point
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_floats import FLOAT_PANEL, multiply_floats
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_fp8 import multiply_fp8
@@ -19,7 +21,9 @@ def multiply(panel: Panel) -> None:
     width = panel_width(panel.format, panel.target)
     for row in loop(0, panel.rows):
         (panel.sums + row * width).store(zeros(width))
-    if panel.format in STORAGE:
+    if input_form(panel.format, panel.target) == "fixed_point":
+        multiply_fixed_point(panel)
+    elif panel.format in STORAGE:
         multiply_floats(panel)
     elif is_packed(panel.format):
         (multiply_fp8 if packed_format(panel.format).is_fp8 else multiply_packed)(panel)

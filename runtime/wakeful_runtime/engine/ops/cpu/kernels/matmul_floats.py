@@ -52,6 +52,12 @@ def multiply_floats(panel: Panel) -> None:
             for row, inputs in row_tiles(panel, tile_rows):
                 for column in loop(first, first + columns_per_pass):
                     tile(row, inputs, column, start)
+    sort_columns(panel, streams)
+
+
+def sort_columns(panel: Panel, streams: int) -> None:
+    """Puts the sums in the order of the columns. Until then, each tile's lie together."""
+    spacing = FLOAT_PANEL // streams
     in_order = [column % spacing * streams + column // spacing for column in range(FLOAT_PANEL)]
     for row in loop(0, panel.rows):
         total = panel.sums + row * FLOAT_PANEL

@@ -55,6 +55,11 @@ class Target:
         return self.registers // 4, 2 * self.lanes
 
     @property
+    def prefers_fixed_point(self) -> bool:
+        """Whether bfloat16 weights are multiplied as 16-bit integers, which doubles the rate."""
+        return self.has("avx512vnni") and self.lanes == 16 and not self.multiplies_bfloat16
+
+    @property
     def multiplies_bytes(self) -> bool:
         """Whether one instruction adds four products of bytes to each lane."""
         return self.has("avx512vnni") or self.has("avxvnni") or self.has("dotprod")

@@ -145,11 +145,16 @@ def lane_numbers(lanes: int, start: Value) -> Value:
 
 def store_first(destination: Pointer, vector: Value, count: Value) -> None:
     """Stores only the first `count` lanes."""
+    # A vector that crosses a branch is taken apart lane by lane, unless its width is a power of 2.
+    step = vector.lanes & -vector.lanes
+    parts = list(zip(range(0, vector.lanes, step), split(vector, step), strict=True))
     with when(count >= vector.lanes):
-        destination.store(vector)
+        for at, part in parts:
+            (destination + at).store(part)
     with when(count < vector.lanes):
         spare = Pointer.on_stack(vector.element, vector.lanes)
-        spare.store(vector)
+        for at, part in parts:
+            (spare + at).store(part)
         for lane in loop(0, count):
             destination[lane] = spare[lane]
 
@@ -198,7 +203,9 @@ def add_bfloat16_pairs(sums: Value, a: Value, b: Value, target: Target) -> Value
 
 
 def add_int16_pairs(sums: Value, a: Value, b: Value, target: Target) -> Value:
-    """Adds two neighbouring products to each lane. With VNNI, LLVM makes it one instruction."""
+    """Adds two neighbouring products to each lane."""
+    if target.has("avx512vnni") and sums.lanes == 16:
+        return call("llvm.x86.avx512.vpdpwssd.512", sums.ir.type, sums, a, b)
     if target.has("avx512bw") and sums.lanes == 16:
         return sums + call("llvm.x86.avx512.pmaddw.d.512", sums.ir.type, a, b)
     if target.has("avx2") and sums.lanes == 8:
