@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.loader.checkpoint import MemoryLock
+from wakeful_runtime.engine.loader.mixed_precision import int4_format
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.quantization import describe_formats
 from wakeful_runtime.engine.loader.weight_cache import CachedWeight, WeightCache
@@ -40,9 +41,6 @@ from wakeful_runtime.engine.ops.packed import PackedWeight
 
 if TYPE_CHECKING:
     from wakeful_runtime.engine.ops.cpu.moe import CpuExpertStack
-
-# With up to this fraction of its weights in int8, an int4 model stays under 0.4 of its 16-bit size.
-_MAX_INT8_VOCAB_FRACTION = 1 / 3
 
 
 class CpuWeightFactory:
@@ -76,9 +74,15 @@ class CpuWeightFactory:
         return describe_formats(self._kept_formats, self._options.quantization)
 
     def matrices(
-        self, stored: Sequence[StoredMatrix], vocab_fraction: float | None = None
+        self,
+        stored: Sequence[StoredMatrix],
+        vocab_fraction: float | None = None,
+        names: Sequence[str] = (),
     ) -> list[Matrix]:
-        matrices = [self._matrix(each, vocab_fraction) for each in stored]
+        matrices = [
+            self._matrix(each, self._format(name, vocab_fraction))
+            for each, name in zip(stored, names or [""] * len(stored), strict=True)
+        ]
         for matrix in matrices:
             self.matrix_bytes += matrix.data.nbytes
             if self._lock:
@@ -129,14 +133,20 @@ class CpuWeightFactory:
         key = (reader, options.dtype, options.quantization, self._pool.target)
         return WeightCache(options.tuning.artifact_cache, folder, key, self._pool.threads)
 
-    def _matrix(self, stored: StoredMatrix, vocab_fraction: float | None) -> Matrix:
+    def _format(self, name: str, vocab_fraction: float | None) -> str | None:
+        """What a matrix of floats is quantized to."""
+        if self._options.quantization == "int4":
+            return int4_format(name, self._options.hidden_size, vocab_fraction)
+        return self._options.quantization
+
+    def _matrix(self, stored: StoredMatrix, quantize_to: str | None) -> Matrix:
         if isinstance(stored, PackedWeight):
-            return self._from_packed(stored, vocab_fraction)
+            return self._from_packed(stored, quantize_to)
         options, format_ = self._options, format_of(stored)
         is_as_asked = not options.quantization and options.dtype in (None, format_)
         if is_as_asked and stored.flags.c_contiguous and not stored.shape[1] % FLOAT_STEP:
             return self._mapped_or_copied(Matrix(format_, len(stored), stored.shape[1], stored))
-        return self._cached(stored.shape, lambda: self._from_floats(stored, vocab_fraction))
+        return self._cached(stored.shape, lambda: self._from_floats(stored, quantize_to))
 
     def _mapped_or_copied(self, mapped: Matrix) -> Matrix:
         if self._options.tuning.maps_weights:
@@ -165,13 +175,12 @@ class CpuWeightFactory:
         data = data.view(layout).reshape(cached.metadata["rows"], -1)
         return Matrix(format_, out_features, in_features, data)
 
-    def _from_floats(self, stored: NDArray[Any], vocab_fraction: float | None) -> Matrix:
+    def _from_floats(self, stored: NDArray[Any], quantize_to: str | None) -> Matrix:
         options = self._options
         if stored.flags.f_contiguous and not stored.flags.c_contiguous:
             stored = self._with_outputs_first(stored)
-        if options.quantization:
-            stays_int8 = vocab_fraction is not None and vocab_fraction <= _MAX_INT8_VOCAB_FRACTION
-            return self._quantize(stored, "int8" if stays_int8 else options.quantization)
+        if quantize_to:
+            return self._quantize(stored, quantize_to)
         matrix = Matrix.of(convert(stored, options.dtype) if options.dtype else stored)
         self._release(stored)
         return matrix
@@ -189,8 +198,8 @@ class CpuWeightFactory:
         self._release(stored)
         return upright
 
-    def _from_packed(self, packed: PackedWeight, vocab_fraction: float | None) -> Matrix:
-        matrix = self._cached(packed.shape, lambda: self._repacked(packed, vocab_fraction))
+    def _from_packed(self, packed: PackedWeight, quantize_to: str | None) -> Matrix:
+        matrix = self._cached(packed.shape, lambda: self._repacked(packed, quantize_to))
         if not isinstance(matrix, PackedMatrix):
             self.has_dequantized = True
             return matrix
@@ -199,7 +208,7 @@ class CpuWeightFactory:
             return matrix
         return replace(matrix, order=self._input_order(order, matrix.format))
 
-    def _repacked(self, packed: PackedWeight, vocab_fraction: float | None) -> Matrix:
+    def _repacked(self, packed: PackedWeight, quantize_to: str | None) -> Matrix:
         options = self._options
         is_narrow_enough = packed.bits == 4 or options.quantization in (None, packed.format)
         matrix: Matrix
@@ -207,7 +216,7 @@ class CpuWeightFactory:
             matrix = repack(packed, format_, self._pool, self._quantize.allocate)
         else:
             dtype = "float32" if options.quantization else options.dtype or "bfloat16"
-            matrix = self._from_floats(convert(packed.dense(), dtype), vocab_fraction)
+            matrix = self._from_floats(convert(packed.dense(), dtype), quantize_to)
         for part in packed.arrays:
             self._release(part)
         return matrix

@@ -97,7 +97,10 @@ class TorchWeightFactory:
         return describe_formats(self._kept_formats, self._format)
 
     def matrices(
-        self, stored: Sequence[StoredMatrix], vocab_fraction: float | None = None
+        self,
+        stored: Sequence[StoredMatrix],
+        vocab_fraction: float | None = None,
+        names: Sequence[str] = (),
     ) -> LinearMethod:
         format_ = self._format and (self._format if vocab_fraction is None else "int8")
         parts = [self._from_alike(run, format_) for run in _runs(stored)]

@@ -70,12 +70,15 @@ class WeightFactory(Protocol):
         """The formats that the matrices run in, which may be the nearest to what was asked for."""
 
     def matrices(
-        self, stored: Sequence[StoredMatrix], vocab_fraction: float | None = None
+        self,
+        stored: Sequence[StoredMatrix],
+        vocab_fraction: float | None = None,
+        names: Sequence[str] = (),
     ) -> Weight:
         """Returns one weight for matrices that take the same input.
 
         The embedding and the LM head come with the fraction of all parameters that they make up,
-        because they lose most to coarse quantization.
+        because they lose most to coarse quantization. The layers' `names` tell which others do.
         """
 
     def float_matrices(self, stored: Sequence[StoredMatrix]) -> Weight:
@@ -144,7 +147,8 @@ class WeightLoader:
         return f"{shard.name}.weight" in self.tensors
 
     def load_matrices(self, shards: Sequence[WeightShard]) -> Weight:
-        return self.factory.matrices([self._read_matrix(shard) for shard in shards])
+        stored = [self._read_matrix(shard) for shard in shards]
+        return self.factory.matrices(stored, names=[shard.name for shard in shards])
 
     def load_float_matrices(self, shards: Sequence[WeightShard]) -> Weight:
         return self.factory.float_matrices([self._read_matrix(shard) for shard in shards])

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.batch import ImageRows, InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels import elementwise
-from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import LinearInput, input_form
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import KernelCall, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.linear import permuted_linear
 from wakeful_runtime.engine.ops.cpu.kernels.lora import LoRAMapping, apply_lora, scratch_width
@@ -231,18 +231,23 @@ class CpuOps:
         bias: Floats | None,
         residual: CpuTensor | None,
     ) -> CpuTensor:
-        inputs = {each.format: self._workspace.inputs(each.format, x.width) for each in weight}
+        by_form = {input_form(each.format, self._target): each.format for each in weight}
+        inputs = {form: self._workspace.inputs(each, x.width) for form, each in by_form.items()}
         self._record(*(self._write(x, each) for each in inputs.values()))
         out = residual or self._new_tensor(sum(matrix.out_features for matrix in weight))
         rows, accumulate, end = self._writable(out), residual is not None, 0
-        # A quantized checkpoint may have matrices of several formats in one layer.
+        # A quantized model may have matrices of several formats in one layer.
         for (format_, _), run in groupby(weight, lambda each: (each.format, each.order)):
             alike = list(run)
             own = slice(end, end := end + sum(matrix.out_features for matrix in alike))
             own_bias = None if bias is None else bias[own]
             self._record(
                 *permuted_linear(
-                    inputs[format_], alike, rows[:, own], bias=own_bias, accumulate=accumulate
+                    inputs[input_form(format_, self._target)],
+                    alike,
+                    rows[:, own],
+                    bias=own_bias,
+                    accumulate=accumulate,
                 )
             )
         return out

@@ -93,12 +93,14 @@ class WeightReplacer:
                     continue
                 if _is_matrix(module, parameter) or id(parameter) in vocabulary:
                     owners.setdefault(id(parameter), []).append((module, name))
+        paths = {module: path for path, module in model.named_modules()}
         for key, places in owners.items():
             module, name = places[0]
             replacement = self._expert_stacks.get(places[0])
             if replacement is None:
                 vocab_fraction = fraction if key in vocabulary else None
-                replacement = self._replacement(module, getattr(module, name), vocab_fraction)
+                weights = getattr(module, name)
+                replacement = self._replacement(module, weights, vocab_fraction, paths[module])
             for module, name in places:
                 delattr(module, name)
                 setattr(module, name, replacement)
@@ -121,7 +123,7 @@ class WeightReplacer:
         return self.factory.matrix_bytes
 
     def _replacement(
-        self, module: nn.Module, weights: torch.Tensor, vocab_fraction: float | None
+        self, module: nn.Module, weights: torch.Tensor, vocab_fraction: float | None, name: str = ""
     ) -> KernelWeight:
         is_flipped = isinstance(module, Conv1D) or is_transposed(module)
         upright = weights.detach().mT if is_flipped else weights.detach()
@@ -129,15 +131,17 @@ class WeightReplacer:
         if stored is None:
             parts = upright if weights.ndim == 3 else [upright]
             stored = [[self.placeholders.find(part) or as_array(part)] for part in parts]
-        matrices = [self._matrix(each, vocab_fraction) for each in stored]
+        matrices = [self._matrix(each, vocab_fraction, name) for each in stored]
         if isinstance(self.factory, TorchWeightFactory):
             self._files.release_all()
         return KernelWeight(matrices, is_flipped, weights.ndim == 3)
 
-    def _matrix(self, stored: list[StoredMatrix], vocab_fraction: float | None) -> LinearMethod:
+    def _matrix(
+        self, stored: list[StoredMatrix], vocab_fraction: float | None, name: str
+    ) -> LinearMethod:
         if isinstance(self.factory, TorchWeightFactory):
             return self.factory.matrices(stored, vocab_fraction)
-        matrices = self.factory.matrices(stored, vocab_fraction)
+        matrices = self.factory.matrices(stored, vocab_fraction, [name] * len(stored))
         parts = [CpuLinearMethod(each, self._buffers) for each in matrices]
         return parts[0] if len(parts) == 1 else ConcatenatedLinearMethod(parts)
 

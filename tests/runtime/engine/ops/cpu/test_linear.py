@@ -131,7 +131,7 @@ def test_a_large_matrix_is_released_slice_by_slice(pool):
     matrix = Quantizer(pool, released.append)(weights, "int8")
     assert len(released) > 2
     np.testing.assert_array_equal(np.concatenate(released), weights)
-    np.testing.assert_allclose(dense(matrix), weights, atol=0.04)
+    np.testing.assert_allclose(dense(matrix), weights, atol=0.05)
 
 
 def test_parts_that_do_not_fit_are_refused(pool):

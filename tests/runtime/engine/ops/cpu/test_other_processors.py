@@ -26,6 +26,7 @@ pytestmark = pytest.mark.slow
 INSTRUCTIONS = {
     "x86-64": {"mulps", "pause"},
     "Zen 4": {"vdpbf16ps", "vpdpbusd", "vpshufb", "vcvtph2ps", "pause"},
+    "AMX": {"vpdpwssd", "vpdpbusd"},
     "Graviton": {"fmla", "smull", "tbl", "fcvtl", "isb"},
     "Alder Lake": {"vpdpbusd", "vpshufb"},
     "Graviton 3": {"sdot", "tbl"},

@@ -20,10 +20,8 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     I16,
     I32,
     Pointer,
-    Variable,
     either,
     loop,
-    when,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.inputs import (
     INTEGER_SUM_GROUP,

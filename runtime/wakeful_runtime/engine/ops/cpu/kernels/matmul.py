@@ -2,8 +2,8 @@
 
 from wakeful_runtime.engine.ops.cpu.kernels.dsl import loop
 from wakeful_runtime.engine.ops.cpu.kernels.inputs import input_form
-from wakeful_runtime.engine.ops.cpu.kernels.matmul_fixed_point import multiply_fixed_point
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
+from wakeful_runtime.engine.ops.cpu.kernels.matmul_fixed_point import multiply_fixed_point
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_floats import FLOAT_PANEL, multiply_floats
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_fp8 import multiply_fp8
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_packed import multiply_packed

@@ -4,13 +4,12 @@ The weights stay as the checkpoint has them, and a block of them is converted at
 takes less time than memory needs to deliver it. Vectors run along the inputs, as in
 `matmul_floats`, and a tile's columns are far apart for the same reason.
 """
-import os
+
 from collections.abc import Iterator
 
 from wakeful_runtime.engine.ops.cpu.kernels import vector
 from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     F32,
-    I8,
     I16,
     I32,
     Pointer,
@@ -50,14 +49,18 @@ def multiply_fixed_point(panel: Panel) -> None:
                 block.convert(tile)
             for row, inputs in row_tiles(panel, _TILE_ROWS):
                 for tile in loop(0, tiles_per_pass):
-                    block.multiply(tile, row, inputs, [blocks.input_scales(x, index) for x in inputs])
+                    block.multiply(
+                        tile, row, inputs, [blocks.input_scales(x, index) for x in inputs]
+                    )
     sort_columns(panel, _TILE_COLUMNS)
 
 
 class _Block:
     """One block of inputs of the `count` tiles of columns from `first` on."""
 
-    def __init__(self, panel: Panel, first: Value, count: Value, start: Value, length: Value) -> None:
+    def __init__(
+        self, panel: Panel, first: Value, count: Value, start: Value, length: Value
+    ) -> None:
         self._panel, self._first, self._start, self._length = panel, first, start, length
         self._integers = Pointer.on_stack(I16, FLOAT_PANEL * MAX_BLOCK)
         self._scales = Pointer.on_stack(F32, FLOAT_PANEL * LANES)
@@ -87,7 +90,9 @@ class _Block:
                 integers = weights_to_integers((column + k).load(STEP), inverse)
                 self._integers_of(tile, j, k).store(integers)
 
-    def multiply(self, tile: Value, row: Value, inputs: list[Pointer], scales: list[Pointer]) -> None:
+    def multiply(
+        self, tile: Value, row: Value, inputs: list[Pointer], scales: list[Pointer]
+    ) -> None:
         panel, columns = self._panel, range(_TILE_COLUMNS)
         starts = [(x.view(I16) + self._start).opaque() for x in inputs]
         sums = [[Variable(constant(0, I32, LANES)) for _ in columns] for _ in inputs]
