@@ -9,13 +9,13 @@ from types import ModuleType
 import httpx2
 import pytest
 
-from tests import tiny_models
 from tests.manual.pages import blocks
 from tests.programs import ROOT
 from tests.runtime.engine import reference
 from tests.runtime.engine.checkpoints import load
 from wakeful_api.http.server import bind
 from wakeful_runtime.engine.models.registry import MODELS
+from wakeful_runtime.engine.runners.cpu import CpuModelRunner
 from wakeful_runtime.engine.runners.torch import NativeTorchModel
 
 EXAMPLES = {
@@ -44,9 +44,9 @@ def add_method(monkeypatch, path, class_name, imports=""):
         monkeypatch.setattr(getattr(module, class_name), name, method, raising=False)
 
 
-def entry(place, module=None):
+def entry(place):
     """Returns the key and the value of an example that is one entry of a dict."""
-    (item,) = eval(f"{{{EXAMPLES[place]}}}", dict(vars(module)) if module else {}).items()
+    (item,) = eval(f"{{{EXAMPLES[place]}}}").items()
     return item
 
 
@@ -54,18 +54,16 @@ def entry(place, module=None):
 def check_granite(monkeypatch, tmp_path):
     add_module(monkeypatch, "engine/models/granite.py")
     monkeypatch.setitem(MODELS, *entry("engine/models/registry.py, in MODELS"))
-    family = entry("tests/tiny_models.py, in FAMILIES", tiny_models)
-    monkeypatch.setitem(tiny_models.FAMILIES, *family)
-    _, (cpu_runner, name, _) = entry("tests/runtime/engine/reference.py, in BATCHED", reference)
+    tests = add_module(monkeypatch, "tests/runtime/engine/models/test_granite.py", "test_granite")
 
     def check(**overrides):
-        folder = tiny_models.write_tiny_model(tmp_path, name, **overrides)
+        folder = tests.TestGranite.checkpoint.having(**overrides).write(tmp_path).folder
         logits = reference.reference(folder)
         monkeypatch.setenv("WAKEFUL_KERNELS", "native")
         on_kernels = load(folder)
         monkeypatch.setenv("WAKEFUL_KERNELS", "torch")
         on_torch = load(folder)
-        assert (type(on_kernels), type(on_torch.model)) == (cpu_runner, NativeTorchModel)
+        assert (type(on_kernels), type(on_torch.model)) == (CpuModelRunner, NativeTorchModel)
         reference.check_batched(on_kernels, logits)
         reference.check_batched(on_torch, logits)
 

@@ -12,6 +12,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from tests.runtime.engine.checkpoints import edit_config, load, schedule
+from tests.runtime.engine.models.harness import TINY, Checkpoint, LogitsTests
+from tests.runtime.engine.models.steps import check_image_span
 from tests.runtime.engine.reference import TEXTS, check_batched, reference
 from wakeful_runtime.engine.runner import ImageEmbeddings
 from wakeful_runtime.engine.runners.cpu import CpuModelRunner
@@ -48,6 +50,15 @@ def multimodal(older, tmp_path_factory):
     model.save_pretrained(folder)
     edit_config(folder, text_config=text)
     return folder
+
+
+class TestWithASoftCap(LogitsTests):
+    fields = OLDER_FIELDS | {"head_dim": 32, "sliding_window": 20, "final_logit_softcapping": 2.0}
+    checkpoint = Checkpoint("gemma3_text", TINY | fields)
+
+    def test_an_image_longer_than_a_run_and_the_window(self, written, kernels, monkeypatch):
+        both = ["full_attention", "sliding_attention"]
+        check_image_span(written, monkeypatch, bidirectional=both, tolerance=2e-4)
 
 
 def test_the_older_config_format(older):

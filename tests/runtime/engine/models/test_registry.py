@@ -18,6 +18,8 @@ def test_the_defaults_are_those_of_transformers(model_type):
     needed = NEEDED.get(model_type, {})
     ours = resolve_native({"model_type": model_type} | needed, SETTINGS).config
     theirs = transformers.AutoConfig.for_model(model_type, **needed)
+    # Gemma 4 has other sizes in some layers.
+    theirs.allow_global_per_layer_attribute_access = True
     numbers = {
         x: value for x, value in ours if isinstance(value, int | float) and hasattr(theirs, x)
     }
