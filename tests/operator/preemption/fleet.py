@@ -1,7 +1,5 @@
 """Several simulated endpoints on a few nodes, with the real `plan` and the real `Preemptor`."""
 
-from dataclasses import replace
-
 from tests.operator.objects import GPU, Clock, over_quota
 from tests.operator.simulator import LOAD_S, Simulator
 from wakeful_api.contract.demand import DemandReport, EndpointDemand
@@ -66,12 +64,8 @@ class Member(Simulator):
     def step(self):
         """Plans are what a run costs, so one that would only repeat the last is left out."""
         pods = [(each.uid, each.gone_at, each.scheduled_at) for each in self.pods]
-        decision = self.preemptor.decision(self.key)
+        inputs = pods, self.preemptor.decision(self.key), len(self.calls), self.load
         depends_on_time = self.nodes or self.manifest.get("status", {}).get("retries")
-        if self.fleet.skips_status_updates:
-            decision = replace(decision, queue_message=bool(decision.queue_message))
-            depends_on_time = self.can_answer
-        inputs = pods, decision, len(self.calls), self.load
         if inputs != self._inputs or depends_on_time or self.fleet.quotas:
             self._inputs = inputs
             for preemptor in self._reconcile():
@@ -103,8 +97,6 @@ class Fleet:
         self.unreachable = set()
         """(endpoint, node) pairs that a volume rules out, which the operator cannot see."""
         self.is_gateway_silent = False
-        self.skips_status_updates = False
-        """Also leaves out the plans that only reword a wait, or see a pod still load or drain."""
         self.restart_operator()
 
     def add(self, name, *, namespace="team", gpus=1, **spec):

@@ -21,7 +21,6 @@ SPECS = {0: {}, 1: {"priority": 1, "autoscaling": {"idleTimeout": MIN_AWAKE_S}}}
 def test_all_are_answered_in_turn_and_none_is_preempted_in_vain(seed, may_read_nodes, priorities):
     rng = random.Random(seed)
     fleet = Fleet(node("n1", 2), node("n2", 2), may_read_nodes=may_read_nodes)
-    fleet.skips_status_updates = True
     priority = {f"e{number}": each for number, each in enumerate(rng.choices(priorities, k=40))}
     members = {name: fleet.add(name, **SPECS[each]).call() for name, each in priority.items()}
 
