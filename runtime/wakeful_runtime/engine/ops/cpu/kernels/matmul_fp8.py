@@ -21,10 +21,11 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_packed import (
     E4M3_AS_FLOAT16,
     PackedPanel,
+    PagePrefetcher,
     e4m3_as_float16,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import packed_format
-from wakeful_runtime.engine.ops.cpu.kernels.panel import Panel, Prefetcher, row_tiles
+from wakeful_runtime.engine.ops.cpu.kernels.panel import Panel, row_tiles
 from wakeful_runtime.engine.ops.cpu.kernels.vector import CACHE_LINE, fma, zeros
 
 _MAX_BLOCK = 64
@@ -37,9 +38,7 @@ def multiply_fp8(panel: Panel) -> None:
     width, block = weights.width, min(format_.group, _MAX_BLOCK)
     # A row's sums take four registers, the weights four more, and an input one.
     tile_rows = (target.registers - 5) // 4
-    size = panel.padded_features // format_.group * weights.group_bytes
-    step_bytes = -(-weights.group_bytes * _UNROLL // format_.group)
-    prefetcher = Prefetcher(panel, size, tile_rows, 1, step_bytes)
+    prefetcher = PagePrefetcher(panel, weights, tile_rows, _UNROLL)
     widened = Pointer.on_stack(F32, block * width)
 
     def read_codes(start: Value, k: Value) -> Value:

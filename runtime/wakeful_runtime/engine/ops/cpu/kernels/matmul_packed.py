@@ -17,6 +17,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     call,
     constant,
     loop,
+    select,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.inputs import integer_trailer
 from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import (
@@ -24,9 +25,9 @@ from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import (
     group_layout,
     packed_format,
 )
-from wakeful_runtime.engine.ops.cpu.kernels.panel import Panel, Prefetcher, row_tiles
+from wakeful_runtime.engine.ops.cpu.kernels.panel import Panel, row_tiles
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
-from wakeful_runtime.engine.ops.cpu.kernels.vector import fma
+from wakeful_runtime.engine.ops.cpu.kernels.vector import CACHE_LINE, fma
 from wakeful_runtime.engine.ops.packed import VALUES
 
 E4M3_AS_FLOAT16 = 256.0
@@ -35,6 +36,7 @@ E4M3_AS_FLOAT16 = 256.0
 _DOUBLED_E2M1 = [int(2 * value) for value in VALUES["e2m1"]]
 _INPUTS_PER_SUM = 32
 _STEP = 8
+_STREAMS, _PAGE = 4, 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +70,30 @@ class PackedPanel:
         return vector.widen(stored.view(vector.STORED_AS[kind]).load(self.width), kind, self.target)
 
 
+class PagePrefetcher:
+    """Prefetches the weights a few pages at a time, a line from each in turn.
+
+    The loads go straight through a panel, but memory delivers several streams faster than one. With
+    several tiles of rows, the next panel is fetched evenly over the work on this one.
+    """
+
+    def __init__(self, panel: Panel, weights: PackedPanel, tile_rows: int, inputs: int) -> None:
+        """`step` is to be called for each so many `inputs` of each tile."""
+        size = panel.padded_features // weights.format.group * weights.group_bytes
+        tiles = (panel.rows - 1) // tile_rows + 1
+        self._bytes = -(-weights.group_bytes * inputs // weights.format.group)
+        self._pace = (tiles + (self._bytes - 1)) // tiles
+        self._next = Variable(weights.start.address + select(tiles > 1, size, 0) + _STREAMS * _PAGE)
+
+    def step(self) -> None:
+        within = self._next.value & (_STREAMS * _PAGE - 1)
+        first = Pointer.at(self._next.value - within + within // _STREAMS, I8)
+        for line in range(max(round(self._bytes / (_STREAMS * CACHE_LINE)), 1)):
+            for stream in range(_STREAMS):
+                vector.prefetch(first + (stream * _PAGE + line * CACHE_LINE))
+        self._next.value += self._pace
+
+
 def e4m3_as_float16(codes: Value) -> Value:
     """Extending the sign and shifting leaves one copy of the sign too many, in the exponent."""
     return (codes.to(I16) << 7) & 0xBF80
@@ -78,8 +104,7 @@ def multiply_packed(panel: Panel) -> None:
     target, format_ = panel.target, packed_format(panel.format)
     weights, size = PackedPanel(panel.weights, format_, target), format_.group
     (tile_rows, width), groups = target.integer_tile, panel.padded_features // size
-    step_bytes = -(-weights.group_bytes * _STEP // size)
-    prefetcher = Prefetcher(panel, groups * weights.group_bytes, tile_rows, 1, step_bytes)
+    prefetcher = PagePrefetcher(panel, weights, tile_rows, _STEP)
     for row, inputs in row_tiles(panel, tile_rows):
         totals = [panel.sums + (row + i) * width for i in range(len(inputs))]
         trailers = [integer_trailer(x, panel.in_features) for x in inputs]
