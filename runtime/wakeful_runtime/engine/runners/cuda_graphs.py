@@ -23,6 +23,7 @@ from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 from wakeful_runtime.engine.runner import ModelInfo
 
 _BATCH_SIZES = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+MAX_GRAPH_ROWS = _BATCH_SIZES[-1]
 # Each row reads its sequence's cache for itself, so a prompt is cheaper without a graph.
 _MAX_ROWS_PER_SEQ = 16
 _MIN_SEQ_LEN = 512

@@ -1,5 +1,6 @@
 """Runs a model in torch over the paged KV cache, as a CUDA graph where it can."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,12 +34,14 @@ from wakeful_runtime.engine.ops.torch.rope import device_ropes
 from wakeful_runtime.engine.ops.torch.state_pool import TorchStatePool, working_bytes
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
-from wakeful_runtime.engine.runners.cuda_graphs import CudaGraphs
+from wakeful_runtime.engine.runners.cuda_graphs import MAX_GRAPH_ROWS, CudaGraphs
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
 from wakeful_runtime.engine.sample.device_logits import DeviceLogits, Logits
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata
 from wakeful_runtime.engine.sample.torch_sampler import TorchLogits, can_sample_on
 from wakeful_runtime.utils.units import MIB
+
+logger = logging.getLogger(__name__)
 
 # For the graphs themselves and their logits.
 _GRAPH_BYTES = 256 * MIB
@@ -74,6 +77,12 @@ class NativeTorchModel:
             (max_rows_without_sync(x.router.routing, x.experts) for x in model.modules(SparseMoE)),
             default=math.inf,
         )
+        if self._max_graph_rows < MAX_GRAPH_ROWS and cuda.graph_capturer(device):
+            logger.info(
+                "Steps of more than %d rows use no CUDA graph, since the host must learn which"
+                " experts they chose.",
+                self._max_graph_rows,
+            )
         self._ropes = device_ropes(self.specs.values(), device)
 
     def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:

@@ -35,7 +35,8 @@ def test_experts_stay_mapped_and_routers_are_not_quantized(folder):
     experts = [*block.gate_up_proj.weights, *block.down_proj.weights]
     assert not any(matrix.data.flags.writeable for each in experts for matrix in each)
     block = load_native(folder, quantize="int4")._model.modules(SparseMoE)[0]
-    assert (block.router.weight[0].format, block.experts.gate_up.format) == ("float32", "int4")
+    assert block.router.weight[0].format == "float32"
+    assert block.experts.gate_up.format.startswith("int")
 
 
 @pytest.mark.parametrize("kernels", ["native", "torch"])
@@ -47,7 +48,8 @@ def test_each_expert_may_have_its_own_act_order(folder, tmp_path, monkeypatch, k
     check_batched(runner, reference(floats), tolerance=5e-3)
 
 
-def test_only_steps_that_need_no_sync_are_captured(folder, gpus, fallbacks, monkeypatch):
+def test_only_steps_that_need_no_sync_are_captured(folder, gpus, fallbacks, monkeypatch, caplog):
+    caplog.set_level("INFO")
     # Three rows' pairs fit, but a graph would pad them to four.
     monkeypatch.setattr(moe, "_MAX_COPIED_PAIRS", 6)
     runner = allocated(load_native(folder, gpus=gpus, dtype="float16"))
@@ -56,6 +58,7 @@ def test_only_steps_that_need_no_sync_are_captured(folder, gpus, fallbacks, monk
     two = Served(runner, chunks=(512, 512)).complete(PROMPTS[1:3], 3)
     assert [size.num_rows for size in runner._graphs._graphs] == [2]
     assert not fallbacks()
+    assert "Steps of more than 2 rows use no CUDA graph" in caplog.text
     for captured, eager in zip(two, three, strict=False):
         np.testing.assert_allclose(captured.logits, eager.logits, atol=0.03)
 

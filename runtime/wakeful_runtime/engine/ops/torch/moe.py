@@ -5,7 +5,7 @@ Only the device knows which experts a step chose. There are three ways to multip
 | Way                                   | For                          | In a CUDA graph |
 |---------------------------------------|------------------------------|-----------------|
 | One grouped product                   | bfloat16, from Hopper on     | Yes             |
-| A copy of each pair's expert, in turn | Few rows, in any format      | Yes             |
+| A copy of each pair's expert, in turn | Few rows and small experts   | Yes             |
 | One product for each expert           | The rest. The host must wait | No              |
 """
 
@@ -30,6 +30,8 @@ from wakeful_runtime.utils.units import MIB
 # Beyond either, copying the pairs' experts takes longer than a launch from Python for each expert.
 _MAX_COPIED_BYTES = 256 * MIB
 _MAX_COPIED_PAIRS = 64
+# Larger experts keep the device busy by themselves, and a copy of one would waste much memory.
+_MAX_COPIED_EXPERT_BYTES = 32 * MIB
 _ANY_COUNT = 1 << 30
 # The grouped product needs rows that start on multiples of 16 bytes.
 _ALIGNMENT = 8
@@ -86,10 +88,11 @@ class TorchExpertStack:
         if not cuda.graph_capturer(first.device) or len({*map(_layout, matrices)}) > 1:
             return
         is_aligned = not (first.in_features % _ALIGNMENT or first.out_features % _ALIGNMENT)
+        size = sum(each.nbytes for each in first.tensors)
         if type(first) is UnquantizedLinearMethod and is_aligned and has_grouped_product():
             self.max_pairs_without_sync = _ANY_COUNT
-        elif count := _MAX_COPIED_BYTES // sum(each.nbytes for each in first.tensors):
-            self.max_pairs_without_sync = min(count, _MAX_COPIED_PAIRS)
+        elif size <= _MAX_COPIED_EXPERT_BYTES:
+            self.max_pairs_without_sync = min(_MAX_COPIED_BYTES // size, _MAX_COPIED_PAIRS)
             self._copy = copy.deepcopy(first)
         else:
             return
@@ -207,7 +210,11 @@ def has_grouped_product(dtype: torch.dtype, device: torch.device) -> bool:
         ends = torch.tensor([1, 2, 40], dtype=torch.int32, device=device)
         out, capture = x.new_empty(40, 32), cuda.graph_capturer(device)
         assert capture
-        replay = capture(lambda: out.copy_(functional.grouped_mm(x, weights.mT, offs=ends)))
+
+        def multiply() -> None:
+            out.copy_(functional.grouped_mm(x, weights.mT, offs=ends))
+
+        replay = capture(multiply)
         ends[:2] = 7
         replay()
         cuda.check_close(out, torch.cat([x[:7] @ weights[0].T, x[7:] @ weights[2].T]), 0.02)
@@ -221,7 +228,7 @@ def _layout(matrix: LinearMethod) -> object:
     return type(matrix), *((each.shape, each.dtype) for each in matrix.tensors)
 
 
-def _stack(tensors: Sequence[Tensor]) -> Tensor:
+def _stack(tensors: tuple[Tensor, ...]) -> Tensor:
     """Each tensor becomes a view of the stack, so that its own memory is freed."""
     stacked = torch.stack(tensors)
     for each, view in zip(tensors, stacked, strict=True):

@@ -13,9 +13,11 @@ from wakeful_runtime.engine.ops.cpu.kernels import (
     jit,
     linear,
     lora,
+    moe,
     paged_cache,
     quantize,
     recurrent,
+    routing,
     thread_pool,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.dsl import I64, VOID, Pointer, Value
@@ -51,6 +53,8 @@ def test_kernels_use_the_processors_instructions_and_no_library_but_cs(name):
         (paged_cache._store, (cached, 64, 32, True, True, True, True, False)),
         (recurrent._causal_conv1d, (4, 128, False, False)),
         (recurrent._gated_delta_rule, (128, 128)),
+        (routing._choose, ("softmax", True)),
+        (moe._activate, ("clamped", "float32")),
         (lora._shrink, ()),
         (lora._expand, ()),
         (attention._attend, (cached, 64, True, True, True)),

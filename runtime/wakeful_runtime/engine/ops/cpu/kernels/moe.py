@@ -413,8 +413,8 @@ def _lora(
                     lora_a = Pointer.at(a, F32) + r * in_features
                     lora_b, total = Pointer.at(b, F32) + r * padded, Variable(zeros(_STEP))
                     for k in loop(0, in_features, _STEP):
-                        factors = ((each + k).load(_STEP) for each in (x, lora_a))
-                        total.value = fma(*factors, total.value)
+                        weights = (lora_a + k).load(_STEP)
+                        total.value = fma((x + k).load(_STEP), weights, total.value)
                     shrunk = vector.reduce(total.value) * scales[row]
                     for k in loop(0, count, _STEP):
                         added = fma((lora_b + k).load(_STEP), shrunk, (outputs + k).load(_STEP))
