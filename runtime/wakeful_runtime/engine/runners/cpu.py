@@ -125,9 +125,8 @@ class CpuRunnerBase:
 
     def allocate(self, block_count: int, state_count: int = 0) -> None:
         self._num_blocks, self._num_states = block_count, state_count
-        dtype, length = self.info.dtype, self.info.context_length
         self._kv_cache = CpuKVCache(
-            self._layout, self._pool, dtype=dtype, context_length=length, num_blocks=block_count
+            self._layout, self._pool, dtype=self.info.dtype, num_blocks=block_count
         )
 
     def hidden_states(self) -> Floats:

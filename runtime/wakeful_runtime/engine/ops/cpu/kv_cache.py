@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.batch import InputBatch
-from wakeful_runtime.engine.ops.cpu.kernels.attention import attention, score_memory
+from wakeful_runtime.engine.ops.cpu.kernels.attention import attention
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import KernelCall
 from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import (
     AttentionMetadata,
@@ -25,7 +25,6 @@ class CpuKVCache:
         pool: ThreadPool,
         *,
         dtype: str,
-        context_length: int,
         num_blocks: int,
     ) -> None:
         self.layout = layout
@@ -43,7 +42,6 @@ class CpuKVCache:
         self._ropes = {
             rope: RopeTable(rope) for rope in {x.rope for x in layout.specs.values()} if rope
         }
-        self._scores = score_memory(pool, context_length)
 
     def select_rows(
         self, batch: InputBatch, rows: slice | NDArray[np.int64], layer: int | None = None
@@ -73,5 +71,5 @@ class CpuKVCache:
         cos_sin, query_scales = (rope.cos_sin, rope.query_scales) if rope else (None, None)
         return [
             cache.store(spec, metadata, qkv, cos_sin, qk_norm, query_scales),
-            attention(spec, cache, metadata, qkv, out, self._scores, sinks),
+            attention(spec, cache, metadata, qkv, out, sinks),
         ]

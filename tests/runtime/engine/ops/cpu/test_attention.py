@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from wakeful_runtime.engine.ops.cpu.kernels.attention import attention, score_memory
+from wakeful_runtime.engine.ops.cpu.kernels.attention import attention
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import buffer
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import convert
 from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import (
@@ -24,22 +24,28 @@ from wakeful_runtime.engine.ops.torch.gather_attention import GatherAttention
 from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
 
-BLOCKS = 24
+BLOCKS = 120
 spec_of = partial(AttentionSpec, scale=0.3)
-INFO = SimpleNamespace(vocab_size=1, context_length=128, block_size=16, cache_groups=[None])
+INFO = SimpleNamespace(vocab_size=1, context_length=640, block_size=16, cache_groups=[None])
 INFO.state_bytes = 0
-TABLES = np.random.default_rng(0).permutation(BLOCKS).reshape(3, 8).tolist()
+TABLES = np.random.default_rng(0).permutation(BLOCKS).reshape(3, 40).tolist()
 # Each step is (sequence, start, length): prompts, a chunk beside decoding, drafts, a rewind.
 STEPS = [
     [(0, 0, 37), (1, 0, 1), (2, 0, 16)],
     [(0, 37, 1), (1, 1, 70), (2, 16, 1)],
     [(2, 17, 5), (0, 38, 1), (1, 71, 1)],
     [(2, 18, 1), (0, 30, 3)],
+    # These cross the spans of keys.
+    [(0, 33, 220), (1, 72, 1)],
+    [(0, 253, 256)],
+    [(1, 73, 1), (0, 509, 7)],
+    [(0, 516, 1)],
 ]
 CASES = {
     "grouped heads": (spec_of(6, 2, 32), "float32", 0, 0.0),
     "a key for each query": (spec_of(3, 3, 32), "float32", 0, 0.0),
     "more queries to a key than a tile holds": (spec_of(11, 1, 32), "float32", 0, 0.0),
+    "a group that is shared out": (spec_of(32, 2, 32), "float32", 0, 0.0),
     "a window": (spec_of(6, 2, 32), "float32", 19, 0.0),
     "a window of one": (spec_of(6, 2, 32), "float32", 1, 0.0),
     "a soft cap, an odd head size": (spec_of(4, 2, 21), "float32", 40, 1.5),
@@ -60,8 +66,7 @@ class Layer:
         cache.pages[:] = convert(np.float32([np.nan]), format_)
         self.pool, self.metadata = pool, AttentionMetadata()
         self.rows, self.out = buffer(spec.qkv_size), buffer(spec.output_size)
-        scores = score_memory(pool, INFO.context_length)
-        attend = attention(spec, cache, self.metadata, self.rows, self.out, scores, sinks)
+        attend = attention(spec, cache, self.metadata, self.rows, self.out, sinks)
         self.program = Program([cache.store(spec, self.metadata, self.rows, cos_sin, norm), attend])
 
     def __call__(self, batch, rows):
@@ -119,12 +124,13 @@ def test_heads_are_normed_and_then_rotated(pool):
     torch.testing.assert_close(fused(batch, rows), expected, atol=2e-5, rtol=0)
 
 
-def test_chunks_change_no_bit(pool):
-    spec = spec_of(6, 2, 32, sliding_window=19)
-    layer, rows = Layer(pool, spec, "float32"), random_rows(50, spec)
-    whole = layer(batch_of([(0, 0, 50)]), rows)
-    singly = [layer(batch_of([(1, n, 1)]), rows[n : n + 1]) for n in range(50)]
-    assert torch.equal(torch.cat(singly), whole)
+@pytest.mark.parametrize("window", [None, 19])
+def test_chunks_change_no_bit(pool, window):
+    spec = spec_of(10, 2, 32, sliding_window=window)
+    layer, rows = Layer(pool, spec, "float32"), random_rows(300, spec)
+    chunks = [layer(batch_of([(0, n, 150)]), rows[n : n + 150]) for n in (0, 150)]
+    singly = [layer(batch_of([(1, n, 1)]), rows[n : n + 1]) for n in range(300)]
+    assert torch.equal(torch.cat(singly), torch.cat(chunks))
 
 
 def test_numbers_beyond_float16_stay_finite(pool):
@@ -140,7 +146,7 @@ BAD_INPUTS = {
     "a block outside the cache": (ScheduledTokens(0, [0], 0, [[BLOCKS]], 1), "outside the cache"),
     "a negative token": (ScheduledTokens(0, [-1], 0, [[0]], 1), "outside the vocabulary"),
     "a position past the context": (
-        ScheduledTokens(0, [0], 128, [range(9)], 1),
+        ScheduledTokens(0, [0], 640, [range(41)], 1),
         "outside the context",
     ),
 }

@@ -1,12 +1,15 @@
 """Paged causal attention, which reads the KV cache's blocks in place.
 
-Queries that share a KV head and a sequence form tiles, and a tile reads the cache once. In decoding
-a tile is one token's grouped query heads. In a prefill it spans several tokens as well.
+Queries that share a KV head and a sequence form tiles. In decoding a tile is one token's grouped
+query heads, and in a prefill it spans several tokens as well. As in FlashAttention, the keys are
+taken a span at a time, with a running softmax, so the span stays in the processor's cache for all
+of a task's tiles. Spans start at fixed positions, so no result depends on the rows beside it.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +23,9 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     Pointer,
     Value,
     Variable,
-    bits,
+    constant,
     loop,
     select,
-    specialized,
     when,
     while_loop,
 )
@@ -39,19 +41,25 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     round_up,
     stride,
 )
-from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import AttentionMetadata, LayerCache
+from wakeful_runtime.engine.ops.cpu.kernels.paged_cache import (
+    AttentionMetadata,
+    LayerCache,
+    page_size,
+)
 from wakeful_runtime.engine.ops.cpu.kernels.target import Target
-from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.cpu.kernels.vector import fma, maximum, minimum, zeros
 from wakeful_runtime.engine.ops.interface import AttentionSpec
 
 _NO_WINDOW = 2**30
-
-
-def score_memory(pool: ThreadPool, context_length: int) -> NDArray[np.float32]:
-    """Returns room for a tile's attention scores on each thread. All layers may share it."""
-    size = round_up(context_length, BLOCK_SIZE) * pool.target.attention_tile
-    return np.empty((pool.threads, size), np.float32)
+_SPAN = 256
+# The padding is for a block past the span's end, and keeps the rows out of one set of the cache.
+_SCORE_STRIDE = _SPAN + BLOCK_SIZE
+_QUERIES_PER_TASK = 96
+# A tile is compiled for these numbers of queries, and repeats its last to reach the next one.
+_TILE_SIZES = (1, 2, 3, 4, 6, 8, 12)
+# With more queries than this, a step is slow enough for the hardware's own prefetching.
+_MAX_PREFETCHING_QUERIES = 8
+_LOWEST = -3e38
 
 
 def attention(
@@ -60,11 +68,12 @@ def attention(
     metadata: AttentionMetadata,
     rows: NDArray[np.float32],
     out: NDArray[np.float32],
-    scores: NDArray[np.float32],
     sinks: NDArray[np.float32] | None = None,
 ) -> KernelCall:
     """Must run after the cache's `store` of the same rows. `out` is (MAX_ROWS, output_size)."""
-    group, tile = spec.num_heads // spec.num_kv_heads, cache.target.attention_tile
+    group = spec.num_heads // spec.num_kv_heads
+    # A large group is shared out, so that several threads can work on a model with one KV head.
+    heads = max(count for count in range(1, _TILE_SIZES[-1] + 1) if group % count == 0)
     return _attend(
         cache.target,
         cache.format,
@@ -72,11 +81,12 @@ def attention(
         bool(spec.soft_cap),
         sinks is not None,
         spec.is_chunked,
-        parts=spec.num_kv_heads,
-        rows_per_task=math.lcm(group, tile) // group,
+        parts=spec.num_heads // heads,
+        rows_per_task=1,
         rows=rows,
         row_stride=stride(rows),
         group=group,
+        heads=heads,
         scale=spec.scale,
         window=min(spec.sliding_window or _NO_WINDOW, _NO_WINDOW),
         soft_cap=spec.soft_cap or 0.0,
@@ -87,40 +97,59 @@ def attention(
         pages=cache.pages,
         head_stride=cache.head_stride,
         block_stride=cache.block_stride,
-        scores=scores,
-        score_stride=stride(scores),
         out=out,
         out_stride=stride(out),
     )
 
 
 @dataclass(frozen=True, slots=True)
-class _Tile:
+class _Pages:
+    """One KV head of one sequence."""
+
     target: Target
     format: str
     head_dim: int
-    pages: Pointer
+    memory: Pointer
     block_stride: Value
     table: Pointer
-    start: Value
-    """The first position that any of its queries sees, rounded down to a block."""
-    stop: Value
-    memory: Pointer
-    """Scores, shaped (block, query, position)."""
+    last: Value
+    """The last position that the task attends to. A later one has no page."""
 
-    def blocks(self) -> Iterator[Value]:
-        return loop(self.start, self.stop, BLOCK_SIZE)
+    def keys(self, position: Value) -> Pointer:
+        block = minimum(position, self.last) >> BLOCK_SIZE.bit_length() - 1
+        return self.memory + self.table[block] * self.block_stride
 
-    def page(self, position: Value) -> Pointer:
-        return self.pages + self.table[position >> BLOCK_SIZE.bit_length() - 1] * self.block_stride
+    def values(self, position: Value) -> Pointer:
+        return self.keys(position) + page_size(self.head_dim) // 2
 
-    def scores(self, block_start: Value, query: Value | int) -> Pointer:
-        return self.memory + block_start * self.target.attention_tile + query * BLOCK_SIZE
+    def load(self, start: Pointer) -> Value:
+        return vector.widen(start.load(BLOCK_SIZE), self.format, self.target)
 
-    def add_products(self, sums: list[Variable], factors: list[Value], cached: Pointer) -> None:
-        numbers = vector.widen(cached.load(BLOCK_SIZE), self.format, self.target)
-        for total, factor in zip(sums, factors, strict=True):
-            total.value = fma(factor, numbers, total.value)
+
+class _Queries:
+    """A task's queries and the state of their softmax."""
+
+    def __init__(self, head_dim: int) -> None:
+        self.width = round_up(head_dim, BLOCK_SIZE)
+        self.numbers, self.sums = (
+            Pointer.on_stack(F32, _QUERIES_PER_TASK * self.width) for _ in range(2)
+        )
+        self.peaks = Pointer.on_stack(F32, _QUERIES_PER_TASK)
+        self.totals = Pointer.on_stack(F32, _QUERIES_PER_TASK * BLOCK_SIZE)
+        self.first_visible, self.last_visible = (
+            Pointer.on_stack(I64, _QUERIES_PER_TASK) for _ in range(2)
+        )
+
+    def begin(self, query: Value, sink: Value | None) -> None:
+        """A sink is a score with no value."""
+        (self.sums + query * self.width).store(zeros(self.width))
+        self.peaks[query] = constant(_LOWEST, F32) if sink is None else sink
+        total = [int(sink is not None)] + [0] * (BLOCK_SIZE - 1)
+        (self.totals + query * BLOCK_SIZE).store(constant(total, F32))
+
+    def result(self, query: Value, head_dim: int) -> Value:
+        total = vector.reduce((self.totals + query * BLOCK_SIZE).load(BLOCK_SIZE))
+        return (self.sums + query * self.width).load(head_dim) * (1.0 / total)
 
 
 @Kernel
@@ -135,6 +164,7 @@ def _attend(
     rows: FloatPtr,
     row_stride: Int,
     group: Int,
+    heads: Int,
     scale: Float,
     window: Int,
     soft_cap: Float,
@@ -145,121 +175,181 @@ def _attend(
     pages: BytePtr,
     head_stride: Int,
     block_stride: Int,
-    scores: FloatPtr,
-    score_stride: Int,
     out: FloatPtr,
     out_stride: Int,
 ) -> None:
-    tile_size = task.target.attention_tile
-    queries, totals = Pointer.on_stack(F32, tile_size * head_dim), Pointer.on_stack(F32, tile_size)
+    """A part is `heads` query heads. Query `q` is the head `q % heads` of the row `q // heads`."""
+    tile_size, _ = task.target.attention_tile
+    sizes, queries = [size for size in _TILE_SIZES if size <= tile_size], _Queries(head_dim)
 
-    def head_in(array: Pointer, array_stride: Value, query: Value) -> Pointer:
-        return (
-            array + query // group * array_stride + (task.part * group + query % group) * head_dim
-        )
+    def place(query: Value) -> tuple[Value, Value]:
+        return task.first + query // heads, task.part * heads + query % heads
 
-    def first_visible(row: Value) -> Value:
-        position = positions[row]
-        return position - position % window if is_chunked else position + 1 - window
-
-    for first, count in _tiles(task, tables, group, tile_size):
-        tile = _Tile(
+    for end in _rows_of_task(tables, task.first, constant(_QUERIES_PER_TASK) // heads):
+        count = (end - task.first) * heads
+        padded = count - count % tile_size + _next_size(count % tile_size, sizes)
+        for query in loop(0, padded):
+            row, head = place(minimum(query, count - 1))
+            numbers = (rows + row * row_stride + head * head_dim).load(head_dim)
+            (queries.numbers + query * queries.width).store(numbers * scale)
+            position = positions[row]
+            first = position - position % window if is_chunked else position + 1 - window
+            queries.first_visible[query] = maximum(first, 0)
+            queries.last_visible[query] = last_visible[row]
+            queries.begin(query, sinks[head] if has_sinks else None)
+        cached = _Pages(
             target=task.target,
             format=format_,
             head_dim=head_dim,
-            pages=pages.view(vector.STORED_AS[format_]) + task.part * head_stride,
+            memory=pages.view(vector.STORED_AS[format_]) + task.part * heads // group * head_stride,
             block_stride=block_stride,
-            table=Pointer.at(tables[first // group], I64),
-            start=maximum(first_visible(first // group), 0) & -BLOCK_SIZE,
-            stop=last_visible[(first + count - 1) // group] + 1,
-            memory=scores + task.thread * score_stride,
+            table=Pointer.at(tables[task.first], I64),
+            last=last_visible[end - 1],
         )
-        for i in loop(0, count):
-            (queries + i * head_dim).store(
-                head_in(rows, row_stride, first + i).load(head_dim) * scale
-            )
-        for num_queries in specialized(count, tile_size):
-            _compute_scores(tile, queries, num_queries)
-        for i in loop(0, count):
-            row, head = (first + i) // group, task.part * group + (first + i) % group
-            visible = first_visible(row), last_visible[row]
-            cap, sink = soft_cap if has_soft_cap else None, sinks[head] if has_sinks else None
-            totals[i] = _softmax(tile, i, visible, cap, sink)
-        results = Pointer.on_stack(F32, tile_size * round_up(head_dim, BLOCK_SIZE))
-        for num_queries in specialized(count, tile_size):
-            _sum_values(tile, results, num_queries)
-        for i in loop(0, count):
-            result = (results + i * round_up(head_dim, BLOCK_SIZE)).load(head_dim)
-            head_in(out, out_stride, first + i).store(result * (1.0 / totals[i]))
+        for span in loop(queries.first_visible[0] & -_SPAN, cached.last + 1, _SPAN):
+            for first in loop(0, padded, tile_size):
+                tile = _Tile(cached, queries, span, first, minimum(padded - first, tile_size))
+                with when(tile.start < tile.stop):
+                    tile.attend(sizes, soft_cap if has_soft_cap else None)
+        for query in loop(0, count):
+            row, head = place(query)
+            (out + row * out_stride + head * head_dim).store(queries.result(query, head_dim))
 
 
-def _tiles(
-    task: KernelTask, tables: Pointer, group: Value, tile_size: int
-) -> Iterator[tuple[Value, Value]]:
-    """Yields the first query and the size of each tile. Query `q` is of row `q // group`."""
-    row = Variable(task.first)
-    with while_loop(lambda: row.value < task.end):
-        first, table = row.value, tables[row.value]
-        for other in loop(first, task.end):
-            with when(tables[other].equals(table)):
-                row.value = other + 1
-        for query in loop(first * group, row.value * group, tile_size):
-            yield query, minimum(row.value * group - query, tile_size)
+def _rows_of_task(tables: Pointer, row: Value, max_rows: Value) -> Iterator[Value]:
+    """Yields the end of the rows that the task of `row` computes, unless it has none.
 
-
-def _compute_scores(tile: _Tile, queries: Pointer, num_queries: int) -> None:
-    per_line = vector.CACHE_LINE * 8 // bits(tile.pages.element)
-    for start in tile.blocks():
-        keys, next_page = tile.page(start), tile.page(minimum(start + BLOCK_SIZE, tile.stop - 1))
-        sums = [Variable(zeros(BLOCK_SIZE)) for _ in range(num_queries)]
-        for d in loop(0, tile.head_dim):
-            # The hardware cannot predict the next block. This prefetches its keys and values.
-            for offset in range(0, 2 * BLOCK_SIZE, per_line):
-                vector.prefetch(next_page + d * (2 * BLOCK_SIZE) + offset)
-            factors = [(queries + d)[i * tile.head_dim] for i in range(num_queries)]
-            tile.add_products(sums, factors, keys + d * BLOCK_SIZE)
-        for i, total in enumerate(sums):
-            tile.scores(start, i).store(total.value)
-
-
-def _softmax(
-    tile: _Tile, query: Value, visible: tuple[Value, Value], cap: Value | None, sink: Value | None
-) -> Value:
-    """Turns a query's scores into unnormalized weights, and returns their sum.
-
-    `visible` is the first and the last position that it attends to.
+    Each row is a task, so that decoding spreads over all threads. Of a prompt's rows, one in
+    `max_rows` takes those after it too.
     """
-    first, last = (each.to(I32) for each in visible)
-    largest, total = Variable(zeros(BLOCK_SIZE) - math.inf), Variable(zeros(BLOCK_SIZE))
-    for start in tile.blocks():
-        scores = tile.scores(start, query).load(BLOCK_SIZE)
-        if cap is not None:
-            scores = vector.tanh(scores / cap) * cap
-        keys = vector.lane_numbers(BLOCK_SIZE, start)
-        scores = select((keys >= first) & (keys <= last), scores, -math.inf)
-        tile.scores(start, query).store(scores)
-        largest.value = maximum(largest.value, scores)
-    peak = vector.reduce(largest.value, maximum)
-    if sink is not None:
-        peak = maximum(peak, sink)
-    for start in tile.blocks():
-        weights = vector.exp(tile.scores(start, query).load(BLOCK_SIZE) - peak)
-        tile.scores(start, query).store(weights)
-        total.value += weights
-    if sink is None:
-        return vector.reduce(total.value)
-    return vector.reduce(total.value) + vector.exp((sink - peak).splat(BLOCK_SIZE))[0]
+
+    def is_joined(other: Value) -> Value:
+        return (other % max_rows > 0) & tables[other].equals(tables[maximum(other - 1, 0)])
+
+    with when(is_joined(row).equals(0)):
+        end = Variable(row + 1)
+        with while_loop(lambda: is_joined(end.value)):
+            end.value += 1
+        yield end.value
 
 
-def _sum_values(tile: _Tile, results: Pointer, num_queries: int) -> None:
-    padded = round_up(tile.head_dim, BLOCK_SIZE)
-    for d in loop(0, padded, BLOCK_SIZE):
-        sums = [Variable(zeros(BLOCK_SIZE)) for _ in range(num_queries)]
-        for start in tile.blocks():
-            values = tile.page(start) + (padded + d) * BLOCK_SIZE
-            # The rest of the last block holds another sequence's old values, which may be NaN.
-            for slot in loop(0, minimum(tile.stop - start, BLOCK_SIZE)):
-                factors = [tile.scores(start, i)[slot] for i in range(num_queries)]
-                tile.add_products(sums, factors, values + slot * BLOCK_SIZE)
-        for i, total in enumerate(sums):
-            (results + d + i * padded).store(total.value)
+def _next_size(count: Value, sizes: list[int]) -> Value:
+    size = constant(0)
+    for smaller, larger in pairwise([0, *sizes]):
+        size = select(count > smaller, larger, size)
+    return size
+
+
+class _Tile:
+    """Some of a task's queries, and the positions of one span that any of them sees."""
+
+    def __init__(
+        self, pages: _Pages, queries: _Queries, span: Value, first: Value, size: Value
+    ) -> None:
+        self._pages, self._queries, self._first, self._size = pages, queries, first, size
+        self.start = maximum(queries.first_visible[first] & -BLOCK_SIZE, span)
+        self.stop = minimum(queries.last_visible[first + size - 1] + 1, span + _SPAN)
+        max_size, self._width = pages.target.attention_tile
+        self._memory = Pointer.on_stack(F32, max_size * _SCORE_STRIDE)
+        self._corrections = Pointer.on_stack(F32, max_size)
+
+    def attend(self, sizes: list[int], soft_cap: Value | None) -> None:
+        for size in sizes:
+            with when(self._size.equals(size)):
+                self._compute_scores(size)
+        for query in loop(0, self._size):
+            self._softmax(query, soft_cap)
+        for size in sizes:
+            with when(self._size.equals(size)):
+                self._sum_values(size)
+
+    def _scores(self, query: Value | int, position: Value) -> Pointer:
+        return self._memory + (position - self.start) + query * _SCORE_STRIDE
+
+    def _compute_scores(self, size: int) -> None:
+        pages, width = self._pages, self._queries.width
+        numbers = (self._queries.numbers + self._first * width).opaque()
+        for start in loop(self.start, self.stop, self._width):
+            blocks = [start + at for at in range(0, self._width, BLOCK_SIZE)]
+            keys = [pages.keys(block) for block in blocks]
+            # The hardware cannot predict the next block.
+            ahead = [pages.keys(block + self._width) for block in blocks]
+            ahead += [pages.values(block) for block in blocks]
+            sums = [[Variable(zeros(BLOCK_SIZE)) for _ in blocks] for _ in range(size)]
+            for d in loop(0, pages.head_dim):
+                for each in ahead if size <= _MAX_PREFETCHING_QUERIES else ():
+                    vector.prefetch(each + d * BLOCK_SIZE)
+                _add_products(
+                    sums, numbers + d, width, [pages.load(x + d * BLOCK_SIZE) for x in keys]
+                )
+            for query, query_sums in enumerate(sums):
+                for block, total in zip(blocks, query_sums, strict=True):
+                    self._scores(query, block).store(total.value)
+
+    def _softmax(self, query: Value, soft_cap: Value | None) -> None:
+        """Turns a query's scores into unnormalized weights, relative to its highest so far."""
+        queries, index = self._queries, self._first + query
+        first, last = queries.first_visible[index], queries.last_visible[index]
+
+        def blocks(start: Value, stop: Value) -> Iterator[tuple[Value, Pointer]]:
+            for block in loop(maximum(start, self.start), minimum(stop, self.stop), BLOCK_SIZE):
+                yield block, self._scores(query, block)
+
+        if soft_cap is not None:
+            for _, scores in blocks(self.start, self.stop):
+                scores.store(vector.tanh(scores.load(BLOCK_SIZE) / soft_cap) * soft_cap)
+        for edge in ((self.start, first), (last & -BLOCK_SIZE, self.stop + BLOCK_SIZE)):
+            for block, scores in blocks(*edge):
+                keys = vector.lane_numbers(BLOCK_SIZE, block)
+                is_visible = (keys >= first.to(I32)) & (keys <= last.to(I32))
+                scores.store(select(is_visible, scores.load(BLOCK_SIZE), -math.inf))
+        previous = queries.peaks[index].splat(BLOCK_SIZE)
+        largest = Variable(previous)
+        for _, scores in blocks(self.start, self.stop):
+            largest.value = maximum(largest.value, scores.load(BLOCK_SIZE))
+        peak = queries.peaks[index] = vector.reduce(largest.value, maximum)
+        correction = vector.exp(previous - peak)
+        self._corrections[query] = correction[0]
+        totals, total = queries.totals + index * BLOCK_SIZE, Variable(zeros(BLOCK_SIZE))
+        for _, scores in blocks(self.start, self.stop):
+            weights = vector.exp(scores.load(BLOCK_SIZE) - peak)
+            scores.store(weights)
+            total.value += weights
+        totals.store(fma(totals.load(BLOCK_SIZE), correction, total.value))
+
+    def _sum_values(self, size: int) -> None:
+        pages, width = self._pages, self._queries.width
+        step = math.gcd(self._width, width)
+        for d in loop(0, width, step):
+            parts = [d + at for at in range(0, step, BLOCK_SIZE)]
+            memory = (self._queries.sums + self._first * width).opaque()
+            results = [[memory + part + query * width for part in parts] for query in range(size)]
+            sums = [
+                [Variable(each.load(BLOCK_SIZE) * self._corrections[query]) for each in row]
+                for query, row in enumerate(results)
+            ]
+            for start in loop(self.start, self.stop, BLOCK_SIZE):
+                values = (pages.values(start) + d * BLOCK_SIZE).opaque()
+                ahead, weights = pages.keys(start + _SPAN) + d * BLOCK_SIZE, self._scores(0, start)
+                # The rest of the last block holds another sequence's old values, which may be NaN.
+                for slot in loop(0, minimum(self.stop - start, BLOCK_SIZE)):
+                    if size <= _MAX_PREFETCHING_QUERIES:
+                        vector.prefetch(ahead + slot * step)
+                    offsets = ((slot + at) * BLOCK_SIZE for at in range(0, step, BLOCK_SIZE))
+                    _add_products(
+                        sums,
+                        weights + slot,
+                        _SCORE_STRIDE,
+                        [pages.load(values + x) for x in offsets],
+                    )
+            for result, total in zip(chain(*results), chain(*sums), strict=True):
+                result.store(total.value)
+
+
+def _add_products(
+    sums: list[list[Variable]], factors: Pointer, factor_stride: int, vectors: list[Value]
+) -> None:
+    for query, query_sums in enumerate(sums):
+        factor = factors[query * factor_stride]
+        for total, numbers in zip(query_sums, vectors, strict=True):
+            total.value = fma(factor, numbers, total.value)

@@ -41,8 +41,9 @@ class AttentionMetadata:
         self.positions = np.zeros(MAX_ROWS, np.int64)
         self.last_visible = np.zeros(MAX_ROWS, np.int64)
         """The last position that a row attends to, in a layer with bidirectional images."""
-        self.tables = np.zeros(MAX_ROWS, np.int64)
-        """Addresses into the batch's array of block tables, which must outlive the run."""
+        self.tables = np.zeros(MAX_ROWS + 1, np.int64)
+        """Addresses into the batch's array of block tables, which must outlive the run. A zero
+        follows the last row's."""
 
     def update(
         self,
@@ -55,6 +56,7 @@ class AttentionMetadata:
         self.positions[: len(positions)] = positions
         self.last_visible[: len(positions)] = positions if last_visible is None else last_visible
         self.tables[: len(positions)] = address(tables) + seq_indices * tables.strides[0]
+        self.tables[len(positions)] = 0
 
 
 def page_size(head_dim: int) -> int:

@@ -75,9 +75,10 @@ class Target:
         return 6 if self.multiplies_bytes else 4, self.registers // 8 * self.lanes
 
     @property
-    def attention_tile(self) -> int:
-        """Queries that share one read of the cache. Each needs registers for 16 sums."""
-        return min(8, self.registers * 3 // 4 * self.lanes // 16)
+    def attention_tile(self) -> tuple[int, int]:
+        """Queries, and positions or numbers of a value, whose sums fill most of the registers."""
+        width = max(16, 2 * self.lanes)
+        return self.registers * 3 // 4 * self.lanes // width, width
 
     def cache_format(self, dtype: str) -> str:
         if dtype == "float32":
