@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.loader.checkpoint import MemoryLock
-from wakeful_runtime.engine.loader.mixed_precision import int4_format
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.loader.quantization import describe_formats
 from wakeful_runtime.engine.loader.weight_cache import CachedWeight, WeightCache
@@ -136,7 +135,7 @@ class CpuWeightFactory:
     def _format(self, name: str, vocab_fraction: float | None) -> str | None:
         """What a matrix of floats is quantized to."""
         if self._options.quantization == "int4":
-            return int4_format(name, self._options.hidden_size, vocab_fraction)
+            return self._options.mixed_precision.format(name, vocab_fraction)
         return self._options.quantization
 
     def _matrix(self, stored: StoredMatrix, quantize_to: str | None) -> Matrix:

@@ -7,6 +7,7 @@ from typing import Any, Self
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import Dtype, Quantize, RopeScaling
+from wakeful_runtime.engine.loader.mixed_precision import MixedPrecision
 from wakeful_runtime.engine.loader.quantization import (
     QuantizationConfig,
     unreadable_format,
@@ -40,10 +41,9 @@ class LoadOptions:
     """None keeps the checkpoint's."""
     quantization: str | None
     """The format to quantize to, for the weights that the checkpoint has as floats."""
+    mixed_precision: MixedPrecision
     checkpoint: QuantizationConfig | None
     context_length: int
-    hidden_size: int
-    """0 if the config does not give it."""
     rope_scaling: RopeScaling | None
     trust_remote_code: bool
     tuning: Tuning
@@ -68,9 +68,9 @@ class LoadOptions:
             target=target,
             dtype=None if settings.dtype is Dtype.AUTO else settings.dtype.value,
             quantization=_format(quantize, settings, target) if quantize else None,
+            mixed_precision=MixedPrecision.of(config),
             checkpoint=checkpoint,
             context_length=_context_length(config, settings),
-            hidden_size=_hidden_size(config),
             rope_scaling=settings.rope_scaling,
             trust_remote_code=settings.trust_remote_code,
             tuning=tuning or Tuning(),
@@ -102,17 +102,8 @@ def _for_float_weights(config: QuantizationConfig, settings: RuntimeSettings) ->
     return settings.quantize if settings.gpus and config.method == "fp8" else for_floats
 
 
-def _text_fields(config: Mapping[str, Any]) -> Mapping[str, Any]:
-    return config["text_config"] if isinstance(config.get("text_config"), dict) else config
-
-
-def _hidden_size(config: Mapping[str, Any]) -> int:
-    sizes = (_text_fields(config).get(name) for name in ("hidden_size", "n_embd", "d_model"))
-    return next((size for size in sizes if isinstance(size, int)), 0)
-
-
 def _context_length(config: Mapping[str, Any], settings: RuntimeSettings) -> int:
-    fields = _text_fields(config)
+    fields = config["text_config"] if isinstance(config.get("text_config"), dict) else config
     limit = next((fields[name] for name in _CONTEXT_FIELDS if fields.get(name)), None)
     if limit is None:
         return settings.max_context or _ASSUMED_CONTEXT

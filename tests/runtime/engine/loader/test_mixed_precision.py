@@ -2,11 +2,13 @@ import pytest
 
 from tests.runtime.engine.checkpoints import load
 from wakeful_runtime.engine.layers.linear import Linear
-from wakeful_runtime.engine.loader.mixed_precision import int4_format
+from wakeful_runtime.engine.loader.mixed_precision import MixedPrecision
 
 CASES = {
     "most of a large model": ("model.layers.0.mlp.up_proj", 4096, None, "int4"),
-    "its down projection": ("model.layers.0.mlp.down_proj", 4096, None, "int5"),
+    "a down projection": ("model.layers.4.mlp.down_proj", 4096, None, "int5"),
+    "an early one": ("model.layers.3.mlp.down_proj", 4096, None, "int8"),
+    "the last one": ("model.layers.31.feed_forward.w2", 4096, None, "int8"),
     "its value projection": ("model.layers.0.self_attn.v_proj", 4096, None, "int8"),
     "its experts": ("", 2048, None, "int4"),
     "its vocabulary": ("", 4096, 0.13, "int5"),
@@ -20,7 +22,8 @@ CASES = {
     ("name", "hidden_size", "vocab_fraction", "expected"), CASES.values(), ids=list(CASES)
 )
 def test_sensitive_matrices_get_more_bits(name, hidden_size, vocab_fraction, expected):
-    assert int4_format(name, hidden_size, vocab_fraction) == expected
+    precision = MixedPrecision.of({"hidden_size": hidden_size, "num_hidden_layers": 32})
+    assert precision.format(name, vocab_fraction) == expected
 
 
 def test_one_layer_holds_matrices_of_several_formats(tiny):

@@ -57,7 +57,7 @@ def path(request, monkeypatch):
 # Both paths multiply by the same matrices, so the slower one tries only the coarsest.
 @pytest.mark.parametrize(
     ("path", "quantize", "limit"),
-    [("fused", None, 0.01), ("fused", "int8", 0.03), *((each, "int4", 0.25) for each in PATHS)],
+    [("fused", None, 0.01), ("fused", "int8", 0.03), *((each, "int4", 0.08) for each in PATHS)],
     indirect=["path"],
 )
 @pytest.mark.usefixtures("path")
