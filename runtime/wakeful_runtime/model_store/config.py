@@ -62,7 +62,8 @@ def rope_overrides(config: Mapping[str, Any], scaling: RopeScaling) -> dict[str,
         raise has_no_rope(config.get("model_type"))
     by_layer_type = {name: each for name, each in own.items() if isinstance(each, dict)}
     for each in by_layer_type.values() or [own]:
-        if rope_type(each) != "default":
+        # Qwen2-VL's `mrope` says how positions are counted, and scales nothing.
+        if rope_type(each) not in ("default", "mrope"):
             raise invalid_spec(
                 f"The model was trained with a rope scaling of its own ({rope_type(each)}), which"
                 " ropeScaling would replace. Remove ropeScaling."

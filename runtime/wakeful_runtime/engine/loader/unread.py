@@ -11,6 +11,8 @@ from typing import Any
 from wakeful_runtime.engine.loader.checkpoint import text_weight_name
 from wakeful_runtime.engine.loader.weights import NotNative
 
+# These are for engines that quantize activations or the KV cache with fixed scales.
+_ACTIVATION_SCALES = (".activation_scale", ".input_scale", ".k_scale", ".v_scale")
 _LAYER = re.compile(r"model\.layers\.(\d+)\.")
 _EXPERT = re.compile(r"(?<=\.experts\.)\d+\.")
 
@@ -66,4 +68,4 @@ def _is_harmless(name: str, num_layers: int) -> bool:
     """
     layer = _LAYER.match(name)
     is_head = name.startswith("model.mtp") or bool(layer and int(layer[1]) >= num_layers)
-    return is_head or ".rotary_emb." in name
+    return is_head or ".rotary_emb." in name or name.endswith(_ACTIVATION_SCALES)

@@ -16,6 +16,7 @@ HARMLESS = {
     "a prediction head": "mtp.layers.0.mlp.up_proj.weight",
     "a prediction head as one more layer": "model.layers.2.eh_proj.weight",
     "another rank's expert": "model.layers.1.mlp.experts.3.up_proj.weight",
+    "a scale left from an FP8 original": "model.layers.1.mlp.up_proj.activation_scale",
     "a tower": "model.visual.merger.weight",
     "what the family knows to be unused": "model.layers.1.self_attn.k_proj.weight",
     "a value head from training": "v_head.summary.weight",

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.runtime.engine.checkpoints import schedule
-from tests.runtime.engine.models.engines import allocated
+from tests.runtime.engine.models.engines import Served, allocated
 from tests.runtime.engine.models.harness import (
     PROMPTS,
     TINY,
@@ -15,6 +15,7 @@ from tests.runtime.engine.models.harness import (
     FamilyTests,
     LogitsTests,
     load_native,
+    median_error,
 )
 from tests.runtime.engine.models.steps import with_inputs
 
@@ -70,6 +71,16 @@ class TestQwen25VL(FamilyTests, MultimodalPositions):
             "lm_head.weight",
         ],
     )
+
+
+@pytest.mark.slow
+def test_rope_scaling_extends_a_config_whose_scaling_is_mrope(tmp_path):
+    plain = TestQwen25VL.checkpoint.having(max_position_embeddings=128)
+    yarn = {"type": "yarn", "factor": 4.0}
+    scaling = FLAT["rope_scaling"] | yarn | {"original_max_position_embeddings": 128}
+    scaled = TestQwen25VL.checkpoint.having(rope_scaling=scaling).write(tmp_path / "scaled")
+    runner = load_native(plain.write(tmp_path / "plain").folder, rope_scaling=yarn)
+    assert median_error(scaled.model, Served(allocated(runner)).complete(PROMPTS[3:], 4)) < 1e-4
 
 
 class TestQwen25VLWithANestedConfig(LogitsTests):
