@@ -180,7 +180,7 @@ class TorchModelRunner:
         """Runs and samples the largest possible step, over a KV cache of one block."""
         info, max_num_seqs = self.info, self._limits.max_num_seqs
         num_tokens, num_logits = self._limits.max_num_tokens, max_num_seqs + MAX_EXTRA_LOGITS
-        scheduled = []
+        scheduled: list[ScheduledTokens] = []
         while num_tokens:
             count = min(num_tokens, info.context_length)
             prompt = ScheduledTokens(

@@ -38,6 +38,8 @@ _QWEN_EXPERTS = {
     "num_experts": 6,
     "num_experts_per_tok": 2,
 }
+# Rounding may send a row to another expert, and the state carries that into all later rows.
+_EXPERT_NOISE = 0.07
 _QWEN_VISION = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
 _QWEN_VISION |= {"patch_size": 4, "out_hidden_size": 64, "num_position_embeddings": 16}
 
@@ -89,7 +91,7 @@ QWEN3_5_MOE = Checkpoint(
         "lm_head.weight",
     ],
     edit=_stack_experts,
-    noise=0.1,
+    noise=_EXPERT_NOISE,
 )
 QWEN3_NEXT = Checkpoint(
     "qwen3_next",
@@ -103,6 +105,7 @@ QWEN3_NEXT = Checkpoint(
         "model.layers.1.mlp.experts.5.up_proj.weight",
     ],
     edit=keep_long_memories,
+    noise=_EXPERT_NOISE,
 )
 
 _SHORT_CONV = TINY | {"num_hidden_layers": 3, "conv_L_cache": 3, "conv_bias": False}

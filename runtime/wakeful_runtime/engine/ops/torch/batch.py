@@ -48,8 +48,9 @@ class DeviceBatch:
         staged = [*arrays.values(), batch.logits_rows, batch.hidden_state_rows]
         *tensors, logits_rows, hidden_state_rows = StagingBuffer(staged, device).tensors
         num_rows = np.diff(batch.query_start_loc).tolist()
+        fields: dict[str, Any] = dict(zip(arrays, tensors, strict=True))
         return cls(
-            **dict(zip(arrays, tensors, strict=True)),
+            **fields,
             sizes=list(zip(num_rows, arrays["seq_lens"].tolist(), strict=True)),
             logits_rows=logits_rows,
             hidden_state_rows=hidden_state_rows if len(hidden_state_rows) else None,

@@ -7,7 +7,6 @@ takes one small block of the state through all of a sequence's rows, while it is
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.cpu.kernels import vector
 from wakeful_runtime.engine.ops.cpu.kernels.dsl import F32, Pointer, Value, Variable, call, loop
+from wakeful_runtime.engine.ops.cpu.kernels.inputs import ACTIVATIONS
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     MAX_ROWS,
     Float,
@@ -40,6 +40,8 @@ Floats = NDArray[np.float32]
 _CHANNELS_PER_TASK = 128
 _ROWS_PER_TASK = 4
 _PREFETCH_ROWS = 4
+
+_silu = ACTIVATIONS["silu"]
 
 
 class StateMetadata:
@@ -250,11 +252,8 @@ def _gated_delta_rule(
     query_scales, key_scales, decays, betas = (Pointer.on_stack(F32, MAX_ROWS) for _ in range(4))
 
     for first in loop(task.first, task.end):
-
-        def sequence(first: Value = first) -> Iterator[Value]:
-            return loop(first, first + lengths[first])
-
-        for row in sequence():
+        end = first + lengths[first]
+        for row in loop(first, end):
             query_scales[row] = _inverse_length(queries + row * qkv_stride, key_dim) * key_dim**-0.5
             key_scales[row] = _inverse_length(keys + row * qkv_stride, key_dim)
             b, a = (ba[row * ba_stride + column] for column in (b_column, a_column))
@@ -262,13 +261,13 @@ def _gated_delta_rule(
             betas[row] = 1.0 / (vector.exp(0.0 - b) + 1.0)
         for column in loop(0, value_dim, width):
             block = states + (head * value_dim + column) * key_dim
-            for row in sequence():
+            for row in loop(first, end):
                 at = row * qkv_stride
                 token = _Token(queries + at, keys + at, key_scales[row], decays[row], betas[row])
                 before, after = (block + slots[row] * slot_stride for slots in (reads, writes))
                 read = _update(token, (values + at + column).load(width), before, after, key_dim)
                 (outputs + row * out_stride + column).store(read * query_scales[row])
-        for row in sequence():
+        for row in loop(first, end):
             output, z = outputs + row * out_stride, qkvz + row * qkvz_stride + z_column
             factor = 1.0 / vector.sqrt(_sum_of_squares(output, value_dim) / value_dim + eps)
             lanes = math.gcd(value_dim, task.target.lanes)
@@ -317,7 +316,3 @@ def _inverse_length(x: Pointer, size: int) -> Value:
 
 def _softplus(x: Value) -> Value:
     return vector.maximum(x, 0.0) + call("log1pf", F32, vector.exp(0.0 - vector.absolute(x)))
-
-
-def _silu(x: Value) -> Value:
-    return x / (vector.exp(0.0 - x) + 1.0)
