@@ -15,8 +15,8 @@ from wakeful_runtime.utils.units import MIB
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 _TOWER = re.compile(
-    r"(model\.)?(vision_model|vision_tower|visual|connector|embed_vision|image_newline"
-    r"|multi_modal_projector)\b"
+    r"(model\.)?(vision_embedder|vision_model|vision_tower|visual|connector|embed_vision"
+    r"|image_newline|multi_modal_projector)\b"
 )
 # A tower's time grows with the square of an image's area, and Qwen3-VL would allow 16 times this.
 _DEFAULT_MAX_TOKENS = 1024
@@ -104,6 +104,7 @@ class Gemma4(VisionFamily):
     needs_native_model = True
     token_budgets = (70, 140, 280, 560, 1120)
     """The model was trained on images that are scaled to one of these numbers of tokens."""
+    default_attention: ClassVar[str | None] = None
 
     def __init__(self, folder: Path, config: Mapping[str, Any], max_tokens: int | None) -> None:
         super().__init__(folder, config, max_tokens)
@@ -112,13 +113,25 @@ class Gemma4(VisionFamily):
         allowed = (budget for budget in self.token_budgets if budget <= min(own, max_tokens or own))
         self.max_tokens = max(allowed, default=self.token_budgets[0])
         self.activation_bytes = 9 * self.max_tokens * _PATCH_BYTES
-        if config["text_config"].get("use_bidirectional_attention") == "vision":
+        text = config.get("text_config") or {}
+        if text.get("use_bidirectional_attention", self.default_attention) == "vision":
             self.bidirectional_tokens = self.max_tokens
+
+
+class Gemma4Unified(Gemma4):
+    """Its tower only projects the pixels of each token, and has no attention."""
+
+    default_attention = "vision"
+
+    def __init__(self, folder: Path, config: Mapping[str, Any], max_tokens: int | None) -> None:
+        super().__init__(folder, config, max_tokens)
+        self.activation_bytes = 0
 
 
 FAMILIES: dict[str, type[VisionFamily]] = {
     "gemma3": Gemma3,
     "gemma4": Gemma4,
+    "gemma4_unified": Gemma4Unified,
     "idefics3": Idefics3,
     "llava": Llava,
     "llava_next": Llava,

@@ -119,7 +119,12 @@ class _Gemma3Processor:
 class _Gemma4Processor:
     def __init__(self, family: families.Gemma4) -> None:
         self._family = family
-        self._processor = _library.Gemma4ImageProcessorPil.from_pretrained(family.folder, **LOCAL)
+        processor = _library.Gemma4ImageProcessorPil.from_pretrained(family.folder, **LOCAL)
+        if isinstance(family, families.Gemma4Unified):
+            # Its own processor needs torchvision, and joins each token's patches into one.
+            processor.patch_size *= processor.pooling_kernel_size
+            processor.pooling_kernel_size = 1
+        self._processor = processor
 
     def __call__(self, pixels: Pixels, is_coarse: bool) -> ImageInputs:
         budget = self._family.token_budgets[0] if is_coarse else self._family.max_tokens

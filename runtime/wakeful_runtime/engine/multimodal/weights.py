@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from wakeful_runtime.engine.loader.checkpoint import is_float, map_tensors
 from wakeful_runtime.engine.loader.quantization import QuantizationConfig
 from wakeful_runtime.engine.multimodal.families import VisionFamily, is_in_tower
-from wakeful_runtime.engine.ops.packed import PackedWeight
+from wakeful_runtime.engine.ops.packed import PackedStack, PackedWeight
 
 TowerTensors = dict[str, NDArray[Any] | PackedWeight]
 
@@ -21,7 +21,10 @@ def map_tower(family: VisionFamily) -> TowerTensors | None:
     if not all(map(is_float, own.values())):
         quantized = QuantizationConfig.of(family.config)
         if quantized and quantized.is_packed:
-            return dict(quantized.gather(own))
+            # A tower has no experts, and so no stacks of matrices.
+            return {
+                n: x for n, x in quantized.gather(own).items() if not isinstance(x, PackedStack)
+            }
     return dict(own)
 
 

@@ -73,9 +73,9 @@ class PromptRenderer:
         )
         images = [part for part in given if isinstance(part, Image)]
         escape, placeholder = self._tokenizer.escaper.escape, self._placeholder
-        image_parts = [
-            x for x in (placeholder.opener, placeholder.id, placeholder.closer) if x != ""
-        ]
+        image_parts: list[str | int] = [placeholder.id]
+        if placeholder.opener:
+            image_parts = [placeholder.opener, placeholder.id, placeholder.closer]
         parts: list[str | int] = []
         for is_text, group in groupby(given, lambda part: isinstance(part, str)):
             if not is_text:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
@@ -80,13 +81,15 @@ class WrittenModel:
             case "gemma3":
                 names = "Gemma3Processor", "Gemma3ImageProcessorPil"
                 parts["image_seq_length"] = config.mm_tokens_per_image
-            case "gemma4":
+            case "gemma4" | "gemma4_unified":
                 names = "Gemma4Processor", "Gemma4ImageProcessorPil"
                 parts |= {"video_processor": None, "feature_extractor": None}
             case "mistral3":
                 parts |= {"patch_size": config.vision_config.patch_size, "spatial_merge_size": 2}
                 for_images = transformers.PixtralImageProcessorPil.from_pretrained(folder)
                 return _pixtral_processor()(for_images, **parts)
+            case "qwen2_vl":
+                names = "Qwen2VLProcessor", "Qwen2VLImageProcessorPil"
             case "qwen2_5_vl":
                 names = "Qwen2_5_VLProcessor", "Qwen2VLImageProcessorPil"
             case _:
@@ -95,7 +98,7 @@ class WrittenModel:
         with mock.patch.object(whole, "check_argument_for_proper_class"):
             return whole(image_processor=for_images.from_pretrained(folder), **parts)
 
-    def inputs(self, content, **options):
+    def inputs(self, content):
         """For a user's message of texts and Pillow's images."""
         parts = [
             {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
@@ -105,16 +108,24 @@ class WrittenModel:
             [{"role": "user", "content": parts}], chat_template=self.template, tokenize=False
         )
         images = [part for part in content if not isinstance(part, str)]
-        return self.processor(images=images or None, text=text, return_tensors="pt", **options)
+        return self.processor(images=images or None, text=text, return_tensors="pt")
 
     @torch.inference_mode()
-    def logprobs(self, content, answer, **options):
+    def logprobs(self, content, answer):
         """Those of the whole vocabulary, before each token of the answer."""
-        inputs, answer = dict(self.inputs(content, **options)), torch.tensor([answer])
+        inputs, answer = dict(self.inputs(content)), torch.tensor([answer])
         del inputs["attention_mask"]
         inputs["input_ids"] = torch.cat([inputs["input_ids"], answer], 1)
         for name in inputs.keys() & {"token_type_ids", "mm_token_type_ids"}:
             inputs[name] = torch.cat([inputs[name], torch.zeros_like(answer)], 1)
+        if self.model.config.model_type == "gemma4_unified" and "pixel_values" in inputs:
+            inputs |= _merged_patches(inputs["pixel_values"], inputs["image_position_ids"])
+            # Left to itself, `forward` differs from `generate` in the layers with full attention.
+            types = inputs["mm_token_type_ids"]
+            embeddings = torch.empty(*types.shape, 1)
+            inputs["attention_mask"] = self.model.create_masks_for_generate(
+                self.model.config, embeddings, None, None, None, mm_token_type_ids=types
+            )
         self.model.model.rope_deltas = None
         logits = self.model(**inputs, use_cache=False).logits[0]
         return logits[-answer.shape[1] - 1 : -1].log_softmax(-1).numpy()
@@ -127,11 +138,25 @@ def _pixtral_processor():
     return PixtralProcessor
 
 
+def _merged_patches(patches, positions):
+    """What Gemma 4 Unified's processor does after Gemma 4's, with transformers' own functions."""
+    name = "transformers.models.gemma4_unified.image_processing_gemma4_unified"
+    with mock.patch.dict("sys.modules", {"torchvision.transforms.v2": mock.Mock()}):
+        unified = import_module(name)
+    images = []
+    for pixels, places in zip(patches, positions, strict=True):
+        count = int((places[:, 0] >= 0).sum())
+        merged = unified.patches_merge(pixels[:count], places[:count], count // 9)
+        images.append(unified.pad_along_first_dim(*merged, len(pixels) // 9))
+    patches, positions = map(torch.stack, zip(*images, strict=True))
+    return {"pixel_values": patches, "image_position_ids": positions}
+
+
 def _qwen(model_type, text, vision):
     fields = {"image_token_id": IMAGE, "video_token_id": VIDEO}
     fields |= {"vision_start_token_id": OPENER, "vision_end_token_id": CLOSER}
-    # Qwen2.5-VL has its language model's fields at the top level.
-    fields |= _TEXT | text if model_type == "qwen2_5_vl" else {"text_config": _TEXT | text}
+    # The older ones have their language model's fields at the top level.
+    fields |= _TEXT | text if model_type.startswith("qwen2") else {"text_config": _TEXT | text}
     tower = {"depth": 2, "num_heads": 2, "hidden_size": 16, "intermediate_size": 16}
     tower |= {"patch_size": 4, "spatial_merge_size": 2, "out_hidden_size": 64}
     processor = {"image_processor_type": "Qwen2VLImageProcessorFast", "patch_size": 4}
@@ -140,15 +165,14 @@ def _qwen(model_type, text, vision):
     return VisionModel(checkpoint, QWEN_TOKENS, "".join(QWEN_TOKENS[:3]), processor)
 
 
-def _gemma4(text, vision):
+def _gemma4(model_type, text, vision):
     text = _TEXT | {"head_dim": 16, "global_head_dim": 32, "sliding_window": 24} | text
     text |= {"layer_types": ["sliding_attention", "full_attention"] * 2, "num_hidden_layers": 4}
-    tower = _TOWER | {"num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 1024}
-    fields = {"text_config": text, "vision_config": tower | {"patch_size": 2} | vision}
+    fields = {"text_config": text, "vision_config": vision | {"patch_size": 2}}
     fields |= {"boi_token_id": OPENER, "image_token_id": IMAGE, "eoi_token_id": CLOSER}
     processor = {"image_processor_type": "Gemma4ImageProcessor", "patch_size": 2}
     processor |= {"max_soft_tokens": 140}
-    checkpoint = Checkpoint("gemma4", fields, edit=_set_clipping)
+    checkpoint = Checkpoint(model_type, fields, edit=_set_clipping)
     return VisionModel(checkpoint, GEMMA_TOKENS, "<image_soft_token>", processor)
 
 
@@ -167,7 +191,9 @@ def _set_clipping(tensors):
 
 _TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
 _TOWER |= {"num_attention_heads": 2, "patch_size": 4}
+_GEMMA4_TOWER = _TOWER | {"num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 1024}
 _MROPE = {"mrope_interleaved": True, "rope_type": "default", "rope_theta": 300.0}
+_QWEN2 = {"rope_scaling": {"type": "mrope", "mrope_section": [2, 3, 3]}, "rope_theta": 300.0}
 _QWEN3 = {"head_dim": 32, "num_hidden_layers": 3}
 _QWEN3 |= {"rope_parameters": _MROPE | {"mrope_section": [6, 5, 5]}}
 _DEEPSTACK = {"num_position_embeddings": 16, "deepstack_visual_indexes": [0, 1]}
@@ -183,11 +209,8 @@ _GEMMA3 = {"head_dim": 16, "query_pre_attn_scalar": 16, "sliding_window": 24}
 _GEMMA3 |= {"model_type": "gemma3_text", "num_hidden_layers": 3, "sliding_window_pattern": 2}
 
 MODELS = {
-    "Qwen2.5-VL": _qwen(
-        "qwen2_5_vl",
-        {"rope_scaling": {"type": "mrope", "mrope_section": [2, 3, 3]}, "rope_theta": 300.0},
-        {"window_size": 16, "fullatt_block_indexes": [1]},
-    ),
+    "Qwen2-VL": _qwen("qwen2_vl", _QWEN2, {"embed_dim": 16, "hidden_size": 64}),
+    "Qwen2.5-VL": _qwen("qwen2_5_vl", _QWEN2, {"window_size": 16, "fullatt_block_indexes": [1]}),
     "Qwen3-VL": _qwen("qwen3_vl", _QWEN3, _DEEPSTACK),
     "Qwen3-VL MoE": _qwen("qwen3_vl_moe", _QWEN3 | _EXPERTS, _DEEPSTACK),
     "Qwen3.5": _qwen("qwen3_5", _QWEN3_5, _NO_DEEPSTACK),
@@ -213,17 +236,20 @@ MODELS = {
         {"image_processor_type": "Gemma3ImageProcessor", "size": {"height": 56, "width": 56}},
     ),
     "Gemma 4 E2B": _gemma4(
+        "gemma4",
         {
             "hidden_size_per_layer_input": 16,
             "vocab_size_per_layer_input": 272,
             "num_kv_shared_layers": 2,
         },
-        {"use_clipped_linears": True},
+        _GEMMA4_TOWER | {"use_clipped_linears": True},
     ),
     "Gemma 4 31B": _gemma4(
+        "gemma4",
         {"hidden_size_per_layer_input": 0, "use_bidirectional_attention": "vision"},
-        {"standardize": True},
+        _GEMMA4_TOWER | {"standardize": True},
     ),
+    "Gemma 4 12B": _gemma4("gemma4_unified", {}, {"mm_embed_dim": 32, "output_proj_dims": 32}),
     "Mistral 3": VisionModel(
         Checkpoint(
             "mistral3",

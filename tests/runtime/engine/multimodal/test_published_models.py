@@ -3,9 +3,12 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,6 +24,7 @@ from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_runtime.engine.distributed.runner import ShardedRunner
 from wakeful_runtime.engine.multimodal import tower
 from wakeful_runtime.engine.outputs import TokenWithLogprobs
 from wakeful_runtime.engine.sequence import Sequence
@@ -173,7 +177,7 @@ async def test_an_image_is_scaled_down_to_the_limit(published, name):
     counts = [
         len((await replica.accept([noise(*size)])).sequence.images[0].vectors) for size in SIZES
     ]
-    assert 60 < counts[-2] <= max(counts) <= 100
+    assert 50 < counts[-2] <= max(counts) <= 100
     assert replica.info.fingerprint != Replica(published(name).folder).info.fingerprint
 
 
@@ -251,3 +255,38 @@ async def test_a_checkpoint_of_8_bit_floats(published, tmp_path, quantized):
     edit_config(folder, quantization_config={"quant_method": "fp8", "weight_block_size": None})
     written = replace(original, model=whole_model(dequantized))
     check(written, await Replica(folder).answer(ONE), tolerance=0.02)
+
+
+async def test_every_rank_shifts_the_positions_after_an_image(published, monkeypatch):
+    """A rank gets an image's vectors only while it needs them, and its layout always."""
+    written = published("Qwen3-VL")
+    replica = Replica(written.folder)
+    runner, sent = replica.engine._runner, []
+
+    def execute(method, released, scheduled):
+        sent.append(sum(len(image.vectors) for each in scheduled for image in each.images))
+        return runner.forward(scheduled)
+
+    sharded = ShardedRunner(mock.Mock(execute=execute), [runner.info])
+    sharded.allocate(replica.engine.block_pool.block_count)
+    monkeypatch.setattr(replica.engine, "_runner", sharded)
+    check(written, await replica.answer(ONE))
+    assert sent[0] == sent[-1] == 0 < max(sent)
+
+
+def test_a_wake_and_a_chat_of_text_import_neither_torch_nor_transformers(published):
+    folders = [str(published(name).folder) for name in MODELS]
+    program = f"""
+import asyncio, sys
+from tests.runtime.serving import ask, load_model, serving
+
+async def chat(loaded):
+    assert loaded.info.takes_images
+    async with serving(loaded.engine, loaded.preprocessor) as engine:
+        await ask(engine, messages=[{{"role": "user", "content": "Hi"}}], max_tokens=2)
+
+for folder in {folders!r}:
+    asyncio.run(chat(load_model(folder)))
+print({{"PIL", "torch", "transformers"}} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -221,3 +221,14 @@ async def test_a_damaged_tower_and_models_without_one(vision_model, tmp_path):
         await waiting.read([image_of(PIXELS[0])], field="prompt")
     edit_config(folder, model_type="paligemma")
     assert vision_of(folder) is None
+
+
+async def test_a_tower_in_a_pickle(vision_model, tmp_path):
+    folder = shutil.copytree(vision_model(), tmp_path / "model")
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    vectors = []
+    for vision in map(vision_of, (folder, vision_model())):
+        (image,) = await vision.read([image_of(PIXELS[1])], field="prompt")
+        vectors.append((await vision.encode(image, 0)).vectors)
+    np.testing.assert_allclose(*vectors, atol=1e-5)
