@@ -103,7 +103,11 @@ def _for_float_weights(config: QuantizationConfig, settings: RuntimeSettings) ->
 
 
 def _context_length(config: Mapping[str, Any], settings: RuntimeSettings) -> int:
-    fields = config["text_config"] if isinstance(config.get("text_config"), dict) else config
+    fields = config
+    # An omni model has its language model within its thinker.
+    for name in ("thinker_config", "text_config"):
+        if isinstance(fields.get(name), dict):
+            fields = fields[name]
     limit = next((fields[name] for name in _CONTEXT_FIELDS if fields.get(name)), None)
     if limit is None:
         return settings.max_context or _ASSUMED_CONTEXT

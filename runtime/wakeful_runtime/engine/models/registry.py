@@ -40,15 +40,21 @@ MODELS = {
 """By the `model_type` in config.json."""
 
 MULTIMODAL_WRAPPERS = {
+    "fast_vlm": "qwen2",
     "gemma3": "gemma3_text",
+    "gemma3n": "gemma3n_text",
     "gemma4": "gemma4_text",
     "gemma4_unified": "gemma4_unified_text",
     "idefics3": "llama",
+    "internvl": "qwen2",
     "lfm2_vl": "lfm2",
     "llava": "llama",
     "llava_next": "llama",
+    "llava_onevision": "qwen2",
     "mistral3": "mistral",
+    "perception_lm": "llama",
     "qwen2_5_vl": "qwen2_5_vl_text",
+    "qwen2_audio": "qwen2",
     "qwen2_vl": "qwen2_vl_text",
     "qwen3_5": "qwen3_5_text",
     "qwen3_5_moe": "qwen3_5_moe_text",
@@ -62,7 +68,10 @@ _WRAPPER_FIELDS = ("dtype", "torch_dtype", "quantization_config", "tie_word_embe
 # These may have their language model's fields at the top level, with no `text_config`.
 _FLAT_WRAPPERS = ("qwen2_5_vl", "qwen2_vl")
 # These tie the head unless they say otherwise, whatever their language model's default is.
-_TIED_WRAPPERS = ("mistral3",)
+_TIED_WRAPPERS = (
+    "internvl",
+    "mistral3",
+)
 
 
 @dataclass(frozen=True, slots=True)

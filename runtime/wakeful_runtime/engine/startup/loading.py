@@ -32,7 +32,12 @@ from wakeful_runtime.engine.spec_decode.draft_model import DraftModelProposer
 from wakeful_runtime.engine.spec_decode.ngram import NgramProposer
 from wakeful_runtime.engine.spec_decode.proposer import Proposer
 from wakeful_runtime.engine.startup.budget import KVCachePlan, plan_kv_cache
-from wakeful_runtime.engine.startup.sources import Sources, check_settings, fetch_sources
+from wakeful_runtime.engine.startup.sources import (
+    Sources,
+    cannot_speculate,
+    check_settings,
+    fetch_sources,
+)
 from wakeful_runtime.model_store.config import read_config, task_of
 from wakeful_runtime.model_store.download import StoredModel
 from wakeful_runtime.model_store.store import ModelStore
@@ -200,10 +205,7 @@ class _Loader:
             runner = load_runner(folder, settings, threads=threads, tuning=tuning)
         _log_execution_path(settings.model, runner.info)
         if self.settings.speculate and not runner.info.is_batched:
-            raise invalid_spec(
-                f"speculate needs models that can be batched, and {settings.model} runs"
-                f" unbatched, because {runner.info.fallback_reason}. Remove speculate."
-            )
+            raise cannot_speculate(settings.model, runner.info.fallback_reason)
         return runner
 
     def _vision_encoder(self, info: ModelInfo) -> "VisionEncoder | None":

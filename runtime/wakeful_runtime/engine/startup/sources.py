@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import Adapter, DraftModel
 from wakeful_api.resource.status import Task
@@ -20,6 +21,7 @@ from wakeful_runtime.model_store.config import read_config, task_of
 from wakeful_runtime.model_store.download import StoredModel
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.processing.renderers.chat_template import check_template
+from wakeful_runtime.utils.errors import invalid_spec
 from wakeful_runtime.utils.imports import importing
 from wakeful_runtime.utils.machine import read_memory
 
@@ -41,6 +43,13 @@ def check_settings(settings: RuntimeSettings) -> None:
         from wakeful_runtime.engine.ops.torch.cuda import require_gpus
 
         require_gpus(settings.gpus)
+
+
+def cannot_speculate(model: str, why_unbatched: str | None) -> FatalError:
+    return invalid_spec(
+        f"speculate needs models that can be batched, and {model} runs unbatched, because"
+        f" {why_unbatched}. Remove speculate."
+    )
 
 
 def fetch_sources(settings: RuntimeSettings, store: ModelStore) -> Sources:
@@ -89,6 +98,8 @@ def _check_model(settings: RuntimeSettings, folder: Path, weight_bytes: int) -> 
         sharding.check_config(config, task, settings)
     if task is not Task.GENERATE:
         check_encoder(folder, config, task, settings)
+    elif settings.speculate and config.get("is_encoder_decoder"):
+        raise cannot_speculate(settings.model, "it is an encoder-decoder")
     check_runnable(config, settings)
     _check_architecture(config, task, settings)
     if is_sharded:

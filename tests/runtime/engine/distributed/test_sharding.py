@@ -13,8 +13,11 @@ import torch
 import torch.distributed as dist
 import transformers
 
+from tests.runtime.engine.checkpoints import schedule
 from tests.runtime.engine.lora import adapters as lora
+from tests.runtime.engine.models.published import TINY, Checkpoint
 from tests.runtime.engine.reference import TEXTS, check_batched, reference
+from tests.runtime.engine.runners.transformers.families import DEEPSEEK_V3, NEMOTRON_H, TOWER
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import _LOOPBACK_ONLY, ProcessGroup
 from wakeful_runtime.engine.distributed.worker import Worker
@@ -44,7 +47,7 @@ class Threads:
         for name, adapter in (adapters or {}).items():
             self.shards = [rank.add_adapter(name, adapter) for rank in self._ranks]
         self.info = self.shards[0]
-        self.each(lambda rank: rank.allocate(64 * len(self.info.cache_groups)))
+        self.each(lambda rank: rank.allocate(64 * len(self.info.cache_groups), 1024))
 
     def each(self, call):
         return list(self._pool.map(call, self._ranks))
@@ -129,6 +132,23 @@ def test_the_language_model_of_one_that_takes_images(vision_model, shard):
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
     expected = model(torch.tensor([text])).logits[0].detach()
     logits = shard(folder, 2).forward([ScheduledTokens(0, text, 0, [[0]], 16)])
+    np.testing.assert_allclose(logits, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("checkpoint", [DEEPSEEK_V3, NEMOTRON_H], ids=["latent", "recurrent"])
+def test_latent_and_recurrent_layers(shard, tmp_path, checkpoint):
+    folder = checkpoint.write(tmp_path / "model").folder
+    ranks = shard(folder, 2)
+    assert ranks.info.is_batched
+    check_batched(ranks, reference(folder), tolerance=5e-4)
+
+
+def test_a_wrapper_that_transformers_runs(shard, tmp_path):
+    fields = {"text_config": TINY | {"sliding_window": 20}, "vision_config": TOWER}
+    written, text = Checkpoint("aya_vision", fields).write(tmp_path / "model"), TEXTS[0][:16]
+    ranks = shard(written.folder, 2)
+    logits = ranks.forward([schedule(ranks, 0, text, 0, [0], 16)])
+    expected = written.model(torch.tensor([text])).logits[0].detach()
     np.testing.assert_allclose(logits, expected, atol=2e-4)
 
 

@@ -1,6 +1,7 @@
 """From settings to a replica that answers, and what it says of itself."""
 
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -103,6 +104,51 @@ async def test_an_adapter_from_the_hub_is_pinned_and_wakes_without_it(llama, tmp
         answer = await greedy(replica, PROMPT, adapter="law")
         assert answer == greedy_in_transformers(tuned) != await greedy(replica, PROMPT)
     assert hub.requests == []
+
+
+PATHS = {
+    "native": ("llama", {}, None, "runs natively."),
+    "transformers": (
+        "llama",
+        {"hidden_act": "gelu"},
+        "The native model does not implement hidden_act: 'gelu'.",
+        "runs on transformers' layers, because the native model does not implement hidden_act",
+    ),
+    "unbatched": ("t5", {}, "It is an encoder-decoder.", "runs unbatched, because it is an"),
+}
+
+
+@pytest.mark.parametrize("path", PATHS)
+async def test_info_and_the_log_say_which_path_runs_and_why(tiny, caplog, path):
+    family, fields, reason, logged = PATHS[path]
+    caplog.set_level(logging.INFO)
+    info = await info_of(tiny(family, **fields))
+    assert (info.model.execution_path, info.model.execution_path_reason) == (path, reason)
+    assert info.is_batched == (path != "unbatched")
+    assert logged in caplog.text
+
+
+REFUSED = {
+    "an unknown type": ({"model_type": "novel"}, {}, "UnsupportedModel: .*'novel' is unknown"),
+    "Whisper": ({"model_type": "whisper"}, {}, "UnsupportedModel: .*is for audio"),
+    "speculation": (
+        {"model_type": "t5", "is_encoder_decoder": True},
+        {"speculate": 3},
+        "InvalidSpec: speculate .*because it is an encoder-decoder",
+    ),
+}
+
+
+@pytest.mark.parametrize(("config", "settings", "message"), REFUSED.values(), ids=list(REFUSED))
+async def test_a_model_that_cannot_run_costs_no_download(
+    llama, tmp_path, hub, config, settings, message
+):
+    folder = shutil.copytree(llama, tmp_path / "model")
+    (folder / "config.json").write_text(json.dumps(config))
+    hub.publish("acme/other", folder)
+    with pytest.raises(FatalError, match=message):
+        await info_of("acme/other", cache=ModelCache(tmp_path), **settings)
+    assert hub.downloads == ["config.json"]
 
 
 async def test_a_quantization_that_cannot_run_costs_no_download(llama, tmp_path, hub):

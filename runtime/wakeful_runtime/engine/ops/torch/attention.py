@@ -183,7 +183,8 @@ def choose_attention_backend(
             _compare_with_gather(spec, dtype, device)
 
     instead = "each sequence's blocks are gathered first, which is slower"
-    is_usable = cuda.passes_self_test(device, "FlashAttention", instead, self_test)
+    # With no attention, blocks only say where a prefix may be cached, so small ones are best.
+    is_usable = specs and cuda.passes_self_test(device, "FlashAttention", instead, self_test)
     gathers = any(map(_gathers_in_decoding, specs))
     return FlashAttention(gathers) if is_usable else GatherAttention(BLOCK_SIZE)
 

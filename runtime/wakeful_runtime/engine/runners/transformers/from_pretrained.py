@@ -70,6 +70,8 @@ def from_pretrained(
             raise MemoryError from error
         if architecture.is_remote:
             raise unusable("load the model with its repository's code", error) from error
+        if isinstance(error, ImportError):
+            raise unusable("build the model with the packages at hand", error) from error
         raise damaged(summary(error)) from error
     _check_report(report, task, options)
     route_sparsely(model)
