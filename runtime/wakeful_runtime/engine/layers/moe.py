@@ -15,7 +15,6 @@ from wakeful_runtime.engine.layers.module import Module
 from wakeful_runtime.engine.loader.checkpoint import expect_tensor
 from wakeful_runtime.engine.loader.weights import StoredMatrix, WeightLoader, WeightShard
 from wakeful_runtime.engine.lora.types import LoRATarget, LoRAWeights
-from wakeful_runtime.engine.ops.cpu.kernels.matrix import to_float32
 from wakeful_runtime.engine.ops.interface import Activation, Ops, Tensor
 from wakeful_runtime.engine.ops.moe import ClampedSwiGLU, Experts, Routing, RoutingSpec
 from wakeful_runtime.utils.errors import invalid_spec
@@ -102,9 +101,7 @@ class ExpertLinear(LoRALayer):
         weights.count.in_matrices += len(own) * shape[1] * shape[2]
         bias = None
         if f"{self._name}_bias" in weights.tensors:
-            whole = expect_tensor(weights.tensors, f"{self._name}_bias", shape[:2])
-            bias = to_float32(whole[own.start : own.stop])
-            weights.count.in_vectors += bias.size
+            bias = weights.read_vector(f"{name}_bias", *shape[:2])[own.start : own.stop]
         for matrices in stored:
             self.tp.on_progress()
             self.weights.append(self.factory.matrices(matrices))
