@@ -167,8 +167,8 @@ class CpuWeightFactory:
     def _restore(self, cached: CachedWeight, out_features: int, in_features: int) -> Matrix:
         format_, (data,) = cached.metadata["format"], cached.parts
         if is_packed(format_):
-            packed = packed_format(format_)
-            panels = data.view(panel_layout(packed, packed.width(self._pool.target), in_features))
+            width = self._pool.target.packed_tile[1]
+            panels = data.view(panel_layout(packed_format(format_), width, in_features))
             return PackedMatrix(format_, out_features, in_features, panels)
         layout = STORAGE.get(format_) or rotated_layout(format_, self._pool.target.lanes)
         data = data.view(layout).reshape(cached.metadata["rows"], -1)
@@ -211,7 +211,7 @@ class CpuWeightFactory:
         options = self._options
         is_narrow_enough = packed.bits == 4 or options.quantization in (None, packed.format)
         matrix: Matrix
-        if is_narrow_enough and (format_ := format_for(packed)):
+        if is_narrow_enough and (format_ := format_for(packed, self._pool.target)):
             matrix = repack(packed, format_, self._pool, self._quantize.allocate)
         else:
             dtype = "float32" if options.quantization else options.dtype or "bfloat16"

@@ -17,8 +17,8 @@ from tests.runtime.engine.models.hybrids import QWEN3_5_MOE, QWEN3_NEXT, keep_lo
 from tests.runtime.engine.models.quantized import QuantizedCheckpoint
 from tests.tiny_scaled import Compressed, Fp8, compressed_config
 
-# The integer kernel rounds its inputs to 16 bits.
-INTEGER_TOLERANCE = 5e-3
+# The CPU kernels round their inputs to 16-bit integers.
+TOLERANCE = 5e-3
 FP8, NVFP4 = Fp8((32, 32)), Compressed("NVFP4")
 MIXED = {
     "q_proj|up_proj|lm_head": Compressed("FP8_DYNAMIC"),
@@ -35,7 +35,7 @@ class TestMixedFormats(FamilyTests):
         compressed_config(*MIXED.values()),
         MIXED,
     )
-    tolerance = INTEGER_TOLERANCE
+    tolerance = TOLERANCE
 
     def test_the_status(self, written, kernels):
         info = load_native(written.folder).info
@@ -62,10 +62,11 @@ class TestQwen35MoeInFp8(LogitsTests):
         FP8.config,
         {r"language_model.*(_proj|_qkv|_z)\.weight": FP8},
     )
+    tolerance = TOLERANCE
 
 
 class TestQwen3NextInNvfp4(LogitsTests):
     """Its fused projections are taken apart by rows."""
 
     checkpoint = QuantizedCheckpoint(QWEN3_NEXT, NVFP4.config, {"_proj": NVFP4})
-    tolerance = INTEGER_TOLERANCE
+    tolerance = TOLERANCE

@@ -11,7 +11,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.matrix import convert
 from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import format_for
 from wakeful_runtime.engine.ops.cpu.kernels.repack import repack
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program
-from wakeful_runtime.engine.ops.packed import E4M3, E8M0, Codes, PackedWeight
+from wakeful_runtime.engine.ops.packed import E4M3, E8M0, VALUES, Codes, PackedWeight
 
 SHAPE = OUTPUTS, INPUTS = 70, 224
 # The elements, their bits, the inputs in a group, and the type of the scales.
@@ -39,7 +39,9 @@ def random_matrix(element, bits, group, scale_type):
 @pytest.mark.parametrize("case", FORMATS.values(), ids=list(FORMATS))
 def test_a_row_meets_the_exact_weights_alone_or_among_many(pool, case):
     packed = random_matrix(*case)
-    matrix = repack(packed, format_for(packed), pool, lambda size: np.empty(size, np.uint8))
+    matrix = repack(
+        packed, format_for(packed, pool.target), pool, lambda size: np.empty(size, np.uint8)
+    )
     inputs, out = LinearInput.for_weights(matrix.format, INPUTS, pool.target), buffer(OUTPUTS)
 
     def product(x):
@@ -47,8 +49,17 @@ def test_a_row_meets_the_exact_weights_alone_or_among_many(pool, case):
         return out[: len(x)].copy()
 
     weights, x = packed.dense(), normal(19, INPUTS, seed=1)
-    np.testing.assert_allclose(product(np.eye(INPUTS)), weights.T, rtol=1e-6)
+    met = product(np.eye(INPUTS)).T
+    if inputs.form == "fp8":
+        # With VNNI, the codes below 1/4 are rounded to multiples of 1/32.
+        is_small, scales = (
+            abs(VALUES["e4m3"][packed.codes.words]) < 1 / 4,
+            packed.scales[:, packed.groups()],
+        )
+        assert (abs(met - weights) <= abs(scales) / 63.9)[is_small].all()
+        met[is_small] = weights[is_small]
+    np.testing.assert_allclose(met, weights, rtol=1e-6)
     together, expected = product(x), x @ weights.T
-    np.testing.assert_allclose(together, expected, atol=1e-4 * abs(expected).max())
-    for count in (1, 2, 5):
+    np.testing.assert_allclose(together, expected, atol=3e-4 * abs(expected).max())
+    for count in (1, 2, 4, 5):
         np.testing.assert_array_equal(product(x[-count:]), together[-count:])

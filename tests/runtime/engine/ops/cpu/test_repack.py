@@ -50,7 +50,7 @@ def test_no_weight_is_quantized_again(pool, method, settings, in_features, forma
     options = LoadOptions.of({}, RuntimeSettings(model="m", dtype="float16"))
     factory = CpuWeightFactory(options, pool, release=lambda _: None, source=None)
     (matrix,) = factory.matrices([packed])
-    assert matrix.format == (f"packed {format_} float16 zeros" if format_ else "float16")
+    assert matrix.format == (f"packed {format_} float16 zeros int16" if format_ else "float16")
     assert factory.has_dequantized == (format_ is None)
     np.testing.assert_array_equal(
         dense(matrix), rounded.astype(np.float16) if factory.has_dequantized else rounded

@@ -6,6 +6,7 @@
 | `split`       | For each two vectors, the even numbers and then the odd ones      |
 | `bfloat16`    | The numbers, rounded                                              |
 | `fixed_point` | Integers; then the scales of each block, as `fixed_point` says    |
+| `fp8`         | Integers; then the scale of each 128, as `fp8_fixed_point` says   |
 | `int16`       | Integers; then, as floats, the row's scale and the sum of each 32 |
 | `rotated`     | Groups of integers, as `RotatedInputs` has them                   |
 
@@ -34,6 +35,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     select,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.fixed_point import write_fixed_point
+from wakeful_runtime.engine.ops.cpu.kernels.fp8_fixed_point import write_fp8_inputs
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import (
     MAX_ROWS,
     Float,
@@ -62,7 +64,7 @@ _ROWS_PER_TASK = 4
 
 def input_form(weight_format: str, target: Target) -> str:
     if is_packed(weight_format):
-        return "float32" if packed_format(weight_format).is_fp8 else "int16"
+        return packed_format(weight_format).inputs
     if weight_format in ROTATED_BITS:
         return "rotated"
     if weight_format == "bfloat16" and target.prefers_fixed_point:
@@ -164,6 +166,9 @@ def write_row(
         return
     if form == "fixed_point":
         write_fixed_point(read, row, in_features)
+        return
+    if form == "fp8":
+        write_fp8_inputs(read, row, in_features)
         return
     if form == "int16":
         _write_integers(read, row, in_features)

@@ -68,8 +68,10 @@ def optimized_module(target: Target, signature: Type, write: Callable[..., None]
 def machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # LLVM would split a chain of `vpdpwssd` in two, which shortens it but halves the rate.
+    tuning = ("+fast-dpwssd",) if target.has("avx512vnni") else ()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=",".join(target.features), opt=2, jit=True
+        cpu=target.cpu, features=",".join(target.features + tuning), opt=2, jit=True
     )
 
 

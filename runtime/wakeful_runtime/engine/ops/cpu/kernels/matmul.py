@@ -5,7 +5,6 @@ from wakeful_runtime.engine.ops.cpu.kernels.inputs import input_form
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_fixed_point import multiply_fixed_point
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_floats import FLOAT_PANEL, multiply_floats
-from wakeful_runtime.engine.ops.cpu.kernels.matmul_fp8 import multiply_fp8
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_packed import multiply_packed
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_rotated import multiply_rotated
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import STORAGE, Matrix
@@ -26,14 +25,14 @@ def multiply(panel: Panel) -> None:
     elif panel.format in STORAGE:
         multiply_floats(panel)
     elif is_packed(panel.format):
-        (multiply_fp8 if packed_format(panel.format).is_fp8 else multiply_packed)(panel)
+        multiply_packed(panel)
     else:
         multiply_rotated(panel)
 
 
 def panel_width(format_: str, target: Target) -> int:
     if is_packed(format_):
-        return packed_format(format_).width(target)
+        return target.packed_tile[1]
     return FLOAT_PANEL if format_ in STORAGE else target.rotated_tile[1]
 
 

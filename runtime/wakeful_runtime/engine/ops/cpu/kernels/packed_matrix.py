@@ -30,26 +30,26 @@ class PackedFormat(NamedTuple):
     """How many weights of a column share a scale."""
     scale: str
     has_zeros: bool
+    inputs: str
+    """The form in which the inner loop takes its inputs."""
 
     @property
     def name(self) -> str:
         zeros = "zeros" if self.has_zeros else "symmetric"
-        return f"{_PREFIX} {self.element} {self.group} {self.scale} {zeros}"
+        return f"{_PREFIX} {self.element} {self.group} {self.scale} {zeros} {self.inputs}"
 
     @property
     def bits(self) -> int:
         return 4 if self.element in ("uint4", "e2m1") else 8
 
     @property
-    def is_fp8(self) -> bool:
-        return self.element == "e4m3"
+    def inputs_per_word(self) -> int:
+        """Two neighbouring integers of a column are multiplied by one instruction."""
+        return 1 if self.inputs == "float32" else 2
 
     @property
     def has_factors(self) -> bool:
         return self.scale == "e4m3"
-
-    def width(self, target: Target) -> int:
-        return 4 * target.lanes if self.is_fp8 else target.integer_tile[1]
 
 
 def is_packed(format_: str) -> bool:
@@ -58,11 +58,11 @@ def is_packed(format_: str) -> bool:
 
 @cache
 def packed_format(name: str) -> PackedFormat:
-    _, element, group, scale, zeros = name.split()
-    return PackedFormat(element, int(group), scale, zeros == "zeros")
+    _, element, group, scale, zeros, inputs = name.split()
+    return PackedFormat(element, int(group), scale, zeros == "zeros", inputs)
 
 
-def format_for(packed: PackedWeight) -> PackedFormat | None:
+def format_for(packed: PackedWeight, target: Target) -> PackedFormat | None:
     """Returns the format with the largest groups that fit within the weight's, if any does."""
     if packed.is_transposed:
         return None
@@ -71,7 +71,9 @@ def format_for(packed: PackedWeight) -> PackedFormat | None:
     size = packed.group_size([size for size in sizes if not padded % size])
     scale = next(name for name, dtype in _SCALES.items() if packed.scales.dtype == dtype)
     element = "int8" if packed.element == "uint8" else packed.element
-    return PackedFormat(element, size, scale, packed.read_zeros is not None) if size else None
+    inputs = "int16" if element != "e4m3" else "fp8" if target.prefers_fixed_point else "float32"
+    has_zeros = packed.read_zeros is not None
+    return PackedFormat(element, size, scale, has_zeros, inputs) if size else None
 
 
 @cache
@@ -79,11 +81,9 @@ def group_layout(format_: PackedFormat, width: int) -> np.dtype[np.void]:
     fields: list[Any] = [("scales", f"u{np.dtype(_SCALES[format_.scale]).itemsize}", (width,))]
     if format_.has_zeros:
         fields.append(("zeros", "i1", (width,)))
-    if format_.is_fp8:
-        return np.dtype([*fields, ("codes", "u1", (format_.group, width, 1))])
     if format_.bits == 8:
-        # Two neighbouring weights of a column are multiplied by one instruction.
-        return np.dtype([*fields, ("codes", "u1", (format_.group // 2, width, 2))])
+        count = format_.inputs_per_word
+        return np.dtype([*fields, ("codes", "u1", (format_.group // count, width, count))])
     # A word holds four weights of a column, each two further along than the last.
     return np.dtype([*fields, ("codes", "u2", (format_.group // 8, width, 2))])
 

@@ -52,7 +52,7 @@ def repack(
     allocate: Callable[[int], NDArray[np.uint8]],
 ) -> PackedMatrix:
     """Returns a matrix that takes its inputs in `packed.order()`."""
-    (out_features, in_features), width = packed.shape, format_.width(pool.target)
+    (out_features, in_features), width = packed.shape, pool.target.packed_tile[1]
     order = packed.order()
     # The last output and the last input stand in for the padding.
     outputs = _padded(np.arange(out_features), width).reshape(-1, width)
@@ -156,7 +156,7 @@ def _repack(
         shifted = load(words + input_offsets[k]) >> shifts + input_shifts[k].to(I32)
         return (shifted.to(I16) + sign_bit.to(I16)) & (1 << format_.bits) - 1
 
-    step = 1 if format_.is_fp8 else 2 if format_.bits == 8 else 8
+    step = format_.inputs_per_word if format_.bits == 8 else 8
     for group in loop(0, groups):
         for k in loop(0, format_.group, step):
             codes = [code(group * format_.group + k + i) for i in range(step)]

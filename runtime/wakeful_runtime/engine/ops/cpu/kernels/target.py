@@ -51,8 +51,9 @@ class Target:
         return 4, self.registers * 3 // 16
 
     @property
-    def integer_tile(self) -> tuple[int, int]:
-        return self.registers // 4, 2 * self.lanes
+    def packed_tile(self) -> tuple[int, int]:
+        """A row's sums take four registers, the weights four more, and an input one."""
+        return (self.registers - 5) // 4, 4 * self.lanes
 
     @property
     def prefers_fixed_point(self) -> bool:

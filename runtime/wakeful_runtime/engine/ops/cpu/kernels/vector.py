@@ -241,6 +241,11 @@ def look_up(table: Sequence[int], indices: Value, target: Target) -> Value:
     return choices[0]
 
 
+def look_up_words(table: Sequence[int], indices: Value) -> Value:
+    """For AVX-512 only. Replaces each of 32 words with the entry that its low five bits name."""
+    return call("llvm.x86.avx512.permvar.hi.512", indices.ir.type, constant(table, I16), indices)
+
+
 def transpose(rows: Sequence[Value]) -> Sequence[Value]:
     """Transposes a square whose side is a power of two."""
     half = len(rows) // 2
