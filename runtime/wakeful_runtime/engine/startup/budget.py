@@ -169,7 +169,10 @@ def count_states(
             f"The model's recurrent state needs at least {format_bytes(_MIN_STATES * state_bytes)},"
             f" but the cache has {format_bytes(budget)}. {_MORE_CACHE}.",
         )
-    share, beside_context = max(budget // 2, budget - full_batch_bytes), budget - context_bytes
+    # So many slots leave a whole context to each sequence that they let run.
+    balanced = (budget + context_bytes) // (state_bytes + context_bytes)
+    share = max(budget // 2, budget - full_batch_bytes, balanced * state_bytes)
+    beside_context = budget - context_bytes
     if is_context_required or beside_context >= budget // 4:
         share = min(share, beside_context)
     small = min(

@@ -135,6 +135,7 @@ def plan_for_64(*runners, is_required=False, **tuning):
 DIVISIONS = {
     "each gets half": (hybrid(262_144), False, (53, 52, 88_832)),
     "slots take what short sequences leave": (hybrid(256), False, (97, 64, 256)),
+    "large slots get most": (hybrid(512, 50 * MIB), False, (36, 35, 512)),
     "slots give way to save the context": (hybrid(120_000), False, (33, 32, 120_000)),
     "a required context leaves few slots": (hybrid(160_000), True, (9, 8, 160_000)),
     "small slots are plentiful": (hybrid(32_768, 160 * 1024), False, (819, 64, 32_768)),
