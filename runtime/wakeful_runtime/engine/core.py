@@ -127,7 +127,8 @@ class EngineCore:
     def _execute_with_drafts(self, batch: list[ScheduledSequence], proposer: Proposer) -> None:
         started_at, sequences = self._clock(), [each.sequence for each in batch]
         max_tokens = self._kv_cache.max_draft_tokens(len(batch))
-        budget = self._cost_model.budget(len(batch))._replace(max_tokens=max_tokens)
+        budget = self._cost_model.budget(len(batch))
+        budget = budget._replace(max_tokens=max_tokens, allocate=self._allocate_drafts)
         try:
             drafts = proposer.propose(sequences, budget)
         except FatalError:
@@ -138,8 +139,7 @@ class EngineCore:
             self._execute(batch)
             return
         for scheduled, sequence, proposal in zip(batch, sequences, drafts, strict=True):
-            length, draft = len(sequence.token_ids), proposal[:max_tokens]
-            if self._kv_cache.allocate(sequence.blocks, length, draft_tokens=len(draft)):
+            if self._allocate_drafts(sequence, len(draft := proposal[:max_tokens])):
                 scheduled.draft_token_ids = draft
         proposed = sum(len(each.draft_token_ids) for each in batch)
         accepted_before = sum(each.num_accepted_tokens for each in sequences)
@@ -157,6 +157,9 @@ class EngineCore:
             propose_s=proposed_at - started_at,
             verify_s=self._clock() - proposed_at,
         )
+
+    def _allocate_drafts(self, sequence: Sequence, count: int) -> bool:
+        return self._kv_cache.allocate(sequence.blocks, len(sequence.token_ids), draft_tokens=count)
 
     def _execute(self, batch: list[ScheduledSequence]) -> None:
         try:

@@ -110,6 +110,8 @@ class ModelInfo:
     """The number of tensor-parallel ranks."""
     cache_groups: tuple[KVCacheGroup, ...] = FULL_ATTENTION
     """Empty for a model with no attention, which still has a `block_size`."""
+    mtp_hidden_size: int = 0
+    """The width of a multi-token prediction head, if one is loaded. Then it is an `MtpRunner`."""
     state_bytes: int = 0
     """Memory of one slot of recurrent state, over all layers, on one rank. 0 if there is none."""
 
@@ -149,3 +151,16 @@ class ModelRunner(Protocol):
 
     def release(self, sequence_id: int) -> None:
         """Forgets a sequence that has ended or was preempted."""
+
+
+class MtpRunner(Protocol):
+    """A runner whose model has a multi-token prediction head."""
+
+    @property
+    def info(self) -> ModelInfo: ...
+
+    def forward_mtp(self, batch: Sequence[ScheduledTokens], /) -> Logits:
+        """Runs the head alone, on one token of each sequence. It has no recurrent state.
+
+        The model or the head must have computed every position before that token.
+        """

@@ -11,7 +11,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
-from wakeful_runtime.engine.runners.inputs import prepare_inputs
+from wakeful_runtime.engine.runners.inputs import prepare_inputs, prepare_mtp_inputs
 from wakeful_runtime.engine.sample.device_logits import Logits
 
 
@@ -49,6 +49,12 @@ class ShardedRunner:
                 seq.check()
         released, self._released = self._released, []
         logits: Logits = self._executor.execute("forward", released, scheduled)
+        return logits
+
+    def forward_mtp(self, scheduled: Sequence[ScheduledTokens]) -> Logits:
+        prepare_mtp_inputs(scheduled, self.info, self._num_blocks)
+        scheduled = [_without_unused_vectors(seq) for seq in scheduled]
+        logits: Logits = self._executor.execute("forward_mtp", scheduled)
         return logits
 
     def hidden_states(self) -> NDArray[np.float32]:

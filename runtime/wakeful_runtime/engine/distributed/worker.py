@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import torch
 
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import ProcessGroup
 from wakeful_runtime.engine.distributed.validation import check_transformers_layers
-from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
+from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, MtpRunner, ScheduledTokens
 from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.engine.sample.device_logits import Logits
 from wakeful_runtime.model_store.config import read_config
@@ -69,6 +70,9 @@ class Worker:
         for sequence_id in released:
             self.runner.release(sequence_id)
         return self.runner.forward(scheduled)
+
+    def forward_mtp(self, scheduled: Sequence[ScheduledTokens]) -> Logits:
+        return cast(MtpRunner, self.runner).forward_mtp(scheduled)
 
     def close(self) -> None:
         if self.group:

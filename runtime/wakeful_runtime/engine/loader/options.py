@@ -46,6 +46,7 @@ class LoadOptions:
     context_length: int
     rope_scaling: RopeScaling | None
     trust_remote_code: bool
+    wants_mtp_head: bool
     tuning: Tuning
     tp: TensorParallel
 
@@ -73,6 +74,7 @@ class LoadOptions:
             context_length=_context_length(config, settings),
             rope_scaling=settings.rope_scaling,
             trust_remote_code=settings.trust_remote_code,
+            wants_mtp_head=isinstance(settings.speculate, int) and settings.speculate > 0,
             tuning=tuning or Tuning(),
             tp=tp or TensorParallel(),
         )

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 
@@ -18,6 +18,9 @@ from wakeful_runtime.engine.ops.interface import AttentionSpec, Ops, Rope, Tenso
 from wakeful_runtime.engine.ops.state_layout import StateShapes
 from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.model_store.config import rope_type
+
+if TYPE_CHECKING:
+    from wakeful_runtime.engine.models.mtp import MtpHead
 
 
 class ModelConfig(BaseModel):
@@ -124,6 +127,7 @@ class CausalLM(Module, ABC):
     """A decoder-only model. It is written once, and runs on any `Ops` and any number of ranks."""
 
     config_class: ClassVar[type[ModelConfig]]
+    mtp_head: "MtpHead | None" = None
 
     @abstractmethod
     def __init__(self, config: Any, weights: WeightLoader) -> None:

@@ -223,6 +223,15 @@ class Ops(Protocol):
         It may overwrite `logits`, which are the router's. A row's adapter applies to its experts.
         """
 
+    def store_hidden_states(self, x: Tensor) -> None:
+        """Keeps each row in the KV cache, for a multi-token prediction head."""
+
+    def previous_hidden_states(self, width: int) -> Tensor:
+        """Returns what was stored at the position before each row's. At position 0, anything."""
+
+    def zero_first_position(self, x: Tensor) -> Tensor:
+        """Zeroes the rows that are at position 0, in place."""
+
     def all_reduce(self, x: Tensor, communicator: Communicator) -> Tensor:
         """Sums `x` over the ranks, in place."""
 

@@ -26,7 +26,7 @@ _Segment = tuple[list[Stage], list[Floats] | None]
 """A part of a recording, and the buffers that the next part reads. The last has None."""
 
 
-class _Recording:
+class Recording:
     """A forward pass, split after the last op that writes the KV cache or recurrent state.
 
     Every row must get that far, to fill the KV cache and advance the state. What follows runs only
@@ -125,15 +125,16 @@ class CpuRunnerBase:
 
     def allocate(self, block_count: int, state_count: int = 0) -> None:
         self._num_blocks, self._num_states = block_count, state_count
-        self._kv_cache = CpuKVCache(
-            self._layout, self._pool, dtype=self.info.dtype, num_blocks=block_count
-        )
+        self._kv_cache = self._new_kv_cache(block_count)
 
     def hidden_states(self) -> Floats:
         return np.concatenate(self._hidden_states or [np.zeros((0, 0), np.float32)])
 
     def release(self, sequence_id: int) -> None:
         """All of a sequence's state is in its blocks and its slots."""
+
+    def _new_kv_cache(self, num_blocks: int) -> CpuKVCache:
+        return CpuKVCache(self._layout, self._pool, dtype=self.info.dtype, num_blocks=num_blocks)
 
 
 class CpuModelRunner(CpuRunnerBase):
@@ -154,13 +155,15 @@ class CpuModelRunner(CpuRunnerBase):
 
             states = CpuStatePool(shapes, self._pool.target, state_count)
         self._workspace = Workspace(self._pool, self._kv_cache, states)
-        self._base = self._with_lora = _Recording(self._model, self._workspace, num_adapters=0)
+        self._base = self._with_lora = Recording(self._model, self._workspace, num_adapters=0)
         if count := len(self.info.adapters):
-            self._with_lora = _Recording(self._model, self._workspace, num_adapters=count)
+            self._with_lora = Recording(self._model, self._workspace, num_adapters=count)
 
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> Floats:
         batch = prepare_inputs(scheduled, self.info, self._num_blocks, self._num_states)
-        recording = self._with_lora if batch.uses_lora else self._base
+        return self._run(self._with_lora if batch.uses_lora else self._base, batch)
+
+    def _run(self, recording: Recording, batch: InputBatch) -> Floats:
         chunks, self._hidden_states = [], []
         for rows in recording.fill_cache(batch):
             wanted = batch.hidden_state_rows

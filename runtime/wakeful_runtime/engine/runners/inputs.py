@@ -1,6 +1,7 @@
 """Turns what the scheduler chose into the arrays that the ops read."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,6 +58,15 @@ def prepare_inputs(
         state_reads=reads,
         state_writes=writes,
     )
+
+
+def prepare_mtp_inputs(
+    scheduled: Sequence[ScheduledTokens], info: ModelInfo, num_blocks: int
+) -> InputBatch:
+    """For a step of the multi-token prediction head."""
+    if not all(len(seq.token_ids) == seq.num_logits == 1 for seq in scheduled):
+        raise ValueError("the multi-token prediction head takes one token of each sequence")
+    return prepare_inputs(scheduled, replace(info, state_bytes=0), num_blocks)
 
 
 def _state_slots(

@@ -10,6 +10,7 @@ torch and transformers take seconds to import, so they are imported only where t
 """
 
 import errno
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -52,6 +53,8 @@ from wakeful_runtime.model_store.config import has_no_rope, read_config, rope_ov
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.errors import unsupported_model
 from wakeful_runtime.utils.imports import importing
+
+logger = logging.getLogger(__name__)
 
 _EMBEDDING, _LM_HEAD = "model.embed_tokens.weight", "lm_head.weight"
 # This is part of the weight cache's file names. A new name would leave the old files on the disk.
@@ -158,14 +161,21 @@ def _load_native(
         weights = WeightLoader(tracked, factory, options.tp)
         model = native.model_class(native.config, weights)
         tracked.check_all_read(unused=unused, num_layers=native.config.num_hidden_layers)
+        info = _model_info(native, weights, options)
+        if options.wants_mtp_head:
+            model, info = _with_mtp_head(model, info, native, weights, options)
         factory.finish()
-        return model, _model_info(native, weights, options)
+        return model, info
 
     if pool:
         options = replace(options, dtype=options.dtype or stored_dtype)
         model, info = build(CpuWeightFactory(options, pool, files.release, source))
         in_steps = (weight for layer in model.modules(LoRALayer) for weight in layer.weights)
         files.read_ahead(matrix.data for weight in in_steps for matrix in weight)
+        if model.mtp_head:
+            from wakeful_runtime.engine.runners.cpu_mtp import CpuMtpRunner
+
+            return CpuMtpRunner(model, info, pool)
         return CpuModelRunner(model, info, pool)
 
     with importing():
@@ -183,8 +193,37 @@ def _load_native(
     options = replace(options, dtype=options.dtype or cuda.usable_dtype(stored_dtype, device))
     with translate_weights_oom():
         model, info = build(TorchWeightFactory(options, device, files.release, source))
+        if model.mtp_head:
+            from wakeful_runtime.engine.runners.torch_mtp import TorchMtpRunner
+
+            return TorchMtpRunner(model, info, options, device)
         dtype = getattr(torch, info.dtype)
         return TorchModelRunner(NativeTorchModel(model, dtype, device), info, options)
+
+
+def _with_mtp_head(
+    model: CausalLM,
+    info: ModelInfo,
+    native: NativeModel,
+    weights: WeightLoader,
+    options: LoadOptions,
+) -> tuple[CausalLM, ModelInfo]:
+    """A head changes no token, so one that cannot be used is no reason to refuse the model."""
+    from wakeful_runtime.engine.models.mtp import with_mtp_head
+
+    try:
+        model = with_mtp_head(model, native.config, weights)
+    except (NotNative, FatalError) as error:
+        logger.warning("The multi-token prediction head cannot be used: %s", error)
+    if not model.mtp_head:
+        return model, info
+    both = _model_info(native, weights, options)
+    return model, replace(
+        info,
+        original_weight_bytes=both.original_weight_bytes,
+        weight_bytes=both.weight_bytes,
+        mtp_hidden_size=model.mtp_head.hidden_size,
+    )
 
 
 def _model_info(native: NativeModel, weights: WeightLoader, options: LoadOptions) -> ModelInfo:

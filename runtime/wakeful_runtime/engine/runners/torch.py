@@ -148,25 +148,16 @@ class TorchModelRunner:
     def allocate(self, block_count: int, state_count: int = 0) -> None:
         remedy = "Ask for a smaller one (WAKEFUL_KV_CACHE_BYTES, --kv-cache-size), or for no size"
         with cuda.translate_gpu_oom("the KV cache", remedy):
-            self.kv_cache = kv_cache = self._new_kv_cache(block_count + 1)
+            self.kv_cache = self._new_kv_cache(block_count + 1)
             self.states = self._new_states(state_count)
         self._num_blocks, self._num_states = block_count, state_count
-        if self._capture:
-            self._graphs = CudaGraphs(
-                compute_logits=lambda batch: self.model(batch, kv_cache.begin(batch))[0],
-                capture=self._capture,
-                attention=self.attention,
-                states=self.states,
-                info=self.info,
-                padding_block=block_count,
-                device=self._device,
-            )
+        self._graphs = self._new_graphs(self.model, self.states)
 
     @torch.inference_mode()
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> Logits:
         batch = prepare_inputs(scheduled, self.info, self._num_blocks, self._num_states)
         with cuda.translate_gpu_failure(self._device):
-            return self._run(batch, self.kv_cache, self.states, self._graphs)
+            return self._run(self.model, batch, self.kv_cache, self.states, self._graphs)
 
     def hidden_states(self) -> NDArray[np.float32]:
         states = self._hidden_states
@@ -195,7 +186,8 @@ class TorchModelRunner:
             scheduled.append(prompt)
             num_tokens, num_logits = num_tokens - count, num_logits - prompt.num_logits
         batch = prepare_inputs(scheduled, info, 1, len(scheduled))
-        logits = self._run(batch, self._new_kv_cache(1), self._new_states(len(scheduled)), None)
+        kv_cache, states = self._new_kv_cache(1), self._new_states(len(scheduled))
+        logits = self._run(self.model, batch, kv_cache, states, None)
         if isinstance(logits, DeviceLogits):
             rows = logits.rows[:max_num_seqs]
             metadata = [SamplingMetadata(SamplingParams(top_p=0.9), 0, 0)] * len(rows)
@@ -208,21 +200,36 @@ class TorchModelRunner:
         shapes = self.model.state_shapes
         return TorchStatePool(shapes, num_slots, self._device) if shapes else None
 
+    def _new_graphs(self, model: TorchModel, states: TorchStatePool | None) -> CudaGraphs | None:
+        if not self._capture:
+            return None
+        kv_cache = self.kv_cache
+        return CudaGraphs(
+            compute_logits=lambda batch: model(batch, kv_cache.begin(batch))[0],
+            capture=self._capture,
+            attention=self.attention,
+            states=states,
+            info=self.info,
+            padding_block=self._num_blocks,
+            device=self._device,
+        )
+
     def _run(
         self,
+        model: TorchModel,
         batch: InputBatch,
         kv_cache: TorchKVCache,
         states: TorchStatePool | None,
         graphs: CudaGraphs | None,
     ) -> Logits:
         logits = self._hidden_states = None
-        if self.model.prepare(batch) and graphs:
+        if model.prepare(batch) and graphs:
             logits, rows = graphs.run(batch), batch.logits_rows.tolist()
         if logits is None:
             on_device = DeviceBatch.of(batch, self.info.block_size, self._device)
             if states:
                 on_device = replace(on_device, state=states.begin(batch))
-            logits, self._hidden_states = self.model(on_device, kv_cache.begin(on_device))
+            logits, self._hidden_states = model(on_device, kv_cache.begin(on_device))
             rows = list(range(len(logits)))
         source = TorchLogits(logits)
         return DeviceLogits(source, rows) if self._samples_on_device else source.fetch(rows)

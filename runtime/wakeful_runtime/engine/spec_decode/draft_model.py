@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from wakeful_runtime.engine.kv_cache.manager import KVCacheManager, SequenceBlocks
 from wakeful_runtime.engine.kv_cache.recurrent import StateAccess
 from wakeful_runtime.engine.runner import ModelRunner, ScheduledTokens
-from wakeful_runtime.engine.sample.device_logits import sample_unprocessed
-from wakeful_runtime.engine.sample.sampler import NO_TOKEN, SamplingMetadata
+from wakeful_runtime.engine.sample.sampler import NO_TOKEN
 from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.engine.spec_decode.proposer import DraftBudget, max_useful_drafts
+from wakeful_runtime.engine.spec_decode.acceptance import AcceptanceRate
+from wakeful_runtime.engine.spec_decode.proposer import (
+    DraftBudget,
+    max_useful_drafts,
+    sample_drafts,
+)
 
-_INITIAL_ACCEPTANCE_RATE = 0.8
-_LEARNING_RATE = 0.05
-# Nothing is learned during a pause, so the estimate drifts back until drafting is tried again.
-_RECOVERY_RATE = 0.002
 _MAX_PREFILL_TOKENS = 256
 _MAX_LAG_TOKENS = 8
 """A sequence with more uncomputed tokens needs a prefill step before it gets drafts."""
@@ -84,19 +84,14 @@ class DraftModelProposer:
             max_chunk_tokens=_MAX_PREFILL_TOKENS,
         )
         self._runner = runner
-        self._max_draft_tokens = max_draft_tokens
+        self._acceptance = AcceptanceRate(max_draft_tokens)
         self._vocab_size = vocab_size
         self._states: dict[int, _DraftState] = {}
-        self._rate = _INITIAL_ACCEPTANCE_RATE
-        """The chance that a draft token is accepted, if those before it were."""
-        self._samples = 0
 
     def propose(self, sequences: list[Sequence], budget: DraftBudget) -> list[list[int]]:
         for state in self._states.values():
             self._commit_accepted(state)
-        depths = range(1, min(self._max_draft_tokens, budget.max_tokens) + 1)
-        if not (depth := sum(self._rate**nth > budget.token_cost for nth in depths)):
-            self._rate += _RECOVERY_RATE * (_INITIAL_ACCEPTANCE_RATE - self._rate)
+        if not (depth := self._acceptance.depth(budget)):
             return [[] for _ in sequences]
         states = [ready for each in sequences if (ready := self._allocate(each, depth))]
         lagging = [each for each in states if each.num_uncomputed_tokens > _MAX_LAG_TOKENS]
@@ -113,15 +108,8 @@ class DraftModelProposer:
 
     def _commit_accepted(self, state: _DraftState) -> None:
         """Learns from the last draft. Its rejected tokens are overwritten by the next one."""
-        token_ids, accepted = state.sequence.token_ids, 0
-        for proposed, token in zip(state.draft, token_ids[state.draft_start :], strict=False):
-            self._samples += 1
-            learning_rate = max(_LEARNING_RATE, 1 / (self._samples + 3))
-            self._rate += learning_rate * ((proposed == token) - self._rate)
-            if proposed != token:
-                break
-            accepted += 1
-        if accepted:
+        token_ids = state.sequence.token_ids
+        if accepted := self._acceptance.observe(state.draft, token_ids[state.draft_start :]):
             # The draft model has computed all of its draft tokens but the last.
             computed = state.draft_start + min(accepted, len(state.draft) - 1)
             self.kv_cache.commit(state.blocks, token_ids, min(computed, len(token_ids) - 1))
@@ -162,11 +150,7 @@ class DraftModelProposer:
             if not (active := list(batch)):
                 break
             logits = self._runner.forward(list(batch.values()))
-            metadata = [
-                SamplingMetadata(each.sampling, each.seed, len(each.token_ids) + nth)
-                for each in (state.sequence for state in active)
-            ]
-            tokens = sample_unprocessed(logits, metadata, self._vocab_size)
+            tokens = sample_drafts(logits, [x.sequence for x in active], nth, self._vocab_size)
             for state, token in zip(active, tokens, strict=True):
                 if token != NO_TOKEN:
                     state.draft.append(token)

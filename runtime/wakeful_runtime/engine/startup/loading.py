@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from wakeful_runtime.engine.distributed.launch import (
 from wakeful_runtime.engine.multimodal.families import takes_images
 from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
 from wakeful_runtime.engine.pooling.loading import load_encoder
-from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
+from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, MtpRunner, ScheduledTokens
 from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.engine.spec_decode.draft_model import DraftModelProposer
 from wakeful_runtime.engine.spec_decode.ngram import NgramProposer
@@ -241,23 +241,12 @@ class _Loader:
             # On the CPU a dummy run reads all the weights again, which is a large part of a wake.
             if settings.gpus or not tuning.is_proven:
                 _dummy_run(runner)
-        proposer: Proposer | None = None
-        if isinstance(settings.speculate, DraftModel):
-            proposer = DraftModelProposer(
-                runners[1],
-                block_count=plan.block_counts[1],
-                state_count=plan.state_counts[1],
-                max_draft_tokens=settings.speculate.tokens,
-                vocab_size=target.info.vocab_size,
-            )
-        elif settings.speculate:
-            proposer = NgramProposer(settings.speculate)
         engine = EngineCore(
             target,
             replace(limits, max_num_seqs=plan.max_num_seqs),
             block_count=plan.block_counts[0],
             state_count=plan.state_counts[0],
-            proposer=proposer,
+            proposer=_build_proposer(settings, runners, plan),
         )
         return engine, plan
 
@@ -318,6 +307,30 @@ def _log_execution_path(name: str, info: ModelInfo) -> None:
             logger.info("%s runs on transformers' layers, because %s.", name, info.fallback_reason)
         case ExecutionPath.UNBATCHED:
             logger.warning("%s runs unbatched, because %s.", name, info.fallback_reason)
+
+
+def _build_proposer(
+    settings: RuntimeSettings, runners: list[ModelRunner], plan: KVCachePlan
+) -> Proposer | None:
+    speculate, target = settings.speculate, runners[0]
+    if isinstance(speculate, DraftModel):
+        logger.info("Draft tokens come from the draft model %s.", speculate.model)
+        return DraftModelProposer(
+            runners[1],
+            block_count=plan.block_counts[1],
+            state_count=plan.state_counts[1],
+            max_draft_tokens=speculate.tokens,
+            vocab_size=target.info.vocab_size,
+        )
+    if not speculate:
+        return None
+    if target.info.mtp_hidden_size:
+        from wakeful_runtime.engine.spec_decode.mtp import MtpProposer
+
+        logger.info("Draft tokens come from the model's multi-token prediction head.")
+        return MtpProposer(cast(MtpRunner, target), speculate)
+    logger.info("Draft tokens come from prompt lookup: no multi-token prediction head is loaded.")
+    return NgramProposer(speculate)
 
 
 def _dummy_run(runner: ModelRunner) -> None:

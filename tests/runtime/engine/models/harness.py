@@ -38,7 +38,7 @@ NEW_TOKENS = 10
 def load_native(folder, *, tp=None, **settings):
     runner = load_runner(folder, RuntimeSettings(model=str(folder), **settings), threads=1, tp=tp)
     is_native = isinstance(getattr(runner, "model", None), NativeTorchModel)
-    assert is_native or type(runner) is CpuModelRunner, "it runs on transformers' layers"
+    assert is_native or isinstance(runner, CpuModelRunner), "it runs on transformers' layers"
     return runner
 
 

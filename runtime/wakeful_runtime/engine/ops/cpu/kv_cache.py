@@ -1,5 +1,7 @@
 """The paged KV cache in the process's memory, and the kernel calls that attend over it."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,8 +19,14 @@ from wakeful_runtime.engine.ops.cpu.rope import RopeTable
 from wakeful_runtime.engine.ops.interface import QKNorm
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout, Place
 
+if TYPE_CHECKING:
+    from wakeful_runtime.engine.ops.cpu.hidden_states import CpuHiddenStateCache
+
 
 class CpuKVCache:
+    hidden_states: "CpuHiddenStateCache"
+    """Set only for a model with a multi-token prediction head."""
+
     def __init__(
         self,
         layout: KVCacheLayout,

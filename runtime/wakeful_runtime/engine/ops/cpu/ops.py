@@ -351,6 +351,30 @@ class CpuOps:
         self._record(workspace.combine(routing, self._writable(out), accumulate=accumulate))
         return out
 
+    def store_hidden_states(self, x: CpuTensor) -> None:
+        workspace, rows = self._workspace, self.materialize(x)
+        cache = workspace.kv_cache.hidden_states
+        self._record(lambda count: cache.store(workspace.batch, workspace.rows, rows[:count]))
+
+    def previous_hidden_states(self, width: int) -> CpuTensor:
+        workspace, out = self._workspace, self._new_tensor(width)
+        cache, rows = workspace.kv_cache.hidden_states, out.buffer
+
+        def load(count: int) -> None:
+            rows[:count] = cache.previous(workspace.batch, workspace.rows)
+
+        self._record(load)
+        return out
+
+    def zero_first_position(self, x: CpuTensor) -> CpuTensor:
+        workspace, rows = self._workspace, self._writable(x)
+
+        def zero(count: int) -> None:
+            rows[:count][workspace.batch.positions[workspace.rows] == 0] = 0
+
+        self._record(zero)
+        return x
+
     def all_reduce(self, x: CpuTensor, communicator: Communicator) -> CpuTensor:
         import torch
 

@@ -39,6 +39,8 @@ class DeviceBatch:
     images: ImageRows = ()
     state: StateBatch | None = None
     """None for a model with no recurrent layers."""
+    hidden_state_cache: torch.Tensor | None = None
+    """For a multi-token prediction head, shaped (num_blocks, block_size, hidden_size)."""
     mrope_positions: torch.Tensor | None = None
     last_visible: torch.Tensor | None = None
 

@@ -166,6 +166,23 @@ class TorchOps:
         out = moe.run_experts(x, logits, routing, experts, activate, self._lora_scales)
         return out if residual is None else residual.add_(out)
 
+    def store_hidden_states(self, x: Tensor) -> None:
+        cache = self._batch.hidden_state_cache
+        assert cache is not None
+        cache.flatten(0, 1).index_copy_(0, self._batch.slot_mapping[0], x)
+
+    def previous_hidden_states(self, width: int) -> Tensor:
+        batch, cache = self._batch, self._batch.hidden_state_cache
+        assert cache is not None
+        rows = torch.arange(len(batch.positions), dtype=torch.int32, device=cache.device)
+        seq_indices = torch.searchsorted(batch.query_start_loc, rows, right=True) - 1
+        positions, block_size = (batch.positions - 1).clamp_(min=0), cache.shape[1]
+        blocks = batch.block_tables[0][seq_indices, positions // block_size]
+        return cache[blocks, positions % block_size]
+
+    def zero_first_position(self, x: Tensor) -> Tensor:
+        return x.masked_fill_(self._batch.positions[:, None] == 0, 0)
+
     def all_reduce(self, x: Tensor, communicator: Communicator) -> Tensor:
         return communicator.all_reduce(x)
 
