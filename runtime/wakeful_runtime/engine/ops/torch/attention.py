@@ -42,7 +42,8 @@ class Attend(Protocol):
 
 
 class AttentionBackend(Protocol):
-    block_size: int
+    @property
+    def block_size(self) -> int: ...
 
     def begin(self, batch: DeviceBatch, group: int, sliding_window: int | None) -> GroupAttention:
         """Does the work that the layers of one KV cache group share in a step."""
