@@ -164,6 +164,7 @@ def _matmul(
         inputs=inputs,
         input_stride=input_stride,
         sums=Pointer.on_stack(F32, MAX_ROWS * width),
+        output_row=lambda row: out + row * out_stride + column,
     )
     multiply(panel)
     nothing = Pointer.on_stack(F32, width)

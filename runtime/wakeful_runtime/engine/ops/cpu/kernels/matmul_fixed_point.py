@@ -19,6 +19,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     either,
     loop,
     select,
+    when,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.fixed_point import (
     LANES,
@@ -48,6 +49,8 @@ def multiply_fixed_point(panel: Panel) -> None:
             for tile in loop(0, tiles_per_pass):
                 block.convert(tile)
             for row, inputs in row_tiles(panel, _TILE_ROWS):
+                with when((first + start).equals(0)):
+                    panel.prefetch_outputs(row, len(inputs), FLOAT_PANEL)
                 for tile in loop(0, tiles_per_pass):
                     block.multiply(
                         tile, row, inputs, [blocks.input_scales(x, index) for x in inputs]

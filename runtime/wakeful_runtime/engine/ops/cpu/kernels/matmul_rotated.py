@@ -19,6 +19,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     loop,
     select,
     specialized,
+    when,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.panel import Panel, row_tiles
 from wakeful_runtime.engine.ops.cpu.kernels.rotated import (
@@ -46,6 +47,8 @@ def multiply_rotated(panel: Panel) -> None:
             for index in loop(0, count):
                 block.unpack_and_multiply(inputs, index, keep=rows == _FIRST_TILE_ROWS)
         for row, inputs in row_tiles(panel, panel.target.rotated_tile[0], _FIRST_TILE_ROWS):
+            with when(start.equals(0)):
+                panel.prefetch_outputs(row, len(inputs), panel.target.rotated_tile[1])
             for index in loop(0, count):
                 block.multiply(row, inputs, index)
 
@@ -99,7 +102,7 @@ class _Block:
     def unpack_and_multiply(self, rows: list[Pointer], index: Value, *, keep: bool) -> None:
         panel, group = self._panel, self._start + index
         first = panel.weights + group * self._group_bytes
-        packed = [first + strip * self._strip_bytes for strip in self._strips]
+        packed = [(first + strip * self._strip_bytes).opaque() for strip in self._strips]
         tile, ahead = _Tile(panel, constant(0), rows, group), self._next_prefetch()
         for pair in loop(0, _STEPS):
             for line in range(0, self._group_bytes // _STEPS, CACHE_LINE):

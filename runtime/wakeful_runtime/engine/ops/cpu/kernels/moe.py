@@ -275,6 +275,9 @@ def _grouped_matmul(
     out: FloatPtr,
     out_stride: Int,
 ) -> None:
+    def output_row(pairs: Pointer, column: Value, row: Value) -> Pointer:
+        return out + pairs[row] * out_stride + column
+
     width = panel_width(format_, task.target)
     for group, index in share_of_panels(groups, num_panels, task.part, num_parts):
         matrix, offset, column, remaining = (panels[index * 4 + field] for field in range(4))
@@ -290,11 +293,12 @@ def _grouped_matmul(
             input_stride=input_stride,
             sums=Pointer.on_stack(F32, MAX_ROWS * width),
             row_indices=sources + group.first,
+            output_row=partial(output_row, destinations + group.first, column),
         )
         multiply(panel)
         own_bias = (bias + group.expert * bias_stride + column).load(width)
         for row in loop(0, panel.rows):
-            destination = out + destinations[group.first + row] * out_stride + column
+            destination = output_row(destinations + group.first, column, row)
             result = (panel.sums + row * width).load(width) + own_bias
             vector.store_first(destination, result, panel.columns)
 

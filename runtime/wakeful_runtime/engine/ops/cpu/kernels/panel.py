@@ -3,7 +3,7 @@
 The rows go through a panel in tiles whose sums stay in registers.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from wakeful_runtime.engine.ops.cpu.kernels import vector
@@ -38,6 +38,15 @@ class Panel:
     """Shaped (rows, panel width). The products are added to it."""
     row_indices: Pointer | None = None
     """The row of `inputs` for each row of `sums`, if they are not simply the first ones."""
+    output_row: Callable[[Value], Pointer] | None = None
+    """Where the caller will write a row of `sums`, if that is to be prefetched."""
+
+    def prefetch_outputs(self, first_row: Value, count: int, width: int) -> None:
+        """Otherwise, with many rows, writing them would wait for one line after another."""
+        if self.output_row:
+            for row in range(count):
+                for column in range(0, width, CACHE_LINE // 4):
+                    vector.prefetch(self.output_row(first_row + row) + column)
 
     def input_row(self, row: Value) -> Pointer:
         index = row if self.row_indices is None else self.row_indices[row]
@@ -71,4 +80,4 @@ def row_tiles(panel: Panel, max_rows: int, start: int = 0) -> Iterator[tuple[Val
     """Yields each tile's first row, and a pointer to each of its rows of inputs."""
     for row in loop(start, panel.rows, max_rows):
         for count in specialized(minimum(panel.rows - row, max_rows), max_rows):
-            yield row, [panel.input_row(row + i).opaque() for i in range(count)]
+            yield row, [panel.input_row(row + i) for i in range(count)]

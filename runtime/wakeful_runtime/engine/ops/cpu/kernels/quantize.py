@@ -35,6 +35,8 @@ from wakeful_runtime.engine.ops.cpu.kernels.matrix import (
     pad_rows,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.rotated import (
+    CUBIC,
+    LINEAR,
     QUADS,
     ROTATED_BITS,
     ROTATED_GROUP,
@@ -168,7 +170,8 @@ def _best_scale(weights: _Weights, half: int, target: Target) -> Value:
     sums = [(Variable(zeros(target.lanes)), Variable(zeros(target.lanes))) for _ in inverses]
     for k in loop(0, ROTATED_GROUP):
         for inverse, (products, squares) in zip(inverses, sums, strict=True):
-            value = level_value(vector.nearest(_level(weights(k) * inverse, half)) * (1 / half))
+            level = _level(weights(k) * inverse, half)
+            value = level * fma(level * level, CUBIC / half**3, LINEAR / half)
             products.value = fma(value, weights(k), products.value)
             squares.value = fma(value, value, squares.value)
     best = best_gain = zeros(target.lanes)
@@ -181,14 +184,15 @@ def _best_scale(weights: _Weights, half: int, target: Target) -> Value:
 
 
 def _level(value: Value, half: int) -> Value:
-    """Inverts `level_value`, for levels from `-half` up to `half`. It is not yet rounded."""
+    """Returns the nearest level, from `-half` up to `half`, by a fit to `level_value`'s inverse."""
     positions = np.linspace(-1, 1, 64)
     powers = (level_value(positions)[:, None] / 128) ** [1, 3, 5]
     fitted, *_ = np.linalg.lstsq(powers, positions * half)
     first, third, fifth = (fitted / 128.0 ** np.array([1, 3, 5])).tolist()
     value = minimum(maximum(value, level_value(-1)), level_value(1 - 1 / half))
     square = value * value
-    return value * fma(fma(square, fifth, third), square, first)
+    ratio = fma(fma(square, fifth, third), square, first)
+    return fma(value, ratio, vector.ROUNDING_BIAS) - vector.ROUNDING_BIAS
 
 
 def _extreme(weights: _Weights, target: Target) -> Value:

@@ -38,12 +38,12 @@ QUADS = ROTATED_GROUP // 4
 _SIGNS = [1 - 2 * (0x9E3779B97F4A7C15 >> lane & 1) for lane in range(ROTATED_GROUP)]
 # This curve gives normally distributed weights the least squared error.
 _CURVATURE = 0.45
+LINEAR, CUBIC = 128 / (1 + _CURVATURE), 128 * _CURVATURE / (1 + _CURVATURE)
 
 
 def level_value(position: Any) -> Any:
     """The weight, in units of the scale, at a position from -1 to 1 among a format's levels."""
-    linear = 128 / (1 + _CURVATURE)
-    return position * (position * position * (linear * _CURVATURE) + linear)
+    return LINEAR * position + CUBIC * position**3
 
 
 @cache

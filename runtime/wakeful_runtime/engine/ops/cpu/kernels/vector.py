@@ -80,10 +80,6 @@ def zeros(lanes: int) -> Value:
     return constant(0, F32, lanes)
 
 
-def nearest(x: Value) -> Value:
-    return x + ROUNDING_BIAS - ROUNDING_BIAS
-
-
 def nearest_integer(x: Value, element: Type = I16) -> Value:
     """The result must fit in the element, and in 22 bits."""
     return ((x + ROUNDING_BIAS).view(I32) - ROUNDING_BIAS_BITS).to(element)
