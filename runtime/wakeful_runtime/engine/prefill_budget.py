@@ -1,9 +1,9 @@
 """How many prompt tokens a step takes while streams are decoding, all of which wait for that step.
 
-Where arithmetic limits a step, as on a few cores, a token costs the same in a small step as in a
-large one, so small chunks shorten the streams' gaps at little cost. Where reading the weights
-limits it, as on many cores, a larger chunk is nearly free. So the budget follows measured times,
-and only their ratios count, which makes it the same for a large model as for a small one.
+Where arithmetic limits a step, as on a few cores, a token costs little more in a small step than
+in a large one, so small chunks shorten the streams' gaps cheaply. Where reading the weights limits
+it, as on many cores, a larger chunk is nearly free. So the budget follows measured times, and only
+their ratios count, which makes it the same for a large model as for a small one.
 """
 
 from collections import deque

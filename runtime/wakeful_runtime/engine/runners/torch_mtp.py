@@ -39,6 +39,12 @@ class TorchMtpRunner(TorchModelRunner):
         hidden_bytes = self.info.block_size * info.mtp_hidden_size * dtype.itemsize
         self.info = replace(self.info, block_bytes=self.info.block_bytes + hidden_bytes)
 
+    def free_device_bytes(self) -> int | None:
+        """The head's graphs keep logits of their own."""
+        free = super().free_device_bytes()
+        logits_bytes = self._limits.max_num_seqs * self.info.vocab_size * self._dtype.itemsize
+        return None if free is None else max(free - logits_bytes, 0)
+
     def allocate(self, block_count: int, state_count: int = 0) -> None:
         super().allocate(block_count, state_count)
         self._head_graphs = self._new_graphs(self._head, None)
