@@ -1,6 +1,7 @@
 # Two kinds of speculative decoding. The model verifies each draft token, so only the speed changes.
 
 # Draft tokens are copied from the prompt, which suits editing, extracting and summarising.
+# A model with a multi-token prediction head, such as Qwen3.5, drafts with that instead.
 apiVersion: wakeful.dev/v1alpha1
 kind: InferenceEndpoint
 metadata:

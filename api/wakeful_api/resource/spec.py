@@ -155,7 +155,7 @@ class EndpointSpec(KubeModel):
     max_context: Annotated[Count, Field(ge=2)] | None = None
     """The most tokens in a prompt and its output together. Defaults to the model's limit."""
     speculate: Speculation | None = None
-    """Speculative decoding: a number of tokens to look up in the prompt, or a draft {model}."""
+    """Speculative decoding: the most tokens to draft for each step, or a draft {model}."""
     rope_scaling: RopeScaling | None = None
     """RoPE scaling, for a longer context than the model was trained on."""
     adapters: list[Adapter] = Field(default=[], max_length=64)

@@ -274,8 +274,8 @@ spec:
                     type: integer
                 required:
                 - model
-                description: 'Speculative decoding: a number of tokens to look up in the prompt, or a
-                  draft {model}.'
+                description: 'Speculative decoding: the most tokens to draft for each step, or a draft
+                  {model}.'
                 x-kubernetes-preserve-unknown-fields: true
               ropeScaling:
                 properties:
