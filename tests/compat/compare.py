@@ -8,6 +8,8 @@ _BOUNDS = {
     "minProperties": operator.le,
     "maxProperties": operator.ge,
 }
+# An inclusive bound allows more than the exclusive one of the same value.
+_EXCLUSIVE = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}
 _PROSE = {"description", "title", "message", "messageExpression", "examples"}
 _SUBSCHEMAS = ("items", "additionalProperties", "propertyNames")
 # Dropping any other keyword only allows more.
@@ -85,7 +87,7 @@ def _branch_breaks(old, new, path):
         else:
             yield f"{path}/{name} is gone"
     for key, value in new.items():
-        before = old.get(key)
+        before = old.get(key, old.get(_EXCLUSIVE.get(key)))
         if key == "properties" or value == before:
             continue
         if key in _SUBSCHEMAS:
