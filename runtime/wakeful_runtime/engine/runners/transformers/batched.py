@@ -74,7 +74,7 @@ class TransformersModel:
         model.base_model.warn_if_padding_and_no_attention_mask = lambda *_: None
 
     def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
-        return self._lora.add_adapter(name, folder, info, lambda: len(Probe(self._model).logits))
+        return self._lora.add_adapter(name, folder, info, lambda: len(Probe(self._model).positions))
 
     def prepare(self, batch: InputBatch) -> bool:
         self._lora.activate(batch.lora_scales, batch.logits_rows if self._can_skip_logits else None)

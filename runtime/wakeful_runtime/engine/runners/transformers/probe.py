@@ -1,10 +1,11 @@
 """Learns what a transformers model keeps for a sequence, by running it on three tokens."""
 
 import logging
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from wakeful_runtime.engine.ops.interface import AttentionSpec
 from wakeful_runtime.engine.ops.state_layout import Shape
@@ -22,8 +23,7 @@ logger = logging.getLogger(__name__)
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 _OTHER_LAYERS = {"linear_attention", "conv", "hybrid", "hybrid_sliding", "mlp", "moe"}
-# Rounding may depend on a row's place in the batch.
-_TOLERANCE = 0.03
+_TOLERANCE = 0.01
 
 
 class Probe:
@@ -36,15 +36,12 @@ class Probe:
         self.positions = torch.tensor([0, 1, 0], device=model.device)
         self.lora_scales = torch.zeros(3, 0)
         ids = self.positions[None] + self._config.vocab_size // 2
-        with torch.inference_mode(), running(self):
-            output = model(input_ids=ids, position_ids=self.positions[None], use_cache=False)
-        self.logits: Tensor = output.logits[0].float()
-
-    @property
-    def are_rows_independent(self) -> bool:
-        """The first and the last row have the same token at the same position."""
-        first, _, last = self.logits
-        return not (first - last).std() > _TOLERANCE * first.std()
+        self.are_rows_independent = True
+        with ExitStack() as hooks, torch.inference_mode(), running(self):
+            for module in model.modules():
+                if isinstance(module, nn.Linear):
+                    hooks.enter_context(module.register_forward_pre_hook(self._compare_rows))
+            model(input_ids=ids, position_ids=self.positions[None], use_cache=False)
 
     def attend(self, module: Any, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
         self.specs.append(read_spec(self._config, module, q, k, v, options))
@@ -54,6 +51,18 @@ class Probe:
         self.state_shapes.append(shape)
         zeros = torch.zeros(len(self.positions), *shape, device=self.positions.device)
         return advance(zeros, *(x[:, None] for x in inputs))[0][:, 0].contiguous()
+
+    def _compare_rows(self, _: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
+        """The first and the last row have one token and one position, and so should be equal.
+
+        Rounding may depend on a row's place. They are made equal again, so that it cannot add up.
+        """
+        if not args or args[0].ndim < 3 or args[0].shape[:2] != (1, len(self.positions)):
+            return None
+        first, _middle, last = args[0][0].float()
+        if torch.dist(first, last) > _TOLERANCE * torch.linalg.vector_norm(first):
+            self.are_rows_independent = False
+        return args[0][:, self.positions], *args[1:]
 
 
 def prepare_for_batches(model: Any) -> Probe:
