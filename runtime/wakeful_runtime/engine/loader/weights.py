@@ -156,8 +156,9 @@ class WeightLoader:
     def load_vocab_matrix(self, shard: WeightShard) -> Weight:
         count, tensors = self.count, self.tensors
         if count.in_layers is None:
-            names = (name for name in tensors if name.startswith("model.layers."))
-            count.in_layers = sum(tensors[name].size for name in names)
+            # To fetch a tensor by its name would mark it as read.
+            sizes = (x.size for name, x in tensors.items() if name.startswith("model.layers."))
+            count.in_layers = sum(sizes)
         in_vocab = shard.out_features * shard.in_features * (1 + ("lm_head.weight" in tensors))
         fraction = in_vocab / (in_vocab + count.in_layers)
         return self.factory.matrices([self._read_matrix(shard)], fraction)

@@ -1,5 +1,6 @@
 """The paged KV cache in torch's memory, and the choice of the kernel that attends over it."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -18,6 +19,8 @@ from wakeful_runtime.engine.ops.torch.gather_attention import (
     GroupAttention,
     share_beside_sink,
 )
+
+logger = logging.getLogger(__name__)
 
 # From this many rows the GPU is full, and the kernel no longer splits a sequence's keys.
 _UNSPLIT_ROWS = 32
@@ -186,8 +189,11 @@ def choose_attention_backend(
     instead = "each sequence's blocks are gathered first, which is slower"
     # With no attention, blocks only say where a prefix may be cached, so small ones are best.
     is_usable = specs and cuda.passes_self_test(device, "FlashAttention", instead, self_test)
-    gathers = any(map(_gathers_in_decoding, specs))
-    return FlashAttention(gathers) if is_usable else GatherAttention(BLOCK_SIZE)
+    if not is_usable:
+        return GatherAttention(BLOCK_SIZE)
+    if count := sum(map(_gathers_in_decoding, specs)):
+        logger.info("FlashAttention does not suit %d of the layers, so there %s.", count, instead)
+    return FlashAttention(gathers_in_graphs=bool(count))
 
 
 @torch.inference_mode()
