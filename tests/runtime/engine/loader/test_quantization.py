@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -17,6 +19,7 @@ from wakeful_runtime.engine.runners.cpu import CpuModelRunner
 from wakeful_runtime.engine.runners.load import check_runnable
 from wakeful_runtime.engine.runners.transformers.batched import TransformersRunner
 from wakeful_runtime.engine.runners.transformers.unbatched import UnbatchedRunner
+from wakeful_runtime.model_store.config import read_config
 
 PROMPT = TEXTS[0][:40]
 ACT_ORDER = {"desc_act": True}
@@ -145,7 +148,32 @@ def config_of(method, **fields):
     return {"model_type": "llama", "quantization_config": stored}
 
 
+def compressed(format_="pack-quantized", weights=None, **fields):
+    group = {"targets": ["Linear"], "weights": {"num_bits": 4, "type": "int"} | (weights or {})}
+    return config_of("compressed-tensors", format=format_, config_groups={"a": group}, **fields)
+
+
 REFUSED = {
+    "3 bits, compressed": (compressed(weights={"num_bits": 3}), None, "int and 3 bits.*: vllm"),
+    "a codebook": (compressed("lut-b"), None, "the lut-b format"),
+    "weights that were never compressed": (compressed("dense"), None, "the dense format"),
+    "2:4 sparsity": (
+        compressed(sparsity_config={"format": "sparse-24-bitmask"}),
+        None,
+        "sparse-24-bitmask",
+    ),
+    "rotations": (compressed(transform_config={"config_groups": {"u": {}}}), None, "rotated"),
+    "a block of no size": (config_of("fp8", weight_block_size=[0, 128]), None, "0 by 128"),
+    "groups that are no mapping": (
+        config_of("compressed-tensors", config_groups=[1]),
+        None,
+        "not valid for compressed-tensors",
+    ),
+    "E5M2": (config_of("fp8", fmt="e5m2"), None, "e5m2"),
+    "ModelOpt's AWQ": (config_of("modelopt", quant_algo="NVFP4_AWQ"), None, "NVFP4_AWQ.*: vllm"),
+    "Quark": (config_of("quark"), None, "quark.*: vllm"),
+    "fp8 for integers": (compressed(), "fp8", "quantize is fp8.*set it to int8 or int4"),
+    "awq for fp8": (config_of("fp8"), "awq", "quantize is awq.*set it to fp8"),
     "3 bits": (config_of("gptq", bits=3), None, "3 bits.*GGUF"),
     "Marlin's own packing": (config_of("gptq", checkpoint_format="marlin"), None, "marlin.*GGUF"),
     "AWQ for GEMV": (config_of("awq", version="gemv"), None, "gemv.*GGUF"),
@@ -182,6 +210,23 @@ def test_refused_from_the_config_alone(config, quantize, message):
 def test_a_setting_that_agrees_leaves_the_floats_alone_unless_it_names_a_kernel(quantize, kernel):
     options = LoadOptions.of(config_of("gptq"), RuntimeSettings(model="m", quantize=quantize))
     assert options.quantization == kernel
+
+
+OLDER_PLACES = {
+    "compressed-tensors": (
+        "config.json",
+        {"compression_config": compressed()["quantization_config"]},
+    ),
+    "modelopt": ("hf_quant_config.json", {"quantization": {"quant_algo": "FP8"}}),
+}
+
+
+@pytest.mark.parametrize("method", OLDER_PLACES)
+def test_a_description_in_its_older_place_is_found(tmp_path, method):
+    name, fields = OLDER_PLACES[method]
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / name).write_text(json.dumps(fields))
+    assert prequantized.QuantizationConfig.of(read_config(tmp_path)).method == method
 
 
 def test_a_missing_package_is_named(monkeypatch):

@@ -4,6 +4,7 @@ These differ mostly in their names. A layer's own tensors say how it is quantize
 `ignore` and `modules_to_not_convert` need not be matched against the layers' names.
 """
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -22,7 +23,7 @@ _FP4_BLOCKS = ((1, 32), (1, 16))
 # Inputs are never quantized to a checkpoint's static scales, nor is the KV cache.
 _UNUSED = ("input_scale", "input_zero_point", "input_global_scale", "input_scale_ub")
 _UNUSED += ("activation_scale", "output_scale", "output_zero_point")
-_KV_SCALES = tuple(f".{x}_{kind}" for x in ("k", "v", "kv") for kind in ("scale", "zero_point"))
+_KV_SCALES = re.compile(r"attn\.(\w+_proj\.)?(q|k|v|kv|prob)_(scale|zero_point)$")
 _WEIGHT_SCALES = ("weight_scale", "weight_scale_inv", "pre_quant_scale")
 
 Take = Callable[..., Any]
@@ -47,7 +48,7 @@ def gather(config: QuantizationConfig, tensors: dict[str, Any]) -> int:
         if name.endswith(_WEIGHT_SCALES) or getattr(tensor, "dtype", None) in (E4M3, E8M0):
             what = f"{config.method} weights with tensors such as {name}"
             raise unreadable_format(what, config.method)
-        if name.endswith(_KV_SCALES) and tensor.size == 1:
+        if _KV_SCALES.search(name) and (config.has_kv_scheme or tensor.size == 1):
             del tensors[name]
     return len(names)
 

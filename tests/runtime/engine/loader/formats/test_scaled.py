@@ -181,3 +181,12 @@ def test_a_scale_that_would_not_be_applied_is_refused(tmp_path):
     tensors = writer(random_weights(8, 32))[0] | {"pre_quant_scale": torch.ones(32)}
     with pytest.raises(FatalError, match=r"cannot read modelopt .* a\.pre_quant_scale"):
         gathered(tmp_path, writer.config, {f"a.{name}": x for name, x in tensors.items()})
+
+
+def test_scales_for_the_kv_cache_are_dropped_with_a_word(tmp_path, caplog):
+    config = {"quant_method": "compressed-tensors", "format": "dense", "config_groups": {}}
+    config["kv_cache_scheme"] = {"num_bits": 8, "type": "float", "strategy": "tensor"}
+    names = ("a.self_attn.k_scale", "a.self_attn.v_proj.v_scale", "a.self_attn.sinks")
+    with caplog.at_level("INFO"):
+        assert list(gathered(tmp_path, config, {x: torch.ones(1) for x in names})) == [names[-1]]
+    assert "The KV cache is not quantized" in caplog.text
