@@ -38,6 +38,7 @@ _STORAGE: dict[str, np.dtype[Any]] = {
     "F8_E4M3": E4M3,
     "F8_E8M0": E8M0,
 }
+_FLOAT_CHARS = {dtype.char for dtype in _FLOATS.values()}
 _MAX_HEADER_BYTES = 100 << 20
 # One page fault maps this much of a file that is in the page cache.
 _FAULT_BYTES = 64 << 10
@@ -63,7 +64,7 @@ def damaged(cause: str) -> FatalError:
 
 def is_float(tensor: NDArray[Any]) -> bool:
     """8-bit floats do not count, since they mean nothing without their scales."""
-    return tensor.dtype in _FLOATS.values()
+    return tensor.dtype.char in _FLOAT_CHARS
 
 
 def float_format(tensors: Mapping[str, Any], first: str = "") -> str:

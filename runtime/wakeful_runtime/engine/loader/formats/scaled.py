@@ -6,7 +6,7 @@ These differ mostly in their names. A layer's own tensors say how it is quantize
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,71 +20,64 @@ from wakeful_runtime.engine.ops.packed import E4M3, E8M0, Codes, PackedStack, Pa
 
 _MATRICES = (".weight", ".weight_packed", "_proj", "_proj_blocks")
 _FP4_BLOCKS = ((1, 32), (1, 16))
+_SCALES = ("weight_scale_inv", "weight_scale", "scale_inv", "scale", "qscale_weight")
+_OTHER_PARTS = ("weight_shape", "weight_zero_point", "weight_g_idx", "scales")
+_GLOBAL_SCALES = ("weight_scale_2", "weight_global_scale")
 # Inputs are never quantized to a checkpoint's static scales, nor is the KV cache.
 _UNUSED = ("input_scale", "input_zero_point", "input_global_scale", "input_scale_ub")
 _UNUSED += ("activation_scale", "output_scale", "output_zero_point")
 _KV_SCALES = re.compile(r"attn\.(\w+_proj\.)?(q|k|v|kv|prob)_(scale|zero_point)$")
 _WEIGHT_SCALES = ("weight_scale", "weight_scale_inv", "pre_quant_scale")
 
-Take = Callable[..., Any]
-"""Removes and returns a matrix's tensor that has one of the given names. None if it has none."""
+
+Pair = tuple[int, int]
 
 
 def gather(config: QuantizationConfig, tensors: dict[str, Any]) -> int:
     """Replaces each matrix's tensors with one packed weight, and returns how many there were."""
-    names = [name for name, tensor in tensors.items() if _holds_codes(name, tensor)]
-    for name in names:
-        stored = tensors.pop(name)
-        name = name.removesuffix("_packed")
+    names = [name for name in tensors if name.endswith(_MATRICES) and not is_float(tensors[name])]
+    # A mixture has tens of thousands of matrices, so only the parts that occur are looked for.
+    endings = {name.rpartition(".")[2] for name in tensors}
+    known = (*_SCALES, *_OTHER_PARTS, *_GLOBAL_SCALES, *_UNUSED)
+    occurring = [part for part in known if any(each.endswith(part) for each in endings)]
+    for stored_as in names:
+        name = stored_as.removesuffix("_packed").removesuffix("_blocks")
+        # A stack of experts is not a module, so its tensors' names only go on from its own.
+        stem = name.removesuffix("weight") if name.endswith(".weight") else f"{name}_"
+        parts = {part: tensors.pop(stem + part) for part in occurring if stem + part in tensors}
         try:
-            if name.endswith("_blocks"):
-                stem = name.removesuffix("_blocks")
-                tensors[stem] = _mxfp4_experts(stored, tensors.pop(f"{stem}_scales", None))
+            if stored_as.endswith("_blocks"):
+                tensors[name] = _mxfp4_experts(tensors.pop(stored_as), parts["scales"])
             else:
-                tensors[name] = _weight(config, stored, partial(_take, tensors, name))
-        except (AttributeError, ValueError, TypeError, ZeroDivisionError) as error:
+                tensors[name] = _weight(config, tensors.pop(stored_as), parts)
+        except (LookupError, ValueError, TypeError) as error:
             raise config.misfit(name.removesuffix(".weight")) from error
-    for name, tensor in list(tensors.items()):
-        if name.endswith(_WEIGHT_SCALES) or getattr(tensor, "dtype", None) in (E4M3, E8M0):
+    for name in [name for name, tensor in tensors.items() if isinstance(tensor, np.ndarray)]:
+        if name.endswith(_WEIGHT_SCALES) or tensors[name].dtype in (E4M3, E8M0):
             what = f"{config.method} weights with tensors such as {name}"
             raise unreadable_format(what, config.method)
-        if _KV_SCALES.search(name) and (config.has_kv_scheme or tensor.size == 1):
+        if _KV_SCALES.search(name) and (config.has_kv_scheme or tensors[name].size == 1):
             del tensors[name]
     return len(names)
 
 
-def _holds_codes(name: str, tensor: NDArray[Any]) -> bool:
-    return name.endswith(_MATRICES) and not is_float(tensor)
-
-
-def _take(tensors: dict[str, Any], matrix: str, *parts: str) -> Any:
-    """A stack of experts is not a module, so its tensors' names only go on from its own."""
-    stem = matrix.removesuffix("weight") if matrix.endswith(".weight") else f"{matrix}_"
-    for part in parts:
-        if (tensor := tensors.pop(stem + part, None)) is not None:
-            return tensor
-    return None
-
-
 def _weight(
-    config: QuantizationConfig, stored: NDArray[Any], take: Take
+    config: QuantizationConfig, stored: NDArray[Any], parts: dict[str, NDArray[Any]]
 ) -> PackedWeight | PackedStack:
-    for part in _UNUSED:
-        take(part)
-    scales = take("weight_scale_inv", "weight_scale", "scale_inv", "scale", "qscale_weight")
-    shape, factor = take("weight_shape"), take("weight_scale_2")
-    if (divisor := take("weight_global_scale")) is not None:
-        factor = 1 / to_float32(divisor)
-    parts = stored, scales, take("weight_zero_point"), factor
-    in_features = None if shape is None else int(shape[-1])
-    matrix = partial(_matrix, config, in_features, take("weight_g_idx"))
+    (scales,) = (tensor for part, tensor in parts.items() if part in _SCALES)
+    factor = parts.get("weight_scale_2")
+    if "weight_global_scale" in parts:
+        factor = 1 / to_float32(parts["weight_global_scale"])
+    in_features = int(parts["weight_shape"][-1]) if "weight_shape" in parts else None
+    own = stored, scales, parts.get("weight_zero_point"), factor
+    matrix = partial(_matrix, config, in_features, parts.get("weight_g_idx"))
     if stored.ndim != 3:
-        return matrix(*parts)
+        return matrix(*own)
 
     def expert(index: int) -> PackedWeight:
-        return matrix(*(x if x is None or x.size == 1 else x[index] for x in parts))
+        return matrix(*(x if x is None or x.size == 1 else x[index] for x in own))
 
-    if any(x is not None and x.size != 1 and len(x) != len(stored) for x in parts):
+    if any(x is not None and x.size != 1 and len(x) != len(stored) for x in own):
         raise ValueError
     return PackedStack((len(stored), *expert(0).shape), expert)
 
@@ -118,7 +111,7 @@ def _matrix(
         element=element,
         codes=codes,
         scales=scales,
-        block=_block(config, shape, scales.shape),
+        block=_block(config.blocks, shape, scales.shape),
         outputs=range(shape[0]),
         inputs=range(shape[1]),
         read_zeros=None if zeros is None else _zero_points(element, codes.bits, zeros, scales),
@@ -148,12 +141,11 @@ def _as_grid(scales: NDArray[Any]) -> NDArray[Any]:
     return scales if scales.ndim == 2 else scales.reshape(len(scales) if scales.ndim else 1, -1)
 
 
-def _block(
-    config: QuantizationConfig, shape: tuple[int, int], grid: tuple[int, ...]
-) -> tuple[int, int]:
+@cache
+def _block(named: tuple[Pair, ...], shape: Pair, grid: Pair) -> Pair:
     """Where the last blocks are smaller, only the config can say how large the others are."""
     rows, columns = shape
-    blocks = (shape, (1, columns), *config.blocks, *_FP4_BLOCKS)
+    blocks = (shape, (1, columns), *named, *_FP4_BLOCKS)
     fitting = [x for x in blocks if (-(-rows // x[0]), -(-columns // x[1])) == grid]
     # With no block that fits, this raises `ValueError`.
     return min(fitting, key=lambda block: bool(rows % block[0] or columns % block[1]))
