@@ -59,6 +59,8 @@ def test_every_family_with_cache_hits_and_preemption(tmp_path, family):
     assert (again, cached_tokens > 0) == (expected, roomy.info.is_batched)
 
     info = roomy.info
+    if not info.cache_groups:
+        return  # With no attention a sequence does not grow, and so is never preempted.
     cache_bytes = info.block_bytes * len(info.cache_groups) * 112 // info.block_size
     cramped = load_folder(folder, cache_bytes).engine
     assert complete(cramped, prompts, 24)[0] == expected

@@ -165,7 +165,9 @@ class _Loader:
         encoder, pipeline, model_info = load_encoder(
             self.sources.model.folder, task, settings, threads=self._threads, tuning=tuning
         )
-        reason = "no encoder is native" if encoder.can_pad else "it has no token to pad inputs with"
+        reason = f"no model that is made to {task} text is native"
+        if not encoder.can_pad:
+            reason = "it has no token to pad its inputs with"
         model_info = replace(model_info, is_batched=encoder.can_pad, fallback_reason=reason)
         _log_execution_path(settings.model, model_info)
         step = tuning.prefill_tokens or _ENCODER_STEP_TOKENS["gpu" if settings.gpus else "cpu"]

@@ -30,11 +30,11 @@ CODE = {"auto_map": {"AutoModelForCausalLM": "own.Model"}}
 REFUSALS = {
     "no plan": (config("gpt2"), {}, "UnsupportedModel: gpus is 2, but .* no plan .* gpt2 model"),
     "a plan for no layer": (config("gpt_oss", "mixtral"), {}, "no plan for sharding a gpt_oss"),
-    "an unknown family": (config("novel", "llama"), {}, "no plan for sharding a novel model"),
+    "an unknown family": (config("novel", "llama"), {}, "'novel' is unknown to transformers"),
     "an unknown way to split": (
-        config("deepseek_v3", "gpt_neox", num_key_value_heads=4),
+        config("llama4_text", "llama"),
         {},
-        r"deepseek_v3 models splits \S+ in a way \(mla_kv_a_proj\)",
+        r"llama4_text models splits \S+ in a way \(moe_tp_experts\)",
     ),
     "odd heads": (
         config("llama", hidden_size=72, num_attention_heads=9, num_key_value_heads=3),

@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from tests.runtime.engine.checkpoints import load
+from tests.runtime.engine.checkpoints import load, schedule
 from tests.tiny_models import VOCAB_SIZE
 from wakeful_runtime.engine.runner import ScheduledTokens
 
@@ -29,7 +29,8 @@ def test_states_and_logits_of_prompts_in_chunks(tiny, family):
         [(0, 285, 290, 4, 0), (1, 9, 12, 3, 0)],
     ]:
         spans = [
-            ScheduledTokens(n, texts[n][i:j], i, [tables[n]], *rows) for n, i, j, *rows in step
+            schedule(runner, n, texts[n][i:j], i, tables[n], rows, num_hidden_states=state_rows)
+            for n, i, j, rows, state_rows in step
         ]
         expected = torch.cat([logits[n][j - rows : j] for n, _, j, rows, _ in step])
         np.testing.assert_allclose(runner.forward(spans), expected, atol=5e-4, strict=True)

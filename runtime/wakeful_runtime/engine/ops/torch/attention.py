@@ -19,6 +19,7 @@ from wakeful_runtime.engine.ops.torch.gather_attention import (
     GroupAttention,
     share_beside_sink,
 )
+from wakeful_runtime.engine.ops.torch.sparse_attention import PagedLayer
 
 logger = logging.getLogger(__name__)
 
@@ -144,37 +145,50 @@ class TorchKVCache:
         dtype: torch.dtype,
         device: torch.device,
     ) -> None:
-        self._backend, self._layout = backend, layout
+        self.backend, self.layout = backend, layout
         self.pages = [
             torch.empty(num_blocks, backend.block_size, size, dtype=dtype, device=device)
             for size in layout.page_sizes(token_size)
         ]
-        self._caches, self._slots = {}, {}
+        self.blocks, self.slots = {}, {}
         for layer, (page, offset) in layout.places(token_size).items():
             spec = layout.specs[layer]
             own = self.pages[page].narrow(2, offset, token_size(spec))
-            self._caches[layer] = torch.unflatten(own, 2, (-1, spec.num_kv_heads, spec.head_dim))
-            self._slots[layer] = own.view(-1, spec.kv_parts * spec.num_kv_heads, spec.head_dim)
+            self.blocks[layer] = torch.unflatten(own, 2, (-1, spec.num_kv_heads, spec.head_dim))
+            self.slots[layer] = own.view(-1, spec.kv_parts * spec.num_kv_heads, spec.head_dim)
 
-    def begin(self, batch: DeviceBatch) -> Attend:
-        layout, slot_mappings = self._layout, batch.slot_mapping.unbind()
-        attentions = [
-            self._backend.begin(batch, index, group.sliding_window)
-            for index, group in enumerate(layout.groups)
+    def begin(self, batch: DeviceBatch) -> "PagedAttention":
+        return PagedAttention(self, batch)
+
+
+class PagedAttention:
+    """The `Attend` of one step."""
+
+    def __init__(self, cache: TorchKVCache, batch: DeviceBatch) -> None:
+        self._cache, self._batch, self._layout = cache, batch, cache.layout
+        self._slot_mappings = batch.slot_mapping.unbind()
+        self._attentions = [
+            cache.backend.begin(batch, index, group.sliding_window)
+            for index, group in enumerate(cache.layout.groups)
         ]
 
-        def attend(
-            layer: int,
-            queries: torch.Tensor,
-            keys_values: torch.Tensor,
-            sinks: torch.Tensor | None = None,
-        ) -> torch.Tensor:
-            spec, group, cache = layout.specs[layer], layout.group_of[layer], self._caches[layer]
-            if spec.kv_source is None:
-                self._slots[layer].index_copy_(0, slot_mappings[group], keys_values.to(cache.dtype))
-            return attentions[group](spec, queries, cache, sinks)
+    def __call__(
+        self,
+        layer: int,
+        queries: torch.Tensor,
+        keys_values: torch.Tensor,
+        sinks: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        spec, group = self._layout.specs[layer], self._layout.group_of[layer]
+        if spec.kv_source is None:
+            slots = self._cache.slots[layer]
+            slots.index_copy_(0, self._slot_mappings[group], keys_values.to(slots.dtype))
+        return self._attentions[group](spec, queries, self._cache.blocks[layer], sinks)
 
-        return attend
+    def layer(self, layer: int) -> PagedLayer:
+        """For sparse attention, which reads the cache token by token."""
+        tables = self._batch.block_tables[self._layout.group_of[layer]]
+        return PagedLayer(self._cache.slots[layer], tables, self._cache.backend.block_size)
 
 
 def choose_attention_backend(

@@ -76,7 +76,7 @@ class GatherAttention:
                         spec.sliding_window,
                     )
                     is_masked |= keys < (own - own % size if spec.is_chunked else own + 1 - size)
-                outputs.append(_attend(spec, queries[rows], gathered, is_masked, sinks))
+                outputs.append(attend_gathered(spec, queries[rows], gathered, is_masked, sinks))
             return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
         return attend
@@ -114,7 +114,7 @@ def _chunks(sizes: list[tuple[int, int]]) -> Iterator[_Chunk]:
         row, seq = last_row, end
 
 
-def _attend(
+def attend_gathered(
     spec: AttentionSpec,
     queries: torch.Tensor,
     gathered: torch.Tensor,

@@ -57,6 +57,9 @@ def read_spec(
 ) -> AttentionSpec:
     """Raises `CannotBatch` if a layer asks for what the paged attention does not do."""
     given = {name for name, value in options.items() if value is not None and value is not False}
+    if "indices" in given:
+        # The mask says the same as the indices of the chosen tokens.
+        given -= {"indices", "attention_mask"}
     if unknown := given - _KNOWN_OPTIONS - _PASSED_ON:
         raise CannotBatch(f"its attention needs {min(unknown)}, which the paged attention lacks")
     if not len(q) == len(k) == len(v) or k.shape[1] != v.shape[1]:

@@ -7,7 +7,7 @@ replaced with ones over the engine's KV cache and its slots of state.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,9 @@ from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
 from wakeful_runtime.engine.ops.interface import AttentionSpec
 from wakeful_runtime.engine.ops.state_layout import Shape, StateShapes, state_bytes
-from wakeful_runtime.engine.ops.torch.attention import Attend
+from wakeful_runtime.engine.ops.torch.attention import Attend, PagedAttention
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
+from wakeful_runtime.engine.ops.torch.sparse_attention import PagedLayer, attend_selected
 from wakeful_runtime.engine.ops.torch.state_pool import Advance, TorchStatePool
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
@@ -42,18 +43,38 @@ class _PagedStep:
 
     def __init__(self, batch: DeviceBatch, attend: Attend, specs: Sequence[AttentionSpec]) -> None:
         self.positions, self.lora_scales = batch.positions, batch.lora_scales
-        self._attend, self._state = attend, batch.state
+        self.sizes, self._attend, self._state = batch.sizes, attend, batch.state
         self._attentions, self._scans = enumerate(specs), count()
 
     def attend(self, module: Any, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
         layer, spec = next(self._attentions)
         keys_values = k if spec.is_latent else torch.cat([k, v], dim=1)
-        return self._attend(layer, q.contiguous(), keys_values, options.get("s_aux"))
+        sinks, selected = options.get("s_aux"), options.get("indices")
+        if selected is None:
+            return self._attend(layer, q.contiguous(), keys_values, sinks)
+        paged = self._layer(layer)
+        paged.write(self._seq_indices, self.positions, keys_values)
+        # A row's choices are padded to the indexer's budget, which may exceed every length.
+        longest = max(length for _, length in self.sizes)
+        selected = selected[0].topk(min(longest, selected.shape[2])).values.long()
+        return attend_selected(spec, paged, self._seq_indices, q.contiguous(), selected, sinks)
+
+    def next_layer(self, size: int) -> PagedLayer:
+        return self._layer(next(self._attentions)[0])
 
     def scan(self, shape: Shape, advance: Advance, *inputs: Tensor) -> Tensor:
         assert self._state is not None
         (slots,) = self._state.states[next(self._scans)]
         return self._state.scan(slots, advance, *inputs)
+
+    def _layer(self, layer: int) -> PagedLayer:
+        assert isinstance(self._attend, PagedAttention), "sparse attention needs torch's cache"
+        return self._attend.layer(layer)
+
+    @cached_property
+    def _seq_indices(self) -> Tensor:
+        counts = torch.tensor([count for count, _ in self.sizes])
+        return torch.repeat_interleave(counts).to(self.positions.device)
 
 
 class TransformersModel:
@@ -64,6 +85,8 @@ class TransformersModel:
         probe, latents = prepare_for_batches(model), latent_attentions(model)
         self.specs: Sequence[AttentionSpec] = probe.specs
         self.state_shapes: StateShapes = {n: (x,) for n, x in enumerate(probe.state_shapes)}
+        self.is_sparse = probe.is_sparse
+        """Whether it has sparse attention, which runs eagerly and only over torch's cache."""
         self.device: torch.device = model.device
         self.copied_bytes = sum(each.copied_bytes for each in latents)
         """The memory of the weights that batching needs in another form."""
@@ -78,7 +101,7 @@ class TransformersModel:
 
     def prepare(self, batch: InputBatch) -> bool:
         self._lora.activate(batch.lora_scales, batch.logits_rows if self._can_skip_logits else None)
-        return not batch.uses_lora
+        return not (batch.uses_lora or self.is_sparse)
 
     @torch.inference_mode()
     def __call__(self, batch: DeviceBatch, attend: Attend) -> tuple[Tensor, Tensor | None]:

@@ -52,7 +52,7 @@ def load_transformers_runner(
         return UnbatchedRunner(model, replace(info, fallback_reason=str(error)))
     weight_bytes = info.weight_bytes + batched.copied_bytes
     info = replace(info, fallback_reason=reason, weight_bytes=weight_bytes)
-    if pool:
+    if pool and not batched.is_sparse:
         return TransformersRunner(batched, info, pool)
     return TorchModelRunner(batched, info, options)
 

@@ -9,12 +9,14 @@ from torch import Tensor, nn
 
 from wakeful_runtime.engine.ops.interface import AttentionSpec
 from wakeful_runtime.engine.ops.state_layout import Shape
+from wakeful_runtime.engine.ops.torch.sparse_attention import PagedLayer
 from wakeful_runtime.engine.ops.torch.state_pool import Advance
 from wakeful_runtime.engine.runners.transformers.attention import (
     IMPLEMENTATION,
     give_positions,
     read_spec,
 )
+from wakeful_runtime.engine.runners.transformers.indexer import replace_indexers
 from wakeful_runtime.engine.runners.transformers.latent import LatentAttention
 from wakeful_runtime.engine.runners.transformers.recurrent import replace_scans
 from wakeful_runtime.engine.runners.transformers.step import CannotBatch, running
@@ -22,7 +24,8 @@ from wakeful_runtime.engine.runners.transformers.step import CannotBatch, runnin
 logger = logging.getLogger(__name__)
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
-_OTHER_LAYERS = {"linear_attention", "conv", "hybrid", "hybrid_sliding", "mlp", "moe"}
+_RECURRENT_LAYERS = {"linear_attention", "conv", "hybrid", "hybrid_sliding"}
+_KNOWN_LAYERS = _ATTENTION_LAYERS | _RECURRENT_LAYERS | {"indexed_attention", "mlp", "moe"}
 _TOLERANCE = 0.01
 
 
@@ -34,7 +37,8 @@ class Probe:
         self.specs: list[AttentionSpec] = []
         self.state_shapes: list[Shape] = []
         self.positions = torch.tensor([0, 1, 0], device=model.device)
-        self.lora_scales = torch.zeros(3, 0)
+        self.lora_scales, self.sizes = torch.zeros(3, 0), [(1, 1)] * 3
+        self.is_sparse = False
         ids = self.positions[None] + self._config.vocab_size // 2
         self.are_rows_independent = True
         with ExitStack() as hooks, torch.inference_mode(), running(self):
@@ -46,6 +50,12 @@ class Probe:
     def attend(self, module: Any, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
         self.specs.append(read_spec(self._config, module, q, k, v, options))
         return q[..., : v.shape[2]].tanh()
+
+    def next_layer(self, size: int) -> PagedLayer:
+        self.is_sparse = True
+        self.specs.append(AttentionSpec(1, 1, size, scale=1.0, is_latent=True))
+        blocks = torch.arange(len(self.sizes), device=self.positions.device)[:, None]
+        return PagedLayer(torch.zeros(len(blocks), 1, size, device=blocks.device), blocks, 1)
 
     def scan(self, shape: Shape, advance: Advance, *inputs: Tensor) -> Tensor:
         self.state_shapes.append(shape)
@@ -72,11 +82,12 @@ def prepare_for_batches(model: Any) -> Probe:
     """
     config = model.config.get_text_config(decoder=True)
     layer_types = getattr(config, "layer_types", None) or []
-    if unknown := set(layer_types) - _ATTENTION_LAYERS - _OTHER_LAYERS:
+    if unknown := set(layer_types) - _KNOWN_LAYERS:
         raise CannotBatch(f"the paged KV cache cannot hold its {min(unknown)} layers")
     if not model.get_decoder()._can_set_attn_implementation():
         raise CannotBatch("its attention does not go through transformers' attention interface")
     replace_scans(model)
+    replace_indexers(model)
     give_positions(model)
     for module in model.modules():
         if hasattr(module, "expand_kv"):

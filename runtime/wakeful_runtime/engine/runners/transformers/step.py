@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from torch import Tensor
 
 from wakeful_runtime.engine.ops.state_layout import Shape
+from wakeful_runtime.engine.ops.torch.sparse_attention import PagedLayer
 from wakeful_runtime.engine.ops.torch.state_pool import Advance
 
 
@@ -25,9 +26,14 @@ class Step(Protocol):
     positions: Tensor
     lora_scales: Tensor
     """As `InputBatch.lora_scales`."""
+    sizes: list[tuple[int, int]]
+    """For each sequence, its number of rows and its length. Not exact within a CUDA graph."""
 
     def attend(self, module: Any, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
         """Tensors are (num_tokens, heads, size). `options` are those of transformers' interface."""
+
+    def next_layer(self, size: int) -> PagedLayer:
+        """Returns a layer of the KV cache that keeps this many numbers of each token."""
 
     def scan(self, shape: Shape, advance: Advance, *inputs: Tensor) -> Tensor:
         """As `StateBatch.scan`, over a state of this shape."""

@@ -127,6 +127,31 @@ KIMI_LINEAR = Checkpoint(
         "num_local_experts": 8,
     },
 )
+# Its second layer attends to the tokens that the first one's indexer chose.
+GLM5 = Checkpoint(
+    "glm_moe_dsa",
+    _LATENT
+    | {"rope_scaling": None, "indexer_types": ["full", "shared"]}
+    | {"index_topk": 12, "index_n_heads": 16, "index_head_dim": 32},
+)
+# Its indexer chooses groups of four tokens.
+QWEN4 = Checkpoint(
+    "qwen4_text",
+    TINY
+    | {
+        "layer_types": ["linear_attention", "indexed_attention"],
+        "head_dim": 16,
+        "rope_parameters": {"rope_theta": 1e4, "rope_type": "default", "mrope_section": [2, 3, 3]},
+        "linear_key_head_dim": 16,
+        "linear_value_head_dim": 16,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "hc_lowrank": 16,
+        "indexer_head_dim": 16,
+        "indexer_budget": 16,
+        "indexer_compress_ratio": 4,
+    },
+)
 FAMILIES = {
     "DeepSeek V3": DEEPSEEK_V3,
     "Llama4": LLAMA4,
@@ -135,12 +160,15 @@ FAMILIES = {
     "Mamba": MAMBA,
     "MiMo": MIMO,
     "Kimi Linear": KIMI_LINEAR,
+    "GLM-5": GLM5,
+    "Qwen4": QWEN4,
 }
 """One for each way of batching."""
 
 RELATIVES = {
     "DeepSeek V2": Checkpoint("deepseek_v2", _LATENT | {"q_lora_rank": None}),
     "GLM-4.7-Flash": Checkpoint("glm4_moe_lite", _LATENT | {"rope_scaling": None}),
+    "DeepSeek V3.2": Checkpoint("deepseek_v32", GLM5.fields | _LATENT | {"indexer_types": None}),
     "Granite 4 with no experts": GRANITE_HYBRID.having(num_local_experts=0, num_experts_per_tok=0),
     "Bamba": Checkpoint("bamba", TINY | _MAMBA2 | {"attn_layer_indices": [1]}),
     "Falcon-H1": Checkpoint("falcon_h1", TINY | _MAMBA2 | {"mamba_d_ssm": 128}),

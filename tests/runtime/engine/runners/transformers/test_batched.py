@@ -1,4 +1,4 @@
-"""Latent, chunked and recurrent layers give transformers' logits through the real engine."""
+"""Latent, chunked, sparse and recurrent layers give transformers' logits through the engine."""
 
 import numpy as np
 import pytest
@@ -14,11 +14,14 @@ from tests.runtime.engine.runners.transformers.families import (
     MAMBA,
     MIMO,
     NEMOTRON_H,
+    QWEN4,
     RELATIVES,
 )
 from tests.runtime.engine.runners.transformers.serving import check, load_batched
 from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_runtime.engine.ops.torch import sparse_attention
 from wakeful_runtime.engine.runners.load import load_runner
+from wakeful_runtime.engine.runners.transformers import indexer
 from wakeful_runtime.engine.runners.transformers.probe import prepare_for_batches
 from wakeful_runtime.engine.runners.transformers.step import CannotBatch
 
@@ -57,6 +60,13 @@ def test_how_a_family_is_scheduled_changes_nothing(write, checkpoint, kernels):
 def test_other_families_with_such_layers(write, checkpoint):
     written = write(checkpoint)
     check(written.model, Served(allocated(load_batched(written.folder))).complete(PROMPTS[1:], 3))
+
+
+def test_sparse_attention_in_chunks_of_rows(write, monkeypatch):
+    monkeypatch.setattr(indexer, "_MAX_SCORES", 500)
+    monkeypatch.setattr(sparse_attention, "_MAX_GATHERED", 10_000)
+    served = Served(allocated(load_batched(write(QWEN4).folder)), chunks=(512, 512))
+    check(write(QWEN4).model, served.complete(PROMPTS[2:], 2))
 
 
 @pytest.mark.parametrize(("backend", "copies"), [("native", 2), ("torch", 1)])
@@ -105,6 +115,14 @@ def test_bfloat16_in_cuda_graphs(write, checkpoint, gpus, fallbacks):
     assert runner._graphs._graphs
 
 
+@pytest.mark.parametrize("checkpoint", [NEMOTRON_H, QWEN4], ids=["experts", "sparse"])
+def test_a_step_that_no_graph_can_replay_advances_its_state_once(write, checkpoint, gpus):
+    written = write(checkpoint)
+    runner = allocated(load_batched(written.folder, gpus=gpus, quantize="int8"))
+    assert median_error(written.model, Served(runner).complete(PROMPTS[:1], 10)) < 0.1
+    assert not runner._graphs._graphs
+
+
 @pytest.mark.parametrize(("max_context", "factor"), [(32, 1.0), (None, 3.0)])
 def test_long_rope_takes_its_factors_from_the_context(write, max_context, factor):
     def with_factors(short, long):
@@ -126,9 +144,7 @@ def test_the_replacements_leave_other_models_in_the_process_alone(write):
         torch.testing.assert_close(last, written.model(tokens).logits[:, -1:], atol=1e-4, rtol=0)
 
 
-_SPARSE = DEEPSEEK_V3.fields | {"index_topk": 64, "index_n_heads": 2, "index_head_dim": 16}
 UNBATCHED = {
-    "sparse attention": (Checkpoint("deepseek_v32", _SPARSE), "its indexed_attention layers"),
     "a mask of its own": (Checkpoint("doge", TINY), "needs attention_mask"),
     "a scan of its own": (
         Checkpoint("zamba", TINY | {"num_hidden_layers": 9}),
