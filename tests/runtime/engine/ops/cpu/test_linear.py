@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,8 @@ from wakeful_runtime.engine.ops.cpu.kernels.linear import linear
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import Matrix, convert, to_float32
 from wakeful_runtime.engine.ops.cpu.kernels.quantize import Quantizer
 from wakeful_runtime.engine.ops.cpu.kernels.rotated import ROTATED_BITS
-from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program
+from wakeful_runtime.engine.ops.cpu.kernels.target import host_target
+from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
 
 FORMATS = ["float32", "float16", "bfloat16", "int8", "int5", "int4"]
 SHAPES = {
@@ -51,6 +54,14 @@ def test_a_product_equals_numpys_whatever_rows_are_beside_it(pool, format_, shap
     assert_product(together, x, matrix, pool)
     for rows in (*range(1, 12), 25):
         np.testing.assert_array_equal(multiply(pool, x[-rows:], [matrix]), together[-rows:])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not host_target().has("avx512vnni"), reason="needs VNNI")
+def test_bytes_are_multiplied_in_the_tiles_of_avx_vnni():
+    pool = ThreadPool(replace(host_target(), lanes=8, registers=16), threads=2)
+    matrix, x = make(normal(53, 700), "int5", pool), normal(17, 700, seed=1)
+    assert_product(multiply(pool, x, [matrix]), x, matrix, pool)
 
 
 @pytest.mark.parametrize("format_", FORMATS)

@@ -5,7 +5,8 @@ takes less time than memory needs to deliver it. Vectors run along the inputs, a
 `matmul_floats`, and a tile's columns are far apart for the same reason.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from wakeful_runtime.engine.ops.cpu.kernels import vector
 from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
@@ -19,6 +20,7 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     either,
     loop,
     select,
+    specialized,
     when,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.fixed_point import (
@@ -34,9 +36,13 @@ from wakeful_runtime.engine.ops.cpu.kernels.panel import Panel, row_tiles
 from wakeful_runtime.engine.ops.cpu.kernels.vector import maximum, minimum
 
 _TILE_ROWS, _TILE_COLUMNS = 6, 4
+# The first rows are multiplied while the weights are converted, which takes registers too.
+_FIRST_TILE_ROWS = 4
 _SPACING = FLOAT_PANEL // _TILE_COLUMNS
 # Up to this many rows stay in the L2 cache whole, while each tile of columns passes over them.
 _FEW_ROWS = 24
+# The relative times of a block's passes: for its scales, to convert it, and for each later tile.
+_SCALE_COST, _CONVERT_COST, _TILE_COST = 1, 2, 2
 
 
 def multiply_fixed_point(panel: Panel) -> None:
@@ -46,16 +52,41 @@ def multiply_fixed_point(panel: Panel) -> None:
     for first in loop(0, _SPACING, tiles_per_pass):
         for index, start, length in blocks:
             block = _Block(panel, first, tiles_per_pass, start, length)
+            scales_of = partial(blocks.input_scales, index=index)
             for tile in loop(0, tiles_per_pass):
-                block.convert(tile)
-            for row, inputs in row_tiles(panel, _TILE_ROWS):
+                block.convert_and_multiply(tile, scales_of)
+            for row, inputs in row_tiles(panel, _TILE_ROWS, _FIRST_TILE_ROWS):
                 with when((first + start).equals(0)):
                     panel.prefetch_outputs(row, len(inputs), FLOAT_PANEL)
                 for tile in loop(0, tiles_per_pass):
-                    block.multiply(
-                        tile, row, inputs, [blocks.input_scales(x, index) for x in inputs]
-                    )
+                    block.multiply(tile, row, inputs, scales_of)
     sort_columns(panel, _TILE_COLUMNS)
+
+
+class _Sums:
+    """A register for each row and column of a tile, over one block."""
+
+    def __init__(self, panel: Panel, inputs: list[Pointer], start: Value) -> None:
+        self._target = panel.target
+        self._inputs = [(x.view(I16) + start).opaque() for x in inputs]
+        columns = range(_TILE_COLUMNS)
+        self._sums = [[Variable(constant(0, I32, LANES)) for _ in columns] for _ in inputs]
+
+    def add(self, k: Value, weights: Sequence[Value]) -> None:
+        for row, row_sums in zip(self._inputs, self._sums, strict=True):
+            x = (row + k).load(STEP)
+            for w, total in zip(weights, row_sums, strict=True):
+                total.value = vector.add_int16_pairs(total.value, x, w, self._target)
+
+    def finish(self, totals: Pointer, input_scales: list[Pointer], scales: Pointer) -> None:
+        totals = totals.opaque()
+        for i, (row_sums, row_scales) in enumerate(zip(self._sums, input_scales, strict=True)):
+            products = [
+                each.value.to(F32) * row_scales.load(LANES) * (scales + j * LANES).load(LANES)
+                for j, each in enumerate(row_sums)
+            ]
+            total = totals + i * FLOAT_PANEL
+            total.store(total.load(_TILE_COLUMNS) + vector.sum_each(products))
 
 
 class _Block:
@@ -71,71 +102,78 @@ class _Block:
         skipped = count + select(first + count < _SPACING, constant(0), FLOAT_PANEL - _SPACING)
         is_last = start + length >= panel.padded_features
         self._to_next = select(is_last, skipped * panel.padded_features - start, length)
-        # It is fetched at an even pace over the passes: two to convert, and one for each tile.
-        passes = (panel.rows - 1) // _TILE_ROWS + 3
-        self._pace = (passes + (2 * STEP - 1)) // passes
+        # It is fetched at an even pace, in bytes for each step and unit of cost.
+        later_tiles = (panel.rows + (_TILE_ROWS - _FIRST_TILE_ROWS - 1)) // _TILE_ROWS
+        cost = later_tiles * _TILE_COST + (_SCALE_COST + _CONVERT_COST)
+        self._pace = (cost + (2 * STEP - 1)) // cost
 
-    def convert(self, tile: Value) -> None:
+    def convert_and_multiply(self, tile: Value, scales_of: Callable[[Pointer], Pointer]) -> None:
         panel = self._panel
         # Past the last column, the last is computed again, and the result is dropped.
         columns = (self._first + tile + j * _SPACING for j in range(_TILE_COLUMNS))
         starts = (minimum(each, panel.columns - 1) * panel.padded_features for each in columns)
         weights = [(panel.weights.view(I16) + self._start + each).opaque() for each in starts]
+        inverses = self._find_scales(tile, weights)
+        for rows in specialized(minimum(panel.rows, _FIRST_TILE_ROWS), _FIRST_TILE_ROWS):
+            inputs = [panel.input_row(constant(row)) for row in range(rows)]
+            sums = _Sums(panel, inputs, self._start)
+            for k in self._steps(tile, constant(_SCALE_COST), _CONVERT_COST):
+                stored = ((column + k).load(STEP) for column in weights)
+                integers = list(map(weights_to_integers, stored, inverses))
+                sums.add(k, integers)
+                if rows == _FIRST_TILE_ROWS:
+                    self._integers_of(tile, k).store(vector.join(integers))
+            totals = self._totals(tile, constant(0))
+            sums.finish(totals, list(map(scales_of, inputs)), self._scales_of(tile))
+
+    def multiply(
+        self,
+        tile: Value,
+        row: Value,
+        inputs: list[Pointer],
+        scales_of: Callable[[Pointer], Pointer],
+    ) -> None:
+        sums = _Sums(self._panel, inputs, self._start)
+        spent = row // _TILE_ROWS * _TILE_COST + (_SCALE_COST + _CONVERT_COST)
+        for k in self._steps(tile, spent, _TILE_COST):
+            sums.add(k, vector.split(self._integers_of(tile, k).load(_TILE_COLUMNS * STEP), STEP))
+        sums.finish(self._totals(tile, row), list(map(scales_of, inputs)), self._scales_of(tile))
+
+    def _find_scales(self, tile: Value, weights: list[Pointer]) -> Sequence[Value]:
+        """Stores the columns' scales, and returns their inverses."""
         largest = [Variable(constant(0, I16, STEP)) for _ in weights]
-        for k in self._steps(tile, constant(0)):
+        for k in self._steps(tile, constant(0), _SCALE_COST):
             for column, size in zip(weights, largest, strict=True):
                 size.value = maximum(size.value, (column + k).load(STEP) & 0x7FFF)
         scales, inverses = zip(*(weight_scales(each.value) for each in largest), strict=True)
-        for j, scale in enumerate(scales):
-            self._scales_of(tile, j).store(scale)
-        for k in self._steps(tile, constant(1)):
-            for j, (column, inverse) in enumerate(zip(weights, inverses, strict=True)):
-                integers = weights_to_integers((column + k).load(STEP), inverse)
-                self._integers_of(tile, j, k).store(integers)
+        self._scales_of(tile).store(vector.join(scales))
+        return inverses
 
-    def multiply(
-        self, tile: Value, row: Value, inputs: list[Pointer], scales: list[Pointer]
-    ) -> None:
-        panel, columns = self._panel, range(_TILE_COLUMNS)
-        starts = [(x.view(I16) + self._start).opaque() for x in inputs]
-        sums = [[Variable(constant(0, I32, LANES)) for _ in columns] for _ in inputs]
-        for k in self._steps(tile, row // _TILE_ROWS + 2):
-            weights = [self._integers_of(tile, j, k).load(STEP) for j in columns]
-            for start, row_sums in zip(starts, sums, strict=True):
-                x = (start + k).load(STEP)
-                for w, total in zip(weights, row_sums, strict=True):
-                    total.value = vector.add_int16_pairs(total.value, x, w, panel.target)
-        totals = (panel.sums + row * FLOAT_PANEL + (self._first + tile) * _TILE_COLUMNS).opaque()
-        for i, (row_sums, scale) in enumerate(zip(sums, scales, strict=True)):
-            products = [
-                each.value.to(F32) * scale.load(LANES) * self._scales_of(tile, j).load(LANES)
-                for j, each in enumerate(row_sums)
-            ]
-            total = totals + i * FLOAT_PANEL
-            total.store(total.load(_TILE_COLUMNS) + vector.sum_each(products))
-
-    def _steps(self, tile: Value, passes_done: Value) -> Iterator[Value]:
+    def _steps(self, tile: Value, spent: Value, cost: int) -> Iterator[Value]:
         """Loops over the block, and prefetches this pass's share of the tile's next weights."""
-        panel, share = self._panel, self._length // STEP * self._pace
+        panel, unit = self._panel, self._length // STEP * self._pace
         following = (self._first + tile) * panel.padded_features + self._start + self._to_next
-        first = panel.weights + 2 * following + passes_done * share
+        first = panel.weights + 2 * following + spent * unit
         columns = [first + panel.padded_features * (2 * _SPACING * j) for j in range(_TILE_COLUMNS)]
         # With many rows a share is a few lines, which the loop would ask for over and over. They
         # are fetched before it, and its own prefetches are pointed at what is in L1.
         is_few = panel.rows <= _FEW_ROWS
-        for at in loop(0, select(is_few, 0, share), vector.CACHE_LINE):
+        for at in loop(0, select(is_few, 0, unit * cost), vector.CACHE_LINE):
             for column in columns:
                 vector.prefetch(column + at)
         columns = [either(is_few, column, self._scales).opaque() for column in columns]
         ahead = Variable(constant(0))
         for k in loop(0, self._length, STEP):
             for column in columns:
-                vector.prefetch(column + ahead.value)
-            ahead.value += select(is_few, self._pace, 0)
+                vector.prefetch(column + ahead.value, into_l1=True)
+            ahead.value += select(is_few, self._pace * cost, 0)
             yield k
 
-    def _integers_of(self, tile: Value, column: int, k: Value) -> Pointer:
-        return self._integers + (tile * self._length + k) * _TILE_COLUMNS + column * STEP
+    def _integers_of(self, tile: Value, k: Value) -> Pointer:
+        return self._integers + (tile * self._length + k) * _TILE_COLUMNS
 
-    def _scales_of(self, tile: Value, column: int) -> Pointer:
-        return self._scales + (tile * _TILE_COLUMNS + column) * LANES
+    def _scales_of(self, tile: Value) -> Pointer:
+        return self._scales + tile * (_TILE_COLUMNS * LANES)
+
+    def _totals(self, tile: Value, row: Value) -> Pointer:
+        return self._panel.sums + row * FLOAT_PANEL + (self._first + tile) * _TILE_COLUMNS

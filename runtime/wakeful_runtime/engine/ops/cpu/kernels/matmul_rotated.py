@@ -33,7 +33,6 @@ from wakeful_runtime.engine.ops.cpu.kernels.vector import CACHE_LINE, fma, minim
 
 _BLOCK_GROUPS = 4
 _FIRST_TILE_ROWS = 4
-_PREFETCH_DISTANCE_BYTES = 1024
 _STEPS = QUADS // 2
 
 
@@ -89,9 +88,9 @@ class _Block:
         self._scales = Pointer.on_stack(F32, _BLOCK_GROUPS * self._width)
         # With several tiles, the next block is fetched at an even pace while they work on this one.
         tiles = (panel.rows + (2 * tile_rows - _FIRST_TILE_ROWS - 1)) // tile_rows
-        block_bytes = constant(_BLOCK_GROUPS * self._group_bytes)
-        self._lead = select(tiles > 1, block_bytes, _PREFETCH_DISTANCE_BYTES)
-        self._lead = minimum(self._lead, self._strip_bytes)
+        # The lead is in whole groups, so that none is missed where one panel ends.
+        lead = select(tiles > 1, constant(_BLOCK_GROUPS), 1)
+        self._lead = minimum(lead, self.groups) * self._group_bytes
         self._pace = (tiles + (self._group_bytes // _STEPS - 1)) // tiles
         self._ahead = Variable(constant(0))
 

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Self
 
 import llvmlite.binding as llvm
@@ -93,11 +94,19 @@ class Target:
 
 @cache
 def host_target() -> Target:
-    return Target.of(
-        llvm.get_process_triple(),
-        llvm.get_host_cpu_name(),
-        tuple(sorted(filter(None, llvm.get_host_cpu_features().flatten().split(",")))),
-    )
+    triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    features = set(filter(None, llvm.get_host_cpu_features().flatten().split(",")))
+    if triple.startswith(("aarch64", "arm64")) and _has_dot_product(cpu):
+        features.add("+dotprod")
+    return Target.of(triple, cpu, tuple(sorted(features)))
+
+
+def _has_dot_product(cpu: str) -> bool:
+    """LLVM reports only a few of an Arm processor's features."""
+    try:
+        return "asimddp" in Path("/proc/cpuinfo").read_text().split()
+    except OSError:
+        return cpu.startswith("apple-m")
 
 
 def kernel_target(gpus: int) -> Target | None:

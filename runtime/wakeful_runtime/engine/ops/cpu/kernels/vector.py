@@ -38,7 +38,6 @@ _BYTE_SHUFFLES = (
     ("avx512bw", 64, "llvm.x86.avx512.pshuf.b.512"),
     ("avx2", 32, "llvm.x86.avx2.pshuf.b"),
     ("ssse3", 16, "llvm.x86.ssse3.pshuf.b.128"),
-    ("neon", 16, "llvm.aarch64.neon.tbl1.v16i8"),
 )
 
 
@@ -155,10 +154,10 @@ def store_first(destination: Pointer, vector: Value, count: Value) -> None:
             destination[lane] = spare[lane]
 
 
-def prefetch(address: Pointer) -> None:
+def prefetch(address: Pointer, *, into_l1: bool = False) -> None:
     """Never faults, wherever it points."""
-    read, into_l2, data = (constant(flag, I32) for flag in (0, 2, 1))
-    call("llvm.prefetch.p0", VOID, address, read, into_l2, data)
+    read, locality, data = (constant(flag, I32) for flag in (0, 3 if into_l1 else 2, 1))
+    call("llvm.prefetch.p0", VOID, address, read, locality, data)
 
 
 def widen(stored: Value, format_: str, target: Target) -> Value:
@@ -227,6 +226,8 @@ def add_byte_quads(sums: Value, unsigned: Value, signed: Value, target: Target) 
 def look_up(table: Sequence[int], indices: Value, target: Target) -> Value:
     """Replaces each byte of a register, which is below 16, with that entry of the table."""
     entries = constant(list(table) * (indices.lanes // 16), I8)
+    if not target.is_x86:
+        return call("llvm.aarch64.neon.tbl1.v16i8", entries.ir.type, entries, indices)
     for feature, lanes, name in _BYTE_SHUFFLES:
         if target.has(feature) and indices.lanes == lanes:
             return call(name, entries.ir.type, entries, indices)
