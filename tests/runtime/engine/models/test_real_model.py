@@ -12,13 +12,13 @@ from huggingface_hub import snapshot_download
 
 from tests.runtime.engine.checkpoints import load
 from tests.tiny_quantized import write_quantized
+from wakeful_runtime.engine.models.registry import MODELS
 from wakeful_runtime.engine.runner import ScheduledTokens
-from wakeful_runtime.engine.runners import load as loader
 
 pytestmark = pytest.mark.slow
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PATHS = ["fused", "generic"]
+PATHS = ["native", "transformers"]
 
 
 @pytest.fixture(scope="module")
@@ -50,14 +50,14 @@ def float32_perplexity(original, tokens):
 
 @pytest.fixture(params=PATHS)
 def path(request, monkeypatch):
-    if request.param == "generic":
-        monkeypatch.setattr(loader, "read_layout", lambda _: None)
+    if request.param == "transformers":
+        monkeypatch.delitem(MODELS, "llama")
 
 
 # Both paths multiply by the same matrices, so the slower one tries only the coarsest.
 @pytest.mark.parametrize(
     ("path", "quantize", "limit"),
-    [("fused", None, 0.01), ("fused", "int8", 0.03), *((each, "int4", 0.08) for each in PATHS)],
+    [("native", None, 0.01), ("native", "int8", 0.03), *((each, "int4", 0.08) for each in PATHS)],
     indirect=["path"],
 )
 @pytest.mark.usefixtures("path")
@@ -93,6 +93,7 @@ MEASURE = """
 import gc, json, re, sys
 from pathlib import Path
 from wakeful_runtime.engine.runners import load as loader
+from wakeful_runtime.engine.models.registry import MODELS
 from wakeful_runtime.engine.runner import ScheduledTokens
 
 def memory(field):
@@ -101,14 +102,15 @@ def memory(field):
 def start(folder, quantize):
     settings = loader.RuntimeSettings(model="m", quantize=quantize)
     runner = loader.load_runner(Path(folder), settings, threads=2)
+    assert type(runner).__name__ == ("CpuModelRunner" if MODELS else "TransformersRunner")
     runner.allocate(1)
     runner.forward([ScheduledTokens(0, [5], 0, [[0]], 1)])
     gc.collect()
     return runner
 
 def measure(path, tiny, real):
-    if path == "generic":
-        loader.read_layout = lambda _: None
+    MODELS.clear()
+    MODELS.update(NATIVE if path == "native" else {})
     modes, results = ["int4", "int8", None], {}
     for mode in modes:  # so that libraries and the compiler are not counted
         start(tiny, mode)
@@ -120,7 +122,7 @@ def measure(path, tiny, real):
         results[mode or "16-bit"] = [*used, runners[-1].info.weight_bytes]
     return results
 
-runners = []
+runners, NATIVE = [], dict(MODELS)
 print(json.dumps({name: measure(*case) for name, case in json.loads(sys.argv[1]).items()}))
 """
 
@@ -141,7 +143,8 @@ def memory(folder, tiny, tmp_path_factory):
     for *_, copy in cases.values():
         for file in folder.iterdir():
             (copy / file.name).write_bytes(file.read_bytes())
-    cases["experts"] = ("generic", mixtral, tiny("mixtral", dtype="bfloat16", **EXPERTS))
+    experts = tiny("mixtral", dtype="bfloat16", **EXPERTS)
+    cases |= {f"{path} experts": (path, mixtral, experts) for path in PATHS}
     command = [sys.executable, "-c", MEASURE, json.dumps(cases, default=str)]
     return json.loads(subprocess.check_output(command))
 
@@ -158,8 +161,9 @@ def test_quantizing_frees_memory(memory, path):
 
 
 @LINUX_ONLY
-def test_experts_are_quantized_as_they_arrive(memory):
-    results = memory["experts"]
+@pytest.mark.parametrize("path", PATHS)
+def test_experts_are_quantized_as_they_arrive(memory, path):
+    results = memory[f"{path} experts"]
     layer = results["16-bit"][-1] / EXPERTS["num_hidden_layers"]
     for mode, (resident, peak, reported) in results.items():
         assert resident <= reported + 2**24, f"{mode} keeps more than its weights and buffers"
