@@ -32,7 +32,6 @@ from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import (
     panel_layout,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.quantize import Quantizer
-from wakeful_runtime.engine.ops.cpu.kernels.repack import repack
 from wakeful_runtime.engine.ops.cpu.kernels.rotated import rotated_layout
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.cpu.lora import CpuLoRAStack
@@ -208,6 +207,8 @@ class CpuWeightFactory:
         return replace(matrix, order=self._input_order(order, matrix.format))
 
     def _repacked(self, packed: PackedWeight, quantize_to: str | None) -> Matrix:
+        from wakeful_runtime.engine.ops.cpu.kernels.repack import repack
+
         options = self._options
         is_narrow_enough = packed.bits == 4 or options.quantization in (None, packed.format)
         matrix: Matrix

@@ -66,7 +66,8 @@ def check_weights_fit(
         return
     stored = _PARAMETER_BYTES.get(str(config.get("dtype") or config.get("torch_dtype")), 4)
     if config.get("quantization_config"):
-        loaded = stored
+        # Only its 8-bit weights can shrink much further.
+        loaded = stored / 2 if settings.quantize is Quantize.INT4 else stored
     elif settings.quantize:
         loaded = _PARAMETER_BYTES.get(settings.quantize, _MIN_PARAMETER_BYTES)
     else:

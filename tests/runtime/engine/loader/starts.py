@@ -5,6 +5,7 @@ import numpy as np
 from tests.runtime.engine.checkpoints import allocate, schedule
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.loader import cpu_weights, weight_cache
+from wakeful_runtime.engine.ops.cpu.kernels import repack
 from wakeful_runtime.engine.ops.torch import linear
 from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.model_store.artifact_cache import ArtifactCache
@@ -20,7 +21,7 @@ class Starts:
         monkeypatch.setattr(weight_cache, "_MIN_CHECKPOINT_BYTES", 0)
         converters = (
             (cpu_weights.CpuWeightFactory, "_from_floats"),
-            (cpu_weights, "repack"),
+            (repack, "repack"),
             (linear, "_in_slices"),
         )
         for owner, name in converters:

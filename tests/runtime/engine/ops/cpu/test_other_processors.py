@@ -45,6 +45,7 @@ def test_kernels_use_the_processors_instructions_and_no_library_but_cs(name):
     cached = target.cache_format("bfloat16")
     variants = [
         *((linear._matmul, (format_,)) for format_ in ("bfloat16", "float16", "int8", "int5")),
+        (linear._matmul, ("packed e2m1 16 e4m3 symmetric int16",)),
         (inputs._prepare, ("rms_norm", inputs.input_form("bfloat16", target))),
         (inputs._prepare, ("silu", "int16")),
         (inputs._prepare, ("copy", "rotated")),

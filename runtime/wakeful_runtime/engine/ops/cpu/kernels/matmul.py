@@ -5,7 +5,6 @@ from wakeful_runtime.engine.ops.cpu.kernels.inputs import input_form
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_fixed_point import multiply_fixed_point
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_floats import FLOAT_PANEL, multiply_floats
-from wakeful_runtime.engine.ops.cpu.kernels.matmul_packed import multiply_packed
 from wakeful_runtime.engine.ops.cpu.kernels.matmul_rotated import multiply_rotated
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import STORAGE, Matrix
 from wakeful_runtime.engine.ops.cpu.kernels.packed_matrix import is_packed, packed_format
@@ -25,6 +24,8 @@ def multiply(panel: Panel) -> None:
     elif panel.format in STORAGE:
         multiply_floats(panel)
     elif is_packed(panel.format):
+        from wakeful_runtime.engine.ops.cpu.kernels.matmul_packed import multiply_packed
+
         multiply_packed(panel)
     else:
         multiply_rotated(panel)
