@@ -7,14 +7,14 @@ products overflows. The weights' scale is a power of two, which leaves all but t
 The error is about a tenth of what rounding the inputs to bfloat16 costs, as other processors do.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from wakeful_runtime.engine.ops.cpu.kernels import vector
 from wakeful_runtime.engine.ops.cpu.kernels.dsl import F32, I16, I32, Pointer, Value, Variable, loop
 from wakeful_runtime.engine.ops.cpu.kernels.vector import ROUNDING_BIAS, fma, maximum, minimum
 
 LANES, STEP = 16, 32
-MAX_BLOCK = 2560
+MAX_BLOCK = 1536
 _WEIGHT_BITS = 13
 # This leaves room for every input to be rounded up.
 _MAX_INPUT_SUM = 2 ** (31 - _WEIGHT_BITS) - MAX_BLOCK // LANES
@@ -29,11 +29,10 @@ class Blocks:
         self.count = (self.padded + (MAX_BLOCK - 1)) // MAX_BLOCK
         self.size = ((self.padded - 1) // self.count + STEP) & -STEP
 
-    def __iter__(self) -> Iterator[tuple[Value, Value, Value]]:
-        """Yields each block's index, start and length."""
-        for index in loop(0, self.count):
-            start = index * self.size
-            yield index, start, minimum(self.padded - start, self.size)
+    def extent(self, index: Value) -> tuple[Value, Value]:
+        """Returns a block's start and length."""
+        start = index * self.size
+        return start, minimum(self.padded - start, self.size)
 
     def input_scales(self, row: Pointer, index: Value) -> Pointer:
         """They follow the row's integers."""
@@ -42,7 +41,8 @@ class Blocks:
 
 def write_fixed_point(read: Callable[[Value], Value], row: Pointer, in_features: Value) -> None:
     blocks, floats = Blocks(in_features), Pointer.on_stack(F32, MAX_BLOCK)
-    for index, start, length in blocks:
+    for index in loop(0, blocks.count):
+        start, length = blocks.extent(index)
         total, largest = Variable(vector.zeros(STEP)), Variable(vector.zeros(STEP) + 1e-20)
         for k in loop(0, length, STEP):
             numbers = read(start + k)

@@ -5,7 +5,7 @@ takes less time than memory needs to deliver it. Vectors run along the inputs, a
 `matmul_floats`, and a tile's columns are far apart for the same reason.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from wakeful_runtime.engine.ops.cpu.kernels import vector
@@ -20,7 +20,6 @@ from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     either,
     loop,
     select,
-    specialized,
     when,
 )
 from wakeful_runtime.engine.ops.cpu.kernels.fixed_point import (
@@ -36,9 +35,10 @@ from wakeful_runtime.engine.ops.cpu.kernels.panel import Panel, row_tiles
 from wakeful_runtime.engine.ops.cpu.kernels.vector import maximum, minimum
 
 _TILE_ROWS, _TILE_COLUMNS = 6, 4
+# A row or two wait only for memory, which delivers more streams faster.
+_WIDE_TILE_ROWS, _WIDE_TILE_COLUMNS = 2, 8
 # The first rows are multiplied while the weights are converted, which takes registers too.
 _FIRST_TILE_ROWS = 4
-_SPACING = FLOAT_PANEL // _TILE_COLUMNS
 # Up to this many rows stay in the L2 cache whole, while each tile of columns passes over them.
 _FEW_ROWS = 24
 # The relative times of a block's passes: for its scales, to convert it, and for each later tile.
@@ -46,31 +46,46 @@ _SCALE_COST, _CONVERT_COST, _TILE_COST = 1, 2, 2
 
 
 def multiply_fixed_point(panel: Panel) -> None:
-    """With few rows, the converted weights stay in L1. With many, a tile of rows does."""
     blocks = Blocks(panel.in_features)
-    tiles_per_pass = select(panel.rows > _FEW_ROWS, constant(_SPACING), 1)
-    for first in loop(0, _SPACING, tiles_per_pass):
-        for index, start, length in blocks:
-            block = _Block(panel, first, tiles_per_pass, start, length)
-            scales_of = partial(blocks.input_scales, index=index)
+    with when(panel.rows <= _WIDE_TILE_ROWS):
+        _multiply_one_tile(panel, blocks)
+    with when(panel.rows > _WIDE_TILE_ROWS):
+        _multiply_tiles(panel, blocks)
+
+
+def _multiply_one_tile(panel: Panel, blocks: Blocks) -> None:
+    only = constant(0)
+    for first in loop(0, FLOAT_PANEL // _WIDE_TILE_COLUMNS):
+        for index in loop(0, blocks.count):
+            block = _Block(panel, blocks, index, _WIDE_TILE_COLUMNS, first, constant(1))
+            block.convert_and_multiply(only, range(1, _WIDE_TILE_ROWS + 1))
+    sort_columns(panel, _WIDE_TILE_COLUMNS)
+
+
+def _multiply_tiles(panel: Panel, blocks: Blocks) -> None:
+    """With few rows, the converted weights stay in L1. With many, a tile of rows does."""
+    tiles = FLOAT_PANEL // _TILE_COLUMNS
+    tiles_per_pass = select(panel.rows > _FEW_ROWS, constant(tiles), 1)
+    for first in loop(0, tiles, tiles_per_pass):
+        for index in loop(0, blocks.count):
+            block = _Block(panel, blocks, index, _TILE_COLUMNS, first, tiles_per_pass)
             for tile in loop(0, tiles_per_pass):
-                block.convert_and_multiply(tile, scales_of)
+                block.convert_and_multiply(tile, range(_WIDE_TILE_ROWS + 1, _FIRST_TILE_ROWS + 1))
             for row, inputs in row_tiles(panel, _TILE_ROWS, _FIRST_TILE_ROWS):
-                with when((first + start).equals(0)):
+                with when((first + index).equals(0)):
                     panel.prefetch_outputs(row, len(inputs), FLOAT_PANEL)
                 for tile in loop(0, tiles_per_pass):
-                    block.multiply(tile, row, inputs, scales_of)
+                    block.multiply(tile, row, inputs)
     sort_columns(panel, _TILE_COLUMNS)
 
 
 class _Sums:
     """A register for each row and column of a tile, over one block."""
 
-    def __init__(self, panel: Panel, inputs: list[Pointer], start: Value) -> None:
+    def __init__(self, panel: Panel, inputs: list[Pointer], start: Value, columns: int) -> None:
         self._target = panel.target
         self._inputs = [(x.view(I16) + start).opaque() for x in inputs]
-        columns = range(_TILE_COLUMNS)
-        self._sums = [[Variable(constant(0, I32, LANES)) for _ in columns] for _ in inputs]
+        self._sums = [[Variable(constant(0, I32, LANES)) for _ in range(columns)] for _ in inputs]
 
     def add(self, k: Value, weights: Sequence[Value]) -> None:
         for row, row_sums in zip(self._inputs, self._sums, strict=True):
@@ -86,20 +101,24 @@ class _Sums:
                 for j, each in enumerate(row_sums)
             ]
             total = totals + i * FLOAT_PANEL
-            total.store(total.load(_TILE_COLUMNS) + vector.sum_each(products))
+            total.store(total.load(len(products)) + vector.sum_each(products))
 
 
 class _Block:
-    """One block of inputs of the `count` tiles of columns from `first` on."""
+    """One block of inputs of the `count` tiles of `columns` columns from `first` on."""
 
     def __init__(
-        self, panel: Panel, first: Value, count: Value, start: Value, length: Value
+        self, panel: Panel, blocks: Blocks, index: Value, columns: int, first: Value, count: Value
     ) -> None:
-        self._panel, self._first, self._start, self._length = panel, first, start, length
+        self._panel, self._first = panel, first
+        self._columns, self._spacing = columns, FLOAT_PANEL // columns
+        start, length = self._start, self._length = blocks.extent(index)
+        self._input_scales = partial(blocks.input_scales, index=index)
         self._integers = Pointer.on_stack(I16, FLOAT_PANEL * MAX_BLOCK)
         self._scales = Pointer.on_stack(F32, FLOAT_PANEL * LANES)
         # What follows is these columns' next block, the next tiles' first, or the next panel's.
-        skipped = count + select(first + count < _SPACING, constant(0), FLOAT_PANEL - _SPACING)
+        to_next_panel = constant(FLOAT_PANEL - self._spacing)
+        skipped = count + select(first + count < self._spacing, 0, to_next_panel)
         is_last = start + length >= panel.padded_features
         self._to_next = select(is_last, skipped * panel.padded_features - start, length)
         # It is fetched at an even pace, in bytes for each step and unit of cost.
@@ -107,37 +126,36 @@ class _Block:
         cost = later_tiles * _TILE_COST + (_SCALE_COST + _CONVERT_COST)
         self._pace = (cost + (2 * STEP - 1)) // cost
 
-    def convert_and_multiply(self, tile: Value, scales_of: Callable[[Pointer], Pointer]) -> None:
+    def convert_and_multiply(self, tile: Value, row_counts: range) -> None:
+        """Multiplies the first rows, which are compiled for each of `row_counts`."""
         panel = self._panel
         # Past the last column, the last is computed again, and the result is dropped.
-        columns = (self._first + tile + j * _SPACING for j in range(_TILE_COLUMNS))
+        columns = (self._first + tile + j * self._spacing for j in range(self._columns))
         starts = (minimum(each, panel.columns - 1) * panel.padded_features for each in columns)
         weights = [(panel.weights.view(I16) + self._start + each).opaque() for each in starts]
         inverses = self._find_scales(tile, weights)
-        for rows in specialized(minimum(panel.rows, _FIRST_TILE_ROWS), _FIRST_TILE_ROWS):
-            inputs = [panel.input_row(constant(row)) for row in range(rows)]
-            sums = _Sums(panel, inputs, self._start)
-            for k in self._steps(tile, constant(_SCALE_COST), _CONVERT_COST):
-                stored = ((column + k).load(STEP) for column in weights)
-                integers = list(map(weights_to_integers, stored, inverses))
-                sums.add(k, integers)
-                if rows == _FIRST_TILE_ROWS:
-                    self._integers_of(tile, k).store(vector.join(integers))
-            totals = self._totals(tile, constant(0))
-            sums.finish(totals, list(map(scales_of, inputs)), self._scales_of(tile))
+        for rows in row_counts:
+            with when(minimum(panel.rows, row_counts[-1]).equals(rows)):
+                inputs = [panel.input_row(constant(row)) for row in range(rows)]
+                sums = _Sums(panel, inputs, self._start, self._columns)
+                for k in self._steps(tile, constant(_SCALE_COST), _CONVERT_COST):
+                    stored = ((column + k).load(STEP) for column in weights)
+                    integers = list(map(weights_to_integers, stored, inverses))
+                    sums.add(k, integers)
+                    if rows == _FIRST_TILE_ROWS:
+                        self._integers_of(tile, k).store(vector.join(integers))
+                self._finish(sums, tile, constant(0), inputs)
 
-    def multiply(
-        self,
-        tile: Value,
-        row: Value,
-        inputs: list[Pointer],
-        scales_of: Callable[[Pointer], Pointer],
-    ) -> None:
-        sums = _Sums(self._panel, inputs, self._start)
+    def multiply(self, tile: Value, row: Value, inputs: list[Pointer]) -> None:
+        sums = _Sums(self._panel, inputs, self._start, self._columns)
         spent = row // _TILE_ROWS * _TILE_COST + (_SCALE_COST + _CONVERT_COST)
         for k in self._steps(tile, spent, _TILE_COST):
-            sums.add(k, vector.split(self._integers_of(tile, k).load(_TILE_COLUMNS * STEP), STEP))
-        sums.finish(self._totals(tile, row), list(map(scales_of, inputs)), self._scales_of(tile))
+            sums.add(k, vector.split(self._integers_of(tile, k).load(self._columns * STEP), STEP))
+        self._finish(sums, tile, row, inputs)
+
+    def _finish(self, sums: _Sums, tile: Value, row: Value, inputs: list[Pointer]) -> None:
+        totals = self._panel.sums + row * FLOAT_PANEL + (self._first + tile) * self._columns
+        sums.finish(totals, list(map(self._input_scales, inputs)), self._scales_of(tile))
 
     def _find_scales(self, tile: Value, weights: list[Pointer]) -> Sequence[Value]:
         """Stores the columns' scales, and returns their inverses."""
@@ -154,7 +172,9 @@ class _Block:
         panel, unit = self._panel, self._length // STEP * self._pace
         following = (self._first + tile) * panel.padded_features + self._start + self._to_next
         first = panel.weights + 2 * following + spent * unit
-        columns = [first + panel.padded_features * (2 * _SPACING * j) for j in range(_TILE_COLUMNS)]
+        columns = [
+            first + panel.padded_features * (2 * self._spacing * j) for j in range(self._columns)
+        ]
         # With many rows a share is a few lines, which the loop would ask for over and over. They
         # are fetched before it, and its own prefetches are pointed at what is in L1.
         is_few = panel.rows <= _FEW_ROWS
@@ -170,10 +190,7 @@ class _Block:
             yield k
 
     def _integers_of(self, tile: Value, k: Value) -> Pointer:
-        return self._integers + (tile * self._length + k) * _TILE_COLUMNS
+        return self._integers + (tile * self._length + k) * self._columns
 
     def _scales_of(self, tile: Value) -> Pointer:
-        return self._scales + tile * (_TILE_COLUMNS * LANES)
-
-    def _totals(self, tile: Value, row: Value) -> Pointer:
-        return self._panel.sums + row * FLOAT_PANEL + (self._first + tile) * _TILE_COLUMNS
+        return self._scales + tile * (self._columns * LANES)
