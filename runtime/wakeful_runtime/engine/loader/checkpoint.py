@@ -30,15 +30,15 @@ from wakeful_runtime.utils.errors import unsupported_model
 logger = logging.getLogger(__name__)
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_FLOATS = {"F32": np.dtype("f4"), "F16": np.dtype("f2"), "BF16": np.dtype("u2")}
+_FLOATS = {"F32": "f", "F16": "e", "BF16": "H"}
+"""numpy's letter for each. It has no bfloat16, so 16-bit integers stand for that."""
 _STORAGE: dict[str, np.dtype[Any]] = {
-    **_FLOATS,
+    **{name: np.dtype(letter) for name, letter in _FLOATS.items()},
     **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 32, 64)},
     "U8": np.dtype("u1"),
     "F8_E4M3": E4M3,
     "F8_E8M0": E8M0,
 }
-_FLOAT_CHARS = {dtype.char for dtype in _FLOATS.values()}
 _MAX_HEADER_BYTES = 100 << 20
 # One page fault maps this much of a file that is in the page cache.
 _FAULT_BYTES = 64 << 10
@@ -64,7 +64,7 @@ def damaged(cause: str) -> FatalError:
 
 def is_float(tensor: NDArray[Any]) -> bool:
     """8-bit floats do not count, since they mean nothing without their scales."""
-    return tensor.dtype.char in _FLOAT_CHARS
+    return tensor.dtype.char in _FLOATS.values()
 
 
 def float_format(tensors: Mapping[str, Any], first: str = "") -> str:

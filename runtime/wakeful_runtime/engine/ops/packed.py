@@ -40,7 +40,8 @@ _AWQ_SHIFTS = (0, 16, 4, 20, 8, 24, 12, 28)
 class Codes:
     """A matrix of unsigned integers, of which several neighbours may share a word."""
 
-    words: NDArray[np.uint8] | NDArray[np.uint32]
+    words: NDArray[Any]
+    """Bytes, or unsigned words of 32 bits."""
     bits: int
     axis: Literal[0, 1] = 1
     """Along which the neighbours lie. The first is in the lowest bits."""
@@ -135,7 +136,7 @@ class PackedWeight:
         outputs, inputs = both[::-1] if self.is_transposed else both
         if not isinstance(inputs, slice) or inputs.step not in (None, 1):
             raise IndexError("a packed matrix's inputs can only be cut to a range")
-        own = self.outputs if isinstance(outputs, slice) else index_array(self.outputs)
+        own: Any = self.outputs if isinstance(outputs, slice) else index_array(self.outputs)
         return replace(self, outputs=own[outputs], inputs=self.inputs[inputs])
 
     def is_compatible(self, other: "PackedWeight") -> bool:
@@ -221,7 +222,7 @@ class PackedWeight:
                 return codes
             if codes.axis == 1:
                 return replace(codes, words=codes.words[index_array(outputs)])
-        own = codes.unpack()[index_array(outputs), : self.inputs.stop]
+        own: NDArray[Any] = codes.unpack()[index_array(outputs), : self.inputs.stop]
         if self.bits == 4:
             own = np.pad(own, ((0, 0), (0, own.shape[1] % 2)))
             own = own[:, ::2] | own[:, 1::2] << 4

@@ -24,8 +24,8 @@ _SCALES = ("weight_scale_inv", "weight_scale", "scale_inv", "scale", "qscale_wei
 _OTHER_PARTS = ("weight_shape", "weight_zero_point", "weight_g_idx", "scales")
 _GLOBAL_SCALES = ("weight_scale_2", "weight_global_scale")
 # Inputs are never quantized to a checkpoint's static scales, nor is the KV cache.
-_UNUSED = ("input_scale", "input_zero_point", "input_global_scale", "input_scale_ub")
-_UNUSED += ("activation_scale", "output_scale", "output_zero_point")
+_INPUT_SCALES = ("input_scale", "input_zero_point", "input_global_scale", "input_scale_ub")
+_UNUSED = (*_INPUT_SCALES, "activation_scale", "output_scale", "output_zero_point")
 _KV_SCALES = re.compile(r"attn\.(\w+_proj\.)?(q|k|v|kv|prob)_(scale|zero_point)$")
 _WEIGHT_SCALES = ("weight_scale", "weight_scale_inv", "pre_quant_scale")
 
@@ -69,7 +69,7 @@ def _weight(
     if "weight_global_scale" in parts:
         factor = 1 / to_float32(parts["weight_global_scale"])
     in_features = int(parts["weight_shape"][-1]) if "weight_shape" in parts else None
-    own = stored, scales, parts.get("weight_zero_point"), factor
+    own: tuple[Any, ...] = stored, scales, parts.get("weight_zero_point"), factor
     matrix = partial(_matrix, config, in_features, parts.get("weight_g_idx"))
     if stored.ndim != 3:
         return matrix(*own)

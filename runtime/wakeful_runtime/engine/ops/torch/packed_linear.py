@@ -56,7 +56,7 @@ class PackedLinearMethod(LinearMethod):
 
     def _slices(self) -> Iterator[Tensor]:
         step = max(_SLICE_WEIGHTS // self.in_features, 1)
-        for parts in zip(*(each.split(step) for each in self._by_row), strict=True):
+        for parts in zip(*(torch.split(each, step) for each in self._by_row), strict=True):
             yield self._dequantize(*parts)
 
     def _dequantize(
@@ -73,7 +73,7 @@ class PackedLinearMethod(LinearMethod):
             scales = self._scale_values[scales.int()]
         values, scales = values[:, : self.in_features], scales * factors
         if self._groups is None:
-            values = values.unflatten(1, (scales.shape[1], -1))
+            values = torch.unflatten(values, 1, (scales.shape[1], -1))
         if zeros is not None:
             values -= self._spread(zeros)
         return values.mul_(self._spread(scales)).flatten(1)

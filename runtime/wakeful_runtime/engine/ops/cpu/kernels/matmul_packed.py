@@ -10,6 +10,7 @@ same products in the same order, so a row's result does not depend on how many a
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from wakeful_runtime.engine.ops.cpu.kernels import fp8_fixed_point, vector
 from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
@@ -67,7 +68,7 @@ class PackedPanel:
         return group_layout(self.format, self.width).itemsize
 
     def field(self, name: str, group: Value) -> Pointer:
-        fields = group_layout(self.format, self.width).fields or {}
+        fields: Any = group_layout(self.format, self.width).fields
         factors = 4 * self.width if self.format.has_factors else 0
         return self.start + (group * self.group_bytes + (factors + fields[name][1]))
 
@@ -168,8 +169,8 @@ class _Loop:
         sums = [[Variable(zero) for _ in range(_REGISTERS)] for _ in inputs]
         for word, weights in read(start):
             for x, row_sums in zip(inputs, sums, strict=True):
-                for w, total in zip(weights, row_sums, strict=True):
-                    total.value = self._add_products(total.value, x[word], w)
+                for w, each in zip(weights, row_sums, strict=True):
+                    each.value = self._add_products(each.value, x[word], w)
         group, totals = start // self._format.group, (self._panel.sums + row * self._width).opaque()
         scales, offsets = self._weights.scales(group), self._offsets(group)
         for i, (x, row_sums) in enumerate(zip(inputs, sums, strict=True)):

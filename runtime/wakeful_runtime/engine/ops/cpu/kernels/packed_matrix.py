@@ -111,5 +111,6 @@ class PackedMatrix(Matrix):
         scales = decode_scales(groups["scales"][panel, :, lane].view(_SCALES[format_.scale]))
         if format_.has_factors:
             scales *= self.data["factors"][panel, lane, None]
-        flat = (weights * scales[..., None]).reshape(len(columns), -1)[:, : self.in_features]
+        weights *= scales[..., None]
+        flat: NDArray[np.float32] = weights.reshape(len(columns), -1)[:, : self.in_features]
         return flat[:, np.argsort(self.order.indices)] if self.order else flat
