@@ -15,6 +15,8 @@ import transformers
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
+from wakeful_runtime.engine.loader.checkpoint import map_tensors
+
 SHAPES: dict[str, dict[str, Any]] = {
     "llama-8b": {
         "model_type": "llama",
@@ -69,6 +71,18 @@ def random_model(shape: str, layers: int | None = None) -> Path:
     vocab_size = fields["vocab_size"] * layers // fields["num_hidden_layers"] // 64 * 64
     cut = fields | {"num_hidden_layers": layers, "vocab_size": vocab_size}
     return write_model(f"{shape}-{layers}-layers", cut)
+
+
+def llama_like(folder: Path) -> Path:
+    """Returns a Llama with as many parameters as a model, and the same depth and vocabulary."""
+    config = json.loads((folder / "config.json").read_text())
+    shared = ("vocab_size", "hidden_size", "num_hidden_layers", "tie_word_embeddings")
+    hidden, heads = config["hidden_size"], config["hidden_size"] // 128
+    in_layers = sum(x.size for name, x in map_tensors(folder).items() if ".layers." in name)
+    in_mlp = in_layers // config["num_hidden_layers"] - 4 * hidden * hidden
+    fields = {"num_attention_heads": heads, "intermediate_size": in_mlp // (3 * hidden) // 64 * 64}
+    fields |= {"model_type": "llama"} | {name: config[name] for name in shared}
+    return write_model(f"llama-like-{folder.name}", fields)
 
 
 def write_model(name: str, fields: dict[str, Any]) -> Path:
