@@ -127,7 +127,7 @@ print(json.dumps({name: measure(*case) for name, case in json.loads(sys.argv[1])
 """
 
 
-EXPERTS = {"hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 8, "head_dim": 64}
+EXPERTS = {"hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 8}
 LINUX_ONLY = pytest.mark.skipif(sys.platform != "linux", reason="reads sizes from /proc")
 
 
@@ -137,13 +137,14 @@ def memory(folder, tiny, tmp_path_factory):
 
     The cases share one fresh process, and so one import of torch.
     """
-    llama, mixtral = (tiny(x, dtype="bfloat16", head_dim=64) for x in ("llama", "mixtral"))
+    common = {"dtype": "bfloat16", "head_dim": 64, "hidden_act": "silu"}
+    llama, mixtral = tiny("llama", **common), tiny("mixtral", **common)
     cases = {path: (path, llama, tmp_path_factory.mktemp(path)) for path in PATHS}
     # As after a download: the page cache holds the file in large pieces, which are mapped whole.
     for *_, copy in cases.values():
         for file in folder.iterdir():
             (copy / file.name).write_bytes(file.read_bytes())
-    experts = tiny("mixtral", dtype="bfloat16", **EXPERTS)
+    experts = tiny("mixtral", **common, **EXPERTS)
     cases |= {f"{path} experts": (path, mixtral, experts) for path in PATHS}
     command = [sys.executable, "-c", MEASURE, json.dumps(cases, default=str)]
     return json.loads(subprocess.check_output(command))
