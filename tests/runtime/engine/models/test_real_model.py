@@ -144,8 +144,9 @@ def memory(folder, tiny, tmp_path_factory):
     for *_, copy in cases.values():
         for file in folder.iterdir():
             (copy / file.name).write_bytes(file.read_bytes())
-    experts = tiny("mixtral", **common, **EXPERTS)
-    cases |= {f"{path} experts": (path, mixtral, experts) for path in PATHS}
+    # Each case has files of its own, since a load drops the pages of all mappings of its files.
+    for seed, path in enumerate(PATHS):
+        cases[f"{path} experts"] = path, mixtral, tiny("mixtral", seed=seed, **common, **EXPERTS)
     command = [sys.executable, "-c", MEASURE, json.dumps(cases, default=str)]
     return json.loads(subprocess.check_output(command))
 
