@@ -204,6 +204,12 @@ def test_refused_from_the_config_alone(config, quantize, message):
         check_runnable(config, RuntimeSettings(model="m", quantize=quantize))
 
 
+@pytest.mark.parametrize("name", ["e4m3", "float8_e4m3fn"])
+def test_e4m3_has_two_names(name):
+    config = config_of("fp8", fmt=name, weight_block_size=[128, 128])
+    assert LoadOptions.of(config, RuntimeSettings(model="m")).checkpoint.blocks == ((128, 128),)
+
+
 @pytest.mark.parametrize(
     ("quantize", "kernel"), [("gptq", None), ("marlin", None), ("int4", "int4")]
 )

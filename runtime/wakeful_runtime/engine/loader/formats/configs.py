@@ -39,7 +39,7 @@ def _gptq_or_awq(method: str, fields: Fields) -> QuantizationConfig:
 
 
 def _fp8(method: str, fields: Fields) -> QuantizationConfig:
-    if (element := fields.get("fmt") or "e4m3") != "e4m3":
+    if (element := fields.get("fmt") or "e4m3") not in ("e4m3", "float8_e4m3fn"):
         raise unreadable_format(f"{method} weights in the {element} format")
     block = fields.get("weight_block_size")
     return QuantizationConfig(
