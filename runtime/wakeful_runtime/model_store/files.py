@@ -15,6 +15,8 @@ from wakeful_runtime.utils.errors import unsupported_model
 CONFIG = "config.json"
 MODULES = "modules.json"
 """Lists the modules of a sentence-transformers model, each of which has its own folder."""
+TEKKEN = "tekken.json"
+"""Mistral's own tokenizer file. Some of its repositories have no other."""
 QUANTIZATION_CONFIGS = {
     "quantize_config.json": "gptq",
     "quant_config.json": "awq",
@@ -128,6 +130,8 @@ def select(
     weights = _select_weights(model_format, model, names, fetch)
     configs = [model_format.config, *matching(model_format.configs)]
     extras = matching(model_format.extras)
+    if "tokenizer.json" in model_format.extras and "tokenizer.json" not in names:
+        extras += matching((TEKKEN,))
     if MODULES in configs:
         for _, module in read_modules(fetch(MODULES).parent):
             configs += [name for name in [f"{module}/{CONFIG}"] if name in names]

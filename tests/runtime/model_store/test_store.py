@@ -94,6 +94,14 @@ REPOSITORIES = {
         {"model.safetensors.index.json": index("1.safetensors"), "1.safetensors": "w"},
         ["consolidated.safetensors", "2.safetensors", "original/tokenizer.model"],
     ),
+    "Mistral's tokenizer if there is no other": (
+        {"model.safetensors": "w", "tekken.json": "{}"},
+        ["consolidated.safetensors", "params.json"],
+    ),
+    "but not as a second one": (
+        {"model.safetensors": "w", "tokenizer.json": "{}"},
+        ["tekken.json"],
+    ),
     "pickled weights if there are no others": (
         {"pytorch_model.bin": "w", "spiece.model": "s"},
         ["tf_model.h5", "modeling.py"],

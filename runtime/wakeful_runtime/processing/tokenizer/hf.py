@@ -27,12 +27,12 @@ class HfTokenizer(base.BaseTokenizer):
         config = read_json(folder / "tokenizer_config.json")
         if "added_tokens_decoder" not in config:
             config |= read_json(folder / "special_tokens_map.json")
-        backend, self.named_tokens = load_backend_tokenizer(
+        backend, self.named_tokens, implied_template = load_backend_tokenizer(
             folder, config, model_config, trust_remote_code=trust_remote_code
         )
         backend.no_truncation()
         backend.no_padding()
-        templates = _read_chat_templates(folder, config)
+        templates = _read_chat_templates(folder, {"chat_template": implied_template} | config)
         added = backend.get_added_tokens_decoder()
         info = {id_: base.AddedTokenInfo(each.content, each.special) for id_, each in added.items()}
         super().__init__(info, template_text="".join(templates.values()))

@@ -4,12 +4,12 @@ Importing transformers takes seconds, so the common tokenizer classes are loaded
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, normalizers, pre_tokenizers
 
 from wakeful_runtime.model_store.files import read_json
-from wakeful_runtime.processing.tokenizer import cache, spiece
+from wakeful_runtime.processing.tokenizer import cache, spiece, tekken
 from wakeful_runtime.utils.errors import unsupported_model
 
 _TOKEN_NAMES = tuple(f"{kind}_token" for kind in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
@@ -31,8 +31,13 @@ _GENERIC_TYPES = (
     *("ministral", "ministral3", "mistral", "mistral3", "mixtral"),
 )
 
-Loaded = tuple[Tokenizer, dict[str, str]]
-"""A tokenizer, and the text of its named tokens such as `bos_token`."""
+
+class Loaded(NamedTuple):
+    tokenizer: Tokenizer
+    named_tokens: dict[str, str]
+    """The text of each, such as `bos_token`."""
+    chat_template: str | None = None
+    """One that the tokenizer's format implies, for a model whose files have none."""
 
 
 def load_backend_tokenizer(
@@ -41,7 +46,9 @@ def load_backend_tokenizer(
     try:
         if spiece.applies(folder, config, model_config):
             named = {name: _content(config[name]) for name in _TOKEN_NAMES if config.get(name)}
-            return spiece.load(folder, config, named)
+            return Loaded(*spiece.load(folder, config, named))
+        if tekken.applies(folder):
+            return Loaded(*tekken.load(folder))
         loaded = _load_directly(folder, config, str(model_config.get("model_type")))
         return loaded or _load_with_transformers(folder, trust_remote_code)
     except Exception as error:  # The tokenizers library raises nothing narrower.
@@ -65,7 +72,7 @@ def _load_directly(folder: Path, config: dict[str, Any], model_type: str) -> Loa
         return None
     named = _named_tokens(_DEFAULT_TOKENS[name] | config)
     _add_tokens(tokenizer, folder, config, named)
-    return tokenizer, named
+    return Loaded(tokenizer, named)
 
 
 def _class_name(tokenizer: Tokenizer, config: dict[str, Any], model_type: str) -> str | None:
@@ -184,7 +191,7 @@ def _load_with_transformers(folder: Path, trust_remote_code: bool) -> Loaded:
     # Given no files at all, transformers builds a tokenizer that has only its special tokens.
     if len(loaded) <= len(loaded.added_tokens_decoder) + 1:
         raise ValueError("it has no vocabulary")
-    return loaded.backend_tokenizer, dict(loaded.special_tokens_map)
+    return Loaded(loaded.backend_tokenizer, dict(loaded.special_tokens_map))
 
 
 def _content(token: str | dict[str, Any]) -> str:
