@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 
 from wakeful_runtime.engine.layers.attention import SelfAttention
+from wakeful_runtime.engine.layers.embedding import ParallelLMHead, VocabParallelEmbedding
 from wakeful_runtime.engine.layers.linear import LoRALayer
 from wakeful_runtime.engine.layers.module import Module
+from wakeful_runtime.engine.layers.norm import RMSNorm
 from wakeful_runtime.engine.layers.recurrent import RecurrentLayer
 from wakeful_runtime.engine.layers.rotary import MRopeLayout, get_rope
 from wakeful_runtime.engine.loader.weights import WeightLoader
@@ -47,6 +49,9 @@ class ModelConfig(BaseModel):
 
     default_rope_theta: ClassVar[float] = 10_000.0
     default_rope_parameters: ClassVar[dict[str, Any]] = {}
+    """Each applies unless config.json gives that parameter."""
+    default_rope_scaling: ClassVar[dict[str, Any]] = {}
+    """Applies as a whole, if config.json has neither `rope_scaling` nor `rope_parameters`."""
     has_partial_rope: ClassVar[bool] = False
     """Whether the family rotates only the `partial_rotary_factor` of each head."""
     mrope_layout: ClassVar[MRopeLayout | None] = None
@@ -67,7 +72,11 @@ class ModelConfig(BaseModel):
             "rope_theta": cls.default_rope_theta,
             **cls.default_rope_parameters,
             **top_level("rope_theta", "partial_rotary_factor"),
-            **(fields.get("rope_scaling") or fields.get("rope_parameters") or {}),
+            **(
+                fields.get("rope_scaling")
+                or fields.get("rope_parameters")
+                or cls.default_rope_scaling
+            ),
             **top_level("original_max_position_embeddings"),
         }
 
@@ -114,6 +123,10 @@ class ModelConfig(BaseModel):
     def layer_sliding_window(self, layer: int) -> int | None:
         return None
 
+    @abstractmethod
+    def load_norm(self, weights: WeightLoader, size: int | None = None) -> RMSNorm:
+        """Loads the family's kind of norm, over `hidden_size` numbers unless `size` is given."""
+
     def unused_tensors(self) -> tuple[str, ...]:
         """The prefixes of tensors that checkpoints have and the model does not need."""
         return ()
@@ -126,12 +139,7 @@ class ModelConfig(BaseModel):
 class CausalLM(Module, ABC):
     """A decoder-only model. It is written once, and runs on any `Ops` and any number of ranks."""
 
-    config_class: ClassVar[type[ModelConfig]]
     mtp_head: "MtpHead | None" = None
-
-    @abstractmethod
-    def __init__(self, config: Any, weights: WeightLoader) -> None:
-        """Loads the embedding and the head first, while there is most room to quantize them."""
 
     @abstractmethod
     def forward(self, ops: Ops) -> Tensor:
@@ -159,3 +167,41 @@ class CausalLM(Module, ABC):
             return sum(layer.add_lora(adapter, updates) for layer in layers)
 
         return load_adapter(name, folder, targets, info, apply)
+
+
+class DecoderModel(CausalLM):
+    """The model of every family: an embedding, its decoder layers, a norm and the LM head."""
+
+    config_class: ClassVar[type[ModelConfig]]
+    layer_class: ClassVar[type[Any]]
+    """Is built from the config, the layer's index and the layer's weights."""
+    final_norm_name: ClassVar[str] = "model.norm"
+
+    def __init__(
+        self, config: ModelConfig, weights: WeightLoader, *, embedding_scale: float = 1.0
+    ) -> None:
+        """Loads the embedding and the head first, while there is most room to quantize them."""
+        self.embed_tokens = VocabParallelEmbedding(
+            weights,
+            "model.embed_tokens",
+            config.vocab_size,
+            config.hidden_size,
+            scale=embedding_scale,
+        )
+        self.lm_head = ParallelLMHead(
+            weights, "lm_head", self.embed_tokens, is_tied=config.tie_word_embeddings
+        )
+        self.layers = [
+            self.layer_class(config, layer, weights.at(f"model.layers.{layer}"))
+            for layer in range(config.num_hidden_layers)
+        ]
+        self.norm = config.load_norm(weights.at(self.final_norm_name))
+
+    def forward(self, ops: Ops) -> Tensor:
+        hidden = self.embed_tokens(ops)
+        for layer in self.layers:
+            hidden = layer(ops, hidden)
+        return self.norm(ops, hidden)
+
+    def compute_logits(self, ops: Ops, hidden: Tensor) -> Tensor:
+        return self.lm_head(ops, hidden)

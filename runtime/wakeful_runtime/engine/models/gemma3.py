@@ -6,17 +6,16 @@ block has a norm after it as well as before, and the embeddings are scaled.
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import PositiveFloat, PositiveInt
 
 from wakeful_runtime.engine.layers.attention import SelfAttention
-from wakeful_runtime.engine.layers.embedding import ParallelLMHead, VocabParallelEmbedding
 from wakeful_runtime.engine.layers.mlp import GatedMLP
 from wakeful_runtime.engine.layers.module import Module
 from wakeful_runtime.engine.layers.norm import RMSNorm
 from wakeful_runtime.engine.loader.weights import WeightLoader
-from wakeful_runtime.engine.models.base import CausalLM, ModelConfig
+from wakeful_runtime.engine.models.base import DecoderModel, ModelConfig
 from wakeful_runtime.engine.ops.interface import Activation, AttentionSpec, Ops, Rope, Tensor
 
 FULL, SLIDING = "full_attention", "sliding_attention"
@@ -58,6 +57,9 @@ class Gemma3Config(ModelConfig):
         by_type = self.rope_parameters.items()
         return {kind: self.build_rope(each, self.head_size) for kind, each in by_type}
 
+    def load_norm(self, weights: WeightLoader, size: int | None = None) -> RMSNorm:
+        return RMSNorm(weights, size or self.hidden_size, self.rms_norm_eps, offset=1)
+
     def layer_type(self, layer: int) -> str:
         if self.layer_types:
             return self.layer_types[layer]
@@ -77,7 +79,7 @@ class Gemma3Config(ModelConfig):
 class Gemma3DecoderLayer(Module):
     def __init__(self, config: Gemma3Config, layer: int, weights: WeightLoader) -> None:
         def norm(name: str, size: int = config.hidden_size) -> RMSNorm:
-            return RMSNorm(weights.at(name), size, config.rms_norm_eps, offset=1)
+            return config.load_norm(weights.at(name), size)
 
         head_size = config.head_size
         self.input_layernorm = norm("input_layernorm")
@@ -105,35 +107,15 @@ class Gemma3DecoderLayer(Module):
         return ops.add(hidden, self.post_feedforward_layernorm(ops, x))
 
 
-class Gemma3ForCausalLM(CausalLM):
-    config_class = Gemma3Config
+class Gemma3ForCausalLM(DecoderModel):
+    config_class: ClassVar[type[ModelConfig]] = Gemma3Config
+    layer_class: ClassVar[type[Module]] = Gemma3DecoderLayer
 
-    def __init__(self, config: Gemma3Config, weights: WeightLoader) -> None:
-        self.embed_tokens = VocabParallelEmbedding(
-            weights,
-            "model.embed_tokens",
-            config.vocab_size,
-            config.hidden_size,
-            # transformers rounds this factor to the weights' type, so 33.94 is 34 in bfloat16.
-            scale=weights.round_to_dtype(config.hidden_size**0.5),
-        )
-        self.lm_head = ParallelLMHead(
-            weights, "lm_head", self.embed_tokens, is_tied=config.tie_word_embeddings
-        )
-        self.layers = [
-            Gemma3DecoderLayer(config, layer, weights.at(f"model.layers.{layer}"))
-            for layer in range(config.num_hidden_layers)
-        ]
-        self.norm = RMSNorm(
-            weights.at("model.norm"), config.hidden_size, config.rms_norm_eps, offset=1
-        )
-        self.soft_cap = config.final_logit_softcapping
-
-    def forward(self, ops: Ops) -> Tensor:
-        hidden = self.embed_tokens(ops)
-        for layer in self.layers:
-            hidden = layer(ops, hidden)
-        return self.norm(ops, hidden)
+    def __init__(self, config: Any, weights: WeightLoader) -> None:
+        # transformers rounds this factor to the weights' type, so 33.94 is 34 in bfloat16.
+        scale = weights.round_to_dtype(config.hidden_size**0.5)
+        super().__init__(config, weights, embedding_scale=scale)
+        self.soft_cap: float | None = config.final_logit_softcapping
 
     def compute_logits(self, ops: Ops, hidden: Tensor) -> Tensor:
         logits = self.lm_head(ops, hidden)

@@ -22,18 +22,17 @@ from pydantic import (
 )
 
 from wakeful_runtime.engine.layers.attention import SelfAttention
-from wakeful_runtime.engine.layers.embedding import ParallelLMHead, VocabParallelEmbedding
+from wakeful_runtime.engine.layers.embedding import VocabParallelEmbedding
 from wakeful_runtime.engine.layers.linear import Linear
 from wakeful_runtime.engine.layers.mlp import GatedMLP
 from wakeful_runtime.engine.layers.module import Module
 from wakeful_runtime.engine.layers.moe import Router, SparseMoE
 from wakeful_runtime.engine.layers.norm import RMSNorm
 from wakeful_runtime.engine.loader.weights import WeightLoader, WeightShard
-from wakeful_runtime.engine.models.base import CausalLM, ModelConfig
+from wakeful_runtime.engine.models.base import ModelConfig
+from wakeful_runtime.engine.models.gemma3 import FULL, SLIDING, Gemma3ForCausalLM
 from wakeful_runtime.engine.ops.interface import Activation, AttentionSpec, Ops, Rope, Tensor
 from wakeful_runtime.engine.ops.moe import RoutingSpec
-
-FULL, SLIDING = "full_attention", "sliding_attention"
 
 _FULL_EVERY = 6
 _DEFAULT_ROPE = {
@@ -102,6 +101,9 @@ class Gemma4Config(ModelConfig):
             return RoutingSpec(self.num_experts, self.top_k_experts)
         return None
 
+    def load_norm(self, weights: WeightLoader, size: int | None = None) -> RMSNorm:
+        return RMSNorm(weights, size or self.hidden_size, self.rms_norm_eps)
+
     def layer_type(self, layer: int) -> str:
         """transformers makes the last layer's attention full, whatever the config says."""
         if layer == self.num_hidden_layers - 1:
@@ -168,10 +170,6 @@ class Gemma4UnifiedConfig(Gemma4Config):
     enable_moe_block: Literal[False] = False
 
 
-def _norm(config: Gemma4Config, weights: WeightLoader, name: str) -> RMSNorm:
-    return RMSNorm(weights.at(name), config.hidden_size, config.rms_norm_eps)
-
-
 def _replicated(weights: WeightLoader, name: str, in_features: int, out_features: int) -> Linear:
     """Every rank holds all of it, since it is too small to be worth an all-reduce."""
     return Linear(weights, [WeightShard(weights.path(name), out_features, in_features)])
@@ -214,7 +212,7 @@ class PerLayerInputBlock(Module):
         hidden_size, size = config.hidden_size, config.hidden_size_per_layer_input
         self.gate = _replicated(weights, "per_layer_input_gate", hidden_size, size)
         self.projection = _replicated(weights, "per_layer_projection", size, hidden_size)
-        self.norm = _norm(config, weights, "post_per_layer_input_norm")
+        self.norm = config.load_norm(weights.at("post_per_layer_input_norm"))
         self.activation = config.hidden_activation
 
     def __call__(self, ops: Ops, hidden: Tensor, per_layer_input: Tensor) -> Tensor:
@@ -237,9 +235,9 @@ class ExpertsBlock(Module):
         scales = weights.read_vector("router.per_expert_scale", routing.num_experts)
         router = Router(weights, "router.proj", hidden_size, routing, expert_scales=scales)
         self.experts = SparseMoE(weights.at("experts"), router, size, config.hidden_activation)
-        self.input_norm = _norm(config, weights, "pre_feedforward_layernorm_2")
-        self.mlp_norm = _norm(config, weights, "post_feedforward_layernorm_1")
-        self.output_norm = _norm(config, weights, "post_feedforward_layernorm_2")
+        self.input_norm = config.load_norm(weights.at("pre_feedforward_layernorm_2"))
+        self.mlp_norm = config.load_norm(weights.at("post_feedforward_layernorm_1"))
+        self.output_norm = config.load_norm(weights.at("post_feedforward_layernorm_2"))
 
     def __call__(self, ops: Ops, hidden: Tensor, from_mlp: Tensor) -> Tensor:
         router_input = self.router_norm(ops, hidden)
@@ -251,25 +249,25 @@ class Gemma4DecoderLayer(Module):
     def __init__(self, config: Gemma4Config, layer: int, weights: WeightLoader) -> None:
         spec, attention = config.attention_spec(layer), weights.at("self_attn")
         is_shared = spec.kv_source is not None
-        self.input_layernorm = _norm(config, weights, "input_layernorm")
+        self.input_layernorm = config.load_norm(weights.at("input_layernorm"))
         self.self_attn = SelfAttention(
             attention,
             layer,
             config.hidden_size,
             spec,
             qk_norms=[
-                RMSNorm(attention.at(name), spec.head_dim, config.rms_norm_eps)
+                config.load_norm(attention.at(name), spec.head_dim)
                 for name in (["q_norm"] if is_shared else ["q_norm", "k_norm"])
             ],
             normalizes_values=True,
             values_from_keys=config.attention_k_eq_v and config.layer_type(layer) == FULL,
         )
-        self.post_attention_layernorm = _norm(config, weights, "post_attention_layernorm")
-        self.pre_feedforward_layernorm = _norm(config, weights, "pre_feedforward_layernorm")
+        self.post_attention_layernorm = config.load_norm(weights.at("post_attention_layernorm"))
+        self.pre_feedforward_layernorm = config.load_norm(weights.at("pre_feedforward_layernorm"))
         size = config.intermediate_size * (2 if is_shared and config.use_double_wide_mlp else 1)
         self.mlp = GatedMLP(weights.at("mlp"), config.hidden_size, size, config.hidden_activation)
         self.moe = ExpertsBlock(config, config.routing, weights) if config.routing else None
-        self.post_feedforward_layernorm = _norm(config, weights, "post_feedforward_layernorm")
+        self.post_feedforward_layernorm = config.load_norm(weights.at("post_feedforward_layernorm"))
         has_input = config.hidden_size_per_layer_input
         self.per_layer_block = PerLayerInputBlock(config, weights) if has_input else None
         self.layer_scalar = float(weights.read_vector("layer_scalar", 1)[0])
@@ -286,29 +284,16 @@ class Gemma4DecoderLayer(Module):
         return ops.scale(hidden, self.layer_scalar)
 
 
-class Gemma4ForCausalLM(CausalLM):
+class Gemma4ForCausalLM(Gemma3ForCausalLM):
     config_class = Gemma4Config
+    layer_class = Gemma4DecoderLayer
 
     def __init__(self, config: Gemma4Config, weights: WeightLoader) -> None:
-        self.embed_tokens = VocabParallelEmbedding(
-            weights,
-            "model.embed_tokens",
-            config.vocab_size,
-            config.hidden_size,
-            scale=weights.round_to_dtype(config.hidden_size**0.5),
-        )
-        self.lm_head = ParallelLMHead(
-            weights, "lm_head", self.embed_tokens, is_tied=config.tie_word_embeddings
-        )
+        # This is the largest matrix, so it is loaded while there is most room to quantize it.
         self.per_layer = None
         if config.hidden_size_per_layer_input:
             self.per_layer = PerLayerEmbedding(config, weights.at("model"))
-        self.layers = [
-            Gemma4DecoderLayer(config, layer, weights.at(f"model.layers.{layer}"))
-            for layer in range(config.num_hidden_layers)
-        ]
-        self.norm = _norm(config, weights, "model.norm")
-        self.soft_cap = config.final_logit_softcapping
+        super().__init__(config, weights)
 
     def forward(self, ops: Ops) -> Tensor:
         hidden = self.embed_tokens(ops)
@@ -317,10 +302,6 @@ class Gemma4ForCausalLM(CausalLM):
             own = self.per_layer.of_layer(ops, parts, index) if self.per_layer and parts else None
             hidden = layer(ops, hidden, own)
         return self.norm(ops, hidden)
-
-    def compute_logits(self, ops: Ops, hidden: Tensor) -> Tensor:
-        logits = self.lm_head(ops, hidden)
-        return ops.soft_cap(logits, self.soft_cap) if self.soft_cap else logits
 
 
 class Gemma4UnifiedForCausalLM(Gemma4ForCausalLM):

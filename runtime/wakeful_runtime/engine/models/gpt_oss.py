@@ -12,13 +12,6 @@ from wakeful_runtime.engine.models.moe_config import ExpertCount, MoEConfig
 from wakeful_runtime.engine.ops.interface import AttentionSpec
 from wakeful_runtime.engine.ops.moe import ClampedSwiGLU
 
-_DEFAULT_ROPE = {
-    "rope_type": "yarn",
-    "factor": 32.0,
-    "truncate": False,
-    "original_max_position_embeddings": 4096,
-}
-
 
 class GptOssConfig(MoEConfig):
     vocab_size: PositiveInt = 201_088
@@ -38,11 +31,12 @@ class GptOssConfig(MoEConfig):
     swiglu_limit: PositiveFloat = 7.0
 
     default_rope_theta: ClassVar[float] = 150_000.0
-
-    @classmethod
-    def read_rope_parameters(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        given = fields.get("rope_scaling") or fields.get("rope_parameters")
-        return super().read_rope_parameters(fields | {"rope_scaling": given or _DEFAULT_ROPE})
+    default_rope_scaling: ClassVar[dict[str, Any]] = {
+        "rope_type": "yarn",
+        "factor": 32.0,
+        "truncate": False,
+        "original_max_position_embeddings": 4096,
+    }
 
     def attention_spec(self, layer: int) -> AttentionSpec:
         return replace(super().attention_spec(layer), has_sinks=True)

@@ -8,13 +8,12 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, model_validator
 
 from wakeful_runtime.engine.layers.attention import SelfAttention
-from wakeful_runtime.engine.layers.embedding import ParallelLMHead, VocabParallelEmbedding
 from wakeful_runtime.engine.layers.mlp import GatedMLP
 from wakeful_runtime.engine.layers.module import Module
 from wakeful_runtime.engine.layers.norm import RMSNorm
 from wakeful_runtime.engine.layers.short_conv import ShortConv
 from wakeful_runtime.engine.loader.weights import WeightLoader
-from wakeful_runtime.engine.models.base import CausalLM, ModelConfig
+from wakeful_runtime.engine.models.base import DecoderModel, ModelConfig
 from wakeful_runtime.engine.models.llama import Block
 from wakeful_runtime.engine.ops.interface import Ops, Tensor
 
@@ -51,6 +50,9 @@ class Lfm2Config(ModelConfig):
             raise ValueError("none of its layers has attention")
         return self
 
+    def load_norm(self, weights: WeightLoader, size: int | None = None) -> RMSNorm:
+        return RMSNorm(weights, size or self.hidden_size, self.norm_eps)
+
     def has_attention(self, layer: int) -> bool:
         if self.layer_types:
             return self.layer_types[layer] == "full_attention"
@@ -72,7 +74,7 @@ class Lfm2DecoderLayer(Module):
 
     def __init__(self, config: Lfm2Config, layer: int, weights: WeightLoader) -> None:
         def norm(name: str, size: int = config.hidden_size) -> RMSNorm:
-            return RMSNorm(weights.at(name), size, config.norm_eps)
+            return config.load_norm(weights.at(name), size)
 
         self.operator_norm = norm("operator_norm")
         if config.has_attention(layer):
@@ -99,28 +101,7 @@ class Lfm2DecoderLayer(Module):
         return self.feed_forward(ops, self.ffn_norm(ops, hidden), residual=hidden)
 
 
-class Lfm2ForCausalLM(CausalLM):
+class Lfm2ForCausalLM(DecoderModel):
     config_class = Lfm2Config
-    layer_class: ClassVar[type[Lfm2DecoderLayer]] = Lfm2DecoderLayer
-
-    def __init__(self, config: Lfm2Config, weights: WeightLoader) -> None:
-        self.embed_tokens = VocabParallelEmbedding(
-            weights, "model.embed_tokens", config.vocab_size, config.hidden_size
-        )
-        self.lm_head = ParallelLMHead(
-            weights, "lm_head", self.embed_tokens, is_tied=config.tie_word_embeddings
-        )
-        self.layers = [
-            self.layer_class(config, layer, weights.at(f"model.layers.{layer}"))
-            for layer in range(config.num_hidden_layers)
-        ]
-        self.norm = RMSNorm(weights.at("model.embedding_norm"), config.hidden_size, config.norm_eps)
-
-    def forward(self, ops: Ops) -> Tensor:
-        hidden = self.embed_tokens(ops)
-        for layer in self.layers:
-            hidden = layer(ops, hidden)
-        return self.norm(ops, hidden)
-
-    def compute_logits(self, ops: Ops, hidden: Tensor) -> Tensor:
-        return self.lm_head(ops, hidden)
+    layer_class = Lfm2DecoderLayer
+    final_norm_name = "model.embedding_norm"

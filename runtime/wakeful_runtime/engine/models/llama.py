@@ -5,12 +5,11 @@ from typing import Any, ClassVar, Protocol
 from pydantic import PositiveInt
 
 from wakeful_runtime.engine.layers.attention import SelfAttention
-from wakeful_runtime.engine.layers.embedding import ParallelLMHead, VocabParallelEmbedding
 from wakeful_runtime.engine.layers.mlp import GatedMLP
 from wakeful_runtime.engine.layers.module import Module
 from wakeful_runtime.engine.layers.norm import RMSNorm
 from wakeful_runtime.engine.loader.weights import WeightLoader
-from wakeful_runtime.engine.models.base import CausalLM, ModelConfig
+from wakeful_runtime.engine.models.base import DecoderModel, ModelConfig
 from wakeful_runtime.engine.ops.interface import Activation, Ops, Tensor
 
 
@@ -63,28 +62,6 @@ class LlamaDecoderLayer(Module):
         return self.mlp(ops, self.post_attention_layernorm(ops, hidden), residual=hidden)
 
 
-class LlamaForCausalLM(CausalLM):
-    config_class = LlamaConfig
+class LlamaForCausalLM(DecoderModel):
+    config_class: ClassVar[type[ModelConfig]] = LlamaConfig
     layer_class: ClassVar[type[LlamaDecoderLayer]] = LlamaDecoderLayer
-
-    def __init__(self, config: LlamaConfig, weights: WeightLoader) -> None:
-        self.embed_tokens = VocabParallelEmbedding(
-            weights, "model.embed_tokens", config.vocab_size, config.hidden_size
-        )
-        self.lm_head = ParallelLMHead(
-            weights, "lm_head", self.embed_tokens, is_tied=config.tie_word_embeddings
-        )
-        self.layers = [
-            self.layer_class(config, layer, weights.at(f"model.layers.{layer}"))
-            for layer in range(config.num_hidden_layers)
-        ]
-        self.norm = config.load_norm(weights.at("model.norm"))
-
-    def forward(self, ops: Ops) -> Tensor:
-        hidden = self.embed_tokens(ops)
-        for layer in self.layers:
-            hidden = layer(ops, hidden)
-        return self.norm(ops, hidden)
-
-    def compute_logits(self, ops: Ops, hidden: Tensor) -> Tensor:
-        return self.lm_head(ops, hidden)

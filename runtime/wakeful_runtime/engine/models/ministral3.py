@@ -2,22 +2,12 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import PositiveInt
 
 from wakeful_runtime.engine.models.llama import LlamaConfig, LlamaForCausalLM
 from wakeful_runtime.engine.ops.interface import QueryScaling, Rope
-
-_DEFAULT_ROPE = {
-    "rope_type": "yarn",
-    "rope_theta": 1_000_000.0,
-    "factor": 16.0,
-    "original_max_position_embeddings": 16_384,
-    "mscale": 1.0,
-    "mscale_all_dim": 1.0,
-    "llama_4_scaling_beta": 0.1,
-}
 
 
 class Ministral3Config(LlamaConfig):
@@ -30,10 +20,15 @@ class Ministral3Config(LlamaConfig):
     rms_norm_eps: float = 1e-5
     sliding_window: PositiveInt | None = None
 
-    @classmethod
-    def read_rope_parameters(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        given = fields.get("rope_parameters") or _DEFAULT_ROPE
-        return super().read_rope_parameters(fields | {"rope_parameters": given})
+    default_rope_scaling: ClassVar[dict[str, Any]] = {
+        "rope_type": "yarn",
+        "rope_theta": 1_000_000.0,
+        "factor": 16.0,
+        "original_max_position_embeddings": 16_384,
+        "mscale": 1.0,
+        "mscale_all_dim": 1.0,
+        "llama_4_scaling_beta": 0.1,
+    }
 
     @cached_property
     def rope(self) -> Rope:

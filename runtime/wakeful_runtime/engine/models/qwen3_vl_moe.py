@@ -28,5 +28,5 @@ class Qwen3VLMoeTextConfig(Qwen3MoeConfig, DeepStackConfig):
 
 
 class Qwen3VLMoeForCausalLM(Qwen3VLForCausalLM):
-    config_class = Qwen3VLMoeTextConfig  # type: ignore[assignment]
+    config_class = Qwen3VLMoeTextConfig
     layer_class = Qwen3MoeDecoderLayer

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.loader.weights import NotNative
-from wakeful_runtime.engine.models.base import CausalLM, ModelConfig
+from wakeful_runtime.engine.models.base import DecoderModel, ModelConfig
 from wakeful_runtime.model_store.config import rope_overrides
 
 MODELS = {
@@ -76,7 +76,7 @@ _TIED_WRAPPERS = (
 
 @dataclass(frozen=True, slots=True)
 class NativeModel:
-    model_class: type[CausalLM]
+    model_class: type[DecoderModel]
     config: ModelConfig
 
 
@@ -118,7 +118,7 @@ def resolve_native(config: dict[str, Any], settings: RuntimeSettings) -> NativeM
     return NativeModel(model_class, parsed)
 
 
-def _model_class(config: dict[str, Any]) -> type[CausalLM] | None:
+def _model_class(config: dict[str, Any]) -> type[DecoderModel] | None:
     name = MODELS.get(str(config.get("model_type")))
     return pkgutil.resolve_name(name) if name else None
 
