@@ -7,7 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from wakeful_runtime.engine.layers.linear import Linear, RowParallelLinear, fused_shards
+from wakeful_runtime.engine.layers.linear import (
+    Linear,
+    RowParallelLinear,
+    UnquantizedLinear,
+    fused_shards,
+)
 from wakeful_runtime.engine.layers.recurrent import RecurrentLayer
 from wakeful_runtime.engine.layers.short_conv import load_conv
 from wakeful_runtime.engine.loader.weights import WeightLoader, WeightShard
@@ -45,7 +50,7 @@ class GatedDeltaNet(RecurrentLayer):
             ba = shards("in_proj_b", heads) + shards("in_proj_a", heads)
         self.in_proj_qkvz = Linear(weights, qkvz)
         # The gates are tiny, and an error in them would build up in the state, so they stay floats.
-        self.in_proj_ba = Linear(weights, ba, weights.load_float_matrices(ba))
+        self.in_proj_ba = UnquantizedLinear(weights, ba)
         vector, own_heads = weights.factory.float32_vector, tp.partition(heads)
         self.weights = GatedDeltaNetWeights(
             conv=load_conv(weights.at("conv1d"), spec.qkv_sizes, kernel_size),

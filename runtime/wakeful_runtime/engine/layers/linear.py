@@ -61,6 +61,22 @@ class Linear(LoRALayer):
         return ops.lora(out, x, self.lora) if self.lora else out
 
 
+class UnquantizedLinear(Linear):
+    """For small matrices that rounding would harm. It ignores `quantize`, and returns float32."""
+
+    def __init__(self, weights: WeightLoader, shards: Sequence[WeightShard]) -> None:
+        super().__init__(weights, shards, weights.load_float_matrices(shards))
+
+
+class ReplicatedLinear(Linear):
+    """Every rank holds all of it, since it is too small to be worth an all-reduce."""
+
+    def __init__(
+        self, weights: WeightLoader, name: str, in_features: int, out_features: int
+    ) -> None:
+        super().__init__(weights, [WeightShard(weights.path(name), out_features, in_features)])
+
+
 class ColumnParallelLinear(Linear):
     def __init__(self, weights: WeightLoader, in_features: int, outputs: Mapping[str, int]) -> None:
         """`outputs` has the name of each matrix, and its number of output features."""
@@ -94,15 +110,23 @@ def fused_shards(
 
 class RowParallelLinear(Linear):
     def __init__(
-        self, weights: WeightLoader, name: str, in_features: int, out_features: int
+        self,
+        weights: WeightLoader,
+        name: str,
+        in_features: int,
+        out_features: int,
+        *,
+        reduce_results: bool = True,
     ) -> None:
+        """Without `reduce_results`, it returns this rank's part, for the caller to sum."""
         own = weights.tp.partition(in_features)
         shard = WeightShard(weights.path(name), out_features, in_features, inputs=own)
         super().__init__(weights, [shard])
+        self._communicator = self.tp.communicator if reduce_results else None
         # The ranks' results are summed, so only rank 0 adds the bias and the residual.
         if self.tp.rank:
             self.bias = None
 
     def __call__(self, ops: Ops, x: Tensor, residual: Tensor | None = None) -> Tensor:
         out = super().__call__(ops, x, None if self.tp.rank else residual)
-        return ops.all_reduce(out, self.tp.communicator) if self.tp.communicator else out
+        return ops.all_reduce(out, self._communicator) if self._communicator else out

@@ -26,6 +26,7 @@ class GatedMLP(Module):
         activation: Activation,
         *,
         names: Sequence[str] = ("gate_proj", "up_proj", "down_proj"),
+        reduce_results: bool = True,
     ) -> None:
         """With only two `names`, the first is a matrix that holds `gate_proj`, then `up_proj`."""
         *inputs, output = names
@@ -35,7 +36,9 @@ class GatedMLP(Module):
         else:
             outputs = dict.fromkeys(inputs, intermediate_size)
             self.gate_up_proj = ColumnParallelLinear(weights, hidden_size, outputs)
-        self.down_proj = RowParallelLinear(weights, output, intermediate_size, hidden_size)
+        self.down_proj = RowParallelLinear(
+            weights, output, intermediate_size, hidden_size, reduce_results=reduce_results
+        )
         self.activation = activation
 
     def __call__(self, ops: Ops, x: Tensor, residual: Tensor | None = None) -> Tensor:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.layers.linear import ColumnParallelLinear, Linear, LoRALayer
+from wakeful_runtime.engine.layers.linear import LoRALayer, UnquantizedLinear
+from wakeful_runtime.engine.layers.mlp import GatedMLP
 from wakeful_runtime.engine.layers.module import Module
 from wakeful_runtime.engine.loader.checkpoint import expect_tensor
 from wakeful_runtime.engine.loader.weights import StoredMatrix, WeightLoader, WeightShard
@@ -22,7 +23,7 @@ from wakeful_runtime.utils.errors import invalid_spec
 Floats = NDArray[np.float32]
 
 
-class Router(Linear):
+class Router(UnquantizedLinear):
     """Computes each expert's logit. It is never quantized, since rounding changes the choice."""
 
     def __init__(
@@ -35,8 +36,7 @@ class Router(Linear):
         correction_bias: Floats | None = None,
         expert_scales: Floats | None = None,
     ) -> None:
-        shards = [WeightShard(weights.path(name), spec.num_experts, hidden_size)]
-        super().__init__(weights, shards, weights.load_float_matrices(shards))
+        super().__init__(weights, [WeightShard(weights.path(name), spec.num_experts, hidden_size)])
         vectors = (
             None if each is None else weights.factory.float32_vector(each)
             for each in (correction_bias, expert_scales)
@@ -58,18 +58,16 @@ class SharedExpert(Module):
         gate: str | None = None,
     ) -> None:
         """`gate` names a linear layer with one output, whose sigmoid scales the result."""
-        mlp, own = weights.at(name), weights.tp.partition(intermediate_size)
-        outputs = {"gate_proj": intermediate_size, "up_proj": intermediate_size}
-        self.gate_up_proj = ColumnParallelLinear(mlp, hidden_size, outputs)
-        down = WeightShard(mlp.path("down_proj"), hidden_size, intermediate_size, inputs=own)
-        self.down_proj, self.activation = Linear(mlp, [down]), activation
+        self.mlp = GatedMLP(
+            weights.at(name), hidden_size, intermediate_size, activation, reduce_results=False
+        )
         self.gate = None
         if gate:
-            shards = [WeightShard(weights.path(gate), 1, hidden_size)]
-            self.gate = Linear(weights, shards, weights.load_float_matrices(shards))
+            shard = WeightShard(weights.path(gate), 1, hidden_size)
+            self.gate = UnquantizedLinear(weights, [shard])
 
     def __call__(self, ops: Ops, x: Tensor) -> Tensor:
-        out = self.down_proj(ops, ops.gated_activation(self.gate_up_proj(ops, x), self.activation))
+        out = self.mlp(ops, x)
         return ops.multiply(out, self.gate(ops, x), "sigmoid") if self.gate else out
 
 

@@ -23,12 +23,12 @@ from pydantic import (
 
 from wakeful_runtime.engine.layers.attention import SelfAttention
 from wakeful_runtime.engine.layers.embedding import VocabParallelEmbedding
-from wakeful_runtime.engine.layers.linear import Linear
+from wakeful_runtime.engine.layers.linear import ReplicatedLinear
 from wakeful_runtime.engine.layers.mlp import GatedMLP
 from wakeful_runtime.engine.layers.module import Module
 from wakeful_runtime.engine.layers.moe import Router, SparseMoE
 from wakeful_runtime.engine.layers.norm import RMSNorm
-from wakeful_runtime.engine.loader.weights import WeightLoader, WeightShard
+from wakeful_runtime.engine.loader.weights import WeightLoader
 from wakeful_runtime.engine.models.base import ModelConfig
 from wakeful_runtime.engine.models.gemma3 import FULL, SLIDING, Gemma3ForCausalLM
 from wakeful_runtime.engine.ops.interface import Activation, AttentionSpec, Ops, Rope, Tensor
@@ -170,11 +170,6 @@ class Gemma4UnifiedConfig(Gemma4Config):
     enable_moe_block: Literal[False] = False
 
 
-def _replicated(weights: WeightLoader, name: str, in_features: int, out_features: int) -> Linear:
-    """Every rank holds all of it, since it is too small to be worth an all-reduce."""
-    return Linear(weights, [WeightShard(weights.path(name), out_features, in_features)])
-
-
 class PerLayerEmbedding(Module):
     """Gives each layer an input of its own: one part looked up, and one from the main embedding."""
 
@@ -190,7 +185,7 @@ class PerLayerEmbedding(Module):
             width,
             scale=weights.round_to_dtype(size**0.5) * half,
         )
-        self.projection = _replicated(
+        self.projection = ReplicatedLinear(
             weights, "per_layer_model_projection", config.hidden_size, width
         )
         # Dividing the projection by the root of `hidden_size` only changes the norm's epsilon.
@@ -210,8 +205,8 @@ class PerLayerEmbedding(Module):
 class PerLayerInputBlock(Module):
     def __init__(self, config: Gemma4Config, weights: WeightLoader) -> None:
         hidden_size, size = config.hidden_size, config.hidden_size_per_layer_input
-        self.gate = _replicated(weights, "per_layer_input_gate", hidden_size, size)
-        self.projection = _replicated(weights, "per_layer_projection", size, hidden_size)
+        self.gate = ReplicatedLinear(weights, "per_layer_input_gate", hidden_size, size)
+        self.projection = ReplicatedLinear(weights, "per_layer_projection", size, hidden_size)
         self.norm = config.load_norm(weights.at("post_per_layer_input_norm"))
         self.activation = config.hidden_activation
 
