@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 
@@ -23,6 +23,16 @@ from wakeful_runtime.model_store.config import rope_type
 
 if TYPE_CHECKING:
     from wakeful_runtime.engine.models.mtp import MtpHead
+
+
+class MtpNames(NamedTuple):
+    """Where a family's checkpoints store the parts of a multi-token prediction head."""
+
+    embedding_norm: str
+    hidden_norm: str
+    projection: str
+    layer: str
+    final_norm: str
 
 
 class ModelConfig(BaseModel):
@@ -130,6 +140,10 @@ class ModelConfig(BaseModel):
     def unused_tensors(self) -> tuple[str, ...]:
         """The prefixes of tensors that checkpoints have and the model does not need."""
         return ()
+
+    def mtp_names(self) -> MtpNames | None:
+        """None if the family has no head. A head's layer has the index `num_hidden_layers`."""
+        return None
 
     def sharded_parts(self) -> list[tuple[int, str]]:
         """The number and the name of whatever the ranks must share evenly, besides attention."""

@@ -6,6 +6,7 @@ from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
 
 from wakeful_runtime.engine.layers.moe import Router, SharedExpert, SparseMoE
 from wakeful_runtime.engine.loader.weights import WeightLoader
+from wakeful_runtime.engine.models.base import MtpNames
 from wakeful_runtime.engine.models.llama import Block, LlamaDecoderLayer, LlamaForCausalLM
 from wakeful_runtime.engine.models.moe_config import ExpertCount, MoEConfig
 from wakeful_runtime.engine.ops.moe import RoutingSpec
@@ -36,6 +37,16 @@ class Glm4MoeConfig(MoEConfig):
     @property
     def has_qk_norm(self) -> bool:  # type: ignore[override]
         return self.use_qk_norm
+
+    def mtp_names(self) -> MtpNames:
+        layer = f"model.layers.{self.num_hidden_layers}"
+        return MtpNames(
+            embedding_norm=f"{layer}.enorm",
+            hidden_norm=f"{layer}.hnorm",
+            projection=f"{layer}.eh_proj",
+            layer=layer,
+            final_norm=f"{layer}.shared_head.norm",
+        )
 
     def routing_spec(self) -> RoutingSpec:
         return RoutingSpec(

@@ -6,49 +6,24 @@ sampled, and then go on from its own hidden state.
 
 The head's keys and values, and the model's hidden states, lie in the model's own blocks of the KV
 cache. Every step of the model fills them, so they follow a sequence through cache hits, preemption
-and rejected drafts with no accounts of their own.
+and rejected drafts with no bookkeeping of their own.
 """
 
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from wakeful_runtime.engine.layers.linear import Linear
 from wakeful_runtime.engine.layers.norm import RMSNorm
 from wakeful_runtime.engine.loader.weights import WeightLoader, WeightShard
-from wakeful_runtime.engine.models.base import CausalLM, ModelConfig
-from wakeful_runtime.engine.models.glm4_moe import Glm4MoeConfig
-from wakeful_runtime.engine.models.llama import LlamaConfig, LlamaForCausalLM
-from wakeful_runtime.engine.models.qwen3_5 import Qwen35Config
+from wakeful_runtime.engine.models.base import CausalLM, DecoderModel, ModelConfig, MtpNames
 from wakeful_runtime.engine.ops.interface import Ops, Tensor
 from wakeful_runtime.engine.runner import ModelInfo
-
-
-class _Names(NamedTuple):
-    """Where a family's checkpoints store the parts of the head."""
-
-    embedding_norm: str
-    hidden_norm: str
-    projection: str
-    layer: str
-    final_norm: str
-
-
-_QWEN = _Names(
-    "mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.fc", "mtp.layers.0", "mtp.norm"
-)
-
-
-def _glm_names(layer: str) -> _Names:
-    return _Names(
-        f"{layer}.enorm", f"{layer}.hnorm", f"{layer}.eh_proj", layer, f"{layer}.shared_head.norm"
-    )
 
 
 class MtpHead(CausalLM):
     """It shares the model's embedding and LM head, of which GLM's checkpoints store copies."""
 
     def __init__(
-        self, config: LlamaConfig, weights: WeightLoader, model: LlamaForCausalLM, names: _Names
+        self, config: ModelConfig, weights: WeightLoader, model: DecoderModel, names: MtpNames
     ) -> None:
         size = config.hidden_size
 
@@ -60,7 +35,7 @@ class MtpHead(CausalLM):
 
         self.embed_tokens, self.lm_head = model.embed_tokens, model.lm_head
         self.embedding_norm, self.hidden_norm = norm(names.embedding_norm), norm(names.hidden_norm)
-        # One matrix takes both inputs side by side. Its two halves spare joining them.
+        # The stored matrix takes both inputs side by side. Splitting it saves joining them.
         self.embedding_proj = projection(slice(0, size))
         self.hidden_proj = projection(slice(size, 2 * size))
         self.layer = model.layer_class(config, config.num_hidden_layers, weights.at(names.layer))
@@ -107,18 +82,10 @@ class CausalLMWithHead(CausalLM):
         return self.model.add_adapter(name, folder, info)
 
 
-def with_mtp_head(model: CausalLM, config: ModelConfig, weights: WeightLoader) -> CausalLM:
+def with_mtp_head(model: DecoderModel, config: ModelConfig, weights: WeightLoader) -> CausalLM:
     """Returns the model as it is if the checkpoint has no head. Of several, it loads the first."""
-    if isinstance(config, Qwen35Config):
-        # The head's layer has full attention, whatever its number.
-        only_attention: dict[str, Any] = {"layer_types": None, "full_attention_interval": 1}
-        config, names = config.model_copy(update=only_attention), _QWEN
-    elif isinstance(config, Glm4MoeConfig):
-        names = _glm_names(f"model.layers.{config.num_hidden_layers}")
-    else:
-        return model
+    names = config.mtp_names()
     # A fine-tuned or quantized checkpoint often drops the head, and keeps its field in the config.
-    if f"{names.projection}.weight" not in weights.tensors:
+    if not names or f"{names.projection}.weight" not in weights.tensors:
         return model
-    assert isinstance(model, LlamaForCausalLM)
     return CausalLMWithHead(model, MtpHead(config, weights, model, names))

@@ -12,6 +12,7 @@ from wakeful_runtime.engine.layers.attention import SelfAttention
 from wakeful_runtime.engine.layers.gated_delta_net import GatedDeltaNet
 from wakeful_runtime.engine.layers.rotary import MRopeLayout
 from wakeful_runtime.engine.loader.weights import WeightLoader
+from wakeful_runtime.engine.models.base import MtpNames
 from wakeful_runtime.engine.models.llama import (
     Block,
     LlamaConfig,
@@ -57,9 +58,20 @@ class Qwen35Config(LlamaConfig):
         return self
 
     def has_attention(self, layer: int) -> bool:
+        if layer == self.num_hidden_layers:  # The multi-token prediction head's.
+            return True
         if self.layer_types:
             return self.layer_types[layer] == "full_attention"
         return (layer + 1) % self.full_attention_interval == 0
+
+    def mtp_names(self) -> MtpNames:
+        return MtpNames(
+            embedding_norm="mtp.pre_fc_norm_embedding",
+            hidden_norm="mtp.pre_fc_norm_hidden",
+            projection="mtp.fc",
+            layer="mtp.layers.0",
+            final_norm="mtp.norm",
+        )
 
     def sharded_parts(self) -> list[tuple[int, str]]:
         return [(self.linear_num_key_heads, "key heads of linear attention")]

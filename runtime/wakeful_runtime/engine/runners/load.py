@@ -38,7 +38,7 @@ from wakeful_runtime.engine.loader.weights import (
     WeightFactory,
     WeightLoader,
 )
-from wakeful_runtime.engine.models.base import CausalLM
+from wakeful_runtime.engine.models.base import CausalLM, DecoderModel
 from wakeful_runtime.engine.models.registry import (
     MODELS,
     NativeModel,
@@ -162,10 +162,11 @@ def _load_native(
         model = native.model_class(native.config, weights)
         tracked.check_all_read(unused=unused, num_layers=native.config.num_hidden_layers)
         info = _model_info(native, weights, options)
-        if options.wants_mtp_head:
-            model, info = _with_mtp_head(model, info, native, weights, options)
+        built: tuple[CausalLM, ModelInfo] = model, info
+        if options.wants_mtp_head and native.config.mtp_names():
+            built = _with_mtp_head(model, info, native, weights, options)
         factory.finish()
-        return model, info
+        return built
 
     if pool:
         options = replace(options, dtype=options.dtype or stored_dtype)
@@ -202,7 +203,7 @@ def _load_native(
 
 
 def _with_mtp_head(
-    model: CausalLM,
+    model: DecoderModel,
     info: ModelInfo,
     native: NativeModel,
     weights: WeightLoader,
@@ -212,17 +213,18 @@ def _with_mtp_head(
     from wakeful_runtime.engine.models.mtp import with_mtp_head
 
     try:
-        model = with_mtp_head(model, native.config, weights)
+        with_head = with_mtp_head(model, native.config, weights)
     except (NotNative, FatalError) as error:
         logger.warning("The multi-token prediction head cannot be used: %s", error)
-    if not model.mtp_head:
+        return model, info
+    if not with_head.mtp_head:
         return model, info
     both = _model_info(native, weights, options)
-    return model, replace(
+    return with_head, replace(
         info,
         original_weight_bytes=both.original_weight_bytes,
         weight_bytes=both.weight_bytes,
-        mtp_hidden_size=model.mtp_head.hidden_size,
+        mtp_hidden_size=with_head.mtp_head.hidden_size,
     )
 
 
