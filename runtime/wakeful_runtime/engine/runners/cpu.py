@@ -40,19 +40,22 @@ class Recording:
         hidden_end = ops.position
         logits = model.compute_logits(ops, hidden)
         self._logits = ops.materialize(logits)
-        self._to_logits = ops.compile(ops.attention_end, ops.position)
+        self._to_logits = ops.compile(ops.cache_writes_end, ops.position)
         # Only now is the final norm given a call of its own. For logits it is fused with the head.
         self._hidden = ops.materialize(hidden)
-        self._to_hidden_states = ops.compile(ops.attention_end, hidden_end)
-        self._through_attention = ops.compile(0, ops.attention_end)
-        self._live = ops.live_after_attention
+        self._to_hidden_states = ops.compile(ops.cache_writes_end, hidden_end)
+        self._to_fill_cache = ops.compile(0, ops.cache_writes_end)
+        self._live = ops.live_after_cache_writes
         self._ops = ops
 
     def fill_cache(self, batch: InputBatch) -> Iterator[slice]:
-        """Yields the rows of each run while they are in the buffers, ready for their outputs."""
+        """Computes the batch in runs of up to `MAX_ROWS` rows, which is what the buffers hold.
+
+        Yields the rows of each run while they are in the buffers, ready for their outputs.
+        """
         count = len(batch.token_ids)
         runs = [slice(first, min(first + MAX_ROWS, count)) for first in range(0, count, MAX_ROWS)]
-        segments: list[_Segment] = [(self._through_attention, None)]
+        segments: list[_Segment] = [(self._to_fill_cache, None)]
         if batch.last_visible is not None:
             last_rows = [rows.stop - 1 for rows in runs]
             if (batch.last_visible[last_rows] > batch.positions[last_rows]).any():
@@ -77,7 +80,7 @@ class Recording:
         So all runs go through one layer before any goes through the next.
         """
         ops = self._ops
-        stops = [(0, None), *ops.image_barriers, (ops.attention_end, None)]
+        stops = [(0, None), *ops.image_barriers, (ops.cache_writes_end, None)]
         return [(ops.compile(start, end), live) for (start, _), (end, live) in pairwise(stops)]
 
     def logits(self, rows: NDArray[np.int64]) -> Floats:

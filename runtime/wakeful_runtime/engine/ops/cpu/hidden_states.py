@@ -12,7 +12,7 @@ def hidden_state_dtype(dtype: str) -> np.dtype[np.floating]:
 
 
 class CpuHiddenStateCache:
-    """It goes by the first group's block tables."""
+    """It is paged as the KV cache is, by the block tables of the first cache group."""
 
     def __init__(self, num_blocks: int, width: int, dtype: str) -> None:
         self._memory = np.empty((num_blocks, BLOCK_SIZE, width), hidden_state_dtype(dtype))

@@ -144,9 +144,9 @@ class CpuOps:
         self._target = workspace.pool.target
         self._slots: list[list[KernelCall | Stage]] = []
         self._live: dict[int, Floats] = {}
-        self.attention_end = 0
+        self.cache_writes_end = 0
         """The position after the last op that writes the KV cache or recurrent state."""
-        self.live_after_attention: list[Floats] = []
+        self.live_after_cache_writes: list[Floats] = []
         """The buffers that may be read after that position."""
         self.image_barriers: list[tuple[int, list[Floats]]] = []
         """The positions that all of an image's rows must reach before any goes on, each with the
@@ -311,14 +311,14 @@ class CpuOps:
         self._record(*attend)
         # A layer that only reads the cache is needed only for the rows that have outputs.
         if spec.kv_source is None:
-            self._end_attention(rows)
+            self._mark_cache_write(rows)
         return out
 
     def short_conv(self, bcx: CpuTensor, layer: int, weights: "ConvWeights") -> CpuTensor:
         assert self._workspace.states
         out, rows = self._new_tensor(bcx.width // 3), self.materialize(bcx)
         self._record(*self._workspace.states.layers[layer].short_conv(weights, rows, out.buffer))
-        self._end_attention()
+        self._mark_cache_write()
         return out
 
     def gated_delta_net(
@@ -333,7 +333,7 @@ class CpuOps:
         convolved, out = self._new_tensor(sum(spec.qkv_sizes)), self._new_tensor(spec.value_size)
         buffers = map(self.materialize, (qkvz, ba, convolved, out))
         self._record(*self._workspace.states.layers[layer].gated_delta_net(spec, weights, *buffers))
-        self._end_attention(convolved.buffer)
+        self._mark_cache_write(convolved.buffer)
         return out
 
     def experts(
@@ -401,10 +401,10 @@ class CpuOps:
     def _record(self, *items: KernelCall | Stage) -> None:
         self._slots.append(list(items))
 
-    def _end_attention(self, spent: Floats | None = None) -> None:
+    def _mark_cache_write(self, spent: Floats | None = None) -> None:
         """Follows each op that must see every row. `spent` is a buffer that it has used up."""
-        self.attention_end = self.position
-        self.live_after_attention = [each for each in self._live.values() if each is not spent]
+        self.cache_writes_end = self.position
+        self.live_after_cache_writes = [each for each in self._live.values() if each is not spent]
 
     def _new_tensor(self, width: int) -> CpuTensor:
         free = self._workspace.free_buffers[width]
