@@ -1,6 +1,10 @@
-"""Times imports, and pauses the garbage collector during them, which makes them a tenth faster."""
+"""What surrounds the slow imports of a wake.
+
+`importing` times them, and pauses the garbage collector, which makes them a tenth faster.
+"""
 
 import gc
+import os
 import sys
 import threading
 import time
@@ -46,3 +50,11 @@ class _ImportTimer:
 _timer = _ImportTimer()
 importing = _timer.block
 seconds_importing = _timer.seconds
+
+
+def make_torch_threads_sleep() -> None:
+    """Idle ones would otherwise spin on the cores that the CPU kernels or other ranks need.
+
+    Call it before torch is imported, which is when OpenMP reads the variable.
+    """
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

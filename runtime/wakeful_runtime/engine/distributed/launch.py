@@ -1,6 +1,5 @@
 """Starts the ranks and loads a model on them. With a single rank it imports almost nothing."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,6 +18,7 @@ from wakeful_runtime.engine.loader.weights import NotNative
 from wakeful_runtime.engine.models.registry import resolve_native
 from wakeful_runtime.engine.runner import ModelRunner
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.imports import make_torch_threads_sleep
 from wakeful_runtime.utils.units import MIB
 
 if TYPE_CHECKING:
@@ -38,8 +38,7 @@ def launch_workers(
         return
     from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
 
-    # torch reads this at import. Its threads would otherwise spin on the other ranks' cores.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    make_torch_threads_sleep()
     executor = MultiprocExecutor(ranks, limits, on_lost)
     try:
         yield executor

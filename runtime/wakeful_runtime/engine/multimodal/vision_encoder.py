@@ -8,7 +8,6 @@ an image takes, so a prompt that cannot fit is refused before anything is encode
 import asyncio
 import hashlib
 import logging
-import os
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -35,6 +34,7 @@ from wakeful_runtime.engine.multimodal.weights import loaded_bytes, map_tower
 from wakeful_runtime.engine.runner import ImageEmbeddings
 from wakeful_runtime.model_store.files import CONFIG, read_json
 from wakeful_runtime.utils.errors import unsupported_model
+from wakeful_runtime.utils.imports import make_torch_threads_sleep
 from wakeful_runtime.utils.units import MIB
 
 if TYPE_CHECKING:
@@ -203,8 +203,7 @@ def load_vision_encoder(
 
 
 def _load_tower(family: VisionFamily, device: str, threads: int) -> "VisionTower":
-    # torch reads this on import. Its threads would otherwise spin on the cores that ours need.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    make_torch_threads_sleep()
     from wakeful_runtime.engine.multimodal.tower import VisionTower
 
     try:

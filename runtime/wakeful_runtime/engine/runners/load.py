@@ -11,7 +11,6 @@ torch and transformers take seconds to import, so they are imported only where t
 
 import errno
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -52,7 +51,7 @@ from wakeful_runtime.engine.runners.cpu import CpuModelRunner
 from wakeful_runtime.model_store.config import has_no_rope, read_config, rope_overrides
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.errors import unsupported_model
-from wakeful_runtime.utils.imports import importing
+from wakeful_runtime.utils.imports import importing, make_torch_threads_sleep
 
 logger = logging.getLogger(__name__)
 
@@ -113,8 +112,7 @@ def start_pool(options: LoadOptions, threads: int) -> ThreadPool | None:
     """Starts the CPU kernels' threads, unless torch does all the work."""
     if not options.target:
         return None
-    # torch reads this when it is imported. Its threads would otherwise spin on the kernels' cores.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    make_torch_threads_sleep()
     return ThreadPool(options.target, threads)
 
 

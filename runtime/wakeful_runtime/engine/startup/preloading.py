@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import pkgutil
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +12,7 @@ from wakeful_runtime.engine.loader.weight_cache import code_digest
 from wakeful_runtime.engine.models.registry import MODELS
 from wakeful_runtime.engine.ops.cpu.kernels import jit
 from wakeful_runtime.engine.ops.cpu.kernels.target import kernel_target
+from wakeful_runtime.utils.imports import make_torch_threads_sleep
 
 _HIDDEN_SIZE = 64
 _EOS_TOKEN = "<|end|>"
@@ -35,8 +35,7 @@ def preload(*, gpus: int, wants_transformers: bool) -> None:
         pkgutil.resolve_name(name).config_class()
     if target := kernel_target(gpus):
         jit.load_cached(target)
-        # The kernels' thread pool sets this too, but only after torch is imported below.
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        make_torch_threads_sleep()
     if wants_transformers:
         import_module("wakeful_runtime.engine.runners.transformers.load")
         transformers = import_module("transformers")

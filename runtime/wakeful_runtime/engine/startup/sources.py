@@ -1,6 +1,5 @@
 """Fetches what the settings name, and refuses all that it can before any weights arrive."""
 
-import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,7 +21,7 @@ from wakeful_runtime.model_store.download import StoredModel
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.processing.renderers.chat_template import check_template
 from wakeful_runtime.utils.errors import invalid_spec
-from wakeful_runtime.utils.imports import importing
+from wakeful_runtime.utils.imports import importing, make_torch_threads_sleep
 from wakeful_runtime.utils.machine import read_memory
 
 
@@ -113,8 +112,7 @@ def _check_architecture(config: dict[str, Any], task: Task, settings: RuntimeSet
     if has_code or text_config(config)["model_type"] in MODELS:
         return
     if not settings.gpus:
-        # torch reads this when it is imported, which is before the kernels' threads start.
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        make_torch_threads_sleep()
     with importing():
         from wakeful_runtime.engine.runners.transformers.architecture import find_architecture
 
