@@ -39,11 +39,18 @@ def missing_sources(page):
     return missing + [module for module in MODULE.findall(text) if not find_spec(module)]
 
 
+def defined_name(statement):
+    match statement:
+        case ast.Assign(targets=[ast.Name(name)]) | ast.AnnAssign(target=ast.Name(name)):
+            return name
+    return getattr(statement, "name", "")
+
+
 def missing_definitions(page):
     def is_defined(name, link):
         scope = ast.parse((page.parent / link).read_text())
         for part in name.split("."):
-            scope = next((each for each in scope.body if getattr(each, "name", "") == part), None)
+            scope = next((each for each in scope.body if defined_name(each) == part), None)
             if scope is None:
                 return False
         return True
