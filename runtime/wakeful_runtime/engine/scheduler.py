@@ -74,7 +74,7 @@ class Scheduler:
         self.waiting: deque[Sequence] = deque()
         self.preemptions = 0
         self.mixed_budget = MixedPrefillBudget(limits)
-        self._suspects: dict[Sequence, int] = {}
+        self._retries: dict[Sequence, int] = {}
         """Sequences of a step that failed, each with the length up to which it runs alone."""
 
     def add(self, sequence: Sequence) -> None:
@@ -82,7 +82,7 @@ class Scheduler:
         self.waiting.append(sequence)
 
     def remove(self, sequence: Sequence) -> None:
-        self._suspects.pop(sequence, None)
+        self._retries.pop(sequence, None)
         if sequence in self.running:
             self._release(sequence)
         else:
@@ -95,7 +95,7 @@ class Scheduler:
         """
         for scheduled in batch:
             sequence = scheduled.sequence
-            self._suspects[sequence] = sequence.blocks.num_computed_tokens + scheduled.num_tokens
+            self._retries[sequence] = sequence.blocks.num_computed_tokens + scheduled.num_tokens
             self._kv_cache.free(sequence.blocks)
             self._on_release(sequence.id)
 
@@ -108,8 +108,8 @@ class Scheduler:
         self._admit()
         if not self._info.is_batched:
             batch = self._whole_prompt_batch()
-        elif self._suspects and (suspect := self._next_suspect()):
-            batch = self._chunked_batch([suspect])
+        elif self._retries and (retry := self._next_retry()):
+            batch = self._chunked_batch([retry])
         else:
             batch = self._chunked_batch(self.running)
         self._share_extra_logits(batch)
@@ -137,13 +137,13 @@ class Scheduler:
                 return
             self.running.append(self.waiting.popleft())
 
-    def _next_suspect(self) -> Sequence | None:
-        self._suspects = {
+    def _next_retry(self) -> Sequence | None:
+        self._retries = {
             each: end
-            for each, end in self._suspects.items()
+            for each, end in self._retries.items()
             if each.blocks.num_computed_tokens < end
         }
-        return next((each for each in self.running if each in self._suspects), None)
+        return next((each for each in self.running if each in self._retries), None)
 
     def _chunked_batch(self, running: list[Sequence]) -> list[ScheduledSequence]:
         limits = self._limits

@@ -26,7 +26,8 @@ _UNSTABLE_TOKENS = 8
 _MIN_INTERVAL_TOKENS = 512
 _MAX_INTERVALS = 4
 _MAX_KNOWN_BLOCKS = 32_768
-# A chat's turn ends at a point and its next turn branches there. More than that is a shared prefix.
+# One chat asks for a checkpoint twice: where a turn ends, and where the next turn diverges.
+# A third request for it therefore marks a prefix that several chats share.
 _SHARED_DEMAND = 3
 _MAX_PROTECTED = 8
 
@@ -52,7 +53,7 @@ class SequenceState:
     pending: list[tuple[int, int]] = field(default_factory=list)
     """The lengths and slots of writes that are not committed yet."""
     last_checkpoint: bytes | None = None
-    """The hash of the latest that it put in the prefix cache, which its next one replaces."""
+    """The hash of the latest checkpoint that it cached, which its next checkpoint replaces."""
 
 
 class StateManager:
@@ -88,7 +89,7 @@ class StateManager:
             demand.popitem(last=False)
 
     def last_checkpoint(self, hashes: Sequence[bytes], start: int, end: int) -> int:
-        """Returns the greatest length up to `end` that has one, or else `start`. All in blocks."""
+        """Returns the last checkpoint's length up to `end`, or else `start`. All are in blocks."""
         return next((n for n in range(end, start, -1) if self._has(hashes[n - 1])), start)
 
     def resume(self, state: SequenceState, block_hash: bytes) -> None:
@@ -173,7 +174,7 @@ class StateManager:
             self.pool.uncache(_GROUP, last)
 
     def _take(self, *, is_required: bool) -> int | None:
-        """Returns a free slot, if there is one. Only a required one evicts what is protected."""
+        """Returns a free slot, if there is one. Only `is_required` evicts a protected prefix."""
         pool = self.pool
         protected = [slot for each in self._protected for slot in pool.lookup(_GROUP, [each])]
         pool.share(protected)

@@ -31,7 +31,7 @@ class SelfAttention(Module):
         fused_name: str | None = None,
         output_name: str = "o_proj",
     ) -> None:
-        """`layer` identifies it in the KV cache. The layers between may have no attention.
+        """`layer` is the decoder layer's index, which identifies it in the KV cache.
 
         - `qk_norms` are applied to each query head and each key head, before the rotation. A layer
           that shares another's keys has only the first.
@@ -83,7 +83,7 @@ def _split_by_heads(
     heads: dict[str, tuple[int, int]],
     fused_name: str | None,
 ) -> Linear:
-    """`heads` has each matrix's number of heads and their size.
+    """Gives each rank whole heads. `heads` has each matrix's number of heads and their size.
 
     With more ranks than key-value heads, neighbours hold the same head.
     """
