@@ -11,6 +11,7 @@ from functools import partial
 from wakeful_runtime.engine.ops.cpu.kernels import vector
 from wakeful_runtime.engine.ops.cpu.kernels.dsl import (
     F32,
+    I8,
     I16,
     I32,
     Pointer,
@@ -147,9 +148,14 @@ class _Block:
                 self._finish(sums, tile, constant(0), inputs)
 
     def multiply(self, tile: Value, row: Value, inputs: list[Pointer]) -> None:
-        sums = _Sums(self._panel, inputs, self._start, self._columns)
+        panel, sums = self._panel, _Sums(self._panel, inputs, self._start, self._columns)
+        # Many rows do not stay in L2, so each tile of columns fetches half a row of the next ones.
+        next_row = panel.input_row(minimum(row + _TILE_ROWS + (tile >> 1), panel.rows - 1))
+        half = next_row.view(I8) + 2 * self._start + (tile & 1) * self._length
+        ahead = either(panel.rows > _FEW_ROWS, half, self._integers).opaque()
         spent = row // _TILE_ROWS * _TILE_COST + (_SCALE_COST + _CONVERT_COST)
         for k in self._steps(tile, spent, _TILE_COST):
+            vector.prefetch(ahead + k)
             sums.add(k, vector.split(self._integers_of(tile, k).load(self._columns * STEP), STEP))
         self._finish(sums, tile, row, inputs)
 
