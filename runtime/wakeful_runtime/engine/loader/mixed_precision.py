@@ -13,7 +13,7 @@ from typing import Any, Self
 
 _MIN_HIDDEN_SIZE_FOR_4_BITS = 2048
 # With up to this fraction of its weights in int8, an int4 model stays under 0.4 of its 16-bit size.
-_MAX_INT8_VOCAB_FRACTION = 0.27
+_MAX_INT8_VOCAB_FRACTION = 1 / 6
 _DOWN_PROJECTION = re.compile(r"\.(\d+)\..*\b(?:down_proj|w2)$")
 
 

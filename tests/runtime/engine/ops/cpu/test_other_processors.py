@@ -69,6 +69,6 @@ def test_kernels_use_the_processors_instructions_and_no_library_but_cs(name):
         ir.FunctionType(VOID, [I64, I64]),
         lambda state, n: thread_pool._worker_loop(target, Pointer.at(Value(state), I64), Value(n)),
     )
-    assert INSTRUCTIONS[name] <= set(re.findall(r"^\t(\w+)", text, re.MULTILINE))
+    assert INSTRUCTIONS[name] <= set(re.findall(r"^\t(?:{vex}\s+)?(\w+)", text, re.MULTILINE))
     # LLVM calls a helper for what a processor lacks, and a slim image may not have it.
     assert not re.findall(r"\b__\w+|\b(?:fma|sqrt|rint|round)f\b", text)
