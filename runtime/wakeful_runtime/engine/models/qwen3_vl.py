@@ -46,7 +46,7 @@ class Qwen3VLTextConfig(DeepStackConfig):
 
 
 class Qwen3VLForCausalLM(LlamaForCausalLM):
-    config_class = Qwen3VLTextConfig
+    config_class: ClassVar[type[DeepStackConfig]] = Qwen3VLTextConfig
 
     def __init__(self, config: DeepStackConfig, weights: WeightLoader) -> None:
         super().__init__(config, weights)

@@ -70,7 +70,8 @@ class PackedPanel:
     def field(self, name: str, group: Value) -> Pointer:
         fields: Any = group_layout(self.format, self.width).fields
         factors = 4 * self.width if self.format.has_factors else 0
-        return self.start + (group * self.group_bytes + (factors + fields[name][1]))
+        offset: int = factors + fields[name][1]
+        return self.start + (group * self.group_bytes + offset)
 
     def scales(self, group: Value) -> Value:
         stored, kind = self.field("scales", group), self.format.scale
