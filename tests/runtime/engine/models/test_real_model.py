@@ -90,7 +90,7 @@ def test_greedy_output_in_float32_is_transformers(folder, original, tokens):
 
 
 MEASURE = """
-import gc, json, re, sys
+import ctypes, gc, json, re, sys
 from pathlib import Path
 from wakeful_runtime.engine.runners import load as loader
 from wakeful_runtime.engine.models.registry import MODELS
@@ -106,6 +106,8 @@ def start(folder, quantize):
     runner.allocate(1)
     runner.forward([ScheduledTokens(0, [5], 0, [[0]], 1)])
     gc.collect()
+    # Otherwise the next load frees what this one left in the heap, and seems to take less.
+    ctypes.CDLL(None).malloc_trim(0)
     return runner
 
 def measure(path, tiny, real):
