@@ -14,6 +14,8 @@ from typing import Any, Self
 _MIN_HIDDEN_SIZE_FOR_4_BITS = 2048
 # With up to this fraction of its weights in int8, an int4 model stays under 0.4 of its 16-bit size.
 _MAX_INT8_VOCAB_FRACTION = 1 / 6
+# These hold the values' projection beside others. llama.cpp gives such a matrix more bits too.
+_WITH_VALUES = (".qkv_proj", ".in_proj_qkv", ".in_proj_qkvz")
 _DOWN_PROJECTION = re.compile(r"\.(\d+)\..*\b(?:down_proj|w2)$")
 
 
@@ -44,4 +46,4 @@ class MixedPrecision:
         if match := _DOWN_PROJECTION.search(name):
             layer = int(match[1])
             return "int5" if self.num_layers // 8 <= layer < self.num_layers - 1 else "int8"
-        return "int5" if is_small else "int4"
+        return "int5" if is_small or name.endswith(_WITH_VALUES) else "int4"
