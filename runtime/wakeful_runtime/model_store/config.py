@@ -16,8 +16,14 @@ _OTHER_HEADS = ("Classification", "ForQuestionAnswering", "ForMultipleChoice")
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    """Reads config.json, with the quantization that older checkpoints describe in another file."""
+    """Reads config.json, with the quantization that some checkpoints describe in another place."""
     config = read_json(folder / CONFIG)
+    # Kimi K2.5 describes it with its language model.
+    text = config.get("text_config")
+    if isinstance(text, dict) and text.get("quantization_config"):
+        config["quantization_config"] = (
+            config.get("quantization_config") or text["quantization_config"]
+        )
     # This is where the first versions of compressed-tensors described a checkpoint.
     if not config.get("quantization_config") and isinstance(config.get("compression_config"), dict):
         named = {"quant_method": "compressed-tensors"}

@@ -12,6 +12,7 @@ from wakeful_api.resource.running import Dtype, Quantize
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.batch_limits import BatchLimits
 from wakeful_runtime.engine.kv_cache.manager import blocks_needed
+from wakeful_runtime.engine.models.registry import text_config
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.machine import Memory, read_memory
@@ -64,7 +65,8 @@ def check_weights_fit(
     """Refuses weights that must exceed the memory limit. Mapped, they would run, but page badly."""
     if limit is None or settings.gpus:
         return
-    stored = _PARAMETER_BYTES.get(str(config.get("dtype") or config.get("torch_dtype")), 4)
+    fields = text_config(config)
+    stored = _PARAMETER_BYTES.get(str(fields.get("dtype") or fields.get("torch_dtype")), 4)
     if config.get("quantization_config"):
         # Only its 8-bit weights can shrink much further.
         loaded = stored / 2 if settings.quantize is Quantize.INT4 else stored

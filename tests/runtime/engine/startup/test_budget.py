@@ -70,6 +70,13 @@ def test_weights_over_the_limit_are_refused_unless_they_will_shrink_or_leave():
         check(10 * GIB)
 
 
+def test_a_wrapper_may_give_its_dtype_only_with_its_language_model():
+    config = {"model_type": "qwen3_5", "text_config": {"dtype": "bfloat16"}}
+    settings = RuntimeSettings(model="acme/big", quantize="int8")
+    with pytest.raises(FatalError, match=r"needs at least 8.2Gi"):
+        budget.check_weights_fit(config, 16 * GIB, settings, 6 * GIB)
+
+
 def test_a_small_cache_cuts_the_context_unless_that_was_asked_for(caplog):
     cache = {"cache_tokens": 4096, "cache_bytes": GIB}
     assert budget.fit_context(2048, is_required=True, **cache) == 2048

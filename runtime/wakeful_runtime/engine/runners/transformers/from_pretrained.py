@@ -53,7 +53,8 @@ def from_pretrained(
     # Each library below has errors of its own for a bad file, with no common base.
     try:
         if placeholders and (tensors := _tensors_for_placeholders(folder, architecture, options)):
-            vars(config).pop("quantization_config", None)
+            for each in (config, config.get_text_config(decoder=True)):
+                vars(each).pop("quantization_config", None)
             skeleton = architecture.skeleton()
             model, report = load_with_placeholders(tensors, skeleton, placeholders, **arguments)
         else:

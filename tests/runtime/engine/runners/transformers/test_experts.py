@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from transformers.core_model_loading import MergeModulelist
 
+from tests.runtime.engine.checkpoints import edit_config
 from tests.runtime.engine.models.engines import Served, allocated
 from tests.runtime.engine.models.harness import PROMPTS, median_error
 from tests.runtime.engine.models.published import TINY, Checkpoint, WrittenCheckpoint
@@ -56,6 +57,22 @@ def test_deepseek_in_block_fp8(write, tmp_path, kernels):
         lambda name: None if any(each in name for each in _FLOATS) else writer,
     )
     check_packed(load_without_stacking(packed), WrittenCheckpoint(floats).model, "fp8", 0.75)
+
+
+def test_a_wrapper_whose_text_config_describes_the_quantization(write, tmp_path):
+    writer = Fp8((32, 32))
+    packed, floats = write_scaled(
+        write(LLAMA4).folder,
+        tmp_path,
+        None,
+        lambda name: writer if "q_proj" in name and "vision" not in name else None,
+    )
+    # Kimi K2.5 is laid out so.
+    text = LLAMA4.fields["text_config"] | {"quantization_config": writer.config}
+    edit_config(packed, without=["quantization_config"], text_config=text)
+    runner = allocated(load_batched(packed))
+    assert (runner.info.quantization, runner.info.is_expanded) == ("fp8", False)
+    check(WrittenCheckpoint(floats).model, Served(runner).complete(PROMPTS[1:2], 2), tolerance=2e-3)
 
 
 def separate_experts(tensors):
