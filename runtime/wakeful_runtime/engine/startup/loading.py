@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -50,6 +50,7 @@ from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.errors import invalid_spec
 from wakeful_runtime.utils.machine import thread_count
+from wakeful_runtime.utils.units import format_bytes
 from wakeful_runtime.utils.watchdog import StepWatchdog
 
 if TYPE_CHECKING:
@@ -229,15 +230,9 @@ class _Loader:
         """A second runner is the draft model's."""
         settings, tuning, target = self.settings, self.tuning, runners[0]
         limits = BatchLimits.of(tuning, on_gpu=settings.gpus > 0, is_batched=target.info.is_batched)
-        other_bytes = worker_process_bytes(settings)
         if vision:
-            # The tower is loaded at the first image, so no measurement of memory includes it yet.
-            other_bytes += vision.weight_bytes + vision.working_bytes
             limits = replace(limits, max_image_tokens=vision.bidirectional_tokens)
-        is_required = settings.max_context is not None
-        plan = plan_kv_cache(
-            runners, limits, tuning, is_context_required=is_required, other_bytes=other_bytes
-        )
+        plan = self._plan(runners, limits, vision)
         for runner, *counts in zip(runners, plan.block_counts, plan.state_counts, strict=True):
             runner.allocate(*counts)
             # On the CPU a dummy run reads all the weights again, which is a large part of a wake.
@@ -251,6 +246,23 @@ class _Loader:
             proposer=_build_proposer(settings, runners, plan),
         )
         return engine, plan
+
+    def _plan(
+        self, runners: list[ModelRunner], limits: BatchLimits, vision: "VisionEncoder | None"
+    ) -> KVCachePlan:
+        tuning, other_bytes = self.tuning, worker_process_bytes(self.settings)
+        is_required = self.settings.max_context is not None
+        plan = partial(plan_kv_cache, runners, limits, tuning, is_context_required=is_required)
+        if not vision or tuning.kv_cache_bytes:
+            return plan(other_bytes=other_bytes)
+        # The tower is loaded at the first image, so no measurement of memory includes it yet.
+        kept = vision.weight_bytes + vision.working_bytes
+        note = f"{format_bytes(kept)} is kept for images, which WAKEFUL_MAX_IMAGES=0 would free."
+        logger.info(note)
+        try:
+            return plan(other_bytes=other_bytes + kept)
+        except FatalError as error:
+            raise FatalError(error.failure.reason, f"{error.failure.message} {note}") from error
 
     def _describe(
         self, task: Task, info: ModelInfo, plan: KVCachePlan | None = None, vision_bytes: int = 0

@@ -20,7 +20,7 @@ from tests.runtime.engine.models.engines import PartlyWrongProposer
 from tests.runtime.engine.multimodal.published_models import CLOSER, IMAGE, MODELS, OPENER
 from tests.runtime.engine.multimodal.vision_models import image_of, noise, whole_model
 from wakeful_api.contract.chat import Image
-from wakeful_api.contract.errors import RequestError
+from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
@@ -31,10 +31,13 @@ from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.engine.sequence_builder import SequenceBuilder
 from wakeful_runtime.engine.spec_decode.cost_model import SpeculationCostModel
 from wakeful_runtime.engine.spec_decode.proposer import DraftBudget
+from wakeful_runtime.engine.startup import budget
 from wakeful_runtime.engine.startup.loading import load
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.machine import Memory
+from wakeful_runtime.utils.units import GIB
 
 pytestmark = pytest.mark.slow
 
@@ -223,6 +226,15 @@ async def test_transformers_layers_take_no_image_that_needs_positions(published,
     with pytest.raises(RequestError, match="takes no images"):
         await Replica(folder).accept(ONE)
     assert "no images, since it runs on transformers' layers" in caplog.text
+
+
+def test_a_refusal_names_the_memory_that_is_kept_for_images(published, monkeypatch):
+    folder = published("Qwen3.5").folder
+    monkeypatch.setattr(budget, "read_memory", lambda: Memory(GIB, 64 * GIB, 0))
+    monkeypatch.setattr(budget, "_MIN_CACHE_BYTES", 0)
+    with pytest.raises(FatalError, match=r"OutOfMemory.* 1.2Gi is kept .* WAKEFUL_MAX_IMAGES=0"):
+        Replica(folder, cache_tokens=None)
+    assert not Replica(folder, cache_tokens=None, max_images=0).info.takes_images
 
 
 async def test_the_tower_loads_at_the_first_image_beside_a_running_model(published, monkeypatch):
