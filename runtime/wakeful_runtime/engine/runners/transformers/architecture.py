@@ -54,7 +54,7 @@ class Architecture:
         """Returns the model with no memory behind its weights."""
         with torch.device("meta"):
             if issubclass(self.loader, nn.Module):
-                return self.loader._from_config(self.config)  # type: ignore[attr-defined]
+                return self.loader._from_config(self.config)
             return self.loader.from_config(self.config, trust_remote_code=self.is_remote)
 
 
@@ -111,7 +111,7 @@ def summary(error: Exception) -> str:
 
 def _parse(fields: dict[str, Any]) -> Any:
     """Does what `AutoConfig.from_pretrained` does once it has read the file."""
-    model_type = fields.get("model_type")
+    model_type = str(fields.get("model_type"))
     if model_type == "mistral" and "layer_types" in fields:
         model_type = "ministral"
     if model_type not in transformers.CONFIG_MAPPING:
