@@ -104,6 +104,7 @@ def ready_state(model="org/model", weight_bytes=100):
         original_weight_bytes=100,
         weight_bytes=weight_bytes,
         context_length=2048,
+        execution_path="native",
     )
     pins = {f"{model}@main": "c0ffee"}
     info = Info(engine="builtin", model=loaded, pins=pins, capacity=16, is_batched=True)

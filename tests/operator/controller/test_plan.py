@@ -21,6 +21,7 @@ def test_a_new_endpoint_starts_once_and_then_sleeps():
     assert (cluster.started, cluster.pods) == ([OLD], [])
     assert cluster.status.condition("Ready").status == "True"
     assert (cluster.status.model.name, cluster.status.cached_on) == (OLD, ["node"])
+    assert cluster.status.model.to_manifest()["executionPath"] == "native"
     assert cluster.plan.is_at_rest
 
 
