@@ -96,6 +96,19 @@ def test_a_quantized_encoder(encoder, gpus):
     assert np.linalg.norm(actual - expected) < 0.05 * np.linalg.norm(expected)
 
 
+def test_only_pooled_vectors_leave_the_device(encoder, gpus, monkeypatch):
+    def note(copy):
+        return lambda tensor, **options: sizes.append(tensor.numel()) or copy(tensor, **options)
+
+    sizes, batch = [], [PoolingInput(PROMPT), PoolingInput(PROMPT[:3])]
+    forward, on_cpu = (load_model(encoder, gpus=x).batcher._forward for x in (gpus, 0))
+    expected = np.concatenate([on_cpu([each]) for each in batch])
+    for name in ("cpu", "numpy"):
+        monkeypatch.setattr(torch.Tensor, name, note(getattr(torch.Tensor, name)))
+    np.testing.assert_allclose(forward(batch), expected, atol=1e-4)
+    assert max(sizes) == expected.size
+
+
 def test_a_missing_gpu_is_named_before_anything_is_fetched(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(FatalError, match=r"GPUUnavailable: gpus is 1, .* sees no CUDA device"):

@@ -49,27 +49,44 @@ class EncoderRunner:
 
     def _run(self, batch: list[PoolingInput]) -> Floats:
         """Returns `[batch, dimensions]` embeddings, or `[batch, num_labels]` logits."""
-        inputs = np.zeros((3, len(batch), max(len(each.ids) for each in batch)), np.int64)
+        inputs = np.zeros((4, len(batch), max(len(each.ids) for each in batch)), np.int64)
         inputs[0] = self._pad_id or 0
         for row, tokens in enumerate(batch):
             for index, values in enumerate((tokens.ids, 1, tokens.token_type_ids or 0)):
                 inputs[index, row, : len(tokens.ids)] = values
-        ids, mask, type_ids = torch.from_numpy(inputs).to(self._model.device)
+            first = 0 if self._pipeline.pools_prompt else tokens.prompt_length
+            inputs[3, row, min(first, len(tokens.ids) - 1) : len(tokens.ids)] = 1
+        ids, mask, type_ids, is_pooled = torch.from_numpy(inputs).to(self._model.device)
         extra = self._no_cache | ({"token_type_ids": type_ids} if self._has_token_types else {})
         output = self._model(input_ids=ids, attention_mask=mask, return_dict=True, **extra)
         if self._task is Task.RERANK:
             rows = output.logits.float().cpu()
         else:
-            states = output.last_hidden_state.float().numpy(force=True)
             pooled = [
-                self._pipeline.pool(each[: len(tokens.ids)], tokens.prompt_length)
-                for each, tokens in zip(states, batch, strict=True)
+                _pool(output.last_hidden_state, is_pooled.bool(), mode)
+                for mode in self._pipeline.poolings
             ]
-            rows = torch.from_numpy(np.stack(pooled))
+            rows = torch.cat(pooled, dim=1).cpu()
         for layer in self._layers:
             rows = layer(rows)
         result: Floats = rows.numpy()
         return result
+
+
+def _pool(states: torch.Tensor, is_pooled: torch.Tensor, mode: str) -> torch.Tensor:
+    """`[batch, num_tokens, hidden_size]` to `[batch, hidden_size]`, on the states' device."""
+    positions = is_pooled * torch.arange(1, states.shape[1] + 1, device=states.device)
+    if mode in ("cls", "lasttoken"):
+        tokens = (is_pooled.int() if mode == "cls" else positions).argmax(dim=1)
+        return states.take_along_dim(tokens[:, None, None], dim=1)[:, 0].float()
+    # The states of padding may be NaN, so a weight of 0 would not remove them.
+    states = states.float().where(is_pooled[:, :, None], -torch.inf if mode == "max" else 0)
+    if mode == "max":
+        return states.amax(dim=1)
+    if mode == "weightedmean":
+        return (states * positions[:, :, None]).sum(dim=1) / positions.sum(dim=1, keepdim=True)
+    counts = is_pooled.sum(dim=1, keepdim=True)
+    return states.sum(dim=1) / (counts if mode == "mean" else counts.sqrt())
 
 
 def _build_layer(module: PipelineModule) -> _Layer:

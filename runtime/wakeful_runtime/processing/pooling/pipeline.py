@@ -1,6 +1,6 @@
 """The steps that sentence-transformers applies around a model, read from the files it saves."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,15 +14,7 @@ from wakeful_runtime.utils.errors import unsupported_model
 
 Floats = NDArray[np.float32]
 
-# Each takes hidden states `[num_tokens, hidden_size]` and their 1-based positions `[num_tokens]`.
-_POOLINGS: dict[str, Callable[[Floats, NDArray[Any]], Any]] = {
-    "cls": lambda states, _: states[0],
-    "max": lambda states, _: states.max(axis=0),
-    "mean": lambda states, _: states.mean(axis=0),
-    "mean_sqrt_len_tokens": lambda states, _: states.sum(axis=0) / len(states) ** 0.5,
-    "weightedmean": lambda states, positions: positions @ states / positions.sum(),
-    "lasttoken": lambda states, _: states[-1],
-}
+_POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 _ACTIVATIONS = ("Tanh", "Identity", "Sigmoid", "ReLU", "GELU", "SiLU")
 _OVERRIDES = ("config_args", "config_kwargs", "processing_kwargs")
 _AFTER_POOLING = ("Dense", "LayerNorm", "Normalize", "Dropout")
@@ -82,12 +74,6 @@ class PoolingPipeline:
             modules=tuple(rest[:-1] if normalizes else rest),
             normalizes=normalizes,
         )
-
-    def pool(self, states: Floats, prompt_length: int) -> Floats:
-        """`[num_tokens, hidden_size]` to `[len(poolings) * hidden_size]`."""
-        first = 0 if self.pools_prompt else min(prompt_length, len(states) - 1)
-        positions = np.arange(first, len(states), dtype=np.float32) + 1
-        return np.concatenate([_POOLINGS[x](states[first:], positions) for x in self.poolings])
 
 
 def _activation(activations: tuple[str, ...], path: str | None) -> str:
