@@ -156,7 +156,7 @@ class Started(Message):
     type: Literal["started"] = "started"
     prompt_tokens: int
     seed: int | None = None
-    """None if an external API picked the seed."""
+    """None if an external API or vLLM picked the seed."""
     sampling: SamplingParams = Field(default_factory=SamplingParams)
     """The parameters with defaults filled in, but without the biases and the bad words."""
     is_truncated: bool = False

@@ -126,6 +126,12 @@ async def test_vllm_is_sent_the_cache_salt(tmp_path):
     assert salted == plain | {"cache_salt": "a"} != plain
 
 
+@pytest.mark.parametrize("seed", [None, 0])
+async def test_vllm_is_sent_a_seed_only_if_the_request_has_one(seed, tmp_path):
+    async with vllm(tmp_path) as observe:
+        assert (await observe(request_with({"seed": seed})))["seed"] == seed
+
+
 @pytest.mark.parametrize(("first", "second"), [(None, "a"), ("a", None), ("a", "b")])
 async def test_llamacpp_reuses_no_prompt_after_a_second_salt(first, second, tmp_path):
     async with llamacpp(tmp_path) as observe:

@@ -57,6 +57,11 @@ class RequestState:
     accepted_tokens: int = 0
 
     @property
+    def needs_seed(self) -> bool:
+        """The ids of tool calls follow from the seed, and must be the same after a resume."""
+        return self.request.sampling.seed is not None or self.request.toolbox is not None
+
+    @property
     def max_length(self) -> int:
         return len(self.prompt.tokens) + self.max_tokens
 
@@ -78,9 +83,11 @@ class ServerGenerator:
         metrics: RuntimeMetrics,
         *,
         weight_bytes: int,
+        always_seeds: bool = True,
     ) -> None:
+        """Without `always_seeds`, `stream` uses a seed only if the request needs one."""
         self._inputs, self._stream, self._metrics = inputs, stream, metrics
-        self._weight_bytes = weight_bytes
+        self._weight_bytes, self._always_seeds = weight_bytes, always_seeds
         self._waiting: set[RequestState] = set()
         self._running: set[RequestState] = set()
         self._draft_tokens = self._accepted_tokens = 0
@@ -92,6 +99,8 @@ class ServerGenerator:
         request, prompt, started = processed.request, processed.prompt, processed.started
         output_ids, output_processor = list(request.produced), prompt.output_processor
         state = RequestState(request, prompt, processed.seed, processed.max_tokens, output_ids)
+        if not (self._always_seeds or state.needs_seed):
+            started = started.model_copy(update={"seed": None})
         queued_at, delta = time.perf_counter(), OutputDelta()
         metrics.tgi.count_accepted(
             validation_s=queued_at - arrived_at,

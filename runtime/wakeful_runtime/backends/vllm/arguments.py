@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 
 from wakeful_api.contract.generation import MAX_ALTERNATIVES
 from wakeful_api.contract.replica import RuntimeSettings
@@ -12,6 +13,7 @@ from wakeful_api.resource.status import Task
 from wakeful_runtime.backends.servers.arguments import EngineArgs
 from wakeful_runtime.backends.servers.backend import LOOPBACK, ServerAddress
 from wakeful_runtime.backends.servers.process import LaunchSpec
+from wakeful_runtime.backends.vllm import gpus
 from wakeful_runtime.backends.vllm.checkpoint import VllmFiles
 from wakeful_runtime.model_store import files
 from wakeful_runtime.tuning import Tuning
@@ -20,7 +22,6 @@ from wakeful_runtime.utils.errors import invalid_spec
 logger = logging.getLogger(__name__)
 
 BASE_MODEL = "base"
-_DEFAULT_MAX_NUM_SEQS = 256
 # By default, vLLM on a CPU fills most of the node's memory, whatever the container's limit.
 _CPU_CACHE_BYTES = 2**30
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
@@ -73,8 +74,15 @@ def served_name(settings: RuntimeSettings, adapter: str | None) -> str:
     return BASE_MODEL if adapter is None else f"adapter-{names.index(adapter)}"
 
 
+def with_capacity(settings: RuntimeSettings, tuning: Tuning) -> Tuning:
+    """Fills in vLLM's own default for whole GPUs. A share of one keeps the small default."""
+    if tuning.capacity or tuning.gpu_memory_share or not settings.gpus:
+        return tuning
+    return replace(tuning, capacity=gpus.default_max_num_seqs())
+
+
 def capacity(given: EngineArgs, tuning: Tuning) -> int:
-    each = given.count("--max-num-seqs", tuning.capacity or _DEFAULT_MAX_NUM_SEQS)
+    each = given.count("--max-num-seqs", tuning.capacity or gpus.DEFAULT_MAX_NUM_SEQS)
     return each * given.count(_DATA_PARALLEL, 1)
 
 
@@ -130,7 +138,7 @@ def build_launch_spec(
 
 
 def _size_arguments(settings: RuntimeSettings, given: EngineArgs, tuning: Tuning) -> Iterator[str]:
-    yield from given.unless_given("--max-num-seqs", tuning.capacity or _DEFAULT_MAX_NUM_SEQS)
+    yield from given.unless_given("--max-num-seqs", tuning.capacity or gpus.DEFAULT_MAX_NUM_SEQS)
     if tuning.prefill_tokens:
         yield from given.unless_given("--max-num-batched-tokens", tuning.prefill_tokens)
     if tuning.gpu_memory_share:

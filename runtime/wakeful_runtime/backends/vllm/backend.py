@@ -38,12 +38,13 @@ class VllmBackend(ServerBackend):
         settings = self._settings
         self._given = given = arguments.validate(settings)
         self._ranks = arguments.tensor_parallel_size(settings, given)
-        self._capacity = arguments.capacity(given, self._tuning)
+        tuning = arguments.with_capacity(settings, self._tuning)
+        self._capacity = arguments.capacity(given, tuning)
         if settings.chat_template:
             check_template(settings.chat_template)
         is_pooling = given.value("--runner") == "pooling"
         self._files = fetch_files(self._store, settings, is_pooling=is_pooling)
-        return arguments.build_launch_spec(settings, given, self._files, self._tuning, address)
+        return arguments.build_launch_spec(settings, given, self._files, tuning, address)
 
     def _prepare_client(self) -> None:
         folder, config = self._files.model.folder, self._files.config
@@ -82,7 +83,11 @@ class VllmBackend(ServerBackend):
                 self._client, settings, tokenizer, self._limits, vocab_size=self._vocab_size
             )
             self._generator = ServerGenerator(
-                self._inputs, completions.stream, self.metrics, weight_bytes=info.model.weight_bytes
+                self._inputs,
+                completions.stream,
+                self.metrics,
+                weight_bytes=info.model.weight_bytes,
+                always_seeds=False,
             )
         else:
             inputs = PoolingInputProcessor(

@@ -1,11 +1,13 @@
 """Generates tokens with vLLM's /v1/completions. Only ids are sent and read, never text.
 
-Grammars go to vLLM's `guidance` backend, the same llguidance that we compile with. vLLM starts a
-grammar at the end of the prompt, so it cannot resume one in the middle of an output. There we
-constrain only the next token, and let vLLM sample freely while our own matcher agrees.
+Grammars go to vLLM's `guidance` backend, an older llguidance than we compile with, which may refuse
+some. vLLM also starts a grammar at the end of the prompt, so it cannot resume one in the middle of
+an output. In both cases we constrain only the next token, and let vLLM sample freely while our own
+matcher agrees.
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
@@ -14,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from wakeful_api.contract.errors import invalid_request
+from wakeful_api.contract.errors import RequestError, invalid_request
 from wakeful_api.contract.generation import PromptScored, TokenLogprobs
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
@@ -32,6 +34,9 @@ from wakeful_runtime.processing.logit_bias import has_biases
 from wakeful_runtime.processing.structured_output.guidance.compiler import GuidanceMatcher
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
 
+logger = logging.getLogger(__name__)
+
+_GRAMMAR_REFUSAL = "Grammar error"
 _PATH = "/v1/completions"
 _TOKEN_PREFIX = "token_id:"
 
@@ -81,14 +86,19 @@ class VllmCompletions:
             ends, before = state.prompt.output_processor.eos_ids, len(state.output_ids)
             grammar = _full_grammar(matcher, ends) if from_start else _one_token_grammar(matcher)
             constrained = fields | {"structured_outputs": {"grammar": grammar}}
-            async with aclosing(self._stream_call(state, constrained)) as tokens:
-                async for sampled in tokens:
-                    if not matcher.allows(sampled[0]):
-                        break
-                    yield sampled
-                else:
-                    if len(state.output_ids) == before:
-                        return  # vLLM dropped the request, as it does when it is stopped.
+            try:
+                async with aclosing(self._stream_call(state, constrained)) as tokens:
+                    async for sampled in tokens:
+                        if not matcher.allows(sampled[0]):
+                            break
+                        yield sampled
+                    else:
+                        if len(state.output_ids) == before:
+                            return  # vLLM dropped the request, as it does when it is stopped.
+            except RequestError as error:
+                if not (from_start and _GRAMMAR_REFUSAL in error.problem.message):
+                    raise
+                logger.warning("vLLM refused a grammar, so it is enforced here, which is slower.")
             if not from_start and len(state.output_ids) == before:
                 raise invalid_request(
                     "vLLM sampled no token that the grammar allows. Do other settings ban them?",

@@ -30,7 +30,8 @@ def sampling_fields(
         "top_k": sampling.top_k if sampling.top_p else 1,
         "top_p": sampling.top_p or 1.0,
         "min_p": sampling.min_p,
-        "seed": state.seed % 2**63,
+        # One request with a seed takes the whole batch off vLLM's fused sampler.
+        "seed": state.seed % 2**63 if state.needs_seed else None,
         **_penalties(sampling),
         **_biases_and_bad_words(sampling, tokenizer, vocab_size, limits),
         # The output processor decides which tokens end the output, and `min_tokens` bans those.

@@ -26,6 +26,8 @@ COMPLETION_FIELDS = """model prompt max_tokens min_tokens temperature top_k top_
     repetition_penalty frequency_penalty presence_penalty ignore_eos stop_token_ids logit_bias
     bad_words logprobs prompt_logprobs return_token_ids return_tokens_as_token_ids stream
     stream_options structured_outputs cache_salt"""
+NEWER_SYNTAX = "too-new"
+"""A grammar with this text stands for one that only our newer llguidance accepts."""
 BLOCK_TOKENS = 16
 STEP_S = 0.001
 
@@ -72,6 +74,8 @@ class Server:
     def matcher(self, body):
         if not (wanted := body.get("structured_outputs")):
             return None
+        if NEWER_SYNTAX in wanted["grammar"]:
+            raise Refusal("Grammar error: this version of llguidance cannot read it.")
         end = json.loads((self.folder / "tokenizer_config.json").read_text())["eos_token"]
         described = (self.folder / "tokenizer.json").read_text()
         ids = {each["content"]: each["id"] for each in json.loads(described)["added_tokens"]}
@@ -96,7 +100,8 @@ class Server:
                 bits = np.frombuffer(matcher.compute_bitmask(), np.uint8)
                 scores[np.unpackbits(bits, count=self.size, bitorder="little") == 0] = -np.inf
             if body["temperature"] and body["top_k"] != 1:
-                gumbel = noise(body["seed"], len(tokens)).gumbel(size=self.size)
+                seed = os.urandom(8) if body["seed"] is None else body["seed"]
+                gumbel = noise(seed, len(tokens)).gumbel(size=self.size)
                 scores = scores / body["temperature"] + gumbel
             tokens.append(token := int(scores.argmax()))
             if matcher:

@@ -182,3 +182,28 @@ def test_the_cause_of_an_exit_is_found_above_secondary_errors(error, reason):
 def test_sizes_are_read_from_the_log():
     lines = [f"{CORE}Model loading took 1.5 GiB memory", f"{CORE}Available KV cache memory: 2 GiB"]
     assert (logs.weight_bytes(lines), logs.cache_bytes(lines)) == (3 * 2**29, 2**31)
+
+
+H100 = "NVIDIA H100 80GB HBM3, 81559, Disabled"
+# What nvidia-smi prints, the number of GPUs, the tuning, and the capacity.
+CARDS = {
+    "a large card": (H100, 1, {}, 1024),
+    "two": (f"{H100}\n{H100}", 2, {}, 1024),
+    "a small card": ("NVIDIA L4, 23034, [N/A]", 1, {}, 256),
+    "an A100": ("NVIDIA A100-SXM4-80GB, 81920, Disabled", 1, {}, 256),
+    "MIG": ("NVIDIA H100 80GB HBM3, [Insufficient Permissions], Enabled", 1, {}, 256),
+    "no answer": ("No devices were found", 1, {}, 256),
+    "a card that is not used": (H100, 0, {}, 256),
+    "a share of a card": (H100, 1, {"gpu_memory_share": 0.2}, 256),
+    "a capacity that is set": (H100, 1, {"capacity": 7}, 7),
+}
+
+
+@pytest.mark.parametrize(("listed", "gpus", "tuning", "expected"), CARDS.values(), ids=CARDS)
+def test_the_capacity_suits_the_card(tmp_path, monkeypatch, listed, gpus, tuning, expected):
+    (program := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listed}'\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    settings = RuntimeSettings(model="a/b", engine="vllm", gpus=gpus)
+    tuned = arguments.with_capacity(settings, Tuning(threads=1, **tuning))
+    assert arguments.capacity(arguments.validate(settings), tuned) == expected

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tests.runtime import replicas
+from tests.runtime.backends.vllm.fake_server import NEWER_SYNTAX
 from tests.tiny_models import CONTEXT_LENGTH, EOS_ID, PAD_ID, write_tiny_model
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.generation import GenerateRequest, PromptScored, Token
@@ -77,6 +78,14 @@ async def check_seeds_and_odds(replica):
         for seed in (2**64 - 1, 2**64 - 1, 5)
     ]
     assert sampled[0] == sampled[1] != sampled[2]
+    # A seed that vLLM was not given would repeat nothing, so none is reported.
+    for fields, is_seeded in [
+        ({"sampling": {"temperature": 2}}, False),
+        ({"sampling": {"seed": 0}}, True),
+        ({"messages": CHAT, "toolbox": {"tools": [{"name": "a"}], "instructions": "Call."}}, True),
+    ]:
+        started, *_ = await answer(replica, max_tokens=1, **fields)
+        assert (started.seed is not None) == is_seeded
 
     events = await answer(replica, prompt=[9, 8], logprobs=3, ignore_eos=True, max_tokens=5)
     for token in tokens(events):
@@ -99,6 +108,9 @@ async def check_grammars(replica):
     assert json.loads(text(whole)).keys() == {"city", "warm"}
     rest = await answer(replica, messages=CHAT, produced=ids(whole)[:11], **bound)
     assert (tokens(rest), rest[-1].reason) == (tokens(whole)[11:], "eos")
+
+    newer = {"kind": "regex", "source": f"{NEWER_SYNTAX}[0-9]"}
+    assert re.fullmatch(newer["source"], text(await answer(replica, constraint=newer)))
 
     # An end that is not the tokenizer's own, where the grammar could go on.
     digits = {"constraint": {"kind": "regex", "source": "[0-9]{3,}"}, "stop_token_ids": [PAD_ID]}
