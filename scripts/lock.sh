@@ -9,11 +9,16 @@ compile() {
   shift
   .venv/bin/uv pip compile --quiet --system-certs --python-version 3.11 --python-platform linux \
     --no-annotate --custom-compile-command "make lock" --output-file "$output" "$@"
-  # torch pins its own CUDA libraries, which only its CUDA build needs.
-  sed -i -E '/^(nvidia-|cuda-|triton)/d' "$output"
 }
 
+# Only torch's CUDA build needs these, so they have a file of their own.
+cuda='^(nvidia-|cuda-|triton)'
+
 compile dev pyproject.toml --extra runtime --extra dev "$@"
+sed -i -E "/$cuda/d" requirements/dev.txt
 compile runtime pyproject.toml --extra runtime --constraint requirements/dev.txt
+sed -i -E "/$cuda/d" requirements/runtime.txt
+compile cuda pyproject.toml --extra runtime --constraint requirements/dev.txt "$@"
+sed -i -E "/^#|$cuda/!d" requirements/cuda.txt
 compile control pyproject.toml --constraint requirements/dev.txt
 echo hatchling | compile build - "$@"
