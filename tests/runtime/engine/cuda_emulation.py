@@ -10,10 +10,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
+# A real card decides by its number of multiprocessors too.
+_MAX_UNSPLIT_KEYS = 1024
 
 
 def flash_attention(
-    *arguments, scale, window_size_left, window_size_right, seqused_k, block_table, **_
+    *arguments, scale, window_size_left, window_size_right, seqused_k, block_table, **options
 ):
     q, k, v, row_bounds, key_bounds, max_q, max_k, _, is_causal, _ = arguments
     if q.dtype not in (torch.float16, torch.bfloat16):
@@ -50,6 +52,13 @@ def flash_attention(
         repeated = keys.float().repeat_interleave(q.shape[1] // k.shape[2], dim=1)
         scores = torch.einsum("qhd,khd->hqk", q[rows].float(), repeated) * scale
         log_sums[:, rows] = scores.masked_fill(~mask, -torch.inf).logsumexp(-1)
+    is_split = options.get("num_splits") != 1 and max_k > _MAX_UNSPLIT_KEYS
+    is_grouped_decoding = max_q == 1 and q.shape[1] > k.shape[2] and window_size_left < 0
+    if is_split and not is_grouped_decoding:
+        # torch 2.13 combines the splits with a stride of 0 between sequences.
+        results, out = out.split(row_bounds.diff().tolist()), torch.zeros_like(out)
+        for result in results:
+            out[: len(result)] = result
     return out, log_sums, *(torch.empty(0) for _ in range(3))
 
 
@@ -80,6 +89,11 @@ def multiply_int8(x, weights, real=torch._int_mm):
     assert x.is_contiguous()
     assert weights.T.is_contiguous()
     return real(x, weights)
+
+
+def multiply_fp8(x, weights, scale_a, scale_b, out_dtype):
+    """For a torch whose CPU version takes only one scale for each matrix."""
+    return (x.float() @ weights.float() * scale_a * scale_b).to(out_dtype)
 
 
 KERNELS = {

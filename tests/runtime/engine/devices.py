@@ -12,6 +12,10 @@ ON_A_GPU = [
     pytest.mark.gpu,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA device"),
 ]
+HAS_PAGED_FLASH = "block_table" in str(torch.ops.aten._flash_attention_forward.default._schema)
+NEEDS_PAGED_FLASH = pytest.mark.skipif(
+    not HAS_PAGED_FLASH, reason=f"the FlashAttention of torch {torch.__version__} is not paged"
+)
 
 
 @pytest.fixture
@@ -20,6 +24,8 @@ def simulated(monkeypatch, caplog):
     monkeypatch.setenv("WAKEFUL_KERNELS", "torch")
     monkeypatch.setattr(cuda, "graph_capturer", lambda _: cuda_emulation.capture)
     monkeypatch.setattr(torch, "_int_mm", cuda_emulation.multiply_int8)
+    if torch.__version__ < "2.13":
+        monkeypatch.setattr(torch, "_scaled_mm", cuda_emulation.multiply_fp8)
     with cuda_emulation.cuda_kernels():
         yield torch.device("cpu")
 
@@ -51,3 +57,9 @@ def needs(device):
 def fallbacks(caplog):
     """What the log says was not used."""
     return lambda: [x.partition(" cannot be used")[0] for x in caplog.messages if "be used" in x]
+
+
+@pytest.fixture
+def avoidable_fallbacks(fallbacks):
+    """The same, less FlashAttention on a torch that cannot run it."""
+    return lambda: [x for x in fallbacks() if HAS_PAGED_FLASH or x != "FlashAttention"]

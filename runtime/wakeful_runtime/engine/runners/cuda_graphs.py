@@ -57,7 +57,7 @@ class CudaGraphs:
         self._states = states
         self._graphs: dict[_Size, tuple[StagingBuffer, cuda.Work]] = {}
         self._logits: torch.Tensor | None = None
-        self._has_failed = False
+        self._failed: set[_Size] = set()
 
     def run(self, batch: InputBatch) -> torch.Tensor | None:
         """Returns every row's logits, valid until the next call, or None if no graph suits."""
@@ -69,8 +69,12 @@ class CudaGraphs:
                 return None
             size = size._replace(state_shape=(len(plan.widths), _batch_size(len(plan.reads))))
             plan = self._states.padded(plan, *size.state_shape, size.num_rows)
+        # If the very first capture fails, the model is at fault and no other size would work.
+        if size in self._failed or (self._failed and not self._graphs):
+            return None
         arrays = list(self._padded(size, batch).values())
-        if size not in self._graphs and (self._has_failed or not self._add(size, arrays, plan)):
+        if size not in self._graphs and not self._add(size, arrays, plan):
+            self._failed.add(size)
             return None
         inputs, replay = self._graphs[size]
         inputs.refill(arrays + plan.arrays if plan else arrays)
@@ -146,9 +150,9 @@ class CudaGraphs:
             self._graphs[size] = inputs, replay
 
         what = f"A graph for {size.num_rows} rows of up to {size.seq_len} tokens"
-        instead = "such steps are launched from Python, which is slower"
-        self._has_failed = not cuda.passes_self_test(self._device, what, instead, self_test)
-        return not self._has_failed
+        steps = "such steps" if self._graphs else "all steps"
+        instead = f"{steps} are launched from Python, which is slower"
+        return cuda.passes_self_test(self._device, what, instead, self_test)
 
     def _store(self, logits: torch.Tensor) -> None:
         """The warm-up run before the first capture allocates the buffer, outside any graph."""

@@ -87,6 +87,9 @@ class FlashAttention:
             has_chunks = spec.is_chunked and is_sliding
             if spec.head_dim > _MAX_FLASH_HEAD_DIM or has_chunks or not is_causal:
                 return gathering()(spec, queries, cache, sinks)
+            # If the kernel splits the keys of a paged call, it writes every sequence's result over
+            # the first one's. Only its path for decoding with grouped heads and no window is right.
+            may_split = max_rows == 1 and spec.num_heads > spec.num_kv_heads and not is_sliding
             # This is what `varlen_attn` calls. Its wrapper would add a kernel and much Python.
             results: tuple[torch.Tensor, ...] = torch.ops.aten._flash_attention_forward(
                 queries,
@@ -104,6 +107,7 @@ class FlashAttention:
                 window_size_right=0 if is_sliding else -1,
                 seqused_k=batch.seq_lens,
                 block_table=block_table,
+                num_splits=None if may_split else 1,
             )
             attended, log_sums = results[:2]
             if sinks is not None:
@@ -212,26 +216,37 @@ def choose_attention_backend(
 
 @torch.inference_mode()
 def _compare_with_gather(spec: AttentionSpec, dtype: torch.dtype, device: torch.device) -> None:
-    """Runs two prompts, then the rest of one beside a decode, and then two decodes."""
+    """Runs two sequences through prefill and decoding, with few keys and with thousands."""
     size = FlashAttention().block_size
     # The model's own window may be longer than these sequences.
     window = spec.sliding_window and min(spec.sliding_window, 20)
     layout = KVCacheLayout([replace(spec, scale=spec.head_dim**-0.5, sliding_window=window)])
     backends: list[AttentionBackend] = [FlashAttention(), GatherAttention(size)]
-    caches = [TorchKVCache(backend, layout, 3, dtype, device) for backend in backends]
+    caches = [TorchKVCache(backend, layout, 4, dtype, device) for backend in backends]
     random = partial(torch.randn, generator=torch.Generator().manual_seed(0))
     # Sinks of this size take a good part of the weight, in short and long sequences.
     sinks = (random(spec.num_heads) + 3).to(device, dtype) if spec.has_sinks else None
-    starts = np.zeros(2, np.int64)
-    for counts in ([size - 2, 3], [5, 1], [1, 1]):
+    for pages in zip(*(each.pages for each in caches), strict=True):
+        contents = random(pages[0].shape).to(device, dtype)
+        for page in pages:
+            page.copy_(contents)
+    # The kernel splits only long sequences. These repeat two blocks, so they need little memory.
+    short, long = [[2, 0], [1, 0]], [[2] * 8 + [3] * 7 + [0], [3] * 4 + [2] * 3 + [1] * 9]
+    for block_table, starts, counts in (
+        (short, [0, 0], [size - 2, 3]),
+        (short, [size - 2, 3], [5, 1]),
+        (short, [size + 3, 4], [1, 1]),
+        (long, [15 * size, 7 * size], [5, 1]),
+        (long, [15 * size + 5, 7 * size + 1], [1, 1]),
+    ):
         seq_indices, query_start_loc = np.repeat([0, 1], counts), np.cumsum([0, *counts])
         rows = np.arange(sum(counts))
         inputs = InputBatch(
             token_ids=rows,
-            positions=rows + (starts - query_start_loc[:-1])[seq_indices],
+            positions=rows + (np.array(starts) - query_start_loc[:-1])[seq_indices],
             seq_indices=seq_indices,
             query_start_loc=query_start_loc,
-            block_tables=np.array([[[2, 0], [1, 0]]]),
+            block_tables=np.array([block_table]),
             logits_rows=rows,
             hidden_state_rows=rows,
             lora_scales=np.zeros((len(rows), 0), np.float32),
@@ -241,4 +256,3 @@ def _compare_with_gather(spec: AttentionSpec, dtype: torch.dtype, device: torch.
         parts = torch.split(qkv, [spec.num_heads, spec.kv_parts * spec.num_kv_heads], dim=1)
         flash, gathered = (each.begin(batch)(0, parts[0], parts[1], sinks) for each in caches)
         cuda.check_close(flash, gathered, _TOLERANCE)
-        starts += counts
