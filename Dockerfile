@@ -27,8 +27,18 @@ RUN torch="$(grep '^torch==' /requirements/runtime.txt)+cpu" \
     && pip install -r /requirements/runtime.txt
 
 FROM control-dependencies AS runtime-cuda-dependencies
-COPY requirements/runtime.txt /requirements/
-RUN pip install -r /requirements/runtime.txt
+COPY requirements/runtime.txt requirements/cuda.txt /requirements/
+RUN pip install -r /requirements/runtime.txt -r /requirements/cuda.txt
+
+FROM base AS gpu-check
+WORKDIR /src
+COPY requirements/dev.txt requirements/
+COPY scripts/gpu-wheels.sh scripts/
+RUN scripts/gpu-wheels.sh python build/gpu-wheels \
+    "$(python -c 'import sys; print(*sys.version_info[:2], sep=".")')"
+COPY pyproject.toml ./
+COPY benchmarks benchmarks
+COPY tests tests
 
 FROM control-dependencies AS control
 COPY --from=wheel /installed /usr/local
@@ -39,6 +49,7 @@ ENTRYPOINT ["wakeful"]
 # gives its pods a command of their own, and a user that is not root.
 FROM runtime-cuda-dependencies AS runtime-cuda
 COPY --from=wheel /installed /usr/local
+COPY --from=gpu-check /src /opt/gpu-check
 # torch would send some calls to Triton, which needs a C compiler.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility TORCH_DISABLE_NATIVE_JIT=1 \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib

@@ -8,7 +8,10 @@ REGISTRY ?=
 TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 TARGETS ?= control runtime runtime-cuda
 
-.PHONY: run test quick e2e chaos gpu install lint images bench bench-wake bench-gateway bench-fleet manifests lock
+# For `make gpu-wheels`.
+WHEEL_PYTHONS ?= 3.11 3.12
+
+.PHONY: run test quick e2e chaos gpu gpu-check gpu-wheels install lint images bench bench-wake bench-gateway bench-fleet manifests lock
 
 run: install
 	$(BIN)/wakeful up -f examples/chat.yaml
@@ -28,6 +31,14 @@ chaos: install
 gpu: install
 	$(BIN)/pytest -m gpu tests/runtime
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+# These two install nothing. The check uses .venv if there is one, unless PYTHON is given.
+gpu-check:
+	$(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON)) \
+	  -m tests.gpu_check $(ARGS)
+
+gpu-wheels:
+	scripts/gpu-wheels.sh $(PYTHON) build/gpu-wheels $(WHEEL_PYTHONS)
 
 install: .venv/.installed
 

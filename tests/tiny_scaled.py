@@ -102,7 +102,10 @@ class Fp8:
         codes, more = codes[:rows, :columns], {}
         if not self.block:
             scales, more = scales.reshape(()), {"activation_scale": torch.tensor(0.5)}
-        rounded = finegrained_fp8._dequantize_fp8_weight(codes, scales, self.block, torch.float32)
+        if read := getattr(finegrained_fp8, "_dequantize_fp8_weight", None):
+            rounded = read(codes, scales, self.block, torch.float32)
+        else:  # The GPU check may meet an older transformers.
+            rounded = codes.float() * scales.float().kron(torch.ones(block))[:rows, :columns]
         return {"weight": codes, self.scale_name: scales} | more, rounded
 
     def _settings(self):

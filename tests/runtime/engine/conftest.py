@@ -2,8 +2,17 @@ import json
 
 import pytest
 
-from tests.runtime.engine.devices import device, fallbacks, gpus, needs, simulated  # noqa: F401
+from tests.runtime.engine.devices import (  # noqa: F401
+    avoidable_fallbacks,
+    device,
+    fallbacks,
+    gpus,
+    needs,
+    simulated,
+)
 from tests.tiny_models import write_tiny_model
+
+pytest.register_assert_rewrite("tests.runtime.engine.models.harness")
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import pytest
 import torch
 import transformers
+from packaging.version import Version
 from safetensors.torch import load_file, save_file
 
 from tests.tiny_models import BOS_ID, CONTEXT_LENGTH, EOS_ID, PAD_ID, VOCAB_SIZE, write_tokenizer
@@ -28,6 +30,13 @@ TINY = {
 """The fields of a language model that nearly every family has."""
 
 _NUM_SHARDS = 3
+IS_OLD_TRANSFORMERS = Version(transformers.__version__) < Version("5.27")
+
+
+def needs_pinned_transformers(difference):
+    """The GPU check also runs on hosts with an older transformers than the pinned one."""
+    reason = f"transformers {transformers.__version__} {difference}"
+    return pytest.mark.skipif(IS_OLD_TRANSFORMERS, reason=reason)
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,8 @@ class Checkpoint:
         return replace(self, fields=self.fields | fields, tensor_names=())
 
     def write(self, folder: Path) -> "WrittenCheckpoint":
+        if IS_OLD_TRANSFORMERS and self.model_type not in transformers.CONFIG_MAPPING:
+            pytest.skip(f"transformers {transformers.__version__} has no {self.model_type}")
         folder.mkdir(parents=True, exist_ok=True)
         fields = {"model_type": self.model_type, "torch_dtype": "float32"} | self.fields
         (folder / "config.json").write_text(json.dumps(fields))

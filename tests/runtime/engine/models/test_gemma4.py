@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tests.runtime.engine.checkpoints import schedule
+from tests.runtime.engine.devices import NEEDS_PAGED_FLASH
 from tests.runtime.engine.models.engines import Served, allocated
 from tests.runtime.engine.models.harness import (
     LONG_PROMPT,
@@ -133,6 +134,7 @@ class TestSharedLayersWithImages(LogitsTests):
 
 
 @pytest.mark.slow
+@NEEDS_PAGED_FLASH
 def test_only_the_large_heads_are_gathered(tmp_path, gpus, fallbacks):
     """FlashAttention takes heads of up to 256, and the published full-attention heads have 512."""
     written = Checkpoint("gemma4_text", DENSE | {"global_head_dim": 264}).write(tmp_path)

@@ -6,6 +6,7 @@ from tests.runtime.engine.models.harness import (
     LogitsTests,
     load_native,
 )
+from tests.runtime.engine.models.published import IS_OLD_TRANSFORMERS
 from tests.runtime.engine.models.quantized import QuantizedCheckpoint
 from tests.tiny_scaled import MXFP4_CONFIG, mxfp4_experts
 
@@ -15,6 +16,8 @@ YARN |= {"original_max_position_embeddings": 128, "truncate": False}
 FIELDS = {"head_dim": 32, "intermediate_size": 64, "num_local_experts": 8, "swiglu_limit": 1.5}
 FIELDS |= {"num_experts_per_tok": 4, "rope_theta": 150_000, "rope_scaling": YARN}
 FIELDS |= {"sliding_window": 20, "layer_types": ["sliding_attention", "full_attention"]}
+if IS_OLD_TRANSFORMERS:  # It ignores the config's limit.
+    FIELDS["swiglu_limit"] = 7.0
 GPT_OSS = Checkpoint(
     "gpt_oss",
     TINY | FIELDS,

@@ -17,6 +17,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.runtime.engine.checkpoints import edit_config
 from tests.runtime.engine.models.engines import PartlyWrongProposer
+from tests.runtime.engine.models.published import needs_pinned_transformers
 from tests.runtime.engine.multimodal.published_models import CLOSER, IMAGE, MODELS, OPENER
 from tests.runtime.engine.multimodal.vision_models import image_of, noise, whole_model
 from wakeful_api.contract.chat import Image
@@ -164,6 +165,7 @@ async def test_a_cache_hit_that_ends_inside_an_image(published, name, text):
     check(written, [again])
 
 
+@needs_pinned_transformers("returns DeepStack's features in another shape")
 async def test_decoding_after_an_image_in_cuda_graphs(published, gpus):
     written = published("Qwen3-VL")
     replica = Replica(written.folder, gpus=gpus)

@@ -6,6 +6,7 @@ import torch
 
 from tests.runtime.engine import cuda_emulation
 from tests.runtime.engine.checkpoints import load, schedule
+from tests.runtime.engine.devices import NEEDS_PAGED_FLASH
 from tests.runtime.engine.lora import adapters as peft
 from tests.runtime.engine.lora.adapters import load_with
 from tests.runtime.engine.reference import BATCHED, TEXTS, check_batched, reference
@@ -74,6 +75,7 @@ def error_of(runner, floats):
     return max(errors)
 
 
+@NEEDS_PAGED_FLASH
 @pytest.mark.parametrize("family", ["llama", "mistral", "gemma3_text", "phi3"])
 def test_16_bits_use_flash_attention_and_replay_graphs(tiny, gpus, needs, fallbacks, family):
     needs(8, 0)
@@ -95,6 +97,25 @@ def test_a_model_that_waits_for_its_results_runs_without_graphs(tiny, gpus, fall
     assert [each[:7] for each in fallbacks()] == ["FlashAt", "A graph"]
 
 
+def test_a_size_that_cannot_be_captured_leaves_the_others(tiny, gpus, fallbacks):
+    runner, logits = load(tiny("llama"), gpus=gpus), reference(tiny("llama"))
+    capture, attempts = runner._graphs._capture, []
+
+    def fail_the_second(work):
+        attempts.append(work)
+        if len(attempts) == 2:
+            raise torch.OutOfMemoryError
+        return capture(work)
+
+    runner._graphs._capture = fail_the_second
+    for count in (1, 2, 4, 2):
+        scheduled = ScheduledTokens(0, TEXTS[0][:count], 0, [[1]], 1)
+        (actual,) = np.asarray(runner.forward([scheduled]))
+        np.testing.assert_allclose(actual, logits(TEXTS[0][:count])[-1], atol=5e-4)
+    assert (len(attempts), [size.num_rows for size in runner._graphs._graphs]) == (3, [1, 4])
+    assert fallbacks() == ["FlashAttention", "A graph for 2 rows of up to 512 tokens"]
+
+
 def test_experts(tiny, gpus):
     check_batched(load(tiny("mixtral"), gpus=gpus), reference(tiny("mixtral")), tolerance=5e-4)
 
@@ -109,7 +130,7 @@ QUANTIZED = {
 
 
 @pytest.mark.parametrize("case", QUANTIZED.values(), ids=list(QUANTIZED))
-def test_quantized_weights(tiny, gpus, needs, fallbacks, monkeypatch, case):
+def test_quantized_weights(tiny, gpus, needs, avoidable_fallbacks, monkeypatch, case):
     family, quantize, kernel, capability, error, share = case
     needs(*capability)
     monkeypatch.delattr(KernelWeight, "dense")
@@ -119,7 +140,7 @@ def test_quantized_weights(tiny, gpus, needs, fallbacks, monkeypatch, case):
     info = runner.info
     assert info.quantization == kernel
     assert info.weight_bytes < share * info.original_weight_bytes
-    assert set(fallbacks()) <= ({"FlashAttention"} if gpus else set())
+    assert set(avoidable_fallbacks()) <= ({"FlashAttention"} if gpus else set())
 
 
 def test_a_card_without_the_kernels_saves_as_much_memory(tiny, simulated, monkeypatch):

@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any
+from importlib import import_module
 
 import torch
 
@@ -37,11 +37,10 @@ def require_gpus(count: int) -> None:
 def warm_up() -> None:
     """Makes the context and starts cuBLAS, which also shows whether torch has code for the card."""
     require_gpus(1)
-    from torch.backends import python_native
-
     # Some of torch's operators turn to Triton if it is installed, and that needs a C compiler.
-    backends: Any = python_native
-    backends.triton.enabled = False
+    # torch 2.11 has neither those operators nor this module.
+    with suppress(ModuleNotFoundError):
+        import_module("torch.backends.python_native").triton.enabled = False
     try:
         ones = torch.ones(16, 16, dtype=torch.float16, device="cuda")
         (ones @ ones).sum().item()

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import transformers
 from torch import nn
+from transformers.modeling_outputs import CausalLMOutputWithPast
 from transformers.models.auto import modeling_auto
 
 from wakeful_api.contract.errors import FatalError
@@ -19,6 +20,9 @@ from wakeful_api.resource.status import Task
 from wakeful_runtime.engine.loader.checkpoint import TEXT_WEIGHT_RENAMES
 from wakeful_runtime.engine.models.registry import is_wrapper, text_config
 from wakeful_runtime.utils.errors import unsupported_model
+
+CACHE = "cache" if hasattr(CausalLMOutputWithPast, "cache") else "past_key_values"
+"""transformers' name for a model's cache. The GPU check may meet a version with the older one."""
 
 # For each task, the class for an ordinary model and the one for an encoder-decoder.
 _AUTO_CLASSES = {
@@ -220,7 +224,7 @@ def _check_generator(config: Any, model_class: Any) -> None:
     if is_masked and not is_encoder_decoder(config) and not getattr(config, "is_decoder", False):
         raise unsupported_model(_is_an_encoder(family))
     # RecurrentGemma takes a cache, but its layers hold their states themselves.
-    if not takes(model_class, "cache") or family == "recurrent_gemma":
+    if not takes(model_class, CACHE) or family == "recurrent_gemma":
         raise keeps_its_own_state(family)
 
 

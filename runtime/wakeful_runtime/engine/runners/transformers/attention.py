@@ -9,6 +9,7 @@ from torch.nn import functional
 from transformers import AttentionInterface
 
 from wakeful_runtime.engine.ops.interface import AttentionSpec
+from wakeful_runtime.engine.runners.transformers.architecture import CACHE
 from wakeful_runtime.engine.runners.transformers.step import CannotBatch, Step, current_step
 
 IMPLEMENTATION = "wakeful"
@@ -93,7 +94,7 @@ def give_positions(model: Any) -> None:
 
     def add_cache(_: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         step = current_step.get()
-        return (args, kwargs | {"cache": _PositionsAsCache(step.positions)}) if step else None
+        return (args, kwargs | {CACHE: _PositionsAsCache(step.positions)}) if step else None
 
     for module in model.modules():
         if getattr(module, "attn_temperature_tuning", False):

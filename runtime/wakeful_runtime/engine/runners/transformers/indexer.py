@@ -16,6 +16,7 @@ from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
 from wakeful_runtime.engine.ops.torch.sparse_attention import PagedLayer
+from wakeful_runtime.engine.runners.transformers.architecture import CACHE
 from wakeful_runtime.engine.runners.transformers.step import CannotBatch, current_step
 
 # An indexer scores every key for each head of each row, so a long prompt's rows go in chunks.
@@ -51,7 +52,7 @@ class _Indexer:
             # An indexer's mask has the number of tokens before each position, and after the last.
             counts = torch.arange(positions.stop + 1, device=step.positions.device)
             stand_in = _IndexerCache(self, layer, seq, counts[positions], positions.start)
-            own |= {"attention_mask": counts[None], "cache": stand_in}
+            own |= {"attention_mask": counts[None], CACHE: stand_in}
             selected.append(self._forward(**own))
         return torch.cat(selected, dim=1)
 

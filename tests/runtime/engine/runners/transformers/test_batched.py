@@ -7,7 +7,7 @@ import torch
 from tests.runtime.engine.lora.adapters import with_peft, write_adapter
 from tests.runtime.engine.models.engines import PartlyWrongProposer, Served, allocated
 from tests.runtime.engine.models.harness import LONG_PROMPT, PROMPTS, expected_logits, median_error
-from tests.runtime.engine.models.published import TINY, Checkpoint
+from tests.runtime.engine.models.published import TINY, Checkpoint, needs_pinned_transformers
 from tests.runtime.engine.runners.transformers.families import (
     DEEPSEEK_V3,
     FAMILIES,
@@ -93,11 +93,12 @@ def test_an_adapter_beside_the_base_model(write, tmp_path, checkpoint, targets, 
     assert np.abs(tuned.logits - expected_logits(written.model, tuned)).max() > 0.02
 
 
+NEEDS_MAMBA = needs_pinned_transformers("has other Mamba layers")
 # Experts that transformers runs one by one make the host wait, so these have none.
 CAPTURED = {
     "latent": DEEPSEEK_V3.having(first_k_dense_replace=2),
-    "hybrid": NEMOTRON_H.having(hybrid_override_pattern="M-*M-"),
-    "no attention": MAMBA,
+    "hybrid": pytest.param(NEMOTRON_H.having(hybrid_override_pattern="M-*M-"), marks=NEEDS_MAMBA),
+    "no attention": pytest.param(MAMBA, marks=NEEDS_MAMBA),
     "sinks": MIMO.having(mlp_layer_types=["dense"] * 2),
     "chunks": Checkpoint(
         "llama4_text", FAMILIES["Llama4"].fields["text_config"] | {"moe_layers": []}
@@ -106,16 +107,18 @@ CAPTURED = {
 
 
 @pytest.mark.parametrize("checkpoint", CAPTURED.values(), ids=list(CAPTURED))
-def test_bfloat16_in_cuda_graphs(write, checkpoint, gpus, fallbacks):
+def test_bfloat16_in_cuda_graphs(write, checkpoint, gpus, avoidable_fallbacks):
     written = write(checkpoint)
     runner = allocated(load_batched(written.folder, gpus=gpus, dtype="bfloat16"))
     completions = Served(runner, chunks=(64, 64)).complete(PROMPTS[1:3], 6)
     assert median_error(written.model, completions) < 0.1
-    assert not fallbacks()
+    assert not avoidable_fallbacks()
     assert runner._graphs._graphs
 
 
-@pytest.mark.parametrize("checkpoint", [NEMOTRON_H, QWEN4], ids=["experts", "sparse"])
+@pytest.mark.parametrize(
+    "checkpoint", [pytest.param(NEMOTRON_H, marks=NEEDS_MAMBA), QWEN4], ids=["experts", "sparse"]
+)
 def test_a_step_that_no_graph_can_replay_advances_its_state_once(write, checkpoint, gpus):
     written = write(checkpoint)
     runner = allocated(load_batched(written.folder, gpus=gpus, quantize="int8"))
