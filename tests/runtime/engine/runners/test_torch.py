@@ -171,7 +171,8 @@ def test_packed_checkpoints(tiny, tmp_path, gpus, needs, family, method, how, ke
     packed, floats = write_quantized(tiny(family, **LONG), tmp_path, method, **how)
     runner = load(packed, 120, gpus=gpus, dtype="float16")
     assert (runner.info.quantization, runner.info.is_expanded) == (kernel, False)
-    assert error_of(runner, floats) < 0.05
+    # The kernel's rounding to bfloat16 sends a few rows to other experts.
+    assert error_of(runner, floats) < (0.1 if family == "mixtral" else 0.05)
 
 
 @pytest.mark.parametrize(
