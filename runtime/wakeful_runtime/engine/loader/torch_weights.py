@@ -152,7 +152,9 @@ class TorchWeightFactory:
             return self._from_floats(shape, lambda: self._joined(stored), format_)
         kernel = self._kernel_for(first)
         is_narrower = first.bits == 4 and format_ != "int4"
-        if format_ and format_ != kernel and not is_narrower:
+        # Quantizing to the same format again pays only if a kernel then takes the result.
+        gains_nothing = format_ == first.format and not self._has_kernel(first.format)
+        if format_ and format_ != kernel and not (is_narrower or gains_nothing):
             self.has_dequantized = True
             return self._from_floats(shape, lambda: self._packed(stored).dense(), format_)
         self._kept_formats.add(first.format)
