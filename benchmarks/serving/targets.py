@@ -81,7 +81,9 @@ def _rows(results: Mapping[str, Result], bandwidth: float) -> Iterator[_Row]:
     # Python and torch are resident too, so the weights' size is inferred from the drop in RSS.
     weights, resident = of(ours, "start.weight_bytes"), of(ours, "start.resident_bytes")
     for kind, bound in (("int8", 0.6), ("int4", 0.4)):
-        if weights and resident and (smaller := of(f"wakeful-{kind}", "start.resident_bytes")):
+        smaller = of(f"wakeful-{kind}", "start.resident_bytes")
+        # Mapped experts and embedding rows that were never read are not resident.
+        if weights and resident and smaller and resident > weights:
             left = weights - (resident - smaller)
             yield f"Resident weights, {kind}, to 16-bit", left, weights, "<=", bound
 
