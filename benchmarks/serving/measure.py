@@ -3,7 +3,7 @@
 Each start is followed by a first token, which gives the start's time, and by a warm-up in the shape
 of each workload. A workload is repeated until it has had its rounds or its time, so a slow server
 gets fewer rounds and never less work. A figure is the median of its rounds. The start that counts
-is a server's second, as its first may have to fill a cache of compiled code.
+is a server's second, as its first may have to fill caches of compiled code and weights.
 """
 
 import asyncio
@@ -65,6 +65,7 @@ async def measure(
                     "weight_bytes": await server.weight_bytes(live.client),
                 }
                 result.add("start" if number else "first_start", start)
+                await live.until_idle()
             for workload in session:
                 await work.together(
                     1 if workload.is_alone else min(workload.need.streams, 16), 16, 4

@@ -34,6 +34,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.serving.client import TOP_K, BenchmarkError, Client, Json
 
 _START_LIMIT_S = 300
+_IDLE_S, _IDLE_PERCENT = 0.5, 5
 _BLOCK_TOKENS = 32
 _NO_SUCH_TOKEN = 10**7
 
@@ -148,6 +149,14 @@ class Running:
             for each in (self.process, *self.process.children(recursive=True)):
                 total += each.memory_info().rss
         return total
+
+    async def until_idle(self) -> None:
+        """Waits for work in the background to end, such as saving the quantized weights."""
+        self.process.cpu_percent()
+        for _ in range(int(_START_LIMIT_S / _IDLE_S)):
+            await asyncio.sleep(_IDLE_S)
+            if self.process.cpu_percent() < _IDLE_PERCENT:
+                return
 
 
 @asynccontextmanager
