@@ -32,7 +32,7 @@ def preload(*, gpus: int, wants_transformers: bool) -> None:
     code_digest()
     for name in MODELS.values():
         # A config class builds its validator on first use, which a wake would wait for.
-        pkgutil.resolve_name(name).config_class()
+        pkgutil.resolve_name(name).config_class.model_rebuild()
     if target := kernel_target(gpus):
         jit.load_cached(target)
         make_torch_threads_sleep()
