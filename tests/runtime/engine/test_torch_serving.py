@@ -13,7 +13,7 @@ from tests.runtime.engine.fakes import make_sequence, run
 from tests.runtime.engine.lora.adapters import base_model, write_adapter
 from tests.runtime.engine.multimodal.vision_models import image_of, noise, vision_model  # noqa: F401
 from tests.runtime.serving import ask, ids_of, load_model, serving, tokens_of
-from wakeful_api.contract.errors import FatalError
+from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
@@ -187,15 +187,16 @@ async def test_a_failed_gpu_ends_an_encoder(encoder, simulated, break_the_gpu):
         request.cancel()
 
 
-def test_a_tower_that_does_not_fit_is_named(vision_model, monkeypatch):  # noqa: F811
+async def test_a_tower_that_does_not_fit_is_named(vision_model, monkeypatch):  # noqa: F811
     def overflow(*_):
         raise torch.OutOfMemoryError
 
     folder = vision_model()
     monkeypatch.setattr(torch.nn.Module, "to", overflow)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (0, 16 * GIB))
-    with pytest.raises(FatalError, match=r"OutOfMemory: The GPU's 16.* for the vision tower"):
-        load_vision_encoder(folder, gpus=1, threads=1)
+    encoder = load_vision_encoder(folder, gpus=1, threads=1)
+    with pytest.raises(RequestError, match=r"The GPU's 16.* for the vision tower"):
+        await encoder.read([image_of(noise(32, 32))], field="messages")
 
 
 @pytest.mark.parametrize("gpus", [pytest.param(1, marks=ON_A_GPU)])

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-from tests.runtime.engine.ops.cpu.conftest import pool  # noqa: F401
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program
 from wakeful_runtime.engine.ops.cpu.state_pool import CpuStatePool
@@ -174,7 +173,7 @@ def batch_of(step):
     return prepare_inputs(scheduled, INFO, 0, NUM_SLOTS)
 
 
-def test_the_kernels_give_the_same_bits_however_a_text_is_cut(pool, layer, expected):  # noqa: F811
+def test_the_kernels_give_the_same_bits_however_a_text_is_cut(pool, layer, expected):
     states = CpuStatePool(layer.shapes, pool.target, NUM_SLOTS)
     for slots in states.layers[0].states:
         slots[:NUM_SLOTS] = np.nan

@@ -128,7 +128,8 @@ PRECISIONS = {
 @pytest.mark.parametrize("family", ["qwen2", "gemma3_text", "mixtral", "gpt_neox", "bloom"])
 def test_precisions(tiny, family, case):
     stored, settings, dtype, quantization, error, size = case
-    folder, prompt = tiny(family, dtype=stored), TEXTS[0][:40]
+    # Quantized matrices are padded to multiples of 64, as real ones are already.
+    folder, prompt = tiny(family, dtype=stored, intermediate_size=128), TEXTS[0][:40]
     runner, expected = load(folder, **settings), reference(folder)(prompt)[-1]
     (actual,) = runner.forward([schedule(runner, 0, prompt, 0, range(3), 1)])
     assert np.std(actual - expected) < error * np.std(expected)
