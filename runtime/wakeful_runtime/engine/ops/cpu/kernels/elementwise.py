@@ -103,7 +103,7 @@ def _multiply(
         place, own = x + row * x_stride + column, y + row * y_stride
         factors = own[0].splat(_LANES) if is_one_wide else (own + column).load(_LANES)
         if activation == "sigmoid":
-            factors = 1.0 / (vector.exp(0.0 - factors) + 1.0)
+            factors = vector.sigmoid(factors)
         elif activation:
             factors = ACTIVATIONS[activation](factors)
         place.store(place.load(_LANES) * factors)

@@ -258,7 +258,7 @@ def _gated_delta_rule(
             key_scales[row] = _inverse_length(keys + row * qkv_stride, key_dim)
             b, a = (ba[row * ba_stride + column] for column in (b_column, a_column))
             decays[row] = vector.exp(0.0 - decay_rates[head] * _softplus(a + dt_bias[head]))
-            betas[row] = 1.0 / (vector.exp(0.0 - b) + 1.0)
+            betas[row] = vector.sigmoid(b)
         for column in loop(0, value_dim, width):
             block = states + (head * value_dim + column) * key_dim
             for row in loop(first, end):

@@ -217,7 +217,7 @@ def _softmax(values: Pointer, count: Value) -> None:
 
 def _sigmoid(values: Pointer, count: Value) -> None:
     for k in loop(0, count, _LANES):
-        (values + k).store(1.0 / (vector.exp(0.0 - (values + k).load(_LANES)) + 1.0))
+        (values + k).store(vector.sigmoid((values + k).load(_LANES)))
 
 
 _SCORING = {"softmax": _softmax, "sigmoid": _sigmoid}

@@ -96,6 +96,10 @@ def exp(x: Value) -> Value:
     return select(x < -80.0, 0.0, series * ((shifted.view(I32) + 127) << 23).view(F32))
 
 
+def sigmoid(x: Value) -> Value:
+    return 1.0 / (exp(0.0 - x) + 1.0)
+
+
 def tanh(x: Value) -> Value:
     return 1.0 - 2.0 / (exp(x + x) + 1.0)
 
