@@ -10,6 +10,8 @@ class Image(Message):
     """A `data:` URL, or one that the replica fetches if `urls.UrlRule` allows it."""
     is_coarse: bool = False
     """OpenAI's `detail: low`: the image is not split into tiles, and takes far fewer tokens."""
+    detail: str | None = None
+    """OpenAI's `detail`, as it was sent. Only an external API is given it."""
 
 
 class ToolCall(Message):
@@ -17,6 +19,8 @@ class ToolCall(Message):
     name: str
     arguments: str
     """JSON, as text."""
+    extras: dict[str, Any] | None = None
+    """Fields that only an external API is given, such as Gemini's `extra_content`."""
 
 
 class ChatMessage(Message):
@@ -28,6 +32,10 @@ class ChatMessage(Message):
     tool_calls: list[ToolCall] = []
     tool_call_id: str | None = None
     """The call that a `tool` message answers."""
+    is_refusal: bool | None = None
+    """True if the content was sent as a `refusal`."""
+    extras: dict[str, Any] | None = None
+    """Fields that only an external API is given, such as OpenRouter's `reasoning_details`."""
 
 
 class Tool(Message):

@@ -48,8 +48,11 @@ class Input(Message):
     messages: list[ChatMessage] | None = None
     toolbox: Toolbox | None = None
     continues_last_message: bool = False
+    add_generation_prompt: bool = True
+    """Whether the prompt ends by opening the assistant's turn."""
     template_options: dict[str, Any] = {}
-    """Variables for the chat template, such as `enable_thinking`."""
+    """Variables for the chat template. `enable_thinking` and `reasoning_effort` work for every
+    template, since the renderer gives them the names that the template reads."""
 
     columns: dict[str, str] = {}
     """Values for the placeholders in the endpoint's `prompt`."""
@@ -77,6 +80,8 @@ class GenerateRequest(Input):
     """A value too large for the context runs to its end. 0 only processes the prompt."""
     dialect_max_tokens: int | None = Field(default=None, ge=1)
     """The API's own default for `max_tokens`, which ranks as `dialect_sampling` does."""
+    max_reasoning_tokens: int | None = Field(default=None, ge=0)
+    """The thinking budget. After this many tokens of reasoning, the model is made to answer."""
     stop: list[Annotated[str, Field(min_length=1)]] = []
     stop_token_ids: list[TokenId] = []
     """These end the output as the model's end-of-sequence token does, even with `ignore_eos`."""
@@ -148,6 +153,8 @@ class ToolCallDelta(Message):
     name: str | None = None
     """This and `id` come once, in a call's first delta."""
     arguments: str = ""
+    extras: dict[str, Any] | None = None
+    """An external API's other fields on the call, which it may need back in the next request."""
 
 
 class Started(Message):
@@ -177,9 +184,13 @@ class Token(Message):
     """0 from an external API, where a "token" is whatever one chunk held."""
     text: str
     """The content, without reasoning. Empty within a character or a possible stop string."""
+    is_refusal: bool | None = None
+    """True if an external API sent the text as a `refusal`."""
     reasoning: str | None = None
     tool_calls: list[ToolCallDelta] | None = None
     odds: TokenLogprobs | None = None
+    extras: dict[str, Any] | None = None
+    """An external API's other fields on the message, such as `annotations`."""
     is_last: bool | None = None
     """True if `Finished` comes next, for a dialect that sends the two as one."""
 
