@@ -1,0 +1,69 @@
+"""Wakeful's GPU kernels, in Triton, and the switch that says which of them may run.
+
+Each module has its kernels, launchers that never read the device, and a `check` that compares them
+with the plain torch code in `ops.torch`. That code runs wherever a kernel may not. Importing this
+package does not import Triton, so ask `is_usable` before importing one of its modules.
+"""
+
+from collections.abc import Hashable
+from functools import cache
+from importlib import import_module
+from typing import NamedTuple
+
+import torch
+
+from wakeful_runtime.engine.ops.torch import cuda
+
+KERNELS: dict[str, str] = {
+    "attention": "each sequence's blocks are gathered first, which is slower",
+    "delta_net": "linear attention decodes in plain torch, which is slower",
+}
+"""By the name of its module, what happens where a kernel cannot run."""
+
+
+class Card(NamedTuple):
+    """What a launcher may choose its block sizes by."""
+
+    capability: int
+    """As in sm_90."""
+    multiprocessors: int
+    shared_memory: int
+    """The most bytes that one program may have."""
+
+
+class Simulation(NamedTuple):
+    """Stands in for a GPU where Triton's launches are interpreted or only recorded."""
+
+    card: Card
+    kernels: frozenset[str]
+
+
+simulation: Simulation | None = None
+
+
+def is_usable(name: str, device: torch.device, *variant: Hashable) -> bool:
+    """Whether a kernel may run. On a GPU, its module's `check(device, *variant)` must pass."""
+    if simulation:
+        return name in simulation.kernels
+    return device.type == "cuda" and _passes_check(name, device, *variant)
+
+
+def card_of(device: torch.device) -> Card:
+    return simulation.card if simulation else _real_card(device)
+
+
+@cache
+def _passes_check(name: str, device: torch.device, *variant: Hashable) -> bool:
+    def self_test() -> None:
+        cuda.require_capability(device, 8)
+        import_module(f"{__name__}.{name}").check(device, *variant)
+
+    return cuda.passes_self_test(device, f"The {name} kernel", KERNELS[name], self_test)
+
+
+@cache
+def _real_card(device: torch.device) -> Card:
+    card = torch.cuda.get_device_properties(device)
+    return Card(
+        10 * card.major + card.minor, card.multi_processor_count, card.shared_memory_per_block_optin
+    )
