@@ -15,7 +15,8 @@ compile() {
 cuda='^(nvidia-|cuda-|triton)'
 
 compile dev pyproject.toml --extra runtime --extra dev "$@"
-sed -i -E "/$cuda/d" requirements/dev.txt
+# The tests run Triton's interpreter and compiler, which need no GPU.
+sed -i -E "s/^triton==.*/&; sys_platform == 'linux'/; /^triton/!{/$cuda/d;}" requirements/dev.txt
 compile runtime pyproject.toml --extra runtime --constraint requirements/dev.txt
 sed -i -E "/$cuda/d" requirements/runtime.txt
 compile cuda pyproject.toml --extra runtime --constraint requirements/dev.txt "$@"
