@@ -82,13 +82,16 @@ def write_gguf(
     context=512,
     template=CHAT_TEMPLATE,
     more_tokens=(),
+    special=(),
     tags=(),
+    bos_id=BOS_ID,
+    eos_id=EOS_ID,
     tensors_a_file=0,
     describe=lambda writer: None,
 ) -> Path:
     """With the one-token-a-byte tokenizer of the other tiny models. Gives the first file."""
-    vocab_size = VOCAB_SIZE + len(more_tokens) + len(tags)
-    tensors = tensors or llama_tensors(vocab_size=vocab_size)
+    tokens = [*map(_TOKENIZER.id_to_token, range(VOCAB_SIZE)), *more_tokens, *special, *tags]
+    tensors = tensors or llama_tensors(vocab_size=len(tokens))
     width = tensors["token_embd"].shape[1]
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=tensors_a_file)
     writer.add_context_length(context)
@@ -103,12 +106,13 @@ def write_gguf(
     writer.add_tokenizer_pre("gpt-2")
     kinds = [gguf.TokenType.CONTROL] * len(SPECIAL_TOKENS)
     kinds += [gguf.TokenType.NORMAL] * (256 + len(more_tokens))
-    writer.add_token_list([*map(_TOKENIZER.id_to_token, range(VOCAB_SIZE)), *more_tokens, *tags])
+    kinds += [gguf.TokenType.CONTROL] * len(special)
+    writer.add_token_list(tokens)
     writer.add_token_types(kinds + [gguf.TokenType.USER_DEFINED] * len(tags))
     writer.add_token_merges(["Ā Ā"])  # llama.cpp wants one at least
     writer.add_pad_token_id(PAD_ID)
-    writer.add_bos_token_id(BOS_ID)
-    writer.add_eos_token_id(EOS_ID)
+    writer.add_bos_token_id(bos_id)
+    writer.add_eos_token_id(eos_id)
     writer.add_add_bos_token(False)
     if template:
         writer.add_chat_template(template)
@@ -143,9 +147,13 @@ def write_reciter_folder(folder) -> Path:
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer))
     _TOKENIZER.save(str(folder / "tokenizer.json"))
-    weights = {f"{_HF_NAMES[name]}.weight": each for name, each in reciter_tensors().items()}
-    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    save_file(hf_weights(reciter_tensors()), folder / "model.safetensors", {"format": "pt"})
     return folder
+
+
+def hf_weights(tensors):
+    """A one-layer Llama's tensors, under transformers' names."""
+    return {f"{_HF_NAMES[name]}.weight": each for name, each in tensors.items()}
 
 
 def write_ranker(path) -> Path:
