@@ -23,7 +23,6 @@ from numpy.typing import NDArray
 from wakeful_api.contract.chat import Image
 from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError, invalid_request
 from wakeful_api.contract.limits import Limits
-from wakeful_runtime.engine.multimodal import image_io
 from wakeful_runtime.engine.multimodal.families import (
     FAMILIES,
     PROCESSOR_FILES,
@@ -33,6 +32,7 @@ from wakeful_runtime.engine.multimodal.families import (
 from wakeful_runtime.engine.multimodal.weights import loaded_bytes, map_tower
 from wakeful_runtime.engine.runner import ImageEmbeddings
 from wakeful_runtime.model_store.files import CONFIG, read_json
+from wakeful_runtime.processing.input import image_io
 from wakeful_runtime.utils.errors import unsupported_model
 from wakeful_runtime.utils.imports import make_torch_threads_sleep
 from wakeful_runtime.utils.units import MIB
@@ -90,22 +90,8 @@ class VisionEncoder:
         self._cache: OrderedDict[bytes, ProcessedImage] = OrderedDict()  # LRU, reader thread only
 
     async def read(self, images: Sequence[Image], *, field: str) -> list[ProcessedImage]:
-        if len(images) > self._limits.max_images:
-            message = f"There are {len(images)} images, and the limit is {self._limits.max_images}."
-            raise invalid_request(message, field)
-        tasks = [asyncio.create_task(self._read(image)) for image in images]
-        processed: list[ProcessedImage] = []
-        try:
-            for task in tasks:
-                processed.append(await task)
-        except RequestError as error:
-            message = f"Image {len(processed) + 1}: {error.problem.message}"
-            raise RequestError(error.problem.code, message, field=field) from error
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-        return processed
+        process = partial(asyncio.get_running_loop().run_in_executor, self._reader, self._process)
+        return await image_io.read_all(images, process, self._reader, self._limits, field=field)
 
     async def encode(self, image: ProcessedImage, start: int) -> ImageEmbeddings:
         """`start` is the position of the image's first token in the sequence."""
@@ -122,25 +108,12 @@ class VisionEncoder:
             is_bidirectional=self.bidirectional_tokens > 0,
         )
 
-    async def _read(self, image: Image) -> ProcessedImage:
-        run, limits = asyncio.get_running_loop().run_in_executor, self._limits
-        if image_io.is_remote(image.url):
-            from wakeful_api.contract.urls import fetch
-
-            file = await fetch(
-                image.url, max_bytes=limits.max_image_bytes, timeout_s=limits.max_fetch_seconds
-            )
-        else:
-            file = await run(self._reader, image_io.decode_url, image.url, limits.max_image_bytes)
-        return await run(self._reader, self._process, file, image.is_coarse)
-
     def _process(self, file: bytes, is_coarse: bool) -> ProcessedImage:
         digest = hashlib.sha256(file).digest() + bytes([is_coarse])
         if digest not in self._cache:
             inputs, limit = self._inputs(file, is_coarse), self._limits.max_image_tokens
             if limit and (count := inputs.tokens.count(self._image_token_id)) > limit:
-                message = f"It takes {count} tokens, over {limit} (WAKEFUL_MAX_IMAGE_TOKENS)."
-                raise RequestError(ErrorCode.TOO_LARGE, message)
+                raise image_io.too_many_tokens(count, limit)
             self._cache[digest] = ProcessedImage(
                 digest, inputs.tokens, inputs.mrope_width, is_coarse, file
             )

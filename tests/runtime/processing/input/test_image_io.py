@@ -11,7 +11,7 @@ import pytest
 
 from tests.runtime.engine.multimodal.vision_models import file_of, noise
 from wakeful_api.contract.errors import RequestError
-from wakeful_runtime.engine.multimodal.image_io import decode, decode_url
+from wakeful_runtime.processing.input.image_io import decode, decode_url
 
 PIXELS = noise(12, 7)
 # A length that base64 has to pad.

@@ -1,18 +1,25 @@
-"""Decodes an image from a request: its data URL to a file, and the file to pixels."""
+"""Reads the images of a request, for every backend: a URL to a file, and the file to pixels."""
 
+import asyncio
 import base64
 import binascii
 import io
 import re
 import warnings
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote_to_bytes
 
+from wakeful_api.contract.chat import Image as GivenImage
 from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
+from wakeful_api.contract.limits import Limits
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Pixels
+
+T = TypeVar("T")
 
 # Pillow knows some forty more, and hands one of them to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
@@ -25,8 +32,49 @@ _DATA_URL = re.compile(r"\s*data:([^,]{0,256}),", re.IGNORECASE)
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
-def is_remote(url: str) -> bool:
-    return bool(_WEB_URL.match(url))
+async def read_all(
+    images: Sequence[GivenImage],
+    process: Callable[[bytes, bool], Awaitable[T]],
+    executor: Executor,
+    limits: Limits,
+    *,
+    field: str,
+) -> list[T]:
+    """Calls `process` with each image's file and `is_coarse`. An error says which image it was."""
+    if len(images) > limits.max_images:
+        message = f"There are {len(images)} images, and the limit is {limits.max_images}."
+        raise invalid_request(message, field)
+
+    async def read(image: GivenImage) -> T:
+        return await process(await _read_file(image.url, executor, limits), image.is_coarse)
+
+    tasks = [asyncio.create_task(read(image)) for image in images]
+    processed: list[T] = []
+    try:
+        for task in tasks:
+            processed.append(await task)
+    except RequestError as error:
+        message = f"Image {len(processed) + 1}: {error.problem.message}"
+        raise RequestError(error.problem.code, message, field=field) from error
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return processed
+
+
+async def _read_file(url: str, executor: Executor, limits: Limits) -> bytes:
+    max_bytes = limits.max_image_bytes
+    if _WEB_URL.match(url):
+        from wakeful_api.contract.urls import fetch
+
+        return await fetch(url, max_bytes=max_bytes, timeout_s=limits.max_fetch_seconds)
+    return await asyncio.get_running_loop().run_in_executor(executor, decode_url, url, max_bytes)
+
+
+def too_many_tokens(count: int, limit: int) -> RequestError:
+    message = f"It takes {count} tokens, over {limit} (WAKEFUL_MAX_IMAGE_TOKENS)."
+    return RequestError(ErrorCode.TOO_LARGE, message)
 
 
 def decode_url(url: str, max_bytes: int) -> bytes:
