@@ -45,6 +45,8 @@ class Tool(Message):
     """A JSON Schema."""
     is_strict: bool = False
     """Whether a schema keyword that cannot be enforced is refused, or only guides the model."""
+    is_deferred: bool | None = None
+    """True if a message describes the tool, so that the prompt's list of tools leaves it out."""
 
 
 class Toolbox(Message):

@@ -47,6 +47,15 @@ class ErrorCode(StrEnum):
     UPSTREAM_RATE_LIMITED = "upstream_rate_limited", 429
 
 
+class Overflow(Message):
+    """The numbers of `CONTEXT_LENGTH_EXCEEDED`, by which an agent shortens its history."""
+
+    prompt_tokens: int
+    limit: int
+    """The most tokens that a prompt may have."""
+    context_length: int
+
+
 class Problem(Message):
     """A request's error, in no dialect. It is the body of a replica's non-200 reply."""
 
@@ -54,6 +63,7 @@ class Problem(Message):
     message: str
     field: str | None = None
     retry_after_s: int | None = None
+    overflow: Overflow | None = None
 
     @property
     def http_status(self) -> int:
@@ -70,9 +80,12 @@ class RequestError(Exception):
         *,
         field: str | None = None,
         retry_after_s: int | None = None,
+        overflow: Overflow | None = None,
     ) -> None:
         super().__init__(message)
-        self.problem = Problem(code=code, message=message, field=field, retry_after_s=retry_after_s)
+        self.problem = Problem(
+            code=code, message=message, field=field, retry_after_s=retry_after_s, overflow=overflow
+        )
 
     @classmethod
     def from_problem(cls, problem: Problem) -> Self:

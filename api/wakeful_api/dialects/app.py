@@ -12,6 +12,7 @@ from starlette.routing import BaseRoute, Match, Route, Router, request_response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from wakeful_api.contract.limits import Limits
+from wakeful_api.dialects.anthropic.routes import ANTHROPIC
 from wakeful_api.dialects.catalog import ModelCatalog
 from wakeful_api.dialects.databricks.routes import DATABRICKS, WORKSPACE_ROUTES
 from wakeful_api.dialects.encoding import json_response, to_json
@@ -24,7 +25,7 @@ from wakeful_api.dialects.shared_routes import COMMON, SHARED_ROUTES
 from wakeful_api.dialects.tgi.routes import TGI
 from wakeful_api.http.cors import LocalOnly, allow_origins, parse_origin
 
-DIALECTS = (OPENAI, TGI, LLAMACPP, RINNA, DATABRICKS, COMMON)
+DIALECTS = (OPENAI, ANTHROPIC, TGI, LLAMACPP, RINNA, DATABRICKS, COMMON)
 _READS = ("GET", "HEAD")
 
 

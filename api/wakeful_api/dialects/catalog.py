@@ -52,7 +52,8 @@ class ModelCatalog(Protocol):
 
 
 def api_key(request: Request) -> str | None:
-    """The key in `Authorization`, with or without `Bearer`."""
+    """The key in `Authorization`, with or without `Bearer`, or else in Anthropic's `X-Api-Key`."""
     header = request.headers.get("authorization", "").strip()
     scheme, _, rest = header.partition(" ")
-    return (rest.strip() if scheme.lower() == "bearer" else header) or None
+    key = rest.strip() if scheme.lower() == "bearer" else header
+    return key or request.headers.get("x-api-key", "").strip() or None

@@ -33,6 +33,11 @@ def sse(document: object) -> bytes:
     return f"data: {to_json(document)}\n\n".encode()
 
 
+def named_sse(event: Mapping[str, object]) -> bytes:
+    """For the APIs whose clients read an event's `type` from an `event:` line too."""
+    return f"event: {event['type']}\n".encode() + sse(event)
+
+
 class EventTemplate:
     """Encodes an event once, for a stream whose events differ only in one text.
 

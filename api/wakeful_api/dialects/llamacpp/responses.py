@@ -73,7 +73,10 @@ def error_document(problem: Problem) -> Json:
     """`not_supported_error` is a 400, not llama.cpp's 501, which proxies and clients retry."""
     status = problem.http_status
     kind = _SPECIFIC_TYPES.get(problem.code) or _ERROR_TYPES.get(status, "invalid_request_error")
-    return {"error": {"code": status, "message": problem.message, "type": kind}}
+    error: Json = {"code": status, "message": problem.message, "type": kind}
+    if overflow := problem.overflow:
+        error |= {"n_prompt_tokens": overflow.prompt_tokens, "n_ctx": overflow.context_length}
+    return {"error": error}
 
 
 def settings(sampling: SamplingParams, body: GenerationBody, seed: int | None = None) -> Json:

@@ -1,7 +1,7 @@
 """A chat's messages, with their images, tool calls and tool results."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Annotated, Any, Literal, Self
 
@@ -22,8 +22,13 @@ def _content(content: object) -> str | list[str | Image]:
         content = [content]
     if not isinstance(content, list):
         raise ValueError("expected a string or a list of parts")
+    return join_parts(map(_part, content))
+
+
+def join_parts(content: Iterable[str | Image]) -> str | list[str | Image]:
+    """Texts that follow each other become lines of one. Without an image, that is all there is."""
     parts: list[str | Image] = []
-    for is_text, run in groupby(map(_part, content), key=lambda part: isinstance(part, str)):
+    for is_text, run in groupby(content, key=lambda part: isinstance(part, str)):
         group = list(run)
         parts += ["\n".join(map(str, group))] if is_text else group
     return parts if any(isinstance(part, Image) for part in parts) else "".join(map(str, parts))

@@ -1,5 +1,7 @@
 """OpenAI's routes, each with and without `/v1`."""
 
+from datetime import UTC, datetime
+
 from starlette.responses import Response
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
@@ -75,11 +77,12 @@ async def _get_response(call: ApiCall) -> Response:
 
 
 async def _list_models(call: ApiCall) -> Response:
-    return json_response({"object": "list", "data": [_describe(it) for it in call.caller.models()]})
+    models = [_describe(model, call) for model in call.caller.models()]
+    return json_response({"object": "list", "data": models})
 
 
 async def _show_model(call: ApiCall) -> Response:
-    return json_response(_describe(call.model(call.request.path_params["name"])))
+    return json_response(_describe(call.model(call.request.path_params["name"]), call))
 
 
 async def _text_of(prompt: Prompt, model: ServedModel) -> str:
@@ -88,8 +91,12 @@ async def _text_of(prompt: Prompt, model: ServedModel) -> str:
     return (await model.backend.detokenize(DetokenizeRequest(tokens=prompt))).text
 
 
-def _describe(model: ServedModel) -> Json:
-    return {"id": model.name, "object": "model", "created": model.created, "owned_by": "wakeful"}
+def _describe(model: ServedModel, call: ApiCall) -> Json:
+    fields = {"id": model.name, "object": "model", "created": model.created, "owned_by": "wakeful"}
+    if "anthropic-version" in call.request.headers:
+        created_at = datetime.fromtimestamp(model.created, UTC).isoformat()
+        fields |= {"type": "model", "display_name": model.name, "created_at": created_at}
+    return fields
 
 
 def _route(

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 from wakeful_api.contract import tokens as api
 from wakeful_api.contract.chat import Image
-from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
+from wakeful_api.contract.errors import ErrorCode, Overflow, RequestError, invalid_request
 from wakeful_api.contract.generation import GenerateRequest, Input
 from wakeful_api.contract.limits import Limits
 from wakeful_api.resource.running import PromptMessage
@@ -226,7 +226,12 @@ class InputPreprocessor(ABC):
             " WAKEFUL_MAX_INPUT_TOKENS (--max-input-tokens)."
         )
         message = f"The prompt has {'' if is_exact else 'at least '}{count} tokens, but {limit}"
-        return RequestError(ErrorCode.CONTEXT_LENGTH_EXCEEDED, message, field=field)
+        overflow = Overflow(
+            prompt_tokens=count, limit=self._max_prompt_tokens, context_length=self.context_length
+        )
+        return RequestError(
+            ErrorCode.CONTEXT_LENGTH_EXCEEDED, message, field=field, overflow=overflow
+        )
 
 
 def _call_id_seed(seed: int, tokens: list[int]) -> bytes:
