@@ -1,6 +1,9 @@
 """Converts between numpy and torch, and copies from the host to the device."""
 
+import threading
 from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,10 +13,13 @@ from torch.utils.dlpack import from_dlpack
 
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import round_up
 from wakeful_runtime.engine.ops.torch.cuda import translate_gpu_failure
+from wakeful_runtime.utils.units import MIB
 
 Arrays = Sequence[NDArray[Any]]
 
 _ALIGNMENT = 16
+_PINNED_BUFFERS = 4
+_PINNED_BUFFER_BYTES = 32 * MIB
 
 
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:
@@ -30,6 +36,58 @@ def as_tensor(array: NDArray[Any]) -> torch.Tensor:
 def as_floats(tensor: torch.Tensor) -> NDArray[np.float32]:
     with translate_gpu_failure(tensor.device):
         return tensor.float().numpy(force=True)
+
+
+def upload(source: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copies weights to a device. A GPU may still be receiving them, but `source` has been read."""
+    return pinned_buffers(device).upload(source) if device.type == "cuda" else source.to(device)
+
+
+class PinnedBuffers:
+    """Streams tensors to a GPU: all of torch's threads fill one buffer while others are copied.
+
+    A copy from pageable memory, such as a mapped file, would be staged by the driver on one thread,
+    and the host would wait for all of it.
+    """
+
+    def __init__(self, device: torch.device, size: int = _PINNED_BUFFER_BYTES) -> None:
+        self._device, self._size, self._lock = device, size, threading.Lock()
+        # A tensor from inference mode could not be written outside it.
+        with torch.inference_mode(False):
+            self._buffers = cycle(
+                [(_pinned_bytes(size), torch.cuda.Event()) for _ in range(_PINNED_BUFFERS)]  # type: ignore[no-untyped-call]
+            )
+
+    def upload(self, source: torch.Tensor) -> torch.Tensor:
+        """`source` may have any strides. The result is contiguous."""
+        target = torch.empty(source.shape, dtype=source.dtype, device=self._device)
+        with self._lock:
+            self._copy(source.detach(), target)
+        return target
+
+    def _copy(self, source: torch.Tensor, target: torch.Tensor) -> None:
+        if source.nbytes <= self._size:
+            buffer, is_free = next(self._buffers)
+            is_free.synchronize()
+            staged = buffer[: source.nbytes].view(source.dtype).view(source.shape)
+            target.copy_(staged.copy_(source), non_blocking=True)
+            is_free.record(torch.cuda.current_stream(self._device))
+        elif len(source) == 1:
+            self._copy(source[0], target[0])
+        else:
+            rows = max(self._size // source[0].nbytes, 1)
+            for first in range(0, len(source), rows):
+                self._copy(source[first : first + rows], target[first : first + rows])
+
+
+@cache
+def pinned_buffers(device: torch.device) -> PinnedBuffers:
+    """Pinning memory is slow, so a standby calls this ahead of time."""
+    return PinnedBuffers(device)
+
+
+def _pinned_bytes(size: int) -> torch.Tensor:
+    return torch.empty(size, dtype=torch.uint8, pin_memory=True)
 
 
 class StagingBuffer:
