@@ -50,11 +50,14 @@ class EngineCore:
         block_count: int,
         state_count: int = 0,
         proposer: Proposer | None = None,
+        idle_work: Callable[[], bool] | None = None,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         """The runner must have allocated `block_count` blocks and `state_count` slots."""
         self.info = info = runner.info
         self.max_num_seqs = limits.max_num_seqs
+        self.idle_work = idle_work
+        """Does a short piece of what can wait until no request does. False if there was none."""
         self._kv_cache = KVCacheManager(
             block_count,
             info.block_size,

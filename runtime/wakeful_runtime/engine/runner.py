@@ -7,7 +7,7 @@ weights and the memory behind the blocks, and knows nothing of requests.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -151,6 +151,17 @@ class ModelRunner(Protocol):
 
     def release(self, sequence_id: int) -> None:
         """Forgets a sequence that has ended or was preempted."""
+
+
+@runtime_checkable
+class GraphRunner(Protocol):
+    """A runner that may replay steps as CUDA graphs. Call these after `allocate`."""
+
+    def start_graphs(self, max_rows: int) -> None:
+        """Captures the few graphs that a replica needs before it serves steps of so many rows."""
+
+    def capture_next_graph(self) -> bool:
+        """Captures one more, between any two steps. Returns False if none is left for now."""
 
 
 class MtpRunner(Protocol):

@@ -134,6 +134,9 @@ class Recording(TorchDispatchMode):
             for old, new in zip(tree_leaves(recorded), results, strict=True):
                 if torch.is_tensor(old) and old.data_ptr() != new.data_ptr():
                     old.copy_(new)
+            if getattr(operator, "namespace", None) == "c10d":
+                # On a GPU, the ops that follow a collective wait for it in their stream.
+                torch.distributed.Work.unbox(results[-1]).wait()
 
 
 def capture(work):

@@ -7,6 +7,7 @@ import torch
 
 from tests.runtime.engine import cuda_emulation
 from wakeful_runtime.engine.ops.torch import cuda
+from wakeful_runtime.engine.runners import cuda_graphs
 
 ON_A_GPU = [
     pytest.mark.gpu,
@@ -23,6 +24,7 @@ def simulated(monkeypatch, caplog):
     caplog.set_level(logging.INFO, cuda.logger.name)
     monkeypatch.setenv("WAKEFUL_KERNELS", "torch")
     monkeypatch.setattr(cuda, "graph_capturer", lambda _: cuda_emulation.capture)
+    monkeypatch.setattr(cuda_graphs, "_MAX_MISSES", 0)
     monkeypatch.setattr(torch, "_int_mm", cuda_emulation.multiply_int8)
     if torch.__version__ < "2.13":
         monkeypatch.setattr(torch, "_scaled_mm", cuda_emulation.multiply_fp8)
@@ -31,7 +33,10 @@ def simulated(monkeypatch, caplog):
 
 
 @pytest.fixture(params=["simulated", pytest.param("cuda", marks=ON_A_GPU)])
-def device(request):
+def device(request, monkeypatch):
+    """Each size of graph is captured at its first step, so that a short test goes through it."""
+    monkeypatch.setattr(cuda_graphs, "_MAX_MISSES", 0)
+    monkeypatch.setattr(cuda, "fallbacks", {})
     if request.param == "simulated":
         return request.getfixturevalue("simulated")
     return cuda.init_device("cuda", None)

@@ -8,10 +8,10 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 import numpy as np
 
@@ -49,6 +49,8 @@ from wakeful_runtime.utils.watchdog import StepWatchdog
 
 MAX_UNREAD_TOKENS = 8192
 """A client that falls this far behind, beyond the socket's buffer, is treated as gone."""
+# The request that woke a replica comes just after it is ready, and must not find it at other work.
+_IDLE_AFTER_S = 0.5
 
 
 @dataclass(slots=True)
@@ -101,7 +103,7 @@ class AsyncEngine:
         engine, commands = self._engine, self._commands
         while True:
             while not (engine.has_work and commands.empty()):
-                if (command := commands.get()) is None:
+                if (command := self._next_command()) is None:
                     return
                 command()
             self._watchdog.begin_step()
@@ -118,6 +120,20 @@ class AsyncEngine:
                 )
             if outputs:
                 self._loop.call_soon_threadsafe(self._deliver, outputs)
+
+    def _next_command(self) -> Callable[[], None] | None:
+        """Waits for one. Meanwhile the engine does its idle work, a piece at a time."""
+        if idle_work := self._engine.idle_work:
+            with suppress(Empty):
+                return self._commands.get(timeout=_IDLE_AFTER_S)
+            has_more = True
+            while has_more and self._commands.empty():
+                self._watchdog.begin_step()
+                try:
+                    has_more = idle_work()
+                finally:
+                    self._watchdog.end_step()
+        return self._commands.get()
 
     def close(self, problem: Problem) -> None:
         """Ends every open stream with `problem`."""

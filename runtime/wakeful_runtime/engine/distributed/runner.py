@@ -39,6 +39,12 @@ class ShardedRunner:
         self._num_blocks, self._num_states = block_count, state_count
         self._executor.is_serving = True
 
+    def start_graphs(self, max_rows: int) -> None:
+        self._executor.collective_rpc("start_graphs", max_rows)
+
+    def capture_next_graph(self) -> bool:
+        return all(self._executor.collective_rpc("capture_next_graph"))
+
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> Logits:
         # Bad input must fail here, because an error after the ranks have begun ends them all.
         if self.info.is_batched:

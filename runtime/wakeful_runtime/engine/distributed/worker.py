@@ -11,7 +11,13 @@ import torch
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import ProcessGroup
 from wakeful_runtime.engine.distributed.validation import check_transformers_layers
-from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, MtpRunner, ScheduledTokens
+from wakeful_runtime.engine.runner import (
+    GraphRunner,
+    ModelInfo,
+    ModelRunner,
+    MtpRunner,
+    ScheduledTokens,
+)
 from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.engine.sample.device_logits import Logits
 from wakeful_runtime.model_store.config import read_config
@@ -65,6 +71,13 @@ class Worker:
 
     def allocate(self, block_count: int, state_count: int = 0) -> None:
         self.runner.allocate(block_count, state_count)
+
+    def start_graphs(self, max_rows: int) -> None:
+        if isinstance(self.runner, GraphRunner):
+            self.runner.start_graphs(max_rows)
+
+    def capture_next_graph(self) -> bool:
+        return isinstance(self.runner, GraphRunner) and self.runner.capture_next_graph()
 
     def forward(self, released: Sequence[int], scheduled: Sequence[ScheduledTokens]) -> Logits:
         for sequence_id in released:

@@ -1,12 +1,17 @@
 """Replays a decoding step as one CUDA graph, in place of hundreds of launches from Python.
 
 A graph has fixed shapes and addresses. So each row is treated as a sequence of its own, which also
-serves a step with draft tokens, and rows and block tables are padded to one of a few sizes. A size
-is captured when it is first needed, so that a wake does not wait for the others.
+serves a step with draft tokens, and the rows are padded to one of a few sizes. Recurrent layers
+must take a sequence's rows in order, so they have a padded plan of their own.
 
-Recurrent layers must take a sequence's rows in order, so they have a padded plan of their own.
+A capture takes as long as several steps, so a wake waits only for a few coarse sizes. A step uses
+the smallest graph that holds it, and the other sizes are captured while the engine is idle. If it
+never is, a size is captured once its absence has cost about as much as its capture will.
+
+What is captured when depends only on the calls that are made, so tensor-parallel ranks keep step.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +20,7 @@ import torch
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.ops.batch import InputBatch
+from wakeful_runtime.engine.ops.interface import Communicator
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.attention import AttentionBackend
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch, device_arrays
@@ -24,10 +30,14 @@ from wakeful_runtime.engine.runner import ModelInfo
 
 _BATCH_SIZES = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 MAX_GRAPH_ROWS = _BATCH_SIZES[-1]
+# A step of few rows waits for the weights to be read, so padding it costs little.
+_COARSE_SIZES = (8, 64, MAX_GRAPH_ROWS)
+_MAX_MISSES = 64
 # Each row reads its sequence's cache for itself, so a prompt is cheaper without a graph.
 _MAX_ROWS_PER_SEQ = 16
 _MIN_SEQ_LEN = 512
-_TOLERANCE = 0.02
+# Rows of padding race for one slot of the cache, so a step of them does not round alike twice.
+_TOLERANCE = 0.25
 
 
 class _Size(NamedTuple):
@@ -35,14 +45,33 @@ class _Size(NamedTuple):
     seq_len: int
     num_adapters: int
     has_mrope_positions: bool
-    state_shape: tuple[int, int] = (0, 0)
+    state_shape: tuple[int, int]
     """With recurrent layers: the most rows of one sequence, and the number of sequences."""
+
+    def holds(self, other: "_Size") -> bool:
+        (depth, num_seqs), (other_depth, other_seqs) = self.state_shape, other.state_shape
+        return (
+            self.num_rows >= other.num_rows
+            and self.seq_len >= other.seq_len
+            and self.num_adapters == other.num_adapters
+            and self.has_mrope_positions == other.has_mrope_positions
+            and depth == other_depth
+            and num_seqs >= other_seqs
+        )
+
+
+class _Graph(NamedTuple):
+    inputs: StagingBuffer
+    batch: DeviceBatch
+    """Its tensors are views of `inputs`, but for the block tables."""
+    replay: cuda.Work
 
 
 class CudaGraphs:
     def __init__(
         self,
         *,
+        prepare: Callable[[InputBatch], bool],
         compute_logits: Callable[[DeviceBatch], torch.Tensor],
         capture: cuda.Capture,
         attention: AttentionBackend,
@@ -50,54 +79,96 @@ class CudaGraphs:
         info: ModelInfo,
         padding_block: int,
         device: torch.device,
+        communicator: Communicator | None,
     ) -> None:
-        """Rows of padding write to `padding_block`, which belongs to no sequence."""
-        self._compute_logits, self._capture, self._attention = compute_logits, capture, attention
-        self._info, self._padding_block, self._device = info, padding_block, device
-        self._states = states
-        self._graphs: dict[_Size, tuple[StagingBuffer, cuda.Work]] = {}
+        """Rows of padding write to `padding_block`, which belongs to no sequence.
+
+        `prepare` is as in `TorchModel`.
+        """
+        self._prepare, self._compute_logits, self._capture = prepare, compute_logits, capture
+        self._attention, self._states, self._info = attention, states, info
+        self._padding_block, self._device, self._communicator = padding_block, device, communicator
+        self._graphs: dict[_Size, _Graph] = {}
+        self._tried: set[_Size] = set()
+        self._planned: list[_Size] = []
+        self._misses = Counter[_Size]()
+        self._is_capturable = True
+        # All graphs share these two, which are allocated at the first capture.
+        self._block_tables: torch.Tensor | None = None
         self._logits: torch.Tensor | None = None
-        self._failed: set[_Size] = set()
+
+    def start(self, max_rows: int) -> None:
+        """Captures the coarse sizes for steps of up to so many rows, and plans the others."""
+        most = _batch_size(max_rows) or MAX_GRAPH_ROWS
+        for num_rows in _COARSE_SIZES:
+            if size := self._decoding_size(min(num_rows, most), 0):
+                self._add(size)
+        sizes = (
+            self._decoding_size(num_rows, num_adapters)
+            for num_adapters in sorted({0, len(self._info.adapters)})
+            for num_rows in _BATCH_SIZES
+            if num_rows <= most
+        )
+        self._planned = [size for size in sizes if size]
+
+    def capture_next(self) -> bool:
+        """Captures one more size, the most missed first. Returns False if none was left."""
+        wanted = [*(size for size, _ in self._misses.most_common()), *self._planned]
+        size = next((each for each in wanted if each not in self._tried), None)
+        if size is None or not self._is_capturable:
+            return False
+        self._add(size)
+        return True
 
     def run(self, batch: InputBatch) -> torch.Tensor | None:
         """Returns every row's logits, valid until the next call, or None if no graph suits."""
-        if (size := self._size(batch)) is None:
+        plan = self._states.plan(batch) if self._states else None
+        if not self._is_capturable or not (size := self._size(batch, plan)):
             return None
-        plan = None
-        if self._states:
-            if (plan := self._states.plan(batch)).prompts:
+        if size not in self._tried:
+            self._misses[size] += 1
+            if self._misses[size] > _MAX_MISSES:
+                self._add(size)
+                self._prepare(batch)
+        if size not in self._graphs:
+            size = min((each for each in self._graphs if each.holds(size)), default=None)
+            if not size:
                 return None
-            size = size._replace(state_shape=(len(plan.widths), _batch_size(len(plan.reads))))
-            plan = self._states.padded(plan, *size.state_shape, size.num_rows)
-        # If the very first capture fails, the model is at fault and no other size would work.
-        if size in self._failed or (self._failed and not self._graphs):
-            return None
-        arrays = list(self._padded(size, batch).values())
-        if size not in self._graphs and not self._add(size, arrays, plan):
-            self._failed.add(size)
-            return None
-        inputs, replay = self._graphs[size]
-        inputs.refill(arrays + plan.arrays if plan else arrays)
-        replay()
+        graph = self._graphs[size]
+        self._fill(graph, size, self._padded(size, batch), plan)
+        graph.replay()
         return self._logits
 
-    def _size(self, batch: InputBatch) -> _Size | None:
+    def _size(self, batch: InputBatch, plan: StatePlan | None) -> _Size | None:
         num_rows = _batch_size(len(batch.token_ids))
         has_prompt = np.diff(batch.query_start_loc).max() > _MAX_ROWS_PER_SEQ
         if not num_rows or has_prompt or len(batch.hidden_state_rows) or batch.images:
             return None
-        context = self._info.context_length
-        needed = min(max(1 << int(batch.positions.max()).bit_length(), _MIN_SEQ_LEN), context)
-        seq_len = self._attention.graph_seq_len(num_rows, needed, context)
-        if not seq_len:
+        seq_len = self._seq_len(num_rows, int(batch.positions.max()))
+        if not seq_len or (plan and plan.prompts):
             return None
+        state_shape = (len(plan.widths), _batch_size(len(plan.reads))) if plan else (0, 0)
+        has_mrope_positions = batch.mrope_positions is not None
         return _Size(
-            num_rows, seq_len, batch.lora_scales.shape[1], batch.mrope_positions is not None
+            num_rows, seq_len, batch.lora_scales.shape[1], has_mrope_positions, state_shape
         )
 
-    def _padded(self, size: _Size, batch: InputBatch | None) -> dict[str, NDArray[Any]]:
-        block_size, rows = self._info.block_size, np.arange(size.num_rows)
-        shape = len(self._info.cache_groups), size.num_rows, -(-size.seq_len // block_size)
+    def _decoding_size(self, num_rows: int, num_adapters: int) -> _Size | None:
+        """For one token of each of some short sequences."""
+        if not (seq_len := self._seq_len(num_rows, 0)):
+            return None
+        state_shape = (1, num_rows) if self._states else (0, 0)
+        return _Size(num_rows, seq_len, num_adapters, False, state_shape)
+
+    def _seq_len(self, num_rows: int, last_position: int) -> int | None:
+        context = self._info.context_length
+        needed = min(max(1 << last_position.bit_length(), _MIN_SEQ_LEN), context)
+        return self._attention.graph_seq_len(num_rows, needed, context)
+
+    def _padded(self, size: _Size, batch: InputBatch | None) -> InputBatch:
+        """Its block tables are only as wide as the batch's."""
+        rows, width = np.arange(size.num_rows), batch.block_tables.shape[2] if batch else 1
+        shape = len(self._info.cache_groups), size.num_rows, width
         mrope_positions = np.zeros((3, size.num_rows), np.int64)
         padded = InputBatch(
             token_ids=np.zeros_like(rows),
@@ -111,54 +182,115 @@ class CudaGraphs:
             mrope_positions=mrope_positions if size.has_mrope_positions else None,
         )
         if batch:
-            count, tables = len(batch.token_ids), batch.block_tables[:, batch.seq_indices]
+            count = len(batch.token_ids)
             padded.token_ids[:count] = batch.token_ids
             padded.positions[:count] = batch.positions
             if batch.mrope_positions is not None:
                 mrope_positions[:, :count] = batch.mrope_positions
             padded.lora_scales[:count] = batch.lora_scales
-            padded.block_tables[:, :count, : tables.shape[2]] = tables
-        return device_arrays(padded, block_size)
+            padded.block_tables[:, :count] = batch.block_tables[:, batch.seq_indices]
+        return padded
 
-    def _add(self, size: _Size, arrays: list[NDArray[Any]], plan: StatePlan | None) -> bool:
-        """Captures on padding alone, so that the self-test shows that a replay follows its inputs.
+    def _fill(self, graph: _Graph, size: _Size, padded: InputBatch, plan: StatePlan | None) -> None:
+        """Sends only the columns of the block tables that are in use. No kernel reads the rest."""
+        arrays = device_arrays(padded, self._info.block_size)
+        (tables,) = StagingBuffer([arrays.pop("block_tables")], self._device).tensors
+        graph.batch.block_tables[:, :, : tables.shape[2]] = tables
+        graph.inputs.refill([*arrays.values(), *self._state_arrays(size, plan)])
 
-        It is safe to compute a step again, since that writes the same keys and values. It would
-        advance recurrent state again, so the self-test stores none.
+    def _state_arrays(self, size: _Size, plan: StatePlan | None) -> list[NDArray[Any]]:
+        if not self._states:
+            return []
+        return self._states.padded(plan, *size.state_shape, size.num_rows).arrays
+
+    def _add(self, size: _Size) -> None:
+        """Touches only the padding's block and slot, so sequences may be running."""
+        if size in self._tried or not self._is_capturable:
+            return
+        self._tried.add(size)
+        del self._misses[size]
+        if not self._prepare(padding := self._padded(size, None)):
+            return
+        captured: list[_Graph] = []
+        # A rank that replayed a graph which another lacks would wait in its collectives for ever.
+        is_captured = self._passes(size, lambda: captured.append(self._new_graph(size, padding)))
+        if is_captured and self._passes(size, lambda: self._compare(captured[0], size)):
+            self._graphs[size] = captured[0]
+        # If the very first capture fails, the model is at fault and no other size would work.
+        self._is_capturable = bool(self._graphs)
+
+    def _new_graph(self, size: _Size, padding: InputBatch) -> _Graph:
+        info, arrays = self._info, device_arrays(padding, self._info.block_size)
+        del arrays["block_tables"]
+        inputs = StagingBuffer([*arrays.values(), *self._state_arrays(size, None)], self._device)
+        tensors: dict[str, Any] = dict(zip(arrays, inputs.tensors, strict=False))
+        if self._states:
+            plan = self._states.padded(None, *size.state_shape, size.num_rows)
+            tensors["state"] = StateBatch(self._states.states, plan, inputs.tensors[len(arrays) :])
+        if self._block_tables is None:
+            width = -(-info.context_length // info.block_size)
+            shape = len(info.cache_groups), MAX_GRAPH_ROWS, width
+            self._block_tables = torch.zeros(shape, dtype=torch.int32, device=self._device)
+        tables = self._block_tables[:, : size.num_rows]
+        tables[:, :, 0] = self._padding_block
+        batch = DeviceBatch(
+            **tensors, block_tables=tables, sizes=[(1, size.seq_len)] * size.num_rows
+        )
+        replay = self._capture(lambda: self._store(self._compute_logits(batch)))
+        return _Graph(inputs, batch, replay)
+
+    def _compare(self, graph: _Graph, size: _Size) -> None:
+        """Shows that a replay follows its inputs, on others than it was captured with.
+
+        The capture's warm-up wrote the first slot of the padding's block, and this uses the second.
+        All rows write to that slot, so they must be equal.
         """
-        state_padding = []
-        if self._states and plan:
-            state_padding = self._states.padded(None, *size.state_shape, size.num_rows).arrays
-            arrays = arrays + self._states.without_writes(plan).arrays
+        others = self._padded(size, None)
+        others.token_ids[:], others.positions[:] = self._info.vocab_size // 2, 1
+        if others.mrope_positions is not None:
+            others.mrope_positions[:] = 1
+        others.lora_scales[:, :1] = 1
+        assert self._logits is not None
+        before = _ends(self._logits[: size.num_rows])
+        self._fill(graph, size, others, None)
+        graph.replay()
+        replayed = _ends(self._logits[: size.num_rows])
+        expected = _ends(self._compute_logits(graph.batch))
+        cuda.check_close(replayed - before, expected - before, _TOLERANCE)
 
-        def self_test() -> None:
-            padding = self._padded(size, None)
-            inputs = StagingBuffer([*padding.values(), *state_padding], self._device)
-            tensors: dict[str, Any] = dict(zip(padding, inputs.tensors, strict=False))
-            if self._states and plan:
-                on_device = inputs.tensors[len(padding) :]
-                tensors["state"] = StateBatch(self._states.states, plan, on_device)
-            batch = DeviceBatch(**tensors, sizes=[(1, size.seq_len)] * size.num_rows)
-            replay = self._capture(lambda: self._store(self._compute_logits(batch)))
-            inputs.refill(arrays)
-            replay()
-            expected = self._compute_logits(batch)
-            assert self._logits is not None
-            # A request whose numbers overflow is no fault of the graph's.
-            replayed = self._logits[: size.num_rows].nan_to_num(0, 0, 0)
-            cuda.check_close(replayed, expected.nan_to_num(0, 0, 0), _TOLERANCE)
-            self._graphs[size] = inputs, replay
-
+    def _passes(self, size: _Size, work: cuda.Work) -> bool:
+        """Whether the work succeeds on every rank."""
         what = f"A graph for {size.num_rows} rows of up to {size.seq_len} tokens"
-        steps = "such steps" if self._graphs else "all steps"
+        steps = "such steps use a larger graph or" if self._graphs else "all steps"
         instead = f"{steps} are launched from Python, which is slower"
-        return cuda.passes_self_test(self._device, what, instead, self_test)
+        failure = None
+        try:
+            work()
+        except Exception as error:
+            # Other errors stop all ranks at the same op. After this one, the others have started
+            # collectives that this rank never joins.
+            if self._communicator and isinstance(error, torch.OutOfMemoryError):
+                raise
+            cuda.check_alive(self._device)
+            failure = cuda.summary(error)
+        if self._communicator:
+            failures = torch.tensor([float(bool(failure))], device=self._device)
+            if self._communicator.all_reduce(failures).item() and not failure:
+                failure = "it failed on another rank"
+        if failure:
+            cuda.fall_back(self._device, what, failure, instead)
+        return not failure
 
     def _store(self, logits: torch.Tensor) -> None:
         """The warm-up run before the first capture allocates the buffer, outside any graph."""
         if self._logits is None:
-            self._logits = logits.new_empty(_BATCH_SIZES[-1], logits.shape[1])
+            self._logits = logits.new_empty(MAX_GRAPH_ROWS, logits.shape[1])
         self._logits[: len(logits)] = logits
+
+
+def _ends(logits: torch.Tensor) -> torch.Tensor:
+    """A copy of the first and last rows. Numbers that overflow are no fault of a graph's."""
+    return torch.stack([logits[0], logits[-1]]).float().nan_to_num(0, 0, 0)
 
 
 def _batch_size(count: int) -> int:

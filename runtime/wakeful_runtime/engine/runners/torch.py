@@ -118,8 +118,8 @@ class TorchModelRunner:
             state_bytes=state_bytes(model.state_shapes),
         )
         self._limits = BatchLimits.of(options.tuning, on_gpu=options.device == "cuda")
-        # Ranks that disagreed on whether a graph works would wait for each other for ever.
-        self._capture = cuda.graph_capturer(self._device) if options.tp.size == 1 else None
+        self._capture, self._tp = cuda.graph_capturer(self._device), options.tp
+        self._all_graphs: list[CudaGraphs] = []
         self._samples_on_device = can_sample_on(self._device, info.vocab_size)
         self._graphs: CudaGraphs | None = None
         self._num_blocks = self._num_states = 0
@@ -152,6 +152,15 @@ class TorchModelRunner:
             self.states = self._new_states(state_count)
         self._num_blocks, self._num_states = block_count, state_count
         self._graphs = self._new_graphs(self.model, self.states)
+
+    @torch.inference_mode()
+    def start_graphs(self, max_rows: int) -> None:
+        for graphs in self._all_graphs:
+            graphs.start(max_rows)
+
+    @torch.inference_mode()
+    def capture_next_graph(self) -> bool:
+        return any(graphs.capture_next() for graphs in self._all_graphs)
 
     @torch.inference_mode()
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> Logits:
@@ -204,7 +213,8 @@ class TorchModelRunner:
         if not self._capture:
             return None
         kv_cache = self.kv_cache
-        return CudaGraphs(
+        graphs = CudaGraphs(
+            prepare=model.prepare,
             compute_logits=lambda batch: model(batch, kv_cache.begin(batch))[0],
             capture=self._capture,
             attention=self.attention,
@@ -212,7 +222,10 @@ class TorchModelRunner:
             info=self.info,
             padding_block=self._num_blocks,
             device=self._device,
+            communicator=self._tp.communicator,
         )
+        self._all_graphs.append(graphs)
+        return graphs
 
     def _run(
         self,

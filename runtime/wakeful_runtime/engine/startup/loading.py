@@ -238,9 +238,15 @@ class _Loader:
             # On the CPU a dummy run reads all the weights again, which is a large part of a wake.
             if settings.gpus or not tuning.is_proven:
                 _dummy_run(runner)
+        limits, idle_work = replace(limits, max_num_seqs=plan.max_num_seqs), None
+        if settings.gpus:
+            from wakeful_runtime.engine.startup.gpu import start_graphs
+
+            idle_work = start_graphs(runners, limits, settings)
         engine = EngineCore(
             target,
-            replace(limits, max_num_seqs=plan.max_num_seqs),
+            limits,
+            idle_work=idle_work,
             block_count=plan.block_counts[0],
             state_count=plan.state_counts[0],
             proposer=_build_proposer(settings, runners, plan),

@@ -34,7 +34,15 @@ class Threads:
 
         def join(number):
             store, timeout = dist.FileStore(store_path, size), timedelta(seconds=120)
-            return ProcessGroup(number, size, dist.ProcessGroupGloo(store, number, size, timeout))
+            # Only a group's collectives, and not its backend's, are operators that a graph records.
+            handle, gloo = (
+                dist.ProcessGroup(store, number, size),
+                dist.ProcessGroup.BackendType.GLOO,
+            )
+            backend = dist.ProcessGroupGloo(store, number, size, timeout)
+            handle._register_backend(torch.device("cpu"), gloo, backend)
+            handle._set_default_backend(gloo)
+            return ProcessGroup(number, size, handle)
 
         arguments = (folder, RuntimeSettings(model=str(folder), **settings), Tuning(), 1)
         for rank, group in zip(self._ranks, self._pool.map(join, range(size)), strict=True):
@@ -98,6 +106,40 @@ def test_shards_give_the_logits_of_the_whole(
             2 * keys * HEAD_DIMS.get(family, 16),
         )
         assert info.block_bytes == info.block_size * layers * floats * 4
+
+
+def graph_sizes(rank):
+    return [size.num_rows for size in rank.runner._graphs._graphs]
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt_neox"], ids=["native", "transformers"])
+def test_ranks_capture_the_same_graphs_with_their_collectives(tiny, shard, simulated, family):
+    ranks = shard(tiny(family), 2)
+    ranks.each(lambda rank: rank.start_graphs(8))
+    assert ranks.each(Worker.capture_next_graph) == [True, True]
+    assert ranks.each(graph_sizes) == [[8, 1]] * 2
+    check_batched(ranks, reference(tiny(family)))
+    first, second = ranks.each(graph_sizes)
+    assert first == second
+
+
+@pytest.mark.parametrize("step", ["_new_graph", "_compare"])
+def test_a_graph_that_fails_on_one_rank_is_used_by_none(tiny, shard, simulated, caplog, step):
+    ranks = shard(tiny("llama"), 2)
+    ranks.each(lambda rank: rank.start_graphs(8))
+    graphs = ranks._ranks[1].runner._graphs
+
+    def fail_at_the_end(*arguments):
+        getattr(type(graphs), step)(graphs, *arguments)
+        delattr(graphs, step)
+        raise RuntimeError("the card said no")
+
+    setattr(graphs, step, fail_at_the_end)
+    assert ranks.each(Worker.capture_next_graph) == [True, True]
+    assert ranks.each(graph_sizes) == [[8]] * 2
+    assert "(it failed on another rank)" in caplog.text
+    logits = ranks.forward([schedule(ranks, 0, TEXTS[0][:1], 0, [0], 1)])
+    np.testing.assert_allclose(logits, reference(tiny("llama"))(TEXTS[0][:1]), atol=2e-4)
 
 
 @pytest.mark.parametrize("kernels", ["native", "torch"])

@@ -72,6 +72,7 @@ def as_cuda(monkeypatch):
 
     captured = []
     monkeypatch.setattr(cuda, "init_device", lambda *_: DEVICE)
+    monkeypatch.setattr("wakeful_runtime.engine.runners.cuda_graphs._MAX_MISSES", 0)
     monkeypatch.setattr(cuda, "graph_capturer", lambda _: capture)
     # A self_test's errors are not to be forgiven here, but it has no values to compare.
     monkeypatch.setattr(

@@ -18,6 +18,9 @@ Work = Callable[[], None]
 Capture = Callable[[Work], Work]
 """Captures the kernels that some work launches, and returns the function that replays them."""
 
+fallbacks: dict[str, str] = {}
+"""What `fall_back` has said of the GPU, for the status, with the fast path that each is about."""
+
 _REMEDY = (
     "Check the node's driver and device plugin and that the image is the CUDA one, or set gpus: 0."
 )
@@ -47,7 +50,7 @@ def warm_up() -> None:
     except RuntimeError as error:
         raise FatalError(
             FailureReason.GPU_UNAVAILABLE,
-            f"torch {torch.__version__} cannot use the GPU ({_summary(error)}). {_REMEDY}",
+            f"torch {torch.__version__} cannot use the GPU ({summary(error)}). {_REMEDY}",
         ) from error
 
 
@@ -112,7 +115,7 @@ def check_alive(device: torch.device) -> None:
     except RuntimeError as error:
         raise FatalError(
             FailureReason.GPU_UNAVAILABLE,
-            f"The GPU failed ({_summary(error)}). If that recurs, look for Xid errors on the node.",
+            f"The GPU failed ({summary(error)}). If that recurs, look for Xid errors on the node.",
         ) from error
 
 
@@ -148,29 +151,39 @@ def graph_capturer(device: torch.device) -> Capture | None:
             is_first = False
             main.wait_stream(side)
         graph = torch.cuda.CUDAGraph()
-        # The outer context restores the stream if the capture fails. A vision tower may be at work
-        # on another thread.
-        with (
-            torch.cuda.stream(main),
-            torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local"),
-        ):
-            work()
+        # `torch.cuda.graph` would also free all cached memory, for the next request to allocate
+        # again. A vision tower may be at work on another thread.
+        torch.cuda.synchronize(device)
+        with torch.cuda.stream(side):
+            graph.capture_begin(pool, capture_error_mode="thread_local")
+            try:
+                work()
+            finally:
+                graph.capture_end()
         return graph.replay
 
     return capture
 
 
 def passes_self_test(device: torch.device, what: str, instead: str, self_test: Work) -> bool:
-    """Returns whether a fast kernel works here. On a CPU some never do, which is no warning."""
+    """Returns whether a fast path works here."""
     try:
         self_test()
     # A missing kernel, a refused shape and a wrong result have no common base.
     except Exception as error:
         check_alive(device)
-        level = logging.WARNING if device.type == "cuda" else logging.INFO
-        logger.log(level, "%s cannot be used here (%s), so %s.", what, _summary(error), instead)
+        fall_back(device, what, summary(error), instead)
         return False
     return True
+
+
+def fall_back(device: torch.device, what: str, why: str, instead: str) -> None:
+    """Reports a fast path that does not work. On a CPU some never do, which is no warning."""
+    message = f"{what} cannot be used here ({why}), so {instead}."
+    if message not in fallbacks:
+        logger.log(logging.WARNING if device.type == "cuda" else logging.INFO, message)
+    if device.type == "cuda":
+        fallbacks[message] = what
 
 
 def check_close(result: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:
@@ -183,7 +196,7 @@ def check_close(result: torch.Tensor, expected: torch.Tensor, tolerance: float) 
         raise ArithmeticError(f"its result is off by {error:.1%}")
 
 
-def _summary(error: Exception) -> str:
+def summary(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:160].rstrip(".") or type(error).__name__
 
 
