@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 _FALLBACK_TEMPLATE = (
     "{% for message in messages %}{{ message.role | capitalize }}: {{ message.content }}\n\n"
-    "{% endfor %}Assistant:"
+    "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
 )
 
 TemplateMessage = dict[str, Any]
@@ -44,11 +44,13 @@ class ChatTemplate:
             cause = f"The model's chat template refused the messages: {error}"
             raise invalid_request(cause, "messages") from error
 
-    def try_render(self, messages: list[TemplateMessage], tools: list[Any] | None = None) -> str:
+    def try_render(
+        self, messages: list[TemplateMessage], tools: list[Any] | None = None, **variables: Any
+    ) -> str:
         """Returns an empty string if the template rejects the messages."""
         try:
             messages = [_as_parts(each) for each in messages] if self.requires_parts else messages
-            return self._render(messages, {"tools": tools})
+            return self._render(messages, {"tools": tools} | variables)
         except Exception:
             return ""
 

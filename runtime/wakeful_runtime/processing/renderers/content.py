@@ -19,6 +19,8 @@ class ImagePlaceholder:
     """The model's chat template writes these two. Any other prompt is given them."""
     padding: str = ""
     """The model's processor adds this on both sides, where it may merge with the text's tokens."""
+    is_text: bool = False
+    """Whether a chat template is given it as text, since the engine adds the model's markers."""
 
 
 def parts_of(content: Content) -> list[str | Image]:

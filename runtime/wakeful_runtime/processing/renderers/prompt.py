@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from wakeful_api.contract.chat import Image
+from wakeful_api.contract.chat import ChatMessage, Image
 from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.contract.generation import Infill, Input
 from wakeful_api.contract.limits import Limits
 from wakeful_runtime.processing.renderers.chat import ChatRenderer, RenderedPrompt
-from wakeful_runtime.processing.renderers.content import ImagePlaceholder
+from wakeful_runtime.processing.renderers.content import ImagePlaceholder, join_contents
 from wakeful_runtime.processing.renderers.tools import validate_toolbox
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
 from wakeful_runtime.processing.tokenizer.fim import FIM_FORMATS
 
 _CHAT_ONLY_FIELDS = ("toolbox", "continues_last_message", "template_options")
 _SMALL_MODEL_BYTES = 10**9
+_NO_IMAGE = "(An image is left out here, since you cannot see images.)"
 
 
 class PromptRenderer:
@@ -35,7 +36,13 @@ class PromptRenderer:
         self._placeholder = placeholder = placeholder or ImagePlaceholder(0)
         image_text = placeholder.opener + self._image_token + placeholder.closer
         is_small = weight_bytes < _SMALL_MODEL_BYTES
-        self.chat = ChatRenderer(tokenizer, chat_template, image_text, is_small=is_small)
+        self.chat = ChatRenderer(
+            tokenizer,
+            chat_template,
+            image_text,
+            is_small=is_small,
+            inlines_images=placeholder.is_text,
+        )
 
     def render(self, request: Input, *, is_constrained: bool = False) -> RenderedPrompt:
         if request.messages is None:
@@ -48,6 +55,9 @@ class PromptRenderer:
             raise invalid_request("There are no messages.", "messages")
         else:
             toolbox = validate_toolbox(request.toolbox, self._limits)
+            if not self._takes_images:
+                messages = list(map(_without_result_images, request.messages))
+                request = request.model_copy(update={"messages": messages})
             prompt = self.chat.render(request, toolbox, is_constrained=is_constrained)
         if prompt.images and not self._takes_images:
             message = "This model takes no images here. Send only text."
@@ -104,3 +114,11 @@ class PromptRenderer:
         text = fim.render(infill, request.prompt, ids, self._tokenizer.escaper.escape)
         eos_ids = frozenset(ids[tag] for tag in fim.stop_tokens + fim.file_separators if tag in ids)
         return RenderedPrompt([text], "infill", request.add_special_tokens, extra_eos_ids=eos_ids)
+
+
+def _without_result_images(message: ChatMessage) -> ChatMessage:
+    """A tool's screenshot stays in an agent's history, so refusing it would end the session."""
+    if message.role != "tool" or isinstance(message.content, str):
+        return message
+    parts = [part if isinstance(part, str) else _NO_IMAGE for part in message.content]
+    return message.model_copy(update={"content": join_contents(parts, "\n")})

@@ -1,16 +1,18 @@
-"""Prepares a JSON Schema for generation. Every change narrows it, so the output stays valid."""
+"""Prepares a JSON Schema for generation. Every change narrows it, so the output stays valid.
+
+The schema of a tool that is not strict is first read leniently, which may widen it.
+"""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import combinations
 from typing import Any
-from urllib.parse import unquote
 
 from wakeful_runtime.processing.structured_output.grammar import GrammarError
-
-Schema = dict[str, Any]
+from wakeful_runtime.processing.structured_output.lenient_schema import Schema as Schema
+from wakeful_runtime.processing.structured_output.lenient_schema import resolve_ref as resolve_ref
+from wakeful_runtime.processing.structured_output.lenient_schema import well_formed
 
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _CHILDREN = ("items", "prefixItems", "additionalItems", "additionalProperties")
@@ -23,7 +25,6 @@ _NO_OP_VALUES: dict[str, list[object]] = {
 }
 # Formats that Pydantic and OpenAPI give to strings that may hold anything.
 _NO_OP_FORMATS = ("password", "binary", "path", "file-path", "directory-path")
-_NON_REGULAR = re.compile(r"\(\?<?[=!]|\\[1-9bBkZ]")
 
 
 def prepare_response_schema(source: str) -> Schema:
@@ -33,32 +34,17 @@ def prepare_response_schema(source: str) -> Schema:
             f'"{min(misplaced)}" is no keyword of JSON Schema. Give the schema itself, not an'
             " object around it."
         )
-    return _narrow(schema, is_strict=True)
+    return _narrow(schema)
 
 
 def prepare_tool_schema(source: str, *, is_strict: bool) -> Schema:
-    schema = _parse(source)
+    schema = _parse(source) if is_strict else well_formed(_parse(source))
     if schema.setdefault("type", "object") != "object":
         raise GrammarError('The type of the parameters must be "object".')
     allows_arguments = schema.keys() & {*_OPEN_KEYWORDS, *_COMBINATORS, "$ref", "required"}
     if not (schema.get("properties") or allows_arguments):
         schema["additionalProperties"] = False
-    return _narrow(schema, is_strict=is_strict)
-
-
-def resolve_ref(reference: str, root: Schema) -> Any:
-    """Returns the part of `root` that a local `$ref` points to. Raises `LookupError`."""
-    target: Any = root
-    start, *steps = unquote(reference).split("/")
-    if start != "#":
-        raise LookupError(reference)
-    try:
-        for step in steps:
-            key = step.replace("~1", "/").replace("~0", "~")
-            target = target[int(key) if isinstance(target, list) else key]
-    except (TypeError, ValueError) as error:
-        raise LookupError(reference) from error
-    return target
+    return _narrow(schema)
 
 
 def _parse(source: str) -> Schema:
@@ -71,14 +57,14 @@ def _parse(source: str) -> Schema:
     return {} if schema is True else schema
 
 
-def _narrow(schema: Schema, *, is_strict: bool) -> Schema:
+def _narrow(schema: Schema) -> Schema:
     nodes = list(_walk(schema))
     for node in nodes:
         _relax_one_of(node, schema)
     # Narrowing a part can empty an intersection, or hide an overlap between `oneOf` branches.
     may_narrow = not any(map(_intersects, nodes))
     for node in nodes:
-        _drop_no_op_keywords(node, is_strict=is_strict)
+        _drop_no_op_keywords(node)
         if may_narrow or node is schema:
             _infer_type(node)
         if may_narrow:
@@ -110,7 +96,7 @@ def _intersects(node: Schema) -> bool:
     return count + bool(node.keys() & {"properties", "required", "items", *_OPEN_KEYWORDS}) > 1
 
 
-def _drop_no_op_keywords(node: Schema, *, is_strict: bool) -> None:
+def _drop_no_op_keywords(node: Schema) -> None:
     """llguidance rejects some keywords even where they constrain nothing."""
     for keyword, values in _NO_OP_VALUES.items():
         if keyword in node and node[keyword] in values:
@@ -119,8 +105,6 @@ def _drop_no_op_keywords(node: Schema, *, is_strict: bool) -> None:
         del node["format"]
     if "json-schema.org/draft" not in str(node.get("$schema")):
         node.pop("$schema", None)
-    if not is_strict and _NON_REGULAR.search(str(node.get("pattern"))):
-        del node["pattern"]
 
 
 def _infer_type(node: Schema) -> None:

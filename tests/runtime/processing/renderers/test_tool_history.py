@@ -40,7 +40,7 @@ def test_calls_and_results_reach_the_prompt(model, family, toolbox):
 def test_a_template_that_takes_one_call_a_turn_gets_each_with_its_result(model):
     text = rendered(model("Llama 3"), messages=ROUND_TRIP)
     assert sorted(["Kobe", "at noon", "Oslo", "at dusk"], key=text.index) == [
-        *("Oslo", "at dusk", "Kobe", "at noon")
+        *("Kobe", "at noon", "Oslo", "at dusk")
     ]
 
 

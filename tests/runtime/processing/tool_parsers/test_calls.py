@@ -197,9 +197,20 @@ REFUSALS = {
     "no name": ({"tools": [{"name": ""}]}, "name must have"),
     "required with no tools": ({"tools": [], "choice": "required"}, "no tools"),
     "too many": ({"tools": [{"name": f"t{n}"} for n in range(257)]}, "257.*WAKEFUL_MAX_TOOLS"),
-    "no object": ({"tools": [{"name": "t", "parameters": {"type": "array"}}]}, "tool t.*object"),
+    "no object": (
+        {"tools": [{"name": "t", "parameters": {"type": "array"}, "is_strict": True}]},
+        "tool t.*object",
+    ),
     "a misspelt type": (
-        {"tools": [{"name": "t", "parameters": {"properties": {"a": {"type": "str"}}}}]},
+        {
+            "tools": [
+                {
+                    "name": "t",
+                    "parameters": {"properties": {"a": {"type": "str"}}},
+                    "is_strict": True,
+                }
+            ]
+        },
         "schema of t.*str",
     ),
 }
