@@ -11,9 +11,9 @@ TARGETS ?= control runtime runtime-cuda
 # For `make gpu-wheels`.
 WHEEL_PYTHONS ?= 3.11 3.12
 
-.PHONY: run test quick e2e chaos gpu gpu-check gpu-wheels install lint images bench bench-wake bench-gateway bench-fleet manifests lock
+.PHONY: run test quick e2e chaos gpu gpu-check gpu-wheels install torch lint images bench bench-wake bench-gateway bench-fleet manifests lock
 
-run: install
+run: .venv/.native
 	$(BIN)/wakeful up -f examples/chat.yaml
 
 test: install
@@ -42,12 +42,15 @@ gpu-wheels:
 
 install: .venv/.installed
 
+torch: .venv/.runtime
+
+.venv/.native .venv/.runtime: .venv/.%: pyproject.toml requirements/%.txt
+	scripts/install.sh $(PYTHON) $(TORCH_CPU_INDEX) requirements/$*.txt
+	@touch $@
+
 .venv/.installed: pyproject.toml requirements/dev.txt
-	$(PYTHON) -c 'import sys; sys.exit("Wakeful needs Python 3.11 or newer: set PYTHON" if sys.version_info < (3, 11) else 0)'
-	$(PYTHON) -m venv .venv
-	scripts/install-torch.sh $(BIN)/python $(TORCH_CPU_INDEX)
-	$(BIN)/python -m pip install --quiet -r requirements/dev.txt --editable .
-	touch $@
+	scripts/install.sh $(PYTHON) $(TORCH_CPU_INDEX) requirements/dev.txt
+	@touch $@ .venv/.native .venv/.runtime
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
-# Rewrites requirements/*.txt, the versions that the images and `make install` use.
+# Rewrites requirements/*.txt, the versions that the images and the Makefile install.
 # Existing pins are kept where pyproject.toml allows; pass --upgrade to move them all.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+uv=(.venv/bin/uv --quiet --system-certs)
 
 compile() {
   local output=requirements/$1.txt
   shift
-  .venv/bin/uv pip compile --quiet --system-certs --python-version 3.11 --python-platform linux \
-    --no-annotate --custom-compile-command "make lock" --output-file "$output" "$@"
+  "${uv[@]}" pip compile --universal --python-version 3.11 --no-annotate \
+    --custom-compile-command "make lock" --output-file "$output" "$@"
 }
 
 # Only torch's CUDA build needs these, so they have a file of their own.
@@ -16,10 +17,21 @@ cuda='^(nvidia-|cuda-|triton)'
 
 compile dev pyproject.toml --extra runtime --extra dev "$@"
 # The tests run Triton's interpreter and compiler, which need no GPU.
-sed -i -E "s/^triton==.*/&; sys_platform == 'linux'/; /^triton/!{/$cuda/d;}" requirements/dev.txt
+sed -i -E "/^triton/!{/$cuda/d;}" requirements/dev.txt
 compile runtime pyproject.toml --extra runtime --constraint requirements/dev.txt
 sed -i -E "/$cuda/d" requirements/runtime.txt
 compile cuda pyproject.toml --extra runtime --constraint requirements/dev.txt "$@"
 sed -i -E "/^#|$cuda/!d" requirements/cuda.txt
+compile native pyproject.toml --extra native --constraint requirements/dev.txt
 compile control pyproject.toml --constraint requirements/dev.txt
 echo hatchling | compile build - "$@"
+
+# Whoever runs Wakeful needs no compiler, on any supported Python and platform.
+export MACOSX_DEPLOYMENT_TARGET=14
+for version in 3.11 3.12 3.13 3.14; do
+  for platform in x86_64-manylinux_2_36 aarch64-manylinux_2_36 aarch64-apple-darwin; do
+    "${uv[@]}" pip compile --python-version "$version" --python-platform "$platform" \
+      --only-binary :all: requirements/runtime.txt >/dev/null ||
+      { echo "The pins do not suit Python $version on $platform." && exit 1; }
+  done
+done

@@ -171,8 +171,8 @@ def gateway() -> None:
 
 
 def _require_runtime_extra(command: str) -> None:
-    if missing := [name for name in ("torch", "transformers", "llvmlite") if not find_spec(name)]:
+    if missing := [name for name in ("llvmlite", "tokenizers") if not find_spec(name)]:
         raise UserError(
-            f"wakeful {command} needs the runtime extra ({', '.join(missing)} not found)."
-            " In a checkout of the project, run `make install` or `pip install '.[runtime]'`."
+            f"wakeful {command} needs the native or the runtime extra ({', '.join(missing)} not found)."
+            " In a checkout of the project, run `make torch` or `pip install '.[runtime]'`."
         )

@@ -90,7 +90,7 @@ def test_up_says_when_its_port_is_taken(wakeful):
 
 @pytest.mark.parametrize("command", ["serve a/b", "up -f chat.yaml"])
 def test_without_the_runtime_extra_the_install_is_given(wakeful, monkeypatch, command):
-    monkeypatch.setitem(sys.modules, "transformers", None)
+    monkeypatch.setitem(sys.modules, "llvmlite", None)
     assert "pip install '.[runtime]'" in wakeful(*command.split())
 
 
