@@ -173,6 +173,6 @@ def gateway() -> None:
 def _require_runtime_extra(command: str) -> None:
     if missing := [name for name in ("llvmlite", "tokenizers") if not find_spec(name)]:
         raise UserError(
-            f"wakeful {command} needs the native or the runtime extra ({', '.join(missing)} not found)."
+            f"wakeful {command} needs the runtime extra ({', '.join(missing)} not found)."
             " In a checkout of the project, run `make torch` or `pip install '.[runtime]'`."
         )

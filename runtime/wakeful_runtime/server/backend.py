@@ -17,7 +17,7 @@ from wakeful_api.contract.tokens import Detokenized, DetokenizeRequest, Tokenize
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_runtime.server.metrics import CANCELLED, FAILED, OK, RuntimeMetrics
 from wakeful_runtime.server.startup_timer import StartupTimer
-from wakeful_runtime.utils.errors import as_fatal
+from wakeful_runtime.utils.errors import as_fatal, missing_torch
 
 logger = logging.getLogger(__name__)
 
@@ -205,7 +205,10 @@ class BaseBackend(ABC):
         except RequestError as error:
             call.outcome = error.problem.code
             raise
-        except Exception:
+        except Exception as error:
+            if advice := missing_torch(error):
+                call.outcome = ErrorCode.NOT_SUPPORTED
+                raise RequestError(ErrorCode.NOT_SUPPORTED, f"This needs {advice}") from error
             call.outcome = ErrorCode.INTERNAL
             raise
         finally:
