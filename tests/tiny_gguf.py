@@ -117,7 +117,7 @@ def write_gguf(
     if template:
         writer.add_chat_template(template)
     describe(writer)
-    return _finish(writer, {_full_name(name): each for name, each in tensors.items()})
+    return write_tensors(writer, {_full_name(name): each for name, each in tensors.items()})
 
 
 def write_reciter(path) -> Path:
@@ -134,8 +134,8 @@ def write_reciter_folder(folder) -> Path:
         "hidden_size": 64,
         "intermediate_size": 96,
         "num_hidden_layers": 1,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
+        "num_attention_heads": 2,  # vLLM on a CPU takes no head under 32 wide
+        "num_key_value_heads": 1,
         "max_position_embeddings": VERSE_CONTEXT,
         "rms_norm_eps": 1e-6,
         "tie_word_embeddings": False,
@@ -186,14 +186,16 @@ def write_lora(path, *, seed=0) -> Path:
     writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
     writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, 4)
     shapes = {"blk.0.attn_q.weight.lora_a": (4, 64), "blk.0.attn_q.weight.lora_b": (64, 4)}
-    return _finish(writer, {k: random.standard_normal(v, np.float32) for k, v in shapes.items()})
+    return write_tensors(
+        writer, {k: random.standard_normal(v, np.float32) for k, v in shapes.items()}
+    )
 
 
 def _full_name(name):
     return name if name.endswith(".bias") else f"{name}.weight"
 
 
-def _finish(writer, tensors):
+def write_tensors(writer, tensors):
     for name, tensor in tensors.items():
         writer.add_tensor(name, tensor)
     first = writer.format_shard_names(writer.path)[0]

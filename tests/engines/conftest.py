@@ -12,7 +12,7 @@ import pytest
 from tests.gateway.harness import rig  # noqa: F401
 from tests.hub import Hub
 from tests.runtime.backends.llamacpp.harness import path_with_llama_server
-from tests.runtime.backends.vllm import fake_server
+from tests.runtime.backends.vllm import harness as vllm
 from tests.runtime.pods import starter
 from tests.servers import free_ports
 from tests.tiny_gguf import write_reciter, write_reciter_folder
@@ -31,7 +31,7 @@ class Engine:
 ENGINES = [
     Engine("builtin"),
     Engine("llamacpp", "acme/tiny:reciter.gguf", lambda _: path_with_llama_server()),
-    Engine("vllm", find_server=fake_server.install, runs_the_weights=False),
+    Engine("vllm", find_server=vllm.path_with_vllm, runs_the_weights=bool(vllm.REAL)),
 ]
 
 

@@ -12,7 +12,15 @@ from wakeful_runtime.tuning import Tuning
 
 @asynccontextmanager
 async def running(
-    model, *, make=BuiltinBackend, tuning=None, cache=None, pins=None, drain_seconds=0, **settings
+    model,
+    *,
+    make=BuiltinBackend,
+    tuning=None,
+    cache=None,
+    pins=None,
+    limits=None,
+    drain_seconds=0,
+    **settings,
 ):
     """Raises the backend's `FatalError` if it cannot load."""
     ready, stop = asyncio.Event(), asyncio.Event()
@@ -21,6 +29,7 @@ async def running(
         cache or ModelCache.of_user(),
         pins=pins or {},
         tuning=Tuning(threads=1, **(tuning or {})),
+        limits=limits,
         on_ready=ready.set,
     )
     task = asyncio.create_task(backend.run(stop, drain_seconds=drain_seconds))

@@ -17,10 +17,19 @@ _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", re.IGNORECASE | re.DOTALL)
 _DEFAULT_QUANTIZATION = "Q4_K_M"
 """The same default as for llama.cpp's `-hf`."""
 _MAX_LISTED = 12
+# Best first. F32 doubles the size for nothing, and not every device computes in BF16.
+_PRECISIONS = ("f16", "bf16", "q8_0", "f32")
+_PRECISION = re.compile(rf"(?<![a-z0-9])({'|'.join(_PRECISIONS)})(?![a-z0-9])")
+_words = re.compile(r"[a-z0-9]+").findall
 
 
 def is_named(name: str) -> bool:
     return name.lower().endswith(".gguf")
+
+
+def is_projector(name: str) -> bool:
+    """An mmproj file holds only a multimodal model's vision encoder."""
+    return is_named(name) and "mmproj" in name.lower()
 
 
 def magic_of(model: str) -> bytes | None:
@@ -43,8 +52,7 @@ def parts_of(name: str) -> list[str]:
 def choose(wanted: str, location: str, names: Collection[str]) -> list[str]:
     """`wanted` is a file name, a quantization such as Q8_0, or empty for the default."""
     first_parts = sorted({parts_of(name)[0] for name in names if is_named(name)})
-    # An mmproj file holds only a multimodal model's vision projector.
-    models = [name for name in first_parts if "mmproj" not in name.lower()]
+    models = [name for name in first_parts if not is_projector(name)]
     if is_named(wanted):
         first = parts_of(wanted)[0]
         in_subfolders = [name for name in first_parts if name.endswith(f"/{first}")]
@@ -70,6 +78,18 @@ def choose(wanted: str, location: str, names: Collection[str]) -> list[str]:
     listed = ", ".join(choices[:_MAX_LISTED]) + (", ..." if choices[_MAX_LISTED:] else "")
     cause = "several GGUF files" if found else f"no {wanted or 'model'}"
     raise model_not_found(f"{location} has {cause}. Name one of: {listed}.")
+
+
+def choose_projector(model: str, names: Collection[str]) -> str | None:
+    """Picks the mmproj file for the file `model`: the one with its name, and then by precision."""
+
+    def rank(name: str) -> tuple[bool, int, str]:
+        precision = _PRECISION.search(name.lower())
+        words = set(_words(_PRECISION.sub("", name.lower()))) - {"mmproj", "model"}
+        order = _PRECISIONS.index(precision[1]) if precision else len(_PRECISIONS)
+        return not words <= set(_words(model.lower())), order, name
+
+    return min(filter(is_projector, names), key=rank, default=None)
 
 
 def reject_ggml(model: str, names: Collection[str] = ()) -> None:

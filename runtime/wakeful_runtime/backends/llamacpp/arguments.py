@@ -4,6 +4,7 @@ import logging
 import math
 from dataclasses import dataclass
 
+from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.running import DraftModel, Dtype
@@ -25,6 +26,8 @@ _CTX_SIZE = "--ctx-size -c"
 _PARALLEL = "--parallel -np"
 _VERBOSITY = "--verbosity -lv --log-verbosity"
 _TOKEN_VERBOSITY = 5  # From this level on, the server logs tokens.
+_PROJECTOR = "--mmproj -mm"
+_NO_PROJECTOR = "--no-mmproj --no-mmproj-auto"
 _UNIFIED = "--kv-unified -kvu --no-kv-unified -no-kvu"
 _NEVER_LOGGED = f"prompts and answers are never logged. Use --verbosity {_TOKEN_VERBOSITY - 1}"
 
@@ -47,9 +50,9 @@ _REJECTED = {
         "that is for each request to say, or for spec.defaults"
     ),
     "--context-shift --keep": "an answer ends where the context does",
-    "--mmproj* -mm -mmu --media-path --image-* --model-vocoder -mv --tts-*": (
-        "images and sound do not reach this engine"
-    ),
+    "--mmproj-url -mmu": "name the file in --mmproj",
+    "--media-path": "Wakeful fetches the images, and never from a file",
+    "--model-vocoder -mv --tts-*": "sound does not reach this engine",
     "--tools --props --path --ui* --webui* --slot-save-path --metrics": (
         "the server's own routes are not served"
     ),
@@ -67,6 +70,7 @@ class ServerConfig:
     arguments: list[str]
     task: Task
     can_embed: bool
+    takes_images: bool
     shared_kv_tokens: int
     """The size of the KV cache that the slots share, or 0 if each slot has its own."""
     ubatch_tokens: int
@@ -95,6 +99,18 @@ def validate(settings: RuntimeSettings) -> EngineArgs:
         if is_set:
             raise invalid_spec(f"{cause}.")
     return given
+
+
+def wanted_projector(given: EngineArgs, limits: Limits) -> str | bool:
+    """Returns the name of the vision projector to load, or else whether to look for one."""
+    is_wanted = limits.max_images > 0 and not given.has(_NO_PROJECTOR)
+    if (name := given.value(_PROJECTOR)) is None:
+        return is_wanted
+    if not name or name.startswith("-"):
+        raise invalid_spec("engineArgs: --mmproj takes the name of a GGUF file.")
+    if not is_wanted:
+        given.reject({_PROJECTOR: "--no-mmproj or WAKEFUL_MAX_IMAGES=0 turns images off"})
+    return name
 
 
 def build_config(
@@ -137,13 +153,20 @@ def build_config(
         arguments += ["--lora", ",".join(f'"{each}"' for each in paths)]
     if task is not Task.GENERATE:
         reject_fields(settings, GENERATION_FIELDS, because="generates no text")
-    arguments += given.argv
+        given.reject({_PROJECTOR: f"{settings.model} generates no text"})
+    if projector := files.projector if task is Task.GENERATE else None:
+        arguments += ["--mmproj", str(projector.path)]
+        # The server aborts on an image whose tokens attend to each other and overflow a batch.
+        if (image_tokens := _int_value(given, "--image-max-tokens")) > _DEFAULT_UBATCH:
+            arguments += default("--ubatch-size -ub", image_tokens)
+    arguments += given.without(_PROJECTOR)
     final = EngineArgs(arguments)
     is_unified = not final.has("--no-kv-unified -no-kvu")
     return ServerConfig(
         arguments=arguments,
         task=task,
         can_embed=can_embed,
+        takes_images=projector is not None,
         shared_kv_tokens=(_int_value(final, _CTX_SIZE) or 1) if is_unified else 0,
         ubatch_tokens=_int_value(final, "--ubatch-size -ub") or _DEFAULT_UBATCH,
         has_sampler_order=given.has("--samplers --sampler-seq --sampling-seq"),

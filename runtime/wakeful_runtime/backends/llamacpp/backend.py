@@ -18,7 +18,10 @@ _ENCODER_CAPACITY = 64
 _DIAGNOSED_LINES = 60
 _FINGERPRINT_FIELDS = {"rope_scaling", "chat_template", "prompt", "defaults", "engine_args"}
 _PLAIN_LOG = {"LLAMA_LOG_COLORS": "off", "GGML_NO_BACKTRACE": "1"}
-_UNSET = [f"LLAMA_ARG_{name}" for name in ("API_PREFIX", "HF_REPO", "HF_FILE", "MODEL_URL")]
+_UNSET = [
+    f"LLAMA_ARG_{name}"
+    for name in ("API_PREFIX", "HF_REPO", "HF_FILE", "MODEL_URL", "MMPROJ", "MMPROJ_URL")
+]
 
 
 class LlamacppBackend(ServerBackend):
@@ -39,7 +42,8 @@ class LlamacppBackend(ServerBackend):
             from wakeful_runtime.processing.renderers.chat_template import check_template
 
             check_template(self._settings.chat_template)
-        self._files = GgufFiles.fetch(self._store, self._settings)
+        projector = arguments.wanted_projector(given, self._limits)
+        self._files = GgufFiles.fetch(self._store, self._settings, projector)
         self._config = arguments.build_config(self._settings, given, self._files, self._tuning)
         return LaunchSpec(
             [*self._config.arguments, "--host", LOOPBACK, "--port", str(address.port)],
@@ -53,14 +57,16 @@ class LlamacppBackend(ServerBackend):
 
     async def _connect(self) -> Info:
         from wakeful_runtime.backends.llamacpp import completions, pooling
+        from wakeful_runtime.backends.llamacpp.images import LlamacppImages
         from wakeful_runtime.backends.llamacpp.preprocessor import GgufPreprocessor
         from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
         from wakeful_runtime.backends.servers.generation import ServerGenerator, ServerModelTraits
         from wakeful_runtime.processing.input.processor import InputProcessor
 
         client, settings, config, files = self._client, self._settings, self._config, self._files
-        model, tokenizer = files.model, GgufTokenizer(files.model.header, client, self._loop)
-        properties = await client.call("/props")
+        model, properties = files.model, await client.call("/props")
+        marker = properties["media_marker"] if config.takes_images else ""
+        tokenizer = GgufTokenizer(model.header, client, self._loop, marker)
         slots = properties["total_slots"]
         slot_tokens = properties["default_generation_settings"]["n_ctx"]
         context_length = min(slot_tokens, settings.max_context or slot_tokens)
@@ -71,6 +77,11 @@ class LlamacppBackend(ServerBackend):
             await client.call("/lora-adapters", [])
         if config.task is Task.GENERATE:
             tokenizer.eos_ids |= await completions.fetch_eos_ids(client)
+        self._images = images = (
+            LlamacppImages(client, tokenizer, self._limits, slot_tokens=slot_tokens)
+            if config.takes_images
+            else None
+        )
         traits = ServerModelTraits(len(tokenizer), model.original_bytes)
         self._preprocessor = GgufPreprocessor(
             tokenizer,
@@ -78,6 +89,7 @@ class LlamacppBackend(ServerBackend):
             context_length,
             chat_template=settings.chat_template,
             prompt=settings.prompt,
+            vision=images,
             limits=self._limits,
         )
         defaults = completions.request_defaults(settings.defaults, model.header)
@@ -95,7 +107,7 @@ class LlamacppBackend(ServerBackend):
             defaults,
             capacity=slots if config.task is Task.GENERATE else _ENCODER_CAPACITY,
             fingerprint=self._fingerprint(
-                [model.stored.identity],
+                [each.stored.identity for each in (model, files.projector) if each],
                 [adapter.stored.identity for adapter in files.adapters],
                 _FINGERPRINT_FIELDS,
             ),
@@ -106,6 +118,7 @@ class LlamacppBackend(ServerBackend):
             tokenizer,
             budget,
             self._limits,
+            images,
             context_length=context_length,
             adapters=info.adapters,
             has_sampler_order=config.has_sampler_order,

@@ -9,11 +9,12 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import DraftModel
 from wakeful_api.resource.status import Task
 from wakeful_runtime.backends.llamacpp.header import GgufHeader, read_header
-from wakeful_runtime.model_store.gguf_files import StoredGguf, fetch_gguf
+from wakeful_runtime.model_store.gguf_files import StoredGguf, beside, fetch_gguf
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.utils.errors import unsupported_model
 
 _RANK_POOLING = 4
+_HAS_VISION = "clip.has_vision_encoder"
 _FLOAT_TYPES = {0: "float32", 1: "float16", 32: "bfloat16"}
 # fmt: off
 _QUANTIZED_TYPES = {
@@ -34,16 +35,23 @@ class GgufModel:
 
     @classmethod
     def fetch(
-        cls, store: ModelStore, model: str, revision: str | None, *, is_adapter: bool = False
+        cls,
+        store: ModelStore,
+        model: str,
+        revision: str | None,
+        *,
+        is_adapter: bool = False,
+        with_projector: bool = False,
     ) -> Self:
-        stored = fetch_gguf(store, model, revision)
+        stored = fetch_gguf(store, model, revision, with_projector=with_projector)
         header = read_header(stored.paths[0], model)
         for path in stored.paths[1:]:
             header.tensors.update(read_header(path, path.name).tensors)
         found_adapter = header.values.get("general.type") == "adapter"
         if header.architecture == "clip":
             raise unsupported_model(
-                f"{model} is a vision model's projector. Name the model's own file."
+                f"{model} is a vision model's projector. Name the model's own file, and"
+                " give this one to --mmproj."
             )
         if found_adapter and not is_adapter:
             raise unsupported_model(
@@ -99,9 +107,14 @@ class GgufFiles:
     model: GgufModel
     adapters: list[GgufModel]
     draft: GgufModel | None
+    projector: GgufModel | None = None
+    """A vision model's encoder, which llama.cpp keeps in an `mmproj` file."""
 
     @classmethod
-    def fetch(cls, store: ModelStore, settings: RuntimeSettings) -> Self:
+    def fetch(
+        cls, store: ModelStore, settings: RuntimeSettings, projector: str | bool = False
+    ) -> Self:
+        """`projector` is its name, or whether to look for one beside the model."""
         # The small files come first, so that a mistake in one does not waste a large download.
         adapters = [
             GgufModel.fetch(store, each.model, each.revision, is_adapter=True)
@@ -110,14 +123,32 @@ class GgufFiles:
         draft = None
         if isinstance(speculate := settings.speculate, DraftModel):
             draft = GgufModel.fetch(store, speculate.model, speculate.revision)
-        model = GgufModel.fetch(store, settings.model, settings.revision)
+        named = _named_projector(store, settings, projector) if isinstance(projector, str) else None
+        model = GgufModel.fetch(
+            store, settings.model, settings.revision, with_projector=projector is True
+        )
         for spec, adapter in zip(settings.adapters, adapters, strict=True):
             if mismatch := _adapter_mismatch(adapter.header, model.header):
                 raise unsupported_model(
                     f"The adapter {spec.name} does not fit the model: {mismatch}. Name one that was"
                     " made for it."
                 )
-        return cls(model, adapters, draft)
+        return cls(model, adapters, draft, named or _projector_of(model))
+
+
+def _named_projector(store: ModelStore, settings: RuntimeSettings, name: str) -> GgufModel:
+    stored = fetch_gguf(store, *beside(name, settings.model, settings.revision))
+    if not (header := read_header(stored.paths[0], name)).values.get(_HAS_VISION):
+        raise unsupported_model(f"{name} has no vision encoder. Give --mmproj an mmproj file.")
+    return GgufModel(stored, header)
+
+
+def _projector_of(model: GgufModel) -> GgufModel | None:
+    """Passes over an mmproj file that is only for sound."""
+    if not (stored := model.stored.projector):
+        return None
+    header = read_header(stored.paths[0], stored.paths[0].name)
+    return GgufModel(stored, header) if header.values.get(_HAS_VISION) else None
 
 
 def _adapter_mismatch(adapter: GgufHeader, model: GgufHeader) -> str | None:

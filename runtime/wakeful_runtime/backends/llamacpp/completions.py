@@ -5,6 +5,7 @@ call may end anywhere, and reserves KV cache only up to the end of its own segme
 """
 
 import asyncio
+import codecs
 import hashlib
 import math
 from collections.abc import AsyncGenerator, Iterator, Mapping
@@ -13,14 +14,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from wakeful_api.contract.errors import RequestError
+from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, TokenLogprobs
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.running import Defaults
 from wakeful_runtime.backends.llamacpp import sampling
-from wakeful_runtime.backends.llamacpp.grammar.matcher import GbnfMatcher
+from wakeful_runtime.backends.llamacpp.grammar.matcher import GbnfMatcher, code_point_range
 from wakeful_runtime.backends.llamacpp.header import GgufHeader
+from wakeful_runtime.backends.llamacpp.images import LlamacppImages
 from wakeful_runtime.backends.llamacpp.kv_budget import KvBudget, KvCacheFull
 from wakeful_runtime.backends.llamacpp.tokenizer import GgufTokenizer
 from wakeful_runtime.backends.servers.client import ServerClient
@@ -40,6 +42,8 @@ _SEGMENT_TOKENS = 512
 _DRAFT_TOKEN_MARGIN = 32
 _MAX_HIDDEN_TOKENS = 64
 _MAX_OVERFLOWS = 4
+_MAX_CHARACTER_BYTES = 4
+_CONTINUATION_BYTES = [bytes([byte]) for byte in range(0x80, 0xC0)]
 # The sampling settings that a GGUF file can recommend, with our names for them.
 _RECOMMENDED = {
     "temp": "temperature",
@@ -57,6 +61,7 @@ class LlamacppCompletions:
         tokenizer: GgufTokenizer,
         budget: KvBudget,
         limits: Limits,
+        images: LlamacppImages | None,
         *,
         context_length: int,
         adapters: list[str],
@@ -64,7 +69,7 @@ class LlamacppCompletions:
     ) -> None:
         self._client, self._tokenizer, self._limits = client, tokenizer, limits
         self._context_length, self._adapters = context_length, adapters
-        self._budget = budget
+        self._budget, self._images = budget, images
         self._sampler_order = {} if has_sampler_order else {"samplers": sampling.SAMPLER_ORDER}
         self._cache_salts: set[str | None] = set()
         """The first two salts that were seen. A request without one counts as None."""
@@ -115,6 +120,10 @@ class LlamacppCompletions:
         self, state: RequestState, fields: Mapping[str, Any], biases: dict[int, float]
     ) -> AsyncGenerator[SampledToken | None, None]:
         """Yields None for each report of progress on the prompt."""
+        if state.prompt.images and (start := self._incomplete_character(state)):
+            async for sampled in self._complete_character(state, fields, start):
+                yield sampled
+            return
         body = await self._body(state, fields, biases)
         if state.prompt.matcher and "grammar" not in body:
             missing = 1
@@ -127,6 +136,9 @@ class LlamacppCompletions:
                     if progress := frame.get("prompt_progress"):
                         if len(state.output_ids) == len(state.request.produced):
                             state.cached_tokens = progress["cache"]
+                        if state.prompt.images and not state.output_ids:
+                            state.prompt_tokens = total = progress["total"]
+                            state.max_tokens = min(state.max_tokens, self._context_length - total)
                         yield None
                         continue
                     missing, count = frame["tokens_predicted"] - count, frame["tokens_predicted"]
@@ -156,20 +168,53 @@ class LlamacppCompletions:
                 is_scored = scores and scores[0]["id"] == token
                 yield token, self._logprobs(state, token, scores.pop(0) if is_scored else None)
 
-    async def _body(
-        self, state: RequestState, fields: Mapping[str, Any], biases: dict[int, float]
-    ) -> dict[str, Any]:
-        request, position, tokenizer = state.request, len(state.output_ids), self._tokenizer
+    def _incomplete_character(self, state: RequestState) -> bytes:
+        tail = b"".join(map(self._tokenizer.bytes_of, state.output_ids[-_MAX_CHARACTER_BYTES:]))
+        return tail[codecs.utf_8_decode(tail, "replace", False)[1] :]
+
+    async def _complete_character(
+        self, state: RequestState, fields: Mapping[str, Any], start: bytes
+    ) -> AsyncGenerator[SampledToken, None]:
+        """A prompt with images is text, and cannot end inside a character. So the model writes
+        that one again, held to the bytes that it `start`s with, and the rest of it is yielded."""
+        first, last = code_point_range(start)
+        body = await self._base_body(state, fields)
+        body["grammar"] = f"root ::= [\\U{first:08X}-\\U{last:08X}] .*"
+        body |= {"n_predict": _MAX_CHARACTER_BYTES, "return_tokens": True}
+        tokens = (await self._client.call("/completion", body))["tokens"]
+        written = b"".join(map(self._tokenizer.bytes_of, tokens))
+        partial, matcher = await self._partial_tokens(), state.prompt.matcher
+        for at in range(len(start), len(chr(first).encode(errors="surrogatepass"))):
+            # The request's own grammar could not be sent as well, so it may overrule the model.
+            options = (partial.get(raw) for raw in (written[at : at + 1], *_CONTINUATION_BYTES))
+            for token in options:
+                if token is not None and (not matcher or matcher.allows(token)):
+                    yield token, self._logprobs(state, token, None)
+                    break
+            else:
+                raise RequestError(ErrorCode.INTERNAL, "The vocabulary has no single bytes.")
+
+    async def _base_body(self, state: RequestState, fields: Mapping[str, Any]) -> dict[str, Any]:
+        prompt: object = state.prompt.tokens + state.output_ids
+        if self._images and state.prompt.images:
+            prompt = await self._images.prompt(state)
         body = {
             **fields,
-            "prompt": state.prompt.tokens + state.output_ids,
+            "prompt": prompt,
             "n_predict": min(state.remaining_tokens, _SEGMENT_TOKENS),
-            "seed": _seed(state.seed, position),
+            "seed": _seed(state.seed, len(state.output_ids)),
             "response_fields": _RESPONSE_FIELDS,
         }
         if len(self._cache_salts) > 1:
             # The server's prompt cache has no salt, and does not tell when it drops a prompt.
             body["cache_prompt"] = False
+        return body
+
+    async def _body(
+        self, state: RequestState, fields: Mapping[str, Any], biases: dict[int, float]
+    ) -> dict[str, Any]:
+        request, position, tokenizer = state.request, len(state.output_ids), self._tokenizer
+        body = await self._base_body(state, fields)
         banned = set(tokenizer.eos_ids if request.ignore_eos else ())
         banned.difference_update(request.stop_token_ids)
         if position < (min_tokens := request.sampling.min_tokens):

@@ -34,6 +34,12 @@ _CAUSES = [
         "This llama.cpp does not know the model ({}). Use a newer one.",
     ),
     (
+        r"mtmd_init_from_file: error|clip_init: failed to load|failed to load multimodal model",
+        FailureReason.UNSUPPORTED_MODEL,
+        "llama.cpp cannot load the vision projector ({}). In engineArgs, name the model's own with"
+        " --mmproj, or serve only text with --no-mmproj.",
+    ),
+    (
         r"failed to apply lora adapter",
         FailureReason.UNSUPPORTED_MODEL,
         "An adapter does not fit the model ({}). Name one that was made for it.",

@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import re
 from functools import cached_property
+from itertools import groupby
 
 from wakeful_runtime.backends.llamacpp.header import GgufHeader
 from wakeful_runtime.backends.servers.client import ServerClient
@@ -13,6 +14,7 @@ _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
 # "seperator" is how GGUF spells it.
 _GGUF_NAMES = {"bos": "bos", "eos": "eos", "unk": "unknown", "sep": "seperator", "pad": "padding"}
 _FROM_BYTE_LEVEL = str.maketrans({char: chr(byte) for char, byte in base.BYTE_OF.items()})
+_WORD_JOINER = "\u2060"
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
@@ -20,13 +22,20 @@ class GgufTokenizer(base.BaseTokenizer):
     """The methods that encode block on the event loop, so call them from another thread."""
 
     def __init__(
-        self, header: GgufHeader, client: ServerClient, loop: asyncio.AbstractEventLoop
+        self,
+        header: GgufHeader,
+        client: ServerClient,
+        loop: asyncio.AbstractEventLoop,
+        media_marker: str = "",
     ) -> None:
+        """`media_marker` is the text that stands for an image in a prompt to the server."""
         self._client, self._loop, values = client, loop, header.values
         self._vocab: list[bytes] = values.get("tokenizer.ggml.tokens", [])
         self._types: list[int] = values.get("tokenizer.ggml.token_type") or [_NORMAL] * len(self)
         self._model = values.get("tokenizer.ggml.model")
-        self._bytes: dict[int, bytes] = {}
+        self._media_marker, self.media_id = media_marker, len(self)
+        """The marker is a control token of our own, just past the vocabulary."""
+        self._bytes = {self.media_id: media_marker.encode()}
         ids = {
             name: id_
             for name, key in _GGUF_NAMES.items()
@@ -44,6 +53,8 @@ class GgufTokenizer(base.BaseTokenizer):
             for id_, type_ in enumerate(self._types)
             if _UNKNOWN <= type_ <= _USER_DEFINED and self._vocab[id_]
         }
+        if media_marker:
+            added[self.media_id] = base.AddedTokenInfo(media_marker, special=True)
         super().__init__(added, template_text=f"{self.chat_template}{self.tool_template}")
         # The server parses a user-defined token whatever it is told, unless it is split in two.
         tags = (text for text, id_ in self.control_ids.items() if id_ not in self.special_tokens)
@@ -82,6 +93,10 @@ class GgufTokenizer(base.BaseTokenizer):
 
     def encode_escaped(self, text: str) -> list[int]:
         """The server parses either all special tokens or none, so the text goes in pieces."""
+        if self._media_marker and len(parts := text.split(self._media_marker)) > 1:
+            return [id_ for part in parts for id_ in (self.media_id, *self.encode_escaped(part))][
+                1:
+            ]
         if self.escaper.secret not in text:
             return self.encode(text)
         tokens, start = list[int](), 0
@@ -110,6 +125,19 @@ class GgufTokenizer(base.BaseTokenizer):
         text = b"".join(map(self.bytes_of, tokens)).decode(errors="replace")
         return text.removeprefix(" ") if self.adds_space_prefix else text
 
+    def to_prompt(self, tokens: list[int]) -> str:
+        """Returns the text from which the server makes these tokens, or the nearest to them."""
+        before, _ = self.added_special_ids  # The server adds these again.
+        tokens = tokens[len(before) :] if tokens[: len(before)] == before else tokens
+        texts = []
+        for is_added, run in groupby(tokens, set(self.added_ids.values()).__contains__):
+            text, _ = codecs.utf_8_decode(b"".join(map(self.bytes_of, run)), "replace", False)
+            if not is_added:
+                # SentencePiece puts a space after each added token.
+                text = self._break_controls(text.removeprefix(" " * self.adds_space_prefix))
+            texts.append(text)
+        return "".join(texts).replace("\0", "\ufffd")  # The server would stop reading at a NUL.
+
     def detokenizer(self, *, continues_text: bool) -> "GgufDetokenizer":
         return GgufDetokenizer(self, continues_text=continues_text)
 
@@ -132,6 +160,13 @@ class GgufTokenizer(base.BaseTokenizer):
             skipped = len(self._tokenize(separator))
             tokens += self._tokenize(separator + part, parse_special=False)[skipped:]
         return tokens
+
+    def _break_controls(self, text: str) -> str:
+        """The server parses every control token that a prompt spells, so each gets an invisible
+        character inside it. Otherwise a message could end its own turn."""
+        return self.escaper.control_pattern.sub(
+            lambda match: match[0][0] + _WORD_JOINER + self._break_controls(match[0][1:]), text
+        )
 
     def _text(self, token: int) -> str:
         return self._vocab[token].decode(errors="replace")

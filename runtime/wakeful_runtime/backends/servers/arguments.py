@@ -44,6 +44,11 @@ class EngineArgs:
         found = [index + 1 for flag, index in self._flags if flag in names.split()]
         return "".join(self.argv[found[-1] : found[-1] + 1]) if found else None
 
+    def without(self, names: str) -> list[str]:
+        """Returns `argv` less each occurrence of a flag that takes one value."""
+        dropped = {at + n for flag, at in self._flags if flag in names.split() for n in (0, 1)}
+        return [word for at, word in enumerate(self.argv) if at not in dropped]
+
     def count(self, names: str, default: int) -> int:
         if (value := self.value(names)) is None:
             return default

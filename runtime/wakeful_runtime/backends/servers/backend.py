@@ -28,6 +28,7 @@ from wakeful_runtime.utils.errors import invalid_spec
 
 if TYPE_CHECKING:
     from wakeful_runtime.backends.servers.client import ServerClient
+    from wakeful_runtime.backends.servers.images import ServerImages
     from wakeful_runtime.processing.defaults import RequestDefaults
 
 logger = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ class ServerBackend(ModelBackend):
 
     _client: "ServerClient"
     _server: ServerProcess
+    _images: "ServerImages | None" = None
 
     def __init__(self, *args: Any, listener: socket.socket | None = None, **options: Any) -> None:
         """In a pod the launcher connects to `listener`. Without one the server is our child."""
@@ -157,6 +159,7 @@ class ServerBackend(ModelBackend):
             is_batched=True,
             fingerprint=fingerprint,
             adapters=[adapter.name for adapter in settings.adapters],
+            takes_images=self._images is not None,
             chat_template=self._preprocessor.chat_template,
             # Some dialects ban BOS, and a model whose BOS is also its EOS could then never stop.
             bos_id=None if tokenizer.bos_id in tokenizer.eos_ids else tokenizer.bos_id,

@@ -52,6 +52,8 @@ class RequestState:
     # The completions client fills in the rest.
     sent_at: float | None = None
     """A `perf_counter` time, for a server that shows acceptance only with its first token."""
+    prompt_tokens: int | None = None
+    """The server's count of a prompt with images, where it may join the tokens around them."""
     cached_tokens: int = 0
     draft_tokens: int = 0
     accepted_tokens: int = 0
@@ -118,7 +120,9 @@ class ServerGenerator:
                 await anext(stream)
                 self._waiting.remove(state)
                 self._running.add(state)
-                metrics.count_prompt(len(prompt.tokens))
+                if state.prompt_tokens:
+                    started = started.model_copy(update={"prompt_tokens": state.prompt_tokens})
+                metrics.count_prompt(started.prompt_tokens)
                 began_at = first_at = last_at = state.sent_at or time.perf_counter()
                 yield started
                 async for item in stream:
@@ -190,6 +194,6 @@ def _finished(state: RequestState, last: OutputDelta, **durations_s: float) -> F
         stop=last.stop,
         completion_tokens=len(state.output_ids),
         reasoning_tokens=state.prompt.output_processor.reasoning_tokens,
-        cached_tokens=min(state.cached_tokens, len(state.prompt.tokens)),
+        cached_tokens=min(state.cached_tokens, state.prompt_tokens or len(state.prompt.tokens)),
         **durations_s,
     )

@@ -16,7 +16,8 @@ from wakeful_runtime.utils.errors import invalid_spec
 
 logger = logging.getLogger(__name__)
 
-_MAX_LINES = 400
+# vLLM says what it loaded long before it is ready, and may warn about each weight in between.
+_MAX_LINES = 4000
 _MAX_LINE_BYTES = 2000
 
 

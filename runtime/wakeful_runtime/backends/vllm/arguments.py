@@ -3,10 +3,12 @@
 import json
 import logging
 import os
+import secrets
 from collections.abc import Iterator
 from dataclasses import replace
 
 from wakeful_api.contract.generation import MAX_ALTERNATIVES
+from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import DraftModel
 from wakeful_api.resource.status import Task
@@ -14,7 +16,7 @@ from wakeful_runtime.backends.servers.arguments import EngineArgs
 from wakeful_runtime.backends.servers.backend import LOOPBACK, ServerAddress
 from wakeful_runtime.backends.servers.process import LaunchSpec
 from wakeful_runtime.backends.vllm import gpus
-from wakeful_runtime.backends.vllm.checkpoint import VllmFiles
+from wakeful_runtime.backends.vllm.checkpoint import VllmFiles, VllmModelConfig
 from wakeful_runtime.model_store import files
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.errors import invalid_spec
@@ -22,10 +24,13 @@ from wakeful_runtime.utils.errors import invalid_spec
 logger = logging.getLogger(__name__)
 
 BASE_MODEL = "base"
+TEMPLATE_VARIABLE = "text"
+"""All that vLLM's chat template writes. It renders a chat only to count an image's tokens."""
 # By default, vLLM on a CPU fills most of the node's memory, whatever the container's limit.
 _CPU_CACHE_BYTES = 2**30
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _DEFAULT_MAX_LORAS = 8
+_TEXT_ONLY = "--language-model-only"
 _TENSOR_PARALLEL = "--tensor-parallel-size -tp"
 _DATA_PARALLEL = "--data-parallel-size -dp"
 _OTHER_PARALLEL = ("--pipeline-parallel-size -pp", _DATA_PARALLEL)
@@ -86,6 +91,12 @@ def capacity(given: EngineArgs, tuning: Tuning) -> int:
     return each * given.count(_DATA_PARALLEL, 1)
 
 
+def max_images(given: EngineArgs, config: VllmModelConfig, limits: Limits) -> int:
+    """Returns how many images a request may have, or 0 if the vision encoder is not to load."""
+    is_wanted = config.has_vision and config.task is Task.GENERATE and not given.has(_TEXT_ONLY)
+    return limits.max_images if is_wanted else 0
+
+
 def tensor_parallel_size(settings: RuntimeSettings, given: EngineArgs) -> int:
     """Defaults to all the GPUs that pipeline and data parallelism leave."""
     if given.has(_TENSOR_PARALLEL) or not settings.gpus:
@@ -106,6 +117,8 @@ def build_launch_spec(
     fetched: VllmFiles,
     tuning: Tuning,
     address: ServerAddress,
+    *,
+    max_images: int = 0,
 ) -> LaunchSpec:
     """The user's flags come first, so that an abbreviation of one of ours changes nothing."""
     config = fetched.config
@@ -122,8 +135,12 @@ def build_launch_spec(
         arguments += given.unless_given("--max-logprobs", MAX_ALTERNATIVES)
         arguments += _speculation_arguments(settings, given, fetched)
         arguments += _lora_arguments(settings, given, fetched)
-        if "vision_config" in config.hf_config:
-            arguments.append("--language-model-only")
+        # With vLLM's default of 0, each new replica would sample the same "random" answers.
+        arguments += given.unless_given("--seed", secrets.randbits(31))
+        if max_images:
+            arguments += _image_arguments(given, max_images)
+        elif config.has_vision:
+            arguments += given.unless_given(_TEXT_ONLY)
     else:
         arguments += ["--runner", "pooling"]
     if config.quantization:
@@ -135,6 +152,14 @@ def build_launch_spec(
     return LaunchSpec(
         arguments, {**_environment(settings, tuning), "VLLM_API_KEY": address.api_key}
     )
+
+
+def _image_arguments(given: EngineArgs, max_images: int) -> list[str]:
+    counts = json.dumps({"image": max_images, "video": 0, "audio": 0})
+    # The first flag adds the one route that takes images together with token ids.
+    arguments = ["--enable-scale-out", *given.unless_given("--limit-mm-per-prompt", counts)]
+    arguments += ["--chat-template", f"{{{{ {TEMPLATE_VARIABLE} }}}}"]
+    return [*arguments, "--chat-template-content-format", "openai"]
 
 
 def _size_arguments(settings: RuntimeSettings, given: EngineArgs, tuning: Tuning) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The vLLM backend. vLLM schedules and samples, and all text processing stays in this process."""
 
 import asyncio
+import logging
 
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
@@ -14,6 +15,7 @@ from wakeful_runtime.backends.servers.process import LaunchSpec
 from wakeful_runtime.backends.vllm import arguments, logs
 from wakeful_runtime.backends.vllm.checkpoint import fetch_files
 from wakeful_runtime.backends.vllm.completions import VllmCompletions
+from wakeful_runtime.backends.vllm.images import VllmImages, find_placeholder
 from wakeful_runtime.backends.vllm.pooling import VllmPooling
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor
@@ -22,6 +24,8 @@ from wakeful_runtime.processing.pooling.inputs import PoolingInputProcessor
 from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
 from wakeful_runtime.processing.renderers.chat_template import check_template
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
+
+logger = logging.getLogger(__name__)
 
 _LOADING_FIELDS = {"engine_args", "quantize", "dtype", "rope_scaling", "trust_remote_code"}
 _FINGERPRINT_FIELDS = _LOADING_FIELDS | {"chat_template", "prompt", "defaults"}
@@ -44,7 +48,10 @@ class VllmBackend(ServerBackend):
             check_template(settings.chat_template)
         is_pooling = given.value("--runner") == "pooling"
         self._files = fetch_files(self._store, settings, is_pooling=is_pooling)
-        return arguments.build_launch_spec(settings, given, self._files, tuning, address)
+        self._max_images = arguments.max_images(given, self._files.config, self._limits)
+        return arguments.build_launch_spec(
+            settings, given, self._files, tuning, address, max_images=self._max_images
+        )
 
     def _prepare_client(self) -> None:
         folder, config = self._files.model.folder, self._files.config
@@ -53,6 +60,11 @@ class VllmBackend(ServerBackend):
         self._defaults = RequestDefaults.read(folder, self._settings.defaults, self._vocab_size)
         if config.task is not Task.GENERATE:
             self._pipeline = PoolingPipeline.read(folder, config.hf_config, config.task)
+        if self._max_images:
+            if placeholder := find_placeholder(self._tokenizer, config.hf_config):
+                self._images = VllmImages(self._client, self._tokenizer, placeholder, self._limits)
+            else:
+                logger.warning("The model takes no images, since it has no token for one.")
 
     async def _connect(self) -> Info:
         settings, files, tokenizer = self._settings, self._files, self._tokenizer
@@ -65,6 +77,7 @@ class VllmBackend(ServerBackend):
             context_length,
             chat_template=settings.chat_template,
             prompt=settings.prompt,
+            vision=self._images,
             limits=self._limits,
         )
         info = self._build_info(
@@ -80,7 +93,12 @@ class VllmBackend(ServerBackend):
         self._inputs = InputProcessor(self._preprocessor, self._defaults, info.adapters)
         if info.model.task is Task.GENERATE:
             completions = VllmCompletions(
-                self._client, settings, tokenizer, self._limits, vocab_size=self._vocab_size
+                self._client,
+                settings,
+                tokenizer,
+                self._limits,
+                self._images,
+                vocab_size=self._vocab_size,
             )
             self._generator = ServerGenerator(
                 self._inputs,

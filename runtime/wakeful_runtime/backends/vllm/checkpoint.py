@@ -48,6 +48,10 @@ class VllmModelConfig:
     def text_config(self) -> dict[str, Any]:
         return _text_config(self.hf_config)
 
+    @property
+    def has_vision(self) -> bool:
+        return self.hf_config.get("vision_config") is not None
+
 
 @dataclass(frozen=True, slots=True)
 class VllmFiles:

@@ -1,5 +1,7 @@
 """Generates tokens with vLLM's /v1/completions. Only ids are sent and read, never text.
 
+That route takes no images, so a prompt with some goes to /inference/v1/generate, which is newer.
+
 Grammars go to vLLM's `guidance` backend, an older llguidance than we compile with, which may refuse
 some. vLLM also starts a grammar at the end of the prompt, so it cannot resume one in the middle of
 an output. In both cases we constrain only the next token, and let vLLM sample freely while our own
@@ -16,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from wakeful_api.contract.errors import RequestError, invalid_request
+from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.contract.generation import PromptScored, TokenLogprobs
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
@@ -27,7 +29,9 @@ from wakeful_runtime.backends.servers.generation import (
     TokenStream,
     to_candidate,
 )
+from wakeful_runtime.backends.servers.images import ServerImages
 from wakeful_runtime.backends.vllm.arguments import served_name
+from wakeful_runtime.backends.vllm.images import data_url
 from wakeful_runtime.backends.vllm.sampling import sampling_fields
 from wakeful_runtime.processing.input.processor import check_prompt_logprobs
 from wakeful_runtime.processing.logit_bias import has_biases
@@ -37,7 +41,7 @@ from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
 logger = logging.getLogger(__name__)
 
 _GRAMMAR_REFUSAL = "Grammar error"
-_PATH = "/v1/completions"
+_PATH, _IMAGES_PATH = "/v1/completions", "/inference/v1/generate"
 _TOKEN_PREFIX = "token_id:"
 
 
@@ -48,10 +52,11 @@ class VllmCompletions:
         settings: RuntimeSettings,
         tokenizer: BaseTokenizer,
         limits: Limits,
+        images: ServerImages | None,
         *,
         vocab_size: int,
     ) -> None:
-        self._client, self._settings = client, settings
+        self._client, self._settings, self._images = client, settings, images
         self._tokenizer, self._limits, self._vocab_size = tokenizer, limits, vocab_size
 
     async def stream(self, state: RequestState) -> TokenStream:
@@ -106,32 +111,54 @@ class VllmCompletions:
                 )
             from_start = False
 
-    async def _stream_call(
-        self, state: RequestState, fields: dict[str, Any]
-    ) -> AsyncGenerator[SampledToken, None]:
+    def _build_call(self, state: RequestState, fields: dict[str, Any]) -> tuple[str, object]:
+        """Returns the path and the body that continue the output so far."""
         request = state.request
         min_tokens = request.sampling.min_tokens - len(state.output_ids)
-        body = fields | {
-            "model": served_name(self._settings, request.adapter),
-            "prompt": state.prompt.tokens + state.output_ids,
+        sampling = fields | {
             "max_tokens": state.remaining_tokens,
             "min_tokens": min(max(min_tokens, 0), state.remaining_tokens),
             "logprobs": request.logprobs,
-            "return_token_ids": True,
-            "return_tokens_as_token_ids": True,
-            "stream": True,
-            "stream_options": {"include_usage": True},
         }
+        common = {
+            "model": served_name(self._settings, request.adapter),
+            "cache_salt": request.cache_salt,
+            "stream": True,
+        }
+        if not (self._images and state.prompt.images):
+            return _PATH, {
+                **common,
+                **sampling,
+                "prompt": state.prompt.tokens + state.output_ids,
+                "return_token_ids": True,
+                "return_tokens_as_token_ids": True,
+                "stream_options": {"include_usage": True},
+            }
+        tokens, files = self._images.collapse(state.prompt)
+        return _IMAGES_PATH, {
+            **common,
+            "sampling_params": sampling,
+            "token_ids": tokens + state.output_ids,
+            "content_parts": [{"type": "image_url", "url": data_url(file)} for file in files],
+            "stream_options": {"include_usage": True, "continuous_usage_stats": True},
+        }
+
+    async def _stream_call(
+        self, state: RequestState, fields: dict[str, Any]
+    ) -> AsyncGenerator[SampledToken, None]:
         last: list[SampledToken] = []
-        async with aclosing(self._client.stream(_PATH, body)) as events:
+        async with aclosing(self._client.stream(*self._build_call(state, fields))) as events:
             async for event in events:
-                if details := (event.get("usage") or {}).get("prompt_tokens_details"):
+                usage = event.get("usage") or {}
+                if state.prompt.images and usage and not state.prompt_tokens:
+                    state.prompt_tokens = usage["prompt_tokens"] - len(state.request.produced)
+                if details := usage.get("prompt_tokens_details"):
                     state.cached_tokens = details.get("cached_tokens") or 0
                 if speculation := (event.get("metrics") or {}).get("speculative_decoding"):
                     state.draft_tokens += speculation.get("num_draft_tokens", 0)
                     state.accepted_tokens += speculation.get("num_accepted_draft_tokens", 0)
                 for choice in event["choices"]:
-                    last = self._read_choice(choice, request.logprobs)
+                    last = self._read_choice(choice, state.request.logprobs)
                     # The last token waits for the usage, because the caller stops reading after it.
                     while last and not choice.get("finish_reason"):
                         yield last.pop(0)
@@ -142,19 +169,18 @@ class VllmCompletions:
         tokens = choice.get("token_ids") or []
         if top_n is None or not tokens:
             return [(token, None) for token in tokens]
-        by_token = (
-            {int(name.removeprefix(_TOKEN_PREFIX)): logprob for name, logprob in top.items()}
-            for top in choice["logprobs"]["top_logprobs"]
-        )
         return [
             (token, self._logprobs(token, logprobs, top_n))
-            for token, logprobs in zip(tokens, by_token, strict=True)
+            for token, logprobs in zip(tokens, _by_token(choice["logprobs"]), strict=True)
         ]
 
     async def _score_prompt(self, state: RequestState) -> PromptScored | None:
         """Makes a separate call, because a stream does not carry the prompt's logprobs."""
         if (top_n := state.request.prompt_logprobs) is None:
             return None
+        if state.prompt.images:
+            message = "On vLLM, a prompt with an image has no log probabilities."
+            raise RequestError(ErrorCode.NOT_SUPPORTED, message, field="prompt_logprobs")
         tokens = state.prompt.tokens
         check_prompt_logprobs(len(tokens), top_n, self._limits)
         scores = [TokenLogprobs(chosen=to_candidate(self._tokenizer, tokens[0], None))]
@@ -178,6 +204,19 @@ class VllmCompletions:
         top_ids = sorted(logprobs, key=lambda each: -logprobs[each])[:top_n]
         top = [to_candidate(self._tokenizer, each, logprobs[each]) for each in top_ids]
         return TokenLogprobs(chosen=to_candidate(self._tokenizer, token, logprobs[token]), top=top)
+
+
+def _by_token(logprobs: dict[str, Any]) -> list[dict[int, float]]:
+    """Reads either route's logprobs: for each position, those of the chosen and the top tokens."""
+    if "content" in logprobs:
+        return [
+            {each["token_id"]: each["logprob"] for each in (chosen, *chosen["top_logprobs"])}
+            for chosen in logprobs["content"]
+        ]
+    return [
+        {int(name.removeprefix(_TOKEN_PREFIX)): logprob for name, logprob in top.items()}
+        for top in logprobs["top_logprobs"]
+    ]
 
 
 def _full_grammar(matcher: GuidanceMatcher, eos_ids: Iterable[int]) -> str:

@@ -85,7 +85,9 @@ def weight_bytes(lines: Iterable[str]) -> int:
 
 def cache_bytes(lines: Iterable[str]) -> int:
     """Returns the size of one rank's KV cache, or 0 if it was not logged."""
-    return _gibibytes(r"Available KV cache memory: ([\d.]+) GiB", lines)
+    # The first is what it had left. The others are a size that it was given, on a GPU and a CPU.
+    phrases = r"Available KV cache memory: |GiB, reserved |Explicitly set \("
+    return _gibibytes(rf"(?:{phrases})([\d.]+)(?:/[\d.]+\))? GiB", lines)
 
 
 def _gibibytes(pattern: str, lines: Iterable[str]) -> int:

@@ -37,7 +37,6 @@ def sampling_fields(
         # The output processor decides which tokens end the output, and `min_tokens` bans those.
         "ignore_eos": True,
         "stop_token_ids": sorted(state.prompt.output_processor.eos_ids),
-        "cache_salt": state.request.cache_salt,
     }
 
 

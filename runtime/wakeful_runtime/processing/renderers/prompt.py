@@ -83,7 +83,9 @@ class PromptRenderer:
         )
         images = [part for part in given if isinstance(part, Image)]
         escape, placeholder = self._tokenizer.escaper.escape, self._placeholder
-        image_parts: list[str | int] = [placeholder.id]
+        image_parts: list[str | int] = [
+            self._image_token if placeholder.is_text else placeholder.id
+        ]
         if placeholder.opener:
             image_parts = [placeholder.opener, placeholder.id, placeholder.closer]
         parts: list[str | int] = []

@@ -1,13 +1,10 @@
-import os
-
 import pytest
 
-from tests.runtime.backends.vllm import fake_server
+from tests.runtime.backends.vllm.harness import REAL, path_with_vllm
+
+collect_ignore = [] if REAL else ["test_against_transformers.py"]
 
 
 @pytest.fixture
 def vllm_on_path(tmp_path, monkeypatch):
-    """The fake server, unless WAKEFUL_TEST_VLLM names a folder with a real `vllm`."""
-    real = os.environ.get("WAKEFUL_TEST_VLLM")
-    path = f"{real}{os.pathsep}{os.environ['PATH']}" if real else fake_server.install(tmp_path)
-    monkeypatch.setenv("PATH", path)
+    monkeypatch.setenv("PATH", path_with_vllm(tmp_path))

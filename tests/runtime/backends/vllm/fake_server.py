@@ -1,11 +1,13 @@
 """A fake of `vllm serve` 0.35.0, with the flags, checks and responses that the backend meets.
 
-Its "model" draws logits from the tokens so far. Grammars go through the real llguidance.
+Its "model" draws logits from the tokens so far. Grammars go through the real llguidance. It is
+held to a real vLLM by `make test-vllm`, which runs the same tests on that.
 """
 
 import argparse
 import asyncio
 import base64
+import io
 import json
 import os
 import sys
@@ -13,15 +15,17 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 from aiohttp import web
 from llguidance import LLMatcher, LLTokenizer, grammar_from
 
 SWITCHES = """disable-uvicorn-access-log enable-prompt-tokens-details enable-lora trust-remote-code
-    language-model-only enforce-eager"""
+    language-model-only enforce-eager enable-scale-out"""
 VALUES = """host port served-model-name dtype max-model-len tensor-parallel-size max-num-seqs runner
     kv-cache-memory-bytes generation-config structured-outputs-config max-logprobs quantization
     speculative-config hf-overrides max-lora-rank max-loras max-cpu-loras max-num-batched-tokens
-    per-request-spec-decode-metrics"""
+    per-request-spec-decode-metrics seed limit-mm-per-prompt chat-template
+    chat-template-content-format"""
 COMPLETION_FIELDS = """model prompt max_tokens min_tokens temperature top_k top_p min_p seed
     repetition_penalty frequency_penalty presence_penalty ignore_eos stop_token_ids logit_bias
     bad_words logprobs prompt_logprobs return_token_ids return_tokens_as_token_ids stream
@@ -29,15 +33,8 @@ COMPLETION_FIELDS = """model prompt max_tokens min_tokens temperature top_k top_
 NEWER_SYNTAX = "too-new"
 """A grammar with this text stands for one that only our newer llguidance accepts."""
 BLOCK_TOKENS = 16
+IMAGE_TOKENS = 16
 STEP_S = 0.001
-
-
-def install(folder):
-    """Gives the value of PATH with which it is `vllm`."""
-    program = Path(folder, "vllm")
-    program.write_text(f'#!/bin/sh\nexec "{sys.executable}" -P "{__file__}" "$@"\n')
-    program.chmod(0o755)
-    return f"{folder}{os.pathsep}{os.environ['PATH']}"
 
 
 class Refusal(Exception):
@@ -53,6 +50,9 @@ class Server:
     def __init__(self, flags):
         folder = Path(flags.model)
         config = json.loads((folder / "config.json").read_text())
+        self.image_id = config.get("image_token_index") if flags.enable_scale_out else None
+        self.seeds = np.random.default_rng(int(flags.seed or 0))
+        config = config.get("text_config", config)
         self.size, self.width = config["vocab_size"], config["hidden_size"]
         self.length = config["max_position_embeddings"]
         if flags.max_model_len != "auto":
@@ -100,7 +100,7 @@ class Server:
                 bits = np.frombuffer(matcher.compute_bitmask(), np.uint8)
                 scores[np.unpackbits(bits, count=self.size, bitorder="little") == 0] = -np.inf
             if body["temperature"] and body["top_k"] != 1:
-                seed = os.urandom(8) if body["seed"] is None else body["seed"]
+                seed = self.seeds.bytes(8) if body["seed"] is None else body["seed"]
                 gumbel = noise(seed, len(tokens)).gumbel(size=self.size)
                 scores = scores / body["temperature"] + gumbel
             tokens.append(token := int(scores.argmax()))
@@ -120,10 +120,39 @@ class Server:
             return web.json_response(Refusal("The context is too short.").body(), status=400)
         if not body.get("stream"):
             return web.json_response({"choices": [{"prompt_logprobs": self.score(body)}]})
+        return await self.stream(request, self.events(body))
+
+    async def generate(self, request):
+        """The route that takes images. Its events differ from a completion's in two places."""
+        body = await request.json()
+        prompt, images = [], (self.expand(part["url"]) for part in body["content_parts"])
+        for token in body["token_ids"]:
+            prompt += next(images, [token]) if token == self.image_id else [token]
+        assert next(images, None) is None
+
+        def events():
+            asked = body["sampling_params"] | {"model": body["model"], "prompt": prompt}
+            for event in self.events(asked):
+                for choice in filter(lambda choice: choice["logprobs"], event["choices"]):
+                    tops = choice["logprobs"]["top_logprobs"]
+                    choice["logprobs"] = {"content": list(map(as_content, tops))}
+                yield event | {"usage": event.get("usage", {}) | {"prompt_tokens": len(prompt)}}
+
+        return await self.stream(request, events())
+
+    async def tokenize(self, request):
+        [message] = (await request.json())["messages"]
+        return web.json_response({"tokens": self.expand(message["content"][0]["image_url"]["url"])})
+
+    def expand(self, url):
+        PIL.Image.open(io.BytesIO(base64.b64decode(url.partition(";base64,")[2]))).load()
+        return [self.image_id] * IMAGE_TOKENS
+
+    async def stream(self, request, events):
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         try:
-            for event in self.events(body):
+            for event in events:
                 await response.write(f"data: {json.dumps(event)}\n\n".encode())
                 await asyncio.sleep(STEP_S)
         except Refusal as refusal:  # it checks the sampling only after its 200
@@ -187,6 +216,11 @@ def top(logprobs, chosen, count):
     return {token: logprobs[token] for token in [chosen, *best]}
 
 
+def as_content(top):
+    listed = [{"token_id": int(name.partition(":")[2]), "logprob": x} for name, x in top.items()]
+    return listed[0] | {"top_logprobs": listed}
+
+
 @web.middleware
 async def guard(request, handler):
     if request.path == "/health":
@@ -214,6 +248,9 @@ def main():
         )
     else:
         app.router.add_post("/v1/completions", server.complete)
+    if flags.enable_scale_out:
+        app.router.add_post("/inference/v1/generate", server.generate)
+        app.router.add_post("/tokenize", server.tokenize)
     web.run_app(app, host=flags.host, port=int(flags.port), handler_cancellation=True, print=None)
 
 

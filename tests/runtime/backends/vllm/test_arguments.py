@@ -182,6 +182,16 @@ def test_the_cause_of_an_exit_is_found_above_secondary_errors(error, reason):
 def test_sizes_are_read_from_the_log():
     lines = [f"{CORE}Model loading took 1.5 GiB memory", f"{CORE}Available KV cache memory: 2 GiB"]
     assert (logs.weight_bytes(lines), logs.cache_bytes(lines)) == (3 * 2**29, 2**31)
+    for line in [
+        "Explicitly set (1.0/23.54) GiB for KV cache on node 0.",
+        "Initial free memory 78.6 GiB, reserved 1.0 GiB memory for KV Cache as specified",
+    ]:
+        assert logs.cache_bytes([CORE + line]) == 2**30
+
+
+def test_each_start_has_a_seed_of_its_own(launch_spec):
+    assert len({value(launch_spec(), "--seed") for _ in range(3)}) > 1
+    assert value(launch_spec(engine_args=["--seed=7"]), "--seed") == "7"
 
 
 H100 = "NVIDIA H100 80GB HBM3, 81559, Disabled"

@@ -3,18 +3,16 @@
 import json
 import re
 from contextlib import aclosing
-from functools import partial
 
 import numpy as np
 import pytest
 
-from tests.runtime import replicas
 from tests.runtime.backends.vllm.fake_server import NEWER_SYNTAX
+from tests.runtime.backends.vllm.harness import running
 from tests.tiny_models import CONTEXT_LENGTH, EOS_ID, PAD_ID, write_tiny_model
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.generation import GenerateRequest, PromptScored, Token
 from wakeful_api.contract.vectors import EmbedRequest, RerankRequest
-from wakeful_runtime.backends.vllm.backend import VllmBackend
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("vllm_on_path")]
 
@@ -29,10 +27,7 @@ SCHEMA = {
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return write_tiny_model(tmp_path_factory.mktemp("model"))
-
-
-running = partial(replicas.running, make=VllmBackend, engine="vllm")
+    return write_tiny_model(tmp_path_factory.mktemp("model"), head_dim=32)
 
 
 async def answer(replica, sampling=None, **fields):
@@ -165,7 +160,7 @@ async def check_guesses(replica):
 
 
 async def test_a_language_model(model):
-    async with running(model, speculate=3) as replica:
+    async with running(model, speculate=3, dtype="float32") as replica:
         info = await replica.info()
         assert (info.engine, info.model.context_length) == ("vllm", CONTEXT_LENGTH)
         for check in check_lengths_and_ends, check_seeds_and_odds, check_grammars, check_refusals:
@@ -199,7 +194,7 @@ async def test_an_embedding_model(model):
 async def test_a_reranker(tmp_path):
     import transformers
 
-    folder = write_tiny_model(tmp_path / "reranker")
+    folder = write_tiny_model(tmp_path / "reranker", head_dim=32)
     kind = transformers.AutoModelForSequenceClassification
     kind.from_pretrained(folder, num_labels=1).save_pretrained(folder)
     async with running(folder, max_context=32) as replica:

@@ -52,7 +52,7 @@ class GbnfMatcher:
         for character in text:
             stacks = self._step(stacks, character)
         if partial := raw[used:]:
-            stacks = frozenset(self._expecting(stacks, *_code_point_range(partial)))
+            stacks = frozenset(self._expecting(stacks, *code_point_range(partial)))
         if self.rules.tokens and not self._partial:
             named = self._expand(
                 self._advance(stack)
@@ -104,7 +104,7 @@ class GbnfMatcher:
         return frozenset(result)
 
 
-def _code_point_range(partial: bytes) -> tuple[int, int]:
+def code_point_range(partial: bytes) -> tuple[int, int]:
     """Returns the first and the last code point whose UTF-8 starts with these bytes."""
     length = 2 if partial[0] < 0xE0 else 3 if partial[0] < 0xF0 else 4
     value = partial[0] & (0x7F >> length)
