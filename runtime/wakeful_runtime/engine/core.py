@@ -1,39 +1,50 @@
-"""One step of the engine: schedule, propose draft tokens, run the model, sample, and report."""
+"""One step of the engine: schedule, propose draft tokens, run the model, sample, and report.
+
+With async scheduling, a step does not wait for its own tokens. They stay on the device, and each
+sequence gets a placeholder. The next step is scheduled and launched with those, and only then reads
+the tokens, so the device has work queued while the host is busy:
+
+    host:    schedule 2 | launch 2 | read tokens 1 | launch sampling 2 | schedule 3 | launch 3 | ...
+    device:  forward 1, sampling 1 ................| forward 2 ............... sampling 2 | ...
+
+So penalties and grammars know every token by the time that they are needed, and only real tokens
+reach the prefix cache. A sequence that turns out to have ended has computed one token too many,
+which is never committed.
+"""
 
 import logging
 import time
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
-from wakeful_api.contract.errors import ErrorCode, FatalError, Problem, RequestError
-from wakeful_api.contract.generation import Aborted, FinishReason
+from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.engine.batch_limits import BatchLimits
 from wakeful_runtime.engine.kv_cache.block_pool import BlockPool
 from wakeful_runtime.engine.kv_cache.manager import KVCacheManager
+from wakeful_runtime.engine.logits_rows import PromptRows
 from wakeful_runtime.engine.outputs import (
     EngineCoreOutput,
     MeanPooler,
     PoolingOutput,
-    PromptLogprobs,
-    SequenceOutput,
+    PromptLogprobsCollector,
     StepStats,
 )
-from wakeful_runtime.engine.runner import ModelRunner
-from wakeful_runtime.engine.sample.device_logits import Logits
-from wakeful_runtime.engine.scheduler import ScheduledSequence, Scheduler
+from wakeful_runtime.engine.runner import AsyncRunner, ModelRunner, ScheduledTokens
+from wakeful_runtime.engine.sample.device_logits import DeviceLogits, Logits
+from wakeful_runtime.engine.sample.filters import Floats
+from wakeful_runtime.engine.scheduler import Batch, Scheduler
 from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.engine.sequence_sampler import SequenceSampler, sample_tokens
+from wakeful_runtime.engine.sequence_sampler import SequenceSampler
+from wakeful_runtime.engine.sequence_tracker import SequenceTracker
 from wakeful_runtime.engine.spec_decode.cost_model import SpeculationCostModel
 from wakeful_runtime.engine.spec_decode.proposer import Proposer
 from wakeful_runtime.processing.output.processor import OutputProcessor
 
 logger = logging.getLogger(__name__)
 
-_FAILED = Problem(
-    code=ErrorCode.INTERNAL,
-    message="The model failed on this request. The replica's log has the cause.",
-)
+_NO_STATES = np.empty((0, 0), np.float32)
 
 
 class EngineCore:
@@ -69,44 +80,50 @@ class EngineCore:
         self.block_pool = self._kv_cache.pool
         self.state_pool = self._kv_cache.states.pool if self._kv_cache.states else BlockPool(0)
         self.scheduler = Scheduler(info, self._kv_cache, limits, on_release=self._release)
+        self.async_scheduling = limits.max_num_seqs <= info.max_placeholders
         self.num_draft_tokens = 0
         self.num_accepted_tokens = 0
         self.last_step: StepStats | None = None
+        """None if the last call of `step` only read the tokens of the one before."""
         self._runner = runner
         self._proposer = proposer
         self._cost_model = SpeculationCostModel()
         self._clock = clock
-        self._sequences: dict[int, Sequence] = {}
-        self._output_processors: dict[int, OutputProcessor] = {}
-        self._outputs: list[EngineCoreOutput] = []
+        self._tracker = SequenceTracker(self.scheduler, self._kv_cache, clock)
+        self._sampler = SequenceSampler(self._tracker, self.scheduler)
         self._forward_s = 0.0
         self._has_failed = False
 
     @property
     def has_work(self) -> bool:
-        return bool(self._sequences)
+        return bool(self._tracker.sequences)
 
     def add(self, sequence: Sequence, output_processor: OutputProcessor | None) -> None:
         """Only a sequence that is to be pooled has no output processor."""
-        sequence.queued_at = self._clock()
-        self._sequences[sequence.id] = sequence
         if output_processor:
-            self._output_processors[sequence.id] = output_processor
-        self.scheduler.add(sequence)
+            sequence.output_processor = output_processor
+        self._tracker.add(sequence)
 
     def cancel(self, sequence_id: int) -> None:
-        if sequence := self._sequences.pop(sequence_id, None):
-            self._output_processors.pop(sequence_id, None)
-            self.scheduler.remove(sequence)
+        self._tracker.remove(sequence_id)
 
     def step(self) -> list[EngineCoreOutput]:
         started_at = self._clock()
-        batch = self.scheduler.schedule()
+        # A token in flight may end its sequence, which would make a preemption needless.
+        batch = self.scheduler.schedule(may_preempt=not self._sampler.has_in_flight)
+        if not batch:
+            self._sampler.receive_in_flight()
+            started_at = self._clock()
+            batch = self.scheduler.schedule()
+        self.last_step = self._run(batch, started_at) if batch else None
+        return self._tracker.take_outputs()
+
+    def _run(self, batch: Batch, started_at: float) -> StepStats:
         scheduled_at = self._clock()
         admitted = [each.sequence for each in batch if each.sequence.scheduled_at is None]
         for sequence in admitted:
             sequence.scheduled_at = scheduled_at
-        is_prefill = not all(each.sequence.is_decoding for each in batch)
+        is_prefill = not self.scheduler.is_decoding
         self._forward_s, self._has_failed = 0.0, False
         if not self.info.is_batched:
             for scheduled in batch:
@@ -114,8 +131,9 @@ class EngineCore:
         elif self._proposer and not is_prefill:
             self._execute_with_drafts(batch, self._proposer)
         else:
-            self._execute(batch)
-        self.last_step = StepStats(
+            # A proposer reads every token before the next step can be scheduled.
+            self._execute(batch, may_overlap=self.async_scheduling and not self._proposer)
+        return StepStats(
             batch_size=len(batch),
             is_prefill=is_prefill,
             num_admitted=len(admitted),
@@ -124,10 +142,8 @@ class EngineCore:
             forward_s=self._forward_s,
             sampling_s=self._clock() - scheduled_at - self._forward_s,
         )
-        outputs, self._outputs = self._outputs, []
-        return outputs
 
-    def _execute_with_drafts(self, batch: list[ScheduledSequence], proposer: Proposer) -> None:
+    def _execute_with_drafts(self, batch: Batch, proposer: Proposer) -> None:
         started_at, sequences = self._clock(), [each.sequence for each in batch]
         max_tokens = self._kv_cache.max_draft_tokens(len(batch))
         budget = self._cost_model.budget(len(batch))
@@ -143,7 +159,7 @@ class EngineCore:
             return
         for scheduled, sequence, proposal in zip(batch, sequences, drafts, strict=True):
             if self._allocate_drafts(sequence, len(draft := proposal[:max_tokens])):
-                scheduled.draft_token_ids = draft
+                scheduled.draft_token_ids = tuple(draft)
         proposed = sum(len(each.draft_token_ids) for each in batch)
         accepted_before = sum(each.num_accepted_tokens for each in sequences)
         proposed_at = self._clock()
@@ -164,129 +180,114 @@ class EngineCore:
     def _allocate_drafts(self, sequence: Sequence, count: int) -> bool:
         return self._kv_cache.allocate(sequence.blocks, len(sequence.token_ids), draft_tokens=count)
 
-    def _execute(self, batch: list[ScheduledSequence]) -> None:
+    def _execute(self, batch: Batch, *, may_overlap: bool = False) -> None:
         try:
-            model_outputs = self._forward(batch)
+            inputs, logits = self._forward(batch)
+            is_pooling = not self.scheduler.is_decoding and any(x.num_hidden_states for x in inputs)
+            hidden_states = self._runner.hidden_states() if is_pooling else _NO_STATES
         except FatalError:
             raise
         except Exception as error:
-            self._has_failed = True
-            if len(batch) == 1:
-                self._fail(batch[0].sequence, error)
-            # Nothing says which sequence is at fault, so each is computed again alone.
-            elif self.info.state_bytes:
-                self.scheduler.retry_alone(batch)
-            else:
-                for scheduled in batch:
-                    self._execute([scheduled])
+            self._recover(batch, error)
             return
-        samplers = []
-        for scheduled, rows in zip(batch, model_outputs, strict=True):
-            try:
-                if sampler := self._commit(scheduled, rows):
-                    samplers.append(sampler)
-            except Exception as error:
-                self._fail(scheduled.sequence, error)
-        while samplers:
-            samplers = self._sample(self._apply_logits_processors(samplers))
+        self._sampler.receive_in_flight()
+        due, prompts = self._commit(batch, inputs, logits, hidden_states)
+        feed = cast(AsyncRunner, self._runner).feed if may_overlap else None
+        self._sampler.sample(due, prompts, logits, feed)
 
-    def _forward(self, batch: list[ScheduledSequence]) -> list[Logits]:
-        """Returns each sequence's logits or, if it is pooled, its hidden states."""
-        inputs = [each.for_runner(self._kv_cache) for each in batch]
+    def _forward(self, batch: Batch) -> tuple[list[ScheduledTokens], Logits]:
+        kv_cache = self._kv_cache
+        inputs = [each.for_runner(kv_cache) for each in batch]
         started_at = self._clock()
         logits = self._runner.forward(inputs)
         self._forward_s += (seconds := self._clock() - started_at)
-        num_tokens = sum(len(each.token_ids) for each in inputs)
+        num_tokens = sum([len(each.token_ids) for each in inputs])
         self.scheduler.mixed_budget.record(len(inputs), num_tokens, seconds)
-        is_pooling = any(each.num_hidden_states for each in inputs)
-        states = self._runner.hidden_states() if is_pooling else logits
-        outputs = []
-        for each in inputs:
-            num_logits, num_states = each.num_logits, each.num_hidden_states
-            outputs.append(states[:num_states] if num_states else logits[:num_logits])
-            logits, states = logits[num_logits:], states[num_states:]
-        return outputs
+        return inputs, logits
 
-    def _commit(self, scheduled: ScheduledSequence, rows: Logits) -> SequenceSampler | None:
-        """Marks the sequence's own tokens as computed. Returns a sampler if a token is due."""
-        sequence, collector = scheduled.sequence, scheduled.sequence.collector
-        end = sequence.blocks.num_computed_tokens + scheduled.num_tokens
-        self._kv_cache.commit(sequence.blocks, sequence.token_ids, end)
-        if collector and len(rows):
-            collector.collect(np.asarray(rows), sequence.token_ids)
-        if sequence.num_uncomputed_tokens:
-            return None
-        if isinstance(collector, MeanPooler):
-            self._end(sequence, PoolingOutput(collector.mean))
-            return None
-        if collector:
-            self._outputs.append((sequence.id, PromptLogprobs(collector.logprobs)))
-            sequence.collector, rows = None, rows[-1:]
-        if sequence.is_at_limit:
-            self._finish(sequence, FinishReason.LENGTH, None)
-            return None
-        output_processor = self._output_processors[sequence.id]
-        return SequenceSampler(sequence, output_processor, rows, scheduled.draft_token_ids)
-
-    def _apply_logits_processors(self, samplers: list[SequenceSampler]) -> list[SequenceSampler]:
-        processed = []
-        for sampler in samplers:
-            try:
-                sampler.apply_logits_processors()
-                processed.append(sampler)
-            except Exception as error:
-                self._fail(sampler.sequence, error)
-        return processed
-
-    def _sample(self, samplers: list[SequenceSampler]) -> list[SequenceSampler]:
-        """Samples a token for each. Returns those that accepted a draft token, and so go on."""
-        try:
-            tokens = sample_tokens(samplers)
-        except FatalError:
-            raise
-        except Exception as error:
-            if len(samplers) == 1:
-                self._fail(samplers[0].sequence, error)
-                return []
-            return [each for sampler in samplers for each in self._sample([sampler])]
-        accepted, now = [], self._clock()
-        for sampler, token in zip(samplers, tokens, strict=True):
-            sequence = sampler.sequence
-            try:
-                event, delta = sampler.append(token)
-            except Exception as error:
-                self._fail(sequence, error)
-                continue
-            if event:
-                self._outputs.append((sequence.id, event))
-                if sequence.first_token_at is None:
-                    sequence.first_token_at = now
-            if delta.reason:
-                self._finish(sequence, delta.reason, delta.stop)
-            elif sampler.accept_draft_token():
-                sequence.num_accepted_tokens += event is not None
-                self._kv_cache.commit(sequence.blocks, sequence.token_ids, len(sequence.token_ids))
-                accepted.append(sampler)
-        return accepted
-
-    def _finish(self, sequence: Sequence, reason: FinishReason, stop: str | None) -> None:
-        reasoning = self._output_processors[sequence.id].reasoning_tokens
-        event = sequence.finished(reason, stop, reasoning_tokens=reasoning, now=self._clock())
-        self._end(sequence, event)
-
-    def _fail(self, sequence: Sequence, error: Exception) -> None:
-        # A GPU's fault shows up wherever its logits are first read, which can be anywhere above.
-        if isinstance(error, FatalError):
-            raise error
-        if isinstance(error, RequestError):
-            self._end(sequence, Aborted(problem=error.problem))
+    def _recover(self, batch: Batch, error: Exception) -> None:
+        self._has_failed = True
+        starts = [each.sequence.blocks.num_computed_tokens for each in batch]
+        self._sampler.receive_in_flight()
+        left = [
+            scheduled
+            for scheduled, start in zip(batch, starts, strict=True)
+            if scheduled.sequence.blocks.num_computed_tokens == start
+        ]
+        if len(batch) == 1 and left:
+            self._tracker.fail(left[0].sequence, error)
+        # Nothing says which sequence is at fault, so each is computed again alone.
+        elif self.info.state_bytes:
+            self.scheduler.retry_alone(left)
         else:
-            logger.error("A request failed in the engine.", exc_info=error)
-            self._end(sequence, Aborted(problem=_FAILED))
+            for scheduled in left:
+                self._execute([scheduled])
 
-    def _end(self, sequence: Sequence, output: SequenceOutput) -> None:
-        self.cancel(sequence.id)
-        self._outputs.append((sequence.id, output))
+    def _commit(
+        self,
+        batch: Batch,
+        inputs: list[ScheduledTokens],
+        logits: Logits,
+        hidden_states: Floats,
+    ) -> tuple[Batch, list[PromptRows]]:
+        """Marks the sequences' own tokens as computed.
+
+        Returns those whose next token is due, and the prompts whose logprobs the device must take.
+        """
+        due: Batch = []
+        prompts: list[PromptRows] = []
+        commit, row, hidden_row = self._kv_cache.commit, 0, 0
+        for scheduled, tokens in zip(batch, inputs, strict=True):
+            sequence, first_row = scheduled.sequence, row
+            row += tokens.num_logits
+            hidden_row += tokens.num_hidden_states
+            if sequence.blocks.num_computed_tokens != tokens.start:
+                continue  # It gave up its blocks when the previous step's token came.
+            end = tokens.start + scheduled.num_tokens
+            scheduled.row = first_row
+            try:
+                commit(sequence.blocks, sequence.token_ids, end)
+                if not sequence.collector:
+                    if end == sequence.max_length:
+                        self._tracker.finish_without_token(sequence)
+                elif isinstance(sequence.collector, MeanPooler):
+                    own = hidden_states[hidden_row - tokens.num_hidden_states : hidden_row]
+                    self._pool(sequence, sequence.collector, own)
+                else:
+                    prompts += self._collect(sequence, sequence.collector, logits, first_row, row)
+                    scheduled.row = row - 1
+            except Exception as error:
+                self._tracker.fail(sequence, error)
+            if end == len(sequence.token_ids) < sequence.max_length and not sequence.has_ended:
+                due.append(scheduled)
+        return due, prompts
+
+    def _pool(self, sequence: Sequence, pooler: MeanPooler, hidden_states: Floats) -> None:
+        if len(hidden_states):
+            pooler.collect(hidden_states, sequence.token_ids)
+        if not sequence.num_uncomputed_tokens:
+            self._tracker.end(sequence, PoolingOutput(pooler.mean))
+
+    def _collect(
+        self,
+        sequence: Sequence,
+        collector: PromptLogprobsCollector,
+        logits: Logits,
+        first_row: int,
+        end_row: int,
+    ) -> list[PromptRows]:
+        """Takes a prompt's logprobs of logits on the host, or returns the rows for the device."""
+        if is_last := not sequence.num_uncomputed_tokens:
+            sequence.collector = None
+        if not isinstance(logits, DeviceLogits):
+            collector.collect(logits[first_row:end_row], sequence.token_ids)
+            if is_last:
+                self._tracker.report_prompt(sequence, collector)
+            return []
+        if is_last and sequence.is_at_limit:
+            self.scheduler.remove(sequence)
+        token_ids = collector.advance(end_row - first_row, sequence.token_ids)
+        return [PromptRows(sequence, collector, first_row, token_ids, is_last)]
 
     def _release(self, sequence_id: int) -> None:
         self._runner.release(sequence_id)

@@ -1,6 +1,6 @@
 """What a step hands over, and what gathers a prompt's outputs over several steps.
 
-Logprobs stay arrays here. They become the contract's events only when a client reads them.
+Tokens are ids here and logprobs are arrays. The event loop makes text and events of them.
 """
 
 from dataclasses import dataclass, field
@@ -9,15 +9,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_api.contract.generation import Aborted, Finished, Token
+from wakeful_api.contract.generation import Aborted, Finished
 from wakeful_runtime.engine.sample.filters import Floats
 from wakeful_runtime.engine.sample.logprobs import LogprobsArrays, compute_logprobs
+from wakeful_runtime.processing.output.processor import OutputDelta
 
 
-@dataclass(frozen=True, slots=True)
-class TokenWithLogprobs:
-    token: Token
-    logprobs: LogprobsArrays
+@dataclass(slots=True)
+class SampledToken:
+    """A token that comes with more than its id."""
+
+    id: int
+    logprobs: LogprobsArrays | None = None
+    delta: OutputDelta | None = None
+    """Set if the engine has pushed the token to the output processor, for its grammar's sake."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +36,8 @@ class PoolingOutput:
     vector: Floats
 
 
-SequenceOutput = Token | TokenWithLogprobs | PromptLogprobs | PoolingOutput | Finished | Aborted
+SequenceOutput = int | SampledToken | PromptLogprobs | PoolingOutput | Finished | Aborted
+"""An `int` is a token's id. `Finished` is only for a sequence that ends with no token."""
 EngineCoreOutput = tuple[int, SequenceOutput]
 """With the sequence's id."""
 
@@ -46,7 +52,7 @@ class StepStats(NamedTuple):
     scheduling_s: float
     forward_s: float
     sampling_s: float
-    """All the rest: proposing draft tokens, sampling and detokenizing."""
+    """All the rest: proposing draft tokens, sampling, and waiting for a GPU."""
 
 
 @dataclass(slots=True)
@@ -60,10 +66,13 @@ class PromptLogprobsCollector:
 
     def collect(self, logits: Floats, token_ids: list[int]) -> None:
         """`logits` is (num_positions, vocab_size)."""
-        following = token_ids[self.position + 1 : self.position + 1 + len(logits)]
-        for row, token in zip(logits, following, strict=False):
+        for row, token in zip(logits, self.advance(len(logits), token_ids), strict=False):
             self.logprobs.append(compute_logprobs(row, token, self.num_logprobs))
-        self.position += len(logits)
+
+    def advance(self, count: int, token_ids: list[int]) -> list[int]:
+        """Passes so many positions, and returns the tokens that they predict. The last has none."""
+        self.position += count
+        return token_ids[self.position + 1 - count : self.position + 1]
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@ computed again later. So the oldest always finishes.
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 
 from wakeful_runtime.engine.batch_limits import MAX_EXTRA_LOGITS, BatchLimits
@@ -20,14 +20,16 @@ from wakeful_runtime.engine.sequence import Sequence
 _SPARE_TOKENS = 16
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class ScheduledSequence:
     """A sequence's part in one step."""
 
     sequence: Sequence
     num_tokens: int
-    draft_token_ids: list[int] = field(default_factory=list)
-    """Computed after the sequence's own tokens, and kept as far as sampling agrees with them."""
+    draft_token_ids: tuple[int, ...] = ()
+    """Computed after the sequence's own tokens. Each is dropped here once it has been accepted."""
+    row: int = 0
+    """After the forward pass, the row of the step's logits that its next token is sampled from."""
 
     @property
     def num_outputs(self) -> int:
@@ -36,26 +38,36 @@ class ScheduledSequence:
         return max(end - self.sequence.first_output_position, 0) + len(self.draft_token_ids)
 
     def for_runner(self, kv_cache: KVCacheManager) -> ScheduledTokens:
-        sequence, num_outputs = self.sequence, self.num_outputs
-        start = sequence.blocks.num_computed_tokens
-        token_ids = sequence.token_ids[start : start + self.num_tokens] + self.draft_token_ids
-        is_pooled = isinstance(sequence.collector, MeanPooler)
-        # Forced tokens are never rejected, so the states between them need no slots.
-        num_drafts = 0 if sequence.forced_token_ids else len(self.draft_token_ids)
-        state = kv_cache.plan_state(sequence.blocks, start + len(token_ids), num_drafts)
-        return ScheduledTokens(
+        sequence, drafts = self.sequence, self.draft_token_ids
+        blocks = sequence.blocks
+        start = blocks.num_computed_tokens
+        end = start + self.num_tokens
+        token_ids = sequence.token_ids[start:end]
+        # The arguments are positional, which is faster, since this runs for each row of each step.
+        tokens = ScheduledTokens(
             sequence.id,
-            token_ids,
+            [*token_ids, *drafts] if drafts else token_ids,
             start,
-            sequence.blocks.tables,
-            num_logits=0 if is_pooled else num_outputs,
-            num_hidden_states=num_outputs if is_pooled else 0,
-            adapter=sequence.adapter,
-            adapter_scale=sequence.adapter_scale,
-            images=sequence.images,
-            state_read=state.read,
-            state_writes=state.writes,
+            blocks.tables,
+            1 if end == len(sequence.token_ids) else 0,
+            0,
+            sequence.adapter,
+            sequence.adapter_scale,
+            sequence.images,
         )
+        if drafts or sequence.collector:
+            tokens.num_logits = self.num_outputs
+            if isinstance(sequence.collector, MeanPooler):
+                tokens.num_logits, tokens.num_hidden_states = 0, self.num_outputs
+        if kv_cache.states:
+            # Forced tokens are never rejected, so the states between them need no slots.
+            num_drafts = 0 if sequence.forced_token_ids else len(drafts)
+            state = kv_cache.plan_state(blocks, end + len(drafts), num_drafts)
+            tokens.state_read, tokens.state_writes = state
+        return tokens
+
+
+Batch = list[ScheduledSequence]
 
 
 class Scheduler:
@@ -73,6 +85,8 @@ class Scheduler:
         self.running: list[Sequence] = []
         self.waiting: deque[Sequence] = deque()
         self.preemptions = 0
+        self.is_decoding = False
+        """Whether the last batch does nothing but compute each sequence's next token."""
         self.mixed_budget = MixedPrefillBudget(limits)
         self._retries: dict[Sequence, int] = {}
         """Sequences of a step that failed, each with the length up to which it runs alone."""
@@ -82,13 +96,22 @@ class Scheduler:
         self.waiting.append(sequence)
 
     def remove(self, sequence: Sequence) -> None:
+        """Does nothing if the sequence has been removed before."""
         self._retries.pop(sequence, None)
         if sequence in self.running:
             self._release(sequence)
-        else:
+        elif sequence in self.waiting:
             self.waiting.remove(sequence)
 
-    def retry_alone(self, batch: list[ScheduledSequence]) -> None:
+    def recompute(self, sequence: Sequence) -> None:
+        """Forgets what a running or removed sequence has computed, but for the prefix cache."""
+        if sequence in self.running:
+            self._kv_cache.free(sequence.blocks)
+            self._on_release(sequence.id)
+        else:
+            self.waiting.appendleft(sequence)
+
+    def retry_alone(self, batch: Batch) -> None:
         """Computes the sequences of a failed step again, one at a time, from the prefix cache.
 
         The step cannot simply be repeated, since it may have overwritten their recurrent state.
@@ -96,15 +119,20 @@ class Scheduler:
         for scheduled in batch:
             sequence = scheduled.sequence
             self._retries[sequence] = sequence.blocks.num_computed_tokens + scheduled.num_tokens
-            self._kv_cache.free(sequence.blocks)
-            self._on_release(sequence.id)
+            self.recompute(sequence)
 
-    def schedule(self) -> list[ScheduledSequence]:
+    def schedule(self, *, may_preempt: bool = True) -> Batch:
+        """Returns no batch if one would need a preemption that is not allowed."""
         for sequence in self.running:
-            if sequence.num_uncomputed_tokens > 1:
+            if len(sequence.token_ids) - sequence.blocks.num_computed_tokens > 1:
                 # Another sequence of the batch may just have computed the same prefix.
                 self._match_prefix(sequence)
-        self._allocate_or_preempt()
+        while not self._allocate():
+            if not may_preempt:
+                return []
+            self.waiting.appendleft(self.running[-1])
+            self._release(self.running[-1])
+            self.preemptions += 1
         self._admit()
         if not self._info.is_batched:
             batch = self._whole_prompt_batch()
@@ -112,19 +140,21 @@ class Scheduler:
             batch = self._chunked_batch([retry])
         else:
             batch = self._chunked_batch(self.running)
-        self._share_extra_logits(batch)
+        unusual = [
+            scheduled
+            for scheduled in batch
+            if (each := scheduled.sequence).collector
+            or each.forced_token_ids
+            or not each.blocks.num_computed_tokens + 1 == len(each.token_ids) < each.max_length
+        ]
+        self.is_decoding = not unusual
+        self._share_extra_logits(unusual)
         return batch
 
-    def _allocate_or_preempt(self) -> None:
-        index = 0
-        while index < len(self.running):
-            sequence = self.running[index]
-            if self._kv_cache.allocate(sequence.blocks, len(sequence.token_ids)):
-                index += 1
-            else:
-                self.waiting.appendleft(self.running[-1])
-                self._release(self.running[-1])
-                self.preemptions += 1
+    def _allocate(self) -> bool:
+        """Makes room for the running sequences, from the oldest, as far as there is any."""
+        growing = [each for each in self.running if len(each.token_ids) > each.blocks.num_slots]
+        return all(self._kv_cache.allocate(each.blocks, len(each.token_ids)) for each in growing)
 
     def _admit(self) -> None:
         while self.waiting and len(self.running) < self._limits.max_num_seqs:
@@ -145,16 +175,20 @@ class Scheduler:
         }
         return next((each for each in self.running if each in self._retries), None)
 
-    def _chunked_batch(self, running: list[Sequence]) -> list[ScheduledSequence]:
+    def _chunked_batch(self, running: list[Sequence]) -> Batch:
         limits = self._limits
-        decodes = [ScheduledSequence(x, 1) for x in running if x.num_uncomputed_tokens == 1]
+        decodes = [
+            ScheduledSequence(each, 1)
+            for each in running
+            if len(each.token_ids) - each.blocks.num_computed_tokens == 1
+        ]
         if len(decodes) == len(running):
             return decodes
         budget = self.mixed_budget.tokens(len(decodes)) if decodes else limits.max_prefill_tokens
         prefills = [each for each in running if each.num_uncomputed_tokens > 1]
         return decodes + _chunk_prefills(prefills, budget)
 
-    def _whole_prompt_batch(self) -> list[ScheduledSequence]:
+    def _whole_prompt_batch(self) -> Batch:
         """Starts one prompt in a step. What follows an encoder's input goes token by token."""
         started = [each for each in self.running if each.blocks.num_computed_tokens]
         new = [each for each in self.running if not each.blocks.num_computed_tokens][:1]
@@ -164,7 +198,7 @@ class Scheduler:
             ]
         return [ScheduledSequence(each, each.num_uncomputed_tokens) for each in started + new]
 
-    def _share_extra_logits(self, batch: list[ScheduledSequence]) -> None:
+    def _share_extra_logits(self, batch: Batch) -> None:
         """Shortens chunks that need prompt logprobs, and sends forced tokens as draft tokens."""
         left = MAX_EXTRA_LOGITS
         for scheduled in batch:
@@ -176,7 +210,7 @@ class Scheduler:
                 forced, length = sequence.forced_token_ids, len(sequence.token_ids)
                 count = min(left, self._limits.max_mixed_prefill_tokens, len(forced) - 1)
                 if self._kv_cache.allocate(sequence.blocks, length, draft_tokens=count):
-                    scheduled.draft_token_ids = list(islice(forced, count))
+                    scheduled.draft_token_ids = tuple(islice(forced, count))
                     left -= count
 
     def _match_prefix(self, sequence: Sequence) -> None:
@@ -196,7 +230,7 @@ class Scheduler:
         self._on_release(sequence.id)
 
 
-def _chunk_prefills(prefills: list[Sequence], budget: int) -> list[ScheduledSequence]:
+def _chunk_prefills(prefills: list[Sequence], budget: int) -> Batch:
     """First come, first served, but a much shorter prompt may take half of the token budget."""
     shortest = min(prefills, key=lambda each: each.num_uncomputed_tokens)
     counts: dict[Sequence, int] = {}

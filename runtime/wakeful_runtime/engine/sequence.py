@@ -8,14 +8,19 @@ from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.kv_cache.manager import SequenceBlocks
 from wakeful_runtime.engine.outputs import MeanPooler, PromptLogprobsCollector
 from wakeful_runtime.engine.runner import ImageEmbeddings
+from wakeful_runtime.engine.sample.device_logits import can_sample_on_device, pack_sampling
 from wakeful_runtime.engine.sample.pipeline import LogitsPipeline
+from wakeful_runtime.processing.output.processor import OutputProcessor
 
 
 @dataclass(slots=True, eq=False)
 class Sequence:
     id: int
     token_ids: list[int]
-    """The prompt, and then what has been generated."""
+    """The prompt, and then what has been generated.
+
+    While the device samples the next token, a negative placeholder stands for it at the end.
+    """
     max_length: int
     sampling: SamplingParams = field(default_factory=SamplingParams)
     seed: int = 0
@@ -36,6 +41,12 @@ class Sequence:
 
     num_prompt_tokens: int = field(init=False)
     blocks: SequenceBlocks = field(init=False)
+    output_processor: OutputProcessor = field(init=False)
+    """The engine sets it, unless the sequence is pooled, and pushes to it only for a grammar."""
+    packed_sampling: bytes = field(init=False)
+    samples_on_host: bool = field(init=False)
+    """Whether its logits must come to the host, so that no step of it can overlap the next."""
+    has_ended: bool = False
     num_cached_tokens: int = 0
     num_accepted_tokens: int = 0
     queued_at: float = 0.0
@@ -44,6 +55,9 @@ class Sequence:
 
     def __post_init__(self) -> None:
         self.num_prompt_tokens = len(self.token_ids)
+        self.packed_sampling = pack_sampling(self.sampling, self.seed)
+        needs_row = self.logprobs_after_sampling and self.num_logprobs is not None
+        self.samples_on_host = needs_row or not can_sample_on_device(self.sampling)
         lora = (self.adapter, float(self.adapter_scale)) if self.adapter else None
         self.blocks = SequenceBlocks(
             salt=repr((self.cache_salt, lora)).encode(),
@@ -68,12 +82,6 @@ class Sequence:
         return self.collector.position if self.collector else len(self.token_ids) - 1
 
     @property
-    def is_decoding(self) -> bool:
-        return self.num_uncomputed_tokens == 1 and not (
-            self.collector or self.forced_token_ids or self.is_at_limit
-        )
-
-    @property
     def is_at_limit(self) -> bool:
         return len(self.token_ids) >= self.max_length
 
@@ -87,14 +95,21 @@ class Sequence:
         return end - start
 
     def finished(
-        self, reason: FinishReason, stop: str | None, *, reasoning_tokens: int, now: float
+        self,
+        reason: FinishReason,
+        stop: str | None = None,
+        *,
+        completion_tokens: int,
+        reasoning_tokens: int,
+        now: float,
     ) -> Finished:
+        """The caller counts the tokens, since the engine may have gone on past a stop string."""
         scheduled_at = now if self.scheduled_at is None else self.scheduled_at
         first_token_at = now if self.first_token_at is None else self.first_token_at
         return Finished(
             reason=reason,
             stop=stop,
-            completion_tokens=self.num_output_tokens,
+            completion_tokens=completion_tokens,
             reasoning_tokens=reasoning_tokens,
             cached_tokens=min(self.num_cached_tokens, self.num_prompt_tokens),
             queue_s=scheduled_at - self.queued_at,

@@ -1,125 +1,176 @@
-"""Samples one sequence's tokens from its logits of one step, which verifies its draft tokens.
+"""Samples each sequence's tokens from the logits of a step, which also verifies its draft tokens.
 
-How a row of logits is processed depends on the token before it, through the grammar and the
-penalties. So a row is touched only once the draft token that led to it has been accepted.
+A device samples all of a step's rows at once, those after draft tokens too, and the host then keeps
+the tokens up to the first that differs from its draft. On the host, sampling a row takes time, so
+one is touched only once the draft token that led to it has been accepted. The same goes for the
+rows of a sequence with a grammar, which cannot take a token back.
 """
 
-import numpy as np
+from collections.abc import Callable
+from math import isnan
+from typing import TYPE_CHECKING
 
-from wakeful_api.contract.generation import Token
-from wakeful_runtime.engine.outputs import TokenWithLogprobs
+from wakeful_api.contract.errors import FatalError
+from wakeful_runtime.engine.logits_rows import DeviceRows, HostRow, PromptRows
 from wakeful_runtime.engine.sample.device_logits import DeviceLogits, Logits
 from wakeful_runtime.engine.sample.filters import Floats
-from wakeful_runtime.engine.sample.logits_processors import LogitsEdits
-from wakeful_runtime.engine.sample.logprobs import compute_logprobs
-from wakeful_runtime.engine.sample.sampler import (
-    NO_TOKEN,
-    SamplingMetadata,
-    processed_logits,
-    sample,
-)
-from wakeful_runtime.engine.sequence import Sequence
-from wakeful_runtime.processing.output.processor import OutputDelta, OutputProcessor
+from wakeful_runtime.engine.sample.logprobs import NOT_FINITE
+from wakeful_runtime.engine.sample.sampler import NO_TOKEN, sample
+from wakeful_runtime.engine.scheduler import Batch, Scheduler
+from wakeful_runtime.engine.sequence_tracker import SequenceTracker
+
+if TYPE_CHECKING:
+    from wakeful_runtime.engine.sample.torch_sampler import PendingSamples
+
+Feed = Callable[["PendingSamples"], None]
+"""`AsyncRunner.feed`."""
 
 
 class SequenceSampler:
-    def __init__(
-        self,
-        sequence: Sequence,
-        output_processor: OutputProcessor,
-        rows: Logits,
-        draft_token_ids: list[int],
-    ) -> None:
-        """`rows` is (1 + len(draft_token_ids), vocab_size)."""
-        self.sequence = sequence
-        self.logits: Logits = rows[:1]
-        """The one row that the next token is sampled from."""
-        self.edits: LogitsEdits | None = None
-        """The processing that the row still lacks, if it is on a device."""
-        self._output_processor = output_processor
-        self._rows = rows
-        self._draft_token_ids = draft_token_ids
-        self._row = 0
+    def __init__(self, tracker: SequenceTracker, scheduler: Scheduler) -> None:
+        self._tracker = tracker
+        self._scheduler = scheduler
+        self._in_flight: DeviceRows | None = None
 
     @property
-    def metadata(self) -> SamplingMetadata:
-        sequence = self.sequence
-        return SamplingMetadata(sequence.sampling, sequence.seed, len(sequence.token_ids))
+    def has_in_flight(self) -> bool:
+        return self._in_flight is not None
 
-    def apply_logits_processors(self) -> None:
-        sequence = self.sequence
-        if not sequence.logits_pipeline:
-            return
-        if isinstance(self.logits, DeviceLogits) and not sequence.logprobs_after_sampling:
-            self.edits = sequence.logits_pipeline.edits(sequence.token_ids, self._output_processor)
-        if self.edits is None:
-            self.process_on_host()
-
-    def process_on_host(self) -> None:
-        logits = self._raw_logits().copy()  # The model's own row is kept for logprobs.
-        if pipeline := self.sequence.logits_pipeline:
-            pipeline.apply(logits, self.sequence.token_ids, self._output_processor)
-        self.logits, self.edits = logits[None], None
-
-    def append(self, sampled: int) -> tuple[Token | TokenWithLogprobs | None, OutputDelta]:
-        """Appends the sampled token, or in its place a forced one, for which there is no event."""
-        if sampled == NO_TOKEN:
-            raise FloatingPointError("the model's logits are not finite: try a wider dtype")
-        sequence, is_forced = self.sequence, bool(self.sequence.forced_token_ids)
-        token = sequence.forced_token_ids.popleft() if is_forced else sampled
-        if sequence.logits_pipeline and sequence.logits_pipeline.mirostat:
-            sequence.logits_pipeline.mirostat.observe(token)
-        sequence.token_ids.append(token)
-        delta = self._output_processor.push(token, is_at_limit=sequence.is_at_limit)
-        if is_forced:
-            return None, delta
-        event = Token(
-            index=sequence.num_output_tokens - 1,
-            id=token,
-            text=delta.text,
-            reasoning=delta.reasoning,
-            tool_calls=delta.tool_calls,
-            is_last=True if delta.reason else None,
-        )
-        if sequence.num_logprobs is None:
-            return event, delta
-        if sequence.logprobs_after_sampling:
-            logits = processed_logits(np.asarray(self.logits)[0], sequence.sampling)
-        else:
-            logits = self._raw_logits()
-        logprobs = compute_logprobs(logits, token, sequence.num_logprobs)
-        return TokenWithLogprobs(event, logprobs), delta
-
-    def accept_draft_token(self) -> bool:
-        """Moves to the next row, if the token just appended equals the draft token."""
-        if self._draft_token_ids[self._row : self._row + 1] != self.sequence.token_ids[-1:]:
-            return False
-        self._row += 1
-        self.logits = self._rows[self._row : self._row + 1]
-        return True
-
-    def _raw_logits(self) -> Floats:
-        logits: Floats = np.asarray(self._rows[self._row : self._row + 1])[0]
-        return logits
-
-
-def sample_tokens(samplers: list[SequenceSampler]) -> list[int]:
-    """Samples one token for each, on the device that holds its row. All must be of one step."""
-    tokens: dict[SequenceSampler, int] = {}
-    on_device = {each: each.logits for each in samplers if isinstance(each.logits, DeviceLogits)}
-    if on_device:
-        sampled = next(iter(on_device.values())).source.sample(
-            rows=[logits.rows[0] for logits in on_device.values()],
-            metadata=[each.metadata for each in on_device],
-            edits=[each.edits for each in on_device],
-        )
-        for sampler, token in zip(on_device, sampled, strict=True):
-            if token == NO_TOKEN and sampler.edits:
-                # If every token was banned, the pipeline ends the output or names the cause.
-                sampler.process_on_host()
+    def sample(
+        self, due: Batch, prompts: list[PromptRows], logits: Logits, feed: Feed | None
+    ) -> None:
+        """With `feed`, it leaves the tokens in flight, unless a row must come to the host."""
+        while due or prompts:
+            if isinstance(logits, DeviceLogits):
+                due = self._sample_on_device(due, prompts, logits, feed)
             else:
-                tokens[sampler] = token
-    on_host = [each for each in samplers if each not in tokens]
-    rows = [np.asarray(each.logits)[0] for each in on_host]
-    tokens.update(zip(on_host, sample(rows, [each.metadata for each in on_host]), strict=True))
-    return [tokens[each] for each in samplers]
+                due = self._sample_on_host(due, [logits[each.row] for each in due])
+            prompts, feed = [], None
+
+    def receive_in_flight(self) -> None:
+        """Waits for the tokens in flight, if any, and puts them in place of their placeholders."""
+        if rows := self._in_flight:
+            self._in_flight = None
+            for scheduled in rows.owners:
+                if not scheduled.sequence.has_ended:
+                    scheduled.sequence.token_ids.pop()
+            self._receive(rows)
+
+    def _sample_on_host(self, due: Batch, logits: list[Floats]) -> Batch:
+        """Samples a token for each. Returns those that accepted a draft token, and so go on."""
+        rows = []
+        for scheduled, raw_logits in zip(due, logits, strict=True):
+            try:
+                rows.append(HostRow(scheduled, raw_logits))
+            except Exception as error:
+                self._tracker.fail(scheduled.sequence, error)
+        return self._sample_rows(rows)
+
+    def _sample_rows(self, rows: list[HostRow]) -> Batch:
+        try:
+            tokens = sample([each.logits for each in rows], [each.metadata for each in rows])
+        except Exception as error:
+            if len(rows) > 1:
+                return [each for row in rows for each in self._sample_rows([row])]
+            self._tracker.fail(rows[0].scheduled.sequence, error)
+            return []
+        accepted = []
+        for row, token in zip(rows, tokens, strict=True):
+            try:
+                if self._tracker.append(row.scheduled, *row.choose(token)):
+                    accepted.append(row.scheduled)
+            except Exception as error:
+                self._tracker.fail(row.scheduled.sequence, error)
+        return accepted
+
+    def _sample_on_device(
+        self, due: Batch, prompts: list[PromptRows], logits: DeviceLogits, feed: Feed | None = None
+    ) -> Batch:
+        """Returns those that accepted a draft token, and have rows that are not sampled yet."""
+        rows, on_host = DeviceRows(logits, prompts), []
+        for scheduled in due:
+            try:
+                if not rows.add(scheduled):
+                    on_host.append(scheduled)
+            except Exception as error:
+                self._tracker.fail(scheduled.sequence, error)
+        accepted = []
+        if rows.owners or prompts:
+            try:
+                rows.launch()
+                if feed and not on_host:
+                    feed(rows.samples)
+                    self._leave_in_flight(rows)
+                    return []
+            except Exception as error:
+                return self._sample_each_alone(due, prompts, logits, error)
+            accepted = self._receive(rows)
+        if not (on_host := [each for each in on_host if not each.sequence.has_ended]):
+            return accepted
+        try:
+            fetched = logits.source.fetch([logits.rows[each.row] for each in on_host])
+        except Exception as error:
+            return accepted + self._sample_each_alone(on_host, [], logits, error)
+        return accepted + self._sample_on_host(on_host, list(fetched))
+
+    def _sample_each_alone(
+        self, due: Batch, prompts: list[PromptRows], logits: DeviceLogits, error: Exception
+    ) -> Batch:
+        """After an error that does not say which sequence is at fault."""
+        if isinstance(error, FatalError) or len(due) + len(prompts) == 1:
+            self._tracker.fail(due[0].sequence if due else prompts[0].sequence, error)
+            return []
+        for prompt in prompts:
+            self._sample_on_device([], [prompt], logits)
+        return [
+            accepted
+            for each in due
+            if not each.sequence.has_ended
+            for accepted in self._sample_on_device([each], [], logits)
+        ]
+
+    def _leave_in_flight(self, rows: DeviceRows) -> None:
+        self._in_flight = rows
+        for placeholder, scheduled in enumerate(rows.owners, -len(rows.owners)):
+            sequence = scheduled.sequence
+            sequence.token_ids.append(placeholder)
+            if len(sequence.token_ids) >= sequence.max_length:
+                # Whatever its last token is, another sequence can have its place in the next step.
+                self._scheduler.remove(sequence)
+
+    def _receive(self, rows: DeviceRows) -> Batch:
+        """Waits for the device. Returns those whose last row here accepted a draft token."""
+        try:
+            tokens, logprobs, prompt_logprobs = rows.wait()
+        except Exception as error:
+            for sequence in [x.sequence for x in rows.owners] + [x.sequence for x in rows.prompts]:
+                self._tracker.fail(sequence, error)
+            return []
+        for prompt, of_prompt in zip(rows.prompts, prompt_logprobs, strict=True):
+            prompt.collector.logprobs += of_prompt
+            if any(isnan(each.logprobs[0]) for each in of_prompt):
+                self._tracker.fail(prompt.sequence, FloatingPointError(NOT_FINITE))
+            elif prompt.is_last and not prompt.sequence.has_ended:
+                self._tracker.report_prompt(prompt.sequence, prompt.collector)
+        accepted: Batch = []
+        append, previous = self._tracker.append, None
+        for scheduled, token, of_token in zip(rows.owners, tokens, logprobs, strict=True):
+            if scheduled is previous:
+                # This row follows a draft token, and counts only if that was accepted.
+                if not accepted or accepted[-1] is not scheduled:
+                    continue
+                accepted.pop()
+            previous, sequence = scheduled, scheduled.sequence
+            if sequence.has_ended:
+                continue
+            try:
+                if token == NO_TOKEN and sequence.logits_pipeline:
+                    # If every token was banned, the pipeline ends the output or names the cause.
+                    self._tracker.retry_on_host(sequence)
+                elif token == NO_TOKEN:
+                    raise FloatingPointError(NOT_FINITE)
+                elif append(scheduled, token, of_token):
+                    accepted.append(scheduled)
+            except Exception as error:
+                self._tracker.fail(sequence, error)
+        return accepted

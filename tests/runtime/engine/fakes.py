@@ -1,5 +1,7 @@
 """A runner with no model, for the faults and the volume that a real one cannot give."""
 
+import sys
+import time
 import zlib
 from array import array
 from collections import defaultdict
@@ -11,6 +13,7 @@ from wakeful_api.contract.generation import FinishReason, Token
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.batch_limits import BatchLimits
 from wakeful_runtime.engine.core import EngineCore
+from wakeful_runtime.engine.event_builder import EventBuilder
 from wakeful_runtime.engine.kv_cache.spec import KVCacheGroup
 from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
@@ -178,15 +181,41 @@ def expected_tokens(sequence, logits=checksum_logits):
     return tokens[sequence.num_prompt_tokens :]
 
 
-def run(engine, *sequences):
+class Client:
+    """Takes the event loop's part: makes events of an engine's outputs, and tells it of stops."""
+
+    def __init__(self, engine, clock=time.perf_counter):
+        self.engine, self._clock, self._builders = engine, clock, {}
+        self.events = defaultdict(list)
+        self.ends = {}
+        """Each sequence's last event, in the order in which they ended."""
+
+    def add(self, sequence, output_processor=None):
+        self._builders[sequence.id] = EventBuilder(sequence)
+        self.engine.add(sequence, output_processor or Wordless())
+
+    def step(self, most=sys.maxsize):
+        for _ in range(most):
+            if not self.engine.has_work:
+                return
+            for id_, output in self.engine.step():
+                builder = self._builders.get(id_)
+                self.events[id_] += builder.push(output, self._clock()) if builder else []
+                if builder and builder.has_ended:
+                    self.ends[id_] = self.events[id_][-1]
+                    self.engine.cancel(id_)
+
+    def token_ids(self):
+        return defaultdict(list) | {
+            id_: [event.id for event in events if isinstance(event, Token)]
+            for id_, events in self.events.items()
+        }
+
+
+def run(engine, *sequences, **options):
     """Steps until all is done. Returns the token ids and the last event, by sequence id."""
+    client = Client(engine, **options)
     for sequence in sequences:
-        engine.add(sequence, Wordless())
-    tokens, ends = defaultdict(list), {}
-    while engine.has_work:
-        for id_, event in engine.step():
-            if isinstance(event, Token):
-                tokens[id_].append(event.id)
-            else:
-                ends[id_] = event
-    return tokens, ends
+        client.add(sequence)
+    client.step()
+    return client.token_ids(), client.ends

@@ -5,9 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.runtime.engine.async_fakes import FakeAsyncRunner
 from tests.runtime.engine.fakes import (
     BLOCK_SIZE,
     GREEDY,
+    Client,
     FakeRunner,
     Wordless,
     cache_groups,
@@ -79,7 +81,7 @@ def check_state_accounts(engine):
     assert not any(state.pending for state in states)
 
 
-class FlakyRunner(FakeRunner):
+class Flaky:
     """Some steps with several sequences fail, after all their writes."""
 
     def forward(self, batch):
@@ -95,14 +97,17 @@ def check_traffic(mode, arrivals, spare_blocks, running, windows=(None,), chunks
     longest = max(len(prefix + rest) + new_tokens for prefix, rest, new_tokens, *_ in arrivals)
     blocks = blocks_needed(longest, BLOCK_SIZE, groups, chunks[0]) + spare_blocks
     info = {"cache_groups": groups, "state_bytes": int(states > 0)}
-    runner_class = FlakyRunner if "failing" in mode else FakeRunner
+    mode, *traits = mode.split(", ")
+    runner_class = FakeAsyncRunner if "async" in traits else FakeRunner
+    if "failing" in traits:
+        runner_class = type("FlakyRunner", (Flaky, runner_class), {})
     runner = runner_class(is_batched=mode != "unbatched", **info)
     draft_runner = DraftRunner(often_right, **info)
     draft_runner.sequences = sequences
     draft = DraftModelProposer(
         draft_runner, block_count=blocks, state_count=states, max_draft_tokens=5, vocab_size=12
     )
-    proposer = {"ngram": NgramProposer(6), "draft model": draft}.get(mode.removesuffix(", failing"))
+    proposer = {"ngram": NgramProposer(6), "draft model": draft}.get(mode)
     engine = make_engine(
         runner,
         blocks=blocks,
@@ -118,7 +123,7 @@ def check_traffic(mode, arrivals, spare_blocks, running, windows=(None,), chunks
             if not engine.has_work:
                 return
             engine.step()
-            assert engine.last_step.batch_size > 0
+            assert engine.last_step or "async" in traits
             check_accounts(engine)
             check_state_accounts(engine)
 
@@ -153,14 +158,14 @@ SEEDED = settings(max_examples=50, derandomize=True, deadline=None, database=Non
 TRAFFIC = st.lists(ARRIVALS, min_size=1, max_size=8), st.integers(0, 12), st.integers(1, 5)
 
 
-@pytest.mark.parametrize("mode", ["batched", "unbatched", "ngram", "draft model"])
+@pytest.mark.parametrize("mode", ["batched", "batched, async", "unbatched", "ngram", "draft model"])
 @SEEDED
 @given(*TRAFFIC)
 def test_no_traffic_leaks_a_block_or_changes_an_output(mode, arrivals, spare_blocks, running):
     check_traffic(mode, arrivals, spare_blocks, running)
 
 
-@pytest.mark.parametrize("mode", ["batched", "ngram", "draft model", "resumed"])
+@pytest.mark.parametrize("mode", ["batched", "batched, async", "ngram", "draft model", "resumed"])
 @SEEDED
 @given(*TRAFFIC, WINDOWS, st.sampled_from([(9, 3), (1, 1), (6, 6), (32, 8)]))
 def test_every_sliding_window_holds_its_tokens(mode, arrivals, spare, running, windows, chunks):
@@ -171,6 +176,9 @@ DISTURBANCES = ["batched", "ngram", "draft model", "resumed", "prompt logprobs"]
 DISTURBANCES += [
     "batched, failing",
     "draft model, failing",
+    "prompt logprobs, async, failing",
+    "draft model, async",
+    "resumed, async",
 ]
 HYBRIDS = st.sampled_from([(), (None,), (None,), (None, 6), (9,)])
 
@@ -214,16 +222,19 @@ def test_a_request_that_fails_fails_alone(fault, info):
     assert engine.block_pool.used_count == 0
 
 
-def test_a_fault_in_detokenizing_one_output_touches_no_other():
-    class BrokenOutputProcessor:
+@pytest.mark.parametrize("is_constrained", [False, True])
+def test_a_fault_in_detokenizing_one_output_touches_no_other(is_constrained):
+    class BrokenOutputProcessor(Wordless):
         def push(self, token, *, is_at_limit):
             raise ValueError("cannot decode")
 
-    engine = make_engine(FakeRunner())
-    engine.add(make_sequence(0, [0], 5), BrokenOutputProcessor())
-    tokens, ends = run(engine, healthy := make_sequence(1, [1], 5))
-    assert ends[0].problem.code == ErrorCode.INTERNAL
-    assert tokens[1] == expected_tokens(healthy)
+    BrokenOutputProcessor.is_constrained = is_constrained
+    client = Client(make_engine(FakeRunner()))
+    client.add(make_sequence(0, [0], 5), BrokenOutputProcessor())
+    client.add(healthy := make_sequence(1, [1], 5))
+    client.step()
+    assert client.ends[0].problem.code == ErrorCode.INTERNAL
+    assert client.token_ids()[1] == expected_tokens(healthy)
 
 
 def test_a_fault_in_sampling_one_row_touches_no_other():
@@ -237,5 +248,6 @@ def test_a_fault_in_sampling_one_row_touches_no_other():
 def test_a_requests_time_is_split_into_queue_prefill_and_decode():
     runner = FakeRunner()
     engine = make_engine(runner, running=1, clock=lambda: len(runner.steps))
-    _, ends = run(engine, make_sequence(0, [1], 5), make_sequence(1, [2] * 40, 4))
+    sequences = make_sequence(0, [1], 5), make_sequence(1, [2] * 40, 4)
+    _, ends = run(engine, *sequences, clock=lambda: len(runner.steps))
     assert (ends[1].queue_s, ends[1].prefill_s, ends[1].decode_s) == (5, 2, 3)

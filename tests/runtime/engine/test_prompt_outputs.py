@@ -1,15 +1,13 @@
 """Prompt logprobs and pooling see each position once, however the prompt is computed."""
 
-from collections import defaultdict
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.runtime.engine.fakes import (
+    Client,
     FakeRunner,
-    Wordless,
     checksum_logits,
     expected_tokens,
     make_engine,
@@ -40,7 +38,7 @@ def logprobs_of(prompt):
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(st.lists(ARRIVALS, min_size=1, max_size=6), st.integers(10, 16))
 def test_chunks_hits_and_preemption_lose_and_repeat_nothing(is_batched, arrivals, blocks):
-    runner, results, sequences = FakeRunner(is_batched=is_batched), defaultdict(list), []
+    runner, sequences = FakeRunner(is_batched=is_batched), []
     engine = make_engine(
         runner,
         blocks=blocks,
@@ -48,20 +46,15 @@ def test_chunks_hits_and_preemption_lose_and_repeat_nothing(is_batched, arrivals
         proposer=NgramProposer(3),
         clock=lambda: len(runner.steps),
     )
-
-    def step(most):
-        for _ in range(most):
-            for id_, result in engine.step() if engine.has_work else ():
-                results[id_].append(result)
-
+    client = Client(engine)
     for id_, (kind, prompt, new_tokens, steps) in enumerate(arrivals):
         collector = {"logprobs": PromptLogprobsCollector(1), "pooled": MeanPooler()}.get(kind)
         sequences.append(make_sequence(id_, prompt, new_tokens, collector=collector))
-        engine.add(sequences[-1], Wordless())
-        step(steps)
-    step(1000)
+        client.add(sequences[-1])
+        client.step(steps)
+    client.step(1000)
     for sequence, (kind, prompt, *_) in zip(sequences, arrivals, strict=True):
-        *before, last = results[sequence.id]
+        *before, last = client.events[sequence.id]
         if kind == "pooled":
             np.testing.assert_allclose(last.vector, rows_of(prompt).mean(axis=0), atol=1e-5)
             continue

@@ -14,11 +14,11 @@ from tests.runtime.engine.lora.adapters import base_model, write_adapter
 from tests.runtime.engine.multimodal.vision_models import image_of, noise, vision_model  # noqa: F401
 from tests.runtime.serving import ask, ids_of, load_model, serving, tokens_of
 from wakeful_api.contract.errors import FatalError, RequestError
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
-from wakeful_runtime.engine.outputs import PromptLogprobsCollector
-from wakeful_runtime.engine.sample.torch_sampler import TorchLogits
+from wakeful_runtime.engine.sample.torch_sampler import PendingSamples, TorchLogits
 from wakeful_runtime.engine.spec_decode.cost_model import SpeculationCostModel
 from wakeful_runtime.engine.spec_decode.proposer import DraftBudget
 from wakeful_runtime.processing.pooling.inputs import PoolingInput
@@ -145,16 +145,14 @@ def break_the_gpu(monkeypatch):
     return break_the_gpu
 
 
+TYPICAL = SamplingParams(typical_p=0.5)
 GPU_FAILED = r"GPUUnavailable: The GPU failed \(.*encountered\)"
 # Where the host hears of it, and what the request asks for.
 FAULTS = {
     "at a launch": (StagingBuffer, "refill", {}),
-    "as tokens are read": (torch.Tensor, "tolist", {}),
-    "as logits are read for a score": (
-        TorchLogits,
-        "_copy",
-        {"collector": PromptLogprobsCollector},
-    ),
+    "as sampling is launched": (torch.Tensor, "to", {}),
+    "as tokens are read": (PendingSamples, "_wait", {}),
+    "as logits are read for the host": (TorchLogits, "_copy", {"sampling": TYPICAL}),
 }
 
 
@@ -165,12 +163,12 @@ def test_a_failed_gpu_ends_the_engine_and_not_just_a_request(
     engine = load_model(tiny("llama"), 8 * MIB).engine
     break_the_gpu(owner, name)
     with pytest.raises(FatalError, match=GPU_FAILED):
-        run(engine, make_sequence(0, PROMPT, 1, **{x: make(0) for x, make in fields.items()}))
+        run(engine, make_sequence(0, PROMPT, 1, **fields))
 
 
 def test_an_error_that_the_gpu_survives_ends_only_its_request(tiny, simulated, break_the_gpu):
     engine = load_model(tiny("llama"), 8 * MIB).engine
-    break_the_gpu(torch.Tensor, "tolist", is_lasting=False)
+    break_the_gpu(PendingSamples, "_wait", is_lasting=False)
     _, ends = run(engine, make_sequence(0, PROMPT, 1))
     assert ends[0].problem.code == "internal_error"
 

@@ -1,7 +1,8 @@
 """The asyncio interface to the engine, which runs on a thread of its own.
 
 The event loop and the engine's thread share only queues. Commands go in between steps, and all of
-a step's outputs come back in one call to the event loop.
+a step's token ids come back in one call to the event loop, which makes text and events of them
+while the next step runs.
 """
 
 import asyncio
@@ -28,13 +29,8 @@ from wakeful_api.contract.generation import (
 )
 from wakeful_api.contract.limits import Limits
 from wakeful_runtime.engine.core import EngineCore
-from wakeful_runtime.engine.outputs import (
-    EngineCoreOutput,
-    PoolingOutput,
-    PromptLogprobs,
-    SequenceOutput,
-    TokenWithLogprobs,
-)
+from wakeful_runtime.engine.event_builder import EventBuilder, SequenceEvent, TokenWithLogprobs
+from wakeful_runtime.engine.outputs import EngineCoreOutput, PoolingOutput, PromptLogprobs
 from wakeful_runtime.engine.sample.filters import Floats
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.engine.sequence_builder import SequenceBuilder
@@ -55,16 +51,17 @@ _IDLE_AFTER_S = 0.5
 
 @dataclass(slots=True)
 class _Stream:
-    sequence: Sequence
+    builder: EventBuilder
     arrived_at: float
     last_token_at: float | None = None
-    results: deque[SequenceOutput] = field(default_factory=deque)
-    has_results: asyncio.Event = field(default_factory=asyncio.Event)
+    results: deque[SequenceEvent] = field(default_factory=deque)
+    reader: asyncio.Future[None] | None = None
+    """Set while the stream's reader waits. An `asyncio.Event` would cost more for each token."""
 
-    async def next(self) -> SequenceOutput:
+    async def next(self) -> SequenceEvent:
         while not self.results:
-            self.has_results.clear()
-            await self.has_results.wait()
+            self.reader = asyncio.get_running_loop().create_future()
+            await self.reader
         if isinstance(result := self.results.popleft(), Aborted):
             raise RequestError.from_problem(result.problem)
         return result
@@ -204,7 +201,7 @@ class AsyncEngine:
     ) -> Iterator[_Stream]:
         if self._closed_by:
             raise RequestError.from_problem(self._closed_by)
-        stream = self._streams[sequence.id] = _Stream(sequence, arrived_at)
+        stream = self._streams[sequence.id] = _Stream(EventBuilder(sequence), arrived_at)
         self._commands.put(partial(self._engine.add, sequence, output_processor))
         try:
             yield stream
@@ -219,27 +216,31 @@ class AsyncEngine:
 
     def _deliver(self, outputs: list[EngineCoreOutput]) -> None:
         now, metrics, generated = time.perf_counter(), self._metrics, 0
-        for sequence_id, result in outputs:
+        for sequence_id, output in outputs:
             if (stream := self._streams.get(sequence_id)) is None:
                 continue
-            stream.results.append(result)
-            stream.has_results.set()
-            if isinstance(result, Token | TokenWithLogprobs):
-                if stream.last_token_at is None:
-                    metrics.first_token_seconds.observe(now - stream.arrived_at)
-                else:
-                    metrics.token_gap_seconds.observe(now - stream.last_token_at)
-                stream.last_token_at = now
-                generated += 1
-                if len(stream.results) > MAX_UNREAD_TOKENS:
-                    self._cancel(sequence_id)
-                    stream.results.append(_SLOW_READER)
-            elif not isinstance(result, PromptLogprobs):
-                del self._streams[sequence_id]
-                if isinstance(result, Finished):
-                    metrics.cached_tokens.inc(result.cached_tokens)
-                    accepted_tokens = stream.sequence.num_accepted_tokens
-                    metrics.tgi.count_finished(result, now - stream.arrived_at, accepted_tokens)
+            builder = stream.builder
+            for event in builder.push(output, now):
+                stream.results.append(event)
+                if type(event) is Token or type(event) is TokenWithLogprobs:
+                    if stream.last_token_at is None:
+                        metrics.first_token_seconds.observe(now - stream.arrived_at)
+                    else:
+                        metrics.token_gap_seconds.observe(now - stream.last_token_at)
+                    stream.last_token_at = now
+                    generated += 1
+                elif isinstance(event, Finished):
+                    metrics.cached_tokens.inc(event.cached_tokens)
+                    accepted_tokens = builder.sequence.num_accepted_tokens
+                    metrics.tgi.count_finished(event, now - stream.arrived_at, accepted_tokens)
+            if builder.has_ended:
+                # After a stop string, the engine does not know yet.
+                self._cancel(sequence_id)
+            elif len(stream.results) > MAX_UNREAD_TOKENS:
+                self._cancel(sequence_id)
+                stream.results.append(_SLOW_READER)
+            if stream.reader and not stream.reader.done():
+                stream.reader.set_result(None)
         metrics.count_generated(generated)
 
     def _cancel(self, sequence_id: int) -> None:

@@ -40,7 +40,8 @@ class SequenceBlocks:
     """What all its keys and values depend on beside its tokens. Unequal salts share nothing."""
     extra_keys: list[tuple[int, bytes]] = field(default_factory=list)
     """What they depend on from some position on, such as an image."""
-    tables: list[list[int]] = field(default_factory=list)
+    tables: "list[array[int]]" = field(default_factory=list)
+    """Arrays, so that a step copies each as a whole and not entry by entry."""
     num_computed_tokens: int = 0
     num_slots: int = 0
     """Every table covers at least this many positions."""
@@ -119,7 +120,7 @@ class KVCacheManager:
             hits = self.pool.lookup(group, blocks.hashes[first:end])
             self.pool.share(hits)
             self.pool.free(table[start:end])
-            table[start:end] = [_FREED] * (first - start) + hits
+            table[start:end] = array("q", [_FREED] * (first - start) + hits)
             self._free_range(blocks, group, start - self._windows[group], min(window_start, start))
         blocks.num_computed_tokens = end * size
         return blocks.num_computed_tokens - before
@@ -208,8 +209,8 @@ class KVCacheManager:
             window = self._windows[group]
             self._free_range(blocks, group, start - window, end - window)
 
-    def _tables(self, blocks: SequenceBlocks) -> list[list[int]]:
-        blocks.tables = blocks.tables or [[] for _ in self._windows]
+    def _tables(self, blocks: SequenceBlocks) -> "list[array[int]]":
+        blocks.tables = blocks.tables or [array("q") for _ in self._windows]
         return blocks.tables
 
     def _longest_hit(self, blocks: SequenceBlocks, start: int, end: int) -> int:

@@ -1,7 +1,9 @@
 """Turns what the scheduler chose into the arrays that the ops read."""
 
+from array import array
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import add
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,46 +17,48 @@ def prepare_inputs(
     scheduled: Sequence[ScheduledTokens], info: ModelInfo, num_blocks: int, num_states: int = 0
 ) -> InputBatch:
     """Checks every index, because the kernels check none."""
-    token_ids: list[int] = []
-    positions: list[int] = []
-    seq_indices: list[int] = []
-    logits_rows: list[int] = []
-    hidden_state_rows: list[int] = []
-    query_start_loc = [0]
-    needed = [-(-(seq.start + len(seq.token_ids)) // info.block_size) for seq in scheduled]
-    tables = np.zeros((len(info.cache_groups), len(scheduled), max(needed)), np.int64)
-    for index, (seq, blocks) in enumerate(zip(scheduled, needed, strict=True)):
-        seq.check()
-        for group in range(len(tables)):
-            if group >= len(seq.block_tables) or len(seq.block_tables[group]) < blocks:
-                raise ValueError(f"sequence {seq.sequence_id} has too few blocks")
-            tables[group, index, :blocks] = seq.block_tables[group][:blocks]
-        token_ids += seq.token_ids
-        positions += range(seq.start, seq.start + len(seq.token_ids))
-        seq_indices += [index] * len(seq.token_ids)
-        end = len(token_ids)
-        logits_rows += range(end - seq.num_logits, end)
-        hidden_state_rows += range(end - seq.num_hidden_states, end)
-        query_start_loc.append(end)
-    if not 0 <= min(token_ids) <= max(token_ids) < info.vocab_size:
+    count = len(scheduled)
+    token_ids = [token for seq in scheduled for token in seq.token_ids]
+    starts = [seq.start for seq in scheduled]
+    lengths = [len(seq.token_ids) for seq in scheduled]
+    num_logits = [seq.num_logits for seq in scheduled]
+    num_hidden = [seq.num_hidden_states for seq in scheduled]
+    if lengths == num_logits == [1] * count and not any(num_hidden) and min(starts) >= 0:
+        query_start_loc = np.arange(count + 1)
+        seq_indices = logits_rows = query_start_loc[:-1]
+        positions, hidden_state_rows = np.array(starts, np.int64), query_start_loc[:0]
+    else:
+        for seq in scheduled:
+            seq.check()
+        query_start_loc = np.cumsum([0, *lengths])
+        rows, seq_indices = np.arange(len(token_ids)), np.arange(count).repeat(lengths)
+        positions = rows + (starts - query_start_loc[:-1])[seq_indices]
+        from_end = query_start_loc[1:][seq_indices] - rows
+        logits_rows = rows[from_end <= np.array(num_logits)[seq_indices]]
+        hidden_state_rows = rows[from_end <= np.array(num_hidden)[seq_indices]]
+    ends = list(map(add, starts, lengths))
+    if not -info.max_placeholders <= min(token_ids) <= max(token_ids) < info.vocab_size:
         raise ValueError(f"a token is outside the vocabulary of {info.vocab_size}")
-    if max(positions) >= info.context_length:
+    if max(ends) > info.context_length:
         raise ValueError(f"a position is outside the context of {info.context_length}")
-    if tables.size and not 0 <= tables.min() <= tables.max() < num_blocks:
+    tables = _block_tables(scheduled, ends, info)
+    # As an unsigned number, a negative one is too large.
+    if tables.size and tables.view(np.uint64).max() >= num_blocks:
         raise ValueError(f"a block is outside the cache of {num_blocks}")
     reads, writes = _state_slots(scheduled, num_states) if info.state_bytes else (None, None)
+    has_images = any(seq.images for seq in scheduled)
     return InputBatch(
         token_ids=np.array(token_ids, np.int64),
-        positions=(places := np.array(positions, np.int64)),
-        seq_indices=(rows := np.array(seq_indices, np.int64)),
-        query_start_loc=np.array(query_start_loc, np.int64),
+        positions=positions,
+        seq_indices=seq_indices,
+        query_start_loc=query_start_loc,
         block_tables=tables,
-        logits_rows=np.array(logits_rows, np.int64),
-        hidden_state_rows=np.array(hidden_state_rows, np.int64),
-        lora_scales=lora_scales(scheduled, info)[rows],
-        images=image_rows(scheduled),
-        mrope_positions=mrope_positions(scheduled, places),
-        last_visible=last_visible(scheduled, places),
+        logits_rows=logits_rows,
+        hidden_state_rows=hidden_state_rows,
+        lora_scales=lora_scales(scheduled, info)[seq_indices],
+        images=image_rows(scheduled) if has_images else (),
+        mrope_positions=mrope_positions(scheduled, positions) if has_images else None,
+        last_visible=last_visible(scheduled, positions) if has_images else None,
         state_reads=reads,
         state_writes=writes,
     )
@@ -67,6 +71,25 @@ def prepare_mtp_inputs(
     if not all(len(seq.token_ids) == seq.num_logits == 1 for seq in scheduled):
         raise ValueError("the multi-token prediction head takes one token of each sequence")
     return prepare_inputs(scheduled, replace(info, state_bytes=0), num_blocks)
+
+
+def _block_tables(
+    scheduled: Sequence[ScheduledTokens], ends: list[int], info: ModelInfo
+) -> NDArray[np.int64]:
+    """Returns `InputBatch.block_tables`. The KV cache manager's arrays are copied as bytes."""
+    size, num_groups = info.block_size, len(info.cache_groups)
+    width = -(-max(ends) // size)
+    entries = array("q", bytes(8 * num_groups * len(scheduled) * width))
+    first = 0
+    for group in range(num_groups):
+        for seq, end in zip(scheduled, ends, strict=True):
+            needed, tables = -(-end // size), seq.block_tables
+            if group >= len(tables) or len(table := tables[group]) < needed:
+                raise ValueError(f"sequence {seq.sequence_id} has too few blocks")
+            own = table[:needed]
+            entries[first : first + needed] = own if type(own) is array else array("q", own)
+            first += width
+    return np.frombuffer(entries, np.int64).reshape(num_groups, len(scheduled), width)
 
 
 def _state_slots(

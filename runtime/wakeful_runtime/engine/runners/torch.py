@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.batch_limits import MAX_EXTRA_LOGITS, BatchLimits
 from wakeful_runtime.engine.layers.moe import SparseMoE
 from wakeful_runtime.engine.loader.options import LoadOptions
@@ -36,9 +35,14 @@ from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.cuda_graphs import MAX_GRAPH_ROWS, CudaGraphs
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
+from wakeful_runtime.engine.runners.token_table import TokenTable
 from wakeful_runtime.engine.sample.device_logits import DeviceLogits, Logits
-from wakeful_runtime.engine.sample.sampler import SamplingMetadata
-from wakeful_runtime.engine.sample.torch_sampler import TorchLogits, can_sample_on
+from wakeful_runtime.engine.sample.torch_sampler import (
+    PendingSamples,
+    TorchLogits,
+    can_sample_on,
+    largest_sampling_batch,
+)
 from wakeful_runtime.utils.units import MIB
 
 logger = logging.getLogger(__name__)
@@ -110,17 +114,19 @@ class TorchModelRunner:
         self._specs = self._layout.specs.values()
         self.attention = choose_attention_backend(self._specs, self._dtype, self._device)
         per_token = sum(self._layout.page_sizes(token_size))
+        self._limits = BatchLimits.of(options.tuning, on_gpu=options.device == "cuda")
         self.info = replace(
             info,
             block_size=self.attention.block_size,
             block_bytes=self.attention.block_size * per_token * self._dtype.itemsize,
             cache_groups=self._layout.groups,
             state_bytes=state_bytes(model.state_shapes),
+            max_placeholders=self._limits.max_num_seqs,
         )
-        self._limits = BatchLimits.of(options.tuning, on_gpu=options.device == "cuda")
+        self._token_table = TokenTable(self.info, self._device, options.tp)
         self._capture, self._tp = cuda.graph_capturer(self._device), options.tp
         self._all_graphs: list[CudaGraphs] = []
-        self._samples_on_device = can_sample_on(self._device, info.vocab_size)
+        self._samples_on_device = can_sample_on(self._device, info.vocab_size, self._dtype)
         self._graphs: CudaGraphs | None = None
         self._num_blocks = self._num_states = 0
         self._hidden_states: torch.Tensor | None = None
@@ -166,7 +172,13 @@ class TorchModelRunner:
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> Logits:
         batch = prepare_inputs(scheduled, self.info, self._num_blocks, self._num_states)
         with cuda.translate_gpu_failure(self._device):
+            self._token_table.share(batch)
             return self._run(self.model, batch, self.kv_cache, self.states, self._graphs)
+
+    @torch.inference_mode()
+    def feed(self, samples: PendingSamples) -> None:
+        with cuda.translate_gpu_failure(self._device):
+            self._token_table.feed(samples.token_ids)
 
     def hidden_states(self) -> NDArray[np.float32]:
         states = self._hidden_states
@@ -198,9 +210,7 @@ class TorchModelRunner:
         kv_cache, states = self._new_kv_cache(1), self._new_states(len(scheduled))
         logits = self._run(self.model, batch, kv_cache, states, None)
         if isinstance(logits, DeviceLogits):
-            rows = logits.rows[:max_num_seqs]
-            metadata = [SamplingMetadata(SamplingParams(top_p=0.9), 0, 0)] * len(rows)
-            logits.source.sample(rows, metadata)
+            logits.source.sample(largest_sampling_batch(logits.rows)).result()
 
     def _new_kv_cache(self, num_blocks: int) -> TorchKVCache:
         return TorchKVCache(self.attention, self._layout, num_blocks, self._dtype, self._device)
@@ -212,10 +222,10 @@ class TorchModelRunner:
     def _new_graphs(self, model: TorchModel, states: TorchStatePool | None) -> CudaGraphs | None:
         if not self._capture:
             return None
-        kv_cache = self.kv_cache
+        kv_cache, resolve = self.kv_cache, self._token_table.resolve
         graphs = CudaGraphs(
             prepare=model.prepare,
-            compute_logits=lambda batch: model(batch, kv_cache.begin(batch))[0],
+            compute_logits=lambda batch: model(resolve(batch), kv_cache.begin(batch))[0],
             capture=self._capture,
             attention=self.attention,
             states=states,
@@ -240,6 +250,7 @@ class TorchModelRunner:
             logits, rows = graphs.run(batch), batch.logits_rows.tolist()
         if logits is None:
             on_device = DeviceBatch.of(batch, self.info.block_size, self._device)
+            on_device = self._token_table.resolve(on_device)
             if states:
                 on_device = replace(on_device, state=states.begin(batch))
             logits, self._hidden_states = model(on_device, kv_cache.begin(on_device))

@@ -37,6 +37,8 @@ class LogitsEdits:
 
 
 class LogitsProcessor(Protocol):
+    """It replaces what it remembers and changes none of it in place, so a shallow copy is apart."""
+
     def apply(self, logits: Floats, tokens: list[int]) -> None:
         """`logits` is (vocab_size,). `tokens` are prompt and output, and grow between calls."""
 

@@ -9,14 +9,16 @@ from wakeful_api.contract.generation import LEAST_LOGPROB, Candidate, TokenLogpr
 from wakeful_runtime.engine.sample.filters import Floats, apply_temperature
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 
+NOT_FINITE = "the model's logits are not finite: try a wider dtype"
+
 _GROUP_SIZE = 64
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class LogprobsArrays:
     """Both arrays are (1 + alternatives,): the chosen token, then the likeliest ones in order."""
 
-    ids: NDArray[np.intp]
+    ids: NDArray[np.integer]
     logprobs: Floats
 
     def to_message(self, tokenizer: HfTokenizer) -> TokenLogprobs:
@@ -30,7 +32,7 @@ class LogprobsArrays:
 def compute_logprobs(logits: Floats, token: int, alternatives: int) -> LogprobsArrays:
     max_logit = logits.max()
     if not np.isfinite(max_logit):
-        raise FloatingPointError("the model's logits are not finite: try a wider dtype")
+        raise FloatingPointError(NOT_FINITE)
     weights = apply_temperature(logits, max_logit, 1, np.empty_like(logits))
     total = np.exp(weights, out=weights).sum()
     ids = np.array([token, *_top_tokens(logits, alternatives)], np.intp)

@@ -1,7 +1,9 @@
 """Everything that one request does to a row of logits before a token is sampled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -58,3 +60,7 @@ class LogitsPipeline:
         if (allowed := output_processor.allowed()) is not None:
             edits.allowed = np.packbits(allowed, bitorder="little")
         return edits
+
+    def fork(self) -> Self:
+        """Returns a pipeline that may read draft tokens, which this one must not remember."""
+        return replace(self, processors=[copy(each) for each in self.processors])

@@ -72,10 +72,10 @@ def is_random(sampling: SamplingParams) -> bool:
     return sampling.temperature >= GREEDY_BELOW and keeps_several
 
 
-def exponential_noise(metadata: list[SamplingMetadata], groups: int) -> NDArray[np.float64]:
+def exponential_noise(
+    seeds: NDArray[np.uint64], positions: NDArray[np.uint64], groups: int
+) -> NDArray[np.float64]:
     """Returns (num_rows, GROUP_SIZE + groups): noise for a group's members, then for the groups."""
-    seeds = np.array([each.seed % 2**64 for each in metadata], np.uint64)
-    positions = np.array([each.position for each in metadata], np.uint64)
     keys = _mix(_mix(seeds) + positions)
     lanes = np.arange(GROUP_SIZE + groups, dtype=np.uint64)
     uniform = ((_mix(keys[:, None] + lanes) >> 12) + 0.5) * 2.0**-52
@@ -85,7 +85,9 @@ def exponential_noise(metadata: list[SamplingMetadata], groups: int) -> NDArray[
 
 def _gumbel_max(weights: Floats, metadata: list[SamplingMetadata]) -> NDArray[np.intp]:
     """`weights` is (num_rows, num_groups, GROUP_SIZE). Returns (num_rows,) token ids."""
-    noise = exponential_noise(metadata, weights.shape[1])
+    seeds = np.array([each.seed % 2**64 for each in metadata], np.uint64)
+    positions = np.array([each.position for each in metadata], np.uint64)
+    noise = exponential_noise(seeds, positions, weights.shape[1])
     groups = (weights.sum(axis=2) / noise[:, GROUP_SIZE:]).argmax(axis=1)
     members = (weights[np.arange(len(metadata)), groups] / noise[:, :GROUP_SIZE]).argmax(axis=1)
     tokens: NDArray[np.intp] = groups * GROUP_SIZE + members

@@ -1,10 +1,11 @@
-"""Applies logits edits and samples on a GPU, with the same noise and results as `sampler.py`.
+"""Samples and takes logprobs on a GPU, with the same noise and results as `sampler.py`.
 
-Nothing here waits for the device until the tokens are read, so the host prepares the sampling while
-the model is still running.
+Nothing here waits for the device until the results are read, so the host can prepare the sampling
+while the model runs, and launch the next step before it knows the tokens. One kernel samples all
+the rows. Where it cannot run, the plain torch code at the end of this module does, by sorting.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,22 +14,67 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
+from wakeful_api.contract.generation import LEAST_LOGPROB
 from wakeful_api.contract.sampling import SamplingParams
+from wakeful_runtime.engine.ops import triton
 from wakeful_runtime.engine.ops.torch import cuda
-from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer, as_floats
-from wakeful_runtime.engine.sample.filters import MIN_EXPONENT, Floats, inverse_temperature
+from wakeful_runtime.engine.ops.torch.transfer import as_floats
+from wakeful_runtime.engine.sample.device_logits import (
+    SAMPLING_ROW,
+    DeviceLogits,
+    SamplerOutput,
+    SamplingBatch,
+    pack_sampling,
+    sample_unprocessed,
+)
+from wakeful_runtime.engine.sample.filters import MIN_EXPONENT, Floats
 from wakeful_runtime.engine.sample.logits_processors import Ids, LogitsEdits
 from wakeful_runtime.engine.sample.sampler import (
     GROUP_SIZE,
     NO_TOKEN,
     SamplingMetadata,
     exponential_noise,
-    is_random,
     sample,
 )
 
 # Sorting takes about ten times the memory of the rows.
-_MAX_ROWS = 64
+_MAX_SORTED_ROWS = 64
+_NO_LOGPROBS = np.empty((0, 1), np.int32), np.empty((0, 1), np.float32)
+
+
+class PendingSamples:
+    """What the device will have sampled. The copy to the host is queued at once."""
+
+    def __init__(self, token_ids: torch.Tensor, logprobs: Sequence[torch.Tensor] = ()) -> None:
+        """`logprobs` is empty, or has the ids and the values of `SamplerOutput`."""
+        self.token_ids = words = token_ids
+        self._logprobs_shape = None
+        if logprobs:
+            ids, values = logprobs
+            self._logprobs_shape = ids.shape
+            words = torch.cat([token_ids, ids.view(-1), values.view(torch.int32).view(-1)])
+        # A copy that does not block goes to pinned memory.
+        self._words = words.to("cpu", non_blocking=True)
+        self._is_copied = None
+        if words.is_cuda:
+            self._is_copied = torch.cuda.current_stream(words.device).record_event()
+
+    def result(self) -> SamplerOutput:
+        """Waits for these results, and not for any work that was launched after them."""
+        with cuda.translate_gpu_failure(self.token_ids.device):
+            words = self._wait()
+        if self._logprobs_shape is None:
+            return SamplerOutput(words.tolist(), *_NO_LOGPROBS)
+        count = len(self.token_ids)
+        ids, bits = words[count:].reshape(2, *self._logprobs_shape).astype(np.int32)
+        logprobs = np.maximum(bits.view(np.float32), LEAST_LOGPROB)
+        _order_ties(ids[:, 1:], logprobs[:, 1:])
+        return SamplerOutput(words[:count].tolist(), ids, logprobs)
+
+    def _wait(self) -> NDArray[np.int64]:
+        if self._is_copied:
+            self._is_copied.synchronize()
+        return self._words.numpy()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -42,51 +88,84 @@ class TorchLogits:
             return as_floats(self._copy(rows))
 
     @torch.inference_mode()
-    def sample(
-        self,
-        rows: list[int],
-        metadata: list[SamplingMetadata],
-        edits: Sequence[LogitsEdits | None] = (),
-        width: int | None = None,
-    ) -> list[int]:
-        """Returns what `sampler.sample` would for the first `width` logits of each row."""
-        tokens, from_host = [], {}
+    def sample(self, batch: SamplingBatch, width: int | None = None) -> PendingSamples:
+        """Launches what `sampler.sample` would do with the first `width` logits of each row."""
         with cuda.translate_gpu_failure(self.tensor.device):
-            for first in range(0, len(rows), _MAX_ROWS):
-                part = slice(first, first + _MAX_ROWS)
-                logits = self._copy(rows[part])[:, :width].float().contiguous()
-                _apply_edits(logits, edits[part])
-                tokens.append(_sample_rows(logits, metadata[part]))
-                for row, each in enumerate(metadata[part]):
-                    if each.sampling.typical_p < 1:
-                        from_host[first + row] = sample([as_floats(logits[row])], [each])[0]
-            sampled: list[int] = (tokens[0] if len(tokens) == 1 else torch.cat(tokens)).tolist()
-        return [from_host.get(row, token) for row, token in enumerate(sampled)]
+            logits, table = self.tensor, batch.table()
+            if width is not None:
+                logits = logits[:, :width]
+            if batch.edits:
+                # The model's own rows are kept for logprobs.
+                logits = self._copy(batch.rows)[:, :width].float().contiguous()
+                _apply_edits(logits, batch.edits)
+                table[:, 0] = range(len(table))
+            token_ids = _sample_rows(logits, table)
+            if batch.logprob_indices or batch.prompt_rows:
+                return PendingSamples(token_ids, self._logprobs(batch, token_ids))
+            return PendingSamples(token_ids)
+
+    def _logprobs(self, batch: SamplingBatch, sampled: torch.Tensor) -> list[torch.Tensor]:
+        rows = [batch.rows[index] for index in batch.logprob_indices] + batch.prompt_rows
+        staged = np.array(rows + batch.logprob_indices + batch.prompt_token_ids, np.int64)
+        sizes = [len(rows), len(batch.logprob_indices), len(batch.prompt_rows)]
+        index, wanted, given = _send(staged, self.tensor.device).split_with_sizes(sizes)
+        logprobs = self.tensor.index_select(0, index).log_softmax(1, torch.float32)
+        # `NO_TOKEN` as an index would fault the GPU.
+        ids = sampled.index_select(0, wanted).clamp_min_(0)
+        ids = (torch.cat([ids, given]) if batch.prompt_rows else ids).unsqueeze(1)
+        if count := min(batch.num_logprobs, logprobs.shape[1]):
+            ids = torch.cat([ids, logprobs.topk(count).indices], dim=1)
+        return [ids, logprobs.gather(1, ids)]
 
     def _copy(self, rows: list[int]) -> torch.Tensor:
-        (index,) = StagingBuffer([np.array(rows, np.int64)], self.tensor.device).tensors
-        return self.tensor.index_select(0, index)
+        return self.tensor.index_select(0, _send(np.array(rows, np.int64), self.tensor.device))
 
 
-def can_sample_on(device: torch.device, vocab_size: int) -> bool:
+def largest_sampling_batch(rows: list[int]) -> SamplingBatch:
+    """The use of these rows that takes the most memory."""
+    count, sampling = len(rows), pack_sampling(SamplingParams(top_p=0.9), 0)
+    edits, indices = {0: LogitsEdits()}, list(range(count))
+    return SamplingBatch(rows, [0] * count, [sampling] * count, edits, indices, num_logprobs=1)
+
+
+def can_sample_on(device: torch.device, vocab_size: int, dtype: torch.dtype) -> bool:
+    """It also loads the kernels, for a model's own logits and for edited ones, which are wider."""
+
     def self_test() -> None:
-        logits = 4 * np.random.default_rng(0).standard_normal((4, vocab_size), np.float32)
+        values = 4 * np.random.default_rng(0).standard_normal((4, vocab_size), np.float32)
+        logits = torch.from_numpy(values).to(dtype)
         kinds: list[dict[str, Any]] = [{"temperature": 0}, {}, {"top_k": 9}, {"top_p": 0.7}]
         metadata = [
             SamplingMetadata(SamplingParams(**kind), seed, 3) for seed, kind in enumerate(kinds)
         ]
-        source = TorchLogits(torch.from_numpy(logits).to(device))
-        if source.sample([0, 1, 2, 3], metadata) != sample(logits, metadata):
-            raise ArithmeticError("it samples other tokens than the host does")
+        expected = sample(logits.float().numpy(), metadata)
+        for each in {dtype, torch.float32}:
+            on_device = DeviceLogits(TorchLogits(logits.to(device, each)), [0, 1, 2, 3])
+            if sample_unprocessed(on_device, metadata, vocab_size) != expected:
+                raise ArithmeticError("it samples other tokens than the host does")
 
     instead = "logits go to the host"
     return cuda.passes_self_test(device, "Sampling on the device", instead, self_test)
 
 
-def _apply_edits(logits: torch.Tensor, edits: Sequence[LogitsEdits | None]) -> None:
+def _send(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """A copy from memory that is not pinned would wait for the work that is queued."""
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def _order_ties(ids: NDArray[np.int32], logprobs: Floats) -> None:
+    """Puts the lowest of equally likely tokens first, which is the one that is picked greedily."""
+    is_tied = (logprobs[:, 1:] == logprobs[:, :-1]).any(axis=1)
+    if is_tied.any():
+        order = np.lexsort((ids[is_tied], -logprobs[is_tied]))
+        ids[is_tied] = np.take_along_axis(ids[is_tied], order, axis=1)
+
+
+def _apply_edits(logits: torch.Tensor, edits: Mapping[int, LogitsEdits]) -> None:
     """`logits` is (num_rows, width). Each kind of edit is made to all the rows at once."""
     flat, width = logits.view(-1), logits.shape[1]
-    edited = [(row, each) for row, each in enumerate(edits) if each]
+    edited, device = edits.items(), logits.device
 
     def gather(
         kind: Callable[[LogitsEdits], Sequence[tuple[Ids, Any]]],
@@ -100,8 +179,7 @@ def _apply_edits(logits: torch.Tensor, edits: Sequence[LogitsEdits | None]) -> N
                 amounts.append(np.broadcast_to(np.float32(amount), ids.shape)[is_inside])
         if not sum(map(len, indices)):
             return None
-        staged = StagingBuffer([np.concatenate(indices), np.concatenate(amounts)], logits.device)
-        return staged.tensors[0], staged.tensors[1]
+        return _send(np.concatenate(indices), device), _send(np.concatenate(amounts), device)
 
     if biases := gather(lambda each: each.biases):
         flat.index_add_(0, *biases)
@@ -120,19 +198,34 @@ def _apply_edits(logits: torch.Tensor, edits: Sequence[LogitsEdits | None]) -> N
         packed = np.full((len(logits), -(-width // 8)), 255, np.uint8)
         packed[list(masks)] = list(masks.values())
         bit_values = np.uint8(1) << np.arange(8, dtype=np.uint8)
-        masked, bits = StagingBuffer([packed, bit_values], flat.device).tensors
+        masked, bits = _send(packed, device), _send(bit_values, device)
         logits.masked_fill_((masked[..., None] & bits).flatten(1)[:, :width] == 0, -torch.inf)
 
 
-def _sample_rows(logits: torch.Tensor, metadata: list[SamplingMetadata]) -> torch.Tensor:
+def _sample_rows(logits: torch.Tensor, table: NDArray[np.int64]) -> torch.Tensor:
+    """Returns a token for each `SAMPLING_ROW` of the table."""
+    device = logits.device
+    if not len(table):
+        return torch.empty(0, dtype=torch.int64, device=device)
+    if triton.is_usable("sampling", device, logits.dtype):
+        from wakeful_runtime.engine.ops.triton import sampling
+
+        return sampling.sample(logits, _send(table, device))
+    parts = np.split(table, range(_MAX_SORTED_ROWS, len(table), _MAX_SORTED_ROWS))
+    return torch.cat([_sample_by_sorting(logits, x.view(SAMPLING_ROW)[:, 0]) for x in parts])
+
+
+def _sample_by_sorting(logits: torch.Tensor, rows: NDArray[Any]) -> torch.Tensor:
+    device, width = logits.device, logits.shape[1]
+    logits = logits.index_select(0, _send(rows["row"].copy(), device)).float()
     max_logits, tokens = logits.max(dim=1)
-    if any(is_random(each.sampling) for each in metadata):
-        width, groups = logits.shape[1], -(-logits.shape[1] // GROUP_SIZE)
-        filters = np.array([_filters(each.sampling, width) for each in metadata], np.float64)
-        staged = StagingBuffer([exponential_noise(metadata, groups), filters], logits.device)
-        noise, settings = staged.tensors
-        is_sampled, inv_temperature, top_k, top_p, min_p = settings[:, :, None].unbind(1)
-        _, _, min_top_k, min_top_p, _ = filters.min(axis=0)
+    if rows["inverse_temperature"].any():
+        positions, groups = rows["position"].astype(np.uint64), -(-width // GROUP_SIZE)
+        noise = _send(exponential_noise(rows["seed"], positions, groups), device)
+        top_ks = np.minimum(rows["top_k"], width)
+        filters = np.stack([rows["inverse_temperature"], top_ks, rows["top_p"], rows["min_p"]])
+        inv_temperature, top_k, top_p, min_p = _send(filters, device)[:, :, None].unbind(0)
+        min_top_k, min_top_p = top_ks.min(), rows["top_p"].min()
 
         def to_weights(part: torch.Tensor) -> torch.Tensor:
             scaled = (part - max_logits[:, None]).mul_(inv_temperature.float())
@@ -147,18 +240,9 @@ def _sample_rows(logits: torch.Tensor, metadata: list[SamplingMetadata]) -> torc
                 threshold = _nucleus_threshold(to_weights(ranked).mul_(ranked >= kth_logit), top_p)
                 floor = torch.where(top_p < 1, torch.maximum(floor, threshold), floor)
         weights *= weights >= floor
-        tokens = torch.where(is_sampled[:, 0] > 0, _gumbel_max(_grouped(weights), noise), tokens)
+        is_random = inv_temperature[:, 0] > 0
+        tokens = torch.where(is_random, _gumbel_max(_grouped(weights), noise), tokens)
     return tokens.masked_fill(~max_logits.isfinite(), NO_TOKEN)
-
-
-def _filters(sampling: SamplingParams, width: int) -> tuple[float, float, int, float, float]:
-    """Whether the row is sampled at random, the inverse temperature, top-k, top-p and min-p."""
-    if not is_random(sampling):
-        return 0, 1, width, 1, 0
-    if sampling.mirostat:
-        return 1, inverse_temperature(sampling.temperature), width, 1, 0
-    top_k = sampling.top_k if 0 < sampling.top_k < width else width
-    return 1, inverse_temperature(sampling.temperature), top_k, sampling.top_p, sampling.min_p
 
 
 def _nucleus_threshold(descending: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:

@@ -93,7 +93,7 @@ async def test_a_reader_that_falls_far_behind_is_dropped(start, engine, monkeypa
 
 
 async def test_the_death_of_the_engine_ends_streams_and_the_replica(start, engine):
-    engine.scheduler.schedule = lambda: 1 / 0
+    engine.scheduler.schedule = lambda **_: 1 / 0
     seen = []
 
     async def serve():

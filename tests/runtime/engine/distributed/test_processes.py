@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 import torch
 
+from tests.runtime.engine.fakes import make_engine, make_sequence, run
 from tests.runtime.engine.reference import TEXTS, check_batched
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
 from wakeful_runtime.engine.distributed.launch import load_sharded
 from wakeful_runtime.engine.runner import ImageEmbeddings, ScheduledTokens
+from wakeful_runtime.engine.runners.cpu import CpuModelRunner
 from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.tuning import Tuning
 
@@ -25,20 +28,23 @@ TOLERANCE = 2e-4
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param(0, id="cpu"),
-        pytest.param(2, id="gpus", marks=[NEEDS_GPUS, pytest.mark.gpu]),
+        pytest.param((0, "native"), id="cpu"),
+        pytest.param((0, "torch"), id="torch"),
+        pytest.param((2, "native"), id="gpus", marks=[NEEDS_GPUS, pytest.mark.gpu]),
     ],
 )
 def runners(request, tiny):
     """The sharded one, and one rank with the whole model."""
     folder, environment = tiny("llama", intermediate_size=256), dict(os.environ)
-    settings = RuntimeSettings(model=str(folder), gpus=request.param)
+    gpus, kernels = request.param
+    settings = RuntimeSettings(model=str(folder), gpus=gpus)
     whole = load_runner(folder, RuntimeSettings(model=str(folder)), threads=1)
     whole.allocate(64)
+    os.environ["WAKEFUL_KERNELS"] = kernels
     executor = MultiprocExecutor(2, Limits(), lambda _: None)
     try:
         sharded = load_sharded(executor, folder, settings, Tuning(), threads=2)
-        assert (sharded.free_device_bytes() is None) == (not request.param)
+        assert (sharded.free_device_bytes() is None) == (not gpus)
         sharded.allocate(64)
         yield sharded, whole
     finally:
@@ -83,3 +89,14 @@ def test_bad_input_fails_without_ending_the_ranks(runners):
         runners[0].forward([replace(good, token_ids=[10**6])])
     logits = [np.asarray(each.forward([good])) for each in runners]
     np.testing.assert_allclose(*logits, atol=TOLERANCE)
+
+
+def test_tokens_that_stay_on_the_device_reach_every_rank(runners):
+    def tokens(runner):
+        engine = make_engine(runner, blocks=64)
+        sequences = [make_sequence(n, TEXTS[n][:9], 6 + n, SamplingParams()) for n in range(3)]
+        return engine.async_scheduling, run(engine, *sequences)[0]
+
+    rank_0 = runners[0]._executor.driver_worker.runner
+    (is_async, actual), (_, expected) = map(tokens, runners)
+    assert (is_async, actual) == (not isinstance(rank_0, CpuModelRunner), expected)

@@ -16,6 +16,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.runtime.engine.checkpoints import edit_config
+from tests.runtime.engine.fakes import Client
 from tests.runtime.engine.models.engines import PartlyWrongProposer
 from tests.runtime.engine.models.published import needs_pinned_transformers
 from tests.runtime.engine.multimodal.published_models import CLOSER, IMAGE, MODELS, OPENER
@@ -26,8 +27,8 @@ from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.runner import ShardedRunner
+from wakeful_runtime.engine.event_builder import TokenWithLogprobs
 from wakeful_runtime.engine.multimodal import tower
-from wakeful_runtime.engine.outputs import TokenWithLogprobs
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.engine.sequence_builder import SequenceBuilder
 from wakeful_runtime.engine.spec_decode.cost_model import SpeculationCostModel
@@ -87,15 +88,13 @@ class Replica:
     async def answer(self, *contents, **fields):
         """Runs the chats together."""
         admitted = [await self.accept(content, **fields) for content in contents]
-        events = {each.sequence.id: [] for each in admitted}
+        client = Client(self.engine)
         for each in admitted:
-            self.engine.add(each.sequence, each.output_processor)
-        while self.engine.has_work:
-            for id_, event in self.engine.step():
-                events[id_].append(event)
+            client.add(each.sequence, each.output_processor)
+        client.step()
         answers = []
         for content, each in zip(contents, admitted, strict=True):
-            *tokens, finished = events[each.sequence.id]
+            *tokens, finished = client.events[each.sequence.id]
             answers.append(Answer(content, each.sequence, tokens, finished.cached_tokens))
         return answers
 

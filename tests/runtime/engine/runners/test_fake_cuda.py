@@ -21,9 +21,9 @@ from wakeful_runtime.engine.ops.torch.attention import FlashAttention
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.runners import load
-from wakeful_runtime.engine.sample import torch_sampler
+from wakeful_runtime.engine.sample.device_logits import SamplingBatch, pack_sampling
 from wakeful_runtime.engine.sample.logits_processors import LogitsEdits
-from wakeful_runtime.engine.sample.sampler import SamplingMetadata
+from wakeful_runtime.engine.sample.torch_sampler import TorchLogits
 
 pytestmark = pytest.mark.slow
 
@@ -125,12 +125,12 @@ def test_a_step_suits_cuda_and_never_waits_for_it(as_cuda, monkeypatch, tmp_path
 def test_sampling_never_waits_before_its_tokens_are_read(as_cuda):
     logits, ids = torch.empty(2, 128256, device=DEVICE), np.array([4, 9])
     some = [(ids, 1.5)]
-    torch_sampler._apply_edits(
-        logits, [None, LogitsEdits(some, some, some, some, [ids], np.ones(16032, np.uint8))]
+    edits = LogitsEdits(some, some, some, some, [ids], np.ones(16032, np.uint8))
+    samplings = SamplingParams(top_k=40, top_p=0.9), SamplingParams(temperature=0)
+    batch = SamplingBatch(
+        [0, 1], [2, 2], [pack_sampling(each, 1) for each in samplings], {1: edits}
     )
-    draws = [
-        SamplingMetadata(SamplingParams(top_k=40, top_p=0.9), 1, 2),
-        SamplingMetadata(SamplingParams(temperature=0), 1, 2),
-    ]
-    tokens = torch_sampler._sample_rows(logits, draws)
+    batch.logprob_indices, batch.num_logprobs = [1], 5
+    batch.prompt_rows, batch.prompt_token_ids = [0], [7]
+    tokens = TorchLogits(logits).sample(batch).token_ids
     assert (tokens.shape, tokens.dtype, tokens.device) == ((2,), torch.int64, DEVICE)

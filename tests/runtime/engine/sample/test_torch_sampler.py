@@ -1,25 +1,35 @@
 """The device samples the same tokens as the host."""
 
 from itertools import product
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from tests.runtime.engine.fakes import make_sequence
-from wakeful_api.contract.errors import RequestError
+from tests.runtime.engine.fakes import (
+    GREEDY,
+    Client,
+    FakeRunner,
+    Wordless,
+    make_engine,
+    make_sequence,
+)
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_runtime.engine.sample.device_logits import DeviceLogits, sample_unprocessed
+from wakeful_runtime.engine.sample.device_logits import (
+    DeviceLogits,
+    SamplingBatch,
+    pack_sampling,
+    sample_unprocessed,
+)
 from wakeful_runtime.engine.sample.logits_processors import (
     BadTokenSequencesProcessor,
     LogitBiasProcessor,
     PenaltiesProcessor,
 )
+from wakeful_runtime.engine.sample.logprobs import compute_logprobs
 from wakeful_runtime.engine.sample.pipeline import LogitsPipeline
 from wakeful_runtime.engine.sample.sampler import NO_TOKEN, SamplingMetadata, sample
 from wakeful_runtime.engine.sample.torch_sampler import TorchLogits
-from wakeful_runtime.engine.sequence_sampler import SequenceSampler, sample_tokens
 
 WIDTH, END = 1003, 2
 
@@ -30,8 +40,8 @@ def on(device, logits):
 
 def test_every_mix_of_filters_in_one_batch(device):
     random = np.random.default_rng(0)
-    kinds = product((0, 0.6, 1.4, 1e9), (0, 1, 7, 5000), (1, 0.9, 0.2, 0), (0, 0.1), (1, 1, 0.5))
-    names = ("temperature", "top_k", "top_p", "min_p", "typical_p")
+    kinds = product((0, 0.6, 1.4, 1e9), (0, 1, 7, 5000), (1, 0.9, 0.2, 0), (0, 0.1))
+    names = ("temperature", "top_k", "top_p", "min_p")
     samplings = [SamplingParams(**dict(zip(names, kind, strict=True))) for kind in kinds]
     samplings.append(SamplingParams(mirostat=2, top_k=1, top_p=0.1))
     random.shuffle(samplings)
@@ -47,15 +57,24 @@ def test_every_mix_of_filters_in_one_batch(device):
         assert tokens[:3] == [NO_TOKEN] * 3
 
 
-def sampler_of(seed, rows, logits_pipeline, allowed=None):
-    prompt = np.random.default_rng(seed).integers(0, 12, 30).tolist()
-    sequence = make_sequence(
-        seed, prompt, 9, SamplingParams(top_k=6), logits_pipeline=logits_pipeline
-    )
-    answer = SimpleNamespace(eos_ids={END, WIDTH + 5}, allowed=lambda: allowed)
-    sampler = SequenceSampler(sequence, answer, rows[seed : seed + 1], [])
-    sampler.apply_logits_processors()
-    return sampler
+def sampled(logits, pipelines):
+    """Runs a step in which the n-th sequence gets the n-th row. Returns its token or its error."""
+
+    class Runner(FakeRunner):
+        def forward(self, batch):
+            rows = [each.sequence_id for each in batch]
+            return DeviceLogits(logits.source, rows) if on_device else logits[rows]
+
+    on_device = isinstance(logits, DeviceLogits)
+    client = Client(make_engine(Runner(vocab_size=WIDTH), running=99, chunks=(9999, 9999)))
+    for seed, (pipeline, allowed) in enumerate(pipelines):
+        prompt = np.random.default_rng(seed).integers(0, 12, 30).tolist()
+        answer = Wordless()
+        answer.eos_ids, answer.allowed = {WIDTH + 5, END}, lambda allowed=allowed: allowed
+        sampling = SamplingParams(top_k=6)
+        client.add(make_sequence(seed, prompt, 1, sampling, logits_pipeline=pipeline), answer)
+    client.step()
+    return [client.token_ids()[n] or client.ends[n].problem for n in range(len(pipelines))]
 
 
 def penalties(**fields):
@@ -88,25 +107,36 @@ PIPELINES = {
 
 
 @pytest.mark.parametrize("name", PIPELINES)
-def test_logits_processors_stay_on_the_device_and_spare_other_rows(device, name):
+def test_logits_processors_stay_on_the_device_and_spare_other_rows(device, name, monkeypatch):
     logits = np.random.default_rng(1).standard_normal((80, WIDTH), np.float32)
     logits[:, :12] += 12
+    plain = [(None, None)] * len(logits)
 
-    def sampled(rows, is_processed):
-        samplers = [
-            sampler_of(n, rows, *(PIPELINES[name]() if is_processed and n % 2 else [None]))
-            for n in range(len(rows))
-        ]
-        assert all(type(sampler.logits) is type(rows) for sampler in samplers)
-        return sample_tokens(samplers)
+    def mixed():
+        return [PIPELINES[name]() if n % 2 else each for n, each in enumerate(plain)]
 
-    assert sampled(on(device, logits), True) == sampled(logits, True) != sampled(logits, False)
+    if name != "a grammar that can only end":
+        monkeypatch.delattr(TorchLogits, "fetch")
+    assert sampled(on(device, logits), mixed()) == sampled(logits, mixed())
+    assert sampled(logits, mixed()) != sampled(logits, plain)
 
 
 def test_banning_every_token_is_refused_by_name(device):
-    logits_pipeline = LogitsPipeline([LogitBiasProcessor({7: -np.inf})], ban_field="logit_bias")
+    pipeline = LogitsPipeline([LogitBiasProcessor({7: -np.inf})], ban_field="logit_bias")
     rows = on(device, np.zeros((1, WIDTH), np.float32))
-    sampler = sampler_of(0, rows, logits_pipeline, np.arange(WIDTH) == 7)
-    for _ in range(2):  # The engine samples the row again by itself.
-        with pytest.raises(RequestError, match="Every token"):
-            sample_tokens([sampler])
+    [problem] = sampled(rows, [(pipeline, np.arange(WIDTH) == 7)])
+    assert (problem.field, problem.message[:11]) == ("logit_bias", "Every token")
+
+
+def test_logprobs_are_the_hosts_with_ties_in_the_same_order(device):
+    logits = np.random.default_rng(2).standard_normal((4, WIDTH), np.float32)
+    logits[:, [900, 3, 500]], logits[:, 8], logits[3, 0] = 9, -np.inf, np.nan
+    batch = SamplingBatch([1, 0], [5, 5], [pack_sampling(GREEDY, 0)] * 2, logprob_indices=[1])
+    batch.prompt_rows, batch.prompt_token_ids, batch.num_logprobs = [2, 3], [8, 1], 5
+    output = on(device, logits).source.sample(batch).result()
+    assert output.token_ids == [3, 3]
+    for index, (row, token) in enumerate([(0, 3), (2, 8)]):
+        expected = compute_logprobs(logits[row], token, 5)
+        assert output.logprob_ids[index].tolist() == expected.ids.tolist()
+        np.testing.assert_allclose(output.logprobs[index], expected.logprobs, atol=1e-5)
+    assert np.isnan(output.logprobs[2, 0])

@@ -17,6 +17,7 @@ from wakeful_runtime.engine.ops.torch import cuda
 KERNELS: dict[str, str] = {
     "attention": "each sequence's blocks are gathered first, which is slower",
     "delta_net": "linear attention decodes in plain torch, which is slower",
+    "sampling": "top-k and top-p sort the vocabulary, which is slower",
 }
 """By the name of its module, what happens where a kernel cannot run."""
 

@@ -27,7 +27,7 @@ from wakeful_runtime.engine.runners.inputs import prepare_inputs
 BLOCKS = 120
 spec_of = partial(AttentionSpec, scale=0.3)
 INFO = SimpleNamespace(vocab_size=1, context_length=640, block_size=16, cache_groups=[None])
-INFO.state_bytes = 0
+INFO.state_bytes = INFO.max_placeholders = 0
 TABLES = np.random.default_rng(0).permutation(BLOCKS).reshape(3, 40).tolist()
 # Each step is (sequence, start, length): prompts, a chunk beside decoding, drafts, a rewind.
 STEPS = [

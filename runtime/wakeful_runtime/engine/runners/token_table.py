@@ -1,0 +1,37 @@
+"""Lets a step read the tokens that the step before it sampled, without the host.
+
+The table holds each id of the vocabulary at its own index, and the last sampled tokens at its end.
+A placeholder is a negative index, so one lookup resolves all of a step's ids, in a CUDA graph too.
+"""
+
+from dataclasses import replace
+
+import torch
+
+from wakeful_runtime.engine.loader.weights import TensorParallel
+from wakeful_runtime.engine.ops.batch import InputBatch
+from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
+from wakeful_runtime.engine.runner import ModelInfo
+
+
+class TokenTable:
+    def __init__(self, info: ModelInfo, device: torch.device, tp: TensorParallel) -> None:
+        size = info.vocab_size + info.max_placeholders
+        self._table = torch.arange(size, device=device) % info.vocab_size
+        self._sampled = self._table[info.vocab_size :]
+        self._tp = tp
+
+    def feed(self, token_ids: torch.Tensor) -> None:
+        """A row with no token gets token 0, and the step's result for it is dropped."""
+        if count := len(token_ids):
+            torch.clamp_min(token_ids, 0, out=self._sampled[-count:])
+
+    def share(self, batch: InputBatch) -> None:
+        """Sends rank 0's tokens to the other ranks, if the step needs them. All must call it."""
+        if (communicator := self._tp.communicator) and batch.token_ids.min() < 0:
+            if self._tp.rank:
+                self._sampled.zero_()
+            self._sampled.copy_(communicator.all_reduce(self._sampled))
+
+    def resolve(self, batch: DeviceBatch) -> DeviceBatch:
+        return replace(batch, token_ids=self._table[batch.token_ids])
