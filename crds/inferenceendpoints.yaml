@@ -991,6 +991,12 @@ spec:
                   executionPathReason:
                     type: string
                     description: Why it does not run on a faster path.
+                  fallbacks:
+                    description: Each fast path that the GPU cannot use, with the cause and what runs
+                      instead.
+                    items:
+                      type: string
+                    type: array
                 required:
                 - name
                 type: object

@@ -30,6 +30,6 @@ class Tuning:
     keeps_weights: bool = True
     """Whether to cache quantized or converted weights on disk for the next start."""
     artifact_cache: "ArtifactCache | None" = None
-    """Where those weights are cached. The backend sets this."""
+    """Where those weights, and a GPU's compiled kernels, are cached. The backend sets this."""
     is_proven: bool = False
     """Whether an earlier replica has run these weights and settings, so no trial step is needed."""

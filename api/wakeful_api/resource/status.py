@@ -69,7 +69,7 @@ class ExecutionPath(StrEnum):
     UNBATCHED = "unbatched"
 
 
-def _omitted_if_empty(kind: type[str | int]) -> Any:
+def _omitted_if_empty(kind: type[str | int | list[str]]) -> Any:
     """A field that is left out of the status while empty, as it is for an external API."""
     return Field(default_factory=kind, exclude_if=lambda value: not value)
 
@@ -103,6 +103,8 @@ class LoadedModel(KubeModel):
     """How the built-in engine runs it: on its own layers, on transformers', or one at a time."""
     execution_path_reason: str | None = None
     """Why it does not run on a faster path."""
+    fallbacks: list[str] = _omitted_if_empty(list)
+    """Each fast path that the GPU cannot use, with the cause and what runs instead."""
 
 
 class Wake(KubeModel):

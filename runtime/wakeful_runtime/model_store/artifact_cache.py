@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 class ArtifactCache:
     def __init__(self, cache: ModelCache) -> None:
         self._cache = cache
-        self._pending: list[Callable[[], None]] = []
+        self._pending: list[tuple[str, Callable[[], None]]] = []
         self._flush_lock = threading.Lock()
 
     @property
@@ -33,27 +33,33 @@ class ArtifactCache:
             return self._cache.entry_dir_of(folder) / name
         return None
 
-    def write_later(self, path: Path, size: int, chunks: Iterable[bytes | memoryview]) -> None:
+    def write_later(
+        self, path: Path, size: int, chunks: Iterable[bytes | memoryview], what: str = "weights"
+    ) -> None:
         """`size` is an upper bound. `chunks` is not iterated until `flush`."""
-        self._pending.append(partial(self._write, path, size, chunks))
+        self._pending.append((what, partial(self._write, path, size, chunks, what)))
 
     def flush(self) -> None:
         """Returns once everything has been written, by this thread or another."""
         with self._flush_lock:
-            for write in self._pending:
+            for what, write in self._pending:
                 try:
                     write()
                 except BlockingIOError:
                     pass  # Another replica is writing the same file.
                 except OSError as error:
-                    logger.warning("Each start makes its weights anew: %s.", error)
+                    logger.warning("Each start makes its %s anew: %s.", what, error)
             self._pending = []
 
-    def _write(self, path: Path, max_bytes: int, chunks: Iterable[bytes | memoryview]) -> None:
+    def _write(
+        self, path: Path, max_bytes: int, chunks: Iterable[bytes | memoryview], what: str
+    ) -> None:
         size = format_bytes(max_bytes)
         with self._cache.reserve_artifact(path, max_bytes) as has_room:
             if not has_room:
-                logger.warning("Each start makes its weights anew: the cache has no %s free.", size)
+                logger.warning(
+                    "Each start makes its %s anew: the cache has no %s free.", what, size
+                )
                 return
             # A writer that is killed leaves this file behind, and the next one overwrites it.
             temporary = path.with_suffix(".draft")
@@ -65,4 +71,4 @@ class ArtifactCache:
                 temporary.replace(path)
             finally:
                 temporary.unlink(missing_ok=True)
-        logger.info("Kept %s of weights for the next start, in %s.", size, path)
+        logger.info("Kept %s of %s for the next start, in %s.", size, what, path)

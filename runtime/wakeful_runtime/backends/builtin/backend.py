@@ -87,7 +87,7 @@ class BuiltinBackend(ModelBackend):
             loaded = load(
                 self._settings,
                 self._store,
-                replace(tuning, artifact_cache=artifacts if tuning.keeps_weights else None),
+                replace(tuning, artifact_cache=artifacts),
                 limits=self._limits,
                 on_lost=on_lost,
                 on_fetched=on_fetched,

@@ -1,6 +1,7 @@
 """Warms a standby up: does the part of a wake that does not depend on the model."""
 
 import asyncio
+import gc
 import logging
 import tempfile
 from collections.abc import Callable
@@ -24,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 _RESCAN_INTERVAL_S = 5
 _MAX_MODELS_SCANNED = 32
+# On a GPU, each size of step up to this may have kernels to compile.
+_PREFILL_TOKENS = 16
 _REQUEST = GenerateRequest(messages=[ChatMessage(role="user", content="Wake up.")], max_tokens=2)
 
 
@@ -44,6 +47,9 @@ class Warmup:
             try:
                 with importing():
                     await step()
+                    if self.gpus:
+                        # Frozen, the dummy model's cycles would hold GPU memory for good.
+                        gc.collect()
             except Exception:
                 # If the failure matters, loading the real model fails too and reports it in status.
                 logger.warning("A warm-up step failed.", exc_info=True)
@@ -62,17 +68,22 @@ class Warmup:
         await to_daemon_thread("warm-up", work)
 
     async def _run_dummy_model(self) -> None:
-        """Serves a request on a tiny model, which triggers all first-use initialization."""
+        """Serves a request on a tiny model, which triggers all first-use initialization.
+
+        On a GPU that includes Triton, its launcher, and the kernels that CUDA loads lazily. Rank 0
+        of a sharded model uses the same GPU.
+        """
         from wakeful_runtime.backends.builtin.async_engine import AsyncEngine
         from wakeful_runtime.engine.startup.loading import LoadedGenerator, load
         from wakeful_runtime.engine.startup.preloading import write_dummy
 
         with tempfile.TemporaryDirectory(prefix="wakeful-dummy-") as folder:
             write_dummy(Path(folder))
-            assignment = Assignment(endpoint="", settings=RuntimeSettings(model=folder))
+            settings = RuntimeSettings(model=folder, gpus=min(self.gpus, 1))
+            assignment = Assignment(endpoint="", settings=settings)
             settings = Assignment.model_validate_json(assignment.to_line()).settings
             store = ModelStore(self.cache, {})
-            tuning = Tuning(threads=1, capacity=1)
+            tuning = Tuning(threads=1, capacity=1, prefill_tokens=_PREFILL_TOKENS)
             loaded = await to_daemon_thread("warm-up", load, settings, store, tuning)
         assert isinstance(loaded, LoadedGenerator)
         loop = asyncio.get_running_loop()

@@ -25,6 +25,7 @@ class ShardedRunner:
     def __init__(self, executor: MultiprocExecutor, shards: list[ModelInfo]) -> None:
         """`shards` is the info of what each rank has loaded."""
         self._executor, self.shards = executor, shards
+        _check_alike(shards, executor.collective_rpc("fallbacks"))
         self.info = _combined(self.shards)
         self._num_blocks = self._num_states = 0
         self._released: list[int] = []
@@ -82,12 +83,19 @@ class ShardedRunner:
         self._released.append(sequence_id)
 
 
-def _combined(shards: list[ModelInfo]) -> ModelInfo:
-    if len({(each.block_size, each.is_batched, each.quantization) for each in shards}) > 1:
+def _check_alike(shards: list[ModelInfo], fallbacks: list[set[str]]) -> None:
+    """Ranks on different paths would pad different steps, and so differ in their collectives."""
+    uneven = sorted(set.union(*fallbacks) - set.intersection(*fallbacks))
+    if uneven or len({(x.block_size, x.is_batched, x.quantization) for x in shards}) > 1:
+        which = f" ({', '.join(uneven)})" if uneven else ""
         raise FatalError(
             FailureReason.GPU_UNAVAILABLE,
-            "The GPUs differ in the kernels that they can run. Give the replica GPUs of one kind.",
+            f"The GPUs differ in the kernels that they can run{which}. Give the replica GPUs of"
+            " one kind.",
         )
+
+
+def _combined(shards: list[ModelInfo]) -> ModelInfo:
     return replace(
         shards[0],
         shards=len(shards),

@@ -1,7 +1,7 @@
 """What every rank does, rank 0 too: it loads its shard of a model, and runs it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -11,6 +11,8 @@ import torch
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import ProcessGroup
 from wakeful_runtime.engine.distributed.validation import check_transformers_layers
+from wakeful_runtime.engine.ops.torch import cuda
+from wakeful_runtime.engine.ops.triton import checks
 from wakeful_runtime.engine.runner import (
     GraphRunner,
     ModelInfo,
@@ -52,15 +54,21 @@ class Worker:
             plan = read_plan(config, settings, group.size)
             return sharding(plan, group, self._on_progress)
 
-        self.runner = load_runner(
-            folder,
-            settings,
-            threads=threads,
-            tuning=tuning,
-            tp=replace(group.tp, on_progress=self._on_progress),
-            shard_transformers=shard_transformers,
-        )
+        # Rank 0 is already within the replica's own start.
+        with checks.isolated() if settings.gpus and self._rank else nullcontext():
+            self.runner = load_runner(
+                folder,
+                settings,
+                threads=threads,
+                tuning=tuning,
+                tp=replace(group.tp, on_progress=self._on_progress),
+                shard_transformers=shard_transformers,
+            )
         return self.runner.info
+
+    def fallbacks(self) -> set[str]:
+        """The fast paths that this rank's GPU does not have."""
+        return set(cuda.fallbacks.values())
 
     def add_adapter(self, name: str, folder: Path) -> ModelInfo:
         self.runner.add_adapter(name, folder)

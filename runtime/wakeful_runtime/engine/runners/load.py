@@ -11,11 +11,13 @@ torch and transformers take seconds to import, so they are imported only where t
 
 import errno
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from numpy.typing import NDArray
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
@@ -52,6 +54,7 @@ from wakeful_runtime.model_store.config import has_no_rope, read_config, rope_ov
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.errors import unsupported_model
 from wakeful_runtime.utils.imports import importing, make_torch_threads_sleep
+from wakeful_runtime.utils.machine import read_memory
 
 logger = logging.getLogger(__name__)
 
@@ -177,6 +180,8 @@ def _load_native(
             return CpuMtpRunner(model, info, pool)
         return CpuModelRunner(model, info, pool)
 
+    if options.device == "cuda" and _reads_all_at_once(stored.values(), options):
+        files.read_ahead(stored.values())
     with importing():
         import torch
 
@@ -198,6 +203,17 @@ def _load_native(
             return TorchMtpRunner(model, info, options, device)
         dtype = getattr(torch, info.dtype)
         return TorchModelRunner(NativeTorchModel(model, dtype, device), info, options)
+
+
+def _reads_all_at_once(tensors: Iterable[NDArray[Any]], options: LoadOptions) -> bool:
+    """Whether the disk may run ahead of the copies to a GPU, without reading anything in vain.
+
+    A rank needs only its shard, and quantized weights may come from the weight cache.
+    """
+    memory = read_memory()
+    room = min(memory.available, memory.limit or memory.available)
+    needs_all = options.tp.size == 1 and not options.quantization
+    return needs_all and sum(each.nbytes for each in tensors) < room / 2
 
 
 def _with_mtp_head(

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
@@ -49,6 +50,7 @@ from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.errors import invalid_spec
+from wakeful_runtime.utils.imports import importing
 from wakeful_runtime.utils.machine import thread_count
 from wakeful_runtime.utils.units import format_bytes
 from wakeful_runtime.utils.watchdog import StepWatchdog
@@ -56,6 +58,7 @@ from wakeful_runtime.utils.watchdog import StepWatchdog
 if TYPE_CHECKING:
     from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
     from wakeful_runtime.engine.multimodal.vision_encoder import VisionEncoder
+    from wakeful_runtime.engine.startup.gpu import GpuStartup
 
 logger = logging.getLogger(__name__)
 
@@ -92,14 +95,24 @@ def load(
     """`on_lost` is called, on another thread, if a worker of a sharded model dies or hangs."""
     tuning, limits = tuning or Tuning(), limits or Limits()
     check_settings(settings)
+    gpu = _start_gpu(tuning) if settings.gpus else None
+    if not tuning.keeps_weights:
+        tuning = replace(tuning, artifact_cache=None)
     with launch_workers(settings, limits, on_lost) as executor:
         sources = fetch_sources(settings, store)
         on_fetched()
-        loader = _Loader(settings, sources, store.pins, tuning, limits, executor)
+        loader = _Loader(settings, sources, store.pins, tuning, limits, executor, gpu)
         task = task_of(sources.model.folder, read_config(sources.model.folder))
         loaded = loader.generator() if task is Task.GENERATE else loader.encoder(task)
     _warn_of_unused_tuning(tuning, settings, loaded.info)
     return loaded
+
+
+def _start_gpu(tuning: Tuning) -> "GpuStartup":
+    with importing():
+        from wakeful_runtime.engine.startup.gpu import GpuStartup
+
+    return GpuStartup(tuning.artifact_cache)
 
 
 @dataclass
@@ -110,6 +123,7 @@ class _Loader:
     tuning: Tuning
     limits: Limits
     executor: "MultiprocExecutor | None"
+    gpu: "GpuStartup | None"
 
     @cached_property
     def _threads(self) -> int:
@@ -124,7 +138,8 @@ class _Loader:
         settings, stored, drafts = self.settings, self.sources.model, self.sources.drafts
         for draft in drafts:
             self._check_draft_tokenizer(*draft)
-        runners = [self._load_runner(*each) for each in [(stored, settings), *drafts]]
+        with self._loading():
+            runners = [self._load_runner(*each) for each in [(stored, settings), *drafts]]
         tokenizer = self._tokenizer  # only now, so that the weights are paged in meanwhile
         for adapter, found in zip(settings.adapters, self.sources.adapters, strict=True):
             runners[0].add_adapter(adapter.name, found.folder)
@@ -163,9 +178,10 @@ class _Loader:
 
     def encoder(self, task: Task) -> LoadedEncoder:
         settings, tuning = self.settings, self.tuning
-        encoder, pipeline, model_info = load_encoder(
-            self.sources.model.folder, task, settings, threads=self._threads, tuning=tuning
-        )
+        with self._loading():
+            encoder, pipeline, model_info = load_encoder(
+                self.sources.model.folder, task, settings, threads=self._threads, tuning=tuning
+            )
         reason = f"no model that is made to {task} text is native"
         if not encoder.can_pad:
             reason = "it has no token to pad its inputs with"
@@ -173,9 +189,10 @@ class _Loader:
         _log_execution_path(settings.model, model_info)
         step = tuning.prefill_tokens or _ENCODER_STEP_TOKENS["gpu" if settings.gpus else "cpu"]
         watchdog, length = StepWatchdog(self.limits.max_step_seconds), model_info.context_length
-        batcher = EncoderBatcher(
-            encoder, step_tokens=step if encoder.can_pad else 1, watchdog=watchdog
-        )
+        step = step if encoder.can_pad else 1
+        if self.gpu:
+            self.gpu.warm_up_encoder(encoder, model_info, step)
+        batcher = EncoderBatcher(encoder, step_tokens=step, watchdog=watchdog)
         inputs = PoolingInputProcessor(
             self._tokenizer, pipeline, vocab_size=model_info.vocab_size, max_length=length
         )
@@ -190,6 +207,9 @@ class _Loader:
         pooling = PoolingService(inputs, pipeline, batcher.compute)
         preprocessor = HfPreprocessor(self._tokenizer, model_info, length, limits=self.limits)
         return LoadedEncoder(batcher, pooling, preprocessor, info)
+
+    def _loading(self) -> AbstractContextManager[None]:
+        return self.gpu.loading(self.sources.model.folder) if self.gpu else nullcontext()
 
     def _check_draft_tokenizer(self, stored: StoredModel, draft: RuntimeSettings) -> None:
         tokenizer = HfTokenizer(stored.folder, trust_remote_code=draft.trust_remote_code)
@@ -238,15 +258,11 @@ class _Loader:
             # On the CPU a dummy run reads all the weights again, which is a large part of a wake.
             if settings.gpus or not tuning.is_proven:
                 _dummy_run(runner)
-        limits, idle_work = replace(limits, max_num_seqs=plan.max_num_seqs), None
-        if settings.gpus:
-            from wakeful_runtime.engine.startup.gpu import start_graphs
-
-            idle_work = start_graphs(runners, limits, settings)
+        limits = replace(limits, max_num_seqs=plan.max_num_seqs)
         engine = EngineCore(
             target,
             limits,
-            idle_work=idle_work,
+            idle_work=self.gpu.warm_up(runners, limits, settings) if self.gpu else None,
             block_count=plan.block_counts[0],
             state_count=plan.state_counts[0],
             proposer=_build_proposer(settings, runners, plan),
@@ -289,6 +305,7 @@ class _Loader:
             shards=info.shards if info.shards > 1 else 0,
             execution_path=_execution_path(info),
             execution_path_reason=reason and f"{reason[0].upper()}{reason[1:]}.",
+            fallbacks=self.gpu.fallbacks if self.gpu else [],
         )
 
     def _fingerprint(self, info: ModelInfo) -> str:

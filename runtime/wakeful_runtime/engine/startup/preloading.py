@@ -43,11 +43,11 @@ def preload(*, gpus: int, wants_transformers: bool) -> None:
         for name in ("AutoConfig", "AutoTokenizer", "AutoModelForCausalLM", "LlamaForCausalLM"):
             getattr(transformers, name)
     if gpus:
-        from wakeful_runtime.engine.ops.torch.cuda import warm_up
+        from wakeful_runtime.engine.startup.gpu import prepare_gpu
 
         import_module("wakeful_runtime.engine.loader.torch_weights")
         import_module("wakeful_runtime.engine.runners.torch")
-        warm_up()
+        prepare_gpu()
 
 
 def write_dummy(folder: Path) -> None:

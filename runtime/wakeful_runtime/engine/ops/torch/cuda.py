@@ -1,5 +1,6 @@
 """The calls to `torch.cuda`: the device, its memory, its errors, and capturing graphs."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -37,13 +38,17 @@ def require_gpus(count: int) -> None:
         )
 
 
-def warm_up() -> None:
-    """Makes the context and starts cuBLAS, which also shows whether torch has code for the card."""
-    require_gpus(1)
-    # Some of torch's operators turn to Triton if it is installed, and that needs a C compiler.
+def keep_torch_from_triton() -> None:
+    """Some of torch's operators would turn to Triton, and compile while a request waits."""
     # torch 2.11 has neither those operators nor this module.
     with suppress(ModuleNotFoundError):
         import_module("torch.backends.python_native").triton.enabled = False
+
+
+def warm_up() -> None:
+    """Makes the context and starts cuBLAS, which also shows whether torch has code for the card."""
+    require_gpus(1)
+    keep_torch_from_triton()
     try:
         ones = torch.ones(16, 16, dtype=torch.float16, device="cuda")
         (ones @ ones).sum().item()
@@ -61,6 +66,10 @@ def init_device(name: str, memory_share: float | None) -> torch.device:
     if memory_share:
         torch.cuda.set_per_process_memory_fraction(float(memory_share))
     return torch.device(name, torch.cuda.current_device())
+
+
+def card_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
 def usable_dtype(stored: str, device: torch.device) -> str:
@@ -154,7 +163,7 @@ def graph_capturer(device: torch.device) -> Capture | None:
         # `torch.cuda.graph` would also free all cached memory, for the next request to allocate
         # again. A vision tower may be at work on another thread.
         torch.cuda.synchronize(device)
-        with torch.cuda.stream(side):
+        with torch.cuda.stream(side), _without_gc():
             graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
                 work()
@@ -196,8 +205,20 @@ def check_close(result: torch.Tensor, expected: torch.Tensor, tolerance: float) 
         raise ArithmeticError(f"its result is off by {error:.1%}")
 
 
-def summary(error: Exception) -> str:
+def summary(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:160].rstrip(".") or type(error).__name__
+
+
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """To destroy an old graph would end a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @cache

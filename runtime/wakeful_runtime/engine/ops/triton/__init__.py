@@ -7,12 +7,14 @@ package does not import Triton, so ask `is_usable` before importing one of its m
 
 from collections.abc import Hashable
 from functools import cache
-from importlib import import_module
 from typing import NamedTuple
 
 import torch
 
 from wakeful_runtime.engine.ops.torch import cuda
+from wakeful_runtime.engine.ops.triton import checks
+
+_MIN_CAPABILITY = 80
 
 KERNELS: dict[str, str] = {
     "attention": "each sequence's blocks are gathered first, which is slower",
@@ -53,13 +55,15 @@ def card_of(device: torch.device) -> Card:
     return simulation.card if simulation else _real_card(device)
 
 
-@cache
 def _passes_check(name: str, device: torch.device, *variant: Hashable) -> bool:
-    def self_test() -> None:
-        cuda.require_capability(device, 8)
-        import_module(f"{__name__}.{name}").check(device, *variant)
-
-    return cuda.passes_self_test(device, f"The {name} kernel", KERNELS[name], self_test)
+    if card_of(device).capability < _MIN_CAPABILITY:
+        failure: str | None = "it needs an Ampere or newer GPU"
+    else:
+        check = checks.Check(f"{__name__}.{name}", device, variant)
+        failure = checks.start_triton() or checks.failure_of(check)
+    if failure:
+        cuda.fall_back(device, f"The {name} kernel", failure, KERNELS[name])
+    return not failure
 
 
 @cache
