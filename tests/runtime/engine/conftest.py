@@ -3,7 +3,6 @@ import json
 import pytest
 
 from tests.runtime.engine.devices import (  # noqa: F401
-    avoidable_fallbacks,
     device,
     fallbacks,
     gpus,

@@ -10,56 +10,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
-# A real card decides by its number of multiprocessors too.
-_MAX_UNSPLIT_KEYS = 1024
-
-
-def flash_attention(
-    *arguments, scale, window_size_left, window_size_right, seqused_k, block_table, **options
-):
-    q, k, v, row_bounds, key_bounds, max_q, max_k, _, is_causal, _ = arguments
-    if q.dtype not in (torch.float16, torch.bfloat16):
-        raise RuntimeError("FlashAttention only support fp16 and bf16 data type")
-    assert q.dtype == k.dtype == v.dtype
-    assert all(x.stride(-1) == 1 and x.stride(0) % 8 == 0 for x in (q, k, v))
-    assert all(x.data_ptr() % 16 == 0 for x in (q, k, v))
-    assert (k.shape[1] % 256, q.shape[2] % 8, q.shape[1] % k.shape[2]) == (0, 0, 0)
-    for integers in (row_bounds, key_bounds, seqused_k, block_table):
-        assert (integers.dtype, integers.is_contiguous()) == (torch.int32, True)
-    assert len(row_bounds) - 1 == len(key_bounds) - 1 == len(seqused_k) == len(block_table)
-    assert row_bounds.diff().max() <= max_q
-    assert seqused_k.max() <= max_k <= block_table.shape[1] * k.shape[1]
-    out = torch.full(q.shape, torch.nan, dtype=q.dtype)
-    log_sums = torch.full((q.shape[1], len(q)), torch.nan)
-    for n, length in enumerate(seqused_k.tolist()):
-        rows = slice(*row_bounds[n : n + 2].tolist())
-        keys, values = (x[block_table[n]].flatten(0, 1)[:length] for x in (k, v))
-        # The kernel skips the blocks that lie wholly behind the window, whatever they hold.
-        if window_size_left >= 0:
-            skipped = max(length - len(q[rows]) - window_size_left, 0) // k.shape[1] * k.shape[1]
-            keys[:skipped], values[:skipped] = 0, 0
-        # Masks are aligned with the last key.
-        ahead = torch.arange(length) - torch.arange(length - len(q[rows]), length)[:, None]
-        right = 0 if is_causal else window_size_right
-        mask = (ahead <= right) | (right < 0)
-        mask &= (-ahead <= window_size_left) | (window_size_left < 0)
-        out[rows] = torch.nn.functional.scaled_dot_product_attention(
-            *(x.transpose(0, 1).float() for x in (q[rows], keys, values)),
-            attn_mask=mask,
-            scale=scale,
-            enable_gqa=True,
-        ).transpose(0, 1)
-        repeated = keys.float().repeat_interleave(q.shape[1] // k.shape[2], dim=1)
-        scores = torch.einsum("qhd,khd->hqk", q[rows].float(), repeated) * scale
-        log_sums[:, rows] = scores.masked_fill(~mask, -torch.inf).logsumexp(-1)
-    is_split = options.get("num_splits") != 1 and max_k > _MAX_UNSPLIT_KEYS
-    is_grouped_decoding = max_q == 1 and q.shape[1] > k.shape[2] and window_size_left < 0
-    if is_split and not is_grouped_decoding:
-        # torch 2.13 combines the splits with a stride of 0 between sequences.
-        results, out = out.split(row_bounds.diff().tolist()), torch.zeros_like(out)
-        for result in results:
-            out[: len(result)] = result
-    return out, log_sums, *(torch.empty(0) for _ in range(3))
 
 
 def _places(columns, depth):
@@ -97,7 +47,6 @@ def multiply_fp8(x, weights, scale_a, scale_b, out_dtype):
 
 
 KERNELS = {
-    "_flash_attention_forward": flash_attention,
     "_weight_int4pack_mm": multiply_int4,
 }
 

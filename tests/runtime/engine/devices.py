@@ -13,10 +13,6 @@ ON_A_GPU = [
     pytest.mark.gpu,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA device"),
 ]
-HAS_PAGED_FLASH = "block_table" in str(torch.ops.aten._flash_attention_forward.default._schema)
-NEEDS_PAGED_FLASH = pytest.mark.skipif(
-    not HAS_PAGED_FLASH, reason=f"the FlashAttention of torch {torch.__version__} is not paged"
-)
 
 
 @pytest.fixture
@@ -62,9 +58,3 @@ def needs(device):
 def fallbacks(caplog):
     """What the log says was not used."""
     return lambda: [x.partition(" cannot be used")[0] for x in caplog.messages if "be used" in x]
-
-
-@pytest.fixture
-def avoidable_fallbacks(fallbacks):
-    """The same, less FlashAttention on a torch that cannot run it."""
-    return lambda: [x for x in fallbacks() if HAS_PAGED_FLASH or x != "FlashAttention"]

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.batch_limits import MAX_EXTRA_LOGITS, BatchLimits
+from wakeful_runtime.engine.layers.gated_delta_net import GatedDeltaNet
 from wakeful_runtime.engine.layers.moe import SparseMoE
 from wakeful_runtime.engine.loader.options import LoadOptions
 from wakeful_runtime.engine.models.base import CausalLM
@@ -29,6 +30,7 @@ from wakeful_runtime.engine.ops.torch.attention import (
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.moe import max_rows_without_sync
 from wakeful_runtime.engine.ops.torch.ops import TorchOps
+from wakeful_runtime.engine.ops.torch.recurrent import choose_gated_delta_net
 from wakeful_runtime.engine.ops.torch.rope import device_ropes
 from wakeful_runtime.engine.ops.torch.state_pool import TorchStatePool, working_bytes
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
@@ -88,6 +90,10 @@ class NativeTorchModel:
                 self._max_graph_rows,
             )
         self._ropes = device_ropes(self.specs.values(), device)
+        self._delta_nets = {
+            each.layer: choose_gated_delta_net(each.spec, each.weights, dtype, device)
+            for each in model.modules(GatedDeltaNet)
+        }
 
     def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
         return self._model.add_adapter(name, folder, info)
@@ -98,7 +104,7 @@ class NativeTorchModel:
     def __call__(
         self, batch: DeviceBatch, attend: Attend
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        ops = TorchOps(batch, attend, self.specs, self._ropes, self._dtype)
+        ops = TorchOps(batch, attend, self.specs, self._ropes, self._delta_nets, self._dtype)
         hidden = self._model.forward(ops)
         wanted = None if batch.hidden_state_rows is None else hidden[batch.hidden_state_rows]
         if batch.logits_rows is not None:
@@ -112,13 +118,16 @@ class TorchModelRunner:
         self._dtype: torch.dtype = getattr(torch, info.dtype)
         self._layout = KVCacheLayout(model.specs)
         self._specs = self._layout.specs.values()
-        self.attention = choose_attention_backend(self._specs, self._dtype, self._device)
+        self._cache_dtype = self._dtype
+        self.attention = choose_attention_backend(
+            self._specs, self._dtype, self._cache_dtype, self._device
+        )
         per_token = sum(self._layout.page_sizes(token_size))
         self._limits = BatchLimits.of(options.tuning, on_gpu=options.device == "cuda")
         self.info = replace(
             info,
             block_size=self.attention.block_size,
-            block_bytes=self.attention.block_size * per_token * self._dtype.itemsize,
+            block_bytes=self.attention.block_size * per_token * self._cache_dtype.itemsize,
             cache_groups=self._layout.groups,
             state_bytes=state_bytes(model.state_shapes),
             max_placeholders=self._limits.max_num_seqs,
@@ -213,7 +222,9 @@ class TorchModelRunner:
             logits.source.sample(largest_sampling_batch(logits.rows)).result()
 
     def _new_kv_cache(self, num_blocks: int) -> TorchKVCache:
-        return TorchKVCache(self.attention, self._layout, num_blocks, self._dtype, self._device)
+        return TorchKVCache(
+            self.attention, self._layout, num_blocks, self._cache_dtype, self._device
+        )
 
     def _new_states(self, num_slots: int) -> TorchStatePool | None:
         shapes = self.model.state_shapes

@@ -48,9 +48,7 @@ def test_each_expert_may_have_its_own_act_order(folder, tmp_path, monkeypatch, k
     check_batched(runner, reference(floats), tolerance=5e-3)
 
 
-def test_only_steps_that_need_no_sync_are_captured(
-    folder, gpus, avoidable_fallbacks, monkeypatch, caplog
-):
+def test_only_steps_that_need_no_sync_are_captured(folder, gpus, fallbacks, monkeypatch, caplog):
     caplog.set_level("INFO")
     # Three rows' pairs fit, but a graph would pad them to four.
     monkeypatch.setattr(moe, "_MAX_COPIED_PAIRS", 6)
@@ -59,7 +57,7 @@ def test_only_steps_that_need_no_sync_are_captured(
     assert not runner._graphs._graphs
     two = Served(runner, chunks=(512, 512)).complete(PROMPTS[1:3], 3)
     assert [size.num_rows for size in runner._graphs._graphs] == [2]
-    assert not avoidable_fallbacks()
+    assert not fallbacks()
     assert "Steps of more than 2 rows use no CUDA graph" in caplog.text
     for captured, eager in zip(two, three, strict=False):
         np.testing.assert_allclose(captured.logits, eager.logits, atol=0.03)

@@ -145,11 +145,11 @@ class FamilyTests(LogitsTests):
         assert cramped.engine.scheduler.preemptions > 0
         self.check(written.model, completions)
 
-    def test_bfloat16_in_cuda_graphs(self, written, gpus, avoidable_fallbacks):
+    def test_bfloat16_in_cuda_graphs(self, written, gpus, fallbacks):
         runner = allocated(load_native(written.folder, gpus=gpus, dtype="bfloat16"))
         completions = Served(runner, chunks=(64, 64)).complete(PROMPTS[1:3], 6)
         assert median_error(written.model, completions) < self.bfloat16_error
-        assert not avoidable_fallbacks()
+        assert not fallbacks()
         assert bool(runner._graphs and runner._graphs._graphs) == self.is_capturable
 
     def test_quantize(self, written, kernels):

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from tests.runtime.engine.checkpoints import schedule
-from tests.runtime.engine.devices import NEEDS_PAGED_FLASH
 from tests.runtime.engine.models.engines import Served, allocated
 from tests.runtime.engine.models.harness import (
     LONG_PROMPT,
@@ -15,7 +14,6 @@ from tests.runtime.engine.models.harness import (
     FamilyTests,
     LogitsTests,
     load_native,
-    median_error,
 )
 from tests.runtime.engine.models.steps import check_image_span
 from tests.tiny_models import VOCAB_SIZE
@@ -131,17 +129,6 @@ class TestSharedLayersWithImages(LogitsTests):
 
     def test_an_image_longer_than_a_run_and_the_window(self, written, kernels, monkeypatch):
         check_image_span(written, monkeypatch, bidirectional=[SLIDING], tolerance=1e-3)
-
-
-@pytest.mark.slow
-@NEEDS_PAGED_FLASH
-def test_only_the_large_heads_are_gathered(tmp_path, gpus, fallbacks):
-    """FlashAttention takes heads of up to 256, and the published full-attention heads have 512."""
-    written = Checkpoint("gemma4_text", DENSE | {"global_head_dim": 264}).write(tmp_path)
-    runner = allocated(load_native(written.folder, gpus=gpus, dtype="float16"))
-    (completion,) = Served(runner).complete([PROMPTS[2]], 4)
-    assert median_error(written.model, [completion]) < 0.05
-    assert (runner.attention.gathers_in_graphs, fallbacks()) == (True, [])
 
 
 NOT_NATIVE = {

@@ -207,14 +207,14 @@ def test_a_head_that_is_published_in_fp8(family, tmp_path):
     np.testing.assert_allclose(*logits, atol=5e-3)
 
 
-def test_the_head_in_cuda_graphs(family, gpus, avoidable_fallbacks):
+def test_the_head_in_cuda_graphs(family, gpus, fallbacks):
     written = family("Qwen3.5")
     runner = allocated(load_native(written.folder, speculate=DEPTH, gpus=gpus, dtype="bfloat16"))
     drafting = Drafting(runner)
     drafting.served.complete(PROMPTS[1:3], 5)
     assert np.median(drafting.errors(written)) < 0.1
     assert runner._head_graphs._graphs
-    assert not avoidable_fallbacks()
+    assert not fallbacks()
 
 
 def test_a_head_on_two_ranks(family, kernels, tmp_path, monkeypatch):

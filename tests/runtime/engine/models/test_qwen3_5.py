@@ -42,7 +42,7 @@ class TestQwen35(FamilyTests):
         expected = Served(allocated(runner)).complete(PROMPTS[:3], NEW_TOKENS)
         drafted = Served(runner, proposer=PartlyWrongProposer(expected))
         self.check(written.model, expected + drafted.complete(PROMPTS[:3], NEW_TOKENS))
-        assert fallbacks() == ["FlashAttention"]
+        assert not fallbacks()
         assert {(1, 4), (4, 4)} <= {size.state_shape for size in runner._graphs._graphs}
 
     def test_a_graph_that_fails_its_self_test_spoils_no_state(

@@ -13,12 +13,13 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tests.runtime.engine.ops.triton.launches import recorded
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.loader import torch_weights
 from wakeful_runtime.engine.ops.torch import cuda
-from wakeful_runtime.engine.ops.torch.attention import FlashAttention
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
+from wakeful_runtime.engine.ops.triton.attention import TritonAttention
 from wakeful_runtime.engine.runner import ScheduledTokens
 from wakeful_runtime.engine.runners import load
 from wakeful_runtime.engine.sample.device_logits import SamplingBatch, pack_sampling
@@ -56,7 +57,7 @@ class Launches(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
         result = operator(*arguments, **(options or {}))
-        if operator.namespace == "aten" and not operator.is_view:
+        if operator.namespace == "aten" and not operator.is_view and "empty" not in str(operator):
             self.names[operator.overloadpacket.__name__] += 1
         return result
 
@@ -65,9 +66,10 @@ class Launches(TorchDispatchMode):
 def as_cuda(monkeypatch):
     def capture(work):
         work()
+        kernels.clear()
         with Launches() as launches:
             work()
-        captured.append(launches.names)
+        captured.append(launches.names + Counter(each.name for each in kernels))
         return lambda: None
 
     captured = []
@@ -87,7 +89,11 @@ def as_cuda(monkeypatch):
     monkeypatch.setattr("torch._meta_registrations.device_hint", lambda _: "cuda")
     monkeypatch.setattr("wakeful_runtime.engine.ops.torch.linear._REFITS", 1)
     monkeypatch.setattr(StagingBuffer, "refill", lambda *_: None)
-    with FakeTensorMode(allow_non_fake_inputs=True), torch.inference_mode():
+    with (
+        FakeTensorMode(allow_non_fake_inputs=True),
+        torch.inference_mode(),
+        recorded("attention") as kernels,
+    ):
         yield captured
 
 
@@ -108,17 +114,17 @@ def test_a_step_suits_cuda_and_never_waits_for_it(as_cuda, monkeypatch, tmp_path
     (tmp_path / "config.json").write_text(json.dumps(CONFIG))
     monkeypatch.setattr(load, "map_tensors", lambda _: TENSORS)
     runner = load.load_runner(tmp_path, settings, threads=1)
-    assert (type(runner.attention), runner.info.quantization) == (FlashAttention, quantize)
-    runner.allocate(8)
+    assert (type(runner.attention), runner.info.quantization) == (TritonAttention, quantize)
+    runner.allocate(38)
     for scheduled in (
-        ScheduledTokens(0, [5] * 600, 0, [[0, 1, 2]], 1),
-        ScheduledTokens(0, [5], 600, [[0, 1, 2]], 1),
+        ScheduledTokens(0, [5] * 600, 0, [range(38)], 1),
+        ScheduledTokens(0, [5], 600, [range(38)], 1),
     ):
         logits = runner.forward([scheduled]).source.tensor
         assert (logits.shape[1], logits.dtype, logits.device) == (128256, torch.bfloat16, DEVICE)
     (launches,) = as_cuda
     assert launches[product] >= 2
-    assert launches["_flash_attention_forward"] == 1
+    assert launches["_attend"] == 1
     assert launches.total() <= most
 
 

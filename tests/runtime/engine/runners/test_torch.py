@@ -6,7 +6,6 @@ import torch
 
 from tests.runtime.engine import cuda_emulation
 from tests.runtime.engine.checkpoints import load, schedule
-from tests.runtime.engine.devices import NEEDS_PAGED_FLASH
 from tests.runtime.engine.lora import adapters as peft
 from tests.runtime.engine.lora.adapters import load_with
 from tests.runtime.engine.reference import BATCHED, TEXTS, check_batched, reference
@@ -33,9 +32,7 @@ LONG = {"max_position_embeddings": 1024}
 
 
 @pytest.mark.parametrize(("name", "model"), FAMILIES.items(), ids=list(FAMILIES))
-def test_float32_is_exact_with_gathered_blocks_and_graphs(
-    tiny, gpus, fallbacks, monkeypatch, name, model
-):
+def test_float32_is_exact_in_graphs(tiny, gpus, fallbacks, monkeypatch, name, model):
     # So that these short texts are computed in several chunks.
     monkeypatch.setattr(gather_attention, "_MAX_KEYS", 1024)
     monkeypatch.setattr(gather_attention, "_MAX_SCORES", 30_000)
@@ -43,11 +40,11 @@ def test_float32_is_exact_with_gathered_blocks_and_graphs(
     runner = load(tiny(family, **overrides), gpus=gpus)
     assert (type(runner.model), runner.info.block_size) == (model, 16)
     check_batched(runner, reference(tiny(family, **overrides)), tolerance=5e-4)
-    assert fallbacks() == ["FlashAttention"]
+    assert not fallbacks()
 
 
 def error_of(runner, floats):
-    """The worst of a few steps, which cross the end of a block of 256 and of a graph's reach."""
+    """The worst of a few steps, which cross the end of a block and of a graph's reach."""
     texts, logits, errors = [TEXTS[0] + TEXTS[1], *TEXTS[1:]], reference(floats), []
     expected = [logits(text) for text in texts]
     size = runner.info.block_size
@@ -75,26 +72,26 @@ def error_of(runner, floats):
     return max(errors)
 
 
-@NEEDS_PAGED_FLASH
 @pytest.mark.parametrize("family", ["llama", "mistral", "gemma3_text", "phi3"])
-def test_16_bits_use_flash_attention_and_replay_graphs(tiny, gpus, needs, fallbacks, family):
+def test_16_bits_replay_graphs(tiny, gpus, needs, fallbacks, family):
     needs(8, 0)
     runner = load(tiny(family, **LONG), 120, gpus=gpus, dtype="float16")
     assert error_of(runner, tiny(family, **LONG)) < 0.01
-    assert (runner.info.block_size, fallbacks()) == (256, [])
+    assert not fallbacks()
+    # Only gathering needs a graph for each length.
+    shorter = set() if gpus else {(4, 512)}
     assert {size[:2] for size in runner._graphs._graphs} == {
-        (4, 512),
-        (8, 1024),
-        (4, 1024),
         (1, 1024),
-    }
+        (4, 1024),
+        (8, 1024),
+    } | shorter
 
 
 def test_a_model_that_waits_for_its_results_runs_without_graphs(tiny, gpus, fallbacks):
     _, family, overrides = BATCHED["a rope that is not native"]
     runner = load(tiny(family, **overrides), gpus=gpus)
     check_batched(runner, reference(tiny(family, **overrides)), tolerance=5e-4)
-    assert [each[:7] for each in fallbacks()] == ["FlashAt", "A graph"]
+    assert [each[:7] for each in fallbacks()] == ["A graph"]
 
 
 def test_a_size_that_cannot_be_captured_leaves_the_others(tiny, gpus, fallbacks):
@@ -113,7 +110,7 @@ def test_a_size_that_cannot_be_captured_leaves_the_others(tiny, gpus, fallbacks)
         (actual,) = np.asarray(runner.forward([scheduled]))
         np.testing.assert_allclose(actual, logits(TEXTS[0][:count])[-1], atol=5e-4)
     assert (len(attempts), [size.num_rows for size in runner._graphs._graphs]) == (3, [1, 4])
-    assert fallbacks() == ["FlashAttention", "A graph for 2 rows of up to 512 tokens"]
+    assert [each[:18] for each in fallbacks()] == ["A graph for 2 rows"]
 
 
 def test_experts(tiny, gpus):
@@ -130,7 +127,7 @@ QUANTIZED = {
 
 
 @pytest.mark.parametrize("case", QUANTIZED.values(), ids=list(QUANTIZED))
-def test_quantized_weights(tiny, gpus, needs, avoidable_fallbacks, monkeypatch, case):
+def test_quantized_weights(tiny, gpus, needs, fallbacks, monkeypatch, case):
     family, quantize, kernel, capability, error, share = case
     needs(*capability)
     monkeypatch.delattr(KernelWeight, "dense")
@@ -140,7 +137,7 @@ def test_quantized_weights(tiny, gpus, needs, avoidable_fallbacks, monkeypatch, 
     info = runner.info
     assert info.quantization == kernel
     assert info.weight_bytes < share * info.original_weight_bytes
-    assert set(avoidable_fallbacks()) <= ({"FlashAttention"} if gpus else set())
+    assert not fallbacks()
 
 
 def test_a_card_without_the_kernels_saves_as_much_memory(tiny, simulated, monkeypatch):
@@ -182,7 +179,7 @@ def test_a_batch_of_mixed_adapters(tiny, tmp_path, gpus, fallbacks, family, kind
     adapters = peft.write_adapters(tmp_path, tiny(family), kinds)
     runner = load_with(tiny(family), adapters, gpus=gpus)
     peft.check_mixed_batch(runner, adapters, peft.references(tiny(family), adapters))
-    assert fallbacks() == ["FlashAttention"]
+    assert not fallbacks()
     runner.profile_run()
 
 
@@ -203,13 +200,9 @@ def test_a_sequence_with_nan_in_its_blocks_spoils_no_other(tiny, gpus):
 def test_kernels_that_give_wrong_results_cost_no_answer(
     tiny, tmp_path, simulated, fallbacks, monkeypatch
 ):
-    def looks_ahead(*arguments, **options):
-        return cuda_emulation.flash_attention(*arguments, **options | {"window_size_right": 1})
-
     def reads_otherwise(x, tiles, *rest):
         return cuda_emulation.multiply_int4(x, tiles.roll(1, dims=2), *rest)
 
-    monkeypatch.setitem(cuda_emulation.KERNELS, "_flash_attention_forward", looks_ahead)
     monkeypatch.setitem(cuda_emulation.KERNELS, "_weight_int4pack_mm", reads_otherwise)
     monkeypatch.setattr(torch, "_int_mm", lambda *pair: -cuda_emulation.multiply_int8(*pair))
     monkeypatch.setattr(cuda, "graph_capturer", lambda _: lambda work: work() or (lambda: None))
@@ -220,6 +213,5 @@ def test_kernels_that_give_wrong_results_cost_no_answer(
     assert fallbacks() == [
         "The int8 kernel",
         "The int4 kernel",
-        "FlashAttention",
         "A graph for 4 rows of up to 512 tokens",
     ]

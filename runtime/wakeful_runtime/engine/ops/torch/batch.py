@@ -20,9 +20,8 @@ class DeviceBatch:
     positions: torch.Tensor
     slot_mapping: torch.Tensor
     """Where in the cache each row's keys and values go, shaped (num_groups, num_tokens)."""
+    seq_indices: torch.Tensor
     query_start_loc: torch.Tensor
-    seq_start_loc: torch.Tensor
-    """The running sum of `seq_lens`, from 0."""
     seq_lens: torch.Tensor
     """The length of each sequence, with this step's tokens."""
     block_tables: torch.Tensor
@@ -69,9 +68,8 @@ def device_arrays(batch: InputBatch, block_size: int) -> dict[str, NDArray[Any]]
         "token_ids": batch.token_ids,
         "positions": batch.positions,
         "slot_mapping": batch.block_tables[:, batch.seq_indices, nth_block] * block_size + offsets,
-        # FlashAttention takes only 32-bit integers.
+        "seq_indices": batch.seq_indices.astype(np.int32),
         "query_start_loc": batch.query_start_loc.astype(np.int32),
-        "seq_start_loc": np.append(0, seq_lens.cumsum()).astype(np.int32),
         "seq_lens": seq_lens.astype(np.int32),
         "block_tables": batch.block_tables.astype(np.int32),
         "lora_scales": batch.lora_scales,

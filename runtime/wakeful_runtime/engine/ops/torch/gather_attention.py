@@ -1,18 +1,18 @@
 """Attention in plain torch, which first gathers each sequence's blocks into one tensor.
 
-That copies the sequence's whole cache at every step. It is the reference for the faster kernels,
-and runs where they cannot: with a soft cap, in float32, on cards older than Ampere, for large
-heads, for chunked attention and within an image.
+That copies the sequence's whole cache at every step. It is the reference for Triton's kernels,
+and runs where they cannot: on a CPU, and on cards older than Ampere.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 
-from wakeful_runtime.engine.ops.interface import AttentionSpec
+from wakeful_runtime.engine.ops.interface import AttentionSpec, QKNorm
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
+from wakeful_runtime.engine.ops.torch.rope import Rotation
 
 GroupAttention = Callable[
     [AttentionSpec, torch.Tensor, torch.Tensor, torch.Tensor | None], torch.Tensor
@@ -38,7 +38,31 @@ class _Chunk(NamedTuple):
 class GatherAttention:
     block_size: int
 
-    def begin(self, batch: DeviceBatch, group: int, sliding_window: int | None) -> GroupAttention:
+    def write(
+        self,
+        spec: AttentionSpec,
+        heads: torch.Tensor,
+        slots: torch.Tensor,
+        slot_mapping: torch.Tensor,
+        qk_norm: QKNorm | None,
+        rotation: Rotation | None,
+    ) -> torch.Tensor:
+        qk = heads[:, : spec.num_heads + spec.num_kv_heads]
+        if qk_norm:
+            torch.mul(torch.rms_norm(qk, qk.shape[-1:], None, qk_norm.eps), qk_norm.weight, out=qk)
+            if qk_norm.includes_values and spec.kv_source is None:
+                values = heads[:, qk.shape[1] :]
+                values.copy_(torch.rms_norm(values, values.shape[-1:], None, qk_norm.eps))
+        if rotation:
+            rotation.apply(qk, spec.num_heads)
+        if spec.kv_source is None:
+            _store(slots, slot_mapping, heads[:, spec.num_heads :])
+        return heads[:, : spec.num_heads]
+
+    def begin(self, batch: DeviceBatch, windows: Sequence[int | None]) -> list[GroupAttention]:
+        return [self._begin(batch, group, window) for group, window in enumerate(windows)]
+
+    def _begin(self, batch: DeviceBatch, group: int, sliding_window: int | None) -> GroupAttention:
         chunks = list(_chunks(batch.sizes))
         positions = torch.arange(max(x.seq_len for x in chunks), device=batch.positions.device)
 
@@ -92,9 +116,14 @@ class GatherAttention:
         return 8 * (gathered + max(_MAX_SCORES, context_length) * spec.num_heads)
 
 
-def share_beside_sink(log_sum: torch.Tensor, sinks: torch.Tensor) -> torch.Tensor:
-    """The part of a softmax that is left to the keys, whose scores have this logsumexp."""
-    return torch.sigmoid(log_sum - sinks)
+def _store(slots: torch.Tensor, slot_mapping: torch.Tensor, x: torch.Tensor) -> None:
+    if slots.itemsize > 1:
+        slots.index_copy_(0, slot_mapping, x.to(slots.dtype))
+        return
+    # torch turns what is beyond fp8's range into NaN or infinity, and copies fp8 only as bytes.
+    limit = torch.finfo(slots.dtype).max
+    rounded = x.clamp(-limit, limit).to(slots.dtype)
+    slots.view(torch.uint8).index_copy_(0, slot_mapping, rounded.view(torch.uint8))
 
 
 def _chunks(sizes: list[tuple[int, int]]) -> Iterator[_Chunk]:
@@ -131,7 +160,8 @@ def attend_gathered(
         scores.div_(spec.soft_cap).tanh_().mul_(spec.soft_cap)
     weights = scores.masked_fill_(is_masked[:, None, None], -torch.inf).softmax(-1)
     if sinks is not None:
+        # This is the part of the softmax that the sink leaves to the keys.
         by_head = sinks.view(spec.num_kv_heads, -1, 1, 1)
-        weights.mul_(share_beside_sink(scores.logsumexp(-1, keepdim=True), by_head))
+        weights.mul_(torch.sigmoid(scores.logsumexp(-1, keepdim=True) - by_head))
     attended = torch.einsum("skgqt,stkd->sqkgd", weights.to(values.dtype), values)
     return attended.reshape(queries.shape)

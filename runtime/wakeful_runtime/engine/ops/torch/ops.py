@@ -49,9 +49,11 @@ class TorchOps:
         attend: Attend,
         specs: Mapping[int, AttentionSpec],
         ropes: Sequence[DeviceRope],
+        delta_nets: Mapping[int, recurrent.GatedDeltaNetOp],
         dtype: torch.dtype,
     ) -> None:
         self._batch, self._attend, self._specs = batch, attend, specs
+        self._delta_nets = delta_nets
         self._lora_scales = batch.lora_scales.to(dtype) if batch.lora_scales.shape[1] else None
         self._rotations = {each.rope: Rotation(each, batch, dtype) for each in ropes}
 
@@ -129,16 +131,8 @@ class TorchOps:
     ) -> Tensor:
         spec = self._specs[layer]
         heads = qkv.view(len(qkv), -1, spec.head_dim)
-        qk = heads[:, : spec.num_heads + spec.num_kv_heads]
-        if qk_norm:
-            torch.mul(torch.rms_norm(qk, qk.shape[-1:], None, qk_norm.eps), qk_norm.weight, out=qk)
-            if qk_norm.includes_values and spec.kv_source is None:
-                values = heads[:, qk.shape[1] :]
-                values.copy_(torch.rms_norm(values, values.shape[-1:], None, qk_norm.eps))
-        if spec.rope:
-            self._rotations[spec.rope].apply(qk, spec.num_heads)
-        queries, keys_values = heads[:, : spec.num_heads], heads[:, spec.num_heads :]
-        return self._attend(layer, queries, keys_values, sinks).flatten(1)
+        rotation = self._rotations[spec.rope] if spec.rope else None
+        return self._attend(layer, heads, sinks, qk_norm, rotation).flatten(1)
 
     def short_conv(self, bcx: Tensor, layer: int, weights: ConvWeights) -> Tensor:
         assert self._batch.state
@@ -153,7 +147,7 @@ class TorchOps:
         weights: GatedDeltaNetWeights,
     ) -> Tensor:
         assert self._batch.state
-        return recurrent.gated_delta_net(self._batch.state, layer, qkvz, ba, spec, weights)
+        return self._delta_nets[layer](self._batch.state, layer, qkvz, ba, spec, weights)
 
     def experts(
         self, x: Tensor, logits: Tensor, routing: Routing, experts: Experts, residual: Tensor | None
@@ -174,10 +168,8 @@ class TorchOps:
     def previous_hidden_states(self, width: int) -> Tensor:
         batch, cache = self._batch, self._batch.hidden_state_cache
         assert cache is not None
-        rows = torch.arange(len(batch.positions), dtype=torch.int32, device=cache.device)
-        seq_indices = torch.searchsorted(batch.query_start_loc, rows, right=True) - 1
         positions, block_size = (batch.positions - 1).clamp_(min=0), cache.shape[1]
-        blocks = batch.block_tables[0][seq_indices, positions // block_size]
+        blocks = batch.block_tables[0][batch.seq_indices, positions // block_size]
         return cache[blocks, positions % block_size]
 
     def zero_first_position(self, x: Tensor) -> Tensor:

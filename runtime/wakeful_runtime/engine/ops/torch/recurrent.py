@@ -1,11 +1,13 @@
 """The recurrent layers in plain torch. All that touches the state is computed in float32."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from wakeful_runtime.engine.ops import triton
 from wakeful_runtime.engine.ops.recurrent import (
     L2_NORM_EPS,
     ConvWeights,
@@ -13,6 +15,10 @@ from wakeful_runtime.engine.ops.recurrent import (
     GatedDeltaNetWeights,
 )
 from wakeful_runtime.engine.ops.torch.state_pool import StateBatch
+
+GatedDeltaNetOp = Callable[
+    [StateBatch, int, Tensor, Tensor, GatedDeltaNetSpec, GatedDeltaNetWeights], Tensor
+]
 
 _CHUNK_SIZE = 64
 
@@ -45,6 +51,16 @@ def gated_delta_net(
     read = batch.scan(matrices, _gated_delta_rule, *qk.unbind(1), v, log_decay, b.sigmoid())
     normed = torch.rms_norm(read, (spec.value_dim,), weights.norm, spec.eps).flatten(1)
     return normed.mul_(functional.silu(z.float())).to(qkvz.dtype)
+
+
+def choose_gated_delta_net(
+    spec: GatedDeltaNetSpec, weights: GatedDeltaNetWeights, dtype: torch.dtype, device: torch.device
+) -> GatedDeltaNetOp:
+    if not triton.is_usable("delta_net", device, spec, len(weights.conv.weight), dtype):
+        return gated_delta_net
+    from wakeful_runtime.engine.ops.triton import delta_net
+
+    return delta_net.gated_delta_net
 
 
 def causal_conv1d(weights: ConvWeights, window: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:

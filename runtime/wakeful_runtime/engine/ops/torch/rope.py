@@ -30,22 +30,22 @@ class Rotation:
 
     def __init__(self, constants: DeviceRope, batch: DeviceBatch, dtype: torch.dtype) -> None:
         rope, positions = constants.rope, batch.positions[:, None, None]
-        self._query_scales = None
+        self.query_scales = None
         if rope.query_scaling:
             beta, period = rope.query_scaling
-            self._query_scales = (1 + beta * torch.log1p(positions // period)).to(dtype)
+            self.query_scales = (1 + beta * torch.log1p(positions // period)).to(dtype)
         if constants.axes is not None and batch.mrope_positions is not None:
             positions = batch.mrope_positions[constants.axes].T[:, None]
         angles = positions * constants.frequencies
         cos, sin = angles.cos(), angles.sin()
         if rope.attention_factor != 1:
             cos, sin = cos * rope.attention_factor, sin * rope.attention_factor
-        self._cos, self._sin = cos.to(dtype), sin.to(dtype)
+        self.cos, self.sin = cos.to(dtype).contiguous(), sin.to(dtype).contiguous()
 
     def apply(self, heads: Tensor, num_queries: int) -> None:
         """Works in place on the query heads, and the key heads that follow them."""
-        rotated = heads[:, :, : self._cos.shape[2]]
+        rotated = heads[:, :, : self.cos.shape[2]]
         swapped_halves = torch.unflatten(rotated, 2, (2, -1)).flip(2).flatten(2)
-        rotated.mul_(self._cos).addcmul_(swapped_halves, self._sin)
-        if self._query_scales is not None:
-            heads[:, :num_queries].mul_(self._query_scales)
+        rotated.mul_(self.cos).addcmul_(swapped_halves, self.sin)
+        if self.query_scales is not None:
+            heads[:, :num_queries].mul_(self.query_scales)

@@ -5,8 +5,8 @@ sequences advance together, a row at a time. A prompt advances by itself, from w
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -34,7 +34,8 @@ class StatePlan(NamedTuple):
     reads: NDArray[np.int64]
     """The slot that each decoding sequence starts from."""
     rows: NDArray[np.int64]
-    """The n-th row of each decoding sequence, shaped (depth, num_seqs), as is `writes`."""
+    """The n-th row of each decoding sequence, or -1 if it has none. Shaped (depth, num_seqs),
+    as is `writes`."""
     writes: NDArray[np.int64]
     order: NDArray[np.int64]
     """For each row of the batch, its place among the outputs in the order of their computation."""
@@ -57,6 +58,11 @@ class StateBatch:
     plan: StatePlan
     tensors: Sequence[Tensor]
     """The plan's `arrays` on the device."""
+    skips_decoding: bool = False
+
+    def prompts_only(self) -> Self:
+        """Its scans leave the decoding sequences' states alone, and give their rows zeros."""
+        return replace(self, skips_decoding=True)
 
     def scan(self, slots: Tensor, advance: Advance, *inputs: Tensor) -> Tensor:
         """Takes every sequence through its rows of `inputs`, and returns each row's output.
@@ -65,18 +71,21 @@ class StateBatch:
         """
         reads, rows, writes, order = self.tensors
         outputs = []
-        state = slots.index_select(0, reads)
-        for depth, width in enumerate(self.plan.widths):
-            selected = (x.index_select(0, rows[depth, :width]).unsqueeze(1) for x in inputs)
-            output, state = advance(state[:width], *selected)
-            slots.index_copy_(0, writes[depth, :width], state)
-            outputs.append(output[:, 0])
+        if not self.skips_decoding:
+            state = slots.index_select(0, reads)
+            for depth, width in enumerate(self.plan.widths):
+                selected = (x[rows[depth, :width]].unsqueeze(1) for x in inputs)
+                output, state = advance(state[:width], *selected)
+                slots.index_copy_(0, writes[depth, :width], state)
+                outputs.append(output[:, 0])
         for read, segments in self.plan.prompts:
             state = slots[read, None].clone()
             for segment, write in segments:
                 output, state = advance(state, *(x[None, segment] for x in inputs))
                 slots[write] = state[0]
                 outputs.append(output[0])
+        if self.skips_decoding:
+            outputs.insert(0, outputs[0].new_zeros(sum(self.plan.widths), *outputs[0].shape[1:]))
         return torch.cat(outputs).index_select(0, order)
 
 
@@ -109,7 +118,7 @@ class TorchStatePool:
         decoding = decoding[np.argsort(-lengths[decoding], kind="stable")]
         depths = np.arange(lengths[decoding].max(initial=0))[:, None]
         is_row = depths < lengths[decoding]
-        rows = np.where(is_row, starts[decoding] + depths, 0)
+        rows = np.where(is_row, starts[decoding] + depths, -1)
         writes = np.where(is_row, batch.state_writes[rows], self._padding_slot)
 
         prompts = []
@@ -129,16 +138,12 @@ class TorchStatePool:
         """Fits a plan that has no prompts to the fixed shapes of a CUDA graph."""
         reads, order = np.full(num_seqs, self._zero_slot), np.zeros(num_rows, np.int64)
         writes = np.full((depth, num_seqs), self._padding_slot)
-        rows = np.zeros_like(writes)
+        rows = np.full_like(writes, -1)
         if plan:
             width = len(plan.reads)
             reads[:width], rows[:, :width], writes[:, :width] = plan.reads, plan.rows, plan.writes
             order[: len(plan.order)] = np.flatnonzero(writes != self._padding_slot)[plan.order]
         return StatePlan(reads, rows, writes, order, [num_seqs] * depth, [])
-
-    def without_writes(self, plan: StatePlan) -> StatePlan:
-        """Returns a padded plan with the same outputs, which leaves every state as it was."""
-        return plan._replace(writes=np.full_like(plan.writes, self._padding_slot))
 
 
 def working_bytes(shapes: StateShapes, num_seqs: int) -> int:

@@ -48,12 +48,12 @@ class _PagedStep:
 
     def attend(self, module: Any, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
         layer, spec = next(self._attentions)
-        keys_values = k if spec.is_latent else torch.cat([k, v], dim=1)
+        keys_values = [k] if spec.is_latent else [k, v]
         sinks, selected = options.get("s_aux"), options.get("indices")
         if selected is None:
-            return self._attend(layer, q.contiguous(), keys_values, sinks)
+            return self._attend(layer, torch.cat([q, *keys_values], dim=1), sinks)
         paged = self._layer(layer)
-        paged.write(self._seq_indices, self.positions, keys_values)
+        paged.write(self._seq_indices, self.positions, torch.cat(keys_values, dim=1))
         # A row's choices are padded to the indexer's budget, which may exceed every length.
         longest = max(length for _, length in self.sizes)
         selected = selected[0].topk(min(longest, selected.shape[2])).values.long()
@@ -140,16 +140,15 @@ class TransformersRunner(CpuRunnerBase):
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> NDArray[np.float32]:
         batch = prepare_inputs(scheduled, self.info, self._num_blocks, self._num_states)
 
-        def attend(
-            layer: int, queries: Tensor, keys_values: Tensor, sinks: Tensor | None = None
-        ) -> Tensor:
+        def attend(layer: int, heads: Tensor, sinks: Tensor | None = None, *_: object) -> Tensor:
+            """transformers' layers have normed and rotated the heads already."""
             spec = self._model.specs[layer]
             qkv, out = self._qkv(spec.qkv_size), self._out(spec.output_size)
             if layer not in self._programs:
                 own_sinks = None if sinks is None else as_floats(sinks).copy()
                 calls = self._kv_cache.attention_calls(layer, qkv, out, sinks=own_sinks)
                 self._programs[layer] = Program(calls)
-            inputs = torch.cat([queries, keys_values], dim=1).flatten(1).numpy()
+            inputs = heads.flatten(1).numpy()
             result = np.empty((len(inputs), out.shape[1]), np.float32)
             for first in range(0, len(inputs), MAX_ROWS):
                 size = min(MAX_ROWS, len(inputs) - first)
@@ -158,7 +157,7 @@ class TransformersRunner(CpuRunnerBase):
                 self._kv_cache.select_rows(batch, rows, layer)
                 self._pool.run(self._programs[layer], size)
                 result[rows] = out[:size]
-            return torch.from_numpy(result).view(queries.shape)
+            return torch.from_numpy(result).view(len(heads), -1, spec.head_dim)
 
         self._model.prepare(batch)
         tensors = DeviceBatch.of(batch, BLOCK_SIZE, self._model.device)

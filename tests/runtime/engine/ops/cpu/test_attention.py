@@ -90,7 +90,7 @@ def test_attention_equals_gathering_the_blocks(pool, spec, dtype, window, soft_c
     for batch in map(batch_of, STEPS):
         rows = random_rows(len(batch.token_ids), spec)
         attend = reference.begin(DeviceBatch.of(batch, 16, "cpu"))
-        expected = attend(0, *rows.split([spec.num_heads, 2 * spec.num_kv_heads], dim=1))
+        expected = attend(0, rows)
         torch.testing.assert_close(ours(batch, rows), expected.flatten(1), atol=2e-5, rtol=0)
 
 
@@ -104,7 +104,7 @@ def test_sinks_take_part_in_the_softmax(pool):
     expected = (weights[:, :, :30] @ values.repeat_interleave(2, 0)).transpose(0, 1)
 
     gathering = TorchKVCache(GatherAttention(16), KVCacheLayout([spec]), BLOCKS, rows.dtype, "cpu")
-    gathered = gathering.begin(DeviceBatch.of(batch, 16, "cpu"))(0, rows[:, :4], rows[:, 4:], sinks)
+    gathered = gathering.begin(DeviceBatch.of(batch, 16, "cpu"))(0, rows, sinks)
     ours = Layer(pool, spec, "float32", sinks=sinks.numpy())(batch, rows)
     torch.testing.assert_close(gathered, expected, atol=2e-5, rtol=0)
     torch.testing.assert_close(ours, expected.flatten(1), atol=2e-5, rtol=0)

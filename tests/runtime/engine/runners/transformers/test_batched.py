@@ -107,12 +107,12 @@ CAPTURED = {
 
 
 @pytest.mark.parametrize("checkpoint", CAPTURED.values(), ids=list(CAPTURED))
-def test_bfloat16_in_cuda_graphs(write, checkpoint, gpus, avoidable_fallbacks):
+def test_bfloat16_in_cuda_graphs(write, checkpoint, gpus, fallbacks):
     written = write(checkpoint)
     runner = allocated(load_batched(written.folder, gpus=gpus, dtype="bfloat16"))
     completions = Served(runner, chunks=(64, 64)).complete(PROMPTS[1:3], 6)
     assert median_error(written.model, completions) < 0.1
-    assert not avoidable_fallbacks()
+    assert not fallbacks()
     assert runner._graphs._graphs
 
 
