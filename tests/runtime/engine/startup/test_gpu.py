@@ -17,6 +17,7 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.backends.builtin import async_engine, warmup
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.triton import kernel_cache
+from wakeful_runtime.engine.runners import cuda_graphs
 from wakeful_runtime.engine.startup import gpu
 from wakeful_runtime.engine.startup.loading import load
 from wakeful_runtime.model_store.artifact_cache import ArtifactCache
@@ -32,6 +33,7 @@ EVERY_SIZE = [1, 2, 4, 8, 16]
 
 @pytest.fixture
 def card(device, monkeypatch):
+    monkeypatch.setattr(cuda_graphs, "_MAX_MISSES", 64)
     if device.type == "cpu":
         monkeypatch.setattr(gpu, "_DEVICE", device)
         monkeypatch.setattr(gpu, "prepare_gpu", lambda: None)
