@@ -87,6 +87,9 @@ GROUPS = {
         Flag("--hf-repo -hf -hfr", "A repository of GGUF files, perhaps with a tag such as :Q8_0.",
              variables="LLAMA_ARG_HF_REPO"),
         Flag("--hf-file -hff", "The file in it.", variables="LLAMA_ARG_HF_FILE"),
+        Flag("--mmproj -mm", "A GGUF model's vision projector, if not its repository's own.",
+             variables="LLAMA_ARG_MMPROJ"),
+        Flag("--no-mmproj", "Load no projector, and serve only text.", None),
         Flag("--engine", "auto, builtin, llamacpp or vllm. Auto runs a GGUF in llama.cpp."),
         Flag("--engine-args", "More flags for llama-server or vLLM, as one word.", shlex.split),
         Flag("--revision", "Branch, tag or commit on the Hub.", variables="REVISION"),
@@ -197,7 +200,8 @@ def _no_effect(reason: str, *, valued: str = "", switches: str = "") -> list[Fla
 FOR_LLAMACPP = (
     "--main-gpu", "--tensor-split", "--split-mode", "--flash-attn", "--numa", "--ubatch-size",
     "--cache-type-k", "--cache-type-v", "--threads-batch", "--threads-http", "--pooling",
-    "--embedding", "--reranking", "--rope-freq-base",
+    "--embedding", "--reranking", "--rope-freq-base", "--image-min-tokens", "--image-max-tokens",
+    "--no-mmproj-offload",
 )  # fmt: skip
 """These have no effect on the other engines, and llama-server is given them as they are."""
 
@@ -227,6 +231,11 @@ NO_EFFECT = [
         valued="--main-gpu -mg, --tensor-split -ts, --split-mode -sm",
     ),
     *_no_effect("the model's own files say that", valued="--pooling, --rope-freq-base"),
+    *_no_effect(
+        "WAKEFUL_MAX_IMAGE_TOKENS sizes an image, and it is encoded where the model runs",
+        valued="--image-min-tokens, --image-max-tokens",
+        switches="--no-mmproj-offload",
+    ),
     *_no_effect("an adapter is applied beside the weights, not merged", valued="--lora-base"),
     *_no_effect(
         "that is always on",

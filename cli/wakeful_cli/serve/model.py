@@ -19,6 +19,7 @@ from wakeful_cli.serve.parsing import ParsedFlags
 from wakeful_runtime.model_store import gguf
 
 _ENGINES = (Engine.AUTO, Engine.BUILTIN, *SERVERS)
+_PROJECTOR_FLAGS = ("--mmproj", "--no-mmproj")
 _FLAG_OF: dict[FieldPath, str] = {
     ("engineArgs",): "--engine-args",
     ("maxContext",): "--max-context",
@@ -85,11 +86,14 @@ def _model(args: ParsedFlags) -> str:
 def _engine_args(args: ParsedFlags) -> list[str]:
     words = []
     if requested_engine(args) is Engine.LLAMACPP:
-        for flag in ("--n-gpu-layers", *FOR_LLAMACPP):
+        for flag in ("--n-gpu-layers", *_PROJECTOR_FLAGS, *FOR_LLAMACPP):
             # Older servers took --flash-attn with no value.
             value = "on" if args[flag] == "true" else args[flag]
             if value is not None and value is not False:
                 words += [flag] if value is True else [flag, str(value)]
+    elif flag := next((each for each in _PROJECTOR_FLAGS if args[each]), ""):
+        cause = "it is for a GGUF. Other models have their own, unless WAKEFUL_MAX_IMAGES is 0."
+        raise args.mistake(flag, cause)
     return [*words, *(args["--engine-args"] or ())]
 
 

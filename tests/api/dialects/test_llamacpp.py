@@ -5,6 +5,7 @@ import pytest
 
 from tests.api.dialects.fake_server import NAME
 from tests.api.dialects.scripts import LOST, answering, events, given
+from wakeful_api.contract.chat import Image
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import Infill, SourceFile
 from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
@@ -15,6 +16,17 @@ from wakeful_api.resource.status import LoadedModel
 
 async def complete(server, **fields):
     return await server.call("/completion", json={"prompt": "Hi"} | fields)
+
+
+async def test_a_prompt_has_an_image_at_each_marker(server):
+    marker = (await server.call("/props", method="GET")).data["media_marker"]
+    prompt = {"prompt_string": f"Is {marker} like {marker}?", "multimodal_data": ["QQ==", "Qg=="]}
+    assert (await complete(server, prompt=prompt)).data["prompt"] == prompt["prompt_string"]
+    first, second = Image(url="QQ=="), Image(url="Qg==")
+    assert server.requests[-1].prompt == ["Is ", first, " like ", second, "?"]
+
+    refused = await complete(server, prompt=prompt | {"multimodal_data": ["QQ=="]})
+    assert (refused.status, "1 files" in refused.data["error"]["message"]) == (400, True)
 
 
 async def test_a_result_has_the_old_fields_and_the_new(server):

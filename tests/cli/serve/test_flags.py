@@ -64,6 +64,10 @@ CASES = {
             *("--flash-attn", "on", "--embedding", "--poll", "0"),
         ],
     },
+    "a.gguf -mm b.gguf --image-max-tokens 99": {
+        "engine_args": ["--mmproj", "b.gguf", "--image-max-tokens", "99"]
+    },
+    "-hf a/b --no-mmproj": {"engine_args": ["--no-mmproj"]},
     "a.gguf -ngl all": {"engine_args": ["--n-gpu-layers", "all"]},
     "-hf a/b -hff q4/c.gguf --engine-args --swa-full": {
         "model": "a/b:q4/c.gguf",
@@ -103,6 +107,7 @@ def test_a_file_of_weights_stands_for_its_folder(tmp_path):
 
 
 MODELS = {"--model": "", "--hf-repo": "", "--hf-file": "-hf a/b", "--engine-args": "a.gguf"}
+MODELS |= dict.fromkeys(["--mmproj", "--no-mmproj"], "a.gguf")
 SAMPLES = {
     "--quantize": "int8",
     "--dtype": "float32",
@@ -208,6 +213,7 @@ def test_a_line_that_cannot_be_parsed_is_an_error(capsys, line, words):
         ("a/b --rope-scaling wide", "--rope-scaling: should be 'linear'"),
         ("a/b --lora ./x --lora ./y", "one adapter at most"),
         ("a/b --lora-adapters x/y,x/y", "the same name"),
+        ("a/b --mmproj b.gguf", "it is for a GGUF"),
         ("a/b --chat-template chatml", "no named templates"),
         ("a/b --chat-template-file absent", "absent cannot be read"),
         ("a/b --path absent", "--path: absent is not a folder"),

@@ -1,11 +1,13 @@
 """llama.cpp's request bodies, and their translation to the contract's requests."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from wakeful_api.contract.backend import Info
+from wakeful_api.contract.chat import Image
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import (
     Alternatives,
@@ -45,6 +47,24 @@ _FIELD_NAMES = {
     "bad_words": "logit_bias",
 }
 
+MEDIA_MARKER = "<__media__>"
+
+
+class MediaPrompt(Body):
+    prompt_string: str
+    """Has the media_marker of GET /props for each image."""
+    multimodal_data: list[str] = Field(default=[], fail_fast=True)
+    """The images' files in base64."""
+
+    def parts(self) -> list[str | Image]:
+        first, *rest = self.prompt_string.split(MEDIA_MARKER)
+        if len(rest) != len(files := self.multimodal_data):
+            message = f"it has {len(files)} files, and {MEDIA_MARKER} {len(rest)} times."
+            raise invalid_field(message, "prompt")
+        pairs = ((Image(url=file), text) for file, text in zip(files, rest, strict=True))
+        return [first, *(part for pair in pairs for part in pair)]
+
+
 Prompt = str | list[int | str]
 
 
@@ -60,6 +80,10 @@ _as_prompts = one_or_many(
     _is_prompt, "a string, a list of token ids and strings, or a list of those"
 )
 Prompts = Annotated[list[Prompt], Field(min_length=1), BeforeValidator(_as_prompts)]
+_as_media_prompts = one_or_many(
+    lambda value: isinstance(value, dict) or _is_prompt(value),
+    "a string, a list of token ids and strings, an object with prompt_string, or a list of those",
+)
 
 
 class Lora(Body):
@@ -118,10 +142,10 @@ class GenerationBody(SamplingBody):
 
     @property
     @abstractmethod
-    def prompts(self) -> list[Prompt]: ...
+    def prompts(self) -> Sequence[Prompt | MediaPrompt]: ...
 
     @abstractmethod
-    def _input(self, prompt: Prompt) -> Json:
+    def _input(self, prompt: Prompt | MediaPrompt) -> Json:
         """The fields of the `GenerateRequest` for one prompt."""
 
     @property
@@ -179,14 +203,19 @@ class GenerationBody(SamplingBody):
 
 
 class CompletionBody(GenerationBody):
-    prompt: Prompts
-    """A string, a list of token ids and strings, or a list of those. It gets no chat template."""
+    prompt: Annotated[
+        list[Prompt | MediaPrompt], Field(min_length=1), BeforeValidator(_as_media_prompts)
+    ]
+    """A string, a list of token ids and strings, an object with images, or a list of those. It gets
+    no chat template."""
 
     @property
-    def prompts(self) -> list[Prompt]:
+    def prompts(self) -> Sequence[Prompt | MediaPrompt]:
         return self.prompt
 
-    def _input(self, prompt: Prompt) -> Json:
+    def _input(self, prompt: Prompt | MediaPrompt) -> Json:
+        if isinstance(prompt, MediaPrompt):
+            return {"prompt": prompt.parts()}
         begins_with_text = isinstance(prompt, str) or isinstance(prompt[0], str)
         return {"prompt": prompt, "add_special_tokens": begins_with_text}
 
@@ -209,7 +238,7 @@ class InfillBody(GenerationBody):
     def prompts(self) -> list[Prompt]:
         return [self.prompt]
 
-    def _input(self, prompt: Prompt) -> Json:
+    def _input(self, prompt: Prompt | MediaPrompt) -> Json:
         files = [SourceFile(name=each.filename, text=each.text) for each in self.input_extra]
         infill = Infill(prefix=self.input_prefix, suffix=self.input_suffix, files=files)
         return {"prompt": prompt, "infill": infill}

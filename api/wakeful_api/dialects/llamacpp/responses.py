@@ -24,7 +24,7 @@ from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
 from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.encoding import problem_response, sse
 from wakeful_api.dialects.fanout import IndexedEvents
-from wakeful_api.dialects.llamacpp.requests import GenerationBody
+from wakeful_api.dialects.llamacpp.requests import GenerationBody, MediaPrompt
 from wakeful_api.dialects.results import GenerationResult
 from wakeful_api.sampling import LLAMACPP_RANDOM_SEED, api_fields
 
@@ -120,6 +120,7 @@ class LlamaCppResponseBuilder:
     def result(self, index: int, output: GenerationResult) -> Json:
         body, started, finished = self.body, output.started, output.finished
         stop_type = _STOP_TYPES.get(finished.reason, "eos")
+        prompt = body.prompts[index // body.n_cmpl]
         is_full = 0 < self.context_length <= started.prompt_tokens + finished.completion_tokens
         is_whole, text = not body.stream, output.text
         result: Json = {
@@ -129,7 +130,7 @@ class LlamaCppResponseBuilder:
             **_NO_SLOT,
             "stop": True,
             "model": self.model,
-            "prompt": body.prompts[index // body.n_cmpl],
+            "prompt": prompt.prompt_string if isinstance(prompt, MediaPrompt) else prompt,
             "generation_settings": settings(started.sampling, body, started.seed)
             | {"model": self.model, "n_ctx": self.context_length},
             "tokens_predicted": finished.completion_tokens,

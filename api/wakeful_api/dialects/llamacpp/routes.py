@@ -14,6 +14,7 @@ from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import client_field_names, json_response, stream_response
 from wakeful_api.dialects.fanout import generate_all
 from wakeful_api.dialects.llamacpp.requests import (
+    MEDIA_MARKER,
     CompletionBody,
     ContentBody,
     EmbeddingBody,
@@ -138,6 +139,7 @@ async def _properties(call: ApiCall) -> Response:
         "model_path": info.model.name,
         "chat_template": info.chat_template or "",
         "modalities": {"vision": info.takes_images, "audio": False},
+        "media_marker": MEDIA_MARKER,
         "build_info": f"wakeful-{version()}",
         "is_sleeping": model.activity.is_sleeping,
     }
