@@ -8,16 +8,24 @@ REGISTRY ?=
 TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 TARGETS ?= control runtime runtime-cuda
 
+# For `make test-vllm`, which installs 2 GB there. WAKEFUL_TEST_VLLM names another `vllm`'s folder.
+VLLM_DIR ?= $(or $(TMPDIR),/tmp)/wakeful-vllm
+
 # For `make gpu-wheels`.
 WHEEL_PYTHONS ?= 3.11 3.12
 
-.PHONY: run test quick e2e chaos gpu gpu-check gpu-wheels install torch lint images bench bench-wake bench-gateway bench-fleet manifests lock
+.PHONY: run test test-vllm quick e2e chaos gpu gpu-check gpu-wheels install torch lint images bench bench-wake bench-gateway bench-fleet manifests lock
 
 run: .venv/.native
 	$(BIN)/wakeful up -f examples/chat.yaml
 
 test: install
 	scripts/test.sh
+
+test-vllm: install
+	$(if $(WAKEFUL_TEST_VLLM),,tests/engines/vllm/environment.sh install $(VLLM_DIR) $(TORCH_CPU_INDEX))
+	WAKEFUL_TEST_VLLM=$(or $(WAKEFUL_TEST_VLLM),$(VLLM_DIR)/bin) \
+	  $(BIN)/pytest tests/engines tests/runtime/backends/vllm -k vllm $(ARGS)
 
 quick: install
 	$(BIN)/pytest -m "not slow" --ignore tests/e2e

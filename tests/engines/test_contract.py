@@ -12,7 +12,7 @@ from tests.gateway.harness import endpoint
 from tests.gateway.real_pods import Forwarder, manifest_of
 from tests.runtime.pods import SIGNER, UID
 from tests.runtime.processes import eventually, read_metrics, wait_until_idle
-from tests.tiny_gguf import recital
+from tests.tiny_gguf import VERSE, ids_of, recital
 
 pytestmark = pytest.mark.slow
 
@@ -115,7 +115,8 @@ async def test_a_client_that_leaves_cancels_the_work_and_all_is_counted(served, 
     await asyncio.to_thread(wait_until_idle, pod.http)
 
     def is_at_rest():
-        return pod.model_process().cpu_percent(0.1) < 15
+        processes = [server := pod.model_process(), *server.children(recursive=True)]
+        return all(each.cpu_percent(0.1) < 15 for each in processes)
 
     await asyncio.to_thread(eventually, is_at_rest)
     after = read_metrics(pod.http)
@@ -167,6 +168,17 @@ async def test_a_request_is_held_for_a_wake_that_needs_no_hub_and_outlives_a_kil
     assert read_metrics(pod.http)["generated_tokens_total"] > before
     assert (await complete(gateway, 3 * len(text))).startswith(text)
     assert hub.requests[requests:] == []
+
+
+async def test_a_seed_repeats_an_answer_and_without_one_answers_differ(served):
+    # With its verse banned, the reciter finds all other tokens equally likely.
+    banned = dict.fromkeys(map(str, ids_of(VERSE)), -100)
+    first, again, other, *unseeded = [
+        await complete(served, temperature=1, logit_bias=banned, seed=seed)
+        for seed in (7, 7, 8, None, None)
+    ]
+    assert first == again
+    assert len({first, other, *unseeded}) == 4
 
 
 async def test_a_replica_that_is_told_to_stop_finishes_its_stream_first(gateway, start, engine):

@@ -25,9 +25,9 @@ def sampling_fields(
     _refuse_unsupported(state)
     sampling = state.request.sampling
     return {
-        "temperature": sampling.temperature,
-        # vLLM refuses a top_p of 0, which means greedy.
-        "top_k": sampling.top_k if sampling.top_p else 1,
+        # Both mean greedy, and vLLM refuses a top_p of 0.
+        "temperature": 0 if sampling.top_k == 1 or not sampling.top_p else sampling.temperature,
+        "top_k": sampling.top_k,
         "top_p": sampling.top_p or 1.0,
         "min_p": sampling.min_p,
         # One request with a seed takes the whole batch off vLLM's fused sampler.

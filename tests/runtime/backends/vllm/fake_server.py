@@ -51,6 +51,7 @@ class Server:
         folder = Path(flags.model)
         config = json.loads((folder / "config.json").read_text())
         self.image_id = config.get("image_token_index") if flags.enable_scale_out else None
+        self.max_logprobs = int(flags.max_logprobs or 20)
         self.seeds = np.random.default_rng(int(flags.seed or 0))
         config = config.get("text_config", config)
         self.size, self.width = config["vocab_size"], config["hidden_size"]
@@ -88,8 +89,8 @@ class Server:
     def draws(self, body):
         if not (0 <= body["temperature"] <= 2 and 0 < body["top_p"] <= 1):
             raise Refusal("temperature must be in [0, 2], and top_p in (0, 1].")
-        if sum(map(len, body["bad_words"])) > 1024:
-            raise Refusal("Too many total bad word tokens.")
+        if (body["logprobs"] or 0) > self.max_logprobs:
+            raise Refusal("Requested sample logprobs greater than max allowed.")
         tokens, matcher, ends = list(body["prompt"]), self.matcher(body), body["stop_token_ids"]
         for count in range(body["max_tokens"]):
             scores = (logprobs := self.logprobs(body["model"], tokens)).copy()

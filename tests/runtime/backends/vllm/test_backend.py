@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from tests.runtime.backends.vllm.fake_server import NEWER_SYNTAX
-from tests.runtime.backends.vllm.harness import running
+from tests.runtime.backends.vllm.harness import REAL, running
+from tests.tiny_gguf import recital, write_reciter_folder
 from tests.tiny_models import CONTEXT_LENGTH, EOS_ID, PAD_ID, write_tiny_model
 from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.generation import GenerateRequest, PromptScored, Token
@@ -138,7 +139,7 @@ async def check_refusals(replica):
         ({}, {"adapter": "absent"}, "no adapter"),
         ({}, {"prompt": "a" * CONTEXT_LENGTH}, f"holds {CONTEXT_LENGTH}"),
         ({"bad_words": [f"w{n}" for n in range(200)]}, {}, "vLLM takes 128"),
-        ({"bad_words": [f"{n}" * 600 for n in range(3)]}, {}, "refused it: Too many total bad"),
+        ({}, {"logprobs": 9}, "refused it: Requested sample logprobs"),
     ]:
         request = GenerateRequest(**{"prompt": "a", "sampling": sampling} | fields)
         with pytest.raises(RequestError, match=words) as refused:
@@ -150,28 +151,31 @@ async def check_refusals(replica):
         await replica.embed(EmbedRequest(inputs=["a"]))
 
 
-async def check_guesses(replica):
-    await answer(replica, {"text_bias": {"a": 100}}, prompt="a" * 20)
-    proposed, accepted = (
-        replica.metrics.registry.get_sample_value(f"wakeful_runtime_speculation_{x}_tokens_total")
-        for x in ("proposed", "accepted")
-    )
-    assert proposed >= accepted > 0
-
-
 async def test_a_language_model(model):
-    async with running(model, speculate=3, dtype="float32") as replica:
+    async with running(model, dtype="float32", engine_args=["--max-logprobs=8"]) as replica:
         info = await replica.info()
         assert (info.engine, info.model.context_length) == ("vllm", CONTEXT_LENGTH)
         for check in check_lengths_and_ends, check_seeds_and_odds, check_grammars, check_refusals:
             await check(replica)
-        await check_guesses(replica)
 
         endless = GenerateRequest(prompt="a", ignore_eos=True)
         async with aclosing(replica.generate(endless)) as events:
             await anext(events)
             assert replica.open_requests == 1
         assert replica.open_requests == 0
+
+
+async def test_speculation(tmp_path):
+    # vLLM 0.32 on a CPU dies of a top_k while it speculates, so this must reach it as greedy.
+    greedy = {"temperature": 1, "top_k": 1}
+    async with running(write_reciter_folder(tmp_path / "reciter"), speculate=3) as replica:
+        events = await answer(replica, greedy, prompt="\n", max_tokens=60, ignore_eos=True)
+    assert text(events) == recital(60) or not REAL
+    proposed, accepted = (
+        replica.metrics.registry.get_sample_value(f"wakeful_runtime_speculation_{x}_tokens_total")
+        for x in ("proposed", "accepted")
+    )
+    assert proposed >= accepted > 0
 
 
 async def test_an_embedding_model(model):
