@@ -187,6 +187,12 @@ jobs:
     secretName: ""
     secretKey: url
 
+# OpenAI's Responses API: see docs/call/agents.md.
+responses:
+  # Keeps prompts and answers in the database of jobs.database, for previous_response_id and for
+  # the item references that Vercel's AI SDK sends.
+  store: false
+
 operator:
   # Only the elected leader is active. More replicas only shorten a failover.
   replicas: 1

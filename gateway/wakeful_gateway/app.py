@@ -17,6 +17,7 @@ from wakeful_api.contract.demand import DEMAND_PATH
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.signing import Verifier
 from wakeful_api.dialects.app import create_app
+from wakeful_api.dialects.storage import ResponseStores
 from wakeful_api.http.responses import StreamResponse, metrics_response
 from wakeful_api.http.server import is_loopback
 from wakeful_api.resource.base import Manifest
@@ -38,6 +39,7 @@ def public_app(
     console: ConsoleSource,
     jobs: "JobService | None",
     management: "ManagementApi | None",
+    responses: ResponseStores | None,
 ) -> ASGIApp:
     settings = models.context.settings
 
@@ -53,6 +55,7 @@ def public_app(
         local_only=models.keys is None and is_loopback(settings.host),
         cors_origins=settings.cors_origins,
         home=to_console,
+        responses=responses,
         routes=[
             *console_routes(console),
             Route("/endpoints", list_endpoints),

@@ -85,13 +85,24 @@ async def serving(
         stack.callback(manager.close, _STOPPING)
         stack.enter_context(cache.listening(manager.sync))
 
-        jobs = None
+        jobs = responses = None
         if settings.jobs_database:
-            # Imported here, so that a gateway without jobs does not load SQLAlchemy.
+            # Imported here, so that a gateway without a database does not load SQLAlchemy.
+            from wakeful_gateway.database.opening import open_database
+            from wakeful_gateway.jobs.store.schema import JOBS_SCHEMA
             from wakeful_gateway.jobs.worker.service import JobService
+            from wakeful_gateway.responses.schema import RESPONSES_SCHEMA
+            from wakeful_gateway.responses.service import ResponseService
 
-            jobs = await enter(JobService(manager.balancers, context, metrics).running())
+            schemas = [JOBS_SCHEMA, *([RESPONSES_SCHEMA] if settings.store_responses else [])]
+            database = open_database(settings.jobs_database.get_secret_value(), *schemas)
+            stack.push_async_callback(database.close)
+            jobs = await enter(JobService(manager.balancers, context, metrics, database).running())
             stack.enter_context(cache.listening(jobs.sync))
+            if settings.store_responses:
+                service = ResponseService(database, settings)
+                stack.callback(tasks.create_task(service.run(), name="responses").cancel)
+                responses = service.store_for
 
         def abort_requests() -> None:
             manager.close(_STOPPING)
@@ -100,7 +111,7 @@ async def serving(
         models = GatewayModelCatalog(context, cache, manager.balancers, keys, has_synced, is_ready)
         console = GatewayConsole(models, metrics)
         stack.callback(tasks.create_task(console.recorder.run(), name="traffic").cancel)
-        app = public_app(models, metrics, console, jobs, management)
+        app = public_app(models, metrics, console, jobs, management, responses)
         close_after_s = settings.drain_seconds + _FLUSH_S
         stall_s = settings.client_timeout_seconds
         async with serve_app(app, public, drain_seconds=close_after_s, stall_s=stall_s) as port:

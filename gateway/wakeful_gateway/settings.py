@@ -4,7 +4,15 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from wakeful_api.contract.replica import HEARTBEAT_INTERVAL_S
@@ -15,9 +23,18 @@ from wakeful_api.http.server import ALL_ADDRESSES
 SQLITE = "sqlite:///"
 
 
-class GatewaySettings(BaseSettings):
+class ResponseRetention(BaseSettings):
+    """How long stored responses last. `wakeful serve` reads these too."""
+
     model_config = SettingsConfigDict(env_prefix="WAKEFUL_", env_ignore_empty=True, frozen=True)
 
+    response_keep_seconds: float = Field(default=30 * 24 * 3600, gt=0, le=2**32)
+    """How long a response is kept after it was made, or last continued."""
+    max_stored_response_bytes: int = Field(default=2**30, gt=0, lt=2**63)
+    """For one API key. Past it, that key's least recently used responses are deleted."""
+
+
+class GatewaySettings(ResponseRetention):
     host: str = ALL_ADDRESSES
     port: int = Field(default=8080, ge=0, le=65535)
     internal_port: int = Field(default=9090, ge=0, le=65535)
@@ -60,6 +77,8 @@ class GatewaySettings(BaseSettings):
 
     jobs_database: SecretStr | None = None
     """`sqlite:///PATH` or `postgresql://...`. Without one there are no jobs."""
+    store_responses: bool = False
+    """Keeps the Responses API's responses in the jobs' database."""
     jobs_follow_names: bool = False
     """Ties jobs to an endpoint's name instead of its UID, which local mode does not keep."""
     max_job_bytes: PositiveInt = 10 * 2**20
@@ -97,6 +116,13 @@ class GatewaySettings(BaseSettings):
         if not re.fullmatch(rf"{SQLITE}(?!:memory:).+|postgres(ql)?://.*", url):
             raise ValueError(f"expected {SQLITE}PATH or postgresql://USER:PASSWORD@HOST/DATABASE")
         return SecretStr(url)
+
+    @field_validator("store_responses")
+    @classmethod
+    def _needs_database(cls, value: bool, info: ValidationInfo) -> bool:
+        if value and info.data.get("jobs_database", True) is None:
+            raise ValueError("stored responses need a database: set WAKEFUL_JOBS_DATABASE")
+        return value
 
     @field_validator("cors_origins", mode="before")
     @classmethod

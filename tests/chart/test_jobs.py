@@ -35,3 +35,9 @@ def test_the_url_of_postgresql_stays_in_its_secret():
 def test_a_store_that_cannot_work_is_refused(database, advice):
     with pytest.raises(Refused, match=advice):
         Rendered({"jobs": {"database": database}})
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+def test_responses_are_stored_only_on_request(load_settings, is_on):
+    chart = Rendered(SQLITE | ({"responses": {"store": True}} if is_on else {}))
+    assert load_settings(GatewaySettings, chart.pod("gateway")).store_responses is is_on

@@ -23,6 +23,7 @@ class ErrorCode(StrEnum):
     CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded", 400
     NOT_SUPPORTED = "not_supported", 400
     """The request is well formed, but this model cannot do it: chat with an encoder, say."""
+    PREVIOUS_RESPONSE_NOT_FOUND = "previous_response_not_found", 400
     UNAUTHENTICATED = "invalid_api_key", 401
     FORBIDDEN = "forbidden", 403
     NOT_FOUND = "not_found", 404

@@ -22,6 +22,7 @@ from wakeful_api.dialects.openai.routes import OPENAI
 from wakeful_api.dialects.operations import ApiCall, Dialect, ErrorFormatter, Operation, Probe
 from wakeful_api.dialects.rinna import RINNA
 from wakeful_api.dialects.shared_routes import COMMON, SHARED_ROUTES
+from wakeful_api.dialects.storage import ResponseStores
 from wakeful_api.dialects.tgi.routes import TGI
 from wakeful_api.http.cors import LocalOnly, allow_origins, parse_origin
 
@@ -39,6 +40,7 @@ def create_app(
     cors_origins: Sequence[str] = (),
     home: ASGIApp | None = None,
     site: ASGIApp | None = None,
+    responses: ResponseStores | None = None,
 ) -> ASGIApp:
     """Returns an app for `serve_app`, with the server's own `routes` before the dialects'.
 
@@ -46,7 +48,8 @@ def create_app(
     may raise `RequestError`. `limits` default to the environment's. `site` gets each GET that
     matches no route. A browser at `/` gets `site`, else `home`, else the API reference.
     """
-    paths = _paths(catalog, limits or Limits(), site or home or request_response(_show_docs))
+    home_page = site or home or request_response(_show_docs)
+    paths = _paths(catalog, limits or Limits(), responses, home_page)
     dialect_routes = [Route(each.path, each, methods=list(each.routes)) for each in paths]
     origins = frozenset(map(parse_origin, cors_origins))
 
@@ -77,6 +80,7 @@ class _PathHandler:
     path: str
     catalog: ModelCatalog
     limits: Limits
+    responses: ResponseStores | None
     page: ASGIApp | None
     """What a browser gets at this path."""
     routes: dict[str, list[tuple[Dialect, Operation | Probe]]] = field(default_factory=dict)
@@ -103,7 +107,7 @@ class _PathHandler:
             if cause := self.catalog.unhealthy_reason(request):
                 return json_response(route.unhealthy(cause), 503)
             return json_response(route.healthy)
-        call = await ApiCall.read(request, self.catalog, self.limits)
+        call = await ApiCall.read(request, self.catalog, self.limits, self.responses)
         if others:
             fields = {name: value for name, value in call.document.items() if value is not None}
             dialect = SHARED_ROUTES[method, self.path].choose(fields)
@@ -113,12 +117,15 @@ class _PathHandler:
         return await route.handler(call)
 
 
-def _paths(catalog: ModelCatalog, limits: Limits, home_page: ASGIApp) -> list[_PathHandler]:
+def _paths(
+    catalog: ModelCatalog, limits: Limits, responses: ResponseStores | None, home_page: ASGIApp
+) -> list[_PathHandler]:
     paths: dict[str, _PathHandler] = {}
     for dialect in DIALECTS:
         for route in dialect.routes:
             for path in (route.path, *route.aliases):
-                handler = _PathHandler(path, catalog, limits, home_page if path == "/" else None)
+                page = home_page if path == "/" else None
+                handler = _PathHandler(path, catalog, limits, responses, page)
                 routes = paths.setdefault(path, handler).routes.setdefault(route.method, [])
                 assert not routes or (route.method, path) in SHARED_ROUTES, path
                 routes.append((dialect, route))

@@ -11,6 +11,7 @@ from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.dialects.body import Body, Json, invalid_field, read_json
 from wakeful_api.dialects.catalog import ModelCatalog, ModelScope, ServedModel
+from wakeful_api.dialects.storage import ResponseStores
 
 _BodyT = TypeVar("_BodyT", bound=Body)
 # What TGI's clients and huggingface_hub send when their user names no model.
@@ -25,12 +26,20 @@ class ApiCall:
     caller: ModelScope
     limits: Limits
     document: Json
+    responses: ResponseStores | None
+    """None on a server that stores no responses."""
 
     @classmethod
-    async def read(cls, request: Request, catalog: ModelCatalog, limits: Limits) -> Self:
+    async def read(
+        cls,
+        request: Request,
+        catalog: ModelCatalog,
+        limits: Limits,
+        responses: ResponseStores | None,
+    ) -> Self:
         caller = catalog.admit(request)
         document = await read_json(request, limits) if request.method == "POST" else {}
-        return cls(request, caller, limits, document)
+        return cls(request, caller, limits, document, responses)
 
     def parse(self, body_type: type[_BodyT]) -> _BodyT:
         """Also drops `document`, so that a held request does not keep ignored fields in memory."""
@@ -69,10 +78,11 @@ class Operation:
     body: type[Body] | None = None
     aliases: tuple[str, ...] = ()
     """More paths, which the OpenAPI document only mentions."""
+    deletes: bool = False
 
     @property
     def method(self) -> str:
-        return "POST" if self.body else "GET"
+        return "POST" if self.body else "DELETE" if self.deletes else "GET"
 
 
 @dataclass(frozen=True, slots=True)

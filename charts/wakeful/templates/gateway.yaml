@@ -7,6 +7,11 @@
 {{- if and $hasSqlite (gt (int $values.replicas) 1) }}
 {{- fail "jobs.database=sqlite works with one gateway: set gateway.replicas=1, or use jobs.database=postgresql" }}
 {{- end }}
+{{- /* An upgrade with --reuse-values lacks the values that its release did not have. */}}
+{{- $storesResponses := (.Values.responses | default dict).store }}
+{{- if and $storesResponses (not $jobs.database) }}
+{{- fail "responses.store needs a database: set jobs.database to sqlite or postgresql" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -70,6 +75,9 @@ spec:
                 secretKeyRef:
                   name: {{ required "jobs.database=postgresql needs jobs.postgresql.secretName" $jobs.postgresql.secretName | quote }}
                   key: {{ quote $jobs.postgresql.secretKey }}
+            {{- end }}
+            {{- if $storesResponses }}
+            - {name: WAKEFUL_STORE_RESPONSES, value: "true"}
             {{- end }}
             {{- if .Values.databricks.enabled }}
             - {name: WAKEFUL_DATABRICKS_NAMESPACE, value: {{ include "wakeful.databricksNamespace" . | quote }}}

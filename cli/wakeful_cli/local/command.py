@@ -159,6 +159,7 @@ def _gateway_settings(options: UpOptions, state: StateDir) -> GatewaySettings:
             keys_file=options.keys,
             jobs_database=SecretStr(os.environ.get("WAKEFUL_JOBS_DATABASE") or database),
             jobs_follow_names=True,  # each start gives the endpoints new UIDs
+            store_responses=os.environ.get("WAKEFUL_STORE_RESPONSES") or True,
         )
     except ValidationError as error:
         faults = (f"WAKEFUL_{str(f['loc'][0]).upper()}: {f['msg']}" for f in error.errors())

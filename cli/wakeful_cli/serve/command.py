@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NoReturn
 
 from wakeful_api.contract.errors import FatalError
@@ -13,6 +14,7 @@ from wakeful_api.telemetry.logs import configure_logging
 from wakeful_cli.hints import base_url, curl_line
 from wakeful_cli.serve.model import read_settings
 from wakeful_cli.serve.parsing import parse
+from wakeful_cli.serve.responses import ResponsesInMemory
 from wakeful_cli.serve.server import (
     count_gpus,
     read_gpus,
@@ -32,7 +34,7 @@ def run(arguments: Sequence[str]) -> NoReturn:
     os.environ.update(read_variables(args, os.environ))
     configure_logging()
     settings = read_settings(args, gpus=read_gpus(args, present=count_gpus(os.environ)))
-    options = read_server_options(args, os.environ)
+    options = replace(read_server_options(args, os.environ), responses=ResponsesInMemory())
     if variables := args.variables():
         logger.info("From the environment: %s.", ", ".join(variables))
     for warning in args.warnings(settings.engine):

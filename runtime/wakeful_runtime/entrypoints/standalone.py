@@ -19,6 +19,7 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.replica import RuntimeSettings, Stage
 from wakeful_api.dialects.app import create_app
 from wakeful_api.dialects.catalog import Activity, ModelScope, ServedModel, api_key
+from wakeful_api.dialects.storage import ResponseStores
 from wakeful_api.http.middleware import STALL_S
 from wakeful_api.http.responses import metrics_response
 from wakeful_api.http.server import bind, is_loopback, serve_app, stop_signal
@@ -53,6 +54,7 @@ class ServerOptions:
     has_console: bool = True
     stall_s: float = STALL_S
     max_requests: int | None = None
+    responses: ResponseStores | None = None
 
 
 def serve(
@@ -125,6 +127,7 @@ def create_standalone_app(
         home=to_console if console else None,
         cors_origins=options.cors_origins,
         site=site,
+        responses=options.responses,
     )
 
 

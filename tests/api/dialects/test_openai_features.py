@@ -248,7 +248,7 @@ async def test_a_response_at_its_limit_is_incomplete(sdk):
         response = await stream.get_final_response()
     assert (response.status, response.output_text) == ("incomplete", "Hel")
     assert response.incomplete_details.reason == "max_output_tokens"
-    with pytest.raises(openai.NotFoundError, match="stores nothing"):
+    with pytest.raises(openai.NotFoundError, match="does not store"):
         await sdk.responses.retrieve(response.id)
 
 

@@ -352,7 +352,6 @@ REFUSALS = {
     "an image with no URL": (CHAT, says([{"type": "image_url"}]), "messages[0].content", "URL"),
     "a user's call": (CHAT, says("", function_call=CALLED), "messages[0]", "only an assistant"),
     "half a tool": (CHAT, {"tools": [{"type": "function"}]}, "tools[0].function", "required"),
-    "a hosted tool": (RESPOND, {"tools": [{"type": "web_search"}]}, "tools[0]", "web_search"),
     "two tools of one name": (CHAT, {"functions": [MOON, MOON]}, "functions", "'moon'"),
     "tools and functions": (CHAT, TOOLS | {"functions": [MOON]}, "functions", "one or the other"),
     "a forced call of nothing": (CHAT, {"tool_choice": "required"}, "tool_choice", "no tools"),
@@ -400,19 +399,7 @@ REFUSALS = {
     "NaN": (CHAT, {"temperature": float("nan")}, "temperature", "finite"),
     "top_p over 1": (CHAT, {"top_p": 1.1}, "top_p", "1"),
     "a list for a grammar": (CHAT, {"grammar": []}, "grammar", "dictionary"),
-    "an earlier response": (
-        RESPOND,
-        {"previous_response_id": "a"},
-        "previous_response_id",
-        "stores nothing",
-    ),
-    "a response for later": (RESPOND, {"background": True}, "background", "stores nothing"),
-    "a stored item": (
-        RESPOND,
-        {"input": [{"type": "item_reference"}]},
-        "input[0]",
-        "stores nothing",
-    ),
+    "a response for later": (RESPOND, {"background": True}, "background", "Stream"),
     "half an item": (
         RESPOND,
         {"input": [{"type": "function_call"}]},
@@ -497,7 +484,7 @@ FIELDS = sorted({field for body_type in BODIES.values() for field in body_type.m
 
 def requests_of(body):
     if isinstance(body, ResponseBody):
-        return [body.to_request(LIMITS, None)]
+        return [body.to_request(body.toolset(LIMITS), LIMITS, None)]
     return body.plan(LIMITS, None).requests
 
 

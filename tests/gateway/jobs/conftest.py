@@ -4,22 +4,8 @@ import pytest
 from aiohttp import web
 
 from tests.gateway.jobs.harness import JobRig
-from tests.postgresql import Server
 from wakeful_gateway.jobs.api import handlers
 from wakeful_gateway.jobs.worker import service
-
-
-@pytest.fixture(scope="session")
-def postgresql():
-    with Server("fsync=off") as server:
-        yield server
-
-
-@pytest.fixture
-async def url(request, tmp_path):
-    if getattr(request, "param", "sqlite") == "sqlite":
-        return f"sqlite:///{tmp_path}/jobs.db"
-    return await request.getfixturevalue("postgresql").new_database()
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ from sqlalchemy import text
 
 from tests.gateway.harness import Rig, begin, endpoint, hang_up, until
 from wakeful_api.contract.running import Chunk, Progress, Returned, Taken
-from wakeful_gateway.jobs.worker.service import open_database
+from wakeful_gateway.database.opening import open_database
+from wakeful_gateway.jobs.store.schema import JOBS_SCHEMA
 
 FINAL = ("COMPLETED", "FAILED", "CANCELLED", "TIMED_OUT")
 
@@ -110,8 +111,8 @@ class JobRig:
         return await self._first.replica(owner, **options)
 
     @asynccontextmanager
-    async def database(self):
-        database = open_database(self.url)
+    async def database(self, *schemas):
+        database = open_database(self.url, JOBS_SCHEMA, *schemas)
         try:
             yield database
         finally:

@@ -13,7 +13,7 @@ from wakeful_gateway.jobs.store import schema
 
 @on_both_databases
 async def test_the_migrations_make_the_schema(rig):
-    options = {"version_table": schema.VERSION_TABLE, "compare_server_default": True}
+    options = {"version_table": schema.JOBS_SCHEMA.version_table, "compare_server_default": True}
 
     def compare(connection):
         context = MigrationContext.configure(connection, opts=options)
@@ -23,7 +23,7 @@ async def test_the_migrations_make_the_schema(rig):
         assert await database.read(compare) == []
 
 
-@pytest.mark.parametrize("version", range(1, int(schema.VERSION) + 1))
+@pytest.mark.parametrize("version", range(1, int(schema.JOBS_SCHEMA.version) + 1))
 async def test_a_store_of_each_version_opens_with_all_its_jobs(rig, tmp_path, receiver, version):
     with closing(sqlite3.connect(tmp_path / "jobs.db", isolation_level=None)) as old:
         old.executescript((VERSIONS / f"{version}.sql").read_text())

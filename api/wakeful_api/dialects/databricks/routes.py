@@ -22,6 +22,7 @@ from wakeful_api.dialects.openai import routes as openai
 from wakeful_api.dialects.openai.chat import ChatBody
 from wakeful_api.dialects.openai.completions import CompletionBody
 from wakeful_api.dialects.openai.pooling import EmbeddingBody
+from wakeful_api.dialects.openai.responses import handlers as responses
 from wakeful_api.dialects.openai.responses.request import ResponseBody
 from wakeful_api.dialects.operations import ApiCall, Dialect, Handler, Operation
 
@@ -127,7 +128,7 @@ DATABRICKS = Dialect(
         _openai("chat/completions", openai.chat, "Answer a chat", ChatBody),
         _openai("completions", openai.complete, "Continue a prompt", CompletionBody),
         _openai("embeddings", openai.embed, "Embed texts", EmbeddingBody),
-        _openai("responses", openai.respond, "Answer a conversation", ResponseBody),
+        _openai("responses", responses.create, "Answer a conversation", ResponseBody),
     ),
 )
 

@@ -1,15 +1,14 @@
 """OpenAI's routes, each with and without `/v1`."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from starlette.responses import Response
 
-from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.tokens import DetokenizeRequest
 from wakeful_api.dialects.body import Body, Json
 from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import client_field_names, json_response
-from wakeful_api.dialects.fanout import generate_all
 from wakeful_api.dialects.openai import passthrough
 from wakeful_api.dialects.openai.chat import (
     ChatBody,
@@ -25,8 +24,8 @@ from wakeful_api.dialects.openai.completions import (
 )
 from wakeful_api.dialects.openai.errors import error_response
 from wakeful_api.dialects.openai.pooling import EmbeddingBody, RerankBody
-from wakeful_api.dialects.openai.responses.builder import ResponsesApiBuilder
-from wakeful_api.dialects.openai.responses.request import STATELESS, ResponseBody
+from wakeful_api.dialects.openai.responses import handlers as responses
+from wakeful_api.dialects.openai.responses.request import ResponseBody, ResponseInputBody
 from wakeful_api.dialects.operations import ApiCall, Dialect, Handler, Operation
 
 _ENGINE = "/engines/{engine:path}"
@@ -53,15 +52,6 @@ async def complete(call: ApiCall) -> Response:
     return await builder.respond(translated.generate(model.backend))
 
 
-async def respond(call: ApiCall) -> Response:
-    body = call.parse(ResponseBody)
-    model = body.find_model(call)
-    request = body.to_request(call.limits, model.adapter)
-    events = generate_all(model.backend, [request], body.field_names)
-    builder = ResponsesApiBuilder(model.name, body.settings())
-    return builder.stream(events) if body.stream else await builder.whole(events)
-
-
 async def embed(call: ApiCall) -> Response:
     body, model, extras = passthrough.read(call, EmbeddingBody)
     return await body.answer(model, extras)
@@ -70,10 +60,6 @@ async def embed(call: ApiCall) -> Response:
 async def rerank(call: ApiCall) -> Response:
     body = call.parse(RerankBody)
     return await body.answer(call.model(body.model))
-
-
-async def _get_response(call: ApiCall) -> Response:
-    raise RequestError(ErrorCode.NOT_FOUND, f"There is no such response: {STATELESS}")
 
 
 async def _list_models(call: ApiCall) -> Response:
@@ -108,8 +94,12 @@ def _route(
 _OPERATIONS = (
     _route("/chat/completions", chat, "Answer a chat", ChatBody),
     _route("/completions", complete, "Continue a prompt", CompletionBody),
-    _route("/responses", respond, "Answer a conversation, and store nothing", ResponseBody),
-    _route("/responses/{id:path}", _get_response, "Always 404: responses are not stored"),
+    _route("/responses", responses.create, "Answer a conversation", ResponseBody),
+    _route("/responses/input_tokens", responses.count_tokens, "Count tokens", ResponseInputBody),
+    _route("/responses/compact", responses.compact, "Always 400", responses.CompactBody),
+    _route("/responses/{id}", responses.retrieve, "Show a stored response"),
+    replace(_route("/responses/{id}", responses.delete, "Delete a stored response"), deletes=True),
+    _route("/responses/{id}/input_items", responses.list_input_items, "List a response's input"),
     _route("/embeddings", embed, "Embed texts", EmbeddingBody),
     _route("/rerank", rerank, "Rank documents", RerankBody, "/v2/rerank", "/v1/reranking"),
     _route("/models", _list_models, "List the models and their adapters"),

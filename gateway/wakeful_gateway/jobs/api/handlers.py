@@ -19,10 +19,10 @@ from wakeful_api.dialects.encoding import client_field_names, json_response, to_
 from wakeful_api.http.responses import read_body
 from wakeful_api.resource.status import Task
 from wakeful_gateway.budget import MemoryAccount
+from wakeful_gateway.database.base import StoreUnavailable
 from wakeful_gateway.jobs.inputs import GenerationInput, parse_model_input
 from wakeful_gateway.jobs.store import queries
 from wakeful_gateway.jobs.store.completion import AnyRow, status_json
-from wakeful_gateway.jobs.store.database import StoreUnavailable
 from wakeful_gateway.jobs.store.schema import WAITING, JobState
 from wakeful_gateway.jobs.worker.generation import ANY_REPLICA
 from wakeful_gateway.jobs.worker.service import JobService

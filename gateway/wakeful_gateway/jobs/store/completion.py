@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Row, Update, bindparam, case, text
 
 from wakeful_api.dialects.encoding import to_json
+from wakeful_gateway.database.clock import NOW
 from wakeful_gateway.jobs.store import schema
-from wakeful_gateway.jobs.store.schema import NOW, UNFINISHED, JobState, jobs, state_in
+from wakeful_gateway.jobs.store.schema import UNFINISHED, JobState, jobs, state_in
 
 AnyRow = Row[*tuple[Any, ...]]
 Rows = Sequence[AnyRow]

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Connection, Text, bindparam, func, select
 
+from wakeful_gateway.database.clock import NOW
 from wakeful_gateway.jobs.store import completion
 from wakeful_gateway.jobs.store.completion import JobResult, Rows
-from wakeful_gateway.jobs.store.schema import LEASED, NOW, JobState, inputs, jobs, pages, state_in
+from wakeful_gateway.jobs.store.schema import LEASED, JobState, inputs, jobs, pages, state_in
 from wakeful_gateway.settings import GatewaySettings
 
 _MAX_CLAIMS = 256

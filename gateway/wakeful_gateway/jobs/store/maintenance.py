@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, exists, func, select
 
+from wakeful_gateway.database.clock import NOW
 from wakeful_gateway.jobs.store import schema
 from wakeful_gateway.jobs.store.completion import Rows, add_to_totals, count_outcomes
 from wakeful_gateway.jobs.store.leases import Lease, record_loss
-from wakeful_gateway.jobs.store.schema import LEASED, NOW, UNFINISHED, JobState, jobs, state_in
+from wakeful_gateway.jobs.store.schema import LEASED, UNFINISHED, JobState, jobs, state_in
 from wakeful_gateway.settings import GatewaySettings
 
 _BATCH_ROWS = 200

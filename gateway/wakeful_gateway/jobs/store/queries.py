@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import BigInteger, Connection, Select, bindparam, func, select
 
 from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
+from wakeful_gateway.database.clock import NOW
 from wakeful_gateway.jobs.store import completion, schema
 from wakeful_gateway.jobs.store.completion import AnyRow, JobResult, Rows, finish_jobs
-from wakeful_gateway.jobs.store.schema import NOW, JobState, inputs, jobs, pages, state_in, tallies
+from wakeful_gateway.jobs.store.schema import JobState, inputs, jobs, pages, state_in, tallies
 
 MAX_STREAM_BATCH_BYTES = 2**20
 """A response of `/stream` takes no further page once it has this much."""

@@ -1,11 +1,11 @@
 """The tables as the newest migration leaves them.
 
-Times are milliseconds since the epoch by the database's clock, the only one that all gateways
-share. What users wrote is kept as ASCII JSON, which any database encoding can hold.
+Times are by the database's clock. What users wrote is kept as ASCII JSON, which any database
+encoding can hold.
 """
 
 from enum import StrEnum
-from typing import Any
+from pathlib import Path
 
 from sqlalchemy import (
     BigInteger,
@@ -20,11 +20,11 @@ from sqlalchemy import (
     Text,
     literal_column,
 )
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.functions import FunctionElement
 
-VERSION = "1"
-VERSION_TABLE = "wakeful_jobs_version"
+from wakeful_gateway.database.base import Schema
+
+# For a new version, also run `python -m tests.gateway.jobs.samples`.
+JOBS_SCHEMA = Schema("wakeful_jobs_version", "1", Path(__file__).with_name("migrations"))
 
 
 class JobState(StrEnum):
@@ -129,24 +129,6 @@ webhooks = Table(
     Column("body", Text, nullable=False),
     Index("wakeful_job_webhooks_by_time", "due_at"),
 )
-
-
-class _Now(FunctionElement[int]):
-    type = BigInteger()
-    inherit_cache = True
-
-
-@compiles(_Now, "sqlite")
-def _now_in_sqlite(*_: Any, **__: Any) -> str:
-    return "CAST((julianday('now') - 2440587.5) * 86400000 + 0.5 AS INTEGER)"
-
-
-@compiles(_Now, "postgresql")
-def _now_in_postgresql(*_: Any, **__: Any) -> str:
-    return "CAST(extract(epoch FROM statement_timestamp()) * 1000 AS BIGINT)"
-
-
-NOW = _Now()
 
 
 def state_in(*states: JobState) -> ColumnElement[bool]:

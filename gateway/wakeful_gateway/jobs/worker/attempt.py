@@ -17,11 +17,11 @@ from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import problem_of, to_json
 from wakeful_api.telemetry import tracing
 from wakeful_api.telemetry.context import RequestContext, use_context
+from wakeful_gateway.database.base import Database, StoreUnavailable
 from wakeful_gateway.jobs.inputs import GenerationInput, parse_model_input
 from wakeful_gateway.jobs.metrics import JobMetrics
 from wakeful_gateway.jobs.store import leases
 from wakeful_gateway.jobs.store.completion import JobResult, Rows
-from wakeful_gateway.jobs.store.database import Database, StoreUnavailable
 from wakeful_gateway.jobs.store.leases import ClaimedJob, JobUpdate
 from wakeful_gateway.jobs.store.schema import JobState
 from wakeful_gateway.jobs.worker.generation import ANY_REPLICA, Bookmark, JobGeneration

@@ -7,8 +7,8 @@ it takes no memory, keeps its turn, and can go to whichever gateway has room fir
 from contextlib import suppress
 from dataclasses import replace
 
+from wakeful_gateway.database.base import StoreUnavailable
 from wakeful_gateway.jobs.store import leases
-from wakeful_gateway.jobs.store.database import StoreUnavailable
 from wakeful_gateway.jobs.store.leases import ClaimedJob, ClaimLimits
 from wakeful_gateway.jobs.store.maintenance import Backlog
 from wakeful_gateway.jobs.worker.attempt import Attempt, WorkerContext

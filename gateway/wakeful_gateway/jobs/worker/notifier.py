@@ -9,8 +9,8 @@ import time
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 
+from wakeful_gateway.database.base import Database, StoreUnavailable
 from wakeful_gateway.jobs.store import maintenance
-from wakeful_gateway.jobs.store.database import Database, StoreUnavailable
 
 _MAX_POLLED_JOBS = 10_000
 # However many wait, polling takes no more than about a fifth of the time.

@@ -6,16 +6,15 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 from typing import Self
 
 from wakeful_api.contract.limits import Limits
 from wakeful_api.resource.names import EndpointKey
 from wakeful_gateway.balancer.load_balancer import LoadBalancer
+from wakeful_gateway.database.base import Database, StoreUnavailable
 from wakeful_gateway.jobs.metrics import JobMetrics
 from wakeful_gateway.jobs.store import leases, maintenance, queries
 from wakeful_gateway.jobs.store.completion import Rows
-from wakeful_gateway.jobs.store.database import Database, StoreUnavailable
 from wakeful_gateway.jobs.store.schema import UNFINISHED
 from wakeful_gateway.jobs.worker.attempt import Attempt
 from wakeful_gateway.jobs.worker.consumer import QueueConsumer
@@ -40,6 +39,7 @@ class JobService:
         balancers: Mapping[EndpointKey, LoadBalancer],
         proxy: ProxyContext,
         metrics: GatewayMetrics,
+        database: Database,
     ) -> None:
         self.settings = settings = proxy.settings
         self.proxy = proxy
@@ -47,7 +47,7 @@ class JobService:
         self.limits = Limits()
         self.is_stopping = False
         assert settings.jobs_database
-        self.database = open_database(url := settings.jobs_database.get_secret_value())
+        self.database, url = database, settings.jobs_database.get_secret_value()
         # SQLite is meant for one gateway, so there are no other gateways' writes to poll for.
         poll_s = _MAINTENANCE_INTERVAL_S if url.startswith(SQLITE) else _POLL_INTERVAL_S
         self.metrics = JobMetrics(metrics)
@@ -77,7 +77,6 @@ class JobService:
                 for task in self._tasks:
                     task.cancel()
                 await asyncio.wait(self._tasks)
-            await self.database.close()
 
     def stop(self) -> None:
         """Claims no more jobs, and releases those that another gateway can resume."""
@@ -196,13 +195,3 @@ class JobService:
         self._tasks.remove(task)
         if not task.cancelled() and (error := task.exception()):
             logger.error("A task of the job queue failed", exc_info=error)
-
-
-def open_database(url: str) -> Database:
-    if url.startswith(SQLITE):
-        from wakeful_gateway.jobs.store.sqlite import SQLite
-
-        return SQLite(Path(url.removeprefix(SQLITE)))
-    from wakeful_gateway.jobs.store.postgresql import PostgreSQL
-
-    return PostgreSQL(url)

@@ -11,10 +11,11 @@ from sqlalchemy import BigInteger, bindparam, delete, select, update
 from wakeful_api.contract import urls
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.dialects.body import invalid_field
+from wakeful_gateway.database.base import Database, StoreUnavailable
+from wakeful_gateway.database.clock import NOW
 from wakeful_gateway.jobs.metrics import JobMetrics
 from wakeful_gateway.jobs.store.completion import AnyRow, Rows
-from wakeful_gateway.jobs.store.database import Database, StoreUnavailable
-from wakeful_gateway.jobs.store.schema import NOW, webhooks
+from wakeful_gateway.jobs.store.schema import webhooks
 from wakeful_gateway.settings import GatewaySettings
 
 logger = logging.getLogger(__name__)

@@ -1,1 +1,1 @@
-"""OpenAI's Responses API, without its state: each request carries the whole conversation."""
+"""OpenAI's Responses API. Its state is in a `ResponseStore`, if the server has one."""

@@ -1,8 +1,7 @@
 """Builds a response of the Responses API event by event. Without streaming, events are not sent."""
 
-import secrets
 import time
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from contextlib import aclosing
 from itertools import count
 
@@ -16,9 +15,10 @@ from wakeful_api.contract.generation import (
     Started,
     Token,
     TokenLogprobs,
+    ToolCallDelta,
 )
 from wakeful_api.dialects.body import Json
-from wakeful_api.dialects.encoding import json_response, sse, stream_response
+from wakeful_api.dialects.encoding import json_response, named_sse, stream_response
 from wakeful_api.dialects.fanout import IndexedEvents
 from wakeful_api.dialects.openai import logprobs
 from wakeful_api.dialects.openai.errors import error_document
@@ -27,15 +27,23 @@ from wakeful_api.dialects.openai.responses.output import (
     MessageOutput,
     OutputItem,
     ReasoningOutput,
+    RefusalOutput,
+    SummaryOutput,
+    new_id,
 )
+from wakeful_api.dialects.openai.responses.request import ResponseBody
+from wakeful_api.dialects.openai.responses.tools import Toolset
+
+Save = Callable[[Json], Awaitable[None]]
 
 _INCOMPLETE = {FinishReason.LENGTH: "max_output_tokens", FinishReason.FILTERED: "content_filter"}
 
 
 class ResponsesApiBuilder:
-    def __init__(self, model: str, settings: Json) -> None:
+    def __init__(self, model: str, body: ResponseBody, toolset: Toolset, save: Save | None) -> None:
+        """`save` stores the finished response. If it fails, so does the response."""
         self._response: Json = {
-            "id": f"resp_{secrets.token_hex(12)}",
+            "id": new_id("resp"),
             "object": "response",
             "created_at": int(time.time()),
             "model": model,
@@ -43,8 +51,14 @@ class ResponsesApiBuilder:
             "error": None,
             "incomplete_details": None,
             "usage": None,
-            **settings,
+            "store": save is not None,
+            **body.settings(toolset),
         }
+        self._save = save
+        self._tools = toolset.by_name
+        self._reasoning_type = SummaryOutput if body.summary else ReasoningOutput
+        self._encodes_reasoning = body.encodes_reasoning
+        self._calls: dict[int, CallOutput] = {}
         self._items: list[OutputItem] = []
         self._pending_logprobs: list[TokenLogprobs] = []
         """The logprobs of tokens whose text is still held back."""
@@ -55,6 +69,8 @@ class ResponsesApiBuilder:
         async with aclosing(events):
             async for _, event in events:
                 self._on_event(event)
+        if self._save:
+            await self._save(self._to_json())
         return json_response(self._to_json())
 
     def stream(self, events: IndexedEvents) -> Response:
@@ -63,8 +79,15 @@ class ResponsesApiBuilder:
     async def _chunks(self, events: IndexedEvents) -> AsyncGenerator[bytes, None]:
         async with aclosing(events):
             async for _, event in events:
-                if api_events := self._on_event(event):
+                api_events = self._on_event(event)
+                if self._save and isinstance(event, Finished):
+                    last_events = api_events
+                elif api_events:
                     yield self._encode(api_events)
+        if self._save:
+            # A client may send its next turn, to any gateway, as soon as it has these events.
+            await self._save(self._to_json())
+            yield self._encode(last_events)
 
     def _on_event(self, event: Event) -> list[Json]:
         if isinstance(event, Token):
@@ -79,22 +102,35 @@ class ResponsesApiBuilder:
         item = self._items[-1] if self._items else None
         if token.reasoning:
             if not isinstance(item, ReasoningOutput):
-                yield from self._begin(item := ReasoningOutput(len(self._items)))
+                item = self._reasoning_type(len(self._items), is_encoded=self._encodes_reasoning)
+                yield from self._begin(item)
             yield item.add(token.reasoning)
             self._pending_logprobs.clear()
         elif token.odds:
             self._pending_logprobs.append(token.odds)
-        if token.text:
+        if token.text and token.is_refusal:
+            if not isinstance(item, RefusalOutput):
+                yield from self._begin(item := RefusalOutput(len(self._items)))
+            yield item.add(token.text)
+        elif token.text:
             if not isinstance(item, MessageOutput):
                 yield from self._begin(item := MessageOutput(len(self._items)))
             yield item.add_text(token.text, logprobs.for_chat(self._pending_logprobs))
             self._pending_logprobs.clear()
         for piece in token.tool_calls or ():
-            if piece.name:
-                yield from self._begin(CallOutput(len(self._items), piece.id or "", piece.name))
-            if piece.arguments:
-                yield self._items[-1].add(piece.arguments)
+            yield from self._on_call(piece)
             self._pending_logprobs.clear()
+
+    def _on_call(self, piece: ToolCallDelta) -> Iterator[Json]:
+        if name := piece.name:
+            call = CallOutput.of(len(self._items), piece.id or "", name, self._tools.get(name))
+            self._calls[piece.index] = call
+            yield from self._begin(call)
+        call = self._calls[piece.index]
+        if piece.extras and "extra_content" in piece.extras:
+            call.call["extra_content"] = piece.extras["extra_content"]
+        if piece.arguments:
+            yield from call.add_arguments(piece.arguments)
 
     def _begin(self, item: OutputItem) -> list[Json]:
         closing = self._items[-1].close("completed") if self._items else []
@@ -129,7 +165,7 @@ class ResponsesApiBuilder:
     def _failure_events(self, problem: Problem) -> bytes:
         """The SDK raises on the `error` key alone. Other clients wait for `response.failed`."""
         cause = {"code": "server_error", "message": problem.message}
-        self._response |= {"status": "failed", "error": cause}
+        self._response |= {"status": "failed", "error": cause, "store": False}
         error = {"code": problem.code, "message": problem.message, "param": problem.field}
         error_event = {"type": "error", **error, **error_document(problem)}
         return self._encode([error_event, self._lifecycle_event("failed")])
@@ -142,7 +178,5 @@ class ResponsesApiBuilder:
 
     def _encode(self, events: Iterable[Json]) -> bytes:
         return b"".join(
-            f"event: {each['type']}\n".encode()
-            + sse(each | {"sequence_number": next(self._sequence)})
-            for each in events
+            named_sse(each | {"sequence_number": next(self._sequence)}) for each in events
         )

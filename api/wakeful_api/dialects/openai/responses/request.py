@@ -1,157 +1,101 @@
-"""The request body of the Responses API, whose `input` items become a chat's messages."""
+"""The request bodies of the Responses API, and their translation to the contract."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag
+from pydantic import BeforeValidator, Field
 
-from wakeful_api.contract.chat import ChatMessage, ToolCall
-from wakeful_api.contract.generation import Alternatives, GenerateRequest
+from wakeful_api.contract.chat import ChatMessage
+from wakeful_api.contract.generation import Alternatives, GenerateRequest, Input
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import MAX_INT32
 from wakeful_api.dialects import constraints
-from wakeful_api.dialects.body import Body, Json, Strings, invalid_field
+from wakeful_api.dialects.body import (
+    Body,
+    Json,
+    Strings,
+    check_limit,
+    invalid_field,
+    report_ignored,
+)
 from wakeful_api.dialects.encoding import FieldNames
 from wakeful_api.dialects.openai.chat import thinking_options
-from wakeful_api.dialects.openai.generation import DecodingBody
-from wakeful_api.dialects.openai.messages import Arguments, Content, check_images, check_parts
+from wakeful_api.dialects.openai.generation import DecodingBody, InputBody
+from wakeful_api.dialects.openai.messages import check_images, check_parts
+from wakeful_api.dialects.openai.responses.items import (
+    ConfigurationItem,
+    Item,
+    Items,
+    Reasoning,
+    Text,
+    ToolsItem,
+    as_items,
+    to_messages,
+)
+from wakeful_api.dialects.openai.responses.tools import Tools, Toolset, count_tools
 from wakeful_api.dialects.openai.structured_output import StructuredOutputBody
-from wakeful_api.dialects.openai.tools import Function, ToolChoice, to_toolbox
+from wakeful_api.dialects.openai.tools import ToolChoice
 
-STATELESS = "this server stores nothing, so send the whole conversation in `input`."
-_STATEFUL = ("previous_response_id", "conversation", "prompt", "background")
 _LOGPROBS = "message.output_text.logprobs"
-
-
-class MessageItem(Body):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: Content
-
-
-class CallItem(Body):
-    type: Literal["function_call"]
-    call_id: str
-    name: str
-    arguments: Arguments = "{}"
-
-
-class ResultItem(Body):
-    type: Literal["function_call_output"]
-    call_id: str
-    output: Content
-
-
-class ReasoningItem(Body):
-    type: Literal["reasoning"]
-    content: Content = ""
-    summary: Content = ""
-
-
-def _tag(item: Any) -> str:
-    return f"<{item.get('type') or 'message'}>" if isinstance(item, dict) else "<message>"
-
-
-Item = Annotated[
-    Annotated[MessageItem, Tag("<message>")]
-    | Annotated[CallItem, Tag("<function_call>")]
-    | Annotated[ResultItem, Tag("<function_call_output>")]
-    | Annotated[ReasoningItem, Tag("<reasoning>")],
-    Discriminator(
-        _tag,
-        custom_error_type="item_type",
-        custom_error_message=(
-            "an item's type is message, function_call, function_call_output or reasoning. "
-            "This server stores nothing, so it cannot look up a reference"
-        ),
+_ENCRYPTED_REASONING = "reasoning.encrypted_content"
+_ALTERNATIVES = {
+    "background": "this server has no background responses. Stream the response, or use a job.",
+    "conversation": "this server has no Conversations API. Use previous_response_id.",
+    "prompt": "this server has no stored prompts. Send `instructions`.",
+    **dict.fromkeys(
+        StructuredOutputBody.model_fields, "on this route, a schema goes in text.format."
     ),
-]
+}
 
 
-def to_messages(items: Sequence[Item]) -> list[ChatMessage]:
-    """The reasoning, text and calls of one turn are items in a row, and become one message."""
-    messages: list[ChatMessage] = []
-    for item in items:
-        message = _to_message(item)
-        last = messages[-1] if messages else None
-        if last and last.role == message.role == "assistant" and _continues(last, message):
-            last.tool_calls.extend(message.tool_calls)
-            messages[-1] = last.model_copy(update={"content": last.content or message.content})
-        else:
-            messages.append(message)
-    return messages
+class ItemsBody(Body):
+    counted = {"input": "max_messages"}
 
-
-def _continues(last: ChatMessage, message: ChatMessage) -> bool:
-    return message.reasoning is None and not (last.content and message.content)
-
-
-def _to_message(item: Item) -> ChatMessage:
-    match item:
-        case MessageItem():
-            role = "system" if item.role == "developer" else item.role
-            return ChatMessage(role=role, content=item.content)
-        case CallItem():
-            call = ToolCall(id=item.call_id, name=item.name, arguments=item.arguments)
-            return ChatMessage(role="assistant", tool_calls=[call])
-        case ResultItem():
-            return ChatMessage(role="tool", content=item.output, tool_call_id=item.call_id)
-        case ReasoningItem():
-            text = item.content or item.summary
-            return ChatMessage(role="assistant", reasoning=text if isinstance(text, str) else "")
-
-
-def _as_items(value: object) -> object:
-    return [{"role": "user", "content": value}] if isinstance(value, str) else value
-
-
-class Text(Body):
-    format: Json = {"type": "text"}
-
-
-class Reasoning(Body):
-    effort: str | None = None
-
-
-class ResponseBody(DecodingBody):
-    refused = DecodingBody.refused | {"context_management": ([],), "moderation": (), "n": (1,)}
-    ignored = DecodingBody.ignored | {
-        "max_completion_tokens": (),
-        "max_tokens": (),
-        "max_tool_calls": (),
-        "truncation": ("disabled",),
-    }
-    counted = DecodingBody.counted | {"input": "max_messages", "tools": "max_tools"}
-
-    input: Annotated[
-        list[Item],
-        Field(min_length=1, fail_fast=True),
-        BeforeValidator(_as_items, json_schema_input_type=str | list[Item]),
-    ]
-    instructions: str | None = None
-    max_output_tokens: int | None = Field(default=None, ge=1)
-    tools: list[Function] = Field(default=[], fail_fast=True)
-    tool_choice: ToolChoice = "auto"
-    parallel_tool_calls: bool = True
-    text: Text | None = None
-    reasoning: Reasoning | None = None
-    chat_template_kwargs: Json = {}
-    include: Strings = []
-    top_logprobs: Alternatives = 0
-    metadata: dict[str, str] = {}
+    input: Annotated[Items, BeforeValidator(as_items, json_schema_input_type=str | list[Item])] = []
 
     @classmethod
     def parse(cls, document: Json, limits: Limits) -> Self:
-        for field in _STATEFUL:
+        check_parts(document, "input", limits)
+        if isinstance(items := document.get("input"), list):
+            objects = (each for each in items[: limits.max_messages] if isinstance(each, dict))
+            count = sum(count_tools(each.get("tools")) for each in objects)
+            check_limit("input", count, "tools", limits, "max_parts")
+        return super().parse(document, limits)
+
+
+class ResponseInputBody(ItemsBody, InputBody):
+    """The fields that decide the prompt."""
+
+    counted = ItemsBody.counted | {"tools": "max_tools"}
+
+    instructions: str | None = None
+    previous_response_id: str | None = None
+    """A stored response, whose conversation comes before `input`. Its `instructions` do not."""
+    tools: Tools = []
+    tool_choice: ToolChoice = "auto"
+    parallel_tool_calls: bool = True
+    text: Text = Field(default_factory=Text)
+    reasoning: Reasoning = Field(default_factory=Reasoning)
+    truncation: Literal["auto", "disabled"] = "disabled"
+    """`auto` drops the oldest turns of a conversation that is too long for the model."""
+    chat_template_kwargs: Json = {}
+
+    @classmethod
+    def parse(cls, document: Json, limits: Limits) -> Self:
+        for field, alternative in _ALTERNATIVES.items():
             if document.get(field):
-                raise invalid_field(STATELESS, field)
-        for field in StructuredOutputBody.model_fields:
-            if document.get(field):
-                raise invalid_field("on this route, a schema goes in text.format.", field)
+                raise invalid_field(alternative, field)
         match document.get("text"):
             case dict(text) if text.keys() & {"type", "schema", "json_schema"}:
                 raise invalid_field("a schema goes one level deeper, in text.format.", "text")
-        check_parts(document, "input", limits)
-        return super().parse(document, limits)
+        check_limit("tools", count_tools(document.get("tools")), "items", limits, "max_tools")
+        body = super().parse(document, limits)
+        if not (body.input or body.previous_response_id):
+            raise invalid_field("at least 1 item is required.", "input")
+        if body.text.verbosity != "medium":
+            report_ignored("text.verbosity")
+        if body.reasoning.context == "all_turns":
+            report_ignored("reasoning.context")  # the chat template decides what it keeps
+        return body
 
     @property
     def field_names(self) -> FieldNames:
@@ -165,48 +109,113 @@ class ResponseBody(DecodingBody):
             "template_options": "chat_template_kwargs",
         }
 
-    def to_request(self, limits: Limits, adapter: str | None) -> GenerateRequest:
+    def with_items(self, items: list[Item]) -> Self:
+        """Returns the request for the whole conversation, with the settings that that changed."""
+        reasoning, text = self.reasoning, self.text
+        for item in items:
+            if isinstance(item, ConfigurationItem):
+                text = item.text or text
+                if item.reasoning:
+                    reasoning = reasoning.model_copy(update=item.reasoning.given("effort"))
+        return self.model_copy(update={"input": items, "reasoning": reasoning, "text": text})
+
+    def toolset(self, limits: Limits) -> Toolset:
+        added = (tool for item in self.input if isinstance(item, ToolsItem) for tool in item.tools)
+        return Toolset(self.tools, added, limits)
+
+    def to_input(self, toolset: Toolset, limits: Limits) -> Input:
         messages = to_messages(self.input)
+        if self.reasoning.context == "current_turn":
+            messages = _without_past_reasoning(messages)
         if self.instructions:
             messages.insert(0, ChatMessage(role="system", content=self.instructions))
+        if not messages:
+            raise invalid_field("none of the items has anything for the model to read.", "input")
         check_images(messages, limits, "input")
-        is_parallel = self.parallel_tool_calls
-        return GenerateRequest(
+        return Input(
             messages=messages,
-            toolbox=to_toolbox(self.tools, self.tool_choice, limits, is_parallel=is_parallel),
-            template_options=thinking_options(self._effort) | self.chat_template_kwargs,
-            max_tokens=self.max_output_tokens and min(self.max_output_tokens, MAX_INT32),
-            constraint=constraints.from_format(self._format, "text.format", limits),
-            adapter=adapter,
-            logprobs=self.top_logprobs if self.top_logprobs or _LOGPROBS in self.include else None,
+            toolbox=toolset.to_toolbox(self.tool_choice, is_parallel=self.parallel_tool_calls),
+            template_options=thinking_options(self.reasoning.effort) | self.chat_template_kwargs,
             **self._input_fields(),
-            **self._decoding_fields(limits),
         )
 
-    def settings(self) -> Json:
-        """The request's settings, which its response repeats."""
-        tools = [each.model_dump(mode="json", exclude={"arguments"}) for each in self.tools]
+
+def _without_past_reasoning(messages: list[ChatMessage]) -> list[ChatMessage]:
+    turn = max((at for at, each in enumerate(messages) if each.role == "user"), default=0)
+    past = [each.model_copy(update={"reasoning": None}) for each in messages[:turn]]
+    kept = [it for it in past if it.role != "assistant" or it.content or it.tool_calls]
+    return kept + messages[turn:]
+
+
+class PromptCacheOptions(Body):
+    prewarm: Literal[False] = False
+
+
+class ResponseBody(ResponseInputBody, DecodingBody):
+    refused = DecodingBody.refused | {"context_management": ([],), "moderation": (), "n": (1,)}
+    ignored = {name: values for name, values in DecodingBody.ignored.items() if name != "store"}
+    counted = DecodingBody.counted | ResponseInputBody.counted
+
+    max_output_tokens: int | None = Field(default=None, ge=1)
+    max_completion_tokens: int | None = None
+    max_tokens: int | None = None
+    """This and `max_completion_tokens` are a chat's names for `max_output_tokens`."""
+    store: bool = True
+    """It has no effect on a server that stores nothing, whose responses say `store: false`."""
+    include: Strings = []
+    top_logprobs: Alternatives = 0
+    metadata: dict[str, str] = {}
+    prompt_cache_options: PromptCacheOptions | None = None
+
+    @property
+    def summary(self) -> str | None:
+        summary = self.reasoning.summary or self.reasoning.generate_summary
+        return None if summary == "none" else summary
+
+    @property
+    def encodes_reasoning(self) -> bool:
+        return _ENCRYPTED_REASONING in self.include
+
+    def to_request(
+        self, toolset: Toolset, limits: Limits, adapter: str | None, *, is_forwarded: bool = False
+    ) -> GenerateRequest:
+        return GenerateRequest(
+            **dict(self.to_input(toolset, limits)),
+            **self._decoding_fields(limits),
+            max_tokens=self._max_tokens,
+            constraint=constraints.from_format(self.text.format, "text.format", limits),
+            adapter=adapter,
+            logprobs=self.top_logprobs if self.top_logprobs or _LOGPROBS in self.include else None,
+            extras=self._extras() if is_forwarded else None,
+        )
+
+    def settings(self, toolset: Toolset) -> Json:
+        """The request's settings, as its response repeats them."""
         choice = self.tool_choice
         if isinstance(choice, str) and choice not in ("auto", "none", "required"):
             choice = {"type": "function", "name": choice}
         return {
             "instructions": self.instructions,
-            "max_output_tokens": self.max_output_tokens,
+            "max_output_tokens": self._max_tokens,
             "metadata": self.metadata,
             "parallel_tool_calls": self.parallel_tool_calls,
-            "previous_response_id": None,
-            "reasoning": {"effort": self._effort, "summary": None},
-            "store": False,
-            "text": {"format": self._format},
+            "previous_response_id": self.previous_response_id or None,
+            "reasoning": {"effort": self.reasoning.effort, "summary": self.summary},
+            "text": {"format": self.text.format},
             "tool_choice": choice,
-            "tools": [{"type": "function"} | tool for tool in tools],
-            "truncation": "disabled",
+            "tools": toolset.shown(),
+            "truncation": self.truncation,
         }
 
     @property
-    def _effort(self) -> str | None:
-        return self.reasoning.effort if self.reasoning else None
+    def _max_tokens(self) -> int | None:
+        limit = self.max_output_tokens or self.max_completion_tokens or self.max_tokens or 0
+        return min(limit, MAX_INT32) if limit > 0 else None
 
-    @property
-    def _format(self) -> Json:
-        return (self.text or Text()).format
+    def _extras(self) -> Json | None:
+        """A constraint has no place for a schema's name and `strict`, which an API may need."""
+        match self.text.format:
+            case {"type": "json_schema", "name": str(), "schema": dict()}:
+                named = {k: v for k, v in self.text.format.items() if k != "type" and v is not None}
+                return {"response_format": {"type": "json_schema", "json_schema": named}}
+        return None

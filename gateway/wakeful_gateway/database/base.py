@@ -8,14 +8,15 @@ import asyncio
 import importlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from wakeful_api.contract.errors import ErrorCode, RequestError
-from wakeful_gateway.jobs.store.schema import VERSION, VERSION_TABLE
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +29,23 @@ TIMEOUT_S = 8.0
 DISK_FULL = "its disk is full"
 
 
+@dataclass(frozen=True, slots=True)
+class Schema:
+    """A set of tables with a version of its own.
+
+    A gateway refuses a version that it does not know, but does not look at other schemas. So a new
+    feature's tables are a new schema, and older gateways go on working during an upgrade.
+    """
+
+    version_table: str
+    version: str
+    migrations: Path
+    """The folder whose `versions` folder has Alembic's scripts."""
+
+
 class StoreUnavailable(RequestError):
     def __init__(self, cause: str) -> None:
+        self.cause = cause
         message = f"The job store is unavailable: {cause}. Jobs that it has accepted are kept."
         super().__init__(ErrorCode.STORE_UNAVAILABLE, message, retry_after_s=5)
 
@@ -37,7 +53,8 @@ class StoreUnavailable(RequestError):
 class Database(ABC):
     driver_errors: tuple[type[Exception], ...] = (SQLAlchemyError, OSError)
 
-    def __init__(self) -> None:
+    def __init__(self, schemas: Sequence[Schema]) -> None:
+        self._schemas = schemas
         self._opening: asyncio.Task[None] | None = None
         self._is_open = False
         self._outage_cause: str | None = None
@@ -103,21 +120,25 @@ class Database(ABC):
         await asyncio.shield(self._opening)
 
     async def _open(self) -> None:
-        if await self._execute(_schema_version, writes=False) != VERSION:
+        if await self._execute(self._needs_migration, writes=False):
             # Alembic takes long enough to import that streams would notice.
             await asyncio.to_thread(importlib.import_module, f"{__package__}.migrations")
             await self._execute(self._migrate, writes=True)
         self._is_open = True
 
+    def _needs_migration(self, connection: Connection) -> bool:
+        return any(_version(connection, each) != each.version for each in self._schemas)
+
     def _migrate(self, connection: Connection) -> None:
-        from wakeful_gateway.jobs.store import migrations
+        from wakeful_gateway.database import migrations
 
         self._lock_for_migration(connection)
-        try:
-            migrations.upgrade(connection)
-        except migrations.UnknownVersion as error:
-            cause = f"a newer release has moved it to schema {error}, and this one has {VERSION}"
-            raise self._report_outage(cause) from None
+        for schema in self._schemas:
+            try:
+                migrations.upgrade(connection, schema.migrations, schema.version_table)
+            except migrations.UnknownVersion as error:
+                versions = f"schema {error}, and this one has {schema.version}"
+                raise self._report_outage(f"a newer release has moved it to {versions}") from None
 
     def _report_outage(self, cause: str, detail: str = "") -> StoreUnavailable:
         if cause != self._outage_cause:
@@ -126,7 +147,7 @@ class Database(ABC):
         return StoreUnavailable(cause)
 
 
-def _schema_version(connection: Connection) -> str | None:
-    if not inspect(connection).has_table(VERSION_TABLE):
+def _version(connection: Connection, schema: Schema) -> str | None:
+    if not inspect(connection).has_table(schema.version_table):
         return None
-    return connection.execute(text(f"SELECT version_num FROM {VERSION_TABLE}")).scalar()
+    return connection.execute(text(f"SELECT version_num FROM {schema.version_table}")).scalar()

@@ -7,6 +7,7 @@ writes share one flush to the disk.
 import asyncio
 import math
 import sqlite3
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import Any
 from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import SQLAlchemyError
 
-from wakeful_gateway.jobs.store.database import DISK_FULL, TIMEOUT_S, Database, Operation, T
+from wakeful_gateway.database.base import DISK_FULL, TIMEOUT_S, Database, Operation, Schema, T
 
 _PRAGMAS = (
     "journal_mode = WAL",
@@ -35,13 +36,14 @@ _CAUSES = {
 
 
 class SQLite(Database):
-    def __init__(self, path: Path) -> None:
-        super().__init__()
+    def __init__(self, path: Path | None, schemas: Sequence[Schema]) -> None:
+        """Without a path it is in memory, where only the connection that writes can see it."""
+        super().__init__(schemas)
         self._path = path
         engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=NullPool, hide_parameters=True
         )
-        self._readers = [_BatchingThread(engine, "BEGIN") for _ in range(2)]
+        self._readers = [_BatchingThread(engine, "BEGIN") for _ in range(2 if path else 0)]
         self._writer = _BatchingThread(engine, "BEGIN IMMEDIATE")
 
     async def close(self) -> None:
@@ -50,7 +52,8 @@ class SQLite(Database):
             await thread.close()
 
     async def _execute(self, operation: Operation[T], *, writes: bool) -> T:
-        thread = self._writer if writes else max(self._readers, key=_BatchingThread.busy_since)
+        readers = () if writes else self._readers
+        thread = max(readers, key=_BatchingThread.busy_since, default=self._writer)
         result: T = await thread.submit(operation)
         return result
 
@@ -62,9 +65,11 @@ class SQLite(Database):
         return _CAUSES.get(code, "its file cannot be used")
 
     def _connect(self) -> sqlite3.Connection:
-        with suppress(FileExistsError):
-            self._path.touch(0o600, exist_ok=False)  # it will hold prompts
-        connection = sqlite3.connect(self._path, timeout=TIMEOUT_S / 2, isolation_level=None)
+        if self._path:
+            with suppress(FileExistsError):
+                self._path.touch(0o600, exist_ok=False)  # it will hold prompts
+        path = self._path or ":memory:"
+        connection = sqlite3.connect(path, timeout=TIMEOUT_S / 2, isolation_level=None)
         try:
             for pragma in _PRAGMAS:
                 connection.execute(f"PRAGMA {pragma}")

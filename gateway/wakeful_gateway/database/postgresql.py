@@ -1,7 +1,7 @@
 """PostgreSQL, with a transaction for each operation that writes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import asyncpg
@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from wakeful_gateway.jobs.store.database import DISK_FULL, TIMEOUT_S, Database, Operation, T
+from wakeful_gateway.database.base import DISK_FULL, TIMEOUT_S, Database, Operation, Schema, T
 
 _READERS, _WRITERS = 3, 7
 _MIGRATION_LOCK = int.from_bytes(b"wakeful")
@@ -30,9 +30,9 @@ _CAUSES = {
 class PostgreSQL(Database):
     driver_errors = (*Database.driver_errors, asyncpg.PostgresError, asyncpg.InterfaceError)
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, schemas: Sequence[Schema]) -> None:
         """The driver reads the URL itself, and so knows libpq's options, such as `sslmode`."""
-        super().__init__()
+        super().__init__(schemas)
         self._url = url
         # Readers have their own pool, so that a poll takes one round trip and waits for no lock.
         self._readers = _FairPool(self._connect, _READERS, isolation_level="AUTOCOMMIT")

@@ -1,0 +1,1 @@
+"""The SQL database that jobs and stored responses share."""

@@ -1,0 +1,1 @@
+"""Stored responses of the Responses API, in the jobs' database."""
