@@ -12,7 +12,7 @@ from wakeful_runtime.engine.sample.filters import Floats
 from wakeful_runtime.engine.sample.logits_processors import LogitsEdits
 from wakeful_runtime.engine.sample.logprobs import NOT_FINITE, LogprobsArrays, compute_logprobs
 from wakeful_runtime.engine.sample.sampler import NO_TOKEN, SamplingMetadata, processed_logits
-from wakeful_runtime.engine.scheduler import ScheduledSequence
+from wakeful_runtime.engine.scheduler import Batch, ScheduledSequence
 from wakeful_runtime.engine.sequence import Sequence
 
 if TYPE_CHECKING:
@@ -74,6 +74,29 @@ class DeviceRows:
             batch.prompt_token_ids += each.token_ids
             batch.num_logprobs = max(batch.num_logprobs, each.collector.num_logprobs)
 
+    def add_plain(self, due: Batch) -> Batch:
+        """Adds all at once those that need one row sampled as it is. Returns the others."""
+        plain, others = [], []
+        for scheduled in due:
+            sequence = scheduled.sequence
+            if (
+                sequence.logits_pipeline
+                or sequence.samples_on_host
+                or sequence.forced_token_ids
+                or scheduled.draft_token_ids
+            ):
+                others.append(scheduled)
+            else:
+                plain.append(scheduled)
+        batch, rows, sequences = self._batch, self._logits.rows, [each.sequence for each in plain]
+        numbered = enumerate(sequences, len(self.owners))
+        batch.logprob_indices += [n for n, each in numbered if each.num_logprobs is not None]
+        self.owners += plain
+        batch.rows += [rows[each.row] for each in plain]
+        batch.positions += [len(each.token_ids) for each in sequences]
+        batch.packed_samplings += [each.packed_sampling for each in sequences]
+        return others
+
     def add(self, scheduled: ScheduledSequence) -> bool:
         """Returns False, and adds nothing, if the sequence must be sampled on the host."""
         sequence = scheduled.sequence
@@ -105,8 +128,10 @@ class DeviceRows:
     def wait(self) -> tuple[list[int], list[LogprobsArrays | None], list[list[LogprobsArrays]]]:
         """Returns a token and its logprobs for each owner, and the logprobs of each prompt."""
         output = self.samples.result()
-        rows = zip(output.logprob_ids, output.logprobs, strict=True)
         logprobs: list[LogprobsArrays | None] = [None] * len(self.owners)
+        if not (self._batch.logprob_indices or self.prompts):
+            return output.token_ids, logprobs, []
+        rows = zip(output.logprob_ids, output.logprobs, strict=True)
         for index in self._batch.logprob_indices:
             logprobs[index] = _cut(*next(rows), self.owners[index].sequence.num_logprobs or 0)
         of_prompts = [

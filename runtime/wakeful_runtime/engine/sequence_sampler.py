@@ -88,7 +88,7 @@ class SequenceSampler:
     ) -> Batch:
         """Returns those that accepted a draft token, and have rows that are not sampled yet."""
         rows, on_host = DeviceRows(logits, prompts), []
-        for scheduled in due:
+        for scheduled in rows.add_plain(due):
             try:
                 if not rows.add(scheduled):
                     on_host.append(scheduled)

@@ -6,6 +6,7 @@ while the next step runs.
 """
 
 import asyncio
+import gc
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
@@ -47,6 +48,9 @@ MAX_UNREAD_TOKENS = 8192
 """A client that falls this far behind, beyond the socket's buffer, is treated as gone."""
 # The request that woke a replica comes just after it is ready, and must not find it at other work.
 _IDLE_AFTER_S = 0.5
+# A large step makes and frees a few thousand objects. At Python's threshold of 700, it would start
+# several collections, and what they promote would soon start one of the whole heap.
+_GC_THRESHOLD = 10_000
 
 
 @dataclass(slots=True)
@@ -97,6 +101,7 @@ class AsyncEngine:
 
     def run(self) -> None:
         """Runs the engine's loop on the calling thread until `close`."""
+        gc.set_threshold(_GC_THRESHOLD)
         engine, commands = self._engine, self._commands
         while True:
             while not (engine.has_work and commands.empty()):

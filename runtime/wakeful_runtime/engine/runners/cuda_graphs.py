@@ -23,10 +23,10 @@ from wakeful_runtime.engine.ops.batch import InputBatch
 from wakeful_runtime.engine.ops.interface import Communicator
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.attention import AttentionBackend
-from wakeful_runtime.engine.ops.torch.batch import DeviceBatch, device_arrays
+from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.state_pool import StateBatch, StatePlan, TorchStatePool
-from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 from wakeful_runtime.engine.runner import ModelInfo
+from wakeful_runtime.engine.runners.graph_inputs import GraphInputs
 
 _BATCH_SIZES = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 MAX_GRAPH_ROWS = _BATCH_SIZES[-1]
@@ -61,9 +61,9 @@ class _Size(NamedTuple):
 
 
 class _Graph(NamedTuple):
-    inputs: StagingBuffer
+    inputs: GraphInputs
     batch: DeviceBatch
-    """Its tensors are views of `inputs`, but for the block tables."""
+    """It has the tensors of `inputs`."""
     replay: cuda.Work
 
 
@@ -135,16 +135,20 @@ class CudaGraphs:
             if not size:
                 return None
         graph = self._graphs[size]
-        self._fill(graph, size, self._padded(size, batch), plan)
+        self._fill(graph, size, batch, plan)
         graph.replay()
         return self._logits
 
     def _size(self, batch: InputBatch, plan: StatePlan | None) -> _Size | None:
         num_rows = _batch_size(len(batch.token_ids))
-        has_prompt = np.diff(batch.query_start_loc).max() > _MAX_ROWS_PER_SEQ
+        _, num_seqs, num_blocks = batch.block_tables.shape
+        has_prompt = (
+            len(batch.token_ids) > num_seqs
+            and np.diff(batch.query_start_loc).max() > _MAX_ROWS_PER_SEQ
+        )
         if not num_rows or has_prompt or len(batch.hidden_state_rows) or batch.images:
             return None
-        seq_len = self._seq_len(num_rows, int(batch.positions.max()))
+        seq_len = self._seq_len(num_rows, num_blocks * self._info.block_size - 1)
         if not seq_len or (plan and plan.prompts):
             return None
         state_shape = (len(plan.widths), _batch_size(len(plan.reads))) if plan else (0, 0)
@@ -165,12 +169,10 @@ class CudaGraphs:
         needed = min(max(1 << last_position.bit_length(), _MIN_SEQ_LEN), context)
         return self._attention.graph_seq_len(num_rows, needed, context)
 
-    def _padded(self, size: _Size, batch: InputBatch | None) -> InputBatch:
-        """Its block tables are only as wide as the batch's."""
-        rows, width = np.arange(size.num_rows), batch.block_tables.shape[2] if batch else 1
-        shape = len(self._info.cache_groups), size.num_rows, width
+    def _padding(self, size: _Size) -> InputBatch:
+        rows, shape = np.arange(size.num_rows), (len(self._info.cache_groups), size.num_rows, 1)
         mrope_positions = np.zeros((3, size.num_rows), np.int64)
-        padded = InputBatch(
+        return InputBatch(
             token_ids=np.zeros_like(rows),
             positions=np.zeros_like(rows),
             seq_indices=rows,
@@ -181,22 +183,9 @@ class CudaGraphs:
             lora_scales=np.zeros((size.num_rows, size.num_adapters), np.float32),
             mrope_positions=mrope_positions if size.has_mrope_positions else None,
         )
-        if batch:
-            count = len(batch.token_ids)
-            padded.token_ids[:count] = batch.token_ids
-            padded.positions[:count] = batch.positions
-            if batch.mrope_positions is not None:
-                mrope_positions[:, :count] = batch.mrope_positions
-            padded.lora_scales[:count] = batch.lora_scales
-            padded.block_tables[:, :count] = batch.block_tables[:, batch.seq_indices]
-        return padded
 
-    def _fill(self, graph: _Graph, size: _Size, padded: InputBatch, plan: StatePlan | None) -> None:
-        """Sends only the columns of the block tables that are in use. No kernel reads the rest."""
-        arrays = device_arrays(padded, self._info.block_size)
-        (tables,) = StagingBuffer([arrays.pop("block_tables")], self._device).tensors
-        graph.batch.block_tables[:, :, : tables.shape[2]] = tables
-        graph.inputs.refill([*arrays.values(), *self._state_arrays(size, plan)])
+    def _fill(self, graph: _Graph, size: _Size, batch: InputBatch, plan: StatePlan | None) -> None:
+        graph.inputs.send(batch, self._state_arrays(size, plan))
 
     def _state_arrays(self, size: _Size, plan: StatePlan | None) -> list[NDArray[Any]]:
         if not self._states:
@@ -209,7 +198,7 @@ class CudaGraphs:
             return
         self._tried.add(size)
         del self._misses[size]
-        if not self._prepare(padding := self._padded(size, None)):
+        if not self._prepare(padding := self._padding(size)):
             return
         captured: list[_Graph] = []
         # A rank that replayed a graph which another lacks would wait in its collectives for ever.
@@ -220,22 +209,19 @@ class CudaGraphs:
         self._is_capturable = bool(self._graphs)
 
     def _new_graph(self, size: _Size, padding: InputBatch) -> _Graph:
-        info, arrays = self._info, device_arrays(padding, self._info.block_size)
-        del arrays["block_tables"]
-        inputs = StagingBuffer([*arrays.values(), *self._state_arrays(size, None)], self._device)
-        tensors: dict[str, Any] = dict(zip(arrays, inputs.tensors, strict=False))
-        if self._states:
-            plan = self._states.padded(None, *size.state_shape, size.num_rows)
-            tensors["state"] = StateBatch(self._states.states, plan, inputs.tensors[len(arrays) :])
+        info = self._info
         if self._block_tables is None:
             width = -(-info.context_length // info.block_size)
             shape = len(info.cache_groups), MAX_GRAPH_ROWS, width
             self._block_tables = torch.zeros(shape, dtype=torch.int32, device=self._device)
         tables = self._block_tables[:, : size.num_rows]
-        tables[:, :, 0] = self._padding_block
-        batch = DeviceBatch(
-            **tensors, block_tables=tables, sizes=[(1, size.seq_len)] * size.num_rows
-        )
+        inputs = GraphInputs(padding, self._state_arrays(size, None), tables, info.block_size)
+        state = None
+        if self._states:
+            plan = self._states.padded(None, *size.state_shape, size.num_rows)
+            state = StateBatch(self._states.states, plan, inputs.state_tensors)
+        sizes = [(1, size.seq_len)] * size.num_rows
+        batch = DeviceBatch(**inputs.tensors, state=state, sizes=sizes)
         replay = self._capture(lambda: self._store(self._compute_logits(batch)))
         return _Graph(inputs, batch, replay)
 
@@ -245,7 +231,7 @@ class CudaGraphs:
         The capture's warm-up wrote the first slot of the padding's block, and this uses the second.
         All rows write to that slot, so they must be equal.
         """
-        others = self._padded(size, None)
+        others = self._padding(size)
         others.token_ids[:], others.positions[:] = self._info.vocab_size // 2, 1
         if others.mrope_positions is not None:
             others.mrope_positions[:] = 1

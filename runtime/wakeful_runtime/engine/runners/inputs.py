@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import replace
-from operator import add
+from operator import add, attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +46,7 @@ def prepare_inputs(
     if tables.size and tables.view(np.uint64).max() >= num_blocks:
         raise ValueError(f"a block is outside the cache of {num_blocks}")
     reads, writes = _state_slots(scheduled, num_states) if info.state_bytes else (None, None)
-    has_images = any(seq.images for seq in scheduled)
+    scales, has_images = lora_scales(scheduled, info), any(map(attrgetter("images"), scheduled))
     return InputBatch(
         token_ids=np.array(token_ids, np.int64),
         positions=positions,
@@ -55,7 +55,7 @@ def prepare_inputs(
         block_tables=tables,
         logits_rows=logits_rows,
         hidden_state_rows=hidden_state_rows,
-        lora_scales=lora_scales(scheduled, info)[seq_indices],
+        lora_scales=scales if len(token_ids) == count else scales[seq_indices],
         images=image_rows(scheduled) if has_images else (),
         mrope_positions=mrope_positions(scheduled, positions) if has_images else None,
         last_visible=last_visible(scheduled, positions) if has_images else None,
@@ -79,15 +79,17 @@ def _block_tables(
     """Returns `InputBatch.block_tables`. The KV cache manager's arrays are copied as bytes."""
     size, num_groups = info.block_size, len(info.cache_groups)
     width = -(-max(ends) // size)
-    entries = array("q", bytes(8 * num_groups * len(scheduled) * width))
+    entries = array("q", [0]) * (num_groups * len(scheduled) * width)
     first = 0
     for group in range(num_groups):
         for seq, end in zip(scheduled, ends, strict=True):
-            needed, tables = -(-end // size), seq.block_tables
-            if group >= len(tables) or len(table := tables[group]) < needed:
-                raise ValueError(f"sequence {seq.sequence_id} has too few blocks")
-            own = table[:needed]
-            entries[first : first + needed] = own if type(own) is array else array("q", own)
+            needed, tables = (end + size - 1) // size, seq.block_tables
+            table = tables[group] if group < len(tables) else ()
+            if type(table) is not array or len(table) != needed:
+                if len(table) < needed:
+                    raise ValueError(f"sequence {seq.sequence_id} has too few blocks")
+                table = array("q", table[:needed])
+            entries[first : first + needed] = table
             first += width
     return np.frombuffer(entries, np.int64).reshape(num_groups, len(scheduled), width)
 

@@ -18,7 +18,7 @@ from wakeful_api.contract.generation import LEAST_LOGPROB
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.ops import triton
 from wakeful_runtime.engine.ops.torch import cuda
-from wakeful_runtime.engine.ops.torch.transfer import as_floats
+from wakeful_runtime.engine.ops.torch.transfer import as_floats, pinned
 from wakeful_runtime.engine.sample.device_logits import (
     SAMPLING_ROW,
     DeviceLogits,
@@ -87,7 +87,6 @@ class TorchLogits:
         with cuda.translate_gpu_failure(self.tensor.device):
             return as_floats(self._copy(rows))
 
-    @torch.inference_mode()
     def sample(self, batch: SamplingBatch, width: int | None = None) -> PendingSamples:
         """Launches what `sampler.sample` would do with the first `width` logits of each row."""
         with cuda.translate_gpu_failure(self.tensor.device):
@@ -149,9 +148,7 @@ def can_sample_on(device: torch.device, vocab_size: int, dtype: torch.dtype) -> 
 
 
 def _send(array: NDArray[Any], device: torch.device) -> torch.Tensor:
-    """A copy from memory that is not pinned would wait for the work that is queued."""
-    tensor = torch.from_numpy(array)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    return pinned(array, device).to(device, non_blocking=True)
 
 
 def _order_ties(ids: NDArray[np.int32], logprobs: Floats) -> None:

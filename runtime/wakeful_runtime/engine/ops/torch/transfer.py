@@ -112,6 +112,29 @@ class StagingBuffer:
         self._memory.copy_(staged, non_blocking=True)
 
 
+class MirroredBuffer(StagingBuffer):
+    """It keeps the arrays on the host too, where they can be changed in place and sent again."""
+
+    def __init__(self, arrays: Arrays, device: torch.device) -> None:
+        super().__init__(arrays, device)
+        self._host = np.zeros(len(self._memory), np.uint8)
+        self.arrays = [
+            self._host[where].view(array.dtype).reshape(array.shape)
+            for array, where in zip(arrays, _byte_ranges(arrays), strict=True)
+        ]
+        for own, array in zip(self.arrays, arrays, strict=True):
+            own[...] = array
+
+    def send(self) -> None:
+        self._memory.copy_(pinned(self._host, self._memory.device), non_blocking=True)
+
+
+def pinned(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """A source for a copy to the device. From other memory, that may wait for the queued work."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory() if device.type == "cuda" else tensor
+
+
 def _byte_ranges(arrays: Arrays) -> Iterator[slice]:
     first = 0
     for array in arrays:
