@@ -1,63 +1,10 @@
-"""Emulations on the CPU of what only CUDA has. They refuse what torch's CUDA kernels refuse.
-
-They follow a reading of torch's source. The same tests on a GPU show whether that was right.
-"""
-
-from contextlib import contextmanager
+"""An emulation on the CPU of CUDA graphs."""
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
-
-
-def _places(columns, depth):
-    """For each nibble of the packed tensor: the column and the input that it holds."""
-    sizes = (columns // 8, depth // 128, 32, 4, 8)
-    tile, run, lane, word, nibble = torch.meshgrid(*map(torch.arange, sizes), indexing="ij")
-    within = torch.tensor([0, 8, 16, 24, 1, 9, 17, 25])[nibble]
-    return tile * 8 + lane // 4, run * 128 + word * 32 + lane % 4 * 2 + within
-
-
-def multiply_int4(x, tiles, group, terms):
-    columns, depth = len(tiles) * 8, tiles.shape[1] * 128
-    assert x.dtype == terms.dtype == torch.bfloat16
-    assert all(each.is_contiguous() for each in (x, tiles, terms))
-    assert (tiles.dtype, tiles.shape[2:]) == (torch.int32, (32, 4))
-    assert group in (32, 64, 128, 256)
-    assert (x.shape[1], terms.shape) == (depth, (depth / group, columns, 2))
-    levels = torch.empty(columns, depth)
-    levels[_places(columns, depth)] = (tiles[..., None] >> 4 * torch.arange(8) & 15).float()
-    scales, middles = terms.repeat_interleave(group, dim=0).permute(2, 1, 0)
-    return (x.float() @ ((levels - 8) * scales + middles).bfloat16().float().T).bfloat16()
-
-
-def multiply_int8(x, weights, real=torch._int_mm):
-    assert len(x) > 16
-    assert (x.shape[1] % 8, weights.shape[1] % 8) == (0, 0)
-    assert x.is_contiguous()
-    assert weights.T.is_contiguous()
-    return real(x, weights)
-
-
-def multiply_fp8(x, weights, scale_a, scale_b, out_dtype):
-    """For a torch whose CPU version takes only one scale for each matrix."""
-    return (x.float() @ weights.float() * scale_a * scale_b).to(out_dtype)
-
-
-KERNELS = {
-    "_weight_int4pack_mm": multiply_int4,
-}
-
-
-@contextmanager
-def cuda_kernels():
-    with torch.library._scoped_library("aten", "IMPL") as library:
-        for name in KERNELS:
-            # Looked up at each call, so that a test can spoil one.
-            library.impl(name, lambda *a, name=name, **k: KERNELS[name](*a, **k), "CPU")
-        yield
 
 
 class Recording(TorchDispatchMode):

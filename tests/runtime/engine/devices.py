@@ -21,11 +21,7 @@ def simulated(monkeypatch, caplog):
     monkeypatch.setenv("WAKEFUL_KERNELS", "torch")
     monkeypatch.setattr(cuda, "graph_capturer", lambda _: cuda_emulation.capture)
     monkeypatch.setattr(cuda_graphs, "_MAX_MISSES", 0)
-    monkeypatch.setattr(torch, "_int_mm", cuda_emulation.multiply_int8)
-    if torch.__version__ < "2.13":
-        monkeypatch.setattr(torch, "_scaled_mm", cuda_emulation.multiply_fp8)
-    with cuda_emulation.cuda_kernels():
-        yield torch.device("cpu")
+    return torch.device("cpu")
 
 
 @pytest.fixture(params=["simulated", pytest.param("cuda", marks=ON_A_GPU)])

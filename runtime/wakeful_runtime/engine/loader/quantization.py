@@ -78,8 +78,6 @@ class QuantizationConfig:
     has_weights: bool = True
     """False if only activations or the KV cache are quantized."""
     has_fp8_weights: bool = False
-    has_fp8_inputs: bool = False
-    """Whether all FP8 weights are meant for inputs that are rounded to 8 bits too."""
     has_kv_scheme: bool = False
 
     @staticmethod

@@ -1,7 +1,5 @@
 """Runs a model in torch over the paged KV cache, as a CUDA graph where it can."""
 
-import logging
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +19,7 @@ from wakeful_runtime.engine.ops.interface import AttentionSpecs
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
 from wakeful_runtime.engine.ops.state_layout import StateShapes, state_bytes
 from wakeful_runtime.engine.ops.torch import cuda
+from wakeful_runtime.engine.ops.torch.activation import choose_gate
 from wakeful_runtime.engine.ops.torch.attention import (
     Attend,
     TorchKVCache,
@@ -28,14 +27,14 @@ from wakeful_runtime.engine.ops.torch.attention import (
     token_size,
 )
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
-from wakeful_runtime.engine.ops.torch.moe import max_rows_without_sync
+from wakeful_runtime.engine.ops.torch.moe import is_grouped
 from wakeful_runtime.engine.ops.torch.ops import TorchOps
 from wakeful_runtime.engine.ops.torch.recurrent import choose_gated_delta_net
 from wakeful_runtime.engine.ops.torch.rope import device_ropes
 from wakeful_runtime.engine.ops.torch.state_pool import TorchStatePool, working_bytes
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
-from wakeful_runtime.engine.runners.cuda_graphs import MAX_GRAPH_ROWS, CudaGraphs
+from wakeful_runtime.engine.runners.cuda_graphs import CudaGraphs
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
 from wakeful_runtime.engine.runners.token_table import TokenTable
 from wakeful_runtime.engine.sample.device_logits import DeviceLogits, Logits
@@ -46,8 +45,6 @@ from wakeful_runtime.engine.sample.torch_sampler import (
     largest_sampling_batch,
 )
 from wakeful_runtime.utils.units import MIB
-
-logger = logging.getLogger(__name__)
 
 # For the graphs themselves and their logits.
 _GRAPH_BYTES = 256 * MIB
@@ -79,16 +76,8 @@ class NativeTorchModel:
         self.state_shapes = model.state_shapes()
         self.device = device
         self._model, self._dtype = model, dtype
-        self._max_graph_rows = min(
-            (max_rows_without_sync(x.router.routing, x.experts) for x in model.modules(SparseMoE)),
-            default=math.inf,
-        )
-        if self._max_graph_rows < MAX_GRAPH_ROWS and cuda.graph_capturer(device):
-            logger.info(
-                "Steps of more than %d rows use no CUDA graph, since the host must learn which"
-                " experts they chose.",
-                self._max_graph_rows,
-            )
+        self._never_waits = all(is_grouped(each.experts) for each in model.modules(SparseMoE))
+        self._gate = choose_gate(dtype, device)
         self._ropes = device_ropes(self.specs.values(), device)
         self._delta_nets = {
             each.layer: choose_gated_delta_net(each.spec, each.weights, dtype, device)
@@ -99,12 +88,14 @@ class NativeTorchModel:
         return self._model.add_adapter(name, folder, info)
 
     def prepare(self, batch: InputBatch) -> bool:
-        return len(batch.token_ids) <= self._max_graph_rows
+        return self._never_waits
 
     def __call__(
         self, batch: DeviceBatch, attend: Attend
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        ops = TorchOps(batch, attend, self.specs, self._ropes, self._delta_nets, self._dtype)
+        ops = TorchOps(
+            batch, attend, self.specs, self._ropes, self._delta_nets, self._gate, self._dtype
+        )
         hidden = self._model.forward(ops)
         wanted = None if batch.hidden_state_rows is None else hidden[batch.hidden_state_rows]
         if batch.logits_rows is not None:

@@ -2,7 +2,6 @@
 
 import shutil
 
-import numpy as np
 import pytest
 
 from tests.runtime.engine.models.engines import Served, allocated
@@ -14,7 +13,6 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.layers.moe import SparseMoE
 from wakeful_runtime.engine.loader.weights import NotNative, TensorParallel
 from wakeful_runtime.engine.models.registry import resolve_native
-from wakeful_runtime.engine.ops.torch import moe
 
 pytestmark = pytest.mark.slow
 
@@ -48,19 +46,11 @@ def test_each_expert_may_have_its_own_act_order(folder, tmp_path, monkeypatch, k
     check_batched(runner, reference(floats), tolerance=5e-3)
 
 
-def test_only_steps_that_need_no_sync_are_captured(folder, gpus, fallbacks, monkeypatch, caplog):
-    caplog.set_level("INFO")
-    # Three rows' pairs fit, but a graph would pad them to four.
-    monkeypatch.setattr(moe, "_MAX_COPIED_PAIRS", 6)
-    runner = allocated(load_native(folder, gpus=gpus, dtype="float16"))
-    three = Served(runner, chunks=(512, 512)).complete(PROMPTS[1:], 3)
+def test_without_the_grouped_kernel_no_step_is_captured(folder, simulated, fallbacks):
+    runner = allocated(load_native(folder, dtype="float16"))
+    Served(runner, chunks=(512, 512)).complete(PROMPTS[1:], 3)
     assert not runner._graphs._graphs
-    two = Served(runner, chunks=(512, 512)).complete(PROMPTS[1:3], 3)
-    assert [size.num_rows for size in runner._graphs._graphs] == [2]
     assert not fallbacks()
-    assert "Steps of more than 2 rows use no CUDA graph" in caplog.text
-    for captured, eager in zip(two, three, strict=False):
-        np.testing.assert_allclose(captured.logits, eager.logits, atol=0.03)
 
 
 def test_a_missing_expert_is_named(folder, tmp_path):

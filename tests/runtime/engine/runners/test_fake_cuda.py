@@ -87,29 +87,24 @@ def as_cuda(monkeypatch):
         torch_weights, "as_tensor", lambda x: torch.empty(x.shape, dtype=torch.bfloat16)
     )
     monkeypatch.setattr("torch._meta_registrations.device_hint", lambda _: "cuda")
-    monkeypatch.setattr("wakeful_runtime.engine.ops.torch.linear._REFITS", 1)
+    monkeypatch.setattr("wakeful_runtime.engine.ops.torch.quantize._REFITS", 1)
     monkeypatch.setattr(StagingBuffer, "refill", lambda *_: None)
     with (
         FakeTensorMode(allow_non_fake_inputs=True),
         torch.inference_mode(),
-        recorded("attention") as kernels,
+        recorded() as kernels,
     ):
         yield captured
 
 
 # A kernel that the layer must use, and the most operators for the layer and both ends.
-FORMATS = {
-    None: ("addmm_", 20),
-    "int8": ("_int_mm", 89),
-    "int4": ("_weight_int4pack_mm", 37),
-    "fp8": ("_scaled_mm", 53),
-}
+FORMATS = {None: ("addmm_", 20)} | dict.fromkeys(["int8", "int4", "fp8"], ("_matmul", 24))
 
 
 @pytest.mark.parametrize("quantize", FORMATS)
 def test_a_step_suits_cuda_and_never_waits_for_it(as_cuda, monkeypatch, tmp_path, quantize):
     product, most = FORMATS[quantize]
-    monkeypatch.setattr("wakeful_runtime.engine.ops.torch.linear._SLICE_WEIGHTS", 1 << 30)
+    monkeypatch.setattr("wakeful_runtime.engine.ops.torch.quantize._SLICE_WEIGHTS", 1 << 30)
     settings = RuntimeSettings(model="8b", gpus=1, dtype="bfloat16", quantize=quantize)
     (tmp_path / "config.json").write_text(json.dumps(CONFIG))
     monkeypatch.setattr(load, "map_tensors", lambda _: TENSORS)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from tests.runtime.engine import cuda_emulation
 from tests.runtime.engine.checkpoints import load, schedule
 from tests.runtime.engine.lora import adapters as peft
 from tests.runtime.engine.lora.adapters import load_with
@@ -118,18 +117,18 @@ def test_experts(tiny, gpus):
 
 
 QUANTIZED = {
-    "int8": ("llama", "eetq", "int8", (7, 5), 0.07, 0.56),
-    "int4": ("qwen2", "bitsandbytes-nf4", "int4", (8, 0), 0.5, 0.6),
-    "fp8": ("llama", "fp8", "fp8", (8, 9), 0.25, 0.56),
-    "int8 under transformers' layers": ("gpt2", "int8", "int8", (7, 5), 0.07, 0.7),
-    "int4 under transformers' layers": ("phi3", "int4", "int4", (8, 0), 0.5, 0.6),
+    "int8": ("llama", "eetq", "int8", 0.07, 0.56),
+    "int4": ("qwen2", "bitsandbytes-nf4", "int4", 0.5, 0.6),
+    "fp8": ("llama", "fp8", "fp8", 0.25, 0.56),
+    "int8 under transformers' layers": ("gpt2", "int8", "int8", 0.07, 0.7),
+    "int4 under transformers' layers": ("phi3", "int4", "int4", 0.5, 0.6),
 }
 
 
 @pytest.mark.parametrize("case", QUANTIZED.values(), ids=list(QUANTIZED))
 def test_quantized_weights(tiny, gpus, needs, fallbacks, monkeypatch, case):
-    family, quantize, kernel, capability, error, share = case
-    needs(*capability)
+    family, quantize, kernel, error, share = case
+    needs(8, 0)
     monkeypatch.delattr(KernelWeight, "dense")
     folder = tiny(family, **LONG)
     runner = load(folder, 120, gpus=gpus, dtype="float16", quantize=quantize)
@@ -138,20 +137,6 @@ def test_quantized_weights(tiny, gpus, needs, fallbacks, monkeypatch, case):
     assert info.quantization == kernel
     assert info.weight_bytes < share * info.original_weight_bytes
     assert not fallbacks()
-
-
-def test_a_card_without_the_kernels_saves_as_much_memory(tiny, simulated, monkeypatch):
-    def refuse(*_, **__):
-        raise RuntimeError("it is not available for this card")
-
-    def info(quantize):
-        return load(tiny("llama", hidden_size=128), dtype="float16", quantize=quantize).info
-
-    expected = info("int4"), info("int8")
-    monkeypatch.setitem(cuda_emulation.KERNELS, "_weight_int4pack_mm", refuse)
-    monkeypatch.setattr(torch, "_scaled_mm", refuse)
-    assert (info("int4"), info("fp8")) == expected
-    assert [each.quantization for each in expected] == ["int4", "int8"]
 
 
 PACKED = {
@@ -168,8 +153,7 @@ def test_packed_checkpoints(tiny, tmp_path, gpus, needs, family, method, how, ke
     packed, floats = write_quantized(tiny(family, **LONG), tmp_path, method, **how)
     runner = load(packed, 120, gpus=gpus, dtype="float16")
     assert (runner.info.quantization, runner.info.is_expanded) == (kernel, False)
-    # The kernel's rounding to bfloat16 sends a few rows to other experts.
-    assert error_of(runner, floats) < (0.1 if family == "mixtral" else 0.05)
+    assert error_of(runner, floats) < 0.05
 
 
 @pytest.mark.parametrize(
@@ -197,21 +181,14 @@ def test_a_sequence_with_nan_in_its_blocks_spoils_no_other(tiny, gpus):
     assert np.isnan(spoiled).all()
 
 
-def test_kernels_that_give_wrong_results_cost_no_answer(
+def test_a_graph_that_gives_wrong_results_costs_no_answer(
     tiny, tmp_path, simulated, fallbacks, monkeypatch
 ):
-    def reads_otherwise(x, tiles, *rest):
-        return cuda_emulation.multiply_int4(x, tiles.roll(1, dims=2), *rest)
-
-    monkeypatch.setitem(cuda_emulation.KERNELS, "_weight_int4pack_mm", reads_otherwise)
-    monkeypatch.setattr(torch, "_int_mm", lambda *pair: -cuda_emulation.multiply_int8(*pair))
     monkeypatch.setattr(cuda, "graph_capturer", lambda _: lambda work: work() or (lambda: None))
     packed, floats = write_quantized(tiny("mistral", **LONG), tmp_path, "awq")
     runner = load(packed, 120, dtype="float16", quantize="int4")
     assert error_of(runner, floats) < 0.05
     assert (runner.info.quantization, runner.info.is_expanded) == ("int4", False)
     assert fallbacks() == [
-        "The int8 kernel",
-        "The int4 kernel",
         "A graph for 4 rows of up to 512 tokens",
     ]

@@ -46,7 +46,6 @@ def _fp8(method: str, fields: Fields) -> QuantizationConfig:
         method,
         blocks=(_block(block),) if block else (),
         has_fp8_weights=True,
-        has_fp8_inputs=True,
         has_kv_scheme=bool(fields.get("kv_cache_scheme")),
     )
 
@@ -82,7 +81,6 @@ def _compressed_tensors(method: str, fields: Fields) -> QuantizationConfig:
         blocks=tuple(blocks),
         has_weights=bool(groups),
         has_fp8_weights=bool(in_fp8),
-        has_fp8_inputs=all(group.get("input_activations") for group in in_fp8),
         has_kv_scheme=bool(fields.get("kv_cache_scheme")),
     )
 
@@ -98,7 +96,6 @@ def _modelopt(method: str, fields: Fields) -> QuantizationConfig:
         blocks=((128, 128),) if "FP8_PB_WO" in algorithms else (),
         has_weights=bool(algorithms),
         has_fp8_weights=not algorithms.isdisjoint(_MODELOPT_FP8),
-        has_fp8_inputs=True,
         has_kv_scheme=bool(fields.get("kv_cache_quant_algo") or fields.get("kv_cache_scheme")),
     )
 

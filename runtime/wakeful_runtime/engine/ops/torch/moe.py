@@ -1,20 +1,15 @@
 """Routed experts in torch. A *pair* is one of a row's `top_k` choices, and has a row of its own.
 
-Only the device knows which experts a step chose. There are three ways to multiply by them:
-
-| Way                                   | For                          | In a CUDA graph |
-|---------------------------------------|------------------------------|-----------------|
-| One grouped product                   | bfloat16, from Hopper on     | Yes             |
-| A copy of each pair's expert, in turn | Few rows and small experts   | Yes             |
-| One product for each expert           | The rest. The host must wait | No              |
+Only the device knows which experts a step chose. Triton's kernels multiply by a whole stack in one
+launch, which a CUDA graph can replay. Without them the host waits for the choice, and then launches
+one product for each expert.
 """
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -22,44 +17,62 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from wakeful_runtime.engine.ops.moe import ClampedSwiGLU, Experts, Routing
+from wakeful_runtime.engine.ops.moe import Experts, Routing
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.linear import LinearMethod, UnquantizedLinearMethod
-from wakeful_runtime.utils.units import MIB
+from wakeful_runtime.engine.ops.torch.packed_linear import (
+    MAX_GATHERED_ROWS,
+    PackedLinearMethod,
+    in_order,
+)
+from wakeful_runtime.engine.ops.torch.tiled import Scheme, TiledWeight
+from wakeful_runtime.engine.ops.triton import KERNELS, is_usable
 
-# Beyond either, copying the pairs' experts takes longer than a launch from Python for each expert.
-_MAX_COPIED_BYTES = 256 * MIB
-_MAX_COPIED_PAIRS = 64
-# Larger experts keep the device busy by themselves, and a copy of one would waste much memory.
-_MAX_COPIED_EXPERT_BYTES = 32 * MIB
-_ANY_COUNT = 1 << 30
-# The grouped product needs rows that start on multiples of 16 bytes.
-_ALIGNMENT = 8
+if TYPE_CHECKING:
+    from wakeful_runtime.engine.ops.triton.matmul import Matmul, SortedPairs
 
 
 @dataclass(frozen=True)
-class _Pairs:
-    """A step's pairs, sorted by expert. Those of other ranks' experts come last."""
+class Pairs:
+    """A step's choices. Pairs are numbered row by row."""
 
-    experts: Tensor
-    """An index into this rank's experts, or their number."""
-    num_experts: int
-    lora_scales: Tensor | None
-
-    @cached_property
-    def ends(self) -> Tensor:
-        """Where each expert's pairs end."""
-        each = torch.arange(self.num_experts, device=self.experts.device)
-        return torch.searchsorted(self.experts, each, right=True, out_int32=True)
+    chosen: Tensor
+    """Shaped (num_tokens, top_k)."""
+    own: range
+    """This rank's experts. The pairs of any others get numbers that mean nothing."""
+    lora_scales: Tensor | None = None
 
     @cached_property
-    def ranges(self) -> list[tuple[int, int]]:
-        """Makes the host wait for the device."""
-        return list(pairwise([0, *self.ends.tolist()]))
+    def experts(self) -> Tensor:
+        """For each pair, an index into this rank's experts, or their number."""
+        own = self.chosen.flatten() - self.own.start
+        return own.masked_fill_((own < 0) | (own >= len(self.own)), len(self.own))
 
     @cached_property
     def valid_experts(self) -> Tensor:
-        return self.experts.clamp(max=self.num_experts - 1)
+        return self.experts.clamp(max=len(self.own) - 1)
+
+    @cached_property
+    def on_device(self) -> "SortedPairs":
+        from wakeful_runtime.engine.ops.triton.experts import sort_pairs
+
+        return sort_pairs(self.chosen, self.own)
+
+    @cached_property
+    def on_host(self) -> tuple[Tensor, list[tuple[int, int]]]:
+        """Returns the pairs sorted by expert, and each expert's range. The host must wait."""
+        experts, order = self.experts.sort(stable=True)
+        each = torch.arange(len(self.own), device=experts.device)
+        return order, list(pairwise([0, *torch.searchsorted(experts, each, right=True).tolist()]))
+
+    def spread(self, x: Tensor) -> Tensor:
+        """Gives each pair a row, if it has none yet."""
+        count = self.chosen.numel() // len(x)
+        return x[:, None].expand(-1, count, -1).flatten(0, 1)
+
+    def weighted_sum(self, outputs: Tensor, weights: Tensor) -> Tensor:
+        outputs = outputs.masked_fill_(self.experts[:, None] == len(self.own), 0)
+        return torch.bmm(weights.to(outputs.dtype)[:, None], outputs.view(*weights.shape, -1))[:, 0]
 
 
 class _Update(NamedTuple):
@@ -75,28 +88,25 @@ class TorchExpertStack:
     """An `ExpertStack`."""
 
     def __init__(
-        self,
-        matrices: Sequence[LinearMethod],
-        bias: Tensor | None,
-        has_grouped_product: Callable[[], bool],
+        self, matrices: Sequence[LinearMethod], bias: Tensor | None, stacked: Tensor | None = None
     ) -> None:
+        """`stacked` spares a copy, where the matrices are views of one tensor of floats."""
         self._matrices, self._bias, first = matrices, bias, matrices[0]
         self._updates: list[_Update] = []
-        self._stacked: list[Tensor] = []
-        self._copy: LinearMethod | None = None
-        self.max_pairs_without_sync = 0
-        if not cuda.graph_capturer(first.device) or len({*map(_layout, matrices)}) > 1:
-            return
-        is_aligned = not (first.in_features % _ALIGNMENT or first.out_features % _ALIGNMENT)
-        size = sum(each.nbytes for each in first.tensors)
-        if type(first) is UnquantizedLinearMethod and is_aligned and has_grouped_product():
-            self.max_pairs_without_sync = _ANY_COUNT
-        elif size <= _MAX_COPIED_EXPERT_BYTES:
-            self.max_pairs_without_sync = min(_MAX_COPIED_BYTES // size, _MAX_COPIED_PAIRS)
-            self._copy = copy.deepcopy(first)
-        else:
-            return
-        self._stacked = [_stack(same) for same in zip(*(x.tensors for x in matrices), strict=True)]
+        self._kernel: Matmul | None = None
+        self._orders: Tensor | None = None
+        scheme = _common_scheme(matrices)
+        if scheme and is_usable("experts", first.device, first.dtype, scheme):
+            from wakeful_runtime.engine.ops.triton import matmul
+
+            weight = _stack(matrices) if stacked is None else stacked
+            self._kernel = matmul.Matmul(scheme, weight, first.in_features)
+            self._orders = weight.order if isinstance(weight, TiledWeight) else None
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether one launch multiplies by all of the experts, and the host need not wait."""
+        return self._kernel is not None
 
     def add_lora(
         self, adapter: int, outputs: range, a: NDArray[np.float32], b: NDArray[np.float32]
@@ -109,30 +119,29 @@ class TorchExpertStack:
         self._updates.append(_Update(adapter, slice(outputs.start, outputs.stop), *factors))
         return sum(each.nbytes for each in factors)
 
-    def __call__(self, x: Tensor, pairs: _Pairs) -> Tensor:
-        """The rows of other ranks' pairs get numbers that mean nothing."""
-        out = self._multiply(x, pairs)
-        if self._bias is not None:
-            out += self._bias[pairs.valid_experts]
+    def __call__(self, x: Tensor, pairs: Pairs) -> Tensor:
+        """`x` has a row for each token or for each pair, and the result one for each pair."""
+        x = x.to(self._matrices[0].dtype)
+        if self._kernel is None:
+            out = self._multiply_each(x, pairs)
+        elif self._orders is not None and len(pairs.chosen) > MAX_GATHERED_ROWS:
+            ordered = in_order(pairs.spread(x), self._orders[pairs.valid_experts])
+            out = self._kernel(ordered, self._bias, routed=pairs.on_device, is_in_order=True)
+        else:
+            out = self._kernel(x, self._bias, routed=pairs.on_device)
         if pairs.lora_scales is not None and self._updates:
-            self._add_lora(out, x, pairs.experts, pairs.lora_scales)
+            self._add_lora(out, pairs.spread(x), pairs.experts, pairs.spread(pairs.lora_scales))
         return out
 
-    def _multiply(self, x: Tensor, pairs: _Pairs) -> Tensor:
-        if len(x) > self.max_pairs_without_sync:
-            out = x.new_empty(len(x), self._matrices[0].out_features)
-            for matrix, (first, end) in zip(self._matrices, pairs.ranges, strict=True):
-                if first < end:
-                    out[first:end] = matrix(x[first:end])
-            return out
-        if self._copy is None:
-            return functional.grouped_mm(x, self._stacked[0].mT, offs=pairs.ends)
-        rows = []
-        for row, expert in zip(x[:, None], pairs.valid_experts[:, None], strict=True):
-            for stacked, own in zip(self._stacked, self._copy.tensors, strict=True):
-                torch.index_select(stacked, 0, expert, out=own[None])
-            rows.append(self._copy(row))
-        return torch.cat(rows)
+    def _multiply_each(self, x: Tensor, pairs: Pairs) -> Tensor:
+        order, ranges = pairs.on_host
+        x = x[order // (len(order) // len(x))]
+        by_expert = x.new_empty(len(x), self._matrices[0].out_features)
+        for matrix, (first, end) in zip(self._matrices, ranges, strict=True):
+            if first < end:
+                by_expert[first:end] = matrix(x[first:end])
+        out = torch.empty_like(by_expert).index_copy_(0, order, by_expert)
+        return out if self._bias is None else out.add_(self._bias[pairs.valid_experts])
 
     def _add_lora(self, out: Tensor, x: Tensor, experts: Tensor, scales: Tensor) -> None:
         """As in `TorchLoRAStack`, a pair's scales zero the ranks that are not its own."""
@@ -143,10 +152,8 @@ class TorchExpertStack:
             out[:, outputs].addmm_(low_rank.flatten(1), b.flatten(0, 1))
 
 
-def max_rows_without_sync(routing: Routing, experts: Experts) -> int:
-    """A power of two or 0, so that a step that a graph pads to its next size is within it too."""
-    pairs = min(experts.gate_up.max_pairs_without_sync, experts.down.max_pairs_without_sync)
-    return int(1 << (pairs // routing.spec.top_k).bit_length() >> 1)
+def is_grouped(experts: Experts) -> bool:
+    return bool(experts.gate_up.is_grouped and experts.down.is_grouped)
 
 
 def choose_experts(logits: Tensor, routing: Routing) -> tuple[Tensor, Tensor]:
@@ -177,60 +184,50 @@ def run_experts(
     experts: Experts,
     activate: Callable[[Tensor], Tensor],
     lora_scales: Tensor | None,
+    residual: Tensor | None = None,
 ) -> Tensor:
+    """As `Ops.experts`."""
+    if not len(x):
+        return x if residual is None else residual
+
+    def outputs(pairs: Pairs) -> Tensor:
+        out: Tensor = experts.down(activate(experts.gate_up(x, pairs)), pairs)
+        return out
+
+    if is_grouped(experts):
+        from wakeful_runtime.engine.ops.triton import experts as kernels
+
+        chosen, weights = kernels.choose_experts(logits, routing)
+        pairs = Pairs(chosen, experts.own, lora_scales)
+        return kernels.weighted_sum(outputs(pairs), chosen, weights, experts.own, residual)
     chosen, weights = choose_experts(logits, routing)
-    own, is_sharded = experts.own, len(experts.own) < routing.spec.num_experts
-    if is_sharded:
-        is_elsewhere = (chosen < own.start) | (chosen >= own.stop)
-        chosen = (chosen - own.start).masked_fill_(is_elsewhere, len(own))
-    sorted_experts, order = chosen.flatten().sort(stable=True)
-    rows = order // routing.spec.top_k
-    pairs = _Pairs(sorted_experts, len(own), None if lora_scales is None else lora_scales[rows])
-    outputs = experts.down(activate(experts.gate_up(x[rows], pairs)), pairs)
-    by_row = torch.empty_like(outputs).index_copy_(0, order, outputs).view(*chosen.shape, -1)
-    if is_sharded:
-        by_row.masked_fill_(is_elsewhere[..., None], 0)
-    return torch.bmm(weights.to(x.dtype)[:, None], by_row)[:, 0]
+    pairs = Pairs(chosen, experts.own, lora_scales)
+    out = pairs.weighted_sum(outputs(pairs), weights)
+    return out if residual is None else residual.add_(out)
 
 
-def clamped_swiglu(x: Tensor, activation: ClampedSwiGLU) -> Tensor:
-    gate = x[:, 0::2].clamp(max=activation.limit)
-    up = x[:, 1::2].clamp(-activation.limit, activation.limit)
-    return (gate * activation.alpha).sigmoid_().mul_(gate).mul_(up.add_(1))
+def _common_scheme(matrices: Sequence[LinearMethod]) -> Scheme | None:
+    """Returns None if the matrices cannot be stacked."""
+    schemes = {_scheme(each) for each in matrices}
+    shapes = {tuple(tensor.shape for tensor in each.tensors) for each in matrices}
+    if len(schemes) == len(shapes) == 1 and None not in schemes:
+        return schemes.pop()
+    cause = "a layer's experts differ in format"
+    cuda.fall_back(matrices[0].device, "The experts kernel", cause, KERNELS["experts"])
+    return None
 
 
-def has_grouped_product(dtype: torch.dtype, device: torch.device) -> bool:
-    """Elsewhere torch has only a loop of its own, which reads the groups' sizes on the host."""
-
-    @torch.inference_mode()
-    def self_test() -> None:
-        cuda.require_capability(device, 9)
-        random = torch.randn(136, 64, generator=torch.Generator().manual_seed(0))
-        x, weights = random[:40].to(device, dtype), random[40:].view(3, 32, 64).to(device, dtype)
-        ends = torch.tensor([1, 2, 40], dtype=torch.int32, device=device)
-        out, capture = x.new_empty(40, 32), cuda.graph_capturer(device)
-        assert capture
-
-        def multiply() -> None:
-            out.copy_(functional.grouped_mm(x, weights.mT, offs=ends))
-
-        replay = capture(multiply)
-        ends[:2] = 7
-        replay()
-        cuda.check_close(out, torch.cat([x[:7] @ weights[0].T, x[7:] @ weights[2].T]), 0.02)
-
-    instead = "steps of more than a few rows launch each expert from Python, which is slower"
-    is_suited = dtype == torch.bfloat16
-    return is_suited and cuda.passes_self_test(device, "The grouped product", instead, self_test)
+def _scheme(matrix: LinearMethod) -> Scheme | None:
+    if isinstance(matrix, PackedLinearMethod):
+        return matrix.scheme
+    return Scheme("float") if isinstance(matrix, UnquantizedLinearMethod) else None
 
 
-def _layout(matrix: LinearMethod) -> object:
-    return type(matrix), *((each.shape, each.dtype) for each in matrix.tensors)
-
-
-def _stack(tensors: tuple[Tensor, ...]) -> Tensor:
-    """Each tensor becomes a view of the stack, so that its own memory is freed."""
-    stacked = torch.stack(tensors)
-    for each, view in zip(tensors, stacked, strict=True):
-        each.data = view
-    return stacked
+def _stack(matrices: Sequence[LinearMethod]) -> TiledWeight | Tensor:
+    """Each matrix's tensors become views of the stacks, so that their own memory is freed."""
+    stacks = []
+    for tensors in zip(*(each.tensors for each in matrices), strict=True):
+        stacks.append(torch.stack(tensors))
+        for each, view in zip(tensors, stacks[-1], strict=True):
+            each.data = view
+    return TiledWeight(*stacks) if isinstance(matrices[0], PackedLinearMethod) else stacks[0]

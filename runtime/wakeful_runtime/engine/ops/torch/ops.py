@@ -1,11 +1,9 @@
 """`Ops` that run at once in torch. They work in place where they can, to launch few kernels."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from wakeful_runtime.engine.ops.batch import ImageRows
 from wakeful_runtime.engine.ops.interface import (
@@ -15,23 +13,19 @@ from wakeful_runtime.engine.ops.interface import (
     GateActivation,
     QKNorm,
 )
-from wakeful_runtime.engine.ops.moe import ClampedSwiGLU, Experts, Routing
+from wakeful_runtime.engine.ops.moe import Experts, Routing
 from wakeful_runtime.engine.ops.recurrent import (
     ConvWeights,
     GatedDeltaNetSpec,
     GatedDeltaNetWeights,
 )
 from wakeful_runtime.engine.ops.torch import moe, recurrent
+from wakeful_runtime.engine.ops.torch.activation import ACTIVATIONS, Gate
 from wakeful_runtime.engine.ops.torch.attention import Attend
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.linear import LinearMethod
 from wakeful_runtime.engine.ops.torch.lora import TorchLoRAStack
 from wakeful_runtime.engine.ops.torch.rope import DeviceRope, Rotation
-
-_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
-    "silu": functional.silu,
-    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
-}
 
 
 def merge_images(embeddings: Tensor, images: ImageRows) -> Tensor:
@@ -50,10 +44,11 @@ class TorchOps:
         specs: Mapping[int, AttentionSpec],
         ropes: Sequence[DeviceRope],
         delta_nets: Mapping[int, recurrent.GatedDeltaNetOp],
+        gate: Gate,
         dtype: torch.dtype,
     ) -> None:
         self._batch, self._attend, self._specs = batch, attend, specs
-        self._delta_nets = delta_nets
+        self._delta_nets, self._gate = delta_nets, gate
         self._lora_scales = batch.lora_scales.to(dtype) if batch.lora_scales.shape[1] else None
         self._rotations = {each.rope: Rotation(each, batch, dtype) for each in ropes}
 
@@ -94,8 +89,8 @@ class TorchOps:
     ) -> Tensor:
         if residual is None:
             return weight(x, bias)
-        weight.add_to(residual, x)
-        return residual if bias is None else residual.add_(bias)
+        weight.add_to(residual, x, bias)
+        return residual
 
     def lora(self, out: Tensor, x: Tensor, lora: TorchLoRAStack) -> Tensor:
         if self._lora_scales is not None:
@@ -106,8 +101,7 @@ class TorchOps:
         return torch.rms_norm(x, x.shape[-1:], weight, eps)
 
     def gated_activation(self, x: Tensor, activation: Activation) -> Tensor:
-        gate, up = x.chunk(2, dim=1)
-        return _ACTIVATIONS[activation](gate).mul_(up)
+        return self._gate(x, activation)
 
     def add(self, residual: Tensor, x: Tensor) -> Tensor:
         return residual.add_(x)
@@ -121,7 +115,7 @@ class TorchOps:
     def multiply(self, x: Tensor, y: Tensor, activation: GateActivation | None = None) -> Tensor:
         if activation == "sigmoid":
             return x.mul_(y.sigmoid())
-        return x.mul_(_ACTIVATIONS[activation](y) if activation else y)
+        return x.mul_(ACTIVATIONS[activation](y) if activation else y)
 
     def columns(self, x: Tensor, *ranges: slice) -> Tensor:
         return torch.cat([x[:, each] for each in ranges], dim=1)
@@ -153,12 +147,9 @@ class TorchOps:
         self, x: Tensor, logits: Tensor, routing: Routing, experts: Experts, residual: Tensor | None
     ) -> Tensor:
         def activate(gate_up: Tensor) -> Tensor:
-            if isinstance(experts.activation, ClampedSwiGLU):
-                return moe.clamped_swiglu(gate_up, experts.activation)
-            return self.gated_activation(gate_up, experts.activation)
+            return self._gate(gate_up, experts.activation)
 
-        out = moe.run_experts(x, logits, routing, experts, activate, self._lora_scales)
-        return out if residual is None else residual.add_(out)
+        return moe.run_experts(x, logits, routing, experts, activate, self._lora_scales, residual)
 
     def store_hidden_states(self, x: Tensor) -> None:
         cache = self._batch.hidden_state_cache

@@ -18,6 +18,9 @@ _MIN_CAPABILITY = 80
 
 KERNELS: dict[str, str] = {
     "attention": "each sequence's blocks are gathered first, which is slower",
+    "activation": "gated activations take several launches, which is slower",
+    "matmul": "quantized weights are dequantized at each step, which is slower than 16 bits",
+    "experts": "each expert is launched from Python with no CUDA graph, which is slower",
     "delta_net": "linear attention decodes in plain torch, which is slower",
     "sampling": "top-k and top-p sort the vocabulary, which is slower",
 }

@@ -43,10 +43,10 @@ def from_pretrained(
     if options.rope_scaling:
         _scale_rope(config.get_text_config(), options.rope_scaling)
     arguments: dict[str, Any] = {"dtype": dtype, "output_loading_info": True}
-    # A model that is to be quantized or sharded loads on the host, and runs its experts one by one.
+    # Experts run one by one, unless `group_experts` later gives them to the engine's kernel.
+    arguments["experts_implementation"] = "eager"
+    # A model that is to be quantized or sharded loads on the host.
     goes_to_gpu = options.device == "cuda" and options.tp.size == 1 and not placeholders
-    if not goes_to_gpu:
-        arguments["experts_implementation"] = "eager"
     if architecture.key_mapping:
         arguments["key_mapping"] = architecture.key_mapping
     checkpoint = options.checkpoint

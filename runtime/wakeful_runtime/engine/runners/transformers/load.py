@@ -20,6 +20,7 @@ from wakeful_runtime.engine.runners.transformers.batched import (
     TransformersModel,
     TransformersRunner,
 )
+from wakeful_runtime.engine.runners.transformers.experts import group_experts
 from wakeful_runtime.engine.runners.transformers.from_pretrained import from_pretrained
 from wakeful_runtime.engine.runners.transformers.rope import (
     fix_long_rope,
@@ -94,6 +95,8 @@ def load_transformers_model(
         weight_bytes = sum(each.nbytes for each in model.parameters())
         if checkpoint and checkpoint.is_bitsandbytes and options.device == "cuda":
             quantization, is_expanded = checkpoint.method, False
+    if not pool:
+        group_experts(model)
     return model, ModelInfo(
         vocab_size=model.config.get_text_config(decoder=True).vocab_size,
         context_length=options.context_length,

@@ -1,11 +1,14 @@
 """Each format's matrices mean here what they mean to its own reader, on both backends."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
 
 from tests.runtime.engine.loader.formats.matrices import gathered, random_weights, round_trip
 from tests.runtime.engine.ops.cpu.helpers import dense, normal
+from tests.runtime.engine.ops.triton.interpreter import interpreted
 from tests.tiny_scaled import MXFP4_CONFIG, ActOrder, Compressed, Fp8, ModelOptNvfp4, mxfp4_experts
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
@@ -16,12 +19,8 @@ from wakeful_runtime.engine.ops.cpu.kernels.target import host_target
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import ThreadPool
 from wakeful_runtime.engine.ops.packed import PackedWeight
 from wakeful_runtime.engine.ops.torch import packed_linear
-from wakeful_runtime.engine.ops.torch.linear import (
-    Fp8LinearMethod,
-    Int4LinearMethod,
-    Int8LinearMethod,
-)
 from wakeful_runtime.engine.ops.torch.packed_linear import PackedLinearMethod
+from wakeful_runtime.engine.ops.torch.tiled import Scheme
 
 CHANNEL = {"strategy": "channel", "group_size": None}
 # The writer, the number of inputs, and the format that the status reports.
@@ -87,7 +86,9 @@ def test_any_part_of_a_matrix_keeps_its_values(
 
         matrix = PackedLinearMethod.of([packed[part]] * 2, torch.float32, torch.device("cpu"))
         twice, x = np.vstack([expected] * 2), normal(3, expected.shape[1])
-        assert_same(matrix.read_rows(torch.arange(len(twice))).numpy(), twice)
+        # Adding a zero point as an offset rounds once more.
+        slack = 2e-7 * np.abs(twice).max() if packed.read_zeros else 0
+        np.testing.assert_allclose(matrix.read_rows(torch.arange(len(twice))), twice, 4e-7, slack)
         np.testing.assert_allclose(matrix(torch.tensor(x)), x @ twice.T, atol=1e-3)
     joined = PackedWeight.concatenate([packed, packed[3:9]])
     assert_same(joined.dense(), np.vstack([rounded, rounded[3:9]]))
@@ -116,38 +117,49 @@ def test_fp8_experts_that_are_stored_transposed_need_no_copy(tmp_path, pool):
     assert not factory.has_dequantized
 
 
-WEIGHTS_ONLY = Compressed("FP8_DYNAMIC")
-WEIGHTS_ONLY.scheme.input_activations = None
+@pytest.mark.parametrize(("writer", "in_features", "_"), FORMATS.values(), ids=list(FORMATS))
+def test_the_gpu_kernel_takes_each_format_as_it_is(tmp_path, device, needs, writer, in_features, _):
+    needs(8, 0)
+    packed, rounded = round_trip(tmp_path, writer, random_weights(44, in_features))
+    options = options_for(writer.config, gpus=1, dtype="bfloat16")
+    factory = TorchWeightFactory(options, device, lambda _: None, None)
+    # The second is a rank's share of the inputs, which need not start where a group does.
+    for inputs, count in ((np.s_[:], 1), (np.s_[104:], 5)):
+        with interpreted() if device.type == "cpu" else nullcontext([None]) as launches:
+            matrix = factory.matrices([packed[:20, inputs], packed[20:, inputs]])
+            x = torch.tensor(normal(count, matrix.in_features, seed=1)).bfloat16()
+            out = matrix(x.to(device)).float().numpy(force=True)
+        assert (len(launches), factory.has_dequantized) == (1, False)
+        error = out - x.float().numpy() @ rounded[:, inputs].T
+        assert np.linalg.norm(error) < 0.01 * np.linalg.norm(out)
+
+
 # The writer and `quantize`; then how a GPU holds the matrix, and whether that is as it is stored.
 ON_A_GPU = {
-    "W4A16": (Compressed("W4A16_ASYM"), None, Int4LinearMethod, True),
-    "act-order": (ActOrder("W4A16"), None, Int4LinearMethod, True),
-    "W8A8": (Compressed("W8A8"), None, Int8LinearMethod, True),
-    "W8A16 by channel": (Compressed("W8A16", **CHANNEL), None, Int8LinearMethod, True),
-    "FP8 by tensor": (Fp8(None), None, Fp8LinearMethod, True),
-    "FP8 for 16-bit inputs": (WEIGHTS_ONLY, None, PackedLinearMethod, True),
-    "FP8 in blocks": (Fp8((128, 128)), None, PackedLinearMethod, True),
-    "FP8 in blocks, by channel": (Fp8((128, 128)), "fp8", Fp8LinearMethod, False),
-    "NVFP4 beside int8": (Compressed("NVFP4"), "int8", PackedLinearMethod, True),
-    "NVFP4 as int4": (Compressed("NVFP4"), "int4", Int4LinearMethod, False),
+    "W4A16": (Compressed("W4A16_ASYM"), None, Scheme("uint4", 128), True),
+    "act-order": (ActOrder("W4A16"), None, Scheme("uint4", 128, is_reordered=True), True),
+    "W8A16 by channel": (Compressed("W8A16", **CHANNEL), None, Scheme("int8"), True),
+    "FP8 by tensor": (Fp8(None), None, Scheme("e4m3"), True),
+    "FP8 in blocks": (Fp8((128, 128)), "fp8", Scheme("e4m3", 128), True),
+    "FP8 as int8": (Fp8((128, 128)), "int8", Scheme("int8"), False),
+    "FP8 as int4": (Fp8((128, 128)), "int4", Scheme("uint4", 32), False),
+    "NVFP4 beside int4": (Compressed("NVFP4"), "int4", Scheme("e2m1", 16, True), True),
 }
 
 
 @pytest.mark.parametrize(
-    ("writer", "quantize", "method", "is_kept"), ON_A_GPU.values(), ids=list(ON_A_GPU)
+    ("writer", "quantize", "scheme", "is_kept"), ON_A_GPU.values(), ids=list(ON_A_GPU)
 )
-def test_a_gpu_uses_a_kernel_that_suits_the_format(
-    tmp_path, gpus, device, needs, writer, quantize, method, is_kept
+def test_a_gpu_requantizes_only_8_bits_of_another_format(
+    tmp_path, device, writer, quantize, scheme, is_kept
 ):
-    needs(8, 9)
     packed, rounded = round_trip(tmp_path, writer, torch.tensor(normal(44, 256)))
     options = options_for(writer.config, gpus=1, dtype="bfloat16", quantize=quantize)
     factory = TorchWeightFactory(options, device, lambda _: None, None)
     matrix, x = factory.matrices([packed[:20], packed[20:]]), normal(5, 256, seed=1)
-    assert (type(matrix), factory.has_dequantized) == (method, not is_kept)
+    assert (matrix.scheme, factory.has_dequantized) == (scheme, not is_kept)
     out = matrix(torch.tensor(x).to(device, torch.bfloat16)).float().numpy(force=True)
-    tolerance = 0.1 if not is_kept else 0.04 if method is Fp8LinearMethod else 0.01
-    assert np.linalg.norm(out - x @ rounded.T) < tolerance * np.linalg.norm(out)
+    assert np.linalg.norm(out - x @ rounded.T) < (0.01 if is_kept else 0.1) * np.linalg.norm(out)
 
 
 def without(name):

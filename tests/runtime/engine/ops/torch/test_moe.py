@@ -1,28 +1,37 @@
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from tests.runtime.engine.ops.cpu.helpers import normal
 from tests.runtime.engine.ops.experts import NUM_EXPERTS, ROUTINGS, choose, expected_output
+from tests.runtime.engine.ops.triton.interpreter import interpreted
 from wakeful_runtime.engine.ops.moe import Experts
-from wakeful_runtime.engine.ops.torch import cuda, moe
-from wakeful_runtime.engine.ops.torch.linear import (
-    Int4LinearMethod,
-    Int8LinearMethod,
-    UnquantizedLinearMethod,
-)
+from wakeful_runtime.engine.ops.torch import activation, cuda, moe
+from wakeful_runtime.engine.ops.torch.linear import UnquantizedLinearMethod
+from wakeful_runtime.engine.ops.torch.packed_linear import PackedLinearMethod
+from wakeful_runtime.engine.ops.torch.quantize import SCHEMES, quantize
 
-ROUTING, SIZE = ROUTINGS["softmax"], 128
-X, LOGITS = normal(40, SIZE), normal(40, NUM_EXPERTS, seed=1) * 2
-# Each has the way to store a matrix, and the most rows that a graph can take.
-FORMATS = {
-    "bfloat16": (UnquantizedLinearMethod, 1 << 28),
-    "float16": (lambda weight: UnquantizedLinearMethod(weight.half()), 16),
-    "int8": (Int8LinearMethod.quantize, 16),
-    "int4": (Int4LinearMethod.quantize, 16),
-}
+ROUTING, SIZE = ROUTINGS["softmax"], 64
+X, LOGITS = normal(12, SIZE), normal(12, NUM_EXPERTS, seed=1) * 2
+
+
+def quantized(name, weight):
+    return PackedLinearMethod(SCHEMES[name], quantize(weight, SCHEMES[name]), SIZE, weight.dtype)
+
+
+FORMATS = {"floats": UnquantizedLinearMethod} | {x: partial(quantized, x) for x in SCHEMES}
+
+
+@pytest.fixture
+def with_kernels(device, needs):
+    needs(8, 0)
+    with interpreted() if device.type == "cpu" else nullcontext():
+        yield device
 
 
 class Layer:
@@ -30,29 +39,26 @@ class Layer:
         def stack(outputs):
             floats = torch.from_numpy(normal(len(own), outputs, SIZE) / SIZE**0.5)
             matrices = [store(each.to(device, torch.bfloat16)) for each in floats]
-            self.dtype, rows = matrices[0].dtype, torch.arange(outputs, device=device)
+            rows, bias = torch.arange(outputs, device=device), normal(len(own), outputs) / 4
             self._dense.append([x.read_rows(rows).float().cpu().numpy() for x in matrices])
-            return moe.TorchExpertStack(
-                matrices, None, lambda: moe.has_grouped_product(self.dtype, device)
-            )
+            self._biases.append(bias)
+            return moe.TorchExpertStack(matrices, torch.tensor(bias).to(device, torch.bfloat16))
 
-        self._dense, self.device = [], device
+        self._dense, self._biases, self.device = [], [], device
         self.experts = Experts(stack(2 * SIZE), stack(SIZE), "silu", own)
 
     def inputs(self, rows):
         x, logits = (torch.tensor(each[rows], device=self.device) for each in (X, LOGITS))
-        return x.to(self.dtype), logits
+        return x.bfloat16(), logits
 
     def __call__(self, x, logits):
-        def activate(gate_up):
-            return torch.nn.functional.silu(gate_up[:, :SIZE]) * gate_up[:, SIZE:]
-
-        return moe.run_experts(x, logits, ROUTING, self.experts, activate, None)
+        activate = partial(activation.gate, activation="silu")
+        return moe.run_experts(x, logits, ROUTING, self.experts, activate, None, x.clone())
 
     def check(self, out, rows):
-        own = self.experts.own
-        expected = expected_output(X[rows], LOGITS[rows], ROUTING, *self._dense, own=own)
-        np.testing.assert_allclose(out.float().cpu(), expected, atol=0.04)
+        options = {"own": self.experts.own, "biases": self._biases}
+        expected = expected_output(X[rows], LOGITS[rows], ROUTING, *self._dense, **options)
+        np.testing.assert_allclose(out.float().cpu(), X[rows] + expected, atol=0.05)
 
 
 @pytest.mark.parametrize("routing", ROUTINGS.values(), ids=list(ROUTINGS))
@@ -64,24 +70,32 @@ def test_routers(routing):
         assert dict(zip(*row, strict=True)) == pytest.approx(choose(logits, routing), rel=1e-4)
 
 
-@pytest.mark.parametrize(("store", "graph_rows"), FORMATS.values(), ids=list(FORMATS))
+@pytest.mark.parametrize("format_", ["floats", "int4"])
 @torch.inference_mode()
-def test_a_graph_follows_the_choice_of_experts(device, needs, store, graph_rows):
-    needs(9, 0)
-    layer = Layer(device, store)
-    assert moe.max_rows_without_sync(ROUTING, layer.experts) == graph_rows
+def test_a_graph_follows_the_choice_of_experts(with_kernels, format_):
+    layer = Layer(with_kernels, FORMATS[format_])
+    assert moe.is_grouped(layer.experts)
     inputs = layer.inputs(slice(0, 2))
     out = torch.empty_like(inputs[0])
-    replay = cuda.graph_capturer(device)(lambda: out.copy_(layer(*inputs)))
+    replay = cuda.graph_capturer(with_kernels)(lambda: out.copy_(layer(*inputs)))
     for old, new in zip(inputs, layer.inputs(slice(2, 4)), strict=True):
         old.copy_(new)
     replay()
     layer.check(out, slice(2, 4))
 
 
-@pytest.mark.parametrize("rows", [slice(0, 3), slice(0, 40)], ids=["few rows", "many rows"])
-@pytest.mark.parametrize("format_", ["bfloat16", "int8"])
+@pytest.mark.parametrize("formats", [["fp8"], ["floats", "int8"]], ids=["grouped", "mixed"])
 @torch.inference_mode()
-def test_other_ranks_experts_add_nothing(device, format_, rows):
-    layer = Layer(device, FORMATS[format_][0], own=range(7, 14))
-    layer.check(layer(*layer.inputs(rows)), rows)
+def test_other_ranks_experts_add_nothing(with_kernels, formats):
+    stores = iter([FORMATS[name] for name in formats] * NUM_EXPERTS)
+    layer = Layer(with_kernels, lambda weight: next(stores)(weight), own=range(7, 14))
+    assert moe.is_grouped(layer.experts) == (len(formats) == 1)
+    layer.check(layer(*layer.inputs(slice(None))), slice(None))
+
+
+@pytest.mark.parametrize("store", FORMATS.values(), ids=list(FORMATS))
+def test_stacking_frees_each_experts_own_memory(with_kernels, store):
+    matrices = [store(torch.ones(8, SIZE, device=with_kernels).half()) for _ in range(2)]
+    own = [StorageWeakRef(x.untyped_storage()) for x in matrices[0].tensors if x.ndim > 1]
+    assert moe.TorchExpertStack(matrices, None).is_grouped
+    assert {each.expired() for each in own} == {True}

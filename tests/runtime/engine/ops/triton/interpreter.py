@@ -37,7 +37,7 @@ def _convert(x: TensorHandle, to: tl.dtype) -> TensorHandle:
     data, stored = _widen(x).data, interpreter._get_np_dtype(to)
     if not (dtype := _NARROW.get(to.name)):
         return TensorHandle(data.astype(stored), to)
-    values = torch.from_numpy(data.astype(np.float32))
+    values = torch.from_numpy(data.astype(np.float32, order="C"))
     if dtype.itemsize == 1:
         values = values.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
     return TensorHandle(values.to(dtype).view(torch.uint8).numpy().view(stored), to)
