@@ -47,30 +47,6 @@ NEW_MISTRAL = _MISTRAL.replace(
     "{% for c in m.tool_calls %}[TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]"
     "{{ c.function.arguments | tojson }}{% endfor %}",
 )
-XML = """
-{%- if tools %}Tools: {{ tools | tojson }}</s>{% endif %}
-{%- for m in messages %}{{ m.role }}: {{ m.content }}
-    {%- for call in m.tool_calls %}<tool_call><function={{ call.function.name }}>
-        {%- for key, value in call.function.arguments.items() %}
-            {{- '<parameter=' ~ key }}>{{ value }}</parameter>
-        {%- endfor %}</function></tool_call>
-    {%- endfor %}</s>
-{%- endfor %}assistant:"""
-XML_RESPONSES = {
-    "start_anchor": "assistant:",
-    "fields": {
-        "thinking": {"open": "<muse>", "close": "</muse>"},
-        "tool_calls": {
-            "open_pattern": r"<tool_call><function=(?P<name>\w+)>",
-            "close": "</function></tool_call>",
-            "repeats": True,
-            "content": "xml-inline",
-            "content_args": {"tag_pattern": r"<parameter=(?P<key>\w+)>(?P<value>.*?)</parameter>"},
-            "transform": {"function": {"name": "{name}", "arguments": "{content}"}},
-        },
-        "content": {"close": "</s>"},
-    },
-}
 
 _QWEN_TAGS = ["<tool_call>", "</tool_call>", "<think>", "</think>"]
 _MISTRAL_TAGS = ["[TOOL_CALLS]", "[ARGS]", "[AVAILABLE_TOOLS]"]

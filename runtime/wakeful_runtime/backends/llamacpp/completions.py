@@ -34,7 +34,7 @@ from wakeful_runtime.backends.servers.generation import (
 )
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.logit_bias import has_biases
-from wakeful_runtime.processing.tool_parsers.formats import TAGS
+from wakeful_runtime.processing.tool_parsers.known import TAGS
 from wakeful_runtime.server.backend import STOPPED
 
 _RESPONSE_FIELDS = ["stop", "tokens", "tokens_predicted", "timings", "completion_probabilities"]

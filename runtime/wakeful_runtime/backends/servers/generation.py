@@ -116,7 +116,7 @@ class ServerGenerator:
             return
         self._waiting.add(state)
         try:
-            async with aclosing(self._stream(state)) as stream:
+            async with aclosing(self._stream_within_budget(state)) as stream:
                 await anext(stream)
                 self._waiting.remove(state)
                 self._running.add(state)
@@ -171,6 +171,28 @@ class ServerGenerator:
         metrics.cached_tokens.inc(finished.cached_tokens)
         metrics.tgi.count_finished(finished, last_at - arrived_at, state.accepted_tokens)
         yield finished
+
+    async def _stream_within_budget(self, state: RequestState) -> TokenStream:
+        """Once the thinking budget is spent, ends the thought itself and makes a new call."""
+        output_processor, tokenizer = state.prompt.output_processor, self._inputs.tokenizer
+        cached_tokens: int | None = None
+        while True:
+            async with aclosing(self._stream(state)) as stream:
+                async for item in stream:
+                    if type(item) is tuple and output_processor.forced_token is not None:
+                        break
+                    if cached_tokens is not None:
+                        # A later call finds the whole prompt in the cache, which is no saving.
+                        state.cached_tokens = cached_tokens
+                    if cached_tokens is None or item is not None:
+                        yield item
+                else:
+                    return
+            cached_tokens = state.cached_tokens
+            state.request = state.request.model_copy(update={"prompt_logprobs": None})
+            while (token := output_processor.forced_token) is not None:
+                logprobs = TokenLogprobs(chosen=to_candidate(tokenizer, token, None))
+                yield token, None if state.request.logprobs is None else logprobs
 
     def _stats(self) -> EngineStats:
         return {

@@ -31,7 +31,7 @@ class HfPreprocessor(InputPreprocessor):
             if len(texts) > _INLINE_CHARACTERS:
                 return False
         size = sum(10 + len(x) if isinstance(x, str) else _INLINE_CHARACTERS + 1 for x in texts)
-        if size > _INLINE_CHARACTERS or (request.messages and self.tokenizer.response_template):
+        if size > _INLINE_CHARACTERS:
             return False
         escaped = self.tokenizer.escaper.escape("".join(map(str, texts)))
         return not self.tokenizer.needs_aliases(escaped)

@@ -95,6 +95,11 @@ class InputPreprocessor(ABC):
         self.chat_template = self._renderer.chat.template.source
 
     @property
+    def tool_format(self) -> str:
+        """It may render the chat template, so read it off the event loop."""
+        return self._renderer.chat.tool_format
+
+    @property
     @abstractmethod
     def _grammar_compiler(self) -> GrammarCompiler: ...
 
@@ -119,9 +124,9 @@ class InputPreprocessor(ABC):
         if not request.ignore_eos:
             eos_ids |= self.tokenizer.eos_ids | prompt.extra_eos_ids
         matcher, constraint = None, request.constraint
-        if constraint or prompt.calls:
+        if constraint or prompt.answer.calls:
             compiler = self._grammar_compiler
-            matcher = await compiler.matcher(constraint, prompt.calls, prompt.reasoning, eos_ids)
+            matcher = await compiler.matcher(constraint, prompt.answer, eos_ids)
         starts_new_text = prompt.starts_new_text or self._model.is_encoder_decoder
         output_processor = OutputProcessor(
             # A grammar counts the first token's leading space, so the text must keep it.
@@ -130,6 +135,9 @@ class InputPreprocessor(ABC):
             eos_ids,
             matcher=matcher,
             parser=prompt.parser,
+            budget=prompt.budget,
+            first_call_number=prompt.first_call_number,
+            vocab_size=self._model.vocab_size,
             call_id_seed=_call_id_seed(seed, tokens) if request.toolbox else b"",
         )
         cut = len(tokens) - len(kept)

@@ -60,6 +60,7 @@ class InputProcessor:
         self, preprocessor: InputPreprocessor, defaults: RequestDefaults, adapters: Sequence[str]
     ) -> None:
         self._preprocessor = preprocessor
+        self.tokenizer = preprocessor.tokenizer
         self._defaults = defaults
         self._adapters = adapters
 

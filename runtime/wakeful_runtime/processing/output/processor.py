@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 from wakeful_api.contract.generation import FinishReason, ToolCallDelta
 from wakeful_runtime.processing.structured_output.compiler import GrammarMatcher
 from wakeful_runtime.processing.tokenizer.base import Detokenizer
-from wakeful_runtime.processing.tool_parsers.parser import ToolCallParser, partial_match_start
+from wakeful_runtime.processing.tool_parsers.budget import ReasoningBudget
+from wakeful_runtime.processing.tool_parsers.parser import AnswerParser
+from wakeful_runtime.processing.tool_parsers.stream import partial_match_start
 
 if TYPE_CHECKING:  # The llama.cpp backend starts without NumPy.
     import numpy as np
@@ -38,23 +40,41 @@ class OutputProcessor:
         eos_ids: frozenset[int],
         *,
         matcher: GrammarMatcher | None = None,
-        parser: ToolCallParser | None = None,
+        parser: AnswerParser | None = None,
+        budget: ReasoningBudget | None = None,
+        vocab_size: int = 0,
         call_id_seed: bytes = b"",
+        first_call_number: int | None = None,
     ) -> None:
+        """A `budget` needs a `parser`, and `vocab_size` for its masks."""
         self._detokenizer = detokenizer
         self._stops = StopMatcher(stops)
         self._matcher = matcher
         self._allowed = getattr(matcher, "allowed", None)
         self._parser = parser
-        self._call_id_seed = call_id_seed
+        self._budget, self._vocab_size = budget, vocab_size
+        self._call_id_seed, self._first_call_number = call_id_seed, first_call_number
         self._has_tool_calls = False
         self.eos_ids = eos_ids
-        self.is_constrained = matcher is not None
+        self.is_constrained = matcher is not None or budget is not None
         self.reasoning_tokens = 0
+        if budget and parser:
+            budget.start(parser)
+
+    @property
+    def forced_token(self) -> int | None:
+        """The token that must come next, because the thinking budget is spent."""
+        return self._budget.forced_token if self._budget else None
 
     def allowed(self) -> "NDArray[np.bool_] | None":
-        """Returns the `[vocab_size]` mask of tokens that the grammar allows next, if any."""
-        return self._allowed() if self._allowed else None
+        """Returns the `[vocab_size]` mask of tokens that may come next, unless all may."""
+        if (forced := self.forced_token) is None:
+            return self._allowed() if self._allowed else None
+        import numpy as np
+
+        mask = np.zeros(self._vocab_size, np.bool_)
+        mask[forced] = True
+        return mask
 
     def push(self, token: int, *, is_at_limit: bool) -> OutputDelta:
         matcher = self._matcher
@@ -66,6 +86,8 @@ class OutputProcessor:
         if is_last:
             text += self._detokenizer.flush()
         delta = self._parse(self._parser, text, is_last) if self._parser else OutputDelta(text)
+        if self._budget and self._parser:
+            self._budget.observe(token, self._parser, self.reasoning_tokens)
         delta.text = self._stops.push(delta.text)
         if stop := self._stops.matched:
             delta.reason, delta.stop, delta.tool_calls = FinishReason.STOP, stop, None
@@ -80,7 +102,7 @@ class OutputProcessor:
             return self._detokenizer.flush() + marker
         return self._detokenizer.push(token)
 
-    def _parse(self, parser: ToolCallParser, text: str, is_last: bool) -> OutputDelta:
+    def _parse(self, parser: AnswerParser, text: str, is_last: bool) -> OutputDelta:
         was_reasoning = parser.is_reasoning
         parsed = parser.push(text, is_last=is_last)
         self.reasoning_tokens += was_reasoning or parser.is_reasoning
@@ -89,6 +111,8 @@ class OutputProcessor:
         return OutputDelta(parsed.text, parsed.reasoning or None, calls or None)
 
     def _with_id(self, call: ToolCallDelta) -> ToolCallDelta:
+        if (first := self._first_call_number) is not None:
+            return call.model_copy(update={"id": f"functions.{call.name}:{first + call.index}"})
         digest = hashlib.blake2b(self._call_id_seed + b"%d" % call.index, digest_size=12)
         return call.model_copy(update={"id": f"call_{digest.hexdigest()}"})
 

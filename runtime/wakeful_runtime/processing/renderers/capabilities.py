@@ -1,111 +1,98 @@
-"""Finds out what a chat template supports for tools, by rendering a sample chat with it."""
+"""Finds out in which formats a model reasons and calls tools, from its chat template alone.
 
-import json
+Each answer is worked out when a chat first needs it, so that a wake pays for none of them.
+"""
+
 import logging
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wakeful_runtime.processing.renderers.chat_template import ChatTemplate
-from wakeful_runtime.processing.tool_parsers.formats import NATIVE_FORMATS, ToolCallFormat
-from wakeful_runtime.processing.tool_parsers.response_template import (
-    ResponseTemplateParser,
-    default_response_template,
-    has_known_reasoning_only,
+from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
+from wakeful_runtime.processing.tool_parsers import known
+from wakeful_runtime.processing.tool_parsers.formats import (
+    ReasoningFormat,
+    TextFormat,
+    ToolCallFormat,
 )
+
+if TYPE_CHECKING:
+    from wakeful_runtime.processing.tool_parsers.learning import TemplateProbe
 
 logger = logging.getLogger(__name__)
 
-_NAME, _ID, _DESCRIPTION, _RESULT = "probe_tool", "probe0001", "Probes a template", "probed result"
-_ARGUMENTS = {"place": "Oslo"}
-_PARAMETERS = {
-    "type": "object",
-    "properties": {"place": {"type": "string", "description": "Where"}},
-    "required": ["place"],
-}
-_FUNCTION = {"name": _NAME, "description": _DESCRIPTION, "parameters": _PARAMETERS}
-_TOOLS = [{"type": "function", "function": _FUNCTION}]
-_QUESTION = {"role": "user", "content": "Hello"}
-_CALL = {"id": _ID, "type": "function", "function": {"name": _NAME, "arguments": _ARGUMENTS}}
-_TOOL_MESSAGE = {"role": "tool", "name": _NAME, "tool_call_id": _ID, "content": _RESULT}
-
 
 class TemplateCapabilities:
-    def __init__(
-        self, template: ChatTemplate, declared: dict[str, Any] | None, model_type: str | None
-    ) -> None:
+    def __init__(self, template: ChatTemplate, tokenizer: BaseTokenizer) -> None:
         self.template = template
-        self._declared = declared
-        self._model_type = model_type
+        self._source, self._tokenizer = template.source or "", tokenizer
 
     @cached_property
-    def declared_response_template(self) -> dict[str, Any] | None:
-        """The response template in the model's tokenizer config, if it is valid."""
-        try:
-            if self._declared:
-                ResponseTemplateParser(self._declared, "", [], {})
-        except ValueError as error:
-            logger.warning("The model's response_template is not valid, and is unused: %s", error)
-            return None
-        return self._declared
+    def lists_tools(self) -> bool:
+        return self._probe.lists_tools()
 
     @cached_property
-    def plain_response_template(self) -> dict[str, Any] | None:
-        """The response template for an answer without calls, unless `FormatParser` will do.
-
-        Reading a response template imports transformers, which a first chat would wait for.
-        """
-        if self._declared and has_known_reasoning_only(self._declared):
-            return None
-        return self.declared_response_template
+    def renders_calls(self) -> bool:
+        return self._probe.renders_calls()
 
     @cached_property
-    def supports_calls(self) -> bool:
-        """Whether the template renders earlier calls and their results."""
-        return _ARGUMENTS["place"] in self._sample and _RESULT in self._sample
-
-    @cached_property
-    def supports_parallel_calls(self) -> bool:
-        return self._render_sample(calls=2).count(_ARGUMENTS["place"]) >= 2
+    def renders_results(self) -> bool:
+        return self._probe.renders_results()
 
     @cached_property
     def call_format(self) -> ToolCallFormat | None:
-        """The known format in which the template writes the sample's call, if any."""
-        if not self._supports_tools:
-            return None
-        text = self._sample.replace(f"[CALL_ID]{_ID}", "")
-        for fmt in NATIVE_FORMATS:
-            opener = "" if fmt.opener_is_optional else fmt.opener
-            call = f"{opener}{fmt.before_name}{_NAME}{fmt.before_arguments}"
-            if call + json.dumps(_ARGUMENTS) in text:
+        """None if the model has no format of its own that we can read."""
+        if not self.renders_calls:
+            return self._unrendered_call_format() if self.lists_tools else None
+        if (fmt := self._probe.call_format(self.reasoning_format)) is None:
+            logger.warning(
+                "The chat template writes tool calls in a shape that Wakeful cannot read, so the"
+                " model is asked for calls in a generic format."
+            )
+        elif not fmt.openers and known.PYTHON_TAG in self._tokenizer.control_ids:
+            # Llama 3 also joins calls with a semicolon, although its template takes only one.
+            before_next_name = fmt.before_next_name or f"; {fmt.before_name}"
+            return replace(fmt, openers=(known.PYTHON_TAG,), before_next_name=before_next_name)
+        return fmt
+
+    @cached_property
+    def reasoning_format(self) -> ReasoningFormat | None:
+        for fmt in known.REASONING_FORMATS:
+            if fmt.opener in self._source or fmt.closer in self._source:
                 return fmt
+        may_render = "reasoning" in self._source or "thinking" in self._source
+        if may_render and (learned := self._probe.reasoning_format()):
+            return learned
+        tokens = self._tokenizer.control_ids
+        return next((x for x in known.REASONING_FORMATS if x.closer in tokens), None)
+
+    @cached_property
+    def end_of_reasoning(self) -> str:
+        """The closer, after a newline if the template puts one there."""
+        closer = self.reasoning_format.closer if self.reasoning_format else ""
+        has_newline = any(newline + closer in self._source for newline in ("\n", "\\n"))
+        return "\n" * has_newline + closer
+
+    @cached_property
+    def text_format(self) -> TextFormat | None:
+        return next((fmt for fmt in known.TEXT_FORMATS if fmt.openers[0] in self._source), None)
+
+    def _unrendered_call_format(self) -> ToolCallFormat | None:
+        for place in (self._source, self._tokenizer.added_ids):
+            for text, fmt in known.UNRENDERED_CALL_FORMATS.items():
+                if text in place:
+                    return fmt
         return None
 
     @cached_property
-    def response_template(self) -> dict[str, Any] | None:
-        """A response template with which transformers can parse this chat template's calls."""
-        declared = self.declared_response_template
-        if not self._supports_tools or (self.call_format and not declared):
-            return None
-        candidate = declared or default_response_template(self._model_type)
-        if candidate is None:
-            return None
-        reply = self._sample[: self._sample.rindex(_RESULT)]
-        reply = reply[reply.rindex(_QUESTION["content"]) :]
-        calls = ResponseTemplateParser(candidate, "", _TOOLS, {}).push(reply, is_last=False).calls
-        return candidate if calls and calls[0].name == _NAME else None
+    def _probe(self) -> "TemplateProbe":
+        from wakeful_runtime.processing.tool_parsers.learning import TemplateProbe
 
-    @property
-    def _supports_tools(self) -> bool:
-        return self.supports_calls and _DESCRIPTION in self._sample
+        def render(messages: list[dict[str, Any]], tools: list[Any] | None) -> str:
+            return self.template.try_render(messages, tools, add_generation_prompt=False)
 
-    @cached_property
-    def _sample(self) -> str:
-        return self._render_sample(calls=1)
-
-    def _render_sample(self, calls: int) -> str:
-        request: dict[str, Any] = {
-            "role": "assistant",
-            "content": "",
-            "tool_calls": [_CALL] * calls,
-        }
-        return self.template.try_render([_QUESTION, request, *[_TOOL_MESSAGE] * calls], _TOOLS)
+        ids = self._tokenizer.eos_ids
+        return TemplateProbe(
+            render, [x for x, id_ in self._tokenizer.added_ids.items() if id_ in ids]
+        )

@@ -7,7 +7,7 @@ from itertools import count, groupby
 
 from wakeful_api.contract.chat import ChatMessage, ToolCall
 from wakeful_runtime.processing.renderers.content import Content, join_contents
-from wakeful_runtime.processing.tool_parsers.formats import FALLBACK
+from wakeful_runtime.processing.tool_parsers.known import FALLBACK
 
 # If these name the tool, or ask more vaguely, a small model makes the same call again.
 _BEFORE_RESULT, _AFTER_RESULTS = "The result is: ", "Now answer my question in plain words."
@@ -102,10 +102,7 @@ def as_plain_text(paired: list[ChatMessage]) -> list[ChatMessage]:
 def _calls_as_text(message: ChatMessage) -> ChatMessage:
     if not message.tool_calls:
         return message
-    calls = FALLBACK.before_name + FALLBACK.before_next_name.join(
-        f"{call.name}{FALLBACK.before_arguments}{call.arguments or '{}'}{FALLBACK.after_arguments}"
-        for call in message.tool_calls
-    )
+    calls = FALLBACK.write((call.name, call.arguments) for call in message.tool_calls)
     return ChatMessage(role=message.role, content=join_contents([message.content, calls], "\n"))
 
 

@@ -1,6 +1,7 @@
 """Validates a request's tools, and describes them for the template, the prompt and the grammar."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -10,13 +11,18 @@ from wakeful_api.contract.errors import invalid_request
 from wakeful_api.contract.limits import Limits
 from wakeful_runtime.processing.renderers.content import join_contents
 from wakeful_runtime.processing.tool_parsers import formats
+from wakeful_runtime.processing.tool_parsers.known import FALLBACK
 
 _MAX_NAME_LENGTH = 256
+_CALL_NUMBER = re.compile(r":([0-9]{1,9})$")
+_DESCRIBED_FIELDS = {"name", "description", "parameters"}
 _INSTRUCTIONS = (
     "You can call the functions below. To call one, answer with only"
-    ' %s{"name": "the function\'s name", "arguments": {the arguments}}, and its result will be'
+    " %s, and its result will be"
     " given to you. If you have the result, or need no function, answer in plain words."
 )
+EXAMPLE_CALL = ("the function's name", "{the arguments}")
+"""Shows a format of calls, in the instructions."""
 # The order matters: if the last example is a call, a small model calls whatever it is asked.
 _EXAMPLES = {
     "What time is it in Lima?": '{"name": "get_time", "arguments": {"city": "Lima"}}',
@@ -57,6 +63,13 @@ def allowed_calls(toolbox: Toolbox, call_format: formats.ToolCallFormat) -> form
     return formats.AllowedCalls(call_format, tools, is_required, is_parallel)
 
 
+def next_call_number(messages: list[ChatMessage]) -> int:
+    """Returns a number that no id such as `functions.name:0` in the chat has."""
+    ids = [call.id for message in messages for call in message.tool_calls]
+    numbers = (int(found[1]) + 1 for each in ids if (found := _CALL_NUMBER.search(each)))
+    return max([len(ids), *numbers])
+
+
 def for_template(toolbox: Toolbox) -> list[dict[str, Any]]:
     """Returns the value of a chat template's `tools` variable."""
     no_parameters = {"type": "object", "properties": {}}
@@ -69,7 +82,7 @@ def for_template(toolbox: Toolbox) -> list[dict[str, Any]]:
                 "parameters": tool.parameters or no_parameters,
             },
         }
-        for tool in toolbox.tools
+        for tool in _described(toolbox.tools)
     ]
 
 
@@ -77,20 +90,26 @@ def with_tool_prompt(
     messages: list[ChatMessage],
     toolbox: Toolbox,
     *,
-    opener: str,
+    example: str,
     supports_system: bool,
     with_examples: bool,
 ) -> list[ChatMessage]:
-    """Teaches the tools and the fallback format to a model whose template has no tools."""
+    """Teaches the tools to a model whose template lists none. `example` is a call, written out."""
     listed = (
-        json.dumps(tool.model_dump(exclude={"is_strict"}, exclude_none=True), ensure_ascii=False)
-        for tool in _callable_tools(toolbox)
+        json.dumps(
+            tool.model_dump(include=_DESCRIBED_FIELDS, exclude_none=True), ensure_ascii=False
+        )
+        for tool in _described(_callable_tools(toolbox))
     )
-    prompt = "\n".join([toolbox.instructions or _INSTRUCTIONS % opener, *listed])
+    prompt = "\n".join([toolbox.instructions or _INSTRUCTIONS % example, *listed])
     if with_examples and not toolbox.instructions:
         prompt += f"\n{_BEFORE_EXAMPLES}"
         start = int(messages[0].role == "system")
-        messages = [*messages[:start], *_examples(opener), *messages[start:]]
+        messages = [
+            *messages[:start],
+            *_examples(example.partition(FALLBACK.before_name)[0]),
+            *messages[start:],
+        ]
     first, *rest = messages
     if first.role == "system":
         content = join_contents([first.content, prompt], "\n\n")
@@ -103,13 +122,18 @@ def with_tool_prompt(
 
 def _examples(opener: str) -> Iterator[ChatMessage]:
     for question, answer in _EXAMPLES.items():
-        is_call = answer.startswith(formats.FALLBACK.before_name)
+        is_call = answer.startswith(FALLBACK.before_name)
         yield ChatMessage(role="user", content=question)
         yield ChatMessage(role="assistant", content=opener + answer if is_call else answer)
 
 
 def _callable_tools(toolbox: Toolbox) -> list[Tool]:
     return [tool for tool in toolbox.tools if toolbox.only in (None, tool.name)]
+
+
+def _described(tools: list[Tool]) -> list[Tool]:
+    """A message describes a deferred tool, so listing it too would only change the prefix."""
+    return [tool for tool in tools if not tool.is_deferred] or tools
 
 
 def _refuse(message: str) -> NoReturn:

@@ -7,7 +7,7 @@ from wakeful_api.contract.errors import RequestError, invalid_request
 from wakeful_api.contract.generation import Constraint
 from wakeful_api.contract.limits import Limits
 from wakeful_runtime.processing.structured_output import grammar
-from wakeful_runtime.processing.tool_parsers.formats import AllowedCalls, ReasoningFormat
+from wakeful_runtime.processing.tool_parsers.formats import AnswerFormat
 
 
 class GrammarMatcher(Protocol):
@@ -28,15 +28,11 @@ class GrammarCompiler(ABC):
         self._limits = limits
 
     async def matcher(
-        self,
-        constraint: Constraint | None,
-        calls: AllowedCalls | None,
-        reasoning: ReasoningFormat | None,
-        eos_ids: frozenset[int],
+        self, constraint: Constraint | None, answer: AnswerFormat, eos_ids: frozenset[int]
     ) -> GrammarMatcher:
         """`eos_ids` end this answer, and may differ from the model's own."""
         user = grammar.UserGrammar(constraint.kind, constraint.source) if constraint else None
-        spec = grammar.GrammarSpec(user, calls, reasoning)
+        spec = grammar.GrammarSpec(user, answer)
         if (size := spec.size) > (limit := self._limits.max_grammar_bytes):
             message = f"It has {size} bytes, over the limit of {limit} (WAKEFUL_MAX_GRAMMAR_BYTES)."
             raise invalid_request(message, spec.error_field)

@@ -1,18 +1,11 @@
-"""The structure of a constrained answer: its reasoning, and then its text or its tool calls.
+"""A grammar as a tree, which each backend's `GrammarRenderer` writes in its own language.
 
-`build_grammar` describes that structure once, as a tree. Each backend has a `GrammarRenderer` that
-writes the tree in its own grammar language. This module is imported by the sandbox process, so it
-must stay free of slow imports.
+This module is imported by the sandbox process, so it must stay free of slow imports.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from wakeful_runtime.processing.tool_parsers.formats import (
-    AFTER_REASONING,
-    AllowedCalls,
-    ReasoningFormat,
-    ToolSchema,
-)
+from wakeful_runtime.processing.tool_parsers.formats import AnswerFormat
 
 
 class GrammarError(Exception):
@@ -32,29 +25,94 @@ class UserGrammar:
 
 
 @dataclass(frozen=True, slots=True)
+class Text:
+    """Exactly this text, which is the client's and so holds no control token."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Regex:
+    """A pattern of our own, in the syntax that Python and Rust share."""
+
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolJson:
+    """JSON on one line that fits a prepared schema, as a tool's arguments or as one of them."""
+
+    schema: str
+    is_strict: bool
+    tool_name: str = field(compare=False)
+    """For errors. Equal schemas of several tools are compiled only once."""
+
+
+@dataclass(frozen=True, slots=True)
 class OneOf:
     options: tuple["Node", ...]
 
 
 @dataclass(frozen=True, slots=True)
-class ZeroOrMore:
+class Repeat:
     body: "Node"
+    min_count: int = 0
+    max_count: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AnyOrder:
+    """Members in any order with a separator between them, each at most once.
+
+    A renderer can keep track of only so many. Those past its limit may be absent or repeated.
+    """
+
+    required: tuple["Node", ...]
+    optional: tuple["Node", ...]
+    separator: "Node"
+    repeatable: tuple["Node", ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class FreeText:
-    """Any text up to the first `until`, which `then` follows."""
+    """Any text up to the first of the markers in `exits`, and then that marker's node."""
 
-    until: str
-    then: "Node"
+    exits: tuple[tuple[str, "Node"], ...]
     may_end: bool = False
-    """Whether the answer may end without ever reaching `until`."""
+    """Whether the answer may end without ever reaching a marker."""
     prefixes: tuple[tuple[str, "Node"], ...] = ()
     """If the text starts with one of these, after any white space, its node follows instead."""
 
 
-Node = str | tuple["Node", ...] | OneOf | ZeroOrMore | FreeText | UserGrammar | ToolSchema
-"""A string is literal text, a tuple is a sequence, and a `ToolSchema` is that tool's arguments."""
+@dataclass(frozen=True, slots=True)
+class RawString:
+    """A text that matches all of a tool's patterns, and then the marker that ends it."""
+
+    patterns: tuple[str, ...]
+    closer: str
+    tool_name: str = field(compare=False)
+
+
+@dataclass(slots=True, eq=False)
+class Rule:
+    """A node that is rendered once, however often it occurs. It may occur within itself."""
+
+    body: "Node" = ()
+
+
+Node = (
+    str | tuple["Node", ...] | Text | Regex | ToolJson | UserGrammar
+    | OneOf | Repeat | AnyOrder | FreeText | RawString | Rule
+)  # fmt: skip
+"""A string is a format's marker, in which control tokens are real, and a tuple is a sequence."""
+
+
+def one_of(*options: Node) -> Node:
+    return options[0] if len(options) == 1 else OneOf(options)
+
+
+def optional(node: Node) -> Node:
+    return Repeat(node, 0, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,58 +120,16 @@ class GrammarSpec:
     """Everything that a grammar depends on, and so the key under which it is cached."""
 
     constraint: UserGrammar | None
-    calls: AllowedCalls | None
-    reasoning: ReasoningFormat | None
+    answer: AnswerFormat = field(default_factory=AnswerFormat)
 
     @property
     def size(self) -> int:
         """The bytes of the parts that come from the client."""
-        sources = [tool.name + tool.schema for tool in self.calls.tools] if self.calls else []
+        tools = self.answer.calls.tools if self.answer.calls else ()
+        sources = [tool.name + tool.schema for tool in tools]
         sources += [self.constraint.source] if self.constraint else []
         return sum(len(source.encode(errors="replace")) for source in sources)
 
     @property
     def error_field(self) -> str:
         return "constraint" if self.constraint else "toolbox"
-
-
-def build_grammar(spec: GrammarSpec) -> Node:
-    calls, reasoning = spec.calls, spec.reasoning
-    if calls and not (spec.constraint or calls.is_required):
-        return _text_or_calls(calls, reasoning)
-    options: list[Node] = []
-    if calls:
-        fmt = calls.format
-        openings: tuple[str, ...] = (fmt.opener + fmt.before_name,)
-        if fmt.opener_is_optional and calls.is_required:
-            openings += (fmt.before_name,)
-        options.append((OneOf(openings), _calls(calls)))
-    if spec.constraint and not (calls and calls.is_required):
-        options.append(spec.constraint)
-    body = OneOf(tuple(options))
-    if not reasoning:
-        return body
-    reasoned = FreeText(until=reasoning.closer, then=(AFTER_REASONING, body))
-    return reasoned if reasoning.is_open else OneOf((body, (reasoning.opener, reasoned)))
-
-
-def _text_or_calls(calls: AllowedCalls, reasoning: ReasoningFormat | None) -> Node:
-    """The model may write anything, but a call that it starts must be valid."""
-    fmt, rest = calls.format, _calls(calls)
-    bare_call = ((fmt.before_name, rest),) if fmt.opener_is_optional else ()
-    body = FreeText(fmt.opener, then=(fmt.before_name, rest), may_end=True, prefixes=bare_call)
-    if not reasoning:
-        return body
-    reasoned = FreeText(until=reasoning.closer, then=body)
-    if reasoning.is_open:
-        return reasoned
-    prefixes = (*bare_call, (reasoning.opener, reasoned))
-    return FreeText(body.until, then=body.then, may_end=True, prefixes=prefixes)
-
-
-def _calls(calls: AllowedCalls) -> Node:
-    """One or more calls, from the first tool's name to the end of the answer."""
-    fmt = calls.format
-    any_tool = OneOf(tuple((tool.json_name + fmt.before_arguments, tool) for tool in calls.tools))
-    call = (any_tool, fmt.after_arguments)
-    return call, ZeroOrMore((fmt.before_next_name, call)) if calls.is_parallel else "", fmt.closer

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from wakeful_api.contract.errors import invalid_request
 from wakeful_api.contract.generation import Piece
 from wakeful_runtime.processing.tokenizer.escaping import TokenEscaper
 from wakeful_runtime.processing.tokenizer.fim import FIM_TAGS
-from wakeful_runtime.processing.tool_parsers.formats import TAGS
+from wakeful_runtime.processing.tool_parsers.known import TAGS
 
 SEPARATOR = "\x02"
 """No vocabulary merges this with what follows, so text after it is tokenized as a continuation."""
@@ -40,10 +40,8 @@ class Detokenizer(Protocol):
 class BaseTokenizer(ABC):
     named_tokens: dict[str, str]
     """The text of `bos_token`, `eos_token` and so on, which chat templates use as variables."""
-    model_type: str | None = None
     chat_template: str | None
     tool_template: str | None
-    response_template: dict[str, Any] | None = None
     bos_id: int | None
     eos_ids: frozenset[int]
 

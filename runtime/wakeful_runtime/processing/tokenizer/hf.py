@@ -37,10 +37,8 @@ class HfTokenizer(base.BaseTokenizer):
         info = {id_: base.AddedTokenInfo(each.content, each.special) for id_, each in added.items()}
         super().__init__(info, template_text="".join(templates.values()))
         self.backend_tokenizer = backend
-        self.model_type = model_config.get("model_type")
         self.chat_template = templates.get("default") or None
         self.tool_template = templates.get("tool_use") or None
-        self.response_template = config.get("response_template")
         self.context_ids: list[int] = backend.encode("a", add_special_tokens=False).ids
         """A plain word. Tokens that are decoded after it keep their leading space."""
         self.bos_id = self._named_id("bos_token")

@@ -1,53 +1,135 @@
 """The formats in which models write tool calls and reasoning, described as data.
 
-A format is recognised in the chat template and enforced by a grammar, character by character. The
-parser can therefore rely on it exactly.
+Both the grammar and the parser are derived from these descriptions. The grammar enforces a format,
+so the parser can rely on it. A *marker* is a text that a format puts around names and values. Where
+a tuple gives several spellings of one, the first is the chat template's own.
 """
 
 import json
-import re
-from collections.abc import Container
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+CALL_ID = "\ue000"
+"""Stands in a marker for the id or the number that the model gives to its call."""
+CALL_ID_PATTERN = "[A-Za-z0-9_-]{1,40}"
+
+NEWLINES_AFTER_REASONING = 2
+"""Up to this many belong to the format, and not to the answer's text."""
+
+CONSTANTS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
+"""Jinja prints Python's spellings, so the models that learned from a template write both."""
+
+
+@dataclass(frozen=True, slots=True)
+class ValueSyntax:
+    """How strings, numbers, arrays and objects are written: as in JSON, or nearly."""
+
+    quotes: tuple[str, ...] = ('"',)
+    has_escapes: bool = True
+    has_bare_keys: bool = False
+
+
+JSON = ValueSyntax()
+PYTHON = ValueSyntax(('"', "'"))
+
+
+@dataclass(frozen=True, slots=True)
+class KeyedArguments:
+    """Arguments that are written one by one, as XML tags or as `key=value`."""
+
+    before_key: str
+    before_value: str
+    after_value: str
+    separator: str
+    values: ValueSyntax
+    before_raw_string: str | None = None
+    """If set, a string follows this marker as it is, with no quotes, up to `after_value`."""
+    is_sorted: bool = False
+    """Whether the template puts the keys in alphabetical order."""
+    quotes_every_value: bool = False
+    """Whether the template puts even numbers and arrays in quotes."""
 
 
 @dataclass(frozen=True, slots=True)
 class ToolCallFormat:
-    """The text around a call's name and its JSON arguments, in the order of writing."""
+    """The markers of an answer's calls, in the order of writing.
 
-    opener: str
+    White space is free after an opener, and before `before_next_name` and `closer`.
+    """
+
+    name: str
+    """The shape's name, for the status."""
+    openers: tuple[str, ...]
     before_name: str
-    before_arguments: str
-    after_arguments: str
-    before_next_name: str
+    before_arguments: tuple[str, ...]
+    after_arguments: tuple[str, ...]
+    before_next_name: str | None
+    """None if an answer has at most one call."""
     closer: str = ""
+    keyed: KeyedArguments | None = None
+    """None if the arguments are one JSON object."""
     opener_is_optional: bool = False
-    """Whether an answer that consists only of calls may omit the opener."""
-    has_short_ids: bool = False
-    """Whether the template accepts only call ids of nine letters and digits."""
+    """Whether an answer that consists only of calls may start at `before_name`."""
+
+    @property
+    def has_named_ids(self) -> bool:
+        """Whether a call is known by an id such as `functions.name:0`, as Kimi's are."""
+        is_numbered = self.before_arguments[0].startswith(f":{CALL_ID}")
+        return is_numbered and self.before_name.endswith("functions.")
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        markers = [*self.openers, self.before_name, *self.before_arguments, *self.after_arguments]
+        markers += [self.before_next_name or "", self.closer]
+        if keyed := self.keyed:
+            markers += [keyed.before_key, keyed.before_value, keyed.after_value, keyed.separator]
+            markers += [keyed.before_raw_string or "", *keyed.values.quotes]
+        return tuple(markers)
+
+    def write(self, calls: Iterable[tuple[str, str]], escape: Callable[[str], str] = str) -> str:
+        """Writes names and JSON arguments as the model would, where the template cannot.
+
+        `escape` is applied to all but the markers.
+        """
+        opening = ("" if self.opener_is_optional else self.openers[0]) + self.before_name
+        before, after = (
+            x[0].replace(CALL_ID, "0") for x in (self.before_arguments, self.after_arguments)
+        )
+        written = (
+            escape(name) + before + self._write_arguments(text or "{}", escape) + after
+            for name, text in calls
+        )
+        between = (self.before_next_name or opening).replace(CALL_ID, "1")
+        return opening.replace(CALL_ID, "0") + between.join(written) + self.closer
+
+    def _write_arguments(self, text: str, escape: Callable[[str], str]) -> str:
+        if (keyed := self.keyed) is None:
+            return escape(text)
+        try:
+            return keyed.separator.join(
+                keyed.before_key + escape(key) + _write(value, keyed, escape) + keyed.after_value
+                for key, value in json.loads(text).items()
+            )
+        except (ValueError, AttributeError, RecursionError):  # The call may have been cut short.
+            return escape(text)
 
 
-_NAME, _ARGUMENTS = '{"name": "', '", "arguments": '
+def _write(value: object, keyed: KeyedArguments, escape: Callable[[str], str]) -> str:
+    if not isinstance(value, str):
+        return keyed.before_value + escape(
+            repr(value) if keyed.values == PYTHON else to_json(value)
+        )
+    if keyed.before_raw_string is not None:
+        return keyed.before_raw_string + escape(value)
+    quote, content = (
+        keyed.values.quotes[0],
+        to_json(value)[1:-1] if keyed.values.has_escapes else value,
+    )
+    return keyed.before_value + quote + escape(content) + quote
 
-QWEN = ToolCallFormat(
-    "<tool_call>", f"\n{_NAME}", _ARGUMENTS, "}\n</tool_call>", f"\n<tool_call>\n{_NAME}"
-)
-LLAMA = ToolCallFormat(
-    "<|python_tag|>", _NAME, '", "parameters": ', "}", f"; {_NAME}", opener_is_optional=True
-)
-MISTRAL = ToolCallFormat(
-    "[TOOL_CALLS]", f"[{_NAME}", _ARGUMENTS, "}", f", {_NAME}", "]", has_short_ids=True
-)
-NATIVE_FORMATS = (
-    QWEN,
-    MISTRAL,
-    replace(MISTRAL, before_name=f" [{_NAME}"),
-    ToolCallFormat("[TOOL_CALLS]", "", "[ARGS]", "", "[TOOL_CALLS]", has_short_ids=True),
-    LLAMA,
-)
-FALLBACK = ToolCallFormat(
-    "<tool_call>", _NAME, _ARGUMENTS, "}", f"\n{_NAME}", opener_is_optional=True
-)
-"""The format that the prompt teaches to a model that has none of its own."""
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +137,6 @@ class ToolSchema:
     name: str
     schema: str
     is_strict: bool
-
-    @property
-    def json_name(self) -> str:
-        return json.dumps(self.name, ensure_ascii=False)[1:-1]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +148,25 @@ class AllowedCalls:
     is_required: bool
     is_parallel: bool
 
+    def spelling(self, tool: ToolSchema) -> str:
+        """Returns the tool's name as the model writes it."""
+        is_in_json = self.format.keyed is None and self.format.before_name.endswith('"')
+        return to_json(tool.name)[1:-1] if is_in_json else tool.name
+
+    def bare_starts(self, *, beside_constraint: bool) -> dict[str, ToolSchema | None]:
+        """Returns the texts that make an answer a call although it has no opener.
+
+        Where `before_name` alone could also begin a plain answer, each text goes on to a tool's
+        name, and is mapped to that tool.
+        """
+        fmt = self.format
+        if not fmt.opener_is_optional or (beside_constraint and fmt.openers):
+            return {}
+        if not beside_constraint and any(map(str.isalpha, fmt.before_name)):
+            return {fmt.before_name: None}
+        before, after = fmt.before_name, fmt.before_arguments[0]
+        return {before + self.spelling(tool) + after: tool for tool in self.tools}
+
 
 @dataclass(frozen=True, slots=True)
 class ReasoningFormat:
@@ -79,27 +176,48 @@ class ReasoningFormat:
     """Whether the prompt already ends inside the reasoning block."""
 
 
-REASONING_FORMATS = (
-    ReasoningFormat("<think>", "</think>"),
-    ReasoningFormat("[THINK]", "[/THINK]"),
-    ReasoningFormat("<seed:think>", "</seed:think>"),
-    ReasoningFormat("<|channel>thought", "<channel|>"),
-)
-AFTER_REASONING = "\n\n"
+@dataclass(frozen=True, slots=True)
+class TextFormat:
+    """The markers around an answer's text, in a family that writes nothing outside markers."""
 
-TAGS = frozenset(
-    [each.opener for each in NATIVE_FORMATS]
-    + ["</tool_call>", "[ARGS]", "<|channel>"]
-    + [tag for each in REASONING_FORMATS for tag in (each.opener, each.closer)]
-)
-"""A vocabulary may have these as tokens without marking them as special."""
+    openers: tuple[str, ...]
+    closer: str
+    preamble_openers: tuple[str, ...] = ()
+    """These open a remark before a call, and never the answer itself."""
+    is_open: bool = False
+    """Whether the prompt already ends inside the text."""
 
 
-def split_at_tags(text: str, tokens: Container[str]) -> list[str]:
-    """Splits the text around each tag that is in `tokens`, and keeps the tags."""
-    parts, start = [], 0
-    for tag in re.finditer(r"<[^<>]+>|\[[A-Z_/]+\]", text):
-        if tag[0] in tokens:
-            parts += [text[start : tag.start()], tag[0]]
-            start = tag.end()
-    return [part for part in [*parts, text[start:]] if part]
+@dataclass(frozen=True, slots=True)
+class AnswerFormat:
+    """All that gives one answer its structure. None means that the answer has no such part."""
+
+    reasoning: ReasoningFormat | None = None
+    text: TextFormat | None = None
+    calls: AllowedCalls | None = None
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        markers = self.calls.format.markers if self.calls else ()
+        if self.reasoning:
+            markers += (self.reasoning.opener, self.reasoning.closer)
+        if self.text:
+            markers += (*self.text.openers, *self.text.preamble_openers, self.text.closer)
+        return markers
+
+    @property
+    def openers_within_reasoning(self) -> tuple[str, ...]:
+        """The openers of calls that count even before the thought is closed.
+
+        A family that puts its text in markers has none, since Harmony's are ordinary words.
+        """
+        return self.calls.format.openers if self.calls and not self.text else ()
+
+
+def split_at_tokens(marker: str, tokens: Iterable[str]) -> list[str]:
+    """Splits a marker around each of the tokens that it contains, and keeps those."""
+    token = max((each for each in tokens if each in marker), key=len, default=None)
+    if not token:
+        return [marker] if marker else []
+    before, _, after = marker.partition(token)
+    return [*split_at_tokens(before, tokens), token, *split_at_tokens(after, tokens)]

@@ -1,24 +1,28 @@
 """Splits a streamed answer into reasoning, content and tool calls."""
 
 import re
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import partial
+from itertools import count
 
 from wakeful_api.contract.generation import ToolCallDelta
-from wakeful_runtime.processing.tool_parsers.formats import (
-    AFTER_REASONING,
-    AllowedCalls,
-    ReasoningFormat,
-    split_at_tags,
+from wakeful_runtime.processing.tool_parsers.arguments import (
+    KeyedArgumentsReader,
+    TypesOf,
+    copy_json_object,
 )
-
-_Step = Generator[None, None, None]
-"""A step of the parser, written as a generator that yields whenever it needs more text."""
-
-_FIRST_MARKER = 0xD800
-_SPACE = " \t\n"
-_JSON_DELIMITER = re.compile(r'\\.?|["{}]', re.S)
+from wakeful_runtime.processing.tool_parsers.formats import (
+    CALL_ID,
+    CALL_ID_PATTERN,
+    NEWLINES_AFTER_REASONING,
+    AllowedCalls,
+    AnswerFormat,
+    ReasoningFormat,
+    TextFormat,
+    ToolSchema,
+)
+from wakeful_runtime.processing.tool_parsers.stream import Step, TagToken, TextStream
 
 
 @dataclass(slots=True)
@@ -29,163 +33,136 @@ class ParsedDelta:
     """The first delta of each call has its name. The output processor adds the ids."""
 
 
-class ToolCallParser(Protocol):
-    token_markers: Mapping[int, str]
-    """For these token ids, the caller pushes the marker instead of the detokenized text."""
-    is_reasoning: bool
-
-    def push(self, text: str, *, is_last: bool) -> ParsedDelta: ...
-
-
-@dataclass(frozen=True, slots=True)
-class TagToken:
-    """A tag that is a single token. The same text made of other tokens is not a tag."""
-
-    id: int
-    text: str
-    output_text: str
-    """What the client gets where the token has no meaning as a tag."""
-
-
-class FormatParser:
-    """Parses a `ToolCallFormat`. A grammar enforces that format, so calls are never malformed."""
+class AnswerParser:
+    """A grammar enforces the format of calls, so they are never malformed."""
 
     def __init__(
         self,
-        reasoning: ReasoningFormat | None,
-        calls: AllowedCalls | None,
+        answer: AnswerFormat,
         tags: Iterable[TagToken],
+        argument_types: Callable[[ToolSchema], TypesOf],
         *,
-        is_text_free: bool,
+        is_constrained: bool,
     ) -> None:
-        """If the text is constrained and not free, a call can only start the answer."""
-        # Decoded text never holds a surrogate, so a surrogate can be the marker for a token.
-        marked = {chr(_FIRST_MARKER + number): tag for number, tag in enumerate(tags)}
-        self.token_markers: Mapping[int, str] = {tag.id: marker for marker, tag in marked.items()}
-        self._marker_of = {tag.text: marker for marker, tag in marked.items()}
-        self._marker_texts = {ord(marker): tag.output_text for marker, tag in marked.items()}
-        self.is_reasoning = bool(reasoning and reasoning.is_open)
-        self._buffer = ""
+        """If the text is constrained, a call can only start the answer."""
+        self._answer, self._argument_types = answer, argument_types
+        self._is_constrained = is_constrained and not (answer.calls and answer.calls.is_required)
+        self._stream = TextStream(tags)
+        self.token_markers = self._stream.surrogates
+        """For these token ids, the caller pushes the marker instead of the detokenized text."""
+        self.is_reasoning = bool(answer.reasoning and answer.reasoning.is_open)
         self._delta = ParsedDelta()
-        self._emit_rest: Callable[[str], None] | None = self._emit_text
-        """Receives the buffered text if the answer ends at this point."""
-        self._steps = self._parse(reasoning, calls, is_text_free)
+        self._steps = self._parse_marked(answer.text) if answer.text else self._parse_plain()
+
+    @property
+    def is_within_marker(self) -> bool:
+        """Whether the last tokens began a marker that the grammar will make the model finish."""
+        return self._stream.has_unread_token
 
     def push(self, text: str, *, is_last: bool) -> ParsedDelta:
-        self._buffer += text
+        self._stream.unread += text
+        self._stream.is_ended = is_last
         self._delta = ParsedDelta()
-        next(self._steps)
-        if is_last and self._emit_rest:
-            self._emit_rest(self._buffer)
+        next(self._steps, None)
         return self._delta
 
-    def _parse(
-        self, reasoning: ReasoningFormat | None, calls: AllowedCalls | None, is_text_free: bool
-    ) -> _Step:
-        if reasoning and (reasoning.is_open or (yield from self._accept(reasoning.opener))):
-            yield from self._parse_reasoning(reasoning.closer)
+    def _parse_plain(self) -> Step[None]:
+        """An optional thought, then text, then calls."""
+        stream, reasoning, calls = self._stream, self._answer.reasoning, self._answer.calls
+        space = "" if self.is_reasoning or not reasoning else (yield from stream.skip_space())
+        if reasoning and (self.is_reasoning or (yield from stream.accept(reasoning.opener))):
+            yield from self._parse_reasoning(reasoning)
+            space = ""
+            for _ in range(NEWLINES_AFTER_REASONING):
+                yield from stream.accept("\n")
+        openers = calls.format.openers if calls else ()
         if calls:
-            fmt = calls.format
-            may_omit_opener = fmt.opener_is_optional and (is_text_free or calls.is_required)
-            if may_omit_opener and (yield from self._accept(fmt.before_name)):
+            space += yield from stream.skip_space()
+            bare_starts = calls.bare_starts(beside_constraint=self._is_constrained)
+            if (yield from stream.accept(*openers)) or (yield from stream.peek(*bare_starts)):
                 yield from self._parse_calls(calls)
-            elif is_text_free:
-                yield from self._emit_until(fmt.opener, self._emit_text)
-                yield from self._parse_calls(calls, after=fmt.before_name)
-            elif (yield from self._accept(fmt.opener)):
-                yield from self._parse_calls(calls, after=fmt.before_name)
+        stream.unread = space + stream.unread
+        yield from self._parse_text(() if self._is_constrained else openers)
+        if calls:
+            yield from self._parse_calls(calls)
+
+    def _parse_marked(self, text: TextFormat) -> Step[None]:
+        """Thoughts and texts in any order, each between its markers, and then calls."""
+        stream, reasoning, calls = self._stream, self._answer.reasoning, self._answer.calls
+        closers = () if self._is_constrained else (text.closer,)
+        if text.is_open:
+            yield from self._parse_text(closers)
         while True:
-            self._emit_text(self._consume(len(self._buffer)))
-            yield
+            if not self.is_reasoning:
+                yield from stream.skip_space()
+            if reasoning and (self.is_reasoning or (yield from stream.accept(reasoning.opener))):
+                yield from self._parse_reasoning(reasoning)
+            elif calls and (yield from stream.accept(*calls.format.openers)):
+                yield from self._parse_calls(calls)
+            elif stream.is_ended and self.is_within_marker:
+                return  # The token limit fell inside a marker, which is no text for the client.
+            else:
+                yield from stream.accept(*text.openers, *text.preamble_openers)
+                yield from self._parse_text(closers)
 
-    def _parse_reasoning(self, closer: str) -> _Step:
-        self.is_reasoning, self._emit_rest = True, self._emit_reasoning
-        while not self._buffer.lstrip():
-            yield
-        self._buffer = self._buffer.lstrip()
-        yield from self._emit_until(closer, self._emit_reasoning)
-        self.is_reasoning, self._emit_rest = False, self._emit_text
-        for character in AFTER_REASONING:
-            while not self._buffer:
-                yield
-            self._buffer = self._buffer.removeprefix(character)
+    def _parse_text(self, ends: Iterable[str]) -> Step[None]:
+        yield from self._stream.emit_until(ends, self._emit_text, strips=True)
 
-    def _parse_calls(self, calls: AllowedCalls, after: str = "") -> _Step:
-        fmt, self._emit_rest = calls.format, None
-        names = {tool.json_name: tool.name for tool in calls.tools}
-        for index in range(2**31):
-            yield from self._read_until(after)
-            name = yield from self._read_until(fmt.before_arguments)
-            self._delta.calls.append(ToolCallDelta(index=index, name=names.get(name, name)))
-            yield from self._parse_arguments(index)
-            after = fmt.before_next_name
+    def _parse_reasoning(self, reasoning: ReasoningFormat) -> Step[None]:
+        self.is_reasoning = True
+        yield from self._stream.skip_space()
+        ends = (reasoning.closer, *self._answer.openers_within_reasoning)
+        end = yield from self._stream.emit_until(ends, self._emit_reasoning, strips=True)
+        self.is_reasoning = False
+        if self._answer.calls and end != reasoning.closer:
+            yield from self._parse_calls(self._answer.calls)
 
-    def _parse_arguments(self, index: int) -> _Step:
-        depth, is_in_string = 0, False
+    def _parse_calls(self, calls: AllowedCalls) -> Step[None]:
+        """Starts after the opener, and lasts until the end of the answer."""
+        fmt, stream = calls.format, self._stream
+        tools = {calls.spelling(tool): tool for tool in calls.tools}
+        after_name = self._pattern(*fmt.before_arguments)
+        if fmt.keyed and not any(fmt.before_arguments):
+            after_name = f"(?={self._pattern(fmt.keyed.before_key, *fmt.after_arguments)})"
+        before_name = rf"\s*{self._pattern(fmt.before_name.lstrip())}"
+        for index in count():
+            tool = yield from self._read_name(before_name, after_name, tools)
+            self._delta.calls.append(ToolCallDelta(index=index, name=tool.name))
+            emit = partial(self._emit_arguments, index)
+            if fmt.keyed:
+                reader = KeyedArgumentsReader(stream, fmt.keyed, self._argument_types(tool), emit)
+                yield from reader.read(fmt.after_arguments[0])
+            else:
+                yield from copy_json_object(stream, emit)
+            after_arguments = self._pattern(*(each.strip() for each in fmt.after_arguments))
+            before_next_name = self._pattern((fmt.before_next_name or "").strip())
+            before_name = rf"\s*{after_arguments}\s*{before_next_name}"
+
+    def _read_name(self, before: str, after: str, tools: dict[str, ToolSchema]) -> Step[ToolSchema]:
+        """The grammar keeps a call's header short, so it is searched anew as it grows."""
         while True:
-            end, is_closed = len(self._buffer), False
-            for delimiter in _JSON_DELIMITER.finditer(self._buffer):
-                if delimiter[0] == "\\":
-                    end -= 1
-                elif delimiter[0] == '"':
-                    is_in_string = not is_in_string
-                elif not is_in_string:
-                    depth += 1 if delimiter[0] == "{" else -1
-                    if is_closed := not depth:
-                        end = delimiter.end()
-                        break
-            if end:
-                # llama.cpp's grammars allow a tag's token inside a string, as plain text.
-                arguments = self._consume(end).translate(self._marker_texts)
-                self._delta.calls.append(ToolCallDelta(index=index, arguments=arguments))
-            if is_closed:
-                return
+            header = self._stream.unread
+            if start := re.match(before, header):
+                for end in re.compile(after).finditer(header, start.end()):
+                    name = header[start.end() : end.start()]
+                    if tool := tools.get(name) or tools.get(name.lstrip()):
+                        self._stream.take(end.end())
+                        return tool
             yield
 
-    def _accept(self, tag: str) -> Generator[None, None, bool]:
-        """Consumes the tag and any white space before it, if the tag comes next."""
-        tag = self._with_markers(tag)
-        while not (text := self._buffer.lstrip(_SPACE)).startswith(tag):
-            if not tag.startswith(text):
-                return False
-            yield
-        self._buffer = text[len(tag) :]
-        return True
-
-    def _emit_until(self, tag: str, emit: Callable[[str], None]) -> _Step:
-        """Emits the text up to the tag. Drops the tag, and the white space before it."""
-        tag = self._with_markers(tag)
-        while tag not in self._buffer:
-            certain = self._buffer[: partial_match_start(self._buffer, tag)]
-            emit(self._consume(len(certain.rstrip())))
-            yield
-        text, _, self._buffer = self._buffer.partition(tag)
-        emit(text.rstrip())
-
-    def _read_until(self, tag: str) -> Generator[None, None, str]:
-        tag = self._with_markers(tag)
-        while tag not in self._buffer:
-            yield
-        return self._consume(self._buffer.index(tag) + len(tag)).removesuffix(tag)
-
-    def _consume(self, length: int) -> str:
-        text, self._buffer = self._buffer[:length], self._buffer[length:]
-        return text
-
-    def _with_markers(self, text: str) -> str:
-        parts = split_at_tags(text, self._marker_of)
-        return "".join(self._marker_of.get(part, part) for part in parts)
+    def _pattern(self, *markers: str) -> str:
+        options = "|".join(re.escape(self._stream.encode(marker)) for marker in markers)
+        return f"(?:{options.replace(CALL_ID, CALL_ID_PATTERN)})"
 
     def _emit_text(self, text: str) -> None:
-        self._delta.text += text.translate(self._marker_texts)
+        self._delta.text += text
 
     def _emit_reasoning(self, text: str) -> None:
-        self._delta.reasoning += text.translate(self._marker_texts)
+        self._delta.reasoning += text
 
-
-def partial_match_start(text: str, pattern: str) -> int:
-    """Returns where the longest suffix of `text` that is a prefix of `pattern` starts."""
-    start = text.find(pattern[0], max(0, len(text) - len(pattern)))
-    while start >= 0 and not pattern.startswith(text[start:]):
-        start = text.find(pattern[0], start + 1)
-    return start if start >= 0 else len(text)
+    def _emit_arguments(self, index: int, text: str) -> None:
+        calls = self._delta.calls
+        if calls and calls[-1].name is None:
+            text = calls.pop().arguments + text
+        if text:
+            calls.append(ToolCallDelta(index=index, arguments=text))

@@ -18,12 +18,8 @@ from wakeful_runtime.processing.structured_output.grammar import (
     GrammarSpec,
     UserGrammar,
 )
-from wakeful_runtime.processing.tool_parsers.formats import (
-    FALLBACK,
-    REASONING_FORMATS,
-    AllowedCalls,
-    ToolSchema,
-)
+from wakeful_runtime.processing.tool_parsers.formats import AllowedCalls, AnswerFormat, ToolSchema
+from wakeful_runtime.processing.tool_parsers.known import FALLBACK, REASONING_FORMATS
 
 ALPHABET = [*map(chr, range(1, 128)), *"éö٣✓😀\xa0"]
 
@@ -37,7 +33,7 @@ def grammar(tmp_path_factory):
         def __init__(self, kind=None, source=None, calls=None, reasoning=None):
             source = json.dumps(source) if kind == "json" else source
             constraint = kind and UserGrammar(kind, source)
-            spec = GrammarSpec(constraint, calls, reasoning)
+            spec = GrammarSpec(constraint, AnswerFormat(reasoning, calls=calls))
             self.rules = GbnfRenderer(tokenizer, len(tokenizer)).compile(spec)
 
         def after(self, text):
@@ -251,7 +247,7 @@ def test_a_model_that_is_free_may_speak_and_think_but_a_call_is_bound(grammar):
         )
         for is_required in (False, True)
     )
-    thought = f"<think>Not {call[:15]}</think>\n\n{call}"
+    thought = f"<think>Not {call[:10]}</think>\n\n{call}"
 
     assert all(map(free.takes, ["a < b <tool", f"Look: <{call}", thought]))
     assert not any(map(free.takes, [call.replace("1", '"1"'), call.replace('"f"', '"g"')]))

@@ -256,7 +256,7 @@ PREFILLS = {
 def test_a_prefill_is_continued_where_it_ends(with_template, last, ending, is_reasoning):
     rendered = render(with_template("reasons"), [user("Hi"), last], continues_last_message=True)
     assert rendered.parts == [f"<|user|>Hi<|end|>{ending}"]
-    assert bool(rendered.reasoning and rendered.reasoning.is_open) == is_reasoning
+    assert bool(rendered.answer.reasoning and rendered.answer.reasoning.is_open) == is_reasoning
 
 
 @pytest.mark.parametrize("answer", ["", "It is"])
@@ -264,12 +264,12 @@ def test_a_prefill_is_continued_where_it_ends(with_template, last, ending, is_re
 def test_a_prefill_keeps_its_reasoning_in_one_block(with_template, name, answer):
     preprocessor = with_template(name)
     options = {"template_options": {"enable_thinking": True}}
-    if (fmt := render(preprocessor, [user("Hi")], **options).reasoning) is None:
+    if (fmt := render(preprocessor, [user("Hi")], **options).answer.reasoning) is None:
         return
     messages = [user("Hi"), assistant(answer, reasoning="Hm")]
     turn = prompt(preprocessor, messages, continues_last_message=True).rpartition("Hi")[2]
     before, _, after = turn.partition("Hm")
-    assert (before.count(fmt.opener), before.count(fmt.closer)) == (1, 0)
+    assert (before.count(fmt.opener), before.partition(fmt.opener)[2].count(fmt.closer)) == (1, 0)
     assert after.endswith(answer)
     assert after.count(fmt.closer) == bool(answer)
 

@@ -28,11 +28,11 @@ def slow_compiling(monkeypatch):
     """Lists what is compiled. A grammar with "slow" in it waits to be let go."""
     compiled, go, real = [], threading.Event(), bindings.compile_grammar
 
-    def compile_grammar(tokenizer, grammar, spec):
-        compiled.append(spec.constraint.source)
+    def compile_grammar(tokenizer, grammar):
+        compiled.append("slow" if "slow" in grammar else "quick")
         if "slow" in grammar:
             go.wait()
-        return real(tokenizer, grammar, spec)
+        return real(tokenizer, grammar)
 
     monkeypatch.setattr(bindings, "compile_grammar", compile_grammar)
     yield compiled, go

@@ -1,24 +1,27 @@
 """Renders a grammar in GBNF, flattens it, and caches the result."""
 
 import asyncio
+import json
 from functools import lru_cache, partial
 
 from wakeful_api.contract.limits import Limits
 from wakeful_runtime.backends.llamacpp.grammar import builder
+from wakeful_runtime.backends.llamacpp.grammar.free_text import free_text_rule
 from wakeful_runtime.backends.llamacpp.grammar.json_schema import schema_rule
 from wakeful_runtime.backends.llamacpp.grammar.matcher import GbnfMatcher
 from wakeful_runtime.backends.llamacpp.grammar.regex import RegexTranslator
 from wakeful_runtime.backends.llamacpp.grammar.rules import FlatGrammar
 from wakeful_runtime.processing.structured_output import gbnf, grammar
+from wakeful_runtime.processing.structured_output.answer import build_grammar
 from wakeful_runtime.processing.structured_output.compiler import GrammarCompiler
-from wakeful_runtime.processing.structured_output.renderer import GrammarRenderer
+from wakeful_runtime.processing.structured_output.renderer import Exit, GrammarRenderer
 from wakeful_runtime.processing.structured_output.schema import Schema
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
-from wakeful_runtime.processing.tool_parsers.formats import ToolSchema
 from wakeful_runtime.utils.background import to_daemon_thread
 
 _MAX_CACHED = 16
-_SPACE = " \t\n"
+# GBNF needs a rule for each set of the members that an object has had so far.
+_MAX_TRACKED_MEMBERS = 4
 
 
 class GbnfCompiler(GrammarCompiler):
@@ -46,58 +49,66 @@ class GbnfRenderer(GrammarRenderer):
         self._parse = partial(gbnf.parse, tokens=tokenizer.added_ids, vocab_size=vocab_size)
         self._eos_ids = tokenizer.eos_ids
         self._builder = builder.GbnfBuilder()
+        self._patterns: dict[str, str] = {}
 
     def compile(self, spec: grammar.GrammarSpec) -> FlatGrammar:
         try:
-            root = self._render(grammar.build_grammar(spec))
+            root = self._render(build_grammar(spec))
             rules = self._parse("\n".join(self._builder.lines), root=root)
             return FlatGrammar(rules, root, self._eos_ids)
         except RecursionError as error:
             raise grammar.GrammarError("It is nested too deeply.") from error
 
-    def _rule(self, *options: str) -> str:
-        return self._builder.rule(*options)
+    def _new_name(self) -> str:
+        return self._builder.name()
 
-    def _literal(self, text: str) -> str:
-        return builder.literal(text)
+    def _rule(self, *options: str, name: str | None = None) -> str:
+        return self._builder.rule(*options, name=name)
 
-    def _free_text(self, node: grammar.FreeText) -> str:
-        """GBNF cannot exclude a string, so this writes an automaton with one rule for each state.
+    def _lexeme(self, parts: list[grammar.Text | grammar.Regex]) -> str:
+        return " ".join(
+            builder.literal(x.text) if isinstance(x, grammar.Text) else self._pattern(x.source)
+            for x in parts
+        )
 
-        A state is the start of the text, while that may still become one of the prefixes, and the
-        longest end of the text that may still become `until`.
-        """
-        until, then = node.until, self._rule(self._render(node.then))
-        prefixes = {prefix: self._rule(self._render(rest)) for prefix, rest in node.prefixes}
-        relevant = sorted({*until, *_SPACE, *"".join(prefixes)})
-        names: dict[tuple[str | None, str], str] = {}
+    def _pattern(self, source: str) -> str:
+        if source not in self._patterns:
+            self._patterns[source] = self._rule(self._regex(source))
+        return self._patterns[source]
 
-        def transition(head: str | None, tail: str, char: str) -> str:
-            if head is not None and (head or char not in _SPACE):
-                head += char
-                if head in prefixes:
-                    return prefixes[head]
-                head = head if any(prefix.startswith(head) for prefix in prefixes) else None
-            tail += char
-            while not until.startswith(tail):
-                tail = tail[1:]
-            return then if tail == until else state(head, tail)
+    def _any_order(self, node: grammar.AnyOrder) -> str:
+        """A state has a bit for each member that has been written."""
+        members, num_required, others = self._tracked_members(node, _MAX_TRACKED_MEMBERS)
+        separator, required = self._render(node.separator), (1 << num_required) - 1
+        rests = [self._new_name() for _ in range(1 << len(members))]
 
-        def state(head: str | None, tail: str) -> str:
-            if (head, tail) not in names:
-                name = names[head, tail] = self._builder.name()
-                default = state(None, "")
-                moves = {c: to for c in relevant if (to := transition(head, tail, c)) != default}
-                others = builder.char_class(builder.complement((ord(c), ord(c)) for c in moves))
-                options = [f"{builder.literal(char)} {to}" for char, to in moves.items()]
-                self._builder.rule(f"{others} {default}", *options, *[""] * node.may_end, name=name)
-            return names[head, tail]
+        def next_members(state: int) -> list[str]:
+            bits = (bit for bit in range(len(members)) if not state >> bit & 1)
+            options = [f"{members[bit]} {rests[state | 1 << bit]}" for bit in bits]
+            return options + [f"{others} {rests[state]}"] * bool(others)
 
-        return state("" if prefixes else None, "")
+        for state, name in enumerate(rests):
+            options = [f"{separator} {self._rule(*x)}"] if (x := next_members(state)) else []
+            self._rule(*options, *[""] * (state & required == required), name=name)
+        return self._rule(*next_members(0), *[""] * (not required))
 
-    def _json(self, prepared: Schema, tool: ToolSchema | None) -> str:
-        is_strict = tool is None or tool.is_strict
-        return schema_rule(prepared, self._builder, is_strict=is_strict, may_indent=tool is None)
+    def _free_text(self, exits: list[Exit], prefixes: list[Exit], may_end: bool) -> str:
+        return free_text_rule(self._builder, self._control_ids, exits, prefixes, may_end=may_end)
+
+    def _raw_string(self, node: grammar.RawString, closer: Exit) -> str:
+        if len(node.patterns) > 1:
+            raise grammar.GrammarError(
+                "llama.cpp can enforce only one of a string's pattern, format and length."
+            )
+        end = self._render((grammar.Text(closer.text), closer.token or ""))
+        return f"{self._pattern(node.patterns[0])} {end} {closer.then}"
+
+    def _tool_json(self, node: grammar.ToolJson) -> str:
+        schema = json.loads(node.schema)
+        return schema_rule(schema, self._builder, is_strict=node.is_strict, may_indent=False)
+
+    def _response_json(self, prepared: Schema) -> str:
+        return schema_rule(prepared, self._builder, is_strict=True, may_indent=True)
 
     def _regex(self, source: str) -> str:
         return RegexTranslator(source).gbnf()

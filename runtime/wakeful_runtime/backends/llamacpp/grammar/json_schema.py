@@ -10,6 +10,7 @@ from wakeful_runtime.backends.llamacpp.grammar.builder import GbnfBuilder, liter
 from wakeful_runtime.backends.llamacpp.grammar.regex import RegexTranslator
 from wakeful_runtime.processing.structured_output.grammar import GrammarError
 from wakeful_runtime.processing.structured_output.schema import Schema, resolve_ref
+from wakeful_runtime.processing.structured_output.string_formats import FORMAT_PATTERNS
 
 _TYPES = {
     "object": dict, "array": list, "string": str, "number": int | float, "integer": int,
@@ -28,25 +29,6 @@ _UNSUPPORTED = {
 }  # fmt: skip
 _STRUCTURAL = {"type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"}
 _ASSERTIONS = _TYPE_SPECIFIC | _UNSUPPORTED | _STRUCTURAL
-_DATE = (
-    r"[1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
-    r"|(19|20)(0[48]|[2468][048]|[13579][26])-02-29"
-)
-_TIME = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
-_HOST = r"([a-z0-9]{1,24}(-[a-z0-9]{1,24})?\.){1,4}[a-z]{2,12}"
-_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-_FORMATS = {
-    "date": _DATE,
-    "time": _TIME,
-    "date-time": f"({_DATE})T{_TIME}",
-    "duration": r"P(\d{1,4}[YMWD]|(\d{1,4}D)?T(\d{1,4}H(\d\d?M)?|\d{1,4}M(\d\d?S)?|\d{1,6}S))",
-    "uuid": r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
-    "email": rf"[\w+-]{{1,20}}(\.[\w+-]{{1,20}}){{0,2}}@{_HOST}",
-    "hostname": _HOST,
-    "uri": rf"https?://{_HOST}(/[\w./~?&=+-]{{0,200}})?",
-    "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
-    "ipv6": r"[0-9a-f]{1,4}(:[0-9a-f]{1,4}){7}",
-}
 _MAX_PLAIN_REPEATS, _MAX_REPEATS = 1000, 10**6
 _INTEGER = '"-"? ("0" | [1-9] [0-9]{0,15})'
 _CHARACTER = r'[^"\\\x00-\x1f]', r'"\\" (["\\/bfnrt] | "u" [0-9a-cA-Ce-fE-F] [0-9a-fA-F]{3})'
@@ -177,9 +159,9 @@ class _SchemaTranslator:
 
     def _string(self, node: Schema) -> str:
         low, high, regex = node.get("minLength", 0), node.get("maxLength"), node.get("pattern")
-        if "format" in node and (regex is not None or node["format"] not in _FORMATS):
+        if "format" in node and (regex is not None or node["format"] not in FORMAT_PATTERNS):
             self._unsupported(f"format: {node['format']}" + (" beside pattern" if regex else ""))
-        if regex := regex or _FORMATS.get(node.get("format", "")):
+        if regex := regex or FORMAT_PATTERNS.get(node.get("format", "")):
             try:
                 pattern = RegexTranslator(regex)
                 shortest, longest = pattern.lengths

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from wakeful_runtime.processing.structured_output import grammar
+from wakeful_runtime.processing.structured_output.guidance.lark import TOOL_COMMENT
 
 _LIMITS = LLParserLimits(verbose_errors=False)
 _NOISE = re.compile(r"^at \d+\(\d+\): |failed to compile JSON schema: |\n +\d+ \| .*|<non-.*", re.S)
@@ -22,7 +23,7 @@ _REWORDINGS = {
 Encode = Callable[[str], list[int]]
 
 
-def compile_grammar(tokenizer: LLTokenizer, lark: str, spec: grammar.GrammarSpec) -> LLMatcher:
+def compile_grammar(tokenizer: LLTokenizer, lark: str) -> LLMatcher:
     """Releases the interpreter's lock while it compiles."""
     matcher = LLMatcher(tokenizer, lark, log_level=0, limits=_LIMITS)
     matcher.compute_bitmask()
@@ -31,8 +32,8 @@ def compile_grammar(tokenizer: LLTokenizer, lark: str, spec: grammar.GrammarSpec
     position = re.match(r"at (\d+)\(", matcher.get_error())
     line = lark.split("\n")[int(position[1]) - 1] if position else ""
     cause = failure_cause(matcher)
-    if spec.calls and (tool := re.match(r"arguments_(\d+):", line)):
-        name = spec.calls.tools[int(tool[1])].name
+    if tool := re.search(f"{TOOL_COMMENT}([0-9a-f]+)$", line):
+        name = bytes.fromhex(tool[1]).decode()
         raise grammar.ToolSchemaError(f"The schema of {name} cannot be enforced: {cause}.")
     raise grammar.GrammarError(f"It cannot be enforced: {cause}.")
 

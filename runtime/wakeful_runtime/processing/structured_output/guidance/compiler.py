@@ -136,7 +136,7 @@ class GuidanceCompiler(GrammarCompiler):
                 lark = render_in_sandbox(spec, self._vocab, timeout_s)
             else:
                 lark = LarkRenderer(self._vocab).render(spec)
-            return _Compiled(lark, bindings.compile_grammar(ll_tokenizer, lark, spec))
+            return _Compiled(lark, bindings.compile_grammar(ll_tokenizer, lark))
 
         async with self._large_slots if is_large else self._small_slots, asyncio.timeout(timeout_s):
             return await to_daemon_thread("grammar", work)

@@ -45,7 +45,7 @@ def _render_and_compile(spec: GrammarSpec, vocab: GrammarVocab) -> str | Grammar
     tokens = [bytes([byte]) for byte in range(255)] + [b""] * (vocab.size - 255)
     try:
         lark = LarkRenderer(vocab).render(spec)
-        bindings.compile_grammar(bindings.build_tokenizer(tokens, [], [], lambda _: []), lark, spec)
+        bindings.compile_grammar(bindings.build_tokenizer(tokens, [], [], lambda _: []), lark)
     except GrammarError as error:
         return error
     except MemoryError:
