@@ -1,8 +1,6 @@
 """LFM2 MoE: LFM2 with routed experts in all but its first layers."""
 
-from typing import Self
-
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveInt
 
 from wakeful_runtime.engine.layers.moe import Router, SparseMoE
 from wakeful_runtime.engine.loader.weights import WeightLoader
@@ -13,11 +11,11 @@ from wakeful_runtime.engine.models.lfm2 import (
     Lfm2ForCausalLM,
 )
 from wakeful_runtime.engine.models.llama import Block
-from wakeful_runtime.engine.models.moe_config import ExpertCount
+from wakeful_runtime.engine.models.moe_config import ExpertCount, RoutingConfig
 from wakeful_runtime.engine.ops.moe import RoutingSpec
 
 
-class Lfm2MoeConfig(Lfm2Config):
+class Lfm2MoeConfig(Lfm2Config, RoutingConfig):
     hidden_size: PositiveInt = 2048
     intermediate_size: PositiveInt = 7168
     moe_intermediate_size: PositiveInt = 1792
@@ -27,11 +25,6 @@ class Lfm2MoeConfig(Lfm2Config):
     use_expert_bias: bool = True
     norm_topk_prob: bool = True
     routed_scaling_factor: float = 1.0
-
-    @model_validator(mode="after")
-    def _check_routing(self) -> Self:
-        self.routing_spec()
-        return self
 
     def routing_spec(self) -> RoutingSpec:
         return RoutingSpec(

@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import AliasChoices, Field, PositiveInt, model_validator
 
+from wakeful_runtime.engine.models.base import ModelConfig
 from wakeful_runtime.engine.models.llama import LlamaConfig
 from wakeful_runtime.engine.ops.moe import RoutingSpec
 
@@ -14,7 +15,9 @@ ExpertCount = Annotated[
 """Its name depends on the family, and on the version of transformers that wrote config.json."""
 
 
-class MoEConfig(LlamaConfig):
+class RoutingConfig(ModelConfig):
+    """The ranks need not divide the experts evenly, so those are not among `sharded_parts`."""
+
     num_experts: ExpertCount
     num_experts_per_tok: PositiveInt
 
@@ -26,5 +29,6 @@ class MoEConfig(LlamaConfig):
     def routing_spec(self) -> RoutingSpec:
         return RoutingSpec(self.num_experts, self.num_experts_per_tok)
 
-    def sharded_parts(self) -> list[tuple[int, str]]:
-        return [(self.num_experts, "experts")]
+
+class MoEConfig(LlamaConfig, RoutingConfig):
+    """For a family that has Llama's other fields."""

@@ -46,7 +46,11 @@ REFUSALS = {
         {},
         "3 key-value heads do not divide by 2. Set it to 1, 3 or 6",
     ),
-    "odd experts": (config("mixtral", num_local_experts=3), {}, "3 experts do not divide by 2"),
+    "odd experts on transformers' layers": (
+        config("mixtral", num_local_experts=3, hidden_act="gelu"),
+        {},
+        "3 experts do not divide by 2",
+    ),
     "odd heads of linear attention": (
         {"model_type": "qwen3_5_text", "linear_num_key_heads": 3, "linear_num_value_heads": 6},
         {},

@@ -18,10 +18,13 @@ from tests.runtime.engine.lora import adapters as lora
 from tests.runtime.engine.models.published import TINY, Checkpoint
 from tests.runtime.engine.reference import TEXTS, check_batched, reference
 from tests.runtime.engine.runners.transformers.families import DEEPSEEK_V3, NEMOTRON_H, TOWER
+from tests.tiny_quantized import write_quantized
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import _LOOPBACK_ONLY, ProcessGroup
+from wakeful_runtime.engine.distributed.launch import check_plan
 from wakeful_runtime.engine.distributed.worker import Worker
 from wakeful_runtime.engine.runner import ScheduledTokens
+from wakeful_runtime.model_store.config import read_config
 from wakeful_runtime.tuning import Tuning
 
 pytestmark = pytest.mark.slow
@@ -151,6 +154,33 @@ def test_a_native_model_shards_its_adapters(
     adapters = lora.write_adapters(tmp_path, tiny(family), [lora.ALL, lora.ENDS])
     ranks = shard(tiny(family), size, adapters=adapters)
     lora.check_mixed_batch(ranks, adapters, lora.references(tiny(family), adapters))
+
+
+@pytest.mark.parametrize("kernels", ["native", "torch"])
+def test_native_ranks_need_not_divide_the_experts(tiny, shard, monkeypatch, kernels):
+    monkeypatch.setenv("WAKEFUL_KERNELS", kernels)
+    monkeypatch.setenv("WAKEFUL_CPU_RANKS", "2")
+    folder = tiny("mixtral", num_local_experts=3, hidden_act="silu")
+    check_plan(read_config(folder), RuntimeSettings(model=str(folder)))
+    ranks = shard(folder, 2)
+    assert ranks.info.fallback_reason is None
+    check_batched(ranks, reference(folder))
+
+
+@pytest.mark.parametrize("method", ["gptq", "awq"])
+def test_a_quantized_checkpoint_is_sharded_as_it_is(tiny, shard, simulated, tmp_path, method):
+    original = tiny("llama", hidden_size=128, intermediate_size=256)
+    packed, floats = write_quantized(original, tmp_path, method)
+    ranks = shard(packed, 2, dtype="float16")
+    assert {(x.quantization, x.is_expanded, x.fallback_reason) for x in ranks.shards} == {
+        ("int4", False, None)
+    }
+    text = TEXTS[0][:12]
+    logits, expected = (
+        ranks.forward([schedule(ranks, 0, text, 0, [0], 12)]),
+        reference(floats)(text),
+    )
+    assert np.std(logits - expected) < 0.05 * np.std(expected)
 
 
 @pytest.mark.parametrize("is_stacked", [False, True])
