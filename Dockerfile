@@ -27,6 +27,12 @@ RUN torch="$(grep '^torch==' /requirements/runtime.txt)+cpu" \
     && pip install -r /requirements/runtime.txt
 
 FROM control-dependencies AS runtime-cuda-dependencies
+# Triton builds its launcher on first use, against the node's driver. The base image has Python.h.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/* \
+    && echo '#include <Python.h>' | gcc -fsyntax-only -x c - \
+       -I"$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 COPY requirements/runtime.txt requirements/cuda.txt /requirements/
 RUN pip install -r /requirements/runtime.txt -r /requirements/cuda.txt
 
@@ -50,7 +56,7 @@ ENTRYPOINT ["wakeful"]
 FROM runtime-cuda-dependencies AS runtime-cuda
 COPY --from=wheel /installed /usr/local
 COPY --from=gpu-check /src /opt/gpu-check
-# torch would send some calls to Triton, which needs a C compiler.
+# torch would compile some of its own operators with Triton, while a request waits.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility TORCH_DISABLE_NATIVE_JIT=1 \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib
 EXPOSE 80
