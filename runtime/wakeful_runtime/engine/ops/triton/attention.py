@@ -19,7 +19,7 @@ from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.gather_attention import GatherAttention, GroupAttention
 from wakeful_runtime.engine.ops.torch.rope import DeviceRope, Rotation
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
-from wakeful_runtime.engine.ops.triton import paged_attention
+from wakeful_runtime.engine.ops.triton import card_of, paged_attention
 from wakeful_runtime.engine.ops.triton.kv_cache import write_heads
 from wakeful_runtime.engine.ops.triton.paged_attention import Tiles, choose_tiling
 
@@ -69,7 +69,7 @@ def _launches(
         chosen = np.flatnonzero((num_rows <= _MAX_DECODING_ROWS) == is_decoding)
         if not len(chosen):
             continue
-        tiling = choose_tiling(head_dim, dtype, cache_dtype, is_decoding)
+        tiling = choose_tiling(head_dim, dtype, cache_dtype, card_of(device), is_decoding)
         counts = num_rows[chosen] * group_size
         if num_rows.max() == 1:
             # A CUDA graph has such steps only, and could not copy from the host.

@@ -19,7 +19,7 @@ from torch import Tensor
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE
 from wakeful_runtime.engine.ops.interface import AttentionSpec
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
-from wakeful_runtime.engine.ops.triton import card_of
+from wakeful_runtime.engine.ops.triton import Card, card_of
 from wakeful_runtime.engine.ops.triton.kv_cache import for_kernels, from_cache
 
 MAX_PARTIAL_BYTES = 64 << 20
@@ -38,6 +38,8 @@ class Tiling(NamedTuple):
     keys: int
     num_warps: int
     num_stages: int
+    max_registers: int | None = None
+    """Without it the assembler chooses, and for some tiles spills to fit more programs."""
 
 
 class Tiles(NamedTuple):
@@ -52,18 +54,20 @@ class Tiles(NamedTuple):
 
 
 def choose_tiling(
-    head_dim: int, dtype: torch.dtype, cache_dtype: torch.dtype, is_decoding: bool
+    head_dim: int, dtype: torch.dtype, cache_dtype: torch.dtype, card: Card, is_decoding: bool
 ) -> Tiling:
-    """The largest tiles that fit in every card's registers and shared memory."""
+    """The largest tiles that fit in a card's registers and shared memory."""
     if dtype == torch.float32:
-        return Tiling(16, 16, 4 if head_dim <= 128 else 8, 1)
+        return Tiling(16, 16, 4 if head_dim <= 128 else 8, 1, 255)
     # A tile of fp8 passes through registers to be widened.
     is_fp8 = cache_dtype.itemsize == 1
     if head_dim <= 128:
-        return Tiling(16, 64, 4, 3) if is_decoding else Tiling(128, 32 if is_fp8 else 64, 8, 3)
+        # Hopper's tensor cores read their operands from shared memory, which spares registers.
+        has_room = not is_fp8 and (head_dim <= 64 or card.capability == 90)
+        return Tiling(16, 64, 4, 3) if is_decoding else Tiling(128, 64 if has_room else 32, 8, 3)
     if head_dim <= 256:
         return Tiling(16 if is_decoding else 64, 32, 8, 3)
-    return Tiling(16, 16 if is_fp8 else 32, 8, 2) if is_decoding else Tiling(32, 16, 8, 2)
+    return Tiling(16 if is_decoding else 32, 32 if is_decoding and not is_fp8 else 16, 8, 2, 255)
 
 
 @triton.jit
@@ -300,8 +304,7 @@ def attend(
         tile_keys=tiling.keys,
         num_warps=tiling.num_warps,
         num_stages=tiling.num_stages,
-        # Left to itself, the assembler may spill a few registers to fit more programs.
-        maxnreg=255,
+        maxnreg=tiling.max_registers,
     )
     if tiles.is_decoding:
         _merge_splits[num_programs, tiles.max_queries](

@@ -1,5 +1,7 @@
 """Paged attention and the cache's write, against the plain torch code and on each card."""
 
+import os
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -57,7 +59,10 @@ ODD = {
 
 
 @pytest.mark.parametrize("case", ODD.values(), ids=list(ODD))
-def test_it_matches_the_reference(kernel_device, case):
+def test_it_matches_the_reference(kernel_device, case, monkeypatch):
+    # The interpreter takes a while over each program, even over a split that has no keys.
+    monkeypatch.setattr(paged_attention, "_MAX_SPLITS", 4)
+    monkeypatch.setattr(paged_attention, "_MIN_KEYS_IN_FULL_BATCH", 0)
     compare(kernel_device, *case, length=195)
 
 
@@ -74,13 +79,15 @@ def test_a_full_batch_with_room_for_no_split(kernel_device, monkeypatch):
 
 
 def test_the_comparison_finds_a_lost_split(monkeypatch):
-    def one_split_short(kernel, *arguments, **options):
-        return run(kernel, *arguments[:6], arguments[6] - 1, **options)
+    monkeypatch.setattr(paged_attention, "_MAX_SPLITS", 4)
+
+    def without_the_last_keys(*arguments, **options):
+        arguments[2][:, :, 1:] = -torch.inf
+        merge(*arguments, **options)
 
     with interpreted():
-        run = type(paged_attention._merge_splits).run
-        merge = one_split_short.__get__(paged_attention._merge_splits)
-        monkeypatch.setattr(paged_attention._merge_splits, "run", merge)
+        merge = paged_attention._merge_splits.run
+        monkeypatch.setitem(vars(paged_attention._merge_splits), "run", without_the_last_keys)
         with pytest.raises(ArithmeticError):
             compare(CPU, layer(2, 1, 16), 0, F16, F16, length=195)
 
@@ -146,17 +153,18 @@ def test_the_write_norms_and_rotates(kernel_device, spec, is_normed, rope):
 
 @pytest.mark.parametrize("dtype", [E4M3, E5M2])
 @pytest.mark.parametrize("card", [A100, H100], ids=["sm_80", "sm_90"])
-def test_every_float16_is_stored_in_fp8_and_read_as_torch_would(card, dtype):
-    numbers = torch.arange(1 << 16).to(torch.int16).view(F16).nan_to_num(0, 7e4, -7e4)
-    values, spec = numbers.view(128, 1, 512), layer(1, 1, 512)
-    heads = torch.cat([torch.zeros(128, 2, 512, dtype=F16), values], dim=1)
+def test_fp8_is_rounded_and_read_as_torch_would(card, dtype, monkeypatch):
+    # These have all of fp8's numbers, the ties between them, and the neighbours of both.
+    bits = torch.arange(0, 1 << 16, 32)[:, None] + torch.tensor([0, 1, 31, 16])
+    values = bits.to(torch.int16).view(F16).nan_to_num(0, torch.inf, -torch.inf).view(16, 1, 512)
+    heads, spec = torch.cat([torch.zeros(16, 2, 512, dtype=F16), values], dim=1), layer(1, 1, 512)
     limit = torch.finfo(dtype).max
     expected = values.clamp(-limit, limit).to(dtype).half()
     # Each sequence has one token, so its result is its value.
-    batch = batch_of([1] * 128, [1] * 128, np.arange(128)[:, None], CPU)
-    cache = TorchKVCache(TritonAttention(), KVCacheLayout([spec]), 128, dtype, CPU)
-    with interpreted(card=card._replace(multiprocessors=1)), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(paged_attention, "MAX_PARTIAL_BYTES", 1)
+    batch = batch_of([1] * 16, [1] * 16, np.arange(16)[:, None], CPU)
+    cache = TorchKVCache(TritonAttention(), KVCacheLayout([spec]), 16, dtype, CPU)
+    monkeypatch.setattr(paged_attention, "MAX_PARTIAL_BYTES", 1)
+    with interpreted(card=card):
         assert torch.equal(cache.begin(batch)(0, heads), expected)
     assert torch.equal(cache.blocks[0][:, 0, 1].half(), expected)
 
@@ -201,11 +209,25 @@ def test_four_binaries_serve_every_step_and_decoding_takes_three_launches():
     assert len(variants(launches, H100)) == 4
 
 
+# Each layer on one card in turn, and the commonest on all. Every pair takes two minutes.
+COMPILED = [
+    (model, card)
+    for index, model in enumerate(REAL)
+    for turn, card in enumerate(CARDS)
+    if index < 2 or index % len(CARDS) == turn or os.environ.get("WAKEFUL_TEST_ALL_CARDS")
+]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("card", CARDS)
-@pytest.mark.parametrize("model", REAL)
+@pytest.mark.parametrize(("model", "card"), COMPILED)
 def test_it_compiles_within_each_card(model, card):
-    assert_compiles(lambda: step(*REAL[model]), CARDS[card])
+    compiled = assert_compiles(lambda: step(*REAL[model]), CARDS[card])
+    prefill, decoding = (each.asm["ptx"] for each in compiled if each.name == "_attend")
+    if REAL[model][2] != F32:
+        # It multiplies on tensor cores, while it fetches the next keys 16 bytes at a time.
+        for ptx in (prefill, decoding):
+            assert re.search(r"mma\.sync|wgmma", ptx)
+            assert re.search(r"cp\.async\.cg\.shared\.global .*, 0x10", ptx)
 
 
 @pytest.mark.parametrize("kernel_device", [pytest.param("cuda", marks=ON_A_GPU)], indirect=True)
