@@ -11,10 +11,13 @@ TARGETS ?= control runtime runtime-cuda
 # For `make test-vllm`, which installs 2 GB there. WAKEFUL_TEST_VLLM names another `vllm`'s folder.
 VLLM_DIR ?= $(or $(TMPDIR),/tmp)/wakeful-vllm
 
+# Where `make test-agents` installs the agent SDKs.
+AGENTS_DIR ?= $(or $(TMPDIR),/tmp)/wakeful-agents
+
 # For `make gpu-wheels`.
 WHEEL_PYTHONS ?= 3.11 3.12
 
-.PHONY: run test test-vllm quick e2e chaos gpu gpu-check gpu-wheels install torch lint images bench bench-wake bench-gateway bench-fleet manifests lock
+.PHONY: run test test-agents test-vllm quick e2e chaos gpu gpu-check gpu-wheels install torch lint images bench bench-wake bench-gateway bench-fleet manifests lock
 
 run: .venv/.native
 	$(BIN)/wakeful up -f examples/chat.yaml
@@ -26,6 +29,10 @@ test-vllm: install
 	$(if $(WAKEFUL_TEST_VLLM),,tests/engines/vllm/environment.sh install $(VLLM_DIR) $(TORCH_CPU_INDEX))
 	WAKEFUL_TEST_VLLM=$(or $(WAKEFUL_TEST_VLLM),$(VLLM_DIR)/bin) \
 	  $(BIN)/pytest tests/engines tests/runtime/backends/vllm -k vllm $(ARGS)
+
+test-agents: install
+	tests/agents/install.sh $(AGENTS_DIR)
+	WAKEFUL_TEST_AGENTS=$(AGENTS_DIR) $(BIN)/pytest tests/agents $(ARGS)
 
 quick: install
 	$(BIN)/pytest -m "not slow" --ignore tests/e2e

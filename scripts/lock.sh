@@ -25,6 +25,8 @@ sed -i -E "/^#|$cuda/!d" requirements/cuda.txt
 compile native pyproject.toml --extra native --constraint requirements/dev.txt
 compile control pyproject.toml --constraint requirements/dev.txt
 echo hatchling | compile build - "$@"
+"${uv[@]}" pip compile --universal --python-version 3.11 --no-annotate \
+  --custom-compile-command "make lock" --output-file tests/agents/requirements.{txt,in} "$@"
 
 # Whoever runs Wakeful needs no compiler, on any supported Python and platform.
 export MACOSX_DEPLOYMENT_TARGET=14
