@@ -323,7 +323,7 @@ spec:
                 maxItems: 64
                 type: array
               chatTemplate:
-                maxLength: 32768
+                maxLength: 131072
                 minLength: 1
                 type: string
                 description: A Jinja chat template, in place of the model's.
@@ -411,9 +411,27 @@ spec:
                     maxItems: 64
                     type: array
                     description: Strings that end the output.
+                  chatTemplateKwargs:
+                    type: object
+                    description: 'Variables for the chat template, such as enable_thinking: false.'
+                    x-kubernetes-preserve-unknown-fields: true
+                  maxReasoningTokens:
+                    minimum: 0
+                    maximum: 2147483647
+                    type: integer
+                    description: The thinking budget. After this many tokens of reasoning, the model is
+                      made to answer.
+                  reasoningFormat:
+                    enum:
+                    - auto
+                    - deepseek
+                    - deepseek-legacy
+                    - none
+                    type: string
+                    description: none puts a chat completion's reasoning in its content, and deepseek-legacy
+                      copies it.
                 type: object
-                description: Sampling settings for requests that leave them out. They override the model's
-                  own.
+                description: Settings for requests that leave them out. They override the model's own.
               trustRemoteCode:
                 default: false
                 description: Run Python code from the model's repository.

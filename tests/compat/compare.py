@@ -11,7 +11,7 @@ _BOUNDS = {
 # An inclusive bound allows more than the exclusive one of the same value.
 _EXCLUSIVE = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}
 _PROSE = {"description", "title", "message", "messageExpression", "examples"}
-_SUBSCHEMAS = ("items", "additionalProperties", "propertyNames")
+_SUBSCHEMAS = ("items", "additionalProperties", "propertyNames", "contentSchema")
 # Dropping any other keyword only allows more.
 _MUST_STAY = ("default", "x-kubernetes-int-or-string", "x-kubernetes-preserve-unknown-fields")
 

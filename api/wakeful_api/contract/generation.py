@@ -167,6 +167,8 @@ class Started(Message):
     sampling: SamplingParams = Field(default_factory=SamplingParams)
     """The parameters with defaults filled in, but without the biases and the bad words."""
     is_truncated: bool = False
+    reasoning_format: str | None = None
+    """The spec's `defaults.reasoningFormat`, which the chat dialect applies."""
 
 
 class PromptScored(Message):

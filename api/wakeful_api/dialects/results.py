@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from typing import Any
 
 from wakeful_api.contract.chat import ToolCall
 from wakeful_api.contract.generation import (
@@ -46,6 +47,22 @@ class GenerationResult:
         return "".join([token.reasoning for token in self.tokens if token.reasoning])
 
     @property
+    def is_refusal(self) -> bool:
+        return any(token.is_refusal for token in self.tokens)
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """An external API's other fields on the message. Lists are joined."""
+        merged: dict[str, Any] = {}
+        for token in self.tokens:
+            for name, value in (token.extras or {}).items():
+                if isinstance(value, list) and isinstance(merged.get(name), list):
+                    merged[name] += value
+                else:
+                    merged[name] = list(value) if isinstance(value, list) else value
+        return merged
+
+    @property
     def logprobs(self) -> list[TokenLogprobs]:
         return [token.odds for token in self.tokens if token.odds]
 
@@ -53,12 +70,19 @@ class GenerationResult:
     def tool_calls(self) -> list[ToolCall]:
         ids_and_names: dict[int, tuple[str, str]] = {}
         arguments: dict[int, list[str]] = {}
+        extras: dict[int, dict[str, Any]] = {}
         for token in self.tokens:
             for delta in token.tool_calls or ():
                 ids_and_names.setdefault(delta.index, (delta.id or "", delta.name or ""))
                 arguments.setdefault(delta.index, []).append(delta.arguments)
+                extras.setdefault(delta.index, {}).update(delta.extras or {})
         return [
-            ToolCall(id=call_id, name=name, arguments="".join(arguments[index]))
+            ToolCall(
+                id=call_id,
+                name=name,
+                arguments="".join(arguments[index]),
+                extras=extras[index] or None,
+            )
             for index, (call_id, name) in ids_and_names.items()
         ]
 

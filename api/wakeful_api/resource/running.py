@@ -2,7 +2,7 @@
 
 import re
 from enum import StrEnum
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -137,6 +137,16 @@ class PromptMessage(KubeModel):
     """Text with {column} placeholders. Other braces are text, and {{name}} is the text {name}."""
 
 
+ReasoningOutput = Literal["auto", "deepseek", "deepseek-legacy", "none"]
+"""llama-server's names for where a chat completion has its reasoning."""
+
+
+def _only_options(variables: dict[str, Any]) -> dict[str, Any]:
+    if reserved := variables.keys() & {"messages", "tools"}:
+        raise ValueError(f"{min(reserved)} is each request's own to set")
+    return variables
+
+
 @with_sampling_fields("crd", int_type=Count)
 class _SamplingDefaults(KubeModel):
     model_config = ConfigDict(use_attribute_docstrings=False)  # there is no source to parse
@@ -152,3 +162,9 @@ class Defaults(_SamplingDefaults):
         | None
     ) = None
     """Strings that end the output."""
+    chat_template_kwargs: Annotated[dict[str, Any], AfterValidator(_only_options)] | None = None
+    """Variables for the chat template, such as enable_thinking: false."""
+    max_reasoning_tokens: Annotated[Count, Field(ge=0, le=MAX_INT32)] | None = None
+    """The thinking budget. After this many tokens of reasoning, the model is made to answer."""
+    reasoning_format: ReasoningOutput | None = None
+    """none puts a chat completion's reasoning in its content, and deepseek-legacy copies it."""

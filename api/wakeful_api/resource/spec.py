@@ -160,12 +160,12 @@ class EndpointSpec(KubeModel):
     """RoPE scaling, for a longer context than the model was trained on."""
     adapters: list[Adapter] = Field(default=[], max_length=64)
     """LoRA adapters on the one base model. Requests for different ones share a batch."""
-    chat_template: Annotated[str, Field(min_length=1, max_length=32768)] | None = None
+    chat_template: Annotated[str, Field(min_length=1, max_length=131072)] | None = None
     """A Jinja chat template, in place of the model's."""
     prompt: list[PromptMessage] = Field(default=[], max_length=64)
     """Fixed messages around each request's input, which fills their {column} placeholders."""
     defaults: Defaults = Defaults()
-    """Sampling settings for requests that leave them out. They override the model's own."""
+    """Settings for requests that leave them out. They override the model's own."""
     trust_remote_code: bool = False
     """Run Python code from the model's repository."""
     aliases: list[Alias] = Field(default=[], max_length=32)

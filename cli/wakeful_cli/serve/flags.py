@@ -1,5 +1,6 @@
 """Every flag of `wakeful serve`. Our spelling comes first, then TGI's and llama-server's."""
 
+import json
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
@@ -69,6 +70,20 @@ def _url(text: str) -> str:
     return text
 
 
+def _json_object(text: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise ValueError("""should be a JSON object, such as '{"enable_thinking": false}'""")
+
+
+def _switch_or_auto(text: str) -> bool | None:
+    try:
+        return None if text.lower() == "auto" else read_switch(text)
+    except ValueError:
+        raise ValueError(f"should be on, off or auto, not {text!r}") from None
+
+
 def read_switch(text: str) -> bool:
     if text.lower() not in ("true", "false", "1", "0", "yes", "no", "on", "off"):
         raise ValueError(f"should be true or false, not {text!r}")
@@ -124,6 +139,16 @@ GROUPS = {
         Flag("--repetition-penalty --repeat-penalty", "1 changes nothing.", _number),
         Flag("--max-tokens --n-predict --predict -n", "The longest answer.",
              _COUNT_OR_AUTO, "LLAMA_ARG_N_PREDICT"),
+        Flag("--chat-template-kwargs --default-chat-template-kwargs",
+             "Variables for the chat template, as a JSON object.",
+             _json_object, "LLAMA_CHAT_TEMPLATE_KWARGS"),
+        Flag("--reasoning -rea", "on, off, or auto to leave it to the template.",
+             _switch_or_auto, "LLAMA_ARG_REASONING"),
+        Flag("--reasoning-budget", "The most tokens of reasoning. -1 is no limit.",
+             _COUNT_OR_AUTO, "LLAMA_ARG_THINK_BUDGET"),
+        Flag("--reasoning-format",
+             "deepseek returns reasoning_content, none <think> tags in the content, and"
+             " deepseek-legacy both.", variables="LLAMA_ARG_THINK"),
     ],
     "The server": [
         Flag("--host --hostname", "Address to listen on. The default is 127.0.0.1.",

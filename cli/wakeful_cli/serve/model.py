@@ -34,13 +34,13 @@ _FLAG_OF: dict[FieldPath, str] = {
     ("defaults", "minP"): "--min-p",
     ("defaults", "repetitionPenalty"): "--repetition-penalty",
     ("defaults", "maxTokens"): "--max-tokens",
+    ("defaults", "chatTemplateKwargs"): "--chat-template-kwargs",
+    ("defaults", "maxReasoningTokens"): "--reasoning-budget",
+    ("defaults", "reasoningFormat"): "--reasoning-format",
 }
 
 
 def read_settings(args: ParsedFlags, *, gpus: int) -> RuntimeSettings:
-    defaults = {path[1]: args[flag] for path, flag in _FLAG_OF.items() if path[0] == "defaults"}
-    if defaults["maxTokens"] == -1:
-        del defaults["maxTokens"]
     fields = {
         "model": _model(args),
         "engine": requested_engine(args),
@@ -53,7 +53,7 @@ def read_settings(args: ParsedFlags, *, gpus: int) -> RuntimeSettings:
         "speculate": _speculation(args),
         "adapters": [_adapter(each) for each in _lora(args) + (args["--lora-adapters"] or [])],
         "chatTemplate": _chat_template(args),
-        "defaults": defaults,
+        "defaults": _defaults(args),
         "trustRemoteCode": bool(args["--trust-remote-code"]),
         "gpus": gpus,
     }
@@ -74,6 +74,19 @@ def requested_engine(args: ParsedFlags) -> Engine:
         raise args.mistake("--engine", f"should be one of {', '.join(_ENGINES)}, not {name!r}")
     is_for_llamacpp = args["--hf-repo"] or is_gguf(model) or gguf.magic_of(model) == gguf.MAGIC
     return Engine.LLAMACPP if name == Engine.AUTO and is_for_llamacpp else Engine(name)
+
+
+def _defaults(args: ParsedFlags) -> dict[str, Any]:
+    defaults = {path[1]: args[flag] for path, flag in _FLAG_OF.items() if path[0] == "defaults"}
+    for limit in ("maxTokens", "maxReasoningTokens"):
+        if defaults[limit] == -1:
+            del defaults[limit]
+    if (is_on := args["--reasoning"]) is not None:
+        options = defaults["chatTemplateKwargs"] or {}
+        if options.get("enable_thinking", is_on) != is_on:
+            raise args.mistake("--reasoning", "the template's enable_thinking says the opposite")
+        defaults["chatTemplateKwargs"] = options | {"enable_thinking": is_on}
+    return defaults
 
 
 def _model(args: ParsedFlags) -> str:

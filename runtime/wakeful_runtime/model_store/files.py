@@ -13,6 +13,7 @@ from wakeful_runtime.model_store import gguf
 from wakeful_runtime.utils.errors import unsupported_model
 
 CONFIG = "config.json"
+TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 MODULES = "modules.json"
 """Lists the modules of a sentence-transformers model, each of which has its own folder."""
 TEKKEN = "tekken.json"
@@ -130,6 +131,8 @@ def select(
     weights = _select_weights(model_format, model, names, fetch)
     configs = [model_format.config, *matching(model_format.configs)]
     extras = matching(model_format.extras)
+    if "chat_template.*" in model_format.extras and TOOL_TEMPLATE in names:
+        extras.append(TOOL_TEMPLATE)
     if "tokenizer.json" in model_format.extras and "tokenizer.json" not in names:
         extras += matching((TEKKEN,))
     if MODULES in configs:
@@ -142,7 +145,11 @@ def select(
 
 def select_in(model_format: ModelFormat, folder: Path) -> FileSelection:
     """Raises `FatalError` unless the folder holds a whole model."""
-    paths = [*folder.iterdir(), *(folder.glob("*/*") if (folder / MODULES).exists() else ())]
+    paths = [
+        *folder.iterdir(),
+        folder / TOOL_TEMPLATE,
+        *(folder.glob("*/*") if (folder / MODULES).exists() else ()),
+    ]
     if model_format.choose:
         paths = list(folder.rglob("*"))
     names = [str(path.relative_to(folder)) for path in paths if path.is_file()]

@@ -9,9 +9,10 @@ from pydantic import ValidationError
 
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.sampling import SamplingParams
-from wakeful_api.resource.running import Defaults
+from wakeful_api.resource.running import Defaults, ReasoningOutput
 from wakeful_api.sampling import api_fields
 from wakeful_runtime.model_store.files import read_json
+from wakeful_runtime.processing.thinking import with_default_budget
 
 logger = logging.getLogger(__name__)
 
@@ -25,11 +26,21 @@ class RequestDefaults:
     stop: list[str] = field(default_factory=list)
     model: SamplingParams = field(default_factory=SamplingParams)
     model_max_tokens: int | None = None
+    max_reasoning_tokens: int | None = None
+    reasoning_format: ReasoningOutput | None = None
 
     @classmethod
     def of(cls, spec: Defaults, model: SamplingParams, model_max_tokens: int | None = None) -> Self:
         sampling = SamplingParams.from_defaults(spec)
-        return cls(sampling, spec.max_tokens, spec.stop or [], model, model_max_tokens)
+        return cls(
+            sampling,
+            spec.max_tokens,
+            spec.stop or [],
+            model,
+            model_max_tokens,
+            spec.max_reasoning_tokens,
+            spec.reasoning_format,
+        )
 
     @classmethod
     def read(cls, folder: Path, spec: Defaults, vocab_size: int) -> Self:
@@ -44,7 +55,7 @@ class RequestDefaults:
             max_tokens = self.spec_max_tokens or request.dialect_max_tokens or self.model_max_tokens
         sampling = request.sampling.filled_from(self.spec, request.dialect_sampling, self.model)
         filled = {"sampling": sampling, "max_tokens": max_tokens, "stop": request.stop or self.stop}
-        return request.model_copy(update=filled)
+        return with_default_budget(request.model_copy(update=filled), self.max_reasoning_tokens)
 
 
 def _model_sampling(config: dict[str, Any], vocab_size: int) -> SamplingParams:

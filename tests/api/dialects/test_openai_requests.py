@@ -157,13 +157,13 @@ MEANINGS = {
     "a begun answer": (
         CHAT,
         {"continue_final_message": True, "add_generation_prompt": False},
-        {"continues_last_message": True},
+        {"continues_last_message": True, "add_generation_prompt": False},
     ),
     "content parts": (CHAT, says([part("a"), part("b")]), says("a\nb")),
     "an image": (
         CHAT,
         says([part("a"), part("b"), IMAGE, part("c")]),
-        says(["a\nb", {"url": "data:,", "is_coarse": True}, "c"]),
+        says(["a\nb", {"url": "data:,", "is_coarse": True, "detail": "low"}, "c"]),
     ),
     "the developer role": (CHAT, says("a", "developer"), says("a", "system")),
     "a silent assistant": (CHAT, says(None, "assistant"), says("", "assistant")),
@@ -389,7 +389,6 @@ REFUSALS = {
     "a penalty out of range": (CHAT, {"presence_penalty": 3}, "presence_penalty", "2"),
     "beams": (CHAT, {"use_beam_search": True}, "use_beam_search", "not support"),
     "a spoken answer": (CHAT, {"modalities": ["text", "audio"]}, "modalities", "not support"),
-    "a chat with no end": (CHAT, {"add_generation_prompt": False}, "add_generation_prompt", "only"),
     "two adapters": (CHAT, {"model": f"{NAME}:poet", "adapter_id": "b"}, "adapter_id", "'poet'"),
     "a streamed best_of": (COMPLETE, {"best_of": 2}, "best_of", "do not stream"),
     "best_of under n": (COMPLETE, {"best_of": 2, "n": 3}, "best_of", "at least n"),

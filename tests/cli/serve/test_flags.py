@@ -120,6 +120,9 @@ SAMPLES = {
     "--path": "tuned",
     "--otlp-endpoint": "http://127.0.0.1:4318",
     "--sharded": "true",
+    "--chat-template-kwargs": """'{"a":1}'""",
+    "--reasoning": "off",
+    "--reasoning-format": "none",
     **dict.fromkeys(["--top-p", "--min-p", "--cuda-memory-fraction"], "0.5"),
 }
 
@@ -229,3 +232,8 @@ def test_a_bad_value_is_named_as_it_was_written(line, words):
     with pytest.raises(UserError) as caught:
         outcome(line)
     assert words in str(caught.value)
+
+
+def test_the_reasoning_flags_become_defaults():
+    line = """a/b --chat-template-kwargs '{"a": 1}' --reasoning off --reasoning-budget -1"""
+    assert outcome(line)["defaults"] == {"chat_template_kwargs": {"a": 1, "enable_thinking": False}}

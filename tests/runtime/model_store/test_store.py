@@ -90,6 +90,10 @@ REPOSITORIES = {
         {"model.safetensors": "w", "tokenizer.json": "{}", "chat_template.jinja": "t"},
         ["pytorch_model.bin", "onnx/model.onnx", "onnx/vocab.json", "a.gguf", "training_args.bin"],
     ),
+    "the template for tools": (
+        {"model.safetensors": "w", "additional_chat_templates/tool_use.jinja": "t"},
+        ["additional_chat_templates/rag.jinja"],
+    ),
     "only the shards of the index": (
         {"model.safetensors.index.json": index("1.safetensors"), "1.safetensors": "w"},
         ["consolidated.safetensors", "2.safetensors", "original/tokenizer.model"],

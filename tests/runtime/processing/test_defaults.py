@@ -59,3 +59,9 @@ CONFIGS = {
 def test_a_models_generation_config(tmp_path, config, fields):
     request = filled(tmp_path, config)
     assert (request.sampling, request.max_tokens) == (SamplingParams(**fields), None)
+
+
+@pytest.mark.parametrize(("asked", "expected"), [(None, 9), (0, 0), (2**31 - 1, None)])
+def test_a_request_replaces_or_lifts_the_thinking_budget(tmp_path, asked, expected):
+    request = filled(tmp_path, {}, Defaults(max_reasoning_tokens=9), max_reasoning_tokens=asked)
+    assert request.max_reasoning_tokens == expected

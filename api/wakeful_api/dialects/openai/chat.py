@@ -10,6 +10,7 @@ from wakeful_api.contract.generation import (
     Finished,
     FinishReason,
     Input,
+    Started,
     Token,
     TokenLogprobs,
     ToolCallDelta,
@@ -22,18 +23,15 @@ from wakeful_api.dialects.openai import logprobs
 from wakeful_api.dialects.openai.generation import GenerationBody, InputBody
 from wakeful_api.dialects.openai.messages import MessageBody, check_images, check_parts, to_messages
 from wakeful_api.dialects.openai.response_builder import ResponseBuilder
+from wakeful_api.dialects.openai.thinking import ThinkingBody
+from wakeful_api.dialects.openai.thinking import thinking_options as thinking_options
 from wakeful_api.dialects.openai.tools import ChatTool, Function, ToolChoice, to_toolbox
 from wakeful_api.dialects.results import GenerationResult
 
-
-def thinking_options(effort: str | None) -> Json:
-    """Sets both variables, since some chat templates read one and some the other."""
-    if effort is None:
-        return {}
-    return {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+_THINK, _END_THINK = "<think>", "</think>"
 
 
-class ChatInputBody(InputBody):
+class ChatInputBody(InputBody, ThinkingBody):
     """The fields of a chat request that decide its prompt."""
 
     refused = {"chat_template": ("",), "mm_processor_kwargs": ({},), "web_search_options": ()}
@@ -46,7 +44,6 @@ class ChatInputBody(InputBody):
     tool_prompt: str | None = None
     functions: list[Function] = Field(default=[], fail_fast=True)
     function_call: ToolChoice = "auto"
-    reasoning_effort: str | None = None
     chat_template_kwargs: Json = {}
     documents: list[Json] | None = None
     continue_final_message: bool = False
@@ -70,16 +67,15 @@ class ChatInputBody(InputBody):
     def to_input(self, limits: Limits) -> Input:
         if not self.messages and not self.columns:
             raise invalid_field("a chat needs at least 1 message.", "messages")
-        if not self.add_generation_prompt and not self.continue_final_message:
-            message = "it can be false only together with continue_final_message."
-            raise invalid_field(message, "add_generation_prompt")
         messages = to_messages(self.messages)
         check_images(messages, limits, "messages")
-        options = thinking_options(self.reasoning_effort) | self.given("documents")
+        options = self.thinking_options() | self.given("documents")
+        is_prefill = bool(self.messages) and self.messages[-1].is_prefill
         return Input(
             messages=messages,
             toolbox=self._toolbox(limits),
-            continues_last_message=self.continue_final_message,
+            continues_last_message=self.continue_final_message or is_prefill,
+            add_generation_prompt=self.add_generation_prompt,
             template_options=options | self.chat_template_kwargs,
             **self._input_fields(),
         )
@@ -114,7 +110,6 @@ class ChatBody(ChatInputBody, GenerationBody):
     }
     ignored = GenerationBody.ignored | {
         "prediction": (),
-        "reasoning_format": ("auto", "deepseek"),
         "verbosity": ("medium",),
     }
     counted = GenerationBody.counted | ChatInputBody.counted
@@ -131,26 +126,53 @@ class ChatBody(ChatInputBody, GenerationBody):
         return [self.to_input(limits)]
 
     def _overrides(self) -> Json:
+        overrides = super()._overrides() | {"max_reasoning_tokens": self.max_reasoning_tokens()}
         if self.max_completion_tokens:
-            return super()._overrides() | {"max_tokens": min(self.max_completion_tokens, MAX_INT32)}
+            return overrides | {"max_tokens": min(self.max_completion_tokens, MAX_INT32)}
         if self.max_tokens == 0:
             raise invalid_field("an answer needs at least 1 token.", "max_tokens")
-        return super()._overrides()
+        return overrides
 
 
 class ChatResponseBuilder(ResponseBuilder[ChatBody]):
     id_prefix = "chatcmpl"
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
+    _reasoning_format: str | None = None
 
     def _choice_fields(self, index: int, result: GenerationResult) -> Json:
         text, calls = result.text + self._included_stop(result.finished), result.tool_calls
+        self._start(result.started)
+        if result.reasoning and self._shows_reasoning_in_content:
+            text = f"{_THINK}{result.reasoning}{_END_THINK}{text}"
         message: Json = {"role": "assistant", "content": text or None if calls else text}
-        if reasoning := result.reasoning:
-            message["reasoning_content"] = reasoning
+        if result.is_refusal:
+            message |= {"content": None, "refusal": text}
+        if result.reasoning and self._reasoning_format != "none":
+            message["reasoning_content"] = result.reasoning
         if calls:
             message |= self._calls(calls)
-        return {"message": message, "logprobs": self._logprobs(result.logprobs)}
+        return {"message": message | result.extras, "logprobs": self._logprobs(result.logprobs)}
+
+    def _start(self, started: Started) -> None:
+        self._reasoning_format = self._body.reasoning_format or started.reasoning_format
+
+    @property
+    def _shows_reasoning_in_content(self) -> bool:
+        return self._reasoning_format in ("none", "deepseek-legacy")
+
+    def _with_think_tags(self, index: int, token: Token) -> str:
+        """Returns the token's reasoning as content, in the tags that clients know."""
+        text = token.reasoning or ""
+        if text and index not in self._in_reasoning:
+            self._in_reasoning.add(index)
+            text = _THINK + text
+        return text + (self._end_reasoning(index) if token.text or token.tool_calls else "")
+
+    def _end_reasoning(self, index: int) -> str:
+        is_open = index in self._in_reasoning
+        self._in_reasoning.discard(index)
+        return _END_THINK if is_open else ""
 
     def _extra_fields(self, results: list[GenerationResult]) -> Json:
         if (alternatives := self._body.prompt_logprobs) is None:
@@ -165,8 +187,12 @@ class ChatResponseBuilder(ResponseBuilder[ChatBody]):
 
     def _token_with_extras(self, index: int, token: Token) -> bytes:
         token_logprobs = self._logprobs([token.odds] if token.odds else [])
-        delta: Json = {"content": token.text} if token.text or not token.tool_calls else {}
-        if token.reasoning:
+        text = self._with_think_tags(index, token) if self._shows_reasoning_in_content else ""
+        text += token.text
+        delta = dict(token.extras or {})
+        if text or not token.tool_calls:
+            delta["refusal" if token.is_refusal else "content"] = text
+        if token.reasoning and self._reasoning_format != "none":
             delta["reasoning_content"] = token.reasoning
         # Each tool-call delta gets its own chunk: clients lose one of two with the same index.
         first, *rest = [self._call_delta(each) for each in token.tool_calls or ()] or [{}]
@@ -181,13 +207,15 @@ class ChatResponseBuilder(ResponseBuilder[ChatBody]):
 
     def _calls(self, calls: list[ToolCall]) -> Json:
         listed = [
-            {"id": call.id, "type": "function", "function": _function(call)} for call in calls
+            {"id": call.id, "type": "function", "function": _function(call), **(call.extras or {})}
+            for call in calls
         ]
         return {"tool_calls": listed}
 
     def _call_delta(self, call: ToolCallDelta) -> Json:
         head = {"id": call.id, "type": "function"} if call.id else {}
-        return {"tool_calls": [{"index": call.index, **head, "function": _function(call)}]}
+        delta = {"index": call.index, **head, "function": _function(call)}
+        return {"tool_calls": [delta | (call.extras or {})]}
 
 
 def _function(call: ToolCall | ToolCallDelta) -> Json:

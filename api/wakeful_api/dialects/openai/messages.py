@@ -13,6 +13,11 @@ from wakeful_api.dialects.body import Body, Json, check_limit
 
 _IMAGE_PARTS = ("image_url", "input_image", "image")
 _LISTS_OF_PARTS = ("content", "tool_calls", "output", "summary")
+_REASONING_PARTS = ("thinking", "reasoning", "redacted_thinking")
+# LangChain leaves Anthropic's and the Responses API's calls in the content, beside `tool_calls`.
+_CALL_PARTS = ("tool_use", "tool_call", "function_call")
+MESSAGE_EXTRAS = ("extra_content", "reasoning_details", "thinking_blocks")
+"""Signed reasoning, which Gemini, OpenRouter and LiteLLM's proxy need back with its message."""
 
 
 def _content(content: object) -> str | list[str | Image]:
@@ -50,13 +55,42 @@ def _image(part: Json) -> Image:
         case {"image_url": dict(inner)}:
             return _image(inner)
         case {"image_url": str(url)} | {"url": str(url)} | {"image": str(url)}:
-            return Image(url=url, is_coarse=part.get("detail") == "low")
+            detail = part["detail"] if isinstance(part.get("detail"), str) else None
+            return Image(url=url, is_coarse=detail == "low", detail=detail)
     raise ValueError("an image needs an image_url: a data: URL, or an http or https one")
+
+
+def split_reasoning(parts: list[Any]) -> tuple[str, list[Any]]:
+    """Returns the text of an answer's reasoning parts, and its other parts."""
+    thoughts, others = [], []
+    for part in parts:
+        if isinstance(part, dict) and part.get("type") in _REASONING_PARTS:
+            thoughts.append(_reasoning_in(part))
+        else:
+            others.append(part)
+    return "".join(thoughts), others
+
+
+def _reasoning_in(value: object) -> str:
+    """Mistral and Databricks nest further parts in theirs."""
+    if isinstance(value, dict):
+        value = [value.get(key) for key in ("thinking", "reasoning", "summary", "text")]
+    if isinstance(value, list):
+        return "".join(map(_reasoning_in, value))
+    return value if isinstance(value, str) else ""
+
+
+def _is_call(part: object) -> bool:
+    return isinstance(part, dict) and part.get("type") in _CALL_PARTS
+
+
+def _is_part(value: object) -> bool:
+    return isinstance(value, str) or (isinstance(value, dict) and bool({"type", "text"} & {*value}))
 
 
 def _as_json_text(value: object) -> object:
     """TGI sent arguments as an object, and its clients send them back so."""
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
 
 
 Content = Annotated[
@@ -75,6 +109,7 @@ class ToolCallBody(Body):
 
     id: str = ""
     function: FunctionCall
+    extra_content: Json | None = None
 
 
 class MessageBody(Body):
@@ -87,6 +122,17 @@ class MessageBody(Body):
     tool_calls: list[ToolCallBody] = Field(default=[], fail_fast=True)
     function_call: FunctionCall | None = None
     tool_call_id: str | None = None
+    refusal: str | None = None
+    prefix: bool = False
+    partial: bool = False
+    """This is Moonshot's mark of a prefill, and `prefix` is DeepSeek's and Mistral's."""
+    extra_content: Any = None
+    reasoning_details: Any = None
+    thinking_blocks: Any = None
+
+    @property
+    def is_prefill(self) -> bool:
+        return self.role == "assistant" and (self.prefix or self.partial)
 
     @model_validator(mode="before")
     @classmethod
@@ -94,6 +140,21 @@ class MessageBody(Body):
         match fields:
             case {"role": "tool" | "function", "content": dict(result)}:
                 return fields | {"content": _as_json_text(result)}
+            case {"role": "tool" | "function", "content": list(rows)} if not all(
+                map(_is_part, rows)
+            ):
+                return fields | {"content": _as_json_text(rows)}
+            case {"role": "tool" | "function", "content": int(number) | float(number)}:
+                return fields | {"content": json.dumps(number)}
+            case {"role": "assistant", "content": list(parts)}:
+                reasoning, parts = split_reasoning(parts)
+                if fields.get("tool_calls"):
+                    parts = [x for x in parts if not _is_call(x)]
+                fields = fields | {
+                    "content": parts,
+                    "reasoning": reasoning or fields.get("reasoning"),
+                }
+        match fields:
             case {"reasoning": str(reasoning)} if not fields.get("reasoning_content"):
                 return fields | {"reasoning_content": reasoning}
         return fields
@@ -108,12 +169,17 @@ class MessageBody(Body):
 
     def calls(self, position: int) -> list[ToolCall]:
         """The old `function_call` has no id, and templates need one."""
-        calls = [(call.id, call.function) for call in self.tool_calls]
+        calls = self.tool_calls
         if self.function_call and not calls:
-            calls = [("", self.function_call)]
+            calls = [ToolCallBody(function=self.function_call.model_dump())]
         return [
-            ToolCall(id=call_id or f"call_{position}_{at}", name=it.name, arguments=it.arguments)
-            for at, (call_id, it) in enumerate(calls)
+            ToolCall(
+                id=call.id or f"call_{position}_{at}",
+                name=call.function.name,
+                arguments=call.function.arguments,
+                extras=call.given("extra_content") or None,
+            )
+            for at, call in enumerate(calls)
         ]
 
 
@@ -133,7 +199,9 @@ def to_messages(bodies: Sequence[MessageBody]) -> list[ChatMessage]:
             open_calls = dict.fromkeys(call.id for call in calls)
         message = ChatMessage(
             role=role,
-            content=body.content,
+            content=body.content or body.refusal or "",
+            is_refusal=bool(body.refusal and not body.content) or None,
+            extras=body.given(*MESSAGE_EXTRAS) or None,
             name=body.name,
             reasoning=body.reasoning_content,
             tool_calls=calls,

@@ -9,6 +9,7 @@ from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.openai.generation import ModelBody
 from wakeful_api.dialects.openai.structured_output import StructuredOutputBody
+from wakeful_api.dialects.openai.thinking import VendorThinkingBody
 from wakeful_api.dialects.operations import ApiCall
 
 _Body = TypeVar("_Body", bound=ModelBody)
@@ -19,6 +20,8 @@ _CHANGE_THE_RESPONSE = frozenset(
 )
 # The contract carries these, but an external API may insist on their original form.
 _VERBATIM = frozenset({*StructuredOutputBody.model_fields, "max_completion_tokens", "cache_salt"})
+# Only the API knows which of these it takes.
+_UNTRANSLATED = frozenset(VendorThinkingBody.model_fields)
 
 
 def read(call: ApiCall, body_type: type[_Body]) -> tuple[_Body, ServedModel, Json]:
@@ -38,7 +41,7 @@ def read(call: ApiCall, body_type: type[_Body]) -> tuple[_Body, ServedModel, Jso
 
 @cache
 def _parsed_fields(body_type: type[ModelBody]) -> frozenset[str]:
-    return (_CHANGE_THE_RESPONSE | set(body_type.model_fields)) - _VERBATIM
+    return (_CHANGE_THE_RESPONSE | set(body_type.model_fields)) - _VERBATIM - _UNTRANSLATED
 
 
 def _is_forwarded(name: str, value: object) -> bool:

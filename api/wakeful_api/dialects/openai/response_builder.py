@@ -78,6 +78,8 @@ class ResponseBuilder(ABC, Generic[_Body]):
             "model": model,
             "system_fingerprint": "wakeful",
         }
+        self._in_reasoning: set[int] = set()
+        """The choices whose streamed content is between reasoning tags."""
 
     @abstractmethod
     def _choice_fields(self, index: int, result: GenerationResult) -> Json: ...
@@ -91,7 +93,14 @@ class ResponseBuilder(ABC, Generic[_Body]):
 
     @abstractmethod
     def _token_with_extras(self, index: int, token: Token) -> bytes:
-        """The chunks for a token that has logprobs, reasoning or tool calls."""
+        """The chunks for a token that has more than plain text."""
+
+    def _start(self, started: Started) -> None:
+        """Is told of a choice's `Started` before its contents are built."""
+
+    def _end_reasoning(self, index: int) -> str:
+        """The text that closes the choice's reasoning, if that is open."""
+        return ""
 
     def _prompt_logprobs_chunk(self, index: int, tokens: list[TokenLogprobs]) -> bytes:
         return b""
@@ -141,18 +150,21 @@ class ResponseBuilder(ABC, Generic[_Body]):
         async with aclosing(events):
             async for index, event in events:
                 if isinstance(event, Token):
-                    if event.odds or event.reasoning or event.tool_calls:
+                    has_more = event.odds or event.reasoning or event.tool_calls or event.extras
+                    if has_more or event.is_refusal or index in self._in_reasoning:
                         yield self._token_with_extras(index, event)
                     elif event.text:
                         yield templates[index].render(event.text)
                 elif isinstance(event, Started):
                     usage.add(index, event)
+                    self._start(event)
                     choice = _choice(index, self._text_fields(PLACEHOLDER), None)
                     templates.append(EventTemplate(self._document(self.chunk_object, [choice])))
                     yield self._first_chunk(index)
                 elif isinstance(event, Finished):
                     usage.add(index, event)
-                    content = self._text_fields(self._included_stop(event))
+                    text = self._end_reasoning(index) + self._included_stop(event)
+                    content = self._text_fields(text)
                     yield self._chunk(index, content, self._finish_reason(event))
                 else:
                     yield self._prompt_logprobs_chunk(index, event.tokens)

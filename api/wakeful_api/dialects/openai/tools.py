@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from wakeful_api.contract.chat import Tool, Toolbox
 from wakeful_api.contract.limits import Limits
@@ -14,6 +14,11 @@ ToolChoice = str | Json
 _CHOICES = 'expected "auto", "none", "required", or {"type": "function", "function": {"name": ...}}'
 # Some clients send an empty text for what is unset, and Mistral's send "any".
 _CHOICE_ALIASES = {"": "auto", "any": "required"}
+
+
+def _as_schema(value: object) -> object:
+    """PHP writes an empty object as a list."""
+    return None if value == [] else value
 
 
 class _FunctionToolBody(Body):
@@ -29,7 +34,7 @@ class _FunctionToolBody(Body):
 class Function(_FunctionToolBody):
     name: str = Field(min_length=1, max_length=256)
     description: str | None = None
-    parameters: Json | None = None
+    parameters: Annotated[Json | None, BeforeValidator(_as_schema)] = None
     arguments: Json | None = None
     """TGI's name for `parameters`."""
     strict: bool = False

@@ -90,7 +90,12 @@ class ExternalBackend(BaseBackend):
     async def _generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         route, body = self._requests.generation_body(self._apply_prompt(request))
         sampling = request.sampling.filled_from(self._requests.sampling)
-        started: Started | None = Started(prompt_tokens=0, seed=sampling.seed, sampling=sampling)
+        started: Started | None = Started(
+            prompt_tokens=0,
+            seed=sampling.seed,
+            sampling=sampling,
+            reasoning_format=self._settings.defaults.reasoning_format,
+        )
         parser, metrics = ResponseParser(), self.metrics
         began = first_at = last_at = time.perf_counter()
         try:

@@ -1,6 +1,7 @@
 """Turns an external API's errors into Wakeful's, worded so that a caller sees who is at fault."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,6 +14,11 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 _MAX_MESSAGE_LENGTH = 1000
 _BAD_REQUEST = (400, 413, 422)
 _NO_SUCH_ROUTE = (404, 405, 501)
+# vLLM, llama.cpp, Anthropic and Gemini have no code for a prompt that is too long.
+_TOO_LONG = re.compile(
+    "maximum context length|exceeds the available context size|prompt is too long"
+    "|exceeds the maximum number of tokens"
+)
 
 
 def upstream_error(what: str) -> RequestError:
@@ -65,7 +71,9 @@ class ApiError:
                 " The endpoint's owner must name the final one."
             )
         if status in _BAD_REQUEST:
-            is_long = self.code == ErrorCode.CONTEXT_LENGTH_EXCEEDED
+            is_long = self.code == ErrorCode.CONTEXT_LENGTH_EXCEEDED or _TOO_LONG.search(
+                self.message
+            )
             code = ErrorCode.CONTEXT_LENGTH_EXCEEDED if is_long else ErrorCode.INVALID_REQUEST
             return RequestError(code, f"The external API refused the request {detail}")
         if status in _NO_SUCH_ROUTE and self.code != ErrorCode.MODEL_NOT_FOUND:

@@ -15,6 +15,7 @@ from wakeful_api.contract.sampling import MAX_INT32, SamplingParams
 from wakeful_api.contract.vectors import EmbedRequest
 from wakeful_api.resource.running import Defaults
 from wakeful_api.sampling import api_fields
+from wakeful_runtime.processing.thinking import with_default_budget, with_template_defaults
 
 Json = dict[str, Any]
 
@@ -32,6 +33,7 @@ class RequestBuilder:
     def __init__(self, model: str, defaults: Defaults, params: Mapping[str, Any]) -> None:
         """`params` are a registered model's own, and rank below the spec's `defaults`."""
         self._model, self._params = model, dict(params)
+        self._spec = defaults
         self.sampling = SamplingParams.from_defaults(defaults)
         self._defaults = _sampling(self.sampling) | _without_none(
             max_tokens=defaults.max_tokens, stop=defaults.stop
@@ -40,6 +42,8 @@ class RequestBuilder:
     def generation_body(self, request: GenerateRequest) -> tuple[str, Json]:
         """Returns the route to call, and the body."""
         _refuse_unsupported(request)
+        request = with_template_defaults(request, self._spec.chat_template_kwargs)
+        request = with_default_budget(request, self._spec.max_reasoning_tokens)
         is_chat = request.messages is not None
         body: Json = {}
         for layer in (
@@ -154,6 +158,8 @@ def _chat(request: GenerateRequest) -> Json:
     body = _without_none(
         messages=list(map(_message, request.messages or ())),
         reasoning_effort=effort,
+        thinking_token_budget=request.max_reasoning_tokens,
+        add_generation_prompt=None if request.add_generation_prompt else False,
         documents=options.pop("documents", None),
         chat_template_kwargs=options or None,
         logprobs=None if request.logprobs is None else True,
@@ -168,21 +174,25 @@ def _message(message: ChatMessage) -> Json:
     content = message.content
     calls = [
         {"id": it.id, "type": "function", "function": {"name": it.name, "arguments": it.arguments}}
+        | (it.extras or {})
         for it in message.tool_calls
     ]
-    return _without_none(
+    fields = _without_none(
         role=message.role,
         name=message.name,
         reasoning_content=message.reasoning,
         tool_calls=calls or None,
         tool_call_id=message.tool_call_id,
-    ) | {"content": list(map(_part, content)) if isinstance(content, list) else content}
+    ) | (message.extras or {})
+    if message.is_refusal:
+        return fields | {"content": None, "refusal": content}
+    return fields | {"content": list(map(_part, content)) if isinstance(content, list) else content}
 
 
 def _part(part: str | Image) -> Json:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    image = _without_none(url=part.url, detail="low" if part.is_coarse else None)
+    image = _without_none(url=part.url, detail="low" if part.is_coarse else part.detail)
     return {"type": "image_url", "image_url": image}
 
 

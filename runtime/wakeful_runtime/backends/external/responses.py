@@ -17,6 +17,7 @@ from wakeful_api.contract.generation import (
     ToolCallDelta,
 )
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest
+from wakeful_api.dialects.openai.messages import MESSAGE_EXTRAS, split_reasoning
 from wakeful_runtime.backends.external.errors import upstream_error
 from wakeful_runtime.backends.external.requests import Json
 
@@ -95,10 +96,20 @@ class ResponseParser:
     def _parse_tokens(self, choice: Json, *, is_last: bool) -> list[Token]:
         """Returns a token for each logprob in the chunk, or one. The last has the chunk's text."""
         delta = choice.get("delta") or choice.get("message") or {}
-        text = delta.get("content") or delta.get("refusal") or choice.get("text") or ""
+        text, reasoning = (
+            delta.get("content"),
+            delta.get("reasoning_content") or delta.get("reasoning"),
+        )
+        if isinstance(text, list):
+            thought, parts = split_reasoning(text)
+            text, reasoning = "".join(map(_text_of, parts)), reasoning or thought
+        is_refusal = bool(not text and delta.get("refusal"))
+        text = text or delta.get("refusal") or choice.get("text") or ""
         content = {
             "text": self._join(text.encode("utf-16-le", "surrogatepass")),
-            "reasoning": delta.get("reasoning_content") or delta.get("reasoning") or None,
+            "is_refusal": is_refusal or None,
+            "reasoning": reasoning or None,
+            "extras": _extras(delta, *MESSAGE_EXTRAS, "annotations"),
             "tool_calls": list(map(self._call, delta.get("tool_calls") or ())) or None,
         }
         logprobs: list[TokenLogprobs | None] = [*_parse_logprobs(choice.get("logprobs") or {})]
@@ -114,17 +125,30 @@ class ResponseParser:
     def _call(self, call: Json) -> ToolCallDelta:
         """Some APIs repeat a call's id and name, and some give every call the index 0, or none."""
         function, index, call_id = call.get("function") or {}, call.get("index"), call.get("id")
-        arguments = function.get("arguments") or ""
+        arguments, extras = function.get("arguments") or "", _extras(call, "extra_content")
         for at, (its_index, its_id) in reversed(list(enumerate(self._calls))):
             if its_index == index and (not call_id or call_id == its_id):
-                return ToolCallDelta(index=at, arguments=arguments)
+                return ToolCallDelta(index=at, arguments=arguments, extras=extras)
         self._calls.append((index, call_id))
         return ToolCallDelta(
             index=len(self._calls) - 1,
             id=call_id or f"call_{secrets.token_hex(12)}",
             name=function["name"],
             arguments=arguments,
+            extras=extras,
         )
+
+
+def _text_of(part: Json | str) -> str:
+    if isinstance(part, str):
+        return part
+    if not isinstance(text := part.get("text", part.get("refusal")), str):
+        raise upstream_error(f"sent a part of type {str(part.get('type'))[:40]!r}, and not text.")
+    return text
+
+
+def _extras(fields: Json, *names: str) -> Json | None:
+    return {name: fields[name] for name in names if fields.get(name)} or None
 
 
 def _parse_logprobs(logprobs: Json) -> Iterator[TokenLogprobs]:

@@ -40,7 +40,8 @@ _REJECTED = {
     "--alias -a --tags": "name it in spec.aliases",
     "--lora*": "list them in spec.adapters",
     "--model-draft -md --spec-draft-model --spec-draft-hf": "name it in spec.speculate.model",
-    "--chat-template* --jinja --no-jinja --reasoning* -rea --skip-chat-parsing --spm-infill"
+    "--chat-template-kwargs --reasoning* -rea": "set it in spec.defaults",
+    "--chat-template* --jinja --no-jinja --skip-chat-parsing --spm-infill"
     " --prefill-assistant --no-prefill-assistant --special -sp": (
         "Wakeful renders chats and parses the output. See spec.chatTemplate"
     ),

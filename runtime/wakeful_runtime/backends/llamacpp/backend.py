@@ -88,6 +88,7 @@ class LlamacppBackend(ServerBackend):
             traits,
             context_length,
             chat_template=settings.chat_template,
+            template_options=settings.defaults.chat_template_kwargs,
             prompt=settings.prompt,
             vision=images,
             limits=self._limits,

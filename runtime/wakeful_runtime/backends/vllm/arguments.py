@@ -49,7 +49,8 @@ _REJECTED = {
     "--max-model-len": "use maxContext",
     "--trust-remote-code": "use trustRemoteCode",
     "--lora-modules --enable-lora": "use adapters",
-    "--chat-template* --default-chat-template-kwargs": "use chatTemplate",
+    "--chat-template*": "use chatTemplate",
+    "--default-chat-template-kwargs": "use defaults.chatTemplateKwargs",
     "--generation-config --override-generation-config": "use defaults",
     "--enable-auto-tool-choice --tool-* --reasoning-parser* --structured-outputs-config": (
         "Wakeful reads tool calls and reasoning and writes the grammars, so leave it out"

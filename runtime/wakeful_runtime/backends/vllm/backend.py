@@ -76,6 +76,7 @@ class VllmBackend(ServerBackend):
             ServerModelTraits(self._vocab_size, files.weight_bytes),
             context_length,
             chat_template=settings.chat_template,
+            template_options=settings.defaults.chat_template_kwargs,
             prompt=settings.prompt,
             vision=self._images,
             limits=self._limits,

@@ -151,6 +151,7 @@ class _Loader:
             model_info,
             plan.context_length,
             chat_template=settings.chat_template,
+            template_options=settings.defaults.chat_template_kwargs,
             prompt=settings.prompt,
             vision=vision,
             limits=self.limits,

@@ -22,6 +22,7 @@ from wakeful_runtime.processing.renderers.content import ImagePlaceholder
 from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
 from wakeful_runtime.processing.renderers.prompt import PromptRenderer
 from wakeful_runtime.processing.structured_output.compiler import GrammarCompiler, GrammarMatcher
+from wakeful_runtime.processing.thinking import with_template_defaults
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer, TokenSpan
 
 T = TypeVar("T")
@@ -72,6 +73,7 @@ class InputPreprocessor(ABC):
         context_length: int,
         *,
         chat_template: str | None = None,
+        template_options: dict[str, Any] | None = None,
         prompt: Sequence[PromptMessage] = (),
         vision: ImageEncoder | None = None,
         limits: Limits | None = None,
@@ -84,6 +86,7 @@ class InputPreprocessor(ABC):
         self._limits = limits = limits or Limits()
         self._max_prompt_tokens = min(context_length - 1, limits.max_input_tokens or context_length)
         self._endpoint_prompt = EndpointPrompt(prompt)
+        self._template_options = template_options
         self._renderer = PromptRenderer(
             tokenizer,
             limits,
@@ -151,7 +154,7 @@ class InputPreprocessor(ABC):
     async def tokenize(self, request: api.TokenizeRequest) -> api.Tokenized:
         def encode() -> tuple[RenderedPrompt, str, list[TokenSpan], bool]:
             is_bare = request.messages is None and not request.add_special_tokens
-            given = request if is_bare else self._endpoint_prompt.apply(request)
+            given = request if is_bare else self._with_spec(request)
             prompt = self._renderer.render(given)
             ids = [part for part in prompt.parts if isinstance(part, int)]
             self.check_token_ids(ids, prompt.source_field)
@@ -183,13 +186,16 @@ class InputPreprocessor(ABC):
     def check_token_ids(self, tokens: Collection[int], field: str) -> None:
         check_token_ids(tokens, self._model.vocab_size, field)
 
+    def _with_spec(self, request: Input) -> Input:
+        return with_template_defaults(self._endpoint_prompt.apply(request), self._template_options)
+
     def _encode(self, request: GenerateRequest) -> tuple[RenderedPrompt, list[int], bool]:
         """Returns the prompt, its tokens, and whether text was dropped for `keep_last`."""
         limit, keep_last = self._max_prompt_tokens, request.keep_last
         if not keep_last and (count := len(request.messages or ())) > limit:
             raise self._too_long(count, "messages", is_exact=False)
         prompt = self._renderer.render(
-            self._endpoint_prompt.apply(request), is_constrained=request.constraint is not None
+            self._with_spec(request), is_constrained=request.constraint is not None
         )
         left = self._encoder.drop_excess(prompt, min(keep_last or limit, limit))
         if left and not (keep_last and keep_last <= limit):

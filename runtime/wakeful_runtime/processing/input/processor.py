@@ -87,6 +87,7 @@ class InputProcessor:
             seed=seed,
             sampling=SamplingParams(**{name: getattr(sampling, name) for name in reported}),
             is_truncated=prompt.is_truncated,
+            reasoning_format=self._defaults.reasoning_format,
         )
         return ProcessedRequest(request, prompt, seed, max_tokens, started)
 

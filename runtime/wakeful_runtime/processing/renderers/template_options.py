@@ -4,8 +4,8 @@ from typing import Any
 
 from wakeful_api.contract.errors import invalid_request
 from wakeful_runtime.processing.renderers.template_traits import TemplateTraits
+from wakeful_runtime.processing.thinking import SWITCHES, wants_thinking
 
-_SWITCHES = ("enable_thinking", "thinking")
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _COMMON_EFFORTS = ("low", "medium", "high")
 
@@ -16,12 +16,10 @@ def template_variables(
     """What the request names itself is never changed, except for an effort that is unknown."""
     if reserved := options.keys() & {"messages", "tools"}:
         raise invalid_request(f"{min(reserved)} is the request's own to set.", "template_options")
-    derived: dict[str, Any] = {}
-    for name in _SWITCHES:
-        if isinstance(is_on := options.get(name), bool):
-            # Seed-OSS has no switch, and takes a budget of 0 for one.
-            derived = dict.fromkeys(_SWITCHES, is_on) | ({} if is_on else {"thinking_budget": 0})
-    variables = derived | options
+    is_on = wants_thinking(options)
+    derived: dict[str, Any] = {} if is_on is None else dict.fromkeys(SWITCHES, is_on)
+    # Seed-OSS has no switch, and takes a budget of 0 for one.
+    variables = derived | ({"thinking_budget": 0} if is_on is False else {}) | options
     if (effort := options.get("reasoning_effort")) in _EFFORTS and "reasoning_effort" in source:
         variables["reasoning_effort"] = _nearest_effort(effort, source, traits)
     return variables

@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenizers import models
 
-from wakeful_runtime.model_store.files import CONFIG, read_json
+from wakeful_runtime.model_store.files import CONFIG, TOOL_TEMPLATE, read_json
 from wakeful_runtime.processing.tokenizer import base
 from wakeful_runtime.processing.tokenizer.aliased import AliasedTokenizer
 from wakeful_runtime.processing.tokenizer.hf_loader import load_backend_tokenizer
@@ -178,8 +178,13 @@ def _raw_bytes(piece: str, text: str) -> bytes:
 
 
 def _read_chat_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
-    if (path := folder / "chat_template.jinja").is_file():
-        return {"default": path.read_text(encoding="utf-8-sig")}
+    """Each file takes the place of the template with its name in the JSON files."""
+    paths = {"default": folder / "chat_template.jinja", "tool_use": folder / TOOL_TEMPLATE}
+    files = {name: path.read_text("utf-8-sig") for name, path in paths.items() if path.is_file()}
+    return files if "default" in files else _configured_templates(folder, config) | files
+
+
+def _configured_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
     # The processor's template comes before the tokenizer's, since it handles images.
     source = (
         read_json(folder / "chat_template.json").get("chat_template")

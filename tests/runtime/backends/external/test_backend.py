@@ -396,3 +396,63 @@ def test_a_key_that_cannot_be_sent_is_named_but_not_shown(monkeypatch, key, reas
     with pytest.raises(FatalError, match=reason) as caught:
         replica_of("https://a.example")
     assert KEY not in str(caught.value)
+
+
+SIGNED = {"extra_content": {"google": {"thought_signature": "c2ln"}}}
+
+
+async def test_a_signed_call_comes_back_to_the_api_as_it_left(api):
+    call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}} | SIGNED
+    details = [{"type": "reasoning.encrypted", "data": "x"}]
+    signed = chunk(finish="tool_calls", tool_calls=[call], reasoning_details=details)
+    api.answers = [stream(signed, DONE), stream(signed, DONE)]
+    async with fronting(api.url) as front:
+        assert '"thought_signature":"c2ln"' in (await front.chat(stream=True)).text
+        message = (await front.chat()).json()["choices"][0]["message"]
+        await front.chat(messages=[*HI, message])
+    sent = api.bodies[-1]["messages"][1]
+    assert (sent["tool_calls"], sent["reasoning_details"]) == ([call], details)
+
+
+async def test_a_refusal_stays_one(api):
+    api.answers = [stream(chunk(refusal="No"), chunk(refusal=".", finish="stop"), DONE)] * 2
+    async with fronting(api.url) as front:
+        assert '{"refusal":"No"}' in (await front.chat(stream=True)).text
+        message = (await front.chat()).json()["choices"][0]["message"]
+        await front.chat(messages=[*HI, message])
+    assert message == {"role": "assistant", "content": None, "refusal": "No."}
+    assert api.bodies[-1]["messages"][1] == message
+
+
+@pytest.mark.parametrize("detail", ["low", "high", "original"])
+async def test_an_image_keeps_its_detail(api, detail):
+    content = [{"type": "image_url", "image_url": {"url": "https://a/b.png", "detail": detail}}]
+    async with fronting(api.url) as front:
+        await front.chat(messages=[{"role": "user", "content": content}])
+    assert api.bodies[0]["messages"][0]["content"] == content
+
+
+async def test_content_may_come_as_parts(api):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    api.answers = [stream(chunk([thought]), chunk([{"type": "text", "text": "Hi"}], "stop"), DONE)]
+    async with fronting(api.url) as front:
+        message = (await front.chat()).json()["choices"][0]["message"]
+    assert (message["reasoning_content"], message["content"]) == ("Hm.", "Hi")
+
+
+async def test_thinking_is_asked_for_as_the_defaults_or_the_caller_say(api):
+    defaults = {"chatTemplateKwargs": {"enable_thinking": False}, "maxReasoningTokens": 9}
+    async with fronting(api.url, defaults=defaults) as front:
+        await front.chat(add_generation_prompt=False)
+        await front.chat(reasoning_effort="high", thinking={"type": "enabled"})
+    by_default, asked = api.bodies
+    assert by_default["chat_template_kwargs"] == {"enable_thinking": False}
+    assert (by_default["thinking_token_budget"], by_default["add_generation_prompt"]) == (9, False)
+    assert (asked["reasoning_effort"], asked["thinking"]) == ("high", {"type": "enabled"})
+    assert "chat_template_kwargs" not in asked
+
+
+async def test_a_long_prompt_is_known_by_its_wording(api):
+    api.answers = [refusal(400, "the request exceeds the available context size", code=400)]
+    async with fronting(api.url) as front:
+        assert (await front.chat()).json()["error"]["code"] == "context_length_exceeded"
