@@ -8,7 +8,6 @@ import argparse
 import io
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tarfile
@@ -99,9 +98,9 @@ def main() -> None:
         for (name, fields), rows in product(_REQUESTS.items(), arguments.rows):
             runs = [[measure(x, rows, fields) for x in workers] for _ in range(arguments.runs)]
             cells = []
-            for clock in range(2):
-                ms = [1000 * statistics.median(x[clock] for x in each) for each in zip(*runs)]  # noqa: B905
-                cells += [*ms, ms[0] / ms[1]] if arguments.against else ms
+            # Other work on the machine only ever slows a run, so the fastest counts.
+            for ms in 1000 * np.min(runs, axis=0).T:
+                cells += [*ms, ms[0] / ms[1]] if arguments.against else [*ms]
             print(f"| {name} | {rows} |", " | ".join(f"{x:.2f}" for x in cells), "|", flush=True)
 
 

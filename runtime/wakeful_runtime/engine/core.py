@@ -15,7 +15,6 @@ which is never committed.
 import logging
 import time
 from collections.abc import Callable
-from typing import cast
 
 import numpy as np
 
@@ -31,7 +30,7 @@ from wakeful_runtime.engine.outputs import (
     PromptLogprobsCollector,
     StepStats,
 )
-from wakeful_runtime.engine.runner import AsyncRunner, ModelRunner, ScheduledTokens
+from wakeful_runtime.engine.runner import ModelRunner, ScheduledTokens
 from wakeful_runtime.engine.sample.device_logits import DeviceLogits, Logits
 from wakeful_runtime.engine.sample.filters import Floats
 from wakeful_runtime.engine.scheduler import Batch, Scheduler
@@ -192,8 +191,7 @@ class EngineCore:
             return
         self._sampler.receive_in_flight()
         due, prompts = self._commit(batch, inputs, logits, hidden_states)
-        feed = cast(AsyncRunner, self._runner).feed if may_overlap else None
-        self._sampler.sample(due, prompts, logits, feed)
+        self._sampler.sample(due, prompts, logits, may_overlap=may_overlap)
 
     def _forward(self, batch: Batch) -> tuple[list[ScheduledTokens], Logits]:
         kv_cache = self._kv_cache
@@ -201,7 +199,9 @@ class EngineCore:
         started_at = self._clock()
         logits = self._runner.forward(inputs)
         self._forward_s += (seconds := self._clock() - started_at)
-        num_tokens = sum([len(each.token_ids) for each in inputs])
+        num_tokens = len(inputs)
+        if self._proposer or not self.scheduler.is_decoding:
+            num_tokens = sum(len(each.token_ids) for each in inputs)
         self.scheduler.mixed_budget.record(len(inputs), num_tokens, seconds)
         return inputs, logits
 

@@ -80,8 +80,14 @@ class EventBuilder:
             events.append(TokenWithLogprobs(event, token.logprobs) if token.logprobs else event)
         if delta.reason:
             self.has_ended = True
-            counts = {"completion_tokens": count, "reasoning_tokens": processor.reasoning_tokens}
-            events.append(self.sequence.finished(delta.reason, delta.stop, **counts, now=now))
+            finished = self.sequence.finished(
+                delta.reason,
+                delta.stop,
+                completion_tokens=count,
+                reasoning_tokens=processor.reasoning_tokens,
+                now=now,
+            )
+            events.append(finished)
         return events
 
 

@@ -61,7 +61,7 @@ class PromptRows:
 class DeviceRows:
     """The rows of a step that are sampled on the device, from their launch to their results."""
 
-    samples: "PendingSamples"
+    _samples: "PendingSamples"
 
     def __init__(self, logits: DeviceLogits, prompts: list[PromptRows]) -> None:
         self.prompts = prompts
@@ -119,15 +119,16 @@ class DeviceRows:
             batch.packed_samplings.append(sequence.packed_sampling)
         return True
 
-    def launch(self) -> None:
+    def launch(self, *, feeds_next_step: bool) -> None:
         batch, owners = self._batch, self.owners
         counts = [owners[index].sequence.num_logprobs or 0 for index in batch.logprob_indices]
         batch.num_logprobs = max([batch.num_logprobs, *counts])
-        self.samples = self._logits.source.sample(batch)
+        batch.feeds_next_step = feeds_next_step
+        self._samples = self._logits.source.sample(batch)
 
     def wait(self) -> tuple[list[int], list[LogprobsArrays | None], list[list[LogprobsArrays]]]:
         """Returns a token and its logprobs for each owner, and the logprobs of each prompt."""
-        output = self.samples.result()
+        output = self._samples.result()
         logprobs: list[LogprobsArrays | None] = [None] * len(self.owners)
         if not (self._batch.logprob_indices or self.prompts):
             return output.token_ids, logprobs, []

@@ -7,16 +7,13 @@ weights and the memory behind the blocks, and knows nothing of requests.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.kv_cache.spec import FULL_ATTENTION, KVCacheGroup
 from wakeful_runtime.engine.sample.device_logits import Logits
-
-if TYPE_CHECKING:
-    from wakeful_runtime.engine.sample.torch_sampler import PendingSamples
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,7 +45,8 @@ class ScheduledTokens:
 
     sequence_id: int
     token_ids: Sequence[int]
-    """A negative one is a placeholder: an index from the end of `AsyncRunner.feed`'s tokens."""
+    """A negative one is a placeholder: an index from the end of the tokens that were last
+    sampled on the device from this runner's logits. The host need not know them yet."""
     start: int
     """Position of `token_ids[0]`. Whatever was computed from there on is overwritten."""
     block_tables: Sequence[Sequence[int]]
@@ -122,7 +120,7 @@ class ModelInfo:
     state_bytes: int = 0
     """Memory of one slot of recurrent state, over all layers, on one rank. 0 if there is none."""
     max_placeholders: int = 0
-    """How many tokens of a step may still be on the device. If any, it is an `AsyncRunner`."""
+    """The most placeholders among the tokens of a step. With none, no steps can overlap."""
 
 
 class ModelRunner(Protocol):
@@ -171,13 +169,6 @@ class GraphRunner(Protocol):
 
     def capture_next_graph(self) -> bool:
         """Captures one more, between any two steps. Returns False if none is left for now."""
-
-
-class AsyncRunner(Protocol):
-    """A runner that can start a step whose tokens the host does not know yet."""
-
-    def feed(self, samples: "PendingSamples") -> None:
-        """Makes these the tokens that placeholders stand for. It does not wait for them."""
 
 
 class MtpRunner(Protocol):

@@ -123,8 +123,12 @@ class Scheduler:
 
     def schedule(self, *, may_preempt: bool = True) -> Batch:
         """Returns no batch if one would need a preemption that is not allowed."""
+        may_admit = self.waiting and len(self.running) < self._limits.max_num_seqs
+        if not (may_admit or self._retries) and (batch := self._decoding_batch()):
+            self.is_decoding = True
+            return batch
         for sequence in self.running:
-            if len(sequence.token_ids) - sequence.blocks.num_computed_tokens > 1:
+            if sequence.num_uncomputed_tokens > 1:
                 # Another sequence of the batch may just have computed the same prefix.
                 self._match_prefix(sequence)
         while not self._allocate():
@@ -140,21 +144,25 @@ class Scheduler:
             batch = self._chunked_batch([retry])
         else:
             batch = self._chunked_batch(self.running)
-        unusual = [
-            scheduled
-            for scheduled in batch
-            if (each := scheduled.sequence).collector
-            or each.forced_token_ids
-            or not each.blocks.num_computed_tokens + 1 == len(each.token_ids) < each.max_length
-        ]
-        self.is_decoding = not unusual
-        self._share_extra_logits(unusual)
+        self.is_decoding = all(each.sequence.is_decoding for each in batch)
+        self._share_extra_logits(batch)
+        return batch
+
+    def _decoding_batch(self) -> Batch | None:
+        """Most steps only decode, and this schedules such a step in one pass."""
+        batch, allocate = [], self._kv_cache.allocate
+        for sequence in self.running:
+            length = len(sequence.token_ids)
+            if not sequence.is_decoding or (
+                length > sequence.blocks.num_slots and not allocate(sequence.blocks, length)
+            ):
+                return None
+            batch.append(ScheduledSequence(sequence, 1))
         return batch
 
     def _allocate(self) -> bool:
         """Makes room for the running sequences, from the oldest, as far as there is any."""
-        growing = [each for each in self.running if len(each.token_ids) > each.blocks.num_slots]
-        return all(self._kv_cache.allocate(each.blocks, len(each.token_ids)) for each in growing)
+        return all(self._kv_cache.allocate(x.blocks, len(x.token_ids)) for x in self.running)
 
     def _admit(self) -> None:
         while self.waiting and len(self.running) < self._limits.max_num_seqs:
@@ -177,11 +185,7 @@ class Scheduler:
 
     def _chunked_batch(self, running: list[Sequence]) -> Batch:
         limits = self._limits
-        decodes = [
-            ScheduledSequence(each, 1)
-            for each in running
-            if len(each.token_ids) - each.blocks.num_computed_tokens == 1
-        ]
+        decodes = [ScheduledSequence(x, 1) for x in running if x.num_uncomputed_tokens == 1]
         if len(decodes) == len(running):
             return decodes
         budget = self.mixed_budget.tokens(len(decodes)) if decodes else limits.max_prefill_tokens

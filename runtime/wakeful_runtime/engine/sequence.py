@@ -82,6 +82,11 @@ class Sequence:
         return self.collector.position if self.collector else len(self.token_ids) - 1
 
     @property
+    def is_decoding(self) -> bool:
+        is_next = self.blocks.num_computed_tokens + 1 == len(self.token_ids) < self.max_length
+        return is_next and not (self.collector or self.forced_token_ids)
+
+    @property
     def is_at_limit(self) -> bool:
         return len(self.token_ids) >= self.max_length
 
@@ -97,7 +102,7 @@ class Sequence:
     def finished(
         self,
         reason: FinishReason,
-        stop: str | None = None,
+        stop: str | None,
         *,
         completion_tokens: int,
         reasoning_tokens: int,

@@ -6,9 +6,7 @@ one is touched only once the draft token that led to it has been accepted. The s
 rows of a sequence with a grammar, which cannot take a token back.
 """
 
-from collections.abc import Callable
 from math import isnan
-from typing import TYPE_CHECKING
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.engine.logits_rows import DeviceRows, HostRow, PromptRows
@@ -18,12 +16,6 @@ from wakeful_runtime.engine.sample.logprobs import NOT_FINITE
 from wakeful_runtime.engine.sample.sampler import NO_TOKEN, sample
 from wakeful_runtime.engine.scheduler import Batch, Scheduler
 from wakeful_runtime.engine.sequence_tracker import SequenceTracker
-
-if TYPE_CHECKING:
-    from wakeful_runtime.engine.sample.torch_sampler import PendingSamples
-
-Feed = Callable[["PendingSamples"], None]
-"""`AsyncRunner.feed`."""
 
 
 class SequenceSampler:
@@ -37,18 +29,18 @@ class SequenceSampler:
         return self._in_flight is not None
 
     def sample(
-        self, due: Batch, prompts: list[PromptRows], logits: Logits, feed: Feed | None
+        self, due: Batch, prompts: list[PromptRows], logits: Logits, *, may_overlap: bool
     ) -> None:
-        """With `feed`, it leaves the tokens in flight, unless a row must come to the host."""
+        """With `may_overlap`, the tokens stay in flight, unless a row must come to the host."""
         while due or prompts:
             if isinstance(logits, DeviceLogits):
-                due = self._sample_on_device(due, prompts, logits, feed)
+                due = self._sample_on_device(due, prompts, logits, may_overlap=may_overlap)
             else:
                 due = self._sample_on_host(due, [logits[each.row] for each in due])
-            prompts, feed = [], None
+            prompts, may_overlap = [], False
 
     def receive_in_flight(self) -> None:
-        """Waits for the tokens in flight, if any, and puts them in place of their placeholders."""
+        """Waits for any tokens in flight, and puts them in place of their placeholders."""
         if rows := self._in_flight:
             self._in_flight = None
             for scheduled in rows.owners:
@@ -84,7 +76,12 @@ class SequenceSampler:
         return accepted
 
     def _sample_on_device(
-        self, due: Batch, prompts: list[PromptRows], logits: DeviceLogits, feed: Feed | None = None
+        self,
+        due: Batch,
+        prompts: list[PromptRows],
+        logits: DeviceLogits,
+        *,
+        may_overlap: bool = False,
     ) -> Batch:
         """Returns those that accepted a draft token, and have rows that are not sampled yet."""
         rows, on_host = DeviceRows(logits, prompts), []
@@ -96,14 +93,14 @@ class SequenceSampler:
                 self._tracker.fail(scheduled.sequence, error)
         accepted = []
         if rows.owners or prompts:
+            overlaps = may_overlap and not on_host
             try:
-                rows.launch()
-                if feed and not on_host:
-                    feed(rows.samples)
-                    self._leave_in_flight(rows)
-                    return []
+                rows.launch(feeds_next_step=overlaps)
             except Exception as error:
                 return self._sample_each_alone(due, prompts, logits, error)
+            if overlaps:
+                self._leave_in_flight(rows)
+                return []
             accepted = self._receive(rows)
         if not (on_host := [each for each in on_host if not each.sequence.has_ended]):
             return accepted

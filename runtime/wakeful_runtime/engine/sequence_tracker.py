@@ -89,8 +89,14 @@ class SequenceTracker:
             self.finish_without_token(sequence)
 
     def finish_without_token(self, sequence: Sequence) -> None:
-        counts = {"completion_tokens": sequence.num_output_tokens, "reasoning_tokens": 0}
-        self.end(sequence, sequence.finished(FinishReason.LENGTH, **counts, now=self._clock()))
+        finished = sequence.finished(
+            FinishReason.LENGTH,
+            None,
+            completion_tokens=sequence.num_output_tokens,
+            reasoning_tokens=0,
+            now=self._clock(),
+        )
+        self.end(sequence, finished)
 
     def fail(self, sequence: Sequence, error: Exception) -> None:
         # A GPU's fault shows up wherever its logits are first read, which can be anywhere above.

@@ -14,19 +14,14 @@ class FakeAsyncRunner(FakeRunner):
 
     def __init__(self, *arguments, **info):
         super().__init__(*arguments, **{"max_placeholders": 99} | info)
-        self.num_placeholders = 0
-        self._fed, self._last_logits = [], torch.empty(0)
+        self._last_logits, self._sampled = torch.empty(0), torch.zeros(99, dtype=torch.int64)
 
     def forward(self, batch):
         self._last_logits.fill_(torch.nan)
-        fed, self._fed = self._fed, []
-        self.num_placeholders += sum(each.token_ids[-1] < 0 for each in batch)
+        sampled = self._sampled.tolist()
         resolved = [
-            replace(each, token_ids=[fed[x] if x < 0 else x for x in each.token_ids])
+            replace(each, token_ids=[sampled[x] if x < 0 else x for x in each.token_ids])
             for each in batch
         ]
         self._last_logits = logits = torch.from_numpy(super().forward(resolved))
-        return DeviceLogits(TorchLogits(logits), [*range(len(logits))])
-
-    def feed(self, samples):
-        self._fed = samples.token_ids.clamp_min(0).tolist()
+        return DeviceLogits(TorchLogits(logits, self._sampled), [*range(len(logits))])

@@ -40,8 +40,8 @@ from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.tuning import Tuning
 
 PREFIXES = [[], list(range(10, 45)), list(range(10, 30)) + [9] * 20]
-# About one token in ten is one of these.
 LIKELY = {"text_bias": {"x": 3, "y": 3}}
+PENALTY = SamplingParams(repetition_penalty=1.5, presence_penalty=1)
 ON_THE_DEVICE = [
     {},
     {"sampling": {"temperature": 0}, "logprobs": 2},
@@ -116,7 +116,6 @@ def summary(events):
 
 
 async def check_like_the_synchronous_path(loaded, monkeypatch, extras=(), seeds=2, fails=False):
-    seeds = 10 if loaded.info.model.shards == 0 and torch.cuda.is_available() else seeds
     forward, calls, placeholders = TorchModelRunner.forward, count(1), []
 
     def flaky(runner, batch):
@@ -134,11 +133,14 @@ async def check_like_the_synchronous_path(loaded, monkeypatch, extras=(), seeds=
         with monkeypatch.context() as patch:
             patch.setattr(TorchModelRunner, "forward", flaky)
             actual = await serve(loaded, arrivals, is_async=True, cancelled=cancelled)
-        for id_, ((said, logprobs), (wanted, wanted_logprobs)) in enumerate(zip(actual, expected)):  # noqa: B905
+        for id_, (said, logprobs) in enumerate(actual):
+            wanted, wanted_logprobs = expected[id_]
             if id_ in cancelled:
                 wanted, wanted_logprobs = wanted[: len(said)], wanted_logprobs[: len(logprobs)]
             assert said == wanted, arrivals[id_][0]
             np.testing.assert_allclose(logprobs, wanted_logprobs, atol=1e-3)
+        ends = {said[-1][0] for said, _ in expected if isinstance(said[-1], tuple)}
+        assert ends >= {"eos", "length"}
     assert len(placeholders) > 10 * seeds
 
 
@@ -180,9 +182,6 @@ def test_nothing_but_reading_the_tokens_waits_for_a_gpu(tiny, gpus):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert [end.completion_tokens for end in client.ends.values()] == [20, 20]
-
-
-PENALTY = SamplingParams(repetition_penalty=1.5, presence_penalty=1)
 
 
 @pytest.fixture

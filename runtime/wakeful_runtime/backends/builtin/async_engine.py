@@ -31,7 +31,12 @@ from wakeful_api.contract.generation import (
 from wakeful_api.contract.limits import Limits
 from wakeful_runtime.engine.core import EngineCore
 from wakeful_runtime.engine.event_builder import EventBuilder, SequenceEvent, TokenWithLogprobs
-from wakeful_runtime.engine.outputs import EngineCoreOutput, PoolingOutput, PromptLogprobs
+from wakeful_runtime.engine.outputs import (
+    EngineCoreOutput,
+    PoolingOutput,
+    PromptLogprobs,
+    StepStats,
+)
 from wakeful_runtime.engine.sample.filters import Floats
 from wakeful_runtime.engine.sequence import Sequence
 from wakeful_runtime.engine.sequence_builder import SequenceBuilder
@@ -113,15 +118,7 @@ class AsyncEngine:
                 outputs = engine.step()
             finally:
                 self._watchdog.end_step()
-            if step := engine.last_step:
-                self._metrics.tgi.count_step(
-                    is_prefill=step.is_prefill,
-                    has_failed=step.has_failed,
-                    admitted=step.num_admitted,
-                    stages_s=(step.scheduling_s, step.forward_s, step.sampling_s),
-                )
-            if outputs:
-                self._loop.call_soon_threadsafe(self._deliver, outputs)
+            self._loop.call_soon_threadsafe(self._deliver, outputs, engine.last_step)
 
     def _next_command(self) -> Callable[[], None] | None:
         """Waits for one. Meanwhile the engine does its idle work, a piece at a time."""
@@ -219,7 +216,7 @@ class AsyncEngine:
         rest = (score.to_message(self._tokenizer) for score in prompt.logprobs)
         return PromptScored(tokens=[first, *rest])
 
-    def _deliver(self, outputs: list[EngineCoreOutput]) -> None:
+    def _deliver(self, outputs: list[EngineCoreOutput], step: StepStats | None = None) -> None:
         now, metrics, generated = time.perf_counter(), self._metrics, 0
         for sequence_id, output in outputs:
             if (stream := self._streams.get(sequence_id)) is None:
@@ -247,6 +244,13 @@ class AsyncEngine:
             if stream.reader and not stream.reader.done():
                 stream.reader.set_result(None)
         metrics.count_generated(generated)
+        if step:
+            metrics.tgi.count_step(
+                is_prefill=step.is_prefill,
+                has_failed=step.has_failed,
+                admitted=step.num_admitted,
+                stages_s=(step.scheduling_s, step.forward_s, step.sampling_s),
+            )
 
     def _cancel(self, sequence_id: int) -> None:
         if self._streams.pop(sequence_id, None):

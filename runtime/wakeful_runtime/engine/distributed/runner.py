@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +10,9 @@ from numpy.typing import NDArray
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
-from wakeful_runtime.engine.runner import AsyncRunner, ModelInfo, ModelRunner, ScheduledTokens
+from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
 from wakeful_runtime.engine.runners.inputs import prepare_inputs, prepare_mtp_inputs
 from wakeful_runtime.engine.sample.device_logits import Logits
-
-if TYPE_CHECKING:
-    from wakeful_runtime.engine.sample.torch_sampler import PendingSamples
 
 
 class ShardedRunner:
@@ -67,11 +63,6 @@ class ShardedRunner:
         scheduled = [_without_unused_vectors(seq) for seq in scheduled]
         logits: Logits = self._executor.execute("forward_mtp", scheduled)
         return logits
-
-    def feed(self, samples: "PendingSamples") -> None:
-        """Only rank 0 samples. The others get its tokens on the device, within the next step."""
-        runner: AsyncRunner = self._executor.driver_worker.runner
-        runner.feed(samples)
 
     def hidden_states(self) -> NDArray[np.float32]:
         """Every rank has them whole, so rank 0's will do."""

@@ -17,14 +17,11 @@ from wakeful_runtime.engine.runner import ModelInfo
 class TokenTable:
     def __init__(self, info: ModelInfo, device: torch.device, tp: TensorParallel) -> None:
         size = info.vocab_size + info.max_placeholders
-        self._table = torch.arange(size, device=device) % info.vocab_size
-        self._sampled = self._table[info.vocab_size :]
+        # The sampler writes to it outside inference mode.
+        with torch.inference_mode(False):
+            self.tensor = torch.arange(size, device=device) % info.vocab_size
+        self._sampled = self.tensor[info.vocab_size :]
         self._tp = tp
-
-    def feed(self, token_ids: torch.Tensor) -> None:
-        """A row with no token gets token 0, and the step's result for it is dropped."""
-        if count := len(token_ids):
-            torch.clamp_min(token_ids, 0, out=self._sampled[-count:])
 
     def share(self, batch: InputBatch) -> None:
         """Sends rank 0's tokens to the other ranks, if the step needs them. All must call it."""
@@ -34,4 +31,4 @@ class TokenTable:
             self._sampled.copy_(communicator.all_reduce(self._sampled))
 
     def resolve(self, batch: DeviceBatch) -> DeviceBatch:
-        return replace(batch, token_ids=self._table[batch.token_ids])
+        return replace(batch, token_ids=self.tensor[batch.token_ids])

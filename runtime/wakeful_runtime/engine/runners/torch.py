@@ -39,7 +39,6 @@ from wakeful_runtime.engine.runners.inputs import prepare_inputs
 from wakeful_runtime.engine.runners.token_table import TokenTable
 from wakeful_runtime.engine.sample.device_logits import DeviceLogits, Logits
 from wakeful_runtime.engine.sample.torch_sampler import (
-    PendingSamples,
     TorchLogits,
     can_sample_on,
     largest_sampling_batch,
@@ -175,11 +174,6 @@ class TorchModelRunner:
             self._token_table.share(batch)
             return self._run(self.model, batch, self.kv_cache, self.states, self._graphs)
 
-    @torch.inference_mode()
-    def feed(self, samples: PendingSamples) -> None:
-        with cuda.translate_gpu_failure(self._device):
-            self._token_table.feed(samples.token_ids)
-
     def hidden_states(self) -> NDArray[np.float32]:
         states = self._hidden_states
         return np.zeros((0, 0), np.float32) if states is None else as_floats(states)
@@ -257,5 +251,5 @@ class TorchModelRunner:
                 on_device = replace(on_device, state=states.begin(batch))
             logits, self._hidden_states = model(on_device, kv_cache.begin(on_device))
             rows = list(range(len(logits)))
-        source = TorchLogits(logits)
+        source = TorchLogits(logits, self._token_table.tensor)
         return DeviceLogits(source, rows) if self._samples_on_device else source.fetch(rows)

@@ -62,6 +62,8 @@ class SamplingBatch:
     prompt_token_ids: list[int] = field(default_factory=list)
     num_logprobs: int = 0
     """The most alternatives that any row needs."""
+    feeds_next_step: bool = False
+    """Whether the runner's next step may have placeholders for these tokens."""
 
     def table(self) -> NDArray[np.int64]:
         """Returns a `SAMPLING_ROW` for each token to sample, as (num_rows, 7) words."""

@@ -82,6 +82,8 @@ class TorchLogits:
     """All the logits of one step, shaped (num_rows, vocab_size)."""
 
     tensor: torch.Tensor
+    token_table: torch.Tensor | None = None
+    """The runner's, at whose end `sample` leaves the tokens for the next step's placeholders."""
 
     def fetch(self, rows: list[int]) -> Floats:
         with cuda.translate_gpu_failure(self.tensor.device):
@@ -98,7 +100,9 @@ class TorchLogits:
                 logits = self._copy(batch.rows)[:, :width].float().contiguous()
                 _apply_edits(logits, batch.edits)
                 table[:, 0] = range(len(table))
-            token_ids = _sample_rows(logits, table)
+            token_ids = _sample_rows(
+                logits, table, self.token_table if batch.feeds_next_step else None
+            )
             if batch.logprob_indices or batch.prompt_rows:
                 return PendingSamples(token_ids, self._logprobs(batch, token_ids))
             return PendingSamples(token_ids)
@@ -199,17 +203,25 @@ def _apply_edits(logits: torch.Tensor, edits: Mapping[int, LogitsEdits]) -> None
         logits.masked_fill_((masked[..., None] & bits).flatten(1)[:, :width] == 0, -torch.inf)
 
 
-def _sample_rows(logits: torch.Tensor, table: NDArray[np.int64]) -> torch.Tensor:
-    """Returns a token for each `SAMPLING_ROW` of the table."""
+def _sample_rows(
+    logits: torch.Tensor, table: NDArray[np.int64], slots: torch.Tensor | None
+) -> torch.Tensor:
+    """Returns a token for each `SAMPLING_ROW` of the table, and copies them to the end of `slots`.
+
+    There a row with no token gets token 0. The next step's result for that row is dropped.
+    """
     device = logits.device
     if not len(table):
         return torch.empty(0, dtype=torch.int64, device=device)
     if triton.is_usable("sampling", device, logits.dtype):
         from wakeful_runtime.engine.ops.triton import sampling
 
-        return sampling.sample(logits, _send(table, device))
+        return sampling.sample(logits, _send(table, device), slots)
     parts = np.split(table, range(_MAX_SORTED_ROWS, len(table), _MAX_SORTED_ROWS))
-    return torch.cat([_sample_by_sorting(logits, x.view(SAMPLING_ROW)[:, 0]) for x in parts])
+    tokens = torch.cat([_sample_by_sorting(logits, x.view(SAMPLING_ROW)[:, 0]) for x in parts])
+    if slots is not None:
+        slots[-len(table) :] = tokens.clamp_min(0)
+    return tokens
 
 
 def _sample_by_sorting(logits: torch.Tensor, rows: NDArray[Any]) -> torch.Tensor:

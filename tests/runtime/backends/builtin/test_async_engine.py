@@ -327,6 +327,27 @@ async def test_the_first_and_last_events_say_what_was_done(start, tmp_path):
     assert (finished.reason, finished.stop, finished.completion_tokens) == ("stop", "xx", 2)
 
 
+async def test_what_the_engine_samples_past_a_stop_string_is_dropped(start, logits):
+    def noting_logits(context):
+        if len(context) > 20:
+            is_far_ahead.set()
+        return logits(context)
+
+    is_far_ahead, metrics = threading.Event(), RuntimeMetrics()
+    request = GenerateRequest(prompt=[5], stop=["xx"], sampling={"text_bias": {"x": 99}})
+    async with start(noting_logits, metrics=metrics) as async_engine:
+        events = async_engine.generate(request)
+        await anext(events)
+        assert is_far_ahead.wait(30), "the engine goes on while the event loop is held up"
+        *tokens, finished = [event async for event in events]
+        while metrics.engine_stats()["running_requests"]:
+            await asyncio.sleep(0.001)
+    assert [(each.text, each.is_last) for each in tokens] == [("", None), ("", True)]
+    assert (finished.stop, finished.completion_tokens, metrics.generated_total) == ("xx", 2, 2)
+    steps = metrics.registry.get_sample_value("tgi_batch_inference_count", {"method": "decode"})
+    assert steps < CONTEXT / 2
+
+
 async def test_a_chat_does_not_wait_for_a_flood_of_embeddings(start, logits):
     async with start(running=4) as async_engine:
         flood = [asyncio.create_task(async_engine.embed([5, 6 + each])) for each in range(200)]

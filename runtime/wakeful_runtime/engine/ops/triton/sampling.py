@@ -143,8 +143,18 @@ def _setting(row, index):
     return tl.load(row + index).to(tl.float64, bitcast=True).to(tl.float32)
 
 
-@triton.jit
-def _sample(all_logits, table, tokens, stride, width, key_bits: tl.constexpr, block: tl.constexpr):
+@triton.jit(do_not_specialize=["first_slot"])
+def _sample(
+    all_logits,
+    table,
+    tokens,
+    slots,
+    first_slot,
+    stride,
+    width,
+    key_bits: tl.constexpr,
+    block: tl.constexpr,
+):
     row = table + tl.program_id(0) * _ROW_WORDS
     logits = all_logits + tl.load(row) * stride
     scale, top_k, top_p = _setting(row, 3), _setting(row, 4), _setting(row, 5)
@@ -175,15 +185,19 @@ def _sample(all_logits, table, tokens, stride, width, key_bits: tl.constexpr, bl
             logits, width, max_logit, scale, least_key, least_weight, noise_key, block
         )
     tl.store(tokens + tl.program_id(0), token)
+    tl.store(slots + first_slot + tl.program_id(0), tl.maximum(token, 0), first_slot >= 0)
 
 
-def sample(logits: Tensor, table: Tensor) -> Tensor:
-    """Returns a token for each `SAMPLING_ROW` of the table. A row of logits must be contiguous."""
-    tokens = table.new_empty(len(table))
-    key_bits = _KEY_BITS[logits.dtype]
-    _sample[(len(table),)](
-        logits, table, tokens, logits.stride(0), logits.shape[1], key_bits, _BLOCK, num_warps=16
-    )
+def sample(logits: Tensor, table: Tensor, slots: Tensor | None = None) -> Tensor:
+    """Returns a token for each `SAMPLING_ROW` of the table. A row of logits must be contiguous.
+
+    The tokens also go to the end of `slots`, with 0 for `NO_TOKEN`.
+    """
+    count = table.shape[0]
+    tokens = table.new_empty(count)
+    outputs = (tokens, tokens, -1) if slots is None else (tokens, slots, slots.shape[0] - count)
+    sizes = logits.stride(0), logits.shape[1], _KEY_BITS[logits.dtype], _BLOCK
+    _sample[(count,)](logits, table, *outputs, *sizes, num_warps=16)
     return tokens
 
 
@@ -203,6 +217,8 @@ def check(device: torch.device, dtype: torch.dtype, width: int = 2 * _BLOCK + 10
         positions=[each.position for each in metadata],
         packed_samplings=[pack_sampling(each.sampling, each.seed) for each in metadata],
     )
-    tokens = sample(logits.to(device), torch.from_numpy(batch.table()).to(device))
-    if tokens.tolist() != sampler.sample(logits.float().numpy(), metadata):
+    slots = torch.full((len(kinds) + 1,), -1, device=device)
+    tokens = sample(logits.to(device), torch.from_numpy(batch.table()).to(device), slots)
+    expected = sampler.sample(logits.float().numpy(), metadata)
+    if tokens.tolist() != expected or slots.tolist() != [-1, 0, 0, *expected[2:]]:
         raise ArithmeticError("it samples other tokens than the host does")
