@@ -6,18 +6,22 @@ whatever depends on a value: all that would make the host wait, or break a graph
 
 import json
 from collections import Counter
+from functools import cache
 
 import numpy as np
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from tests.runtime.engine.ops.triton.launches import recorded
+from tests.runtime.engine.ops.triton.schemes import SCHEMES, without_values
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.loader import torch_weights
 from wakeful_runtime.engine.ops.torch import cuda
+from wakeful_runtime.engine.ops.torch.packed_linear import PackedLinearMethod
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 from wakeful_runtime.engine.ops.triton.attention import TritonAttention
 from wakeful_runtime.engine.runner import ScheduledTokens
@@ -41,11 +45,29 @@ SHAPES |= dict.fromkeys(["k_proj", "v_proj"], (1024, 4096))
 
 LAYER = ["input_layernorm", "post_attention_layernorm"]
 LAYER += [f"self_attn.{x}_proj" for x in "qkvo"] + [f"mlp.{x}_proj" for x in ("gate", "up", "down")]
-NAMES = ["lm_head", "model.embed_tokens", "model.norm", *(f"model.layers.0.{x}" for x in LAYER)]
-TENSORS = {
-    f"{name}.weight": np.broadcast_to(np.uint16(0), SHAPES.get(name.split(".")[-1], (4096,)))
-    for name in NAMES
-}
+# Qwen3-8B's depth and its norms of queries and keys. Its other widths launch nothing more.
+QWEN3 = {"model_type": "qwen3", "num_hidden_layers": 36, "head_dim": 128}
+SHAPES |= dict.fromkeys(["q_norm", "k_norm"], (128,))
+
+
+def load_8b(monkeypatch, folder, quantize=None, **fields):
+    config = CONFIG | fields
+    norms = ["self_attn.q_norm", "self_attn.k_norm"] if config["model_type"] == "qwen3" else []
+    names = ["lm_head", "model.embed_tokens", "model.norm"]
+    for layer in range(config["num_hidden_layers"]):
+        names += [f"model.layers.{layer}.{each}" for each in LAYER + norms]
+    tensors = {
+        f"{name}.weight": np.broadcast_to(np.uint16(0), SHAPES.get(name.split(".")[-1], (4096,)))
+        for name in names
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    monkeypatch.setattr(load, "map_tensors", lambda _: tensors)
+    settings = RuntimeSettings(model="8b", gpus=1, dtype="bfloat16", quantize=quantize)
+    return load.load_runner(folder, settings, threads=1)
+
+
+def storage(tensor):
+    return tensor.untyped_storage()._cdata
 
 
 class Launches(TorchDispatchMode):
@@ -57,7 +79,9 @@ class Launches(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
         result = operator(*arguments, **(options or {}))
-        if operator.namespace == "aten" and not operator.is_view and "empty" not in str(operator):
+        # Some that may return a view, such as `reshape` and `to`, may also copy.
+        is_view = operator.is_view and storage(tree_leaves(result)[0]) == storage(arguments[0])
+        if operator.namespace == "aten" and not is_view and "empty" not in str(operator):
             self.names[operator.overloadpacket.__name__] += 1
         return result
 
@@ -105,10 +129,7 @@ FORMATS = {None: ("addmm_", 20)} | dict.fromkeys(["int8", "int4", "fp8"], ("_mat
 def test_a_step_suits_cuda_and_never_waits_for_it(as_cuda, monkeypatch, tmp_path, quantize):
     product, most = FORMATS[quantize]
     monkeypatch.setattr("wakeful_runtime.engine.ops.torch.quantize._SLICE_WEIGHTS", 1 << 30)
-    settings = RuntimeSettings(model="8b", gpus=1, dtype="bfloat16", quantize=quantize)
-    (tmp_path / "config.json").write_text(json.dumps(CONFIG))
-    monkeypatch.setattr(load, "map_tensors", lambda _: TENSORS)
-    runner = load.load_runner(tmp_path, settings, threads=1)
+    runner = load_8b(monkeypatch, tmp_path, quantize)
     assert (type(runner.attention), runner.info.quantization) == (TritonAttention, quantize)
     runner.allocate(38)
     for scheduled in (
@@ -121,6 +142,43 @@ def test_a_step_suits_cuda_and_never_waits_for_it(as_cuda, monkeypatch, tmp_path
     assert launches[product] >= 2
     assert launches["_attend"] == 1
     assert launches.total() <= most
+
+
+# The model, the format of its matrices, and the launches for one row and for 64.
+LAUNCHES = {
+    "Llama in bfloat16": ({"num_hidden_layers": 32}, None, 0, 0),
+    "Llama in int4": ({"num_hidden_layers": 32}, "int4", 0, 0),
+    "Llama with act-order": ({"num_hidden_layers": 32}, "act-order", 0, 0),
+    "Qwen3 in bfloat16": (QWEN3, None, 0, 0),
+    "Qwen3 in int8": (QWEN3, "int8", 0, 0),
+    "Qwen3 in FP8 blocks": (QWEN3, "FP8 in blocks", 0, 0),
+    "Qwen3 in NVFP4": (QWEN3, "NVFP4", 0, 0),
+    "Qwen3 with act-order": (QWEN3, "act-order", 0, 0),
+}
+
+
+@pytest.mark.parametrize("case", LAUNCHES.values(), ids=list(LAUNCHES))
+def test_the_launches_of_a_decoding_step(as_cuda, monkeypatch, tmp_path, case):
+    """All that the graph holds. As with `quantize`, the embeddings and the head are in int8."""
+    fields, name, *expected = case
+
+    @cache
+    def matrix(name, outputs, inputs):
+        weight = without_values(SCHEMES[name], outputs, inputs)
+        return PackedLinearMethod(SCHEMES[name], weight, inputs, torch.bfloat16)
+
+    def matrices(_, stored, vocab_fraction=None, names=()):
+        own = name if vocab_fraction is None else "int8"
+        return matrix(own, sum(map(len, stored)), stored[0].shape[1])
+
+    if name:
+        monkeypatch.setattr(torch_weights.TorchWeightFactory, "matrices", matrices)
+    runner = load_8b(monkeypatch, tmp_path, **fields)
+    runner.allocate(64)
+    for count in (1, 64):
+        runner.forward([ScheduledTokens(n, [5], 9, [[n]], 1) for n in range(count)])
+    print(as_cuda[0])
+    assert [each.total() for each in as_cuda] == expected
 
 
 def test_sampling_never_waits_before_its_tokens_are_read(as_cuda):

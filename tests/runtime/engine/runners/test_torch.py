@@ -130,7 +130,9 @@ def test_quantized_weights(tiny, gpus, needs, fallbacks, monkeypatch, case):
     family, quantize, kernel, error, share = case
     needs(8, 0)
     monkeypatch.delattr(KernelWeight, "dense")
-    folder = tiny(family, **LONG)
+    # Inputs are padded to whole tiles of 128.
+    widths = {"n_embd": 128} if family == "gpt2" else {"hidden_size": 128, "intermediate_size": 128}
+    folder = tiny(family, **LONG, **widths)
     runner = load(folder, 120, gpus=gpus, dtype="float16", quantize=quantize)
     assert error_of(runner, folder) < error
     info = runner.info

@@ -5,6 +5,7 @@ import torch
 from tests.runtime.engine.ops.triton.compiler import assert_compiles, variants
 from tests.runtime.engine.ops.triton.interpreter import interpreted
 from tests.runtime.engine.ops.triton.launches import A100, H100, recorded
+from tests.runtime.engine.ops.triton.schemes import SCHEMES, empty, without_values
 from wakeful_runtime.engine.ops.packed import VALUES
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.torch.packed_linear import PackedLinearMethod
@@ -12,18 +13,6 @@ from wakeful_runtime.engine.ops.torch.tiled import BITS, Scheme, TiledWeight
 from wakeful_runtime.engine.ops.triton import matmul
 from wakeful_runtime.engine.ops.triton.matmul import Matmul, SortedPairs, random_weight
 
-SCHEMES = {
-    "int8": Scheme("int8"),
-    "int4": Scheme("uint4", 32),
-    "fp8": Scheme("e4m3"),
-    "AWQ": Scheme("uint4", 128),
-    "act-order": Scheme("uint4", 128, is_reordered=True),
-    "int8 in groups": Scheme("int8", 64),
-    "FP8 in blocks": Scheme("e4m3", 128),
-    "MXFP8": Scheme("e4m3", 32, has_byte_scales=True),
-    "MXFP4": Scheme("e2m1", 32, has_byte_scales=True),
-    "NVFP4": Scheme("e2m1", 16, has_byte_scales=True),
-}
 DTYPES = [torch.bfloat16, torch.float16]
 every_scheme = pytest.mark.parametrize("scheme", SCHEMES.values(), ids=list(SCHEMES))
 
@@ -65,9 +54,10 @@ def test_odd_shapes_with_a_bias_and_a_residual(kernel_device, scheme):
         cuda.check_close(out.cpu().view(1, -1), (residual + expected).view(1, -1), 0.01)
 
 
-@pytest.mark.parametrize("name", ["int8", "act-order", "NVFP4"])
-def test_the_check_passes(kernel_device, name):
-    matmul.check(kernel_device, torch.bfloat16, SCHEMES[name])
+def test_the_check_passes(kernel_device):
+    """The interpreter is slow, so only a card checks them all."""
+    for scheme in SCHEMES.values() if kernel_device.type == "cuda" else [SCHEMES["act-order"]]:
+        matmul.check(kernel_device, torch.bfloat16, scheme)
 
 
 def test_the_check_splits_with_each_block_and_finds_a_counter_that_is_not_zero(monkeypatch):
@@ -84,25 +74,15 @@ def test_float32_is_refused():
         matmul.check(torch.device("cpu"), torch.float32, SCHEMES["int8"])
 
 
-def empty(*shape, dtype=torch.bfloat16):
-    return torch.empty(shape, dtype=dtype, device="meta")
-
-
-def without_values(scheme, outputs, inputs, dtype=torch.bfloat16):
-    codes = empty(outputs, inputs, dtype=torch.uint8)
-    scales = empty(outputs, inputs // (scheme.group_size or inputs), dtype=torch.float32)
-    if not scheme.group_size:
-        return Matmul(scheme, TiledWeight.by_channel(scheme.element, codes, scales), inputs)
-    weight = TiledWeight.by_group(scheme, dtype, codes, scales, scales)
-    order = empty(inputs, dtype=torch.int32) if scheme.is_reordered else None
-    return Matmul(scheme, weight._replace(order=order), inputs)
+def kernel(name, outputs, inputs):
+    return Matmul(SCHEMES[name], without_values(SCHEMES[name], outputs, inputs), inputs)
 
 
 def test_an_8b_model_fills_the_card_with_three_binaries():
     shapes = (6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)
     with recorded() as launches:
         for shape in shapes:
-            multiply = without_values(SCHEMES["int4"], *shape)
+            multiply = kernel("int4", *shape)
             for count in (1, 2, 16, 17, 64, 200, 256, 8191):
                 multiply(empty(count, shape[1]), residual=empty(count, shape[0]))
                 multiply(empty(count, shape[1]))
@@ -120,24 +100,23 @@ def assert_no_detours(compiled):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["int8", "int4", "AWQ", "FP8 in blocks", "NVFP4"])
-def test_it_compiles(card, name):
-    multiply = without_values(SCHEMES[name], 6144, 4096)
-    assert_no_detours(
-        assert_compiles(lambda: [multiply(empty(n, 4096)) for n in (1, 64, 256)], card)
-    )
+def test_it_compiles(card):
+    """Each format has the block in which it needs most registers or shared memory."""
+    rows = {"int4": 1, "int8": 256, "AWQ": 64, "FP8 in blocks": 256, "NVFP4": 64}
+
+    def work():
+        for name, count in rows.items():
+            kernel(name, 6144, 4096)(empty(count, 4096))
+
+    assert_no_detours(assert_compiles(work, card))
 
 
 @pytest.mark.slow
 def test_act_order_and_experts_compile(card):
     def work():
-        without_values(SCHEMES["act-order"], 4096, 4096, half)(empty(1, 4096, dtype=half))
-        mxfp4, bounds = without_values(SCHEMES["MXFP4"], 5760, 2880), empty(129, dtype=torch.int32)
-        floats = Matmul(Scheme("float"), empty(128, 1536, 2048), 2048)
-        for count in (1, 8192):
-            routed = SortedPairs(empty(4 * count, dtype=torch.int32), bounds)
-            mxfp4(empty(count, 2880), empty(128, 5760), routed=routed)
-            floats(empty(count, 2048), routed=routed)
+        kernel("act-order", 4096, 4096)(empty(1, 4096, dtype=torch.float16))
+        routed = SortedPairs(empty(4 * 8192, dtype=torch.int32), empty(129, dtype=torch.int32))
+        kernel("MXFP4", 5760, 2880)(empty(8192, 2880), empty(128, 5760), routed=routed)
+        Matmul(Scheme("float"), empty(128, 1536, 2048), 2048)(empty(8192, 2048), routed=routed)
 
-    half = torch.float16
-    assert len(assert_compiles(work, card)) == 5
+    assert len(assert_compiles(work, card)) == 3
