@@ -4,9 +4,8 @@ import numpy as np
 
 from tests.runtime.engine.checkpoints import allocate, schedule
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_runtime.engine.loader import cpu_weights, weight_cache
+from wakeful_runtime.engine.loader import cpu_weights, torch_weights, weight_cache
 from wakeful_runtime.engine.ops.cpu.kernels import repack
-from wakeful_runtime.engine.ops.torch import linear
 from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.model_store.artifact_cache import ArtifactCache
 from wakeful_runtime.model_store.cache import ModelCache
@@ -22,7 +21,7 @@ class Starts:
         converters = (
             (cpu_weights.CpuWeightFactory, "_from_floats"),
             (repack, "repack"),
-            (linear, "_in_slices"),
+            (torch_weights, "quantize"),
         )
         for owner, name in converters:
             monkeypatch.setattr(owner, name, self._counted(getattr(owner, name)))

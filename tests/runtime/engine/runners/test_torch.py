@@ -130,12 +130,12 @@ def test_quantized_weights(tiny, gpus, needs, fallbacks, monkeypatch, case):
     family, quantize, kernel, error, share = case
     needs(8, 0)
     monkeypatch.delattr(KernelWeight, "dense")
-    # Inputs are padded to whole tiles of 128.
-    widths = {"n_embd": 128} if family == "gpt2" else {"hidden_size": 128, "intermediate_size": 128}
-    folder = tiny(family, **LONG, **widths)
+    folder = tiny(family, **LONG)
     runner = load(folder, 120, gpus=gpus, dtype="float16", quantize=quantize)
     assert error_of(runner, folder) < error
-    info = runner.info
+    # Inputs are padded to whole tiles of 128, so the saving shows only in a wider model.
+    widths = {"n_embd": 128} if family == "gpt2" else {"hidden_size": 128, "intermediate_size": 128}
+    info = load(tiny(family, **widths), gpus=gpus, dtype="float16", quantize=quantize).info
     assert info.quantization == kernel
     assert info.weight_bytes < share * info.original_weight_bytes
     assert not fallbacks()

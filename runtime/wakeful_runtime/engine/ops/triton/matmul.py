@@ -179,7 +179,7 @@ def _matmul(
             return
         tl.store(counters + tile, 0)
         sums = tl.zeros_like(sums)
-        for each in range(splits):
+        for each in tl.range(splits, loop_unroll_factor=4 if block_m == 16 else 1):
             sums += tl.load(partials + each * size + places, mask, 0.0, cache_modifier=".cg")
     if factors is not None:
         sums *= tl.load(factors + expert * out_features + n, has_output)
@@ -205,14 +205,15 @@ class _Blocks(NamedTuple):
     programs_per_multiprocessor: int
 
 
-def _choose_blocks(rows: int, scheme: Scheme, card: Card) -> _Blocks:
+def _choose_blocks(rows: int, num_experts: int, scheme: Scheme, card: Card) -> _Blocks:
+    rows = triton.cdiv(rows, num_experts)
     if rows <= 16:
         return _Blocks(16, 64, 4, 4)
     if rows > 128 and (card.capability == 90 or scheme.element == "float"):
         return _Blocks(128, 128, 8, 1)
     # Before Hopper, two of eight warps would dequantize the same weights. But four have too few
-    # registers for the scales of the smallest groups.
-    if card.capability == 90 or scheme.group_size == 16:
+    # registers for the scales of the smallest groups, or for the addresses of an expert's rows.
+    if card.capability == 90 or scheme.group_size == 16 or num_experts > 1:
         return _Blocks(64, 128, 8, 1)
     return _Blocks(64, 128, 4, 2)
 
@@ -259,7 +260,7 @@ class Matmul:
         num_rows = len(x) if routed is None else len(routed.pairs)
         num_experts = 1 if routed is None else len(routed.bounds) - 1
         card = card_of(x.device)
-        blocks = _choose_blocks(triton.cdiv(num_rows, num_experts), self._scheme, card)
+        blocks = _choose_blocks(num_rows, num_experts, self._scheme, card)
         # At worst, every expert leaves a tile all but empty.
         tiles = min(triton.cdiv(num_rows, blocks.rows) + num_experts - 1, num_rows)
         tiles *= triton.cdiv(self._out_features, blocks.outputs)
