@@ -198,7 +198,7 @@ class CudaGraphs:
             return
         self._tried.add(size)
         del self._misses[size]
-        if not self._prepare(padding := self._padding(size)):
+        if not self._is_true_on_all_ranks(self._prepare(padding := self._padding(size))):
             return
         captured: list[_Graph] = []
         # A rank that replayed a graph which another lacks would wait in its collectives for ever.
@@ -259,13 +259,17 @@ class CudaGraphs:
                 raise
             cuda.check_alive(self._device)
             failure = cuda.summary(error)
-        if self._communicator:
-            failures = torch.tensor([float(bool(failure))], device=self._device)
-            if self._communicator.all_reduce(failures).item() and not failure:
-                failure = "it failed on another rank"
+        if not self._is_true_on_all_ranks(not failure):
+            failure = failure or "it failed on another rank"
         if failure:
             cuda.fall_back(self._device, what, failure, instead)
         return not failure
+
+    def _is_true_on_all_ranks(self, is_true: bool) -> bool:
+        if not self._communicator:
+            return is_true
+        objections = torch.tensor([float(not is_true)], device=self._device)
+        return not self._communicator.all_reduce(objections).item()
 
     def _store(self, logits: torch.Tensor) -> None:
         """The warm-up run before the first capture allocates the buffer, outside any graph."""

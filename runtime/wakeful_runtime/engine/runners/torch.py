@@ -61,7 +61,7 @@ class TorchModel(Protocol):
     def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo: ...
 
     def prepare(self, batch: InputBatch) -> bool:
-        """Called before each step. Returns whether a CUDA graph could replay that step."""
+        """Called before each step. Returns whether a CUDA graph may be captured for it."""
 
     def __call__(
         self, batch: DeviceBatch, attend: Attend
@@ -242,7 +242,8 @@ class TorchModelRunner:
         graphs: CudaGraphs | None,
     ) -> Logits:
         logits = self._hidden_states = None
-        if model.prepare(batch) and graphs:
+        model.prepare(batch)
+        if graphs:
             logits, rows = graphs.run(batch), batch.logits_rows.tolist()
         if logits is None:
             on_device = DeviceBatch.of(batch, self.info.block_size, self._device)

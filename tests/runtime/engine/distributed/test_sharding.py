@@ -126,6 +126,15 @@ def test_ranks_capture_the_same_graphs_with_their_collectives(tiny, shard, simul
     assert first == second
 
 
+def test_a_size_that_one_rank_cannot_capture_is_tried_by_none(tiny, shard, simulated):
+    ranks, text = shard(tiny("llama"), 2), TEXTS[0][:4]
+    ranks._ranks[1].runner._graphs._prepare = lambda batch: len(batch.token_ids) <= 2
+    for count in (2, 4):
+        logits = ranks.forward([schedule(ranks, 0, text[:count], 0, [0], count)])
+    assert ranks.each(graph_sizes) == [[2]] * 2
+    np.testing.assert_allclose(logits, reference(tiny("llama"))(text), atol=2e-4)
+
+
 @pytest.mark.parametrize("step", ["_new_graph", "_compare"])
 def test_a_graph_that_fails_on_one_rank_is_used_by_none(tiny, shard, simulated, caplog, step):
     ranks = shard(tiny("llama"), 2)

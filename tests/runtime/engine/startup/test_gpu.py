@@ -7,11 +7,15 @@ import shutil
 import weakref
 from contextlib import closing
 from itertools import count
+from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
 
-from tests.runtime.engine.checkpoints import edit_config
+from tests.runtime.engine.checkpoints import edit_config, schedule
+from tests.runtime.engine.ops.triton.compiler import variants
+from tests.runtime.engine.ops.triton.launches import H100, recorded
 from tests.runtime.serving import ask, ids_of, serving
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.backends.builtin import async_engine, warmup
@@ -131,6 +135,40 @@ def test_a_fallback_reaches_the_status_of_its_own_start_only(start, tiny, monkey
     assert not any("graph" in each for each in start(tiny("llama")).info.model.fallbacks)
 
 
+MODELS = {
+    "int4": ("qwen3", {}, "int4"),
+    "experts": ("mixtral", {"hidden_act": "silu"}, None),
+    "transformers' layers": ("gpt2", {}, "int8"),
+}
+
+
+@pytest.mark.parametrize("device", ["simulated"], indirect=True)
+@pytest.mark.parametrize(("family", "fields", "quantize"), MODELS.values(), ids=list(MODELS))
+def test_no_step_launches_a_kernel_that_the_first_start_did_not(
+    start, tiny, monkeypatch, family, fields, quantize
+):
+    # Launches are only recorded, so there are no results to compare.
+    monkeypatch.setattr(cuda, "check_close", lambda *_: None)
+    monkeypatch.setattr("wakeful_runtime.engine.runners.torch.can_sample_on", lambda *_: False)
+    folder, random = tiny(family, **fields), np.random.default_rng(0)
+    tuning = {"capacity": 20, "prefill_tokens": 300}
+    with recorded() as launches:
+        runner = start(folder, tuning, dtype="float16", quantize=quantize).engine._runner
+        compiled = variants(launches, H100)
+        launches.clear()
+        for _ in range(25):
+            counts = [1] * random.integers(0, 15) + [4] * random.integers(0, 3)
+            counts += random.integers(1, 90, random.integers(not counts, 4)).tolist()
+            steps = (
+                schedule(runner, n, [7] * count, int(random.integers(30)), range(8), logits)
+                for n, count in enumerate(counts)
+                for logits in [min(count, int(random.choice([1, 1, 0, 30])))]
+            )
+            runner.forward([*steps])
+    assert {each.name for each in launches} >= {"_attend", "_matmul"}
+    assert [x.name for key, x in variants(launches, H100).items() if key not in compiled] == []
+
+
 @pytest.mark.parametrize("task", ["generate", "embed"])
 def test_models_without_a_paged_cache_keep_their_kernels_too(start, tiny, tmp_path, task):
     folder = tiny("t5")
@@ -144,7 +182,6 @@ def test_models_without_a_paged_cache_keep_their_kernels_too(start, tiny, tmp_pa
 async def test_a_standby_runs_its_dummy_model_on_the_gpu_and_frees_it(
     card, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr(os, "environ", os.environ.copy())
     runners, warm_up = [], gpu.GpuStartup.warm_up
     monkeypatch.setattr(
         gpu.GpuStartup,
@@ -152,6 +189,7 @@ async def test_a_standby_runs_its_dummy_model_on_the_gpu_and_frees_it(
         lambda self, own, *rest: runners.append(weakref.ref(own[0])) or warm_up(self, own, *rest),
     )
     standby = warmup.Warmup(ModelCache(tmp_path), 1, 2, wants_transformers=False, tokenizer_bytes=0)
-    await standby(is_assigned := asyncio.Event(), is_assigned.set)
+    with patch.dict(os.environ):
+        await standby(is_assigned := asyncio.Event(), is_assigned.set)
     assert "A warm-up step failed" not in caplog.text
     assert [runner() for runner in runners] == [None]
