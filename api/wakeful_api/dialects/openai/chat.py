@@ -24,7 +24,6 @@ from wakeful_api.dialects.openai.generation import GenerationBody, InputBody
 from wakeful_api.dialects.openai.messages import MessageBody, check_images, check_parts, to_messages
 from wakeful_api.dialects.openai.response_builder import ResponseBuilder
 from wakeful_api.dialects.openai.thinking import ThinkingBody
-from wakeful_api.dialects.openai.thinking import thinking_options as thinking_options
 from wakeful_api.dialects.openai.tools import ChatTool, Function, ToolChoice, to_toolbox
 from wakeful_api.dialects.results import GenerationResult
 

@@ -21,7 +21,7 @@ def thinking_options(effort: str | None) -> Json:
     return {"reasoning_effort": effort, "enable_thinking": effort != "none"}
 
 
-class _Reasoning(Body):
+class ReasoningBody(Body):
     """OpenRouter's."""
 
     effort: str | None = None
@@ -51,8 +51,8 @@ def _as_format(value: object) -> object:
 class VendorThinkingBody(Body):
     """The fields that OpenAI lacks. An external API is given them as they were sent."""
 
-    reasoning: Annotated[_Reasoning, BeforeValidator(_as_reasoning)] = Field(
-        default_factory=_Reasoning
+    reasoning: Annotated[ReasoningBody, BeforeValidator(_as_reasoning)] = Field(
+        default_factory=ReasoningBody
     )
     thinking: Annotated[_Thinking, BeforeValidator(_as_thinking)] = Field(default_factory=_Thinking)
     enable_thinking: bool | None = None

@@ -71,6 +71,14 @@ async def test_an_item_can_change_the_effort(server):
     assert request.template_options["reasoning_effort"] == response["reasoning"]["effort"] == "low"
 
 
+async def test_a_chats_switch_and_budget_for_thinking_work(server):
+    request, _ = await sent(server, enable_thinking=True, reasoning={"max_tokens": 9})
+    assert (request.template_options, request.max_reasoning_tokens) == (
+        {"enable_thinking": True},
+        9,
+    )
+
+
 async def test_a_tools_output_may_hold_images(server):
     parts = [{"type": "input_text", "text": "A"}, {"type": "input_image", "image_url": "data:,"}]
     request, _ = await sent(server, input=[HI, CALL, RESULT | {"output": parts}])

@@ -17,6 +17,7 @@ from wakeful_api.dialects.openai.responses.tools import (
     flatten,
     function_name,
 )
+from wakeful_api.dialects.openai.thinking import ReasoningBody
 
 NO_COMPACTION = (
     "this server does not compact conversations, and cannot read what OpenAI has compacted. "
@@ -134,8 +135,7 @@ class Text(Body):
     verbosity: str = "medium"
 
 
-class Reasoning(Body):
-    effort: str | None = None
+class Reasoning(ReasoningBody):
     summary: str | None = None
     """If set, a reasoning item has its whole text as its summary too."""
     generate_summary: str | None = None

@@ -18,7 +18,6 @@ from wakeful_api.dialects.body import (
     report_ignored,
 )
 from wakeful_api.dialects.encoding import FieldNames
-from wakeful_api.dialects.openai.chat import thinking_options
 from wakeful_api.dialects.openai.generation import DecodingBody, InputBody
 from wakeful_api.dialects.openai.messages import check_images, check_parts
 from wakeful_api.dialects.openai.responses.items import (
@@ -33,6 +32,7 @@ from wakeful_api.dialects.openai.responses.items import (
 )
 from wakeful_api.dialects.openai.responses.tools import Tools, Toolset, count_tools
 from wakeful_api.dialects.openai.structured_output import StructuredOutputBody
+from wakeful_api.dialects.openai.thinking import ThinkingBody
 from wakeful_api.dialects.openai.tools import ToolChoice
 
 _LOGPROBS = "message.output_text.logprobs"
@@ -62,7 +62,7 @@ class ItemsBody(Body):
         return super().parse(document, limits)
 
 
-class ResponseInputBody(ItemsBody, InputBody):
+class ResponseInputBody(ItemsBody, InputBody, ThinkingBody):
     """The fields that decide the prompt."""
 
     counted = ItemsBody.counted | {"tools": "max_tools"}
@@ -135,7 +135,7 @@ class ResponseInputBody(ItemsBody, InputBody):
         return Input(
             messages=messages,
             toolbox=toolset.to_toolbox(self.tool_choice, is_parallel=self.parallel_tool_calls),
-            template_options=thinking_options(self.reasoning.effort) | self.chat_template_kwargs,
+            template_options=self.thinking_options() | self.chat_template_kwargs,
             **self._input_fields(),
         )
 
@@ -154,6 +154,7 @@ class PromptCacheOptions(Body):
 class ResponseBody(ResponseInputBody, DecodingBody):
     refused = DecodingBody.refused | {"context_management": ([],), "moderation": (), "n": (1,)}
     ignored = {name: values for name, values in DecodingBody.ignored.items() if name != "store"}
+    ignored |= {"reasoning_format": ("auto", "deepseek")}  # reasoning is always an item
     counted = DecodingBody.counted | ResponseInputBody.counted
 
     max_output_tokens: int | None = Field(default=None, ge=1)
@@ -183,6 +184,7 @@ class ResponseBody(ResponseInputBody, DecodingBody):
             **dict(self.to_input(toolset, limits)),
             **self._decoding_fields(limits),
             max_tokens=self._max_tokens,
+            max_reasoning_tokens=self.max_reasoning_tokens(),
             constraint=constraints.from_format(self.text.format, "text.format", limits),
             adapter=adapter,
             logprobs=self.top_logprobs if self.top_logprobs or _LOGPROBS in self.include else None,
