@@ -46,7 +46,7 @@ class TgiMetrics:
         stages = [
             seconds("batch_filter", "Scheduling a step.", "method"),
             seconds("batch_forward", "A step's forward pass.", "method"),
-            seconds("batch_decode", "Sampling and detokenizing in a step.", "method"),
+            seconds("batch_decode", "Sampling in a step, with any wait for a GPU.", "method"),
             seconds("batch_inference", "A whole step.", "method"),
         ]
         self._stages = {method: [each.labels(method) for each in stages] for method in _METHODS}

@@ -67,7 +67,7 @@ class SamplingBatch:
 
     def table(self) -> NDArray[np.int64]:
         """Returns a `SAMPLING_ROW` for each token to sample, as (num_rows, 7) words."""
-        table = np.empty((len(self.rows), len(SAMPLING_ROW)), np.int64)
+        table = np.empty((len(self.rows), SAMPLING_ROW.itemsize // 8), np.int64)
         table[:, 0], table[:, 1] = self.rows, self.positions
         table[:, 2:] = np.frombuffer(b"".join(self.packed_samplings), np.int64).reshape(-1, 5)
         return table

@@ -20,7 +20,7 @@ from wakeful_runtime.engine.sample.device_logits import SAMPLING_ROW, SamplingBa
 _GROUP_SIZE = tl.constexpr(sampler.GROUP_SIZE)
 _NO_TOKEN = tl.constexpr(sampler.NO_TOKEN)
 _MIN_EXPONENT = tl.constexpr(filters.MIN_EXPONENT)
-_ROW_WORDS = tl.constexpr(len(SAMPLING_ROW))
+_ROW_WORDS = tl.constexpr(SAMPLING_ROW.itemsize // 8)
 _LOWEST_KEY = tl.constexpr(-(2**31))
 _BLOCK = 4096
 # How many of a float32's leading bits tell the values of each type apart, as an even number.
