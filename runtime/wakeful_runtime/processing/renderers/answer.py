@@ -7,6 +7,7 @@ from functools import lru_cache
 from wakeful_api.contract.generation import GenerateRequest, Input
 from wakeful_runtime.processing.renderers.capabilities import TemplateCapabilities
 from wakeful_runtime.processing.renderers.writer import WrittenChat
+from wakeful_runtime.processing.thinking import wants_thinking
 from wakeful_runtime.processing.tokenizer.base import SEPARATOR, BaseTokenizer
 from wakeful_runtime.processing.tool_parsers.budget import ReasoningBudget
 from wakeful_runtime.processing.tool_parsers.formats import (
@@ -54,7 +55,7 @@ class AnswerPlanner:
         if not (answer.reasoning and isinstance(request, GenerateRequest)):
             return None
         max_tokens = request.max_reasoning_tokens
-        if request.template_options.get("enable_thinking") is False:
+        if wants_thinking(request.template_options) is False:
             max_tokens = 0  # The template has no switch, or the prompt would rule reasoning out.
         if max_tokens is None:
             return None

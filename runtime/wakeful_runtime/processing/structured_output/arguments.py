@@ -61,10 +61,10 @@ def arguments_grammar(tool: ToolSchema, keyed: KeyedArguments | None) -> Node:
     try:
         return _ArgumentsGrammar(tool, keyed).build()
     except GrammarError as error:
-        raise ToolSchemaError(f"In the tool {tool.name}: {error}") from error
+        raise ToolSchemaError(f"In the tool {tool.name}: {error}", tool.name) from error
     except (TypeError, AttributeError, LookupError, ValueError) as error:
         message = f"In the tool {tool.name}: The schema has a keyword with the wrong kind of value."
-        raise ToolSchemaError(message) from error
+        raise ToolSchemaError(message, tool.name) from error
 
 
 def argument_types(tool: ToolSchema, key: str) -> Set[str]:

@@ -15,6 +15,10 @@ class GrammarError(Exception):
 class ToolSchemaError(GrammarError):
     """The fault is in a tool's schema, and not in the request's constraint."""
 
+    def __init__(self, message: str, tool_name: str | None = None) -> None:
+        super().__init__(message)
+        self.tool_name = tool_name
+
 
 @dataclass(frozen=True, slots=True)
 class UserGrammar:

@@ -38,27 +38,39 @@ _ESCAPE = re.compile(r"\\(0(?!\d)|.)", re.DOTALL)
 _NON_REGULAR = re.compile(r"\(\?<?[=!]|\\[1-9bBkZ]")
 
 
-def well_formed(schema: Schema) -> Schema:
+def well_formed(schema: Schema, *, keeps_patterns: bool = True) -> Schema:
     """Returns a new schema of an object. All of its references point into its `$defs`."""
     is_bare = all(isinstance(each, dict) for each in schema.values())
     if schema and is_bare and not schema.keys() & _ROOT_KEYWORDS:
         schema = {"properties": schema}
-    return _Reader(schema).read_root()
+    return _Reader(schema, keeps_patterns).read_root()
 
 
 def outline(schema: Schema) -> Schema:
-    """Keeps only the names and types of the arguments, which any grammar can hold."""
-    schema = well_formed(schema)
-    if schema.keys() & {"$ref", *_COMBINATORS} or "properties" not in schema:
-        return {"type": "object", "additionalProperties": True}
-    properties = {
-        name: {"type": each["type"]} if "type" in each else {}
-        for name, each in schema["properties"].items()
-    }
-    outlined = {"type": "object", "properties": properties, "required": schema.get("required", [])}
-    return outlined | {
-        "additionalProperties": schema.get("additionalProperties", False) is not False
-    }
+    """Keeps only the names and types of a well-formed schema's arguments."""
+    parts = list(_parts(schema, schema))
+    properties: Schema = {}
+    for name, value in (item for part in parts for item in part.get("properties", {}).items()):
+        kinds = {kind for part in _parts(value, schema) for kind in _read_types(part.get("type"))}
+        is_typed = kinds and name not in properties
+        properties[name] = (
+            {"type": sorted(kinds) if len(kinds) > 1 else min(kinds)} if is_typed else {}
+        )
+    is_open = any(part.get("additionalProperties", False) is not False for part in parts)
+    properties |= {name: {} for name in schema.get("required", ()) if name not in properties}
+    required = {"required": schema["required"]} if "required" in schema else {}
+    return {"type": "object", "properties": properties, "additionalProperties": is_open} | required
+
+
+def _parts(node: Schema, root: Schema) -> Iterator[Schema]:
+    """Yields, once each, a well-formed schema and all that it refers to or combines."""
+    pending, seen = [node], {id(node)}
+    while pending:
+        yield (part := pending.pop())
+        others = [each for keyword in _COMBINATORS for each in part.get(keyword, ())]
+        others += [resolve_ref(part["$ref"], root)] if "$ref" in part else []
+        pending += (each for each in others if id(each) not in seen)
+        seen.update(map(id, others))
 
 
 def resolve_ref(reference: str, root: Schema) -> Any:
@@ -77,8 +89,8 @@ def resolve_ref(reference: str, root: Schema) -> Any:
 
 
 class _Reader:
-    def __init__(self, root: Schema) -> None:
-        self._root = root
+    def __init__(self, root: Schema, keeps_patterns: bool) -> None:
+        self._root, self._keeps_patterns = root, keeps_patterns
         self._names: dict[str, str] = {}
         self._unread: list[tuple[str, object]] = []
 
@@ -87,6 +99,10 @@ class _Reader:
         while self._unread:
             name, target = self._unread.pop()
             root.setdefault("$defs", {})[name] = self._read(target)
+        # A part that is defined by itself says nothing, and a compiler would never finish with it.
+        for name, target in root.get("$defs", {}).items():
+            if any(part.get("$ref") == f"#/$defs/{name}" for part in _parts(target, root)):
+                target.clear()
         return root
 
     def _read(self, node: object) -> Schema:
@@ -121,7 +137,11 @@ class _Reader:
         if not kinds or "array" in kinds:
             yield from self._array(node)
         if not kinds or "string" in kinds:
-            yield from _string(node)
+            yield from _counts(node, "minLength", "maxLength")
+            if isinstance(name := node.get("format"), str):
+                yield "format", name
+            if self._keeps_patterns and (pattern := _read_pattern(node.get("pattern"))):
+                yield "pattern", pattern
         if not kinds or {"integer", "number"} & {*kinds}:
             yield from _number(node, is_integer="number" not in kinds)
 
@@ -196,16 +216,11 @@ def _read_values(node: Schema, kinds: list[str]) -> Schema:
     return {"const": values[0]} if "const" in node else {"enum": values}
 
 
-def _string(node: Schema) -> Iterator[tuple[str, Any]]:
-    yield from _counts(node, "minLength", "maxLength")
-    if isinstance(name := node.get("format"), str):
-        yield "format", name
-    if isinstance(pattern := node.get("pattern"), str) and not _NON_REGULAR.search(pattern):
-        # Only JavaScript writes the null character so.
-        yield (
-            "pattern",
-            _ESCAPE.sub(lambda match: r"\x00" if match[1] == "0" else match[0], pattern),
-        )
+def _read_pattern(pattern: object) -> str | None:
+    if not isinstance(pattern, str) or _NON_REGULAR.search(pattern):
+        return None
+    # Only JavaScript writes the null character so.
+    return _ESCAPE.sub(lambda match: r"\x00" if match[1] == "0" else match[0], pattern)
 
 
 def _number(node: Schema, *, is_integer: bool) -> Iterator[tuple[str, Any]]:

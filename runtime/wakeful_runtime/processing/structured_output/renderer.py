@@ -45,7 +45,8 @@ class GrammarRenderer(ABC):
             except GrammarError as error:
                 if not isinstance(node, grammar.ToolJson | grammar.RawString):
                     raise
-                raise grammar.ToolSchemaError(f"In the tool {node.tool_name}: {error}") from error
+                message = f"In the tool {node.tool_name}: {error}"
+                raise grammar.ToolSchemaError(message, node.tool_name) from error
         return self._rendered[node]
 
     def _render_new(self, node: Node) -> str:

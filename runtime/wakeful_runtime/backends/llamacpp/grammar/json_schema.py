@@ -29,6 +29,8 @@ _UNSUPPORTED = {
 }  # fmt: skip
 _STRUCTURAL = {"type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"}
 _ASSERTIONS = _TYPE_SPECIFIC | _UNSUPPORTED | _STRUCTURAL
+# Their patterns allow only the usual values, and a tool may need another, such as a file's URI.
+_NARROWED_FORMATS = ("uri", "email", "hostname", "ipv6", "duration")
 _MAX_PLAIN_REPEATS, _MAX_REPEATS = 1000, 10**6
 _INTEGER = '"-"? ("0" | [1-9] [0-9]{0,15})'
 _CHARACTER = r'[^"\\\x00-\x1f]', r'"\\" (["\\/bfnrt] | "u" [0-9a-cA-Ce-fE-F] [0-9a-fA-F]{3})'
@@ -161,7 +163,10 @@ class _SchemaTranslator:
         low, high, regex = node.get("minLength", 0), node.get("maxLength"), node.get("pattern")
         if "format" in node and (regex is not None or node["format"] not in FORMAT_PATTERNS):
             self._unsupported(f"format: {node['format']}" + (" beside pattern" if regex else ""))
-        if regex := regex or FORMAT_PATTERNS.get(node.get("format", "")):
+        if not self._is_strict:
+            regex = _whole_match(regex) if regex else None
+        is_narrowed = node.get("format") in _NARROWED_FORMATS and not self._is_strict
+        if regex := regex or (not is_narrowed and FORMAT_PATTERNS.get(node.get("format", ""))):
             try:
                 pattern = RegexTranslator(regex)
                 shortest, longest = pattern.lengths
@@ -214,6 +219,16 @@ class _SchemaTranslator:
     def _unsupported(self, what: str) -> None:
         if self._is_strict:
             raise GrammarError(f"The schema has {what}, which llama.cpp cannot enforce.")
+
+
+def _whole_match(pattern: str) -> str:
+    """A schema's pattern may match anywhere in the string, unless it has anchors."""
+    before, after = pattern.startswith("^"), pattern.endswith("$")
+    return (
+        pattern
+        if before and after
+        else f"{'(?s:.*)' * (not before)}(?:{pattern}){'(?s:.*)' * (not after)}"
+    )
 
 
 def _assertions(node: Any) -> Schema:

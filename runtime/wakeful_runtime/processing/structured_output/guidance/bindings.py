@@ -34,7 +34,7 @@ def compile_grammar(tokenizer: LLTokenizer, lark: str) -> LLMatcher:
     cause = failure_cause(matcher)
     if tool := re.search(f"{TOOL_COMMENT}([0-9a-f]+)$", line):
         name = bytes.fromhex(tool[1]).decode()
-        raise grammar.ToolSchemaError(f"The schema of {name} cannot be enforced: {cause}.")
+        raise grammar.ToolSchemaError(f"The schema of {name} cannot be enforced: {cause}.", name)
     raise grammar.GrammarError(f"It cannot be enforced: {cause}.")
 
 
