@@ -99,11 +99,15 @@ class GgufTokenizer(base.BaseTokenizer):
             ]
         if self.escaper.secret not in text:
             return self.encode(text)
-        tokens, start = list[int](), 0
-        for match in self.escaper.control_pattern.finditer(text):
-            tokens += [*self._encode_plain(text[start : match.start()]), self.control_ids[match[0]]]
-            start = match.end()
-        return tokens + self._encode_plain(text[start:])
+        # Each piece costs a call, so only those with an escape are sent by themselves.
+        spans = [match.span() for match in self.escaper.control_pattern.finditer(text)]
+        tokens, sent, start = list[int](), 0, 0
+        for end, next_start in [*spans, (len(text), len(text))]:
+            if self.escaper.secret in (piece := text[start:end]):
+                tokens += self.encode(text[sent:start]) + self._encode_plain(piece)
+                sent = end
+            start = next_start
+        return tokens + self.encode(text[sent:])
 
     def encode_with_offsets(self, text: str) -> list[base.TokenSpan]:
         """The server gives no offsets, so each token is searched for. One not found is empty."""

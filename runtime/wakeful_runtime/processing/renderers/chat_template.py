@@ -67,6 +67,14 @@ class ChatTemplate:
     def supports_system(self) -> bool:
         return _SYSTEM["content"] in self.try_render([_SYSTEM, _QUESTION])
 
+    @cached_property
+    def rescans_messages(self) -> bool:
+        """Whether it has a loop over the messages within another loop."""
+        tree = self._compiled.environment.parse(self.source or "")
+        inner = (each for loop in tree.find_all(nodes.For) for each in loop.find_all(nodes.For))
+        names = (name for x in inner for name in (x.iter, *x.iter.find_all(nodes.Name)))
+        return any(isinstance(name, nodes.Name) and "messages" in name.name for name in names)
+
     def check(self) -> None:
         """Raises `FatalError` unless the template can render a simple chat."""
         cause = "it leaves out the messages"

@@ -5,13 +5,13 @@ import re
 import secrets
 from collections.abc import Container
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from wakeful_api.contract.chat import ChatMessage, Image, ToolCall
 from wakeful_api.contract.errors import RequestError, invalid_request
 from wakeful_api.contract.generation import Input
-from wakeful_runtime.processing.renderers import history, tool_history
+from wakeful_runtime.processing.renderers import history, tool_history, windows
 from wakeful_runtime.processing.renderers.chat_template import ChatTemplate, TemplateMessage
 from wakeful_runtime.processing.renderers.clock import ChatClock
 from wakeful_runtime.processing.renderers.content import images_in, join_contents, parts_of
@@ -183,12 +183,18 @@ class ChatWriter:
     ) -> str:
         escape, tools = self._escaper.escape_json, tools or self._traits.no_tools
         try:
-            return self._template.render(messages, variables | {"tools": escape(tools)})
+            return self._apply(messages, variables | {"tools": escape(tools)})
         except RequestError:
             repaired = [renderable_tool(tool, self._traits.takes_tool) for tool in tools or ()]
             if repaired == (tools or []):
                 raise
-        return self._template.render(messages, variables | {"tools": escape(repaired)})
+        return self._apply(messages, variables | {"tools": escape(repaired)})
+
+    def _apply(self, messages: list[TemplateMessage], variables: dict[str, Any]) -> str:
+        render = partial(self._template.render, variables=variables)
+        if len(messages) >= windows.MIN_MESSAGES and self._template.rescans_messages:
+            return windows.render_in_windows(messages, render)
+        return render(messages)
 
     def _convert(self, message: ChatMessage, reasoning_tags: Container[str]) -> TemplateMessage:
         escape, template = self._escaper.escape, self._template
