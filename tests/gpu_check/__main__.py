@@ -17,7 +17,10 @@ def main() -> int:
     parser.add_argument("--report", type=Path, default=Path("build/gpu-check.md"))
     parser.add_argument("--wheels", type=Path, default=ROOT / "build/gpu-wheels")
     parser.add_argument("-k", default="", help="run only the tests that match, as in pytest")
+    parser.add_argument("--jobs", type=int, help="how many processes run tests at once")
     arguments = parser.parse_args()
+    if arguments.jobs is not None and arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
     deadline = time.monotonic() + arguments.seconds
     try:
         arguments.report.parent.mkdir(parents=True, exist_ok=True)
@@ -27,7 +30,9 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True) as name:
         environment, wheels = prepare_environment(Path(name), arguments.wheels)
-        check = Check(Path(name), environment, on_cpu=arguments.cpu, keyword=arguments.k)
+        check = Check(
+            Path(name), environment, on_cpu=arguments.cpu, keyword=arguments.k, jobs=arguments.jobs
+        )
         check.report.environment["From wheels"] = ", ".join(wheels) or "nothing"
         check.run(deadline)
         arguments.report.write_text(text := check.report.render())

@@ -12,27 +12,37 @@ from tests.gpu_check.record import Outcome, Record, Result
 
 # A fault in an earlier group explains failures in the later ones. All other tests come last.
 _ORDER = (
+    "/ops/triton/",
     "/ops/",
+    "/runners/test_cuda_graphs.py",
     "/runners/test_torch.py",
     "/sample/",
+    "/startup/",
+    "/test_async_scheduling.py",
     "/models/",
+    "/runners/test_grouped_experts.py",
     "/test_torch_serving.py",
 )
+# The fixtures' values with which the same tests run without a GPU.
+_EMULATIONS = {"device": "simulated", "kernel_device": "interpreted"}
 
 
 def pytest_addoption(parser):
     parser.addoption("--record", type=Path)
+    parser.addoption("--share", help="INDEX/COUNT: every COUNT-th test, from that index")
     parser.addoption("--emulated", action="store_true")
 
 
 def pytest_configure(config):
-    recorder = Recorder(Record(config.getoption("record")), config.getoption("emulated"))
+    index, count = map(int, config.getoption("share").split("/"))
+    record, is_emulated = Record(config.getoption("record")), config.getoption("emulated")
+    recorder = Recorder(record, slice(index, None, count), is_emulated)
     config.pluginmanager.register(recorder)
 
 
 class Recorder:
-    def __init__(self, record, is_emulated):
-        self._record, self._is_emulated = record, is_emulated
+    def __init__(self, record, share, is_emulated):
+        self._record, self._share, self._is_emulated = record, share, is_emulated
         self._reports = []
 
     def pytest_collectreport(self, report):
@@ -41,7 +51,7 @@ class Recorder:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items):
-        chosen = sorted(filter(self._is_chosen, items), key=_rank)
+        chosen = sorted(filter(self._is_chosen, items), key=_rank)[self._share]
         self._record.plan([item.nodeid for item in chosen])
         finished = self._record.read().results
         items[:] = [item for item in chosen if item.nodeid not in finished]
@@ -60,7 +70,9 @@ class Recorder:
 
     def _is_chosen(self, item):
         if self._is_emulated:
-            return hasattr(item, "callspec") and item.callspec.params.get("device") == "simulated"
+            params = item.callspec.params if hasattr(item, "callspec") else {}
+            compiles = "/ops/triton/" in item.nodeid and "card" in params
+            return compiles or any(params.get(name) == x for name, x in _EMULATIONS.items())
         return item.get_closest_marker("gpu") is not None
 
 

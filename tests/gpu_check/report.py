@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from tests.gpu_check.record import Outcome, Result
 
 BENCHMARK = "The benchmark"
-_MAX_LINES = 40
+FIRST_FIGURES = "The benchmark, as far as it got"
+_MAX_LINES = 60
 
 
 @dataclass

@@ -9,7 +9,7 @@ import pytest
 
 from tests.gpu_check import check, environment
 from tests.gpu_check.record import Outcome, Record
-from tests.gpu_check.report import BENCHMARK
+from tests.gpu_check.report import BENCHMARK, FIRST_FIGURES
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +19,9 @@ WITH_A_GPU = {"Python": "3", "GPUs": "A card"}
 
 @pytest.fixture
 def run_check(tmp_path, monkeypatch):
-    def run(files, *, found=WITH_A_GPU, benchmark="print('9 tokens a second')", seconds=200):
+    def run(
+        files, *, found=WITH_A_GPU, benchmark="print('9 tokens a second')", seconds=200, jobs=1
+    ):
         for name, source in files.items():
             (path := tmp_path / "suite" / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_text(source)
@@ -27,7 +29,7 @@ def run_check(tmp_path, monkeypatch):
         monkeypatch.setattr(check, "_PROBE", ["-c", f"print({json.dumps(found)!r})"])
         monkeypatch.setattr(check, "_BENCHMARK", ["-c", benchmark])
         variables, _ = environment.prepare_environment(tmp_path, tmp_path / "wheels")
-        checking = check.Check(tmp_path, variables, on_cpu=False)
+        checking = check.Check(tmp_path, variables, on_cpu=False, jobs=jobs)
         checking.run(time.monotonic() + seconds)
         return checking.report
 
@@ -68,6 +70,28 @@ def test_skips(): pytest.skip("the card is old")
 
 def test_a_sound_gpu_passes(run_check):
     assert run_check({"test_a.py": HEAD + "def test_a(): pass"}).verdict == "passed"
+
+
+def test_processes_share_the_tests_and_each_runs_once(run_check, tmp_path):
+    test = f"""
+@pytest.mark.parametrize("n", range(3))
+def test_a(n):
+    with open({str(tmp_path / "log")!r}, "a") as log:
+        print(n, os.getpid(), file=log)
+"""
+    report = run_check({"test_a.py": HEAD + test}, jobs=2)
+    runs = dict(lines := [line.split() for line in (tmp_path / "log").read_text().splitlines()])
+    assert (report.verdict, len(report.results), len(lines)) == ("passed", 4, 3)
+    assert runs["0"] == runs["2"] != runs["1"]
+
+
+def test_a_benchmark_that_is_cut_short_keeps_its_first_figures(tmp_path, monkeypatch):
+    checking = check.Check(tmp_path, {}, on_cpu=False, jobs=1)
+    monkeypatch.setattr(checking, "_probe", lambda _: True)
+    monkeypatch.setattr(checking, "_run", lambda *_: (None, "9 tokens a second"))
+    checking.run(time.monotonic())
+    assert checking.report.results[FIRST_FIGURES].detail == "9 tokens a second"
+    assert checking.report.results[BENCHMARK].outcome is Outcome.LEFT_OUT
 
 
 def test_what_outlasts_the_deadline_is_left_out(run_check, monkeypatch):

@@ -1,6 +1,7 @@
 """Each test with `device` runs on the CPU, with CUDA's kernels emulated, and on a GPU."""
 
 import logging
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -31,6 +32,8 @@ def device(request, monkeypatch):
     monkeypatch.setattr(cuda, "fallbacks", {})
     if request.param == "simulated":
         return request.getfixturevalue("simulated")
+    # A child for the checks of each tiny model would take longer than all the tests do.
+    monkeypatch.setattr("wakeful_runtime.engine.startup.gpu.isolated", nullcontext)
     return cuda.init_device("cuda", None)
 
 
