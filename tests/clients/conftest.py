@@ -9,6 +9,7 @@ import pytest
 
 from tests.cli.samples import endpoint
 from tests.clients.servers import SMOLLM, Gateway, running_command, serving
+from tests.clients.tides import tides_gateway
 
 _UV = Path(sys.executable).with_name("uv")
 
@@ -29,6 +30,12 @@ def gateway(tmp_path_factory):
         url = command.expect(r"Gateway: +(\S+)/v1")[1]
         command.expect("chat: Ready")
         yield Gateway(url, "chat", command)
+
+
+@pytest.fixture(scope="session")
+def scripted(tmp_path_factory):
+    with tides_gateway(tmp_path_factory.mktemp("tides")) as gateway:
+        yield gateway
 
 
 def _python_with(requirement, cache):

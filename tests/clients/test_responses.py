@@ -20,11 +20,8 @@ def log_tools(entry):
 
 
 @pytest.fixture(scope="module")
-def sdk(tmp_path_factory):
-    with (
-        tides.tides_gateway(tmp_path_factory.mktemp("tides")) as gateway,
-        openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="test", max_retries=0) as sdk,
-    ):
+def sdk(scripted):
+    with openai.OpenAI(base_url=f"{scripted.url}/v1", api_key="test", max_retries=0) as sdk:
         yield sdk
 
 
