@@ -76,7 +76,7 @@ class TiledWeight(NamedTuple):
         return cls(_pack(codes, BITS[scheme.element]), factors.flatten(), stored)
 
     def to(self, device: torch.device) -> Self:
-        return self._make(None if each is None else each.to(device) for each in self)
+        return type(self)._make(None if each is None else each.to(device) for each in self)
 
     def select(self, rows: Tensor | slice) -> Self:
         scales = None if self.scales is None else self.scales[:, rows]
@@ -101,7 +101,7 @@ def _tiles(matrix: Tensor, width: int) -> Tensor:
 
 
 def _pack(codes: Tensor, bits: int) -> Tensor:
-    tiles = _tiles(codes, TILE_INPUTS).unflatten(2, (2, -1))
+    tiles = torch.unflatten(_tiles(codes, TILE_INPUTS), 2, (2, -1))
     if bits == 4:
         low, high = tiles.chunk(2, dim=3)
         tiles = low | high << 4
@@ -110,7 +110,7 @@ def _pack(codes: Tensor, bits: int) -> Tensor:
 
 def _values(codes: Tensor, element: str, dtype: torch.dtype) -> Tensor:
     """Undoes `_pack`, and returns what the codes stand for. Any `dtype` has that exactly."""
-    bytes_ = codes.view(torch.uint8).unflatten(2, (-1, 2)).permute(1, 0, 3, 2)
+    bytes_ = torch.unflatten(codes.view(torch.uint8), 2, (-1, 2)).permute(1, 0, 3, 2)
     if BITS[element] == 4:
         bytes_ = torch.cat([bytes_ & 15, bytes_ >> 4], dim=3)
     if element == "e2m1":
