@@ -91,7 +91,8 @@ def encoder(tmp_path, tiny):
 
 def test_a_quantized_encoder(encoder, gpus):
     plain, small = (load_model(encoder, gpus=gpus, quantize=x) for x in (None, "int8"))
-    assert small.info.model.weight_bytes < 0.4 * plain.info.model.weight_bytes
+    # A quarter of float32, and as much again to pad 64 inputs to a tile of 128.
+    assert small.info.model.weight_bytes < 0.52 * plain.info.model.weight_bytes
     expected, actual = (x.batcher._forward([PoolingInput(PROMPT)]) for x in (plain, small))
     assert np.linalg.norm(actual - expected) < 0.05 * np.linalg.norm(expected)
 

@@ -21,6 +21,7 @@ from tests.runtime.engine.models.published import TINY, Checkpoint
 from tests.tiny_models import VOCAB_SIZE
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import _LOOPBACK_ONLY, ProcessGroup
+from wakeful_runtime.engine.layers.moe import SparseMoE
 from wakeful_runtime.engine.runners.cpu import CpuModelRunner
 from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.engine.runners.torch import NativeTorchModel
@@ -84,7 +85,6 @@ class LogitsTests:
     checkpoint: Checkpoint
     tolerance = 2e-4
     """Of each logit, in float32."""
-    is_capturable = True
     """Whether a step of decoding can be replayed as a CUDA graph."""
 
     @pytest.fixture(scope="class")
@@ -150,7 +150,9 @@ class FamilyTests(LogitsTests):
         completions = Served(runner, chunks=(64, 64)).complete(PROMPTS[1:3], 6)
         assert median_error(written.model, completions) < self.bfloat16_error
         assert not fallbacks()
-        assert bool(runner._graphs and runner._graphs._graphs) == self.is_capturable
+        # Without Triton's kernels, the host must learn which experts a step chose.
+        waits = not gpus and runner.model._model.modules(SparseMoE)
+        assert bool(runner._graphs and runner._graphs._graphs) == (not waits)
 
     def test_quantize(self, written, kernels):
         runner = allocated(load_native(written.folder, quantize="int8"))

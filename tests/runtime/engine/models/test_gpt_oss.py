@@ -42,7 +42,9 @@ class TestGptOssInMxfp4(FamilyTests):
     def test_the_experts_stay_packed(self, written, kernels):
         info = load_native(written.folder).info
         assert (info.quantization, info.is_expanded) == ("mxfp4", False)
-        assert info.weight_bytes < 1.1 * (written.folder / "model.safetensors").stat().st_size
+        # torch's layout pads these few inputs to a tile of 128.
+        growth = 1.3 if kernels == "torch" else 1.1
+        assert info.weight_bytes < growth * (written.folder / "model.safetensors").stat().st_size
 
     def test_quantize(self, written, kernels):
         info = load_native(written.folder, quantize="int8").info

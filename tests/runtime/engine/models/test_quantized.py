@@ -41,8 +41,9 @@ class TestMixedFormats(FamilyTests):
         info = load_native(written.folder).info
         assert (info.checkpoint_quantization, info.is_expanded) == ("compressed-tensors", False)
         assert info.quantization == "fp8+int4+nvfp4"
-        # Matrices this small grow by being padded to whole panels.
-        assert info.weight_bytes < 1.2 * (written.folder / "model.safetensors").stat().st_size
+        # Matrices this small grow by being padded to whole panels, or to torch's tiles.
+        growth = 1.8 if kernels == "torch" else 1.2
+        assert info.weight_bytes < growth * (written.folder / "model.safetensors").stat().st_size
 
     def test_quantize(self, written, kernels):
         runner = allocated(load_native(written.folder, quantize="int8"))

@@ -80,12 +80,6 @@ def usable_dtype(stored: str, device: torch.device) -> str:
     return stored
 
 
-def require_capability(device: torch.device, major: int) -> None:
-    """This is for a kernel that does not check the compute capability itself."""
-    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] < major:
-        raise NotImplementedError(f"it needs compute capability {major}.0")
-
-
 def free_device_bytes(device: torch.device) -> int | None:
     """Returns the free memory within this process's share of the card, or None for the CPU."""
     if device.type != "cuda":

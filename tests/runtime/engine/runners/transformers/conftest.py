@@ -17,3 +17,4 @@ def write(tmp_path_factory):
 @pytest.fixture(params=["native", "torch"])
 def kernels(request, monkeypatch):
     monkeypatch.setenv("WAKEFUL_KERNELS", request.param)
+    return request.param

@@ -37,7 +37,9 @@ def load_without_stacking(folder):
 def test_quantize(write, checkpoint, kernels):
     written = write(checkpoint)
     runner = allocated(load_batched(written.folder, quantize="int8"))
-    assert runner.info.weight_bytes < 0.55 * runner.info.original_weight_bytes
+    # torch's layout pads these few inputs to a tile of 128.
+    share = 0.7 if kernels == "torch" else 0.55
+    assert runner.info.weight_bytes < share * runner.info.original_weight_bytes
     assert 1e-4 < median_error(written.model, Served(runner).complete(PROMPTS[1:3], 4)) < 0.1
 
 
@@ -56,7 +58,8 @@ def test_deepseek_in_block_fp8(write, tmp_path, kernels):
         writer.config,
         lambda name: None if any(each in name for each in _FLOATS) else writer,
     )
-    check_packed(load_without_stacking(packed), WrittenCheckpoint(floats).model, "fp8", 0.75)
+    share = 0.9 if kernels == "torch" else 0.75
+    check_packed(load_without_stacking(packed), WrittenCheckpoint(floats).model, "fp8", share)
 
 
 def test_a_wrapper_whose_text_config_describes_the_quantization(write, tmp_path):
