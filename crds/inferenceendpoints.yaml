@@ -247,6 +247,16 @@ spec:
                 type: string
                 default: auto
                 description: Type of the weights. auto keeps the checkpoint's.
+              kvCacheDtype:
+                description: Type of the KV cache. fp8, which is fp8_e4m3, holds twice the tokens. auto
+                  follows dtype.
+                enum:
+                - auto
+                - fp8
+                - fp8_e4m3
+                - fp8_e5m2
+                type: string
+                default: auto
               maxContext:
                 minimum: 2
                 type: integer
@@ -774,10 +784,10 @@ spec:
             - message: 'settings for running a model need a model: set them on the targets of routes'
               rule: has(self.model) || self.engine == 'handler' || !has(self.routes) || !has(self.revision)
                 && !has(self.quantize) && !has(self.ropeScaling) && !has(self.chatTemplate) && !has(self.tokenSecretRef)
-                && (!has(self.adapters) || size(self.adapters) == 0) && self.dtype == 'auto' && !self.trustRemoteCode
-                && !has(self.maxContext) && !has(self.defaults) && (!has(self.prompt) || size(self.prompt)
-                == 0) && self.gpus == 0 && !has(self.standbyPool) && self.engine == 'auto' && self.priority
-                == 0
+                && (!has(self.adapters) || size(self.adapters) == 0) && self.dtype == 'auto' && self.kvCacheDtype
+                == 'auto' && !self.trustRemoteCode && !has(self.maxContext) && !has(self.defaults) &&
+                (!has(self.prompt) || size(self.prompt) == 0) && self.gpus == 0 && !has(self.standbyPool)
+                && self.engine == 'auto' && self.priority == 0
             - message: 'engine: handler needs an image, or in local mode a command'
               rule: '!(self.engine == ''handler'') || has(self.image) || has(self.command)'
             - message: 'command applies only to engine: handler'
@@ -797,8 +807,8 @@ spec:
               rule: '!has(self.image) || !(has(self.model) && (self.model.startsWith(''models:/''))) ||
                 !has(self.revision) && !has(self.quantize) && !has(self.ropeScaling) && !has(self.chatTemplate)
                 && !has(self.tokenSecretRef) && (!has(self.adapters) || size(self.adapters) == 0) && self.dtype
-                == ''auto'' && !self.trustRemoteCode && !has(self.maxContext) && !has(self.defaults) &&
-                (!has(self.prompt) || size(self.prompt) == 0)'
+                == ''auto'' && self.kvCacheDtype == ''auto'' && !self.trustRemoteCode && !has(self.maxContext)
+                && !has(self.defaults) && (!has(self.prompt) || size(self.prompt) == 0)'
             - message: 'engineArgs applies only to engine: llamacpp or vllm'
               rule: (!has(self.engineArgs) || size(self.engineArgs) == 0) || (self.engine == 'llamacpp'
                 || self.engine == 'auto' && (has(self.model) && !self.model.startsWith('models:/') &&
@@ -828,6 +838,10 @@ spec:
                 file, as in owner/repository:Q4_K_M'
               rule: '!(self.dtype != ''auto'') || !(self.engine == ''llamacpp'' || self.engine == ''auto''
                 && (has(self.model) && !self.model.startsWith(''models:/'') && self.model.matches(''(?i)[.]gguf$|^[^/:]+/[^/:]+:.+$|[-_]gguf/?$'')))'
+            - message: 'kvCacheDtype does not apply to engine: llamacpp: it has no fp8, so put --cache-type-k=q8_0
+                and --cache-type-v=q8_0 in engineArgs'
+              rule: '!(self.kvCacheDtype != ''auto'') || !(self.engine == ''llamacpp'' || self.engine
+                == ''auto'' && (has(self.model) && !self.model.startsWith(''models:/'') && self.model.matches(''(?i)[.]gguf$|^[^/:]+/[^/:]+:.+$|[-_]gguf/?$'')))'
             - message: 'trustRemoteCode does not apply to engine: llamacpp: a GGUF file has no code'
               rule: '!(self.trustRemoteCode) || !(self.engine == ''llamacpp'' || self.engine == ''auto''
                 && (has(self.model) && !self.model.startsWith(''models:/'') && self.model.matches(''(?i)[.]gguf$|^[^/:]+/[^/:]+:.+$|[-_]gguf/?$'')))'
@@ -870,6 +884,8 @@ spec:
               rule: self.engine != 'external' || (!has(self.adapters) || size(self.adapters) == 0)
             - message: 'dtype does not apply to engine: external'
               rule: self.engine != 'external' || self.dtype == 'auto'
+            - message: 'kvCacheDtype does not apply to engine: external'
+              rule: self.engine != 'external' || self.kvCacheDtype == 'auto'
             - message: 'trustRemoteCode does not apply to engine: external'
               rule: self.engine != 'external' || !self.trustRemoteCode
             - message: 'gpus does not apply to engine: external'
@@ -890,6 +906,8 @@ spec:
               rule: self.engine != 'handler' || (!has(self.adapters) || size(self.adapters) == 0)
             - message: 'dtype does not apply to engine: handler'
               rule: self.engine != 'handler' || self.dtype == 'auto'
+            - message: 'kvCacheDtype does not apply to engine: handler'
+              rule: self.engine != 'handler' || self.kvCacheDtype == 'auto'
             - message: 'trustRemoteCode does not apply to engine: handler'
               rule: self.engine != 'handler' || !self.trustRemoteCode
             - message: 'maxContext does not apply to engine: handler'

@@ -11,6 +11,7 @@ from wakeful_api.resource.running import (
     Adapter,
     Defaults,
     Dtype,
+    KVCacheDtype,
     PromptMessage,
     Quantize,
     RopeScaling,
@@ -64,6 +65,7 @@ class RuntimeSettings(Message):
     revision: str | None = None
     quantize: Quantize | None = None
     dtype: Dtype = Dtype.AUTO
+    kv_cache_dtype: KVCacheDtype = KVCacheDtype.AUTO
     max_context: int | None = None
     speculate: Speculation | None = None
     rope_scaling: RopeScaling | None = None

@@ -69,6 +69,7 @@ _FOR_WEIGHTS = {
     **_absent("revision", "quantize", "rope_scaling", "chat_template", "token_secret_ref"),
     **_empty("adapters"),
     "dtype": "self.dtype == 'auto'",
+    "kv_cache_dtype": "self.kvCacheDtype == 'auto'",
     "trust_remote_code": "!self.trustRemoteCode",
 }
 _FOR_A_MODEL = {**_absent("max_context", "defaults"), **_empty("prompt")}

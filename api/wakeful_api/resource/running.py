@@ -80,6 +80,15 @@ class Dtype(StrEnum):
     FLOAT32 = "float32"
 
 
+class KVCacheDtype(StrEnum):
+    """vLLM's names. `fp8` is E4M3."""
+
+    AUTO = "auto"
+    FP8 = "fp8"
+    FP8_E4M3 = "fp8_e4m3"
+    FP8_E5M2 = "fp8_e5m2"
+
+
 SpeculatedTokens = Annotated[Count, Field(ge=0, le=16)]
 ModelName = Annotated[
     str,

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from wakeful_api.resource.running import REGISTRY_SCHEME, Dtype, Quantize
+from wakeful_api.resource.running import REGISTRY_SCHEME, Dtype, KVCacheDtype, Quantize
 
 if TYPE_CHECKING:
     from wakeful_api.resource.spec import EndpointSpec
@@ -72,6 +72,12 @@ LLAMACPP_LACKS = (
     _WATERMARK,
     Lack("quantize", _FILE_DECIDES, "has(self.quantize)", lambda spec: spec.quantize),
     Lack("dtype", _FILE_DECIDES, "self.dtype != 'auto'", lambda spec: spec.dtype is not Dtype.AUTO),
+    Lack(
+        "kvCacheDtype",
+        "it has no fp8, so put --cache-type-k=q8_0 and --cache-type-v=q8_0 in engineArgs",
+        "self.kvCacheDtype != 'auto'",
+        lambda spec: spec.kv_cache_dtype is not KVCacheDtype.AUTO,
+    ),
     Lack(
         "trustRemoteCode",
         "a GGUF file has no code",

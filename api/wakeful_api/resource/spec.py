@@ -30,6 +30,7 @@ from wakeful_api.resource.running import (
     DraftModel,
     Dtype,
     GitRevision,
+    KVCacheDtype,
     ModelName,
     PromptMessage,
     Quantize,
@@ -152,6 +153,8 @@ class EndpointSpec(KubeModel):
     """The API that engine: external calls. model is then that API's name for the model."""
     dtype: Dtype = Dtype.AUTO
     """Type of the weights. auto keeps the checkpoint's."""
+    kv_cache_dtype: KVCacheDtype = KVCacheDtype.AUTO
+    """Type of the KV cache. fp8, which is fp8_e4m3, holds twice the tokens. auto follows dtype."""
     max_context: Annotated[Count, Field(ge=2)] | None = None
     """The most tokens in a prompt and its output together. Defaults to the model's limit."""
     speculate: Speculation | None = None

@@ -110,6 +110,7 @@ GROUPS = {
         Flag("--revision", "Branch, tag or commit on the Hub.", variables="REVISION"),
         Flag("--quantize", "int8, int4, or one of TGI's names.", variables="QUANTIZE"),
         Flag("--dtype", "auto, bfloat16, float16 or float32.", variables="DTYPE"),
+        Flag("--kv-cache-dtype", "auto, fp8, fp8_e4m3 or fp8_e5m2.", variables="KV_CACHE_DTYPE"),
         Flag("--max-context --max-total-tokens --ctx-size -c",
              "The most tokens in a prompt and its answer together. 0 is the model's limit.",
              _integer(0), "MAX_TOTAL_TOKENS LLAMA_ARG_CTX_SIZE"),
@@ -247,8 +248,8 @@ NO_EFFECT = [
         switches="$--disable-custom-kernels, --low-vram -lv",
     ),
     *_no_effect(
-        "the KV cache's type follows --dtype",
-        valued="$--kv-cache-dtype, --cache-type-k -ctk, --cache-type-v -ctv",
+        "the KV cache's type follows --kv-cache-dtype",
+        valued="--cache-type-k -ctk, --cache-type-v -ctv",
         switches="--memory-f32",
     ),
     *_no_effect(

@@ -22,6 +22,7 @@ _ENGINES = (Engine.AUTO, Engine.BUILTIN, *SERVERS)
 _PROJECTOR_FLAGS = ("--mmproj", "--no-mmproj")
 _FLAG_OF: dict[FieldPath, str] = {
     ("engineArgs",): "--engine-args",
+    ("kvCacheDtype",): "--kv-cache-dtype",
     ("maxContext",): "--max-context",
     ("speculate", "model"): "--draft-model",
     ("ropeScaling", "type"): "--rope-scaling",
@@ -48,6 +49,8 @@ def read_settings(args: ParsedFlags, *, gpus: int) -> RuntimeSettings:
         "revision": args["--revision"],
         "quantize": args["--quantize"],
         "dtype": args["--dtype"] or "auto",
+        # TGI's name for E4M3 is torch's.
+        "kvCacheDtype": (args["--kv-cache-dtype"] or "auto").replace("e4m3fn", "e4m3"),
         "maxContext": args["--max-context"] or None,
         "ropeScaling": _rope_scaling(args),
         "speculate": _speculation(args),

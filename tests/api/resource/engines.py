@@ -61,6 +61,7 @@ REFUSED = [
     (VLLM | {"model": "acme/poet:Q4_K_M"}, "runs on engine: llamacpp"),
     (GGUF | {"quantize": "int4"}, "quantize does not apply to engine: llamacpp"),
     (LLAMACPP | {"dtype": "float16"}, "dtype does not apply to engine: llamacpp"),
+    (LLAMACPP | {"kvCacheDtype": "fp8"}, "kvCacheDtype does not apply to engine: llamacpp"),
     (LLAMACPP | {"trustRemoteCode": True}, "trustRemoteCode does not apply"),
     (LLAMACPP | {"ropeScaling": {"type": "dynamic", "factor": 2}}, "dynamic does not apply"),
     (LLAMACPP | {"defaults": {"watermark": True}}, "watermark does not apply"),

@@ -25,6 +25,7 @@ WEIGHT_SETTINGS = {
     "tokenSecretRef": {"name": "a"},
     "adapters": [ADAPTER],
     "dtype": "float16",
+    "kvCacheDtype": "fp8",
     "trustRemoteCode": True,
 }
 POD_OPTIONS = [

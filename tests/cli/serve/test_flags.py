@@ -76,6 +76,7 @@ CASES = {
     "-m sha256-0123 --lora 'my tune.gguf'": {"engine": "llamacpp", "default_adapter": "my-tune"},
     "a/b --speculate 3": {"speculate": 3},
     "a/b -md a/c --draft-max 2": {"speculate": {"model": "a/c", "tokens": 2}},
+    "a/b --kv-cache-dtype fp8_e4m3fn": {"kv_cache_dtype": "fp8_e4m3"},
     "a/b --rope-factor 2": {"rope_scaling": {"type": "linear", "factor": 2}},
     "a/b --chat-template-file chat.jinja": {"chat_template": "{{ messages }}\n"},
     "a/b --lora ./tuned": {
@@ -111,6 +112,7 @@ MODELS |= dict.fromkeys(["--mmproj", "--no-mmproj"], "a.gguf")
 SAMPLES = {
     "--quantize": "int8",
     "--dtype": "float32",
+    "--kv-cache-dtype": "fp8",
     "--engine": "vllm",
     "--engine-args": "--swa-full",
     "--rope-scaling": "yarn",
@@ -213,6 +215,7 @@ def test_a_line_that_cannot_be_parsed_is_an_error(capsys, line, words):
         ("MAX_TOTAL_TOKENS=1 a/b", "MAX_TOTAL_TOKENS: should be greater"),
         ("a/b -c 1", "-c: should be greater"),
         ("a/b --temp -1", "--temp: should be greater"),
+        ("a/b --kv-cache-dtype int4", "--kv-cache-dtype: should be 'auto'"),
         ("a/b --rope-scaling wide", "--rope-scaling: should be 'linear'"),
         ("a/b --lora ./x --lora ./y", "one adapter at most"),
         ("a/b --lora-adapters x/y,x/y", "the same name"),

@@ -225,6 +225,7 @@ def test_a_models_own_code_cannot_reach_the_shared_cache(kind):
 
 RUNNING = {
     "adapters": [{"name": "sql", "model": "org/lora"}],
+    "kvCacheDtype": "fp8",
     "ropeScaling": {"type": "yarn", "factor": 4},
     "chatTemplate": "{{ messages }} $(HOME)",
     "prompt": [{"role": "user", "content": "{text}"}],

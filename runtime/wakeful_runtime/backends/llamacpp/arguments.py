@@ -93,6 +93,7 @@ def validate(settings: RuntimeSettings) -> EngineArgs:
     for is_set, cause in [
         (settings.quantize, "quantize: a GGUF is quantized beforehand. Name another file"),
         (settings.dtype is not Dtype.AUTO, "dtype: a GGUF has its own. Name another file"),
+        (settings.kv_cache_dtype != "auto", "kvCacheDtype: llama.cpp has no fp8. Remove it"),
         (settings.trust_remote_code, "trustRemoteCode: a GGUF has no code. Remove it"),
         (sampling.watermark, "defaults.watermark: llama.cpp has none. Remove it"),
         (rope and rope.type == "dynamic", "ropeScaling: llama.cpp has linear and yarn only"),

@@ -10,7 +10,7 @@ from dataclasses import replace
 from wakeful_api.contract.generation import MAX_ALTERNATIVES
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_api.resource.running import DraftModel
+from wakeful_api.resource.running import DraftModel, KVCacheDtype
 from wakeful_api.resource.status import Task
 from wakeful_runtime.backends.servers.arguments import EngineArgs
 from wakeful_runtime.backends.servers.backend import LOOPBACK, ServerAddress
@@ -71,6 +71,8 @@ def validate(settings: RuntimeSettings) -> EngineArgs:
     given.reject(
         dict(conflict for name, conflict in _CONFLICTS_BY_FIELD.items() if getattr(settings, name))
     )
+    if settings.kv_cache_dtype is not KVCacheDtype.AUTO:
+        given.reject({"--kv-cache-dtype": "kvCacheDtype is set"})
     return given
 
 
@@ -144,6 +146,8 @@ def build_launch_spec(
             arguments += given.unless_given(_TEXT_ONLY)
     else:
         arguments += ["--runner", "pooling"]
+    if settings.kv_cache_dtype is not KVCacheDtype.AUTO:
+        arguments += ["--kv-cache-dtype", str(settings.kv_cache_dtype)]
     if config.quantization:
         arguments += ["--quantization", config.quantization]
     if config.hf_overrides:

@@ -27,7 +27,14 @@ from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 
 logger = logging.getLogger(__name__)
 
-_LOADING_FIELDS = {"engine_args", "quantize", "dtype", "rope_scaling", "trust_remote_code"}
+_LOADING_FIELDS = {
+    "engine_args",
+    "quantize",
+    "dtype",
+    "kv_cache_dtype",
+    "rope_scaling",
+    "trust_remote_code",
+}
 _FINGERPRINT_FIELDS = _LOADING_FIELDS | {"chat_template", "prompt", "defaults"}
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_api.resource.running import Dtype, Quantize, RopeScaling
+from wakeful_api.resource.running import Dtype, KVCacheDtype, Quantize, RopeScaling
 from wakeful_runtime.engine.loader.mixed_precision import MixedPrecision
 from wakeful_runtime.engine.loader.quantization import (
     QuantizationConfig,
@@ -27,6 +27,11 @@ _NEAREST_FORMAT = {
     Quantize.BITSANDBYTES_NF4: "int4",
     Quantize.BITSANDBYTES_FP4: "int4",
 }
+_KV_CACHE_DTYPES = {
+    KVCacheDtype.FP8: "float8_e4m3fn",
+    KVCacheDtype.FP8_E4M3: "float8_e4m3fn",
+    KVCacheDtype.FP8_E5M2: "float8_e5m2",
+}
 _CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 # This is for models with relative positions or none, whose configs give no limit.
 _ASSUMED_CONTEXT = 2048
@@ -39,6 +44,8 @@ class LoadOptions:
     """The processor to compile the CPU kernels for. None if torch does all the work."""
     dtype: str | None
     """None keeps the checkpoint's."""
+    kv_cache_dtype: str | None
+    """torch's name for it. None follows `dtype`."""
     quantization: str | None
     """The format to quantize to, for the weights that the checkpoint has as floats."""
     mixed_precision: MixedPrecision
@@ -62,12 +69,18 @@ class LoadOptions:
             target = kernel_target(settings.gpus)
         except ValueError as error:
             raise invalid_spec(str(error)) from error
+        if (kv_cache_dtype := _KV_CACHE_DTYPES.get(settings.kv_cache_dtype)) and target:
+            raise invalid_spec(
+                f"kvCacheDtype: {settings.kv_cache_dtype} needs a GPU, since the CPU kernels have"
+                " no such cache. Remove kvCacheDtype (--kv-cache-dtype), or set gpus."
+            )
         checkpoint = QuantizationConfig.of(config)
         quantize = _for_float_weights(checkpoint, settings) if checkpoint else settings.quantize
         return cls(
             device="cuda" if settings.gpus else "cpu",
             target=target,
             dtype=None if settings.dtype is Dtype.AUTO else settings.dtype.value,
+            kv_cache_dtype=kv_cache_dtype,
             quantization=_format(quantize, settings, target) if quantize else None,
             mixed_precision=MixedPrecision.of(config),
             checkpoint=checkpoint,

@@ -142,7 +142,9 @@ class QuantizationConfig:
         if self.has_weights and not count:
             raise damaged(f"config.json says {self.method}, but no tensor is packed")
         if self.has_kv_scheme:
-            logger.info("The KV cache is not quantized, although the checkpoint has scales for it.")
+            logger.info(
+                "The KV cache is not quantized by the checkpoint's scheme: see kvCacheDtype."
+            )
         return gathered
 
     def misfit(self, layer: str) -> FatalError:

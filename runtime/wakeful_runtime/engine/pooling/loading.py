@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _ONLY_FOR_GENERATION = {
     "speculate": "speculate",
     "adapters": "adapters",
+    "kv_cache_dtype": "kvCacheDtype",
     "chat_template": "chatTemplate",
     "prompt": "prompt",
     "defaults": "defaults",

@@ -108,7 +108,7 @@ class TorchModelRunner:
         self._dtype: torch.dtype = getattr(torch, info.dtype)
         self._layout = KVCacheLayout(model.specs)
         self._specs = self._layout.specs.values()
-        self._cache_dtype = self._dtype
+        self._cache_dtype: torch.dtype = getattr(torch, options.kv_cache_dtype or info.dtype)
         self.attention = choose_attention_backend(
             self._specs, self._dtype, self._cache_dtype, self._device
         )

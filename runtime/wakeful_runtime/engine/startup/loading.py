@@ -64,7 +64,14 @@ logger = logging.getLogger(__name__)
 
 _ENCODER_CAPACITY = 256
 _ENCODER_STEP_TOKENS = {"cpu": 1024, "gpu": 16384}
-_FINGERPRINTED = {"rope_scaling", "chat_template", "prompt", "defaults", "trust_remote_code"}
+_FINGERPRINTED = {
+    "kv_cache_dtype",
+    "rope_scaling",
+    "chat_template",
+    "prompt",
+    "defaults",
+    "trust_remote_code",
+}
 
 
 @dataclass(frozen=True, slots=True)

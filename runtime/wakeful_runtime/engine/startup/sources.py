@@ -68,6 +68,7 @@ def _draft_settings(settings: RuntimeSettings) -> RuntimeSettings | None:
         # These three only say how the target's checkpoint is stored.
         quantize=None if settings.quantize in ("gptq", "awq", "marlin") else settings.quantize,
         dtype=settings.dtype,
+        kv_cache_dtype=settings.kv_cache_dtype,
         rope_scaling=settings.rope_scaling,
         trust_remote_code=settings.trust_remote_code,
         gpus=settings.gpus,

@@ -119,6 +119,7 @@ REFUSED = {
     "two stretches": (YARN | {"engine_args": ["--rope-scale=2"]}, "ropeScaling is set"),
     "no pooling": ({"engine_args": ["--pooling=none"]}, "no one vector"),
     "quantizing": ({"quantize": "int8"}, "quantized beforehand"),
+    "an fp8 cache": ({"kv_cache_dtype": "fp8"}, "kvCacheDtype: llama.cpp has no fp8"),
     "a type": ({"dtype": "float16"}, "dtype: a GGUF has its own"),
     "too long a context": ({"max_context": 513}, "513.* trained for 512"),
     "too long even so": (YARN | {"max_context": 2049}, "2049.* 2048"),

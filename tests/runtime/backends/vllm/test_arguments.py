@@ -87,6 +87,10 @@ REFUSED = {
     "a parser": ({"engine_args": ["--tool-call-parser", "hermes"]}, "leave it out"),
     "a key of a flag": ({"engine_args": ["--structured-outputs-config.backend=a"]}, "leave it out"),
     "two quantizations": ({"quantize": "fp8", "engine_args": ["-q", "awq"]}, "quantize is set"),
+    "two types of cache": (
+        {"kv_cache_dtype": "fp8", "engine_args": ["--kv-cache-dtype=fp8_e5m2"]},
+        "kvCacheDtype is set",
+    ),
     "stages that do not divide": ({"gpus": 4, "engine_args": ["-pp=3"]}, "3 parts.*gpus is 4"),
     "no number": ({"gpus": 4, "engine_args": ["-pp=0"]}, "whole number above 0"),
     "Marlin for floats": ({"quantize": "marlin"}, "UnsupportedQuantization: .*not quantized"),
@@ -129,6 +133,11 @@ def test_rope_is_scaled_once(launch_spec, kind, positions):
     assert overrides.get("max_position_embeddings") == positions
     wanted = {"rope_type": kind, "factor": 4, "rope_theta": 500}
     assert overrides["rope_parameters"].items() >= wanted.items()
+
+
+def test_the_type_of_the_kv_cache_is_passed_on(launch_spec):
+    assert value(launch_spec(kv_cache_dtype="fp8_e5m2"), "--kv-cache-dtype") == "fp8_e5m2"
+    assert "--kv-cache-dtype" not in launch_spec().arguments
 
 
 def test_adapters_set_the_maximum_rank(launch_spec, tmp_path):

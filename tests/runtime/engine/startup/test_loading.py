@@ -86,6 +86,14 @@ async def test_the_fingerprint_follows_what_decides_the_tokens(llama, tmp_path):
     assert len({each.fingerprint for each in others}) == len(others)
 
 
+async def test_a_replica_with_an_fp8_cache_cannot_resume_another_s_stream(llama, monkeypatch):
+    monkeypatch.setenv("WAKEFUL_KERNELS", "torch")
+    plain, small = [await info_of(llama, kv_cache_dtype=each) for each in ("auto", "fp8")]
+    assert plain.fingerprint != small.fingerprint
+    # Both have room for a full batch of full contexts, and the model is in float32.
+    assert plain.model.cache_bytes == 4 * small.model.cache_bytes
+
+
 @pytest.mark.slow
 async def test_an_adapter_from_the_hub_is_pinned_and_wakes_without_it(llama, tmp_path, hub):
     import peft

@@ -32,6 +32,7 @@ from wakeful_runtime.engine.runners.transformers.unbatched import UnbatchedRunne
 from wakeful_runtime.engine.runners.transformers.weight_replacement import WeightReplacer
 from wakeful_runtime.model_store.config import has_no_rope
 from wakeful_runtime.model_store.files import CONFIG, read_json
+from wakeful_runtime.utils.errors import invalid_spec
 
 
 def load_transformers_runner(
@@ -47,10 +48,13 @@ def load_transformers_runner(
             raise CannotBatch("dynamic RoPE scaling, unlike yarn, depends on a sequence's length")
         batched = TransformersModel(model)
     except CannotBatch as error:
+        _reject_kv_cache_dtype(options, f"runs unbatched, because {error}")
         config = model.config.get_text_config(decoder=True)
         token_bytes = 2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize
         info = replace(info, is_batched=False, block_bytes=BLOCK_SIZE * token_bytes)
         return UnbatchedRunner(model, replace(info, fallback_reason=str(error)))
+    if batched.is_sparse:
+        _reject_kv_cache_dtype(options, "has sparse attention")
     weight_bytes = info.weight_bytes + batched.copied_bytes
     info = replace(info, fallback_reason=reason, weight_bytes=weight_bytes)
     if pool and not batched.is_sparse:
@@ -109,6 +113,11 @@ def load_transformers_model(
         checkpoint_quantization=checkpoint.method if checkpoint else None,
         is_expanded=is_expanded,
     )
+
+
+def _reject_kv_cache_dtype(options: LoadOptions, why: str) -> None:
+    if options.kv_cache_dtype:
+        raise invalid_spec(f"kvCacheDtype does not apply to a model that {why}. Remove it.")
 
 
 def _stored_dtype(folder: Path) -> str | None:

@@ -1,0 +1,63 @@
+"""`kvCacheDtype` halves the KV cache, at a small cost in precision, or is refused by name."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import torch
+
+from tests.runtime.engine.checkpoints import load, schedule
+from tests.runtime.engine.ops.triton.interpreter import interpreted
+from tests.runtime.engine.ops.triton.launches import A100
+from tests.runtime.engine.reference import TEXTS
+from wakeful_api.contract.errors import FatalError
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_runtime.engine.loader.options import LoadOptions
+
+pytestmark = pytest.mark.slow
+
+# The type of the cache, and the bounds of the logits' error.
+TYPES = {"fp8": (torch.float8_e4m3fn, 0.002, 0.1), "fp8_e5m2": (torch.float8_e5m2, 0.004, 0.2)}
+
+
+def logits_of(runner):
+    """Of a prompt's last tokens, and of a step of decoding."""
+    steps = (TEXTS[0][:20], 0, [2, 1], 4), (TEXTS[0][20:21], 20, [2, 1], 1)
+    return np.concatenate([np.array(runner.forward([schedule(runner, 0, *x)])) for x in steps])
+
+
+def error(actual, expected):
+    return np.std(actual - expected) / np.std(expected)
+
+
+@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize("family", ["llama", "gpt2"], ids=["native", "transformers' layers"])
+def test_a_block_takes_half_the_memory(tiny, gpus, fallbacks, family, name):
+    dtype, least, most = TYPES[name]
+    plain, small = (
+        load(tiny(family), gpus=gpus, dtype="float16", kv_cache_dtype=x) for x in ("auto", name)
+    )
+    assert {page.dtype for page in small.kv_cache.pages} == {dtype}
+    assert 2 * small.info.block_bytes == plain.info.block_bytes
+    assert small.info.block_bytes == sum(page[0].nbytes for page in small.kv_cache.pages)
+    assert least < error(logits_of(small), logits_of(plain)) < most
+    assert not fallbacks()
+
+
+def test_the_kernels_of_a_card_without_e4m3_agree_with_the_reference(tiny, simulated):
+    results = []
+    for kernels in (interpreted("attention", card=A100), nullcontext()):
+        with kernels:
+            results.append(logits_of(load(tiny("llama"), kv_cache_dtype="fp8")))
+    assert 0 < error(*results) < 0.002
+
+
+def test_the_cpu_kernels_refuse_it_before_any_download():
+    with pytest.raises(FatalError, match="InvalidSpec: kvCacheDtype: fp8 needs a GPU"):
+        LoadOptions.of({}, RuntimeSettings(model="a/b", kv_cache_dtype="fp8"))
+
+
+def test_a_model_with_a_cache_of_its_own_refuses_it(tiny, simulated):
+    scaling = {"type": "dynamic", "factor": 2}
+    with pytest.raises(FatalError, match=r"kvCacheDtype does not apply .* unbatched"):
+        load(tiny("llama"), kv_cache_dtype="fp8", rope_scaling=scaling)
