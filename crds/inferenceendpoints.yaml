@@ -1027,6 +1027,10 @@ spec:
                   executionPathReason:
                     type: string
                     description: Why it does not run on a faster path.
+                  toolFormat:
+                    type: string
+                    description: 'How it calls tools: json, xml, harmony, gemma or pythonic by its template,
+                      or generic.'
                   fallbacks:
                     description: Each fast path that the GPU cannot use, with the cause and what runs
                       instead.

@@ -103,6 +103,8 @@ class LoadedModel(KubeModel):
     """How the built-in engine runs it: on its own layers, on transformers', or one at a time."""
     execution_path_reason: str | None = None
     """Why it does not run on a faster path."""
+    tool_format: str | None = None
+    """How it calls tools: json, xml, harmony, gemma or pythonic by its template, or generic."""
     fallbacks: list[str] = _omitted_if_empty(list)
     """Each fast path that the GPU cannot use, with the cause and what runs instead."""
 

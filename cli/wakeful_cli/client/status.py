@@ -54,6 +54,8 @@ def _lines(items: list[dict[str, Any]], *, is_detailed: bool) -> Iterator[str]:
             yield f"\nWhy this engine: {status.engine_reason}"
         if is_detailed and (model := status.model) and model.execution_path_reason:
             yield f"\nWhy the {model.execution_path} path: {model.execution_path_reason}"
+        if is_detailed and (model := status.model) and model.tool_format:
+            yield f"\nFormat of tool calls: {model.tool_format}"
         if is_detailed and status.model:
             yield from (f"\n{each}" for each in status.model.fallbacks)
         for reason, message in _problems(status).items():

@@ -115,11 +115,13 @@ def _describe_loaded(endpoint: InferenceEndpoint, revisions: Revisions) -> _Load
 
 def _is_close(known: _Loaded, reported: _Loaded) -> bool:
     """The KV cache's size follows free memory, and a small difference is not worth a write."""
-    if known.model and reported.model:
+    if known.model and (model := reported.model):
         size = known.model.cache_bytes
-        if abs(reported.model.cache_bytes - size) < _CACHE_TOLERANCE * size:
-            model = reported.model.model_copy(update={"cache_bytes": size})
-            reported = reported._replace(model=model)
+        if abs(model.cache_bytes - size) < _CACHE_TOLERANCE * size:
+            model = model.model_copy(update={"cache_bytes": size})
+        if model.tool_format is None:  # A replica learns it only after its first token.
+            model = model.model_copy(update={"tool_format": known.model.tool_format})
+        reported = reported._replace(model=model)
     return known == reported
 
 

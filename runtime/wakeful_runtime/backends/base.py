@@ -73,6 +73,7 @@ class ModelBackend(BaseBackend):
         self._threads = tuning.threads or thread_count()
         self._tuning = replace(tuning, threads=self._threads)
         self._on_download, self._on_ready = on_download, on_ready
+        self._reporting: asyncio.Task[None] | None = None
         self._loop = loop = asyncio.get_running_loop()
         self._store = ModelStore(
             cache, pins, lambda download: loop.call_soon_threadsafe(self._report_download, download)
@@ -93,7 +94,29 @@ class ModelBackend(BaseBackend):
                 info.model.context_length,
             )
             self._on_ready()
+            if self._task is Task.GENERATE:
+                self.startup_timer.awaits_info = True
+                self._reporting = asyncio.create_task(
+                    self._report_tool_format(), name="tool format"
+                )
         return is_ready
+
+    async def _report_tool_format(self) -> None:
+        """Learning the format renders the chat template, which must not delay a first token."""
+        try:
+            await self.startup_timer.is_over.wait()
+            name = await asyncio.to_thread(lambda: self._preprocessor.tool_format)
+            if info := self.state.info:
+                model = info.model.model_copy(update={"tool_format": name})
+                info = info.model_copy(update={"model": model})
+                self._set_state(self.state.model_copy(update={"info": info}))
+        finally:
+            self.startup_timer.awaits_info = False
+
+    def _begin_draining(self) -> None:
+        super()._begin_draining()
+        if self._reporting:
+            self._reporting.cancel()
 
     def _generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         self._check_task(Task.GENERATE)

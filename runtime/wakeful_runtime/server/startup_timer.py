@@ -16,6 +16,8 @@ class StartupTimer:
     def __init__(self, *, is_standby: bool = False) -> None:
         self.is_over = asyncio.Event()
         """Set when the first token has been sent, or when no request was waiting for the start."""
+        self.awaits_info = False
+        """Keeps the operator polling after that, while the replica's `Info` is still to grow."""
         self._is_standby = is_standby
         self._started_at = time.perf_counter()
         self._imported_before_s = seconds_importing()
@@ -51,7 +53,7 @@ class StartupTimer:
             import_s=import_s,
             load_s=None if self._ready_s is None else self._ready_s - import_s,
             first_token_s=self._first_token_s,
-            is_over=self.is_over.is_set(),
+            is_over=self.is_over.is_set() and not self.awaits_info,
         )
 
     def _importing_s(self) -> float:

@@ -51,10 +51,11 @@ def test_rows_then_wakes_then_causes(capsys):
 
 def test_a_slower_execution_path_is_shown_with_its_reason(capsys):
     model = {"name": "t5", "executionPath": "unbatched", "executionPathReason": "It is odd."}
-    model |= {"fallbacks": ["The matmul kernel cannot be used here."]}
+    model |= {"fallbacks": ["The matmul kernel cannot be used here."], "toolFormat": "xml"}
     item = {"name": "a", "namespace": "tea", "status": {"engine": "builtin", "model": model}}
     status.run(SimpleNamespace(get=lambda _: item), "a", as_json=False)
     printed = capsys.readouterr().out
     assert "builtin (unbatched)" in printed
+    assert "Format of tool calls: xml" in printed
     assert "Why the unbatched path: It is odd." in printed
     assert "The matmul kernel cannot be used here." in printed

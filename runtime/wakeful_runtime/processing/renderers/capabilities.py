@@ -43,6 +43,8 @@ class TemplateCapabilities:
     @cached_property
     def call_format(self) -> ToolCallFormat | None:
         """None if the model has no format of its own that we can read."""
+        if "tool" not in self._source:
+            return None
         if not self.renders_calls:
             return self._unrendered_call_format() if self.lists_tools else None
         if (fmt := self._probe.call_format(self.reasoning_format)) is None:

@@ -1,0 +1,145 @@
+"""Families' own formats on each engine that runs weights, through the real gateway."""
+
+import json
+
+import pytest
+
+from tests.engines.conftest import ENGINES
+from tests.gateway.harness import endpoint
+from tests.gateway.real_pods import Forwarder, manifest_of
+from tests.hub import Hub
+from tests.runtime.pods import SIGNER, UID
+from tests.runtime.processes import eventually
+from tests.runtime.processing.families import OWN
+from tests.scripted_model import Family, write_scripted_model
+
+pytestmark = pytest.mark.slow
+
+ARGUMENTS = {"text": " é<\n", "at": 3}
+SCHEMA = {"properties": {"at": {"type": "integer"}, "text": {"type": "string"}}, "required": ["at"]}
+TOOLS = [{"type": "function", "function": {"name": "put", "parameters": SCHEMA}}]
+NEXT = "<|end|><|start|>assistant"
+# A family's end of a prompt, opener and closer of a thought, opener of text, and call.
+SPEECH = {
+    "XML that marks strings": (
+        "</s>assistant: ", "<think>", "\n</think>", "",
+        '<｜DSML｜calls>\n<｜DSML｜invoke name="put">\n<｜DSML｜p name="text" string="true"> é<\n'
+        '</｜DSML｜p>\n<｜DSML｜p name="at" string="false">3</｜DSML｜p>\n</｜DSML｜invoke>\n'
+        "</｜DSML｜calls>",
+    ),
+    "channels": (
+        NEXT, "<|channel|>analysis<|message|>", NEXT, "<|channel|>final<|message|>",
+        "<|channel|>commentary to=functions.put <|constrain|>json<|message|>"
+        + json.dumps(ARGUMENTS, ensure_ascii=False),
+    ),
+}  # fmt: skip
+THOUGHT, KEPT = "ABCDEFGHIJKLMNOPQRSTUVWXYZ", "ABCDEFGH"
+
+
+@pytest.fixture(scope="module", params=ENGINES, ids=lambda engine: engine.name)
+def engine(request):
+    if not request.param.runs_the_weights:
+        pytest.skip("The stand-in for vLLM cannot follow a script.")
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def hub(tmp_path_factory):
+    models = {}
+    for number, (name, (end, opener, closer, text_opener, call)) in enumerate(SPEECH.items()):
+        script = {
+            f"Put!{end}": f"{opener}Hm.{closer}{call}",
+            f"Done{end}": f'{text_opener}{{"ok": 1}}',
+            f"Why?{end}": f"{opener}{THOUGHT}{closer}{text_opener}Long",
+            f"{KEPT}{closer}": f"{text_opener}Short",
+        }
+        own = OWN[name]
+        family = Family(own.template, tuple(own.tokens), tags=(), bos="<s>", eos=own.eos)
+        folder = tmp_path_factory.mktemp("hub")
+        models[f"acme/family{number}"] = write_scripted_model(folder, script, family)
+    with Hub(models) as hub:
+        yield hub
+
+
+@pytest.fixture(scope="module", params=list(SPEECH))
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def pod(start, engine, name):
+    settings = {"model": f"acme/family{list(SPEECH).index(name)}"}
+    with start(settings | ({"dtype": "float32"} if engine.name == "vllm" else {})) as pod:
+        pod.wait_for("ready")
+        yield pod
+
+
+@pytest.fixture
+async def gateway(rig):
+    rig.signer = SIGNER
+    rig.cache.put(endpoint(autoscaling={"holdTimeout": "2m"}))
+    await rig.start(max_resumes=400, replica_timeout_seconds=60)
+    return rig
+
+
+async def chat(gateway, *messages, **fields):
+    sdk = await gateway.sdk()
+    first = {"role": "user", "content": messages[0]}
+    return await sdk.chat.completions.create(
+        model="chat",
+        messages=[first, *messages[1:]],
+        temperature=0,
+        seed=1,
+        max_tokens=300,
+        **fields,
+    )
+
+
+def thinking_for(name):
+    """The request's fields for a budget that ends the thought after `KEPT`."""
+    tokens = 2 + len("analysis") if name == "channels" else 1
+    return {"extra_body": {"thinking_token_budget": tokens + len(KEPT)}}
+
+
+async def test_a_tool_loop_stays_in_the_familys_format(gateway, pod, name):
+    gateway.cache.put(manifest_of(pod, UID))
+    for choice in ("auto", "required", {"type": "function", "function": {"name": "put"}}):
+        [answer] = (await chat(gateway, "Put!", tools=TOOLS, tool_choice=choice)).choices
+        message, [call] = answer.message, answer.message.tool_calls
+        assert (message.reasoning_content, answer.finish_reason) == ("Hm.", "tool_calls")
+        assert (call.function.name, json.loads(call.function.arguments)) == ("put", ARGUMENTS)
+
+    result = {"role": "tool", "tool_call_id": call.id, "content": "Done"}
+    for fields in ({}, {"response_format": {"type": "json_object"}}):
+        last = await chat(gateway, "Put!", message, result, tools=TOOLS, **fields)
+        assert last.choices[0].message.content == '{"ok": 1}'
+
+
+async def test_a_budget_ends_the_thought_and_the_answer_follows(gateway, pod, name):
+    gateway.cache.put(manifest_of(pod, UID))
+    whole = (await chat(gateway, "Why?")).choices[0].message
+    assert (whole.reasoning_content, whole.content) == (THOUGHT, "Long")
+    for fields in ({"logprobs": True}, {"tools": TOOLS}):
+        cut = await chat(gateway, "Why?", **thinking_for(name), **fields)
+        message = cut.choices[0].message
+        assert (message.reasoning_content, message.content) == (KEPT, "Short")
+
+
+async def test_a_call_and_a_budget_survive_a_new_replica_at_every_token(gateway, pod, name):
+    forwarder = Forwarder(gateway.http, pod)
+    for replica in await gateway.replicas(8):
+        replica.script = forwarder
+    for question, fields in (("Put!", {"tools": TOOLS}), ("Why?", thinking_for(name))):
+        forwarder.is_disturbed = False
+        undisturbed = await chat(gateway, question, **fields)
+        forwarder.is_disturbed, resumes = True, await gateway.metric("resumes_total")
+        resumed = await chat(gateway, question, **fields)
+        assert resumed.choices == undisturbed.choices
+        assert (
+            await gateway.metric("resumes_total") - resumes >= resumed.usage.completion_tokens - 1
+        )
+
+
+def test_the_state_names_the_format_once_the_start_is_over(pod, name):
+    eventually(lambda: pod.state().startup.is_over)
+    assert pod.state().info.model.tool_format == OWN[name].shape
