@@ -1,7 +1,8 @@
 """What grammars cost a real model, and the streams beside them: `python -m benchmarks.grammar`.
 
 Throughput is that of sixteen streams, between the last one's first token and the first one's last,
-against as many with no grammar; tools also lengthen the prompt. On a busy machine that is noise,
+against as many with no grammar. Tools also lengthen the prompt, so a hundred of them are cut
+from it again, to leave only their grammar. On a busy machine that is noise,
 and the share of each step that is spent outside the model says more. A stall is the longest wait
 of a plain stream for a token while another request's grammar is compiled.
 """
@@ -40,11 +41,34 @@ def constraint(source: Json | str, kind: str = "json") -> Json:
     return {"constraint": {"kind": kind, "source": text}}
 
 
+def hundred_tools(choice: str) -> Json:
+    """Each has a schema of its own, of about the size of a coding agent's."""
+    tools = [
+        {
+            "name": f"find_town_{n}",
+            "parameters": {
+                "properties": {
+                    f"name_{n}": {"type": "string", "description": "What the town is called"},
+                    "limit": {"type": "integer", "minimum": 1, "maximum": 100 + n},
+                    "order": {"enum": ["name", "people", f"rank {n}"]},
+                    "is_exact": {"type": "boolean"},
+                    "near": {"type": "array", "items": _TOWN},
+                },
+                "required": [f"name_{n}"],
+            },
+        }
+        for n in range(100)
+    ]
+    return _CHAT | {"toolbox": {"tools": tools, "choice": choice}, "keep_last": 40}
+
+
 _FEATURES = {
     "JSON Schema": constraint(_TOWNS),
     "regex": constraint(r"([A-Z][a-z]+ has \d{1,6} people\.\n){20}", "regex"),
     "GBNF": constraint(_LISTS, "gbnf"),
     "tools, auto": {"toolbox": {"tools": [{"name": "find_town", "parameters": _TOWN}]}},
+    "100 tools, auto": hundred_tools("auto"),
+    "100 tools, calling": hundred_tools("required"),
 }
 
 
@@ -58,6 +82,8 @@ def _nested_one_of(depth: int) -> Json:
 _COMPILED = {
     "a replica's first": constraint({"type": "object"}),
     "a small schema": constraint(_TOWN),
+    "100 tools": hundred_tools("auto") | {"prompt": None},
+    "100 tools, again": hundred_tools("auto") | {"prompt": None},
     "oneOf, 20 deep": constraint(_nested_one_of(20)),
     "20,000 enum values": constraint({"enum": [f"town number {n}" for n in range(20_000)]}),
     "1,000 GBNF rules": constraint(

@@ -34,6 +34,8 @@ SPEECH = {
     ),
 }  # fmt: skip
 THOUGHT, KEPT = "ABCDEFGHIJKLMNOPQRSTUVWXYZ", "ABCDEFGH"
+BUDGET = {"extra_body": {"thinking_token_budget": 1 + len(KEPT)}}
+"""The opener's last token counts too."""
 
 
 @pytest.fixture(scope="module", params=ENGINES, ids=lambda engine: engine.name)
@@ -95,12 +97,6 @@ async def chat(gateway, *messages, **fields):
     )
 
 
-def thinking_for(name):
-    """The request's fields for a budget that ends the thought after `KEPT`."""
-    tokens = 2 + len("analysis") if name == "channels" else 1
-    return {"extra_body": {"thinking_token_budget": tokens + len(KEPT)}}
-
-
 async def test_a_tool_loop_stays_in_the_familys_format(gateway, pod, name):
     gateway.cache.put(manifest_of(pod, UID))
     for choice in ("auto", "required", {"type": "function", "function": {"name": "put"}}):
@@ -115,21 +111,21 @@ async def test_a_tool_loop_stays_in_the_familys_format(gateway, pod, name):
         assert last.choices[0].message.content == '{"ok": 1}'
 
 
-async def test_a_budget_ends_the_thought_and_the_answer_follows(gateway, pod, name):
+async def test_a_budget_ends_the_thought_and_the_answer_follows(gateway, pod):
     gateway.cache.put(manifest_of(pod, UID))
     whole = (await chat(gateway, "Why?")).choices[0].message
     assert (whole.reasoning_content, whole.content) == (THOUGHT, "Long")
     for fields in ({"logprobs": True}, {"tools": TOOLS}):
-        cut = await chat(gateway, "Why?", **thinking_for(name), **fields)
+        cut = await chat(gateway, "Why?", **BUDGET, **fields)
         message = cut.choices[0].message
         assert (message.reasoning_content, message.content) == (KEPT, "Short")
 
 
-async def test_a_call_and_a_budget_survive_a_new_replica_at_every_token(gateway, pod, name):
+async def test_a_call_and_a_budget_survive_a_new_replica_at_every_token(gateway, pod):
     forwarder = Forwarder(gateway.http, pod)
     for replica in await gateway.replicas(8):
         replica.script = forwarder
-    for question, fields in (("Put!", {"tools": TOOLS}), ("Why?", thinking_for(name))):
+    for question, fields in (("Put!", {"tools": TOOLS}), ("Why?", BUDGET)):
         forwarder.is_disturbed = False
         undisturbed = await chat(gateway, question, **fields)
         forwarder.is_disturbed, resumes = True, await gateway.metric("resumes_total")

@@ -96,7 +96,7 @@ def backing_off(last_state, restarts=0):
     return {"state": {"waiting": waiting}, "lastState": last_state, "restartCount": restarts}
 
 
-def ready_state(model="org/model", weight_bytes=100):
+def ready_state(model="org/model", weight_bytes=100, tool_format=None):
     loaded = LoadedModel(
         name="/a/folder",
         commit="c0ffee",
@@ -105,6 +105,7 @@ def ready_state(model="org/model", weight_bytes=100):
         weight_bytes=weight_bytes,
         context_length=2048,
         execution_path="native",
+        tool_format=tool_format,
     )
     pins = {f"{model}@main": "c0ffee"}
     info = Info(engine="builtin", model=loaded, pins=pins, capacity=16, is_batched=True)

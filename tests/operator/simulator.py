@@ -63,7 +63,7 @@ class Simulator:
         self.evicts_before_ready = False
         self.upgrade_limiter = None
         self.missing_models = {"org/typo"}
-        self.weight_bytes = 100
+        self.weight_bytes, self.tool_format = 100, None
         self.load = 0
         self.manifest = endpoint_manifest(name, **spec)
         self.key = KEY._replace(name=name)
@@ -269,7 +269,8 @@ class Simulator:
             ended = exit_with(FailureReason.MODEL_NOT_FOUND)
             manifest = pod(each.uid, container=backing_off(ended))
         else:
-            manifest, state = pod(each.uid, ready=True), ready_state(each.model, self.weight_bytes)
+            manifest = pod(each.uid, ready=True)
+            state = ready_state(each.model, self.weight_bytes, self.tool_format)
         manifest["metadata"]["labels"][REVISION_LABEL] = each.revision
         manifest["spec"] = each.template["spec"] | {"nodeName": each.scheduled_at and each.node}
         manifest["metadata"]["annotations"] = {DELETION_COST: str(each.cost)}

@@ -25,6 +25,13 @@ def test_a_new_endpoint_starts_once_and_then_sleeps():
     assert cluster.plan.is_at_rest
 
 
+def test_the_tool_format_stays_while_a_woken_replica_has_yet_to_learn_it():
+    cluster = awake()
+    for reported, shown in (("xml", "xml"), (None, "xml"), ("json", "json")):
+        cluster.tool_format = reported
+        assert cluster.run(5).status.model.tool_format == shown
+
+
 def test_the_commit_is_pinned_before_a_second_replica_starts():
     cluster = Simulator(autoscaling={"minReplicas": 3, "maxReplicas": 3})
     while len(cluster.run(1).pods) == 1:

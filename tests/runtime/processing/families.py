@@ -76,7 +76,8 @@ _HARMONY = (
     "<|start|>assistant<|channel|>analysis<|message|>{{ m.thinking }}<|end|>{% endif %}"
     "<|start|>{{ m.role }}{% if m.tool_calls %}{% set f = m.tool_calls[0].function %}"
     " to=functions.{{ f.name }}<|channel|>commentary json<|message|>" + _ARGUMENTS + "<|call|>"
-    "{% elif m.role == 'assistant' %}<|channel|>final<|message|>{{ m.content }}<|end|>"
+    "{% elif m.role == 'assistant' %}<|channel|>final<|message|>{{ m.content }}"
+    "{{ '<|return|>' if loop.last and not add_generation_prompt else '<|end|>' }}"
     "{% else %}<|message|>{{ m.content }}<|end|>{% endif %}{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant{% endif %}"
 )

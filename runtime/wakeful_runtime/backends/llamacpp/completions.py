@@ -34,7 +34,6 @@ from wakeful_runtime.backends.servers.generation import (
 )
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.logit_bias import has_biases
-from wakeful_runtime.processing.tool_parsers.known import TAGS
 from wakeful_runtime.server.backend import STOPPED
 
 _RESPONSE_FIELDS = ["stop", "tokens", "tokens_predicted", "timings", "completion_probabilities"]
@@ -108,12 +107,10 @@ class LlamacppCompletions:
             biases = await asyncio.to_thread(sampling.logit_biases, given, tokenizer, self._limits)
         if isinstance(matcher := state.prompt.matcher, GbnfMatcher):
             # The server's grammar matches a special token by its text, which the output would lack.
-            allowed = matcher.rules.tokens | tokenizer.eos_ids
-            biases |= {
-                token: sampling.BAN
-                for token, special in tokenizer.special_tokens.items()
-                if token not in allowed and special.content not in TAGS
-            }
+            allowed = (
+                matcher.rules.tokens | tokenizer.eos_ids | state.prompt.output_processor.eos_ids
+            )
+            biases |= dict.fromkeys(tokenizer.special_tokens.keys() - allowed, sampling.BAN)
         return biases
 
     async def _generate_segment(
