@@ -29,7 +29,10 @@ def error_event(problem: Problem) -> bytes:
 def _document(problem: Problem) -> Json:
     status, context = problem.http_status, current_context()
     kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
-    error = {"type": kind, "message": _message(problem)}
+    error: Json = {"type": kind, "message": _message(problem)}
+    if problem.field == "thread":
+        # The SDK's tool runner asks for a thread, and on this code sends whole histories instead.
+        error["details"] = {"error_code": "thread_unsupported_request"}
     return {"type": "error", "error": error, "request_id": context and context.request_id}
 
 
