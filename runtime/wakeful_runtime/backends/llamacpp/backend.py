@@ -19,8 +19,7 @@ _DIAGNOSED_LINES = 60
 _FINGERPRINT_FIELDS = {"rope_scaling", "chat_template", "prompt", "defaults", "engine_args"}
 _PLAIN_LOG = {"LLAMA_LOG_COLORS": "off", "GGML_NO_BACKTRACE": "1"}
 _UNSET = [
-    f"LLAMA_ARG_{name}"
-    for name in ("API_PREFIX", "HF_REPO", "HF_FILE", "MODEL_URL", "MMPROJ", "MMPROJ_URL")
+    f"LLAMA_ARG_{name}" for name in ("API_PREFIX", "HF_REPO", "HF_FILE", "MODEL_URL", "MMPROJ_URL")
 ]
 
 

@@ -10,9 +10,14 @@ _MAX_ERROR_CHARS = 400
 _ANSI_COLOR = re.compile(r"\x1b\[[0-9;]*m")
 # A line starts with its process, and perhaps the level, the time and the source location.
 _PREFIX = re.compile(r"^(\([^)]*pid=\d+\) *)?([A-Z]+ [\d-]+ [\d:]+ \[[^\]]*\] *)?\s*")
-_ERROR = re.compile(r"^(?:[\w.]*(?:Error|Exception): |Value error, |[\w. ]+: error: )(.+)")
+# A KeyError keeps its name, since its message is only the key.
+_ERROR = re.compile(
+    r"^(?:(?=KeyError: )|[\w.]*(?:Error|Exception): |Value error, |[\w. ]+: error: )(.+)"
+)
 # These only say that another process has failed, or that the cause is on the next line.
-_SECONDARY_ERRORS = re.compile(r"See root cause|See stack trace|\d+ validation errors? for")
+_SECONDARY_ERRORS = re.compile(
+    r"See root cause|See stack trace|\d+ validation errors? for|failed to be inspected"
+)
 _TRAILING_DETAIL = re.compile(
     r" \[type=| To allow overriding| Must be one of| Supported architectures"
 )

@@ -12,6 +12,8 @@ from tests.tiny_gguf import llama_tensors, write_gguf, write_lora
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.backends.llamacpp.checkpoint import GgufModel
 from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.gguf import choose_projector
+from wakeful_runtime.model_store.gguf_files import beside
 from wakeful_runtime.model_store.store import ModelStore
 
 PARTS = [f"big/tiny-F32-0000{at}-of-00002.gguf" for at in (1, 2)]
@@ -93,6 +95,36 @@ def test_only_the_file_that_is_meant_is_downloaded(fetch, hub, model, names):
     assert sorted(hub.downloads) == names
     assert found.path.as_posix().endswith(names[0])
     assert len(found.header.tensors) == len(llama_tensors())
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("mmproj-F32 mmproj-BF16 mmproj-F16", "mmproj-F16"),
+        ("mmproj-model-f32 mmproj-model-Q8_0", "mmproj-model-Q8_0"),
+        ("mmproj-Tiny-2B-f16 Tiny-7B.mmproj-Q8_0", "Tiny-7B.mmproj-Q8_0"),
+        ("Tiny-7B-F16", None),
+    ],
+)
+def test_the_projector_is_the_models_own_in_the_best_precision(names, expected):
+    found = choose_projector("Tiny-7B-Q4_K_M.gguf", [f"{name}.gguf" for name in names.split()])
+    assert found == (expected and f"{expected}.gguf")
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "expected"),
+    [
+        ("p.gguf", "acme/many:Q8_0", ("acme/many:p.gguf", "v1")),
+        ("p.gguf", "hf.co/acme/many/blob/v1/a.gguf", ("acme/many:p.gguf", "v1")),
+        ("p.gguf", "s3://bucket/models/a.gguf", ("s3://bucket/models/p.gguf", None)),
+        ("p.gguf", "/models/a.gguf", ("/models/p.gguf", None)),
+        ("p.gguf", "a.gguf", ("./p.gguf", None)),
+        ("p.gguf", "/models/", ("/models/p.gguf", None)),
+        ("acme/other:p.gguf", "acme/many", ("acme/other:p.gguf", None)),
+    ],
+)
+def test_a_bare_name_is_beside_the_model(name, model, expected):
+    assert beside(name, model, "v1") == expected
 
 
 def test_a_pinned_file_needs_no_hub_and_another_of_its_repository_is_another_model(fetch, hub):

@@ -2,7 +2,7 @@ import pytest
 
 from tests.runtime.backends.vllm.harness import REAL, path_with_vllm
 
-collect_ignore = [] if REAL else ["test_against_transformers.py"]
+collect_ignore = [] if REAL else ["test_against_transformers.py", "test_grammars.py"]
 
 
 @pytest.fixture

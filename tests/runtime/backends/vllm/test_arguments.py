@@ -5,6 +5,7 @@ import json
 import pytest
 
 from wakeful_api.contract.errors import FatalError
+from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.backends.servers.backend import ServerAddress
 from wakeful_runtime.backends.vllm import arguments, logs
@@ -30,14 +31,15 @@ def write(folder, config, kind=("config.json", "model.safetensors")):
 
 @pytest.fixture
 def launch_spec(tmp_path):
-    def build(config=None, tuning=None, **fields):
+    def build(config=None, tuning=None, limits=None, **fields):
         model = write(tmp_path / "model", CONFIG | (config or {}))
         settings = RuntimeSettings(model=model, engine="vllm", **fields)
         given = arguments.validate(settings)
         fetched = fetch_files(ModelStore(None, {}, print), settings, is_pooling=False)
         tuning = Tuning(threads=3, **(tuning or {}))
+        max_images = arguments.max_images(given, fetched.config, Limits(**limits or {}))
         return arguments.build_launch_spec(
-            settings, given, fetched, tuning, ServerAddress(1234, "secret")
+            settings, given, fetched, tuning, ServerAddress(1234, "secret"), max_images=max_images
         )
 
     return build
@@ -156,6 +158,16 @@ def test_adapters_set_the_maximum_rank(launch_spec, tmp_path):
     assert (value(built, "--max-lora-rank"), value(built, "--max-loras")) == ("32", "2")
 
 
+def test_a_vision_encoder_is_loaded_unless_images_are_turned_off(launch_spec):
+    vision = {"vision_config": {}}
+    built = launch_spec(vision, limits={"max_images": 3})
+    assert json.loads(value(built, "--limit-mm-per-prompt"))["image"] == 3
+    assert "--language-model-only" not in built.arguments
+    for off in ({"limits": {"max_images": 0}}, {"engine_args": ["--language-model-only"]}):
+        words = launch_spec(vision, **off).arguments
+        assert (words.count("--language-model-only"), "--enable-scale-out" in words) == (1, False)
+
+
 def test_draft_tokens_come_from_the_prompt_or_from_a_draft(launch_spec, tmp_path):
     lookup = json.loads(value(launch_spec(speculate=3), "--speculative-config"))
     assert (lookup["method"], lookup["num_speculative_tokens"]) == ("ngram", 3)
@@ -186,6 +198,12 @@ def test_the_cause_of_an_exit_is_found_above_secondary_errors(error, reason):
     lines = ["ModuleNotFoundError: No module named 'optional'", CORE + error, LAST]
     failure = logs.diagnose(lines).failure
     assert (failure.reason, error[-5:] in failure.message) == (reason, True)
+
+
+def test_a_model_that_cannot_be_imported_is_reported_with_the_cause():
+    lines = [f"{CORE}ModuleNotFoundError: No module named 'torchvision'"]
+    lines.append("  Value error, Model architectures ['A'] failed to be inspected. Please check")
+    assert "torchvision" in logs.diagnose(lines).failure.message
 
 
 def test_sizes_are_read_from_the_log():
