@@ -18,7 +18,7 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import REGISTRY_SCHEME, S3_SCHEME
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.model_store.mlmodel import MLMODEL
-from wakeful_runtime.model_store.remote import (
+from wakeful_runtime.model_store.source import (
     CHUNK_BYTES,
     Listing,
     RemoteFile,
@@ -148,7 +148,7 @@ class ModelVersion:
                 listing[name] = RemoteFile(int(each.get("file_size", 0)), read)
         return listing
 
-    def _read(self, server: str, path: str) -> Iterator[bytes]:
+    def _read(self, server: str, path: str, start: int, end: int) -> Iterator[bytes]:
         with self._translate_errors(server), self._open(server, path, _FILE_TIMEOUT_S) as response:
             yield from iter(partial(response.read, CHUNK_BYTES), b"")
 

@@ -9,8 +9,8 @@ from wakeful_runtime.model_store import files
 from wakeful_runtime.model_store.download import CheckModel, StoredModel
 from wakeful_runtime.model_store.files import ModelFormat
 from wakeful_runtime.model_store.mlmodel import Json, RegisteredModel
-from wakeful_runtime.model_store.remote import Listing, list_folder, subfolder
 from wakeful_runtime.model_store.remote_store import RemoteStore
+from wakeful_runtime.model_store.source import Listing, list_folder, subfolder
 
 FLAVOR = "transformers"
 ADAPTER_KEY = "peft_adaptor"

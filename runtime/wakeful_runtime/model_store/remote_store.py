@@ -1,13 +1,12 @@
 """Fetches models from S3 or an MLflow registry, and pins and caches them like the Hub's."""
 
 import hashlib
-import json
 import logging
 import re
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import S3_SCHEME
@@ -23,7 +22,7 @@ from wakeful_runtime.model_store.download import (
     writing_to_cache,
 )
 from wakeful_runtime.model_store.files import ModelFormat
-from wakeful_runtime.model_store.remote import Listing
+from wakeful_runtime.model_store.source import Listing, Source, commit_of
 from wakeful_runtime.utils.errors import model_not_found
 
 if TYPE_CHECKING:
@@ -32,16 +31,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _LATEST = "latest"
-
-
-class _Source(Protocol):
-    """Each property makes its network calls only once."""
-
-    @property
-    def commit(self) -> str: ...
-
-    @property
-    def listing(self) -> Listing: ...
 
 
 class _S3Source:
@@ -61,8 +50,7 @@ class _S3Source:
 
     @property
     def commit(self) -> str:
-        contents = sorted((name, file.size, file.tag) for name, file in self.listing.items())
-        return hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:16]
+        return commit_of(self.listing)
 
 
 class RemoteStore:
@@ -72,7 +60,7 @@ class RemoteStore:
         """Records in `pins` what each model resolves to."""
         self._downloader, self._cache = downloader, downloader.cache
         self._given_pins, self._pins = given_pins, pins
-        self._sources: dict[str, _Source] = {}
+        self._sources: dict[str, Source] = {}
 
     def describe(self, model: str) -> "RegisteredModel":
         """Fetches only the files that tell a registered model's flavor."""
@@ -152,7 +140,7 @@ class RemoteStore:
         return cache.acquire_remote(model, label, commit)
 
 
-def _open_source(model: str, pinned: str | None) -> _Source:
+def _open_source(model: str, pinned: str | None) -> Source:
     if model.startswith(S3_SCHEME):
         return _S3Source(model)
     from wakeful_runtime.model_store.mlflow import ModelVersion

@@ -15,7 +15,7 @@ from botocore.config import Config
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import S3_SCHEME
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.model_store.remote import CHUNK_BYTES, Listing, RemoteFile, is_safe_path
+from wakeful_runtime.model_store.source import CHUNK_BYTES, Listing, RemoteFile, is_safe_path
 from wakeful_runtime.utils.env import read_env
 from wakeful_runtime.utils.errors import model_not_found, unsupported_model
 
@@ -78,9 +78,11 @@ class S3Folder:
             raise model_not_found(message)
         return listing
 
-    def _read(self, key: str, tag: str) -> Iterator[bytes]:
+    def _read(self, key: str, tag: str, start: int, end: int) -> Iterator[bytes]:
         with self._translate_errors():
-            reply = self._client.get_object(Bucket=self._bucket, Key=key, IfMatch=tag)
+            reply = self._client.get_object(
+                Bucket=self._bucket, Key=key, IfMatch=tag, Range=f"bytes={start}-{end - 1}"
+            )
             with closing(reply["Body"]) as body:
                 yield from body.iter_chunks(CHUNK_BYTES)
 
