@@ -85,7 +85,6 @@ class LogitsTests:
     checkpoint: Checkpoint
     tolerance = 2e-4
     """Of each logit, in float32."""
-    """Whether a step of decoding can be replayed as a CUDA graph."""
 
     @pytest.fixture(scope="class")
     @classmethod
