@@ -14,9 +14,12 @@ def in_background(name: str, work: Callable[[], T]) -> Future[T]:
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
+    # The thread outlives the result for a moment, and must not keep what the work refers to.
+    pending = [work]
+
     def run() -> None:
         try:
-            future.set_result(work())
+            future.set_result(pending.pop()())
         except BaseException as error:  # A panic in a Rust extension is not an `Exception`.
             future.set_exception(error)
 

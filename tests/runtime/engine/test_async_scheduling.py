@@ -163,7 +163,7 @@ async def test_recurrent_state_through_steps_that_fail(tmp_path, gpus, monkeypat
 @pytest.mark.slow
 async def test_images(vision_model, gpus, monkeypatch):  # noqa: F811
     messages = [{"role": "user", "content": ["Look.", image_of(noise(32, 32)), "So?"]}]
-    loaded = start(vision_model(), gpus=gpus)
+    loaded = start(vision_model("llava"), gpus=gpus)
     await check_like_the_synchronous_path(loaded, monkeypatch, [{"messages": messages}], seeds=1)
 
 

@@ -79,7 +79,7 @@ async def test_pictures(vision_model, gpus, monkeypatch):  # noqa: F811
     messages = [{"role": "user", "content": ["Look.", image_of(noise(40, 40)), "So?"]}]
     request = {"messages": messages, "sampling": {}, "logprobs": 0}
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    await check_like_the_cpu(monkeypatch, vision_model(), gpus, [request])
+    await check_like_the_cpu(monkeypatch, vision_model("llava"), gpus, [request])
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ import pytest
 import torch
 
 from tests.runtime.engine.checkpoints import edit_config, schedule
+from tests.runtime.engine.models.published import needs_pinned_transformers
 from tests.runtime.engine.ops.triton.compiler import variants
 from tests.runtime.engine.ops.triton.launches import H100, recorded
 from tests.runtime.serving import ask, ids_of, serving
@@ -169,13 +170,18 @@ def test_no_step_launches_a_kernel_that_the_first_start_did_not(
     assert [x.name for key, x in variants(launches, H100).items() if key not in compiled] == []
 
 
-@pytest.mark.parametrize("task", ["generate", "embed"])
+@pytest.mark.parametrize(
+    "task",
+    [pytest.param("generate", marks=needs_pinned_transformers("runs nothing unbatched")), "embed"],
+)
 def test_models_without_a_paged_cache_keep_their_kernels_too(start, tiny, tmp_path, task):
-    folder = tiny("t5")
+    folder = shutil.copytree(tiny("llama"), tmp_path / "model")
     if task == "embed":
-        folder = shutil.copytree(tiny("llama"), tmp_path / "encoder")
         edit_config(folder, architectures=["LlamaModel"])
-    model = start(folder, quantize="int8").info.model
+    # Such a RoPE cannot be batched.
+    scaling = {"rope_scaling": {"type": "dynamic", "factor": 2}} if task == "generate" else {}
+    model = start(folder, quantize="int8", **scaling).info.model
+    assert task == "embed" or model.execution_path == "unbatched"
     assert (model.task, model.quantization, len(archives(tmp_path))) == (task, "int8", 1)
 
 
