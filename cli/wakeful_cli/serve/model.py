@@ -79,7 +79,7 @@ def requested_engine(args: ParsedFlags) -> Engine:
     return Engine.LLAMACPP if name == Engine.AUTO and is_for_llamacpp else Engine(name)
 
 
-def _defaults(args: ParsedFlags) -> dict[str, Any]:
+def _defaults(args: ParsedFlags) -> dict[str | int, Any]:
     defaults = {path[1]: args[flag] for path, flag in _FLAG_OF.items() if path[0] == "defaults"}
     for limit in ("maxTokens", "maxReasoningTokens"):
         if defaults[limit] == -1:

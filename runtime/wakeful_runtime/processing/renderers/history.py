@@ -71,7 +71,7 @@ def _with_question(
 
 
 def _alternating(turns: list[ChatMessage], traits: TemplateTraits) -> Iterator[ChatMessage]:
-    previous = None
+    previous = ""
     for role, group in groupby(turns, lambda message: message.role):
         run = list(group)
         if (previous, role) == ("tool", "user") and not traits.takes("user call tool user"):

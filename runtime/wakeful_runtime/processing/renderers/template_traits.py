@@ -21,6 +21,7 @@ class TemplateTraits:
     def __init__(self, template: ChatTemplate) -> None:
         self._template = template
         self._taken: dict[str, bool] = {}
+        self._shown_arguments: dict[str, bool] = {}
 
     def takes(self, turns: str) -> bool:
         """Whether all of these turns reach the prompt, in order. See `_history` for their names."""
@@ -102,6 +103,18 @@ class TemplateTraits:
 
     def takes_tool(self, tool: dict[str, Any]) -> bool:
         return bool(self._template.try_render(_history("user")[0], [tool]))
+
+    def shows_argument(self, name: str) -> bool:
+        """Whether a tool's argument of this name is listed as any other is."""
+        if name not in self._shown_arguments:
+            self._shown_arguments[name] = self._lists(name) or not self._lists("place")
+        return self._shown_arguments[name]
+
+    def _lists(self, argument: str) -> bool:
+        schema = {"type": "string", "description": "An argument of a probe"}
+        parameters = {"type": "object", "properties": {argument: schema}}
+        tool = {"type": "function", "function": _FUNCTION | {"parameters": parameters}}
+        return schema["description"] in self._template.try_render(_history("user")[0], [tool])
 
     def takes_options(self, **options: Any) -> bool:
         return bool(self._template.try_render(_history("user")[0], self.no_tools, **options))

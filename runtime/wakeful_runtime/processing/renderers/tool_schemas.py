@@ -12,6 +12,21 @@ from wakeful_runtime.processing.structured_output.lenient_schema import well_for
 
 Json = dict[str, Any]
 
+_KEYWORDS = ("description", "type", "properties", "required", "nullable", "items", "enum", "name")
+
+
+def with_all_arguments(tool: Json, shows_argument: Callable[[str], bool]) -> Json:
+    """Gemma 4's template skips an argument that is named like a keyword, such as `description`."""
+    function = tool["function"]
+    if not isinstance(properties := function["parameters"].get("properties"), dict):
+        return tool
+    hidden = {x: properties[x] for x in _KEYWORDS if x in properties and not shows_argument(x)}
+    if not hidden:
+        return tool
+    more = f"It also takes these arguments: {json.dumps(hidden, ensure_ascii=False)}"
+    description = f"{function['description']} {more}".lstrip()
+    return tool | {"function": function | {"description": description}}
+
 
 def renderable_tool(tool: Json, is_taken: Callable[[Json], bool]) -> Json:
     """Nothing is lost, since the tool's description then holds the whole schema as JSON."""
@@ -23,7 +38,8 @@ def renderable_tool(tool: Json, is_taken: Callable[[Json], bool]) -> Json:
     description = f"{function['description']} The JSON Schema of its arguments: {whole}".lstrip()
     properties = {name: _plain(each) for name, each in schema.get("properties", {}).items()}
     plain = {"type": "object", "properties": properties, "required": schema.get("required", [])}
-    for parameters in (schema, plain, plain | {"properties": {}, "required": []}):
+    bare: Json = {"type": "object", "properties": {}, "required": []}
+    for parameters in (schema, plain, bare):
         changed = {"description": description, "parameters": parameters}
         if is_taken(simplified := tool | {"function": function | changed}):
             return simplified

@@ -21,7 +21,7 @@ from wakeful_runtime.processing.renderers.template_traits import (
     reasoning_fields,
     reasoning_part,
 )
-from wakeful_runtime.processing.renderers.tool_schemas import renderable_tool
+from wakeful_runtime.processing.renderers.tool_schemas import renderable_tool, with_all_arguments
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer
 from wakeful_runtime.processing.tool_parsers.formats import ReasoningFormat
 
@@ -181,7 +181,8 @@ class ChatWriter:
         tools: list[dict[str, Any]] | None,
         variables: dict[str, Any],
     ) -> str:
-        escape, tools = self._escaper.escape_json, tools or self._traits.no_tools
+        escape, shows = self._escaper.escape_json, self._traits.shows_argument
+        tools = [with_all_arguments(tool, shows) for tool in tools or ()] or self._traits.no_tools
         try:
             return self._apply(messages, variables | {"tools": escape(tools)})
         except RequestError:

@@ -70,9 +70,9 @@ class GrammarCompiler(ABC):
                 name = error.tool_name if isinstance(error, grammar.ToolSchemaError) else None
                 # Each attempt compiles the whole grammar, so the later ones loosen every tool.
                 only = name if attempt < _ATTEMPTS_BY_TOOL else None
-                is_about_tools = name or not spec.constraint
-                looser = is_about_tools and await asyncio.to_thread(loosened, spec, only)
-                if not looser:
+                if spec.constraint and name is None:
+                    raise
+                if (looser := await asyncio.to_thread(loosened, spec, only)) is None:
                     raise
                 logger.warning("A tool is held to only part of its schema. %s", error)
                 spec = looser

@@ -113,3 +113,13 @@ def test_only_the_tool_that_trips_is_simplified_and_it_keeps_its_schema(with_tem
         "read Reads a filepath: string Whichcount The JSON Schema of its arguments:"
         ' {"properties": {"n": {"type": ["integer", "null"]}}}n: integer '
     )
+
+
+SKIPS_KEYWORDS = FUSSY.replace("properties.items()", "properties.items() if name != 'description'")
+
+
+@pytest.mark.parametrize("name", [pytest.param(SKIPS_KEYWORDS, id="skips keywords"), *NAMES])
+def test_an_argument_named_like_a_keyword_is_listed_once(with_template, name):
+    schema = {"properties": {"description": {"type": "string", "description": "Five words"}}}
+    toolbox = {"tools": [{"name": "run", "parameters": schema}]}
+    assert prompt(with_template(name), HI, toolbox=toolbox).count("Five words") == 1
