@@ -17,6 +17,7 @@ from wakeful_api.contract.errors import FatalError, RequestError
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_runtime.engine.multimodal.vision_encoder import load_vision_encoder
 from wakeful_runtime.engine.ops.torch import cuda
+from wakeful_runtime.engine.ops.torch.gather_attention import GatherAttention
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 from wakeful_runtime.engine.sample.torch_sampler import PendingSamples, TorchLogits
 from wakeful_runtime.engine.spec_decode.cost_model import SpeculationCostModel
@@ -118,6 +119,7 @@ def test_a_missing_gpu_is_named_before_anything_is_fetched(monkeypatch):
 
 def test_the_cache_takes_what_a_largest_step_leaves(tiny, simulated, monkeypatch):
     monkeypatch.setattr(cuda, "graph_capturer", lambda _: None)
+    monkeypatch.setattr(GatherAttention, "working_bytes", lambda *_: 0)
     monkeypatch.setattr(cuda, "free_device_bytes", lambda _: GIB + 10 * MIB)
     monkeypatch.setattr(cuda, "peak_bytes", lambda _, work: work() or GIB)
     model = load_model(tiny("llama"), dtype="float16").info.model
