@@ -32,7 +32,7 @@ class Family:
 
 
 _TOKEN = re.compile(
-    r"｜DSML｜|<[|｜][^<>\s{}']+>|<\w+\|>|\[/?[A-Z_]{4,}\]"
+    r"｜DSML｜|\]<\]ns\[>\[|<[|｜][^<>\s{}']+>|<\w+\|>|\[/?[A-Z_]{4,}\]"
     r"|</?(?:\w+:)?(?:think|muse|tool_call|arg_key|arg_value)>"
 )
 
@@ -69,6 +69,12 @@ _BRACES = (
     "{% endfor %}}"
     "{% elif v is sequence %}[{% for x in v %}{{ write(x) }}{{ '' if loop.last else ',' }}"
     "{% endfor %}]{% else %}{{ v | tojson if v is not none else v }}{% endif %}{% endmacro %}"
+)
+_ELEMENTS = (
+    "{% macro write(v) %}{% if v is mapping %}{% for k, x in v | items %}"
+    "]<]ns[>[<{{ k }}>{{ write(x) }}]<]ns[>[</{{ k }}>{% endfor %}{% elif v is string %}{{ v }}"
+    "{% elif v is sequence %}{% for x in v %}{{ write({'li': x}) }}{% endfor %}"
+    "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
 )
 _HARMONY = (
     "{% if tools %}<|start|>developer<|message|>{{ tools | tojson }}<|end|>{% endif %}"
@@ -146,6 +152,15 @@ OWN = {
             ) + "</｜DSML｜invoke>\n"
         ) + "</｜DSML｜calls>"),
         "<｜DSML｜calls>", "xml",
+    ),
+    "nested XML elements": Family(
+        _template(
+            "]<]ns[>[<calls>\n" + _each_call(
+                ']<]ns[>[<invoke name="{{ f.name }}">{{ write(f.arguments) }}]<]ns[>[</invoke>\n'
+            ) + "]<]ns[>[</calls>",
+            macros=_ELEMENTS,
+        ),
+        "]<]ns[>[<calls>", "xml",
     ),
     "keys and values in tags": Family(
         _template(_each_call(

@@ -1,11 +1,14 @@
 """The preprocessor of the built-in engine and vLLM: a Hugging Face tokenizer, and llguidance."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_runtime.processing.input.preprocessor import InputPreprocessor
-from wakeful_runtime.processing.structured_output.compiler import GrammarCompiler
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
+
+if TYPE_CHECKING:
+    from wakeful_runtime.processing.structured_output.compiler import GrammarCompiler
 
 # Tokenizing this many characters takes less time than handing them to another thread.
 _INLINE_CHARACTERS = 2048
@@ -15,7 +18,7 @@ class HfPreprocessor(InputPreprocessor):
     tokenizer: HfTokenizer
 
     @cached_property
-    def _grammar_compiler(self) -> GrammarCompiler:
+    def _grammar_compiler(self) -> "GrammarCompiler":
         # Imported on first use, so that a wake does not load llguidance.
         from wakeful_runtime.processing.structured_output.guidance.compiler import GuidanceCompiler
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from wakeful_api.contract import tokens as api
 from wakeful_api.contract.chat import Image
@@ -21,9 +21,14 @@ from wakeful_runtime.processing.renderers.chat import RenderedPrompt
 from wakeful_runtime.processing.renderers.content import ImagePlaceholder
 from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
 from wakeful_runtime.processing.renderers.prompt import PromptRenderer
-from wakeful_runtime.processing.structured_output.compiler import GrammarCompiler, GrammarMatcher
 from wakeful_runtime.processing.thinking import with_template_defaults
 from wakeful_runtime.processing.tokenizer.base import BaseTokenizer, TokenSpan
+
+if TYPE_CHECKING:  # A wake does not load the grammars' code.
+    from wakeful_runtime.processing.structured_output.compiler import (
+        GrammarCompiler,
+        GrammarMatcher,
+    )
 
 T = TypeVar("T")
 
@@ -61,7 +66,7 @@ class ProcessedPrompt:
     """What `ImageEncoder.encode` returned for each image."""
     output_processor: OutputProcessor
     is_truncated: bool
-    matcher: GrammarMatcher | None
+    matcher: "GrammarMatcher | None"
     """The output processor advances this with each token, so others must only read it."""
 
 
@@ -104,7 +109,7 @@ class InputPreprocessor(ABC):
 
     @property
     @abstractmethod
-    def _grammar_compiler(self) -> GrammarCompiler: ...
+    def _grammar_compiler(self) -> "GrammarCompiler": ...
 
     def _is_cheap(self, request: GenerateRequest) -> bool:
         """Whether the prompt can be rendered and tokenized on the event loop."""

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from wakeful_api.contract.generation import FinishReason, ToolCallDelta
-from wakeful_runtime.processing.structured_output.compiler import GrammarMatcher
 from wakeful_runtime.processing.tokenizer.base import Detokenizer
 from wakeful_runtime.processing.tool_parsers.budget import ReasoningBudget
 from wakeful_runtime.processing.tool_parsers.parser import AnswerParser
 from wakeful_runtime.processing.tool_parsers.stream import partial_match_start
 
-if TYPE_CHECKING:  # The llama.cpp backend starts without NumPy.
+if TYPE_CHECKING:  # A wake loads neither the grammars' code nor, for llama.cpp, NumPy.
     import numpy as np
     from numpy.typing import NDArray
+
+    from wakeful_runtime.processing.structured_output.compiler import GrammarMatcher
 
 
 @dataclass(slots=True)
@@ -39,7 +40,7 @@ class OutputProcessor:
         stops: list[str],
         eos_ids: frozenset[int],
         *,
-        matcher: GrammarMatcher | None = None,
+        matcher: "GrammarMatcher | None" = None,
         parser: AnswerParser | None = None,
         budget: ReasoningBudget | None = None,
         vocab_size: int = 0,

@@ -1,14 +1,14 @@
 """Works out the format of the answer to one prompt, and builds its parser and its budget."""
 
-from collections.abc import Callable, Set
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from wakeful_api.contract.generation import GenerateRequest, Input
 from wakeful_runtime.processing.renderers.capabilities import TemplateCapabilities
 from wakeful_runtime.processing.renderers.writer import WrittenChat
 from wakeful_runtime.processing.thinking import wants_thinking
 from wakeful_runtime.processing.tokenizer.base import SEPARATOR, BaseTokenizer
+from wakeful_runtime.processing.tool_parsers.arguments import TypesOf
 from wakeful_runtime.processing.tool_parsers.budget import ReasoningBudget
 from wakeful_runtime.processing.tool_parsers.formats import (
     AllowedCalls,
@@ -105,8 +105,8 @@ class AnswerPlanner:
         return tuple(tokens)
 
 
-def _types_of(tool: ToolSchema) -> Callable[[str], Set[str]]:
+def _types_of(tool: ToolSchema) -> TypesOf:
     # Imported on first use, so that a wake does not load the grammars' code.
     from wakeful_runtime.processing.structured_output.arguments import argument_types
 
-    return lambda key: argument_types(tool, key)
+    return partial(argument_types, tool)

@@ -65,10 +65,11 @@ class _AnswerGrammar:
         thought = self._thought(reasoning.closer, then=(newlines, body))
         if reasoning.is_open:
             return thought
+        thoughts = (reasoning.opener, thought), (reasoning.closer, (newlines, body))
         if is_free:
-            prefixes = (*self._bare_calls, (reasoning.opener, thought))
+            prefixes = (*self._bare_calls, *thoughts)
             return FreeText(self._opened_calls, may_end=True, prefixes=prefixes)
-        return OneOf((body, (_SPACE, reasoning.opener, thought)))
+        return OneOf((body, *((_SPACE, *each) for each in thoughts)))
 
     def marked(self, text: TextFormat) -> Node:
         """Thoughts and texts in any order, each between its markers, and then calls."""

@@ -6,9 +6,9 @@ in any order, at every depth: a model that is kept from the key it wants leaves 
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -67,10 +67,21 @@ def arguments_grammar(tool: ToolSchema, keyed: KeyedArguments | None) -> Node:
         raise ToolSchemaError(message, tool.name) from error
 
 
-def argument_types(tool: ToolSchema, key: str) -> Set[str]:
-    """Returns the types that the grammar allows for an argument."""
+def argument_types(tool: ToolSchema, path: Sequence[str | None]) -> Set[str]:
+    """Returns the types that the grammar allows at a path of keys, in which None is an item."""
     parameters = _parameters(tool)
-    return parameters.types_of(parameters.arguments.get(key, parameters.other_arguments))
+    candidates = [parameters.arguments.get(path[0] or "", parameters.other_arguments)]
+    for key in path[1:]:
+        kind = "array" if key is None else "object"
+        branches = (branch for each in candidates for branch in parameters.branches(each))
+        candidates = [_child(each, key) for each in branches if kind in _types_of(each)]
+    return {kind for each in candidates if each is not False for kind in parameters.types_of(each)}
+
+
+def _child(schema: Schema, key: str | None) -> Any:
+    if key is None:
+        return schema.get("items", True)
+    return schema.get("properties", {}).get(key, schema.get("additionalProperties", True))
 
 
 class _Parameters:
@@ -147,6 +158,9 @@ class _ArgumentsGrammar:
             is_whole = self._tool.is_strict or unfollowed
             return self._json(parameters.root) if is_whole else self._value(parameters.object)
         self._refuse_if_strict(unfollowed)
+        view = parameters.object | {"properties": parameters.arguments}
+        if keyed.item_key:
+            return self._elements(view, keyed)
         stops = keyed.before_value[0] + ("" if keyed.before_key else " ,(){}")
 
         def member(key: Node, value: Any) -> Node:
@@ -154,7 +168,6 @@ class _ArgumentsGrammar:
 
         is_comma = keyed.separator.strip() == ","
         separator = Regex("," + _SPACE) if is_comma else keyed.separator
-        view = parameters.object | {"properties": parameters.arguments}
         return self._members(view, member, separator, stops, spell=str)
 
     def _keyed_value(self, schema: Any, keyed: KeyedArguments) -> Node:
@@ -177,11 +190,39 @@ class _ArgumentsGrammar:
             isinstance(option[1], FreeText) for option in options if isinstance(option, tuple)
         )
         if not is_covered:
-            others = [x for branch in branches for x in self._options(branch, without="string")]
+            others = [x for branch in branches for x in self._options(branch, without={"string"})]
             others += [x for branch in branches for x in _constants(branch)]
             if others:
                 options.append((keyed.before_value, OneOf(tuple(others)), keyed.after_value))
         return OneOf(_at_least_one(options))
+
+    def _elements(self, schema: Schema, keyed: KeyedArguments) -> Node:
+        """An object's members, in a format whose values are XML elements."""
+        member = partial(self._element, keyed=keyed)
+        return self._members(schema, member, (), f"/{keyed.before_value[0]}", spell=str)
+
+    def _element(self, key: Node, schema: Any, keyed: KeyedArguments) -> Node:
+        if (content := self._values.get(source := json.dumps(schema))) is None:
+            content = self._values[source] = Rule()
+            branches = self._parameters.branches(schema)
+            options = (x for branch in branches for x in self._contents(branch, keyed))
+            content.body = one_of(*_at_least_one(options))
+        return keyed.before_key, key, keyed.before_value, content, key, keyed.before_value
+
+    def _contents(self, schema: Schema, keyed: KeyedArguments) -> Iterator[Node]:
+        """What an element may hold, each up to the end of `after_value`."""
+        types, closer = _types_of(schema), keyed.after_value
+        self._refuse_if_strict(schema.keys() & _JSON_ONLY)
+        if "object" in types:
+            yield self._elements(schema, keyed), closer
+        if "array" in types:
+            items, low, high = self._items(schema)
+            yield Repeat(self._element(Text(keyed.item_key or ""), items, keyed), low, high), closer
+        strings = list(self._raw_strings(schema, closer)) if "string" in types else []
+        yield from strings
+        if not any(isinstance(each, FreeText) for each in strings):
+            scalars = self._options(schema, without={"string", "array", "object"})
+            yield from ((each, closer) for each in scalars)
 
     def _raw_strings(self, schema: Schema, closer: str) -> Iterator[Node]:
         """Strings with no escapes, each up to the end of `closer`."""
@@ -204,12 +245,12 @@ class _ArgumentsGrammar:
                 rule.body = one_of(*_at_least_one(x for b in branches for x in self._options(b)))
         return rule
 
-    def _options(self, schema: Schema, without: str = "") -> Iterator[Node]:
-        """The values of a schema that is no union, except those of the type `without`."""
+    def _options(self, schema: Schema, without: Set[str] = frozenset()) -> Iterator[Node]:
+        """The values of a schema that is no union, except those of the types `without`."""
         if (values := _listed_values(schema)) is not None:
-            yield from (self._constant(x) for x in values if _TYPES[type(x)] != without)
+            yield from (self._constant(x) for x in values if _TYPES[type(x)] not in without)
             return
-        types = _types_of(schema) - {without}
+        types = _types_of(schema) - without
         types -= {"integer"} if "number" in types else set()
         if self._syntax == JSON and not self._has_free_order(schema):
             if types:
@@ -275,7 +316,12 @@ class _ArgumentsGrammar:
         return Regex(r"\{" + _SPACE), members, Regex(_SPACE + r"\}")
 
     def _members(
-        self, schema: Schema, member: Any, separator: Node, stops: str, spell: Any
+        self,
+        schema: Schema,
+        member: Callable[[Node, Any], Node],
+        separator: Node,
+        stops: str,
+        spell: Callable[[str], str],
     ) -> Node:
         """`member` joins a key and a schema. A key that is not listed has none of `stops`."""
         required, other = schema.get("required", []), schema.get("additionalProperties", True)
@@ -295,20 +341,22 @@ class _ArgumentsGrammar:
             others,
         )
 
-    def _array(self, schema: Schema) -> Node:
-        items, low, high = (
-            schema.get("items", True),
-            schema.get("minItems", 0),
-            schema.get("maxItems"),
-        )
+    def _items(self, schema: Schema) -> tuple[Any, int, int | None]:
+        """Returns the schema of an array's items, and the least and the most of them."""
+        items, low = schema.get("items", True), int(schema.get("minItems", 0))
+        high = int(schema["maxItems"]) if "maxItems" in schema else None
         if not isinstance(items, dict) or "prefixItems" in schema:
             self._refuse_if_strict(() if items is True else ["items"])
             items = True
         if not self._tool.is_strict and max(low, high or 0) > _MAX_COUNTED_ITEMS:
-            low, high = min(low, _MAX_COUNTED_ITEMS), None
+            return items, min(low, _MAX_COUNTED_ITEMS), None
+        return items, low, high
+
+    def _array(self, schema: Schema) -> Node:
+        items, low, high = self._items(schema)
         item, body = self._value(items), tuple[Node, ...]()
         if high != 0:
-            more = Repeat((Regex("," + _SPACE), item), max(int(low) - 1, 0), high and int(high) - 1)
+            more = Repeat((Regex("," + _SPACE), item), max(low - 1, 0), high and high - 1)
             body = (item, more) if low else (optional((item, more)),)
         return Regex(r"\[" + _SPACE), body, Regex(_SPACE + r"\]")
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 
 from wakeful_runtime.processing.tool_parsers.formats import (
     CALL_ID,
@@ -12,8 +12,8 @@ from wakeful_runtime.processing.tool_parsers.formats import (
 )
 from wakeful_runtime.processing.tool_parsers.stream import Emit, Step, TextStream
 
-TypesOf = Callable[[str], Set[str]]
-"""Returns the JSON Schema types that the argument with this key may have."""
+TypesOf = Callable[[Sequence[str | None]], Set[str]]
+"""Returns the JSON Schema types of the value at a path of keys, in which None is an item."""
 
 _JSON_DELIMITER = re.compile(r'\\.?|["{}]', re.S)
 _WORD = re.compile(r"[\w.+-]*")
@@ -21,6 +21,8 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _CONTAINERS = {"{": "object", "[": "array"}
 # Where a value may be a string, a longer text than this is not taken for a number.
 _MAX_SCALAR_LENGTH = 32
+# Deeper elements are read as text, since each level is a level of recursion.
+_MAX_ELEMENT_DEPTH = 64
 _PYTHON_ESCAPES = {"'": "'", "x": "\\u00", "0": "\\u0000", "a": "\\u0007", "v": "\\u000b"}
 
 
@@ -68,12 +70,41 @@ class KeyedArgumentsReader:
             key, marker = yield from stream.read_until(*before_values)
             self._emit(f"{comma}{to_json(key)}: ")
             comma = ", "
-            if marker != keyed.before_raw_string:
+            if keyed.item_key:
+                yield from self._read_element([key])
+            elif marker != keyed.before_raw_string:
                 yield from self._read_typed(key)
             elif marker == keyed.before_value:
-                yield from self._read_raw(self._types_of(key))
+                yield from self._read_raw(self._types_of([key]))
             else:
                 yield from self._read_raw({"string"})
+
+    def _read_element(self, path: list[str | None]) -> Step[None]:
+        """Reads from after an element's opening tag to after its closing one."""
+        stream, keyed, types = self._stream, self._keyed, self._types_of(path)
+        may_nest = len(path) < _MAX_ELEMENT_DEPTH and types & {"array", "object"}
+        if (yield from stream.peek(keyed.after_value)):
+            is_container = may_nest and "string" not in types
+        else:
+            is_container = may_nest and (yield from stream.peek(keyed.before_key))
+        if is_container:
+            yield from self._read_children(path, types)
+        else:
+            yield from self._read_raw(types - {"array", "object"} or {"string"})
+        yield from stream.read_until(keyed.before_value)
+
+    def _read_children(self, path: list[str | None], types: Set[str]) -> Step[None]:
+        stream, keyed, comma = self._stream, self._keyed, ""
+        item = f"{keyed.before_key}{keyed.item_key}{keyed.before_value}"
+        is_array = "array" in types and ("object" not in types or (yield from stream.peek(item)))
+        self._emit("[" if is_array else "{")
+        while not (yield from stream.accept(keyed.after_value)):
+            yield from stream.accept(keyed.before_key)
+            key, _ = yield from stream.read_until(keyed.before_value)
+            self._emit(comma if is_array else f"{comma}{to_json(key)}: ")
+            yield from self._read_element([*path, None if is_array else key])
+            comma = ", "
+        self._emit("]" if is_array else "}")
 
     def _read_raw(self, types: Set[str]) -> Step[None]:
         """Nothing marks the value's type, so it is a string unless its schema says otherwise."""
@@ -104,7 +135,7 @@ class KeyedArgumentsReader:
     def _read_typed(self, key: str) -> Step[None]:
         stream, keyed, quote = self._stream, self._keyed, None
         if keyed.quotes_every_value:
-            types, quotes = self._types_of(key), keyed.values.quotes
+            types, quotes = self._types_of([key]), keyed.values.quotes
             nulls = [f"{each}None{each}" for each in quotes if "null" in types]
             if "string" not in types or (yield from stream.peek(*nulls)):
                 quote = yield from stream.accept(*quotes)

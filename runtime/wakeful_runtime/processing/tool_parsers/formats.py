@@ -44,6 +44,9 @@ class KeyedArguments:
     values: ValueSyntax
     before_raw_string: str | None = None
     """If set, a string follows this marker as it is, with no quotes, up to `after_value`."""
+    item_key: str | None = None
+    """If set, each value is an XML element: its key and `before_value` follow `after_value` again,
+    an object holds its members as further elements, and an array holds its items under this key."""
     is_sorted: bool = False
     """Whether the template puts the keys in alphabetical order."""
     quotes_every_value: bool = False

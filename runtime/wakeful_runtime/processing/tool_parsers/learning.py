@@ -40,9 +40,10 @@ _NAMES, _DESCRIPTION = ("probefirst", "probesecond"), "probedescription"
 _ID = "probeid0"
 _FLAT = {"probea": "probetext", "probeb": 73517, "probec": 91283}
 # These are out of alphabetical order, to show whether the template sorts them.
-_NESTED = {"probee": [{"probef": "probeword"}, 7], "probed": True}
+_NESTED = {"probee": [{"probef": "probeword"}, {}], "probed": True}
 _TYPES = {str: "string", int: "integer", list: "array", bool: "boolean"}
 _TYPE_OF = {key: _TYPES[type(value)] for key, value in (_FLAT | _NESTED).items()}
+_INNER_TYPES = {**_TYPE_OF, None: "object"}
 _PARAMETERS = {
     "type": "object",
     "properties": {key: {"type": kind, "description": "A"} for key, kind in _TYPE_OF.items()},
@@ -184,6 +185,8 @@ def _learn_arguments(call: str, nested: str) -> tuple[str, KeyedArguments | None
     if start := re.search(r'\{\s*"$', first):
         _, end = json.JSONDecoder().raw_decode(call, start.start())
         return call[: start.start()], None, call[end:]
+    if words[0] in after_string:
+        return _learn_elements(first, before_value, after_string, last, nested)
     after_value = _common_start(between, last)
     before_key = _common_end(first, between.removeprefix(after_value))
     separator = between.removeprefix(after_value).removesuffix(before_key)
@@ -204,12 +207,25 @@ def _learn_arguments(call: str, nested: str) -> tuple[str, KeyedArguments | None
     return first.removesuffix(before_key), keyed, last.removeprefix(after_value)
 
 
+def _learn_elements(
+    first: str, before_value: str, between: str, last: str, nested: str
+) -> tuple[str, KeyedArguments, str]:
+    """Like `_learn_arguments`, for a format that names a key again after its value."""
+    after_value, before_key = _cut(between, "probea" + before_value)
+    item_key = _cut(nested, "probee" + before_value + before_key, before_value)[1]
+    keyed = KeyedArguments(before_key, before_value, after_value, "", JSON, before_value, item_key)
+    return first.removesuffix(before_key), keyed, _cut(last, "probec" + before_value)[1]
+
+
 def _parse(fmt: ToolCallFormat, text: str) -> list[Json]:
     """Returns the arguments of each call in the text."""
     tools = tuple(ToolSchema(name, "", is_strict=False) for name in _NAMES)
     answer = AnswerFormat(calls=AllowedCalls(fmt, tools, is_required=True, is_parallel=True))
     parser = AnswerParser(
-        answer, [], lambda _: lambda key: {_TYPE_OF.get(key, "string")}, is_constrained=False
+        answer,
+        [],
+        lambda _: lambda path: {_INNER_TYPES.get(path[-1], "string")},
+        is_constrained=False,
     )
     return [json.loads(x.arguments) for x in parser.push(text, is_last=True).calls if not x.name]
 
@@ -226,6 +242,8 @@ def _opener_of(head: str) -> str:
     """Calls that start with JSON's or Python's own punctuation have no opener."""
     if tag := re.match(_TAG, head):
         return tag[0]
+    if (line := head.partition("\n")[0]).endswith(">"):
+        return line
     return head.partition("{")[0].partition("[")[0].rstrip()
 
 

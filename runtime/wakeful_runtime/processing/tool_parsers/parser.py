@@ -70,7 +70,12 @@ class AnswerParser:
         """An optional thought, then text, then calls."""
         stream, reasoning, calls = self._stream, self._answer.reasoning, self._answer.calls
         space = "" if self.is_reasoning or not reasoning else (yield from stream.skip_space())
-        if reasoning and (self.is_reasoning or (yield from stream.accept(reasoning.opener))):
+        # Some models open an answer that needs no thought with the closer alone.
+        if reasoning and (
+            self.is_reasoning
+            or (yield from stream.accept(reasoning.opener))
+            or (yield from stream.peek(reasoning.closer))
+        ):
             yield from self._parse_reasoning(reasoning)
             space = ""
             for _ in range(NEWLINES_AFTER_REASONING):

@@ -87,6 +87,15 @@ def test_harmony_as_the_model_writes_it(speaker_of, name, grammar):
     assert continued.text == " mild."
 
 
+@every_grammar
+@pytest.mark.parametrize("has_tokens", [True, False])
+def test_a_closer_alone_is_an_empty_thought(speaker_of, grammar, has_tokens):
+    speaker = speaker_of("XML", has_tokens)
+    for request in ({"tools": None}, {}, *[JSON_ANSWER] * has_tokens):
+        output = speaker.say('</think>\n\n{"name": 1}', grammar, **request)
+        assert (output.reasoning, output.text) == ("", '{"name": 1}')
+
+
 def test_a_limit_within_a_marker_leaks_none_of_it(speaker_of):
     speaker = speaker_of("channels")
     tokens = speaker.encode(ANALYSIS + FINAL)

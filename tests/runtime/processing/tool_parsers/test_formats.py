@@ -25,9 +25,9 @@ ARGUMENTS = {
     "mode": "add",
     "note": None,
     "steps": [{"at": 1, "done": False}, {"at": 2}],
-    "tags": {"k": ["v", 1, None, {}], "e": ""},
+    "tags": {"k": ["v", 1, None, {"n": 2}], "e": ""},
 }
-CALLS = [("edit", ARGUMENTS), ("edit_all", {}), ("edit", {"path": "", "note": "true"})]
+CALLS = [("edit", ARGUMENTS), ("edit_all", {}), ("edit", {"path": "", "note": "true", "steps": []})]
 
 
 def calls_for(speaker):
@@ -51,8 +51,10 @@ def test_a_rendered_call_fits_the_grammar_and_comes_back(speaker_of, name, gramm
 @every_shape
 def test_markers_need_not_be_tokens(speaker_of, name, grammar):
     speaker = speaker_of(name, has_tokens=False)
-    output = speaker.say(speaker.rendering_of(*calls_for(speaker)), grammar)
-    assert calls_of(output) == calls_for(speaker)
+    calls = calls_for(speaker)
+    if name == "nested XML elements":  # Only a token tells an untyped element from text.
+        calls = [("edit", ARGUMENTS | {"tags": {}}), *calls[1:]]
+    assert calls_of(speaker.say(speaker.rendering_of(*calls), grammar)) == calls
 
 
 @every_family
@@ -132,22 +134,21 @@ def test_a_strict_tool_is_held_to_its_whole_schema(speaker_of, name, grammar):
 @every_shape
 def test_whatever_is_sampled_is_a_valid_call(speaker_of, name):
     speaker, dice = speaker_of(name), random.Random(0)
-    size = speaker.tokenizer.backend_tokenizer.get_vocab_size()
-    for _ in range(3):
-        # A model that follows a right call for a while, but often writes any token that it may.
-        script = speaker.encode(speaker.rendering_of(CALLS[0]))
-        prompt, output = speaker.prepare(toolbox={"choice": "required"}), CollectedOutput()
-        while not output.reason and len(output.tokens) < 3000:
+    script = [*speaker.encode(speaker.rendering_of(*calls_for(speaker))), EOS]
+    closers = speaker.encode('/>"]})')
+    for _ in range(4):
+        # A model that follows a right call, but now and then writes any token or jumps about.
+        prompt, output, at = speaker.prepare(toolbox={"choice": "required"}), CollectedOutput(), 0
+        while not output.reason:
+            assert len(output.tokens) < 5000
             allowed = prompt.output_processor.allowed()
-            while script and not allowed[script[0]]:
-                script.pop(0)
-            if not script and dice.random() < 0.5:
-                script = speaker.encode(speaker.rendering_of(CALLS[0]))[dice.randrange(100) :]
-                script.append(EOS)
-            follows = script and allowed[script[0]] and dice.random() < 0.97
-            token = (
-                script.pop(0) if follows else dice.choice([x for x in range(size) if allowed[x]])
-            )
+            ahead = (place for place in range(at, len(script)) if allowed[script[place]])
+            if (place := next(ahead, None)) is not None and dice.random() < 0.97:
+                token, at = script[place], place + 1
+            else:
+                likely = [each for each in closers if allowed[each] and dice.random() < 0.5]
+                token = dice.choice(likely or allowed.nonzero()[0].tolist())
+                at = dice.randrange(len(script)) if place is None else at
             output.push(prompt.output_processor, token)
         assert output.reason == "tool_calls"
         for called, arguments in calls_of(output):
