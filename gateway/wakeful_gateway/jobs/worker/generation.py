@@ -171,7 +171,8 @@ class JobGeneration:
         return delta if any(delta.values()) else None
 
     def _full_choice(self, result: GenerationResult) -> Json:
-        extras = {"reasoning": result.reasoning, "tool_calls": list(map(dict, result.tool_calls))}
+        calls = [call.model_dump(exclude_none=True) for call in result.tool_calls]
+        extras = {"reasoning": result.reasoning, "tool_calls": calls}
         return {
             "tokens": [result.text + self._included_stop(result.finished)],
             "finish_reason": _FINISH_REASONS.get(result.finished.reason, "stop"),
