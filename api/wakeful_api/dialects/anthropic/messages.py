@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -103,7 +103,7 @@ class History:
         message = ChatMessage(role="tool", content=join_parts(parts), tool_call_id=call_id)
         self.messages.append(message)
 
-    def _blocks(self, content: object, field: str) -> Iterator[tuple[object, str]]:
+    def _blocks(self, content: object, field: str) -> Iterator[tuple[Any, str]]:
         blocks = content if isinstance(content, list) else [content]
         self._block_count += len(blocks)
         check_limit("messages", self._block_count, "blocks", self._limits, "max_parts")
@@ -112,7 +112,7 @@ class History:
     def _parts(self, content: object, field: str) -> list[str | Image]:
         return [part for each in self._blocks(content, field) for part in self._part(*each)]
 
-    def _part(self, block: object, field: str) -> list[str | Image]:
+    def _part(self, block: Any, field: str) -> list[str | Image]:
         match block:
             case str(text) | {"text": str(text)} | {"type": "compaction", "content": str(text)}:
                 return [text]
