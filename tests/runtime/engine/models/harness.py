@@ -9,6 +9,7 @@ A variant of a family, which need not be quantized or sharded again, subclasses 
 import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -18,13 +19,17 @@ import torch.distributed as dist
 from tests.runtime.engine.lora.adapters import with_peft, write_adapter
 from tests.runtime.engine.models.engines import PartlyWrongProposer, Served, allocated
 from tests.runtime.engine.models.published import TINY, Checkpoint
+from tests.runtime.engine.ops.triton.interpreter import interpreted
 from tests.tiny_models import VOCAB_SIZE
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import _LOOPBACK_ONLY, ProcessGroup
+from wakeful_runtime.engine.layers.gated_delta_net import GatedDeltaNet
 from wakeful_runtime.engine.layers.moe import SparseMoE
+from wakeful_runtime.engine.ops.triton import paged_attention
 from wakeful_runtime.engine.runners.cpu import CpuModelRunner
 from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.engine.runners.torch import NativeTorchModel
+from wakeful_runtime.model_store.config import read_config
 
 __all__ = ["TINY", "Checkpoint", "FamilyTests", "LogitsTests"]
 
@@ -54,6 +59,40 @@ def median_error(model, completions):
     actual = np.concatenate([each.logits for each in completions])
     expected = np.concatenate([expected_logits(model, each) for each in completions])
     return np.median(np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1))
+
+
+def complete_in_the_interpreter(load):
+    """Runs a prompt beside a few tokens, and a step of decoding. Also names the modules used."""
+    # The interpreter takes a while over each program, even over a split that has no keys.
+    with interpreted() as launches, patch.object(paged_attention, "_MAX_SPLITS", 1):
+        runner = allocated(load())
+        completions = Served(runner, chunks=(64, 64)).complete([_TEXT[:4], PROMPTS[1]], 2)
+    return runner, completions, {each.kernel.module.rpartition(".")[2] for each in launches}
+
+
+def check_tritons_kernels(written, tolerance=2e-4):
+    # The products with quantized weights take 16 bits.
+    dtype = "float16" if "quantization_config" in read_config(written.folder) else "float32"
+    runner, completions, modules = complete_in_the_interpreter(
+        lambda: load_native(written.folder, dtype=dtype)
+    )
+    if dtype == "float16":
+        assert median_error(written.model, completions) < 0.02
+    else:
+        for each in completions:
+            expected = expected_logits(written.model, each)
+            np.testing.assert_allclose(each.logits, expected, atol=tolerance)
+    has_experts = any(runner.model._model.modules(SparseMoE))
+    is_used = {
+        "paged_attention": True,
+        "kv_cache": True,
+        "activation": True,
+        "delta_net": any(runner.model._model.modules(GatedDeltaNet)),
+        "experts": has_experts,
+        "matmul": has_experts or dtype == "float16",
+    }
+    assert modules - {"sampling"} == {name for name in is_used if is_used[name]}
+    assert runner._graphs._graphs
 
 
 class Ranks:
@@ -152,6 +191,9 @@ class FamilyTests(LogitsTests):
         # Without Triton's kernels, the host must learn which experts a step chose.
         waits = not gpus and runner.model._model.modules(SparseMoE)
         assert bool(runner._graphs and runner._graphs._graphs) == (not waits)
+
+    def test_tritons_kernels_in_the_interpreter(self, written, simulated):
+        check_tritons_kernels(written, self.tolerance)
 
     def test_quantize(self, written, kernels):
         runner = allocated(load_native(written.folder, quantize="int8"))

@@ -64,7 +64,9 @@ def choose_tiling(
     if head_dim <= 128:
         # Hopper's tensor cores read their operands from shared memory, which spares registers.
         has_room = not is_fp8 and (head_dim <= 64 or card.capability == 90)
-        return Tiling(16, 64, 4, 3) if is_decoding else Tiling(128, 64 if has_room else 32, 8, 3)
+        if is_decoding:
+            return Tiling(16, 64, 4, 3, 255 if _parts(head_dim)[1] else None)
+        return Tiling(128, 64 if has_room else 32, 8, 3)
     if head_dim <= 256:
         return Tiling(16 if is_decoding else 64, 32, 8, 3)
     return Tiling(16 if is_decoding else 32, 32 if is_decoding and not is_fp8 else 16, 8, 2, 255)
