@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 # The replica's own process is rank 0.
 _DEVICE = torch.device("cuda", 0)
+_ONLY_FOR_TEXT = {"chat_template", "prompt", "defaults"}
 
 
 def prepare_gpu() -> None:
@@ -92,7 +93,8 @@ class GpuStartup:
 
         for runner in with_graphs:
             runner.start_graphs(max_rows)
-        self._compile_kernels(([each.info for each in runners], limits, max_rows), launch_all)
+        key = [each.info for each in runners], limits, settings.model_dump(exclude=_ONLY_FOR_TEXT)
+        self._compile_kernels(key, launch_all)
         return capture_next
 
     def warm_up_encoder(self, encoder: "EncoderRunner", info: ModelInfo, step_tokens: int) -> None:

@@ -1,6 +1,7 @@
 """What cannot be sharded is refused by name, before its weights are downloaded."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ from tests.runtime.engine.lora.adapters import ALL, base_model, write_adapter
 from tests.tiny_models import FAMILIES
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_runtime.engine.distributed.runner import ShardedRunner
+from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.engine.startup.loading import load
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.store import ModelStore
@@ -114,3 +117,13 @@ def test_refusals(refuse, fields, settings, message):
 def test_ranks_on_the_cpu(refuse, monkeypatch, value, gpus, message):
     monkeypatch.setenv("WAKEFUL_CPU_RANKS", value)
     refuse(LLAMA, {"gpus": gpus}, message)
+
+
+def test_gpus_that_differ_in_a_fast_path_are_refused():
+    sizes = {"vocab_size": 8, "context_length": 8, "original_weight_bytes": 1, "weight_bytes": 1}
+    shards = [ModelInfo(**sizes, dtype="float16", quantization=None)] * 2
+    both = {"The matmul kernel"}
+    assert ShardedRunner(Mock(collective_rpc=lambda _: [both, both]), shards).info.shards == 2
+    uneven = Mock(collective_rpc=lambda _: [both, both | {"The experts kernel"}])
+    with pytest.raises(FatalError, match=r"GPUUnavailable: .* can run \(The experts kernel\)\."):
+        ShardedRunner(uneven, shards)

@@ -7,12 +7,14 @@ import shutil
 import weakref
 from contextlib import closing
 from itertools import count
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 
+from tests.runtime.engine import checkpoints
 from tests.runtime.engine.checkpoints import edit_config, schedule
 from tests.runtime.engine.models.published import needs_pinned_transformers
 from tests.runtime.engine.ops.triton.compiler import variants
@@ -20,6 +22,7 @@ from tests.runtime.engine.ops.triton.launches import H100, recorded
 from tests.runtime.serving import ask, ids_of, serving
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.backends.builtin import async_engine, warmup
+from wakeful_runtime.engine.loader.checkpoint import MappedFiles, map_tensors
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.triton import kernel_cache
 from wakeful_runtime.engine.runners import cuda_graphs
@@ -106,6 +109,11 @@ def test_other_settings_add_their_kernels_to_the_archive(start, tiny, tmp_path):
     assert len(archives(tmp_path)) == 1
 
 
+def test_two_caches_of_one_size_have_kernels_of_their_own(start, tiny):
+    start(tiny("llama"), kv_cache_dtype="fp8_e4m3")
+    assert graph_sizes(start(tiny("llama"), kv_cache_dtype="fp8_e5m2")) == EVERY_SIZE
+
+
 def test_a_damaged_archive_is_made_again(start, tiny, tmp_path, caplog):
     start(tiny("llama"))
     archives(tmp_path)[0].write_text("damaged")
@@ -183,6 +191,25 @@ def test_models_without_a_paged_cache_keep_their_kernels_too(start, tiny, tmp_pa
     model = start(folder, quantize="int8", **scaling).info.model
     assert task == "embed" or model.execution_path == "unbatched"
     assert (model.task, model.quantization, len(archives(tmp_path))) == (task, "int8", 1)
+
+
+READ_AHEAD = {
+    "the page cache holds it all": (1 << 30, None, True),
+    "it would push itself out": (1 << 10, None, False),
+    "the weight cache may replace it": (1 << 30, "int8", False),
+}
+
+
+@pytest.mark.parametrize("device", ["simulated"], indirect=True)
+@pytest.mark.parametrize(
+    ("limit", "quantize", "is_read"), READ_AHEAD.values(), ids=list(READ_AHEAD)
+)
+def test_the_disk_runs_ahead_of_the_copies(card, tiny, monkeypatch, limit, quantize, is_read):
+    memory, reads = SimpleNamespace(available=1 << 40, limit=limit), []
+    monkeypatch.setattr("wakeful_runtime.engine.runners.load.read_memory", lambda: memory)
+    monkeypatch.setattr(MappedFiles, "read_ahead", lambda _, arrays: reads.extend(arrays))
+    checkpoints.load(tiny("llama"), gpus=1, quantize=quantize)
+    assert len(reads) == (len(map_tensors(tiny("llama"))) if is_read else 0)
 
 
 async def test_a_standby_runs_its_dummy_model_on_the_gpu_and_frees_it(

@@ -72,6 +72,5 @@ def _passes_check(name: str, device: torch.device, *variant: Hashable) -> bool:
 @cache
 def _real_card(device: torch.device) -> Card:
     card = torch.cuda.get_device_properties(device)
-    return Card(
-        10 * card.major + card.minor, card.multi_processor_count, card.shared_memory_per_block_optin
-    )
+    shared_memory = card.shared_memory_per_block_optin  # type: ignore[attr-defined]
+    return Card(10 * card.major + card.minor, card.multi_processor_count, shared_memory)

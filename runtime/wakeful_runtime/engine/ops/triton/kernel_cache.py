@@ -42,7 +42,7 @@ def is_users_own() -> bool:
 @cache
 def release_digest() -> str:
     """Covers the kernels, their references, and the libraries that compile and run them."""
-    versions = [torch.__version__]
+    versions = [str(torch.__version__)]
     with suppress(metadata.PackageNotFoundError):
         versions.append(metadata.version("triton"))
     ops = Path(__file__).parent.parent
