@@ -84,4 +84,5 @@ def pod(start):
 
 def _server_of(launcher):
     [server] = [each for each in psutil.Process(launcher.pid).children() if each.name() != "bash"]
-    return server
+    # A real vLLM runs the model in a child of its server.
+    return next((each for each in server.children() if "EngineCor" in each.name()), server)

@@ -115,8 +115,7 @@ async def test_a_client_that_leaves_cancels_the_work_and_all_is_counted(served, 
     await asyncio.to_thread(wait_until_idle, pod.http)
 
     def is_at_rest():
-        processes = [server := pod.model_process(), *server.children(recursive=True)]
-        return all(each.cpu_percent(0.1) < 15 for each in processes)
+        return pod.model_process().cpu_percent(0.1) < 15
 
     await asyncio.to_thread(eventually, is_at_rest)
     after = read_metrics(pod.http)

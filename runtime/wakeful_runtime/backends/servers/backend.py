@@ -184,11 +184,7 @@ class ServerBackend(ModelBackend):
         if status == _COMMAND_NOT_FOUND and last.endswith(f"{program}: not found"):
             return self._not_installed()
         if status is None or status == 128 + signal.SIGKILL:
-            return FatalError(
-                FailureReason.OUT_OF_MEMORY,
-                f"{program} was killed, most likely for want of memory. Give it more, or lower"
-                " maxContext, or choose a smaller model.",
-            )
+            return killed_error(program)
         if known := self._diagnose(lines):
             return known
         how = f"exited with status {status}"
@@ -198,6 +194,14 @@ class ServerBackend(ModelBackend):
         return FatalError(
             FailureReason.RUNTIME_CRASHED, f"{program} {how}.{quote} The runtime's log has more."
         )
+
+
+def killed_error(program: str) -> FatalError:
+    return FatalError(
+        FailureReason.OUT_OF_MEMORY,
+        f"{program} was killed, most likely for want of memory. Give it more, or lower"
+        " maxContext, or choose a smaller model.",
+    )
 
 
 def _is_connection_lost(error: BaseException) -> bool:

@@ -24,6 +24,7 @@ from wakeful_runtime.processing.pooling.inputs import PoolingInputProcessor
 from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
 from wakeful_runtime.processing.renderers.chat_template import check_template
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
+from wakeful_runtime.server.backend import STOPPED
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +45,8 @@ class VllmBackend(ServerBackend):
         "Install it with `pip install vllm` into an environment of its own, and put that"
         " environment's bin folder on PATH. On a cluster, name an image that has it."
     )
+    # The server outlives its engine's process by some seconds, and fails each request with this.
+    KNOWN_ERRORS = {"EngineCore encountered an issue": lambda: RequestError.from_problem(STOPPED)}
 
     def _prepare_server(self, address: ServerAddress) -> LaunchSpec:
         settings = self._settings

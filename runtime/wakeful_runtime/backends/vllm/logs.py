@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
+from wakeful_runtime.backends.servers.backend import killed_error
 
 _MAX_ERROR_CHARS = 400
 _ANSI_COLOR = re.compile(r"\x1b\[[0-9;]*m")
@@ -14,10 +15,11 @@ _PREFIX = re.compile(r"^(\([^)]*pid=\d+\) *)?([A-Z]+ [\d-]+ [\d:]+ \[[^\]]*\] *)
 _ERROR = re.compile(
     r"^(?:(?=KeyError: )|[\w.]*(?:Error|Exception): |Value error, |[\w. ]+: error: )(.+)"
 )
-# These only say that another process has failed, or that the cause is on the next line.
+# These only say that another process has failed, or that the cause is elsewhere.
 _SECONDARY_ERRORS = re.compile(
     r"See root cause|See stack trace|\d+ validation errors? for|failed to be inspected"
 )
+_CORE_FAILURE = re.compile("EngineCore (encountered a fatal error|failed to start)|Segfault")
 _TRAILING_DETAIL = re.compile(
     r" \[type=| To allow overriding| Must be one of| Supported architectures"
 )
@@ -61,9 +63,11 @@ _CAUSES = (
 
 def diagnose(lines: Sequence[str]) -> FatalError | None:
     """The last line is seldom the cause, because each process reports its child's death."""
+    if _was_killed("\n".join(lines)):
+        return killed_error("vLLM's engine")
     plain = (_PREFIX.sub("", _ANSI_COLOR.sub("", line)) for line in lines)
-    errors = [found[1] for line in plain if (found := _ERROR.match(line))]
-    errors = [error for error in errors if not _SECONDARY_ERRORS.search(error)]
+    primary = (line for line in plain if not _SECONDARY_ERRORS.search(line))
+    errors = [found[1] for line in primary if (found := _ERROR.match(line))]
     # vLLM recovers from some early errors, such as failed imports, so the latest are tried first.
     for error in reversed(errors):
         for pattern, reason, fix in _CAUSES:
@@ -73,6 +77,12 @@ def diagnose(lines: Sequence[str]) -> FatalError | None:
         return None
     message = f"vLLM ended: {_shortened(errors[-1])}. The runtime's log has more."
     return FatalError(FailureReason.RUNTIME_CRASHED, message)
+
+
+def _was_killed(log: str) -> bool:
+    """The kernel kills the largest process, which is not the server. That then exits by itself."""
+    is_core_gone = "engine core exited unexpectedly" in log and not _CORE_FAILURE.search(log)
+    return is_core_gone or "died unexpectedly (exit code: -9)" in log
 
 
 def _shortened(error: str) -> str:

@@ -32,14 +32,16 @@ COMPLETION_FIELDS = """model prompt max_tokens min_tokens temperature top_k top_
     stream_options structured_outputs cache_salt"""
 NEWER_SYNTAX = "too-new"
 """A grammar with this text stands for one that only our newer llguidance accepts."""
+FATAL_SEED = 666
+"""A request with this seed stands for one during which the engine's process dies."""
 BLOCK_TOKENS = 16
 IMAGE_TOKENS = 16
 STEP_S = 0.001
 
 
 class Refusal(Exception):
-    def body(self):
-        return {"error": {"message": str(self), "type": "BadRequestError", "code": 400}}
+    def __init__(self, message, code=400):
+        self.body = {"error": {"message": message, "code": code}}
 
 
 def noise(*key):
@@ -91,6 +93,8 @@ class Server:
             raise Refusal("temperature must be in [0, 2], and top_p in (0, 1].")
         if (body["logprobs"] or 0) > self.max_logprobs:
             raise Refusal("Requested sample logprobs greater than max allowed.")
+        if body["seed"] == FATAL_SEED:
+            raise Refusal("EngineCore encountered an issue. See stack trace (above).", 500)
         tokens, matcher, ends = list(body["prompt"]), self.matcher(body), body["stop_token_ids"]
         for count in range(body["max_tokens"]):
             scores = (logprobs := self.logprobs(body["model"], tokens)).copy()
@@ -118,7 +122,7 @@ class Server:
         assert body["model"] in self.names
         prompt = body["prompt"]
         if len(prompt) + body["max_tokens"] > self.length:
-            return web.json_response(Refusal("The context is too short.").body(), status=400)
+            return web.json_response(Refusal("The context is too short.").body, status=400)
         if not body.get("stream"):
             return web.json_response({"choices": [{"prompt_logprobs": self.score(body)}]})
         return await self.stream(request, self.events(body))
@@ -157,7 +161,7 @@ class Server:
                 await response.write(f"data: {json.dumps(event)}\n\n".encode())
                 await asyncio.sleep(STEP_S)
         except Refusal as refusal:  # it checks the sampling only after its 200
-            await response.write(f"data: {json.dumps(refusal.body())}\n\n".encode())
+            await response.write(f"data: {json.dumps(refusal.body)}\n\n".encode())
         except (asyncio.CancelledError, ConnectionError):
             print("Aborted request.", flush=True)
             raise

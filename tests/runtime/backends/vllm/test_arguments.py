@@ -200,6 +200,14 @@ def test_the_cause_of_an_exit_is_found_above_secondary_errors(error, reason):
     assert (failure.reason, error[-5:] in failure.message) == (reason, True)
 
 
+def test_an_engine_that_is_gone_without_an_error_of_its_own_was_killed():
+    gone = "(APIServer pid=1) [shutdown] MPClient: engine core exited unexpectedly; starting"
+    earlier = "(APIServer pid=1) vllm.exceptions.VLLMValidationError: Grammar error"
+    crash = [f"{CORE}EngineCore encountered a fatal error.", f"{CORE}RuntimeError: odd"]
+    assert logs.diagnose([earlier, gone]).failure.reason == "OutOfMemory"
+    assert "odd" in logs.diagnose([earlier, *crash, gone]).failure.message
+
+
 def test_a_model_that_cannot_be_imported_is_reported_with_the_cause():
     lines = [f"{CORE}ModuleNotFoundError: No module named 'torchvision'"]
     lines.append("  Value error, Model architectures ['A'] failed to be inspected. Please check")

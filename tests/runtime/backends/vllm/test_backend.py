@@ -7,7 +7,7 @@ from contextlib import aclosing
 import numpy as np
 import pytest
 
-from tests.runtime.backends.vllm.fake_server import NEWER_SYNTAX
+from tests.runtime.backends.vllm.fake_server import FATAL_SEED, NEWER_SYNTAX
 from tests.runtime.backends.vllm.harness import REAL, running
 from tests.tiny_gguf import recital, write_reciter_folder
 from tests.tiny_models import CONTEXT_LENGTH, EOS_ID, PAD_ID, write_tiny_model
@@ -163,6 +163,11 @@ async def test_a_language_model(model):
             await anext(events)
             assert replica.open_requests == 1
         assert replica.open_requests == 0
+
+        if not REAL:  # The engines' contract kills the real one's engine.
+            with pytest.raises(RequestError) as failed:
+                await answer(replica, {"seed": FATAL_SEED})
+            assert failed.value.problem.code == "replica_lost"
 
 
 async def test_speculation(tmp_path):
