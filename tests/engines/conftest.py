@@ -2,37 +2,18 @@
 
 import os
 import subprocess
-from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 
 import psutil
 import pytest
 
+from tests.engines.engines import ENGINES
 from tests.gateway.harness import rig  # noqa: F401
 from tests.hub import Hub
-from tests.runtime.backends.llamacpp.harness import path_with_llama_server
-from tests.runtime.backends.vllm import harness as vllm
 from tests.runtime.pods import starter
 from tests.servers import free_ports
 from tests.tiny_gguf import write_reciter, write_reciter_folder
 from wakeful_api.contract import launching
-
-
-@dataclass(frozen=True)
-class Engine:
-    name: str
-    model: str = "acme/tiny"
-    find_server: Callable | None = None
-    """Given a folder of its own, the PATH on which the engine's server is."""
-    runs_the_weights: bool = True
-
-
-ENGINES = [
-    Engine("builtin"),
-    Engine("llamacpp", "acme/tiny:reciter.gguf", lambda _: path_with_llama_server()),
-    Engine("vllm", find_server=vllm.path_with_vllm, runs_the_weights=bool(vllm.REAL)),
-]
 
 
 @pytest.fixture(scope="module", params=ENGINES, ids=lambda engine: engine.name)

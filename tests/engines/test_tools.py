@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.engines.conftest import ENGINES
+from tests.engines.engines import ENGINES
 from tests.gateway.harness import endpoint
 from tests.gateway.real_pods import Forwarder, manifest_of
 from tests.hub import Hub

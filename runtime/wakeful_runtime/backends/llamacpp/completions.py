@@ -185,7 +185,9 @@ class LlamacppCompletions:
             # The request's own grammar could not be sent as well, so it may overrule the model.
             options = (partial.get(raw) for raw in (written[at : at + 1], *_CONTINUATION_BYTES))
             for token in options:
-                if token is not None and (not matcher or matcher.allows(token)):
+                if token is None:
+                    continue
+                if not isinstance(matcher, GbnfMatcher) or matcher.allows(token):
                     yield token, self._logprobs(state, token, None)
                     break
             else:

@@ -90,7 +90,10 @@ class VisionEncoder:
         self._cache: OrderedDict[bytes, ProcessedImage] = OrderedDict()  # LRU, reader thread only
 
     async def read(self, images: Sequence[Image], *, field: str) -> list[ProcessedImage]:
-        process = partial(asyncio.get_running_loop().run_in_executor, self._reader, self._process)
+        async def process(file: bytes, is_coarse: bool) -> ProcessedImage:
+            run = asyncio.get_running_loop().run_in_executor
+            return await run(self._reader, self._process, file, is_coarse)
+
         return await image_io.read_all(images, process, self._reader, self._limits, field=field)
 
     async def encode(self, image: ProcessedImage, start: int) -> ImageEmbeddings:
