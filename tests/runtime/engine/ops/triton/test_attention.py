@@ -12,10 +12,11 @@ from tests.runtime.engine.devices import ON_A_GPU
 from tests.runtime.engine.ops.triton.compiler import assert_compiles, variants
 from tests.runtime.engine.ops.triton.interpreter import interpreted
 from tests.runtime.engine.ops.triton.launches import A100, CARDS, H100, recorded
+from wakeful_runtime.engine.ops import triton
 from wakeful_runtime.engine.ops.interface import AttentionSpec, QKNorm, QueryScaling, Rope
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
 from wakeful_runtime.engine.ops.torch import cuda
-from wakeful_runtime.engine.ops.torch.attention import TorchKVCache
+from wakeful_runtime.engine.ops.torch.attention import TorchKVCache, choose_attention_backend
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.gather_attention import GatherAttention
 from wakeful_runtime.engine.ops.torch.rope import DeviceRope, Rotation
@@ -64,6 +65,18 @@ def test_it_matches_the_reference(kernel_device, case, monkeypatch):
     monkeypatch.setattr(paged_attention, "_MAX_SPLITS", 4)
     monkeypatch.setattr(paged_attention, "_MIN_KEYS_IN_FULL_BATCH", 0)
     compare(kernel_device, *case, length=195)
+
+
+def test_a_card_is_checked_once_for_each_kind_of_layer_over_thousands_of_keys(monkeypatch):
+    spec = layer(1, 1, 16, 131_072, rope=Rope(np.ones(4, np.float32)))
+    asked = []
+    monkeypatch.setattr(triton, "is_usable", lambda _, *arguments: asked.append(arguments))
+    backend = choose_attention_backend([spec, replace(spec, kv_source=0)], F16, E4M3, CPU)
+    assert type(backend) is GatherAttention
+    assert asked == [(CPU, ((replace(spec, rope=None), 8),), F16, E4M3)]
+    monkeypatch.setattr(paged_attention, "_MAX_SPLITS", 4)
+    with interpreted():
+        attention.check(*asked[0])
 
 
 def test_a_merge_of_more_splits_than_a_tile_holds(kernel_device):
