@@ -65,10 +65,10 @@ class AnswerPlanner:
         elif answer.text:
             last_closing += answer.text.openers[0]
         # A model that may still call a tool has to be left that choice.
-        closings = (closing if answer.calls else last_closing, last_closing)
-        return ReasoningBudget(
-            max_tokens, *map(self._token_ids, closings), self._tokenizer.bytes_of
+        first, later = map(
+            self._token_ids, (closing if answer.calls else last_closing, last_closing)
         )
+        return ReasoningBudget(max_tokens, first, later, self._tokenizer.bytes_of)
 
     def _reasoning_after(self, written: WrittenChat, request: Input) -> ReasoningFormat | None:
         """Returns the format in which the model may reason after this prompt, if it may."""

@@ -69,7 +69,13 @@ def arguments_grammar(tool: ToolSchema, keyed: KeyedArguments | None) -> Node:
 
 def argument_types(tool: ToolSchema, path: Sequence[str | None]) -> Set[str]:
     """Returns the types that the grammar allows at a path of keys, in which None is an item."""
-    parameters = _parameters(tool)
+    try:
+        return _types_at(_parameters(tool), path)
+    except GrammarError:  # The grammar was made from a looser schema than this one.
+        return _ALL_TYPES
+
+
+def _types_at(parameters: "_Parameters", path: Sequence[str | None]) -> Set[str]:
     candidates = [parameters.arguments.get(path[0] or "", parameters.other_arguments)]
     for key in path[1:]:
         kind = "array" if key is None else "object"
@@ -88,6 +94,7 @@ class _Parameters:
     """A tool's prepared schema, seen as a list of arguments."""
 
     def __init__(self, tool: ToolSchema) -> None:
+        self._is_strict = tool.is_strict
         self.root = schemas.prepare_tool_schema(tool.schema, is_strict=tool.is_strict)
         self.object = self.resolve(self.root)
         self.other_arguments = self.object.get("additionalProperties", True)
@@ -112,21 +119,25 @@ class _Parameters:
             elif len(node.get("allOf", ())) == 1:
                 node = _as_schema(node.pop("allOf")[0]) | node
             else:
-                return node
+                return _as_schema(node)
         return {}
 
     def types_of(self, node: Any) -> Set[str]:
         return {kind for branch in self.branches(node) for kind in _types_of(branch)}
 
-    def branches(self, node: Any, depth: int = 0) -> Iterator[Schema]:
+    def branches(self, node: Any) -> Iterator[Schema]:
         """Yields the alternatives of a union, or else the schema itself."""
-        node = self.resolve(node)
-        if not (branches := node.pop("anyOf", None) or node.pop("oneOf", None)):
-            yield node
-        elif depth < 8:
-            for branch in branches:
-                if branch is not False:
-                    yield from self.branches(node | _as_schema(branch), depth + 1)
+        # A union may refer to itself, so each part is visited only once.
+        pending, seen = [self.resolve(node)], set[int]()
+        while pending:
+            node = pending.pop()
+            if self._is_strict and "oneOf" in node:
+                raise GrammarError("The branches of a oneOf may overlap, so use anyOf.")
+            if not (branches := node.pop("anyOf", None) or node.pop("oneOf", None)):
+                yield node
+            elif id(branches) not in seen:
+                seen.add(id(branches))
+                pending += (node | self.resolve(x) for x in reversed(branches) if x is not False)
 
     def standalone(self, node: Schema) -> str:
         """Returns a part of the schema as a schema of its own, in which each $ref still holds."""

@@ -82,11 +82,11 @@ class KeyedArgumentsReader:
     def _read_element(self, path: list[str | None]) -> Step[None]:
         """Reads from after an element's opening tag to after its closing one."""
         stream, keyed, types = self._stream, self._keyed, self._types_of(path)
-        may_nest = len(path) < _MAX_ELEMENT_DEPTH and types & {"array", "object"}
+        may_nest = len(path) < _MAX_ELEMENT_DEPTH and not types.isdisjoint({"array", "object"})
         if (yield from stream.peek(keyed.after_value)):
             is_container = may_nest and "string" not in types
         else:
-            is_container = may_nest and (yield from stream.peek(keyed.before_key))
+            is_container = may_nest and bool((yield from stream.peek(keyed.before_key)))
         if is_container:
             yield from self._read_children(path, types)
         else:

@@ -43,7 +43,6 @@ _FLAT = {"probea": "probetext", "probeb": 73517, "probec": 91283}
 _NESTED = {"probee": [{"probef": "probeword"}, {}], "probed": True}
 _TYPES = {str: "string", int: "integer", list: "array", bool: "boolean"}
 _TYPE_OF = {key: _TYPES[type(value)] for key, value in (_FLAT | _NESTED).items()}
-_INNER_TYPES = {**_TYPE_OF, None: "object"}
 _PARAMETERS = {
     "type": "object",
     "properties": {key: {"type": kind, "description": "A"} for key, kind in _TYPE_OF.items()},
@@ -224,10 +223,15 @@ def _parse(fmt: ToolCallFormat, text: str) -> list[Json]:
     parser = AnswerParser(
         answer,
         [],
-        lambda _: lambda path: {_INNER_TYPES.get(path[-1], "string")},
+        lambda _: lambda path: {_type_at(path[-1])},
         is_constrained=False,
     )
     return [json.loads(x.arguments) for x in parser.push(text, is_last=True).calls if not x.name]
+
+
+def _type_at(key: str | None) -> str:
+    """The samples' only array holds objects, and their members are strings."""
+    return "object" if key is None else _TYPE_OF.get(key, "string")
 
 
 def _shape_of(keyed: KeyedArguments | None) -> str:

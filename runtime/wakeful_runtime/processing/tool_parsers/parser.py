@@ -104,10 +104,10 @@ class AnswerParser:
                 yield from self._parse_reasoning(reasoning)
             elif calls and (yield from stream.accept(*calls.format.openers)):
                 yield from self._parse_calls(calls)
-            elif stream.is_ended and self.is_within_marker:
-                return  # The token limit fell inside a marker, which is no text for the client.
             else:
-                yield from stream.accept(*text.openers, *text.preamble_openers)
+                opener = yield from stream.accept(*text.openers, *text.preamble_openers)
+                if not opener and stream.is_ended and stream.has_unread_token:
+                    return  # The token limit fell inside a marker, which is no text for the client.
                 yield from self._parse_text(closers)
 
     def _parse_text(self, ends: Iterable[str]) -> Step[None]:

@@ -17,6 +17,7 @@ from tests.runtime.processing.helpers import (
 )
 from tests.runtime.processing.renderers.templates import REAL
 from tests.runtime.processing.tool_parsers.speaker import EDIT, GRAMMARS, QUESTION, TOOLS, calls_of
+from wakeful_api.contract.errors import RequestError
 
 every_grammar = pytest.mark.parametrize("grammar", GRAMMARS)
 CALL = ("edit", {"path": "a"})
@@ -103,7 +104,7 @@ def test_a_limit_within_a_marker_leaks_none_of_it(speaker_of):
         output_processor, output = speaker.prepare(tools=None).output_processor, CollectedOutput()
         for at, token in enumerate(tokens[:count], start=1):
             output.push(output_processor, token, is_at_limit=at == count)
-        assert (output.text, "Hm.".startswith(output.reasoning)) == ("", True)
+        assert (output.text, output.reasoning) == ("", "Hm."[: len(output.reasoning)])
 
 
 @every_grammar
@@ -155,6 +156,42 @@ def test_no_argument_comes_twice_and_a_pattern_holds(speaker_of, name, grammar):
     right, wrong = (("f", {"input": x}) for x in ("Begin\n+a\n+b\nEnd\n", "Begin\na\nEnd"))
     assert calls_of(speaker.say(speaker.rendering_of(right), grammar, tools=tools)) == [right]
     assert speaker.say(speaker.rendering_of(wrong), grammar, tools=tools) is None
+
+
+@every_grammar
+@pytest.mark.parametrize("name", ["JSON in tags", "XML", "bare keys", "nested XML elements"])
+def test_a_schema_may_refer_to_itself(speaker_of, name, grammar):
+    twigs = {"type": "array", "items": {"$ref": "#/$defs/tree"}}
+    tree = {"properties": {"twigs": twigs, "id": {"$ref": "#/$defs/id"}}}
+    definitions = {
+        "tree": tree,
+        "id": {"anyOf": [*[{"$ref": "#/$defs/id"}] * 12, {"enum": [1, 2]}]},
+    }
+    tools = [{"name": "f", "parameters": {"$ref": "#/$defs/tree", "$defs": definitions}}]
+    speaker, call = speaker_of(name), ("f", {"id": 1, "twigs": [{"id": 2, "twigs": [{"id": 1}]}]})
+    assert calls_of(speaker.say(speaker.rendering_of(call), grammar, tools=tools)) == [call]
+    assert (
+        speaker.say(speaker.rendering_of(("f", {"twigs": [{"leaf": 3}]})), grammar, tools=tools)
+        is None
+    )
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf may overlap"),
+        ({"type": "string", "format": "colour"}, "format: colour"),
+    ],
+)
+def test_only_a_strict_tool_is_refused_for_what_its_format_cannot_hold(speaker_of, schema, cause):
+    speaker, tool = (
+        speaker_of("bare keys"),
+        {"name": "f", "parameters": {"properties": {"a": schema}}},
+    )
+    assert speaker.say(speaker.rendering_of(("f", {})), tools=[tool]).calls == [("f", "{}")]
+    with pytest.raises(RequestError, match=f"In the tool f: .*{cause}"):
+        speaker.prepare(tools=[tool | {"is_strict": True}])
 
 
 def test_kimis_ids_name_the_tool_and_count_the_chats_calls(speaker_of):
