@@ -62,6 +62,7 @@ class Warmup:
         def work() -> None:
             from wakeful_runtime.backends.builtin import async_engine  # noqa: F401
             from wakeful_runtime.engine.startup.preloading import preload
+            from wakeful_runtime.processing.tool_parsers import learning  # noqa: F401
 
             preload(gpus=self.gpus, wants_transformers=self.wants_transformers)
 
