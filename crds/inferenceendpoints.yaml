@@ -94,8 +94,8 @@ spec:
                 maxLength: 1024
                 minLength: 1
                 type: string
-                description: A Hub id, id:file.gguf, pvc://claim/path, s3://bucket/path, models:/name/1,
-                  or a path.
+                description: 'A Hub id, id:file.gguf, a path, or a URL: hf, oci, s3, gs, az or pvc://,
+                  or models:/.'
               revision:
                 maxLength: 255
                 minLength: 1
@@ -270,6 +270,7 @@ spec:
                     description: A small model with the same tokenizer, named as `spec.model` is.
                     maxLength: 1024
                     minLength: 1
+                    pattern: ^(az://|gs://|hf://|oci://|pvc://|s3://|models:/|https://[a-z0-9]+[.]blob[.]core[.][a-z.]+/|https://(hf|huggingface)[.]co/)|^[^A-Za-z]|^[-A-Za-z0-9+.]*($|[^-A-Za-z0-9+.:]|:/?($|[^/]))
                     type: string
                   revision:
                     maxLength: 255
@@ -330,6 +331,23 @@ spec:
                   - name
                   - model
                   type: object
+                  x-kubernetes-validations:
+                  - message: 'unknown scheme: a model is a Hub id, a path, or starts with az://, gs://,
+                      hf://, oci://, pvc://, s3:// or models:/'
+                    rule: '!self.model.matches(''^[A-Za-z][-A-Za-z0-9+.]*://'') || self.model.matches(''^(az://|gs://|hf://|oci://|pvc://|s3://|models:/|https://[a-z0-9]+[.]blob[.]core[.][a-z.]+/|https://(hf|huggingface)[.]co/)'')'
+                  - message: a model in Azure is written az://container@account/path, with no SAS token
+                    rule: '!self.model.startsWith(''az://'') || self.model.matches(''^az://[-a-z0-9]+(@[a-z0-9]+)?(/[^?]*)?
+                      *$'')'
+                  - message: a model in Google Cloud Storage is written gs://bucket/path
+                    rule: '!self.model.startsWith(''gs://'') || self.model.matches(''^gs://[-_.a-z0-9]+(/.*)?
+                      *$'')'
+                  - message: a model on the Hub is written hf://owner/name, and perhaps :revision
+                    rule: '!self.model.startsWith(''hf://'') || self.model.matches(''^hf://[-_.A-Za-z0-9]+([:@/].*)?
+                      *$'')'
+                  - message: an image or artifact is written oci://registry/repository:tag or @sha256:digest,
+                      with the repository in lower case
+                    rule: '!self.model.startsWith(''oci://'') || self.model.matches(''^oci://([-.A-Za-z0-9]+(:[0-9]+)?/)?[a-z0-9]+([-_.]+[a-z0-9]+|/[a-z0-9]+)*(:[_A-Za-z0-9][-_.A-Za-z0-9]*)?(@sha256:[0-9a-f]{64})?
+                      *$'')'
                 maxItems: 64
                 type: array
               chatTemplate:
@@ -478,6 +496,16 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
                 description: A StandbyPool of this namespace, whose started pods make a wake quick.
+              prefetch:
+                properties:
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that a node must have, beside pod's. With gpus, the default is
+                      the GPU nodes.
+                    type: object
+                type: object
+                description: Keeps the weights and images on every node that matches. {} turns it on.
               priority:
                 default: 0
                 description: When GPUs are short, a wake may put idle endpoints of no higher priority
@@ -769,6 +797,27 @@ spec:
                 ]+(/.*)?$'')'
             - message: a registered model is written models:/name/version or models:/name@alias
               rule: '!(has(self.model) && (self.model.startsWith(''models:/''))) || self.model.matches(''^models:/[^/@]+[/@][^/@]+$'')'
+            - message: 'unknown scheme: a model is a Hub id, a path, or starts with az://, gs://, hf://,
+                oci://, pvc://, s3:// or models:/'
+              rule: '!has(self.model) || self.engine == ''external'' || !self.model.matches(''^[A-Za-z][-A-Za-z0-9+.]*://'')
+                || self.model.matches(''^(az://|gs://|hf://|oci://|pvc://|s3://|models:/|https://[a-z0-9]+[.]blob[.]core[.][a-z.]+/|https://(hf|huggingface)[.]co/)'')'
+            - message: a model in Azure is written az://container@account/path, with no SAS token
+              rule: '!has(self.model) || self.engine == ''external'' || !self.model.startsWith(''az://'')
+                || self.model.matches(''^az://[-a-z0-9]+(@[a-z0-9]+)?(/[^?]*)? *$'')'
+            - message: a model in Google Cloud Storage is written gs://bucket/path
+              rule: '!has(self.model) || self.engine == ''external'' || !self.model.startsWith(''gs://'')
+                || self.model.matches(''^gs://[-_.a-z0-9]+(/.*)? *$'')'
+            - message: a model on the Hub is written hf://owner/name, and perhaps :revision
+              rule: '!has(self.model) || self.engine == ''external'' || !self.model.startsWith(''hf://'')
+                || self.model.matches(''^hf://[-_.A-Za-z0-9]+([:@/].*)? *$'')'
+            - message: an image or artifact is written oci://registry/repository:tag or @sha256:digest,
+                with the repository in lower case
+              rule: '!has(self.model) || self.engine == ''external'' || !self.model.startsWith(''oci://'')
+                || self.model.matches(''^oci://([-.A-Za-z0-9]+(:[0-9]+)?/)?[a-z0-9]+([-_.]+[a-z0-9]+|/[a-z0-9]+)*(:[_A-Za-z0-9][-_.A-Za-z0-9]*)?(@sha256:[0-9a-f]{64})?
+                *$'')'
+            - message: revision applies to a model from the Hub, not to a claim, a folder, a bucket or
+                a registry
+              rule: '!has(self.revision) || !has(self.model) || !self.model.matches(''^(az://|gs://|oci://|https://[a-z0-9]+[.]blob[.]core[.][a-z.]+/)'')'
             - message: two adapters have the same name
               rule: '!has(self.adapters) || self.adapters.all(a, self.adapters.exists_one(b, b.name ==
                 a.name))'
@@ -788,6 +837,9 @@ spec:
                 == 'auto' && !self.trustRemoteCode && !has(self.maxContext) && !has(self.defaults) &&
                 (!has(self.prompt) || size(self.prompt) == 0) && self.gpus == 0 && !has(self.standbyPool)
                 && self.engine == 'auto' && self.priority == 0
+            - message: 'prefetch does not apply to engine: external, or to routes alone'
+              rule: '!has(self.prefetch) || self.engine == ''handler'' || has(self.model) && self.engine
+                != ''external'''
             - message: 'engine: handler needs an image, or in local mode a command'
               rule: '!(self.engine == ''handler'') || has(self.image) || has(self.command)'
             - message: 'command applies only to engine: handler'
@@ -1064,6 +1116,67 @@ spec:
                   type: string
                 type: array
                 description: Nodes that last loaded the weights. A wake prefers them.
+              prefetch:
+                properties:
+                  matching:
+                    description: Nodes that should have the weights and images.
+                    type: integer
+                  ready:
+                    description: Nodes that have them.
+                    type: integer
+                  failed:
+                    description: Nodes on which the last attempt failed. Each is tried again.
+                    type: integer
+                  nodes:
+                    items:
+                      type: string
+                    type: array
+                    description: The first 100 nodes that are ready. A wake prefers them.
+                  failures:
+                    items:
+                      properties:
+                        node:
+                          description: The node.
+                          type: string
+                        reason:
+                          enum:
+                          - ModelNotFound
+                          - GatedModel
+                          - HubUnreachable
+                          - UnsupportedModel
+                          - UnsupportedQuantization
+                          - OutOfMemory
+                          - CacheFull
+                          - GPUUnavailable
+                          - ImagePullFailed
+                          - SecretMissing
+                          - PodRejected
+                          - InvalidSpec
+                          - RuntimeCrashed
+                          - Evicted
+                          - HandlerFailed
+                          - RegistryUnreachable
+                          - StorageUnreachable
+                          - AccessDenied
+                          type: string
+                          description: The cause, in one word.
+                        message:
+                          description: The cause, with the fix.
+                          type: string
+                      required:
+                      - node
+                      - reason
+                      - message
+                      type: object
+                    type: array
+                    description: The first 10 nodes that failed.
+                  message:
+                    description: The state in a sentence.
+                    type: string
+                required:
+                - message
+                type: object
+                description: Where spec.prefetch has put the weights and images.
               lastWakeSeconds:
                 type: number
                 description: Time from the decision to wake until a replica was ready.

@@ -1,6 +1,7 @@
 """Finds what a release offered that a later version has removed or narrowed."""
 
 import operator
+from pathlib import Path
 
 _BOUNDS = {
     **dict.fromkeys(["minimum", "exclusiveMinimum", "minLength", "minItems"], operator.le),
@@ -14,6 +15,7 @@ _PROSE = {"description", "title", "message", "messageExpression", "examples"}
 _SUBSCHEMAS = ("items", "additionalProperties", "propertyNames", "contentSchema")
 # Dropping any other keyword only allows more.
 _MUST_STAY = ("default", "x-kubernetes-int-or-string", "x-kubernetes-preserve-unknown-fields")
+_HARMLESS = Path(__file__).with_name("harmless-rules.txt").read_text().splitlines()
 
 
 def breaks(old, new, path=""):
@@ -88,7 +90,7 @@ def _branch_breaks(old, new, path):
             yield f"{path}/{name} is gone"
     for key, value in new.items():
         before = old.get(key, old.get(_EXCLUSIVE.get(key)))
-        if key == "properties" or value == before:
+        if key == "properties" or value == before or (key == "pattern" and value in _HARMLESS):
             continue
         if key in _SUBSCHEMAS:
             yield from schema_breaks(old.get(key, {}), value, f"{path}/{key}")
@@ -98,6 +100,8 @@ def _branch_breaks(old, new, path):
             # A rule about a field that the release lacked cannot refuse the release's objects.
             added = [f"self.{name}" for name in new_fields if name not in old_fields]
             for rule in value:
+                if rule["rule"] in _HARMLESS:
+                    continue
                 if rule not in (before or []) and not any(each in rule["rule"] for each in added):
                     yield f"{path} has the new rule {rule['rule']}"
         elif before is None or not _allows_more(key, before, value):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.running import REGISTRY_SCHEME, DraftModel, Quantize
 from wakeful_api.resource.servers import is_gguf
+from wakeful_api.resource.sources import is_gguf_url
 
 if TYPE_CHECKING:
     from wakeful_api.resource.spec import EndpointSpec
@@ -50,6 +51,12 @@ TABLE = (
     Row(
         "`model` ends in `.gguf`, `-GGUF` or `_GGUF`, or is `owner/repository:file`",
         lambda wish: is_gguf(wish.model),
+        Engine.LLAMACPP,
+        "The model is a GGUF, which is llama.cpp's format.",
+    ),
+    Row(
+        "An `hf://` or `oci://` name has `-GGUF` before its tag, or a tag such as `8B-Q4_K_M`",
+        lambda wish: is_gguf_url(wish.model),
         Engine.LLAMACPP,
         "The model is a GGUF, which is llama.cpp's format.",
     ),

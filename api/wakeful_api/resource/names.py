@@ -19,6 +19,8 @@ COMPONENT_LABEL = "app.kubernetes.io/component"
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 POOL_LABEL = f"{GROUP}/pool"
 """A standby has this label until it is claimed."""
+PREFETCH_LABEL = f"{GROUP}/prefetch"
+"""Names the endpoint of a pod that prefetches. `ENDPOINT_LABEL` would make it a replica."""
 
 SHAPE = f"{GROUP}/shape"
 """An annotation by which a standby is compared with a Deployment's pods."""
@@ -47,6 +49,11 @@ class EndpointKey(NamedTuple):
     def of_child(cls, manifest: Manifest) -> Self | None:
         """The endpoint that a pod, Deployment or ConfigMap is labelled with."""
         name = manifest["metadata"].get("labels", {}).get(ENDPOINT_LABEL)
+        return cls(manifest["metadata"]["namespace"], name) if name else None
+
+    @classmethod
+    def of_prefetch_pod(cls, manifest: Manifest) -> Self | None:
+        name = manifest["metadata"].get("labels", {}).get(PREFETCH_LABEL)
         return cls(manifest["metadata"]["namespace"], name) if name else None
 
 

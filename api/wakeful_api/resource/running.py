@@ -14,14 +14,15 @@ from pydantic import (
     model_validator,
 )
 
-from wakeful_api.resource.base import Count, KubeModel
+from wakeful_api.resource import sources
+from wakeful_api.resource.base import Count, KubeModel, cel
 from wakeful_api.sampling import MAX_INT32, with_sampling_fields
 
-CLAIM_SCHEME = "pvc://"
+CLAIM_SCHEME = sources.CLAIM_SCHEME
 CLAIM_PATTERN = f"^{CLAIM_SCHEME}([a-z0-9][-a-z0-9.]*)(?:/(.*))?$"
 CLAIM_RULE = f"a model on a claim is written {CLAIM_SCHEME}claim/path"
-S3_SCHEME = "s3://"
-REGISTRY_SCHEME = "models:/"
+S3_SCHEME = sources.S3_SCHEME
+REGISTRY_SCHEME = sources.REGISTRY_SCHEME
 FORMS = {
     CLAIM_SCHEME: (CLAIM_PATTERN, CLAIM_RULE),
     S3_SCHEME: (
@@ -47,7 +48,7 @@ def claim_and_path(model: str) -> tuple[str, str] | None:
 
 
 def check_revision(model: str | None, revision: str | None) -> None:
-    if revision and model and model.startswith(NOT_ON_THE_HUB):
+    if revision and model and (model.startswith(NOT_ON_THE_HUB) or sources.is_remote(model)):
         raise ValueError(REVISION_RULE)
 
 
@@ -99,7 +100,7 @@ GitRevision = Annotated[str, Field(min_length=1, max_length=255)]
 
 
 class DraftModel(KubeModel):
-    model: ModelName
+    model: ModelName = Field(json_schema_extra={"pattern": sources.HAS_NO_UNKNOWN_SCHEME})
     """A small model with the same tokenizer, named as `spec.model` is."""
     revision: GitRevision | None = None
     """Its branch, tag or commit."""
@@ -107,7 +108,8 @@ class DraftModel(KubeModel):
     """The most tokens to draft for each step."""
 
     @model_validator(mode="after")
-    def _revision_is_on_the_hub(self) -> Self:
+    def _check_source(self) -> Self:
+        sources.check_source(self.model)
         check_revision(self.model, self.revision)
         return self
 
@@ -119,6 +121,8 @@ Speculation = Annotated[
 
 
 class Adapter(KubeModel):
+    model_config = cel(*sources.source_rules())
+
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_./]*$", max_length=200)]
     """What requests call it, in `model: ENDPOINT:name` or `adapter_id`."""
     model: ModelName
@@ -127,7 +131,8 @@ class Adapter(KubeModel):
     """Its branch, tag or commit."""
 
     @model_validator(mode="after")
-    def _revision_is_on_the_hub(self) -> Self:
+    def _check_source(self) -> Self:
+        sources.check_source(self.model)
         check_revision(self.model, self.revision)
         return self
 

@@ -19,6 +19,7 @@ from wakeful_api.resource.engines import (
 )
 from wakeful_api.resource.names import NAME_PATTERN
 from wakeful_api.resource.pod import EnvFrom, EnvVar, PodOptions, Reference, Resources, Text
+from wakeful_api.resource.prefetch import Prefetch
 from wakeful_api.resource.routing import ALL_TRAFFIC, Alias, Route
 from wakeful_api.resource.running import (
     FORMS,
@@ -38,6 +39,7 @@ from wakeful_api.resource.running import (
     Speculation,
     check_revision,
 )
+from wakeful_api.resource.sources import HAS_NO_REVISIONS, check_source, source_rules
 
 
 class TokenReference(Reference):
@@ -85,6 +87,7 @@ _OVER_ALL_TRAFFIC = f"the weights of routes are percentages, and sum to more tha
 _ROUTE_TWICE = "two routes name the same endpoint"
 _ALIAS_TWICE = "an alias is listed twice"
 _WITHOUT_MODEL = "settings for running a model need a model: set them on the targets of routes"
+_NOTHING_TO_PREFETCH = "prefetch does not apply to engine: external, or to routes alone"
 _WEIGHTS = "self.routes.map(r, r.weight).sum()"
 
 
@@ -99,6 +102,11 @@ class EndpointSpec(KubeModel):
         *(
             (f"!{model_starts_with(scheme)} || self.model.matches('{pattern}')", rule)
             for scheme, (pattern, rule) in FORMS.items()
+        ),
+        *source_rules(unless=f"!has(self.model) || self.engine == '{Engine.EXTERNAL}'"),
+        (
+            f"!has(self.revision) || !has(self.model) || !self.model.matches('{HAS_NO_REVISIONS}')",
+            REVISION_RULE,
         ),
         (
             "!has(self.adapters)"
@@ -124,11 +132,16 @@ class EndpointSpec(KubeModel):
             f" || {' && '.join(FOR_REPLICAS.values())}",
             _WITHOUT_MODEL,
         ),
+        (
+            f"!has(self.prefetch) || {IS_HANDLER}"
+            f" || has(self.model) && self.engine != '{Engine.EXTERNAL}'",
+            _NOTHING_TO_PREFETCH,
+        ),
         *ENGINE_RULES,
     )
 
     model: ModelName | None = None
-    """A Hub id, id:file.gguf, pvc://claim/path, s3://bucket/path, models:/name/1, or a path."""
+    """A Hub id, id:file.gguf, a path, or a URL: hf, oci, s3, gs, az or pvc://, or models:/."""
     revision: GitRevision | None = None
     """Branch, tag or commit on the Hub. It is resolved once, and the commit is then kept."""
     quantize: Quantize | None = None
@@ -177,6 +190,8 @@ class EndpointSpec(KubeModel):
     """Percentages of requests to send to other endpoints. The rest goes to model."""
     standby_pool: Annotated[str, Field(pattern=NAME_PATTERN)] | None = None
     """A StandbyPool of this namespace, whose started pods make a wake quick."""
+    prefetch: Prefetch | None = None
+    """Keeps the weights and images on every node that matches. {} turns it on."""
     priority: Annotated[Count, Field(ge=-1_000_000, le=1_000_000)] = 0
     """When GPUs are short, a wake may put idle endpoints of no higher priority to sleep."""
     token_secret_ref: TokenReference | None = None
@@ -200,8 +215,20 @@ class EndpointSpec(KubeModel):
         return self
 
     @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.model and self.engine is not Engine.EXTERNAL:
+            check_source(self.model)
+        return self
+
+    @model_validator(mode="after")
     def _check_engine(self) -> Self:
         check_engine(self)
+        return self
+
+    @model_validator(mode="after")
+    def _check_prefetch(self) -> Self:
+        if self.prefetch and (self.engine is Engine.EXTERNAL or not self.has_replicas):
+            raise ValueError(_NOTHING_TO_PREFETCH)
         return self
 
     @model_validator(mode="after")

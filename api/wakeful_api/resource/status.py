@@ -182,6 +182,30 @@ class Retry(KubeModel):
     """When it is tried again, unless a call comes sooner. Until then it has no pod."""
 
 
+class PrefetchFailure(KubeModel):
+    node: str
+    """The node."""
+    reason: FailureReason
+    """The cause, in one word."""
+    message: str
+    """The cause, with the fix."""
+
+
+class PrefetchStatus(KubeModel):
+    matching: int = 0
+    """Nodes that should have the weights and images."""
+    ready: int = 0
+    """Nodes that have them."""
+    failed: int = 0
+    """Nodes on which the last attempt failed. Each is tried again."""
+    nodes: list[str] | None = None
+    """The first 100 nodes that are ready. A wake prefers them."""
+    failures: list[PrefetchFailure] | None = None
+    """The first 10 nodes that failed."""
+    message: str
+    """The state in a sentence."""
+
+
 class EndpointStatus(KubeModel):
     phase: Phase | None = None
     """The endpoint's state in a word. The conditions give the cause."""
@@ -219,6 +243,8 @@ class EndpointStatus(KubeModel):
     """Progress, while a replica downloads the model."""
     cached_on: list[str] | None = None
     """Nodes that last loaded the weights. A wake prefers them."""
+    prefetch: PrefetchStatus | None = None
+    """Where spec.prefetch has put the weights and images."""
     last_wake_seconds: float | None = None
     """Time from the decision to wake until a replica was ready."""
     last_wake: Wake | None = None
@@ -240,6 +266,12 @@ class EndpointStatus(KubeModel):
         except ValidationError as error:
             unreadable = {fault["loc"][0] for fault in error.errors()}
         return cls.model_validate({name: stored[name] for name in stored.keys() - unreadable})
+
+    @property
+    def preferred_nodes(self) -> list[str]:
+        """A node that has both served and prefetched is listed twice, and so preferred most."""
+        prefetched = self.prefetch.nodes if self.prefetch else None
+        return [*(self.cached_on or ()), *(prefetched or ())]
 
     def condition(self, kind: str) -> Condition | None:
         return next((each for each in self.conditions if each.type == kind), None)

@@ -1,7 +1,7 @@
 {{- define "wakeful.rules.operator" -}}
 - {apiGroups: [wakeful.dev], resources: [inferenceendpoints, standbypools], verbs: [list, watch]}
 - {apiGroups: [wakeful.dev], resources: [inferenceendpoints/status, standbypools/status], verbs: [patch]}
-- {apiGroups: [apps], resources: [deployments], verbs: [list, watch, create, patch, update, delete]}
+- {apiGroups: [apps], resources: [deployments, daemonsets], verbs: [list, watch, create, patch, update, delete]}
 - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, update]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [events], verbs: [list, create]}

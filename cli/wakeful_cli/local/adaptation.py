@@ -24,6 +24,7 @@ def adapt(entry: Entry[InferenceEndpoint]) -> Manifest:
     document, manifest = entry.document, entry.resource.to_manifest()
     del manifest["status"]
     spec = manifest["spec"]
+    spec.pop("prefetch", None)
     for parent in (spec, spec.get("speculate"), *spec["adapters"]):
         if isinstance(parent, dict) and "model" in parent and entry.resource.spec.loads_files:
             parent["model"] = _resolve_model_path(parent["model"], document.source.folder)
@@ -50,6 +51,8 @@ def spec_warnings(spec: EndpointSpec) -> Iterator[Mistake]:
             yield Mistake(("spec", "env", index), f"{_NO_EFFECT}; use CUDA_VISIBLE_DEVICES")
     if spec.image:
         yield Mistake(("spec", "image"), f"{_NO_EFFECT}: its packages must be installed here")
+    if spec.prefetch:
+        yield Mistake(("spec", "prefetch"), f"{_NO_EFFECT}: a start leaves the weights here")
     if spec.trust_remote_code:
         yield Mistake(("spec", "trustRemoteCode"), "the model's code runs as you, with your files")
     if spec.gpus:

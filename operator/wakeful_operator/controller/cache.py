@@ -23,7 +23,11 @@ def _key_of(manifest: Manifest) -> Key | None:
         return EndpointKey.of_endpoint(manifest)
     if manifest["kind"] == POOL_KIND:
         return PoolKey.of_pool(manifest)
-    return EndpointKey.of_child(manifest) or PoolKey.of_child(manifest)
+    return (
+        EndpointKey.of_child(manifest)
+        or PoolKey.of_child(manifest)
+        or EndpointKey.of_prefetch_pod(manifest)
+    )
 
 
 class ObjectCache:

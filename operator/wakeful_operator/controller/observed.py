@@ -12,11 +12,12 @@ from wakeful_api.resource.spec import Autoscaling, EndpointSpec
 from wakeful_api.resource.status import EndpointStatus, UpgradeState
 from wakeful_operator.autoscaling.autoscaler import Demand
 from wakeful_operator.preemption.model import PreemptionDecision
+from wakeful_operator.prefetch.plan import ObservedPrefetch
 from wakeful_operator.resources.validation import invalid_spec
 from wakeful_operator.status.routes import ResolvedRoutes
 from wakeful_operator.workload.replica import Replica
 
-_SCALING_FIELDS = ("scaleToZero", "autoscaling", "replicas", "standbyPool")
+_SCALING_FIELDS = ("scaleToZero", "autoscaling", "replicas", "standbyPool", "prefetch")
 _NO_MODEL = "-"
 
 
@@ -34,6 +35,7 @@ class Observed:
     """Why the latest revision cannot be created: the spec is invalid, or the API refused it."""
     routing: ResolvedRoutes = field(default_factory=ResolvedRoutes)
     preemption: PreemptionDecision = field(default_factory=PreemptionDecision)
+    prefetch: ObservedPrefetch = field(default_factory=ObservedPrefetch)
     upgrade_state: UpgradeState = UpgradeState.PROVING
     """Whether a revision that differs only by a chart upgrade may start now."""
 

@@ -20,6 +20,7 @@ from wakeful_operator.preemption.endpoint import (
     yield_replicas,
 )
 from wakeful_operator.preemption.model import EndpointInfo
+from wakeful_operator.prefetch.plan import plan_prefetch
 from wakeful_operator.resources.config_map import build_config_map
 from wakeful_operator.resources.engine import record_engine
 from wakeful_operator.resources.revision import Revision
@@ -52,6 +53,8 @@ class Plan:
     claims: Claims
     """These must be made first, since `changes` count on them."""
     changes: list[Change]
+    prefetch_changes: list[Change]
+    """These are made last, since no wake waits for them."""
     status: EndpointStatus
     events: list[KubeEvent]
     state: PlanState
@@ -116,6 +119,9 @@ def plan(
     if spec.has_replicas:
         changes += converge(build_config_map(endpoint, installation), observed.config_maps)
     changes += scale_revisions(endpoint, revisions, counts, pods, num_claims=num_claims, now=now)
+    prefetch_changes, prefetch_status = plan_prefetch(
+        endpoint, revisions, observed.prefetch, gpu.resource_name, now
+    )
     info = report_endpoint(
         endpoint,
         needed,
@@ -144,12 +150,14 @@ def plan(
         revisions = with_recorded_failures(revisions, retries).with_failure(rejection)
     inputs = StatusInputs(revisions, scaling, timing, retries, upgrade, observed.routing)
     status = build_status(endpoint, inputs, installation, now)
+    status = status.model_copy(update={"prefetch": prefetch_status})
     if is_readable or status.serving_revision:  # A salvaged spec says nothing about the engine.
         status = record_engine(status, endpoint, installation)
     status, warnings = add_standby_condition(status, endpoint, revisions, standbys.pool, now)
     return Plan(
         claims=claims,
         changes=changes,
+        prefetch_changes=prefetch_changes,
         status=status,
         events=status_events(endpoint.status, status, scaling) + warnings,
         state=PlanState(timing.progress, unschedulable_since),

@@ -24,6 +24,7 @@ from wakeful_operator.controller.cache import ObjectCache
 from wakeful_operator.controller.observed import Observed, read_endpoint
 from wakeful_operator.controller.plan import Plan, PlanState, plan
 from wakeful_operator.controller.pools import PoolReconciler
+from wakeful_operator.controller.prefetch import PrefetchReconciler, is_prefetching
 from wakeful_operator.controller.workqueue import WorkQueue
 from wakeful_operator.controller.writer import ChangeWriter
 from wakeful_operator.kube.cluster import Cluster, WriteConflict, WriteRejected
@@ -72,6 +73,7 @@ class Controller:
         self.tasks = tasks
         self.cache = ObjectCache(queue.add)
         self._writer = ChangeWriter(cluster, self.cache)
+        self._prefetch = PrefetchReconciler(self.cache, self._writer, queue)
         # A pool that hears late of a pending replica could start a standby in that replica's place.
         self.preemptor = Preemptor(
             installation.gpu, lambda key: queue.add(key, is_urgent=isinstance(key, PoolKey))
@@ -147,16 +149,18 @@ class Controller:
             await self._report(manifest, endpoint, self._plan(endpoint, observed))
             raise
         await self._report(manifest, endpoint, planned)
+        await self._prefetch.apply(key, planned.prefetch_changes)
         if not planned.is_at_rest:
             self._queue.add_after(key, _TICK_S)
-        elif planned.retry_at:
-            self._queue.add_after(key, planned.retry_at - time.time())
+        elif retries := list(filter(None, [planned.retry_at, self._prefetch.retry_at(key)])):
+            self._queue.add_after(key, min(retries) - time.time())
 
     def _observe(self, endpoint: InferenceEndpoint, spec_error: Failure | None) -> Observed:
         key = endpoint.key
         in_flight, preemption = self._demand.in_flight(key), self.preemptor.decision(key)
         unresponsive = self._demand.unresponsive(key)
-        pods = self._prober.observe(key, self.cache.find(key, "Pod"), unresponsive)
+        manifests = [each for each in self.cache.find(key, "Pod") if not is_prefetching(each)]
+        pods = self._prober.observe(key, manifests, unresponsive)
         return Observed(
             now=time.time(),
             workloads=[each for kind in WORKLOAD_TYPES for each in self.cache.find(key, kind)],
@@ -175,6 +179,7 @@ class Controller:
             rejection=spec_error,
             routing=self._routes.routing(endpoint),
             preemption=preemption,
+            prefetch=self._prefetch.observe(key),
             upgrade_state=self._upgrades.state_for(key),
         )
 
@@ -208,7 +213,7 @@ class Controller:
         self._upgrades.update(key, None)
         self._prober.observe(key, [])
         self.preemptor.update_endpoint(key, None)
-        for part in self._demand, self._pools, self._writer, self._metrics:
+        for part in self._demand, self._pools, self._prefetch, self._writer, self._metrics:
             part.forget(key)
 
 

@@ -22,8 +22,9 @@ from wakeful_operator.kube.fields import format_timestamp
 logger = logging.getLogger(__name__)
 
 DEPLOYMENTS = Kind("apps/v1", "Deployment", "deployments")
+DAEMON_SETS = Kind("apps/v1", "DaemonSet", "daemonsets")
 CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps")
-CHILD_KINDS = (DEPLOYMENTS, CONFIG_MAPS, PODS)
+CHILD_KINDS = (DEPLOYMENTS, DAEMON_SETS, CONFIG_MAPS, PODS)
 _EVENTS = Kind("v1", "Event", "events")
 _APPLY = "apply-patch+yaml"
 _KINDS = {kind.name: kind for kind in (ENDPOINTS, POOLS, *CHILD_KINDS)}

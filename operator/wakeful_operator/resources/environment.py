@@ -9,8 +9,14 @@ from wakeful_api.resource.base import Manifest, parse_quantity
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.pod import EnvVar
 from wakeful_api.resource.running import REGISTRY_SCHEME, S3_SCHEME, Adapter, DraftModel
+from wakeful_api.resource.sources import GCS_SCHEME, OCI_SCHEME
 from wakeful_api.resource.spec import EndpointSpec
 from wakeful_operator.resources.config_map import CA_BUNDLE_KEY, PINS_KEY, config_map_name
+from wakeful_operator.resources.pull_secrets import (
+    PULL_SECRETS_DIR,
+    PULL_SECRETS_VARIABLE,
+    pull_secrets_for_models,
+)
 from wakeful_operator.resources.volumes import CACHE_DIR, CONFIG_DIR, SCORING_DIR, model_location
 from wakeful_operator.settings import Hub, Installation
 
@@ -137,6 +143,13 @@ def _source_variables(spec: EndpointSpec, installation: Installation) -> dict[st
         values["MLFLOW_REGISTRY_URI"] = mlflow.registry_uri
     if _loads_from(spec, REGISTRY_SCHEME, S3_SCHEME):
         values |= {"AWS_ENDPOINT_URL": s3.endpoint, "AWS_DEFAULT_REGION": s3.region}
+    if pull_secrets_for_models(spec, installation):
+        values[PULL_SECRETS_VARIABLE] = PULL_SECRETS_DIR
+    # On GKE a service account's identity comes from the metadata server. A pod that names no
+    # account would be given the node's.
+    has_account = spec.loads_files and spec.pod.service_account_name
+    if has_account and _loads_from(spec, GCS_SCHEME, OCI_SCHEME):
+        values["NO_GCE_CHECK"] = "false"
     return values
 
 

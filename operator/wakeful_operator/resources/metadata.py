@@ -14,6 +14,7 @@ _NOT_IN_THE_POD = {
     "scale_to_zero",
     "replicas",
     "standby_pool",
+    "prefetch",
     "priority",
     "aliases",
     "routes",

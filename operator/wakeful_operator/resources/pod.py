@@ -39,7 +39,7 @@ def build_pod_template(endpoint: InferenceEndpoint, installation: Installation) 
     spec, options, gpu = endpoint.spec, endpoint.spec.pod, installation.gpu
     mounts = build_mounts(endpoint, installation)
     # The companion gets no share in /tmp: that is the runtime's home, from which Python loads code.
-    companion_mounts = [mount for mount in mounts if mount.name != "tmp"]
+    companion_mounts = [each for each in mounts if each.name != "tmp" and not each.is_private]
     if spec.has_server:
         companion_mounts.append(_SERVER_TMP)
     volumes = {each.name: {"name": each.name, **each.source} for each in mounts + companion_mounts}

@@ -9,6 +9,7 @@ from wakeful_api.resource.pod import Volume
 from wakeful_api.resource.running import claim_and_path
 from wakeful_api.resource.spec import EndpointSpec
 from wakeful_operator.resources.config_map import config_map_name
+from wakeful_operator.resources.pull_secrets import PULL_SECRETS_DIR, pull_secrets_for_models
 from wakeful_operator.settings import CacheType, Installation
 
 CACHE_DIR = "/var/cache/wakeful"
@@ -22,6 +23,8 @@ class Mount(NamedTuple):
     name: str
     source: Manifest
     options: Manifest
+    is_private: bool = False
+    """Only the runtime mounts it."""
 
     def in_container(self, *, is_companion: bool = False) -> Manifest:
         access = {"readOnly": True} if is_companion and self.name == "cache" else {}
@@ -44,6 +47,11 @@ def build_mounts(endpoint: InferenceEndpoint, installation: Installation) -> lis
         mounts.append(Mount("scoring", {"emptyDir": {}}, {"mountPath": SCORING_DIR}))
     if spec.gpus or spec.engine is Engine.VLLM:
         mounts.append(_shared_memory(spec.gpus, installation.gpu.shared_memory))
+    for index, name in enumerate(pull_secrets_for_models(spec, installation)):
+        # As for an image, a pull Secret that is missing is passed over.
+        secret = {"secret": {"secretName": name, "optional": True}}
+        options = {"mountPath": f"{PULL_SECRETS_DIR}/{index:02}", "readOnly": True}
+        mounts.append(Mount(f"pull-secret-{index}", secret, options, is_private=True))
 
     claims = {found[0] for model in spec.models if (found := claim_and_path(model))}
     volumes = [Volume(claim=claim, mount_path=f"{_CLAIMS_DIR}/{claim}") for claim in sorted(claims)]

@@ -72,9 +72,9 @@ def plan_claims(
     if missing <= 0 or not shape or not (body := _build_assignment(endpoint, workload)):
         return Claims(resends)
 
-    cached_on, model = endpoint.status.cached_on or (), endpoint.status.model
+    preferred, model = endpoint.status.preferred_nodes, endpoint.status.model
     fitting = [s for s in available.pods if s.shape and not shape.mismatch(s.shape, model)]
-    fitting.sort(key=lambda each: (each.pod.node not in cached_on, each.created))
+    fitting.sort(key=lambda each: (-preferred.count(each.pod.node or ""), each.created))
     made = [
         StandbyClaim(_claim_patch(each, endpoint, workload, now), PodAssignment(each.pod, body))
         for each in fitting[:missing]

@@ -33,7 +33,7 @@ class DeploymentWorkload(Workload):
         }
         metadata, template = workload_metadata(endpoint, revision), copy.deepcopy(revision.template)
         template["metadata"]["labels"] |= selector
-        nodes = endpoint.status.cached_on
+        nodes = endpoint.status.preferred_nodes
         if current and current.size:  # A change of affinity would restart the running pods.
             nodes = (annotation_of(current.manifest, _PREFERRED_NODES) or "").split()
         if nodes:

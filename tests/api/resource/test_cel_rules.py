@@ -16,6 +16,7 @@ from wakeful_api.resource.standby import PoolSpec
 
 MODEL = {"model": "a/b"}
 ADAPTER = {"name": "a", "model": "a/c"}
+MISWRITTEN = ("ollama://gemma", "az://Models", "gs:///a", "hf://", "oci://ghcr.io/A/b")
 ROUTE = {"endpoint": "a", "weight": 60}
 WEIGHT_SETTINGS = {
     "revision": "main",
@@ -48,6 +49,12 @@ ENDPOINT_SPECS = [
     VLLM | {"defaults": {"watermark": True}},
     {"engine": "llamacpp", "model": "models:/poet/1"},
     {"model": "pvc:///poet"},
+    *({"model": name} for name in (*MISWRITTEN, "oci://ghcr.io/a/b:1", "hf://a/b:main")),
+    *(MODEL | {"adapters": [ADAPTER | {"model": name}]} for name in MISWRITTEN),
+    {"model": "gs://a/b", "revision": "main"},
+    ROUTES | {"prefetch": {}},
+    EXTERNAL | {"model": "gpt://folder/yandexgpt"},
+    EXTERNAL | {"prefetch": {}},
     MODEL | {"autoscaling": {"minReplicas": 2}},
     MODEL | {"autoscaling": {"minReplicas": 0}, "scaleToZero": False},
     MODEL | {"autoscaling": {"minReplicas": 1}, "scaleToZero": False},

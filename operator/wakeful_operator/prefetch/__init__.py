@@ -1,0 +1,1 @@
+"""Keeps weights and images on nodes before a replica needs them."""
