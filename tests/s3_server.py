@@ -68,6 +68,17 @@ class S3Server:
             aws_secret_access_key=SECRET_KEY,
         )
 
+    def upload_in_parts(self, file: Path, key: str, part_bytes: int) -> None:
+        """Uploads as `aws s3 cp` does a large file, which gives its ETag another form."""
+        where, parts = {"Bucket": PRIVATE, "Key": key}, []
+        where["UploadId"] = self.client.create_multipart_upload(**where)["UploadId"]
+        with file.open("rb") as content:
+            while body := content.read(part_bytes):
+                number = {"PartNumber": len(parts) + 1}
+                reply = self.client.upload_part(**where, **number, Body=body)
+                parts.append(number | {"ETag": reply["ETag"]})
+        self.client.complete_multipart_upload(**where, MultipartUpload={"Parts": parts})
+
     def upload(self, folder: Path, path: str, bucket=PRIVATE) -> str:
         for file in filter(Path.is_file, folder.rglob("*")):
             key = f"{path}/{file.relative_to(folder)}"

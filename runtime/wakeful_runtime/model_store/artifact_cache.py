@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.cache import LoadedFile, ModelCache
 from wakeful_runtime.utils.units import format_bytes
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,10 @@ class ArtifactCache:
         with suppress(OSError):
             return self._cache.entry_dir_of(folder) / name
         return None
+
+    def note_mapped(self, path: Path, status: os.stat_result) -> None:
+        """The replica is restarted if this file is written to while it runs."""
+        self._cache.loaded_files[path] = LoadedFile(status, None)
 
     def write_later(
         self, path: Path, size: int, chunks: Iterable[bytes | memoryview], what: str = "weights"

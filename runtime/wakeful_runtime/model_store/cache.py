@@ -1,7 +1,7 @@
 """The on-disk model cache, shared by replicas that do not otherwise know of each other.
 
 An entry holds one commit of one model. A file is moved into place only once it is whole, so an
-entry is complete when all the files in its manifest exist. The manifest is written first, and so
+entry is complete when its manifest's files are intact. The manifest is written first, and so
 also reserves the space. Replicas that need different files of one commit have a manifest each.
 They coordinate through `flock`, which the kernel releases however a process ends.
 """
@@ -10,14 +10,16 @@ import fcntl
 import hashlib
 import json
 import logging
+import math
 import os
 import shutil
+import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, TYPE_CHECKING, NamedTuple, Self
 from urllib.parse import quote
 from uuid import uuid4
 
@@ -25,10 +27,20 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.utils.units import format_bytes
 
+if TYPE_CHECKING:
+    from wakeful_runtime.model_store.cached_file import CachedFile
+
 logger = logging.getLogger(__name__)
 
-# Below this the kubelet evicts pods, and it cannot reclaim the space from a hostPath itself.
-_MIN_FREE_FRACTION = 0.15
+MIN_FREE_FRACTION = 0.15
+"""Below this the kubelet evicts pods, and it cannot reclaim the space from a hostPath itself."""
+PARTIAL_SUFFIX = ".wakeful-partial"
+"""It is not the Hub client's `.incomplete`, since that client may append to such a file."""
+WANTED = "wanted"
+"""A folder whose files' names tell the node's evictor how many bytes must be free."""
+
+_EVICTOR_WAIT_S = 5.0
+_ABANDONED_AFTER_S = 24 * 3600
 _EXCLUSIVE_NO_WAIT = fcntl.LOCK_EX | fcntl.LOCK_NB
 
 
@@ -57,37 +69,62 @@ class CacheEntry:
         return base / "blobs"
 
     @property
-    def is_complete(self) -> bool:
-        names = _read_manifest(self.manifest)
-        return bool(names) and all((self.folder / name).exists() for name in names)
+    def is_in_users_cache(self) -> bool:
+        return self.hub_cache != self.directory
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The files in its manifest, which is empty until a download has begun."""
+        return _read_manifest(self.manifest)
 
     @property
     def is_foreign(self) -> bool:
         """Whether any files that it has were put in the user's cache by another program."""
-        return not _read_manifest(self.manifest)
+        return not self.sizes
 
     def stored_bytes(self, sizes: dict[str, int]) -> int:
         return sum(size for name, size in sizes.items() if (self.folder / name).exists())
 
-    def partial_bytes(self, *, since: float = 0) -> int:
-        """Returns the size of the unfinished files that were modified after `since`."""
-        total = 0
-        for path in self.partial_files():
+    def remove_leftovers(self, *, keep: Collection[Path]) -> None:
+        """Removes unfinished files that nothing will resume. It needs the write lock."""
+        for path in self.temp_dir.glob("*.*"):
+            is_partial = path.suffix.startswith(PARTIAL_SUFFIX)
+            if path.with_suffix(PARTIAL_SUFFIX) in keep:
+                continue
+            if not (is_partial or path.suffix in (".incomplete", ".small")):
+                continue
+            # A replica that wants other files may come back, and so may the user's other programs.
+            may_be_wanted = is_partial or self.is_in_users_cache
             with suppress(FileNotFoundError):
-                status = path.stat()
-                total += status.st_size if status.st_mtime >= since else 0
-        return total
+                if not may_be_wanted or time.time() - path.stat().st_mtime > _ABANDONED_AFTER_S:
+                    path.unlink()
 
-    def partial_files(self) -> list[Path]:
-        return list(self.temp_dir.glob("*.incomplete"))
+
+class LoadedFile(NamedTuple):
+    """A file that this replica uses, as it was when the replica found it."""
+
+    status: os.stat_result
+    cached: "CachedFile | None"
+    """None for an artifact."""
 
 
 class ModelCache:
     def __init__(
-        self, root: Path, *, max_bytes: int | None = None, user_hub_cache: Path | None = None
+        self,
+        root: Path,
+        *,
+        max_bytes: int | None = None,
+        min_free_fraction: float = 0,
+        is_in_pod: bool = False,
+        user_hub_cache: Path | None = None,
     ) -> None:
-        """Hub models go to `user_hub_cache` if it is given, and are then never evicted."""
+        """Hub models go to `user_hub_cache` if it is given, and are then never evicted.
+
+        No download may leave less than `min_free_fraction` of the disk free.
+        """
         self.root = root
+        self.loaded_files: dict[Path, LoadedFile] = {}
+        self._min_free_fraction, self._is_in_pod = min_free_fraction, is_in_pod
         self._max_bytes = max_bytes
         self._user_hub_cache = user_hub_cache
         self._held_locks = ExitStack()
@@ -132,7 +169,7 @@ class ModelCache:
     def recent_folders(self) -> list[Path]:
         """Returns the cached models, most recently used first. They may be evicted at any time."""
         folders = []
-        for directory in sorted(self.root.glob("models/*"), key=_last_used, reverse=True):
+        for directory in sorted(self.root.glob("models/*"), key=last_used, reverse=True):
             name, _, commit = directory.name.rpartition("@")
             snapshot = (self._user_hub_cache or directory) / name / "snapshots" / commit
             folders.append(snapshot if snapshot.is_dir() else directory / "files")
@@ -149,50 +186,105 @@ class ModelCache:
     def close(self) -> None:
         self._held_locks.close()
 
-    @contextmanager
-    def write_lock(self, entry: CacheEntry) -> Iterator[None]:
-        """Waits for any other replica that is downloading the entry."""
-        with self._lock(f"{entry.directory.name}.write", fcntl.LOCK_EX):
-            if entry.hub_cache == entry.directory:
-                for abandoned in entry.partial_files():
-                    abandoned.unlink()
-            yield
+    def write_lock(self, entry: CacheEntry, *, waits: bool = True) -> IO[bytes]:
+        """Waits for a replica that is downloading the entry, or else raises `BlockingIOError`."""
+        # In the user's cache, all commits of a repository keep their files in one folder.
+        name = _folder_name(entry.repository) if entry.is_in_users_cache else entry.directory.name
+        return self._lock(f"{name}.write", fcntl.LOCK_EX if waits else _EXCLUSIVE_NO_WAIT)
 
-    def reserve(self, entry: CacheEntry, sizes: dict[str, int]) -> None:
-        """Evicts the least recently used entries to fit these files, or none if that would fail."""
-        with self._lock("room", fcntl.LOCK_EX), ExitStack() as locks:
-            needed = sum(sizes.values())
-            others = [each for each in entry.directory.parent.iterdir() if each != entry.directory]
-            over_cap = self._bytes_over_cap(entry.manifest, sizes)
-            entry.hub_cache.mkdir(parents=True, exist_ok=True)
-            disk = shutil.disk_usage(entry.hub_cache)
-            over_disk = needed - entry.stored_bytes(sizes) - entry.partial_bytes() - disk.free
+    def reserve(self, entry: CacheEntry, sizes: dict[str, int], received_bytes: int = 0) -> None:
+        """Evicts the least recently used entries to fit these files, or none if that would fail.
+
+        `received_bytes` is what an earlier download has left in unfinished files.
+        """
+        entry.hub_cache.mkdir(parents=True, exist_ok=True)
+        missing = sum(sizes.values()) - entry.stored_bytes(sizes) - received_bytes
+        with self._lock("room", fcntl.LOCK_EX):
+            short = self._make_room(entry, sizes, missing)
+            if short and self._ask_node_for_room(entry, short):
+                short = self._make_room(entry, sizes, missing)
+            if short:
+                needs = f"{entry.repository} needs {format_bytes(sum(sizes.values()))}"
+                raise self._disk_full(entry, needs)
+            write_atomically(entry.manifest, json.dumps(sizes))
+
+    def check_disk(self, entry: CacheEntry) -> None:
+        """A reservation does not bind other namespaces, or the node's other users of the disk."""
+        disk = shutil.disk_usage(entry.hub_cache)
+        if disk.free < disk.total * self._min_free_fraction:
+            raise self._disk_full(entry, f"{entry.repository} was being downloaded")
+
+    def evict(self, directory: Path) -> bool:
+        """Returns False, and leaves the entry, if a replica uses it."""
+        with suppress(BlockingIOError), self._lock(f"{directory.name}.use", _EXCLUSIVE_NO_WAIT):
+            _remove_entry(directory)
+            return True
+        return False
+
+    def _make_room(self, entry: CacheEntry, sizes: dict[str, int], missing: int) -> int:
+        """Returns how many bytes the disk would still lack, in which case nothing is evicted."""
+        others = [each for each in entry.directory.parent.iterdir() if each != entry.directory]
+        over_cap = self._bytes_over_cap(entry.manifest, sizes)
+        disk = shutil.disk_usage(entry.hub_cache)
+        left = disk.free - missing - sum(map(self._bytes_to_come, others))
+        fraction = self._min_free_fraction
+        with ExitStack() as locks:
             victims = []
-            for directory in [] if self._user_hub_cache else sorted(others, key=os.path.getmtime):
-                if over_cap <= 0 and -over_disk >= disk.total * _MIN_FREE_FRACTION:
+            for directory in [] if self._user_hub_cache else sorted(others, key=last_used):
+                if over_cap <= 0 and left >= disk.total * max(fraction, MIN_FREE_FRACTION):
                     break
                 with suppress(BlockingIOError):
                     locks.enter_context(self._lock(f"{directory.name}.use", _EXCLUSIVE_NO_WAIT))
                     victims.append(directory)
                     over_cap -= _reserved_bytes(directory)
-                    over_disk -= _written_bytes(directory)
-            if over_cap > 0 or over_disk > 0:
-                cause = (
-                    f"the model cache is capped at {format_bytes(self._max_bytes or 0)} and has"
-                    " too little that is unused. Raise the cap"
-                    if over_cap > 0
-                    else f"the disk under {entry.hub_cache} has {format_bytes(disk.free)} free."
-                    " Make room"
-                )
+                    left += written_bytes(directory)
+            if over_cap > 0:
                 raise FatalError(
                     FailureReason.CACHE_FULL,
-                    f"{entry.repository} needs {format_bytes(needed)}, but {cause},"
-                    " or choose a smaller model.",
+                    f"{entry.repository} needs {format_bytes(sum(sizes.values()))}, but the model"
+                    f" cache is capped at {format_bytes(self._max_bytes or 0)} and has too little"
+                    " that is unused. Raise the cap, or choose a smaller model.",
                 )
+            if missing > 0 and (short := math.ceil(disk.total * fraction - left)) > 0:
+                return short
             for directory in victims:
-                logger.info("Evicting %s from the model cache.", directory.name)
-                shutil.rmtree(directory)
-            _write_atomically(entry.manifest, json.dumps(sizes))
+                _remove_entry(directory)
+        return 0
+
+    def _bytes_to_come(self, directory: Path) -> int:
+        """Returns how much more a download that is under way will write to the entry."""
+        try:
+            self._lock(f"{directory.name}.write", fcntl.LOCK_SH | fcntl.LOCK_NB).close()
+        except BlockingIOError:
+            return max(_reserved_bytes(directory) - written_bytes(directory), 0)
+        return 0
+
+    def _ask_node_for_room(self, entry: CacheEntry, short: int) -> bool:
+        """A pod sees only its namespace's models. Returns whether the node's evictor answered."""
+        if not self._is_in_pod:
+            return False
+        request = self.root / WANTED / str(shutil.disk_usage(entry.hub_cache).free + short)
+        request.parent.mkdir(exist_ok=True)
+        request.touch()
+        deadline = time.monotonic() + _EVICTOR_WAIT_S
+        while request.exists() and time.monotonic() < deadline:
+            time.sleep(_EVICTOR_WAIT_S / 100)
+        is_answered = not request.exists()
+        request.unlink(missing_ok=True)
+        return is_answered
+
+    def _disk_full(self, entry: CacheEntry, what: str) -> FatalError:
+        disk, margin = shutil.disk_usage(entry.hub_cache), ""
+        if fraction := self._min_free_fraction:
+            margin = (
+                f", of which {format_bytes(int(disk.total * fraction))} must stay free lest the"
+                " kubelet evict pods (WAKEFUL_CACHE_MIN_FREE_PERCENT)"
+            )
+        return FatalError(
+            FailureReason.CACHE_FULL,
+            f"{what}, but the disk under {entry.hub_cache} has {format_bytes(disk.free)}"
+            f" free{margin}. Make room, or choose a smaller model.",
+        )
 
     @contextmanager
     def reserve_artifact(self, path: Path, size: int) -> Iterator[bool]:
@@ -204,9 +296,9 @@ class ModelCache:
         with self._lock(f"{path.parent.name}.{path.stem}", _EXCLUSIVE_NO_WAIT):
             with self._lock("room", fcntl.LOCK_EX):
                 disk = shutil.disk_usage(path.parent)
-                is_free = disk.free - size >= disk.total * _MIN_FREE_FRACTION
+                is_free = disk.free - size >= disk.total * MIN_FREE_FRACTION
                 if has_room := is_free and self._bytes_over_cap(manifest, sizes) <= 0:
-                    _write_atomically(manifest, json.dumps(sizes))
+                    write_atomically(manifest, json.dumps(sizes))
             try:
                 yield has_room
             finally:
@@ -231,7 +323,7 @@ class ModelCache:
         self, repository: str, revision: str, commit: str, *, is_remote: bool = False
     ) -> None:
         if self.last_commit(repository, revision, is_remote=is_remote) != commit:
-            _write_atomically(self._ref_path(repository, revision, is_remote), commit)
+            write_atomically(self._ref_path(repository, revision, is_remote), commit)
 
     def _ref_path(self, repository: str, revision: str, is_remote: bool) -> Path:
         base = (None if is_remote else self._user_hub_cache) or self.root / "revisions"
@@ -269,12 +361,23 @@ def _reserved_bytes(directory: Path) -> int:
     return sum(_reserved_files(directory).values())
 
 
-def _written_bytes(directory: Path) -> int:
-    """This is less than the entry reserved if its download was abandoned."""
-    return sum(path.lstat().st_size for path in directory.rglob("*") if not path.is_dir())
+def written_bytes(directory: Path) -> int:
+    """This is less than the entry reserved while its files are unfinished, and so sparse."""
+    total = 0
+    for path in directory.rglob("*"):
+        with suppress(FileNotFoundError):
+            if stat.S_ISREG((status := path.lstat()).st_mode):
+                total += min(status.st_size, status.st_blocks * 512)
+    return total
 
 
-def _last_used(directory: Path) -> float:
+def _remove_entry(directory: Path) -> None:
+    logger.info("Evicting %s from the model cache.", directory.name)
+    with suppress(FileNotFoundError):  # The node's evictor was faster.
+        shutil.rmtree(directory)
+
+
+def last_used(directory: Path) -> float:
     with suppress(FileNotFoundError):
         return directory.stat().st_mtime
     return 0
@@ -286,7 +389,7 @@ def _mark_used(directory: Path) -> None:
         os.utime(directory, (now, now))
 
 
-def _write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid4().hex}")
     temporary.write_text(text)

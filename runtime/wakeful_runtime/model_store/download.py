@@ -1,32 +1,24 @@
 """Downloads files into a cache entry from any source, and reports the progress."""
 
 import errno
-import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, wait
-from contextlib import contextmanager
+from concurrent.futures import wait
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import Download, FailureReason
 from wakeful_runtime.model_store import files
-from wakeful_runtime.model_store.cache import CacheEntry, ModelCache
-from wakeful_runtime.model_store.files import FetchFile, ModelFormat
+from wakeful_runtime.model_store.cache import CacheEntry, LoadedFile, ModelCache
+from wakeful_runtime.model_store.cached_file import CachedFile
+from wakeful_runtime.model_store.files import ModelFormat
+from wakeful_runtime.model_store.source import Listing
 from wakeful_runtime.utils.background import in_background
 
-_RETRY_DELAYS_S = (0.5, 1.0)
-_UNREACHABLE = (
-    FailureReason.HUB_UNREACHABLE,
-    FailureReason.REGISTRY_UNREACHABLE,
-    FailureReason.STORAGE_UNREACHABLE,
-)
-_PARALLEL_FILES = 4
 _PROGRESS_INTERVAL_S = 0.2
 
-T = TypeVar("T")
 CheckModel = Callable[[Path, int], None]
 """Takes a folder with the configs and the weights' size. Raises `FatalError` if it cannot run."""
 
@@ -44,63 +36,72 @@ class Downloader:
     cache: ModelCache
     on_download: Callable[[Download], object]
 
+    def is_cached(self, entry: CacheEntry) -> bool:
+        """Whether the entry is complete. Its damaged files are removed, to be fetched again."""
+        cached = [CachedFile(entry, name, size) for name, size in entry.sizes.items()]
+        intact = [each for each in cached if each.is_intact()]
+        if not cached or len(intact) < len(cached):
+            return False
+        self._note_loaded(cached)
+        return True
+
     def download_model(
-        self,
-        entry: CacheEntry,
-        listed: dict[str, int],
-        fetch: FetchFile,
-        model_format: ModelFormat,
-        check: CheckModel,
+        self, entry: CacheEntry, listing: Listing, model_format: ModelFormat, check: CheckModel
     ) -> None:
-        """Downloads the configs among the `listed` files and, if `check` passes, the rest."""
-        selection = files.select(model_format, entry.repository, listed, fetch)
-        for name in selection.configs:
-            fetch(name)
-        check(entry.folder, sum(listed[name] for name in selection.weights))
-        self.download_files(entry, {name: listed[name] for name in selection.names}, fetch)
+        """Downloads the configs among the listed files and, if `check` passes, the rest."""
 
-    def download_files(self, entry: CacheEntry, sizes: dict[str, int], fetch: FetchFile) -> None:
-        self.cache.reserve(entry, sizes)
-        if entry.is_complete:
-            return
-        started_at, total = time.time(), sum(sizes.values())
-        download = in_background("download", partial(self._download, entry, list(sizes), fetch))
-        # Progress is read from the disk, so a replica that waits for another reports it too.
-        done = 0
-        while not download.done():
-            done = max(done, entry.stored_bytes(sizes) + entry.partial_bytes(since=started_at))
-            self.on_download(Download(done_bytes=min(done, total), total_bytes=total))
-            wait([download], timeout=_PROGRESS_INTERVAL_S)
-        download.result()
-        self.on_download(Download(done_bytes=total, total_bytes=total))
+        def fetch(*names: str) -> Path:
+            if missing := _missing(entry, {name: listing[name] for name in names}):
+                self._transfer(entry, missing, is_guarded=False)
+            return entry.folder.joinpath(*names[:1])
 
-    def _download(self, entry: CacheEntry, names: list[str], fetch: FetchFile) -> None:
-        remaining = iter(names)
+        selection = files.select(model_format, entry.repository, listing, fetch)
+        fetch(*selection.configs)
+        check(entry.folder, sum(listing[name].size for name in selection.weights))
+        if model_format.needs_tokenizer:
+            files.check_tokenizer(entry.repository, selection, fetch)
+        self.download_files(entry, {name: listing[name] for name in selection.names})
 
-        def work() -> None:
-            for name in remaining:
-                fetch(name)
+    def download_files(self, entry: CacheEntry, listing: Listing) -> None:
+        # A wake from a warm cache does not pay for these imports.
+        from wakeful_runtime.model_store.partial_file import received_bytes
+        from wakeful_runtime.model_store.transfer import partial_paths
 
+        sizes, missing = {name: x.size for name, x in listing.items()}, _missing(entry, listing)
+        unfinished = partial_paths(entry, missing)
+        with suppress(BlockingIOError), self.cache.write_lock(entry, waits=False):
+            entry.remove_leftovers(keep=unfinished)
+        self.cache.reserve(entry, sizes, sum(map(received_bytes, unfinished)))
+        if missing:
+            total, done = sum(sizes.values()), 0
+            download = in_background("download", partial(self._transfer, entry, missing))
+            # Progress is read from the disk, so a replica that waits for another reports it too.
+            while not download.done():
+                done = max(done, entry.stored_bytes(sizes) + sum(map(received_bytes, unfinished)))
+                self.on_download(Download(done_bytes=min(done, total), total_bytes=total))
+                wait([download], timeout=_PROGRESS_INTERVAL_S)
+            download.result()
+            self.on_download(Download(done_bytes=total, total_bytes=total))
+        self._note_loaded([CachedFile(entry, name, size) for name, size in sizes.items()])
+
+    def _note_loaded(self, cached: list[CachedFile]) -> None:
+        self.cache.loaded_files |= {x.path: LoadedFile(x.path.stat(), x) for x in cached}
+
+    def _transfer(self, entry: CacheEntry, listing: Listing, *, is_guarded: bool = True) -> None:
+        """Configs come before any eviction, so the disk's margin is not held against them."""
+        from wakeful_runtime.model_store.transfer import Transfer
+
+        check_disk = partial(self.cache.check_disk, entry) if is_guarded else lambda: None
         with self.cache.write_lock(entry):
-            workers = [in_background("download", work) for _ in range(_PARALLEL_FILES)]
-            for finished in wait(workers, return_when=FIRST_EXCEPTION).done:
-                finished.result()
+            Transfer(entry, check_disk).run(listing)
 
 
-def is_unreachable(error: FatalError) -> bool:
-    return error.failure.reason in _UNREACHABLE
-
-
-def with_retries(call: Callable[[], T]) -> T:
-    """Retries while the source is unreachable, since a new pod's network is not always up yet."""
-    for delay_s in _RETRY_DELAYS_S:
-        try:
-            return call()
-        except FatalError as error:
-            if not is_unreachable(error):
-                raise
-            time.sleep(delay_s)
-    return call()
+def _missing(entry: CacheEntry, listing: Listing) -> Listing:
+    return {
+        name: file
+        for name, file in listing.items()
+        if not CachedFile(entry, name, file.size).is_intact()
+    }
 
 
 def check_folder(folder: Path, model_format: ModelFormat, check: CheckModel) -> files.FileSelection:

@@ -25,6 +25,9 @@ QUANTIZATION_CONFIGS = {
 }
 """The files that described each method before config.json had `quantization_config`."""
 
+_TOKENIZER_CONFIG = "tokenizer_config.json"
+_VOCABULARIES = ("tokenizer.json", TEKKEN, "vocab.*", "*.model", "*.tiktoken")
+_BYTE_TOKENIZERS = ("ByT5", "Canine", "Perceiver")
 _SAMPLES, _SAMPLE_BYTES = 32, 4096
 
 FetchFile = Callable[[str], Path]
@@ -46,6 +49,7 @@ class ModelFormat:
     extras: tuple[str, ...] = ()
     choose: Callable[[str, Collection[str]], list[str]] | None = None
     """Picks the weights, for a format with no fixed file names and no config."""
+    needs_tokenizer: bool = False
 
 
 MODEL = ModelFormat(
@@ -141,6 +145,20 @@ def select(
             candidates = (f"{module}/{name}" for name in model_format.weights)
             extras += [name for name in candidates if name in names][:1]
     return FileSelection(configs, weights, extras)
+
+
+def check_tokenizer(model: str, selection: FileSelection, fetch: FetchFile) -> None:
+    """Raises `FatalError` if no tokenizer can be built from the selected files."""
+    if any(fnmatch(name, pattern) for name in selection.extras for pattern in _VOCABULARIES):
+        return
+    config = read_json(fetch(_TOKENIZER_CONFIG)) if _TOKENIZER_CONFIG in selection.extras else {}
+    if not (
+        "auto_map" in config or str(config.get("tokenizer_class")).startswith(_BYTE_TOKENIZERS)
+    ):
+        raise unsupported_model(
+            f"{model} has no tokenizer: none of {', '.join(_VOCABULARIES)}. Add the tokenizer's"
+            " files of the model that it was made from."
+        )
 
 
 def select_in(model_format: ModelFormat, folder: Path) -> FileSelection:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,14 @@ from urllib.request import Request, urlopen
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import REGISTRY_SCHEME, S3_SCHEME
 from wakeful_api.resource.status import FailureReason
+from wakeful_runtime.model_store.http import check_range, range_headers, wait_of
 from wakeful_runtime.model_store.mlmodel import MLMODEL
 from wakeful_runtime.model_store.source import (
     CHUNK_BYTES,
     Listing,
     RemoteFile,
+    ThrottledError,
+    changed_while_read,
     is_safe_path,
     list_folder,
 )
@@ -144,13 +148,22 @@ class ModelVersion:
                 children = self._list_proxied(server, path, depth - 1)
                 listing |= {f"{name}/{child}": file for child, file in children.items()}
             else:
-                read = partial(self._read, server, f"{_PROXY}/{quote(path)}")
-                listing[name] = RemoteFile(int(each.get("file_size", 0)), read)
+                size = int(each.get("file_size", 0))
+                read = partial(self._read, server, f"{_PROXY}/{quote(path)}", size)
+                listing[name] = RemoteFile(size, read, in_parallel=False)
         return listing
 
-    def _read(self, server: str, path: str, start: int, end: int) -> Iterator[bytes]:
-        with self._translate_errors(server), self._open(server, path, _FILE_TIMEOUT_S) as response:
-            yield from iter(partial(response.read, CHUNK_BYTES), b"")
+    def _read(self, server: str, path: str, size: int, start: int, end: int) -> Iterator[bytes]:
+        headers = range_headers(start, end)
+        with (
+            self._translate_errors(server),
+            self._open(server, path, _FILE_TIMEOUT_S, headers) as response,
+        ):
+            check_range(content_range := response.headers["Content-Range"], start)
+            # The server's ETag is that of a temporary copy, so only the size can show a change.
+            if content_range and content_range.rpartition("/")[2] not in (str(size), "*"):
+                raise changed_while_read(self._model)
+            yield from iter(partial(response.read1, CHUNK_BYTES), b"")
 
     def _get(self, server: str, path: str, /, **query: str) -> Any:
         with (
@@ -159,9 +172,15 @@ class ModelVersion:
         ):
             return json.load(response)
 
-    def _open(self, server: str, path: str, timeout_s: float = _TIMEOUT_S) -> Any:
+    def _open(
+        self,
+        server: str,
+        path: str,
+        timeout_s: float = _TIMEOUT_S,
+        headers: dict[str, str] | None = None,
+    ) -> Any:
         """Sends credentials only to our own servers, not to an artifact URI or a redirect."""
-        request = Request(server + path)
+        request = Request(server + path, headers=headers or {})
         trusted = [urlsplit(each)[:2] for each in (self._tracking, self._registry)]
         if urlsplit(server)[:2] in trusted and (credentials := _credentials()):
             request.add_unredirected_header("Authorization", credentials)
@@ -199,7 +218,10 @@ class ModelVersion:
             )
         if code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
             return self._not_found(str(json.loads(body).get("message", code))[:300].rstrip("."))
-        return self._unreachable(server, f"status {error.code}")
+        failure = self._unreachable(server, f"status {error.code}").failure
+        if error.code == HTTPStatus.TOO_MANY_REQUESTS:
+            return ThrottledError(failure.reason, failure.message, wait_of(error.headers))
+        return FatalError(failure.reason, failure.message)
 
     def _not_found(self, why: str) -> FatalError:
         message = f"The registry lacks {self._model} ({why}). Register it, or name one that it has."

@@ -10,18 +10,17 @@ from typing import TYPE_CHECKING
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import S3_SCHEME
-from wakeful_runtime.model_store import files, gguf, remote
+from wakeful_runtime.model_store import files, gguf
 from wakeful_runtime.model_store.cache import CacheEntry
 from wakeful_runtime.model_store.download import (
     CheckModel,
     Downloader,
     StoredModel,
     check_folder,
-    is_unreachable,
-    with_retries,
     writing_to_cache,
 )
 from wakeful_runtime.model_store.files import ModelFormat
+from wakeful_runtime.model_store.retries import is_unreachable, with_retries
 from wakeful_runtime.model_store.source import Listing, Source, commit_of
 from wakeful_runtime.utils.errors import model_not_found
 
@@ -72,7 +71,7 @@ class RemoteStore:
                     f"There is no {MLMODEL} file where {model} points. Register the folder of a"
                     " logged model.",
                 )
-            self._download_all(
+            self._downloader.download_files(
                 entry, {name: listing[name] for name in (MLMODEL, OPENAI_DATA) if name in listing}
             )
 
@@ -80,7 +79,7 @@ class RemoteStore:
         return RegisteredModel(model, entry.commit, entry.folder)
 
     def fetch_all(self, model: str) -> Path:
-        return self._get_entry(model, "whole", self._download_all).folder
+        return self._get_entry(model, "whole", self._downloader.download_files).folder
 
     def fetch(
         self,
@@ -92,17 +91,11 @@ class RemoteStore:
         """`arrange` renames the files to the layout that transformers expects."""
 
         def download(entry: CacheEntry, listing: Listing) -> None:
-            listing = arrange(listing)
-            fetch = partial(remote.download_file, listing, entry)
-            self._downloader.download_model(entry, _sizes(listing), fetch, model_format, check)
+            self._downloader.download_model(entry, arrange(listing), model_format, check)
 
         entry = self._get_entry(model, model_format.name, download)
         check_folder(entry.folder, model_format, check)
         return StoredModel(entry.folder, entry.commit, entry.commit)
-
-    def _download_all(self, entry: CacheEntry, listing: Listing) -> None:
-        fetch = partial(remote.download_file, listing, entry)
-        self._downloader.download_files(entry, _sizes(listing), fetch)
 
     def _get_entry(
         self, model: str, part: str, download: Callable[[CacheEntry, Listing], None]
@@ -110,10 +103,10 @@ class RemoteStore:
         pinned = self._pins.get(model) or self._given_pins.get(model)
         acquire = partial(self._cache.acquire_remote, model, _label(model, part))
         with writing_to_cache(model):
-            if pinned is None or not (entry := acquire(pinned)).is_complete:
+            if pinned is None or not self._downloader.is_cached(entry := acquire(pinned)):
                 entry = self._resolve(model, _label(model, part), pinned)
-            if not entry.is_complete:
-                download(entry, with_retries(lambda: self._sources[model].listing))
+                if not self._downloader.is_cached(entry):
+                    download(entry, with_retries(lambda: self._sources[model].listing))
         self._pins[model] = entry.commit
         return entry
 
@@ -127,7 +120,7 @@ class RemoteStore:
             known = None if pinned else cache.last_commit(label, _LATEST, is_remote=True)
             if not (known and is_unreachable(error)):
                 raise
-            if not (cached := cache.acquire_remote(model, label, known)).is_complete:
+            if not self._downloader.is_cached(cached := cache.acquire_remote(model, label, known)):
                 raise
             logger.warning("%s is unreachable: using it as cached, at %s.", model, known)
             return cached
@@ -152,7 +145,3 @@ def _label(model: str, part: str) -> str:
     """Names a cache entry. Each part has its own, since transformers reads any file it finds."""
     digest = hashlib.sha256(model.encode()).hexdigest()[:8]
     return f"{re.sub(r'[^A-Za-z0-9.]+', '-', model)[:80]}-{digest}-{part}"
-
-
-def _sizes(listing: Listing) -> dict[str, int]:
-    return {name: file.size for name, file in listing.items()}

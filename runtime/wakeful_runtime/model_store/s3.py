@@ -1,7 +1,9 @@
 """Reads a folder in S3. It turns each failure into an error with a cause and a fix."""
 
 import logging
+import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -11,15 +13,26 @@ from urllib.parse import urlsplit
 import botocore.session
 from botocore import UNSIGNED, exceptions
 from botocore.config import Config
+from urllib3.exceptions import HTTPError
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import S3_SCHEME
 from wakeful_api.resource.status import FailureReason
-from wakeful_runtime.model_store.source import CHUNK_BYTES, Listing, RemoteFile, is_safe_path
+from wakeful_runtime.model_store.digests import multipart_digest
+from wakeful_runtime.model_store.http import check_range
+from wakeful_runtime.model_store.source import (
+    CHUNK_BYTES,
+    Listing,
+    RemoteFile,
+    ThrottledError,
+    changed_while_read,
+    is_safe_path,
+)
 from wakeful_runtime.utils.env import read_env
 from wakeful_runtime.utils.errors import model_not_found, unsupported_model
 
 _MAX_OBJECTS = 100_000
+_ETAG = re.compile(r"[0-9a-f]{32}(?:-(?P<parts>\d+))?")
 _SECRET = (
     "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the Secret that the chart's s3.secretName"
     " names, or in spec.env"
@@ -68,7 +81,10 @@ class S3Folder:
             for each in filter(None, pages.search("Contents")):
                 if is_safe_path(name := each["Key"].removeprefix(self._prefix)):
                     read = partial(self._read, each["Key"], each["ETag"])
-                    listing[name] = RemoteFile(each["Size"], read, each["ETag"])
+                    digest = partial(self._digest, each["Key"], each["ETag"], each["Size"])
+                    listing[name] = RemoteFile(
+                        each["Size"], read, each["ETag"], likely_digest=digest
+                    )
                 if len(listing) > _MAX_OBJECTS:
                     raise unsupported_model(
                         f"{self._url} has over {_MAX_OBJECTS} files. Name one model's folder."
@@ -84,13 +100,38 @@ class S3Folder:
                 Bucket=self._bucket, Key=key, IfMatch=tag, Range=f"bytes={start}-{end - 1}"
             )
             with closing(reply["Body"]) as body:
+                # Not every store heeds the condition.
+                if reply.get("ETag", tag).strip('"') != tag.strip('"'):
+                    raise changed_while_read(self._url)
+                check_range(reply.get("ContentRange"), start)
                 yield from body.iter_chunks(CHUNK_BYTES)
+
+    def _digest(self, key: str, tag: str, size: int) -> str:
+        """An ETag is made of MD5s, unless the object is encrypted with a key of the user's."""
+        if not (etag := _ETAG.fullmatch(tag.strip('"'))):
+            return ""
+        count = int(etag["parts"] or 0)
+        part = {"Bucket": self._bucket, "Key": key, **({"PartNumber": 1} if count else {})}
+        with self._translate_errors():
+            try:
+                head = self._client.head_object(**part)
+                if count > 1 and head["ContentLength"] == size:  # SeaweedFS needs a GET.
+                    (head := self._client.get_object(**part))["Body"].close()
+            except exceptions.ClientError:  # Reading the object will tell why, if it matters.
+                return ""
+        if "kms" in head.get("ServerSideEncryption", ""):
+            return ""
+        if not count:
+            return f"md5:{etag[0]}"
+        part_bytes = head["ContentLength"]
+        is_even = part_bytes and math.ceil(size / part_bytes) == count
+        return multipart_digest(etag[0], part_bytes) if is_even else ""
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
         try:
             yield
-        except (exceptions.ClientError, exceptions.BotoCoreError, ValueError) as error:
+        except (exceptions.ClientError, exceptions.BotoCoreError, HTTPError, ValueError) as error:
             # botocore's message may quote an access key, so it is not chained.
             raise self._to_fatal(error) from None
 
@@ -102,9 +143,11 @@ class S3Folder:
         if isinstance(error, exceptions.ParamValidationError) or cause == "NoSuchBucket":
             message = f"{self._host} has no bucket {self._bucket}. Check the spelling of {url}."
             return model_not_found(message)
-        if status in (404, 412):
-            message = f"{url} changed while it was read. Wait until its upload has ended."
-            return model_not_found(message)
+        if status in (404, 412, 416):
+            return changed_while_read(url)
+        if status == 429 or cause == "SlowDown":
+            message = f"{self._host} limits the rate of requests for {url} ({cause})."
+            return ThrottledError(FailureReason.STORAGE_UNREACHABLE, message, None)
         is_partial = isinstance(error, exceptions.PartialCredentialsError)
         if is_partial or (status in (401, 403) and not self._is_signed):
             return FatalError(

@@ -15,8 +15,10 @@ from typing import Protocol
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
+from wakeful_runtime.utils.errors import model_not_found
 
-CHUNK_BYTES = 2**20
+CHUNK_BYTES = 2**17
+"""A connection that is cut loses the chunk that it was filling."""
 
 ReadRange = Callable[[int, int], Iterator[bytes]]
 """Yields the bytes from `start` up to, and not including, `end`. Several threads call it at once.
@@ -36,6 +38,10 @@ class RemoteFile:
     """`sha256:`, `sha512:`, `md5:` or `git-sha1:` and the content's hash in hex, if it is known."""
     has_ranges: bool = True
     """False if reading from an offset costs all the bytes before it, as in a compressed archive."""
+    in_parallel: bool = True
+    """False if each request costs the source the whole file. A cut one is still resumed."""
+    likely_digest: Callable[[], str] = str
+    """Asks for a digest that some servers make up, such as an ETag. Two equal reads overrule it."""
 
 
 Listing = dict[str, RemoteFile]
@@ -65,6 +71,10 @@ class RangeIgnoredError(Exception):
     """A server answered a range with the whole file, so the file is read in one piece instead."""
 
 
+def changed_while_read(where: str) -> FatalError:
+    return model_not_found(f"{where} changed while it was read. Wait until its upload has ended.")
+
+
 def commit_of(listing: Listing) -> str:
     """Names the version of a folder in a store that has versions only of files."""
     contents = sorted((name, file.size, file.tag) for name, file in listing.items())
@@ -84,19 +94,22 @@ def subfolder(listing: Listing, folder: str) -> Listing:
 
 
 def list_folder(folder: Path) -> Listing:
-    def read(path: Path, start: int, end: int) -> Iterator[bytes]:
+    def read(path: Path, mtime_ns: int, start: int, end: int) -> Iterator[bytes]:
         try:
             with path.open("rb") as file:
                 file.seek(start)
                 while chunk := file.read(min(CHUNK_BYTES, end - file.tell())):
                     yield chunk
+            if path.stat().st_mtime_ns != mtime_ns:
+                raise changed_while_read(str(path))
         except OSError as error:
             message = f"{path} cannot be read ({error.strerror}). Let the runtime's user read it."
             raise FatalError(FailureReason.ACCESS_DENIED, message) from error
 
     def describe(path: Path) -> RemoteFile:
         status = path.stat()
-        return RemoteFile(status.st_size, partial(read, path), str(status.st_mtime_ns))
+        mtime_ns = status.st_mtime_ns
+        return RemoteFile(status.st_size, partial(read, path, mtime_ns), str(mtime_ns))
 
     paths = filter(Path.is_file, folder.rglob("*"))
     return {str(path.relative_to(folder)): describe(path) for path in paths}

@@ -19,11 +19,10 @@ from wakeful_runtime.model_store.download import (
     Downloader,
     StoredModel,
     check_folder,
-    is_unreachable,
-    with_retries,
     writing_to_cache,
 )
 from wakeful_runtime.model_store.files import ModelFormat
+from wakeful_runtime.model_store.retries import is_unreachable, with_retries
 from wakeful_runtime.utils.errors import invalid_spec, model_not_found
 
 if TYPE_CHECKING:
@@ -112,8 +111,8 @@ class ModelStore:
         self, repository: str, revision: str, model_format: ModelFormat, check: CheckModel
     ) -> CacheEntry:
         acquire = partial(self._cache.acquire, repository, format_name=model_format.name)
-        is_commit = bool(_COMMIT.fullmatch(revision))
-        if is_commit and (pinned := acquire(revision)).is_complete:
+        is_cached, is_commit = self._downloader.is_cached, bool(_COMMIT.fullmatch(revision))
+        if is_commit and is_cached(pinned := acquire(revision)):
             check_folder(pinned.folder, model_format, check)
             return pinned
         known = revision if is_commit else self._cache.last_commit(repository, revision)
@@ -126,17 +125,17 @@ class ModelStore:
                 raise
             cached = acquire(known)
             is_usable = cached.is_foreign and _has_weights(cached, model_format)
-            if not (cached.is_complete or is_usable):
+            if not (is_cached(cached) or is_usable):
                 raise
             logger.warning("The Hub is unreachable: using %s as cached, at %s.", repository, known)
             check_folder(cached.folder, model_format, check)
             return cached
         entry = acquire(commit)
-        if entry.is_complete:
+        if is_cached(entry):
             check_folder(entry.folder, model_format, check)
         else:
-            listed, fetch = self._hub.file_sizes(entry), partial(self._hub.download, entry)
-            self._downloader.download_model(entry, listed, fetch, model_format, check)
+            listing = with_retries(partial(self._hub.list, repository, commit))
+            self._downloader.download_model(entry, listing, model_format, check)
         if not is_commit:
             self._cache.remember_commit(repository, revision, commit)
         return entry

@@ -3,81 +3,14 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
-from huggingface_hub import constants, snapshot_download
+from huggingface_hub import snapshot_download
 
-from tests.hub import Hub
+from tests.runtime.model_store.models import MODEL, SIZE, WEIGHTS, write
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.model_store import download, files
-from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.store import ModelStore
-
-SIZE = 100_000
-WEIGHTS = "w" * SIZE
-MODEL = {"config.json": '{"model_type": "llama"}', "model.safetensors": WEIGHTS}
-
-
-def read_config(folder, _):
-    files.read_json(folder / files.CONFIG)
-
-
-def write(folder, contents):
-    for name, text in contents.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    folder = write(tmp_path / "source", MODEL | {"tokenizer.json": "{}"})
-    with Hub({f"acme/{name}": folder for name in "abc"}) as hub:
-        monkeypatch.setenv("HF_ENDPOINT", hub.url)
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-token"))
-        monkeypatch.setattr(download, "_RETRY_DELAYS_S", (0,))
-        monkeypatch.delenv("HF_TOKEN", raising=False)
-        yield hub
-
-
-@pytest.fixture
-def disk(tmp_path, monkeypatch):
-    """Holds the cache and nothing else."""
-    disk = SimpleNamespace(total=1000 * SIZE)
-
-    def usage(_):
-        used = sum(path.lstat().st_size for path in (tmp_path / "cache").rglob("blobs/*"))
-        return SimpleNamespace(total=disk.total, used=used, free=disk.total - used)
-
-    monkeypatch.setattr(shutil, "disk_usage", usage)
-    return disk
-
-
-@pytest.fixture
-def fetch(tmp_path, hub, disk):
-    """Fetches as a new replica would. It goes on using the model until its `cache` is closed."""
-    caches = []
-
-    def fetch(model, revision=None, *, pins=None, check=read_config, kind=files.MODEL, **options):
-        caches.append(cache := ModelCache(tmp_path / "cache", **options))
-        progress = []
-        store = ModelStore(cache, pins or {}, progress.append)
-        stored = store.fetch(model, revision, check, kind)
-        return SimpleNamespace(
-            folder=stored.folder,
-            commit=stored.commit,
-            identity=stored.identity,
-            pins=store.pins,
-            progress=progress,
-            cache=cache,
-        )
-
-    yield fetch
-    for cache in caches:
-        cache.close()
 
 
 def index(*shards):
@@ -138,7 +71,6 @@ def test_only_what_is_needed_is_downloaded(tmp_path, hub, fetch, wanted, others)
 
 
 def test_progress_is_in_bytes_and_moves_within_a_file(tmp_path, hub, fetch, monkeypatch):
-    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", SIZE // 4)
     monkeypatch.setattr(download, "_PROGRESS_INTERVAL_S", 0.01)
     hub.bytes_per_second = 2 * SIZE
     progress = fetch("acme/a").progress
@@ -236,7 +168,7 @@ def test_unused_models_go_before_the_disk_is_nearly_full(fetch, disk):
     assert [each.folder.exists() for each in replicas] == [False, True, True]
 
 
-def test_models_in_use_may_fill_the_disk(fetch, disk):
+def test_models_in_use_may_fill_a_disk_that_needs_no_margin(fetch, disk):
     disk.total = int(2.1 * SIZE)
     assert all(each.folder.exists() for each in [fetch("acme/a"), fetch("acme/b")])
 

@@ -25,7 +25,7 @@ from wakeful_api.contract.running import RunRequest
 from wakeful_api.contract.vectors import EmbedRequest
 from wakeful_runtime.backends.builtin.backend import BuiltinBackend
 from wakeful_runtime.backends.mlflow.factory import create_mlflow_backend
-from wakeful_runtime.model_store import download, files
+from wakeful_runtime.model_store import files, retries
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.tuning import Tuning
@@ -48,7 +48,7 @@ def mlflow(request, monkeypatch):
 
 
 def reach(server, monkeypatch):
-    monkeypatch.setattr(download, "_RETRY_DELAYS_S", (0,))
+    monkeypatch.setattr(retries, "_DELAYS_S", (0,))
     for variable, value in server.environment.items():
         monkeypatch.setenv(variable, value)
     return server
@@ -123,7 +123,7 @@ def test_a_pin_holds_when_the_bucket_changes_or_is_gone(
     assert (second.folder / "model.safetensors").read_text() == "v" * SIZE
     monkeypatch.setenv("AWS_ENDPOINT_URL", nowhere)
     assert fetch(stores(pins=store.pins), url) == first
-    monkeypatch.setattr(download, "_RETRY_DELAYS_S", ())
+    monkeypatch.setattr(retries, "_DELAYS_S", ())
     assert fetch(stores(), url) == second
     assert "StorageUnreachable" in failure_of(fetch, stores("cold"), url)
 
