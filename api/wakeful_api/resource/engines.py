@@ -67,6 +67,7 @@ def _empty(name: str) -> dict[str, str]:
 # Each maps a field to a CEL expression that is true if the field is left at its default.
 _FOR_WEIGHTS = {
     **_absent("revision", "quantize", "rope_scaling", "chat_template", "token_secret_ref"),
+    **_absent("prefix_cache"),
     **_empty("adapters"),
     "dtype": "self.dtype == 'auto'",
     "kv_cache_dtype": "self.kvCacheDtype == 'auto'",

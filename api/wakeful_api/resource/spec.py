@@ -20,6 +20,7 @@ from wakeful_api.resource.engines import (
 from wakeful_api.resource.names import NAME_PATTERN
 from wakeful_api.resource.pod import EnvFrom, EnvVar, PodOptions, Reference, Resources, Text
 from wakeful_api.resource.prefetch import Prefetch
+from wakeful_api.resource.prefix_cache import PrefixCache
 from wakeful_api.resource.routing import ALL_TRAFFIC, Alias, Route
 from wakeful_api.resource.running import (
     FORMS,
@@ -168,6 +169,8 @@ class EndpointSpec(KubeModel):
     """Type of the weights. auto keeps the checkpoint's."""
     kv_cache_dtype: KVCacheDtype = KVCacheDtype.AUTO
     """Type of the KV cache. fp8, which is fp8_e4m3, holds twice the tokens. auto follows dtype."""
+    prefix_cache: PrefixCache | None = None
+    """Keeps the prefix cache on disk, so that a conversation is not computed again after a wake."""
     max_context: Annotated[Count, Field(ge=2)] | None = None
     """The most tokens in a prompt and its output together. Defaults to the model's limit."""
     speculate: Speculation | None = None
@@ -269,6 +272,10 @@ class EndpointSpec(KubeModel):
     def loads_files(self) -> bool:
         is_named_upstream = self.external and not str(self.model).startswith(REGISTRY_SCHEME)
         return self.model is not None and not is_named_upstream
+
+    @property
+    def persists_prefixes(self) -> bool:
+        return self.prefix_cache is not None and self.prefix_cache.persist
 
     @property
     def has_replicas(self) -> bool:

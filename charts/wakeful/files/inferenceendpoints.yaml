@@ -257,6 +257,29 @@ spec:
                 - fp8_e5m2
                 type: string
                 default: auto
+              prefixCache:
+                properties:
+                  persist:
+                    default: false
+                    description: Keep the prefix cache on disk, for later replicas. It holds prompts at
+                      rest, unencrypted.
+                    type: boolean
+                  maxSize:
+                    default: 10Gi
+                    description: The most that is kept on each node or claim. The least recently used
+                      goes first.
+                    minimum: 0
+                    pattern: ^([0-9]+(?:\.[0-9]+)?|\.[0-9]+)(m|k|M|G|T|P|Ki|Mi|Gi|Ti|Pi)?$
+                    x-kubernetes-int-or-string: true
+                  ttl:
+                    default: 24h
+                    description: How long a prefix is kept after its last use.
+                    minimum: 0
+                    pattern: ^(?:(?:([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+|[0-9]+(?:\.[0-9]+)?)$
+                    x-kubernetes-int-or-string: true
+                type: object
+                description: Keeps the prefix cache on disk, so that a conversation is not computed again
+                  after a wake.
               maxContext:
                 minimum: 2
                 type: integer
@@ -833,10 +856,10 @@ spec:
             - message: 'settings for running a model need a model: set them on the targets of routes'
               rule: has(self.model) || self.engine == 'handler' || !has(self.routes) || !has(self.revision)
                 && !has(self.quantize) && !has(self.ropeScaling) && !has(self.chatTemplate) && !has(self.tokenSecretRef)
-                && (!has(self.adapters) || size(self.adapters) == 0) && self.dtype == 'auto' && self.kvCacheDtype
-                == 'auto' && !self.trustRemoteCode && !has(self.maxContext) && !has(self.defaults) &&
-                (!has(self.prompt) || size(self.prompt) == 0) && self.gpus == 0 && !has(self.standbyPool)
-                && self.engine == 'auto' && self.priority == 0
+                && !has(self.prefixCache) && (!has(self.adapters) || size(self.adapters) == 0) && self.dtype
+                == 'auto' && self.kvCacheDtype == 'auto' && !self.trustRemoteCode && !has(self.maxContext)
+                && !has(self.defaults) && (!has(self.prompt) || size(self.prompt) == 0) && self.gpus ==
+                0 && !has(self.standbyPool) && self.engine == 'auto' && self.priority == 0
             - message: 'prefetch does not apply to engine: external, or to routes alone'
               rule: '!has(self.prefetch) || self.engine == ''handler'' || has(self.model) && self.engine
                 != ''external'''
@@ -858,9 +881,10 @@ spec:
             - message: settings of the built-in engine do not apply to a model in its own image
               rule: '!has(self.image) || !(has(self.model) && (self.model.startsWith(''models:/''))) ||
                 !has(self.revision) && !has(self.quantize) && !has(self.ropeScaling) && !has(self.chatTemplate)
-                && !has(self.tokenSecretRef) && (!has(self.adapters) || size(self.adapters) == 0) && self.dtype
-                == ''auto'' && self.kvCacheDtype == ''auto'' && !self.trustRemoteCode && !has(self.maxContext)
-                && !has(self.defaults) && (!has(self.prompt) || size(self.prompt) == 0)'
+                && !has(self.tokenSecretRef) && !has(self.prefixCache) && (!has(self.adapters) || size(self.adapters)
+                == 0) && self.dtype == ''auto'' && self.kvCacheDtype == ''auto'' && !self.trustRemoteCode
+                && !has(self.maxContext) && !has(self.defaults) && (!has(self.prompt) || size(self.prompt)
+                == 0)'
             - message: 'engineArgs applies only to engine: llamacpp or vllm'
               rule: (!has(self.engineArgs) || size(self.engineArgs) == 0) || (self.engine == 'llamacpp'
                 || self.engine == 'auto' && (has(self.model) && !self.model.startsWith('models:/') &&
@@ -932,6 +956,8 @@ spec:
               rule: self.engine != 'external' || !has(self.chatTemplate)
             - message: 'tokenSecretRef does not apply to engine: external'
               rule: self.engine != 'external' || !has(self.tokenSecretRef)
+            - message: 'prefixCache does not apply to engine: external'
+              rule: self.engine != 'external' || !has(self.prefixCache)
             - message: 'adapters does not apply to engine: external'
               rule: self.engine != 'external' || (!has(self.adapters) || size(self.adapters) == 0)
             - message: 'dtype does not apply to engine: external'
@@ -954,6 +980,8 @@ spec:
               rule: self.engine != 'handler' || !has(self.chatTemplate)
             - message: 'tokenSecretRef does not apply to engine: handler'
               rule: self.engine != 'handler' || !has(self.tokenSecretRef)
+            - message: 'prefixCache does not apply to engine: handler'
+              rule: self.engine != 'handler' || !has(self.prefixCache)
             - message: 'adapters does not apply to engine: handler'
               rule: self.engine != 'handler' || (!has(self.adapters) || size(self.adapters) == 0)
             - message: 'dtype does not apply to engine: handler'

@@ -11,6 +11,7 @@ from wakeful_api.resource.spec import EndpointSpec
 from wakeful_api.resource.status import FailureReason
 from wakeful_operator.resources.engine import engine_of, with_engine
 from wakeful_operator.resources.environment import SETTINGS_VARIABLE
+from wakeful_operator.resources.volumes import cache_type
 from wakeful_operator.settings import Installation
 
 # Linux starts no program with a longer NAME=value, and says only "argument list too long".
@@ -28,6 +29,7 @@ def validate_template(
     """Returns why the pod template that was built for `endpoint` cannot run, if it cannot."""
     message = (
         _check_spec(endpoint.spec, installation.gpu.resource_name)
+        or _check_prefix_cache(endpoint.spec, installation)
         or _check_variable_sizes(template)
         or _check_chosen_engine(endpoint, installation)
     )
@@ -44,6 +46,16 @@ def _check_spec(spec: EndpointSpec, gpu_resource: str) -> str | None:
                 f" but spec.gpus is {spec.gpus}. Ask for GPUs with spec.gpus alone."
             )
     return None
+
+
+def _check_prefix_cache(spec: EndpointSpec, installation: Installation) -> str | None:
+    if not spec.persists_prefixes or cache_type(spec, installation) != "none":
+        return None
+    cause = "trustRemoteCode" if spec.trust_remote_code else "the chart's modelCache.type: none"
+    return (
+        f"prefixCache.persist needs the model cache, and with {cause} a replica has none that"
+        " outlives it. Remove one of the two."
+    )
 
 
 def _check_variable_sizes(template: Manifest) -> str | None:
