@@ -20,6 +20,7 @@ async def running(
     pins=None,
     limits=None,
     drain_seconds=0,
+    adapter_set=None,
     **settings,
 ):
     """Raises the backend's `FatalError` if it cannot load."""
@@ -32,6 +33,8 @@ async def running(
         limits=limits,
         on_ready=ready.set,
     )
+    if adapter_set:
+        backend.set_adapters(adapter_set)
     task = asyncio.create_task(backend.run(stop, drain_seconds=drain_seconds))
     task.add_done_callback(lambda _: ready.set())
     await ready.wait()

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator
 from typing import Protocol
 
+from wakeful_api.contract.adapters import AdapterReport
 from wakeful_api.contract.base import Message
 from wakeful_api.contract.generation import Event, GenerateRequest
 from wakeful_api.contract.sampling import SamplingParams
@@ -22,8 +23,12 @@ class Info(Message):
     is_batched: bool
     """False for a model that the engine can only run one sequence at a time."""
     fingerprint: str = ""
-    """A hash of weights, adapters, template and defaults. Equal ones can resume each other."""
+    """A hash of weights, template and defaults. Equal ones can resume each other."""
     adapters: list[str] = []
+    """The names that answer."""
+    adapter_reports: list[AdapterReport] = []
+    adapter_set: str | None = None
+    """The id of the `AdapterSet` that it has worked through. None if it can take no other."""
     takes_images: bool = False
     chat_template: str | None = None
     """None if the model has none, and chats use the built-in template."""

@@ -89,6 +89,8 @@ class GenerateRequest(Input):
     constraint: Constraint | None = None
     adapter: str | None = None
     adapter_scale: float = 1.0
+    adapter_version: str | None = None
+    """To resume an answer, as its `Started` had it."""
     logprobs: Alternatives | None = None
     """Asks for each token's logprobs, in `Token.odds`, with this many alternatives."""
     odds_after_sampling: bool = False
@@ -169,6 +171,8 @@ class Started(Message):
     is_truncated: bool = False
     reasoning_format: str | None = None
     """The spec's `defaults.reasoningFormat`, which the chat dialect applies."""
+    adapter_version: str | None = None
+    """The digest of the adapter's content."""
 
 
 class PromptScored(Message):

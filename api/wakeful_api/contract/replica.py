@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
+from wakeful_api.contract.adapters import AdapterSet
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.base import PREFIX, Message
 from wakeful_api.contract.errors import Problem
@@ -89,6 +90,7 @@ class Assignment(Message):
     """The endpoint's UID."""
     settings: RuntimeSettings
     pins: dict[str, str] = {}
+    adapters: AdapterSet | None = None
 
 
 def pin_name(repository: str, revision: str | None) -> str:

@@ -3,7 +3,7 @@
 A token names the pod that is meant to receive it. Runtime pods hold only the public key, so
 none can call another, and one that inherits an address refuses what was meant for its last owner.
 
-A standby's settings are signed with a second key, which the operator has and gateways have not.
+A standby's settings and a replica's adapters are signed with a second key, which gateways lack.
 That token also names its purpose and the body, so it is good for nothing else.
 """
 
@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Self
+from typing import Literal, Self
 
 import jwt
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -23,7 +23,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from wakeful_api.contract.errors import ErrorCode, RequestError
 
 OPERATOR_KEY_VARIABLE = "WAKEFUL_OPERATOR_KEY"
-"""Gives a standby the public half of the operator's own key."""
+"""Gives a pod the public half of the operator's own key."""
+
+Purpose = Literal["settings", "adapters"]
 
 _ALGORITHM = "EdDSA"
 _REUSE_S = 60
@@ -70,8 +72,11 @@ class Signer:
         period_start = int(self._clock()) // _REUSE_S * _REUSE_S
         return {"Authorization": f"Bearer {self._sign(pod_uid, period_start)}"}
 
-    def assignment_headers(self, pod_uid: str, body: bytes) -> dict[str, str]:
-        claims = {"aud": _assignment_audience(pod_uid, body), "exp": self._clock() + _LIFETIME_S}
+    def assignment_headers(
+        self, pod_uid: str, body: bytes, purpose: Purpose = "settings"
+    ) -> dict[str, str]:
+        audience = _assignment_audience(pod_uid, body, purpose)
+        claims = {"aud": audience, "exp": self._clock() + _LIFETIME_S}
         return {"Authorization": f"Bearer {jwt.encode(claims, self._key, _ALGORITHM)}"}
 
     def _sign_uncached(self, pod_uid: str, issued_at: int) -> str:
@@ -100,11 +105,11 @@ class AssignmentVerifier:
         self._pod_uid = pod_uid
         self._clock = clock
 
-    def check(self, authorization: str | None, body: bytes) -> None:
+    def check(self, authorization: str | None, body: bytes, purpose: Purpose = "settings") -> None:
         """Raises `RequestError` unless the operator has just signed this body for this pod."""
-        audience = _assignment_audience(self._pod_uid, body)
+        audience = _assignment_audience(self._pod_uid, body, purpose)
         read_expiry = partial(_read_expiry, self._key, audience, authorization)
-        message = "Only the operator can give a standby its settings."
+        message = f"Only the operator can give a pod its {purpose}."
         _require_live(read_expiry, self._clock(), message)
 
 
@@ -115,8 +120,8 @@ def _require_live(read_expiry: Callable[[], float], now: float, message: str) ->
     raise RequestError(ErrorCode.UNAUTHENTICATED, message)
 
 
-def _assignment_audience(pod_uid: str, body: bytes) -> str:
-    return f"{pod_uid}/settings/{hashlib.sha256(body).hexdigest()}"
+def _assignment_audience(pod_uid: str, body: bytes, purpose: Purpose) -> str:
+    return f"{pod_uid}/{purpose}/{hashlib.sha256(body).hexdigest()}"
 
 
 def _public_key(text: str) -> Ed25519PublicKey:

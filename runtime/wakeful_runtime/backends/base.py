@@ -3,17 +3,21 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
+from wakeful_api.contract.adapters import AdapterSet
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
-from wakeful_api.contract.generation import Event, GenerateRequest
+from wakeful_api.contract.generation import Event, GenerateRequest, Started
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import ReplicaState, RuntimeSettings, Stage
 from wakeful_api.contract.tokens import Detokenized, DetokenizeRequest, Tokenized, TokenizeRequest
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
 from wakeful_api.resource.status import Download, Task
+from wakeful_runtime.backends.adapters import AdapterManager
+from wakeful_runtime.model_store.adapters import AdapterStore
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.server.backend import BaseBackend
@@ -53,6 +57,8 @@ class ModelBackend(BaseBackend):
     _preprocessor: "InputPreprocessor"
     _generator: _Generator
     _pooling: _Pooling
+    _loads_adapters_live = True
+    """Whether the engine can load an adapter after its start."""
 
     def __init__(
         self,
@@ -78,6 +84,26 @@ class ModelBackend(BaseBackend):
         self._store = ModelStore(
             cache, pins, lambda download: loop.call_soon_threadsafe(self._report_download, download)
         )
+        self._adapter_store = AdapterStore(self._store, settings.adapters)
+        self._adapters: AdapterManager | None = None
+
+    def set_adapters(self, wanted: AdapterSet) -> None:
+        if self._adapters:
+            self._adapters.update(wanted)
+        else:
+            self._adapter_store = AdapterStore(self._store, self._settings.adapters, wanted)
+
+    def _with_adapters(self, info: Info) -> Info:
+        """Returns the info with the adapters as they are now."""
+        assert self._adapters
+        reports = self._adapters.reports
+        names = [each.name for each in reports if each.digest]
+        changes = {"adapters": names, "adapter_reports": reports}
+        return info.model_copy(update=changes | {"adapter_set": self._adapters.set_id})
+
+    def _on_adapters_changed(self) -> None:
+        if info := self.state.info:
+            self._set_state(self.state.model_copy(update={"info": self._with_adapters(info)}))
 
     def _report_download(self, download: Download) -> None:
         if self._set_state(ReplicaState(stage=Stage.DOWNLOADING, download=download)):
@@ -85,6 +111,11 @@ class ModelBackend(BaseBackend):
 
     def _mark_ready(self, info: Info) -> bool:
         self._task = info.model.task
+        is_live = self._loads_adapters_live and self._adapter_store.can_load
+        self._adapters = AdapterManager(
+            self._adapter_store, self._on_adapters_changed, is_live=is_live
+        )
+        info = self._with_adapters(info)
         if is_ready := super()._mark_ready(info):
             logger.info(
                 "%s is ready after %.1f s, on %d threads and with a context of %d tokens.",
@@ -115,17 +146,38 @@ class ModelBackend(BaseBackend):
 
     def _begin_draining(self) -> None:
         super()._begin_draining()
+        if self._adapters:
+            self._adapters.close()
         if self._reporting:
             self._reporting.cancel()
 
     def _generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         self._check_task(Task.GENERATE)
-        return self._generator.generate(request)
+        if request.adapter is None:
+            return self._generator.generate(request)
+        return self._generate_adapted(request, request.adapter)
+
+    async def _generate_adapted(
+        self, request: GenerateRequest, name: str
+    ) -> AsyncGenerator[Event, None]:
+        assert self._adapters
+        version, is_resume = request.adapter_version, bool(request.produced)
+        async with self._adapters.use(name, version, is_resume=is_resume) as digest:
+            events = self._generator.generate(request.model_copy(update={"adapter": digest}))
+            async with aclosing(events):
+                async for event in events:
+                    is_first = type(event) is Started
+                    yield (
+                        event.model_copy(update={"adapter_version": digest}) if is_first else event
+                    )
 
     async def _embed(self, request: EmbedRequest) -> Embeddings:
         self._check_task(Task.EMBED)
         self._check_input_count(len(request.inputs), "inputs")
-        response = await self._pooling.embed(request)
+        assert self._adapters
+        using = nullcontext() if request.adapter is None else self._adapters.use(request.adapter)
+        async with using as digest:
+            response = await self._pooling.embed(request.model_copy(update={"adapter": digest}))
         self.metrics.count_prompt(response.prompt_tokens)
         return response
 

@@ -30,7 +30,7 @@ from wakeful_runtime.engine.outputs import (
     PromptLogprobsCollector,
     StepStats,
 )
-from wakeful_runtime.engine.runner import ModelRunner, ScheduledTokens
+from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
 from wakeful_runtime.engine.sample.device_logits import DeviceLogits, Logits
 from wakeful_runtime.engine.sample.filters import Floats
 from wakeful_runtime.engine.scheduler import Batch, Scheduler
@@ -64,7 +64,7 @@ class EngineCore:
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         """The runner must have allocated `block_count` blocks and `state_count` slots."""
-        self.info = info = runner.info
+        info = runner.info
         self.max_num_seqs = limits.max_num_seqs
         self.idle_work = idle_work
         """Does a short piece of what can wait until no request does. False if there was none."""
@@ -92,6 +92,10 @@ class EngineCore:
         self._sampler = SequenceSampler(self._tracker, self.scheduler)
         self._forward_s = 0.0
         self._has_failed = False
+
+    @property
+    def info(self) -> ModelInfo:
+        return self._runner.info
 
     @property
     def has_work(self) -> bool:

@@ -6,13 +6,13 @@ weights and the memory behind the blocks, and knows nothing of requests.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.kv_cache.spec import FULL_ATTENTION, KVCacheGroup
+from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.sample.device_logits import Logits
 
 
@@ -110,7 +110,9 @@ class ModelInfo:
     is_expanded: bool = False
     """Whether a quantized checkpoint's weights were dequantized when they were loaded."""
     adapters: tuple[str, ...] = ()
-    """The names of the loaded LoRA adapters."""
+    """The names of the loaded LoRA adapters, by index. One that was removed leaves "" behind."""
+    adapter_bytes: tuple[int, ...] = ()
+    """The memory of each, on one rank. It is part of `weight_bytes`."""
     shards: int = 1
     """The number of tensor-parallel ranks."""
     cache_groups: tuple[KVCacheGroup, ...] = FULL_ATTENTION
@@ -135,8 +137,14 @@ class ModelRunner(Protocol):
         None if the KV cache lives in the process's own memory.
         """
 
-    def add_adapter(self, name: str, folder: Path) -> None:
-        """Loads a LoRA adapter and updates `info`, or raises `FatalError`. Before `allocate`."""
+    def add_adapter(self, name: str, files: AdapterFiles) -> None:
+        """Loads a LoRA adapter and updates `info`, or raises `FatalError` and changes nothing.
+
+        It may come before `allocate`, or between any two steps.
+        """
+
+    def remove_adapter(self, name: str) -> None:
+        """Frees an adapter that no sequence uses any more, and updates `info`."""
 
     def allocate(self, block_count: int, state_count: int = 0) -> None:
         """Reserves the pools of KV blocks and of state slots, once.

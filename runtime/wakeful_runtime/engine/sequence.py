@@ -34,6 +34,7 @@ class Sequence:
     forced_token_ids: deque[int] = field(default_factory=deque)
     """Tokens already sent to the client. After a resume they replace sampling, with no events."""
     adapter: str | None = None
+    """The digest of its content, so that a replaced adapter finds none of the old prefixes."""
     adapter_scale: float = 1.0
     images: tuple[ImageEmbeddings, ...] = ()
     cache_salt: str | None = None

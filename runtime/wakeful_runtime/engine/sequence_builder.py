@@ -36,7 +36,7 @@ class SequenceBuilder:
         defaults: RequestDefaults,
         limits: Limits,
     ) -> None:
-        self._input_processor = InputProcessor(preprocessor, defaults, info.adapters)
+        self._input_processor = InputProcessor(preprocessor, defaults)
         self._pipeline_builder = LogitsPipelineBuilder(preprocessor.tokenizer, info, limits)
         self._info = info
         self._limits = limits
@@ -83,6 +83,5 @@ class SequenceBuilder:
 
     def accept_to_pool(self, tokens: list[int], adapter: str | None) -> Sequence:
         """Returns a sequence that generates nothing, and pools its prompt's hidden states."""
-        self._input_processor.check_adapter(adapter)
         pooler = MeanPooler()
         return Sequence(next(self._ids), tokens, len(tokens), collector=pooler, adapter=adapter)

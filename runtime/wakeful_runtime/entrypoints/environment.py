@@ -15,6 +15,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from wakeful_api.contract.adapters import AdapterSet
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.http.server import ALL_ADDRESSES
 from wakeful_api.resource.base import parse_quantity
@@ -35,6 +36,7 @@ class PodEnvironment(BaseSettings):
     settings: Json[RuntimeSettings] | None = None
     """A pod without settings is a standby."""
     pins: Json[dict[str, str]] | None = None
+    adapters: Json[AdapterSet] | None = None
     pod_uid: str
     public_key: str
     host: str = ALL_ADDRESSES
@@ -53,8 +55,10 @@ class PodEnvironment(BaseSettings):
     keep_weights: bool = True
     """Whether quantized weights are saved in the cache, beside the originals."""
 
-    # For a standby.
     operator_key: str | None = None
+    """Checks a standby's settings, and a replica's later adapters."""
+
+    # For a standby.
     startup_seconds: PositiveFloat = 3600
     """How long loading may take, counted from the assignment."""
     gpus: NonNegativeInt = 0

@@ -9,6 +9,7 @@ from typing import Any
 
 import uvloop
 
+from wakeful_api.contract.adapters import AdapterSet
 from wakeful_api.contract.errors import Failure, FatalError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import Assignment, RuntimeSettings
@@ -59,14 +60,24 @@ async def _serve(environment: PodEnvironment) -> None:
     limits = Limits()
     if settings := environment.settings:
         backend = await _create_backend(settings, environment.pins or {}, environment, limits)
+        backend.set_adapters(environment.adapters or AdapterSet())
     else:
         backend = _create_standby(environment, limits)
     backend.startup_timer = StartupTimer.of_process()
-    app = TelemetryMiddleware(create_app(backend, verifier, limits))
+    operator = _operator_verifier(environment) if environment.operator_key else None
+    app = TelemetryMiddleware(create_app(backend, verifier, limits, operator))
     with stop_signal() as stop:
         async with serve_app(app, listener, drain_seconds=_FLUSH_TIMEOUT_S) as port:
             logger.info("Listening on port %d.", port)
             await backend.run(stop, drain_seconds=environment.drain_seconds)
+
+
+def _operator_verifier(environment: PodEnvironment) -> AssignmentVerifier:
+    try:
+        return AssignmentVerifier(environment.operator_key or "", environment.pod_uid)
+    except ValueError as error:
+        message = "WAKEFUL_OPERATOR_KEY is not an Ed25519 public key in base64."
+        raise invalid_spec(message) from error
 
 
 def _create_standby(environment: PodEnvironment, limits: Limits) -> Standby:
@@ -75,11 +86,7 @@ def _create_standby(environment: PodEnvironment, limits: Limits) -> Standby:
         from wakeful_runtime.backends import registry  # noqa: F401
         from wakeful_runtime.backends.builtin.warmup import Warmup
 
-    try:
-        verifier = AssignmentVerifier(environment.operator_key or "", environment.pod_uid)
-    except ValueError as error:
-        message = "WAKEFUL_OPERATOR_KEY is not an Ed25519 public key in base64."
-        raise invalid_spec(message) from error
+    verifier = _operator_verifier(environment)
     warmup = Warmup(
         environment.model_cache(),
         environment.thread_count(),
@@ -89,7 +96,9 @@ def _create_standby(environment: PodEnvironment, limits: Limits) -> Standby:
     )
 
     async def create_backend(assignment: Assignment) -> BaseBackend:
-        return await _create_backend(assignment.settings, assignment.pins, environment, limits)
+        backend = await _create_backend(assignment.settings, assignment.pins, environment, limits)
+        backend.set_adapters(assignment.adapters or AdapterSet())
+        return backend
 
     path = Path(tempfile.gettempdir(), f"wakeful-assignment-{environment.pod_uid}.json")
     return Standby(

@@ -183,6 +183,10 @@ class ModelCache:
         self._held_locks.callback(_mark_used, directory)
         return directory
 
+    def reopen(self) -> Self:
+        """The same cache, with a `close` of its own for what is acquired through it."""
+        return type(self)(self.root, max_bytes=self._max_bytes, user_hub_cache=self._user_hub_cache)
+
     def close(self) -> None:
         self._held_locks.close()
 

@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -50,6 +50,18 @@ class ModelStore:
         self._downloader = Downloader(cache, on_download)
         self.pins: dict[str, str] = {}
         """The commit that each model fetched so far was resolved to."""
+
+    @contextmanager
+    def separate(self, pins: Mapping[str, str], *, is_initial: bool) -> Iterator["ModelStore"]:
+        """A store with pins of its own, whose files may be evicted once the block has ended.
+
+        At a replica's start it also follows this store's pins, and reports its progress.
+        """
+        with closing(self._cache.reopen()) as cache:
+            if is_initial:
+                yield ModelStore(cache, {**self._given_pins, **pins}, self._downloader.on_download)
+            else:
+                yield ModelStore(cache, pins)
 
     def fetch(
         self,

@@ -8,6 +8,7 @@ from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
+from wakeful_api.contract.adapters import AdapterSet
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
 from wakeful_api.contract.generation import Event, Finished, GenerateRequest, Token
@@ -71,6 +72,9 @@ class BaseBackend(ABC):
 
     def is_hung(self) -> bool:
         return False
+
+    def set_adapters(self, wanted: AdapterSet) -> None:  # noqa: B027
+        """Before `run`, those to start with. A backend that takes none says so in its info."""
 
     async def run(self, stop: asyncio.Event, *, drain_seconds: float) -> None:
         """Loads and serves until `stop` is set, and then drains. Raises `FatalError`."""

@@ -13,13 +13,14 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from wakeful_api.contract import replica as contract
+from wakeful_api.contract.adapters import ADAPTERS_PATH, AdapterSet
 from wakeful_api.contract.base import NDJSON, Message
 from wakeful_api.contract.errors import ErrorCode, Problem, RequestError, invalid_request
 from wakeful_api.contract.generation import Aborted, GenerateRequest
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import HEARTBEAT_INTERVAL_S, Assignment, Outcome, Stage
 from wakeful_api.contract.running import RunRequest
-from wakeful_api.contract.signing import Verifier
+from wakeful_api.contract.signing import AssignmentVerifier, Verifier
 from wakeful_api.contract.tokens import DetokenizeRequest, TokenizeRequest
 from wakeful_api.contract.vectors import EmbedRequest, RerankRequest
 from wakeful_api.http.responses import StreamResponse, metrics_response, read_body
@@ -44,7 +45,12 @@ MessageStream = AsyncGenerator[Message, None]
 _Call = Callable[[BaseBackend, RequestT], MessageStream]
 
 
-def create_app(initial: BaseBackend, verifier: Verifier, limits: Limits) -> Starlette:
+def create_app(
+    initial: BaseBackend,
+    verifier: Verifier,
+    limits: Limits,
+    operator: AssignmentVerifier | None = None,
+) -> Starlette:
     """If `initial` is a standby, the routes switch to its successor once there is one."""
     standby = initial if isinstance(initial, Standby) else None
 
@@ -94,6 +100,17 @@ def create_app(initial: BaseBackend, verifier: Verifier, limits: Limits) -> Star
                 return Response(status_code=204)
         return Response(_ALREADY_ASSIGNED.to_line(), 409, media_type=_JSON)
 
+    async def set_adapters(request: Request) -> Response:
+        if operator is None:
+            raise RequestError(ErrorCode.UNAUTHENTICATED, "This pod has no key of the operator's.")
+        body = await read_body(request, _MAX_ASSIGNMENT_BYTES, "fixed")
+        operator.check(request.headers.get("authorization"), body, "adapters")
+        backend = current()
+        if (await backend.info()).adapter_set is None:
+            raise RequestError(ErrorCode.NOT_SUPPORTED, "This replica takes no other adapters.")
+        backend.set_adapters(_parse(body, AdapterSet))
+        return Response(status_code=204)
+
     def post(path: str, request_type: type[RequestT], call: _Call[RequestT]) -> Route:
         async def handle(request: Request) -> Response:
             verifier.check(request.headers.get("authorization"))
@@ -111,6 +128,7 @@ def create_app(initial: BaseBackend, verifier: Verifier, limits: Limits) -> Star
             Route("/metrics", metrics),
             Route(contract.STATE_PATH, state),
             Route(contract.SETTINGS_PATH, assign, methods=["PUT"]),
+            Route(ADAPTERS_PATH, set_adapters, methods=["PUT"]),
             post(contract.GENERATE_PATH, GenerateRequest, lambda it, body: it.generate(body)),
             post(contract.EMBED_PATH, EmbedRequest, _unary(lambda it: it.embed)),
             post(contract.RERANK_PATH, RerankRequest, _unary(lambda it: it.rerank)),

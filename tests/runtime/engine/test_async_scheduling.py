@@ -20,7 +20,7 @@ from tests.runtime.engine.fakes import (
     make_sequence,
     run,
 )
-from tests.runtime.engine.lora.adapters import base_model, write_adapter
+from tests.runtime.engine.lora.adapters import base_model, digest_of, write_adapter
 from tests.runtime.engine.models.hybrids import QWEN3_NEXT
 from tests.runtime.engine.multimodal.vision_models import image_of, noise, vision_model  # noqa: F401
 from wakeful_api.contract.generation import Finished, GenerateRequest
@@ -149,7 +149,7 @@ async def test_a_model_with_adapters_in_a_cache_that_runs_out(tiny, tmp_path, gp
     folder = tiny("llama")
     adapter = write_adapter(tmp_path, base_model(folder), r=4, target_modules=["v_proj"])
     loaded = start(folder, gpus=gpus, adapters=[{"name": "noise", "model": str(adapter)}])
-    extras = [{"adapter": "noise", "max_tokens": 60, "ignore_eos": True}] * 3
+    extras = [{"adapter": digest_of(adapter), "max_tokens": 60, "ignore_eos": True}] * 3
     await check_like_the_synchronous_path(loaded, monkeypatch, extras, fails=True)
     assert loaded.engine.scheduler.preemptions
 

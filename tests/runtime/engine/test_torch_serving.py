@@ -10,7 +10,7 @@ import torch
 from tests.runtime.engine.checkpoints import edit_config
 from tests.runtime.engine.devices import ON_A_GPU
 from tests.runtime.engine.fakes import make_sequence, run
-from tests.runtime.engine.lora.adapters import base_model, write_adapter
+from tests.runtime.engine.lora.adapters import base_model, digest_of, write_adapter
 from tests.runtime.engine.multimodal.vision_models import image_of, noise, vision_model  # noqa: F401
 from tests.runtime.serving import ask, ids_of, load_model, serving, tokens_of
 from wakeful_api.contract.errors import FatalError, RequestError
@@ -36,7 +36,6 @@ REQUESTS = [
     {"sampling": {"watermark": True, "typical_p": 0.7}},
     {"sampling": {}, "constraint": {"kind": "regex", "source": "[a-f]{3}-[0-9]{4}"}},
     {"sampling": {}, "produced": [70, 71, 72]},
-    {"sampling": {}, "adapter": "noise"},
 ]
 
 
@@ -67,8 +66,9 @@ async def test_every_feature_in_one_batch_with_a_draft(tiny, tmp_path, gpus, mon
     )
     folder = tiny("llama")
     adapter = write_adapter(tmp_path, base_model(folder), r=4, target_modules=["v_proj"])
+    requests = [*REQUESTS, {"sampling": {}, "adapter": digest_of(adapter)}]
     loaded = await check_like_the_cpu(
-        *(monkeypatch, folder, gpus, [each | {"prompt": PROMPT} for each in REQUESTS]),
+        *(monkeypatch, folder, gpus, [each | {"prompt": PROMPT} for each in requests]),
         adapters=[{"name": "noise", "model": str(adapter)}],
         speculate={"model": str(folder), "tokens": 2},
     )

@@ -10,6 +10,7 @@ import gc
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -133,6 +134,19 @@ class AsyncEngine:
                 finally:
                     self._watchdog.end_step()
         return self._commands.get()
+
+    def run_between_steps(self, work: Callable[[], None]) -> None:
+        """Runs work on the engine's thread, and blocks the calling thread until it is done."""
+        done: Future[None] = Future()
+
+        def command() -> None:
+            try:
+                done.set_result(work())
+            except Exception as error:
+                done.set_exception(error)
+
+        self._commands.put(command)
+        done.result()
 
     def close(self, problem: Problem) -> None:
         """Ends every open stream with `problem`."""

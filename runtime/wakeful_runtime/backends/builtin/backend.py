@@ -7,6 +7,7 @@ import tempfile
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import ReplicaState, Stage
 from wakeful_runtime.backends.base import ModelBackend
@@ -20,6 +21,7 @@ from wakeful_runtime.utils.imports import importing
 if TYPE_CHECKING:
     from wakeful_runtime.backends.builtin.async_engine import AsyncEngine
     from wakeful_runtime.engine.pooling.batcher import EncoderBatcher
+    from wakeful_runtime.engine.startup.adapters import RunnerAdapters
 
 # A step cannot be interrupted, so a shutdown waits only this long for it.
 _STEP_GRACE_S = 1.0
@@ -30,9 +32,22 @@ _FLUSH_GRACE_S = 8.0
 
 class BuiltinBackend(ModelBackend):
     _engine: "AsyncEngine | EncoderBatcher | None" = None
+    _runner_adapters: "RunnerAdapters | None" = None
+    _added_bytes = 0
+    """What adapters have added to the sizes in the info since the start."""
 
     def is_hung(self) -> bool:
         return self._engine is not None and self._engine.is_hung()
+
+    def _with_adapters(self, info: Info) -> Info:
+        if self._runner_adapters and (
+            growth := self._runner_adapters.added_bytes - self._added_bytes
+        ):
+            self._added_bytes += growth
+            sizes = ("weight_bytes", "original_weight_bytes")
+            changes = {name: getattr(info.model, name) + growth for name in sizes}
+            info = info.model_copy(update={"model": info.model.model_copy(update=changes)})
+        return super()._with_adapters(info)
 
     async def _serve(self) -> None:
         configure_libraries(self._cache, self._threads, runs_code=self._settings.trust_remote_code)
@@ -88,6 +103,7 @@ class BuiltinBackend(ModelBackend):
                 self._settings,
                 self._store,
                 replace(tuning, artifact_cache=artifacts),
+                adapters=self._adapter_store,
                 limits=self._limits,
                 on_lost=on_lost,
                 on_fetched=on_fetched,
@@ -105,6 +121,9 @@ class BuiltinBackend(ModelBackend):
                     limits=self._limits,
                 )
                 self._pooling = engine.create_pooling()
+                if loaded.adapters:
+                    self._runner_adapters = loaded.adapters
+                    loaded.adapters.between_steps = engine.run_between_steps
             call_soon(self._mark_ready, loaded.info)
             self._engine.run()
             artifacts.flush()  # in case the replica stops before its first token

@@ -151,7 +151,7 @@ def build_config(
         if task is Task.RERANK or not model.header.number("pooling_type"):
             arguments += default("--pooling", "rank" if task is Task.RERANK else "mean")
     if files.adapters:
-        paths = (str(each.path).replace('"', '""') for each in files.adapters)
+        paths = (str(each).replace('"', '""') for each in files.adapters.values())
         arguments += ["--lora", ",".join(f'"{each}"' for each in paths)]
     if task is not Task.GENERATE:
         reject_fields(settings, GENERATION_FIELDS, because="generates no text")

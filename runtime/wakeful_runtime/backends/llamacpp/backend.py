@@ -34,6 +34,7 @@ class LlamacppBackend(ServerBackend):
     # It logs on a thread, so on a busy machine it may exit before the cause has been written.
     MAX_STARTS = 4
     KNOWN_ERRORS = {"Context size has been exceeded": KvCacheFull}
+    _loads_adapters_live = False
 
     def _prepare_server(self, address: ServerAddress) -> LaunchSpec:
         given = arguments.validate(self._settings)
@@ -42,7 +43,7 @@ class LlamacppBackend(ServerBackend):
 
             check_template(self._settings.chat_template)
         projector = arguments.wanted_projector(given, self._limits)
-        self._files = GgufFiles.fetch(self._store, self._settings, projector)
+        self._files = GgufFiles.fetch(self._store, self._settings, projector, self._adapter_store)
         self._config = arguments.build_config(self._settings, given, self._files, self._tuning)
         return LaunchSpec(
             [*self._config.arguments, "--host", LOOPBACK, "--port", str(address.port)],
@@ -71,7 +72,7 @@ class LlamacppBackend(ServerBackend):
         context_length = min(slot_tokens, settings.max_context or slot_tokens)
         if context_length < (settings.max_context or 0):
             logger.warning("The context is cut to %d tokens, the size of a slot.", slot_tokens)
-        if settings.adapters:
+        if files.adapters:
             # Otherwise they apply to embeddings, even with --lora-init-without-apply.
             await client.call("/lora-adapters", [])
         if config.task is Task.GENERATE:
@@ -108,7 +109,6 @@ class LlamacppBackend(ServerBackend):
             capacity=slots if config.task is Task.GENERATE else _ENCODER_CAPACITY,
             fingerprint=self._fingerprint(
                 [each.stored.identity for each in (model, files.projector) if each],
-                [adapter.stored.identity for adapter in files.adapters],
                 _FINGERPRINT_FIELDS,
             ),
         )
@@ -120,10 +120,10 @@ class LlamacppBackend(ServerBackend):
             self._limits,
             images,
             context_length=context_length,
-            adapters=info.adapters,
+            adapters=list(files.adapters),
             has_sampler_order=config.has_sampler_order,
         ).stream
-        inputs = InputProcessor(self._preprocessor, defaults, info.adapters)
+        inputs = InputProcessor(self._preprocessor, defaults)
         self._generator = ServerGenerator(
             inputs, stream, self.metrics, weight_bytes=model.stored.size
         )

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from wakeful_api.contract.adapters import AdapterSource
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import DraftModel
 from wakeful_api.resource.status import Task
 from wakeful_runtime.backends.llamacpp.header import GgufHeader, read_header
+from wakeful_runtime.model_store.adapters import AdapterStore, StoredAdapter
 from wakeful_runtime.model_store.gguf_files import StoredGguf, beside, fetch_gguf
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.utils.errors import unsupported_model
@@ -105,21 +107,24 @@ class GgufModel:
 @dataclass(frozen=True, slots=True)
 class GgufFiles:
     model: GgufModel
-    adapters: list[GgufModel]
+    adapters: dict[str, Path]
+    """By digest, in the order of the server's ids."""
     draft: GgufModel | None
     projector: GgufModel | None = None
     """A vision model's encoder, which llama.cpp keeps in an `mmproj` file."""
 
     @classmethod
     def fetch(
-        cls, store: ModelStore, settings: RuntimeSettings, projector: str | bool = False
+        cls,
+        store: ModelStore,
+        settings: RuntimeSettings,
+        projector: str | bool = False,
+        adapters: AdapterStore | None = None,
     ) -> Self:
         """`projector` is its name, or whether to look for one beside the model."""
         # The small files come first, so that a mistake in one does not waste a large download.
-        adapters = [
-            GgufModel.fetch(store, each.model, each.revision, is_adapter=True)
-            for each in settings.adapters
-        ]
+        adapters = adapters or AdapterStore(store, settings.adapters)
+        adapters.fetch_initial(_fetch_adapter)
         draft = None
         if isinstance(speculate := settings.speculate, DraftModel):
             draft = GgufModel.fetch(store, speculate.model, speculate.revision)
@@ -127,13 +132,8 @@ class GgufFiles:
         model = GgufModel.fetch(
             store, settings.model, settings.revision, with_projector=projector is True
         )
-        for spec, adapter in zip(settings.adapters, adapters, strict=True):
-            if mismatch := _adapter_mismatch(adapter.header, model.header):
-                raise unsupported_model(
-                    f"The adapter {spec.name} does not fit the model: {mismatch}. Name one that was"
-                    " made for it."
-                )
-        return cls(model, adapters, draft, named or _projector_of(model))
+        adapters.load_initial(listed := _AdapterList(model.header))
+        return cls(model, listed.paths, draft, named or _projector_of(model))
 
 
 def _named_projector(store: ModelStore, settings: RuntimeSettings, name: str) -> GgufModel:
@@ -149,6 +149,30 @@ def _projector_of(model: GgufModel) -> GgufModel | None:
         return None
     header = read_header(stored.paths[0], stored.paths[0].name)
     return GgufModel(stored, header) if header.values.get(_HAS_VISION) else None
+
+
+def _fetch_adapter(store: ModelStore, source: AdapterSource) -> StoredAdapter:
+    stored = GgufModel.fetch(store, source.model, source.revision, is_adapter=True).stored
+    return StoredAdapter(stored.paths[0], stored.paths, is_local=stored.commit is None)
+
+
+class _AdapterList:
+    """An `AdapterLoader` that lists the files for the command line, which is their only way in."""
+
+    def __init__(self, model: GgufHeader) -> None:
+        self.paths: dict[str, Path] = {}
+        self._model = model
+
+    def load(self, digest: str, name: str, path: Path) -> None:
+        if mismatch := _adapter_mismatch(read_header(path, path.name), self._model):
+            raise unsupported_model(
+                f"The adapter {name} does not fit the model: {mismatch}. Name one that was made"
+                " for it."
+            )
+        self.paths[digest] = path
+
+    def unload(self, digest: str) -> None:
+        raise NotImplementedError("llama-server keeps its adapters until it stops")
 
 
 def _adapter_mismatch(adapter: GgufHeader, model: GgufHeader) -> str | None:

@@ -65,7 +65,6 @@ class MlflowTransformersBackend(BuiltinBackend):
 
     def _mark_ready(self, info: Info) -> bool:
         changes = {
-            "adapters": [name for name in info.adapters if name != _BUNDLED_ADAPTER],
             "signature": info.signature
             if self._settings.prompt
             else Signature(columns=self._template.columns),
@@ -73,6 +72,11 @@ class MlflowTransformersBackend(BuiltinBackend):
             "fingerprint": f"{info.fingerprint}-{info.model.commit}",
         }
         return super()._mark_ready(info.model_copy(update=changes))
+
+    def _with_adapters(self, info: Info) -> Info:
+        info = super()._with_adapters(info)
+        names = [name for name in info.adapters if name != _BUNDLED_ADAPTER]
+        return info.model_copy(update={"adapters": names})
 
     def _generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         if not self._settings.prompt:

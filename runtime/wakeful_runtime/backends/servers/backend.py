@@ -158,7 +158,6 @@ class ServerBackend(ModelBackend):
             capacity=capacity,
             is_batched=True,
             fingerprint=fingerprint,
-            adapters=[adapter.name for adapter in settings.adapters],
             takes_images=self._images is not None,
             chat_template=self._preprocessor.chat_template,
             # Some dialects ban BOS, and a model whose BOS is also its EOS could then never stop.
@@ -168,11 +167,11 @@ class ServerBackend(ModelBackend):
             signature=EndpointPrompt(settings.prompt).signature,
         )
 
-    def _fingerprint(self, model: list[str], adapters: list[str], fields: set[str]) -> str:
+    def _fingerprint(self, model: list[str], fields: set[str]) -> str:
         """Hashes what decides the tokens: the identities of the files, and the spec's `fields`."""
-        names = (adapter.name for adapter in self._settings.adapters)
         spec = self._settings.model_dump(mode="json", include=fields, exclude_defaults=True)
-        parts = [*model, sorted(zip(names, adapters, strict=True)), spec]
+        # Earlier releases had their adapters in the list, and must match where there are none.
+        parts = [*model, [], spec]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
     def _not_installed(self) -> FatalError:

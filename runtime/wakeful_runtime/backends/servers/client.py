@@ -48,6 +48,11 @@ class ServerClient:
         async with self._request(path, body) as response:
             return _parse_json(await response.read())
 
+    async def post(self, path: str, body: object) -> None:
+        """For a route whose response says nothing but that it succeeded."""
+        async with self._request(path, body):
+            pass
+
     async def stream(self, path: str, body: object) -> AsyncGenerator[Any, None]:
         """Yields the JSON of each server-sent event. Closing it cancels the server's work."""
         async with self._request(path, body) as response:

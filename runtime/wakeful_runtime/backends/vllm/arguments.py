@@ -17,7 +17,6 @@ from wakeful_runtime.backends.servers.backend import LOOPBACK, ServerAddress
 from wakeful_runtime.backends.servers.process import LaunchSpec
 from wakeful_runtime.backends.vllm import gpus
 from wakeful_runtime.backends.vllm.checkpoint import VllmFiles, VllmModelConfig
-from wakeful_runtime.model_store import files
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.errors import invalid_spec
 
@@ -30,6 +29,10 @@ TEMPLATE_VARIABLE = "text"
 _CPU_CACHE_BYTES = 2**30
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _DEFAULT_MAX_LORAS = 8
+# vLLM sizes its LoRA memory as it starts, so these leave room for the adapters that come later.
+_LIVE_LORA_RANK, _LIVE_LORAS = 64, 4
+# Beyond this many it evicts one from the host's memory, and reads its files again when it is used.
+_LIVE_CPU_LORAS = 96
 _TEXT_ONLY = "--language-model-only"
 _TENSOR_PARALLEL = "--tensor-parallel-size -tp"
 _DATA_PARALLEL = "--data-parallel-size -dp"
@@ -48,7 +51,7 @@ _REJECTED = {
     "--dtype": "use dtype",
     "--max-model-len": "use maxContext",
     "--trust-remote-code": "use trustRemoteCode",
-    "--lora-modules --enable-lora": "use adapters",
+    "--lora-modules": "use adapters",
     "--chat-template*": "use chatTemplate",
     "--default-chat-template-kwargs": "use defaults.chatTemplateKwargs",
     "--generation-config --override-generation-config": "use defaults",
@@ -76,10 +79,18 @@ def validate(settings: RuntimeSettings) -> EngineArgs:
     return given
 
 
-def served_name(settings: RuntimeSettings, adapter: str | None) -> str:
-    """Adapters are served by their index, because a user may give one any name."""
-    names = [each.name for each in settings.adapters]
-    return BASE_MODEL if adapter is None else f"adapter-{names.index(adapter)}"
+def loads_adapters_live(settings: RuntimeSettings, given: EngineArgs) -> bool:
+    """vLLM refuses to if it has several API servers, as it has with data parallelism."""
+    is_alone = not (given.has(_DATA_PARALLEL) or given.has("--api-server-count -asc"))
+    return given.has("--enable-lora") and is_alone and not settings.adapters
+
+
+def max_lora_rank(settings: RuntimeSettings, given: EngineArgs, fetched: VllmFiles) -> int:
+    least = _LIVE_LORA_RANK if loads_adapters_live(settings, given) else 0
+    rank = max([least, *fetched.adapter_ranks])
+    # A larger rank is refused later, with a message that names both numbers.
+    fitting = next((each for each in _LORA_RANKS if each >= rank), _LORA_RANKS[-1])
+    return given.count("--max-lora-rank", fitting)
 
 
 def with_capacity(settings: RuntimeSettings, tuning: Tuning) -> Tuning:
@@ -154,9 +165,10 @@ def build_launch_spec(
         arguments += ["--hf-overrides", json.dumps(config.hf_overrides)]
     if settings.trust_remote_code:
         arguments.append("--trust-remote-code")
-    return LaunchSpec(
-        arguments, {**_environment(settings, tuning), "VLLM_API_KEY": address.api_key}
-    )
+    variables = {**_environment(settings, tuning), "VLLM_API_KEY": address.api_key}
+    if loads_adapters_live(settings, given):
+        variables["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"
+    return LaunchSpec(arguments, variables)
 
 
 def _image_arguments(given: EngineArgs, max_images: int) -> list[str]:
@@ -199,21 +211,20 @@ def _speculation_arguments(
 def _lora_arguments(
     settings: RuntimeSettings, given: EngineArgs, fetched: VllmFiles
 ) -> Iterator[str]:
-    if not (count := len(settings.adapters)):
+    count = most = len(fetched.adapter_ranks)
+    if loads_adapters_live(settings, given):
+        count, most = max(count, _LIVE_LORAS), _LIVE_CPU_LORAS
+    elif not fetched.adapters:
         return
-    ranks = []
-    yield from ("--enable-lora", "--lora-modules")
-    for adapter, stored in zip(settings.adapters, fetched.adapters, strict=True):
-        yield json.dumps({"name": served_name(settings, adapter.name), "path": str(stored.folder)})
-        config = files.read_json(stored.folder / files.ADAPTER.config)
-        ranks += [config.get("r"), *(config.get("rank_pattern") or {}).values()]
-    rank = max((each for each in ranks if isinstance(each, int)), default=0)
-    # vLLM itself rejects a larger rank, with a message that names both numbers.
-    max_rank = next((each for each in _LORA_RANKS if each >= rank), _LORA_RANKS[-1])
-    yield from given.unless_given("--max-lora-rank", max_rank)
-    max_loras = given.count("--max-loras", min(count, _DEFAULT_MAX_LORAS))
+    yield from given.unless_given("--enable-lora")
+    if fetched.adapters:
+        yield "--lora-modules"
+    for digest, folder in fetched.adapters.items():
+        yield json.dumps({"name": digest, "path": str(folder)})
+    yield from given.unless_given("--max-lora-rank", max_lora_rank(settings, given, fetched))
+    max_loras = given.count("--max-loras", min(max(count, 1), _DEFAULT_MAX_LORAS))
     yield from given.unless_given("--max-loras", max_loras)
-    yield from given.unless_given("--max-cpu-loras", max(count, max_loras))
+    yield from given.unless_given("--max-cpu-loras", max(most, max_loras))
 
 
 def _environment(settings: RuntimeSettings, tuning: Tuning) -> dict[str, str]:

@@ -5,7 +5,6 @@ import logging
 
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
-from wakeful_api.contract.vectors import Embeddings, EmbedRequest
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.running import Dtype
 from wakeful_api.resource.status import LoadedModel, Task
@@ -13,6 +12,7 @@ from wakeful_runtime.backends.servers.backend import ServerAddress, ServerBacken
 from wakeful_runtime.backends.servers.generation import ServerGenerator, ServerModelTraits
 from wakeful_runtime.backends.servers.process import LaunchSpec
 from wakeful_runtime.backends.vllm import arguments, logs
+from wakeful_runtime.backends.vllm.adapters import RuntimeAdapters
 from wakeful_runtime.backends.vllm.checkpoint import fetch_files
 from wakeful_runtime.backends.vllm.completions import VllmCompletions
 from wakeful_runtime.backends.vllm.images import VllmImages, find_placeholder
@@ -25,6 +25,7 @@ from wakeful_runtime.processing.pooling.pipeline import PoolingPipeline
 from wakeful_runtime.processing.renderers.chat_template import check_template
 from wakeful_runtime.processing.tokenizer.hf import HfTokenizer
 from wakeful_runtime.server.backend import STOPPED
+from wakeful_runtime.utils.background import to_daemon_thread
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +58,10 @@ class VllmBackend(ServerBackend):
         if settings.chat_template:
             check_template(settings.chat_template)
         is_pooling = given.value("--runner") == "pooling"
-        self._files = fetch_files(self._store, settings, is_pooling=is_pooling)
+        self._files = fetch_files(
+            self._store, settings, is_pooling=is_pooling, adapters=self._adapter_store
+        )
+        self._loads_adapters_live = arguments.loads_adapters_live(settings, given)
         self._max_images = arguments.max_images(given, self._files.config, self._limits)
         return arguments.build_launch_spec(
             settings, given, self._files, tuning, address, max_images=self._max_images
@@ -97,22 +101,23 @@ class VllmBackend(ServerBackend):
             capacity=self._capacity,
             fingerprint=self._fingerprint(
                 [Engine.VLLM, files.model.identity],
-                [adapter.identity for adapter in files.adapters],
                 _FINGERPRINT_FIELDS,
             ),
         )
-        self._inputs = InputProcessor(self._preprocessor, self._defaults, info.adapters)
         if info.model.task is Task.GENERATE:
+            if self._loads_adapters_live:
+                rank = arguments.max_lora_rank(settings, self._given, files)
+                loader = RuntimeAdapters(self._client, rank)
+                await to_daemon_thread("adapters", self._adapter_store.load_initial, loader)
             completions = VllmCompletions(
                 self._client,
-                settings,
                 tokenizer,
                 self._limits,
                 self._images,
                 vocab_size=self._vocab_size,
             )
             self._generator = ServerGenerator(
-                self._inputs,
+                InputProcessor(self._preprocessor, self._defaults),
                 completions.stream,
                 self.metrics,
                 weight_bytes=info.model.weight_bytes,
@@ -127,10 +132,6 @@ class VllmBackend(ServerBackend):
 
     def _diagnose(self, lines: list[str]) -> FatalError | None:
         return logs.diagnose(lines)
-
-    async def _embed(self, request: EmbedRequest) -> Embeddings:
-        self._inputs.check_adapter(request.adapter)
-        return await super()._embed(request)
 
     def _check_task(self, task: Task) -> None:
         if task is not self._task:

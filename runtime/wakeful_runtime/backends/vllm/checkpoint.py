@@ -1,5 +1,6 @@
 """Fetches a model for vLLM, and rejects an unsuitable one before its weights are downloaded."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,9 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.running import DraftModel, Quantize, RopeScaling
 from wakeful_api.resource.status import FailureReason, Task
 from wakeful_runtime.backends.validation import GENERATION_FIELDS, reject_fields
+from wakeful_runtime.backends.vllm.adapters import CommandLineAdapters, rank_of
 from wakeful_runtime.model_store import files
+from wakeful_runtime.model_store.adapters import AdapterStore
 from wakeful_runtime.model_store.config import read_config, rope_overrides, task_of
 from wakeful_runtime.model_store.store import ModelStore, StoredModel
 from wakeful_runtime.utils.errors import unsupported_model
@@ -58,11 +61,20 @@ class VllmFiles:
     config: VllmModelConfig
     model: StoredModel
     weight_bytes: int
-    adapters: list[StoredModel]
+    adapters: dict[str, Path]
+    """Those for the command line, by digest. Others are loaded once the server runs."""
     draft: StoredModel | None
+    adapter_ranks: list[int]
+    """Of all that the replica starts with."""
 
 
-def fetch_files(store: ModelStore, settings: RuntimeSettings, *, is_pooling: bool) -> VllmFiles:
+def fetch_files(
+    store: ModelStore,
+    settings: RuntimeSettings,
+    *,
+    is_pooling: bool,
+    adapters: AdapterStore | None = None,
+) -> VllmFiles:
     """With `is_pooling`, a model that could generate is used to embed instead."""
     model_format = _MODEL_WITH_CODE if settings.trust_remote_code else _MODEL
     sizes = []
@@ -72,16 +84,20 @@ def fetch_files(store: ModelStore, settings: RuntimeSettings, *, is_pooling: boo
         sizes.append(weight_bytes)
 
     # The small files come first, so that a mistake in one does not waste a large download.
-    adapters = [
-        store.fetch(each.model, each.revision, model_format=files.ADAPTER)
-        for each in settings.adapters
-    ]
+    adapters = adapters or AdapterStore(store, settings.adapters)
+    folders, listed = adapters.fetch_initial(), CommandLineAdapters()
+    if settings.adapters:
+        adapters.load_initial(listed)
+    ranks = []
+    for folder in folders:
+        with suppress(FatalError):  # Loading it will say what is wrong.
+            ranks.append(rank_of(folder))
     draft = None
     if isinstance(speculate := settings.speculate, DraftModel):
         draft = store.fetch(speculate.model, speculate.revision, model_format=model_format)
     model = store.fetch(settings.model, settings.revision, check, model_format)
     config = _read_model_config(model.folder, settings, is_pooling=is_pooling)
-    return VllmFiles(config, model, sizes[-1], adapters, draft)
+    return VllmFiles(config, model, sizes[-1], listed.paths, draft, ranks)
 
 
 def _read_model_config(

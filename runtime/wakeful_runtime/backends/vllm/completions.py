@@ -21,7 +21,6 @@ import numpy as np
 from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
 from wakeful_api.contract.generation import PromptScored, TokenLogprobs
 from wakeful_api.contract.limits import Limits
-from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.backends.servers.client import ServerClient
 from wakeful_runtime.backends.servers.generation import (
     RequestState,
@@ -30,7 +29,7 @@ from wakeful_runtime.backends.servers.generation import (
     to_candidate,
 )
 from wakeful_runtime.backends.servers.images import ServerImages
-from wakeful_runtime.backends.vllm.arguments import served_name
+from wakeful_runtime.backends.vllm.arguments import BASE_MODEL
 from wakeful_runtime.backends.vllm.images import data_url
 from wakeful_runtime.backends.vllm.sampling import sampling_fields
 from wakeful_runtime.processing.input.processor import check_prompt_logprobs
@@ -49,14 +48,13 @@ class VllmCompletions:
     def __init__(
         self,
         client: ServerClient,
-        settings: RuntimeSettings,
         tokenizer: BaseTokenizer,
         limits: Limits,
         images: ServerImages | None,
         *,
         vocab_size: int,
     ) -> None:
-        self._client, self._settings, self._images = client, settings, images
+        self._client, self._images = client, images
         self._tokenizer, self._limits, self._vocab_size = tokenizer, limits, vocab_size
 
     async def stream(self, state: RequestState) -> TokenStream:
@@ -121,7 +119,7 @@ class VllmCompletions:
             "logprobs": request.logprobs,
         }
         common = {
-            "model": served_name(self._settings, request.adapter),
+            "model": request.adapter or BASE_MODEL,
             "cache_salt": request.cache_salt,
             "stream": True,
         }
@@ -186,7 +184,7 @@ class VllmCompletions:
         scores = [TokenLogprobs(chosen=to_candidate(self._tokenizer, tokens[0], None))]
         if len(tokens) == 1:
             return PromptScored(tokens=scores)
-        model = served_name(self._settings, state.request.adapter)
+        model = state.request.adapter or BASE_MODEL
         body = {"model": model, "prompt": tokens, "max_tokens": 1, "prompt_logprobs": top_n}
         body["cache_salt"] = state.request.cache_salt
         (choice,) = (await self._client.call(_PATH, body))["choices"]

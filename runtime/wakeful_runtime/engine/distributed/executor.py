@@ -48,7 +48,7 @@ class _WorkerProcess:
 class MultiprocExecutor:
     """Each rank has a worker, made from its rank and a callable by which it reports progress.
 
-    Calls come from one thread. `on_lost` is called at most once, on the monitor's thread.
+    Calls take turns. `on_lost` is called at most once, on the monitor's thread.
     """
 
     def __init__(
@@ -71,6 +71,7 @@ class MultiprocExecutor:
         self._workers: list[_WorkerProcess] = []
         self._is_busy, self._stalled_s = False, 0.0
         self._failure: FatalError | None = None
+        self._calling = threading.Lock()
         self._has_started, self._has_ended = threading.Event(), threading.Event()
         self._stop_requests, self._stop_sender = Pipe(duplex=False)
         self._monitor = in_background("ranks", self._start_and_monitor)
@@ -88,11 +89,13 @@ class MultiprocExecutor:
 
     def collective_rpc(self, method: str, *arguments: object) -> list[Any]:
         """Calls every worker, and returns their results by rank. Any error is a `FatalError`."""
-        return self._call(method, arguments, wants_results=True)
+        with self._calling:
+            return self._call(method, arguments, wants_results=True)
 
     def execute(self, method: str, *arguments: object) -> Any:
         """Calls every worker, but waits only for rank 0's result."""
-        return self._call(method, arguments, wants_results=False)[0]
+        with self._calling:
+            return self._call(method, arguments, wants_results=False)[0]
 
     def close(self) -> None:
         atexit.unregister(self.close)

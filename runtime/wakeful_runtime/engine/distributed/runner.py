@@ -1,5 +1,6 @@
 """A `ModelRunner` that forwards each call to all ranks."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,12 +8,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_api.contract.errors import FatalError
+from wakeful_api.contract.errors import Failure, FatalError
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
+from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
 from wakeful_runtime.engine.runners.inputs import prepare_inputs, prepare_mtp_inputs
 from wakeful_runtime.engine.sample.device_logits import Logits
+
+_POLL_INTERVAL_S = 0.02
 
 
 class ShardedRunner:
@@ -31,8 +35,21 @@ class ShardedRunner:
         free = self._executor.collective_rpc("free_device_bytes")
         return None if None in free else int(min(free))
 
-    def add_adapter(self, name: str, folder: Path) -> None:
-        self.shards = self._executor.collective_rpc("add_adapter", name, folder)
+    def read_adapter_ahead(self, name: str, folder: Path) -> None:
+        """Has each rank read the next adapter beside its steps. Any thread may call this."""
+        self._executor.collective_rpc("start_reading_adapter", name, folder)
+        while not all(self._executor.collective_rpc("has_read_adapter")):
+            time.sleep(_POLL_INTERVAL_S)
+
+    def add_adapter(self, name: str, files: AdapterFiles) -> None:
+        results = self._executor.collective_rpc("add_adapter", name, files)
+        if failure := next((each for each in results if isinstance(each, Failure)), None):
+            self._executor.collective_rpc("remove_adapter", name)
+            raise FatalError(failure.reason, failure.message)
+        self.shards, self.info = results, _combined(results)
+
+    def remove_adapter(self, name: str) -> None:
+        self.shards = self._executor.collective_rpc("remove_adapter", name)
         self.info = _combined(self.shards)
 
     def allocate(self, block_count: int, state_count: int = 0) -> None:

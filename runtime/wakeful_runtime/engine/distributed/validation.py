@@ -44,12 +44,16 @@ def check_transformers_layers(config: Mapping[str, Any], settings: RuntimeSettin
     if config.get("quantization_config"):
         raise _quantized(settings, "a quantized checkpoint that runs on transformers' layers")
     if settings.adapters:
-        raise cannot_shard(
-            settings,
-            "adapters cannot be combined with sharding for a family that is not native",
-            remedy="Merge the adapter into the model",
-            reason=FailureReason.INVALID_SPEC,
-        )
+        raise cannot_shard_adapters(settings)
+
+
+def cannot_shard_adapters(settings: RuntimeSettings) -> FatalError:
+    return cannot_shard(
+        settings,
+        "adapters cannot be combined with sharding for a family that is not native",
+        remedy="Merge the adapter into the model",
+        reason=FailureReason.INVALID_SPEC,
+    )
 
 
 def heads_divide(num_heads: int, num_kv_heads: int, size: int) -> bool:

@@ -1,16 +1,21 @@
 """What every rank does, rank 0 too: it loads its shard of a model, and runs it."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
 import torch
 
+from wakeful_api.contract.errors import Failure
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import ProcessGroup
 from wakeful_runtime.engine.distributed.validation import check_transformers_layers
+from wakeful_runtime.engine.lora.types import AdapterFiles, PeftAdapter
+from wakeful_runtime.engine.lora.weights import read_adapter
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.triton import checks
 from wakeful_runtime.engine.runner import (
@@ -24,6 +29,8 @@ from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.engine.sample.device_logits import Logits
 from wakeful_runtime.model_store.config import read_config
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.background import in_background
+from wakeful_runtime.utils.errors import as_fatal
 
 
 class Worker:
@@ -32,6 +39,7 @@ class Worker:
     def __init__(self, rank: int, on_progress: Callable[[], None]) -> None:
         self._rank, self._on_progress = rank, on_progress
         self.group: ProcessGroup | None = None
+        self._adapter: Future[PeftAdapter] | None = None
 
     def join(self, store_path: str, size: int, on_gpus: bool) -> None:
         self.group = ProcessGroup.join(store_path, self._rank, size, on_gpus=on_gpus)
@@ -70,8 +78,24 @@ class Worker:
         """The fast paths that this rank's GPU does not have."""
         return set(cuda.fallbacks.values())
 
-    def add_adapter(self, name: str, folder: Path) -> ModelInfo:
-        self.runner.add_adapter(name, folder)
+    def start_reading_adapter(self, name: str, folder: Path) -> None:
+        self._adapter = in_background("adapter", partial(read_adapter, name, folder))
+
+    def has_read_adapter(self) -> bool:
+        return self._adapter is None or self._adapter.done()
+
+    def add_adapter(self, name: str, files: AdapterFiles) -> ModelInfo | Failure:
+        """Takes what it has read ahead, if anything. To raise an error would end all ranks."""
+        reading, self._adapter = self._adapter, None
+        try:
+            self.runner.add_adapter(name, reading.result() if reading else files)
+        except Exception as error:
+            return as_fatal(error).failure
+        return self.runner.info
+
+    def remove_adapter(self, name: str) -> ModelInfo:
+        if name in self.runner.info.adapters:
+            self.runner.remove_adapter(name)
         return self.runner.info
 
     def free_device_bytes(self) -> int | None:

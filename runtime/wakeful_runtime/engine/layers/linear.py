@@ -40,6 +40,10 @@ class LoRALayer(Module):
                 size += self.lora.add(adapter, part, a, b)
         return size
 
+    def remove_lora(self, adapter: int) -> None:
+        if self.lora:
+            self.lora.remove(adapter)
+
 
 class Linear(LoRALayer):
     """One or more matrices that take the same input. Their outputs lie side by side."""

@@ -131,6 +131,9 @@ class ExpertLinear(LoRALayer):
                 size += self.stack.add_lora(adapter, outputs, a, b)
         return size
 
+    def remove_lora(self, adapter: int) -> None:
+        self.stack.remove_lora(adapter)
+
     def _read_stacked(self, weights: WeightLoader, is_transposed: bool) -> list[list[StoredMatrix]]:
         """Qwen3-VL's published experts are transposed, but transformers reads either shape."""
         count, out_features, in_features = self._shape

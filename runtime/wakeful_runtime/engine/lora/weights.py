@@ -3,9 +3,10 @@
 No tensor is ignored: each is either applied, or the reason for a refusal.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from wakeful_runtime.engine.loader.checkpoint import text_weight_name
 from wakeful_runtime.engine.lora.config import AdapterConfig, InvalidAdapter, unsupported_feature
-from wakeful_runtime.engine.lora.types import LoRATarget, LoRAWeights
+from wakeful_runtime.engine.lora.types import AdapterFiles, LoRATarget, LoRAWeights, PeftAdapter
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import to_float32
 from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.utils.errors import unsupported_model
@@ -33,33 +34,77 @@ _WHOLE_WEIGHT = re.compile(r"(.+?)(?:\.base_layer)?\.weight")
 _ROUNDING = {None: 0.01, "int8": 0.03}
 _COARSEST_ROUNDING = 0.2
 _ROWS_AT_ONCE = 4096
+_FREE = ""
 _OTHER_BASE = "Serve the base model that it was trained on."
+
+
+def read_adapter(name: str, folder: Path) -> PeftAdapter:
+    """The slow part of loading an adapter. Raises `FatalError`."""
+    with _refusing(name):
+        adapter = PeftAdapter(AdapterConfig.read(folder), _read_tensors(folder))
+        for key, tensor in sorted(adapter.tensors.items()):
+            if not np.isfinite(tensor).all():
+                where = key.removeprefix(_PREFIX)
+                raise InvalidAdapter(f"has numbers that are not finite in {where}. Train it again.")
+    return adapter
 
 
 def load_adapter(
     name: str,
-    folder: Path,
+    files: AdapterFiles,
     targets: Mapping[str, LoRATarget],
     info: ModelInfo,
     apply: Callable[[int, dict[str, LoRAWeights]], int],
+    remove: Callable[[int], None],
     base_model_prefix: str = "model",
 ) -> ModelInfo:
-    """Returns `info` with the adapter in it.
+    """Returns `info` with the adapter in it. After an error the model is as it was.
 
     `apply` is given the adapter's index and its weights by target, and returns the bytes it used.
+    `remove` undoes that, also where it was done only in part.
     """
     with _refusing(name):
         if name in info.adapters:
             raise InvalidAdapter("is listed twice. Give each adapter a name of its own.")
+        config, tensors = read_adapter(name, files) if isinstance(files, Path) else files
         tolerance = _ROUNDING.get(info.quantization, _COARSEST_ROUNDING)
-        matcher = _Matcher(AdapterConfig.read(folder), targets, base_model_prefix, tolerance)
-        size = apply(len(info.adapters), matcher.match(_read_tensors(folder)))
+        updates = _Matcher(config, targets, base_model_prefix, tolerance).match(tensors)
+    index = (*info.adapters, _FREE).index(_FREE)
+    try:
+        return _with_adapter(info, index, name, apply(index, updates))
+    except BaseException:
+        remove(index)
+        raise
+
+
+def unload_adapter(name: str, info: ModelInfo, remove: Callable[[int], None]) -> ModelInfo:
+    """Returns `info` without the adapter. The others keep their indices."""
+    remove(index := info.adapters.index(name))
+    return _with_adapter(info, index, _FREE, 0)
+
+
+def _with_adapter(info: ModelInfo, index: int, name: str, size: int) -> ModelInfo:
+    names, sizes = [*info.adapters, _FREE], [*info.adapter_bytes, 0]
+    growth = size - sizes[index]
+    names[index], sizes[index] = name, size
+    while names and names[-1] == _FREE:
+        names.pop()
     return replace(
         info,
-        adapters=(*info.adapters, name),
-        original_weight_bytes=info.original_weight_bytes + size,
-        weight_bytes=info.weight_bytes + size,
+        adapters=tuple(names),
+        adapter_bytes=tuple(sizes[: len(names)]),
+        original_weight_bytes=info.original_weight_bytes + growth,
+        weight_bytes=info.weight_bytes + growth,
     )
+
+
+def count_parameters(folder: Path) -> int:
+    """From the weights' header alone. Without one, it assumes two bytes for each."""
+    unreadable = suppress(OSError, safetensors.SafetensorError)
+    with unreadable, safetensors.safe_open(folder / _SAFETENSORS, "numpy") as file:
+        return sum(math.prod(each.get_shape()) for each in map(file.get_slice, file.keys()))
+    paths = (folder / name for name in (_SAFETENSORS, _PICKLE))
+    return next((path.stat().st_size // 2 for path in paths if path.exists()), 0)
 
 
 def check_adapter(name: str, folder: Path) -> None:
@@ -122,8 +167,6 @@ class _Matcher:
         factors: dict[tuple[str, bool], dict[str, Floats]] = {}
         for key, tensor in sorted(tensors.items()):
             name = key.removeprefix(_PREFIX)
-            if not np.isfinite(tensor).all():
-                raise InvalidAdapter(f"has numbers that are not finite in {name}. Train it again.")
             if match := _FACTOR.fullmatch(name):
                 factors.setdefault((match[1], bool(match[2])), {})[match[3]] = tensor
             else:

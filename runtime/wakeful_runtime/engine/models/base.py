@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
@@ -15,7 +14,7 @@ from wakeful_runtime.engine.layers.norm import RMSNorm
 from wakeful_runtime.engine.layers.recurrent import RecurrentLayer
 from wakeful_runtime.engine.layers.rotary import MRopeLayout, get_rope
 from wakeful_runtime.engine.loader.weights import WeightLoader
-from wakeful_runtime.engine.lora.types import LoRAWeights
+from wakeful_runtime.engine.lora.types import AdapterFiles, LoRAWeights
 from wakeful_runtime.engine.ops.interface import AttentionSpec, Ops, Rope, Tensor
 from wakeful_runtime.engine.ops.state_layout import StateShapes
 from wakeful_runtime.engine.runner import ModelInfo
@@ -170,7 +169,7 @@ class CausalLM(Module, ABC):
     def state_shapes(self) -> StateShapes:
         return {each.layer: each.state_shapes for each in self.modules(RecurrentLayer)}
 
-    def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
+    def add_adapter(self, name: str, files: AdapterFiles, info: ModelInfo) -> ModelInfo:
         # Most wakes have no adapter, and are spared this import.
         from wakeful_runtime.engine.lora.weights import load_adapter
 
@@ -180,7 +179,16 @@ class CausalLM(Module, ABC):
         def apply(adapter: int, updates: dict[str, LoRAWeights]) -> int:
             return sum(layer.add_lora(adapter, updates) for layer in layers)
 
-        return load_adapter(name, folder, targets, info, apply)
+        return load_adapter(name, files, targets, info, apply, self._remove_lora)
+
+    def remove_adapter(self, name: str, info: ModelInfo) -> ModelInfo:
+        from wakeful_runtime.engine.lora.weights import unload_adapter
+
+        return unload_adapter(name, info, self._remove_lora)
+
+    def _remove_lora(self, adapter: int) -> None:
+        for layer in self.modules(LoRALayer):
+            layer.remove_lora(adapter)
 
 
 class DecoderModel(CausalLM):

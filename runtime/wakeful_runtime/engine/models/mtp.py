@@ -9,11 +9,10 @@ cache. Every step of the model fills them, so they follow a sequence through cac
 and rejected drafts with no bookkeeping of their own.
 """
 
-from pathlib import Path
-
 from wakeful_runtime.engine.layers.linear import Linear
 from wakeful_runtime.engine.layers.norm import RMSNorm
 from wakeful_runtime.engine.loader.weights import WeightLoader, WeightShard
+from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.models.base import CausalLM, DecoderModel, ModelConfig, MtpNames
 from wakeful_runtime.engine.ops.interface import Ops, Tensor
 from wakeful_runtime.engine.runner import ModelInfo
@@ -77,9 +76,12 @@ class CausalLMWithHead(CausalLM):
     def compute_logits(self, ops: Ops, hidden: Tensor) -> Tensor:
         return self.model.compute_logits(ops, hidden)
 
-    def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
+    def add_adapter(self, name: str, files: AdapterFiles, info: ModelInfo) -> ModelInfo:
         """An adapter was trained without the head, and changes only the model."""
-        return self.model.add_adapter(name, folder, info)
+        return self.model.add_adapter(name, files, info)
+
+    def remove_adapter(self, name: str, info: ModelInfo) -> ModelInfo:
+        return self.model.remove_adapter(name, info)
 
 
 def with_mtp_head(model: DecoderModel, config: ModelConfig, weights: WeightLoader) -> CausalLM:

@@ -125,6 +125,12 @@ class LoRAStack(Protocol):
         `a` is shaped (rank, in_features) and `b` (out_features, rank).
         """
 
+    def remove(self, adapter: int) -> None:
+        """Frees an adapter's weights, if this layer has any."""
+
+    def __bool__(self) -> bool:
+        """Whether any adapter changes this layer."""
+
 
 class Communicator(Protocol):
     """The collectives between tensor-parallel ranks."""

@@ -69,6 +69,9 @@ class ExpertStack(Protocol):
         `a` is shaped (experts, rank, in_features) and `b` (experts, outputs, rank).
         """
 
+    def remove_lora(self, adapter: int) -> None:
+        """Frees an adapter's updates, if there are any."""
+
 
 @dataclass(frozen=True, slots=True)
 class Experts:

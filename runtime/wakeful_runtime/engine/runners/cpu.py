@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.models.base import CausalLM
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS
@@ -146,8 +146,13 @@ class CpuModelRunner(CpuRunnerBase):
         super().__init__(model.attention_specs(), info, pool)
         self._model = model
 
-    def add_adapter(self, name: str, folder: Path) -> None:
-        self.info = self._model.add_adapter(name, folder, self.info)
+    def add_adapter(self, name: str, files: AdapterFiles) -> None:
+        self.info = self._model.add_adapter(name, files, self.info)
+        vars(self).pop("_with_lora", None)
+
+    def remove_adapter(self, name: str) -> None:
+        self.info = self._model.remove_adapter(name, self.info)
+        vars(self).pop("_with_lora", None)
 
     def allocate(self, block_count: int, state_count: int = 0) -> None:
         super().allocate(block_count, state_count)
@@ -158,9 +163,12 @@ class CpuModelRunner(CpuRunnerBase):
 
             states = CpuStatePool(shapes, self._pool.target, state_count)
         self._workspace = Workspace(self._pool, self._kv_cache, states)
-        self._base = self._with_lora = Recording(self._model, self._workspace, num_adapters=0)
-        if count := len(self.info.adapters):
-            self._with_lora = Recording(self._model, self._workspace, num_adapters=count)
+        self._base = Recording(self._model, self._workspace, num_adapters=0)
+
+    @cached_property
+    def _with_lora(self) -> Recording:
+        """It has the addresses of the adapters' weights, so it is made again when they change."""
+        return Recording(self._model, self._workspace, num_adapters=len(self.info.adapters))
 
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> Floats:
         batch = prepare_inputs(scheduled, self.info, self._num_blocks, self._num_states)

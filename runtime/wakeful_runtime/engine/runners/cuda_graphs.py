@@ -91,6 +91,7 @@ class CudaGraphs:
         self._graphs: dict[_Size, _Graph] = {}
         self._tried: set[_Size] = set()
         self._planned: list[_Size] = []
+        self._max_rows = 0
         self._misses = Counter[_Size]()
         self._is_capturable = True
         # All graphs share these two, which are allocated at the first capture.
@@ -99,15 +100,28 @@ class CudaGraphs:
 
     def start(self, max_rows: int) -> None:
         """Captures the coarse sizes for steps of up to so many rows, and plans the others."""
-        most = _batch_size(max_rows) or MAX_GRAPH_ROWS
+        most = self._max_rows = _batch_size(max_rows) or MAX_GRAPH_ROWS
         for num_rows in _COARSE_SIZES:
             if size := self._decoding_size(min(num_rows, most), 0):
                 self._add(size)
+        self._plan()
+
+    def reset_adapters(self, info: ModelInfo) -> None:
+        """Drops the graphs that have the addresses of adapters' weights. The others stay."""
+        self._info = info
+        self._graphs = {size: it for size, it in self._graphs.items() if not size.num_adapters}
+        self._tried = {size for size in self._tried if not size.num_adapters}
+        self._misses = Counter(
+            {size: n for size, n in self._misses.items() if not size.num_adapters}
+        )
+        self._plan()
+
+    def _plan(self) -> None:
         sizes = (
             self._decoding_size(num_rows, num_adapters)
             for num_adapters in sorted({0, len(self._info.adapters)})
             for num_rows in _BATCH_SIZES
-            if num_rows <= most
+            if num_rows <= self._max_rows
         )
         self._planned = [size for size in sizes if size]
 
@@ -235,7 +249,7 @@ class CudaGraphs:
         others.token_ids[:], others.positions[:] = self._info.vocab_size // 2, 1
         if others.mrope_positions is not None:
             others.mrope_positions[:] = 1
-        others.lora_scales[:, :1] = 1
+        others.lora_scales[:, -1:] = 1  # The last index is never a free one.
         assert self._logits is not None
         before = _ends(self._logits[: size.num_rows])
         self._fill(graph, size, others, None)

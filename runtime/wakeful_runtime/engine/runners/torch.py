@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +12,7 @@ from wakeful_runtime.engine.batch_limits import MAX_EXTRA_LOGITS, BatchLimits
 from wakeful_runtime.engine.layers.gated_delta_net import GatedDeltaNet
 from wakeful_runtime.engine.layers.moe import SparseMoE
 from wakeful_runtime.engine.loader.options import LoadOptions
+from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.models.base import CausalLM
 from wakeful_runtime.engine.ops.batch import InputBatch
 from wakeful_runtime.engine.ops.interface import AttentionSpecs
@@ -58,7 +58,9 @@ class TorchModel(Protocol):
     @property
     def specs(self) -> AttentionSpecs: ...
 
-    def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo: ...
+    def add_adapter(self, name: str, files: AdapterFiles, info: ModelInfo) -> ModelInfo: ...
+
+    def remove_adapter(self, name: str, info: ModelInfo) -> ModelInfo: ...
 
     def prepare(self, batch: InputBatch) -> bool:
         """Called before each step. Returns whether a CUDA graph may be captured for it."""
@@ -83,8 +85,11 @@ class NativeTorchModel:
             for each in model.modules(GatedDeltaNet)
         }
 
-    def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
-        return self._model.add_adapter(name, folder, info)
+    def add_adapter(self, name: str, files: AdapterFiles, info: ModelInfo) -> ModelInfo:
+        return self._model.add_adapter(name, files, info)
+
+    def remove_adapter(self, name: str, info: ModelInfo) -> ModelInfo:
+        return self._model.remove_adapter(name, info)
 
     def prepare(self, batch: InputBatch) -> bool:
         return self._never_waits
@@ -145,9 +150,20 @@ class TorchModelRunner:
             needed += needed + _GRAPH_BYTES
         return max((cuda.free_device_bytes(self._device) or 0) - needed, 0)
 
-    def add_adapter(self, name: str, folder: Path) -> None:
-        with cuda.translate_gpu_oom(f"the adapter {name}", "Serve fewer adapters"):
-            self.info = self.model.add_adapter(name, folder, self.info)
+    def add_adapter(self, name: str, files: AdapterFiles) -> None:
+        try:
+            with cuda.translate_gpu_oom(f"the adapter {name}", "Serve fewer adapters"):
+                self.info = self.model.add_adapter(name, files, self.info)
+        finally:  # Even an attempt that failed may have moved the other adapters' weights.
+            self._on_adapters_changed()
+
+    def remove_adapter(self, name: str) -> None:
+        self.info = self.model.remove_adapter(name, self.info)
+        self._on_adapters_changed()
+
+    def _on_adapters_changed(self) -> None:
+        if self._graphs:
+            self._graphs.reset_adapters(self.info)
 
     @torch.inference_mode()
     def allocate(self, block_count: int, state_count: int = 0) -> None:

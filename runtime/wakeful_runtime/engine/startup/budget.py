@@ -29,6 +29,8 @@ _WORKING_BYTES = 256 * MIB
 _HOST_MEMORY_UTILIZATION = 0.8
 # The largest step is already allowed for. The rest is for fragmentation.
 _GPU_MEMORY_UTILIZATION = 0.9
+# Adapters that are added later may take most of that rest.
+_GPU_UTILIZATION_WITH_ADAPTERS = 0.97
 
 _MORE_CACHE = "Give the replica more memory or cache (WAKEFUL_KV_CACHE_BYTES, --kv-cache-size)"
 
@@ -57,6 +59,8 @@ class KVCachePlan:
     context_length: int
     total_bytes: int
     """Over all runners and ranks."""
+    affordable_bytes: int | None = None
+    """How large the cache could have been, over all ranks. None if its size was asked for."""
 
 
 def check_weights_fit(
@@ -119,9 +123,11 @@ def plan_kv_cache(
         logger.warning("The KV cache's size in tokens has no effect, since no layer has attention.")
     state_bytes = sum(info.state_bytes for info in infos)
     budget, states, max_num_seqs = asked_bytes, 0, limits.max_num_seqs
+    affordable = None
     if not budget and (state_bytes or not token_bytes):
         least = bytes_for(context) + _MIN_STATES * state_bytes
         budget = _affordable_bytes(runners, tuning, other_bytes=other_bytes, context_bytes=least)
+        affordable = budget * shards
     if state_bytes:
         states = count_states(
             budget,
@@ -150,7 +156,41 @@ def plan_kv_cache(
         (blocks * info.block_bytes + states * info.state_bytes) * info.shards
         for blocks, info in zip(counts, infos, strict=True)
     )
-    return KVCachePlan(counts, state_counts, max_num_seqs, context_length, total)
+    return KVCachePlan(counts, state_counts, max_num_seqs, context_length, total, affordable)
+
+
+def check_adapter_fits(
+    name: str,
+    float32_bytes: int,
+    info: ModelInfo,
+    plan: KVCachePlan,
+    *,
+    added_bytes: int,
+    on_gpu: bool,
+) -> None:
+    """For an adapter that comes after the plan, as `added_bytes` of others have."""
+    memory = read_memory()
+    # It is in the host's memory twice while it is laid out, and each rank reads all of it.
+    needed, room = float32_bytes * (info.shards + 1), float(memory.available)
+    if memory.limit is not None and on_gpu:
+        room = min(room, memory.limit - memory.resident)
+    elif memory.limit is not None:
+        # The cache's pages are not resident until they are written, but will be.
+        free = memory.limit - (info.weight_bytes + _INTERPRETER_BYTES + _WORKING_BYTES)
+        if plan.affordable_bytes:
+            free = min(free, int(plan.affordable_bytes / _HOST_MEMORY_UTILIZATION) - added_bytes)
+        room = min(room, free - plan.total_bytes)
+    if needed <= room and on_gpu and plan.affordable_bytes:
+        needed = float32_bytes if info.dtype == Dtype.FLOAT32 else float32_bytes // 2
+        usable = plan.affordable_bytes / _GPU_MEMORY_UTILIZATION * _GPU_UTILIZATION_WITH_ADAPTERS
+        room = usable - plan.total_bytes - added_bytes
+    if needed > room:
+        raise FatalError(
+            FailureReason.OUT_OF_MEMORY,
+            f"The adapter {name} needs {format_bytes(needed)} to load, and the KV cache has left"
+            f" {format_bytes(max(room, 0))}. A replica that starts with it makes room. Or remove"
+            " another adapter, or give the replicas more memory.",
+        )
 
 
 def count_states(

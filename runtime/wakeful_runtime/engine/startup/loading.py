@@ -32,6 +32,7 @@ from wakeful_runtime.engine.runners.load import load_runner
 from wakeful_runtime.engine.spec_decode.draft_model import DraftModelProposer
 from wakeful_runtime.engine.spec_decode.ngram import NgramProposer
 from wakeful_runtime.engine.spec_decode.proposer import Proposer
+from wakeful_runtime.engine.startup.adapters import RunnerAdapters, fetch_adapter
 from wakeful_runtime.engine.startup.budget import KVCachePlan, plan_kv_cache
 from wakeful_runtime.engine.startup.sources import (
     Sources,
@@ -39,6 +40,7 @@ from wakeful_runtime.engine.startup.sources import (
     check_settings,
     fetch_sources,
 )
+from wakeful_runtime.model_store.adapters import AdapterStore
 from wakeful_runtime.model_store.config import read_config, task_of
 from wakeful_runtime.model_store.download import StoredModel
 from wakeful_runtime.model_store.store import ModelStore
@@ -80,6 +82,7 @@ class LoadedGenerator:
     preprocessor: HfPreprocessor
     info: Info
     defaults: RequestDefaults = field(default_factory=RequestDefaults)
+    adapters: RunnerAdapters | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,22 +98,25 @@ def load(
     store: ModelStore,
     tuning: Tuning | None = None,
     *,
+    adapters: AdapterStore | None = None,
     limits: Limits | None = None,
     on_fetched: Callable[[], None] = lambda: None,
     on_lost: Callable[[FatalError], None] = lambda _: None,
 ) -> LoadedGenerator | LoadedEncoder:
     """`on_lost` is called, on another thread, if a worker of a sharded model dies or hangs."""
     tuning, limits = tuning or Tuning(), limits or Limits()
+    adapters = adapters or AdapterStore(store, settings.adapters)
     check_settings(settings)
     gpu = _start_gpu(tuning) if settings.gpus else None
     if not tuning.keeps_weights:
         tuning = replace(tuning, artifact_cache=None)
     with launch_workers(settings, limits, on_lost) as executor:
+        adapters.fetch_initial(fetch_adapter)
         sources = fetch_sources(settings, store)
         on_fetched()
         loader = _Loader(settings, sources, store.pins, tuning, limits, executor, gpu)
         task = task_of(sources.model.folder, read_config(sources.model.folder))
-        loaded = loader.generator() if task is Task.GENERATE else loader.encoder(task)
+        loaded = loader.generator(adapters) if task is Task.GENERATE else loader.encoder(task)
     _warn_of_unused_tuning(tuning, settings, loaded.info)
     return loaded
 
@@ -141,18 +147,18 @@ class _Loader:
         folder = self.sources.model.folder
         return HfTokenizer(folder, trust_remote_code=self.settings.trust_remote_code)
 
-    def generator(self) -> LoadedGenerator:
+    def generator(self, adapter_store: AdapterStore) -> LoadedGenerator:
         settings, stored, drafts = self.settings, self.sources.model, self.sources.drafts
         for draft in drafts:
             self._check_draft_tokenizer(*draft)
         with self._loading():
             runners = [self._load_runner(*each) for each in [(stored, settings), *drafts]]
         tokenizer = self._tokenizer  # only now, so that the weights are paged in meanwhile
-        for adapter, found in zip(settings.adapters, self.sources.adapters, strict=True):
-            runners[0].add_adapter(adapter.name, found.folder)
+        adapter_store.load_initial(adapters := RunnerAdapters(runners[0], settings))
         model_info = runners[0].info
         vision = self._vision_encoder(model_info)
         engine, plan = self._build_engine(runners, vision)
+        adapters.limit_to(plan)
         preprocessor = HfPreprocessor(
             tokenizer,
             model_info,
@@ -173,7 +179,6 @@ class _Loader:
             capacity=engine.max_num_seqs,
             is_batched=model_info.is_batched,
             fingerprint=self._fingerprint(model_info),
-            adapters=list(model_info.adapters),
             takes_images=vision is not None,
             chat_template=preprocessor.chat_template,
             # Some dialects ban it, which would keep a model that ends with it from ever ending.
@@ -182,7 +187,7 @@ class _Loader:
             speculates=bool(settings.speculate),
             signature=EndpointPrompt(settings.prompt).signature,
         )
-        return LoadedGenerator(engine, preprocessor, info, defaults)
+        return LoadedGenerator(engine, preprocessor, info, defaults, adapters)
 
     def encoder(self, task: Task) -> LoadedEncoder:
         settings, tuning = self.settings, self.tuning
@@ -323,10 +328,9 @@ class _Loader:
         identity covers its tokenizer, its own chat template and its generation_config.json.
         """
         settings = self.settings
-        adapters = zip(settings.adapters, self.sources.adapters, strict=True)
         parts = [
             self.sources.model.identity,
-            sorted((adapter.name, stored.identity) for adapter, stored in adapters),
+            [],  # Earlier releases had their adapters here, and must match where there are none.
             info.dtype,
             info.quantization,
             # Such a checkpoint's other weights are quantized only if that is asked for.

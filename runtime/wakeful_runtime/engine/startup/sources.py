@@ -7,7 +7,7 @@ from typing import Any
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
-from wakeful_api.resource.running import Adapter, DraftModel
+from wakeful_api.resource.running import DraftModel
 from wakeful_api.resource.status import Task
 from wakeful_runtime.engine.distributed import validation as sharding
 from wakeful_runtime.engine.distributed.launch import check_plan
@@ -28,7 +28,6 @@ from wakeful_runtime.utils.machine import read_memory
 @dataclass(frozen=True, slots=True)
 class Sources:
     model: StoredModel
-    adapters: list[StoredModel]
     drafts: list[tuple[StoredModel, RuntimeSettings]]
     """At most one draft model, with the settings to load it by."""
 
@@ -52,11 +51,9 @@ def cannot_speculate(model: str, why_unbatched: str | None) -> FatalError:
 
 
 def fetch_sources(settings: RuntimeSettings, store: ModelStore) -> Sources:
-    # Small things first, so that a mistake in one costs no large download.
-    adapters = [_fetch_adapter(store, adapter) for adapter in settings.adapters]
     model = _fetch(store, settings)
     draft = _draft_settings(settings)
-    return Sources(model, adapters, [(_fetch(store, draft), draft)] if draft else [])
+    return Sources(model, [(_fetch(store, draft), draft)] if draft else [])
 
 
 def _draft_settings(settings: RuntimeSettings) -> RuntimeSettings | None:
@@ -80,15 +77,6 @@ def _fetch(store: ModelStore, settings: RuntimeSettings) -> StoredModel:
     return store.fetch(
         settings.model, settings.revision, partial(_check_model, settings), model_format
     )
-
-
-def _fetch_adapter(store: ModelStore, adapter: Adapter) -> StoredModel:
-    from wakeful_runtime.engine.lora.weights import check_adapter
-
-    def check(folder: Path, _: int) -> None:
-        check_adapter(adapter.name, folder)
-
-    return store.fetch(adapter.model, adapter.revision, check, files.ADAPTER)
 
 
 def _check_model(settings: RuntimeSettings, folder: Path, weight_bytes: int) -> None:

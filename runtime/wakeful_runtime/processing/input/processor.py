@@ -6,10 +6,9 @@ answer that another replica began, that answer's tokens are replayed.
 
 import asyncio
 import secrets
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
+from wakeful_api.contract.errors import invalid_request
 from wakeful_api.contract.generation import Finished, GenerateRequest, Started
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.sampling import SamplingParams
@@ -56,13 +55,10 @@ class ProcessedRequest:
 
 
 class InputProcessor:
-    def __init__(
-        self, preprocessor: InputPreprocessor, defaults: RequestDefaults, adapters: Sequence[str]
-    ) -> None:
+    def __init__(self, preprocessor: InputPreprocessor, defaults: RequestDefaults) -> None:
         self._preprocessor = preprocessor
         self.tokenizer = preprocessor.tokenizer
         self._defaults = defaults
-        self._adapters = adapters
 
     async def process(self, request: GenerateRequest) -> ProcessedRequest:
         """Raises `RequestError` if the request cannot run."""
@@ -91,14 +87,7 @@ class InputProcessor:
         )
         return ProcessedRequest(request, prompt, seed, max_tokens, started)
 
-    def check_adapter(self, name: str | None) -> None:
-        if name is not None and name not in self._adapters:
-            known = ", ".join(self._adapters) or "none"
-            message = f"There is no adapter {name[:200]!r}. The model has: {known}."
-            raise RequestError(ErrorCode.MODEL_NOT_FOUND, message, field="adapter")
-
     def _validate(self, request: GenerateRequest) -> None:
-        self.check_adapter(request.adapter)
         if not abs(request.adapter_scale) <= _MAX_ADAPTER_SCALE:  # NaN fails this too.
             message = f"It must be from -{_MAX_ADAPTER_SCALE} to {_MAX_ADAPTER_SCALE}."
             raise invalid_request(message, "adapter_scale")

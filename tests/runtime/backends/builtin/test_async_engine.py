@@ -260,7 +260,6 @@ def refusals(vocab_size):
         {"min_tokens": 5},
     ]
     others = [
-        {"adapter": "medicine"},
         {"stop_token_ids": [vocab_size]},
         {"adapter_scale": 1e300},
         {"prompt_logprobs": 128, "prompt": [5] * 3000},
@@ -302,12 +301,6 @@ async def test_the_largest_values_together_overflow_nothing(start, temperature):
             async_engine, prompt=[5, 6], max_tokens=9, ignore_eos=True, sampling=sampling
         )
     assert events[-1].completion_tokens == 9
-
-
-async def test_an_unknown_adapter_is_answered_with_the_known_ones(start):
-    async with start() as async_engine:
-        with pytest.raises(RequestError, match=r"no adapter 'x'.*law, sql"):
-            await async_engine.embed([5], adapter="x")
 
 
 async def test_an_encoders_prompt_is_not_scored(start):

@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 
-from tests.runtime.engine.lora.adapters import base_model, write_adapter
+from tests.runtime.engine.lora.adapters import base_model, digest_of, write_adapter
 from tests.runtime.engine.multimodal.vision_models import image_of, noise, vision_model  # noqa: F401
 from tests.runtime.serving import ask, ids_of, load_model, said, serving, text_of, tokens_of
 from tests.tiny_models import write_tiny_model
@@ -120,6 +120,7 @@ async def test_a_real_model_gives_the_same_in_a_batch_with_speculation_and_resum
         name: each | {"sampling": {"seed": 1} | each.get("sampling", {})}
         for name, each in MIXED.items()
     }
+    requests["adapter"]["adapter"] = digest_of(adapter)
     loaded = load_model(
         smollm, dtype="float32", speculate=4, adapters=[{"name": "noise", "model": str(adapter)}]
     )

@@ -27,7 +27,7 @@ def folder(tmp_path_factory):
     for name, pooling in [("embedder", gguf.PoolingType.CLS), ("ranker", gguf.PoolingType.RANK)]:
         write_gguf(folder / f"{name}.gguf", describe=lambda x, how=pooling: x.add_pooling_type(how))
     write_lora(folder / "tuned.gguf")
-    write_lora(folder / 'a, "b".gguf')
+    write_lora(folder / 'a, "b".gguf', seed=7)
     return folder
 
 

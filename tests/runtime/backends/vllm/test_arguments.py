@@ -151,11 +151,20 @@ def test_adapters_set_the_maximum_rank(launch_spec, tmp_path):
     ]
     built = launch_spec(adapters=adapters)
     index = built.arguments.index("--lora-modules")
-    assert list(map(json.loads, built.arguments[index + 1 : index + 3])) == [
-        {"name": "adapter-0", "path": folders[0]},
-        {"name": "adapter-1", "path": folders[1]},
-    ]
+    modules = list(map(json.loads, built.arguments[index + 1 : index + 3]))
+    assert [each["path"] for each in modules] == folders
+    assert len({each["name"] for each in modules} - {"base"}) == 2
     assert (value(built, "--max-lora-rank"), value(built, "--max-loras")) == ("32", "2")
+
+
+@pytest.mark.parametrize(
+    ("more", "sizes"),
+    [([], ("64", "4")), (["--max-lora-rank=8", "--max-loras=1"], ("8", "1")), (["-dp=1"], None)],
+)
+def test_enable_lora_leaves_room_for_adapters_to_come(launch_spec, more, sizes):
+    built = launch_spec(engine_args=["--enable-lora", *more])
+    assert ("VLLM_ALLOW_RUNTIME_LORA_UPDATING" in built.variables) == bool(sizes)
+    assert (value(built, "--max-lora-rank"), value(built, "--max-loras")) == (sizes or (None, None))
 
 
 def test_a_vision_encoder_is_loaded_unless_images_are_turned_off(launch_spec):

@@ -12,6 +12,7 @@ from tests.runtime.engine.checkpoints import schedule
 from tests.tiny_models import PAD_ID, VOCAB_SIZE
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.runners.load import load_runner
+from wakeful_runtime.model_store.adapters import content_digest
 
 TEXTS = np.random.default_rng(0).integers(3, VOCAB_SIZE, (6, 272)).tolist()
 ALL = {"target_modules": "all-linear", "r": 5, "lora_alpha": 7}
@@ -43,6 +44,11 @@ def write_adapter(folder, model, *, seed=0, safe=True, **fields):
     return folder
 
 
+def digest_of(folder):
+    """What the engine calls the adapter."""
+    return content_digest([folder / "adapter_config.json", folder / "adapter_model.safetensors"])
+
+
 def with_peft(model, adapter, scale=1.0):
     with warnings.catch_warnings(action="ignore"):
         adapted = peft.PeftModel.from_pretrained(model, adapter)
@@ -58,6 +64,24 @@ def load_with(folder, adapters, **settings):
         runner.add_adapter(name, adapter)
     runner.allocate(128 * len(runner.info.cache_groups))
     return runner
+
+
+def check_swapping(runner, adapters, logits):
+    """`runner` has no adapter, and has allocated. They come and go between its steps."""
+    first, *others = adapters
+    bare = runner.info
+    runner.add_adapter("old", adapters[others[0]])
+    runner.add_adapter(first, adapters[first])
+    check_mixed_batch(runner, [first], logits)
+    runner.remove_adapter("old")
+    check_mixed_batch(runner, [first], logits)
+    for name in others:
+        runner.add_adapter(name, adapters[name])
+    assert runner.info.adapters == (others[0], first, *others[1:])
+    check_mixed_batch(runner, adapters, logits)
+    for name in adapters:
+        runner.remove_adapter(name)
+    assert runner.info == bare
 
 
 def write_adapters(tmp_path, folder, kinds):

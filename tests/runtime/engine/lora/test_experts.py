@@ -51,6 +51,8 @@ def kernels(request, monkeypatch):
 def check(runner, base, adapters):
     """`adapters` has each one's folder, and a model with it. All go in one batch."""
     names = [f"a{n}" for n in range(len(adapters))]
+    runner.add_adapter("removed", adapters[-1][0])
+    runner.remove_adapter("removed")
     for name, (folder, _) in zip(names, adapters, strict=True):
         runner.add_adapter(name, folder)
     prompts = PROMPTS[1 : len(names) + 2]

@@ -169,6 +169,26 @@ def test_a_batch_of_mixed_adapters(tiny, tmp_path, gpus, fallbacks, family, kind
     runner.profile_run()
 
 
+def test_graphs_follow_adapters_that_come_and_go(tiny, tmp_path, gpus, fallbacks, monkeypatch):
+    monkeypatch.setattr("wakeful_runtime.engine.runners.cuda_graphs._MAX_MISSES", 0)
+    adapters = peft.write_adapters(tmp_path, tiny("qwen2"), [peft.UNEVEN, peft.ALL])
+    runner = load_with(tiny("qwen2"), {}, gpus=gpus)
+    runner.start_graphs(1)
+    plain, replayed = dict(runner._graphs._graphs), set()
+    remove = runner.remove_adapter
+
+    def remove_adapter(name):
+        replayed.update(size.num_adapters for size in runner._graphs._graphs)
+        remove(name)
+
+    monkeypatch.setattr(runner, "remove_adapter", remove_adapter)
+    peft.check_swapping(runner, adapters, peft.references(tiny("qwen2"), adapters))
+    assert replayed == {0, 2}
+    assert plain
+    assert all(runner._graphs._graphs[size] is graph for size, graph in plain.items())
+    assert not fallbacks()
+
+
 def test_a_sequence_with_nan_in_its_blocks_spoils_no_other(tiny, gpus):
     runner, logits = load(tiny("llama"), gpus=gpus), reference(tiny("llama"))
     with torch.inference_mode():

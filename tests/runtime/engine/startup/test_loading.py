@@ -106,7 +106,7 @@ async def test_an_adapter_from_the_hub_is_pinned_and_wakes_without_it(llama, tmp
     settings = {"adapters": [{"name": "law", "model": "acme/lora"}], "cache": ModelCache(tmp_path)}
     info = await info_of(llama, **settings)
     assert (info.adapters, info.pins) == (["law"], {"acme/lora@main": commit})
-    assert info.fingerprint != (await info_of(llama)).fingerprint
+    assert info.fingerprint == (await info_of(llama)).fingerprint
     hub.requests.clear()
     async with running(llama, pins=info.pins, **settings) as replica:
         answer = await greedy(replica, PROMPT, adapter="law")

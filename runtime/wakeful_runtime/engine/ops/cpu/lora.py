@@ -19,6 +19,13 @@ class CpuLoRAStack:
         self._parts[part][adapter] = PackedLoRA.of(a, b, self._target)
         return a.nbytes + b.nbytes
 
+    def remove(self, adapter: int) -> None:
+        for part in self._parts:
+            part.pop(adapter, None)
+
+    def __bool__(self) -> bool:
+        return any(self._parts)
+
     def table(self, num_adapters: int) -> list[list[PackedLoRA | None]]:
         """For each of the layer's matrices, each adapter's weights, or None if it has none."""
         return [[part.get(adapter) for adapter in range(num_adapters)] for part in self._parts]

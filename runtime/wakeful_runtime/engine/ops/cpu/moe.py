@@ -37,6 +37,9 @@ class CpuExpertStack:
         self.updates.append(ExpertLoRA.of(adapter, outputs, a, b))
         return a.nbytes + b.nbytes
 
+    def remove_lora(self, adapter: int) -> None:
+        self.updates = [each for each in self.updates if each.adapter != adapter]
+
 
 class ExpertWorkspace:
     """The memory that all layers' experts share, with a row for each pair of a row and a choice."""

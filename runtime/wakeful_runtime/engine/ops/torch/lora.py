@@ -42,6 +42,17 @@ class TorchLoRAStack:
         self._parts[part] = joined
         return new.a.nbytes + new.b.nbytes
 
+    def remove(self, adapter: int) -> None:
+        for part, weights in list(self._parts.items()):
+            is_kept = weights.adapters != adapter
+            if not is_kept.any():
+                del self._parts[part]
+            elif not is_kept.all():
+                self._parts[part] = _Concatenated(*(each[is_kept] for each in weights))
+
+    def __bool__(self) -> bool:
+        return bool(self._parts)
+
     def add_linear(self, out: Tensor, x: Tensor, scales: Tensor) -> None:
         for part, weights in self._parts.items():
             columns = out[:, self._starts[part] : self._starts[part + 1]]

@@ -119,6 +119,9 @@ class TorchExpertStack:
         self._updates.append(_Update(adapter, slice(outputs.start, outputs.stop), *factors))
         return sum(each.nbytes for each in factors)
 
+    def remove_lora(self, adapter: int) -> None:
+        self._updates = [each for each in self._updates if each.adapter != adapter]
+
     def __call__(self, x: Tensor, pairs: Pairs) -> Tensor:
         """`x` has a row for each token or for each pair, and the result one for each pair."""
         x = x.to(self._matrices[0].dtype)

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
@@ -96,8 +96,11 @@ class TransformersModel:
         # Some families read the tokens on the host for this warning, which no graph could replay.
         model.base_model.warn_if_padding_and_no_attention_mask = lambda *_: None
 
-    def add_adapter(self, name: str, folder: Path, info: ModelInfo) -> ModelInfo:
-        return self._lora.add_adapter(name, folder, info, lambda: len(Probe(self._model).positions))
+    def add_adapter(self, name: str, files: AdapterFiles, info: ModelInfo) -> ModelInfo:
+        return self._lora.add_adapter(name, files, info, lambda: len(Probe(self._model).positions))
+
+    def remove_adapter(self, name: str, info: ModelInfo) -> ModelInfo:
+        return self._lora.remove_adapter(name, info)
 
     def prepare(self, batch: InputBatch) -> bool:
         self._lora.activate(batch.lora_scales, batch.logits_rows if self._can_skip_logits else None)
@@ -129,8 +132,11 @@ class TransformersRunner(CpuRunnerBase):
         self._model = model
         self._qkv, self._out = cache(buffer), cache(buffer)
 
-    def add_adapter(self, name: str, folder: Path) -> None:
-        self.info = self._model.add_adapter(name, folder, self.info)
+    def add_adapter(self, name: str, files: AdapterFiles) -> None:
+        self.info = self._model.add_adapter(name, files, self.info)
+
+    def remove_adapter(self, name: str) -> None:
+        self.info = self._model.remove_adapter(name, self.info)
 
     def allocate(self, block_count: int, state_count: int = 0) -> None:
         super().allocate(block_count, state_count)

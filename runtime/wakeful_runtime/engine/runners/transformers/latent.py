@@ -38,6 +38,9 @@ class LatentAttention:
         self._adapters[adapter] = a, *self._split(b)
         return a.nbytes + b.nbytes
 
+    def remove_lora(self, adapter: int) -> None:
+        self._adapters.pop(adapter, None)
+
     def __call__(self, attend: Callable[[Tensor], Tensor], q: Tensor, scales: Tensor) -> Tensor:
         """`attend` takes queries in the latent's space. `scales` are the rows' `lora_scales`."""
         adapters = self._adapters.items() if scales.shape[1] else ()

@@ -7,7 +7,6 @@ while steps use an adapter, so that other steps do not pay for them.
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,8 @@ from numpy.typing import NDArray
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from wakeful_runtime.engine.lora.types import LoRATarget, LoRAWeights
-from wakeful_runtime.engine.lora.weights import load_adapter
+from wakeful_runtime.engine.lora.types import AdapterFiles, LoRATarget, LoRAWeights
+from wakeful_runtime.engine.lora.weights import load_adapter, unload_adapter
 from wakeful_runtime.engine.ops.torch.lora import TorchLoRAStack
 from wakeful_runtime.engine.runner import ModelInfo
 from wakeful_runtime.engine.runners.transformers.latent import LatentAttention
@@ -38,7 +37,10 @@ class LoRAHooks:
         self._active: list[int] = []
         self._handles: list[Any] = []
 
-    def add_adapter(self, name: str, folder: Path, info: ModelInfo, probe: Probe) -> ModelInfo:
+    def add_adapter(
+        self, name: str, files: AdapterFiles, info: ModelInfo, probe: Probe
+    ) -> ModelInfo:
+        self._deactivate()
         model = self._model
         modules = dict(model.named_modules(remove_duplicate=False))
         targets = {key: found for key, each in modules.items() if (found := self._target(each))}
@@ -60,7 +62,23 @@ class LoRAHooks:
                 size += stack.add(adapter, 0, update.a, update.b)
             return size
 
-        return load_adapter(name, folder, targets, info, apply, model.base_model_prefix)
+        prefix = model.base_model_prefix
+        return load_adapter(name, files, targets, info, apply, self._remove, prefix)
+
+    def remove_adapter(self, name: str, info: ModelInfo) -> ModelInfo:
+        self._deactivate()
+        return unload_adapter(name, info, self._remove)
+
+    def _remove(self, adapter: int) -> None:
+        for latent in self._latents.values():
+            latent.remove_lora(adapter)
+        for stacks in self._stacks.values():
+            stacks.pop(adapter, None)
+        self._stacks = {module: stacks for module, stacks in self._stacks.items() if stacks}
+
+    def _deactivate(self) -> None:
+        while self._handles:
+            self._handles.pop().remove()
 
     def activate(
         self, scales: NDArray[np.float32], logits_rows: NDArray[np.int64] | None = None
@@ -68,8 +86,7 @@ class LoRAHooks:
         """Sets the adapters for the model's next run. A single row of `scales` holds for all."""
         self._active = np.flatnonzero(scales.any(axis=0)).tolist()
         if not self._active:
-            while self._handles:
-                self._handles.pop().remove()
+            self._deactivate()
             return
         self._scales = torch.from_numpy(scales).to(self._model.device)
         self._head_scales = self._scales if logits_rows is None else self._scales[logits_rows]

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.ops.batch import ImageRows
 from wakeful_runtime.engine.ops.torch.cuda import free_device_bytes, translate_gpu_failure
 from wakeful_runtime.engine.ops.torch.ops import merge_images
@@ -53,13 +53,16 @@ class UnbatchedRunner:
     def free_device_bytes(self) -> int | None:
         return free_device_bytes(self._model.device)
 
-    def add_adapter(self, name: str, folder: Path) -> None:
+    def add_adapter(self, name: str, files: AdapterFiles) -> None:
         def probe() -> None:
             seq = ScheduledTokens(_PROBE_ID, [0, 1, 2], start=0, block_tables=[], num_logits=1)
             self.forward([seq])
             self.release(_PROBE_ID)
 
-        self.info = self._lora.add_adapter(name, folder, self.info, probe)
+        self.info = self._lora.add_adapter(name, files, self.info, probe)
+
+    def remove_adapter(self, name: str) -> None:
+        self.info = self._lora.remove_adapter(name, self.info)
 
     def allocate(self, block_count: int, state_count: int = 0) -> None:
         """Each sequence's cache grows as it goes."""

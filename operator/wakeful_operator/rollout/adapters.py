@@ -1,0 +1,85 @@
+"""Which LoRA adapters each revision should have.
+
+The latest revision follows the spec. Any other keeps what it had, since the spec's adapters may be
+made for another model. The status remembers the content that each name was pinned to.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from wakeful_api.contract.adapters import AdapterSet, AdapterSource, WantedAdapter
+from wakeful_api.contract.errors import Failure
+from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.endpoint import InferenceEndpoint
+from wakeful_api.resource.running import Adapter
+from wakeful_api.resource.status import AdapterState, AdapterStatus
+from wakeful_operator.resources.adapters import adapters_key
+from wakeful_operator.resources.config_map import config_map_name
+from wakeful_operator.resources.volumes import model_location
+from wakeful_operator.rollout.revisions import Revisions
+
+_MAX_RETIRED = 16
+
+AdapterSets = dict[str, AdapterSet]
+"""By revision."""
+
+
+def plan_adapters(
+    endpoint: InferenceEndpoint, revisions: Revisions, config_maps: list[Manifest]
+) -> AdapterSets:
+    name = config_map_name(endpoint)
+    stored = (each.get("data") for each in config_maps[::-1] if each["metadata"]["name"] == name)
+    data, sets = next(stored, None) or {}, {}
+    for revision in revisions.workloads:
+        with suppress(KeyError, ValidationError):
+            sets[revision] = AdapterSet.model_validate_json(data[adapters_key(revision)])
+    if latest := revisions.latest:
+        known = {each.name: each for each in endpoint.status.adapters or ()}
+        wanted = [_wanted(each, known.get(each.name)) for each in endpoint.spec.adapters]
+        before = sets.get(latest.id) or sets.get(revisions.serving_id or "") or AdapterSet()
+        # With no replica there is no answer left to resume.
+        candidates = before.versions if endpoint.status.desired_replicas else []
+        sets[latest.id] = AdapterSet(adapters=wanted, retired=_retired(candidates, wanted))
+    return sets
+
+
+def lost_adapter(endpoint: InferenceEndpoint, revisions: Revisions) -> Failure | None:
+    """Why the candidate lacks an adapter that answers now, and so must not be promoted."""
+    # The serving revision may have given up its GPU, and a model is better than none.
+    if not revisions.candidate or (revisions.competes_for_gpus and not revisions.ready):
+        return None
+    known = endpoint.status.adapters or ()
+    working = {each.name for each in known if each.serving or each.state is AdapterState.READY}
+    for info in revisions.serving.infos if revisions.serving else ():
+        working &= {*info.adapters}
+    reports = (each for info in revisions.candidate.infos for each in info.adapter_reports)
+    return next((it.failure for it in reports if it.name in working and not it.digest), None)
+
+
+def _wanted(adapter: Adapter, status: AdapterStatus | None) -> WantedAdapter:
+    name, model = adapter.name, model_location(adapter.model)
+    wanted = WantedAdapter(name=name, model=model, revision=adapter.revision)
+    if not (status and (serving := status.serving)):
+        return wanted
+    pinned = AdapterSource(
+        name=name,
+        model=model_location(serving.model),
+        revision=serving.revision,
+        digest=serving.digest,
+        pins=serving.pins or {},
+    )
+    if pinned.location == wanted.location:
+        return WantedAdapter(**dict(pinned))
+    return wanted.model_copy(update={"fallback": pinned})
+
+
+def _retired(known: Iterable[AdapterSource], wanted: list[WantedAdapter]) -> list[AdapterSource]:
+    current = {(each.name, each.digest) for each in AdapterSet(adapters=wanted).versions}
+    retired = {
+        (each.name, each.digest): AdapterSource(**dict(each))
+        for each in known
+        if each.digest and (each.name, each.digest) not in current
+    }
+    return list(retired.values())[:_MAX_RETIRED]
