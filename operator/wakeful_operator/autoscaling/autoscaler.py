@@ -29,6 +29,7 @@ class ScalingReason(StrEnum):
     GATEWAY_SILENT = "GatewaySilent"
     SCALING_DOWN = "ScalingDown"
     IDLE = "Idle"
+    DOWNLOADING = "Downloading"
     PREEMPTED = "GaveWay"
     BACKING_OFF = "BackingOff"
     RETRYING = "Retrying"
@@ -45,6 +46,7 @@ _EXPLANATIONS = {
         "Demand has stayed low for scaleDownDelay, or the maximum was lowered."
     ),
     ScalingReason.IDLE: "No request has come for idleTimeout. The next one wakes the endpoint.",
+    ScalingReason.DOWNLOADING: "Nobody calls, but a replica stays until its download has ended.",
     ScalingReason.BACKING_OFF: (
         "No replica can start and nobody calls. status.retries has the next try."
     ),

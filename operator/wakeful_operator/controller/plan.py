@@ -4,7 +4,7 @@ A promotion takes two reconciles. The first only writes the status, so the pinne
 before more replicas start, and gateways turn to the new pods before the second removes an old one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.status import EndpointStatus, FailureReason
@@ -25,6 +25,7 @@ from wakeful_operator.resources.config_map import build_config_map
 from wakeful_operator.resources.engine import record_engine
 from wakeful_operator.resources.revision import Revision
 from wakeful_operator.resources.validation import validate_template
+from wakeful_operator.rollout.downloads import Downloads, track_downloads
 from wakeful_operator.rollout.retries import Retries, update_retries, with_recorded_failures
 from wakeful_operator.rollout.revisions import Revisions
 from wakeful_operator.rollout.rolling_update import replica_counts
@@ -46,6 +47,7 @@ class PlanState:
     wake: WakeProgress | None = None
     unschedulable_since: float | None = None
     """Since when the candidate has found no node."""
+    downloads: Downloads = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -103,8 +105,13 @@ def plan(
         revisions = revisions.without_candidate()
 
     # How many replicas should each have?
-    retries = update_retries(endpoint, revisions, demand, now)
+    downloads = track_downloads(state.downloads, revisions, now)
+    retries = update_retries(endpoint, revisions, demand, downloads, now)
     scaling = _decide_replicas(endpoint, revisions, retries, demand)
+    download = downloads.get(revisions.serving_id)
+    is_falling_asleep = scaling.reason is ScalingReason.IDLE and endpoint.status.desired_replicas
+    if is_falling_asleep and download and download.is_advancing(now) and not revisions.ready:
+        scaling = ScalingDecision(1, ScalingReason.DOWNLOADING)
     protection = protection_by_use(spec, demand, pods, gpu)
     scaling = yield_replicas(endpoint, scaling, preemption, protection)
     backing_off = {revision for revision, retry in retries.items() if retry.next_at}
@@ -160,7 +167,7 @@ def plan(
         prefetch_changes=prefetch_changes,
         status=status,
         events=status_events(endpoint.status, status, scaling) + warnings,
-        state=PlanState(timing.progress, unschedulable_since),
+        state=PlanState(timing.progress, unschedulable_since, downloads),
         timing=timing,
         info=info,
         is_at_rest=not (any(counts.values()) or status.desired_replicas or status.replicas),

@@ -12,6 +12,7 @@ from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.status import Retry
 from wakeful_operator.autoscaling.autoscaler import Demand
 from wakeful_operator.kube.fields import format_timestamp, parse_timestamp
+from wakeful_operator.rollout.downloads import Downloads
 from wakeful_operator.rollout.revisions import Revisions
 from wakeful_operator.workload.failures import has_recovered
 from wakeful_operator.workload.health import Health
@@ -26,7 +27,11 @@ Retries = dict[str | None, Retry]
 
 
 def update_retries(
-    endpoint: InferenceEndpoint, revisions: Revisions, demand: Demand, now: float
+    endpoint: InferenceEndpoint,
+    revisions: Revisions,
+    demand: Demand,
+    downloads: Downloads,
+    now: float,
 ) -> Retries:
     if endpoint.spec.is_paused:
         return {}
@@ -41,7 +46,10 @@ def update_retries(
         if health is revisions.candidate and is_serving_healthy:
             # Requests go to the healthy serving revision, which may need these very GPUs to wake.
             timeout_s = 0 if revisions.competes_for_gpus else grace_s
-        if retry := _update_retry(revision, before.get(revision), health, timeout_s, now):
+        last, download = before.get(revision), downloads.get(revision)
+        if last and not last.next_at and download and download.advanced_at == now:
+            last = last.model_copy(update={"failed_at": None})  # Its next failure is a new one.
+        if retry := _update_retry(revision, last, health, timeout_s, now):
             retries[revision] = retry
     return retries
 

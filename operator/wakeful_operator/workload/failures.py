@@ -33,7 +33,10 @@ _RECOVERED_AT = {
     FailureReason.GATED_MODEL: (Stage.DOWNLOADING, Stage.LOADING),
     FailureReason.HUB_UNREACHABLE: (Stage.DOWNLOADING, Stage.LOADING),
     FailureReason.REGISTRY_UNREACHABLE: (Stage.DOWNLOADING, Stage.LOADING),
-    FailureReason.STORAGE_UNREACHABLE: (Stage.LOADING,),
+    FailureReason.STORAGE_UNREACHABLE: (Stage.DOWNLOADING, Stage.LOADING),
+    FailureReason.CACHE_DAMAGED: (Stage.DOWNLOADING, Stage.LOADING),
+    # A download resumes after its container was killed, as at the end of `startupTimeout`.
+    FailureReason.RUNTIME_CRASHED: (Stage.DOWNLOADING,),
     FailureReason.CACHE_FULL: (Stage.LOADING,),
     FailureReason.IMAGE_PULL_FAILED: tuple(Stage),
     FailureReason.SECRET_MISSING: tuple(Stage),
