@@ -41,16 +41,26 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          resources: &small
+          resources:
             requests: {cpu: 1m, memory: 8Mi}
             limits: {memory: 32Mi}
           volumeMounts:
             - {name: cache, mountPath: /cache}
       containers:
-        - name: idle
+        # A pod can evict only its own namespace's models, and this evicts those of any.
+        - name: evictor
           {{- include "wakeful.container" . | nindent 10 }}
-          command: [sleep, infinity]
-          resources: *small
+          command: [python, -m, wakeful_runtime.entrypoints.node_cache, /cache]
+          {{- range .Values.runtime.env }}
+          {{- if and (eq .name "WAKEFUL_CACHE_MIN_FREE_PERCENT") .value }}
+          env: [{{ toJson . }}]
+          {{- end }}
+          {{- end }}
+          resources:
+            requests: {cpu: 1m, memory: 48Mi}
+            limits: {memory: 128Mi}
+          volumeMounts:
+            - {name: cache, mountPath: /cache, subPath: models}
       volumes:
         - name: cache
           hostPath: {path: {{ quote .Values.modelCache.hostPath }}, type: DirectoryOrCreate}

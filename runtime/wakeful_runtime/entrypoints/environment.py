@@ -46,6 +46,8 @@ class PodEnvironment(BaseSettings):
     cache_dir: Path | None = None
     """Without it, models go to the user's Hugging Face cache, and are never evicted."""
     cache_max_bytes: PositiveInt | None = None
+    cache_min_free_percent: float | None = Field(default=None, ge=0, lt=100)
+    """Without it, the kubelet's default holds on the node's own disks, and none on others."""
     drain_seconds: NonNegativeFloat = 300
     threads: PositiveInt | None = None
     kv_cache_bytes: PositiveInt | None = None
@@ -97,8 +99,12 @@ class PodEnvironment(BaseSettings):
 
     def model_cache(self) -> "ModelCache":
         # This is imported here because the handler and external backends have no cache.
-        from wakeful_runtime.model_store.cache import ModelCache
+        from wakeful_runtime.model_store.cache import ModelCache, kubelets_margin
 
         if self.cache_dir is None:
             return ModelCache.of_user()
-        return ModelCache(self.cache_dir.absolute(), max_bytes=self.cache_max_bytes)
+        root, percent = self.cache_dir.absolute(), self.cache_min_free_percent
+        margin = kubelets_margin(root) if percent is None else percent / 100
+        return ModelCache(
+            root, max_bytes=self.cache_max_bytes, min_free_fraction=margin, is_in_pod=True
+        )

@@ -218,12 +218,15 @@ class ModelCache:
         if disk.free < disk.total * self._min_free_fraction:
             raise self._disk_full(entry, f"{entry.repository} was being downloaded")
 
-    def evict(self, directory: Path) -> bool:
-        """Returns False, and leaves the entry, if a replica uses it."""
+    def is_in_use(self, directory: Path) -> bool:
+        with suppress(BlockingIOError), self._lock(f"{directory.name}.use", _EXCLUSIVE_NO_WAIT):
+            return False
+        return True
+
+    def evict(self, directory: Path) -> None:
+        """Leaves the entry if a replica uses it."""
         with suppress(BlockingIOError), self._lock(f"{directory.name}.use", _EXCLUSIVE_NO_WAIT):
             _remove_entry(directory)
-            return True
-        return False
 
     def _make_room(self, entry: CacheEntry, sizes: dict[str, int], missing: int) -> int:
         """Returns how many bytes the disk would still lack, in which case nothing is evicted."""
@@ -344,6 +347,20 @@ class ModelCache:
             file.close()
             raise
         return file
+
+
+def kubelets_margin(root: Path) -> float:
+    """Returns the share of the disk under `root` that must stay free: none, on a disk of its own.
+
+    In a pod, `/` is on the disk of the node's images, and `/etc/hosts` on the kubelet's. An overlay
+    hides the device, but not the size.
+    """
+    sizes = set()
+    for path in ("/", "/etc/hosts"):
+        with suppress(OSError):
+            sizes.add(shutil.disk_usage(path).total)
+    existing = next(filter(Path.exists, (root, *root.parents)))
+    return MIN_FREE_FRACTION if shutil.disk_usage(existing).total in sizes else 0
 
 
 def _folder_name(repository: str) -> str:
