@@ -1186,6 +1186,7 @@ spec:
                           - RegistryUnreachable
                           - StorageUnreachable
                           - AccessDenied
+                          - CacheDamaged
                           type: string
                           description: The cause, in one word.
                         message:
@@ -1260,6 +1261,7 @@ spec:
                       - RegistryUnreachable
                       - StorageUnreachable
                       - AccessDenied
+                      - CacheDamaged
                       type: string
                       description: The cause, in one word.
                     message:

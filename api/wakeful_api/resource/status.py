@@ -36,6 +36,7 @@ class FailureReason(StrEnum):
     REGISTRY_UNREACHABLE = "RegistryUnreachable"
     STORAGE_UNREACHABLE = "StorageUnreachable"
     ACCESS_DENIED = "AccessDenied"
+    CACHE_DAMAGED = "CacheDamaged"
 
 
 KEYED_BY_TYPE: Manifest = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}

@@ -3,32 +3,40 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Mapping
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing, closing, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
 from wakeful_api.contract.adapters import AdapterSet
 from wakeful_api.contract.backend import Info
-from wakeful_api.contract.errors import ErrorCode, RequestError, invalid_request
+from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError, invalid_request
 from wakeful_api.contract.generation import Event, GenerateRequest, Started
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import ReplicaState, RuntimeSettings, Stage
 from wakeful_api.contract.tokens import Detokenized, DetokenizeRequest, Tokenized, TokenizeRequest
 from wakeful_api.contract.vectors import Embeddings, EmbedRequest, Ranking, RerankRequest
-from wakeful_api.resource.status import Download, Task
+from wakeful_api.resource.status import Download, FailureReason, Task
 from wakeful_runtime.backends.adapters import AdapterManager
 from wakeful_runtime.model_store.adapters import AdapterStore
 from wakeful_runtime.model_store.cache import ModelCache
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.server.backend import BaseBackend
 from wakeful_runtime.tuning import Tuning
+from wakeful_runtime.utils.background import to_daemon_thread
 from wakeful_runtime.utils.machine import thread_count
 
 if TYPE_CHECKING:
+    from wakeful_runtime.model_store.verifier import Verifier
     from wakeful_runtime.processing.input.preprocessor import InputPreprocessor
 
 logger = logging.getLogger(__name__)
 
+_VERIFY_INTERVAL_S = 5
+_SIGNS_OF_DAMAGE = (
+    FailureReason.UNSUPPORTED_MODEL,
+    FailureReason.UNSUPPORTED_QUANTIZATION,
+    FailureReason.RUNTIME_CRASHED,
+)
 _MODEL_KINDS = {
     Task.GENERATE: "a language model",
     Task.EMBED: "an embedding model",
@@ -104,6 +112,37 @@ class ModelBackend(BaseBackend):
     def _on_adapters_changed(self) -> None:
         if info := self.state.info:
             self._set_state(self.state.model_copy(update={"info": self._with_adapters(info)}))
+
+    async def run(self, stop: asyncio.Event, *, drain_seconds: float) -> None:
+        """Also ends, with no drain, if a file that the model was loaded from is damaged."""
+        running = asyncio.create_task(super().run(stop, drain_seconds=drain_seconds), name="run")
+        verifying = asyncio.create_task(self._keep_verifying(), name="verify")
+        try:
+            await asyncio.wait([running, verifying], return_when=asyncio.FIRST_COMPLETED)
+            self.has_crashed |= verifying.done()
+            (verifying if verifying.done() else running).result()
+        except FatalError as error:
+            if self.state.info is None and error.failure.reason in _SIGNS_OF_DAMAGE:
+                with closing(self._create_verifier()) as verifier:
+                    await to_daemon_thread("verify", lambda: verifier.verify(is_suspect=True))
+            raise
+        finally:
+            verifying.cancel()
+            running.cancel()
+            await asyncio.wait([running, verifying])
+
+    async def _keep_verifying(self) -> None:
+        await self.is_past_loading.wait()
+        await asyncio.sleep(_VERIFY_INTERVAL_S)  # By then a wake has had its first token.
+        with closing(self._create_verifier()) as verifier:
+            while True:
+                await to_daemon_thread("verify", verifier.verify)
+                await asyncio.sleep(_VERIFY_INTERVAL_S)
+
+    def _create_verifier(self) -> "Verifier":
+        from wakeful_runtime.model_store.verifier import Verifier
+
+        return Verifier(self._cache)
 
     def _report_download(self, download: Download) -> None:
         if self._set_state(ReplicaState(stage=Stage.DOWNLOADING, download=download)):

@@ -21,7 +21,7 @@ from wakeful_runtime.model_store.digests import digest_of
 
 logger = logging.getLogger(__name__)
 
-_VERIFY_EVERY_S = 24 * 3600
+VERIFY_EVERY_S = 24 * 3600
 _SMALL_BYTES = 16 * 2**20
 _HEAD_BYTES = 4096
 _TEXT_SUFFIXES = (".json", ".jinja", ".txt", ".tiktoken", ".py")
@@ -62,7 +62,7 @@ class CachedFile:
         return (
             record is None
             or (status.st_mtime_ns, status.st_ctime_ns) != (record.mtime_ns, record.ctime_ns)
-            or time.time() - record.verified_at > _VERIFY_EVERY_S
+            or time.time() - record.verified_at > VERIFY_EVERY_S
             or (is_suspect and self.size <= _SMALL_BYTES)
         )
 
@@ -121,6 +121,8 @@ class CachedFile:
             return None
         expected = record.digest if record else self._digest_in_blob_name()
         if (digest := digest_of(descriptor, expected)) != expected and expected:
+            if not record:  # Other replicas that have the file open need its digest too.
+                write_atomically(self._record_path, json.dumps(_Record(expected, 0, 0, 0)))
             return f"its digest is {digest}, and not {expected}"
         if self._is_at_path(descriptor):
             with suppress(OSError):  # On a full disk, the file is only hashed again.
@@ -156,7 +158,6 @@ class CachedFile:
         if (blob := self.path.resolve()).is_relative_to(entry.hub_cache.resolve()):
             blob.unlink(missing_ok=True)
         self.path.unlink(missing_ok=True)
-        self._record_path.unlink(missing_ok=True)
 
     def _read_record(self) -> _Record | None:
         with suppress(OSError, ValueError, TypeError):

@@ -95,6 +95,7 @@ def fetch_files(
     draft = None
     if isinstance(speculate := settings.speculate, DraftModel):
         draft = store.fetch(speculate.model, speculate.revision, model_format=model_format)
+    model_format = replace(model_format, needs_tokenizer=True)
     model = store.fetch(settings.model, settings.revision, check, model_format)
     config = _read_model_config(model.folder, settings, is_pooling=is_pooling)
     return VllmFiles(config, model, sizes[-1], listed.paths, draft, ranks)

@@ -9,6 +9,7 @@ import hashlib
 import json
 import logging
 import mmap
+import os
 import struct
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -90,6 +91,7 @@ class WeightCache:
         try:
             with path.open("rb") as file:
                 mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                self._artifact_cache.note_mapped(path, os.fstat(file.fileno()))
             length, crc = _TRAILER.unpack(mapped[-_TRAILER.size :])
             if zlib.crc32(text := mapped[-_TRAILER.size - length : -_TRAILER.size]) != crc:
                 raise ValueError("its index is damaged")

@@ -1,6 +1,6 @@
 """Fetches what the settings name, and refuses all that it can before any weights arrive."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,7 @@ def cannot_speculate(model: str, why_unbatched: str | None) -> FatalError:
 
 
 def fetch_sources(settings: RuntimeSettings, store: ModelStore) -> Sources:
-    model = _fetch(store, settings)
+    model = _fetch(store, settings, needs_tokenizer=True)
     draft = _draft_settings(settings)
     return Sources(model, [(_fetch(store, draft), draft)] if draft else [])
 
@@ -72,8 +72,11 @@ def _draft_settings(settings: RuntimeSettings) -> RuntimeSettings | None:
     )
 
 
-def _fetch(store: ModelStore, settings: RuntimeSettings) -> StoredModel:
+def _fetch(
+    store: ModelStore, settings: RuntimeSettings, *, needs_tokenizer: bool = False
+) -> StoredModel:
     model_format = files.MODEL_WITH_CODE if settings.trust_remote_code else files.MODEL
+    model_format = replace(model_format, needs_tokenizer=needs_tokenizer)
     return store.fetch(
         settings.model, settings.revision, partial(_check_model, settings), model_format
     )
