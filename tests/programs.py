@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 _CLUSTER_DIR = os.environ.get("CLUSTER_DIR") or f"{tempfile.gettempdir()}/wakeful-cluster"
+_FOLDERS = ("tools", "storage", "llama", "promtool", "registry", "oras", "azurite")
 
 
 def unavailable(reason):
@@ -21,6 +22,6 @@ def unavailable(reason):
 def program(name) -> str:
     # Debian keeps PostgreSQL's server off the PATH.
     debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
-    ours = [f"{_CLUSTER_DIR}/{folder}/bin" for folder in ("tools", "storage", "llama", "promtool")]
+    ours = [f"{_CLUSTER_DIR}/{folder}/bin" for folder in _FOLDERS]
     search_path = os.pathsep.join([*ours, os.environ["PATH"], *debian])
     return shutil.which(name, path=search_path) or unavailable(f"{name} is not installed")

@@ -15,7 +15,7 @@ S3_SCHEME = "s3://"
 
 _AZURE_URL = "https://[a-z0-9]+[.]blob[.]core[.][a-z.]+/"
 _HUB_URL = "https://(hf|huggingface)[.]co/"
-_GGUF = "(?i)[-_]gguf[:@]|:([^/]*-)?(i?q[1-8]_[_a-z0-9]+|gguf)(@.*)?$"
+_GGUF = "(?i)[-_]gguf[:@]|:([^/]*-)?(i?q[1-8]_[_a-z0-9]+|gguf)([@#].*)?$"
 _SCHEME = "[A-Za-z][-A-Za-z0-9+.]*://"
 _KNOWN = (AZURE_SCHEME, GCS_SCHEME, HUB_SCHEME, OCI_SCHEME, CLAIM_SCHEME, S3_SCHEME)
 
@@ -44,7 +44,7 @@ FORMS = {
     ),
     OCI_SCHEME: (
         f"^{OCI_SCHEME}([-.A-Za-z0-9]+(:[0-9]+)?/)?[a-z0-9]+([-_.]+[a-z0-9]+|/[a-z0-9]+)*"
-        "(:[_A-Za-z0-9][-_.A-Za-z0-9]*)?(@sha256:[0-9a-f]{64})? *$",
+        "(:[_A-Za-z0-9][-_.A-Za-z0-9]*)?(@sha256:[0-9a-f]{64})?(#.+)? *$",
         f"an image or artifact is written {OCI_SCHEME}registry/repository:tag or @sha256:digest,"
         " with the repository in lower case",
     ),

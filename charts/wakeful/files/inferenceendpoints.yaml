@@ -369,7 +369,7 @@ spec:
                       *$'')'
                   - message: an image or artifact is written oci://registry/repository:tag or @sha256:digest,
                       with the repository in lower case
-                    rule: '!self.model.startsWith(''oci://'') || self.model.matches(''^oci://([-.A-Za-z0-9]+(:[0-9]+)?/)?[a-z0-9]+([-_.]+[a-z0-9]+|/[a-z0-9]+)*(:[_A-Za-z0-9][-_.A-Za-z0-9]*)?(@sha256:[0-9a-f]{64})?
+                    rule: '!self.model.startsWith(''oci://'') || self.model.matches(''^oci://([-.A-Za-z0-9]+(:[0-9]+)?/)?[a-z0-9]+([-_.]+[a-z0-9]+|/[a-z0-9]+)*(:[_A-Za-z0-9][-_.A-Za-z0-9]*)?(@sha256:[0-9a-f]{64})?(#.+)?
                       *$'')'
                 maxItems: 64
                 type: array
@@ -836,7 +836,7 @@ spec:
             - message: an image or artifact is written oci://registry/repository:tag or @sha256:digest,
                 with the repository in lower case
               rule: '!has(self.model) || self.engine == ''external'' || !self.model.startsWith(''oci://'')
-                || self.model.matches(''^oci://([-.A-Za-z0-9]+(:[0-9]+)?/)?[a-z0-9]+([-_.]+[a-z0-9]+|/[a-z0-9]+)*(:[_A-Za-z0-9][-_.A-Za-z0-9]*)?(@sha256:[0-9a-f]{64})?
+                || self.model.matches(''^oci://([-.A-Za-z0-9]+(:[0-9]+)?/)?[a-z0-9]+([-_.]+[a-z0-9]+|/[a-z0-9]+)*(:[_A-Za-z0-9][-_.A-Za-z0-9]*)?(@sha256:[0-9a-f]{64})?(#.+)?
                 *$'')'
             - message: revision applies to a model from the Hub, not to a claim, a folder, a bucket or
                 a registry

@@ -19,6 +19,7 @@ from wakeful_api.resource.names import (
 )
 from wakeful_api.resource.prefetch import Prefetch
 from wakeful_operator.kube.cluster import DAEMON_SETS
+from wakeful_operator.resources.environment import SETTINGS_VARIABLE, variable_of
 from wakeful_operator.resources.metadata import MANAGED, child_metadata, digest, without_empty
 from wakeful_operator.resources.volumes import CACHE_DIR
 
@@ -100,7 +101,10 @@ def build_daemon_set(
 
 
 def keeps_weights(pod_spec: Manifest) -> bool:
-    """Whether the pod has a model cache that outlives it."""
+    """Whether the pod downloads its model, into a cache that outlives it."""
+    settings = json.loads(variable_of({"spec": pod_spec}, SETTINGS_VARIABLE) or "{}")
+    if settings.get("model", "").startswith("/"):
+        return False
     mounts = pod_spec["containers"][0].get("volumeMounts", ())
     caches = {each["name"] for each in mounts if each["mountPath"] == CACHE_DIR}
     volumes = pod_spec.get("volumes", ())

@@ -21,7 +21,8 @@ _NO_NODE = (
     " gpus, set prefetch.nodeSelector unless the GPU nodes have a well-known label."
 )
 _ONLY_IMAGES = (
-    " Weights are not kept for a handler, with trustRemoteCode, or with modelCache.type: none."
+    " Weights are not prefetched for a handler or a model on a volume, with trustRemoteCode, or"
+    " with modelCache.type: none."
 )
 
 

@@ -41,11 +41,15 @@ def main() -> int:
     try:
         uvloop.run(_serve(PodEnvironment.read()))
     except Exception as error:
-        failure = as_fatal(error).failure
-        logger.error("%s: %s", failure.reason, failure.message)
-        _write_termination_log(failure)
+        report_failure(error)
         return 1
     return 0
+
+
+def report_failure(error: Exception) -> None:
+    failure = as_fatal(error).failure
+    logger.error("%s: %s", failure.reason, failure.message)
+    _write_termination_log(failure)
 
 
 async def _serve(environment: PodEnvironment) -> None:

@@ -7,6 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from wakeful_api.contract.errors import FatalError
+from wakeful_api.resource.sources import OCI_SCHEME
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.utils.errors import model_not_found, unsupported_model
 
@@ -115,7 +116,10 @@ def reject_file(model: str) -> None:
 
 def reject_repository(model: str, names: Collection[str]) -> None:
     if first := min(filter(is_named, names), default=None):
-        file = f"{model}/{first}" if model.startswith(("/", ".", "s3:")) else f"{model}:{first}"
+        separator = "/" if model.startswith(("/", ".")) or "://" in model else ":"
+        if model.startswith(OCI_SCHEME) and "#" not in model:
+            separator = "#"
+        file = f"{model}{separator}{first}"
         raise _needs_llamacpp(model, f"Name one of its files, such as {file}")
     if names:
         reject_ggml(model, names)

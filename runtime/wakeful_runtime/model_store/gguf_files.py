@@ -1,6 +1,7 @@
-"""Finds a GGUF model's files: at a path, in a bucket, or as `repository:file` on the Hub."""
+"""Finds the files of a GGUF model: at a path or a URL, or as `repository:file` on the Hub."""
 
 import hashlib
+import posixpath
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -8,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from wakeful_api.resource.running import S3_SCHEME
+from wakeful_api.resource.sources import OCI_SCHEME, is_in_bucket
 from wakeful_runtime.model_store import files, gguf
+from wakeful_runtime.model_store.hub_url import without_hub_scheme
 from wakeful_runtime.model_store.store import ModelStore
 from wakeful_runtime.utils.errors import invalid_spec, model_not_found
 
@@ -42,7 +44,7 @@ def fetch_gguf(
     if _is_path(model):
         return _open_local(Path(model).expanduser().absolute(), revision, with_projector)
     location, revision, wanted = _locate(model, revision)
-    with_projector &= not (wanted and location.startswith(S3_SCHEME))
+    with_projector &= not (wanted and is_in_bucket(location))
 
     def choose(where: str, names: Collection[str]) -> list[str]:
         parts = gguf.choose(wanted, where, names)
@@ -66,7 +68,10 @@ def beside(name: str, model: str, revision: str | None) -> tuple[str, str | None
     """Returns the model and revision to fetch for `name`. A bare file name is beside `model`."""
     if "/" in name or Path(name).is_file():
         return name, None
-    if not (_is_path(model) or model.startswith(S3_SCHEME)):
+    if model.startswith(OCI_SCHEME):
+        image, _, folder = _locate(model, None)[0].partition("#")
+        return f"{image}#{posixpath.join(folder, name)}", None
+    if not (_is_path(model) or is_in_bucket(model)):
         repository, revision, _ = _locate(model, revision)
         return f"{repository}:{name}", revision
     is_file = gguf.is_named(model) or gguf.magic_of(model) is not None
@@ -76,7 +81,12 @@ def beside(name: str, model: str, revision: str | None) -> tuple[str, str | None
 
 def _locate(model: str, revision: str | None) -> tuple[str, str | None, str]:
     """Returns the repository or the bucket's URL, the revision, and the file or quantization."""
-    if model.startswith(S3_SCHEME):
+    model, revision = without_hub_scheme(model, revision, is_gguf=True)
+    if model.startswith(OCI_SCHEME):
+        image, _, path = model.partition("#")
+        folder, file = posixpath.split(path) if gguf.is_named(path) else (path, "")
+        return f"{image}#{folder}" if folder else image, revision, file
+    if is_in_bucket(model):
         return model, revision, model.rpartition("/")[2] if gguf.is_named(model) else ""
     if page := _FILE_URL.fullmatch(_HUB_HOST.sub("", model)):
         return page[1], revision or unquote(page[2]), unquote(page[3])

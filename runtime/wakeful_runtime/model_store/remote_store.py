@@ -1,16 +1,16 @@
-"""Fetches models from S3 or an MLflow registry, and pins and caches them like the Hub's."""
+"""Fetches models from a bucket or a registry, and pins and caches them like the Hub's."""
 
 import hashlib
 import logging
 import re
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from wakeful_api.contract.errors import FatalError
-from wakeful_api.resource.running import S3_SCHEME
-from wakeful_runtime.model_store import files, gguf
+from wakeful_api.resource.sources import OCI_SCHEME, is_in_bucket
 from wakeful_runtime.model_store.cache import CacheEntry
 from wakeful_runtime.model_store.download import (
     CheckModel,
@@ -21,35 +21,16 @@ from wakeful_runtime.model_store.download import (
 )
 from wakeful_runtime.model_store.files import ModelFormat
 from wakeful_runtime.model_store.retries import is_unreachable, with_retries
-from wakeful_runtime.model_store.source import Listing, Source, commit_of
+from wakeful_runtime.model_store.source import Listing, Source
 from wakeful_runtime.utils.errors import model_not_found
 
 if TYPE_CHECKING:
     from wakeful_runtime.model_store.mlmodel import RegisteredModel
+    from wakeful_runtime.model_store.oci.image import OciModel
 
 logger = logging.getLogger(__name__)
 
 _LATEST = "latest"
-
-
-class _S3Source:
-    def __init__(self, url: str) -> None:
-        from wakeful_runtime.model_store.s3 import S3Folder
-
-        folder, _, self._file = url.rpartition("/") if gguf.is_named(url) else (url, "", "")
-        self._url, self._folder = folder, S3Folder(folder)
-
-    @cached_property
-    def listing(self) -> Listing:
-        """Subfolders are left out, so a trainer's checkpoints do not change the model's commit."""
-        listing = self._folder.list(recursive=False)
-        if self._file:
-            return {name: listing[name] for name in gguf.choose(self._file, self._url, listing)}
-        return self._folder.list(recursive=True) if files.MODULES in listing else listing
-
-    @property
-    def commit(self) -> str:
-        return commit_of(self.listing)
 
 
 class RemoteStore:
@@ -59,7 +40,7 @@ class RemoteStore:
         """Records in `pins` what each model resolves to."""
         self._downloader, self._cache = downloader, downloader.cache
         self._given_pins, self._pins = given_pins, pins
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[str, Source | OciModel] = {}
 
     def describe(self, model: str) -> "RegisteredModel":
         """Fetches only the files that tell a registered model's flavor."""
@@ -106,9 +87,16 @@ class RemoteStore:
             if pinned is None or not self._downloader.is_cached(entry := acquire(pinned)):
                 entry = self._resolve(model, _label(model, part), pinned)
                 if not self._downloader.is_cached(entry):
-                    download(entry, with_retries(lambda: self._sources[model].listing))
+                    with self._open_listing(model) as listing:
+                        download(entry, listing)
         self._pins[model] = entry.commit
         return entry
+
+    def _open_listing(self, model: str) -> AbstractContextManager[Listing]:
+        source = self._sources[model]
+        if model.startswith(OCI_SCHEME):
+            return cast("OciModel", source).open_listing(self._downloader, _label(model, "layers"))
+        return nullcontext(with_retries(lambda: cast(Source, source).listing))
 
     def _resolve(self, model: str, label: str, pinned: str | None) -> CacheEntry:
         if model not in self._sources:
@@ -133,9 +121,15 @@ class RemoteStore:
         return cache.acquire_remote(model, label, commit)
 
 
-def _open_source(model: str, pinned: str | None) -> Source:
-    if model.startswith(S3_SCHEME):
-        return _S3Source(model)
+def _open_source(model: str, pinned: str | None) -> "Source | OciModel":
+    if is_in_bucket(model):
+        from wakeful_runtime.model_store.bucket import BucketSource
+
+        return BucketSource(model)
+    if model.startswith(OCI_SCHEME):
+        from wakeful_runtime.model_store.oci.image import OciModel
+
+        return OciModel(model, pinned)
     from wakeful_runtime.model_store.mlflow import ModelVersion
 
     return ModelVersion(model, pinned)

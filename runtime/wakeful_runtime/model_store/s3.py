@@ -18,6 +18,7 @@ from urllib3.exceptions import HTTPError
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.resource.running import S3_SCHEME
 from wakeful_api.resource.status import FailureReason
+from wakeful_runtime.model_store.bucket import collect_files
 from wakeful_runtime.model_store.digests import multipart_digest
 from wakeful_runtime.model_store.http import check_range
 from wakeful_runtime.model_store.source import (
@@ -26,12 +27,10 @@ from wakeful_runtime.model_store.source import (
     RemoteFile,
     ThrottledError,
     changed_while_read,
-    is_safe_path,
 )
 from wakeful_runtime.utils.env import read_env
-from wakeful_runtime.utils.errors import model_not_found, unsupported_model
+from wakeful_runtime.utils.errors import model_not_found
 
-_MAX_OBJECTS = 100_000
 _ETAG = re.compile(r"[0-9a-f]{32}(?:-(?P<parts>\d+))?")
 _SECRET = (
     "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the Secret that the chart's s3.secretName"
@@ -71,28 +70,19 @@ class S3Folder:
         )
 
     def list(self, *, recursive: bool) -> Listing:
-        listing = {}
         with self._translate_errors():
             pages = self._client.get_paginator("list_objects_v2").paginate(
                 Bucket=self._bucket,
                 Prefix=self._prefix,
                 **({} if recursive else {"Delimiter": "/"}),
             )
-            for each in filter(None, pages.search("Contents")):
-                if is_safe_path(name := each["Key"].removeprefix(self._prefix)):
-                    read = partial(self._read, each["Key"], each["ETag"])
-                    digest = partial(self._digest, each["Key"], each["ETag"], each["Size"])
-                    listing[name] = RemoteFile(
-                        each["Size"], read, each["ETag"], likely_digest=digest
-                    )
-                if len(listing) > _MAX_OBJECTS:
-                    raise unsupported_model(
-                        f"{self._url} has over {_MAX_OBJECTS} files. Name one model's folder."
-                    )
-        if not listing:
-            message = f"There are no files in {self._url}. Name the folder that holds the model's."
-            raise model_not_found(message)
-        return listing
+            objects = filter(None, pages.search("Contents"))
+            return collect_files(self._url, map(self._describe, objects))
+
+    def _describe(self, item: dict[str, Any]) -> tuple[str, RemoteFile]:
+        key, tag, size = item["Key"], item["ETag"], item["Size"]
+        read, digest = partial(self._read, key, tag), partial(self._digest, key, tag, size)
+        return key.removeprefix(self._prefix), RemoteFile(size, read, tag, likely_digest=digest)
 
     def _read(self, key: str, tag: str, start: int, end: int) -> Iterator[bytes]:
         with self._translate_errors():

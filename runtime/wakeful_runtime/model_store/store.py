@@ -1,4 +1,4 @@
-"""Finds a model by its name: in a local folder, the cache, the Hub, S3 or an MLflow registry."""
+"""Finds a model by its name: in a local folder, the cache, the Hub, a bucket or a registry."""
 
 import logging
 import re
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import pin_name
-from wakeful_api.resource.running import REGISTRY_SCHEME, S3_SCHEME
+from wakeful_api.resource.sources import HUB_SCHEME, REGISTRY_SCHEME, is_remote
 from wakeful_api.resource.status import Download
 from wakeful_runtime.model_store import files, gguf
 from wakeful_runtime.model_store.cache import CacheEntry, ModelCache
@@ -71,7 +71,11 @@ class ModelStore:
         model_format: ModelFormat = files.MODEL,
     ) -> StoredModel:
         """Blocks until the model is on disk. `check` is called before any weights download."""
-        if model.startswith((S3_SCHEME, REGISTRY_SCHEME)):
+        if model.startswith(HUB_SCHEME):
+            from wakeful_runtime.model_store.hub_url import without_hub_scheme
+
+            model, revision = without_hub_scheme(model, revision)
+        if is_remote(model):
             return self._fetch_remote(model, revision, check, model_format)
         if _is_path(model, model_format):
             if not (path := Path(model).expanduser()).is_dir():
@@ -104,7 +108,7 @@ class ModelStore:
     ) -> StoredModel:
         if revision:
             raise invalid_spec(f"{model} has no revisions. Remove it.")
-        if model.startswith(S3_SCHEME):
+        if not model.startswith(REGISTRY_SCHEME):
             if not model_format.choose:
                 gguf.reject_file(model)
             return self.remote.fetch(model, model_format, check)

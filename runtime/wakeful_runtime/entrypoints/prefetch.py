@@ -1,0 +1,50 @@
+"""`python -m wakeful_runtime.entrypoints.prefetch READY_FILE`: what a pod that prefetches runs.
+
+It fills the node's cache and then becomes `sleep`, which keeps the entries' locks and so protects
+them from eviction, in a small part of Python's memory.
+"""
+
+import logging
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_api.telemetry.logs import configure_logging
+from wakeful_runtime.backends.prefetch import fetch_weights
+from wakeful_runtime.entrypoints.environment import PodEnvironment
+from wakeful_runtime.entrypoints.pod import report_failure
+from wakeful_runtime.model_store.store import ModelStore
+
+logger = logging.getLogger(__name__)
+
+
+def main(ready_file: Path) -> NoReturn:
+    configure_logging()
+    try:
+        ready_file.unlink(missing_ok=True)  # An earlier run of this container may have left it.
+        environment = PodEnvironment.read()
+        settings, cache = environment.settings or RuntimeSettings(), environment.model_cache()
+        store = ModelStore(cache, environment.pins or {})
+        fetch_weights(settings, store)
+        logger.info("The cache has %s, at %s.", settings.model, store.pins)
+        _inherit_files_in(cache.root)
+        ready_file.touch()
+    except Exception as error:
+        report_failure(error)
+        os._exit(1)  # A normal exit would wait for the downloads' threads.
+    os.execvp("sleep", ["sleep", "infinity"])
+
+
+def _inherit_files_in(folder: Path) -> None:
+    """A lock lasts while its file is open, and Python closes all files at an exec."""
+    for descriptor in list(Path("/proc/self/fd").iterdir()):
+        with suppress(FileNotFoundError):
+            if descriptor.readlink().is_relative_to(folder.resolve()):
+                os.set_inheritable(int(descriptor.name), True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
