@@ -102,7 +102,7 @@ async def test_a_prompt_that_is_too_long_is_refused_with_both_numbers(served, po
     reply = await served.ask("x" * context)
 
     assert (reply.status, reply.data["error"]["code"]) == (400, "context_length_exceeded")
-    assert reply.data["error"]["message"].count(str(context)) == 2
+    assert f"{context} tokens, but the context holds {context}" in reply.data["error"]["message"]
 
 
 async def test_a_client_that_leaves_cancels_the_work_and_all_is_counted(served, pod):
