@@ -7,7 +7,8 @@ hashed in order, close behind the ranges that arrive, while they are still in th
 import hashlib
 import logging
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import (
     FIRST_COMPLETED,
     FIRST_EXCEPTION,
@@ -36,6 +37,7 @@ logger = logging.getLogger(__name__)
 _CONNECTIONS = 8
 _PARALLEL_FILES = 4
 _MIN_PART_BYTES, _MAX_PART_BYTES = 8 * 2**20, 64 * 2**20
+_WRITE_BYTES, _WRITE_AFTER_S = 2**18, 0.05
 # Small files may come from another host than large ones, so they prove nothing about that host.
 _PATIENT_AFTER_BYTES = 16 * 2**20
 
@@ -59,6 +61,22 @@ def _part_bytes(file: RemoteFile) -> int:
     if not (file.has_ranges and file.in_parallel):
         return max(file.size, 1)
     return min(max(file.size // (2 * _CONNECTIONS), _MIN_PART_BYTES), _MAX_PART_BYTES)
+
+
+def _coalesced(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """TLS yields 16 KiB at a time, and writing each piece would cost more than receiving it."""
+    pieces, size, written_at = [], 0, time.monotonic()
+    try:
+        for chunk in chunks:
+            pieces.append(chunk)
+            size += len(chunk)
+            if size >= _WRITE_BYTES or time.monotonic() - written_at > _WRITE_AFTER_S:
+                yield b"".join(pieces)
+                pieces, size, written_at = [], 0, time.monotonic()
+    except FatalError:
+        yield b"".join(pieces)  # What came before a cut is kept.
+        raise
+    yield b"".join(pieces)
 
 
 class Transfer:
@@ -176,7 +194,7 @@ class Transfer:
     ) -> None:
         span = partial.missing(index)
         left, until_disk_check = len(span), 0
-        for chunk in file.read(span.start, span.stop):
+        for chunk in _coalesced(file.read(span.start, span.stop)):
             self._stop_if_over()
             if len(chunk) > left and span.stop == file.size:
                 partial.forget(index)
