@@ -78,6 +78,11 @@ class CacheEntry:
         return _read_manifest(self.manifest)
 
     @property
+    def selection_mark(self) -> Path:
+        """Exists unless the manifest is from the first release, which selected fewer files."""
+        return self.manifest.with_suffix(".selected")
+
+    @property
     def is_foreign(self) -> bool:
         """Whether any files that it has were put in the user's cache by another program."""
         return not self.sizes
@@ -198,7 +203,13 @@ class ModelCache:
 
     def reopen(self) -> Self:
         """The same cache, with a `close` of its own for what is acquired through it."""
-        return type(self)(self.root, max_bytes=self._max_bytes, user_hub_cache=self._user_hub_cache)
+        return type(self)(
+            self.root,
+            max_bytes=self._max_bytes,
+            min_free_fraction=self._min_free_fraction,
+            is_in_pod=self._is_in_pod,
+            user_hub_cache=self._user_hub_cache,
+        )
 
     def close(self) -> None:
         self._held_locks.close()
@@ -224,6 +235,7 @@ class ModelCache:
                 needs = f"{entry.repository} needs {format_bytes(sum(sizes.values()))}"
                 raise self._disk_full(entry, needs)
             write_atomically(entry.manifest, json.dumps(sizes))
+            entry.selection_mark.touch()
 
     def check_disk(self, entry: CacheEntry) -> None:
         """A reservation does not bind other namespaces, or the node's other users of the disk."""

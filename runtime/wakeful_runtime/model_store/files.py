@@ -147,9 +147,20 @@ def select(
     return FileSelection(configs, weights, extras)
 
 
+def may_lack_files(model_format: ModelFormat, names: Collection[str]) -> bool:
+    """Whether `TOOL_TEMPLATE` or `TEKKEN` could belong with files selected without them."""
+    if "tokenizer.json" not in model_format.extras:
+        return False
+    return "chat_template.jinja" in names or not _has_vocabulary(names)
+
+
+def _has_vocabulary(names: Collection[str]) -> bool:
+    return any(fnmatch(name, pattern) for name in names for pattern in _VOCABULARIES)
+
+
 def check_tokenizer(model: str, selection: FileSelection, fetch: FetchFile) -> None:
     """Raises `FatalError` if no tokenizer can be built from the selected files."""
-    if any(fnmatch(name, pattern) for name in selection.extras for pattern in _VOCABULARIES):
+    if _has_vocabulary(selection.extras):
         return
     config = read_json(fetch(_TOKENIZER_CONFIG)) if _TOKENIZER_CONFIG in selection.extras else {}
     if not (

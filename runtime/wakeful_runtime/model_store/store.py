@@ -129,7 +129,7 @@ class ModelStore:
         acquire = partial(self._cache.acquire, repository, format_name=model_format.name)
         is_cached, is_commit = self._downloader.is_cached, bool(_COMMIT.fullmatch(revision))
         if is_commit and is_cached(pinned := acquire(revision)):
-            check_folder(pinned.folder, model_format, check)
+            self._open_cached(pinned, model_format, check)
             return pinned
         known = revision if is_commit else self._cache.last_commit(repository, revision)
         resolve = partial(self._hub.resolve, repository, revision)
@@ -148,13 +148,26 @@ class ModelStore:
             return cached
         entry = acquire(commit)
         if is_cached(entry):
-            check_folder(entry.folder, model_format, check)
+            self._open_cached(entry, model_format, check)
         else:
             listing = with_retries(partial(self._hub.list, repository, commit))
             self._downloader.download_model(entry, listing, model_format, check)
         if not is_commit:
             self._cache.remember_commit(repository, revision, commit)
         return entry
+
+    def _open_cached(self, entry: CacheEntry, model_format: ModelFormat, check: CheckModel) -> None:
+        """Completes an entry of the first release once, so all replicas have the same files."""
+        if not entry.selection_mark.exists() and files.may_lack_files(model_format, entry.sizes):
+            try:
+                listing = self._hub.list(entry.repository, entry.commit)
+            except FatalError as error:
+                logger.warning("Using %s as it was first cached: %s", entry.repository, error)
+                entry.selection_mark.touch()
+            else:
+                self._downloader.download_model(entry, listing, model_format, check)
+                return
+        check_folder(entry.folder, model_format, check)
 
 
 def _is_path(model: str, model_format: ModelFormat) -> bool:

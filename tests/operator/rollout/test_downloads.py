@@ -12,17 +12,23 @@ from wakeful_operator.rollout.downloads import STALLED_AFTER_S
 class Downloading(Simulator):
     """While `rate` is set, its pods download instead of becoming ready."""
 
-    rate, done_bytes, crash = None, 0, None
+    rate, done_bytes, crash, last_crash = None, 0, None, None
 
     def _observe(self, each):
         replica = super()._observe(each)
         if self.rate is None or not each.scheduled_at:
             return replica
-        state, container = None, self.crash and backing_off(self.crash)
+        state, container = None, self.crash and backing_off(self.crash, restarts=2)
         if not self.crash:
             self.done_bytes += self.rate
             download = Download(done_bytes=self.done_bytes, total_bytes=10**11)
             state = ReplicaState(stage=Stage.DOWNLOADING, download=download)
+            if self.last_crash:
+                container = {
+                    "state": {"running": {}},
+                    "lastState": self.last_crash,
+                    "restartCount": 2,
+                }
         manifest = pod(each.uid, container=container) if container else pod(each.uid)
         return replace(
             replica, manifest=replica.manifest | {"status": manifest["status"]}, state=state
@@ -62,7 +68,7 @@ def test_a_restarted_operator_lets_a_download_go_on(cluster):
 )
 def test_a_download_that_resumes_after_each_failure_keeps_its_pod(cluster, reason):
     for _ in range(3):
-        cluster.run(60).crash = exit_with(reason)
+        cluster.run(60).crash = cluster.last_crash = exit_with(reason)
         cluster.run(5).crash = None
     assert (cluster.run(60).status.phase, len(cluster.started)) == ("Waking", 1)
 

@@ -322,3 +322,20 @@ def test_llama_cpps_files_are_named(tmp_path, hub, fetch, monkeypatch, model, me
     with pytest.raises(FatalError, match=f"UnsupportedQuantization: .*{message}"):
         fetch(model)
     assert hub.downloads == []
+
+
+@pytest.mark.parametrize("is_hub_up", [True, False])
+def test_an_entry_of_the_first_release_gets_the_files_that_it_left(tmp_path, hub, fetch, is_hub_up):
+    older = MODEL | {"chat_template.jinja": "t"}
+    hub.publish("acme/tools", source := write(tmp_path / "tools", older))
+    first = fetch("acme/tools")
+    [mark] = tmp_path.glob("cache/models/*/*.selected")
+    mark.unlink()
+    write(source, newer := {"tekken.json": "{}", files.TOOL_TEMPLATE: "t"})
+    hub.intercept = lambda _: None if is_hub_up else (503, {})
+    hub.requests.clear()
+    fetch("acme/tools", pins=first.pins)
+    assert sorted(hub.downloads) == (sorted(newer) if is_hub_up else [])
+    hub.requests.clear()
+    fetch("acme/tools", pins=first.pins)
+    assert hub.requests == []
