@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
+# A file's tests stay in one process, where they share their servers and models.
+PARALLEL ?= --numprocesses=logical --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
+
 # For `make images`, which also works with DOCKER=podman.
 DOCKER ?= docker
 REGISTRY ?=
@@ -23,7 +26,7 @@ run: .venv/.native
 	$(BIN)/wakeful up -f examples/chat.yaml
 
 test: install
-	scripts/test.sh
+	scripts/test.sh $(PARALLEL)
 
 test-vllm: install
 	$(if $(WAKEFUL_TEST_VLLM),,tests/engines/vllm/environment.sh install $(VLLM_DIR) $(TORCH_CPU_INDEX))
@@ -35,7 +38,7 @@ test-agents: install
 	WAKEFUL_TEST_AGENTS=$(AGENTS_DIR) $(BIN)/pytest tests/agents $(ARGS)
 
 quick: install
-	$(BIN)/pytest -m "not slow" --ignore tests/e2e
+	$(BIN)/pytest -m "not slow" --ignore tests/e2e $(PARALLEL)
 
 e2e: install
 	tests/e2e/run.sh $(BIN)/pytest tests/e2e $(ARGS)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from tests.cli.samples import endpoint
 from tests.clients.servers import SMOLLM, Gateway, running_command, serving
@@ -42,10 +43,11 @@ def _python_with(requirement, cache):
     """Runs scripts where only this client is installed: it cannot live beside our own packages."""
     folder = cache.mkdir("clients") / re.sub(r"\W+", "-", requirement)
     python, is_complete = folder / "bin/python", folder / "complete"
-    if not (is_complete.exists() and python.exists()):
-        subprocess.run([_UV, "venv", "-q", "--clear", "-p", sys.executable, folder], check=True)
-        subprocess.run([_UV, "pip", "install", "-q", "-p", python, requirement], check=True)
-        is_complete.touch()
+    with FileLock(f"{folder}.lock"):
+        if not (is_complete.exists() and python.exists()):
+            subprocess.run([_UV, "venv", "-q", "--clear", "-p", sys.executable, folder], check=True)
+            subprocess.run([_UV, "pip", "install", "-q", "-p", python, requirement], check=True)
+            is_complete.touch()
 
     def run(script, *arguments):
         done = subprocess.run([python, "-c", script, *arguments], capture_output=True, text=True)
