@@ -196,6 +196,22 @@ OWN = {
     "channels": Family(_HARMONY, " to=", "harmony", "<|call|>", is_parallel=False),
 }  # fmt: skip
 
+_PARAMETERS = '{"name": "{{ f.name }}", "parameters": ' + _ARGUMENTS + "}"
+# The models of these families write something other than what their templates render.
+_UNSHOWN = {
+    "JSON after empty tags": _template("<|python_start|><|python_end|>" + _each_call(_PARAMETERS)),
+    "bare JSON, with Llama 3's tag": "{# <|python_tag|> #}" + _template(_each_call(_PARAMETERS)),
+    "tools in the system message": (
+        "{% for m in messages %}{{ m.role }}: {{ m.content }}"
+        "{% if m.tools %}<|tool|>{{ m.tools }}<|/tool|>{% endif %}</s>{% endfor %}assistant: "
+        "{# <|tool_call|><|/tool_call|> #}"
+    ),
+    "no end after calls": (
+        "{{ tools | tojson }}{% for m in messages %}<|start|>{{ m.content }}{% if m.tool_calls %}"
+        + _each_call("Action: " + _PARAMETERS) + "{% else %}<|end|>{% endif %}{% endfor %}<|start|>"
+    ),
+}  # fmt: skip
+
 _IM_END, _END_OF_SENTENCE = "<|im_end|>", "<｜end▁of▁sentence｜>"
 _REAL = {
     "GLM-4.6": ("\n<tool_call>", "xml"),
@@ -216,6 +232,7 @@ _REAL = {
     "openai-gpt-oss-120b": (" to=", "harmony", "<|call|>", False),
 }
 FAMILIES = OWN | {name: Family(REAL[name], *rest) for name, rest in _REAL.items() if name in REAL}
+FAMILIES |= {name: Family(template, "", "json") for name, template in _UNSHOWN.items()}
 
 
 def real(name):

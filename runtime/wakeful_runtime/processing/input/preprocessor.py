@@ -144,7 +144,6 @@ class InputPreprocessor(ABC):
             matcher=matcher,
             parser=prompt.parser,
             budget=prompt.budget,
-            first_call_number=prompt.first_call_number,
             vocab_size=self._model.vocab_size,
             call_id_seed=_call_id_seed(seed, tokens) if request.toolbox else b"",
         )

@@ -45,7 +45,6 @@ class OutputProcessor:
         budget: ReasoningBudget | None = None,
         vocab_size: int = 0,
         call_id_seed: bytes = b"",
-        first_call_number: int | None = None,
     ) -> None:
         """A `budget` needs a `parser`, and `vocab_size` for its masks."""
         self._detokenizer = detokenizer
@@ -54,7 +53,7 @@ class OutputProcessor:
         self._allowed = getattr(matcher, "allowed", None)
         self._parser = parser
         self._budget, self._vocab_size = budget, vocab_size
-        self._call_id_seed, self._first_call_number = call_id_seed, first_call_number
+        self._call_id_seed = call_id_seed
         self._has_tool_calls = False
         self.eos_ids = eos_ids
         self.is_constrained = matcher is not None or budget is not None
@@ -112,8 +111,6 @@ class OutputProcessor:
         return OutputDelta(parsed.text, parsed.reasoning or None, calls or None)
 
     def _with_id(self, call: ToolCallDelta) -> ToolCallDelta:
-        if (first := self._first_call_number) is not None:
-            return call.model_copy(update={"id": f"functions.{call.name}:{first + call.index}"})
         digest = hashlib.blake2b(self._call_id_seed + b"%d" % call.index, digest_size=12)
         return call.model_copy(update={"id": f"call_{digest.hexdigest()}"})
 

@@ -4,7 +4,6 @@ Each answer is worked out when a chat first needs it, so that a wake pays for no
 """
 
 import logging
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -52,11 +51,8 @@ class TemplateCapabilities:
                 "The chat template writes tool calls in a shape that Wakeful cannot read, so the"
                 " model is asked for calls in a generic format."
             )
-        elif not fmt.openers and known.PYTHON_TAG in self._tokenizer.control_ids:
-            # Llama 3 also joins calls with a semicolon, although its template takes only one.
-            before_next_name = fmt.before_next_name or f"; {fmt.before_name}"
-            return replace(fmt, openers=(known.PYTHON_TAG,), before_next_name=before_next_name)
-        return fmt
+            return None
+        return known.as_llama_writes(fmt, self._tokenizer.control_ids)
 
     @cached_property
     def reasoning_format(self) -> ReasoningFormat | None:

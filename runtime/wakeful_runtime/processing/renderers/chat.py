@@ -36,8 +36,6 @@ class RenderedPrompt:
     answer: AnswerFormat = field(default_factory=AnswerFormat)
     parser: AnswerParser | None = None
     budget: ReasoningBudget | None = None
-    first_call_number: int | None = None
-    """Set if the template needs ids that name the tool and count the chat's calls."""
 
 
 class ChatRenderer:
@@ -128,9 +126,6 @@ class ChatRenderer:
             answer=answer,
             parser=planner.parser(answer, is_constrained=is_constrained),
             budget=planner.budget(answer, request),
-            first_call_number=tools.next_call_number(request.messages or [])
-            if own_format and own_format.has_named_ids
-            else None,
         )
 
     def _with_calls_written(self, message: ChatMessage, inserts: Inserts) -> ChatMessage:

@@ -100,7 +100,17 @@ class ChatTemplate:
 
     def _render(self, messages: list[TemplateMessage], variables: dict[str, Any]) -> str:
         defaults = {"tools": None, "documents": None, "add_generation_prompt": True}
+        if variables.get("tools") and self._reads_tools_from_system:
+            messages = _with_tools_in_system(messages, variables["tools"])
         return self._compiled.render(self._named_tokens | defaults | variables, messages=messages)
+
+    @cached_property
+    def _reads_tools_from_system(self) -> bool:
+        """Phi-4-mini's template has no `tools` variable, and reads a system message's field."""
+        tree = self._compiled.environment.parse(self.source or "")
+        if any(name.name == "tools" for name in tree.find_all(nodes.Name)):
+            return False
+        return _PROBE_TEXT in self.try_render([_SYSTEM | {"tools": _PROBE_TEXT}])
 
     @cached_property
     def _compiled(self) -> Template:
@@ -129,6 +139,15 @@ def _as_parts(message: TemplateMessage) -> TemplateMessage:
     if isinstance(message["content"], str):
         return message | {"content": [{"type": "text", "text": message["content"]}]}
     return message
+
+
+def _with_tools_in_system(
+    messages: list[TemplateMessage], tools: list[Any]
+) -> list[TemplateMessage]:
+    has_system = messages[0]["role"] == "system"
+    system = messages[0] if has_system else {"role": "system", "content": ""}
+    listed = _to_json([tool["function"] for tool in tools])
+    return [system | {"tools": listed}, *messages[has_system:]]
 
 
 class _GenerationTag(Extension):

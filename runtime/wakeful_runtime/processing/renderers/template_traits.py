@@ -49,9 +49,9 @@ class TemplateTraits:
 
     @cached_property
     def names_calls_by_id(self) -> bool:
-        """Whether only a call's id shows its tool, as in Kimi's `functions.name:0`."""
+        """Whether a call's id must name its tool, as in Kimi's `functions.name:0`."""
         text = self._render(_history("user call tool")[0])
-        return _SHORT_ID in text and _NAME not in text
+        return _SHORT_ID in text and (_NAME not in text or f"functions.{_NAME}:" in text)
 
     @cached_property
     def takes_reasoning_beside_text_and_call(self) -> bool:

@@ -1,7 +1,6 @@
 """Validates a request's tools, and describes them for the template, the prompt and the grammar."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -14,7 +13,6 @@ from wakeful_runtime.processing.tool_parsers import formats
 from wakeful_runtime.processing.tool_parsers.known import FALLBACK
 
 _MAX_NAME_LENGTH = 256
-_CALL_NUMBER = re.compile(r":([0-9]{1,9})$")
 _DESCRIBED_FIELDS = {"name", "description", "parameters"}
 _INSTRUCTIONS = (
     "You can call the functions below. To call one, answer with only"
@@ -61,13 +59,6 @@ def allowed_calls(toolbox: Toolbox, call_format: formats.ToolCallFormat) -> form
     # OpenAI answers a named choice with exactly one call.
     is_parallel = toolbox.is_parallel and not (is_required and toolbox.only)
     return formats.AllowedCalls(call_format, tools, is_required, is_parallel)
-
-
-def next_call_number(messages: list[ChatMessage]) -> int:
-    """Returns a number that no id such as `functions.name:0` in the chat has."""
-    ids = [call.id for message in messages for call in message.tool_calls]
-    numbers = (int(found[1]) + 1 for each in ids if (found := _CALL_NUMBER.search(each)))
-    return max([len(ids), *numbers])
 
 
 def for_template(toolbox: Toolbox) -> list[dict[str, Any]]:

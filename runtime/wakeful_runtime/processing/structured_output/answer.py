@@ -106,7 +106,7 @@ class _AnswerGrammar:
                 () if fmt.closer else _SPACE,
             )
         rest = Rule((more, (_SPACE, fmt.closer.lstrip()) if fmt.closer else ()))
-        opened = Rule((_SPACE, fmt.before_name.lstrip(), call, rest))
+        opened = Rule((_SPACE, one_of(*map(str.lstrip, fmt.before_names)), call, rest))
         self._opened_calls = tuple((opener, opened) for opener in fmt.openers)
         self._bare_calls = tuple(
             (start, (arguments[tool], after, rest) if tool else (call, rest))

@@ -73,16 +73,16 @@ class ToolCallFormat:
     """None if the arguments are one JSON object."""
     opener_is_optional: bool = False
     """Whether an answer that consists only of calls may start at `before_name`."""
+    other_before_names: tuple[str, ...] = ()
+    """What the family's models also write in place of `before_name`."""
 
     @property
-    def has_named_ids(self) -> bool:
-        """Whether a call is known by an id such as `functions.name:0`, as Kimi's are."""
-        is_numbered = self.before_arguments[0].startswith(f":{CALL_ID}")
-        return is_numbered and self.before_name.endswith("functions.")
+    def before_names(self) -> tuple[str, ...]:
+        return self.before_name, *self.other_before_names
 
     @property
     def markers(self) -> tuple[str, ...]:
-        markers = [*self.openers, self.before_name, *self.before_arguments, *self.after_arguments]
+        markers = [*self.openers, *self.before_names, *self.before_arguments, *self.after_arguments]
         markers += [self.before_next_name or "", self.closer]
         if keyed := self.keyed:
             markers += [keyed.before_key, keyed.before_value, keyed.after_value, keyed.separator]
@@ -166,7 +166,7 @@ class AllowedCalls:
         if not fmt.opener_is_optional or (beside_constraint and fmt.openers):
             return {}
         if not beside_constraint and any(map(str.isalpha, fmt.before_name)):
-            return {fmt.before_name: None}
+            return dict.fromkeys(fmt.before_names)
         before, after = fmt.before_name, fmt.before_arguments[0]
         return {before + self.spelling(tool) + after: tool for tool in self.tools}
 

@@ -1,5 +1,8 @@
 """The formats that cannot be learned from a chat template, because it does not show them whole."""
 
+from collections.abc import Container
+from dataclasses import replace
+
 from wakeful_runtime.processing.tool_parsers.formats import (
     CALL_ID,
     PYTHON,
@@ -16,8 +19,30 @@ FALLBACK = ToolCallFormat(
 )
 """The format that the prompt teaches to a model that has none of its own."""
 
-PYTHON_TAG = "<|python_tag|>"
-"""Llama 3 may write this before a call, although its template does not."""
+_PYTHON_TAG, _PYTHON_START, _PYTHON_END = "<|python_tag|>", "<|python_start|>", "<|python_end|>"
+_TYPED_NAME = '{"type": "function", "name": "'
+
+
+def as_llama_writes(fmt: ToolCallFormat, tokens: Container[str]) -> ToolCallFormat:
+    """Adds what Llama's models write but their templates do not. Other formats stay as they are."""
+    if fmt.openers == (_PYTHON_START,) and fmt.before_name == _PYTHON_END + _NAME:
+        # Llama 4's template puts the calls after this pair of tags, and its models within or alone.
+        return replace(
+            fmt,
+            before_name=_NAME,
+            other_before_names=(_TYPED_NAME, fmt.before_name),
+            after_arguments=("}", "}" + _PYTHON_END),
+            opener_is_optional=True,
+        )
+    if not fmt.openers and _PYTHON_TAG in tokens:
+        return replace(
+            fmt,
+            openers=(_PYTHON_TAG,),
+            other_before_names=(_TYPED_NAME,) if fmt.before_name == _NAME else (),
+            before_next_name=fmt.before_next_name or f"; {fmt.before_name}",
+        )
+    return fmt
+
 
 _NEXT_MESSAGE = "<|end|><|start|>assistant"
 HARMONY = ToolCallFormat(
@@ -45,6 +70,7 @@ _HERMES = ToolCallFormat(
 _GRANITE_3 = ToolCallFormat(
     "json", ("<|tool_call|>",), f"[{_NAME}", _ARGUMENTS, ("}",), f", {_NAME}", "]"
 )
+_PHI_4 = replace(_GRANITE_3, closer="]<|/tool_call|>")
 _KIMI_NAME = "<|tool_call_begin|>functions."
 _KIMI = ToolCallFormat(
     "json", ("<|tool_calls_section_begin|>",), _KIMI_NAME,
@@ -59,6 +85,7 @@ UNRENDERED_CALL_FORMATS = {
     "<|tool_list_start|>": _LFM2,
     "<|tool_call_start|>": _LFM2,
     "<|tool_calls_section_begin|>": _KIMI,
+    "<|/tool|>": _PHI_4,
     "<|tool_call|>": _GRANITE_3,
     "<tool_call>": _HERMES,
 }
@@ -70,6 +97,7 @@ REASONING_FORMATS = (
     ReasoningFormat("<seed:think>", "</seed:think>"),
     ReasoningFormat("<|channel>thought", "<channel|>"),
     ReasoningFormat("<|START_THINKING|>", "<|END_THINKING|>"),
+    ReasoningFormat("<|inner_prefix|>", "<|inner_suffix|>"),
     ReasoningFormat("<|channel|>analysis<|message|>", _NEXT_MESSAGE),
 )
 """Many templates drop reasoning, and so show its markers only in their source."""
@@ -90,8 +118,9 @@ TEXT_FORMATS = (
 
 TAGS = frozenset(
     [
-        *("<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", PYTHON_TAG),
+        *("<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", _PYTHON_TAG),
         *("<|tool_call_start|>", "<|tool_call_end|>", "<|channel>", "<|constrain|>"),
+        *("<|tool_call|>", "<|/tool_call|>"),
         *(tag for each in REASONING_FORMATS for tag in (each.opener, each.closer)),
     ]
 )

@@ -157,10 +157,12 @@ class TemplateProbe:
         return text.rpartition(_QUESTION)[2]
 
     def _up_to_end_of_turn(self, text: str, end_of_turn: str) -> str:
-        """A tag that ends the turn stays, as the calls' closer, unless it is an EOS token."""
-        for token in self._eos_tokens:
+        """The tag that ends the turn stays, as the calls' closer, unless it is an EOS token."""
+        tags = re.findall(_TAG, end_of_turn)
+        # Any further tag belongs to the next turn, which the model does not write.
+        for token in (*self._eos_tokens, *(tag for tag in tags if tag != tags[0])):
             text = text.partition(token)[0]
-        for tag in re.findall(_TAG, end_of_turn):
+        for tag in tags[:1]:
             text = "".join(text.partition(tag)[:2])
         return text
 

@@ -129,7 +129,7 @@ class AnswerParser:
         after_name = self._pattern(*fmt.before_arguments)
         if fmt.keyed and not any(fmt.before_arguments):
             after_name = f"(?={self._pattern(fmt.keyed.before_key, *fmt.after_arguments)})"
-        before_name = rf"\s*{self._pattern(fmt.before_name.lstrip())}"
+        before_name = rf"\s*{self._pattern(*map(str.lstrip, fmt.before_names))}"
         for index in count():
             tool = yield from self._read_name(before_name, after_name, tools)
             self._delta.calls.append(ToolCallDelta(index=index, name=tool.name))

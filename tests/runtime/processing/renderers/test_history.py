@@ -94,6 +94,8 @@ def test_a_clean_history_gives_the_prompt_that_transformers_gives(with_template,
         # A template that cannot show a call has it written out for it.
         if "a.txt" not in expected.partition("a.txt?")[2] and "Rain" in expected:
             continue
+        # Kimi's results must name their calls as its model does, whatever id the client has.
+        expected = expected.replace("Return of abcdef123", "Return of functions.read:0")
         assert prompt(preprocessor, messages, **request) == expected
         compared += 1
     assert compared >= 5

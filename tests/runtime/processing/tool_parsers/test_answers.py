@@ -1,6 +1,7 @@
 """Thoughts, text and calls together, as each family's models write them."""
 
 import json
+import re
 
 import pytest
 
@@ -194,15 +195,48 @@ def test_only_a_strict_tool_is_refused_for_what_its_format_cannot_hold(speaker_o
         speaker.prepare(tools=[tool | {"is_strict": True}])
 
 
-def test_kimis_ids_name_the_tool_and_count_the_chats_calls(speaker_of):
-    speaker = speaker_of("names only in ids")
+@pytest.mark.parametrize("name", ["names only in ids", real("moonshotai-Kimi-K2")])
+def test_kimis_ids_stay_in_the_prompt_and_clients_get_unique_ones(speaker_of, name):
+    speaker = speaker_of(name)
     calls = speaker.rendering_of(CALL, CALL)
-    earlier = {"id": "functions.edit:4", "name": "edit", "arguments": "{}"}
-    history = [QUESTION, {"role": "assistant", "tool_calls": [earlier]}]
-    history.append({"role": "tool", "tool_call_id": earlier["id"], "content": "Done"})
-    for messages, first in (([QUESTION], 0), (history, 5)):
-        ids = [delta.id for delta in speaker.say(calls, messages=messages).deltas if delta.id]
-        assert ids == [f"functions.edit:{first}", f"functions.edit:{first + 1}"]
+    answers = (speaker.say(calls, messages=[{"role": "user", "content": x}]) for x in "AB")
+    ids = {delta.id for output in answers for delta in output.deltas if delta.id}
+    # Anthropic's clients take no other characters in an id.
+    assert (len(ids), all(re.fullmatch(r"[\w-]+", each) for each in ids)) == (4, True)
+    text = rendered(speaker.preprocessor, messages=ROUND, toolbox={"tools": TOOLS})
+    assert "functions.edit:0<|tool_call_argument_begin|>" in text
+    assert "Return of 1" not in text
+
+
+NAMED, TYPED = '{"name": "edit", ', '{"type": "function", "name": "edit", '
+PARAMETERS = '"parameters": {"path": "a"}}'
+LLAMA_4, PHI_4 = "JSON after empty tags", "tools in the system message"
+UNSHOWN_SPELLINGS = [
+    (LLAMA_4, NAMED + PARAMETERS),
+    (LLAMA_4, TYPED + PARAMETERS),
+    (LLAMA_4, f"<|python_start|>{TYPED}{PARAMETERS}<|python_end|>"),
+    (LLAMA_4, f"<|python_start|><|python_end|>{NAMED}{PARAMETERS}"),
+    ("bare JSON, with Llama 3's tag", f"<|python_tag|>{TYPED}{PARAMETERS}"),
+    ("bare JSON, with Llama 3's tag", TYPED + PARAMETERS),
+    (PHI_4, '<|tool_call|>[{"name": "edit", "arguments": {"path": "a"}}]<|/tool_call|>'),
+    ("no end after calls", f"Action: {NAMED}{PARAMETERS}"),
+]
+
+
+@every_grammar
+@pytest.mark.parametrize(("name", "text"), UNSHOWN_SPELLINGS)
+def test_a_call_that_the_template_does_not_show_is_read(speaker_of, name, text, grammar):
+    for choice in ("auto", "required"):
+        output = speaker_of(name).say(text, grammar, toolbox={"choice": choice})
+        assert (output.text, calls_of(output)) == ("", [CALL])
+
+
+def test_tools_go_in_the_system_message_if_the_template_reads_them_there(speaker_of):
+    preprocessor, listed = speaker_of(PHI_4).preprocessor, f"<|tool|>{json.dumps([EDIT])}<|/tool|>"
+    for system in ([], [{"role": "system", "content": "Be kind."}]):
+        text = rendered(preprocessor, messages=system + ROUND, toolbox={"tools": [EDIT]})
+        assert text.startswith(f"system: {'Be kind.' * len(system)}{listed}</s>user: ")
+        assert 'I will.<|tool_call|>[{"name": "edit"' in text
 
 
 def test_a_deferred_tool_is_callable_but_not_listed(speaker_of):
