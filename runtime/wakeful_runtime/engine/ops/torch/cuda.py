@@ -4,7 +4,6 @@ import gc
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from importlib import import_module
 
 import torch
@@ -137,10 +136,14 @@ def graph_capturer(device: torch.device) -> Capture | None:
     if device.type != "cuda":
         return None
     pool, is_first = torch.cuda.graph_pool_handle(), True
+    # To destroy a graph frees the cuBLAS workspace of its stream, which other graphs captured there
+    # still use. So the stream is not shared with other models, and even a failed graph is kept.
+    side = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    graphs: list[torch.cuda.CUDAGraph] = []
 
     def capture(work: Work) -> Work:
-        nonlocal is_first
-        main, side = torch.cuda.current_stream(device), _side_stream(device)
+        nonlocal pool, is_first
+        main = torch.cuda.current_stream(device)
         side.wait_stream(main)
         # A warm-up run comes first, because libraries initialize on a stream's first use, which
         # cannot be captured. Neither can a synchronization, so the warm-up fails on one. That
@@ -153,7 +156,7 @@ def graph_capturer(device: torch.device) -> Capture | None:
             torch.cuda.set_sync_debug_mode("default")
             is_first = False
             main.wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
+        graphs.append(graph := torch.cuda.CUDAGraph())
         # `torch.cuda.graph` would also free all cached memory, for the next request to allocate
         # again. A vision tower may be at work on another thread.
         torch.cuda.synchronize(device)
@@ -161,8 +164,14 @@ def graph_capturer(device: torch.device) -> Capture | None:
             graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
                 work()
-            finally:
-                graph.capture_end()
+            except BaseException:
+                # If the error has spoilt the capture, ending it fails too, and torch may then
+                # refuse every later capture into this pool.
+                pool = torch.cuda.graph_pool_handle()
+                with suppress(RuntimeError):
+                    graph.capture_end()
+                raise
+            graph.capture_end()
         return graph.replay
 
     return capture
@@ -213,8 +222,3 @@ def _without_gc() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-@cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]

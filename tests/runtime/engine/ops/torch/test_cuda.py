@@ -1,6 +1,9 @@
 """What the engine makes of a card's answers, which are made up here."""
 
-from unittest.mock import create_autospec
+import gc
+import weakref
+from contextlib import nullcontext
+from unittest.mock import Mock, create_autospec
 
 import pytest
 import torch
@@ -51,6 +54,43 @@ def test_a_card_that_torch_has_no_code_for_is_named(card, monkeypatch):
     monkeypatch.setattr(torch, "ones", ones)
     with pytest.raises(FatalError, match=r"GPUUnavailable: .* cannot use the GPU \(.*no kernel im"):
         cuda.init_device("cuda", None)
+
+
+def test_a_spoilt_capture_keeps_its_graph_and_leaves_its_pool(card, monkeypatch):
+    graphs, open_pools, streams = weakref.WeakSet(), [], []
+
+    class Graph:
+        """As torch's, whose pool stays open if the capture cannot be ended."""
+
+        is_spoilt, replay = False, None
+
+        def capture_begin(self, pool, **_):
+            assert pool not in open_pools
+            open_pools.append(pool)
+            graphs.add(self)
+
+        def capture_end(self):
+            if self.is_spoilt:
+                raise RuntimeError("a previous error during capture")
+            open_pools.pop()
+
+    def spoil():
+        for graph in graphs:
+            graph.is_spoilt = True
+            raise RuntimeError("not permitted when stream is capturing")
+
+    card(current_stream=Mock(), synchronize=None, set_sync_debug_mode=None, stream=nullcontext())
+    monkeypatch.setattr(torch.cuda, "Stream", lambda _: streams.append(Mock()) or streams[-1])
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    capture = cuda.graph_capturer(CARD)
+    with pytest.raises(RuntimeError, match="not permitted"):
+        capture(spoil)
+    capture(lambda: None)
+    gc.collect()
+    assert len(graphs) == 2
+    cuda.graph_capturer(CARD)(lambda: None)
+    assert len(streams) == 2
 
 
 @pytest.mark.parametrize("device", [pytest.param("cuda", marks=ON_A_GPU)], indirect=True)
