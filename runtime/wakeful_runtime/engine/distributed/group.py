@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self
@@ -10,9 +11,11 @@ import torch
 import torch.distributed as dist
 
 from wakeful_runtime.engine.loader.weights import TensorParallel
+from wakeful_runtime.utils.background import in_background
 
 # The executor decides when a rank hangs. NCCL's own timeout would abort with no reason given.
 _NEVER = timedelta(days=7)
+_MAX_NCCL_ABORT_S = 1.0
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _LOOPBACK_ONLY = {
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
@@ -53,7 +56,13 @@ class ProcessGroup:
 
     def leave(self) -> None:
         """Aborts a collective that waits for a rank which is gone. Any thread may call it."""
-        dist.distributed_c10d._abort_process_group()
+        abort = dist.distributed_c10d._abort_process_group
+        if dist.get_backend(self.handle) != "nccl":
+            abort()
+            return
+        # NCCL stops its kernels at once, but then waits until every graph with one is destroyed.
+        with suppress(TimeoutError):
+            in_background("abort", abort).result(_MAX_NCCL_ABORT_S)
 
     @property
     def tp(self) -> TensorParallel:
