@@ -19,7 +19,6 @@ _ORDER = (
     "/sample/",
     "/startup/",
     "/test_async_scheduling.py",
-    "/test_async_scheduling.py",
     "/models/",
     "/runners/test_grouped_experts.py",
     "/test_torch_serving.py",

@@ -6,6 +6,10 @@ from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
 
+# torch's dispatcher remembers an operator's Python object without owning it. When the threads of
+# two ranks meet an operator at once, each makes one, and `torch.ops` may keep only the other.
+_OPERATORS = {}
+
 
 class Recording(TorchDispatchMode):
     """As a CUDA graph: it replays the same operators on the same memory, and no Python."""
@@ -17,6 +21,7 @@ class Recording(TorchDispatchMode):
         self.calls = []
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        _OPERATORS[id(operator)] = operator
         is_search = operator is aten.where.default
         if is_search or operator.overloadpacket in self._WAITING:
             raise RuntimeError("called a synchronizing CUDA operation")
