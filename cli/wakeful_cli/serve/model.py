@@ -1,5 +1,6 @@
 """Turns flags into the model's settings, which are validated as the fields of a spec."""
 
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.resource.choice import choose_engine
 from wakeful_api.resource.engines import SERVERS, Engine
 from wakeful_api.resource.mistakes import FieldPath, describe_mistakes
-from wakeful_api.resource.running import CLAIM_SCHEME
+from wakeful_api.resource.running import CLAIM_SCHEME, KVCacheDtype
 from wakeful_api.resource.servers import is_gguf
 from wakeful_api.resource.spec import EndpointSpec
 from wakeful_cli.errors import UserError
@@ -18,11 +19,12 @@ from wakeful_cli.serve.flags import FOR_LLAMACPP
 from wakeful_cli.serve.parsing import ParsedFlags
 from wakeful_runtime.model_store import gguf
 
+logger = logging.getLogger(__name__)
+
 _ENGINES = (Engine.AUTO, Engine.BUILTIN, *SERVERS)
 _PROJECTOR_FLAGS = ("--mmproj", "--no-mmproj")
 _FLAG_OF: dict[FieldPath, str] = {
     ("engineArgs",): "--engine-args",
-    ("kvCacheDtype",): "--kv-cache-dtype",
     ("maxContext",): "--max-context",
     ("speculate", "model"): "--draft-model",
     ("ropeScaling", "type"): "--rope-scaling",
@@ -49,8 +51,6 @@ def read_settings(args: ParsedFlags, *, gpus: int) -> RuntimeSettings:
         "revision": args["--revision"],
         "quantize": args["--quantize"],
         "dtype": args["--dtype"] or "auto",
-        # TGI's name for E4M3 is torch's.
-        "kvCacheDtype": (args["--kv-cache-dtype"] or "auto").replace("e4m3fn", "e4m3"),
         "maxContext": args["--max-context"] or None,
         "ropeScaling": _rope_scaling(args),
         "speculate": _speculation(args),
@@ -67,7 +67,8 @@ def read_settings(args: ParsedFlags, *, gpus: int) -> RuntimeSettings:
         raise UserError("\n".join(lines)) from None
     if any(model.startswith(CLAIM_SCHEME) for model in spec.models):
         raise UserError(f"{CLAIM_SCHEME} needs a cluster. Give the model's folder instead.")
-    return RuntimeSettings.of(spec).model_copy(update={"engine": choose_engine(spec).engine})
+    settings = RuntimeSettings.of(spec).model_copy(update={"engine": choose_engine(spec).engine})
+    return settings.model_copy(update={"kv_cache_dtype": _kv_cache_dtype(args, settings)})
 
 
 def requested_engine(args: ParsedFlags) -> Engine:
@@ -77,6 +78,24 @@ def requested_engine(args: ParsedFlags) -> Engine:
         raise args.mistake("--engine", f"should be one of {', '.join(_ENGINES)}, not {name!r}")
     is_for_llamacpp = args["--hf-repo"] or is_gguf(model) or gguf.magic_of(model) == gguf.MAGIC
     return Engine.LLAMACPP if name == Engine.AUTO and is_for_llamacpp else Engine(name)
+
+
+def _kv_cache_dtype(args: ParsedFlags, settings: RuntimeSettings) -> KVCacheDtype:
+    """Command lines written for TGI carry this flag everywhere, so it never stops a start."""
+    # TGI's name for E4M3 is torch's.
+    name = (args[flag := "--kv-cache-dtype"] or "auto").replace("e4m3fn", "e4m3")
+    if name == KVCacheDtype.AUTO:
+        return KVCacheDtype.AUTO
+    if name not in set(KVCacheDtype):
+        cause = f"it should be one of {', '.join(KVCacheDtype)}"
+    elif settings.engine not in (Engine.BUILTIN, Engine.VLLM) or not settings.gpus:
+        cause = "an fp8 cache needs a GPU, and the built-in engine or vLLM"
+    elif any(word.replace("_", "-").startswith(flag) for word in settings.engine_args):
+        cause = "--engine-args sets it too"
+    else:
+        return KVCacheDtype(name)
+    logger.warning("%s has no effect here: %s.", args.sources[flag], cause)
+    return KVCacheDtype.AUTO
 
 
 def _defaults(args: ParsedFlags) -> dict[str | int, Any]:

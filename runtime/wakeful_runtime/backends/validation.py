@@ -7,14 +7,7 @@ from pydantic.alias_generators import to_camel
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.utils.errors import invalid_spec
 
-GENERATION_FIELDS = (
-    "kv_cache_dtype",
-    "speculate",
-    "adapters",
-    "chat_template",
-    "prompt",
-    "defaults",
-)
+GENERATION_FIELDS = ("speculate", "adapters", "chat_template", "prompt", "defaults")
 """These apply only to a model that generates text."""
 ENGINE_FIELDS = (
     "quantize",

@@ -76,7 +76,7 @@ CASES = {
     "-m sha256-0123 --lora 'my tune.gguf'": {"engine": "llamacpp", "default_adapter": "my-tune"},
     "a/b --speculate 3": {"speculate": 3},
     "a/b -md a/c --draft-max 2": {"speculate": {"model": "a/c", "tokens": 2}},
-    "a/b --kv-cache-dtype fp8_e4m3fn": {"kv_cache_dtype": "fp8_e4m3"},
+    "a/b --gpus 1 --kv-cache-dtype fp8_e4m3fn": {"kv_cache_dtype": "fp8_e4m3"},
     "a/b --rope-factor 2": {"rope_scaling": {"type": "linear", "factor": 2}},
     "a/b --chat-template-file chat.jinja": {"chat_template": "{{ messages }}\n"},
     "a/b --lora ./tuned": {
@@ -109,6 +109,7 @@ def test_a_file_of_weights_stands_for_its_folder(tmp_path):
 
 MODELS = {"--model": "", "--hf-repo": "", "--hf-file": "-hf a/b", "--engine-args": "a.gguf"}
 MODELS |= dict.fromkeys(["--mmproj", "--no-mmproj"], "a.gguf")
+MODELS["--kv-cache-dtype"] = "a/b --gpus 1"
 SAMPLES = {
     "--quantize": "int8",
     "--dtype": "float32",
@@ -177,6 +178,23 @@ def test_shards_of_a_gguf_are_not_ignored_in_silence(caplog):
     assert "NUM_SHARD has no effect on a GGUF" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("line", "notice"),
+    [
+        ("a/b --kv-cache-dtype fp8", "--kv-cache-dtype has no effect here: an fp8 cache needs"),
+        ("KV_CACHE_DTYPE=fp8_e5m2 a.gguf --gpus 1", "KV_CACHE_DTYPE has no effect here: an fp8"),
+        ("a/b --gpus 1 --kv-cache-dtype int4", "no effect here: it should be one of auto, fp8,"),
+        (
+            "a/b --gpus 1 --engine vllm --kv-cache-dtype fp8 --engine-args --kv_cache_dtype=fp8",
+            "no effect here: --engine-args sets it too",
+        ),
+    ],
+)
+def test_a_type_of_cache_that_cannot_apply_is_only_reported(caplog, line, notice):
+    assert "kv_cache_dtype" not in outcome(line)
+    assert notice in caplog.text
+
+
 def test_a_flag_with_no_effect_is_reported_once():
     line = "-m a/b -mg 0 -mg 1 -ts 3,1 --lora-base x -lv --memory-f32 --embedding -fa"
     args = parse(line.split(), {"MAX_WAITING_TOKENS": "20"})
@@ -215,7 +233,6 @@ def test_a_line_that_cannot_be_parsed_is_an_error(capsys, line, words):
         ("MAX_TOTAL_TOKENS=1 a/b", "MAX_TOTAL_TOKENS: should be greater"),
         ("a/b -c 1", "-c: should be greater"),
         ("a/b --temp -1", "--temp: should be greater"),
-        ("a/b --kv-cache-dtype int4", "--kv-cache-dtype: should be 'auto'"),
         ("a/b --rope-scaling wide", "--rope-scaling: should be 'linear'"),
         ("a/b --lora ./x --lora ./y", "one adapter at most"),
         ("a/b --lora-adapters x/y,x/y", "the same name"),

@@ -158,7 +158,10 @@ def build_launch_spec(
     else:
         arguments += ["--runner", "pooling"]
     if settings.kv_cache_dtype is not KVCacheDtype.AUTO:
-        arguments += ["--kv-cache-dtype", str(settings.kv_cache_dtype)]
+        if config.task is Task.GENERATE:
+            arguments += ["--kv-cache-dtype", str(settings.kv_cache_dtype)]
+        else:
+            logger.warning("kvCacheDtype has no effect: %s generates no text.", settings.model)
     if config.quantization:
         arguments += ["--quantization", config.quantization]
     if config.hf_overrides:

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 _ONLY_FOR_GENERATION = {
     "speculate": "speculate",
     "adapters": "adapters",
-    "kv_cache_dtype": "kvCacheDtype",
     "chat_template": "chatTemplate",
     "prompt": "prompt",
     "defaults": "defaults",
@@ -55,8 +54,12 @@ def load_encoder(
     with translate_host_oom():
         pool = start_pool(options, threads)
         from wakeful_runtime.engine.pooling.runner import EncoderRunner
-        from wakeful_runtime.engine.runners.transformers.load import load_transformers_model
+        from wakeful_runtime.engine.runners.transformers.load import (
+            load_transformers_model,
+            without_fp8_cache,
+        )
 
+        options = without_fp8_cache(options, "generates no text")
         model, info = load_transformers_model(folder, options, task, pool, threads)
     encoder = EncoderRunner(model, task, pipeline)
     length = options.context_length

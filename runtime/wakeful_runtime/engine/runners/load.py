@@ -61,6 +61,7 @@ logger = logging.getLogger(__name__)
 _EMBEDDING, _LM_HEAD = "model.embed_tokens.weight", "lm_head.weight"
 # This is part of the weight cache's file names. A new name would leave the old files on the disk.
 _CACHE_READER = "fused"
+_KV_SCALES = (".k_scale", ".v_scale", ".kv_scale")
 
 
 def check_runnable(config: dict[str, Any], settings: RuntimeSettings) -> None:
@@ -99,6 +100,8 @@ def load_runner(
     options = LoadOptions.of(text_config(config), settings, tuning, tp)
     with translate_host_oom():
         pool = start_pool(options, threads)
+        if options.kv_cache_dtype:
+            _report_kv_scales(folder, options)
         try:
             native = resolve_native(config, settings)
             return _load_native(native, folder, is_wrapper(config), options, pool, threads)
@@ -130,6 +133,21 @@ def translate_host_oom() -> Iterator[None]:
             FailureReason.OUT_OF_MEMORY,
             "The weights do not fit in memory. Raise resources.limits.memory, or set quantize.",
         ) from error
+
+
+def _report_kv_scales(folder: Path, options: LoadOptions) -> None:
+    with importing():
+        import torch
+
+        from wakeful_runtime.engine.ops.torch import cuda
+
+    if any(name.endswith(_KV_SCALES) for name in map_tensors(folder)):
+        cuda.fall_back(
+            torch.device(options.device),
+            "The checkpoint's k_scale and v_scale",
+            "the fp8 KV cache is not scaled",
+            "it may be less accurate than its authors measured",
+        )
 
 
 def _load_native(

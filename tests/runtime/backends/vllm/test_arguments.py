@@ -142,6 +142,12 @@ def test_the_type_of_the_kv_cache_is_passed_on(launch_spec):
     assert "--kv-cache-dtype" not in launch_spec().arguments
 
 
+def test_an_encoder_starts_without_a_type_of_cache(launch_spec, caplog):
+    encoder = launch_spec({"architectures": ["BertModel"]}, kv_cache_dtype="fp8")
+    assert "--kv-cache-dtype" not in encoder.arguments
+    assert "kvCacheDtype has no effect" in caplog.text
+
+
 def test_adapters_set_the_maximum_rank(launch_spec, tmp_path):
     kind = "adapter_config.json", "adapter_model.safetensors"
     configs = {"base": {"r": 8}, "a=b": {"r": 4, "rank_pattern": {"q_proj": 24}}}

@@ -1,10 +1,12 @@
-"""`kvCacheDtype` halves the KV cache, at a small cost in precision, or is refused by name."""
+"""`kvCacheDtype` halves the KV cache, at a small cost in precision, or says why it cannot."""
 
+import shutil
 from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from tests.runtime.engine.checkpoints import load, schedule
 from tests.runtime.engine.ops.triton.interpreter import interpreted
@@ -12,7 +14,10 @@ from tests.runtime.engine.ops.triton.launches import A100
 from tests.runtime.engine.reference import TEXTS
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
+from wakeful_api.resource.status import Task
 from wakeful_runtime.engine.loader.options import LoadOptions
+from wakeful_runtime.engine.pooling.loading import check_encoder, load_encoder
+from wakeful_runtime.tuning import Tuning
 
 pytestmark = pytest.mark.slow
 
@@ -57,7 +62,21 @@ def test_the_cpu_kernels_refuse_it_before_any_download():
         LoadOptions.of({}, RuntimeSettings(model="a/b", kv_cache_dtype="fp8"))
 
 
-def test_a_model_with_a_cache_of_its_own_refuses_it(tiny, simulated):
-    scaling = {"type": "dynamic", "factor": 2}
-    with pytest.raises(FatalError, match=r"kvCacheDtype does not apply .* unbatched"):
-        load(tiny("llama"), kv_cache_dtype="fp8", rope_scaling=scaling)
+def test_models_without_a_paged_cache_start_and_say_so(tiny, simulated, caplog):
+    folder, scaling = tiny("llama"), {"type": "dynamic", "factor": 2}
+    assert not load(folder, kv_cache_dtype="fp8", rope_scaling=scaling).info.is_batched
+    assert "(the model runs unbatched), so kvCacheDtype has no effect" in caplog.text
+    settings = RuntimeSettings(model=str(folder), kv_cache_dtype="fp8")
+    check_encoder(folder, {}, Task.EMBED, settings)
+    load_encoder(folder, Task.EMBED, settings, threads=1, tuning=Tuning())
+    assert "(the model generates no text), so kvCacheDtype has no effect" in caplog.text
+
+
+def test_a_checkpoint_s_scales_are_reported_as_unused(tiny, simulated, tmp_path, fallbacks):
+    path = shutil.copytree(tiny("llama"), tmp_path / "model") / "model.safetensors"
+    scales = {f"model.layers.0.self_attn.{x}_scale": torch.tensor(0.1) for x in "kv"}
+    save_file({name: x.clone() for name, x in load_file(path).items()} | scales, path)
+    load(path.parent)
+    assert not fallbacks()
+    load(path.parent, kv_cache_dtype="fp8")
+    assert fallbacks() == ["The checkpoint's k_scale and v_scale"]

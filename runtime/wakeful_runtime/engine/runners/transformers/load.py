@@ -32,7 +32,6 @@ from wakeful_runtime.engine.runners.transformers.unbatched import UnbatchedRunne
 from wakeful_runtime.engine.runners.transformers.weight_replacement import WeightReplacer
 from wakeful_runtime.model_store.config import has_no_rope
 from wakeful_runtime.model_store.files import CONFIG, read_json
-from wakeful_runtime.utils.errors import invalid_spec
 
 
 def load_transformers_runner(
@@ -48,13 +47,13 @@ def load_transformers_runner(
             raise CannotBatch("dynamic RoPE scaling, unlike yarn, depends on a sequence's length")
         batched = TransformersModel(model)
     except CannotBatch as error:
-        _reject_kv_cache_dtype(options, f"runs unbatched, because {error}")
+        without_fp8_cache(options, "runs unbatched")
         config = model.config.get_text_config(decoder=True)
         token_bytes = 2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize
         info = replace(info, is_batched=False, block_bytes=BLOCK_SIZE * token_bytes)
         return UnbatchedRunner(model, replace(info, fallback_reason=str(error)))
     if batched.is_sparse:
-        _reject_kv_cache_dtype(options, "has sparse attention")
+        options = without_fp8_cache(options, "has sparse attention")
     weight_bytes = info.weight_bytes + batched.copied_bytes
     info = replace(info, fallback_reason=reason, weight_bytes=weight_bytes)
     if pool and not batched.is_sparse:
@@ -115,9 +114,12 @@ def load_transformers_model(
     )
 
 
-def _reject_kv_cache_dtype(options: LoadOptions, why: str) -> None:
+def without_fp8_cache(options: LoadOptions, why: str) -> LoadOptions:
+    """Reports a model that cannot have one. `why` completes a sentence about the model."""
     if options.kv_cache_dtype:
-        raise invalid_spec(f"kvCacheDtype does not apply to a model that {why}. Remove it.")
+        device, instead = torch.device(options.device), "kvCacheDtype has no effect"
+        cuda.fall_back(device, "An fp8 KV cache", f"the model {why}", instead)
+    return replace(options, kv_cache_dtype=None)
 
 
 def _stored_dtype(folder: Path) -> str | None:
