@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from wakeful_runtime.model_store.artifact_cache import ArtifactCache
+    from wakeful_runtime.model_store.prefix_cache import PrefixCacheFolder
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,5 +32,7 @@ class Tuning:
     """Whether to cache quantized or converted weights on disk for the next start."""
     artifact_cache: "ArtifactCache | None" = None
     """Where those weights, and a GPU's compiled kernels, are cached. The backend sets this."""
+    prefix_folder: "PrefixCacheFolder | None" = None
+    """Where the prefix cache persists, if it does. The backend sets this too."""
     is_proven: bool = False
     """Whether an earlier replica has run these weights and settings, so no trial step is needed."""

@@ -3,10 +3,13 @@
 from enum import StrEnum
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
+from pydantic import Field
+
 from wakeful_api.contract.adapters import AdapterSet
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.base import PREFIX, Message
 from wakeful_api.contract.errors import Problem
+from wakeful_api.resource.base import parse_quantity
 from wakeful_api.resource.engines import Engine, External
 from wakeful_api.resource.running import (
     Adapter,
@@ -54,6 +57,15 @@ class Outcome(Message, Generic[Result]):
     problem: Problem | None = None
 
 
+class PrefixCacheSettings(Message):
+    """Present only with `prefixCache.persist`."""
+
+    owner: str = Field(pattern=r"^[-\w]{1,128}$")
+    """Names the folder. It is the endpoint's UID, so a later one of the same name gets another."""
+    max_bytes: int
+    ttl_s: float
+
+
 class RuntimeSettings(Message):
     """The fields of the spec that reach the runtime. A claim arrives as its mounted folder."""
 
@@ -67,6 +79,7 @@ class RuntimeSettings(Message):
     quantize: Quantize | None = None
     dtype: Dtype = Dtype.AUTO
     kv_cache_dtype: KVCacheDtype = KVCacheDtype.AUTO
+    prefix_cache: PrefixCacheSettings | None = None
     max_context: int | None = None
     speculate: Speculation | None = None
     rope_scaling: RopeScaling | None = None
@@ -78,8 +91,14 @@ class RuntimeSettings(Message):
     gpus: int = 0
 
     @classmethod
-    def of(cls, spec: "EndpointSpec") -> Self:
+    def of(cls, spec: "EndpointSpec", uid: str | None = None) -> Self:
+        """`uid` is the endpoint's, if it has one."""
         fields = {name: getattr(spec, name) for name in cls.model_fields}
+        if (cache := fields.pop("prefix_cache")) and cache.persist:
+            max_bytes = int(parse_quantity(cache.max_size))
+            fields["prefix_cache"] = PrefixCacheSettings(
+                owner=uid or "standalone", max_bytes=max_bytes, ttl_s=cache.ttl
+            )
         return cls(**{name: value for name, value in fields.items() if value is not None})
 
 

@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, closing, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
 from wakeful_api.contract.adapters import AdapterSet
@@ -26,6 +27,7 @@ from wakeful_runtime.utils.background import to_daemon_thread
 from wakeful_runtime.utils.machine import thread_count
 
 if TYPE_CHECKING:
+    from wakeful_runtime.model_store.prefix_cache import PrefixCacheFolder
     from wakeful_runtime.model_store.verifier import Verifier
     from wakeful_runtime.processing.input.preprocessor import InputPreprocessor
 
@@ -143,6 +145,15 @@ class ModelBackend(BaseBackend):
         from wakeful_runtime.model_store.verifier import Verifier
 
         return Verifier(self._cache)
+
+    @cached_property
+    def _prefix_folder(self) -> "PrefixCacheFolder | None":
+        """Where the prefix cache persists, if it does. It is swept for as long as it is open."""
+        if not (settings := self._settings.prefix_cache):
+            return None
+        from wakeful_runtime.model_store.prefix_cache import open_prefix_cache
+
+        return open_prefix_cache(self._cache, settings)
 
     def _report_download(self, download: Download) -> None:
         if self._set_state(ReplicaState(stage=Stage.DOWNLOADING, download=download)):

@@ -15,6 +15,7 @@ which is never committed.
 import logging
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -41,9 +42,14 @@ from wakeful_runtime.engine.spec_decode.cost_model import SpeculationCostModel
 from wakeful_runtime.engine.spec_decode.proposer import Proposer
 from wakeful_runtime.processing.output.processor import OutputProcessor
 
+if TYPE_CHECKING:
+    from wakeful_runtime.engine.kv_cache.persistent.jobs import Transfers
+
 logger = logging.getLogger(__name__)
 
 _NO_STATES = np.empty((0, 0), np.float32)
+# With nothing to compute, a step waits this long for the disk before it looks for new requests.
+_DISK_WAIT_S = 0.005
 
 
 class EngineCore:
@@ -61,9 +67,13 @@ class EngineCore:
         state_count: int = 0,
         proposer: Proposer | None = None,
         idle_work: Callable[[], bool] | None = None,
+        transfers: "Transfers | None" = None,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        """The runner must have allocated `block_count` blocks and `state_count` slots."""
+        """The runner must have allocated `block_count` blocks and `state_count` slots.
+
+        With `transfers`, the prefix cache is kept on disk too.
+        """
         info = runner.info
         self.max_num_seqs = limits.max_num_seqs
         self.idle_work = idle_work
@@ -79,6 +89,15 @@ class EngineCore:
         self.block_pool = self._kv_cache.pool
         self.state_pool = self._kv_cache.states.pool if self._kv_cache.states else BlockPool(0)
         self.scheduler = Scheduler(info, self._kv_cache, limits, on_release=self._release)
+        if transfers:
+            from wakeful_runtime.engine.kv_cache.persistent.cache import PersistentPrefixCache
+
+            self.scheduler.persistent = PersistentPrefixCache(
+                self._kv_cache,
+                transfers,
+                block_bytes=info.block_bytes,
+                state_bytes=info.state_bytes,
+            )
         self.async_scheduling = limits.max_num_seqs <= info.max_placeholders
         self.num_draft_tokens = 0
         self.num_accepted_tokens = 0
@@ -118,6 +137,8 @@ class EngineCore:
             self._sampler.receive_in_flight()
             started_at = self._clock()
             batch = self.scheduler.schedule()
+        if not batch and self.scheduler.persistent:
+            self.scheduler.persistent.poll(_DISK_WAIT_S)
         self.last_step = self._run(batch, started_at) if batch else None
         return self._tracker.take_outputs()
 

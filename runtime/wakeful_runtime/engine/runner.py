@@ -6,7 +6,7 @@ weights and the memory behind the blocks, and knows nothing of requests.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 from wakeful_runtime.engine.kv_cache.spec import FULL_ATTENTION, KVCacheGroup
 from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.sample.device_logits import Logits
+
+if TYPE_CHECKING:
+    from wakeful_runtime.engine.kv_cache.memory import KVMemory
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -177,6 +180,13 @@ class GraphRunner(Protocol):
 
     def capture_next_graph(self) -> bool:
         """Captures one more, between any two steps. Returns False if none is left for now."""
+
+
+class PagedRunner(Protocol):
+    """A batched runner of one rank, whose blocks and slots can be copied."""
+
+    def kv_memory(self) -> "KVMemory":
+        """Call it after `allocate`, on the thread that runs the steps."""
 
 
 class MtpRunner(Protocol):

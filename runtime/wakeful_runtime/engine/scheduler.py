@@ -2,13 +2,15 @@
 
 Every sequence that is decoding advances in every step, and chunks of prompts fill the rest of it.
 When the KV cache runs out, the youngest sequence is preempted: it gives up its blocks and is
-computed again later. So the oldest always finishes.
+computed again later. So the oldest always finishes. A running sequence whose prefix is being read
+from the disk holds its blocks, but is in no batch until that is done.
 """
 
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from wakeful_runtime.engine.batch_limits import MAX_EXTRA_LOGITS, BatchLimits
 from wakeful_runtime.engine.kv_cache.manager import KVCacheManager
@@ -16,6 +18,9 @@ from wakeful_runtime.engine.outputs import MeanPooler, PromptLogprobsCollector
 from wakeful_runtime.engine.prefill_budget import MixedPrefillBudget
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.sequence import Sequence
+
+if TYPE_CHECKING:
+    from wakeful_runtime.engine.kv_cache.persistent.cache import PersistentPrefixCache
 
 _SPARE_TOKENS = 16
 
@@ -84,6 +89,9 @@ class Scheduler:
         self._on_release = on_release
         self.running: list[Sequence] = []
         self.waiting: deque[Sequence] = deque()
+        self.persistent: PersistentPrefixCache | None = None
+        self.restored_tokens = 0
+        """Tokens that were read from the disk, and so not computed."""
         self.preemptions = 0
         self.is_decoding = False
         """Whether the last batch does nothing but compute each sequence's next token."""
@@ -123,15 +131,19 @@ class Scheduler:
 
     def schedule(self, *, may_preempt: bool = True) -> Batch:
         """Returns no batch if one would need a preemption that is not allowed."""
+        if self.persistent:
+            self._sync_with_disk(self.persistent)
         may_admit = self.waiting and len(self.running) < self._limits.max_num_seqs
         if not (may_admit or self._retries) and (batch := self._decoding_batch()):
             self.is_decoding = True
             return batch
-        for sequence in self.running:
+        for sequence in self._runnable():
             if sequence.num_uncomputed_tokens > 1:
                 # Another sequence of the batch may just have computed the same prefix.
                 self._match_prefix(sequence)
         while not self._allocate():
+            if self.persistent and self.persistent.give_up_save(is_urgent=True):
+                continue
             if not may_preempt:
                 return []
             self.waiting.appendleft(self.running[-1])
@@ -143,10 +155,25 @@ class Scheduler:
         elif self._retries and (retry := self._next_retry()):
             batch = self._chunked_batch([retry])
         else:
-            batch = self._chunked_batch(self.running)
+            batch = self._chunked_batch(self._runnable())
         self.is_decoding = all(each.sequence.is_decoding for each in batch)
         self._share_extra_logits(batch)
         return batch
+
+    def _sync_with_disk(self, persistent: "PersistentPrefixCache") -> None:
+        persistent.poll()
+        if restored := persistent.take_restored():
+            for sequence in (each for each in self.running if each.id in restored):
+                before = sequence.blocks.num_computed_tokens
+                self._kv_cache.free(sequence.blocks)
+                self._match_prefix(sequence)
+                self.restored_tokens += max(sequence.blocks.num_computed_tokens - before, 0)
+        persistent.save_progress()
+
+    def _runnable(self) -> list[Sequence]:
+        if not (persistent := self.persistent):
+            return self.running
+        return [each for each in self.running if not persistent.is_restoring(each.id)]
 
     def _decoding_batch(self) -> Batch | None:
         """Most steps only decode, and this schedules such a step in one pass."""
@@ -172,8 +199,14 @@ class Scheduler:
             spare = len(self.running) * min(self._info.block_size, _SPARE_TOKENS)
             if not self._kv_cache.allocate(sequence.blocks, len(sequence.token_ids), spare=spare):
                 self._kv_cache.free(sequence.blocks)
+                if self.persistent and self.persistent.give_up_save(is_urgent=False):
+                    continue
                 return
             self.running.append(self.waiting.popleft())
+            # A text to embed needs every position's output, so the next one could skip nothing.
+            if self.persistent and not isinstance(sequence.collector, MeanPooler):
+                length, limit = len(sequence.token_ids), sequence.first_output_position
+                self.persistent.admit(sequence.id, sequence.blocks, length, limit)
 
     def _next_retry(self) -> Sequence | None:
         self._retries = {
@@ -230,6 +263,8 @@ class Scheduler:
 
     def _release(self, sequence: Sequence) -> None:
         self.running.remove(sequence)
+        if self.persistent:
+            self.persistent.release(sequence.id)
         self._kv_cache.free(sequence.blocks)
         self._on_release(sequence.id)
 

@@ -61,12 +61,17 @@ class Sequence:
         self.samples_on_host = needs_row or not can_sample_on_device(self.sampling)
         lora = (self.adapter, float(self.adapter_scale)) if self.adapter else None
         self.blocks = SequenceBlocks(
-            salt=repr((self.cache_salt, lora)).encode(),
+            salt=repr((self.tenant, lora)).encode(),
             extra_keys=[
                 (image.span.start, image.digest + image.positions.tobytes())
                 for image in self.images
             ],
         )
+
+    @property
+    def tenant(self) -> str | None:
+        """All that decides whose cached prefixes it may share, in memory and on disk."""
+        return self.cache_salt
 
     @property
     def num_output_tokens(self) -> int:

@@ -70,6 +70,10 @@ class BaseBackend(ABC):
         On cancellation it must end the calls that are still open with `STOPPED`.
         """
 
+    async def _flush(self) -> None:
+        """Saves what should outlive the replica. It is cancelled when the drain's time is over."""
+        return
+
     def is_hung(self) -> bool:
         return False
 
@@ -178,7 +182,9 @@ class BaseBackend(ABC):
         self._begin_draining()
         logger.info("Stopping, with %d requests to finish.", self._open_calls)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._is_idle.wait(), drain_seconds or 1e-3)
+            async with asyncio.timeout(drain_seconds or 1e-3):
+                await self._is_idle.wait()
+                await self._flush()
 
     async def _call_unary(
         self,

@@ -25,11 +25,17 @@ _ENGINE_GAUGES = {
     "kv_cache_bytes": "Size of the KV cache.",
     "kv_cache_used_bytes": "KV cache that requests hold.",
     "kv_cache_idle_bytes": "KV cache that only the prefix cache holds.",
+    "prefix_cache_disk_bytes": "The persistent prefix cache, with what other replicas saved in it.",
     "original_weight_bytes": "Weights before quantization.",
     "weight_bytes": "Weights as loaded.",
 }
 _ENGINE_COUNTERS = {
     "preemptions": "Times that a request had to give up its KV cache.",
+    "prefix_cache_restored_tokens": "Tokens that came from the persistent prefix cache.",
+    "prefix_cache_read_bytes": "Read from the persistent prefix cache.",
+    "prefix_cache_written_bytes": "Written to the persistent prefix cache.",
+    "prefix_cache_damaged_files": "Files of the persistent prefix cache that were found damaged.",
+    "prefix_cache_dropped_saves": "Saves given up for lack of memory or room, or after an error.",
     "speculation_proposed_tokens": "Draft tokens proposed.",
     "speculation_accepted_tokens": "Draft tokens accepted.",
 }

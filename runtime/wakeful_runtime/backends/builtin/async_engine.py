@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -50,10 +51,14 @@ from wakeful_runtime.processing.pooling.service import PoolingService
 from wakeful_runtime.server.metrics import EngineStats, RuntimeMetrics
 from wakeful_runtime.utils.watchdog import StepWatchdog
 
+if TYPE_CHECKING:
+    from wakeful_runtime.model_store.prefix_cache import PrefixCacheFolder
+
 MAX_UNREAD_TOKENS = 8192
 """A client that falls this far behind, beyond the socket's buffer, is treated as gone."""
 # The request that woke a replica comes just after it is ready, and must not find it at other work.
 _IDLE_AFTER_S = 0.5
+_SAVE_POLL_S = 0.01
 # A large step makes and frees a few thousand objects. At Python's threshold of 700, it would start
 # several collections, and what they promote would soon start one of the whole heap.
 _GC_THRESHOLD = 10_000
@@ -87,9 +92,11 @@ class AsyncEngine:
         *,
         defaults: RequestDefaults | None = None,
         limits: Limits | None = None,
+        prefix_folder: "PrefixCacheFolder | None" = None,
     ) -> None:
         limits = limits or Limits()
         self._engine = engine
+        self._persistent, self._prefix_folder = engine.scheduler.persistent, prefix_folder
         self._context_length = preprocessor.context_length
         self._tokenizer = preprocessor.tokenizer
         self._sequence_builder = SequenceBuilder(
@@ -123,6 +130,10 @@ class AsyncEngine:
 
     def _next_command(self) -> Callable[[], None] | None:
         """Waits for one. Meanwhile the engine does its idle work, a piece at a time."""
+        while self._persistent and self._persistent.is_busy:
+            with suppress(Empty):
+                return self._commands.get(timeout=_SAVE_POLL_S)
+            self._persistent.poll()
         if idle_work := self._engine.idle_work:
             with suppress(Empty):
                 return self._commands.get(timeout=_IDLE_AFTER_S)
@@ -153,6 +164,22 @@ class AsyncEngine:
         self._closed_by = problem
         self._commands.put(None)
         self._deliver([(each, Aborted(problem=problem)) for each in self._streams])
+
+    def save_running(self) -> None:
+        """Saves all that the running sequences have computed so far to the persistent cache."""
+        if self._persistent:
+            self._commands.put(partial(self._persistent.save_progress, is_draining=True))
+
+    async def wait_until_saved(self) -> None:
+        # The engine's thread must first have seen the end of every sequence.
+        is_seen = asyncio.Event()
+        self._commands.put(partial(self._call_soon, is_seen.set))
+        await is_seen.wait()
+        while self._persistent and self._persistent.is_busy:  # noqa: ASYNC110
+            await asyncio.sleep(_SAVE_POLL_S)
+
+    def _call_soon(self, callback: Callable[[], None]) -> None:
+        self._loop.call_soon_threadsafe(callback)
 
     def is_hung(self) -> bool:
         return self._watchdog.is_hung()
@@ -290,7 +317,17 @@ class AsyncEngine:
             "preemptions": scheduler.preemptions,
             "speculation_proposed_tokens": engine.num_draft_tokens,
             "speculation_accepted_tokens": engine.num_accepted_tokens,
+            **self._persistence_stats(),
         }
+
+    def _persistence_stats(self) -> EngineStats:
+        if not self._persistent:
+            return {}
+        counts = {**self._persistent.counts}
+        counts["restored_tokens"] = self._engine.scheduler.restored_tokens
+        if self._prefix_folder and (size := self._prefix_folder.last_size) is not None:
+            counts["disk_bytes"] = size
+        return {f"prefix_cache_{name}": count for name, count in counts.items()}
 
 
 _SLOW_READER = Aborted(

@@ -35,6 +35,8 @@ class BuiltinBackend(ModelBackend):
     _runner_adapters: "RunnerAdapters | None" = None
     _added_bytes = 0
     """What adapters have added to the sizes in the info since the start."""
+    _persisting: "AsyncEngine | None" = None
+    """The engine, if its prefix cache persists."""
 
     def is_hung(self) -> bool:
         return self._engine is not None and self._engine.is_hung()
@@ -73,6 +75,16 @@ class BuiltinBackend(ModelBackend):
             thread.cancel()
             deferred.cancel()
 
+    def _begin_draining(self) -> None:
+        super()._begin_draining()
+        if self._persisting:
+            # A stream that the drain's time cuts off resumes elsewhere, from what is saved by then.
+            self._persisting.save_running()
+
+    async def _flush(self) -> None:
+        if self._persisting:
+            await self._persisting.wait_until_saved()
+
     async def _after_first_token(self, artifacts: ArtifactCache) -> None:
         """Does the work that would otherwise slow a wake down."""
         await self.startup_timer.is_over.wait()
@@ -102,7 +114,7 @@ class BuiltinBackend(ModelBackend):
             loaded = load(
                 self._settings,
                 self._store,
-                replace(tuning, artifact_cache=artifacts),
+                replace(tuning, artifact_cache=artifacts, prefix_folder=self._prefix_folder),
                 adapters=self._adapter_store,
                 limits=self._limits,
                 on_lost=on_lost,
@@ -119,11 +131,13 @@ class BuiltinBackend(ModelBackend):
                     self._loop,
                     defaults=loaded.defaults,
                     limits=self._limits,
+                    prefix_folder=self._prefix_folder,
                 )
                 self._pooling = engine.create_pooling()
                 if loaded.adapters:
                     self._runner_adapters = loaded.adapters
                     loaded.adapters.between_steps = engine.run_between_steps
+                self._persisting = engine if self._prefix_folder else None
             call_soon(self._mark_ready, loaded.info)
             self._engine.run()
             artifacts.flush()  # in case the replica stops before its first token

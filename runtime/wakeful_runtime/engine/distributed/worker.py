@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 
@@ -14,6 +14,7 @@ from wakeful_api.contract.errors import Failure
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import ProcessGroup
 from wakeful_runtime.engine.distributed.validation import check_transformers_layers
+from wakeful_runtime.engine.kv_cache.persistent.jobs import Transfers
 from wakeful_runtime.engine.lora.types import AdapterFiles, PeftAdapter
 from wakeful_runtime.engine.lora.weights import read_adapter
 from wakeful_runtime.engine.ops.torch import cuda
@@ -23,6 +24,7 @@ from wakeful_runtime.engine.runner import (
     ModelInfo,
     ModelRunner,
     MtpRunner,
+    PagedRunner,
     ScheduledTokens,
 )
 from wakeful_runtime.engine.runners.load import load_runner
@@ -103,6 +105,12 @@ class Worker:
 
     def allocate(self, block_count: int, state_count: int = 0) -> None:
         self.runner.allocate(block_count, state_count)
+
+    def start_transfers(self, start: Callable[[PagedRunner, int], Transfers]) -> None:
+        self._transfers = start(cast(PagedRunner, self.runner), self._rank)
+
+    def transfers(self, method: str, *arguments: object) -> Any:
+        return getattr(self._transfers, method)(*arguments)
 
     def start_graphs(self, max_rows: int) -> None:
         if isinstance(self.runner, GraphRunner):

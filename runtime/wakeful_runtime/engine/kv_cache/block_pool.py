@@ -68,6 +68,9 @@ class BlockPool:
             del self._idle[block]
             self._blank.append(block)
 
+    def find(self, group: int, block_hash: bytes) -> int | None:
+        return self._cached[group].get(block_hash)
+
     def lookup(self, group: int, block_hashes: Iterable[bytes]) -> list[int]:
         """Returns the cached blocks with these hashes, up to the first miss."""
         cached, hits = self._cached[group], []

@@ -73,7 +73,7 @@ class KVCacheManager:
     ) -> None:
         """A sequence computes at most `max_chunk_tokens` in a step, draft tokens aside."""
         self.pool = BlockPool(block_count)
-        self._block_size = block_size
+        self.block_size = block_size
         self._chunk_blocks = _chunk_blocks(max_chunk_tokens, block_size)
         self._enable_prefix_caching = enable_prefix_caching
         self._windows = [_window_blocks(group, block_size) for group in groups]
@@ -85,6 +85,18 @@ class KVCacheManager:
                 state_count, block_size, enable_prefix_caching=enable_prefix_caching
             )
 
+    @property
+    def windows(self) -> list[int | None]:
+        """How many earlier blocks each group needs. None stands for all of them."""
+        return [None if size == _UNBOUNDED else size for size in self._windows]
+
+    def note_branch(self, blocks: SequenceBlocks, length: int) -> None:
+        """Keeps what it takes to resume after `length` blocks, where another prompt went on."""
+        if length * self.block_size > blocks.num_computed_tokens:
+            blocks.branch_points.add(length)
+            if self.states:
+                self.states.note_branch(blocks.hashes[length - 1])
+
     def match_prefix(
         self, blocks: SequenceBlocks, token_ids: list[int], max_tokens: int | None = None
     ) -> int:
@@ -92,7 +104,7 @@ class KVCacheManager:
 
         It skips no further than `max_tokens`, which by default leaves the last token to compute.
         """
-        size, before = self._block_size, blocks.num_computed_tokens
+        size, before = self.block_size, blocks.num_computed_tokens
         if self.states and not blocks.hashes and self._enable_prefix_caching:
             self._extend_hashes(blocks, token_ids, len(token_ids) // size)
             self.states.note_prompt(blocks.hashes, len(token_ids))
@@ -135,7 +147,7 @@ class KVCacheManager:
         """
         if num_tokens + draft_tokens <= blocks.num_slots:
             return True
-        size, pool, tables = self._block_size, self.pool, self._tables(blocks)
+        size, pool, tables = self.block_size, self.pool, self._tables(blocks)
         computed = blocks.num_computed_tokens // size
         length = ceil((num_tokens + draft_tokens) / size)
         ahead = self._chunk_blocks + ceil(draft_tokens / size)
@@ -177,7 +189,7 @@ class KVCacheManager:
 
     def commit(self, blocks: SequenceBlocks, token_ids: list[int], num_tokens: int) -> None:
         """Records that the first `num_tokens` tokens are computed and will not be overwritten."""
-        start, end = blocks.num_computed_tokens // self._block_size, num_tokens // self._block_size
+        start, end = blocks.num_computed_tokens // self.block_size, num_tokens // self.block_size
         blocks.num_computed_tokens = num_tokens
         if start < end:
             self._commit_blocks(blocks, token_ids, start, end)
@@ -189,7 +201,7 @@ class KVCacheManager:
 
         So a prefix outlives what follows it, and full attention still shows where prompts branch.
         """
-        computed = blocks.num_computed_tokens // self._block_size
+        computed = blocks.num_computed_tokens // self.block_size
         for group in self._sliding + self._full if blocks.tables else ():
             first_held = max(computed - self._windows[group], 0)
             self.pool.free(reversed(blocks.tables[group][first_held:]))
@@ -245,7 +257,7 @@ class KVCacheManager:
             table[index] = _FREED
 
     def _extend_hashes(self, blocks: SequenceBlocks, token_ids: list[int], count: int) -> None:
-        hashes, size = blocks.hashes, self._block_size
+        hashes, size = blocks.hashes, self.block_size
         for start in range(len(hashes) * size, count * size, size):
             parent = hashes[-1] if hashes else hashlib.blake2b(blocks.salt).digest()
             content = array("I", token_ids[start : start + size]).tobytes()

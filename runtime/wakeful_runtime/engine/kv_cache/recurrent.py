@@ -20,7 +20,8 @@ from typing import NamedTuple
 
 from wakeful_runtime.engine.kv_cache.block_pool import BlockPool
 
-_GROUP = 0
+CHECKPOINTS = 0
+"""The one group under which the pool of slots caches."""
 # The next turn may render this many of a prompt's last tokens differently, such as `<think>`.
 _UNSTABLE_TOKENS = 8
 _MIN_INTERVAL_TOKENS = 512
@@ -88,13 +89,25 @@ class StateManager:
         while len(demand) > _MAX_KNOWN_BLOCKS:
             demand.popitem(last=False)
 
+    def note_branch(self, block_hash: bytes) -> None:
+        """Asks for a checkpoint where a prompt leaves one that only an earlier replica has seen."""
+        self._demand[block_hash] = self._demand.get(block_hash) or 1
+
+    def is_wanted(self, block_hash: bytes) -> bool:
+        """Whether a prompt has asked for a checkpoint there. Any other is soon replaced."""
+        return bool(self._demand.get(block_hash))
+
+    def take_spare(self) -> int | None:
+        """Returns a slot for a checkpoint from elsewhere, if one is free."""
+        return self._take(is_required=False)
+
     def last_checkpoint(self, hashes: Sequence[bytes], start: int, end: int) -> int:
         """Returns the last checkpoint's length up to `end`, or else `start`. All are in blocks."""
         return next((n for n in range(end, start, -1) if self._has(hashes[n - 1])), start)
 
     def resume(self, state: SequenceState, block_hash: bytes) -> None:
         """Makes a checkpoint the sequence's state. It is shared, and is not copied."""
-        (slot,) = self.pool.lookup(_GROUP, [block_hash])
+        (slot,) = self.pool.lookup(CHECKPOINTS, [block_hash])
         self.pool.share([slot])
         self._move_to(state, slot)
 
@@ -158,7 +171,7 @@ class StateManager:
             state.own = None
 
     def _has(self, block_hash: bytes) -> bool:
-        return bool(self.pool.lookup(_GROUP, [block_hash]))
+        return bool(self.pool.lookup(CHECKPOINTS, [block_hash]))
 
     def _move_to(self, state: SequenceState, slot: int | None) -> None:
         if state.current is not None and state.current != state.own:
@@ -168,15 +181,15 @@ class StateManager:
     def _keep(self, state: SequenceState, slot: int, block_hash: bytes) -> None:
         if self._has(block_hash):
             return
-        self.pool.cache(slot, _GROUP, block_hash)
+        self.pool.cache(slot, CHECKPOINTS, block_hash)
         last, state.last_checkpoint = state.last_checkpoint, block_hash
-        if last is not None and last != block_hash and not self._demand.get(last):
-            self.pool.uncache(_GROUP, last)
+        if last is not None and last != block_hash and not self.is_wanted(last):
+            self.pool.uncache(CHECKPOINTS, last)
 
     def _take(self, *, is_required: bool) -> int | None:
         """Returns a free slot, if there is one. Only `is_required` evicts a protected prefix."""
         pool = self.pool
-        protected = [slot for each in self._protected for slot in pool.lookup(_GROUP, [each])]
+        protected = [slot for each in self._protected for slot in pool.lookup(CHECKPOINTS, [each])]
         pool.share(protected)
         slot = pool.allocate() if pool.free_count else None
         pool.free(protected)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,9 @@ from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
 from wakeful_runtime.engine.ops.state_layout import state_bytes
 from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
+
+if TYPE_CHECKING:
+    from wakeful_runtime.engine.kv_cache.memory import KVMemory
 
 _Segment = tuple[list[Stage], list[Floats] | None]
 """A part of a recording, and the buffers that the next part reads. The last has None."""
@@ -122,6 +126,7 @@ class CpuRunnerBase:
         )
         self._num_blocks = self._num_states = 0
         self._hidden_states: list[Floats] = []
+        self._state_arrays: list[NDArray[Any]] = []
 
     def free_device_bytes(self) -> int | None:
         return None
@@ -135,6 +140,16 @@ class CpuRunnerBase:
 
     def release(self, sequence_id: int) -> None:
         """All of a sequence's state is in its blocks and its slots."""
+
+    def kv_memory(self) -> "KVMemory":
+        from wakeful_runtime.engine.kv_cache.memory import HostMemory, KVMemory
+
+        cache, states = self._kv_cache, self._state_arrays
+        blocks = cache.arrays_by_block()
+        layout = [each.shape[1:] for each in (*blocks, *states)]
+        rounding = self._pool.target.multiplies_bfloat16
+        format_ = repr((type(self).__name__, cache.format, rounding, cache.layout.groups, layout))
+        return KVMemory(format_, HostMemory(blocks), HostMemory(states))
 
     def _new_kv_cache(self, num_blocks: int) -> CpuKVCache:
         return CpuKVCache(self._layout, self._pool, dtype=self.info.dtype, num_blocks=num_blocks)
@@ -162,6 +177,7 @@ class CpuModelRunner(CpuRunnerBase):
             from wakeful_runtime.engine.ops.cpu.state_pool import CpuStatePool
 
             states = CpuStatePool(shapes, self._pool.target, state_count)
+            self._state_arrays = [states.slots]
         self._workspace = Workspace(self._pool, self._kv_cache, states)
         self._base = Recording(self._model, self._workspace, num_adapters=0)
 

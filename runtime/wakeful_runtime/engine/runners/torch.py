@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.batch_limits import MAX_EXTRA_LOGITS, BatchLimits
+from wakeful_runtime.engine.kv_cache.memory import KVMemory
 from wakeful_runtime.engine.layers.gated_delta_net import GatedDeltaNet
 from wakeful_runtime.engine.layers.moe import SparseMoE
 from wakeful_runtime.engine.loader.options import LoadOptions
@@ -29,6 +30,7 @@ from wakeful_runtime.engine.ops.torch.attention import (
 from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.moe import is_grouped
 from wakeful_runtime.engine.ops.torch.ops import TorchOps
+from wakeful_runtime.engine.ops.torch.pool_memory import pool_memory
 from wakeful_runtime.engine.ops.torch.recurrent import choose_gated_delta_net
 from wakeful_runtime.engine.ops.torch.rope import device_ropes
 from wakeful_runtime.engine.ops.torch.state_pool import TorchStatePool, working_bytes
@@ -197,6 +199,13 @@ class TorchModelRunner:
     def release(self, sequence_id: int) -> None:
         """All of a sequence's state is in its blocks and its slots."""
 
+    def kv_memory(self) -> KVMemory:
+        blocks, states = self._block_tensors(), self.states.tensors if self.states else []
+        layout = [(each.dtype, *each.shape[1:]) for each in (*blocks, *states)]
+        backend = type(self.model).__name__, type(self.attention).__name__, self._device.type
+        format_ = repr((backend, torch.__version__, self._layout.groups, layout))
+        return KVMemory(format_, pool_memory(blocks), pool_memory(states))
+
     @torch.inference_mode()
     def profile_run(self) -> None:
         """Runs and samples the largest possible step, over a KV cache of one block."""
@@ -221,6 +230,9 @@ class TorchModelRunner:
         logits = self._run(self.model, batch, kv_cache, states, None)
         if isinstance(logits, DeviceLogits):
             logits.source.sample(largest_sampling_batch(logits.rows)).result()
+
+    def _block_tensors(self) -> list[torch.Tensor]:
+        return self.kv_cache.pages
 
     def _new_kv_cache(self, num_blocks: int) -> TorchKVCache:
         return TorchKVCache(

@@ -55,6 +55,9 @@ class TorchMtpRunner(TorchModelRunner):
         with cuda.translate_gpu_failure(self._device):
             return self._run(self._head, batch, self.kv_cache, None, self._head_graphs)
 
+    def _block_tensors(self) -> list[torch.Tensor]:
+        return [*super()._block_tensors(), self._target.hidden_state_cache]
+
     def _new_kv_cache(self, num_blocks: int) -> TorchKVCache:
         shape = num_blocks, self.info.block_size, self.info.mtp_hidden_size
         cache = torch.empty(shape, dtype=self._dtype, device=self._device)

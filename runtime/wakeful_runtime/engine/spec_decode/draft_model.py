@@ -119,7 +119,7 @@ class DraftModelProposer:
     def _allocate(self, sequence: Sequence, depth: int) -> _DraftState | None:
         """Returns None if the draft model cannot propose for the sequence, or it would not pay."""
         if sequence.id not in self._states:
-            blocks = SequenceBlocks(salt=repr(sequence.cache_salt).encode())
+            blocks = SequenceBlocks(salt=repr(sequence.tenant).encode())
             self._states[sequence.id] = _DraftState(sequence, blocks)
         state, info, token_ids = self._states[sequence.id], self._runner.info, sequence.token_ids
         self.kv_cache.match_prefix(state.blocks, token_ids)

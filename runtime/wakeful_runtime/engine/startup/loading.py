@@ -59,6 +59,7 @@ from wakeful_runtime.utils.watchdog import StepWatchdog
 
 if TYPE_CHECKING:
     from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
+    from wakeful_runtime.engine.kv_cache.persistent.jobs import Transfers
     from wakeful_runtime.engine.multimodal.vision_encoder import VisionEncoder
     from wakeful_runtime.engine.startup.gpu import GpuStartup
 
@@ -191,6 +192,11 @@ class _Loader:
 
     def encoder(self, task: Task) -> LoadedEncoder:
         settings, tuning = self.settings, self.tuning
+        if tuning.prefix_folder:
+            raise invalid_spec(
+                f"{settings.model} has no prefix cache to persist, since it is made to {task}"
+                " text. Remove prefixCache."
+            )
         with self._loading():
             encoder, pipeline, model_info = load_encoder(
                 self.sources.model.folder, task, settings, threads=self._threads, tuning=tuning
@@ -279,8 +285,19 @@ class _Loader:
             block_count=plan.block_counts[0],
             state_count=plan.state_counts[0],
             proposer=_build_proposer(settings, runners, plan),
+            transfers=self._start_transfers(target),
         )
         return engine, plan
+
+    def _start_transfers(self, runner: ModelRunner) -> "Transfers | None":
+        if not (folder := self.tuning.prefix_folder):
+            return None
+        from wakeful_runtime.engine.startup.prefix_cache import start_transfers
+
+        stored, threads = self.sources.model, self._threads
+        return start_transfers(
+            runner, self.executor, folder, self.settings, stored=stored, threads=threads
+        )
 
     def _plan(
         self, runners: list[ModelRunner], limits: BatchLimits, vision: "VisionEncoder | None"

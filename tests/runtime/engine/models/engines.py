@@ -16,11 +16,11 @@ def allocated(runner):
     return runner
 
 
-def start_engine(runner, *, cache_tokens=_ROOMY_TOKENS, chunks=(32, 8), proposer=None):
+def start_engine(runner, *, cache_tokens=_ROOMY_TOKENS, chunks=(32, 8), **options):
     """The runner may have served another engine, whose data is then still in its memory."""
     blocks = _blocks_for(runner.info, cache_tokens)
     states = _states_for(runner.info)
-    return make_engine(runner, blocks=blocks, state_count=states, chunks=chunks, proposer=proposer)
+    return make_engine(runner, blocks=blocks, state_count=states, chunks=chunks, **options)
 
 
 def _blocks_for(info, tokens):

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from transformers.modeling_layers import MtpLayer
 
 from tests.runtime.engine.fakes import make_sequence, run
+from tests.runtime.engine.kv_cache.persistent.replicas import new_folder, persisting, settle
 from tests.runtime.engine.models.engines import Served, allocated
 from tests.runtime.engine.models.harness import PROMPTS, Ranks, load_native
 from tests.runtime.engine.models.hybrids import QWEN3_5, QWEN3_5_MOE, QWEN3_NEXT
@@ -175,6 +176,17 @@ def test_the_head_has_transformers_logits_and_changes_no_output(name, family, ke
     for actual, expected in zip(completions, plain, strict=True):
         tolerance = 0 if kernels == "native" else 2e-4
         np.testing.assert_allclose(actual.logits, expected.logits, rtol=0, atol=tolerance)
+
+
+def test_the_head_drafts_from_a_prefix_that_an_earlier_replica_saved(family, kernels, tmp_path):
+    written, folder = family("Qwen3.5"), new_folder(tmp_path)
+    for prompt in PROMPTS[3], [*PROMPTS[3][:64], 5]:
+        runner = allocated(load_native(written.folder, speculate=DEPTH))
+        drafting = Drafting(runner, transfers=persisting(runner, folder, written.folder))
+        (completion,) = drafting.served.complete([prompt], 4)
+        settle(drafting.served.engine)
+    assert completion.cached_tokens == 64
+    assert drafting.errors(written).max() < 1e-4
 
 
 def test_the_head_follows_a_preempted_sequence(family):

@@ -15,13 +15,13 @@ class CpuHiddenStateCache:
     """It is paged as the KV cache is, by the block tables of the first cache group."""
 
     def __init__(self, num_blocks: int, width: int, dtype: str) -> None:
-        self._memory = np.empty((num_blocks, BLOCK_SIZE, width), hidden_state_dtype(dtype))
+        self.memory = np.empty((num_blocks, BLOCK_SIZE, width), hidden_state_dtype(dtype))
 
     def store(self, batch: InputBatch, rows: slice, values: NDArray[np.float32]) -> None:
-        self._memory[_places(batch, rows, batch.positions[rows])] = values
+        self.memory[_places(batch, rows, batch.positions[rows])] = values
 
     def previous(self, batch: InputBatch, rows: slice) -> NDArray[np.floating]:
-        return self._memory[_places(batch, rows, np.maximum(batch.positions[rows] - 1, 0))]
+        return self.memory[_places(batch, rows, np.maximum(batch.positions[rows] - 1, 0))]
 
 
 def _places(

@@ -1,6 +1,6 @@
 """The paged KV cache in the process's memory, and the kernel calls that attend over it."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +36,7 @@ class CpuKVCache:
         num_blocks: int,
     ) -> None:
         self.layout = layout
-        format_ = pool.target.cache_format(dtype)
+        self.format = format_ = pool.target.cache_format(dtype)
         pages = [cache_memory(format_, num_blocks, size) for size in layout.page_sizes(layer_size)]
 
         def layer_cache(layer: int, place: Place) -> LayerCache:
@@ -46,10 +46,19 @@ class CpuKVCache:
 
         places = layout.places(layer_size)
         self._caches = {layer: layer_cache(layer, place) for layer, place in places.items()}
+        self._pages, self._places = pages, places
         self._metadata = [AttentionMetadata() for _ in layout.groups]
         self._ropes = {
             rope: RopeTable(rope) for rope in {x.rope for x in layout.specs.values()} if rope
         }
+
+    def arrays_by_block(self) -> list[NDArray[Any]]:
+        """Views of all the memory, whose first axis is the block."""
+        arrays = self._pages
+        if self.layout.is_uniform:
+            by_page = {place.page: self._caches[layer] for layer, place in self._places.items()}
+            arrays = [by_page[page].pages.swapaxes(0, 1) for page in sorted(by_page)]
+        return [*arrays, self.hidden_states.memory] if hasattr(self, "hidden_states") else arrays
 
     def select_rows(
         self, batch: InputBatch, rows: slice | NDArray[np.int64], layer: int | None = None

@@ -21,7 +21,7 @@ class CpuStatePool:
         # A slot is always written whole, so huge pages waste nothing and save many page faults.
         with suppress(AttributeError, OSError):
             memory.madvise(mmap.MADV_HUGEPAGE)
-        rest = np.frombuffer(memory, np.float32).reshape(num_slots + 1, -1)
+        self.slots = rest = np.frombuffer(memory, np.float32).reshape(num_slots + 1, -1)
         self._metadata = StateMetadata()
         self.layers = {}
         for layer, own in shapes.items():

@@ -102,6 +102,10 @@ class TorchStatePool:
             for slots in layer:
                 slots[self._zero_slot] = 0
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [slots for layer in self.states.values() for slots in layer]
+
     def begin(self, batch: InputBatch) -> StateBatch:
         plan = self.plan(batch)
         return StateBatch(self.states, plan, StagingBuffer(plan.arrays, self._device).tensors)

@@ -141,6 +141,7 @@ class TransformersRunner(CpuRunnerBase):
     def allocate(self, block_count: int, state_count: int = 0) -> None:
         super().allocate(block_count, state_count)
         self._states = TorchStatePool(self._model.state_shapes, state_count, self._model.device)
+        self._state_arrays = [each.numpy() for each in self._states.tensors]
         self._programs: dict[int, Program] = {}
 
     def forward(self, scheduled: Sequence[ScheduledTokens]) -> NDArray[np.float32]:
