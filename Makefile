@@ -87,7 +87,7 @@ bench: install
 
 bench-wake: install
 	$(BIN)/python -m benchmarks.wake.models
-	tests/e2e/run.sh $(BIN)/python -m benchmarks.wake $(ARGS)
+	$(if $(filter --local,$(ARGS)),,tests/e2e/run.sh) $(BIN)/python -m benchmarks.wake $(ARGS)
 
 bench-gateway: install
 	$(BIN)/python -m benchmarks.gateway $(ARGS)

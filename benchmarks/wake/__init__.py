@@ -1,7 +1,7 @@
-"""How long a wake takes, with a standby pool and without: `make bench-wake`.
+"""How long a wake takes, and what keeping a conversation across it costs: `make bench-wake`.
 
-Every figure is from the start to the first streamed token, with the weights in the node's cache.
-On the cluster the clock starts when a request for the sleeping endpoint is sent to the gateway.
-With no cluster, and for llama-server, it starts with the process. The four take turns, so that a
-slow minute of the machine falls on all of them.
+Every wake is timed from the start to the first streamed token, with the weights in the node's
+cache. For an endpoint the clock starts when its request is sent to the gateway, and for a bare
+process when that starts. What a row compares takes turns, so that a slow minute of the machine
+falls on all of it.
 """

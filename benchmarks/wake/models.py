@@ -21,7 +21,7 @@ def fetch(model: str) -> Path:
 
 
 def write_gguf(folder: Path, path: Path, kind: str) -> None:
-    """Converts a SmolLM2 checkpoint to a GGUF with the same weights, for llama-server."""
+    """Converts a Llama with SmolLM2's tokenizer to a GGUF with the same weights."""
     config = json.loads((folder / "config.json").read_text())
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config["max_position_embeddings"])
@@ -31,7 +31,7 @@ def write_gguf(folder: Path, path: Path, kind: str) -> None:
     writer.add_head_count(config["num_attention_heads"])
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_freq_base(config.get("rope_parameters", config)["rope_theta"])
     _add_tokenizer(writer, folder)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     head_dim = config["hidden_size"] // config["num_attention_heads"]

@@ -4,17 +4,21 @@ import re
 import time
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import openai
 
+from benchmarks.wake.site import first_token_s
 from tests.e2e.endpoints import Endpoint
 from tests.e2e.kubectl import Kubectl, eventually
+from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import API_VERSION, POOL_KIND
 from wakeful_api.resource.status import Wake
 
 POOL = "warm"
 # For the kubelet and containerd, which go on tidying up after a pod has gone.
 _SETTLE_S = 0.7
+_LOAD_TIMEOUT_S = 1800
 _READ_MEMORY = "for p in /proc/[0-9]*; do [ $p = /proc/$$ ] || cat $p/smaps_rollup; done"
 
 
@@ -27,6 +31,21 @@ class BenchmarkNamespace:
     def keep_pool(self, size: int) -> None:
         identity = {"apiVersion": API_VERSION, "kind": POOL_KIND, "metadata": {"name": POOL}}
         self.kubectl.apply(identity | {"spec": {"size": size}})
+
+    def apply(self, name: str, **spec: Any) -> str:
+        self.keep_pool(1)
+        return str(Endpoint.create(self.kubectl, name, standbyPool=POOL, **spec).model)
+
+    def remove(self, name: str) -> None:
+        self.kubectl("delete", f"iep/{name}")
+
+    def status(self, name: str) -> Manifest:
+        return dict(Endpoint(self.kubectl, name).status())
+
+    def wait_until_gone(self, name: str) -> None:
+        endpoint = Endpoint(self.kubectl, name)
+        eventually(lambda: endpoint.status()["phase"] == "Sleeping", timeout=_LOAD_TIMEOUT_S)
+        endpoint.falls_asleep()
 
     def wait_until_idle(self, pool_size: int) -> None:
         """Waits until the only pods are warm standbys."""
@@ -44,19 +63,7 @@ class BenchmarkNamespace:
         time.sleep(_SETTLE_S)
 
     def first_token_s(self, endpoint: Endpoint) -> float:
-        began = time.perf_counter()
-        with self.client.completions.create(
-            model=endpoint.model,
-            prompt=self.prompt,
-            max_tokens=4,
-            temperature=0,
-            stream=True,
-            extra_body={"ignore_eos": True},
-        ) as stream:
-            next(chunk for chunk in stream if chunk.choices[0].text)
-            seconds = time.perf_counter() - began
-            list(stream)
-        return seconds
+        return first_token_s(self.client, endpoint.model, self.prompt)
 
     def wake(self, endpoint: Endpoint) -> tuple[float, Wake]:
         """The wake's time as the client saw it, and its stages as the operator reported them."""

@@ -18,6 +18,7 @@ _POOLED, _PLAIN, _BY_HAND, _LLAMA = "With a pool", "With no pool", "By hand", "l
 def run(
     namespace: BenchmarkNamespace, spec: dict[str, str], rounds: int, llama_server: str | None
 ) -> None:
+    namespace.keep_pool(0)
     settings, quick = RuntimeSettings.model_validate(spec), {"idleTimeout": "1s"}
     plain = Endpoint.create(namespace.kubectl, "plain", autoscaling=quick, **spec)
     plain.falls_asleep()
