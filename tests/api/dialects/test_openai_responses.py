@@ -104,7 +104,7 @@ async def test_one_refused_prompt_refuses_the_request_and_cancels_the_rest(serve
 
     assert (response.status, server.open) == (400, 0)
     assert response.data["error"] == {
-        "message": "prompt: too long.",
+        "message": "prompt: too long. This model's maximum context length is exceeded.",
         "type": "invalid_request_error",
         "param": "prompt",
         "code": "context_length_exceeded",

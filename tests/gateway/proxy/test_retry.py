@@ -172,7 +172,7 @@ async def test_a_bad_request_is_not_the_replicas_fault(gateway):
     reply = await gateway.ask(stream=True)
 
     assert error_of(reply) == (400, "context_length_exceeded")
-    assert reply.data["error"]["message"] == "9000 is over 8192"
+    assert reply.data["error"]["message"].startswith("9000 is over 8192 This model's maximum")
     assert (len(replica.prompts), await gateway.metric("usable_replicas")) == (1, 1)
 
 
