@@ -54,7 +54,7 @@ def _planned_objects(entry: Entry[InferenceEndpoint], routing: ResolvedRoutes) -
             raise UserError(f"{place}: {routed.message}")
         # The cluster may have endpoints that these files do not.
         print(f"{place}: among these files: {routed.message}", file=sys.stderr)
-    return [change.manifest for change in planned.changes]
+    return [change.manifest for change in (*planned.changes, *planned.prefetch_changes)]
 
 
 def _standby_template(entry: Entry[StandbyPool]) -> StandbyTemplate:

@@ -38,6 +38,8 @@ def test_an_example_renders_with_no_warning(example, capsys):
     out, warnings = capsys.readouterr()
     pools, endpoints = (example.read_text().count(f"\nkind: {kind}") for kind in (POOL_KIND, KIND))
     kinds = [each["kind"] for each in yaml.load_all(out, yaml.CSafeLoader)]
+    assert kinds.count("DaemonSet") == example.read_text().count("  prefetch:")
+    kinds = [each for each in kinds if each != "DaemonSet"]
     assert (kinds, warnings) == (["Pod"] * pools + ["ConfigMap", "Deployment"] * endpoints, "")
 
 

@@ -70,6 +70,9 @@ def build_daemon_set(
         for key, value in template["metadata"].get("annotations", {}).items()
         if not key.startswith((*_KEEP_THE_NODE, "kubectl.kubernetes.io/", "prometheus.io/"))
     }
+    if adapters := [each.to_manifest() for each in endpoint.spec.adapters]:
+        # A pod reads them only as it starts, and changing them may make no new revision.
+        annotations[f"{GROUP}/adapters"] = digest({"adapters": adapters})
     pod_spec = {
         **{field: replica.get(field) for field in _POD_FIELDS},
         **_build_containers(replica, endpoint.status.pins or {}),

@@ -1,18 +1,51 @@
 """Fetches the files that a backend would, and loads none of them."""
 
+import logging
 import os
+from collections.abc import Mapping
 
+from wakeful_api.contract.adapters import AdapterSet, AdapterSource
+from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.limits import Limits
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.scoring import FOLDER_VARIABLE
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.running import REGISTRY_SCHEME, DraftModel
 from wakeful_runtime.model_store import files
+from wakeful_runtime.model_store.adapters import fetch_peft
+from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.gguf_files import fetch_gguf
 from wakeful_runtime.model_store.store import ModelStore
 
+logger = logging.getLogger(__name__)
 
-def fetch_weights(settings: RuntimeSettings, store: ModelStore) -> None:
-    settings = _without_folders(settings)
+
+def fetch_weights(
+    settings: RuntimeSettings, cache: ModelCache, pins: Mapping[str, str], adapters: AdapterSet
+) -> None:
+    """What is on a volume needs no download, and a pod that prefetches mounts no user's claim."""
+    draft = settings.speculate
+    if isinstance(draft, DraftModel) and draft.model.startswith("/"):
+        draft = None
+    model_only = settings.model_copy(update={"adapters": [], "speculate": draft})
+    _fetch_model(model_only, ModelStore(cache, pins))
+    sources = {it.name: AdapterSource(**dict(it), pins=dict(pins)) for it in settings.adapters}
+    for source in (sources | {each.name: each for each in adapters.adapters}).values():
+        if not source.model.startswith("/"):
+            _fetch_adapter(source, settings.engine, ModelStore(cache, source.pins))
+
+
+def _fetch_adapter(source: AdapterSource, engine: Engine, store: ModelStore) -> None:
+    try:
+        if engine is Engine.LLAMACPP:
+            fetch_gguf(store, source.model, source.revision)
+        else:
+            fetch_peft(store, source)
+    except FatalError as error:  # A replica serves without it, and reports it in the status.
+        logger.warning("The adapter %s is not prefetched. %s", source.name, error.failure.message)
+
+
+def _fetch_model(settings: RuntimeSettings, store: ModelStore) -> None:
     if settings.engine is Engine.LLAMACPP:
         from wakeful_runtime.backends.llamacpp import arguments
         from wakeful_runtime.backends.llamacpp.checkpoint import GgufFiles
@@ -30,19 +63,7 @@ def fetch_weights(settings: RuntimeSettings, store: ModelStore) -> None:
         _fetch_for_builtin(settings, store)
 
 
-def _without_folders(settings: RuntimeSettings) -> RuntimeSettings:
-    """What is on a volume needs no download, and a pod that prefetches mounts no user's claim."""
-    draft = settings.speculate
-    changes = {
-        "adapters": [each for each in settings.adapters if not each.model.startswith("/")],
-        "speculate": None if isinstance(draft, DraftModel) and draft.model[0] == "/" else draft,
-    }
-    return settings.model_copy(update=changes)
-
-
 def _fetch_for_builtin(settings: RuntimeSettings, store: ModelStore) -> None:
-    for adapter in settings.adapters:
-        store.fetch(adapter.model, adapter.revision, model_format=files.ADAPTER)
     if isinstance(draft := settings.speculate, DraftModel):
         store.fetch(draft.model, draft.revision)
     store.fetch(settings.model, settings.revision)

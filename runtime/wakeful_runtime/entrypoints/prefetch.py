@@ -11,12 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from wakeful_api.contract.adapters import AdapterSet
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_runtime.backends.prefetch import fetch_weights
 from wakeful_runtime.entrypoints.environment import PodEnvironment
 from wakeful_runtime.entrypoints.pod import report_failure
-from wakeful_runtime.model_store.store import ModelStore
 
 logger = logging.getLogger(__name__)
 
@@ -27,9 +27,8 @@ def main(ready_file: Path) -> NoReturn:
         ready_file.unlink(missing_ok=True)  # An earlier run of this container may have left it.
         environment = PodEnvironment.read()
         settings, cache = environment.settings or RuntimeSettings(), environment.model_cache()
-        store = ModelStore(cache, environment.pins or {})
-        fetch_weights(settings, store)
-        logger.info("The cache has %s, at %s.", settings.model, store.pins)
+        fetch_weights(settings, cache, environment.pins or {}, environment.adapters or AdapterSet())
+        logger.info("The cache has %s, and keeps it while this pod runs.", settings.model)
         _inherit_files_in(cache.root)
         ready_file.touch()
     except Exception as error:

@@ -163,19 +163,6 @@ class ModelCache:
         self._entry_dirs[entry.folder] = directory
         return entry
 
-    @contextmanager
-    def temporary_entry(self, model: str, label: str, commit: str) -> Iterator[CacheEntry]:
-        """Its last user removes it. After a failure it stays, for the next try to resume."""
-        user = ModelCache(self.root)  # It holds this entry's lock, and no other.
-        entry = user.acquire_remote(model, label, commit)
-        try:
-            yield entry
-        finally:
-            user.close()
-            for path in [each for each in self.loaded_files if each.is_relative_to(entry.folder)]:
-                del self.loaded_files[path]
-        self.evict(entry.directory)
-
     def entry_dir_of(self, folder: Path) -> Path:
         """Returns where a model's artifacts go. A local folder gets an entry just for them."""
         for known, directory in self._entry_dirs.items():

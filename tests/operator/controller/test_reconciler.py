@@ -21,7 +21,7 @@ from tests.operator.objects import (
 from wakeful_api.contract.demand import DEMAND_PATH, DemandReport, EndpointDemand
 from wakeful_api.contract.replica import STATE_PATH
 from wakeful_api.kube import KubeError
-from wakeful_api.resource.names import REVISION_LABEL
+from wakeful_api.resource.names import PREFETCH_LABEL, REVISION_LABEL
 from wakeful_operator.controller import reconciler
 from wakeful_operator.controller.reconciler import running_controller
 from wakeful_operator.kube.cluster import WriteRejected
@@ -237,3 +237,33 @@ async def test_a_write_that_cannot_help_is_not_repeated_but_drift_is_repaired(
         controller.cache.put(cluster.stamp(scaled))
         await cluster.passes(6)
         assert len(cluster.deployments) == writes + 1
+
+
+async def test_a_refused_daemon_set_fails_no_endpoint_and_is_not_sent_at_each_pass(signer):
+    cluster, refused = MemoryCluster(), []
+    apply = cluster.apply
+
+    async def refusing(change):
+        if change.manifest["kind"] != "DaemonSet":
+            return await apply(change)
+        refused.append(change)
+        raise WriteRejected("hostPath is forbidden")
+
+    cluster.apply = refusing
+    async with controlling(cluster, signer, prefetch={}):
+        await cluster.passes(10)
+    assert (cluster.status["phase"], len(refused)) == ("Starting", 1)
+    assert "hostPath is forbidden" in cluster.status["prefetch"]["message"]
+
+
+async def test_a_pod_that_prefetches_is_reported_and_is_no_replica(signer):
+    cluster = MemoryCluster()
+    async with controlling(cluster, signer, prefetch={}, replicas=0) as controller:
+        await until(lambda: controller.cache.find(KEY, "DaemonSet"))
+        [daemon_set] = controller.cache.find(KEY, "DaemonSet")
+        prefetching = pod(ready=True, container={"ready": True})
+        prefetching["metadata"] |= daemon_set["spec"]["template"]["metadata"]
+        assert prefetching["metadata"]["labels"][PREFETCH_LABEL] == KEY.name
+        controller.cache.put(prefetching)
+        await until(lambda: cluster.status["prefetch"].get("nodes") == ["node"])
+    assert cluster.status["replicas"] == 0

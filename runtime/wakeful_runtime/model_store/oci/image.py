@@ -3,7 +3,8 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -95,15 +96,18 @@ class OciModel:
         layers = with_retries(self._read_layers)
         archives = {_blob_name(each): self._blob(each) for name, each in layers if name is None}
         filesystem = Filesystem(self._url)
-        with downloader.cache.temporary_entry(self._url, label, self.commit) as entry:
+        with closing(downloader.cache.reopen()) as cache:
+            entry = cache.acquire_remote(self._url, label, self.commit)
             if archives:
-                downloader.download_files(entry, archives)
+                replace(downloader, cache=cache).download_files(entry, archives)
             for name, layer in layers:
                 if name is None:
                     filesystem.add_archive(entry.folder / _blob_name(layer))
                 else:
                     filesystem.add_file(name, self._blob(layer))
             yield self._find_model(filesystem)
+        # After a failure they stay, for the next try. So they do while another replica reads them.
+        downloader.cache.evict(entry.directory)
 
     def _read_layers(self) -> list[tuple[str | None, _Descriptor]]:
         """Returns the layers that may hold the model, each with its file's name, or None."""
