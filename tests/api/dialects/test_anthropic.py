@@ -302,7 +302,6 @@ MISTAKES = {
     "messages: 17 images are over": saying(*[PNG] * 17),
     "messages: 70001 blocks are over": saying(result([""] * 70000)),
     "tools[0]: only Claude knows 'bash_20250124'": {"tools": [{"type": "bash_20250124"}]},
-    "tools: more than one is named": {"tools": [CLOCK, CLOCK]},
     "tool_choice: none of the tools is named 'x'": {"tool_choice": {"type": "tool", "name": "x"}},
     "mcp_servers: this server does not support": {"mcp_servers": [{}]},
     "output_config.format: there is no schema": {
@@ -349,3 +348,15 @@ KEYS = [({"Authorization": "Bearer a"}, "a"), ({"Authorization": "Bearer"}, "b")
 async def test_x_api_key_works_on_every_route_unless_there_is_a_bearer(server, headers, key):
     async with server.http.get(f"{server.url}/info", headers=headers | {"X-Api-Key": "b"}):
         assert server.keys == [key]
+
+
+async def test_white_space_alone_is_never_a_text_block(server, create):
+    server.script = playing({"text": "\n"}, {"text": "\n"}, call(0, "{}", id="b", name="clock"))
+    assert [block.type for block in (await create(tools=[CLOCK])).content] == ["tool_use"]
+    server.script = playing({"text": " "}, {"text": "So"}, {"text": "\n"}, reason="eos")
+    assert [block.text for block in (await create()).content] == [" So\n"]
+
+
+async def test_a_pdf_that_another_model_has_answered_does_not_end_the_chat(translate):
+    request = await translate(messages=[turn("user", PDF), turn("assistant", text("So.")), *HELLO])
+    assert "cannot read" in request.messages[0].content

@@ -1,7 +1,13 @@
 """What agents and their frameworks put in a chat, and how they ask for reasoning."""
 
-import pytest
+import json
 
+import openai
+import pytest
+from openai.lib.streaming._deltas import accumulate_delta
+
+from tests.api.dialects.responses.helpers import call_of, playing
+from wakeful_api.contract.chat import Image
 from wakeful_api.contract.errors import ErrorCode, Overflow, RequestError
 from wakeful_api.contract.generation import Finished, Started, Token
 from wakeful_api.contract.sampling import MAX_INT32
@@ -100,3 +106,103 @@ async def test_a_long_prompt_is_refused_in_openais_words(server, sdk, overflow):
     numbers = "8 tokens. However, your messages resulted in 9 tokens" if overflow else "exceeded"
     with pytest.raises(Exception, match=f"Long. This model's maximum context length is {numbers}"):
         await sent(server, sdk)
+
+
+GRAMMAR = {"syntax": "regex", "definition": "[+].*"}
+NESTED = {"name": "patch", "format": {"type": "grammar", "grammar": GRAMMAR}}
+FLAT = {"name": "patch", "format": {"type": "grammar"} | GRAMMAR}
+PATCH = '+ a = "é"\n'
+CUSTOM_TOOLS = {
+    "OpenAI": ({"type": "custom", "custom": NESTED}, "custom", "input"),
+    "Cursor": ({"type": "custom"} | FLAT, "function", "arguments"),
+}
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+@pytest.mark.parametrize("arguments", [{"input": PATCH}, {"why": "", "input": PATCH}])
+@pytest.mark.parametrize(("tool", "kind", "key"), CUSTOM_TOOLS.values(), ids=list(CUSTOM_TOOLS))
+async def test_a_custom_tool_takes_free_text(server, sdk, tool, kind, key, arguments, is_streamed):
+    server.script = playing(*call_of("patch", arguments), *call_of("f", {}, 1), reason="tool_calls")
+    ask = {"model": "org/model", "messages": HI, "tools": [tool, {"type": "function", "name": "f"}]}
+    if is_streamed:
+        calls = {}
+        async for chunk in await sdk.chat.completions.create(**ask, stream=True):
+            for delta in chunk.choices[0].delta.to_dict(warnings=False).get("tool_calls", ()):
+                accumulate_delta(calls.setdefault(delta.pop("index"), {}), delta)
+        calls = list(calls.values())
+    else:
+        calls = (
+            (await sdk.chat.completions.create(**ask)).choices[0].message.to_dict()["tool_calls"]
+        )
+    assert calls == [
+        {"id": "c0", "type": kind, kind: {"name": "patch", key: PATCH}},
+        CALL | {"id": "c1"},
+    ]
+
+    history = [*HI, {"role": "assistant", "tool_calls": calls}]
+    choice = {"type": "custom", "custom": {"name": "patch"}}
+    request = await sent(server, sdk, history, tools=ask["tools"], tool_choice=choice)
+    assert [json.loads(it.arguments) for it in request.messages[1].tool_calls] == [
+        {"input": PATCH},
+        {},
+    ]
+    assert request.toolbox.only == "patch"
+    assert request.toolbox.tools[0].parameters["properties"]["input"]["pattern"] == "^(?:[+].*)$"
+
+
+async def test_of_two_tools_with_one_name_the_last_is_offered(server, sdk):
+    tools = [{"function": {"name": name, "description": it}} for name, it in ("f1", "g2", "f3")]
+    offered = (await sent(server, sdk, tools=tools)).toolbox.tools
+    assert [(tool.name, tool.description) for tool in offered] == [("f", "3"), ("g", "2")]
+
+
+def attached(url, role="user"):
+    return {"role": role, "content": [{"type": "file", "file": {"file_data": url}}]}
+
+
+PDF, PNG = "data:application/pdf;base64,AAAA", "data:image/png;base64,AAAA"
+CALLING = {"role": "assistant", "tool_calls": [CALL]}
+
+
+async def test_a_file_of_text_or_an_image_is_read(server, sdk):
+    request = await sent(server, sdk, [attached("data:text/csv;base64,YSzDqQ=="), attached(PNG)])
+    assert [message.content for message in request.messages] == ["a,é", [Image(url=PNG)]]
+
+
+async def test_only_a_pdf_that_the_user_has_just_attached_is_refused(server, sdk):
+    for history in (
+        [attached(PDF), {"role": "assistant", "content": "So."}, *HI],
+        [*HI, CALLING, attached(PDF, "tool")],
+        [*HI, CALLING, {"role": "tool", "content": "See below."}, attached(PDF)],
+    ):
+        request = await sent(server, sdk, history)
+        assert sum("cannot read" in message.content for message in request.messages) == 1
+    file = [{"type": "input_file", "file_id": "file-1"}]
+    result = {"type": "function_call_output", "call_id": "a", "output": file}
+    await sdk.responses.create(model="org/model", input=[*HI, result])
+    assert "cannot read" in server.requests[-1].messages[-1].content
+    with pytest.raises(openai.BadRequestError, match=r"messages\[0\].content: PDFs and files"):
+        await sent(server, sdk, [attached(PDF), *HI])
+    with pytest.raises(openai.BadRequestError, match=r"input\[0\].content: PDFs and files"):
+        await sdk.responses.create(model="org/model", input=[{"role": "user", "content": file}])
+
+
+def screenshots(numbers, role="tool"):
+    return {"role": role, "content": [{"type": "image_url", "url": str(it)} for it in numbers]}
+
+
+async def kept_images(server, sdk, history):
+    messages = (await sent(server, sdk, history)).messages
+    return [int(it.url) for each in messages for it in each.content if isinstance(it, Image)]
+
+
+@pytest.mark.parametrize(("total", "first"), [(16, 0), (17, 8), (24, 8), (25, 16)])
+async def test_an_agents_oldest_images_make_way_in_steps(server, sdk, total, first):
+    turns = [each for number in range(total) for each in (CALLING, screenshots([number]))]
+    assert await kept_images(server, sdk, HI + turns) == list(range(first, total))
+    assert sum("left out" in each.content for each in server.requests[-1].messages) == first
+
+
+async def test_the_images_that_the_user_has_just_attached_all_stay(server, sdk):
+    history = [*HI, CALLING, screenshots(range(20)), screenshots([20, 21], "user")]
+    assert await kept_images(server, sdk, history) == list(range(6, 22))

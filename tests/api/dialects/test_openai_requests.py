@@ -352,7 +352,6 @@ REFUSALS = {
     "an image with no URL": (CHAT, says([{"type": "image_url"}]), "messages[0].content", "URL"),
     "a user's call": (CHAT, says("", function_call=CALLED), "messages[0]", "only an assistant"),
     "half a tool": (CHAT, {"tools": [{"type": "function"}]}, "tools[0].function", "required"),
-    "two tools of one name": (CHAT, {"functions": [MOON, MOON]}, "functions", "'moon'"),
     "tools and functions": (CHAT, TOOLS | {"functions": [MOON]}, "functions", "one or the other"),
     "a forced call of nothing": (CHAT, {"tool_choice": "required"}, "tool_choice", "no tools"),
     "a call of another tool": (CHAT, TOOLS | {"tool_choice": "sun"}, "tool_choice", "'sun'"),

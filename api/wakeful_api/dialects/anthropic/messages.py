@@ -11,16 +11,16 @@ from pydantic import BeforeValidator, Field
 from wakeful_api.contract.chat import ChatMessage, Image, ToolCall
 from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.limits import Limits
-from wakeful_api.dialects.anthropic.signature import from_signature
+from wakeful_api.dialects import opaque_reasoning
 from wakeful_api.dialects.anthropic.tools import OfferedTools, ToolBody
 from wakeful_api.dialects.body import Body, Json, check_limit, invalid_field
+from wakeful_api.dialects.openai.attachments import NO_FILES, file_note
 from wakeful_api.dialects.openai.messages import join_parts
 
 # Claude Code changes this line in every request, and it comes first. Left in, it would send each
 # turn to another replica, and no prefix would ever be found in the cache.
 _BILLING_LINE = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*")
 _SERVER_BLOCK = re.compile(r"(server|mcp)_tool_use|\w+_tool_result|redacted_thinking")
-_UNREADABLE = "[A PDF or a file was attached here, which this model cannot read.]"
 
 
 def _as_blocks(content: object) -> object:
@@ -58,6 +58,8 @@ class History:
         self._block_count = 0
         self._has_results = False
         """Whether the turn that is being read has tool results."""
+        self._is_answered = False
+        """Whether an assistant's turn follows it."""
 
     def add_system(self, blocks: list[Json]) -> None:
         parts = self._parts(blocks, "system")
@@ -67,7 +69,10 @@ class History:
 
     def add_turns(self, turns: Sequence[TurnBody]) -> None:
         last_user = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=-1)
+        answers = (at for at, turn in enumerate(turns[:-1]) if turn.role == "assistant")
+        last_answer = max(answers, default=-1)
         for at, turn in enumerate(turns):
+            self._is_answered = at < last_answer
             if turn.clear_at == "never" or at > last_user:
                 self._add_turn(turn, f"messages[{at}].content")
 
@@ -148,10 +153,9 @@ class History:
         match source:
             case {"type": "text", "data": content} | {"type": "content", "content": content}:
                 return self._parts(content, f"{field}.source")
-        # An agent would send a file that its tool read in every later request, and never recover.
-        if self._has_results:
-            return [_UNREADABLE]
-        raise invalid_field("PDFs and files are not read. Send the text, or images.", field)
+        if self._has_results or self._is_answered:
+            return [file_note()]
+        raise invalid_field(NO_FILES, field)
 
 
 _NEEDS = {
@@ -170,9 +174,10 @@ def _headings(block: Json, *keys: str) -> list[str | Image]:
 
 def _thought(block: Json, field: str) -> str:
     try:
-        return str(block.get("thinking") or from_signature(str(block.get("signature"))))
-    except ValueError as error:
-        raise invalid_field(f"{error}.", field) from None
+        return str(block.get("thinking") or opaque_reasoning.decode(str(block.get("signature"))))
+    except ValueError:
+        message = "the signature is damaged. Send it back as it was received."
+        raise invalid_field(message, field) from None
 
 
 @contextmanager

@@ -13,8 +13,9 @@ from wakeful_api.dialects.anthropic.tools import OfferedTools, ToolBody, ToolCho
 from wakeful_api.dialects.body import Body, Json, Strings, checked_stops, invalid_field
 from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import FieldNames
+from wakeful_api.dialects.openai.attachments import within_image_limit
 from wakeful_api.dialects.openai.generation import DecodingBody
-from wakeful_api.dialects.openai.messages import check_images, check_parts
+from wakeful_api.dialects.openai.messages import check_parts
 from wakeful_api.dialects.operations import ApiCall
 
 _KEEP_ALL_THINKING = {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}
@@ -94,15 +95,14 @@ class MessagesBody(DecodingBody):
             return call.model(call.model_or_default(self.model).name, self.adapter_id)
         return super().find_model(call)
 
-    def to_input(self, limits: Limits) -> Input:
+    def to_input(self, limits: Limits, *, is_forwarded: bool = False) -> Input:
         if not self.messages and not self.columns:
             raise invalid_field("a chat needs at least 1 message.", "messages")
         tools = OfferedTools(self.tools)
         history = History(tools, limits)
         history.add_system(self.system)
         history.add_turns(self.messages)
-        messages = history.messages
-        check_images(messages, limits, "messages")
+        messages = within_image_limit(history.messages, limits, "messages")
         is_prefilled = any(it.role == "assistant" and not it.tool_calls for it in messages[-1:])
         if is_prefilled and not (messages[-1].content or messages[-1].reasoning):
             messages, is_prefilled = messages[:-1], False
@@ -110,27 +110,29 @@ class MessagesBody(DecodingBody):
             messages=messages,
             toolbox=tools.to_toolbox(self.tool_choice, limits),
             continues_last_message=is_prefilled,
-            template_options=self._template_options(),
+            template_options=self._template_options(is_forwarded),
             **self._input_fields(),
         )
 
-    def to_request(self, limits: Limits, adapter: str | None) -> GenerateRequest:
+    def to_request(self, limits: Limits, model: ServedModel) -> GenerateRequest:
         stop = checked_stops([*self.stop_sequences, *self.stop], limits, "stop_sequences")
         shape, field = (
             self.output_format or self.output_config.format,
             self.field_names["constraint"],
         )
         return GenerateRequest(
-            **dict(self.to_input(limits)),
+            **dict(self.to_input(limits, is_forwarded=model.forwards())),
             **self._decoding_fields(limits) | {"stop": stop},
             max_tokens=self.max_tokens and min(self.max_tokens, MAX_INT32),
             max_reasoning_tokens=self.thinking.budget_tokens,
             constraint=constraints.from_format(shape, field, limits) if shape else None,
-            adapter=adapter,
+            adapter=model.adapter,
         )
 
-    def _template_options(self) -> Json:
-        options = self.thinking.template_options()
+    def _template_options(self, is_forwarded: bool) -> Json:
+        # OpenAI's API has no switch for thinking, so it is only sent one that the client set.
+        is_unasked = is_forwarded and "thinking" not in self.model_fields_set
+        options = {} if is_unasked else self.thinking.template_options()
         for config in (self.output_config, *(turn.output_config for turn in self.messages)):
             if config.effort:
                 options["reasoning_effort"] = _EFFORTS.get(config.effort, config.effort)

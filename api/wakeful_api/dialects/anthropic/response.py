@@ -9,9 +9,9 @@ from pydantic_core import from_json
 from starlette.responses import Response
 
 from wakeful_api.contract.generation import Event, Finished, FinishReason, Started, Token
+from wakeful_api.dialects import opaque_reasoning
 from wakeful_api.dialects.anthropic.errors import error_event
 from wakeful_api.dialects.anthropic.request import MessagesBody
-from wakeful_api.dialects.anthropic.signature import to_signature
 from wakeful_api.dialects.body import Json
 from wakeful_api.dialects.encoding import json_response, named_sse, stream_response
 from wakeful_api.dialects.fanout import IndexedEvents
@@ -57,7 +57,7 @@ class _ThinkingBlock(_Block):
     def to_json(self) -> Json:
         text = "".join(self.pieces)
         shown, omitted = ("", text) if self.is_omitted else (text, "")
-        signature = to_signature(omitted) if self.pieces else ""
+        signature = opaque_reasoning.encode(omitted) if self.pieces else ""
         return {"type": "thinking", "thinking": shown, "signature": signature}
 
     def stop(self) -> list[Json]:
@@ -96,6 +96,8 @@ class MessageBuilder:
         self._blocks: list[_Block] = []
         self._calls: dict[int, _Block] = {}
         self._is_refusal = False
+        self._space = ""
+        """Anthropic's clients refuse a text block of white space, so that waits for more text."""
         self._message: Json = {
             "id": f"msg_{secrets.token_hex(12)}",
             "type": "message",
@@ -137,11 +139,15 @@ class MessageBuilder:
                 is_omitted = self._thinking.display == "omitted"
                 yield from self._begin(block := _ThinkingBlock(len(self._blocks), is_omitted))
             yield block.add(token.reasoning)
-        if token.text:
-            self._is_refusal |= bool(token.is_refusal)
-            if block is None or type(block) is not _Block:
-                yield from self._begin(block := _Block(len(self._blocks)))
+        self._is_refusal |= bool(token.is_refusal)
+        if token.text and block and type(block) is _Block:
             yield block.add(token.text)
+        elif token.text.strip():
+            text = self._space + token.text
+            yield from self._begin(block := _Block(len(self._blocks)))
+            yield block.add(text)
+        else:
+            self._space += token.text
         for call in token.tool_calls or ():
             if call.index not in self._calls:
                 block = _ToolUseBlock(len(self._blocks), call.id or "", call.name or "")
@@ -153,6 +159,7 @@ class MessageBuilder:
     def _begin(self, block: _Block) -> list[Json]:
         stop = self._stop_last_block()
         self._blocks.append(block)
+        self._space = ""
         return [*stop, block.start()]
 
     def _stop_last_block(self) -> list[Json]:

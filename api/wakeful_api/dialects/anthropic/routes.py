@@ -14,7 +14,7 @@ from wakeful_api.dialects.operations import ApiCall, Dialect, Handler, Operation
 async def _create(call: ApiCall) -> Response:
     body = call.parse(MessagesBody)
     model = body.find_model(call)
-    request = body.to_request(call.limits, model.adapter)
+    request = body.to_request(call.limits, model)
     events = generate_all(model.backend, [request], body.field_names)
     builder = MessageBuilder(model.name, body)
     return builder.stream(events) if body.stream else await builder.whole(events)

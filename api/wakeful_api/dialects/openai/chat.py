@@ -1,5 +1,6 @@
 """Translates /v1/chat/completions: its request body, and its response in three clients' shapes."""
 
+from collections import defaultdict
 from typing import Self
 
 from pydantic import Field
@@ -20,11 +21,13 @@ from wakeful_api.contract.sampling import MAX_INT32
 from wakeful_api.dialects.body import Json, invalid_field
 from wakeful_api.dialects.encoding import FieldNames
 from wakeful_api.dialects.openai import logprobs
+from wakeful_api.dialects.openai.attachments import refuse_new_files, within_image_limit
+from wakeful_api.dialects.openai.chat_tools import CallWriter, ChatTool, with_free_text_as_arguments
 from wakeful_api.dialects.openai.generation import GenerationBody, InputBody
-from wakeful_api.dialects.openai.messages import MessageBody, check_images, check_parts, to_messages
+from wakeful_api.dialects.openai.messages import MessageBody, check_parts, to_messages
 from wakeful_api.dialects.openai.response_builder import ResponseBuilder
 from wakeful_api.dialects.openai.thinking import ThinkingBody
-from wakeful_api.dialects.openai.tools import ChatTool, Function, ToolChoice, to_toolbox
+from wakeful_api.dialects.openai.tools import Function, ToolChoice, to_toolbox
 from wakeful_api.dialects.results import GenerationResult
 
 _THINK, _END_THINK = "<think>", "</think>"
@@ -51,7 +54,9 @@ class ChatInputBody(InputBody, ThinkingBody):
     @classmethod
     def parse(cls, document: Json, limits: Limits) -> Self:
         check_parts(document, "messages", limits)
-        return super().parse(document, limits)
+        body = super().parse(document, limits)
+        refuse_new_files(document, "messages")
+        return body
 
     @property
     def field_names(self) -> FieldNames:
@@ -66,12 +71,11 @@ class ChatInputBody(InputBody, ThinkingBody):
     def to_input(self, limits: Limits) -> Input:
         if not self.messages and not self.columns:
             raise invalid_field("a chat needs at least 1 message.", "messages")
-        messages = to_messages(self.messages)
-        check_images(messages, limits, "messages")
+        messages = with_free_text_as_arguments(to_messages(self.messages), self.tools)
         options = self.thinking_options() | self.given("documents")
         is_prefill = bool(self.messages) and self.messages[-1].is_prefill
         return Input(
-            messages=messages,
+            messages=within_image_limit(messages, limits, "messages"),
             toolbox=self._toolbox(limits),
             continues_last_message=self.continue_final_message or is_prefill,
             add_generation_prompt=self.add_generation_prompt,
@@ -137,7 +141,11 @@ class ChatResponseBuilder(ResponseBuilder[ChatBody]):
     id_prefix = "chatcmpl"
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
-    _reasoning_format: str | None = None
+
+    def __init__(self, model: str, body: ChatBody) -> None:
+        super().__init__(model, body)
+        self._reasoning_format: str | None = None
+        self._call_writers = defaultdict[int, CallWriter](lambda: CallWriter(body.tools))
 
     def _choice_fields(self, index: int, result: GenerationResult) -> Json:
         text, calls = result.text + self._included_stop(result.finished), result.tool_calls
@@ -150,7 +158,7 @@ class ChatResponseBuilder(ResponseBuilder[ChatBody]):
         if result.reasoning and self._reasoning_format != "none":
             message["reasoning_content"] = result.reasoning
         if calls:
-            message |= self._calls(calls)
+            message |= self._calls(index, calls)
         return {"message": message | result.extras, "logprobs": self._logprobs(result.logprobs)}
 
     def _start(self, started: Started) -> None:
@@ -194,7 +202,7 @@ class ChatResponseBuilder(ResponseBuilder[ChatBody]):
         if token.reasoning and self._reasoning_format != "none":
             delta["reasoning_content"] = token.reasoning
         # Each tool-call delta gets its own chunk: clients lose one of two with the same index.
-        first, *rest = [self._call_delta(each) for each in token.tool_calls or ()] or [{}]
+        first, *rest = [self._call_delta(index, each) for each in token.tool_calls or ()] or [{}]
         chunk = self._chunk(index, self._delta(delta | first) | {"logprobs": token_logprobs})
         return chunk + b"".join([self._chunk(index, self._delta(call)) for call in rest])
 
@@ -204,17 +212,15 @@ class ChatResponseBuilder(ResponseBuilder[ChatBody]):
     def _delta(self, fields: Json) -> Json:
         return {"delta": fields}
 
-    def _calls(self, calls: list[ToolCall]) -> Json:
-        listed = [
-            {"id": call.id, "type": "function", "function": _function(call), **(call.extras or {})}
-            for call in calls
-        ]
-        return {"tool_calls": listed}
+    def _calls(self, index: int, calls: list[ToolCall]) -> Json:
+        return {"tool_calls": list(map(self._call_writers[index].whole, calls))}
 
-    def _call_delta(self, call: ToolCallDelta) -> Json:
-        head = {"id": call.id, "type": "function"} if call.id else {}
-        delta = {"index": call.index, **head, "function": _function(call)}
-        return {"tool_calls": [delta | (call.extras or {})]}
+    def _call_delta(self, index: int, call: ToolCallDelta) -> Json:
+        return {"tool_calls": [self._call_writers[index].delta(call)]}
+
+    def _held_back_chunks(self, index: int) -> bytes:
+        deltas = self._call_writers[index].last_deltas()
+        return b"".join(self._chunk(index, self._delta({"tool_calls": [it]})) for it in deltas)
 
 
 def _function(call: ToolCall | ToolCallDelta) -> Json:
@@ -224,10 +230,10 @@ def _function(call: ToolCall | ToolCallDelta) -> Json:
 class FunctionsResponseBuilder(ChatResponseBuilder):
     """For a request that uses the deprecated `functions`."""
 
-    def _calls(self, calls: list[ToolCall]) -> Json:
+    def _calls(self, index: int, calls: list[ToolCall]) -> Json:
         return {"function_call": _function(calls[0])}
 
-    def _call_delta(self, call: ToolCallDelta) -> Json:
+    def _call_delta(self, index: int, call: ToolCallDelta) -> Json:
         return {"function_call": _function(call)}
 
     def _finish_reason(self, finished: Finished) -> str:
@@ -247,7 +253,7 @@ class TgiChatResponseBuilder(ChatResponseBuilder):
     def _delta(self, fields: Json) -> Json:
         return {"delta": {"role": "assistant", "tool_calls": None} | fields}
 
-    def _call_delta(self, call: ToolCallDelta) -> Json:
+    def _call_delta(self, index: int, call: ToolCallDelta) -> Json:
         head = {"index": call.index, "id": call.id or "", "type": "function"}
         return {"tool_calls": head | {"function": {"name": None} | _function(call)}}
 

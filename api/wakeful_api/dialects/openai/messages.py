@@ -10,6 +10,8 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 from wakeful_api.contract.chat import ChatMessage, Image, ToolCall
 from wakeful_api.contract.limits import Limits
 from wakeful_api.dialects.body import Body, Json, check_limit
+from wakeful_api.dialects.openai.attachments import FILE_PARTS, read_file
+from wakeful_api.dialects.openai.custom_tools.tool import as_arguments
 
 _IMAGE_PARTS = ("image_url", "input_image", "image")
 _LISTS_OF_PARTS = ("content", "tool_calls", "output", "summary")
@@ -43,10 +45,12 @@ def _part(part: object) -> str | Image:
     match part:
         case dict() if part.get("type") in _IMAGE_PARTS:
             return _image(part)
+        case dict() if part.get("type") in FILE_PARTS:
+            return read_file(part)
         case str(text) | {"text": str(text)} | {"refusal": str(text)}:
             return text
         case {"type": str(kind)} if not kind.endswith("text"):
-            raise ValueError(f"only text and image parts are supported, not {kind[:40]!r}")
+            raise ValueError(f"only text, image and file parts are supported, not {kind[:40]!r}")
     raise ValueError('a part must look like {"type": "text", "text": "..."}')
 
 
@@ -110,6 +114,14 @@ class ToolCallBody(Body):
     id: str = ""
     function: FunctionCall
     extra_content: Json | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_custom_call(cls, fields: Any) -> Any:
+        match fields:
+            case {"custom": {"name": name, "input": str(text)}}:
+                return fields | {"function": {"name": name, "arguments": as_arguments(text)}}
+        return fields
 
 
 class MessageBody(Body):
@@ -218,9 +230,3 @@ def check_parts(document: Json, field: str, limits: Limits) -> None:
         values = [each.get(key) for each in objects for key in _LISTS_OF_PARTS]
         count = sum(len(value) for value in values if isinstance(value, list))
         check_limit(field, count, "parts and calls", limits, "max_parts")
-
-
-def check_images(messages: Sequence[ChatMessage], limits: Limits, field: str) -> None:
-    mixed = [message.content for message in messages if isinstance(message.content, list)]
-    count = sum(isinstance(part, Image) for parts in mixed for part in parts)
-    check_limit(field, count, "images", limits, "max_images")

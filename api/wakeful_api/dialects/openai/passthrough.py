@@ -19,7 +19,9 @@ _CHANGE_THE_RESPONSE = frozenset(
     {"audio", "modalities", "echo", "n_probs", "return_token_ids", "tools"}
 )
 # The contract carries these, but an external API may insist on their original form.
-_VERBATIM = frozenset({*StructuredOutputBody.model_fields, "max_completion_tokens", "cache_salt"})
+_VERBATIM = frozenset(
+    {*StructuredOutputBody.model_fields, "max_completion_tokens", "cache_salt", "reasoning_effort"}
+)
 # Only the API knows which of these it takes.
 _UNTRANSLATED = frozenset(VendorThinkingBody.model_fields)
 

@@ -102,6 +102,10 @@ class ResponseBuilder(ABC, Generic[_Body]):
         """The text that closes the choice's reasoning, if that is open."""
         return ""
 
+    def _held_back_chunks(self, index: int) -> bytes:
+        """The chunks that had to wait for the end of the choice."""
+        return b""
+
     def _prompt_logprobs_chunk(self, index: int, tokens: list[TokenLogprobs]) -> bytes:
         return b""
 
@@ -165,7 +169,8 @@ class ResponseBuilder(ABC, Generic[_Body]):
                     usage.add(index, event)
                     text = self._end_reasoning(index) + self._included_stop(event)
                     content = self._text_fields(text)
-                    yield self._chunk(index, content, self._finish_reason(event))
+                    last = self._chunk(index, content, self._finish_reason(event))
+                    yield self._held_back_chunks(index) + last
                 else:
                     yield self._prompt_logprobs_chunk(index, event.tokens)
         yield self._last_chunks(usage.to_json())

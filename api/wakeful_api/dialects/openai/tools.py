@@ -1,6 +1,5 @@
 """The tools that a request offers, and its choice among them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -8,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from wakeful_api.contract.chat import Tool, Toolbox
 from wakeful_api.contract.limits import Limits
-from wakeful_api.dialects.body import Body, Json, check_limit, invalid_field
+from wakeful_api.dialects.body import Body, Json, check_limit, invalid_field, report_ignored
 
 ToolChoice = str | Json
 _CHOICES = 'expected "auto", "none", "required", or {"type": "function", "function": {"name": ...}}'
@@ -21,17 +20,17 @@ def _as_schema(value: object) -> object:
     return None if value == [] else value
 
 
-class _FunctionToolBody(Body):
+class FunctionToolBody(Body):
     @model_validator(mode="before")
     @classmethod
     def _refuse_hosted_tools(cls, fields: Any) -> Any:
         match fields:
             case {"type": str(kind)} if kind != "function":
-                raise ValueError(f"only function tools are supported, not {kind[:40]!r}")
+                raise ValueError(f"only function and custom tools are supported, not {kind[:40]!r}")
         return fields
 
 
-class Function(_FunctionToolBody):
+class Function(FunctionToolBody):
     name: str = Field(min_length=1, max_length=256)
     description: str | None = None
     parameters: Annotated[Json | None, BeforeValidator(_as_schema)] = None
@@ -46,10 +45,6 @@ class Function(_FunctionToolBody):
         )
 
 
-class ChatTool(_FunctionToolBody):
-    function: Function
-
-
 def to_toolbox(
     functions: Sequence[Function],
     choice: ToolChoice,
@@ -60,12 +55,12 @@ def to_toolbox(
     fields: tuple[str, str] = ("tools", "tool_choice"),
 ) -> Toolbox | None:
     tools_field, choice_field = fields
-    tools = [function.to_tool() for function in functions]
+    # Agents that gather tools from several MCP servers may list one twice, which OpenAI allows.
+    offered = {function.name: function.to_tool() for function in functions}
+    if len(tools := list(offered.values())) < len(functions):
+        report_ignored("a tool with the name of a later one")
     size = sum(len(tool.to_line()) for tool in tools)
     check_limit(tools_field, size, "bytes", limits, "max_grammar_bytes")
-    offered = Counter(tool.name for tool in tools)
-    if twice := [name for name, count in offered.items() if count > 1]:
-        raise invalid_field(f"more than one is named {twice[0]!r}.", tools_field)
 
     if isinstance(choice, str) and choice not in offered:
         choice = _CHOICE_ALIASES.get(choice, choice)
@@ -105,6 +100,8 @@ def _read_choice(choice: ToolChoice, field: str, limits: Limits) -> tuple[str, l
 
 def _name(reference: object, field: str) -> str:
     match reference:
-        case str(name) | {"function": {"name": str(name)}} | {"name": str(name)}:
+        case str(name) | {"name": str(name)}:
+            return name
+        case {"function": {"name": str(name)}} | {"custom": {"name": str(name)}}:
             return name
     raise invalid_field(f"{_CHOICES}.", field)

@@ -20,7 +20,7 @@ from wakeful_api.resource.status import LoadedModel
 from wakeful_runtime.backends.external.access import ApiAccess
 from wakeful_runtime.backends.external.client import ExternalClient
 from wakeful_runtime.backends.external.errors import upstream_error
-from wakeful_runtime.backends.external.requests import EMBEDDINGS, RequestBuilder
+from wakeful_runtime.backends.external.requests import EMBEDDINGS, RequestBuilder, thinking_hints
 from wakeful_runtime.backends.external.responses import ResponseParser, embeddings
 from wakeful_runtime.processing.renderers.endpoint_prompt import EndpointPrompt
 from wakeful_runtime.server.backend import BaseBackend
@@ -99,7 +99,8 @@ class ExternalBackend(BaseBackend):
         parser, metrics = ResponseParser(), self.metrics
         began = first_at = last_at = time.perf_counter()
         try:
-            async with aclosing(self._client.call(route, body)) as chunks:
+            call = self._client.call(route, body, thinking_hints(request, body))
+            async with aclosing(call) as chunks:
                 async for chunk in chunks:
                     tokens = parser.feed(chunk)
                     # `Started` waits for a chunk, since some APIs send a 200 and then an error.

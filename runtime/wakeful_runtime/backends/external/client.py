@@ -28,6 +28,7 @@ _MAX_EVENT_BYTES = 16 * 2**20
 _MAX_ERROR_BYTES = 2**20
 # A longer `Retry-After` is not shared between calls, so one bad header cannot block the endpoint.
 _MAX_SHARED_PAUSE_S = 60
+_ADDED_FIELDS = frozenset({"stream_options", "stream", "max_tokens"})
 
 
 class ExternalClient:
@@ -49,11 +50,16 @@ class ExternalClient:
     async def close(self) -> None:
         await self._session.close()
 
-    async def call(self, route: str, body: Json) -> AsyncGenerator[Json, None]:
-        """Yields a stream's events, or a whole response's one document. Closing it disconnects."""
+    async def call(
+        self, route: str, body: Json, hints: frozenset[str] = frozenset()
+    ) -> AsyncGenerator[Json, None]:
+        """Yields a stream's events, or a whole response's one document. Closing it disconnects.
+
+        The fields in `hints` are left out if the API refuses them.
+        """
         has_begun = False
         try:
-            async with await self._post_with_retries(route, body) as response:
+            async with await self._post_with_retries(route, body, hints) as response:
                 has_begun = True
                 if response.content_type != "text/event-stream":
                     yield self._document(await _read(response, _MAX_RESPONSE_BYTES))
@@ -67,8 +73,11 @@ class ExternalClient:
                 raise
             raise RequestError.from_problem(STOPPED) from None
 
-    async def _post_with_retries(self, route: str, body: Json) -> aiohttp.ClientResponse:
-        deadline, unsupported = self._clock() + self._retry_s, self._unsupported
+    async def _post_with_retries(
+        self, route: str, body: Json, hints: frozenset[str]
+    ) -> aiohttp.ClientResponse:
+        deadline = self._clock() + self._retry_s
+        unsupported = self._unsupported & (_ADDED_FIELDS | hints)
         post = partial(self._session.post, self._access.url(route), allow_redirects=False)
         for attempt in range(1, _ATTEMPTS + 1):
             await self._wait_for_pause(route, deadline)
@@ -81,13 +90,15 @@ class ExternalClient:
                 continue
             if response.status == 200:
                 # A field is remembered only if leaving it out helped, so a caller cannot fake one.
+                for field in (unsupported & hints) - self._unsupported:
+                    logger.warning("The external API refuses %s, so it is left out.", field)
                 self._unsupported |= unsupported
                 return response
             async with response:
                 api_error = await self._read_error(response)
             if api_error.asks_to_wait and (wait_s := api_error.wait_s or 0) <= _MAX_SHARED_PAUSE_S:
                 self._pauses[route] = self._clock() + wait_s, api_error
-            elif found := (_rejected_fields(api_error) & body.keys()) - unsupported:
+            elif found := (_rejected_fields(api_error, hints) & body.keys()) - unsupported:
                 unsupported |= found
             else:
                 break
@@ -145,9 +156,9 @@ class ExternalClient:
         return upstream_error(f"could not be reached ({cause}).")
 
 
-def _rejected_fields(api_error: ApiError) -> set[str]:
+def _rejected_fields(api_error: ApiError, hints: frozenset[str]) -> set[str]:
     """Returns the fields that Wakeful added itself, and that this API does not take."""
-    rejected = {
+    rejected = {field: api_error.mentions(field) for field in hints} | {
         "stream_options": api_error.mentions("stream_options"),
         "stream": api_error.names_param("stream") and api_error.code == "unsupported_value",
         "max_tokens": api_error.names_param("max_tokens")

@@ -26,6 +26,7 @@ _OPENAI_NAMES = {name: alias for alias, (name, _) in reversed(api_fields("openai
 _NEUTRAL = {_OPENAI_NAMES.get(name, name): value for name, value in SamplingParams()}
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 _BAN = -100
+_SWITCHED = ({"enable_thinking": True}, {"enable_thinking": False})
 _NO_TOKENIZER = "does not share the model's tokenizer, which this needs"
 
 
@@ -70,6 +71,20 @@ class RequestBuilder:
         )
         fixed = {"model": self._model, "input": request.inputs, "encoding_format": "float"}
         return self._params | asked | (request.extras or {}) | fixed
+
+
+def thinking_hints(request: GenerateRequest, body: Json) -> frozenset[str]:
+    """Returns the fields into which Wakeful translated a request's or a default's thinking.
+
+    An agent sends its own API's fields in every request, whatever the model, so these are left out
+    where the API refuses them. Each has a value that any API that knows the field takes.
+    """
+    is_hint = {
+        "chat_template_kwargs": body.get("chat_template_kwargs") in _SWITCHED,
+        "reasoning_effort": body.get("reasoning_effort") in ("low", "medium", "high"),
+        "thinking_token_budget": "thinking_token_budget" in body,
+    }
+    return frozenset(filter(is_hint.get, is_hint)).difference(request.extras or ())
 
 
 def _refuse_unsupported(request: GenerateRequest) -> None:

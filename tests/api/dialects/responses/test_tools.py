@@ -179,7 +179,6 @@ MISTAKES = {
     "only hosted ones": ({"tools": [WEB], "tool_choice": "required"}, "tool_choice", "no tools"),
     "a mistyped type": ({"tools": [TIDE | {"type": "functoin"}]}, "tools[0]", "functoin"),
     "a nested namespace": ({"tools": [SEA | {"tools": [SEA]}]}, "tools[0].tools[0]", "holds only"),
-    "two of one name": ({"tools": [SEA, SEA]}, "tools", "mcp__sea__tide"),
     "a full namespace": ({"tools": [SEA | {"tools": [0] * 257}]}, "tools", "WAKEFUL_MAX_TOOLS"),
     "an unknown syntax": (
         {"tools": [EDIT | {"format": EDIT["format"] | {"syntax": "gbnf"}}]},

@@ -11,6 +11,7 @@ import pytest
 
 from tests.runtime.backends.external.api import (
     DONE,
+    HELLO,
     KEY,
     USAGE,
     Api,
@@ -450,6 +451,27 @@ async def test_thinking_is_asked_for_as_the_defaults_or_the_caller_say(api):
     assert (by_default["thinking_token_budget"], by_default["add_generation_prompt"]) == (9, False)
     assert (asked["reasoning_effort"], asked["thinking"]) == ("high", {"type": "enabled"})
     assert "chat_template_kwargs" not in asked
+
+
+async def test_an_agents_thinking_fields_are_left_out_where_the_api_refuses_them(
+    api, front, caplog
+):
+    await front.post("/v1/messages", messages=HI)
+    assert api.bodies == [{"messages": HI} | STREAMED]
+
+    unknown = "Unrecognized request arguments supplied: chat_template_kwargs, thinking_token_budget"
+    api.answers = [refusal(400, unknown), HELLO, refusal(400, param="reasoning_effort")]
+    thinking = {"thinking": {"type": "enabled", "budget_tokens": 9}}
+    for fields in (thinking, {"output_config": {"effort": "high"}}, thinking):
+        assert (await front.post("/v1/messages", messages=HI, **fields)).status_code == 200
+    assert [len(body.keys() - api.bodies[0].keys()) for body in api.bodies] == [0, 2, 0, 1, 0, 0]
+    assert caplog.text.count("so it is left out") == 3
+
+    # A chat that names the API's own fields is given the API's own answer.
+    own = {"reasoning_effort": "high", "thinking_token_budget": 9, "chat_template_kwargs": {"a": 1}}
+    api.answers = [refusal(400, unknown)]
+    assert (await front.chat(**own)).status_code == 400
+    assert api.bodies[6:] == [{"messages": HI} | STREAMED | own]
 
 
 async def test_a_long_prompt_is_known_by_its_wording(api):

@@ -1,17 +1,17 @@
 """The items of a request's `input`, and the chat messages that they become."""
 
-import json
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from wakeful_api.contract.chat import ChatMessage, ToolCall
+from wakeful_api.dialects import opaque_reasoning
 from wakeful_api.dialects.body import Body, Json, report_ignored
+from wakeful_api.dialects.openai.custom_tools.tool import as_arguments
 from wakeful_api.dialects.openai.messages import Arguments, Content
-from wakeful_api.dialects.openai.responses import reasoning
 from wakeful_api.dialects.openai.responses.tools import (
-    CUSTOM_ARGUMENT,
     SEARCH_NAME,
     Tools,
     flatten,
@@ -85,8 +85,7 @@ class CustomCallItem(_CallItem):
     input: str = ""
 
     def to_message(self) -> ChatMessage:
-        arguments = json.dumps({CUSTOM_ARGUMENT: self.input}, ensure_ascii=False)
-        return self._call(function_name(self.name, self.namespace), arguments)
+        return self._call(function_name(self.name, self.namespace), as_arguments(self.input))
 
 
 class SearchCallItem(_CallItem):
@@ -125,7 +124,9 @@ class ReasoningItem(BaseItem):
     encrypted_content: str = ""
 
     def to_message(self) -> ChatMessage | None:
-        text = reasoning.decode(self.encrypted_content) or self.content or self.summary
+        text = self.content or self.summary
+        with suppress(ValueError):
+            text = opaque_reasoning.decode(self.encrypted_content) or text
         is_text = text and isinstance(text, str)
         return ChatMessage(role="assistant", reasoning=text) if is_text else None
 

@@ -5,9 +5,9 @@ import secrets
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+from wakeful_api.dialects import opaque_reasoning
 from wakeful_api.dialects.body import Json
-from wakeful_api.dialects.openai.responses import reasoning
-from wakeful_api.dialects.openai.responses.custom_input import CustomInputReader
+from wakeful_api.dialects.openai.custom_tools.reader import CustomInputReader
 from wakeful_api.dialects.openai.responses.tools import CustomTool, OfferedTool, SearchTool
 
 
@@ -94,7 +94,7 @@ class ReasoningOutput(_TextOutput):
     def _fields(self) -> Json:
         fields = {"type": "reasoning", "summary": [], "content": [self._part()]}
         if self._is_encoded and self._pieces:
-            fields["encrypted_content"] = reasoning.encode(self._text)
+            fields["encrypted_content"] = opaque_reasoning.encode(self._text)
         return fields
 
 

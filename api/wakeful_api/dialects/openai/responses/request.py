@@ -18,8 +18,9 @@ from wakeful_api.dialects.body import (
     report_ignored,
 )
 from wakeful_api.dialects.encoding import FieldNames
+from wakeful_api.dialects.openai.attachments import refuse_new_files, within_image_limit
 from wakeful_api.dialects.openai.generation import DecodingBody, InputBody
-from wakeful_api.dialects.openai.messages import check_images, check_parts
+from wakeful_api.dialects.openai.messages import check_parts
 from wakeful_api.dialects.openai.responses.items import (
     ConfigurationItem,
     Item,
@@ -89,6 +90,7 @@ class ResponseInputBody(ItemsBody, InputBody, ThinkingBody):
                 raise invalid_field("a schema goes one level deeper, in text.format.", "text")
         check_limit("tools", count_tools(document.get("tools")), "items", limits, "max_tools")
         body = super().parse(document, limits)
+        refuse_new_files(document, "input")
         if not (body.input or body.previous_response_id):
             raise invalid_field("at least 1 item is required.", "input")
         if body.text.verbosity != "medium":
@@ -131,9 +133,8 @@ class ResponseInputBody(ItemsBody, InputBody, ThinkingBody):
             messages.insert(0, ChatMessage(role="system", content=self.instructions))
         if not messages:
             raise invalid_field("none of the items has anything for the model to read.", "input")
-        check_images(messages, limits, "input")
         return Input(
-            messages=messages,
+            messages=within_image_limit(messages, limits, "input"),
             toolbox=toolset.to_toolbox(self.tool_choice, is_parallel=self.parallel_tool_calls),
             template_options=self.thinking_options() | self.chat_template_kwargs,
             **self._input_fields(),

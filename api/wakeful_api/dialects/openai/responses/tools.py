@@ -10,18 +10,21 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Discriminator, Field, Tag
 
 from wakeful_api.contract.chat import Toolbox
 from wakeful_api.contract.limits import Limits
 from wakeful_api.dialects.body import Body, Json, check_limit, invalid_field, report_ignored
-from wakeful_api.dialects.openai.responses import lark
+from wakeful_api.dialects.openai.custom_tools.tool import (
+    CUSTOM_ARGUMENT,
+    CustomToolBody,
+    TextFormat,
+)
 from wakeful_api.dialects.openai.responses.strict import allows_strict
 from wakeful_api.dialects.openai.tools import Function, ToolChoice, to_toolbox
 
-CUSTOM_ARGUMENT = "input"
 SEARCH_NAME = "tool_search"
 # OpenAI's models see the tools that have no namespace in this one.
 _DEFAULT_NAMESPACE = "functions"
@@ -44,54 +47,7 @@ class FunctionTool(Function):
         return {"type": "function", **fields, "strict": function.strict}
 
 
-class TextFormat(Body):
-    type: Literal["text"] = "text"
-
-
-class GrammarFormat(Body):
-    type: Literal["grammar"]
-    syntax: Literal["lark", "regex"]
-    definition: str
-
-    def to_pattern(self) -> str | None:
-        regex = lark.to_regex(self.definition) if self.syntax == "lark" else self.definition
-        if regex is None:
-            report_ignored("a custom tool's grammar that no regular expression equals")
-            return None
-        return f"^(?:{regex})$"
-
-
-def _format_tag(value: Any) -> str:
-    match value:
-        case {"type": "grammar"} | {"definition": str()}:
-            return "<grammar>"
-    return "<text>"
-
-
-class CustomTool(Body):
-    name: str = Field(min_length=1, max_length=256)
-    description: str | None = None
-    format: Annotated[
-        Annotated[TextFormat, Tag("<text>")] | Annotated[GrammarFormat, Tag("<grammar>")],
-        Discriminator(_format_tag),
-    ] = Field(default_factory=TextFormat)
-
-    def to_function(self) -> Function:
-        text: Json = {"type": "string", "description": "The tool's whole input, as plain text."}
-        if isinstance(grammar := self.format, GrammarFormat):
-            # A model writes better text if it has read the grammar, and not only been held to it.
-            text["description"] += f" It must match this {grammar.syntax} grammar:\n"
-            text["description"] += grammar.definition
-            if pattern := grammar.to_pattern():
-                text["pattern"] = pattern
-        parameters = {
-            "type": "object",
-            "properties": {CUSTOM_ARGUMENT: text},
-            "required": [CUSTOM_ARGUMENT],
-            "additionalProperties": False,
-        }
-        return Function(name=self.name, description=self.description, parameters=parameters)
-
+class CustomTool(CustomToolBody):
     def shown(self, function: Function) -> Json:
         """A grammar that only guides the model is shown as the format `text`."""
         assert function.parameters

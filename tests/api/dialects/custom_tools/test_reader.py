@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wakeful_api.dialects.openai.responses.custom_input import CustomInputReader
+from wakeful_api.dialects.openai.custom_tools.reader import CustomInputReader
 
 
 def read(arguments, step):

@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 from llguidance import LLMatcher, LLTokenizer
 
-from wakeful_api.dialects.openai.responses.lark import to_regex
+from wakeful_api.dialects.openai.custom_tools.lark import to_regex
 
 GRAMMARS = {
     "options on several lines": 'start: "a" # one\n  | "b" "." -> dotted\n\n  | "1"+',

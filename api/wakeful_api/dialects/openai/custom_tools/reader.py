@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 
-from wakeful_api.dialects.openai.responses.tools import CUSTOM_ARGUMENT
+from wakeful_api.dialects.openai.custom_tools.tool import CUSTOM_ARGUMENT
 
 _OPENING = re.compile(rf'\s*\{{\s*"{CUSTOM_ARGUMENT}"\s*:\s*"')
 _MAX_OPENING = 256
