@@ -2,6 +2,7 @@
 
 import json
 
+import anthropic
 import pytest
 
 from tests.engines.engines import ENGINES
@@ -69,9 +70,14 @@ def name(request):
 
 
 @pytest.fixture(scope="module")
-def pod(start, engine, name):
-    settings = {"model": f"acme/family{list(SPEECH).index(name)}"}
-    with start(settings | ({"dtype": "float32"} if engine.name == "vllm" else {})) as pod:
+def settings(engine, name):
+    model = {"model": f"acme/family{list(SPEECH).index(name)}"}
+    return model | ({"dtype": "float32"} if engine.name == "vllm" else {})
+
+
+@pytest.fixture(scope="module")
+def pod(start, settings):
+    with start(settings) as pod:
         pod.wait_for("ready")
         yield pod
 
@@ -82,6 +88,14 @@ async def gateway(rig):
     rig.cache.put(endpoint(autoscaling={"holdTimeout": "2m"}))
     await rig.start(max_resumes=400, replica_timeout_seconds=60)
     return rig
+
+
+@pytest.fixture
+async def claude(gateway, name):
+    if name != "channels":
+        pytest.skip("A dialect knows no family, so one is enough.")
+    async with anthropic.AsyncAnthropic(base_url=gateway.url, api_key="k", max_retries=0) as sdk:
+        yield sdk
 
 
 async def chat(gateway, *messages, **fields):
@@ -134,6 +148,46 @@ async def test_a_call_and_a_budget_survive_a_new_replica_at_every_token(gateway,
         assert (
             await gateway.metric("resumes_total") - resumes >= resumed.usage.completion_tokens - 1
         )
+
+
+PUT = {"model": "chat", "max_tokens": 2000, "messages": [{"role": "user", "content": "Put!"}]}
+PUT |= {"thinking": {"type": "adaptive"}}
+GREEDY = {"extra_body": {"temperature": 0}}
+
+
+async def test_a_call_survives_new_replicas_as_a_message_and_as_a_response(gateway, claude, pod):
+    forwarder = Forwarder(gateway.http, pod)
+    forwarder.is_disturbed = True
+    for replica in await gateway.replicas(8):
+        replica.script = forwarder
+    tools = [{"name": "put", "input_schema": SCHEMA}]
+    async with claude.messages.stream(**PUT, **GREEDY, tools=tools) as stream:
+        thought, use = (await stream.get_final_message()).content
+    assert (thought.thinking, use.name, use.input) == ("Hm.", "put", ARGUMENTS)
+
+    tools = [{"type": "function", "name": "put", "parameters": SCHEMA}]
+    responses = (await gateway.sdk()).responses
+    async with responses.stream(model="chat", input="Put!", tools=tools, **GREEDY) as stream:
+        thought, call = (await stream.get_final_response()).output
+    assert (thought.content[0].text, json.loads(call.arguments)) == ("Hm.", ARGUMENTS)
+    assert await gateway.metric("resumes_total") > 2 * len(call.arguments)
+
+
+async def test_a_call_outlives_the_process_that_began_it(gateway, claude, start, settings, pod):
+    # The pattern keeps the model in its call for long enough to be killed there.
+    text = {"type": "string", "pattern": "^a{600}$"}
+    schema = {"properties": {"text": text}, "required": ["text"]}
+    tools = [{"name": "put", "input_schema": schema, "strict": True}]
+    with start(settings, pod_uid="doomed") as doomed:
+        gateway.cache.put(manifest_of(doomed, "doomed"))
+        async with claude.messages.stream(**PUT, **GREEDY, tools=tools) as stream:
+            async for event in stream:
+                if event.type == "input_json" and "a" in event.partial_json:
+                    break
+            doomed.model_process().kill()
+            gateway.cache.put(manifest_of(pod, UID))
+            _, use = (await stream.get_final_message()).content
+    assert (use.input, await gateway.metric("resumes_total")) == ({"text": "a" * 600}, 1)
 
 
 def test_the_state_names_the_format_once_the_start_is_over(pod, name):

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.gateway.harness import MODEL, endpoint, refuses, sends, until
+from tests.gateway.harness import MODEL, STARTED, endpoint, refuses, sends, until
 from tests.gateway.jobs.harness import on_both_databases
 from wakeful_api.contract.errors import ErrorCode, Problem
-from wakeful_api.contract.generation import Aborted
+from wakeful_api.contract.generation import Aborted, Finished, Token, ToolCallDelta
 from wakeful_api.contract.replica import Outcome
 from wakeful_api.contract.vectors import Embeddings
 
@@ -51,6 +51,16 @@ async def test_the_ways_to_ask_for_a_chat_agree(rig, gateway):
         await gateway.post("runsync", {"input": given}, to="chat")
     assert model.requests == [model.requests[0]] * 4
     assert (model.requests[0].messages[0].content, model.requests[0].max_tokens) == ("Hi", 5)
+
+
+async def test_a_tool_call_in_the_output_has_only_its_id_name_and_arguments(rig, gateway):
+    call = {"id": "a", "name": "f", "arguments": "{}"}
+    token = Token(index=0, id=1, text="", tool_calls=[ToolCallDelta(index=0, **call)])
+    finished = Finished(reason="tool_calls", completion_tokens=1)
+    (await rig.model()).script = sends(STARTED + token.to_line() + finished.to_line())
+    reply = await gateway.post("runsync", {"input": {"messages": CHAT}}, to="chat")
+    [choice] = reply.data["output"][0]["choices"]
+    assert choice == {"tokens": [""], "finish_reason": "tool_calls", "tool_calls": [call]}
 
 
 async def test_a_job_may_be_an_openai_call(rig, gateway):
