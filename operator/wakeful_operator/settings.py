@@ -114,6 +114,8 @@ class Installation(KubeModel):
     gateway_url: str = "http://wakeful-gateway.wakeful.svc"
     public_key: str = ""
     """Derived from the signing key. The chart does not set it."""
+    operator_key: str = ""
+    """The public half of the operator's own key, if it has one. The chart does not set it."""
     images: Images = Images()
     runtime: Runtime = Runtime()
     gpu: Gpu = Gpu()

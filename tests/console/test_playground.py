@@ -90,6 +90,7 @@ async def test_the_snippets_make_the_very_request_that_the_page_makes(rig, visit
     rig.cache.put(awake("ranks", status={"model": MODEL | {"task": "rerank"}}))
     await rig.start(keys_file=keys_file)
     replica = await rig.replica()
+    replica.info["adapters"] = ["sql"]
     seen = await visit(rig.url)
     page = seen.page
     await seen.enter("sk-everything")

@@ -178,7 +178,7 @@ class EndpointSpec(KubeModel):
     rope_scaling: RopeScaling | None = None
     """RoPE scaling, for a longer context than the model was trained on."""
     adapters: list[Adapter] = Field(default=[], max_length=64)
-    """LoRA adapters on the one base model. Requests for different ones share a batch."""
+    """LoRA adapters on the one base model. On most engines a change restarts no replica."""
     chat_template: Annotated[str, Field(min_length=1, max_length=131072)] | None = None
     """A Jinja chat template, in place of the model's."""
     prompt: list[PromptMessage] = Field(default=[], max_length=64)

@@ -44,7 +44,7 @@ KEYED_BY_TYPE: Manifest = {"x-kubernetes-list-type": "map", "x-kubernetes-list-m
 
 class Condition(KubeModel):
     type: str
-    """Ready, Progressing; with routes or aliases, Routed; with standbyPool, Standby."""
+    """Ready, Progressing; where the spec asks for them, Routed, Standby and Adapters."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -207,6 +207,40 @@ class PrefetchStatus(KubeModel):
     """The state in a sentence."""
 
 
+class AdapterState(StrEnum):
+    PENDING = "Pending"
+    READY = "Ready"
+    FAILED = "Failed"
+
+
+class AdapterVersion(KubeModel):
+    model: str
+    """Where it was loaded from."""
+    revision: str | None = None
+    """Its branch, tag or commit."""
+    digest: str
+    """A hash of its files. A replica that finds other files there refuses them."""
+    pins: dict[str, str] | None = None
+    """The commit that it was resolved to."""
+
+
+class AdapterStatus(KubeModel):
+    name: str
+    """The adapter's name."""
+    model: str
+    """As in the spec."""
+    revision: str | None = None
+    """As in the spec."""
+    state: AdapterState
+    """Ready means that every ready replica has it, or had it before the endpoint slept."""
+    reason: FailureReason | None = None
+    """Why it failed, in one word."""
+    message: str | None = None
+    """What it waits for, or why it failed, with the fix."""
+    serving: AdapterVersion | None = None
+    """The version that the name is pinned to. It is the last one until a new one has loaded."""
+
+
 class EndpointStatus(KubeModel):
     phase: Phase | None = None
     """The endpoint's state in a word. The conditions give the cause."""
@@ -240,6 +274,8 @@ class EndpointStatus(KubeModel):
     """The model as the serving revision loaded it."""
     pins: dict[str, str] | None = None
     """The commit that each repository@revision was resolved to."""
+    adapters: list[AdapterStatus] | None = None
+    """How each of spec.adapters is doing."""
     download: Download | None = None
     """Progress, while a replica downloads the model."""
     cached_on: list[str] | None = None

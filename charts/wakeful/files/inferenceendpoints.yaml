@@ -331,8 +331,8 @@ spec:
                 type: object
                 description: RoPE scaling, for a longer context than the model was trained on.
               adapters:
-                description: LoRA adapters on the one base model. Requests for different ones share a
-                  batch.
+                description: LoRA adapters on the one base model. On most engines a change restarts no
+                  replica.
                 items:
                   properties:
                     name:
@@ -1126,6 +1126,82 @@ spec:
                   type: string
                 type: object
                 description: The commit that each repository@revision was resolved to.
+              adapters:
+                items:
+                  properties:
+                    name:
+                      description: The adapter's name.
+                      type: string
+                    model:
+                      description: As in the spec.
+                      type: string
+                    revision:
+                      type: string
+                      description: As in the spec.
+                    state:
+                      enum:
+                      - Pending
+                      - Ready
+                      - Failed
+                      type: string
+                      description: Ready means that every ready replica has it, or had it before the endpoint
+                        slept.
+                    reason:
+                      enum:
+                      - ModelNotFound
+                      - GatedModel
+                      - HubUnreachable
+                      - UnsupportedModel
+                      - UnsupportedQuantization
+                      - OutOfMemory
+                      - CacheFull
+                      - GPUUnavailable
+                      - ImagePullFailed
+                      - SecretMissing
+                      - PodRejected
+                      - InvalidSpec
+                      - RuntimeCrashed
+                      - Evicted
+                      - HandlerFailed
+                      - RegistryUnreachable
+                      - StorageUnreachable
+                      - AccessDenied
+                      - CacheDamaged
+                      type: string
+                      description: Why it failed, in one word.
+                    message:
+                      type: string
+                      description: What it waits for, or why it failed, with the fix.
+                    serving:
+                      properties:
+                        model:
+                          description: Where it was loaded from.
+                          type: string
+                        revision:
+                          type: string
+                          description: Its branch, tag or commit.
+                        digest:
+                          description: A hash of its files. A replica that finds other files there refuses
+                            them.
+                          type: string
+                        pins:
+                          additionalProperties:
+                            type: string
+                          type: object
+                          description: The commit that it was resolved to.
+                      required:
+                      - model
+                      - digest
+                      type: object
+                      description: The version that the name is pinned to. It is the last one until a
+                        new one has loaded.
+                  required:
+                  - name
+                  - model
+                  - state
+                  type: object
+                type: array
+                description: How each of spec.adapters is doing.
               download:
                 properties:
                   doneBytes:
@@ -1323,8 +1399,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Ready, Progressing; with routes or aliases, Routed; with standbyPool,
-                        Standby.
+                      description: Ready, Progressing; where the spec asks for them, Routed, Standby and
+                        Adapters.
                       type: string
                     status:
                       description: Whether the condition holds.

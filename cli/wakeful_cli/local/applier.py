@@ -64,7 +64,7 @@ class Applier:
                 self._cluster.delete(manifest)
         for key, manifest in desired.endpoints.items():
             is_new = self._cluster.get(KIND, *key) is None
-            status = {"status": {"pins": self._state.pins(key)}} if is_new else {}
+            status = {"status": self._state.status(key)} if is_new else {}
             self._cluster.save(manifest | status)
         for manifest in self._cluster.find(POOL_KIND):
             if PoolKey.of_pool(manifest) not in desired.pools:

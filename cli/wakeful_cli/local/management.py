@@ -123,8 +123,8 @@ class LocalWriter:
         return self._cluster.get(KIND, self._namespace, name)
 
     def _add(self, manifest: Manifest) -> Manifest:
-        pins = self._state.pins(EndpointKey.of_endpoint(manifest))
-        return self._cluster.save(manifest | {"status": {"pins": pins}})
+        status = self._state.status(EndpointKey.of_endpoint(manifest))
+        return self._cluster.save(manifest | {"status": status})
 
     def _persist(self, manifest: Manifest) -> None:
         if record := ServingRecord.from_router(manifest):

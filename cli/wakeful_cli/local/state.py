@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import ENDPOINT_LABEL, POOL_LABEL, EndpointKey
+from wakeful_api.resource.status import AdapterState, AdapterStatus
 from wakeful_cli.errors import UserError
 
 _LOGS_KEPT = 20
@@ -25,6 +26,10 @@ _LOGS_KEPT = 20
 class _PinsFile(BaseModel):
     version: Literal[1]
     pins: dict[str, Annotated[str, Field(pattern=r"^[-0-9A-Za-z]+$")]]
+    adapters: list[AdapterStatus] = []
+
+
+_NO_PINS = _PinsFile(version=1, pins={})
 
 
 def default_state_dir(manifests: list[str]) -> Path:
@@ -41,7 +46,7 @@ class StateDir:
     def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
         self.root = root
         self._warn = warn
-        self._stored: dict[EndpointKey, dict[str, str]] = {}
+        self._stored: dict[EndpointKey, _PinsFile] = {}
         try:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=root).close()
@@ -50,26 +55,35 @@ class StateDir:
                 f"Cannot keep state in {root}: {error.strerror}. Pick a folder with --state-dir."
             ) from None
 
-    def pins(self, key: EndpointKey) -> dict[str, str]:
+    def status(self, key: EndpointKey) -> Manifest:
+        """What an endpoint starts with."""
+        stored = self._read(key)
+        adapters = [each.to_manifest() for each in stored.adapters]
+        return {"pins": stored.pins} | ({"adapters": adapters} if adapters else {})
+
+    def _read(self, key: EndpointKey) -> _PinsFile:
         path = self._pins_file(key)
         try:
-            self._stored[key] = _PinsFile.model_validate_json(path.read_bytes()).pins
+            self._stored[key] = _PinsFile.model_validate_json(path.read_bytes())
         except FileNotFoundError:
-            return {}
+            return _NO_PINS
         except (OSError, ValidationError) as error:
             is_unreadable = isinstance(error, OSError)
             cause = "cannot be read" if is_unreadable else "is damaged, or from a newer release"
             self._warn(f"{path} {cause}. The commits of {key} will be looked up again.")
-            return {}
+            return _NO_PINS
         return self._stored[key]
 
     def put(self, manifest: Manifest) -> None:
-        key, pins = EndpointKey.of_endpoint(manifest), manifest["status"].get("pins") or {}
-        if pins == self._stored.get(key, {}):
+        key, status = EndpointKey.of_endpoint(manifest), manifest["status"]
+        not_loaded = {"state": AdapterState.PENDING, "reason": None, "message": None}
+        adapters = [it | not_loaded for it in status.get("adapters") or () if it.get("serving")]
+        pins = _PinsFile(version=1, pins=status.get("pins") or {}, adapters=adapters)
+        if pins == self._stored.get(key, _NO_PINS):
             return
         self._stored[key] = pins
         try:
-            replace_file(self._pins_file(key), _PinsFile(version=1, pins=pins).model_dump_json())
+            replace_file(self._pins_file(key), pins.model_dump_json(exclude_defaults=True))
         except OSError as error:
             self._warn(f"Cannot save the commits of {key} in {self.root}: {error.strerror}.")
 

@@ -106,9 +106,24 @@ class LoadBalancer:
         return self._info_by_revision.get(self.endpoint.status.serving_revision)
 
     def adapters(self) -> list[str]:
-        """During a rollout, both the adapters that replicas have and those that they will have."""
-        wanted = [adapter.name for adapter in self.endpoint.spec.adapters]
-        return list(dict.fromkeys([*wanted, *(self.info.adapters if self.info else ())]))
+        """Those that a request may name: the spec's, and those that a rollout has yet to remove."""
+        wanted, info = [adapter.name for adapter in self.endpoint.spec.adapters], self.info
+        leaving = info.adapters if info and not self._follows_spec(info) else ()
+        return list(dict.fromkeys([*wanted, *leaving]))
+
+    def loaded_adapters(self) -> list[str]:
+        """Those that a replica has or, while there is none, that a wake will bring."""
+        infos = [each.info for each in self.replicas if each.info]
+        if not infos and self.info and not self._follows_spec(self.info):
+            infos = [self.info]
+        if not infos:
+            return policy.expected_adapters(self.endpoint)
+        return [name for name in self.adapters() if any(name in each.adapters for each in infos)]
+
+    def _follows_spec(self, info: Info) -> bool:
+        """Whether the serving revision's replicas will come to have the spec's adapters."""
+        status = self.endpoint.status
+        return info.adapter_set is not None and status.serving_revision == status.latest_revision
 
     def unresponsive(self) -> list[str]:
         return [uid for uid, replica in self._replicas.items() if replica.is_unresponsive]
@@ -151,7 +166,7 @@ class LoadBalancer:
     def update(self, endpoint: InferenceEndpoint, pods: Collection[ReplicaPod]) -> None:
         if endpoint.metadata.uid != self.endpoint.metadata.uid:
             self._info_by_revision.clear()
-        self.endpoint = endpoint
+        before, self.endpoint = self.endpoint, endpoint
         self._live_pod_uids = {pod.uid for pod in pods if not pod.is_terminating}
         serving = {pod.uid: pod for pod in pods if policy.may_serve(endpoint, pod)}
         for uid, replica in list(self._replicas.items()):
@@ -162,6 +177,13 @@ class LoadBalancer:
                 self._replicas[uid].update(pod)
             else:
                 self._replicas[uid] = self._new_replica(pod, is_needed=self._queue.is_occupied)
+        has_news = (before.spec.adapters, before.status.adapters) != (
+            endpoint.spec.adapters,
+            endpoint.status.adapters,
+        )
+        expected = frozenset(policy.expected_adapters(endpoint))
+        for replica in self.replicas:
+            replica.expect_adapters(expected, has_news=has_news)
         self._dispatch()
 
     def close(self, problem: Problem) -> None:
@@ -266,7 +288,8 @@ class LoadBalancer:
             ):
                 self._resolve(waiter, outcome)
             else:
-                blocked.add(constraints)
+                is_full = constraints.is_plain and not self._free_replicas()
+                blocked.add(UNCONSTRAINED if is_full else constraints)
                 position += 1
         if not self._queue:
             self.on_free_slot()
@@ -294,8 +317,14 @@ class LoadBalancer:
         if problem and not (constraints.is_resume and problem.code is ErrorCode.ENDPOINT_FAILED):
             return problem
         are_all_here = len(self._replicas) >= max(self.endpoint.status.desired_replicas, 1)
-        if are_all_here and not any(map(constraints.allow, self.replicas)):
+        if are_all_here and not any(map(constraints.has_weights, self.replicas)):
             return policy.model_changed_error(self.endpoint)
+        if (
+            constraints.adapter
+            and self._replicas
+            and not any(map(constraints.allow, self.replicas))
+        ):
+            return policy.adapter_error(self.endpoint, constraints.adapter)
         return None
 
     def _pick(self, request: PendingRequest, max_load: float) -> TrackedReplica | None:

@@ -7,7 +7,8 @@ from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.replica import ReplicaPod
-from wakeful_api.resource.status import Phase
+from wakeful_api.resource.running import Adapter
+from wakeful_api.resource.status import AdapterState, AdapterStatus, Phase
 from wakeful_gateway.budget import RETRY_AFTER_S
 from wakeful_gateway.settings import GatewaySettings
 
@@ -53,11 +54,47 @@ def info_from_status(endpoint: InferenceEndpoint) -> Info | None:
         pins=status.pins or {},
         capacity=endpoint.target_concurrency,
         is_batched=True,
-        adapters=[adapter.name for adapter in spec.adapters],
+        adapters=expected_adapters(endpoint),
         chat_template=spec.chat_template,
         sampling=SamplingParams.from_defaults(spec.defaults),
         speculates=bool(spec.speculate),
     )
+
+
+def adapter_failure(endpoint: InferenceEndpoint, adapter: Adapter) -> AdapterStatus | None:
+    """An earlier spec's failure may be just what the present one fixes."""
+    wanted = adapter.name, adapter.model, adapter.revision
+    failed = (it for it in endpoint.status.adapters or () if it.state is AdapterState.FAILED)
+    return next((each for each in failed if (each.name, each.model, each.revision) == wanted), None)
+
+
+def expected_adapters(endpoint: InferenceEndpoint) -> list[str]:
+    """Those that a replica will answer to. One that failed may still have an earlier version."""
+
+    def is_expected(adapter: Adapter) -> bool:
+        if not (failure := adapter_failure(endpoint, adapter)):
+            return True
+        serving = failure.serving
+        return serving is not None and (serving.model, serving.revision) != (
+            adapter.model,
+            adapter.revision,
+        )
+
+    return [each.name for each in endpoint.spec.adapters if is_expected(each)]
+
+
+def adapter_error(endpoint: InferenceEndpoint, name: str) -> Problem | None:
+    """For an adapter that no replica has. None if it is on its way."""
+    adapter = next((each for each in endpoint.spec.adapters if each.name == name), None)
+    if adapter is None:
+        message = f"{endpoint.key} no longer has the adapter {name}."
+        return Problem(code=ErrorCode.MODEL_NOT_FOUND, message=message, field="adapter")
+    if failure := adapter_failure(endpoint, adapter):
+        message = (
+            f"The adapter {name} of {endpoint.key} has failed. {failure.reason}: {failure.message}"
+        )
+        return Problem(code=ErrorCode.ENDPOINT_FAILED, message=message)
+    return None
 
 
 def model_changed_error(endpoint: InferenceEndpoint) -> Problem:

@@ -5,6 +5,7 @@ import bisect
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import Problem
 from wakeful_gateway.balancer.affinity import AffinityGroup, PrefixAffinity
 from wakeful_gateway.balancer.replica import TrackedReplica
@@ -20,10 +21,34 @@ class Constraints(NamedTuple):
     """Replicas keep failing while they have this request, so it may be what crashes them."""
     fingerprint: str | None = None
     """Only a replica with these weights and settings can continue the response."""
+    adapter: str | None = None
+    adapter_version: str | None = None
+    """The version of the adapter that the response began with."""
+
+    @property
+    def is_plain(self) -> bool:
+        """It has lost no replica. Choosing an adapter gives a request no priority."""
+        return not (self.is_resume or self.is_suspect) and self.fingerprint is None
 
     def allow(self, replica: TrackedReplica) -> bool:
         """A replica that has not yet answered a probe may still turn out to match."""
-        return replica.info is None or self.fingerprint in (None, replica.info.fingerprint)
+        return replica.info is None or (
+            self.has_weights(replica) and self._has_adapter(replica.info)
+        )
+
+    def has_weights(self, replica: TrackedReplica) -> bool:
+        """Whether it can continue the response, now or once its adapters have changed."""
+        if (info := replica.info) is None:
+            return True
+        has_version = self.adapter_version is None or self._has_adapter(info)
+        return has_version and self.fingerprint in (None, info.fingerprint)
+
+    def _has_adapter(self, info: Info) -> bool:
+        if self.adapter_version is None:
+            return self.adapter is None or self.adapter in info.adapters
+        # A replica that takes new adapters also loads an earlier version on demand.
+        digests = (each.digest for each in info.adapter_reports)
+        return info.adapter_set is not None or self.adapter_version in digests
 
 
 UNCONSTRAINED = Constraints()
@@ -57,7 +82,7 @@ class Waiter:
 
 
 class HoldQueue:
-    """Requests with constraints have lost a replica before, and go ahead of all others."""
+    """Requests that have lost a replica before go ahead of all others."""
 
     def __init__(self) -> None:
         self.is_occupied = asyncio.Event()
@@ -83,4 +108,4 @@ class HoldQueue:
 
 
 def _rank(waiter: Waiter) -> tuple[bool, int]:
-    return waiter.request.constraints == UNCONSTRAINED, waiter.request.arrival_number
+    return waiter.request.constraints.is_plain, waiter.request.arrival_number

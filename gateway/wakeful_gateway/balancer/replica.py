@@ -1,10 +1,11 @@
 """A pod as the gateway sees it: usable from a successful probe until a call to it fails.
 
 The kubelet's Ready comes up to a probe period after the runtime's own, so a wake does not wait
-for it. A usable replica is not probed: its calls show how it is doing.
+for it. A usable replica is probed only while its adapters change: its calls show how it is doing.
 """
 
 import asyncio
+import itertools
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -49,6 +50,9 @@ class TrackedReplica:
         self._was_ready = pod.is_ready
         self._failures = 0
         self._is_ejected = asyncio.Event()
+        self._tasks = tasks
+        self._expected_adapters: frozenset[str] | None = None
+        self._following: asyncio.Task[None] | None = None
         self._probing = tasks.create_task(self._run_probes(), name=f"probe {pod.name}")
 
     @property
@@ -72,6 +76,12 @@ class TrackedReplica:
             self._capacity = capacity
             self._on_usable(self.pod.revision, self.info)
 
+    def expect_adapters(self, names: frozenset[str], *, has_news: bool) -> None:
+        """`has_news` says that the status has changed, so that another probe is worth it."""
+        self._expected_adapters = names
+        if has_news:
+            self._follow_adapters()
+
     def record_success(self) -> None:
         self._failures = 0
 
@@ -89,17 +99,47 @@ class TrackedReplica:
 
     def close(self) -> None:
         self._probing.cancel()
+        if self._following:
+            self._following.cancel()
+
+    def _follow_adapters(self) -> None:
+        if self._following:
+            self._following.cancel()
+        if self._has_other_adapters():
+            self._following = self._tasks.create_task(self._poll_adapters(), name="adapters")
+
+    def _has_other_adapters(self) -> bool:
+        info, expected = self.info, self._expected_adapters
+        if info is None or info.adapter_set is None or expected is None:
+            return False
+        return expected != frozenset(info.adapters)
+
+    async def _poll_adapters(self) -> None:
+        for attempt in itertools.count():
+            with suppress(ReplicaError):
+                state = await self._client.probe(self.pod)
+                if state.info and state.info != self.info and self._capacity:
+                    self.info = state.info
+                    self._on_usable(self.pod.revision, state.info)
+            if not self._has_other_adapters():
+                return
+            await self._pause(backoff_delay(attempt, initial_s=_EAGER_PROBE_S, max_s=_LAZY_PROBE_S))
+
+    async def _pause(self, lazy_s: float) -> None:
+        """It is short while a request is held."""
+        await asyncio.sleep(_EAGER_PROBE_S)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(lazy_s):
+                await self._is_needed.wait()
 
     async def _run_probes(self) -> None:
         while True:
             while not (info := await self._probe()):
-                await asyncio.sleep(_EAGER_PROBE_S)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_LAZY_PROBE_S):
-                        await self._is_needed.wait()
+                await self._pause(_LAZY_PROBE_S)
             self.info, self._capacity = info, info.capacity
             self._is_ejected.clear()
             self._on_usable(self.pod.revision, info)
+            self._follow_adapters()
             await self._is_ejected.wait()
             # A replica that passes probes but fails calls would otherwise draw all new requests.
             delay_s = backoff_delay(self._failures, initial_s=_EAGER_PROBE_S, max_s=_MAX_EJECTION_S)

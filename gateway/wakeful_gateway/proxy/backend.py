@@ -115,6 +115,8 @@ class ProxyBackend:
                 async with proxied.attempt() as replica:
                     info = replica.info
         assert info is not None
+        if info.adapter_set is not None and info.adapters != (now := balancer.loaded_adapters()):
+            info = info.model_copy(update={"adapters": now})
         return info
 
     async def _unary_call(self, path: str, request: Message, form: type[Outcome[Result]]) -> Result:
@@ -140,7 +142,10 @@ class ProxyBackend:
     def _proxy(self, path: str, request: Message) -> Iterator[ProxiedRequest]:
         trace = self._begin_trace(_TRACE_OPERATIONS[path])
         with trace.ending() if trace else nullcontext():
-            proxied = ProxiedRequest(self.context, self.destination, request.to_line(), trace=trace)
+            adapter = request.adapter if isinstance(request, EmbedRequest) else None
+            proxied = ProxiedRequest(
+                self.context, self.destination, request.to_line(), trace=trace, adapter=adapter
+            )
             with self._closing_and_counting(proxied):
                 yield proxied
 

@@ -44,7 +44,16 @@ class ProxiedGeneration(ProxiedRequest):
         prefix = prefix_affinity(request) if context.settings.prefix_routing else None
         group = destination.affinity_group((request.prompt, request.messages, request.columns))
         payload = request.to_line()
-        super().__init__(context, destination, payload, trace=trace, prefix=prefix, group=group)
+        super().__init__(
+            context,
+            destination,
+            payload,
+            trace=trace,
+            prefix=prefix,
+            group=group,
+            adapter=request.adapter,
+        )
+        self._adapter_version = request.adapter_version
         self._request = request
         self._token_ids = array("i", request.produced)
         self._last_token_at = time.perf_counter()
@@ -112,9 +121,12 @@ class ProxiedGeneration(ProxiedRequest):
             self.count_prompt_tokens(started.prompt_tokens)
         if is_resume:
             return None
-        # The next replica must sample with the same seed to continue the same response.
+        # The next replica must sample with the same seed and adapter to continue the response.
         sampling = self._request.sampling.model_copy(update={"seed": started.seed})
-        self._request = self._request.model_copy(update={"sampling": sampling})
+        version = self._adapter_version = started.adapter_version
+        self._request = self._request.model_copy(
+            update={"sampling": sampling, "adapter_version": version}
+        )
         self._counters = metrics.counters
         self._usage = metrics.counters.usage[context.key_name]
         return started

@@ -112,7 +112,7 @@ class GatewayScope:
             for alias in endpoint.spec.aliases:
                 if alias.lower() != base.name and self.names.candidates(alias) == [key]:
                     models.append(replace(base, name=alias))
-            for adapter in self._destination(key).adapters():
+            for adapter in self._destination(key).loaded_adapters():
                 models.append(self._model(key, base.name, adapter))
         return models
 

@@ -111,6 +111,7 @@ class ProxiedRequest:
         trace: CallTrace | None = None,
         prefix: PrefixAffinity | None = None,
         group: AffinityGroup | None = None,
+        adapter: str | None = None,
     ) -> None:
         self.balancer = destination.choose()
         self.trace = trace
@@ -119,12 +120,14 @@ class ProxiedRequest:
         self._destination = destination
         self._payload = payload
         self._prefix = prefix
+        self._adapter = adapter
         self._group = group or AffinityGroup()
         self._account = self._open_account()
         self._clock = asyncio.get_running_loop().time
         self._arrival_number = next(_arrival_numbers)
         self._waiting_since = self._clock()
         self._fingerprint = context.job.required_fingerprint if context.job else None
+        self._adapter_version: str | None = None
         self._consecutive_failures = 0
         self._lost_replicas = 0
 
@@ -209,6 +212,8 @@ class ProxiedRequest:
                 is_resume=self._state is RequestState.INTERRUPTED,
                 is_suspect=self._consecutive_failures == MAX_CONSECUTIVE_FAILURES - 1,
                 fingerprint=self._fingerprint,
+                adapter=self._adapter,
+                adapter_version=self._adapter_version,
             ),
             prefix=self._prefix,
             group=self._group,

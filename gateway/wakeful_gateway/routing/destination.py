@@ -95,6 +95,9 @@ class Destination:
     def adapters(self) -> list[str]:
         return list(dict.fromkeys(name for target in self.targets() for name in target.adapters()))
 
+    def loaded_adapters(self) -> list[str]:
+        return list(dict.fromkeys(name for it in self.targets() for name in it.loaded_adapters()))
+
     def require_adapter(self, adapter: str | None) -> None:
         """An unknown adapter is rejected here, so that it wakes nothing."""
         if adapter is None:

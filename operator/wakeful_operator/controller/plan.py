@@ -25,6 +25,12 @@ from wakeful_operator.resources.config_map import build_config_map
 from wakeful_operator.resources.engine import record_engine
 from wakeful_operator.resources.revision import Revision
 from wakeful_operator.resources.validation import validate_template
+from wakeful_operator.rollout.adapters import (
+    AdapterSets,
+    config_map_data,
+    lost_adapter,
+    plan_adapters,
+)
 from wakeful_operator.rollout.downloads import Downloads, track_downloads
 from wakeful_operator.rollout.retries import Retries, update_retries, with_recorded_failures
 from wakeful_operator.rollout.revisions import Revisions
@@ -34,6 +40,7 @@ from wakeful_operator.rollout.upgrade import DEFERRED, STALLED_AFTER_S, upgrade_
 from wakeful_operator.settings import Installation
 from wakeful_operator.standby.claims import NO_POOL, AvailableStandbys, Claims, plan_claims
 from wakeful_operator.standby.condition import add_standby_condition
+from wakeful_operator.status.adapters import add_adapter_status
 from wakeful_operator.status.endpoint import build_status, status_events
 from wakeful_operator.status.phase import StatusInputs
 from wakeful_operator.status.wake import WakeProgress, WakeTiming, time_wake
@@ -55,6 +62,8 @@ class Plan:
     claims: Claims
     """These must be made first, since `changes` count on them."""
     changes: list[Change]
+    adapters: AdapterSets
+    """What the running replicas of each revision are to be sent."""
     prefetch_changes: list[Change]
     """These are made last, since no wake waits for them."""
     status: EndpointStatus
@@ -121,10 +130,12 @@ def plan(
     revisions, counts = wait_in_queue(needed, wanted, preemption)
 
     # What must change for that?
-    claims = plan_claims(endpoint, revisions, counts, retries, standbys, now)
+    adapters = plan_adapters(endpoint, revisions, observed.config_maps, installation)
+    claims = plan_claims(endpoint, revisions, counts, retries, standbys, adapters, now)
     num_claims, changes = len(claims.made), []
     if spec.has_replicas:
-        changes += converge(build_config_map(endpoint, installation), observed.config_maps)
+        data = config_map_data(endpoint, adapters, observed.config_maps)
+        changes += converge(build_config_map(endpoint, installation, data), observed.config_maps)
     changes += scale_revisions(endpoint, revisions, counts, pods, num_claims=num_claims, now=now)
     prefetch_changes, prefetch_status = plan_prefetch(
         endpoint, revisions, observed.prefetch, gpu.resource_name, now
@@ -147,26 +158,31 @@ def plan(
     candidate, unschedulable_since = revisions.candidate, None
     if candidate and candidate.wait.is_unschedulable:
         unschedulable_since = state.unschedulable_since or now
-    if candidate and candidate.infos and not spec.is_paused:
+    lost = lost_adapter(endpoint, revisions)
+    if candidate and candidate.infos and not spec.is_paused and not lost:
         revisions, retries = revisions.promoted(scaling.replicas), {}
         # Whoever changed the spec is likely to send a request. A chart upgrade is no such sign.
         if not (scaling.replicas or upgrade):
             scaling = ScalingDecision(1, ScalingReason.STEADY)
         upgrade = None
     else:
-        revisions = with_recorded_failures(revisions, retries).with_failure(rejection)
+        revisions = with_recorded_failures(revisions, retries).with_failure(rejection or lost)
     inputs = StatusInputs(revisions, scaling, timing, retries, upgrade, observed.routing)
     status = build_status(endpoint, inputs, installation, now)
     status = status.model_copy(update={"prefetch": prefetch_status})
     if is_readable or status.serving_revision:  # A salvaged spec says nothing about the engine.
         status = record_engine(status, endpoint, installation)
     status, warnings = add_standby_condition(status, endpoint, revisions, standbys.pool, now)
+    status, adapter_warnings = add_adapter_status(
+        status, endpoint, revisions, installation, now, is_readable=is_readable
+    )
     return Plan(
         claims=claims,
         changes=changes,
+        adapters=adapters,
         prefetch_changes=prefetch_changes,
         status=status,
-        events=status_events(endpoint.status, status, scaling) + warnings,
+        events=status_events(endpoint.status, status, scaling) + warnings + adapter_warnings,
         state=PlanState(timing.progress, unschedulable_since, downloads),
         timing=timing,
         info=info,

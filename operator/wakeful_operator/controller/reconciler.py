@@ -60,14 +60,18 @@ class Controller:
         tasks: Tasks,
         operator_signer: Signer | None,
     ) -> None:
-        self._installation = installation.model_copy(update={"public_key": signer.public_key})
+        operator_key = operator_signer.public_key if operator_signer else ""
+        keys = {"public_key": signer.public_key, "operator_key": operator_key}
+        self._installation = installation.model_copy(update=keys)
         self._metrics = metrics
         self._queue = queue = WorkQueue()
         self._demand = DemandTracker(partial(queue.add, is_urgent=True))
         self._routes = RouteIndex(queue.add)
         self._upgrades = UpgradeLimiter(installation.upgrade, queue.add)
         metrics.track_upgrade(self._upgrades.count)
-        self._prober = Prober(signer, session, tasks, cluster.last_warning, queue.add)
+        self._prober = Prober(
+            signer, session, tasks, cluster.last_warning, queue.add, operator_signer
+        )
         self._states: dict[EndpointKey, PlanState] = {}
         self._failures: Counter[Key] = Counter()
         self.tasks = tasks
@@ -148,6 +152,7 @@ class Controller:
             observed = replace(observed, rejection=spec_error or pod_rejected(str(error)))
             await self._report(manifest, endpoint, self._plan(endpoint, observed))
             raise
+        self._prober.send_adapters(key, planned.adapters)
         await self._report(manifest, endpoint, planned)
         await self._prefetch.apply(key, planned.prefetch_changes)
         if not planned.is_at_rest:
@@ -227,7 +232,8 @@ async def running_controller(
 ) -> AsyncIterator[Controller]:
     """Owns the controller's tasks. If one fails the body is cancelled, and all end with the body.
 
-    `operator_signer` has the key that gateways lack. Without it no standby is started.
+    `operator_signer` has the key that gateways lack. Without it no standby is started, and no
+    running replica is sent adapters.
     """
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
     async with session, asyncio.TaskGroup() as group:

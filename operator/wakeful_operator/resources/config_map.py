@@ -1,6 +1,7 @@
 """An endpoint's ConfigMap, for what a starting replica reads that may change without a restart."""
 
 import json
+from collections.abc import Mapping
 
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
@@ -15,9 +16,15 @@ def config_map_name(endpoint: InferenceEndpoint) -> str:
     return f"wakeful-endpoint-{endpoint.metadata.name}"
 
 
-def build_config_map(endpoint: InferenceEndpoint, installation: Installation) -> Manifest:
+def build_config_map(
+    endpoint: InferenceEndpoint,
+    installation: Installation,
+    adapters: Mapping[str, str] | None = None,
+) -> Manifest:
+    """`adapters` has the keys and values of the revisions' adapters."""
     pins = json.dumps(endpoint.status.pins or {}, sort_keys=True)
     data = without_empty({PINS_KEY: pins, CA_BUNDLE_KEY: installation.hub.ca_bundle})
+    data |= adapters or {}
     return config_map(child_metadata(endpoint, config_map_name(endpoint)), data)
 
 

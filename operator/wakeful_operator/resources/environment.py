@@ -5,12 +5,14 @@ from typing import TypeVar
 
 from wakeful_api.contract import launching, scoring
 from wakeful_api.contract.replica import EXTERNAL_KEY_VARIABLE, RuntimeSettings
+from wakeful_api.contract.signing import OPERATOR_KEY_VARIABLE
 from wakeful_api.resource.base import Manifest, parse_quantity
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.pod import EnvVar
 from wakeful_api.resource.running import REGISTRY_SCHEME, S3_SCHEME, Adapter, DraftModel
 from wakeful_api.resource.sources import GCS_SCHEME, OCI_SCHEME
 from wakeful_api.resource.spec import EndpointSpec
+from wakeful_operator.resources.adapters import restart_reason, without_live_adapters
 from wakeful_operator.resources.config_map import CA_BUNDLE_KEY, PINS_KEY, config_map_name
 from wakeful_operator.resources.pull_secrets import (
     PULL_SECRETS_DIR,
@@ -56,7 +58,9 @@ def variable_of(template: Manifest, name: str) -> str:
 def build_environment(endpoint: InferenceEndpoint, installation: Installation) -> list[Manifest]:
     spec, runtime = endpoint.spec, installation.runtime
     # Defaults are left out, so that a release that adds a setting changes no revision.
-    settings = runtime_settings(spec).model_dump_json(exclude_defaults=True)
+    settings = runtime_settings(without_live_adapters(spec, installation)).model_dump_json(
+        exclude_defaults=True
+    )
     values = {
         # The kubelet would expand $(NAME) in a user's text.
         SETTINGS_VARIABLE: settings.replace("$", r"\u0024"),
@@ -76,6 +80,8 @@ def build_environment(endpoint: InferenceEndpoint, installation: Installation) -
         ours = [each for each in spec.env if each.name.upper().startswith("WAKEFUL_")]
         return merge_variables(values, sources, [*runtime.env, *ours])
 
+    if not restart_reason(spec, installation):
+        values[OPERATOR_KEY_VARIABLE] = installation.operator_key
     if spec.has_own_image:
         values[scoring.FOLDER_VARIABLE] = SCORING_DIR
     if spec.has_server:

@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 from typing import Self
 
+from wakeful_api.contract.signing import OPERATOR_KEY_VARIABLE
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
+from wakeful_operator.resources.adapters import with_adapters_variable
+from wakeful_operator.resources.config_map import config_map_name
+from wakeful_operator.resources.environment import variable_of
 from wakeful_operator.resources.metadata import digest
 from wakeful_operator.resources.pod import build_pod_template
 from wakeful_operator.resources.shape import PodShape
@@ -23,4 +27,9 @@ class Revision:
         template = build_pod_template(endpoint, installation)
         gpu_resource = installation.gpu.resource_name
         shape = PodShape.of(template, gpu_resource) if endpoint.spec.standby_pool else None
-        return cls(digest(template), template, shape)
+        revision_id = digest(template)
+        # The variable names the revision, and so is no part of its hash.
+        is_live = bool(variable_of(template, OPERATOR_KEY_VARIABLE))
+        if is_live or (endpoint.spec.adapters and installation.operator_key):
+            template = with_adapters_variable(template, config_map_name(endpoint), revision_id)
+        return cls(revision_id, template, shape)

@@ -14,24 +14,33 @@ from wakeful_api.contract.errors import Failure
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.running import Adapter
-from wakeful_api.resource.status import AdapterState, AdapterStatus
+from wakeful_api.resource.status import AdapterState, AdapterStatus, FailureReason
 from wakeful_operator.resources.adapters import adapters_key
 from wakeful_operator.resources.config_map import config_map_name
 from wakeful_operator.resources.volumes import model_location
 from wakeful_operator.rollout.revisions import Revisions
+from wakeful_operator.settings import Installation
 
 _MAX_RETIRED = 16
+TAKES_NONE = Failure(
+    reason=FailureReason.INVALID_SPEC,
+    message="Only a language model that an engine loads takes adapters. Remove spec.adapters.",
+)
 
 AdapterSets = dict[str, AdapterSet]
 """By revision."""
 
 
 def plan_adapters(
-    endpoint: InferenceEndpoint, revisions: Revisions, config_maps: list[Manifest]
+    endpoint: InferenceEndpoint,
+    revisions: Revisions,
+    config_maps: list[Manifest],
+    installation: Installation,
 ) -> AdapterSets:
-    name = config_map_name(endpoint)
-    stored = (each.get("data") for each in config_maps[::-1] if each["metadata"]["name"] == name)
-    data, sets = next(stored, None) or {}, {}
+    """Without the operator's key there are none, and replicas go by their settings alone."""
+    if not installation.operator_key:
+        return {}
+    data, sets = _stored(endpoint, config_maps), {}
     for revision in revisions.workloads:
         with suppress(KeyError, ValidationError):
             sets[revision] = AdapterSet.model_validate_json(data[adapters_key(revision)])
@@ -45,17 +54,40 @@ def plan_adapters(
     return sets
 
 
+def config_map_data(
+    endpoint: InferenceEndpoint, sets: AdapterSets, config_maps: list[Manifest]
+) -> dict[str, str]:
+    """A key that has become empty stays, since only a changed value makes the operator write."""
+    stored = _stored(endpoint, config_maps)
+    return {
+        key: adapters.model_dump_json(exclude_defaults=True)
+        for revision, adapters in sets.items()
+        if (key := adapters_key(revision)) in stored or adapters.id
+    }
+
+
 def lost_adapter(endpoint: InferenceEndpoint, revisions: Revisions) -> Failure | None:
     """Why the candidate lacks an adapter that answers now, and so must not be promoted."""
     # The serving revision may have given up its GPU, and a model is better than none.
     if not revisions.candidate or (revisions.competes_for_gpus and not revisions.ready):
         return None
-    known = endpoint.status.adapters or ()
-    working = {each.name for each in known if each.serving or each.state is AdapterState.READY}
-    for info in revisions.serving.infos if revisions.serving else ():
-        working &= {*info.adapters}
-    reports = (each for info in revisions.candidate.infos for each in info.adapter_reports)
-    return next((it.failure for it in reports if it.name in working and not it.digest), None)
+    serving = revisions.serving.infos if revisions.serving else []
+    working = {name for info in serving for name in info.adapters}
+    if not serving:
+        known = endpoint.status.adapters or ()
+        working = {each.name for each in known if each.state is AdapterState.READY}
+    for info in revisions.candidate.infos:
+        failures = {each.name: each.failure for each in info.adapter_reports}
+        for adapter in endpoint.spec.adapters:
+            if adapter.name in working and adapter.name not in info.adapters:
+                return failures.get(adapter.name) or TAKES_NONE
+    return None
+
+
+def _stored(endpoint: InferenceEndpoint, config_maps: list[Manifest]) -> dict[str, str]:
+    name = config_map_name(endpoint)
+    found = (each.get("data") for each in config_maps[::-1] if each["metadata"]["name"] == name)
+    return next(found, None) or {}
 
 
 def _wanted(adapter: Adapter, status: AdapterStatus | None) -> WantedAdapter:

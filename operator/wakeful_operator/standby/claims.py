@@ -18,6 +18,7 @@ from wakeful_operator.kube.changes import Patch
 from wakeful_operator.resources.environment import SETTINGS_VARIABLE, variable_of
 from wakeful_operator.resources.metadata import owner_references
 from wakeful_operator.resources.standby import SAFE_TO_EVICT
+from wakeful_operator.rollout.adapters import AdapterSets
 from wakeful_operator.rollout.revisions import Revisions
 from wakeful_operator.standby.pod import StandbyPod
 from wakeful_operator.standby.template import ResolvedPool
@@ -60,16 +61,17 @@ def plan_claims(
     counts: dict[str, int],
     failing: Container[str | None],
     available: AvailableStandbys,
+    adapters: AdapterSets,
     now: float,
 ) -> Claims:
     health, workload, latest = revisions.serving, revisions.serving_workload, revisions.latest
-    resends = _list_resends(endpoint, revisions)
+    resends = _list_resends(endpoint, revisions, adapters)
     if not (available.pool and health and workload) or workload.revision in failing:
         return Claims(resends)
     needed = counts.get(workload.revision, 0) - len(health.claimed)
     missing = needed - _num_coming(workload, health)
     shape = latest.shape if latest and latest.id == workload.revision else workload.shape
-    if missing <= 0 or not shape or not (body := _build_assignment(endpoint, workload)):
+    if missing <= 0 or not shape or not (body := _build_assignment(endpoint, workload, adapters)):
         return Claims(resends)
 
     preferred, model = endpoint.status.preferred_nodes, endpoint.status.model
@@ -114,13 +116,15 @@ def _claim_patch(
     return Patch(standby.manifest, {"metadata": metadata}, is_guarded=True)
 
 
-def _list_resends(endpoint: InferenceEndpoint, revisions: Revisions) -> list[PodAssignment]:
+def _list_resends(
+    endpoint: InferenceEndpoint, revisions: Revisions, adapters: AdapterSets
+) -> list[PodAssignment]:
     return [
         PodAssignment(replica.pod, body)
         for revision, health in revisions.healths.items()
         for replica in health.claimed
         if _may_lack_settings(replica) and revision in revisions.workloads
-        if (body := _build_assignment(endpoint, revisions.workloads[revision]))
+        if (body := _build_assignment(endpoint, revisions.workloads[revision], adapters))
     ]
 
 
@@ -130,7 +134,9 @@ def _may_lack_settings(replica: Replica) -> bool:
     return is_running and not has_loaded and replica.stage in (None, Stage.STANDBY, Stage.STARTING)
 
 
-def _build_assignment(endpoint: InferenceEndpoint, workload: Workload) -> Assignment | None:
+def _build_assignment(
+    endpoint: InferenceEndpoint, workload: Workload, adapters: AdapterSets
+) -> Assignment | None:
     """Reads the settings from the workload, as the spec may be newer. None if they are corrupt."""
     settings = variable_of(workload.template, SETTINGS_VARIABLE)
     with suppress(ValidationError):
@@ -138,5 +144,6 @@ def _build_assignment(endpoint: InferenceEndpoint, workload: Workload) -> Assign
             endpoint=endpoint.metadata.uid or "",
             settings=RuntimeSettings.model_validate_json(settings),
             pins=endpoint.status.pins or {},
+            adapters=adapters.get(workload.revision),
         )
     return None

@@ -2,7 +2,6 @@
 
 from wakeful_api.contract.adapters import AdapterReport
 from wakeful_api.contract.backend import Info
-from wakeful_api.contract.errors import Failure
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.running import Adapter
 from wakeful_api.resource.status import (
@@ -17,15 +16,12 @@ from wakeful_operator.kube.events import KubeEvent, new_warnings
 from wakeful_operator.resources.adapters import restart_reason
 from wakeful_operator.resources.engine import with_engine
 from wakeful_operator.resources.volumes import model_location
+from wakeful_operator.rollout.adapters import TAKES_NONE
 from wakeful_operator.rollout.revisions import Revisions
 from wakeful_operator.settings import Installation
 from wakeful_operator.status.conditions import ConditionState, build_condition
 
 CONDITION = "Adapters"
-_TAKES_NONE = Failure(
-    reason=FailureReason.INVALID_SPEC,
-    message="Only a language model that an engine loads takes adapters. Remove this one.",
-)
 
 
 def add_adapter_status(
@@ -34,16 +30,28 @@ def add_adapter_status(
     revisions: Revisions,
     installation: Installation,
     now: float,
+    *,
+    is_readable: bool,
 ) -> tuple[EndpointStatus, list[KubeEvent]]:
     """Returns the status with its adapters and their condition, and any new warning."""
+    previous = endpoint.status.condition(CONDITION)
+    if not is_readable:  # The pins must outlast a mistake in the spec.
+        kept = [*status.conditions, *filter(None, [previous])]
+        return status.model_copy(
+            update={"adapters": endpoint.status.adapters, "conditions": kept}
+        ), []
     if not endpoint.spec.adapters:
         return status, []
     known = {each.name: each for each in endpoint.status.adapters or ()}
+    if not installation.operator_key:  # Nothing holds replicas to a pin, so theirs is reported.
+        known = {
+            name: it.model_copy(update={"serving": None}) if revisions.ready else it
+            for name, it in known.items()
+        }
     waiting = _why_waiting(endpoint, revisions, installation)
     adapters = [
         _describe(it, known.get(it.name), revisions, waiting) for it in endpoint.spec.adapters
     ]
-    previous = endpoint.status.condition(CONDITION)
     state = _summarize(adapters)
     condition = build_condition(Condition, CONDITION, state, previous, endpoint.metadata, now)
     warnings = new_warnings(endpoint.status.conditions, [condition], set(FailureReason))
@@ -83,7 +91,7 @@ def _describe(
     elif (
         not loaded and revisions.serving_id == revisions.latest_id and any(map(_takes_none, infos))
     ):
-        failure = failure or _TAKES_NONE
+        failure = failure or TAKES_NONE
     pending = AdapterStatus(
         **dict(adapter), state=AdapterState.PENDING, message=waiting, serving=serving
     )

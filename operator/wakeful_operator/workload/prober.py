@@ -2,23 +2,29 @@
 
 A ready replica is polled again only if the kubelet or a gateway cannot reach it. It counts as lost
 when the operator cannot either, so a fault in one network path replaces nothing.
+It is also polled, and sent the adapters that it should have, until it has them.
 """
 
 import asyncio
+import logging
 import time
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Container, Mapping
 from dataclasses import dataclass, replace
 
 import aiohttp
 from pydantic import ValidationError
 
+from wakeful_api.contract.adapters import ADAPTERS_PATH, AdapterReport, AdapterSet
 from wakeful_api.contract.replica import STATE_PATH, ReplicaState, Stage
 from wakeful_api.contract.signing import Signer
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.names import EndpointKey
+from wakeful_api.resource.replica import ReplicaPod
 from wakeful_operator.kube.fields import condition_of
 from wakeful_operator.tasks import Tasks
 from wakeful_operator.workload.replica import Replica
+
+logger = logging.getLogger(__name__)
 
 # Applied with asyncio.timeout, since aiohttp's `total` can swallow a cancellation as it expires.
 _RESPONSE_TIMEOUT_S = 5
@@ -40,6 +46,8 @@ class _Probe:
     silent_since: float | None = None
     unacknowledged_since: float | None = None
     started_at: float | None = None
+    adapters: AdapterSet | None = None
+    """Those that it should have."""
     task: asyncio.Task[None] | None = None
 
     @property
@@ -51,9 +59,29 @@ class _Probe:
         return bool(self.state and self.state.startup and not self.state.startup.is_over)
 
     @property
+    def adapter_state(self) -> tuple[str | None, list[AdapterReport]]:
+        info = self.state and self.state.info
+        return (info.adapter_set, info.adapter_reports) if info else (None, [])
+
+    @property
+    def missing_adapters(self) -> AdapterSet | None:
+        """The set that it has yet to work through, if it takes any."""
+        current, _ = self.adapter_state
+        is_behind = self.adapters and current not in (None, self.adapters.id)
+        return self.adapters if is_behind and self.stage is Stage.READY else None
+
+    @property
+    def is_loading_adapters(self) -> bool:
+        """A replica tries again by itself to load one that failed."""
+        current, reports = self.adapter_state
+        is_retrying = current is not None and any(each.failure for each in reports)
+        return is_retrying or self.missing_adapters is not None
+
+    @property
     def is_done(self) -> bool:
         is_ready = self.replica.pod.is_ready and self.stage is Stage.READY
-        return is_ready and not self.is_suspect and not self.is_timing_startup
+        is_changing = self.is_timing_startup or self.is_loading_adapters
+        return is_ready and not self.is_suspect and not is_changing
 
     def stop(self) -> None:
         if self.task:
@@ -105,8 +133,10 @@ class Prober:
         tasks: Tasks,
         last_warning: Callable[[Manifest], Awaitable[str | None]],
         on_change: Callable[[EndpointKey], None],
+        operator_signer: Signer | None = None,
     ) -> None:
         self._signer = signer
+        self._operator_signer = operator_signer
         self._session = session
         self._tasks = tasks
         self._last_warning = last_warning
@@ -136,10 +166,21 @@ class Prober:
             self._probes[key] = current
         return replicas
 
+    def send_adapters(self, key: EndpointKey, by_revision: Mapping[str, AdapterSet]) -> None:
+        """Brings each replica that `observe` has seen to the adapters of its revision."""
+        for probe in self._probes.get(key, {}).values() if self._operator_signer else ():
+            before, probe.adapters = probe.adapters, by_revision.get(probe.replica.pod.revision)
+            if probe.adapters != before and probe.missing_adapters and probe.replica.is_live:
+                probe.stop()  # It may be in a long pause.
+                probe.task = self._tasks.start(self._poll(key, probe), name=probe.replica.pod.name)
+
     async def _poll(self, key: EndpointKey, probe: _Probe) -> None:
         started_at = read_events_at = time.monotonic()
         while not probe.is_done:
             pod, known = probe.replica.pod, (probe.stage, probe.is_timing_startup)
+            known_adapters = probe.adapter_state
+            if pod.url and (adapters := probe.missing_adapters):
+                await self._put_adapters(key, pod, adapters)
             if pod.url:
                 await self._fetch_state(probe, pod.url)
             elif pod.node and time.monotonic() - read_events_at > _WARNING_INTERVAL_S:
@@ -147,10 +188,33 @@ class Prober:
                 probe.warning = await self._last_warning(probe.replica.manifest)
                 read_events_at = time.monotonic()
                 self._on_change(key)
-            if (probe.stage, probe.is_timing_startup) != known:
+            if (
+                probe.stage,
+                probe.is_timing_startup,
+            ) != known or probe.adapter_state != known_adapters:
                 self._on_change(key)
             is_fast = time.monotonic() - started_at < _FAST_FOR_S
             await asyncio.sleep(_FAST_INTERVAL_S if is_fast else _SLOW_INTERVAL_S)
+
+    async def _put_adapters(self, key: EndpointKey, pod: ReplicaPod, adapters: AdapterSet) -> None:
+        """Sending the same set again changes nothing, so a failure needs only the next poll."""
+        assert self._operator_signer
+        body = adapters.to_line()
+        headers = self._operator_signer.assignment_headers(pod.uid, body, "adapters")
+        request = self._session.put(
+            f"{pod.url}{ADAPTERS_PATH}",
+            data=body,
+            headers=headers | {"Content-Type": "application/json"},
+            timeout=_TIMEOUT,
+            allow_redirects=False,
+            raise_for_status=True,
+        )
+        try:
+            async with asyncio.timeout(_RESPONSE_TIMEOUT_S), request:
+                pass
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or "no answer"  # Its repr would show the signed token.
+            logger.warning("%s: %s did not accept its adapters: %s", key, pod.name, cause)
 
     async def _fetch_state(self, probe: _Probe, url: str) -> None:
         sent_at, state, silent_since = time.monotonic(), None, None

@@ -16,9 +16,9 @@ def pinned(commit):
 def test_pins_last_until_the_endpoint_is_removed(tmp_path):
     StateDir(tmp_path, pytest.fail).put(pinned("abc"))
     restarted = StateDir(tmp_path, pytest.fail)
-    assert restarted.pins(CHAT) == {"a/b@main": "abc"}
+    assert restarted.status(CHAT)["pins"] == {"a/b@main": "abc"}
     restarted.drop(pinned("abc"))
-    assert StateDir(tmp_path, pytest.fail).pins(CHAT) == {}
+    assert StateDir(tmp_path, pytest.fail).status(CHAT)["pins"] == {}
 
 
 @pytest.mark.parametrize(
@@ -31,9 +31,9 @@ def test_a_damaged_file_is_reported_and_replaced(tmp_path, content):
     file.write_bytes(content)
     warnings = []
     state = StateDir(tmp_path, warnings.append)
-    assert state.pins(CHAT) == {}
+    assert state.status(CHAT)["pins"] == {}
     state.put(pinned("def"))
-    assert state.pins(CHAT) == {"a/b@main": "def"}
+    assert state.status(CHAT)["pins"] == {"a/b@main": "def"}
     assert [str(file) in warning for warning in warnings] == [True]
 
 
@@ -42,7 +42,7 @@ def test_writers_that_share_a_folder_never_leave_half_a_file(tmp_path):
         state = StateDir(tmp_path, pytest.fail)
         for length in range(1, 30):
             state.put(pinned(letter * length))
-            assert len(set(state.pins(CHAT)["a/b@main"])) == 1
+            assert len(set(state.status(CHAT)["pins"]["a/b@main"])) == 1
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(write_and_read, "abc"))

@@ -43,6 +43,7 @@ FOUND = {
 async def test_a_name_reaches_its_endpoint(gateway, key, prefix, model, found, called):
     namespace, name = found.split("/")
     replica = await gateway.replica(name, namespace)
+    replica.info["adapters"] = ["sql"]
     reply = await gateway.ask(key=key, prefix=prefix, model=model)
     assert reply.data["model"] == (called or model)
     assert [each.adapter for each in replica.requests] == ["sql" if ":" in (called or "") else None]

@@ -101,6 +101,7 @@ async def test_an_adapter_goes_only_to_targets_that_have_it(gateway):
     gateway.cache.put(endpoint("a", adapters=SQL))
     gateway.cache.put(router(a=1))
     replica = await gateway.replica("a")
+    replica.info["adapters"] = ["sql"]
     assert (await gateway.ask(model="chat:sql")).data["model"] == "chat:sql"
     assert replica.requests[0].adapter == "sql"
 

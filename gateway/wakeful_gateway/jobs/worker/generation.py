@@ -151,6 +151,7 @@ class JobGeneration:
             return request
         changes = {
             "sampling": request.sampling.model_copy(update={"seed": result.started.seed}),
+            "adapter_version": result.started.adapter_version,
             "produced": [token.id for token in result.tokens],
             "prompt_logprobs": None if result.prompt_logprobs else request.prompt_logprobs,
         }
