@@ -81,7 +81,7 @@ class Device:
                 """The model never runs, so this is the sampler's kernel."""
                 arguments[2].numpy()[:] = tokens[: grid[0]]
 
-            simulation = switch.Simulation(switch.Card(90, 132, 227 << 10), set(switch.KERNELS))
+            simulation = switch.Simulation(switch.Card(90, 132), set(switch.KERNELS))
             patches.append((switch, "simulation", simulation))
             patches.append((import_module("triton").JITFunction, "run", launch))
         for patch in patches:

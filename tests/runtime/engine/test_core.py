@@ -158,6 +158,7 @@ SEEDED = settings(max_examples=50, derandomize=True, deadline=None, database=Non
 TRAFFIC = st.lists(ARRIVALS, min_size=1, max_size=8), st.integers(0, 12), st.integers(1, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["batched", "batched, async", "unbatched", "ngram", "draft model"])
 @SEEDED
 @given(*TRAFFIC)
@@ -165,6 +166,7 @@ def test_no_traffic_leaks_a_block_or_changes_an_output(mode, arrivals, spare_blo
     check_traffic(mode, arrivals, spare_blocks, running)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["batched", "batched, async", "ngram", "draft model", "resumed"])
 @SEEDED
 @given(*TRAFFIC, WINDOWS, st.sampled_from([(9, 3), (1, 1), (6, 6), (32, 8)]))
@@ -183,6 +185,7 @@ DISTURBANCES += [
 HYBRIDS = st.sampled_from([(), (None,), (None,), (None, 6), (9,)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", DISTURBANCES)
 @SEEDED
 @given(*TRAFFIC, HYBRIDS, st.sampled_from([(9, 3), (1, 1), (32, 8)]), st.integers(1, 24))

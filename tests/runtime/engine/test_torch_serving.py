@@ -152,7 +152,7 @@ TYPICAL = SamplingParams(typical_p=0.5)
 GPU_FAILED = r"GPUUnavailable: The GPU failed \(.*encountered\)"
 # Where the host hears of it, and what the request asks for.
 FAULTS = {
-    "at a launch": (StagingBuffer, "refill", {}),
+    "at a launch": (StagingBuffer, "_stage", {}),
     "as sampling is launched": (torch.Tensor, "to", {}),
     "as tokens are read": (PendingSamples, "_wait", {}),
     "as logits are read for the host": (TorchLogits, "_copy", {"sampling": TYPICAL}),

@@ -111,7 +111,7 @@ def as_cuda(monkeypatch):
     )
     monkeypatch.setattr("torch._meta_registrations.device_hint", lambda _: "cuda")
     monkeypatch.setattr("wakeful_runtime.engine.ops.torch.quantize._REFITS", 1)
-    monkeypatch.setattr(StagingBuffer, "refill", lambda *_: None)
+    monkeypatch.setattr(StagingBuffer, "_stage", lambda *_: None)
     with (
         FakeTensorMode(allow_non_fake_inputs=True),
         torch.inference_mode(),

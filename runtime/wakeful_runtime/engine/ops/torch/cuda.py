@@ -136,7 +136,7 @@ def graph_capturer(device: torch.device) -> Capture | None:
     if device.type != "cuda":
         return None
     pool, is_first = torch.cuda.graph_pool_handle(), True
-    # To destroy a graph frees the cuBLAS workspace of its stream, which other graphs captured there
+    # Destroying a graph frees the cuBLAS workspace of its stream, which other graphs captured there
     # still use. So the stream is not shared with other models, and even a failed graph is kept.
     side = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
     graphs: list[torch.cuda.CUDAGraph] = []
@@ -165,8 +165,8 @@ def graph_capturer(device: torch.device) -> Capture | None:
             try:
                 work()
             except BaseException:
-                # If the error has spoilt the capture, ending it fails too, and torch may then
-                # refuse every later capture into this pool.
+                # If the error has invalidated the capture, ending it fails too, and torch then
+                # refuses every later capture into this pool.
                 pool = torch.cuda.graph_pool_handle()
                 with suppress(RuntimeError):
                     graph.capture_end()

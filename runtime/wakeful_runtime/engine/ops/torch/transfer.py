@@ -100,10 +100,9 @@ class StagingBuffer:
             self._memory[where].view(getattr(torch, array.dtype.name)).view(array.shape)
             for array, where in zip(arrays, _byte_ranges(arrays), strict=True)
         ]
-        self.refill(arrays)
+        self._stage(arrays)
 
-    def refill(self, arrays: Arrays) -> None:
-        """Sends new arrays of the same shapes and types, into the same tensors."""
+    def _stage(self, arrays: Arrays) -> None:
         # torch keeps pinned memory from being used again until its copy is done.
         staged = torch.empty(len(self._memory), dtype=torch.uint8, pin_memory=self._memory.is_cuda)
         host = staged.numpy()

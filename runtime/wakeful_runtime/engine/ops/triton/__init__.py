@@ -33,8 +33,6 @@ class Card(NamedTuple):
     capability: int
     """As in sm_90."""
     multiprocessors: int
-    shared_memory: int
-    """The most bytes that one program may have."""
 
 
 class Simulation(NamedTuple):
@@ -72,5 +70,4 @@ def _passes_check(name: str, device: torch.device, *variant: Hashable) -> bool:
 @cache
 def _real_card(device: torch.device) -> Card:
     card = torch.cuda.get_device_properties(device)
-    shared_memory = card.shared_memory_per_block_optin  # type: ignore[attr-defined]
-    return Card(10 * card.major + card.minor, card.multi_processor_count, shared_memory)
+    return Card(10 * card.major + card.minor, card.multi_processor_count)

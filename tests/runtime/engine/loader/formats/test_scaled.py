@@ -117,6 +117,7 @@ def test_fp8_experts_that_are_stored_transposed_need_no_copy(tmp_path, pool):
     assert not factory.has_dequantized
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("writer", "in_features", "_"), FORMATS.values(), ids=list(FORMATS))
 def test_the_gpu_kernel_takes_each_format_as_it_is(tmp_path, device, needs, writer, in_features, _):
     needs(8, 0)

@@ -56,13 +56,13 @@ def test_a_card_that_torch_has_no_code_for_is_named(card, monkeypatch):
         cuda.init_device("cuda", None)
 
 
-def test_a_spoilt_capture_keeps_its_graph_and_leaves_its_pool(card, monkeypatch):
+def test_an_invalidated_capture_keeps_its_graph_and_leaves_its_pool(card, monkeypatch):
     graphs, open_pools, streams = weakref.WeakSet(), [], []
 
     class Graph:
         """As torch's, whose pool stays open if the capture cannot be ended."""
 
-        is_spoilt, replay = False, None
+        is_invalid, replay = False, None
 
         def capture_begin(self, pool, **_):
             assert pool not in open_pools
@@ -70,13 +70,13 @@ def test_a_spoilt_capture_keeps_its_graph_and_leaves_its_pool(card, monkeypatch)
             graphs.add(self)
 
         def capture_end(self):
-            if self.is_spoilt:
+            if self.is_invalid:
                 raise RuntimeError("a previous error during capture")
             open_pools.pop()
 
-    def spoil():
+    def invalidate():
         for graph in graphs:
-            graph.is_spoilt = True
+            graph.is_invalid = True
             raise RuntimeError("not permitted when stream is capturing")
 
     card(current_stream=Mock(), synchronize=None, set_sync_debug_mode=None, stream=nullcontext())
@@ -85,7 +85,7 @@ def test_a_spoilt_capture_keeps_its_graph_and_leaves_its_pool(card, monkeypatch)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
     capture = cuda.graph_capturer(CARD)
     with pytest.raises(RuntimeError, match="not permitted"):
-        capture(spoil)
+        capture(invalidate)
     capture(lambda: None)
     gc.collect()
     assert len(graphs) == 2

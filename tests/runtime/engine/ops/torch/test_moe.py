@@ -70,6 +70,7 @@ def test_routers(routing):
         assert dict(zip(*row, strict=True)) == pytest.approx(choose(logits, routing), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format_", ["floats", "int4"])
 @torch.inference_mode()
 def test_a_graph_follows_the_choice_of_experts(with_kernels, format_):
@@ -84,6 +85,7 @@ def test_a_graph_follows_the_choice_of_experts(with_kernels, format_):
     layer.check(out, slice(2, 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formats", [["fp8"], ["floats", "int8"]], ids=["grouped", "mixed"])
 @torch.inference_mode()
 def test_other_ranks_experts_add_nothing(with_kernels, formats):

@@ -1,11 +1,13 @@
 """Compiles the launches that a launcher makes, as a GPU would, and checks what they use."""
 
+import os
 import re
 import subprocess
 from collections.abc import Callable
 from tempfile import NamedTemporaryFile
 from types import SimpleNamespace
 from typing import NamedTuple
+from unittest.mock import patch
 
 import torch
 import triton
@@ -15,6 +17,9 @@ from triton.runtime.jit import create_function_from_signature
 
 from tests.runtime.engine.ops.triton.launches import Launch, recorded
 from wakeful_runtime.engine.ops.triton import Card
+
+# By compute capability, the most bytes that one program may have.
+_SHARED_MEMORY = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10}
 
 
 class Compiled(NamedTuple):
@@ -57,7 +62,9 @@ def variants(launches: list[Launch], card: Card) -> dict[str, Launch]:
 
 def compile_launch(launch: Launch, card: Card) -> Compiled:
     source, options = _specialize(launch, card)
-    binary = triton.compile(source, GPUTarget("cuda", card.capability, 32), options.__dict__)
+    # Line numbers take a sixth of the time, and only a debugger reads them.
+    with patch.dict(os.environ, TRITON_DISABLE_LINE_INFO="1"):
+        binary = triton.compile(source, GPUTarget("cuda", card.capability, 32), options.__dict__)
     with NamedTemporaryFile(suffix=".cubin") as file:
         file.write(binary.asm["cubin"])
         file.flush()
@@ -75,5 +82,6 @@ def assert_compiles(work: Callable[[], object], card: Card) -> list[Compiled]:
     compiled = [compile_launch(each, card) for each in variants(launches, card).values()]
     for each in compiled:
         assert not each.spilled_bytes, f"{each.name} spills {each.spilled_bytes} bytes"
-        assert each.shared_memory <= card.shared_memory, f"{each.name} needs {each.shared_memory}"
+        most = _SHARED_MEMORY[card.capability]
+        assert each.shared_memory <= most, f"{each.name} needs {each.shared_memory}"
     return compiled

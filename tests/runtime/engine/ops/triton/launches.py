@@ -10,7 +10,7 @@ from triton.runtime.jit import JITFunction
 from wakeful_runtime.engine.ops import triton as switch
 from wakeful_runtime.engine.ops.triton import Card, Simulation
 
-A100, L4, H100 = Card(80, 108, 163 << 10), Card(89, 58, 99 << 10), Card(90, 132, 227 << 10)
+A100, L4, H100 = Card(80, 108), Card(89, 58), Card(90, 132)
 CARDS = {"sm_80": A100, "sm_89": L4, "sm_90": H100}
 
 

@@ -23,6 +23,8 @@ from wakeful_runtime.engine.ops.torch.rope import DeviceRope, Rotation
 from wakeful_runtime.engine.ops.triton import attention, paged_attention
 from wakeful_runtime.engine.ops.triton.attention import TritonAttention, compare
 
+pytestmark = pytest.mark.slow
+
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 CPU, META = torch.device("cpu"), torch.device("meta")
@@ -231,7 +233,6 @@ COMPILED = [
 ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("model", "card"), COMPILED)
 def test_it_compiles_within_each_card(model, card):
     compiled = assert_compiles(lambda: step(*REAL[model]), CARDS[card])

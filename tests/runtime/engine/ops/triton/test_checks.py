@@ -95,7 +95,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(replica, tmp_path, no_ch
 
 
 FALLBACKS = {
-    "an old card": (Card(75, 40, 64 << 10), "native", "it needs an Ampere or newer GPU"),
+    "an old card": (Card(75, 40), "native", "it needs an Ampere or newer GPU"),
     "by choice": (H100, "torch", "WAKEFUL_KERNELS is torch"),
     "no Triton": (H100, "native", "Triton is not installed"),
 }

@@ -17,6 +17,8 @@ from wakeful_runtime.engine.ops.torch.state_pool import StateBatch, StatePlan, T
 from wakeful_runtime.engine.ops.torch.transfer import StagingBuffer
 from wakeful_runtime.engine.ops.triton import delta_net
 
+pytestmark = pytest.mark.slow
+
 ODD = {
     "heads of the real size": (GatedDeltaNetSpec(1, 2, 128, 128, 1e-6), 4, torch.bfloat16),
     "odd, interleaved heads": (GatedDeltaNetSpec(2, 6, 7, 10, 1e-3, True), 3, torch.float32),
@@ -67,7 +69,6 @@ def test_two_binaries_serve_every_step():
     assert (len(launches), len(variants(launches, H100))) == (6, 2)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("spec", REAL.values(), ids=list(REAL))
 def test_it_compiles_within_each_card(card, spec):
     assert_compiles(

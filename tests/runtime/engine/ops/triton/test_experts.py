@@ -11,6 +11,8 @@ from wakeful_runtime.engine.ops.moe import ClampedSwiGLU, Routing, RoutingSpec
 from wakeful_runtime.engine.ops.torch.tiled import Scheme
 from wakeful_runtime.engine.ops.triton import activation, experts
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("routing", ROUTINGS.values(), ids=list(ROUTINGS))
 def test_routers(kernel_device, routing):
@@ -47,7 +49,6 @@ def test_the_activations_check_passes(kernel_device, dtype):
     activation.check(kernel_device, dtype)
 
 
-@pytest.mark.slow
 def test_they_compile(card):
     def work():
         spec = RoutingSpec(256, 8, "sigmoid", num_groups=8, top_k_groups=4)

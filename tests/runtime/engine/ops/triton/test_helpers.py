@@ -12,6 +12,8 @@ from tests.runtime.engine.ops.triton.interpreter import interpreted
 from tests.runtime.engine.ops.triton.launches import L4
 from wakeful_runtime.engine.ops.triton import is_usable
 
+pytestmark = pytest.mark.slow
+
 
 @triton.jit
 def _square(x, out, size: tl.constexpr):
@@ -53,7 +55,6 @@ def test_a_cpu_uses_only_the_kernels_that_are_interpreted():
     assert not is_usable("attention", cpu)
 
 
-@pytest.mark.slow
 def test_a_kernel_with_too_few_registers_fails_the_compile_check():
     x = torch.empty(64, 64, dtype=torch.bfloat16, device="meta")
     (compiled,) = assert_compiles(lambda: square(x, 64), L4)

@@ -13,6 +13,8 @@ from wakeful_runtime.engine.ops.torch.tiled import BITS, Scheme, TiledWeight
 from wakeful_runtime.engine.ops.triton import matmul
 from wakeful_runtime.engine.ops.triton.matmul import Matmul, SortedPairs, random_weight
 
+pytestmark = pytest.mark.slow
+
 DTYPES = [torch.bfloat16, torch.float16]
 every_scheme = pytest.mark.parametrize("scheme", SCHEMES.values(), ids=list(SCHEMES))
 
@@ -99,7 +101,6 @@ def assert_no_detours(compiled):
         assert "#blocked" not in "".join(x for x in loop.splitlines() if "convert_layout" in x)
 
 
-@pytest.mark.slow
 def test_it_compiles(card):
     """Each format has the block in which it needs most registers or shared memory."""
     rows = {"int4": 1, "int8": 256, "AWQ": 64, "FP8 in blocks": 256, "NVFP4": 64}
@@ -111,7 +112,6 @@ def test_it_compiles(card):
     assert_no_detours(assert_compiles(work, card))
 
 
-@pytest.mark.slow
 def test_act_order_and_experts_compile(card):
     def work():
         kernel("act-order", 4096, 4096)(empty(1, 4096, dtype=torch.float16))

@@ -13,6 +13,8 @@ from wakeful_runtime.engine.sample.device_logits import DeviceLogits, sample_unp
 from wakeful_runtime.engine.sample.sampler import SamplingMetadata, sample
 from wakeful_runtime.engine.sample.torch_sampler import TorchLogits
 
+pytestmark = pytest.mark.slow
+
 DTYPES = [torch.bfloat16, torch.float16, torch.float32]
 
 
@@ -40,7 +42,6 @@ def test_filters_at_their_extremes(kernel_device, dtype, monkeypatch):
     assert sample_unprocessed(on_device, metadata, 701) == expected
 
 
-@pytest.mark.slow
 def test_it_compiles(card):
     # An odd vocabulary is loaded without vectors, and edited rows are float32.
     dtype, width = {80: (DTYPES[1], 50257), 89: (DTYPES[2], 151936)}.get(
