@@ -18,7 +18,12 @@ from tests.e2e.release import Release
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=wake.__doc__)
     add = parser.add_argument
-    add("--rows", nargs="+", choices=ROWS, help="by default all that can run, but for `large`")
+    add(
+        "--rows",
+        nargs="+",
+        choices=ROWS,
+        help="by default all that can run, but for `large` and `vllm`",
+    )
     add("--rounds", type=int, default=10)
     add("--local", action="store_true", help="run the endpoints in `wakeful up`, with no cluster")
     add("--scratch", type=Path, metavar="FOLDER", help="where local mode's model cache is made")
@@ -28,6 +33,7 @@ def _parse() -> argparse.Namespace:
     add("--chat-tokens", type=int, default=4000, help="for `conversation`")
     add("--layers", type=int, help="cuts the model of `large`, which with all 32 takes 33 GB")
     add("--llama-server", metavar="PATH", help="without it, that comparison is left out")
+    add("--vllm-flag", action="append", default=[], help="such as --vllm-flag=--enforce-eager")
     add("--sleepers", type=int, default=20, help="0 leaves that row out")
     add("--gap", type=float, default=2, help="mean seconds between calls to the sleepers")
     add("--set", action="append", default=[], metavar="VALUE", help="for Helm")
@@ -47,6 +53,8 @@ def _parse() -> argparse.Namespace:
 def _obstacle(name: str, options: argparse.Namespace) -> str | None:
     if ROWS[name].needs_cluster and options.local:
         return "a cluster"
+    if (program := ROWS[name].local_program) and not (options.local and shutil.which(program)):
+        return f"--local, and {program} on PATH"
     if ROWS[name].needs_llama_server and not options.llama_server:
         return "--llama-server"
     return "--sleepers above 0" if name == "sleepers" and not options.sleepers else None

@@ -17,6 +17,7 @@ from tests.cli.local.helpers import status_of
 from tests.e2e.endpoints import manifest
 from tests.e2e.kubectl import eventually
 from wakeful_api.resource.base import Manifest
+from wakeful_api.resource.engines import SERVERS
 
 _POLL_S = 0.02
 _SETTLE_S = 0.3
@@ -27,6 +28,7 @@ class LocalSite:
     def __init__(self, up: Command, file: Path, folders: dict[str, Path]) -> None:
         self._up, self._file, self._folders = up, file, folders
         self._manifests: dict[str, Manifest] = {}
+        self._processes_a_pod = 1
         url = up.expect(r"Gateway: +(\S+)")[1]
         self._metrics_url = up.expect(r"(\S+) \(controller\)")[1]
         self._http = httpx2.Client(trust_env=False)
@@ -34,6 +36,7 @@ class LocalSite:
 
     def apply(self, name: str, **spec: Any) -> str:
         spec["model"] = str(self._folders.get(spec["model"], spec["model"]))
+        self._processes_a_pod = 2 if spec.get("engine") in SERVERS else 1
         self._manifests[name] = manifest(name, **spec)
         self._write()
         self._up.expect(f"{name}: ")
@@ -53,12 +56,15 @@ class LocalSite:
             if status.get("phase") == "Failed" or time.monotonic() > deadline:
                 raise SystemExit(f"{name} does not sleep:\n{self._up.output[-2000:]}")
             time.sleep(10 * _POLL_S)
-        while len(self._up.children()) > self._standbys("existing"):
+        while self._pods() > self._standbys("existing"):
             time.sleep(_POLL_S)
 
     def wait_until_idle(self, pool_size: int) -> None:
-        eventually(lambda: len(self._up.children()) == self._standbys("ready") == pool_size, 240)
+        eventually(lambda: self._pods() == self._standbys("ready") == pool_size, 240)
         time.sleep(_SETTLE_S)
+
+    def _pods(self) -> float:
+        return len(self._up.children()) / self._processes_a_pod
 
     def _standbys(self, state: str) -> float:
         samples = (line.split() for line in self._http.get(self._metrics_url).text.splitlines())

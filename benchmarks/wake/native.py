@@ -16,9 +16,16 @@ from tests.servers import free_ports
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_api.contract.replica import GENERATE_PATH, RuntimeSettings
 from wakeful_api.contract.signing import Signer
+from wakeful_runtime.backends.vllm.arguments import environment
+from wakeful_runtime.utils.machine import thread_count
 
-_GIVE_UP_S = 120
+_GIVE_UP_S = 900
 _POLL_S = 0.01
+# The image has compiled bytecode, and a checkout may not.
+_BYTECODE = {
+    "PYTHONDONTWRITEBYTECODE": "",
+    "PYTHONPYCACHEPREFIX": f"{tempfile.gettempdir()}/wakeful-bytecode",
+}
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -32,9 +39,7 @@ def start_runtime(settings: RuntimeSettings, prompt: str) -> float:
         "WAKEFUL_PUBLIC_KEY": signer.public_key,
         "WAKEFUL_HOST": "127.0.0.1",
         "WAKEFUL_PORT": str(port),
-        # The image has compiled bytecode, and a checkout may not.
-        "PYTHONDONTWRITEBYTECODE": "",
-        "PYTHONPYCACHEPREFIX": f"{tempfile.gettempdir()}/wakeful-bytecode",
+        **_BYTECODE,
     }
     request = urllib.request.Request(
         f"http://127.0.0.1:{port}{GENERATE_PATH}",
@@ -55,6 +60,21 @@ def start_llama_server(program: str, model: Path, prompt: str) -> float:
     )
     command = [program, "--model", str(model), *flags.split()]
     return _time_start(command, {}, request, lambda line: b'"content"' in line)
+
+
+def start_vllm(model: Path, prompt: str, flags: list[str]) -> float:
+    """It gets the sizes and threads that the backend would give it on a CPU."""
+    port = free_ports(1)[0]
+    body = {"prompt": prompt, "max_tokens": 16, "ignore_eos": True, "stream": True}
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}/v1/completions",
+        json.dumps(body).encode(),
+        {"Content-Type": "application/json"},
+    )
+    command = ["vllm", "serve", str(model), "--host=127.0.0.1", f"--port={port}"]
+    command += [f"--kv-cache-memory-bytes={2**30}", "--max-num-seqs=256", *flags]
+    variables = environment(gpus=0, threads=thread_count()) | _BYTECODE
+    return _time_start(command, variables, request, lambda line: b'"text"' in line)
 
 
 def _time_start(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.wake import conversation, large, persisting, sleepers, wakes
+from benchmarks.wake import conversation, large, persisting, servers, sleepers, wakes
 from benchmarks.wake.models import MODELS, fetch
 from tests.interruptions import fetched_share
 
@@ -19,6 +19,8 @@ class Row(NamedTuple):
     needs_cluster: bool = False
     needs_llama_server: bool = False
     is_default: bool = True
+    local_program: str | None = None
+    """A server that the row starts on this machine, beside `wakeful up`."""
 
 
 def _spec(options: Namespace, size: str = "135M") -> dict[str, Any]:
@@ -63,6 +65,15 @@ ROWS = {
     ),
     "persisting": Row(lambda site, o: persisting.run(site, _spec(o), o.rounds), _small_model),
     "large": Row(_large, _large_model, needs_llama_server=True, is_default=False),
+    "llamacpp": Row(
+        lambda site, o: servers.llamacpp(site, fetch(MODELS["135M"]), o.rounds, o.prompt),
+        local_program="llama-server",
+    ),
+    "vllm": Row(
+        lambda site, o: servers.vllm(site, fetch(MODELS["135M"]), o.rounds, o.prompt, o.vllm_flag),
+        local_program="vllm",
+        is_default=False,
+    ),
     "download": Row(_download),
     "sleepers": Row(
         lambda site, o: sleepers.run(site, o.sleepers, o.gap, _spec(o)),
