@@ -35,18 +35,22 @@ def start(engine, hub, tmp_path_factory):
     path = engine.find_server and engine.find_server(folder)
 
     @contextmanager
-    def start(settings=None, **variables):
-        """The pod's `model_process` gives the process that runs the model."""
+    def start(settings=None, home=None, **variables):
+        """The pod's `model_process` gives the process that runs the model.
+
+        `home` is the server's home folder, which in a pod starts empty.
+        """
         settings = {"model": engine.model, "engine": engine.name} | (settings or {})
         with ExitStack() as stack:
             if path:
                 variables["worker_port"] = port = free_ports(1)[0]
                 own = {"PATH": path, launching.PORT_VARIABLE: str(port)}
+                own["HOME"] = str(home or tmp_path_factory.mktemp("home"))
                 launcher = subprocess.Popen(launching.command(engine.name), env=os.environ | own)
                 stack.callback(launcher.wait)
                 stack.callback(launcher.terminate)
             pod = stack.enter_context(
-                start_runtime(settings, cache_dir=folder / "cache", **variables)
+                start_runtime(settings, **{"cache_dir": folder / "cache"} | variables)
             )
             pod.model_process = lambda: (
                 _server_of(launcher) if path else psutil.Process(pod.process.pid)

@@ -17,6 +17,8 @@ PORT_VARIABLE = "WAKEFUL_WORKER_PORT"
 """The runtime's port for the launcher. Without it, the launcher reads one order from stdin."""
 END = b"\0exit "
 """Comes after the server's output, and before its exit status."""
+SLOTS_DIR = "/var/run/wakeful-slots"
+"""A volume of both containers, through which llama-server's saved slots pass."""
 _LLAMACPP_IMAGE_FOLDER = "/app"
 
 # This text is in pod templates, so any change to it rolls out every such endpoint again.

@@ -101,6 +101,13 @@ VLLM_LACKS = (
         lambda spec: spec.quantize in _NOT_IN_VLLM,
     ),
     Lack(
+        "prefixCache.persist",
+        "its offloading to files has no size limit and no check against damage. Use the built-in"
+        " engine or llama.cpp",
+        "has(self.prefixCache) && self.prefixCache.persist",
+        lambda spec: spec.persists_prefixes,
+    ),
+    Lack(
         "defaults.typicalP",
         "use topP or minP",
         "has(self.defaults) && has(self.defaults.typicalP) && self.defaults.typicalP < 1.0",

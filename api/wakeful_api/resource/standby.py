@@ -8,10 +8,19 @@ from pydantic import ConfigDict, Field, model_validator
 from wakeful_api.resource.base import Count, KubeModel, cel
 from wakeful_api.resource.endpoint import Metadata
 from wakeful_api.resource.names import API_VERSION, POOL_KIND, PoolKey
-from wakeful_api.resource.pod import PodOptions, Resources
+from wakeful_api.resource.pod import EnvFrom, EnvVar, PodOptions, Resources
+from wakeful_api.resource.spec import TokenReference
 from wakeful_api.resource.status import KEYED_BY_TYPE, Condition
 
-_NO_OWN_IMAGE = "pod.runAsUser is for an endpoint's own image, which a standby does not run"
+_NO_OWN_IMAGE = "image and pod.runAsUser apply only to a pool with engine: llamacpp or vllm"
+_NO_PRELOAD = "preload applies only to a pool with engine: builtin"
+_IS_BUILTIN = "self.engine == 'builtin'"
+
+
+class PoolEngine(StrEnum):
+    BUILTIN = "builtin"
+    LLAMACPP = "llamacpp"
+    VLLM = "vllm"
 
 
 class Preload(StrEnum):
@@ -20,22 +29,39 @@ class Preload(StrEnum):
 
 
 class PoolSpec(KubeModel):
-    model_config = cel(("!has(self.pod) || !has(self.pod.runAsUser)", _NO_OWN_IMAGE))
+    model_config = cel(
+        (f"!({_IS_BUILTIN}) || !has(self.pod) || !has(self.pod.runAsUser)", _NO_OWN_IMAGE),
+        (f"!has(self.image) || !({_IS_BUILTIN})", _NO_OWN_IMAGE),
+        (f"{_IS_BUILTIN} || self.preload == 'auto'", _NO_PRELOAD),
+    )
 
     size: Annotated[Count, Field(ge=0, le=1000)] = 1
     """How many standbys wait. One that is claimed is replaced."""
+    engine: PoolEngine = PoolEngine.BUILTIN
+    """The engine whose endpoints it serves, also where their engine: auto chooses it."""
+    image: Annotated[str, Field(pattern=r"^\S+$", max_length=1024)] | None = None
+    """The image of llama.cpp's or vLLM's server, for endpoints that name the same."""
     gpus: Annotated[Count, Field(ge=0, le=64)] = 0
     """GPUs for each standby. It serves endpoints that ask for just as many."""
     preload: Preload = Preload.AUTO
     """auto imports what the built-in model families need; transformers also what others need."""
     resources: Resources = Resources()
     """CPU and memory for each standby. It serves endpoints that ask for no more."""
+    token_secret_ref: TokenReference | None = None
+    """A Secret with a Hugging Face token, for endpoints that name the same or none."""
+    env: list[EnvVar] = Field(default=[], max_length=128)
+    """Environment variables. It serves endpoints that set some or all of them alike."""
+    env_from: list[EnvFrom] = []
+    """Secrets and ConfigMaps whose keys become environment variables."""
     pod: PodOptions = PodOptions()
     """Labels, scheduling, service account and volumes of the pods."""
 
     @model_validator(mode="after")
-    def _runs_as_the_runtime(self) -> Self:
-        if self.pod.run_as_user is not None:
+    def _suits_the_engine(self) -> Self:
+        if self.engine is not PoolEngine.BUILTIN:
+            if self.preload is not Preload.AUTO:
+                raise ValueError(_NO_PRELOAD)
+        elif self.image or self.pod.run_as_user is not None:
             raise ValueError(_NO_OWN_IMAGE)
         return self
 

@@ -3,16 +3,20 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from wakeful_api.contract.launching import is_installed
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
+from wakeful_api.resource.engines import SERVERS
 from wakeful_api.resource.mistakes import Mistake
 from wakeful_api.resource.names import PoolKey
 from wakeful_api.resource.standby import StandbyPool
 from wakeful_cli.local.adaptation import ignored_pod_settings
 from wakeful_cli.manifests.loader import Entry
+from wakeful_operator.resources.engine import engine_of
+from wakeful_operator.resources.metadata import digest
 from wakeful_operator.resources.pod import build_pod_template
 from wakeful_operator.resources.shape import PodShape
-from wakeful_operator.resources.standby import placeholder_endpoint
+from wakeful_operator.resources.standby import build_replica
 from wakeful_operator.settings import Installation
 
 _DEFAULT_POOL = "local"
@@ -38,11 +42,9 @@ class PoolAssigner:
         if self.size and PoolKey(namespace, spec.get("standbyPool", "")) in self.declared:
             return manifest
         spec.pop("standbyPool", None)
-        metadata = {"namespace": namespace, "name": _DEFAULT_POOL}
-        pool_spec = {"size": self.size, "resources": _UNLIMITED}
-        pool = StandbyPool.model_validate({"metadata": metadata, "spec": pool_spec})
-        if self.size and self._can_serve(pool, endpoint):
-            self._default_pools[pool.key], spec["standbyPool"] = pool, _DEFAULT_POOL
+        pool = self._default_pool(endpoint) if self.size and endpoint.spec.has_replicas else None
+        if pool and self._can_serve(pool, endpoint):
+            self._default_pools[pool.key], spec["standbyPool"] = pool, pool.metadata.name
         return manifest | {"spec": spec}
 
     def pools(self) -> dict[PoolKey, Manifest]:
@@ -65,17 +67,30 @@ class PoolAssigner:
         for key, entry in self.declared.items():
             spec = entry.resource.spec
             mistakes = list(ignored_pod_settings(spec.pod, spec.resources))
+            if spec.image:
+                mistakes.append(Mistake(("spec", "image"), "has no effect without a cluster"))
             if not self.size:
                 mistakes = [Mistake(("spec", "size"), "has no effect with --standby 0")]
             yield from (((key, each), entry.document.locate(each)) for each in mistakes)
 
+    def _default_pool(self, endpoint: InferenceEndpoint) -> StandbyPool | None:
+        """Endpoints share one if they have the same engine and token."""
+        name, spec = _DEFAULT_POOL, {"size": self.size, "resources": _UNLIMITED}
+        if (engine := engine_of(endpoint, self.installation).engine) in SERVERS:
+            if not is_installed(engine):  # The endpoint's own failure says so.
+                return None
+            name, spec["engine"] = f"{name}-{engine}", engine.value
+        if token := endpoint.spec.token_secret_ref:
+            spec["tokenSecretRef"] = token.to_manifest()
+            name = f"{name}-{digest(token.to_manifest())}"
+        metadata = {"namespace": endpoint.metadata.namespace, "name": name}
+        return StandbyPool.model_validate({"metadata": metadata, "spec": spec})
+
     def _can_serve(self, pool: StandbyPool, endpoint: InferenceEndpoint) -> bool:
         # A limit on the CPU sets the number of threads, which a standby has chosen already.
-        if not endpoint.spec.has_replicas or "cpu" in endpoint.spec.resources.limits:
+        if "cpu" in endpoint.spec.resources.limits:
             return False
         gpu_resource = self.installation.gpu.resource_name
-        wanted, offered = (
-            PodShape.of(build_pod_template(each, self.installation), gpu_resource)
-            for each in (endpoint, placeholder_endpoint(pool))
-        )
+        wanted = PodShape.of(build_pod_template(endpoint, self.installation), gpu_resource)
+        offered = PodShape.of(build_replica(pool, self.installation), gpu_resource)
         return wanted.mismatch(offered) is None

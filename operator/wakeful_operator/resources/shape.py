@@ -13,10 +13,12 @@ from typing import NamedTuple, Self
 
 from pydantic import ValidationError
 
+from wakeful_api.contract.launching import PROGRAMS
 from wakeful_api.resource.base import KubeModel, Manifest, Quantity, parse_quantity
+from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.names import SHAPE
 from wakeful_api.resource.status import LoadedModel
-from wakeful_operator.resources.environment import SETTINGS_VARIABLE
+from wakeful_operator.resources.environment import SERVER_CONTAINER, SETTINGS_VARIABLE
 from wakeful_operator.resources.metadata import digest
 from wakeful_operator.resources.volumes import CACHE_DIR, CONFIG_DIR
 
@@ -26,6 +28,8 @@ ASSIGNED_VARIABLES = (SETTINGS_VARIABLE, "WAKEFUL_PINS")
 _SCHEDULING = ("affinity", "topologySpreadConstraints", "priorityClassName", "runtimeClassName")
 # These only permit something, and a running standby has evidently not needed them.
 _PERMISSIONS = ("tolerations", "imagePullSecrets", "automountServiceAccountToken")
+_IN_SERVER = "server:"
+"""Marks the traits of the server's container, where the runtime's may have the same names."""
 _OVERHEAD_MIB = 512  # For the interpreter, a step's activations and the smallest KV cache.
 
 
@@ -41,16 +45,20 @@ class MismatchReason(StrEnum):
     POD = "OtherPodSettings"
 
 
+_Trait = tuple[MismatchReason, str, object]
+
+
 class Mismatch(NamedTuple):
     reason: MismatchReason
     message: str
 
 
 _MESSAGES = {
-    MismatchReason.IMAGE: "Its replicas run {}, and a standby runs only the built-in engine.",
+    MismatchReason.IMAGE: "Its replicas run {}, which the standbys do not.",
     MismatchReason.VOLUMES: "Its replicas mount {}, which the standbys do not."
     " Give the pool the same pod.volumes.",
-    MismatchReason.ENVIRONMENT: "Its replicas need {}, and a running pod takes no new variables.",
+    MismatchReason.ENVIRONMENT: "Its replicas need {}, and a running pod takes no new variables."
+    " Give the pool the same tokenSecretRef, env or envFrom.",
     MismatchReason.SCHEDULING: "It sets {}. Give the pool the same.",
     MismatchReason.POD: "Its replicas differ from the standbys in {}.",
 }
@@ -63,10 +71,13 @@ class PodShape(KubeModel):
     limits: dict[str, Quantity]
     traits: dict[MismatchReason, dict[str, str]]
     """For each reason, a hash of each setting that it covers, under the name that messages use."""
+    server: Engine | None = None
+    """llama.cpp or vLLM, if the pod has its container."""
 
     @classmethod
     def of(cls, template: Manifest, gpu_resource: str) -> Self:
-        resources = template["spec"]["containers"][0].get("resources", {})
+        server = _server_of(template["spec"])
+        resources = (server or template["spec"]["containers"][0]).get("resources", {})
         limits = dict(resources.get("limits", {}))
         requests = limits | resources.get("requests", {})  # A request defaults to its limit.
         requests.pop(gpu_resource, None)
@@ -74,17 +85,23 @@ class PodShape(KubeModel):
         traits: dict[MismatchReason, dict[str, str]] = {}
         for reason, name, value in _list_traits(template["spec"]):
             traits.setdefault(reason, {})[name] = digest({name: value})
-        return cls(gpus=gpus, requests=requests, limits=limits, traits=traits)
+        engine = _engine_of(server) if server else None
+        return cls(gpus=gpus, requests=requests, limits=limits, traits=traits, server=engine)
 
     def to_annotation(self) -> dict[str, str]:
-        return {SHAPE: self.model_dump_json()}
+        return {SHAPE: self.model_dump_json(exclude_none=True)}
 
     def mismatch(self, standby: Self, model: LoadedModel | None = None) -> Mismatch | None:
         """Why a standby cannot be a replica of this shape. It may have more than the replica needs.
 
         `model` is what replicas of this shape have loaded, if any has.
         """
-        if self.gpus != standby.gpus:  # Checked first, since the image follows from it.
+        # These two are checked first, since the images follow from them.
+        if self.server != standby.server:
+            need = f"needs engine: {self.server}" if self.server else "runs on another engine"
+            message = f"It {need}, and the pool has engine: {standby.server or Engine.BUILTIN}."
+            return Mismatch(MismatchReason.IMAGE, message)
+        if self.gpus != standby.gpus:
             message = f"It has gpus: {self.gpus}, and the pool has gpus: {standby.gpus}."
             return Mismatch(MismatchReason.GPUS, message)
         for reason in MismatchReason:
@@ -93,7 +110,8 @@ class PodShape(KubeModel):
             if reason is MismatchReason.VOLUMES and CACHE_DIR in differing:
                 return Mismatch(reason, _PRIVATE_CACHE)
             if differing:
-                return Mismatch(reason, _MESSAGES[reason].format(", ".join(differing)))
+                names = dict.fromkeys(name.removeprefix(_IN_SERVER) for name in differing)
+                return Mismatch(reason, _MESSAGES[reason].format(", ".join(names)))
             if reason is MismatchReason.RESOURCES and (excess := self._check_resources(standby)):
                 return Mismatch(reason, f"{excess} Raise the pool's resources, or lower these.")
         return self._check_memory_limit(standby, model.weight_bytes) if model else None
@@ -134,31 +152,57 @@ def _read(annotation: str) -> PodShape | None:
     return None
 
 
-def _list_traits(pod_spec: Manifest) -> Iterator[tuple[MismatchReason, str, object]]:
+def _server_of(pod_spec: Manifest) -> Manifest | None:
+    return next((c for c in pod_spec["containers"] if c["name"] == SERVER_CONTAINER), None)
+
+
+def _engine_of(server: Manifest) -> Engine:
+    return next(engine for engine, words in PROGRAMS.items() if words[0] in server["command"])
+
+
+def _list_traits(pod_spec: Manifest) -> Iterator[_Trait]:
     rest = {name: value for name, value in pod_spec.items() if name not in _PERMISSIONS}
-    runtime, *others = map(dict, rest.pop("containers"))
-    yield MismatchReason.IMAGE, f"the image {runtime.pop('image')}", None
+    runtime, *others = rest.pop("containers")
+    volumes = {volume["name"]: volume for volume in rest.pop("volumes", ())}
+    if server := _server_of(pod_spec):
+        others.remove(server)
+        runtime = _without_derived_threads(runtime, server)
+        for reason, name, value in _list_container_traits(server, volumes):
+            yield reason, _IN_SERVER + name, value
+    # The order shows in a standby's annotation, and a change of that would replace the pod.
+    *runtime_traits, runtime_settings = _list_container_traits(runtime, volumes)
+    yield from runtime_traits
     for container in (*others, *rest.pop("initContainers", ())):
         yield MismatchReason.IMAGE, f"the image {container.get('image')}", container
-
-    volumes = {volume["name"]: volume for volume in rest.pop("volumes", ())}
-    for mount in runtime.pop("volumeMounts", ()):
-        path, source = mount["mountPath"], {**mount, **volumes[mount["name"]], "name": None}
-        # The CA bundle is the same whether it is in the endpoint's ConfigMap or the pool's.
-        yield MismatchReason.VOLUMES, path, None if path == CONFIG_DIR else source
-
-    for variable in runtime.pop("env", ()):
-        if variable["name"] not in ASSIGNED_VARIABLES:
-            yield MismatchReason.ENVIRONMENT, variable["name"], variable
-    for source in runtime.pop("envFrom", ()):
-        reference = source.get("secretRef") or source.get("configMapRef") or {}
-        yield MismatchReason.ENVIRONMENT, f"the variables in {reference.get('name')}", source
 
     for label, value in rest.pop("nodeSelector", {}).items():
         yield MismatchReason.SCHEDULING, f"pod.nodeSelector.{label}", value
     for name in _SCHEDULING:
         if name in rest:
             yield MismatchReason.SCHEDULING, f"pod.{name}", rest.pop(name)
-    runtime.pop("resources", None)
     yield from ((MismatchReason.POD, name, value) for name, value in rest.items())
-    yield MismatchReason.POD, "the container's settings", runtime
+    yield runtime_settings
+
+
+def _list_container_traits(container: Manifest, volumes: dict[str, Manifest]) -> Iterator[_Trait]:
+    rest = dict(container)
+    yield MismatchReason.IMAGE, f"the image {rest.pop('image')}", None
+    for mount in rest.pop("volumeMounts", ()):
+        path, source = mount["mountPath"], {**mount, **volumes[mount["name"]], "name": None}
+        # The CA bundle is the same whether it is in the endpoint's ConfigMap or the pool's.
+        yield MismatchReason.VOLUMES, path, None if path == CONFIG_DIR else source
+    for variable in rest.pop("env", ()):
+        if variable["name"] not in ASSIGNED_VARIABLES:
+            yield MismatchReason.ENVIRONMENT, variable["name"], variable
+    for source in rest.pop("envFrom", ()):
+        reference = source.get("secretRef") or source.get("configMapRef") or {}
+        yield MismatchReason.ENVIRONMENT, f"the variables in {reference.get('name')}", source
+    rest.pop("resources", None)
+    yield MismatchReason.POD, "the container's settings", rest
+
+
+def _without_derived_threads(runtime: Manifest, server: Manifest) -> Manifest:
+    """A claimed replica takes its threads from the pool's CPU limit, as it does all its sizes."""
+    cpus = parse_quantity(server.get("resources", {}).get("limits", {}).get("cpu", 0))
+    derived = {"name": "WAKEFUL_THREADS", "value": str(max(1, int(cpus)))} if cpus else None
+    return {**runtime, "env": [each for each in runtime["env"] if each != derived]}

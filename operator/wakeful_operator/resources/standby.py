@@ -1,4 +1,4 @@
-"""Builds a standby's pod: that of a replica of the built-in engine, without the model's settings.
+"""Builds a standby's pod: that of a replica of the pool's engine, without the model's settings.
 
 Standbys are bare pods. A ReplicaSet would replace a claimed one at once, and so slow the wake.
 """
@@ -12,32 +12,42 @@ from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.names import COMPONENT_LABEL, ENDPOINT_LABEL, POOL_LABEL
+from wakeful_api.resource.prefix_cache import PrefixCache
 from wakeful_api.resource.spec import EndpointSpec
-from wakeful_api.resource.standby import Preload, StandbyPool
+from wakeful_api.resource.standby import PoolEngine, Preload, StandbyPool
 from wakeful_operator.resources.config_map import CA_BUNDLE_KEY, config_map, config_map_name
 from wakeful_operator.resources.metadata import MANAGED, owner_references
+from wakeful_operator.resources.pod import build_pod_template
 from wakeful_operator.resources.shape import ASSIGNED_VARIABLES
 from wakeful_operator.settings import Installation
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_SHARED_FIELDS = ("image", "gpus", "resources", "token_secret_ref", "env", "env_from", "pod")
 
 
 def placeholder_endpoint(pool: StandbyPool) -> InferenceEndpoint:
     """An endpoint whose pods have exactly the resources and settings of the pool's standbys."""
     spec = EndpointSpec(
         model="any/model",
-        engine=Engine.BUILTIN,
-        gpus=pool.spec.gpus,
-        resources=pool.spec.resources,
-        pod=pool.spec.pod,
+        engine=Engine(pool.spec.engine),
+        **{name: getattr(pool.spec, name) for name in _SHARED_FIELDS},
     )
     return InferenceEndpoint(metadata=pool.metadata, spec=spec)
+
+
+def build_replica(pool: StandbyPool, installation: Installation) -> Manifest:
+    """The pod template of the pool's `placeholder_endpoint`, with all that a claim may need."""
+    endpoint = placeholder_endpoint(pool)
+    if pool.spec.engine is PoolEngine.LLAMACPP:  # This adds the volume for saved slots.
+        spec = endpoint.spec.model_copy(update={"prefix_cache": PrefixCache(persist=True)})
+        endpoint = endpoint.model_copy(update={"spec": spec})
+    return build_pod_template(endpoint, installation)
 
 
 def build_standby(
     pool: StandbyPool, replica: Manifest, installation: Installation, operator_key: str
 ) -> Manifest:
-    """`replica` is the pod template of the pool's `placeholder_endpoint`."""
+    """`replica` is the result of `build_replica`."""
     template = copy.deepcopy(replica)
     pod_spec, pool_metadata = template["spec"], _metadata(pool)
     container = pod_spec["containers"][0]
@@ -47,6 +57,8 @@ def build_standby(
         "WAKEFUL_STARTUP_SECONDS": f"{startup_s:g}",
         "WAKEFUL_GPUS": str(pool.spec.gpus),
     }
+    if pool.spec.engine is not PoolEngine.BUILTIN:
+        variables["WAKEFUL_STANDBY_ENGINE"] = pool.spec.engine.value
     if pool.spec.preload is not Preload.AUTO:
         variables["WAKEFUL_PRELOAD"] = pool.spec.preload.value
     container["env"] = [
@@ -54,9 +66,9 @@ def build_standby(
         *({"name": name, "value": value} for name, value in variables.items()),
     ]
     # With this probe `started` means that it is warm, and Ready still means that it has a model.
-    probe = container["startupProbe"]
-    probe["httpGet"]["path"] = WARM_PATH
-    probe |= {"periodSeconds": 1, "failureThreshold": max(math.ceil(startup_s), 1)}
+    for probe in (each["startupProbe"] for each in pod_spec["containers"]):
+        probe["httpGet"]["path"] = WARM_PATH
+        probe |= {"periodSeconds": 1, "failureThreshold": max(math.ceil(startup_s), 1)}
     for volume in pod_spec["volumes"]:
         if volume.get("configMap") == {"name": config_map_name(placeholder_endpoint(pool))}:
             volume["configMap"] = {"name": _config_map_name(pool)}

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from wakeful_api.contract.launching import SLOTS_DIR
 from wakeful_api.resource.base import Manifest, parse_quantity
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.engines import Engine
@@ -45,6 +46,8 @@ def build_mounts(endpoint: InferenceEndpoint, installation: Installation) -> lis
         mounts.append(_cache_mount(endpoint, installation))
     if spec.has_own_image:
         mounts.append(Mount("scoring", {"emptyDir": {}}, {"mountPath": SCORING_DIR}))
+    if spec.engine is Engine.LLAMACPP and spec.persists_prefixes:
+        mounts.append(Mount("slots", {"emptyDir": {}}, {"mountPath": SLOTS_DIR}))
     if spec.gpus or spec.engine is Engine.VLLM:
         mounts.append(_shared_memory(spec.gpus, installation.gpu.shared_memory))
     for index, name in enumerate(pull_secrets_for_models(spec, installation)):

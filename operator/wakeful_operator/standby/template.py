@@ -11,10 +11,10 @@ from wakeful_api.resource.names import REVISION_LABEL
 from wakeful_api.resource.standby import StandbyPool
 from wakeful_api.resource.status import FailureReason
 from wakeful_operator.resources.metadata import digest
-from wakeful_operator.resources.pod import build_pod_template
 from wakeful_operator.resources.shape import PodShape
 from wakeful_operator.resources.standby import (
     build_pool_config_map,
+    build_replica,
     build_standby,
     placeholder_endpoint,
 )
@@ -55,7 +55,7 @@ class ResolvedPool:
             return cls(pool, None, invalid_spec(error))
         if operator_key is None:
             return cls(pool, None, _NO_KEY)
-        replica = build_pod_template(endpoint, installation)
+        replica = build_replica(pool, installation)
         if failure := validate_template(replica, endpoint, installation):
             return cls(pool, None, failure)
         pod = build_standby(pool, replica, installation, operator_key)

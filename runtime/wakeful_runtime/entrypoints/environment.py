@@ -19,6 +19,7 @@ from wakeful_api.contract.adapters import AdapterSet
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.http.server import ALL_ADDRESSES
 from wakeful_api.resource.base import parse_quantity
+from wakeful_api.resource.engines import Engine
 from wakeful_runtime.utils.errors import invalid_spec
 from wakeful_runtime.utils.machine import thread_count
 
@@ -63,6 +64,7 @@ class PodEnvironment(BaseSettings):
     # For a standby.
     startup_seconds: PositiveFloat = 3600
     """How long loading may take, counted from the assignment."""
+    standby_engine: Engine = Engine.BUILTIN
     gpus: NonNegativeInt = 0
     preload: Literal["auto", "transformers"] = "auto"
     tokenizer_bytes: NonNegativeInt = 12 << 20

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,7 @@ from wakeful_api.telemetry.middleware import TelemetryMiddleware
 from wakeful_runtime.entrypoints.environment import PodEnvironment
 from wakeful_runtime.server.backend import BaseBackend
 from wakeful_runtime.server.routes import create_app
-from wakeful_runtime.server.standby import Standby
+from wakeful_runtime.server.standby import Standby, WarmUp
 from wakeful_runtime.server.startup_timer import StartupTimer
 from wakeful_runtime.tuning import Tuning
 from wakeful_runtime.utils.errors import as_fatal, invalid_spec
@@ -85,22 +86,17 @@ def _operator_verifier(environment: PodEnvironment) -> AssignmentVerifier:
 
 
 def _create_standby(environment: PodEnvironment, limits: Limits) -> Standby:
+    verifier = _operator_verifier(environment)
+    prepared: dict[str, Any] = {}
     with importing():
         # The registry is imported now so that an assignment imports nothing.
         from wakeful_runtime.backends import registry  # noqa: F401
-        from wakeful_runtime.backends.builtin.warmup import Warmup
 
-    verifier = _operator_verifier(environment)
-    warmup = Warmup(
-        environment.model_cache(),
-        environment.thread_count(),
-        environment.gpus,
-        wants_transformers=environment.preload == "transformers",
-        tokenizer_bytes=environment.tokenizer_bytes,
-    )
+        warmup = _create_warmup(environment, prepared)
 
     async def create_backend(assignment: Assignment) -> BaseBackend:
-        backend = await _create_backend(assignment.settings, assignment.pins, environment, limits)
+        settings, pins = assignment.settings, assignment.pins
+        backend = await _create_backend(settings, pins, environment, limits, **prepared)
         backend.set_adapters(assignment.adapters or AdapterSet())
         return backend
 
@@ -110,8 +106,40 @@ def _create_standby(environment: PodEnvironment, limits: Limits) -> Standby:
     )
 
 
+def _create_warmup(environment: PodEnvironment, prepared: dict[str, Any]) -> WarmUp:
+    """`prepared` gets the options through which the backend takes over what was started for it."""
+    engine, gpus = environment.standby_engine, environment.gpus
+    cache, threads = environment.model_cache(), environment.thread_count()
+    if engine not in SERVERS:
+        from wakeful_runtime.backends.builtin.warmup import Warmup
+
+        return Warmup(
+            cache,
+            threads,
+            gpus,
+            wants_transformers=environment.preload == "transformers",
+            tokenizer_bytes=environment.tokenizer_bytes,
+        )
+    prepared["listener"] = listener = _launcher_listener(environment)
+    if engine is Engine.LLAMACPP:
+        from wakeful_runtime.backends.llamacpp.warmup import LlamacppWarmup
+
+        return LlamacppWarmup(listener)
+    from wakeful_runtime.backends.vllm.warmup import VllmWarmup
+
+    return VllmWarmup(listener, cache, threads, gpus, lambda vllm: prepared.update(waiting=vllm))
+
+
+def _launcher_listener(environment: PodEnvironment) -> socket.socket | None:
+    return bind("127.0.0.1", environment.worker_port) if environment.worker_port else None
+
+
 async def _create_backend(
-    settings: RuntimeSettings, pins: dict[str, str], environment: PodEnvironment, limits: Limits
+    settings: RuntimeSettings,
+    pins: dict[str, str],
+    environment: PodEnvironment,
+    limits: Limits,
+    **options: Any,
 ) -> BaseBackend:
     """Imports only the backend that the settings choose, since imports dominate a wake."""
     is_registered = settings.model.startswith(REGISTRY_SCHEME)
@@ -139,9 +167,8 @@ async def _create_backend(
         from wakeful_runtime.backends.registry import model_backend_class
 
         backend_class = model_backend_class(settings.engine)
-    options: dict[str, Any] = {}
-    if settings.engine in SERVERS and environment.worker_port:
-        options["listener"] = bind("127.0.0.1", environment.worker_port)
+    if settings.engine in SERVERS and "listener" not in options:
+        options["listener"] = _launcher_listener(environment)
     return backend_class(settings, cache, pins=pins, tuning=tuning, limits=limits, **options)
 
 

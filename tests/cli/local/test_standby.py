@@ -34,18 +34,31 @@ ASSIGNMENTS = {
     ),
     "its own threads": ({"resources": {"limits": {"cpu": "1"}}}, 1, None, {"warm": 2}),
     "its own variables": ({"env": [{"name": "A", "value": "b"}]}, 1, None, {"warm": 2}),
-    "another engine": ({"model": "a/b:c.gguf"}, 1, None, {"warm": 2}),
+    "llama.cpp": ({"model": "a/b:c.gguf"}, 1, "local-llamacpp", {"local-llamacpp": 1, "warm": 2}),
+    "an engine that is not installed": ({"engine": "vllm"}, 1, None, {"warm": 2}),
 }
 
 
 @pytest.mark.parametrize(
     ("spec", "standbys", "pool", "sizes"), ASSIGNMENTS.values(), ids=ASSIGNMENTS
 )
-def test_an_endpoint_gets_a_pool_that_can_serve_it(spec, standbys, pool, sizes):
+def test_an_endpoint_gets_a_pool_that_can_serve_it(spec, standbys, pool, sizes, monkeypatch):
+    monkeypatch.setattr("wakeful_cli.local.standby.is_installed", lambda name: name == "llamacpp")
     chat = endpoint("chat", **{"model": "a/b"} | spec)
     found = desired(chat, POOL + "spec: {size: 2}", standbys=standbys)
     assert found.endpoints["default", "chat"]["spec"].get("standbyPool") == pool
     assert {key.name: each["spec"]["size"] for key, each in found.pools.items()} == sizes
+
+
+def test_only_endpoints_with_the_same_token_share_a_default_pool():
+    secrets = {"a": "ours", "b": "ours", "c": "theirs"}
+    found = desired(
+        *(endpoint(name, model="a/b", tokenSecretRef={"name": s}) for name, s in secrets.items())
+    )
+    pools = {key.name: each["spec"]["tokenSecretRef"]["name"] for key, each in found.pools.items()}
+    assigned = {key.name: each["spec"]["standbyPool"] for key, each in found.endpoints.items()}
+    assert {name: pools[pool] for name, pool in assigned.items()} == secrets
+    assert len(pools) == 2
 
 
 def test_what_has_no_effect_is_named():

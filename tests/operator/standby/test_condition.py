@@ -12,6 +12,9 @@ from wakeful_operator.standby.template import ResolvedPool
 INSTALLATION = Installation(hub={"caBundle": "PEM"})
 VOLUME = {"pod": {"volumes": [{"claim": "data", "mountPath": "/data"}]}}
 ZONE = {"pod": {"nodeSelector": {"zone": "a"}}}
+GGUF, LLAMACPP, VLLM = {"model": "org/model:q.gguf"}, {"engine": "llamacpp"}, {"engine": "vllm"}
+IMAGE, TOKEN = {"image": "mine"}, {"tokenSecretRef": {"name": "hub"}}
+ENV = {"env": [{"name": "MINE", "value": "1"}]}
 
 
 def resources(**kinds):
@@ -38,7 +41,37 @@ CASES = {
     "the same GPUs": ({"gpus": 1, "engine": "builtin"}, {"gpus": 1}, "Fits", ""),
     "more GPUs": ({"gpus": 2}, {"gpus": 1}, "OtherGPUs", "gpus: 2"),
     "no GPU": ({}, {"gpus": 1}, "OtherGPUs", "gpus: 0"),
-    "llama.cpp": ({"model": "org/model:q.gguf"}, {}, "OtherImage", "llama.cpp"),
+    "llama.cpp": ({"model": "org/model:q.gguf"}, {}, "OtherImage", "needs engine: llamacpp"),
+    "llama.cpp, as auto chooses": (GGUF, LLAMACPP, "Fits", ""),
+    "llama.cpp with saved slots": (GGUF | {"prefixCache": {"persist": True}}, LLAMACPP, "Fits", ""),
+    "vLLM with its flags": (VLLM | {"engineArgs": ["--enforce-eager"]}, VLLM, "Fits", ""),
+    "vLLM, as auto chooses": ({"gpus": 2, "quantize": "awq"}, VLLM | {"gpus": 2}, "Fits", ""),
+    "not vLLM, as auto chooses": ({}, VLLM, "OtherImage", "the pool has engine: vllm"),
+    "the other server": (GGUF, VLLM, "OtherImage", "needs engine: llamacpp"),
+    "a server's own image": (VLLM | IMAGE, VLLM, "OtherImage", "run the image mine,"),
+    "the pool's own image": (VLLM, VLLM | IMAGE, "OtherImage", "vllm-openai-cpu"),
+    "the same image": (VLLM | IMAGE, VLLM | IMAGE, "Fits", ""),
+    "a server's GPUs": (VLLM | {"gpus": 2}, VLLM | {"gpus": 1}, "OtherGPUs", "gpus: 2"),
+    "a server's memory": (
+        VLLM | resources(limits={"memory": "9Gi"}),
+        VLLM,
+        "LargerResources",
+        "9Gi",
+    ),
+    "fewer threads than the pool": (
+        GGUF | resources(limits={"cpu": "2"}),
+        LLAMACPP | resources(limits={"cpu": "4"}),
+        "Fits",
+        "",
+    ),
+    "a server's variable": (VLLM | ENV, VLLM, "OwnEnvironment", "need MINE, and"),
+    "the same variable": (VLLM | ENV, VLLM | ENV, "Fits", ""),
+    "a server's user": (VLLM | {"pod": {"runAsUser": 7}}, VLLM, "OtherPodSettings", "container"),
+    "a server's remote code": (VLLM | {"trustRemoteCode": True}, VLLM, "OwnVolumes", "trustRemote"),
+    "the same token": (TOKEN, TOKEN, "Fits", ""),
+    "the same token on a server": (GGUF | TOKEN, LLAMACPP | TOKEN, "Fits", ""),
+    "another token": ({"tokenSecretRef": {"name": "b"}}, TOKEN, "OwnEnvironment", "tokenSecretRef"),
+    "an image for the built-in engine": ({}, IMAGE, "PoolFailed", "warm"),
     "a handler": ({"model": None, "engine": "handler", "image": "mine"}, {}, "OtherImage", "mine"),
     "a volume": (VOLUME, {}, "OwnVolumes", "/data"),
     "another claim at the same path": (
@@ -94,3 +127,14 @@ def test_a_standby_names_no_model_and_nothing_of_an_endpoint():
     assert "endpoint" not in str(template.pod)
     mounted = [v["configMap"]["name"] for v in template.pod["spec"]["volumes"] if "configMap" in v]
     assert mounted == [template.config_map["metadata"]["name"]]
+
+
+def test_a_server_is_probed_as_a_standby_and_gets_no_token_or_writable_cache():
+    pod = ResolvedPool.of(pool_manifest(**VLLM, **TOKEN), INSTALLATION, "key").template.pod
+    runtime, server = pod["spec"]["containers"]
+    variables = {each["name"]: each for each in runtime["env"]}
+    assert variables["HF_TOKEN"]["valueFrom"] == {"secretKeyRef": {"name": "hub", "key": "token"}}
+    assert variables["WAKEFUL_STANDBY_ENGINE"]["value"] == "vllm"
+    assert server["startupProbe"]["httpGet"]["path"] == WARM_PATH
+    assert "HF_TOKEN" not in str(server)
+    assert [m.get("readOnly") for m in server["volumeMounts"] if m["name"] == "cache"] == [True]

@@ -14,7 +14,6 @@ from tests.tiny_models import EOS_ID, write_tiny_model
 from wakeful_api.contract.errors import Problem, RequestError
 from wakeful_api.contract.generation import GenerateRequest, Token
 from wakeful_api.contract.limits import Limits
-from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.contract.sampling import SamplingParams
 from wakeful_api.resource.running import Defaults
 from wakeful_runtime.backends.external.requests import RequestBuilder
@@ -55,7 +54,9 @@ class Tokenizer:
 
 def first_request_of(completions):
     async def observe(request):
-        prompt = SimpleNamespace(tokens=[5, 6], matcher=None, output_processor=Tokenizer())
+        prompt = SimpleNamespace(
+            tokens=[5, 6], images=[], matcher=None, output_processor=Tokenizer()
+        )
         state = RequestState(request, prompt, request.sampling.seed, MAX_TOKENS, [])
         with pytest.raises(Sent) as sent:
             await anext(completions.stream(state))
@@ -65,9 +66,8 @@ def first_request_of(completions):
 
 
 def vllm(folder):
-    settings = RuntimeSettings(model="a/b")
     return first_request_of(
-        VllmCompletions(RecordingClient(), settings, Tokenizer(), Limits(), vocab_size=VOCAB_SIZE)
+        VllmCompletions(RecordingClient(), Tokenizer(), Limits(), None, vocab_size=VOCAB_SIZE)
     )
 
 
@@ -75,7 +75,7 @@ def llamacpp(folder):
     budget = SimpleNamespace(reserve=lambda _: nullcontext())
     options = {"context_length": 100, "adapters": [], "has_sampler_order": False}
     return first_request_of(
-        LlamacppCompletions(RecordingClient(), Tokenizer(), budget, Limits(), **options)
+        LlamacppCompletions(RecordingClient(), Tokenizer(), budget, Limits(), None, **options)
     )
 
 

@@ -1,16 +1,25 @@
 """The llama.cpp backend."""
 
 import logging
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
+from wakeful_api.contract.launching import SLOTS_DIR
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.status import LoadedModel, Task
-from wakeful_runtime.backends.llamacpp import arguments, logs
+from wakeful_runtime.backends.llamacpp import arguments, logs, persistence
 from wakeful_runtime.backends.llamacpp.checkpoint import GgufFiles
 from wakeful_runtime.backends.llamacpp.kv_budget import KvBudget, KvCacheFull
 from wakeful_runtime.backends.servers.backend import LOOPBACK, ServerAddress, ServerBackend
 from wakeful_runtime.backends.servers.process import LaunchSpec
+from wakeful_runtime.utils.background import to_daemon_thread
+
+if TYPE_CHECKING:
+    from wakeful_runtime.backends.llamacpp.slots import PersistentSlots
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +44,24 @@ class LlamacppBackend(ServerBackend):
     MAX_STARTS = 4
     KNOWN_ERRORS = {"Context size has been exceeded": KvCacheFull}
     _loads_adapters_live = False
+    _slots: "PersistentSlots | None" = None
+
+    async def _serve(self) -> None:
+        with ExitStack() as self._cleanup:
+            if self._settings.prefix_cache:
+                self._exchange = self._open_exchange()
+            await super()._serve()
+
+    def _open_exchange(self) -> Path:
+        """Where the server writes and reads slots. Outside a pod it shares our file system."""
+        if (volume := Path(SLOTS_DIR)).is_dir():
+            return volume
+        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        return Path(self._cleanup.enter_context(folder))
+
+    async def _flush(self) -> None:
+        if self._slots:
+            await self._slots.flush()
 
     def _prepare_server(self, address: ServerAddress) -> LaunchSpec:
         given = arguments.validate(self._settings)
@@ -45,8 +72,12 @@ class LlamacppBackend(ServerBackend):
         projector = arguments.wanted_projector(given, self._limits)
         self._files = GgufFiles.fetch(self._store, self._settings, projector, self._adapter_store)
         self._config = arguments.build_config(self._settings, given, self._files, self._tuning)
+        argv = [*self._config.arguments, "--host", LOOPBACK, "--port", str(address.port)]
+        if self._settings.prefix_cache:
+            persistence.validate(self._settings, self._files, self._config)
+            argv += persistence.arguments(self._exchange)
         return LaunchSpec(
-            [*self._config.arguments, "--host", LOOPBACK, "--port", str(address.port)],
+            argv,
             dict.fromkeys(_UNSET, "") | _PLAIN_LOG | {"LLAMA_API_KEY": address.api_key},
         )
 
@@ -113,6 +144,8 @@ class LlamacppBackend(ServerBackend):
             ),
         )
         budget = KvBudget(max(slot_tokens, config.shared_kv_tokens or slot_tokens * slots))
+        if settings.prefix_cache:
+            self._slots = await self._open_slots(budget, slots, properties["build_info"])
         stream = completions.LlamacppCompletions(
             client,
             tokenizer,
@@ -122,10 +155,15 @@ class LlamacppBackend(ServerBackend):
             context_length=context_length,
             adapters=list(files.adapters),
             has_sampler_order=config.has_sampler_order,
+            slots=self._slots,
         ).stream
         inputs = InputProcessor(self._preprocessor, defaults)
         self._generator = ServerGenerator(
-            inputs, stream, self.metrics, weight_bytes=model.stored.size
+            inputs,
+            stream,
+            self.metrics,
+            weight_bytes=model.stored.size,
+            cache_stats=self._slots.stats if self._slots else dict,
         )
         self._pooling = pooling.LlamacppPooling(
             client,
@@ -141,6 +179,28 @@ class LlamacppBackend(ServerBackend):
         if error := logs.find_ignored_setting(list(self._server.lines), settings):
             raise error
         return info
+
+    async def _open_slots(
+        self, budget: KvBudget, count: int, build: str
+    ) -> "PersistentSlots | None":
+        from wakeful_runtime.backends.llamacpp.slot_store import SlotStore
+        from wakeful_runtime.backends.llamacpp.slots import PersistentSlots
+
+        try:
+            folder = await to_daemon_thread("prefix cache", lambda: self._prefix_folder)
+        except OSError as error:
+            logger.warning("The prefix cache does not persist: %s", error)
+            return None
+        assert folder
+        model, adapters = self._files.model, list(self._files.adapters)
+        store = SlotStore(folder, persistence.cache_key(self._settings, model, build))
+        slots = PersistentSlots(
+            self._client, store, budget, self._exchange, count=count, adapters=adapters
+        )
+        self._cleanup.callback(slots.close)
+        if persistence.has_sliding_window(model):
+            await slots.measure_token()
+        return slots
 
     def _diagnose(self, lines: list[str]) -> FatalError | None:
         return logs.diagnose(lines[-_DIAGNOSED_LINES:])

@@ -8,9 +8,9 @@ import asyncio
 import codecs
 import hashlib
 import math
-from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import aclosing, suppress
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
@@ -35,6 +35,9 @@ from wakeful_runtime.backends.servers.generation import (
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.logit_bias import has_biases
 from wakeful_runtime.server.backend import STOPPED
+
+if TYPE_CHECKING:
+    from wakeful_runtime.backends.llamacpp.slots import PersistentSlots
 
 _RESPONSE_FIELDS = ["stop", "tokens", "tokens_predicted", "timings", "completion_probabilities"]
 _SEGMENT_TOKENS = 512
@@ -65,10 +68,11 @@ class LlamacppCompletions:
         context_length: int,
         adapters: list[str],
         has_sampler_order: bool,
+        slots: "PersistentSlots | None" = None,
     ) -> None:
         self._client, self._tokenizer, self._limits = client, tokenizer, limits
         self._context_length, self._adapters = context_length, adapters
-        self._budget, self._images = budget, images
+        self._budget, self._images, self._slots = budget, images, slots
         self._sampler_order = {} if has_sampler_order else {"samplers": sampling.SAMPLER_ORDER}
         self._cache_salts: set[str | None] = set()
         """The first two salts that were seen. A request without one counts as None."""
@@ -79,7 +83,7 @@ class LlamacppCompletions:
         fields = sampling.sampling_fields(request, self._context_length) | self._sampler_order
         fields |= _lora_field(self._adapters, request.adapter, request.adapter_scale)
         biases = await self._biases(state)
-        if len(self._cache_salts) < 2:
+        if len(self._cache_salts) < 2 and not self._slots:
             self._cache_salts.add(request.cache_salt)
         is_accepted, overflows = False, 0
         while state.remaining_tokens:
@@ -87,7 +91,8 @@ class LlamacppCompletions:
             try:
                 async with (
                     self._budget.reserve(length + min(state.remaining_tokens, _SEGMENT_TOKENS)),
-                    aclosing(self._generate_segment(state, fields, biases)) as tokens,
+                    self._in_slot(state, fields) as placed,
+                    aclosing(self._generate_segment(state, placed, biases)) as tokens,
                 ):
                     async for sampled in tokens:
                         if not is_accepted:
@@ -100,6 +105,17 @@ class LlamacppCompletions:
                 if (overflows := overflows + 1) > _MAX_OVERFLOWS:
                     raise
                 await asyncio.sleep(0.5)
+
+    @asynccontextmanager
+    async def _in_slot(
+        self, state: RequestState, fields: Mapping[str, Any]
+    ) -> AsyncIterator[Mapping[str, Any]]:
+        """Adds a slot to the fields if they persist. Otherwise the server chooses one."""
+        if self._slots is None:
+            yield fields
+            return
+        async with self._slots.lease(state, fields.get("lora", [])) as slot:
+            yield {**fields, "id_slot": slot}
 
     async def _biases(self, state: RequestState) -> dict[int, float]:
         given, tokenizer, biases = state.request.sampling, self._tokenizer, {}

@@ -15,7 +15,7 @@ class KvCacheFull(RequestError):
 
 class KvBudget:
     def __init__(self, tokens: int) -> None:
-        self._total = self._free = tokens
+        self._total = self.free = tokens
         self._queue = asyncio.Lock()
         self._released = asyncio.Event()
 
@@ -24,12 +24,12 @@ class KvBudget:
         """Serves callers in order of arrival, so that small requests cannot starve a large one."""
         tokens = min(tokens, self._total)
         async with self._queue:
-            while self._free < tokens:
+            while self.free < tokens:
                 self._released.clear()
                 await self._released.wait()
-            self._free -= tokens
+            self.free -= tokens
         try:
             yield
         finally:
-            self._free += tokens
+            self.free += tokens
             self._released.set()

@@ -10,7 +10,7 @@ import signal
 import socket
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import aclosing, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -107,10 +107,13 @@ class ServerBackend(ModelBackend):
             self._begin_draining()
             self._cache.close()
 
+    def _launch(self, spec: LaunchSpec) -> AbstractAsyncContextManager[ServerProcess]:
+        return launch_server(self.ENGINE, spec, self._listener)
+
     async def _run_server(self, spec: LaunchSpec, address: ServerAddress) -> int | None:
         """Returns the exit status, as `ServerProcess.wait` does."""
         logger.info("Starting %s %s", self._program, shlex.join(spec.arguments))
-        async with launch_server(self.ENGINE, spec, self._listener) as self._server:
+        async with self._launch(spec) as self._server:
             exited = asyncio.create_task(self._server.wait(), name="server")
             client = asyncio.create_task(self._run_client(address), name="client")
             try:

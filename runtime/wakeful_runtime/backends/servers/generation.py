@@ -86,6 +86,7 @@ class ServerGenerator:
         *,
         weight_bytes: int,
         always_seeds: bool = True,
+        cache_stats: Callable[[], EngineStats] = dict,
     ) -> None:
         """Without `always_seeds`, `stream` uses a seed only if the request needs one."""
         self._inputs, self._stream, self._metrics = inputs, stream, metrics
@@ -93,7 +94,7 @@ class ServerGenerator:
         self._waiting: set[RequestState] = set()
         self._running: set[RequestState] = set()
         self._draft_tokens = self._accepted_tokens = 0
-        metrics.watch(self._stats)
+        metrics.watch(lambda: self._stats() | cache_stats())
 
     async def generate(self, request: GenerateRequest) -> AsyncGenerator[Event, None]:
         arrived_at, metrics = time.perf_counter(), self._metrics

@@ -168,7 +168,8 @@ def build_launch_spec(
         arguments += ["--hf-overrides", json.dumps(config.hf_overrides)]
     if settings.trust_remote_code:
         arguments.append("--trust-remote-code")
-    variables = {**_environment(settings, tuning), "VLLM_API_KEY": address.api_key}
+    variables = environment(gpus=settings.gpus, threads=tuning.threads)
+    variables["VLLM_API_KEY"] = address.api_key
     if loads_adapters_live(settings, given):
         variables["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"
     return LaunchSpec(arguments, variables)
@@ -230,10 +231,10 @@ def _lora_arguments(
     yield from given.unless_given("--max-cpu-loras", max(most, max_loras))
 
 
-def _environment(settings: RuntimeSettings, tuning: Tuning) -> dict[str, str]:
+def environment(*, gpus: int, threads: int | None) -> dict[str, str]:
     """This container gets `spec.env` too, so we can leave alone what the user has set."""
     # Without VLLM_HOST_IP, the ranks would listen for each other on the pod's address.
     defaults = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": LOOPBACK}
-    if not settings.gpus:  # vLLM would bind a thread to each of the node's cores
-        defaults |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(tuning.threads)}
+    if not gpus:  # vLLM would bind a thread to each of the node's cores
+        defaults |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(threads)}
     return {name: value for name, value in defaults.items() if name not in os.environ}

@@ -2,6 +2,9 @@
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
 
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
@@ -10,13 +13,15 @@ from wakeful_api.resource.running import Dtype
 from wakeful_api.resource.status import LoadedModel, Task
 from wakeful_runtime.backends.servers.backend import ServerAddress, ServerBackend
 from wakeful_runtime.backends.servers.generation import ServerGenerator, ServerModelTraits
-from wakeful_runtime.backends.servers.process import LaunchSpec
+from wakeful_runtime.backends.servers.process import LaunchSpec, ServerProcess
 from wakeful_runtime.backends.vllm import arguments, logs
 from wakeful_runtime.backends.vllm.adapters import RuntimeAdapters
 from wakeful_runtime.backends.vllm.checkpoint import fetch_files
 from wakeful_runtime.backends.vllm.completions import VllmCompletions
+from wakeful_runtime.backends.vllm.hook_client import HookClient, WaitingVllm, keeps_compiled_code
 from wakeful_runtime.backends.vllm.images import VllmImages, find_placeholder
 from wakeful_runtime.backends.vllm.pooling import VllmPooling
+from wakeful_runtime.model_store.artifact_cache import ArtifactCache
 from wakeful_runtime.processing.defaults import RequestDefaults
 from wakeful_runtime.processing.input.hf import HfPreprocessor
 from wakeful_runtime.processing.input.processor import InputProcessor
@@ -48,6 +53,50 @@ class VllmBackend(ServerBackend):
     )
     # The server outlives its engine's process by some seconds, and fails each request with this.
     KNOWN_ERRORS = {"EngineCore encountered an issue": lambda: RequestError.from_problem(STOPPED)}
+
+    def __init__(self, *args: Any, waiting: WaitingVllm | None = None, **options: Any) -> None:
+        """`waiting` is a standby's vLLM, which runs in place of a new one."""
+        super().__init__(*args, **options)
+        self._waiting = waiting
+        self._hook: HookClient | None = None
+
+    @asynccontextmanager
+    async def _launch(self, spec: LaunchSpec) -> AsyncIterator[ServerProcess]:
+        async with AsyncExitStack() as stack:
+            if self._waiting:
+                server, self._hook, cleanup = self._waiting
+                stack.push_async_exit(cleanup)
+            else:
+                if hook := self._open_hook():
+                    stack.callback(hook.close)
+                    spec = LaunchSpec(spec.arguments, {**spec.variables, **hook.variables})
+                server, self._hook = await stack.enter_async_context(super()._launch(spec)), hook
+            if self._hook:
+                task = asyncio.create_task(self._run_hook(self._hook, spec), name="hook")
+                stack.callback(task.cancel)
+            yield server
+
+    def _open_hook(self) -> HookClient | None:
+        """Without a standby, the hook only serves to keep a pod's compiled code."""
+        try:
+            if keeps_compiled_code(self._cache):
+                return HookClient(self._cache, gpus=self._settings.gpus)
+        except OSError as error:
+            logger.warning("Each start compiles anew: %s.", error)
+        return None
+
+    async def _run_hook(self, hook: HookClient, spec: LaunchSpec) -> None:
+        fields = _LOADING_FIELDS | {"gpus", "max_context", "speculate"}
+        key = self._fingerprint([self._files.model.identity], fields)
+        await hook.start(spec, ArtifactCache(self._cache), self._files.model.folder, key)
+        await self.is_past_loading.wait()
+        await self.startup_timer.is_over.wait()
+        await hook.save_compiled_code()
+
+    async def _flush(self) -> None:
+        # Some kernels are compiled only when a request first needs them.
+        if self._hook and self.state.info:
+            await self._hook.save_compiled_code()
 
     def _prepare_server(self, address: ServerAddress) -> LaunchSpec:
         settings = self._settings
