@@ -936,6 +936,9 @@ spec:
                 use fp8, or a GPTQ, AWQ or compressed-tensors checkpoint'
               rule: '!(has(self.quantize) && self.quantize in [''int8'', ''int4'', ''eetq'', ''bitsandbytes'',
                 ''bitsandbytes-nf4'', ''bitsandbytes-fp4'']) || !(self.engine == ''vllm'')'
+            - message: 'prefixCache.persist does not apply to engine: vllm: its offloading to files has
+                no size limit and no check against damage. Use the built-in engine or llama.cpp'
+              rule: '!(has(self.prefixCache) && self.prefixCache.persist) || !(self.engine == ''vllm'')'
             - message: 'defaults.typicalP does not apply to engine: vllm: use topP or minP'
               rule: '!(has(self.defaults) && has(self.defaults.typicalP) && self.defaults.typicalP < 1.0)
                 || !(self.engine == ''vllm'')'

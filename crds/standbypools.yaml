@@ -77,6 +77,20 @@ spec:
                 minimum: 0
                 maximum: 1000
                 type: integer
+              engine:
+                enum:
+                - builtin
+                - llamacpp
+                - vllm
+                type: string
+                default: builtin
+                description: 'The engine whose endpoints it serves, also where their engine: auto chooses
+                  it.'
+              image:
+                maxLength: 1024
+                pattern: ^\S+$
+                type: string
+                description: The image of llama.cpp's or vLLM's server, for endpoints that name the same.
               gpus:
                 default: 0
                 description: GPUs for each standby. It serves endpoints that ask for just as many.
@@ -110,6 +124,130 @@ spec:
                     type: object
                 type: object
                 description: CPU and memory for each standby. It serves endpoints that ask for no more.
+              tokenSecretRef:
+                properties:
+                  name:
+                    description: Name of an object in the endpoint's namespace.
+                    minLength: 1
+                    type: string
+                  key:
+                    default: token
+                    description: Which key of the Secret holds the token.
+                    type: string
+                required:
+                - name
+                type: object
+                description: A Secret with a Hugging Face token, for endpoints that name the same or none.
+              env:
+                description: Environment variables. It serves endpoints that set some or all of them alike.
+                items:
+                  properties:
+                    name:
+                      description: Name of the variable.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    value:
+                      type: string
+                      description: Its value.
+                    valueFrom:
+                      properties:
+                        secretKeyRef:
+                          properties:
+                            name:
+                              description: Name of an object in the endpoint's namespace.
+                              minLength: 1
+                              type: string
+                            optional:
+                              type: boolean
+                              description: Start even if it is missing.
+                            key:
+                              description: Which of its keys to read.
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          - key
+                          type: object
+                          description: A key of a Secret.
+                        configMapKeyRef:
+                          properties:
+                            name:
+                              description: Name of an object in the endpoint's namespace.
+                              minLength: 1
+                              type: string
+                            optional:
+                              type: boolean
+                              description: Start even if it is missing.
+                            key:
+                              description: Which of its keys to read.
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          - key
+                          type: object
+                          description: A key of a ConfigMap.
+                        fieldRef:
+                          properties:
+                            fieldPath:
+                              description: A field of the pod, such as metadata.name.
+                              type: string
+                          required:
+                          - fieldPath
+                          type: object
+                          description: A field of the pod.
+                      type: object
+                      description: Where to read its value from.
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: 'these variables are set by the operator: WAKEFUL_SETTINGS, WAKEFUL_PINS,
+                      WAKEFUL_POD_UID, WAKEFUL_PUBLIC_KEY, WAKEFUL_DRAIN_SECONDS, WAKEFUL_HOST, WAKEFUL_PORT,
+                      WAKEFUL_CACHE_DIR, WAKEFUL_CACHE_MAX_BYTES, WAKEFUL_CPU_REQUEST, WAKEFUL_MEMORY_REQUEST,
+                      WAKEFUL_TERMINATION_LOG, WAKEFUL_WORKER_PORT, WAKEFUL_SCORING_DIR, WAKEFUL_OPERATOR_KEY'
+                    rule: '!(self.name.upperAscii() in [''WAKEFUL_SETTINGS'', ''WAKEFUL_PINS'', ''WAKEFUL_POD_UID'',
+                      ''WAKEFUL_PUBLIC_KEY'', ''WAKEFUL_DRAIN_SECONDS'', ''WAKEFUL_HOST'', ''WAKEFUL_PORT'',
+                      ''WAKEFUL_CACHE_DIR'', ''WAKEFUL_CACHE_MAX_BYTES'', ''WAKEFUL_CPU_REQUEST'', ''WAKEFUL_MEMORY_REQUEST'',
+                      ''WAKEFUL_TERMINATION_LOG'', ''WAKEFUL_WORKER_PORT'', ''WAKEFUL_SCORING_DIR'', ''WAKEFUL_OPERATOR_KEY''])'
+                maxItems: 128
+                type: array
+              envFrom:
+                description: Secrets and ConfigMaps whose keys become environment variables.
+                items:
+                  properties:
+                    prefix:
+                      type: string
+                      description: Put before each variable's name.
+                    secretRef:
+                      properties:
+                        name:
+                          description: Name of an object in the endpoint's namespace.
+                          minLength: 1
+                          type: string
+                        optional:
+                          type: boolean
+                          description: Start even if it is missing.
+                      required:
+                      - name
+                      type: object
+                      description: A Secret whose keys become variables.
+                    configMapRef:
+                      properties:
+                        name:
+                          description: Name of an object in the endpoint's namespace.
+                          minLength: 1
+                          type: string
+                        optional:
+                          type: boolean
+                          description: Start even if it is missing.
+                      required:
+                      - name
+                      type: object
+                      description: A ConfigMap whose keys become variables.
+                  type: object
+                type: array
               pod:
                 properties:
                   labels:
@@ -236,8 +374,12 @@ spec:
                 description: Labels, scheduling, service account and volumes of the pods.
             type: object
             x-kubernetes-validations:
-            - message: pod.runAsUser is for an endpoint's own image, which a standby does not run
-              rule: '!has(self.pod) || !has(self.pod.runAsUser)'
+            - message: 'image and pod.runAsUser apply only to a pool with engine: llamacpp or vllm'
+              rule: '!(self.engine == ''builtin'') || !has(self.pod) || !has(self.pod.runAsUser)'
+            - message: 'image and pod.runAsUser apply only to a pool with engine: llamacpp or vllm'
+              rule: '!has(self.image) || !(self.engine == ''builtin'')'
+            - message: 'preload applies only to a pool with engine: builtin'
+              rule: self.engine == 'builtin' || self.preload == 'auto'
             default: {}
             description: How many standbys, and of what shape.
           status:
