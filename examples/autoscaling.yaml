@@ -6,6 +6,8 @@ metadata:
 spec:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   quantize: int8
+  prefixCache:
+    persist: true  # keeps prompts on the node's disk: see docs/operate/prefix-cache.md
   autoscaling:
     maxReplicas: 4
     targetConcurrency: 8

@@ -11,6 +11,8 @@ spec:
   maxContext: 8192
   tokenSecretRef:
     name: hugging-face
+  prefixCache:
+    persist: true  # keeps prompts on the node's disk: see docs/operate/prefix-cache.md
   autoscaling:
     idleTimeout: 15m
   resources:

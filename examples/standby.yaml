@@ -13,6 +13,8 @@ metadata:
 spec:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   standbyPool: warm
+  prefixCache:
+    persist: true  # keeps prompts on the node's disk: see docs/operate/prefix-cache.md
   autoscaling:
     idleTimeout: 1m
 ---
@@ -24,5 +26,7 @@ spec:
   model: HuggingFaceTB/SmolLM2-360M-Instruct
   quantize: int8
   standbyPool: warm
+  prefixCache:
+    persist: true
   autoscaling:
     idleTimeout: 1m

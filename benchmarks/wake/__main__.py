@@ -1,6 +1,7 @@
 import argparse
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -81,6 +82,7 @@ def _cluster_site(
 
 def main() -> None:
     options = _parse()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the site is taken down
     rows = [ROWS[name] for name in options.rows]
     folders = {name: folder for row in rows for name, folder in row.models(options).items()}
     site = (

@@ -14,27 +14,7 @@ _NAME = "conversation"
 _TURNS = 8
 _TEMPLATE_TOKENS = 110
 # Each of these is one token.
-WORDS = [
-    "the",
-    "ship",
-    "left",
-    "port",
-    "at",
-    "dawn",
-    "and",
-    "crew",
-    "saw",
-    "land",
-    "far",
-    "to",
-    "east",
-    "with",
-    "wind",
-    "rain",
-    "or",
-    "calm",
-    "sea",
-]
+WORDS = ["the", "ship", "left", "port", "at", "dawn", "and", "crew", "saw", "land", "in", "rain"]
 
 
 class _Answer(NamedTuple):

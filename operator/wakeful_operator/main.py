@@ -15,6 +15,7 @@ from wakeful_api.kube import PODS, Collection, Kube, connect, list_and_watch
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_operator.bootstrap import OPERATOR_KEY_FILE
 from wakeful_operator.controller.leader_election import Lease
+from wakeful_operator.controller.prefix_caches import PrefixCacheLister
 from wakeful_operator.controller.reconciler import Controller, running_controller
 from wakeful_operator.controller.watches import Watches
 from wakeful_operator.kube.cluster import KubernetesCluster
@@ -60,13 +61,14 @@ async def _operate() -> None:
             cluster = KubernetesCluster(kube)
             running = running_controller(cluster, installation, signer, metrics, own_signer)
             async with running as controller:
-                await _lead(kube, settings, lease, controller, stop)
+                await _lead(kube, settings, installation, lease, controller, stop)
             await lease.release()
 
 
 async def _lead(
     kube: Kube,
     settings: OperatorSettings,
+    installation: Installation,
     lease: Lease,
     controller: Controller,
     stop: asyncio.Event,
@@ -79,6 +81,15 @@ async def _lead(
         await watches.resync()
         await gateways_listed.wait()
         controller.start(kube)
+        if name := settings.prefix_caches_config_map:
+            lister = PrefixCacheLister(
+                kube,
+                controller.cache,
+                installation,
+                config_map=(settings.pod_namespace, name),
+                namespaces=settings.namespaces,
+            )
+            tasks.start(lister.run(), "prefix caches")
         await watches.keep_resyncing()
 
     def stop_acting() -> None:

@@ -82,6 +82,8 @@ class ModelCache(KubeModel):
     host_path: str = "/var/lib/wakeful"
     claim_name: str = ""
     max_size: Quantity = "100Gi"
+    is_users_own: bool = False
+    """Set by local mode, whose processes use the user's cache and mount nothing."""
 
 
 class Hub(KubeModel):
@@ -136,6 +138,8 @@ class OperatorSettings(BaseSettings):
     pod_namespace: str
     lease_name: str
     gateway_selector: str
+    prefix_caches_config_map: str = ""
+    """The ConfigMap, in the pod's namespace, that lists whose prefix caches may stay."""
     namespaces: list[str] = []
     """The namespaces to watch. If empty, all are watched."""
     port: int = 9090

@@ -109,7 +109,7 @@ def test_a_key_with_nothing_after_it_is_the_same_as_an_empty_value():
     assert Installation(**got.installation) == Installation(**wanted.installation)
     assert got.pod("operator")["spec"] == wanted.pod("operator")["spec"]
     for rendered in (got, wanted):
-        rendered.objects.remove(rendered.one("ConfigMap"))
+        rendered.objects.remove(rendered.one("ConfigMap", "operator"))
         rendered.objects.remove(rendered.one("Deployment", "operator"))
     assert got.objects == wanted.objects
 

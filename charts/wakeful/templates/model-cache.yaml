@@ -47,10 +47,11 @@ spec:
           volumeMounts:
             - {name: cache, mountPath: /cache}
       containers:
-        # A pod can evict only its own namespace's models, and this evicts those of any.
+        # A pod can evict only its own namespace's models, and this evicts those of any. It also
+        # removes the prefix caches that have expired, or that the operator no longer lists.
         - name: evictor
           {{- include "wakeful.container" . | nindent 10 }}
-          command: [python, -m, wakeful_runtime.entrypoints.node_cache, /cache]
+          command: [python, -m, wakeful_runtime.entrypoints.node_cache, /cache, /etc/wakeful/owners.json]
           {{- range .Values.runtime.env }}
           {{- if and (eq .name "WAKEFUL_CACHE_MIN_FREE_PERCENT") .value }}
           env: [{{ toJson . }}]
@@ -61,7 +62,10 @@ spec:
             limits: {memory: 128Mi}
           volumeMounts:
             - {name: cache, mountPath: /cache, subPath: models}
+            - {name: prefix-caches, mountPath: /etc/wakeful, readOnly: true}
       volumes:
+        - name: prefix-caches
+          configMap: {name: {{ include "wakeful.name" . }}-prefix-caches}
         - name: cache
           hostPath: {path: {{ quote .Values.modelCache.hostPath }}, type: DirectoryOrCreate}
 {{- end }}

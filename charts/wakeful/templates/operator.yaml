@@ -38,6 +38,7 @@ spec:
             - {name: WAKEFUL_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: WAKEFUL_POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: WAKEFUL_LEASE_NAME, value: {{ $name }}-operator}
+            - {name: WAKEFUL_PREFIX_CACHES_CONFIG_MAP, value: {{ $name }}-prefix-caches}
             - {name: WAKEFUL_NAMESPACES, value: {{ .Values.namespaces | default list | toJson | quote }}}
             - name: WAKEFUL_GATEWAY_SELECTOR
               value: {{ include "wakeful.selector" (list . "gateway") | replace ": " "=" | replace "\n" "," | replace "\"" "" }}

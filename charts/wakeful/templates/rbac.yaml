@@ -5,6 +5,9 @@
 - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, update]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [events], verbs: [list, create]}
+{{- if eq .Values.modelCache.type "claim" }}
+- {apiGroups: [batch], resources: [jobs], verbs: [create]}
+{{- end }}
 {{- if and (not .Values.namespaces) (ne .Values.gpu.sharing.scope "none") }}
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 {{- end }}
@@ -27,6 +30,10 @@
   resources: [leases]
   resourceNames: [{{ include "wakeful.name" . }}-operator]
   verbs: [get, update]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ include "wakeful.name" . }}-prefix-caches]
+  verbs: [get, patch]
 {{- end }}
 
 {{- /* Takes the root context, a component, its rules' name, and a namespace or "" for all. */}}

@@ -15,7 +15,7 @@ from wakeful_cli.manifests.loader import LoadedManifests, load_manifests
 from wakeful_cli.manifests.sources import ManifestFile, ManifestReader
 from wakeful_operator.settings import Installation, ModelCache
 
-LOCAL_INSTALLATION = Installation(model_cache=ModelCache(type="none"))
+LOCAL_INSTALLATION = Installation(model_cache=ModelCache(type="none", is_users_own=True))
 _POLL_S = 0.25
 
 

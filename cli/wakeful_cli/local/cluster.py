@@ -22,6 +22,8 @@ class LocalCluster:
 
     def __init__(self, on_event: Callable[[Manifest, KubeEvent], None]) -> None:
         self._on_event = on_event
+        self.earlier_uid: Callable[[Manifest], str | None] = lambda _: None
+        """The UID that a new object had in an earlier run, if it is to keep that."""
         self._objects: dict[tuple[str, str, str], Manifest] = {}
         self._versions = itertools.count(1)
         self._watchers: list[tuple[Sink, tuple[str, ...]]] = []
@@ -41,7 +43,7 @@ class LocalCluster:
         saved = copy.deepcopy(manifest)
         metadata = saved["metadata"]
         if known is None:
-            metadata |= {"uid": str(uuid.uuid4()), "generation": 1}
+            metadata |= {"uid": self.earlier_uid(saved) or str(uuid.uuid4()), "generation": 1}
         else:
             metadata |= {name: known["metadata"][name] for name in ("uid", "resourceVersion")}
             has_new_spec = saved.get("spec") != known.get("spec")

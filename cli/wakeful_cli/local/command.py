@@ -31,6 +31,7 @@ from wakeful_cli.local.node.environment import LOOPBACK, EnvResolver
 from wakeful_cli.local.node.kubelet import Kubelet
 from wakeful_cli.local.node.pod import LocalNode
 from wakeful_cli.local.node.process import free_port
+from wakeful_cli.local.prefix_caches import LocalPrefixCaches
 from wakeful_cli.local.state import StateDir, default_state_dir
 from wakeful_cli.local.status_printer import StatusPrinter
 from wakeful_cli.manifests.loader import load_manifests
@@ -98,6 +99,8 @@ async def _up(
     url = base_url(settings.host, settings.port)
     printer = StatusPrinter(terminal, state, url, options.keys is not None, options.secrets_dir)
     cluster = LocalCluster(printer.on_event)
+    prefix_caches = LocalPrefixCaches(state.root, terminal.say)
+    cluster.earlier_uid = prefix_caches.uid_of
     applier = Applier(cluster, state, terminal.say, options.standbys)
     installation = LOCAL_INSTALLATION.model_copy(update={"gateway_url": url})
     writer = LocalWriter(
@@ -111,6 +114,7 @@ async def _up(
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         stop = stack.enter_context(stop_signal())
+        stack.callback(prefix_caches.remove_retired)
         session = await enter(aiohttp.ClientSession())
         node = LocalNode(cluster, EnvResolver(cluster.get, options.secrets_dir), state, session)
         stack.enter_context(Kubelet(node, await enter(asyncio.TaskGroup())).running())
@@ -124,6 +128,7 @@ async def _up(
         cluster.watch(controller.cache, KIND, POOL_KIND, "Deployment", "ConfigMap", "Pod")
         cluster.watch(cache, KIND, "Pod")
         cluster.watch(state, KIND)
+        cluster.watch(prefix_caches, KIND)
         cluster.watch(printer, KIND)
         terminal.say(
             f"Gateway:  {url}/v1\n"
@@ -136,6 +141,7 @@ async def _up(
         writer.restore(terminal.say)
         controller.gateways.put(_gateway_pod(gateway.internal_port))
         controller.start()
+        controller.tasks.start(prefix_caches.run(cluster.find(KIND)), "prefix caches")
         edits = controller.tasks.start(applier.watch(reader, files), "manifests")
 
         await stop.wait()

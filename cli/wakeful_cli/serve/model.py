@@ -1,6 +1,8 @@
 """Turns flags into the model's settings, which are validated as the fields of a spec."""
 
+import hashlib
 import logging
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,9 @@ _ENGINES = (Engine.AUTO, Engine.BUILTIN, *SERVERS)
 _PROJECTOR_FLAGS = ("--mmproj", "--no-mmproj")
 _FLAG_OF: dict[FieldPath, str] = {
     ("engineArgs",): "--engine-args",
+    ("prefixCache",): "--persist-prefix-cache",
+    ("prefixCache", "maxSize"): "--prefix-cache-size",
+    ("prefixCache", "ttl"): "--prefix-cache-ttl",
     ("maxContext",): "--max-context",
     ("speculate", "model"): "--draft-model",
     ("ropeScaling", "type"): "--rope-scaling",
@@ -51,6 +56,7 @@ def read_settings(args: ParsedFlags, *, gpus: int) -> RuntimeSettings:
         "revision": args["--revision"],
         "quantize": args["--quantize"],
         "dtype": args["--dtype"] or "auto",
+        "prefixCache": _prefix_cache(args),
         "maxContext": args["--max-context"] or None,
         "ropeScaling": _rope_scaling(args),
         "speculate": _speculation(args),
@@ -67,7 +73,11 @@ def read_settings(args: ParsedFlags, *, gpus: int) -> RuntimeSettings:
         raise UserError("\n".join(lines)) from None
     if any(model.startswith(CLAIM_SCHEME) for model in spec.models):
         raise UserError(f"{CLAIM_SCHEME} needs a cluster. Give the model's folder instead.")
-    settings = RuntimeSettings.of(spec).model_copy(update={"engine": choose_engine(spec).engine})
+    # With no endpoint to own a prefix cache, each model has one.
+    owner = f"serve-{hashlib.sha256(os.fsencode(str(spec.model))).hexdigest()[:32]}"
+    settings = RuntimeSettings.of(spec, owner).model_copy(
+        update={"engine": choose_engine(spec).engine}
+    )
     return settings.model_copy(update={"kv_cache_dtype": _kv_cache_dtype(args, settings)})
 
 
@@ -96,6 +106,16 @@ def _kv_cache_dtype(args: ParsedFlags, settings: RuntimeSettings) -> KVCacheDtyp
         return KVCacheDtype(name)
     logger.warning("%s has no effect here: %s.", args.sources[flag], cause)
     return KVCacheDtype.AUTO
+
+
+def _prefix_cache(args: ParsedFlags) -> dict[str, Any] | None:
+    flags = {name: _FLAG_OF["prefixCache", name] for name in ("maxSize", "ttl")}
+    given = {name: args[flag] for name, flag in flags.items() if args[flag] is not None}
+    if args["--persist-prefix-cache"]:
+        return {"persist": True, **given}
+    if given:
+        raise args.mistake(flags[min(given)], "it applies only with --persist-prefix-cache.")
+    return None
 
 
 def _defaults(args: ParsedFlags) -> dict[str | int, Any]:

@@ -2,10 +2,12 @@
 
 A prompt's beginning ranks the replicas by rendezvous hashing, and the first that is not much
 busier than the least busy gets it. So gateways agree with no shared state, and a replica that
-comes or goes moves only its own share of the chats.
+comes or goes moves only its own share of the chats. Where the prefix cache persists, a replica is
+ranked by its node, so the pod that replaces it there takes over its chats.
 """
 
 import random
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -13,6 +15,7 @@ from typing import NamedTuple
 
 from wakeful_api.contract.chat import Image
 from wakeful_api.contract.generation import GenerateRequest
+from wakeful_api.resource.replica import ReplicaPod
 
 _HEAD_CHARACTERS = 1024
 _CHARACTERS_PER_TOKEN = 4
@@ -53,8 +56,25 @@ def prefix_affinity(request: GenerateRequest) -> PrefixAffinity:
     return PrefixAffinity(digest.digest(), length >= _MIN_STRONG_CHARACTERS)
 
 
-def choose_replica(loads: Mapping[str, int], affinity: PrefixAffinity | None) -> str:
-    """Picks one of the pod UIDs, given how many requests each has in flight."""
+def names_by_node(pods: Iterable[ReplicaPod]) -> dict[str, str]:
+    """Names each pod, by its UID, after its node and its place among the pods of that node.
+
+    So each replica still gets an equal share, however many a node has.
+    """
+    names, counts = {}, Counter[str | None]()
+    for pod in sorted(pods, key=lambda each: each.uid):
+        names[pod.uid] = f"{pod.node}/{counts[pod.node]}"
+        counts[pod.node] += 1
+    return names
+
+
+def choose_replica(
+    loads: Mapping[str, int], affinity: PrefixAffinity | None, names: Mapping[str, str] = {}
+) -> str:
+    """Picks one of the pod UIDs, given how many requests each has in flight.
+
+    A pod is ranked by its entry in `names`, or else by its UID.
+    """
     max_load: float = min(loads.values())
     if affinity and affinity.is_strong:
         max_load = max_load * _LOAD_FACTOR + _LOAD_SLACK
@@ -62,7 +82,8 @@ def choose_replica(loads: Mapping[str, int], affinity: PrefixAffinity | None) ->
     if affinity is None:
         # At random, or every gateway would favour the same replica.
         return random.choice(uids)
-    return max(uids, key=lambda uid: blake2b(uid.encode(), key=affinity.digest).digest())
+    key = affinity.digest
+    return max(uids, key=lambda uid: blake2b(names.get(uid, uid).encode(), key=key).digest())
 
 
 def _segments(request: GenerateRequest) -> Iterator[tuple[str, Iterable[Part]]]:

@@ -22,7 +22,7 @@ from wakeful_api.contract.errors import ErrorCode, Problem, RequestError
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.replica import ReplicaPod
 from wakeful_gateway.balancer import policy
-from wakeful_gateway.balancer.affinity import choose_replica
+from wakeful_gateway.balancer.affinity import choose_replica, names_by_node
 from wakeful_gateway.balancer.queue import (
     UNCONSTRAINED,
     Constraints,
@@ -340,7 +340,11 @@ class LoadBalancer:
         if request.group.last_pod_uid in uids:
             return self._replicas[request.group.last_pod_uid]
         loads = {uid: self._in_flight[uid] for uid in uids if self._in_flight[uid] < max_load}
-        return self._replicas[choose_replica(loads, request.prefix)] if loads else None
+        if not loads:
+            return None
+        is_on_disk = self.endpoint.spec.persists_prefixes
+        names = names_by_node(each.pod for each in self.replicas) if is_on_disk else {}
+        return self._replicas[choose_replica(loads, request.prefix, names)]
 
     def _free_replicas(self) -> list[TrackedReplica]:
         return [each for each in self.replicas if self._in_flight[each.pod.uid] < each.capacity]

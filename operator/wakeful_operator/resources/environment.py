@@ -32,11 +32,11 @@ PUBLIC_KEY_VARIABLE = "WAKEFUL_PUBLIC_KEY"
 _HasModel = TypeVar("_HasModel", RuntimeSettings, DraftModel, Adapter)
 
 
-def runtime_settings(spec: EndpointSpec) -> RuntimeSettings:
+def runtime_settings(spec: EndpointSpec, uid: str | None) -> RuntimeSettings:
     others: dict[str, object] = {"adapters": [_with_mount_path(each) for each in spec.adapters]}
     if isinstance(spec.speculate, DraftModel):
         others["speculate"] = _with_mount_path(spec.speculate)
-    return _with_mount_path(RuntimeSettings.of(spec)).model_copy(update=others)
+    return _with_mount_path(RuntimeSettings.of(spec, uid)).model_copy(update=others)
 
 
 def _with_mount_path(settings: _HasModel) -> _HasModel:
@@ -58,9 +58,9 @@ def variable_of(template: Manifest, name: str) -> str:
 def build_environment(endpoint: InferenceEndpoint, installation: Installation) -> list[Manifest]:
     spec, runtime = endpoint.spec, installation.runtime
     # Defaults are left out, so that a release that adds a setting changes no revision.
-    settings = runtime_settings(without_live_adapters(spec, installation)).model_dump_json(
-        exclude_defaults=True
-    )
+    settings = runtime_settings(
+        without_live_adapters(spec, installation), endpoint.metadata.uid
+    ).model_dump_json(exclude_defaults=True)
     values = {
         # The kubelet would expand $(NAME) in a user's text.
         SETTINGS_VARIABLE: settings.replace("$", r"\u0024"),

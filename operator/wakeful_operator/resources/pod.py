@@ -24,7 +24,7 @@ _USER_ID = 65532
 _EXIT_MARGIN_S = 15
 _STARTUP_PERIOD_S = 2
 _DEFAULT_CONTAINER = {"kubectl.kubernetes.io/default-container": HANDLER_CONTAINER}
-_NON_ROOT = {"runAsNonRoot": True, "runAsUser": _USER_ID, "runAsGroup": _USER_ID}
+NON_ROOT = {"runAsNonRoot": True, "runAsUser": _USER_ID, "runAsGroup": _USER_ID}
 # A runtime that is PID 1 would ignore a SIGTERM until it has installed its signal handler.
 _DELAY_SIGTERM = {"preStop": {"exec": {"command": ["sleep", "2"]}}}
 # The resources of a runtime that only passes requests on, to a companion or an external API.
@@ -63,7 +63,7 @@ def build_pod_template(endpoint: InferenceEndpoint, installation: Installation) 
         "automountServiceAccountToken": options.service_account_name is not None,
         "imagePullSecrets": [{"name": name} for name in sorted({s.name for s in pull_secrets})],
         "securityContext": {
-            **({} if spec.has_companion else _NON_ROOT),
+            **({} if spec.has_companion else NON_ROOT),
             "fsGroup": _USER_ID,
             "fsGroupChangePolicy": "OnRootMismatch",
             "seccompProfile": {"type": "RuntimeDefault"},
@@ -118,7 +118,7 @@ def _build_runtime(endpoint: InferenceEndpoint, installation: Installation) -> M
             "lifecycle": _DELAY_SIGTERM if _isolates_processes(spec, installation) else None,
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "securityContext": {
-                **(_NON_ROOT if spec.has_companion else {}),
+                **(NON_ROOT if spec.has_companion else {}),
                 "allowPrivilegeEscalation": False,
                 "readOnlyRootFilesystem": True,
                 "capabilities": {"drop": ["ALL"]},

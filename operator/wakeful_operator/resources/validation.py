@@ -52,7 +52,8 @@ def _check_spec(spec: EndpointSpec, gpu_resource: str) -> str | None:
 
 
 def _check_prefix_cache(spec: EndpointSpec, installation: Installation) -> str | None:
-    if not spec.persists_prefixes or cache_type(spec, installation) != "none":
+    has_cache = installation.model_cache.is_users_own or cache_type(spec, installation) != "none"
+    if has_cache or not spec.persists_prefixes:
         return None
     cause = "trustRemoteCode" if spec.trust_remote_code else "the chart's modelCache.type: none"
     return (

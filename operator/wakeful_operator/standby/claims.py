@@ -77,6 +77,9 @@ def plan_claims(
     preferred, model = endpoint.status.preferred_nodes, endpoint.status.model
     fitting = [s for s in available.pods if s.shape and not shape.mismatch(s.shape, model)]
     fitting.sort(key=lambda each: (-preferred.count(each.pod.node or ""), each.created))
+    if endpoint.spec.persists_prefixes:  # The node that served last has the latest prefixes.
+        rank = {node: n for n, node in enumerate(endpoint.status.cached_on or ())}
+        fitting.sort(key=lambda each: rank.get(each.pod.node or "", len(rank)))
     made = [
         StandbyClaim(_claim_patch(each, endpoint, workload, now), PodAssignment(each.pod, body))
         for each in fitting[:missing]

@@ -55,8 +55,11 @@ def build_status(
     cached_on = None
     if cache_type(endpoint.spec, installation) == "node":
         known = previous.cached_on or []
-        new = sorted({each.pod.node for each in ready if each.pod.node} - set(known))
-        cached_on = [*new, *known][:_CACHED_NODES_KEPT] or None
+        serving = {each.pod.node for each in ready if each.pod.node}
+        nodes = [*sorted(serving - set(known)), *known]
+        if endpoint.spec.persists_prefixes:  # The node that served last has the latest prefixes.
+            nodes.sort(key=lambda node: node not in serving)
+        cached_on = nodes[:_CACHED_NODES_KEPT] or None
 
     loaded = _describe_loaded(endpoint, revisions)
     return EndpointStatus(

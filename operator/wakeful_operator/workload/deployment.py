@@ -38,7 +38,7 @@ class DeploymentWorkload(Workload):
             nodes = (annotation_of(current.manifest, _PREFERRED_NODES) or "").split()
         if nodes:
             metadata["annotations"][_PREFERRED_NODES] = " ".join(nodes)
-            _prefer_nodes(template["spec"], nodes)
+            _prefer_nodes(template["spec"], nodes, in_order=endpoint.spec.persists_prefixes)
         # Only `kubectl rollout restart` or a repair rolls within a revision. A surge pod could wait
         # for ever for the GPU of the pod that it replaces.
         surge = 0 if endpoint.spec.gpus else 1
@@ -103,10 +103,16 @@ def _annotate(manifest: Manifest, name: str, value: str, default: str = "") -> l
     return [Patch(manifest, {"metadata": {"annotations": {name: value}}})]
 
 
-def _prefer_nodes(pod_spec: Manifest, nodes: list[str]) -> None:
-    """Adds a preference for the nodes that have the weights to the user's own node affinity."""
+def _prefer_nodes(pod_spec: Manifest, nodes: list[str], *, in_order: bool) -> None:
+    """Adds a preference for the nodes that have the weights to the user's own node affinity.
+
+    Any copy of the weights is as good as another, but the first node has the latest prefixes.
+    """
     matches = ({"key": "metadata.name", "operator": "In", "values": [node]} for node in nodes)
-    ours = [{"weight": 50, "preference": {"matchFields": [match]}} for match in matches]
+    ours = [
+        {"weight": max(100 // rank, 1) if in_order else 50, "preference": {"matchFields": [match]}}
+        for rank, match in enumerate(matches, 1)
+    ]
     affinity = pod_spec.setdefault("affinity", {})
     theirs = affinity.get("nodeAffinity") or {}
     # The CRD does not validate an affinity. A malformed one is left for the API server to explain.

@@ -13,6 +13,7 @@ ENGINE_FIELDS = (
     "quantize",
     "dtype",
     "kv_cache_dtype",
+    "prefix_cache",
     "speculate",
     "rope_scaling",
     "adapters",

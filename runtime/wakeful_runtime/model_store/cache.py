@@ -15,9 +15,10 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, Self
 from urllib.parse import quote
@@ -41,6 +42,8 @@ WANTED = "wanted"
 
 _EVICTOR_WAIT_S = 5.0
 _ABANDONED_AFTER_S = 24 * 3600
+# Where no kubelet needs a margin, what merely saves time must still not fill the disk.
+_LEAST_MARGIN = 0.05
 _EXCLUSIVE_NO_WAIT = fcntl.LOCK_EX | fcntl.LOCK_NB
 
 
@@ -170,6 +173,16 @@ class ModelCache:
                 return directory
         digest = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()
         return self._pin_directory(f"folder@{digest[:32]}")
+
+    def acquire_directory(self, name: str) -> Path:
+        """Returns an entry that is no model, and protects it from eviction until `close`."""
+        return self._pin_directory(name)
+
+    @property
+    def spare_bytes(self) -> Callable[[], float]:
+        """Tells how much an entry may grow with no eviction. It can be sent to another process."""
+        margin = self._min_free_fraction or _LEAST_MARGIN
+        return partial(_spare_bytes, self.root, self._max_bytes, margin)
 
     def recent_folders(self) -> list[Path]:
         """Returns the cached models, most recently used first. They may be evicted at any time."""
@@ -373,6 +386,14 @@ def kubelets_margin(root: Path) -> float:
             sizes.add(shutil.disk_usage(path).total)
     existing = next(filter(Path.exists, (root, *root.parents)))
     return MIN_FREE_FRACTION if shutil.disk_usage(existing).total in sizes else 0
+
+
+def _spare_bytes(root: Path, max_bytes: int | None, margin: float) -> float:
+    disk = shutil.disk_usage(root)
+    on_disk = disk.free - disk.total * margin
+    if max_bytes is None:
+        return on_disk
+    return min(on_disk, max_bytes - sum(map(_reserved_bytes, root.glob("models/*"))))
 
 
 def _folder_name(repository: str) -> str:

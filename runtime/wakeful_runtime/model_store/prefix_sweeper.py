@@ -45,7 +45,9 @@ def sweep_node(root: Path, owners_file: Path) -> None:
 def remove(root: Path, owner: str) -> bool:
     """Returns False if a replica still holds that prefix cache."""
     directory = root / "models" / f"{ENTRY_PREFIX}{owner}"
-    return not directory.exists() or ModelCache(root).evict(directory)
+    if directory.exists():
+        ModelCache(root).evict(directory)
+    return not directory.exists()
 
 
 def _sweep_entry(

@@ -27,6 +27,7 @@ WEIGHT_SETTINGS = {
     "adapters": [ADAPTER],
     "dtype": "float16",
     "kvCacheDtype": "fp8",
+    "prefixCache": {"persist": True},
     "trustRemoteCode": True,
 }
 POD_OPTIONS = [

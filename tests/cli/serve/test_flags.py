@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import asdict
+from unittest.mock import ANY
 
 import pytest
 
@@ -54,6 +55,9 @@ CASES = {
         "stall_s": 9,
     },
     "-m a/b -c 0 -t -1 -np -1 -n -1": {"threads": None, "capacity": None},
+    "a/b --persist-prefix-cache --prefix-cache-size 2Gi --prefix-cache-ttl 1h": {
+        "prefix_cache": {"owner": ANY, "max_bytes": 2**31, "ttl_s": 3600}
+    },
     "-m a/b --mlock --no-mmap": {"locks_weights": True, "maps_weights": False},
     "-m a/b --temp 0.5 -n 9": {"defaults": {"temperature": 0.5, "max_tokens": 9}},
     "-hf a/b:Q8_0 -ngl 20 -mg 1 -ts 3,1 -fa --embeddings --engine-args '--poll 0'": {
@@ -110,7 +114,9 @@ def test_a_file_of_weights_stands_for_its_folder(tmp_path):
 MODELS = {"--model": "", "--hf-repo": "", "--hf-file": "-hf a/b", "--engine-args": "a.gguf"}
 MODELS |= dict.fromkeys(["--mmproj", "--no-mmproj"], "a.gguf")
 MODELS["--kv-cache-dtype"] = "a/b --gpus 1"
+MODELS |= dict.fromkeys(["--prefix-cache-size", "--prefix-cache-ttl"], "a/b --persist-prefix-cache")
 SAMPLES = {
+    "--prefix-cache-size": "7Gi",
     "--quantize": "int8",
     "--dtype": "float32",
     "--kv-cache-dtype": "fp8",

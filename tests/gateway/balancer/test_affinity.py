@@ -1,5 +1,6 @@
 import asyncio
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
@@ -38,6 +39,19 @@ def test_a_replica_that_goes_moves_only_its_own_chats():
     fewer = {uid: 0 for uid in reversed(IDLE) if uid != "uid-d"}
     for chat in range(50):
         assert place(messages=turns(chat, 1)) in ("uid-d", place(fewer, messages=turns(chat, 1)))
+
+
+def test_by_node_a_replacement_takes_over_the_chats_and_each_replica_has_its_share():
+    def homes(**nodes):
+        names = affinity.names_by_node(SimpleNamespace(uid=u, node=n) for u, n in nodes.items())
+        prefixes = (
+            affinity.prefix_affinity(GenerateRequest(messages=turns(n, 1))) for n in range(200)
+        )
+        return [nodes[affinity.choose_replica(dict.fromkeys(nodes, 0), p, names)] for p in prefixes]
+
+    before = homes(a="one", b="two", c="two", d="two")
+    assert homes(z="one", y="two", c="two", d="two") == before
+    assert 35 < before.count("one") < 65
 
 
 def test_load_is_bounded_when_all_prompts_are_the_same():

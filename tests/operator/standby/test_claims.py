@@ -175,6 +175,18 @@ def test_a_model_that_no_longer_loads_is_reported_and_costs_one_standby():
     assert (cluster.run(10).status.phase, len(cluster.claims)) == ("Ready", 1)
 
 
+def test_with_a_persistent_prefix_cache_the_node_that_served_last_is_preferred():
+    cluster = asleep(prefixCache={"persist": True})
+    cluster.manifest["status"]["cachedOn"] = ["last", "earlier"]
+    pool = ResolvedPool.of(pool_manifest(), cluster.installation, "key")
+    nodes = "far", "earlier", "last"
+    standbys = [StandbyPod(standby_manifest(pool.template.pod, node, node=node)) for node in nodes]
+    observed = Observed(0, list(cluster.deployments.values()), demand=Demand(load=1))
+    endpoint, available = read_endpoint(cluster.manifest)[0], AvailableStandbys(pool, standbys)
+    planned = plan(endpoint, observed, cluster.installation, PlanState(), available)
+    assert [claim.assignment.pod.node for claim in planned.claims.made] == ["last"]
+
+
 def test_a_node_with_the_weights_is_preferred_and_a_standby_of_another_shape_is_passed_over():
     cluster = asleep()
     endpoint, _ = read_endpoint(cluster.manifest)

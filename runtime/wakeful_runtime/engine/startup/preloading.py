@@ -30,6 +30,8 @@ _NORMS = ("layers.0.input_layernorm", "layers.0.post_attention_layernorm", "norm
 def preload(*, gpus: int, wants_transformers: bool) -> None:
     """torch alone would triple a standby's memory, so it is imported only if it is asked for."""
     code_digest()
+    import_module("wakeful_runtime.engine.startup.prefix_cache")
+    import_module("wakeful_runtime.engine.kv_cache.persistent.cache")
     for name in MODELS.values():
         # A config class builds its validator on first use, which a wake would wait for.
         pkgutil.resolve_name(name).config_class.model_rebuild()

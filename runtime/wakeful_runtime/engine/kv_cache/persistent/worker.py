@@ -122,7 +122,8 @@ class TransferWorker:
                 result.missed = {(group, i) for group, own in job.blocks.items() for i in own}
         with self._changed:
             task.results.append(result)
-            if len(task.results) == task.pieces and self._tasks.pop(task.id, None):
+            if len(task.results) == task.pieces and not task.is_cancelled:
+                del self._tasks[task.id]
                 self._ended[task.id] = Result.of_all(task.results)
                 self._changed.notify_all()
 

@@ -28,7 +28,7 @@ class CudaMemory:
         self._local = threading.local()
 
     def fence(self) -> object:
-        return self._steps.record_event()  # type: ignore[no-untyped-call]
+        return self._steps.record_event()
 
     def new_buffer(self, size: int) -> Bytes:
         # Pinning on a thread with no current device would make a context on the first GPU.
@@ -70,7 +70,7 @@ class CudaMemory:
 
     def _parts(self, buffer: Bytes) -> Iterator[tuple[Tensor, Tensor]]:
         count = len(buffer) // self.block_bytes
-        parts = torch.from_numpy(buffer).split([count * each.shape[1] for each in self._rows])
+        parts = torch.split(torch.from_numpy(buffer), [count * x.shape[1] for x in self._rows])
         for pool, part in zip(self._rows, parts, strict=True):
             yield pool, part.view(count, -1)
 
