@@ -17,7 +17,7 @@ from tests.hub import Hub
 from wakeful_runtime.model_store.cache import written_bytes
 
 EVENTS = ("cut", "cut", "kill", "cut", "cut", "kill", "cut")
-WEIGHT_BYTES = 64 * 2**20
+WEIGHT_BYTES = 96 * 2**20
 _FETCH = """
 import pathlib, sys
 from wakeful_runtime.model_store.cache import ModelCache
@@ -59,6 +59,8 @@ class Proxy(socketserver.ThreadingTCPServer):
             threading.Thread(target=_relay, args=(client, server), daemon=True).start()
             while data := server.recv(2**16):
                 with self._lock:
+                    if client not in self._clients:
+                        return
                     self.sent_bytes += len(data)
                     data = self._on_data(data)
                 client.sendall(data)

@@ -78,6 +78,7 @@ def test_a_wake_fetches_a_damaged_file_again_and_no_other(hub, fetch, name, dama
     assert hub.downloads == [name]
 
 
+@pytest.mark.slow
 def test_a_file_from_a_bucket_is_fetched_again_too(tmp_path, fetch, s3_server, monkeypatch):
     for variable, value in s3_server.environment.items():
         monkeypatch.setenv(variable, value)

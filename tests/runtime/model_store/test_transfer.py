@@ -4,21 +4,24 @@ import random
 import threading
 import time
 import tracemalloc
+from contextlib import closing
 from dataclasses import replace
 from uuid import uuid4
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import close_session, constants
 
 from tests import interruptions
 from tests.hub import Hub
 from tests.interruptions import WEIGHT_BYTES, Proxy, write_model
 from tests.runtime.model_store.models import MODEL, SIZE, write
 from tests.s3_server import PRIVATE
+from tests.servers import free_ports
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.model_store import files, retries, transfer
-from wakeful_runtime.model_store.cache import PARTIAL_SUFFIX
+from wakeful_runtime.model_store.cache import PARTIAL_SUFFIX, ModelCache
 from wakeful_runtime.model_store.http import wait_of
+from wakeful_runtime.model_store.store import ModelStore
 
 PART = 20_000
 CONTENT = random.Random(1).randbytes(10 * PART + 7)
@@ -82,6 +85,7 @@ def test_a_download_cut_five_times_and_killed_twice_fetches_little_twice(
     assert unfinished(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(tmp_path, hub, fetch, disk):
     hub.publish("acme/model", write_model(tmp_path / "model", 40 * 2**20))
     disk.total = 2**30
@@ -140,6 +144,7 @@ def test_an_unfinished_file_that_nobody_wants_goes_after_a_day(tmp_path, hub, fe
     assert (unfinished(tmp_path), hub.sent_bytes) == ([recent], 7)
 
 
+@pytest.mark.slow
 def test_a_connection_may_be_cut_any_number_of_times_while_it_advances(hub, fetch, large):
     sent = threading.local()  # The server has a thread for each connection.
     hub.alter = lambda chunk: (
@@ -184,6 +189,7 @@ def test_a_mirror_may_make_up_the_ids_of_small_files(hub, fetch, monkeypatch, ca
 
 
 @pytest.mark.parametrize("part_bytes", [None, 5 * 2**20])
+@pytest.mark.slow
 def test_s3s_etags_find_a_changed_byte(tmp_path, s3, fetch, disk, monkeypatch, caplog, part_bytes):
     folder, name, disk.total = write_model(tmp_path / "model", 6 * 2**20), uuid4().hex, 2**30
     url = s3.upload(folder, name)
@@ -202,6 +208,7 @@ def test_s3s_etags_find_a_changed_byte(tmp_path, s3, fetch, disk, monkeypatch, c
     assert ("Reading it again" in caplog.text, "no digest" in caplog.text) == (True, False)
 
 
+@pytest.mark.slow
 def test_an_object_replaced_between_two_ranges_is_noticed(s3, fetch, large, monkeypatch):
     monkeypatch.setattr(transfer, "_CONNECTIONS", 1)
     url, once = s3.upload(large, name := uuid4().hex), iter([True])
@@ -329,3 +336,36 @@ def test_a_missing_tokenizer_is_known_before_the_weights(tmp_path, hub, fetch, e
         with pytest.raises(FatalError, match="UnsupportedModel: acme/model has no tokenizer"):
             fetch("acme/model", kind=kind)
     assert ("model.safetensors" in hub.downloads) == is_enough
+
+
+def test_a_proxy_carries_every_call(hub, fetch, monkeypatch):
+    """The stand-in ignores a request's host, so it can be the proxy for a Hub that is not there."""
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{free_ports(1)[0]}")
+    monkeypatch.setenv("http_proxy", hub.url)
+    monkeypatch.setenv("no_proxy", "elsewhere.invalid")
+    close_session()
+    try:
+        assert len(weights(fetch("acme/a"))) == SIZE
+    finally:
+        close_session()
+
+
+@pytest.mark.slow
+def test_mlflows_artifact_proxy_is_resumed(tmp_path, mlflow_server, monkeypatch):
+    folder, name = write_model(tmp_path / "logged", size := 8 * 2**20), uuid4().hex
+    client, cuts = mlflow_server.client, [size // 3, size // 3 * 2]
+    client.log_artifacts(run := client.create_run("0").info.run_id, folder, "model")
+    client.create_registered_model(name)
+    client.create_model_version(name, f"runs:/{run}/model", run)
+
+    def cut(data):
+        if cuts and proxy.sent_bytes > cuts[0]:
+            del cuts[0]
+            proxy.cut()
+        return data
+
+    with Proxy(mlflow_server.url, cut) as proxy, closing(ModelCache(tmp_path / "cache")) as cache:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", proxy.url)
+        fetched = ModelStore(cache, {}).remote.fetch_all(f"models:/{name}/1")
+    assert filecmp.cmp(folder / "model.safetensors", fetched / "model.safetensors", False)
+    assert (cuts, proxy.sent_bytes < 1.1 * size) == ([], True)

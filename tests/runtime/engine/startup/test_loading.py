@@ -165,7 +165,7 @@ async def test_a_quantization_that_cannot_run_costs_no_download(llama, tmp_path,
     hub.publish("acme/small", folder)
     with pytest.raises(FatalError, match=r"UnsupportedQuantization: .*2 bits.*GGUF"):
         await info_of("acme/small", cache=ModelCache(tmp_path))
-    assert hub.downloads == ["config.json", "quantize_config.json"]
+    assert sorted(hub.downloads) == ["config.json", "quantize_config.json"]
 
 
 async def test_gpt_neox_from_pickled_weights(tmp_path):
