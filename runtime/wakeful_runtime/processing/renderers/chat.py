@@ -106,7 +106,6 @@ class ChatRenderer:
                     messages,
                     toolbox,
                     example=inserts.placeholder(example) if own_format else opener + example,
-                    supports_system=template.supports_system,
                     # If it sees examples as well as its own call, a small model keeps on calling.
                     with_examples=self._is_small and is_auto and not (has_calls or own_format),
                 )

@@ -64,10 +64,6 @@ class ChatTemplate:
         return self._renders_text(_as_parts(_QUESTION))
 
     @cached_property
-    def supports_system(self) -> bool:
-        return _SYSTEM["content"] in self.try_render([_SYSTEM, _QUESTION])
-
-    @cached_property
     def rescans_messages(self) -> bool:
         """Whether it has a loop over the messages within another loop."""
         tree = self._compiled.environment.parse(self.source or "")

@@ -34,11 +34,9 @@ def mend(messages: list[ChatMessage], traits: TemplateTraits) -> list[ChatMessag
     """Each call must already be followed by its result: see `tool_history.with_paired_results`."""
     messages = list(_without_empty_turns(messages, traits))
     leading = list(takewhile(lambda message: message.role == "system", messages))
-    turns = [
-        _as_user(message) if message.role == "system" and not traits.takes_late_system else message
-        for message in messages[len(leading) :]
-        if message.content or message.role != "system"
-    ]
+    turns = [it for it in messages[len(leading) :] if it.content or it.role != "system"]
+    if any(it.role == "system" for it in turns) and not traits.takes_late_system:
+        turns = _without_system(turns)
     if len(leading) > 1 and not traits.takes("system system user assistant user"):
         leading = [_merged(leading)]
     if leading and not traits.takes("system user"):
@@ -56,6 +54,23 @@ def _without_empty_turns(
             yield message
         elif message.role in ("user", "tool") or message.reasoning:
             yield message.model_copy(update={"content": _EMPTY})
+
+
+def _without_system(turns: list[ChatMessage]) -> list[ChatMessage]:
+    """A system message becomes a user's, or joins the tool's result that it follows.
+
+    A user's message would end the tool loop, and templates then drop the loop's reasoning.
+    """
+    rewritten: list[ChatMessage] = []
+    for is_system, group in groupby(turns, lambda message: message.role == "system"):
+        if not is_system:
+            rewritten += group
+        elif rewritten and (result := rewritten[-1]).role == "tool":
+            content = join_contents([message.content for message in (result, *group)], "\n\n")
+            rewritten[-1] = result.model_copy(update={"content": content})
+        else:
+            rewritten += map(_as_user, group)
+    return rewritten
 
 
 def _with_question(

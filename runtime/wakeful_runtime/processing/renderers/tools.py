@@ -82,7 +82,6 @@ def with_tool_prompt(
     toolbox: Toolbox,
     *,
     example: str,
-    supports_system: bool,
     with_examples: bool,
 ) -> list[ChatMessage]:
     """Teaches the tools to a model whose template lists none. `example` is a call, written out."""
@@ -102,12 +101,9 @@ def with_tool_prompt(
             *messages[start:],
         ]
     first, *rest = messages
-    if first.role == "system":
-        content = join_contents([first.content, prompt], "\n\n")
-    elif supports_system:
+    if first.role != "system":
         return [ChatMessage(role="system", content=prompt), *messages]
-    else:
-        content = join_contents([prompt, first.content], "\n\n")
+    content = join_contents([first.content, prompt], "\n\n")
     return [first.model_copy(update={"content": content}), *rest]
 
 

@@ -180,6 +180,15 @@ def test_a_template_that_shows_only_ids_gets_the_tools_name_in_them(with_templat
     assert '["functions.read:1", {"path": "B"}]' in prompt(with_template(source), messages)
 
 
+@pytest.mark.parametrize("name", ["needs a question", "Qwen3.5-4B.jinja"])
+def test_a_reminder_within_a_tool_loop_keeps_the_prefix(with_template, name):
+    loop = [user("Hi"), assistant("", CALL_A, reasoning="Hm."), result("a", "1")]
+    more = [assistant("", CALL_B), result("b", "2"), {"role": "system", "content": "Hurry."}]
+    before = prompt(with_template(name), loop, add_generation_prompt=False)
+    after = prompt(with_template(name), loop + more)
+    assert (after.startswith(before), "2\n\nHurry." in after) == (True, True)
+
+
 def test_harmony_keeps_text_and_reasoning_beside_a_call(with_template):
     loop = [user("Hi"), assistant("Looking.", CALL_A, reasoning="Hm."), result("a", "1")]
     assert "analysis<|message|>Hm.\n\nLooking.<|end|>" in prompt(with_template(GPT_OSS), loop)
