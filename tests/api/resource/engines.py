@@ -68,5 +68,6 @@ REFUSED = [
     (LLAMACPP | {"command": ["a"]}, "command applies only"),
     (VLLM | {"model": "models:/poet/1"}, "model does not apply to engine: vllm"),
     (VLLM | {"quantize": "int8"}, "does not apply to engine: vllm: use fp8"),
+    (VLLM | {"prefixCache": {"persist": True}}, "persist does not apply to engine: vllm"),
     (VLLM | {"defaults": {"typicalP": 0.5}}, "typicalP does not apply to engine: vllm"),
 ]

@@ -66,9 +66,17 @@ ENDPOINT_SPECS = [
     MODEL | {"routes": [ROUTE | {"weight": 1}] * 2},
     MODEL | {"env": [{"name": "wakeful_port"}]},
 ]
+POOL_SPECS = [
+    {},
+    *({"pod": pod} for pod in POD_OPTIONS),
+    {"image": "a"},
+    {"engine": "vllm", "image": "a", "pod": {"runAsUser": 1}},
+    {"engine": "vllm", "preload": "transformers"},
+    {"env": [{"name": "wakeful_port"}]},
+]
 KINDS = {
     "inferenceendpoints": (EndpointSpec, ENDPOINT_SPECS),
-    "standbypools": (PoolSpec, [{}, *({"pod": pod} for pod in POD_OPTIONS)]),
+    "standbypools": (PoolSpec, POOL_SPECS),
 }
 # Kubernetes adds these to CEL's standard library.
 FUNCTIONS = {
