@@ -375,11 +375,11 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: 'image and pod.runAsUser apply only to a pool with engine: llamacpp or vllm'
-              rule: '!(self.engine == ''builtin'') || !has(self.pod) || !has(self.pod.runAsUser)'
+              rule: has(self.engine) && self.engine != 'builtin' || !has(self.pod) || !has(self.pod.runAsUser)
             - message: 'image and pod.runAsUser apply only to a pool with engine: llamacpp or vllm'
-              rule: '!has(self.image) || !(self.engine == ''builtin'')'
+              rule: '!has(self.image) || has(self.engine) && self.engine != ''builtin'''
             - message: 'preload applies only to a pool with engine: builtin'
-              rule: self.engine == 'builtin' || self.preload == 'auto'
+              rule: '!(has(self.engine) && self.engine != ''builtin'') || self.preload == ''auto'''
             default: {}
             description: How many standbys, and of what shape.
           status:

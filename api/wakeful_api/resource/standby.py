@@ -14,7 +14,8 @@ from wakeful_api.resource.status import KEYED_BY_TYPE, Condition
 
 _NO_OWN_IMAGE = "image and pod.runAsUser apply only to a pool with engine: llamacpp or vllm"
 _NO_PRELOAD = "preload applies only to a pool with engine: builtin"
-_IS_BUILTIN = "self.engine == 'builtin'"
+# The API server also checks the spec's own default, {}, in which no field is filled in.
+_HAS_SERVER = "has(self.engine) && self.engine != 'builtin'"
 
 
 class PoolEngine(StrEnum):
@@ -30,9 +31,9 @@ class Preload(StrEnum):
 
 class PoolSpec(KubeModel):
     model_config = cel(
-        (f"!({_IS_BUILTIN}) || !has(self.pod) || !has(self.pod.runAsUser)", _NO_OWN_IMAGE),
-        (f"!has(self.image) || !({_IS_BUILTIN})", _NO_OWN_IMAGE),
-        (f"{_IS_BUILTIN} || self.preload == 'auto'", _NO_PRELOAD),
+        (f"{_HAS_SERVER} || !has(self.pod) || !has(self.pod.runAsUser)", _NO_OWN_IMAGE),
+        (f"!has(self.image) || {_HAS_SERVER}", _NO_OWN_IMAGE),
+        (f"!({_HAS_SERVER}) || self.preload == 'auto'", _NO_PRELOAD),
     )
 
     size: Annotated[Count, Field(ge=0, le=1000)] = 1

@@ -140,6 +140,8 @@ def test_cel_and_python_refuse_the_same_specs_in_the_same_words(plural):
     crd = yaml.safe_load((Path(__file__).parents[3] / "crds" / f"{plural}.yaml").read_text())
     schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
     untested = set(all_rules(schema))
+    if "default" in schema:  # An API server checks it as it is, and refuses the CRD on an error.
+        assert not list(broken_rules(schema, schema["default"]))
     for spec in specs:
         messages = set(broken_rules(schema, with_defaults(schema, spec)))
         untested -= messages

@@ -131,6 +131,8 @@ class VllmBackend(ServerBackend):
 
     async def _connect(self) -> Info:
         settings, files, tokenizer = self._settings, self._files, self._tokenizer
+        if self._hook and not self._hook.is_connected:
+            logger.warning("Each start compiles anew, since vLLM did not run our sitecustomize.")
         models = {model["id"]: model for model in (await self._client.call("/v1/models"))["data"]}
         context_length = models[arguments.BASE_MODEL]["max_model_len"]
         self._preprocessor = await asyncio.to_thread(

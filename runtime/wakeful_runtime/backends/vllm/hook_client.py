@@ -61,6 +61,10 @@ class HookClient:
             VARIABLE: json.dumps(self._options),
         }
 
+    @property
+    def is_connected(self) -> bool:
+        return self._writer is not None
+
     async def accept(self) -> None:
         """Waits for the hook. In a standby it calls once it has imported vLLM."""
         self._listener.setblocking(False)
