@@ -29,7 +29,11 @@ class Release:
             "gpu": {"resourceName": GPU, "sharing": {"minIdle": "2s", "minAwake": "2s"}},
             "hub": {"endpoint": self.mirror.url},
             "modelCache": {"hostPath": NODE_FOLDER, "maxSize": "2Gi"},
-            "runtime": {"defaultRequests": {"cpu": "50m", "memory": "256Mi"}},
+            "runtime": {
+                "defaultRequests": {"cpu": "50m", "memory": "256Mi"},
+                # Neither the private cluster's kubelet nor kind's evicts pods for a full disk.
+                "env": [{"name": "WAKEFUL_CACHE_MIN_FREE_PERCENT", "value": "0"}],
+            },
         }
         self._installed_with = None
 

@@ -378,8 +378,10 @@ def kubelets_margin(root: Path) -> float:
     """Returns the share of the disk under `root` that must stay free: none, on a disk of its own.
 
     In a pod, `/` is on the disk of the node's images, and `/etc/hosts` on the kubelet's. An overlay
-    hides the device, but not the size.
+    hides the device, but not the size. Outside a pod there is no kubelet.
     """
+    if "KUBERNETES_SERVICE_HOST" not in os.environ:
+        return 0
     sizes = set()
     for path in ("/", "/etc/hosts"):
         with suppress(OSError):

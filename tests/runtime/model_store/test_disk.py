@@ -11,6 +11,7 @@ from tests.runtime.model_store.models import SIZE
 from wakeful_api.contract.errors import FatalError
 from wakeful_runtime.entrypoints.environment import PodEnvironment
 from wakeful_runtime.model_store import cache
+from wakeful_runtime.model_store.cache import kubelets_margin
 from wakeful_runtime.model_store.evictor import evict_for_room
 
 MARGIN = {"min_free_fraction": 0.15}
@@ -129,6 +130,9 @@ def test_a_pod_keeps_the_margin_of_the_nodes_disks(
         return SimpleNamespace(total=100 if is_ours else 777, free=8)
 
     monkeypatch.setattr(shutil, "disk_usage", usage)
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    assert kubelets_margin(tmp_path) == 0
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     given = {"cache_dir": tmp_path, "cache_min_free_percent": percent}
     models = PodEnvironment(pod_uid="uid", public_key="key", **given).model_cache()
     entry = models.acquire("acme/a", "c0ffee", "model")
