@@ -49,7 +49,8 @@ class GoogleIdentity:
         from google.oauth2.service_account import Credentials
 
         if key := read_env(KEY_VARIABLE):
-            return Credentials.from_service_account_info(json.loads(key), scopes=_SCOPES)
+            from_key: Any = Credentials.from_service_account_info  # It has no annotations.
+            return from_key(json.loads(key), scopes=_SCOPES)
         try:
             return google.auth.default(scopes=_SCOPES)[0]
         except google.auth.exceptions.DefaultCredentialsError:

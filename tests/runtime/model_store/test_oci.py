@@ -36,6 +36,8 @@ from wakeful_runtime.model_store.oci.reference import Reference
 from wakeful_runtime.model_store.oci.registry import Registry
 from wakeful_runtime.model_store.store import ModelStore
 
+pytestmark = pytest.mark.slow
+
 MODELCAR = tar(inside("models"))
 NEWER = FILES | {"model.safetensors": b"newer"}
 BASE = tar({"bin/sh": b"#!", "etc/app/config.json": b"{}", "bin/ls": (tarfile.SYMTYPE, "sh")})
