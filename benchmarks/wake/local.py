@@ -50,6 +50,10 @@ class LocalSite:
     def status(self, name: str) -> Manifest:
         return dict(status_of(self.client, name))
 
+    def process_ids(self) -> set[int]:
+        """Of the replicas and the standbys."""
+        return {each.pid for each in self._up.children()}
+
     def wait_until_gone(self, name: str) -> None:
         deadline = time.monotonic() + _LOAD_TIMEOUT_S
         while (status := self.status(name)).get("phase") != "Sleeping":

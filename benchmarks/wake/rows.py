@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.wake import conversation, large, persisting, servers, sleepers, wakes
+from benchmarks.wake import conversation, large, new_adapter, persisting, servers, sleepers, wakes
 from benchmarks.wake.models import MODELS, fetch
 from tests.interruptions import fetched_share
 
@@ -73,6 +73,10 @@ ROWS = {
         lambda site, o: servers.vllm(site, fetch(MODELS["135M"]), o.rounds, o.prompt, o.vllm_flag),
         local_program="vllm",
         is_default=False,
+    ),
+    "adapter": Row(
+        lambda site, o: new_adapter.run(site, _spec(o), fetch(MODELS["135M"]), o.rounds),
+        _small_model,
     ),
     "download": Row(_download),
     "sleepers": Row(

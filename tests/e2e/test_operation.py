@@ -152,8 +152,13 @@ def test_routes_aliases_and_adapters_go_through_the_gateway_which_cannot_be_bypa
     routes = [route("tiny", 50), route("absent", 50)]
     front = Endpoint.create(kubectl, "front", model=None, routes=routes, aliases=[alias])
     front.reaches("Failed")
-    endpoint = Endpoint.create(kubectl, adapters=[{"name": "odd", "model": TINY_ADAPTER}])
-    assert f"{TINY_ADAPTER}@main" in endpoint.reaches("Ready")["pins"]
+    endpoint = Endpoint.create(kubectl)
+    revision = endpoint.reaches("Ready")["servingRevision"]
+    endpoint.change(adapters=[{"name": "odd", "model": TINY_ADAPTER}])
+    kubectl("wait", "--for=condition=Adapters", "--timeout=60s", "iep/tiny")
+    status = endpoint.reaches("Ready")
+    assert f"{TINY_ADAPTER}@main" in status["adapters"][0]["serving"]["pins"]
+    assert (status["latestRevision"], len(endpoint.deployments())) == (revision, 1)
     states = [each["state"] for each in front.reaches("Degraded")["routes"]]
     assert (states, front.deployments()) == (["Available", "Missing"], [])
 

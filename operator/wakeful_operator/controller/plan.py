@@ -173,7 +173,7 @@ def plan(
     if is_readable or status.serving_revision:  # A salvaged spec says nothing about the engine.
         status = record_engine(status, endpoint, installation)
     status, warnings = add_standby_condition(status, endpoint, revisions, standbys.pool, now)
-    status, adapter_warnings = add_adapter_status(
+    status = add_adapter_status(
         status, endpoint, revisions, installation, now, is_readable=is_readable
     )
     return Plan(
@@ -182,7 +182,7 @@ def plan(
         adapters=adapters,
         prefetch_changes=prefetch_changes,
         status=status,
-        events=status_events(endpoint.status, status, scaling) + warnings + adapter_warnings,
+        events=status_events(endpoint.status, status, scaling) + warnings,
         state=PlanState(timing.progress, unschedulable_since, downloads),
         timing=timing,
         info=info,

@@ -10,9 +10,7 @@ from wakeful_api.resource.status import (
     AdapterVersion,
     Condition,
     EndpointStatus,
-    FailureReason,
 )
-from wakeful_operator.kube.events import KubeEvent, new_warnings
 from wakeful_operator.resources.adapters import restart_reason
 from wakeful_operator.resources.engine import with_engine
 from wakeful_operator.resources.volumes import model_location
@@ -32,16 +30,14 @@ def add_adapter_status(
     now: float,
     *,
     is_readable: bool,
-) -> tuple[EndpointStatus, list[KubeEvent]]:
-    """Returns the status with its adapters and their condition, and any new warning."""
+) -> EndpointStatus:
+    """Returns the status with its adapters and their condition."""
     previous = endpoint.status.condition(CONDITION)
     if not is_readable:  # The pins must outlast a mistake in the spec.
         kept = [*status.conditions, *filter(None, [previous])]
-        return status.model_copy(
-            update={"adapters": endpoint.status.adapters, "conditions": kept}
-        ), []
+        return status.model_copy(update={"adapters": endpoint.status.adapters, "conditions": kept})
     if not endpoint.spec.adapters:
-        return status, []
+        return status
     known = {each.name: each for each in endpoint.status.adapters or ()}
     if not installation.operator_key:  # Nothing holds replicas to a pin, so theirs is reported.
         known = {
@@ -54,9 +50,8 @@ def add_adapter_status(
     ]
     state = _summarize(adapters)
     condition = build_condition(Condition, CONDITION, state, previous, endpoint.metadata, now)
-    warnings = new_warnings(endpoint.status.conditions, [condition], set(FailureReason))
     changes = {"adapters": adapters, "conditions": [*status.conditions, condition]}
-    return status.model_copy(update=changes), warnings
+    return status.model_copy(update=changes)
 
 
 def _why_waiting(

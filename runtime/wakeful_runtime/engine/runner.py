@@ -6,13 +6,13 @@ weights and the memory behind the blocks, and knows nothing of requests.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wakeful_runtime.engine.kv_cache.spec import FULL_ATTENTION, KVCacheGroup
-from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.sample.device_logits import Logits
 
 if TYPE_CHECKING:
@@ -126,6 +126,18 @@ class ModelInfo:
     """Memory of one slot of recurrent state, over all layers, on one rank. 0 if there is none."""
     max_placeholders: int = 0
     """The most placeholders among the tokens of a step. With none, no steps can overlap."""
+
+
+@dataclass(frozen=True, slots=True)
+class PeftAdapter:
+    """An adapter whose tensors are in memory. Reading them needs no model, so any thread can."""
+
+    folder: Path
+    tensors: dict[str, NDArray[np.float32]]
+
+
+AdapterFiles = Path | PeftAdapter
+"""An adapter's folder, or what has been read from it."""
 
 
 class ModelRunner(Protocol):

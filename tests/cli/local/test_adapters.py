@@ -15,7 +15,7 @@ from tests.runtime.processes import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:deprecated")]
 
-LONG = 3000
+LONG = 2000
 
 
 def test_adapters_change_with_no_restart_and_no_failed_request(start, tmp_path, tiny):
@@ -31,7 +31,7 @@ def test_adapters_change_with_no_restart_and_no_failed_request(start, tmp_path, 
         def check():
             listed = status_of(client, "chat").get("adapters", [])
             found = {x["name"]: (x["state"], x.get("serving", {}).get("digest")) for x in listed}
-            return found == expected and (listed or True)
+            return found == expected and listed
 
         return eventually(check)
 
@@ -81,6 +81,8 @@ def test_adapters_change_with_no_restart_and_no_failed_request(start, tmp_path, 
     for each in pods:
         each.kill()
     assert begun + "".join(each.choices[0].text for each in chunks) == whole
+    logs = (each.read_text() for each in tmp_path.glob("state/default/chat/logs/*.log"))
+    assert sum(f"at {digest_of(two)}" in each for each in logs) > len(pods)
     reach(law=("Ready", digest_of(one)))
     assert text("chat:law") == first
 

@@ -152,9 +152,11 @@ class AsyncEngine:
 
         def command() -> None:
             try:
-                done.set_result(work())
+                work()
             except Exception as error:
                 done.set_exception(error)
+            else:
+                done.set_result(None)
 
         self._commands.put(command)
         done.result()

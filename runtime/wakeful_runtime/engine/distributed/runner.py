@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from wakeful_api.contract.errors import Failure, FatalError
 from wakeful_api.resource.status import FailureReason
 from wakeful_runtime.engine.distributed.executor import MultiprocExecutor
-from wakeful_runtime.engine.lora.types import AdapterFiles
-from wakeful_runtime.engine.runner import ModelInfo, ModelRunner, ScheduledTokens
+from wakeful_runtime.engine.runner import AdapterFiles, ModelInfo, ModelRunner, ScheduledTokens
 from wakeful_runtime.engine.runners.inputs import prepare_inputs, prepare_mtp_inputs
 from wakeful_runtime.engine.sample.device_logits import Logits
 

@@ -15,16 +15,17 @@ from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.group import ProcessGroup
 from wakeful_runtime.engine.distributed.validation import check_transformers_layers
 from wakeful_runtime.engine.kv_cache.persistent.jobs import Transfers
-from wakeful_runtime.engine.lora.types import AdapterFiles, PeftAdapter
 from wakeful_runtime.engine.lora.weights import read_adapter
 from wakeful_runtime.engine.ops.torch import cuda
 from wakeful_runtime.engine.ops.triton import checks
 from wakeful_runtime.engine.runner import (
+    AdapterFiles,
     GraphRunner,
     ModelInfo,
     ModelRunner,
     MtpRunner,
     PagedRunner,
+    PeftAdapter,
     ScheduledTokens,
 )
 from wakeful_runtime.engine.runners.load import load_runner

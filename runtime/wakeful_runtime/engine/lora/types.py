@@ -2,25 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from wakeful_runtime.engine.lora.config import AdapterConfig
-
-
-class PeftAdapter(NamedTuple):
-    """An adapter's files in memory. Reading them needs no model, so any thread can do it."""
-
-    config: "AdapterConfig"
-    tensors: dict[str, NDArray[np.float32]]
-
-
-AdapterFiles = Path | PeftAdapter
-"""An adapter's folder, or what has been read from it."""
 
 
 class LoRATarget(NamedTuple):

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from wakeful_runtime.engine.loader.checkpoint import text_weight_name
 from wakeful_runtime.engine.lora.config import AdapterConfig, InvalidAdapter, unsupported_feature
-from wakeful_runtime.engine.lora.types import AdapterFiles, LoRATarget, LoRAWeights, PeftAdapter
+from wakeful_runtime.engine.lora.types import LoRATarget, LoRAWeights
 from wakeful_runtime.engine.ops.cpu.kernels.matrix import to_float32
-from wakeful_runtime.engine.runner import ModelInfo
+from wakeful_runtime.engine.runner import AdapterFiles, ModelInfo, PeftAdapter
 from wakeful_runtime.utils.errors import unsupported_model
 
 Floats = NDArray[np.float32]
@@ -41,7 +41,7 @@ _OTHER_BASE = "Serve the base model that it was trained on."
 def read_adapter(name: str, folder: Path) -> PeftAdapter:
     """The slow part of loading an adapter. Raises `FatalError`."""
     with _refusing(name):
-        adapter = PeftAdapter(AdapterConfig.read(folder), _read_tensors(folder))
+        adapter = PeftAdapter(folder, _read_tensors(folder))
         for key, tensor in sorted(adapter.tensors.items()):
             if not np.isfinite(tensor).all():
                 where = key.removeprefix(_PREFIX)
@@ -66,7 +66,8 @@ def load_adapter(
     with _refusing(name):
         if name in info.adapters:
             raise InvalidAdapter("is listed twice. Give each adapter a name of its own.")
-        config, tensors = read_adapter(name, files) if isinstance(files, Path) else files
+        config = AdapterConfig.read(files if isinstance(files, Path) else files.folder)
+        tensors = (read_adapter(name, files) if isinstance(files, Path) else files).tensors
         tolerance = _ROUNDING.get(info.quantization, _COARSEST_ROUNDING)
         updates = _Matcher(config, targets, base_model_prefix, tolerance).match(tensors)
     index = (*info.adapters, _FREE).index(_FREE)

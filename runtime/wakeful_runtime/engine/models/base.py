@@ -14,10 +14,10 @@ from wakeful_runtime.engine.layers.norm import RMSNorm
 from wakeful_runtime.engine.layers.recurrent import RecurrentLayer
 from wakeful_runtime.engine.layers.rotary import MRopeLayout, get_rope
 from wakeful_runtime.engine.loader.weights import WeightLoader
-from wakeful_runtime.engine.lora.types import AdapterFiles, LoRAWeights
+from wakeful_runtime.engine.lora.types import LoRAWeights
 from wakeful_runtime.engine.ops.interface import AttentionSpec, Ops, Rope, Tensor
 from wakeful_runtime.engine.ops.state_layout import StateShapes
-from wakeful_runtime.engine.runner import ModelInfo
+from wakeful_runtime.engine.runner import AdapterFiles, ModelInfo
 from wakeful_runtime.model_store.config import rope_type
 
 if TYPE_CHECKING:

@@ -12,10 +12,9 @@ and rejected drafts with no bookkeeping of their own.
 from wakeful_runtime.engine.layers.linear import Linear
 from wakeful_runtime.engine.layers.norm import RMSNorm
 from wakeful_runtime.engine.loader.weights import WeightLoader, WeightShard
-from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.models.base import CausalLM, DecoderModel, ModelConfig, MtpNames
 from wakeful_runtime.engine.ops.interface import Ops, Tensor
-from wakeful_runtime.engine.runner import ModelInfo
+from wakeful_runtime.engine.runner import AdapterFiles, ModelInfo
 
 
 class MtpHead(CausalLM):

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.models.base import CausalLM
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS
@@ -20,7 +19,7 @@ from wakeful_runtime.engine.ops.cpu.ops import CpuOps, Floats, Stage, Workspace
 from wakeful_runtime.engine.ops.interface import AttentionSpecs
 from wakeful_runtime.engine.ops.kv_layout import KVCacheLayout
 from wakeful_runtime.engine.ops.state_layout import state_bytes
-from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
+from wakeful_runtime.engine.runner import AdapterFiles, ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
 
 if TYPE_CHECKING:

@@ -13,7 +13,6 @@ from wakeful_runtime.engine.kv_cache.memory import KVMemory
 from wakeful_runtime.engine.layers.gated_delta_net import GatedDeltaNet
 from wakeful_runtime.engine.layers.moe import SparseMoE
 from wakeful_runtime.engine.loader.options import LoadOptions
-from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.models.base import CausalLM
 from wakeful_runtime.engine.ops.batch import InputBatch
 from wakeful_runtime.engine.ops.interface import AttentionSpecs
@@ -35,7 +34,7 @@ from wakeful_runtime.engine.ops.torch.recurrent import choose_gated_delta_net
 from wakeful_runtime.engine.ops.torch.rope import device_ropes
 from wakeful_runtime.engine.ops.torch.state_pool import TorchStatePool, working_bytes
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
-from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
+from wakeful_runtime.engine.runner import AdapterFiles, ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.cuda_graphs import CudaGraphs
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
 from wakeful_runtime.engine.runners.token_table import TokenTable

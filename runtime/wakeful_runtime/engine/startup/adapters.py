@@ -12,8 +12,7 @@ from wakeful_api.contract.adapters import AdapterSource
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.distributed.validation import cannot_shard_adapters
-from wakeful_runtime.engine.lora.types import AdapterFiles
-from wakeful_runtime.engine.runner import ModelRunner
+from wakeful_runtime.engine.runner import AdapterFiles, ModelRunner
 from wakeful_runtime.engine.startup import budget
 from wakeful_runtime.model_store.adapters import StoredAdapter, fetch_peft
 from wakeful_runtime.model_store.store import ModelStore

@@ -345,7 +345,7 @@ class _Loader:
         identity covers its tokenizer, its own chat template and its generation_config.json.
         """
         settings = self.settings
-        parts = [
+        parts: list[object] = [
             self.sources.model.identity,
             [],  # Earlier releases had their adapters here, and must match where there are none.
             info.dtype,

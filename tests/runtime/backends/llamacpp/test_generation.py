@@ -8,6 +8,7 @@ import jsonschema
 import pytest
 import pytest_asyncio
 
+from tests.runtime.adapter_sets import answer, set_of, wanted
 from tests.runtime.backends.llamacpp.harness import ask, running
 from tests.tiny_gguf import VERSE, ids_of, recital, write_gguf, write_lora, write_reciter
 from tests.tiny_models import BOS_ID, EOS_ID, VOCAB_SIZE
@@ -172,6 +173,24 @@ async def test_a_prompt_is_not_reused_under_another_salt(llama_server, tmp_path)
 
     assert [each.finished.cached_tokens > 0 for each in replies] == [False, True, False, False]
     assert [each.text for each in replies] == [recital(20)] * 4
+
+
+@pytest.mark.usefixtures("llama_server")
+async def test_a_broken_adapter_fails_alone_and_an_answer_keeps_to_its_version(tmp_path):
+    good, cut = write_lora(tmp_path / "good.gguf"), tmp_path / "cut.gguf"
+    cut.write_bytes(good.read_bytes()[:50])
+    adapters = set_of(
+        wanted("cut", cut), wanted("moved", good, digest="other"), wanted("good", good)
+    )
+    async with running(write_gguf(tmp_path / "model.gguf"), adapter_set=adapters) as replica:
+        info = await replica.info()
+        assert (info.adapters, info.adapter_set) == (["good"], None)
+        assert "has changed since" in info.adapter_reports[1].failure.message
+        plain, tuned = [await answer(replica, [5, 6, 7], adapter=name) for name in (None, "good")]
+        assert plain.ids != tuned.ids
+        assert tuned.started.adapter_version == info.adapter_reports[2].digest
+        with pytest.raises(RequestError, match="began with another version"):
+            await answer(replica, [5, 6, 7], adapter="good", adapter_version="other")
 
 
 async def test_an_adapter_applies_only_where_it_is_chosen(random_model):

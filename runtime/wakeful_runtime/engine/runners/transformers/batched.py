@@ -16,7 +16,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.ops.batch import BLOCK_SIZE, InputBatch
 from wakeful_runtime.engine.ops.cpu.kernels.kernel import MAX_ROWS, buffer
 from wakeful_runtime.engine.ops.cpu.kernels.thread_pool import Program, ThreadPool
@@ -27,7 +26,7 @@ from wakeful_runtime.engine.ops.torch.batch import DeviceBatch
 from wakeful_runtime.engine.ops.torch.sparse_attention import PagedLayer, attend_selected
 from wakeful_runtime.engine.ops.torch.state_pool import Advance, TorchStatePool
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
-from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
+from wakeful_runtime.engine.runner import AdapterFiles, ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.cpu import CpuRunnerBase
 from wakeful_runtime.engine.runners.inputs import prepare_inputs
 from wakeful_runtime.engine.runners.transformers.architecture import takes

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from wakeful_runtime.engine.lora.types import AdapterFiles, LoRATarget, LoRAWeights
+from wakeful_runtime.engine.lora.types import LoRATarget, LoRAWeights
 from wakeful_runtime.engine.lora.weights import load_adapter, unload_adapter
 from wakeful_runtime.engine.ops.torch.lora import TorchLoRAStack
-from wakeful_runtime.engine.runner import ModelInfo
+from wakeful_runtime.engine.runner import AdapterFiles, ModelInfo
 from wakeful_runtime.engine.runners.transformers.latent import LatentAttention
 from wakeful_runtime.utils.errors import unsupported_model
 

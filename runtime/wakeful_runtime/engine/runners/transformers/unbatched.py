@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wakeful_runtime.engine.lora.types import AdapterFiles
 from wakeful_runtime.engine.ops.batch import ImageRows
 from wakeful_runtime.engine.ops.torch.cuda import free_device_bytes, translate_gpu_failure
 from wakeful_runtime.engine.ops.torch.ops import merge_images
 from wakeful_runtime.engine.ops.torch.transfer import as_floats
-from wakeful_runtime.engine.runner import ModelInfo, ScheduledTokens
+from wakeful_runtime.engine.runner import AdapterFiles, ModelInfo, ScheduledTokens
 from wakeful_runtime.engine.runners.image_inputs import image_rows
 from wakeful_runtime.engine.runners.inputs import lora_scales
 from wakeful_runtime.engine.runners.transformers.architecture import keeps_its_own_state, takes
