@@ -30,8 +30,8 @@ from wakeful_cli.local.management import LocalWriter, management_settings
 from wakeful_cli.local.node.environment import LOOPBACK, EnvResolver
 from wakeful_cli.local.node.kubelet import Kubelet
 from wakeful_cli.local.node.pod import LocalNode
+from wakeful_cli.local.node.prefix_caches import LocalPrefixCaches
 from wakeful_cli.local.node.process import free_port
-from wakeful_cli.local.prefix_caches import LocalPrefixCaches
 from wakeful_cli.local.state import StateDir, default_state_dir
 from wakeful_cli.local.status_printer import StatusPrinter
 from wakeful_cli.manifests.loader import load_manifests
