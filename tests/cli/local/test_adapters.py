@@ -82,7 +82,7 @@ def test_adapters_change_with_no_restart_and_no_failed_request(start, tmp_path, 
         each.kill()
     assert begun + "".join(each.choices[0].text for each in chunks) == whole
     logs = (each.read_text() for each in tmp_path.glob("state/default/chat/logs/*.log"))
-    assert sum(f"at {digest_of(two)}" in each for each in logs) > len(pods)
+    assert sum(each.count(f"adapter law, at {digest_of(two)}") for each in logs) > len(pods)
     reach(law=("Ready", digest_of(one)))
     assert text("chat:law") == first
 
