@@ -19,7 +19,8 @@ def llamacpp(site: Site, folder: Path, rounds: int, prompt: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         write_gguf(folder, file := Path(scratch, "model.gguf"), GGUF_TYPES["int8"])
         bare = partial(native.start_llama_server, "llama-server", file, prompt)
-        spec = {"model": str(file), "engine": "llamacpp"}
+        # The server clears its whole KV cache as it starts, so both get one of the same size.
+        spec = {"model": str(file), "engine": "llamacpp", "engineArgs": ["--parallel=1"]}
         pooled_s, bare_s = _compare(site, spec, bare, rounds, prompt)
     print(f"  A pool takes {pooled_s - bare_s:.2f} s more than the bare start (target: 0.5).")
 
