@@ -51,6 +51,7 @@ def test_a_claim_only_loads_the_model(start, engine):
         tokens = [event["text"] for event in events_in(reply) if event["type"] == "token"]
         assert len(tokens) == 4
         assert "".join(tokens) == recital(4) or not engine.runs_the_weights
+        assert ("--fit off --no-warmup" in pod.log) == (engine.name == "llamacpp")
         # vLLM's process was there before the claim. llama-server cannot start without its model.
         assert (pod.model_process() in started) == (engine.name == "vllm")
 

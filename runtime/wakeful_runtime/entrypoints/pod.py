@@ -124,7 +124,7 @@ def _create_warmup(environment: PodEnvironment, prepared: dict[str, Any]) -> War
     if engine is Engine.LLAMACPP:
         from wakeful_runtime.backends.llamacpp.warmup import LlamacppWarmup
 
-        return LlamacppWarmup(listener)
+        return LlamacppWarmup(listener, lambda: prepared.update(is_cpu_only=True))
     from wakeful_runtime.backends.vllm.warmup import VllmWarmup
 
     return VllmWarmup(listener, cache, threads, gpus, lambda vllm: prepared.update(waiting=vllm))

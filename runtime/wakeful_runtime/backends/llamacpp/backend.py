@@ -4,7 +4,7 @@ import logging
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from wakeful_api.contract.backend import Info
 from wakeful_api.contract.errors import ErrorCode, FatalError, RequestError
@@ -46,6 +46,11 @@ class LlamacppBackend(ServerBackend):
     _loads_adapters_live = False
     _slots: "PersistentSlots | None" = None
 
+    def __init__(self, *args: Any, is_cpu_only: bool = False, **options: Any) -> None:
+        """`is_cpu_only` comes from a standby, which has asked the server for its devices."""
+        super().__init__(*args, **options)
+        self._is_cpu_only = is_cpu_only
+
     async def _serve(self) -> None:
         with ExitStack() as self._cleanup:
             if self._settings.prefix_cache:
@@ -73,6 +78,10 @@ class LlamacppBackend(ServerBackend):
         self._files = GgufFiles.fetch(self._store, self._settings, projector, self._adapter_store)
         self._config = arguments.build_config(self._settings, given, self._files, self._tuning)
         argv = [*self._config.arguments, "--host", LOOPBACK, "--port", str(address.port)]
+        if self._is_cpu_only:
+            # Each costs a pass over the model: one fits it to GPUs, and the other is a trial run.
+            argv += given.unless_given("--fit -fit", "off")
+            argv += given.unless_given("--no-warmup --warmup")
         if self._settings.prefix_cache:
             persistence.validate(self._settings, self._files, self._config)
             argv += persistence.arguments(self._exchange)

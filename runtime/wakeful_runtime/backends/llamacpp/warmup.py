@@ -1,6 +1,7 @@
 """Warms a standby for llama.cpp up. The server cannot start without a model, but it starts fast."""
 
 import asyncio
+import re
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,19 +12,26 @@ from wakeful_runtime.backends.servers.warmup import warm_up_failed
 from wakeful_runtime.utils.background import to_daemon_thread
 from wakeful_runtime.utils.imports import importing
 
+# A BLAS library is listed too, with no memory.
+_DEVICE_MEMORY = re.compile(r"\([1-9]\d* MiB")
+
 
 @dataclass(frozen=True)
 class LlamacppWarmup:
     listener: socket.socket | None
+    on_cpu_only: Callable[[], None]
+    """Called if the server finds no GPU."""
 
     async def __call__(self, is_assigned: asyncio.Event, on_warm: Callable[[], None]) -> None:
         with importing():
             await to_daemon_thread("warm-up", _import_backend)
         # This shows that the image has arrived and works, and brings its libraries into memory.
-        spec = LaunchSpec(["--version"])
+        spec = LaunchSpec(["--list-devices"])
         async with launch_server(Engine.LLAMACPP, spec, self.listener) as server:
             if (status := await server.wait()) != 0:
                 raise warm_up_failed(Engine.LLAMACPP, server, status)
+        if not any(map(_DEVICE_MEMORY.search, server.lines)):
+            self.on_cpu_only()
         on_warm()
 
 
