@@ -10,7 +10,8 @@ STALLED_AFTER_S = 360
 
 @dataclass(frozen=True)
 class DownloadProgress:
-    done_bytes: int
+    furthest: dict[tuple[str | None, int], int]
+    """The most bytes that each download has had, by node and size. Starting over is no progress."""
     advanced_at: float
 
     def is_advancing(self, now: float) -> bool:
@@ -26,11 +27,14 @@ def track_downloads(before: Downloads, revisions: Revisions, now: float) -> Down
     downloads: Downloads = {}
     for revision, health in revisions.current.items():
         unready = [each for each in health.live if not each.is_ready]
-        states = (each.state for each in unready if each.state)
-        done = [state.download.done_bytes for state in states if state.download]
         last = before.get(revision)
-        if done and (last is None or sum(done) != last.done_bytes):
-            downloads[revision] = DownloadProgress(sum(done), now)
+        furthest = dict(last.furthest) if last else {}
+        for replica in unready:
+            if replica.state and (download := replica.state.download):
+                key = replica.pod.node, download.total_bytes
+                furthest[key] = max(furthest.get(key, 0), download.done_bytes)
+        if furthest and (last is None or furthest != last.furthest):
+            downloads[revision] = DownloadProgress(furthest, now)
         elif last and unready:
             downloads[revision] = last
     return downloads

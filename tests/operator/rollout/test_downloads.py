@@ -73,6 +73,13 @@ def test_a_download_that_resumes_after_each_failure_keeps_its_pod(cluster, reaso
     assert (cluster.run(60).status.phase, len(cluster.started)) == ("Waking", 1)
 
 
+def test_a_download_that_always_starts_over_gives_its_pod_up(cluster):
+    for _ in range(8):
+        cluster.run(60).crash = cluster.last_crash = exit_with(FailureReason.CACHE_DAMAGED)
+        cluster.run(5).crash, cluster.done_bytes = None, 0
+    assert cluster.status.retries[0].attempts > 0
+
+
 def test_a_download_that_only_fails_backs_off(cluster):
     cluster.run(60).crash = exit_with(FailureReason.STORAGE_UNREACHABLE)
     assert (cluster.run(30).running, cluster.status.phase) == ([], "Failed")
