@@ -4,7 +4,6 @@ from wakeful_api.contract.base import Message
 
 OWNERS_KEY = "owners.json"
 """The list's key in its ConfigMap, and so its name where that is mounted."""
-OWNERS_VARIABLE = "WAKEFUL_PREFIX_CACHE_OWNERS"
 
 
 class PrefixCacheOwners(Message):

@@ -32,10 +32,13 @@ def _key_of(manifest: Manifest) -> Key | None:
 
 class ObjectCache:
     def __init__(self, on_change: Callable[[Key], None]) -> None:
-        self._on_change = on_change
+        self._listeners = [on_change]
         self._objects: dict[str, Manifest] = {}
         self._uids: defaultdict[Key, set[str]] = defaultdict(set)
         self._tombstones: OrderedDict[str, int] = OrderedDict()
+
+    def add_listener(self, on_change: Callable[[Key], None]) -> None:
+        self._listeners.append(on_change)
 
     def put(self, manifest: Manifest) -> None:
         uid = manifest["metadata"]["uid"]
@@ -79,6 +82,10 @@ class ObjectCache:
 
     def owners(self) -> list[Key]:
         return list(self._uids)
+
+    def _on_change(self, key: Key) -> None:
+        for listener in self._listeners:
+            listener(key)
 
     def _remove(self, uid: str) -> None:
         manifest = self._objects.pop(uid, None)

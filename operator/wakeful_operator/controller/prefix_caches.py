@@ -13,33 +13,48 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from wakeful_api.contract.prefix_caches import OWNERS_KEY, PrefixCacheOwners
+from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_api.kube import Kind, Kube, KubeError
 from wakeful_api.resource.base import parse_duration
-from wakeful_api.resource.names import KIND
+from wakeful_api.resource.names import KIND, Key
 from wakeful_api.resource.prefix_cache import PrefixCache
 from wakeful_operator.controller.cache import ObjectCache
 from wakeful_operator.kube.cluster import CONFIG_MAPS
+from wakeful_operator.resources.environment import SETTINGS_VARIABLE, variable_of
 from wakeful_operator.resources.sweep_job import build_sweep_job
 from wakeful_operator.settings import Installation
+from wakeful_operator.workload.registry import WORKLOAD_TYPES
 
 logger = logging.getLogger(__name__)
 
 _JOBS = Kind("batch/v1", "Job", "jobs")
 _INTERVAL_S = 5.0
 _CLAIM_SWEEP_INTERVAL_S = 3600.0
+# A list says nothing of a folder that is newer, as a draining replica or a fast clock can make it.
+_RELIST_S = 3600.0
+# JSON has no infinity, so one endpoint's absurd TTL would make the whole list unreadable.
+_MAX_TTL_S = 1e10
 
 Ttls = dict[str, dict[str, float]]
 
 
-def persisting_endpoints(cache: ObjectCache) -> Ttls:
-    """It reads only this field, so that a mistake elsewhere in a spec removes nothing."""
-    ttls: Ttls = {}
-    for key in cache.owners():
-        endpoint = cache.current(key, KIND)
-        if endpoint and (settings := endpoint["spec"].get("prefixCache") or {}).get("persist"):
-            ttl_s = parse_duration(settings.get("ttl", 0)) or PrefixCache().ttl
-            ttls.setdefault(key.namespace, {})[endpoint["metadata"]["uid"]] = ttl_s
-    return ttls
+def _owner_of(cache: ObjectCache, key: Key) -> tuple[str, float] | None:
+    """The endpoint's UID and TTL, if its spec or a revision that can still run has a prefix cache.
+
+    It reads only this field, so that a mistake elsewhere in a spec removes nothing.
+    """
+    if not (endpoint := cache.current(key, KIND)):
+        return None
+    uid = endpoint["metadata"]["uid"]
+    if (asked := endpoint["spec"].get("prefixCache") or {}).get("persist"):
+        return uid, min(parse_duration(asked.get("ttl", 0)) or PrefixCache().ttl, _MAX_TTL_S)
+    for kind, workload_type in WORKLOAD_TYPES.items():
+        for manifest in cache.find(key, kind):
+            settings = variable_of(workload_type(manifest).template, SETTINGS_VARIABLE)
+            with suppress(ValueError):
+                if running := RuntimeSettings.model_validate_json(settings).prefix_cache:
+                    return uid, min(running.ttl_s, _MAX_TTL_S)
+    return None
 
 
 class PrefixCacheLister:
@@ -57,7 +72,11 @@ class PrefixCacheLister:
         self._kube, self._cache, self._installation = kube, cache, installation
         self._path, self._namespaces, self._clock = CONFIG_MAPS.path(*config_map), namespaces, clock
         self._listed: Ttls | None = None
+        self._listed_at = 0.0
         self._swept_at: dict[str, float] = {}
+        self._owners: dict[Key, tuple[str, float]] = {}
+        self._changed = set(cache.owners())
+        cache.add_listener(self._changed.add)
 
     async def run(self) -> None:
         """Call it once the cache is filled, since what it lacks is taken to be deleted."""
@@ -70,16 +89,29 @@ class PrefixCacheLister:
 
     async def sync(self) -> None:
         before = await self._read() if self._listed is None else self._listed
-        now, ttls = self._clock(), persisting_endpoints(self._cache)
+        now, ttls = self._clock(), self._collect_ttls()
         owners = PrefixCacheOwners(listed_at=now, namespaces=self._namespaces, ttl_s=ttls)
         if self._installation.model_cache.type == "claim":
             # The list is written last, so that a restart before this is done finds the change.
             await self._sweep_claims(before, owners)
-        if ttls != self._listed:
+        if ttls != self._listed or now - self._listed_at >= _RELIST_S:
             patch = {"data": {OWNERS_KEY: owners.model_dump_json()}}
             media = "application/merge-patch+json"
             await self._kube.request("PATCH", self._path, patch, content_type=media)
-            self._listed = ttls
+            self._listed, self._listed_at = ttls, now
+
+    def _collect_ttls(self) -> Ttls:
+        """Reads only the endpoints that have changed, since most of thousands are asleep."""
+        while self._changed:
+            key = self._changed.pop()
+            if owner := _owner_of(self._cache, key):
+                self._owners[key] = owner
+            else:
+                self._owners.pop(key, None)
+        ttls: Ttls = {}
+        for key, (uid, ttl_s) in self._owners.items():
+            ttls.setdefault(key.namespace, {})[uid] = ttl_s
+        return ttls
 
     async def _read(self) -> Ttls:
         data = (await self._kube.request("GET", self._path)).get("data") or {}

@@ -2,7 +2,7 @@
 
 import math
 
-from wakeful_api.contract.prefix_caches import OWNERS_VARIABLE, PrefixCacheOwners
+from wakeful_api.contract.prefix_caches import PrefixCacheOwners
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import COMPONENT_LABEL
@@ -13,6 +13,8 @@ from wakeful_operator.settings import Installation
 _COMPONENT = "prefix-cache-sweeper"
 _START_S = 600
 _KEPT_S = 60
+# Linux starts no program with an argument or a variable of over 128 KiB.
+_ARGUMENT_LENGTH = 100_000
 _RESOURCES = {
     "requests": {"cpu": "10m", "memory": "64Mi"},
     "limits": {"cpu": "1", "memory": "256Mi"},
@@ -26,7 +28,7 @@ def build_sweep_job(
         listed_at=owners.listed_at,
         namespaces=[namespace],
         ttl_s={namespace: owners.ttl_s.get(namespace, {})},
-    )
+    ).model_dump_json()
     # It mounts the cache as any replica of the namespace does.
     anyone = {"metadata": {"name": _COMPONENT, "namespace": namespace}, "spec": {"model": "a/b"}}
     mounts = build_mounts(InferenceEndpoint.model_validate(anyone), installation)
@@ -37,7 +39,7 @@ def build_sweep_job(
         "image": images.control,
         "imagePullPolicy": images.pull_policy,
         "command": ["python", "-m", "wakeful_runtime.entrypoints.sweep_claim", CACHE_DIR],
-        "env": [{"name": OWNERS_VARIABLE, "value": own.model_dump_json()}],
+        "args": [own[at : at + _ARGUMENT_LENGTH] for at in range(0, len(own), _ARGUMENT_LENGTH)],
         "resources": _RESOURCES,
         "volumeMounts": [mount.in_container()],
         "securityContext": {

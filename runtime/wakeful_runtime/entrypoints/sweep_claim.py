@@ -1,11 +1,13 @@
-"""A Job that sweeps the prefix caches on a namespace's claim, which no DaemonSet can reach."""
+"""A Job that sweeps the prefix caches on a namespace's claim, which no DaemonSet can reach.
 
-import os
+Its arguments are the model cache's root, and then the list of owners as JSON, in pieces.
+"""
+
 import sys
 import time
 from pathlib import Path
 
-from wakeful_api.contract.prefix_caches import OWNERS_VARIABLE, PrefixCacheOwners
+from wakeful_api.contract.prefix_caches import PrefixCacheOwners
 from wakeful_api.telemetry.logs import configure_logging
 from wakeful_runtime.model_store.prefix_sweeper import sweep
 
@@ -14,7 +16,7 @@ _RETRY_S = 2
 
 def main() -> None:
     configure_logging()
-    owners = PrefixCacheOwners.model_validate_json(os.environ[OWNERS_VARIABLE])
+    owners = PrefixCacheOwners.model_validate_json("".join(sys.argv[2:]))
     # A deleted endpoint's replicas hold its prefix cache until they have drained.
     while not sweep(Path(sys.argv[1]), owners, owners.namespaces[0]):
         time.sleep(_RETRY_S)

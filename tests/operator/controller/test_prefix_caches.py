@@ -1,6 +1,7 @@
 """What the operator does for `prefixCache`: the runtime's settings, wakes, and the owners' list."""
 
 import json
+import time
 
 import pytest
 from aiohttp import web
@@ -14,7 +15,11 @@ from wakeful_operator.controller.cache import ObjectCache
 from wakeful_operator.controller.prefix_caches import PrefixCacheLister
 from wakeful_operator.resources.environment import SETTINGS_VARIABLE, variable_of
 from wakeful_operator.resources.revision import Revision
+from wakeful_operator.resources.sweep_job import build_sweep_job
 from wakeful_operator.settings import Installation, ModelCache
+from wakeful_operator.workload.registry import build_workload
+from wakeful_runtime.entrypoints import sweep_claim
+from wakeful_runtime.model_store.prefix_cache import ENTRY_PREFIX, PrefixCacheFolder
 
 PERSIST = {"persist": True}
 
@@ -102,6 +107,51 @@ async def test_the_list_follows_the_endpoints_and_is_written_only_when_it_change
     assert (api.owners.ttl_s, api.jobs) == ({}, [])
 
 
+async def test_a_claim_is_swept_only_once_the_revision_that_persists_is_gone():
+    api, cache = Api(), ObjectCache(lambda _: None)
+    cache.put(stored("iep", prefixCache=PERSIST))
+    old = build_workload(endpoint("iep"), revision(prefixCache=PERSIST), 1, None)
+    old["metadata"] |= {"uid": "old", "resourceVersion": "1"}
+    cache.put(old)
+    async with connected(api.handle) as kube:
+        own = lister(kube, cache, Clock(), "claim")
+        await own.sync()
+        cache.put(stored("iep", 2))
+        await own.sync()
+        assert (api.owners.ttl_s, api.jobs) == ({KEY.namespace: {"iep": 86400}}, [])
+        cache.drop(old)
+        await own.sync()
+    assert (api.owners.ttl_s, len(api.jobs)) == ({}, 1)
+
+
+async def test_the_list_is_renewed_each_hour_and_no_ttl_makes_it_unreadable():
+    api, cache, clock = Api(), ObjectCache(lambda _: None), Clock()
+    cache.put(stored("a", prefixCache=PERSIST | {"ttl": "9" * 400}))
+    async with connected(api.handle) as kube:
+        own = lister(kube, cache, clock, "node")
+        await own.sync()
+        clock.now += 3600
+        await own.sync()
+    assert (api.owners.listed_at, api.owners.ttl_s) == (clock.now, {KEY.namespace: {"a": 1e10}})
+
+
+def test_the_job_is_told_of_thousands_of_owners_and_removes_the_rest(tmp_path, monkeypatch):
+    ttls = {f"{number:036}": 3600.0 for number in range(5000)}
+    kept, gone = (tmp_path / "models" / f"{ENTRY_PREFIX}{uid}" for uid in (max(ttls), "gone"))
+    for directory in kept, gone:
+        PrefixCacheFolder(directory, ttl_s=3600).create()
+        (directory / "files" / "block").write_text("a prompt")
+    owners = PrefixCacheOwners(listed_at=time.time() + 1, ttl_s={"team": ttls})
+    installation = Installation(model_cache=ModelCache(type="claim", claim_name="models"))
+    job = build_sweep_job("team", owners, installation)
+    arguments = job["spec"]["template"]["spec"]["containers"][0]["args"]
+    assert max(map(len, arguments)) < 128 * 1024
+    monkeypatch.setattr("sys.argv", ["sweep_claim", str(tmp_path), *arguments])
+    monkeypatch.setattr(sweep_claim, "configure_logging", lambda: None)
+    sweep_claim.main()
+    assert (kept.exists(), gone.exists()) == (True, False)
+
+
 async def test_a_claim_is_swept_each_hour_and_after_a_deletion_that_no_operator_saw():
     api, cache, clock = Api(), ObjectCache(lambda _: None), Clock()
     cache.put(deleted := stored("a", prefixCache=PERSIST))
@@ -116,6 +166,6 @@ async def test_a_claim_is_swept_each_hour_and_after_a_deletion_that_no_operator_
         await restarted.sync()
         await restarted.sync()
     pods = [job["spec"]["template"]["spec"] for job in api.jobs]
-    lists = [json.loads(each["containers"][0]["env"][0]["value"])["ttl_s"] for each in pods]
+    lists = [json.loads("".join(each["containers"][0]["args"]))["ttl_s"] for each in pods]
     assert lists == [{KEY.namespace: {"a": 86400}}, {KEY.namespace: {}}]
     assert pods[1]["volumes"][0]["persistentVolumeClaim"] == {"claimName": "models"}
