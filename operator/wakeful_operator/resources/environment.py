@@ -58,9 +58,8 @@ def variable_of(template: Manifest, name: str) -> str:
 def build_environment(endpoint: InferenceEndpoint, installation: Installation) -> list[Manifest]:
     spec, runtime = endpoint.spec, installation.runtime
     # Defaults are left out, so that a release that adds a setting changes no revision.
-    settings = runtime_settings(
-        without_live_adapters(spec, installation), endpoint.metadata.uid
-    ).model_dump_json(exclude_defaults=True)
+    fixed = runtime_settings(without_live_adapters(spec, installation), endpoint.metadata.uid)
+    settings = fixed.model_dump_json(exclude_defaults=True)
     values = {
         # The kubelet would expand $(NAME) in a user's text.
         SETTINGS_VARIABLE: settings.replace("$", r"\u0024"),

@@ -64,6 +64,11 @@ class _Probe:
         return (info.adapter_set, info.adapter_reports) if info else (None, [])
 
     @property
+    def findings(self) -> object:
+        """What a plan should hear of at once when it changes."""
+        return self.stage, self.is_timing_startup, self.adapter_state
+
+    @property
     def missing_adapters(self) -> AdapterSet | None:
         """The set that it has yet to work through, if it takes any."""
         current, _ = self.adapter_state
@@ -177,8 +182,7 @@ class Prober:
     async def _poll(self, key: EndpointKey, probe: _Probe) -> None:
         started_at = read_events_at = time.monotonic()
         while not probe.is_done:
-            pod, known = probe.replica.pod, (probe.stage, probe.is_timing_startup)
-            known_adapters = probe.adapter_state
+            pod, known = probe.replica.pod, probe.findings
             if pod.url and (adapters := probe.missing_adapters):
                 await self._put_adapters(key, pod, adapters)
             if pod.url:
@@ -188,10 +192,7 @@ class Prober:
                 probe.warning = await self._last_warning(probe.replica.manifest)
                 read_events_at = time.monotonic()
                 self._on_change(key)
-            if (
-                probe.stage,
-                probe.is_timing_startup,
-            ) != known or probe.adapter_state != known_adapters:
+            if probe.findings != known:
                 self._on_change(key)
             is_fast = time.monotonic() - started_at < _FAST_FOR_S
             await asyncio.sleep(_FAST_INTERVAL_S if is_fast else _SLOW_INTERVAL_S)
