@@ -24,6 +24,15 @@ class PoolEngine(StrEnum):
     VLLM = "vllm"
 
 
+class Source(StrEnum):
+    """The sources for which the operator gives a replica addresses or credentials."""
+
+    GCS = "gs"
+    MLFLOW = "models"
+    OCI = "oci"
+    S3 = "s3"
+
+
 class Preload(StrEnum):
     AUTO = "auto"
     TRANSFORMERS = "transformers"
@@ -50,6 +59,8 @@ class PoolSpec(KubeModel):
     """CPU and memory for each standby. It serves endpoints that ask for no more."""
     token_secret_ref: TokenReference | None = None
     """A Secret with a Hugging Face token, for endpoints that name the same or none."""
+    sources: list[Source] = Field(default=[], max_length=len(Source))
+    """Schemes of its endpoints' models. Standbys get the addresses and Secrets for those."""
     env: list[EnvVar] = Field(default=[], max_length=128)
     """Environment variables. It serves endpoints that set some or all of them alike."""
     env_from: list[EnvFrom] = []

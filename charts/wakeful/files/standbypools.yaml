@@ -138,6 +138,19 @@ spec:
                 - name
                 type: object
                 description: A Secret with a Hugging Face token, for endpoints that name the same or none.
+              sources:
+                description: Schemes of its endpoints' models. Standbys get the addresses and Secrets
+                  for those.
+                items:
+                  description: The sources for which the operator gives a replica addresses or credentials.
+                  enum:
+                  - gs
+                  - models
+                  - oci
+                  - s3
+                  type: string
+                maxItems: 4
+                type: array
               env:
                 description: Environment variables. It serves endpoints that set some or all of them alike.
                 items:

@@ -4,6 +4,7 @@ It is computed from the template as built and stored in an annotation, since the
 webhooks add to what they store. Any field that the pod builder gains is compared too.
 """
 
+import json
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,12 +15,14 @@ from typing import NamedTuple, Self
 from pydantic import ValidationError
 
 from wakeful_api.contract.launching import PROGRAMS
+from wakeful_api.contract.signing import OPERATOR_KEY_VARIABLE
 from wakeful_api.resource.base import KubeModel, Manifest, Quantity, parse_quantity
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.names import SHAPE
 from wakeful_api.resource.status import LoadedModel
-from wakeful_operator.resources.environment import SERVER_CONTAINER, SETTINGS_VARIABLE
+from wakeful_operator.resources.environment import SERVER_CONTAINER, SETTINGS_VARIABLE, variable_of
 from wakeful_operator.resources.metadata import digest
+from wakeful_operator.resources.pull_secrets import PULL_SECRETS_DIR
 from wakeful_operator.resources.volumes import CACHE_DIR, CONFIG_DIR
 
 ASSIGNED_VARIABLES = (SETTINGS_VARIABLE, "WAKEFUL_PINS")
@@ -58,11 +61,15 @@ _MESSAGES = {
     MismatchReason.VOLUMES: "Its replicas mount {}, which the standbys do not."
     " Give the pool the same pod.volumes.",
     MismatchReason.ENVIRONMENT: "Its replicas need {}, and a running pod takes no new variables."
-    " Give the pool the same tokenSecretRef, env or envFrom.",
+    " Give the pool the same tokenSecretRef, env or envFrom, or the model's scheme in sources.",
     MismatchReason.SCHEDULING: "It sets {}. Give the pool the same.",
     MismatchReason.POD: "Its replicas differ from the standbys in {}.",
 }
 _PRIVATE_CACHE = "With trustRemoteCode its replicas keep away from the cache that standbys mount."
+_PULL_SECRETS = (
+    "Its replicas read pull Secrets for oci://."
+    " Give the pool sources: [oci] and the same pod.imagePullSecrets."
+)
 
 
 class PodShape(KubeModel):
@@ -73,6 +80,8 @@ class PodShape(KubeModel):
     """For each reason, a hash of each setting that it covers, under the name that messages use."""
     server: Engine | None = None
     """llama.cpp or vLLM, if the pod has its container."""
+    runs_remote_code: bool | None = None
+    """Never False, so that only such a pod's annotation has it."""
 
     @classmethod
     def of(cls, template: Manifest, gpu_resource: str) -> Self:
@@ -85,8 +94,15 @@ class PodShape(KubeModel):
         traits: dict[MismatchReason, dict[str, str]] = {}
         for reason, name, value in _list_traits(template["spec"]):
             traits.setdefault(reason, {})[name] = digest({name: value})
-        engine = _engine_of(server) if server else None
-        return cls(gpus=gpus, requests=requests, limits=limits, traits=traits, server=engine)
+        settings = json.loads(variable_of(template, SETTINGS_VARIABLE) or "{}")
+        return cls(
+            gpus=gpus,
+            requests=requests,
+            limits=limits,
+            traits=traits,
+            server=_engine_of(server) if server else None,
+            runs_remote_code=settings.get("trust_remote_code"),
+        )
 
     def to_annotation(self) -> dict[str, str]:
         return {SHAPE: self.model_dump_json(exclude_none=True)}
@@ -109,12 +125,25 @@ class PodShape(KubeModel):
             differing = [name for name, value in needed.items() if offered.get(name) != value]
             if reason is MismatchReason.VOLUMES and CACHE_DIR in differing:
                 return Mismatch(reason, _PRIVATE_CACHE)
+            if any(name.startswith(PULL_SECRETS_DIR) for name in differing):
+                return Mismatch(reason, _PULL_SECRETS)
             if differing:
                 names = dict.fromkeys(name.removeprefix(_IN_SERVER) for name in differing)
                 return Mismatch(reason, _MESSAGES[reason].format(", ".join(names)))
             if reason is MismatchReason.RESOURCES and (excess := self._check_resources(standby)):
                 return Mismatch(reason, f"{excess} Raise the pool's resources, or lower these.")
+        if self.runs_remote_code and (exposed := self._check_secrets(standby)):
+            return exposed
         return self._check_memory_limit(standby, model.weight_bytes) if model else None
+
+    def _check_secrets(self, standby: Self) -> Mismatch | None:
+        """A model's own code must not find a token that its endpoint was never given."""
+        reason = MismatchReason.ENVIRONMENT
+        others = standby.traits[reason].keys() - self.traits[reason] - {OPERATOR_KEY_VARIABLE}
+        if not others:
+            return None
+        names = ", ".join(sorted({name.removeprefix(_IN_SERVER) for name in others}))
+        return Mismatch(reason, f"With trustRemoteCode its model could read the pool's {names}.")
 
     def _check_memory_limit(self, standby: Self, weight_bytes: int) -> Mismatch | None:
         """A model that loaded with no memory limit could fail at each wake under the pool's."""

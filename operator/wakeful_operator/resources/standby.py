@@ -13,8 +13,9 @@ from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.names import COMPONENT_LABEL, ENDPOINT_LABEL, POOL_LABEL
 from wakeful_api.resource.prefix_cache import PrefixCache
+from wakeful_api.resource.running import Adapter
 from wakeful_api.resource.spec import EndpointSpec
-from wakeful_api.resource.standby import PoolEngine, Preload, StandbyPool
+from wakeful_api.resource.standby import PoolEngine, Preload, Source, StandbyPool
 from wakeful_operator.resources.config_map import CA_BUNDLE_KEY, config_map, config_map_name
 from wakeful_operator.resources.metadata import MANAGED, owner_references
 from wakeful_operator.resources.pod import build_pod_template
@@ -23,6 +24,12 @@ from wakeful_operator.settings import Installation
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _SHARED_FIELDS = ("image", "gpus", "resources", "token_secret_ref", "env", "env_from", "pod")
+_PLACEHOLDER_MODELS = {
+    Source.GCS: "gs://any/model",
+    Source.MLFLOW: "models:/any/1",
+    Source.OCI: "oci://any/model",
+    Source.S3: "s3://any/model",
+}
 
 
 def placeholder_endpoint(pool: StandbyPool) -> InferenceEndpoint:
@@ -38,10 +45,12 @@ def placeholder_endpoint(pool: StandbyPool) -> InferenceEndpoint:
 def build_replica(pool: StandbyPool, installation: Installation) -> Manifest:
     """The pod template of the pool's `placeholder_endpoint`, with all that a claim may need."""
     endpoint = placeholder_endpoint(pool)
-    if pool.spec.engine is PoolEngine.LLAMACPP:  # This adds the volume for saved slots.
-        spec = endpoint.spec.model_copy(update={"prefix_cache": PrefixCache(persist=True)})
-        endpoint = endpoint.model_copy(update={"spec": spec})
-    return build_pod_template(endpoint, installation)
+    # A pod gets what a source needs if any of its models or adapters comes from there.
+    adapters = [Adapter(name=each, model=_PLACEHOLDER_MODELS[each]) for each in pool.spec.sources]
+    # This adds the volume for saved slots.
+    slots = PrefixCache(persist=True) if pool.spec.engine is PoolEngine.LLAMACPP else None
+    spec = endpoint.spec.model_copy(update={"adapters": adapters, "prefix_cache": slots})
+    return build_pod_template(endpoint.model_copy(update={"spec": spec}), installation)
 
 
 def build_standby(

@@ -5,6 +5,7 @@ from tests.operator.standby.simulator import POOL, pool_manifest
 from wakeful_api.contract.replica import WARM_PATH
 from wakeful_operator.controller.observed import Observed
 from wakeful_operator.controller.plan import PlanState, plan
+from wakeful_operator.resources.revision import Revision
 from wakeful_operator.settings import Installation
 from wakeful_operator.standby.claims import AvailableStandbys
 from wakeful_operator.standby.template import ResolvedPool
@@ -15,6 +16,9 @@ ZONE = {"pod": {"nodeSelector": {"zone": "a"}}}
 GGUF, LLAMACPP, VLLM = {"model": "org/model:q.gguf"}, {"engine": "llamacpp"}, {"engine": "vllm"}
 IMAGE, TOKEN = {"image": "mine"}, {"tokenSecretRef": {"name": "hub"}}
 ENV = {"env": [{"name": "MINE", "value": "1"}]}
+OCI, ACCOUNT = {"model": "oci://host/model:1"}, {"pod": {"serviceAccountName": "a"}}
+PULLS = {"pod": {"imagePullSecrets": [{"name": "registry"}]}}
+REMOTE_CODE = {"trustRemoteCode": True}
 
 
 def resources(**kinds):
@@ -71,6 +75,17 @@ CASES = {
     "the same token": (TOKEN, TOKEN, "Fits", ""),
     "the same token on a server": (GGUF | TOKEN, LLAMACPP | TOKEN, "Fits", ""),
     "another token": ({"tokenSecretRef": {"name": "b"}}, TOKEN, "OwnEnvironment", "tokenSecretRef"),
+    "pull Secrets": (OCI | PULLS, PULLS, "OwnVolumes", "sources: [oci]"),
+    "the same pull Secrets": (OCI | PULLS, PULLS | {"sources": ["oci"]}, "Fits", ""),
+    "S3's Secret": ({"model": "s3://models/a"}, {}, "OwnEnvironment", "scheme in sources"),
+    "S3 on a server": (VLLM | {"model": "s3://models/a"}, VLLM | {"sources": ["s3"]}, "Fits", ""),
+    "MLflow's Secrets": ({"model": "models:/a/1"}, {"sources": ["models"]}, "Fits", ""),
+    "Google's identity": (
+        ACCOUNT | {"model": "gs://b/m"},
+        ACCOUNT | {"sources": ["gs"]},
+        "Fits",
+        "",
+    ),
     "an image for the built-in engine": ({}, IMAGE, "PoolFailed", "warm"),
     "a handler": ({"model": None, "engine": "handler", "image": "mine"}, {}, "OtherImage", "mine"),
     "a volume": (VOLUME, {}, "OwnVolumes", "/data"),
@@ -112,6 +127,22 @@ def test_the_condition_says_whether_the_pool_can_serve(spec, pool, reason, words
     )
     assert (condition.reason, condition.status) == (reason, str(reason == "Fits"))
     assert words in condition.message
+
+
+@pytest.mark.parametrize(
+    ("spec", "pool", "message"),
+    [
+        ({}, TOKEN | ENV, None),
+        (REMOTE_CODE | TOKEN, TOKEN, None),
+        (REMOTE_CODE, TOKEN, "With trustRemoteCode its model could read the pool's HF_TOKEN."),
+    ],
+)
+def test_remote_code_finds_no_variable_that_its_endpoint_lacks(spec, pool, message):
+    installation = Installation(model_cache={"type": "none"})
+    standby = ResolvedPool.of(pool_manifest(**pool), installation, "key").template.shape
+    shape = Revision.of(endpoint(standbyPool=POOL.name, **spec), installation).shape
+    mismatch = shape.mismatch(standby)
+    assert (mismatch and mismatch.message) == message
 
 
 def test_a_standby_names_no_model_and_nothing_of_an_endpoint():
