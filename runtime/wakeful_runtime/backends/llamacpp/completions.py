@@ -88,10 +88,11 @@ class LlamacppCompletions:
         is_accepted, overflows = False, 0
         while state.remaining_tokens:
             length = len(state.prompt.tokens) + len(state.output_ids) + _DRAFT_TOKEN_MARGIN
+            length += min(state.remaining_tokens, _SEGMENT_TOKENS)
             try:
                 async with (
-                    self._budget.reserve(length + min(state.remaining_tokens, _SEGMENT_TOKENS)),
-                    self._in_slot(state, fields) as placed,
+                    self._budget.reserve(length),
+                    self._in_slot(state, fields, length) as placed,
                     aclosing(self._generate_segment(state, placed, biases)) as tokens,
                 ):
                     async for sampled in tokens:
@@ -108,13 +109,13 @@ class LlamacppCompletions:
 
     @asynccontextmanager
     async def _in_slot(
-        self, state: RequestState, fields: Mapping[str, Any]
+        self, state: RequestState, fields: Mapping[str, Any], reserved: int
     ) -> AsyncIterator[Mapping[str, Any]]:
         """Adds a slot to the fields if they persist. Otherwise the server chooses one."""
         if self._slots is None:
             yield fields
             return
-        async with self._slots.lease(state, fields.get("lora", [])) as slot:
+        async with self._slots.lease(state, fields.get("lora", []), reserved) as slot:
             yield {**fields, "id_slot": slot}
 
     async def _biases(self, state: RequestState) -> dict[int, float]:

@@ -52,12 +52,14 @@ class _Slot:
     scope: str | None = None
     """The tenant and adapter whose tokens it holds, or None if it may hold anything."""
     tokens: Tokens = field(default_factory=lambda: _NO_TOKENS)
+    size: int = 0
+    """The most that it takes of the KV cache. A cancelled call leaves more than `tokens`."""
     lora: Lora = field(default_factory=list)
     used_at: float = 0
     unsaved_since: float | None = None
     is_leased: bool = False
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Held while it is saved, restored or erased."""
+    """Held while it is saved or erased."""
 
     @property
     def is_overdue(self) -> bool:
@@ -107,7 +109,7 @@ class PersistentSlots:
         self._bytes_per_token = sizes[1] - sizes[0]
 
     @asynccontextmanager
-    async def lease(self, state: RequestState, lora: Lora) -> AsyncIterator[int]:
+    async def lease(self, state: RequestState, lora: Lora, reserved: int) -> AsyncIterator[int]:
         """Yields the slot for one call, holding as much of the sequence as any cache has."""
         chosen = [(self._adapters[each["id"]], each["scale"]) for each in lora if each["scale"]]
         scope, tokens = json.dumps([state.request.cache_salt, chosen]), _tokens_of(state)
@@ -121,12 +123,15 @@ class PersistentSlots:
             await asyncio.shield(preparing)
             yield slot.id
         finally:
-            if len(computed := _tokens_of(state)) > len(tokens):
+            computed = _tokens_of(state)
+            # A call that has sent no token yet may run on unseen, until the server notices.
+            size = len(computed) if len(computed) > len(tokens) else reserved
+            if len(computed) > len(tokens):
                 slot.tokens, slot.unsaved_since = computed, slot.unsaved_since or time.monotonic()
             if preparing.done():
-                self._release(slot)
+                self._release(slot, size)
             else:
-                preparing.add_done_callback(lambda _: self._release(slot))
+                preparing.add_done_callback(lambda _: self._release(slot, size))
 
     async def flush(self) -> None:
         for slot in sorted(self._slots, key=lambda each: -each.used_at):
@@ -138,8 +143,8 @@ class PersistentSlots:
         for task in (self._saver, *self._tasks):
             task.cancel()
 
-    def _release(self, slot: _Slot) -> None:
-        slot.is_leased, slot.used_at = False, time.monotonic()
+    def _release(self, slot: _Slot, size: int) -> None:
+        slot.is_leased, slot.size, slot.used_at = False, size, time.monotonic()
         self._free.release()
 
     def _choose(
@@ -160,7 +165,6 @@ class PersistentSlots:
     async def _prepare(
         self, slot: _Slot, scope: str, tokens: Tokens, saved: SavedSlot | None, lora: Lora
     ) -> None:
-        await self._make_room(max(len(saved.tokens) - len(tokens), 0) if saved else 0)
         async with slot.lock:
             kept = common_length(slot.tokens, tokens) if slot.scope == scope and not saved else 0
             if len(slot.tokens) - kept >= MIN_TOKENS or slot.is_overdue:
@@ -168,14 +172,20 @@ class PersistentSlots:
             if slot.scope != scope or saved:
                 await self._erase(slot)
             slot.scope, slot.tokens = scope, tokens[:kept]
-            if saved:
-                await self._restore(slot, saved, lora)
-            slot.lora = lora
+        await self._make_room(max(len(saved.tokens) - len(tokens), 0) if saved else 0)
+        if saved:
+            for (
+                other
+            ) in self._slots:  # One that is being emptied for another call still takes room.
+                async with other.lock:
+                    pass
+            await self._restore(slot, saved, lora)
+        slot.lora = lora
 
     async def _make_room(self, extra_tokens: int) -> None:
         """A server whose KV cache is full would drop idle slots itself, without saving them."""
-        while idle := [each for each in self._slots if len(each.tokens) and not each.is_leased]:
-            if sum(len(each.tokens) for each in idle) + extra_tokens <= self._budget.free:
+        while idle := [each for each in self._slots if each.size and not each.is_leased]:
+            if sum(each.size for each in idle) + extra_tokens <= self._budget.free:
                 return
             oldest = min(idle, key=lambda each: each.used_at)
             async with oldest.lock:
@@ -248,6 +258,7 @@ class PersistentSlots:
     async def _erase(self, slot: _Slot) -> None:
         slot.scope, slot.tokens, slot.unsaved_since = None, _NO_TOKENS, None
         await self._act(slot, "erase")
+        slot.size = 0
 
     async def _act(self, slot: _Slot, action: str, path: Path | None = None) -> Any:
         # The server is slow to notice a cancelled call, and may never get to what it has put off.

@@ -106,6 +106,7 @@ async def test_chats_that_outnumber_the_slots_and_overfill_the_cache_all_hit(rep
         expected = [(await answer(backend, text(seed)))[0] for seed in range(6)]
         await backend._flush()
         for seeds in ((0, 1), (2, 3), (4, 5)):
+            await abandon(8)
             *replies, _ = await asyncio.gather(
                 *(answer(backend, text(seed)) for seed in seeds), abandon(9)
             )
