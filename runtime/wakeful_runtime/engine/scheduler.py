@@ -214,7 +214,7 @@ class Scheduler:
             for each, end in self._retries.items()
             if each.blocks.num_computed_tokens < end
         }
-        return next((each for each in self.running if each in self._retries), None)
+        return next((each for each in self._runnable() if each in self._retries), None)
 
     def _chunked_batch(self, running: list[Sequence]) -> Batch:
         limits = self._limits

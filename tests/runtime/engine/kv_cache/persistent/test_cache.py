@@ -21,6 +21,7 @@ from tests.runtime.engine.fakes import (
 from tests.runtime.engine.kv_cache.persistent.replicas import Replicas, new_folder, settle
 from wakeful_runtime.engine.kv_cache.persistent import cache
 from wakeful_runtime.engine.kv_cache.persistent.files import RunFiles
+from wakeful_runtime.engine.scheduler import ScheduledSequence
 
 MODELS = {
     "full attention": {},
@@ -228,6 +229,22 @@ def test_a_slow_load_stalls_no_other_stream_and_is_given_up(tmp_path, hanging):
     is_over.set()  # What was read must not land in blocks that are now in use.
     client.step()
     assert client.token_ids() == {each.id: expected_tokens(each) for each in (slow, quick)}
+
+
+def test_a_sequence_of_a_failed_step_is_not_retried_while_its_blocks_are_loaded(tmp_path, hanging):
+    replicas = replicas_of(tmp_path, "recurrent")
+    answer(replicas.start())
+    is_over = hanging("read")
+    client = Client(engine := replicas.start())
+    engine.scheduler.persistent._clock = lambda: 0
+    client.add(sequence := make_sequence(0, PROMPT, 6))
+    engine.scheduler.remove(sequence)
+    engine.scheduler.retry_alone([ScheduledSequence(sequence, len(PROMPT))])
+    client.step(3)
+    assert sequence.blocks.num_computed_tokens == 0
+    is_over.set()
+    client.step()
+    assert client.token_ids() == {0: expected_tokens(sequence)}
 
 
 def test_a_hanging_save_gives_its_memory_up(tmp_path, hanging, monkeypatch):
