@@ -153,7 +153,14 @@ class ModelBackend(BaseBackend):
             return None
         from wakeful_runtime.model_store.prefix_cache import open_prefix_cache
 
-        return open_prefix_cache(self._cache, settings)
+        try:
+            return open_prefix_cache(self._cache, settings)
+        except FatalError as error:
+            if error.failure.reason is not FailureReason.CACHE_FULL:
+                raise
+            # A full disk must not keep a model that is cached from waking.
+            logger.warning("This replica persists no prefixes. %s", error.failure.message)
+            return None
 
     def _report_download(self, download: Download) -> None:
         if self._set_state(ReplicaState(stage=Stage.DOWNLOADING, download=download)):

@@ -16,6 +16,8 @@ from wakeful_runtime.utils.units import format_bytes
 
 logger = logging.getLogger(__name__)
 
+_DAMAGE_MARK = "damaged"
+
 
 class ArtifactCache:
     def __init__(self, cache: ModelCache) -> None:
@@ -36,6 +38,18 @@ class ArtifactCache:
     def note_mapped(self, path: Path, status: os.stat_result) -> None:
         """The replica is restarted if this file is written to while it runs."""
         self._cache.loaded_files[path] = LoadedFile(status, None)
+
+    def discard_damaged(self, path: Path) -> None:
+        """Records when, since replicas may have persisted prefixes that they computed from it."""
+        with suppress(OSError):
+            path.with_name(_DAMAGE_MARK).touch()
+            path.unlink()
+
+    def last_damaged(self, folder: Path) -> int:
+        """When an artifact of the model in `folder` was last found damaged, in ns, or 0."""
+        with suppress(OSError):
+            return (self._cache.entry_dir_of(folder) / _DAMAGE_MARK).stat().st_mtime_ns
+        return 0
 
     def write_later(
         self, path: Path, size: int, chunks: Iterable[bytes | memoryview], what: str = "weights"

@@ -154,7 +154,8 @@ class LlamacppBackend(ServerBackend):
         )
         budget = KvBudget(max(slot_tokens, config.shared_kv_tokens or slot_tokens * slots))
         if settings.prefix_cache:
-            self._slots = await self._open_slots(budget, slots, properties["build_info"])
+            build = properties["build_info"]
+            self._slots = await self._open_slots(budget, slots, slot_tokens, build)
         stream = completions.LlamacppCompletions(
             client,
             tokenizer,
@@ -190,19 +191,15 @@ class LlamacppBackend(ServerBackend):
         return info
 
     async def _open_slots(
-        self, budget: KvBudget, count: int, build: str
+        self, budget: KvBudget, count: int, slot_tokens: int, build: str
     ) -> "PersistentSlots | None":
         from wakeful_runtime.backends.llamacpp.slot_store import SlotStore
         from wakeful_runtime.backends.llamacpp.slots import PersistentSlots
 
-        try:
-            folder = await to_daemon_thread("prefix cache", lambda: self._prefix_folder)
-        except OSError as error:
-            logger.warning("The prefix cache does not persist: %s", error)
+        if not (folder := await to_daemon_thread("prefix cache", lambda: self._prefix_folder)):
             return None
-        assert folder
         model, adapters = self._files.model, list(self._files.adapters)
-        store = SlotStore(folder, persistence.cache_key(self._settings, model, build))
+        store = SlotStore(folder, persistence.cache_key(self._settings, model, build, slot_tokens))
         slots = PersistentSlots(
             self._client, store, budget, self._exchange, count=count, adapters=adapters
         )

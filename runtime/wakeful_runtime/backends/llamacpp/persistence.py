@@ -1,6 +1,7 @@
 """What `prefixCache.persist` asks of llama-server and of the model, and the key of its files."""
 
 import json
+import math
 import os
 from pathlib import Path
 
@@ -54,10 +55,13 @@ def has_sliding_window(model: GgufModel) -> bool:
     return is_implied or bool(model.header.number("attention.sliding_window"))
 
 
-def cache_key(settings: RuntimeSettings, model: GgufModel, build: str) -> str:
+def cache_key(settings: RuntimeSettings, model: GgufModel, build: str, slot_tokens: int) -> str:
     """The flags and variables stand for the cache's format, RoPE and all else that they can set."""
     # A damaged file that is fetched again has a new time, which retires what was computed from it.
     times = [path.stat().st_mtime_ns for path in model.stored.paths]
     spec = settings.model_dump(mode="json", include={"engine_args", "rope_scaling", "gpus"})
     variables = sorted(each for each in os.environ.items() if each[0].startswith("LLAMA_"))
-    return json.dumps([_FORMAT, build, model.stored.identity, times, spec, variables])
+    # LongRoPE, as in Phi, takes its long factors for every token once a slot is longer than this.
+    original = model.header.number("rope.scaling.original_context_length")
+    is_long = slot_tokens > (original or math.inf)
+    return json.dumps([_FORMAT, build, model.stored.identity, times, spec, variables, is_long])

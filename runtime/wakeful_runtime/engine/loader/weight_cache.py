@@ -58,7 +58,7 @@ class WeightCache:
     ) -> None:
         """`key` is all that decides the matrices, other than the checkpoint and the code."""
         self._artifact_cache, self._threads = artifact_cache, threads
-        stamps = _stamps(folder)
+        stamps = checkpoint_stamps(folder)
         is_worth_it = sum(size for _, size, *_ in stamps) >= _MIN_CHECKPOINT_BYTES
         self._path = (
             artifact_cache.path(folder, f"weights-{_digest(key)}.bin") if is_worth_it else None
@@ -118,6 +118,8 @@ class WeightCache:
             logger.warning(
                 "Converting the weights again, since %s cannot be used: %s.", path, error
             )
+            if not isinstance(error, OSError):
+                self._artifact_cache.discard_damaged(path)
             return []
 
 
@@ -158,7 +160,7 @@ def _checksum(part: Bytes) -> int:
     return int(part[:words].view(np.uint64).sum()) + sum(part[words:].data)
 
 
-def _stamps(folder: Path) -> list[tuple[str, int, int, int]]:
+def checkpoint_stamps(folder: Path) -> list[tuple[str, int, int, int]]:
     """Includes each file's ctime, because `cp -p` preserves the mtime but nothing can set that."""
     paths = (path for path in sorted(folder.iterdir()) if path.suffix in _CHECKPOINT_SUFFIXES)
     found = ((path.name, path.stat()) for path in paths if path.is_file())

@@ -294,9 +294,14 @@ class _Loader:
             return None
         from wakeful_runtime.engine.startup.prefix_cache import start_transfers
 
-        stored, threads = self.sources.model, self._threads
         return start_transfers(
-            runner, self.executor, folder, self.settings, stored=stored, threads=threads
+            runner,
+            self.executor,
+            folder,
+            self.settings,
+            stored=self.sources.model,
+            threads=self._threads,
+            artifacts=self.tuning.artifact_cache,
         )
 
     def _plan(

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, cast
 from wakeful_api.contract.replica import RuntimeSettings
 from wakeful_runtime.engine.kv_cache.persistent.jobs import Transfers
 from wakeful_runtime.engine.kv_cache.persistent.worker import TransferWorker
-from wakeful_runtime.engine.loader.weight_cache import code_digest
+from wakeful_runtime.engine.loader.weight_cache import checkpoint_stamps, code_digest
 from wakeful_runtime.engine.runner import ModelRunner, PagedRunner
+from wakeful_runtime.model_store.artifact_cache import ArtifactCache
 from wakeful_runtime.model_store.download import StoredModel
 from wakeful_runtime.model_store.prefix_cache import PrefixCacheFolder
 from wakeful_runtime.utils.errors import invalid_spec
@@ -46,6 +47,7 @@ def start_transfers(
     *,
     stored: StoredModel,
     threads: int,
+    artifacts: ArtifactCache | None = None,
 ) -> Transfers:
     """The runner must have allocated its blocks."""
     info = runner.info
@@ -55,9 +57,10 @@ def start_transfers(
             f" {info.fallback_reason}. Remove prefixCache."
         )
     keyed = settings.model_dump_json(include=_KEYED_SETTINGS, exclude_defaults=True)
-    # Weights that were found damaged are fetched again, which retires what was computed from them.
-    fetched = [each.stat().st_mtime_ns for each in sorted(stored.folder.glob("*.safetensors"))]
-    model = repr((stored.identity, fetched, info.dtype, info.quantization, info.shards, keyed))
+    # The identity stays when damaged weights are replaced, and may when a folder's are edited.
+    times = [mtime for _, _, mtime, _ in checkpoint_stamps(stored.folder)]
+    times.append(artifacts.last_damaged(stored.folder) if artifacts else 0)
+    model = repr((stored.identity, times, info.dtype, info.quantization, info.shards, keyed))
     load_threads = min(max(threads, 2), _MAX_LOAD_THREADS)
     factory = _WorkerFactory(folder, model, info.fallback_reason is None, load_threads)
     if executor is None:

@@ -5,6 +5,7 @@ import os
 import random
 from contextlib import aclosing
 
+import gguf
 import numpy as np
 import pytest
 
@@ -146,6 +147,25 @@ async def test_a_prompt_may_branch_far_behind_a_sliding_window(replica, tmp_path
         await answer(backend, text(1, 1500))
     async with replica(gemma) as backend:
         assert await answer(backend, branch) == (expected, 100)
+
+
+async def test_longropes_two_sets_of_factors_share_nothing(replica, tmp_path):
+    def describe(writer):
+        writer.add_rope_scaling_type(gguf.RopeScalingType.LONGROPE)
+        writer.add_rope_scaling_orig_ctx_len(512)
+
+    factors = {"rope_factors_short": 1, "rope_factors_long": 8}
+    tensors = llama_tensors() | {name: np.full(8, x, np.float32) for name, x in factors.items()}
+    model = write_gguf(tmp_path / "long.gguf", tensors, context=2048, describe=describe)
+
+    async def answer_with(tokens):
+        async with replica(model, max_context=tokens, engine_args=["--parallel=1"]) as backend:
+            return await answer(backend, text(1))
+
+    short, _ = await answer_with(512)
+    long, cached = await answer_with(1024)
+    assert (cached, long == short) == (0, False)
+    assert await answer_with(2048) == (long, 199)
 
 
 REFUSALS = {

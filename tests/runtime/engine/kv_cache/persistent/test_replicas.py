@@ -1,12 +1,15 @@
 """Whole replicas that follow one another on a model cache."""
 
 import asyncio
+import errno
 import re
 import signal
 import threading
 from functools import partial
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from tests.hub import Hub
 from tests.runtime.engine.lora.adapters import ALL, base_model, write_adapter
@@ -17,7 +20,9 @@ from tests.tiny_models import write_tiny_model
 from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.generation import GenerateRequest
 from wakeful_runtime.engine.kv_cache.persistent.files import RunFiles
+from wakeful_runtime.engine.loader import weight_cache
 from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.prefix_cache import PrefixCacheFolder
 
 pytestmark = pytest.mark.slow
 
@@ -54,6 +59,38 @@ async def test_an_adapter_counts_by_its_content_and_not_its_name(tiny_llama, tmp
     )
     assert [await cached("sql", old), await cached("sql", new)] == [0, 0]
     assert await cached("renamed", old) == 96
+
+
+async def test_what_a_damaged_weight_cache_may_have_computed_is_not_used(
+    tiny_llama, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(weight_cache, "_MIN_CHECKPOINT_BYTES", 0)
+    quantized = partial(answer_once, tiny_llama, tmp_path, quantize="int8")
+    tokens, _ = await quantized()
+    assert await quantized() == (tokens, 96)
+    (weights,) = tmp_path.glob("models/*/weights-*.bin")
+    with weights.open("r+b") as file:
+        file.write(bytes(64))
+    assert [await quantized(), await quantized()] == [(tokens, 0), (tokens, 96)]
+
+
+async def test_an_edit_that_a_folders_samples_miss_is_noticed_in_any_format(tmp_path):
+    model = write_tiny_model(tmp_path / "model", "llama")
+    torch.save(load_file(model / "model.safetensors"), weights := model / "pytorch_model.bin")
+    (model / "model.safetensors").unlink()
+    assert [(await answer_once(model, tmp_path))[1] for _ in range(2)] == [0, 96]
+    weights.touch()
+    assert (await answer_once(model, tmp_path))[1] == 0
+
+
+async def test_a_full_disk_does_not_stop_a_wake(tiny_llama, tmp_path, monkeypatch, caplog):
+    def create(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(PrefixCacheFolder, "create", create)
+    tokens, _ = await answer_once(tiny_llama, tmp_path)
+    assert len(tokens) == 8
+    assert "persists no prefixes" in caplog.text
 
 
 async def test_a_disk_that_hangs_does_not_keep_a_drain_past_its_time(
