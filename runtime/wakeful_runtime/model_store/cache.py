@@ -15,7 +15,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -30,6 +30,7 @@ from wakeful_runtime.utils.units import format_bytes
 
 if TYPE_CHECKING:
     from wakeful_runtime.model_store.cached_file import CachedFile
+    from wakeful_runtime.model_store.prefix_cache import PrefixCacheFolder
 
 logger = logging.getLogger(__name__)
 
@@ -258,7 +259,7 @@ class ModelCache:
         others = [each for each in entry.directory.parent.iterdir() if each != entry.directory]
         over_cap = self._bytes_over_cap(entry.manifest, sizes)
         disk = shutil.disk_usage(entry.hub_cache)
-        left = disk.free - missing - sum(map(self._bytes_to_come, others))
+        left = disk.free - missing - sum(map(self.bytes_to_come, others))
         fraction = self._min_free_fraction
         with ExitStack() as locks:
             victims = []
@@ -270,20 +271,37 @@ class ModelCache:
                     victims.append(directory)
                     over_cap -= _reserved_bytes(directory)
                     left += written_bytes(directory)
-            if over_cap > 0:
+            # A prefix cache only saves time, so even one that is in use gives way to weights.
+            held = self._prefix_caches(each for each in others if each not in victims)
+            prefix_bytes = sum(each.used_bytes for each in held)
+            if over_cap > prefix_bytes:
                 raise FatalError(
                     FailureReason.CACHE_FULL,
                     f"{entry.repository} needs {format_bytes(sum(sizes.values()))}, but the model"
                     f" cache is capped at {format_bytes(self._max_bytes or 0)} and has too little"
                     " that is unused. Raise the cap, or choose a smaller model.",
                 )
-            if missing > 0 and (short := math.ceil(disk.total * fraction - left)) > 0:
-                return short
+            short = math.ceil(disk.total * fraction - left) if missing > 0 else 0
+            if short > prefix_bytes:
+                return short - prefix_bytes
             for directory in victims:
                 _remove_entry(directory)
+            excess = max(over_cap, short)
+            for folder in held:
+                if excess > 0:
+                    excess -= folder.shrink_by(excess)
         return 0
 
-    def _bytes_to_come(self, directory: Path) -> int:
+    def _prefix_caches(self, directories: Iterable[Path]) -> "list[PrefixCacheFolder]":
+        """The largest comes first. The user's Hub cache may be on another disk, and so has none."""
+        from wakeful_runtime.model_store.prefix_cache import ENTRY_PREFIX, PrefixCacheFolder
+
+        if self._user_hub_cache:
+            return []
+        own = (each for each in directories if each.name.startswith(ENTRY_PREFIX))
+        return sorted(map(PrefixCacheFolder.found_at, own), key=lambda each: -each.used_bytes)
+
+    def bytes_to_come(self, directory: Path) -> int:
         """Returns how much more a download that is under way will write to the entry."""
         try:
             self._lock(f"{directory.name}.write", fcntl.LOCK_SH | fcntl.LOCK_NB).close()
@@ -391,11 +409,11 @@ def kubelets_margin(root: Path) -> float:
 
 
 def _spare_bytes(root: Path, max_bytes: int | None, margin: float) -> float:
-    disk = shutil.disk_usage(root)
-    on_disk = disk.free - disk.total * margin
+    disk, entries = shutil.disk_usage(root), list(root.glob("models/*"))
+    on_disk = disk.free - disk.total * margin - sum(map(ModelCache(root).bytes_to_come, entries))
     if max_bytes is None:
         return on_disk
-    return min(on_disk, max_bytes - sum(map(_reserved_bytes, root.glob("models/*"))))
+    return min(on_disk, max_bytes - sum(map(_reserved_bytes, entries)))
 
 
 def _folder_name(repository: str) -> str:

@@ -1,8 +1,8 @@
 """The folder in which an endpoint's prefix cache outlives its replicas, for every engine.
 
 It is an entry of the model cache, so it counts toward that cache's cap, and a download may evict
-it while no replica uses it. An engine keeps whatever files it likes under `files`, and marks one
-as used by touching it. This module bounds them, and removes those that have expired.
+it, or shrink it while it is in use. An engine keeps whatever files it likes under `files`, and
+marks one as used by touching it. This module bounds them, and removes those that have expired.
 
 Writers take turns under a lock, and keep the total size in the entry's manifest. So the folder is
 listed only when something has to go, and never at a start.
@@ -117,6 +117,14 @@ class PrefixCacheFolder:
             used = self._trim(min(self.max_bytes, self.used_bytes + self._spare_bytes()))
             self._record(used)
         return used
+
+    def shrink_by(self, size: int) -> int:
+        """Makes room for a download, and returns how many bytes that has freed."""
+        with suppress(FileNotFoundError), self._locked():  # Its endpoint may have just gone.
+            before = self.used_bytes
+            self._record(used := self._trim(before - size))
+            return before - used
+        return 0
 
     def _trim(self, target: float) -> int:
         files = sorted(self._list())

@@ -78,8 +78,6 @@ def test_it_keeps_to_the_model_caches_cap_and_a_download_evicts_it_once_unused(t
     folder = opened(replica)
     assert [write(folder, "a", 200), write(folder, "b", 400)] == [True, False]
     other = weights.acquire("a/c", "1", "model")
-    with pytest.raises(FatalError, match="capped"):
-        weights.reserve(other, {"weights": 200})
     replica.close()
     weights.reserve(other, {"weights": 200})
     assert not folder.directory.exists()
@@ -147,3 +145,28 @@ def test_a_link_leads_no_sweep_into_another_namespace(tmp_path):
     (ours.directory / "ttl").write_text("1")
     sweep_node(tmp_path, tmp_path / "absent")
     assert names(theirs) == ["x"]
+
+
+@pytest.mark.parametrize("bound", ["cap", "disk"])
+def test_one_in_use_gives_a_download_just_the_room_that_it_lacks(tmp_path, disk, bound):
+    cache = ModelCache(tmp_path, max_bytes=1000 if bound == "cap" else None, min_free_fraction=0.1)
+    folder, entry = opened(cache), cache.acquire("acme/a", "0" * 40, "model")
+    for name, age_s in {"a": 1, "b": 3, "c": 2}.items():
+        write(folder, name, 300, age_s)
+    if bound == "disk":
+        disk.free = disk.total // 10 + 100
+    with pytest.raises(FatalError, match="CacheFull"):
+        cache.reserve(entry, {"weights": 1001})
+    assert names(folder) == ["a", "b", "c"]
+    cache.reserve(entry, {"weights": 400})
+    assert (names(folder), folder.used_bytes) == (["a", "c"], 600)
+
+
+def test_it_leaves_a_download_the_room_that_it_has_yet_to_fill(tmp_path, disk):
+    cache = ModelCache(tmp_path, min_free_fraction=0.1)
+    folder, entry = opened(cache), cache.acquire("acme/a", "0" * 40, "model")
+    disk.free = disk.total // 10 + 10_000
+    cache.reserve(entry, {"weights": 9900})
+    with cache.write_lock(entry):
+        assert not write(folder, "a", 500)
+    assert write(folder, "a", 500)
