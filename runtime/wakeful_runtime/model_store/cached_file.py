@@ -75,10 +75,15 @@ class CachedFile:
         if damage:
             logger.warning("The cached %s is damaged, and is fetched again: %s.", self, damage)
             if self._is_at_path(descriptor):
-                self._remove()
+                try:
+                    self._remove()
+                except OSError as error:  # It must not be used all the same.
+                    logger.warning("It cannot be removed: %s", error)
         return damage
 
     def move_into_place(self, source: Path, digest: str) -> None:
+        if self.link_existing_blob(digest):  # A replica would take a replaced blob for damage.
+            return
         now = time.time_ns()  # With the kernel's coarse clock, a write soon after could tie.
         os.utime(source, ns=(now, now))
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -150,12 +155,12 @@ class CachedFile:
 
     def _remove(self) -> None:
         entry = self.entry
-        if entry.is_in_users_cache and self.path.stat().st_size <= _SMALL_BYTES:
-            kept = entry.directory / "replaced" / self.name
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self.path, kept)
-            logger.warning("In case you changed it on purpose, it is kept as %s.", kept)
         if (blob := self.path.resolve()).is_relative_to(entry.hub_cache.resolve()):
+            if entry.is_in_users_cache:
+                kept = entry.directory / "replaced" / self.name
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(blob, kept)
+                logger.warning("In case you changed it on purpose, it is kept as %s.", kept)
             blob.unlink(missing_ok=True)
         self.path.unlink(missing_ok=True)
 

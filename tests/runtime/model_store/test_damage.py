@@ -182,6 +182,32 @@ def test_an_edit_in_the_users_cache_is_replaced_but_not_lost(tmp_path, hub, fetc
     assert [each.read_text() for each in tmp_path.glob("cache/**/replaced/*")] == ["{}"]
 
 
+def test_nor_is_a_large_file_there(tmp_path, fetch, monkeypatch):
+    monkeypatch.setattr(cached_file, "_SMALL_BYTES", 10)
+    flip(path := fetch("acme/a", user_hub_cache=tmp_path / "own").folder / NAME)
+    edited = path.read_text()
+    fetch("acme/a", user_hub_cache=tmp_path / "own")
+    assert path.read_text() == WEIGHTS
+    assert [each.read_text() for each in tmp_path.glob("cache/**/replaced/*")] == [edited]
+
+
+def test_another_commit_with_the_same_files_is_no_damage(tmp_path, hub, fetch):
+    running = fetch("acme/a", user_hub_cache=tmp_path / "own")
+    hub.publish("acme/a", tmp_path / "source")
+    assert fetch("acme/a", user_hub_cache=tmp_path / "own").commit != running.commit
+    verify(running)
+
+
+def test_damage_stops_a_replica_even_if_the_file_cannot_be_removed(fetch, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    flip((replica := fetch("acme/a")).folder / NAME)
+    monkeypatch.setattr(Path, "unlink", refuse)
+    with pytest.raises(FatalError, match="CacheDamaged"):
+        verify(replica)
+
+
 class Reader(base.ModelBackend):
     async def _serve(self):
         self.folder = (await asyncio.to_thread(self._store.fetch, "acme/a", None)).folder
