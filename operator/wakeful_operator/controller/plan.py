@@ -23,11 +23,11 @@ from wakeful_operator.preemption.model import EndpointInfo
 from wakeful_operator.prefetch.plan import plan_prefetch
 from wakeful_operator.resources.config_map import build_config_map
 from wakeful_operator.resources.engine import record_engine
-from wakeful_operator.resources.revision import Revision
 from wakeful_operator.resources.validation import validate_template
 from wakeful_operator.rollout.adapters import (
     AdapterSets,
     config_map_data,
+    latest_revision,
     lost_adapter,
     plan_adapters,
 )
@@ -95,13 +95,15 @@ def plan(
 
     # Which revisions are there?
     is_readable = not (rejection and rejection.reason is FailureReason.INVALID_SPEC)
-    latest = Revision.of(endpoint, installation) if is_readable and spec.has_replicas else None
+    latest, workloads = None, read_workloads(endpoint, observed.workloads)
+    if is_readable and spec.has_replicas:
+        latest, installation = latest_revision(endpoint, workloads, installation)
     if latest and (failure := validate_template(latest.template, endpoint, installation)):
         latest, rejection = None, failure
     revisions = Revisions.of(
         endpoint,
         latest,
-        read_workloads(endpoint, observed.workloads),
+        workloads,
         pods,
         gpu_resource=gpu.resource_name,
         now=now,

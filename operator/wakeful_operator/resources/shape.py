@@ -139,7 +139,7 @@ class PodShape(KubeModel):
     def _check_secrets(self, standby: Self) -> Mismatch | None:
         """A model's own code must not find a token that its endpoint was never given."""
         reason = MismatchReason.ENVIRONMENT
-        others = standby.traits[reason].keys() - self.traits[reason] - {OPERATOR_KEY_VARIABLE}
+        others = standby.traits[reason].keys() - self.traits[reason]
         if not others:
             return None
         names = ", ".join(sorted({name.removeprefix(_IN_SERVER) for name in others}))
@@ -221,7 +221,8 @@ def _list_container_traits(container: Manifest, volumes: dict[str, Manifest]) ->
         # The CA bundle is the same whether it is in the endpoint's ConfigMap or the pool's.
         yield MismatchReason.VOLUMES, path, None if path == CONFIG_DIR else source
     for variable in rest.pop("env", ()):
-        if variable["name"] not in ASSIGNED_VARIABLES:
+        # Every standby has the operator's key.
+        if variable["name"] not in (*ASSIGNED_VARIABLES, OPERATOR_KEY_VARIABLE):
             yield MismatchReason.ENVIRONMENT, variable["name"], variable
     for source in rest.pop("envFrom", ()):
         reference = source.get("secretRef") or source.get("configMapRef") or {}

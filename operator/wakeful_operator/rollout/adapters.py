@@ -4,12 +4,17 @@ The latest revision follows the spec. Any other keeps what it had, since the spe
 made for another model. The status remembers the content that each name was pinned to.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from pydantic import ValidationError
 
-from wakeful_api.contract.adapters import AdapterSet, AdapterSource, WantedAdapter
+from wakeful_api.contract.adapters import (
+    ADAPTERS_VARIABLE,
+    AdapterSet,
+    AdapterSource,
+    WantedAdapter,
+)
 from wakeful_api.contract.errors import Failure
 from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
@@ -17,9 +22,11 @@ from wakeful_api.resource.running import Adapter
 from wakeful_api.resource.status import AdapterState, AdapterStatus, FailureReason
 from wakeful_operator.resources.adapters import adapters_key
 from wakeful_operator.resources.config_map import config_map_name
+from wakeful_operator.resources.revision import Revision
 from wakeful_operator.resources.volumes import model_location
 from wakeful_operator.rollout.revisions import Revisions
 from wakeful_operator.settings import Installation
+from wakeful_operator.workload.base import Workload
 
 _MAX_RETIRED = 16
 TAKES_NONE = Failure(
@@ -29,6 +36,29 @@ TAKES_NONE = Failure(
 
 AdapterSets = dict[str, AdapterSet]
 """By revision."""
+
+
+def latest_revision(
+    endpoint: InferenceEndpoint, workloads: Mapping[str, Workload], installation: Installation
+) -> tuple[Revision, Installation]:
+    """The revision that the spec asks for, and the installation from which it is built.
+
+    The first release sent replicas no adapters, as if the operator had no key. Its revision stays
+    the latest until something else changes the pods, so that a new operator alone restarts none.
+    """
+
+    def reads_adapters(revision: Revision) -> bool | None:
+        if not (workload := workloads.get(revision.id)):
+            return None
+        variables = workload.template["spec"]["containers"][0].get("env", ())
+        return any(each["name"] == ADAPTERS_VARIABLE for each in variables)
+
+    revision = Revision.of(endpoint, installation)
+    if installation.operator_key and workloads and not reads_adapters(revision):
+        keyless = installation.model_copy(update={"operator_key": ""})
+        if reads_adapters(earlier := Revision.of(endpoint, keyless)) is False:
+            return earlier, keyless
+    return revision, installation
 
 
 def plan_adapters(

@@ -79,6 +79,18 @@ def test_only_what_needs_a_restart_gets_a_rolling_update(spec, adapters, cause):
     assert cluster.forget_history().run(3).changes == []
 
 
+@pytest.mark.parametrize("spec", [{}, {"adapters": [LAW]}, GGUF | {"adapters": [LAW]}])
+def test_replicas_of_the_first_release_stay_until_something_else_changes_them(spec):
+    cluster = Simulator(autoscaling=QUICK, **spec)
+    cluster.load = 1
+    revision = cluster.run(15).status.serving_revision
+    cluster.installation = Installation(operator_key="key")
+    assert cluster.forget_history().run(15).status.latest_revision == revision
+    assert (cluster.started, cluster.changes) == ([], [])
+    cluster.edit(maxContext=64).run(15)
+    assert ADAPTERS_VARIABLE in str(cluster.pods[-1].template)
+
+
 def test_a_broken_replacement_leaves_the_last_version_and_a_good_one_retires_it():
     cluster = Cluster(adapters=[LAW, SQL])
     cluster.broken = {(OLD, "org/bad")}

@@ -145,6 +145,12 @@ def test_remote_code_finds_no_variable_that_its_endpoint_lacks(spec, pool, messa
     assert (mismatch and mismatch.message) == message
 
 
+def test_the_key_that_replicas_now_get_replaces_no_standby_of_the_first_release():
+    keyed = INSTALLATION.model_copy(update={"operator_key": "key"})
+    old, new = (ResolvedPool.of(pool_manifest(), each, "key") for each in (INSTALLATION, keyed))
+    assert new.template.pod == old.template.pod
+
+
 def test_a_standby_names_no_model_and_nothing_of_an_endpoint():
     template = ResolvedPool.of(pool_manifest(preload="transformers"), INSTALLATION, "key").template
     [container] = template.pod["spec"]["containers"]
