@@ -15,7 +15,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -30,7 +30,6 @@ from wakeful_runtime.utils.units import format_bytes
 
 if TYPE_CHECKING:
     from wakeful_runtime.model_store.cached_file import CachedFile
-    from wakeful_runtime.model_store.prefix_cache import PrefixCacheFolder
 
 logger = logging.getLogger(__name__)
 
@@ -255,25 +254,30 @@ class ModelCache:
             _remove_entry(directory)
 
     def _make_room(self, entry: CacheEntry, sizes: dict[str, int], missing: int) -> int:
-        """Returns how many bytes the disk would still lack, in which case nothing is evicted."""
+        """If it cannot, it evicts nothing, and returns how many bytes the disk lacks as it is."""
+        from wakeful_runtime.model_store.prefix_cache import prefix_caches_in, shrink_largest
+
         others = [each for each in entry.directory.parent.iterdir() if each != entry.directory]
         over_cap = self._bytes_over_cap(entry.manifest, sizes)
         disk = shutil.disk_usage(entry.hub_cache)
         left = disk.free - missing - sum(map(self.bytes_to_come, others))
         fraction = self._min_free_fraction
+        lacking = short = math.ceil(disk.total * fraction - left) if missing > 0 else 0
+        evictable = [] if self._user_hub_cache else sorted(others, key=last_used)
         with ExitStack() as locks:
             victims = []
-            for directory in [] if self._user_hub_cache else sorted(others, key=last_used):
+            for directory in evictable:
                 if over_cap <= 0 and left >= disk.total * max(fraction, MIN_FREE_FRACTION):
                     break
                 with suppress(BlockingIOError):
                     locks.enter_context(self._lock(f"{directory.name}.use", _EXCLUSIVE_NO_WAIT))
                     victims.append(directory)
                     over_cap -= _reserved_bytes(directory)
-                    left += written_bytes(directory)
-            # A prefix cache only saves time, so even one that is in use gives way to weights.
-            held = self._prefix_caches(each for each in others if each not in victims)
-            prefix_bytes = sum(each.used_bytes for each in held)
+                    freed = written_bytes(directory)
+                    left, short = left + freed, short - freed
+            staying = {*evictable} - {*victims}
+            prefixes = [each for each in prefix_caches_in(self.root) if each.directory in staying]
+            prefix_bytes = sum(each.used_bytes for each in prefixes)
             if over_cap > prefix_bytes:
                 raise FatalError(
                     FailureReason.CACHE_FULL,
@@ -281,25 +285,12 @@ class ModelCache:
                     f" cache is capped at {format_bytes(self._max_bytes or 0)} and has too little"
                     " that is unused. Raise the cap, or choose a smaller model.",
                 )
-            short = math.ceil(disk.total * fraction - left) if missing > 0 else 0
             if short > prefix_bytes:
-                return short - prefix_bytes
+                return lacking
             for directory in victims:
                 _remove_entry(directory)
-            excess = max(over_cap, short)
-            for folder in held:
-                if excess > 0:
-                    excess -= folder.shrink_by(excess)
+            shrink_largest(prefixes, max(over_cap, short))
         return 0
-
-    def _prefix_caches(self, directories: Iterable[Path]) -> "list[PrefixCacheFolder]":
-        """The largest comes first. The user's Hub cache may be on another disk, and so has none."""
-        from wakeful_runtime.model_store.prefix_cache import ENTRY_PREFIX, PrefixCacheFolder
-
-        if self._user_hub_cache:
-            return []
-        own = (each for each in directories if each.name.startswith(ENTRY_PREFIX))
-        return sorted(map(PrefixCacheFolder.found_at, own), key=lambda each: -each.used_bytes)
 
     def bytes_to_come(self, directory: Path) -> int:
         """Returns how much more a download that is under way will write to the entry."""

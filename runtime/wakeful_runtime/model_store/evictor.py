@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from wakeful_runtime.model_store.cache import WANTED, ModelCache, last_used, written_bytes
+from wakeful_runtime.model_store.prefix_cache import prefix_caches_in, shrink_largest
 
 
 def evict_for_room(root: Path, min_free_fraction: float) -> None:
@@ -20,14 +21,18 @@ def evict_for_room(root: Path, min_free_fraction: float) -> None:
     if requests or disk.free < wanted:
         entries = (entry for cache in caches for entry in (cache / "models").iterdir())
         unused = sorted(filter(_is_unused, entries), key=last_used)
+        found = (folder for cache in caches for folder in prefix_caches_in(cache))
+        prefixes = [each for each in found if each.directory not in unused]
         if requests:
             # Nothing is evicted for a model that would not fit even then.
             possible = disk.free + sum(map(written_bytes, unused))
+            possible += sum(written_bytes(each.files) for each in prefixes)
             wanted = max([wanted, *(n for each in requests if (n := int(each.name)) <= possible)])
         for entry in unused:
             if shutil.disk_usage(root).free >= wanted:
                 break
             _cache_of(entry).evict(entry)
+        shrink_largest(prefixes, wanted - shutil.disk_usage(root).free)
     for request in requests:
         request.unlink(missing_ok=True)
 

@@ -15,7 +15,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -118,13 +118,14 @@ class PrefixCacheFolder:
             self._record(used)
         return used
 
-    def shrink_by(self, size: int) -> int:
-        """Makes room for a download, and returns how many bytes that has freed."""
-        with suppress(FileNotFoundError), self._locked():  # Its endpoint may have just gone.
-            before = self.used_bytes
-            self._record(used := self._trim(before - size))
-            return before - used
-        return 0
+    def shrink_by(self, size: float) -> int:
+        """Makes room for weights, and returns the bytes freed. It waits for no writer."""
+        before = sum(each.size for each in self._list())
+        freed = before - self._trim(before - size)
+        # Failing this, the total is too high until the next eviction or sweep.
+        with suppress(OSError), self._locked(fcntl.LOCK_NB):
+            self._record(sum(each.size for each in self._list()))
+        return freed
 
     def _trim(self, target: float) -> int:
         files = sorted(self._list())
@@ -155,10 +156,24 @@ class PrefixCacheFolder:
         temporary.replace(self.directory / name)
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, flags: int = 0) -> Iterator[None]:
         with (self.directory / "lock").open("a+b") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            fcntl.flock(lock, fcntl.LOCK_EX | flags)
             yield
+
+
+def prefix_caches_in(root: Path) -> Iterator[PrefixCacheFolder]:
+    """Links are left out, since one that a pod has made could lead to another namespace's files."""
+    for directory in root.glob(f"models/{ENTRY_PREFIX}*"):
+        if not any(map(Path.is_symlink, (directory.parent, directory, directory / "files"))):
+            yield PrefixCacheFolder.found_at(directory)
+
+
+def shrink_largest(folders: Iterable[PrefixCacheFolder], size: float) -> None:
+    """A prefix cache only saves time, so even one that is in use gives way to weights."""
+    for folder in sorted(folders, key=lambda each: -each.used_bytes):
+        if size > 0:
+            size -= folder.shrink_by(size)
 
 
 def open_prefix_cache(cache: "ModelCache", settings: "PrefixCacheSettings") -> PrefixCacheFolder:

@@ -1,13 +1,16 @@
 """Removes prefix caches that have expired, or whose endpoint is gone or no longer wants one."""
 
 import logging
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from wakeful_api.contract.prefix_caches import PrefixCacheOwners
 from wakeful_runtime.model_store.cache import ModelCache
-from wakeful_runtime.model_store.prefix_cache import ENTRY_PREFIX, PrefixCacheFolder
+from wakeful_runtime.model_store.prefix_cache import (
+    ENTRY_PREFIX,
+    PrefixCacheFolder,
+    prefix_caches_in,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -18,14 +21,12 @@ def sweep(root: Path, owners: PrefixCacheOwners | None = None, namespace: str = 
     Returns False if a prefix cache that should go is still held by a replica.
     """
     is_done = True
-    for owner, directory in _entries(root):
+    for folder in prefix_caches_in(root):
         try:
             with suppress(FileNotFoundError):  # Another process has just removed it.
-                is_done &= _sweep_entry(
-                    PrefixCacheFolder.found_at(directory), owner, owners, namespace
-                )
+                is_done &= _sweep_entry(folder, owners, namespace)
         except OSError as error:
-            logger.warning("Cannot sweep the prefix cache in %s: %s", directory, error)
+            logger.warning("Cannot sweep the prefix cache in %s: %s", folder.directory, error)
     return is_done
 
 
@@ -51,9 +52,9 @@ def remove(root: Path, owner: str) -> bool:
 
 
 def _sweep_entry(
-    folder: PrefixCacheFolder, owner: str, owners: PrefixCacheOwners | None, namespace: str
+    folder: PrefixCacheFolder, owners: PrefixCacheOwners | None, namespace: str
 ) -> bool:
-    root = folder.directory.parent.parent
+    root, owner = folder.directory.parent.parent, folder.directory.name.removeprefix(ENTRY_PREFIX)
     if owners and (not owners.namespaces or namespace in owners.namespaces):
         if (ttl_s := owners.ttl_s.get(namespace, {}).get(owner)) is not None:
             folder.ttl_s = ttl_s
@@ -62,12 +63,3 @@ def _sweep_entry(
     if not folder.sweep():
         remove(root, owner)
     return True
-
-
-def _entries(root: Path) -> Iterator[tuple[str, Path]]:
-    """Links are left out, since one that a pod has made could lead to another namespace's files."""
-    for directory in root.glob(f"models/{ENTRY_PREFIX}*"):
-        if not any(
-            each.is_symlink() for each in (directory.parent, directory, directory / "files")
-        ):
-            yield directory.name.removeprefix(ENTRY_PREFIX), directory

@@ -18,12 +18,12 @@ MARGIN = {"min_free_fraction": 0.15}
 
 
 @contextmanager
-def evictor(root):
+def evictor(root, margin=0.15):
     stop = threading.Event()
 
     def run():
         while not stop.wait(0.01):
-            evict_for_room(root, 0.15)
+            evict_for_room(root, margin)
 
     (thread := threading.Thread(target=run)).start()
     yield
@@ -142,3 +142,12 @@ def test_a_pod_keeps_the_margin_of_the_nodes_disks(
     else:
         with pytest.raises(FatalError, match="must stay free"):
             models.check_disk(entry)
+
+
+def test_a_download_that_needs_the_room_of_two_namespaces_gets_both(tmp_path, fetch, disk):
+    fetch("acme/a", root="cache/own").cache.close()
+    fetch("acme/b", root="cache/other").cache.close()
+    disk.total, disk.taken = 10 * SIZE, int(7.2 * SIZE)
+    with evictor(tmp_path / "cache", margin=0):
+        stored = fetch("acme/c", root="cache/own", is_in_pod=True, **MARGIN)
+    assert (stored.folder / "model.safetensors").stat().st_size == SIZE

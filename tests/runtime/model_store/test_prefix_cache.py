@@ -12,7 +12,8 @@ from wakeful_api.contract.errors import FatalError
 from wakeful_api.contract.prefix_caches import PrefixCacheOwners
 from wakeful_api.contract.replica import PrefixCacheSettings
 from wakeful_runtime.model_store import prefix_cache
-from wakeful_runtime.model_store.cache import ModelCache
+from wakeful_runtime.model_store.cache import WANTED, ModelCache
+from wakeful_runtime.model_store.evictor import evict_for_room
 from wakeful_runtime.model_store.prefix_sweeper import sweep, sweep_node
 
 
@@ -170,3 +171,17 @@ def test_it_leaves_a_download_the_room_that_it_has_yet_to_fill(tmp_path, disk):
     with cache.write_lock(entry):
         assert not write(folder, "a", 500)
     assert write(folder, "a", 500)
+
+
+def test_the_node_shrinks_one_for_another_namespace_and_waits_for_no_writer(tmp_path, disk):
+    folder = opened(cache := ModelCache(tmp_path / "one"))
+    for name, age_s in {"a": 1, "b": 3, "c": 2}.items():
+        write(folder, name, 300, age_s)
+    for name in "models", WANTED:
+        (tmp_path / "two" / name).mkdir(parents=True)
+    for lacking, left in (901, ["a", "b", "c"]), (400, ["a"]):
+        (tmp_path / "two" / WANTED / str(disk.free + lacking)).touch()
+        with folder.reserve(0):
+            evict_for_room(tmp_path, 0.1)
+        assert names(folder) == left
+    cache.close()
