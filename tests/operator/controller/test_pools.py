@@ -83,7 +83,9 @@ class World(LocalCluster):
 
     async def add_sleeper(self, name=KEY.name):
         manifest = endpoint_manifest(name, standbyPool=POOL.name)
-        installation = Installation(public_key=self.signer.public_key)
+        installation = Installation(
+            public_key=self.signer.public_key, operator_key=OWN_SIGNER.public_key
+        )
         revision = Revision.of(InferenceEndpoint.model_validate(manifest), installation)
         self.save(manifest | {"status": {"servingRevision": revision.id}})
         # Without its Deployment a revision counts as unproved, so it is let make that first.
