@@ -10,7 +10,7 @@ def test_a_paused_endpoint_prefetches_until_the_field_is_removed(kubectl):
     endpoint = Endpoint.create(kubectl, replicas=0, prefetch={})
 
     def pods():
-        return kubectl.get("pods", "--selector=wakeful.dev/prefetch=tiny")["items"]
+        return kubectl.get("pods", "--selector=wakeful.dev/prefetch=tiny")
 
     nodes = eventually(lambda: endpoint.status()["prefetch"].get("nodes"))
     assert nodes[0] in {each["spec"]["nodeName"] for each in pods()}
