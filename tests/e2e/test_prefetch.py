@@ -15,7 +15,7 @@ def test_a_paused_endpoint_prefetches_until_the_field_is_removed(kubectl):
     nodes = eventually(lambda: endpoint.status()["prefetch"].get("nodes"))
     assert nodes[0] in {each["spec"]["nodeName"] for each in pods()}
     assert (endpoint.pods(), endpoint.status()["replicas"]) == ([], 0)
-    [daemon_set] = kubectl.get("daemonsets")["items"]
+    [daemon_set] = kubectl.get("daemonsets")
     assert daemon_set["metadata"]["ownerReferences"][0]["name"] == "tiny"
 
     endpoint.change(prefetch=None)
