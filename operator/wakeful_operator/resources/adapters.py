@@ -17,6 +17,13 @@ from wakeful_operator.settings import Installation
 _ENABLE_LORA = re.compile(r"\s*--enable[-_]lora\s*")
 # With these vLLM runs several API servers, and refuses to load an adapter into just one.
 _MANY_SERVERS = re.compile(r"\s*(-dp|-asc|--data[-_]parallel[-_]size|--api[-_]server[-_]count)\b")
+# A variable holds 128 KiB, and theirs also has pins and earlier versions, five times as much.
+_MAX_BYTES = 20_000
+
+
+def fit_their_variable(spec: EndpointSpec) -> bool:
+    sizes = (len(each.model_dump_json(exclude_none=True).encode()) for each in spec.adapters)
+    return sum(sizes) <= _MAX_BYTES
 
 
 def restart_reason(spec: EndpointSpec, installation: Installation) -> str | None:
@@ -27,6 +34,8 @@ def restart_reason(spec: EndpointSpec, installation: Installation) -> str | None
         return "llama-server loads adapters only as it starts"
     if spec.engine is Engine.VLLM and any(map(_MANY_SERVERS.match, spec.engine_args)):
         return "vLLM with several API servers loads adapters only as it starts"
+    if not fit_their_variable(spec):
+        return f"spec.adapters take over {_MAX_BYTES:,} bytes"
     if not installation.operator_key:
         return "the signing Secret has no key with which the operator could send them"
     return None

@@ -16,8 +16,6 @@ from wakeful_operator.settings import Installation
 
 # Linux starts no program with a longer NAME=value, and says only "argument list too long".
 _MAX_VARIABLE_BYTES = 128 * 1024 - 1
-# Their variable also has pins and earlier versions, which may take five times as much.
-_MAX_ADAPTER_BYTES = 20_000
 
 
 def invalid_spec(error: ValidationError) -> Failure:
@@ -33,7 +31,6 @@ def validate_template(
         _check_spec(endpoint.spec, installation.gpu.resource_name)
         or _check_prefix_cache(endpoint.spec, installation)
         or _check_variable_sizes(template)
-        or _check_adapters_size(endpoint.spec)
         or _check_chosen_engine(endpoint, installation)
     )
     return Failure(reason=FailureReason.INVALID_SPEC, message=message) if message else None
@@ -74,16 +71,6 @@ def _check_variable_sizes(template: Manifest) -> str | None:
                 f" {_MAX_VARIABLE_BYTES:,} in one variable. Shorten the text."
             )
     return None
-
-
-def _check_adapters_size(spec: EndpointSpec) -> str | None:
-    size = sum(len(each.model_dump_json(exclude_none=True).encode()) for each in spec.adapters)
-    if size <= _MAX_ADAPTER_BYTES:
-        return None
-    return (
-        f"spec.adapters take {size:,} bytes, and a replica can be given {_MAX_ADAPTER_BYTES:,}."
-        " Shorten their names and paths."
-    )
 
 
 def _check_chosen_engine(endpoint: InferenceEndpoint, installation: Installation) -> str | None:

@@ -20,7 +20,7 @@ from wakeful_api.resource.base import Manifest
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.running import Adapter
 from wakeful_api.resource.status import AdapterState, AdapterStatus, FailureReason
-from wakeful_operator.resources.adapters import adapters_key
+from wakeful_operator.resources.adapters import adapters_key, fit_their_variable
 from wakeful_operator.resources.config_map import config_map_name
 from wakeful_operator.resources.revision import Revision
 from wakeful_operator.resources.volumes import model_location
@@ -53,10 +53,13 @@ def latest_revision(
         variables = workload.template["spec"]["containers"][0].get("env", ())
         return any(each["name"] == ADAPTERS_VARIABLE for each in variables)
 
+    keyless = installation.model_copy(update={"operator_key": ""})
+    if not fit_their_variable(endpoint.spec):  # Then too they are part of a replica's settings.
+        installation = keyless
     revision = Revision.of(endpoint, installation)
     if installation.operator_key and workloads and not reads_adapters(revision):
-        keyless = installation.model_copy(update={"operator_key": ""})
-        if reads_adapters(earlier := Revision.of(endpoint, keyless)) is False:
+        earlier = Revision.of(endpoint, keyless)
+        if reads_adapters(earlier) is False:
             return earlier, keyless
     return revision, installation
 
@@ -67,14 +70,14 @@ def plan_adapters(
     config_maps: list[Manifest],
     installation: Installation,
 ) -> AdapterSets:
-    """Without the operator's key there are none, and replicas go by their settings alone."""
-    if not installation.operator_key:
-        return {}
+    """Without the operator's key the latest revision has none, and goes by its settings alone."""
     data, sets = _stored(endpoint, config_maps), {}
     for revision in revisions.workloads:
         with suppress(KeyError, ValidationError):
             sets[revision] = AdapterSet.model_validate_json(data[adapters_key(revision)])
-    if latest := revisions.latest:
+    if (latest := revisions.latest) and not installation.operator_key:
+        sets.pop(latest.id, None)
+    elif latest:
         known = {each.name: each for each in endpoint.status.adapters or ()}
         wanted = [_wanted(each, known.get(each.name)) for each in endpoint.spec.adapters]
         before = sets.get(latest.id) or sets.get(revisions.serving_id or "") or AdapterSet()

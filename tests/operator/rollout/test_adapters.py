@@ -8,6 +8,7 @@ import pytest
 from tests.operator.simulator import NEW, OLD, QUICK, Simulator
 from wakeful_api.contract.adapters import ADAPTERS_VARIABLE, AdapterReport, AdapterSet
 from wakeful_api.contract.errors import Failure
+from wakeful_operator.resources.environment import SETTINGS_VARIABLE, variable_of
 from wakeful_operator.settings import Installation
 
 LAW, SQL = {"name": "law", "model": "org/law"}, {"name": "sql", "model": "org/sql"}
@@ -137,7 +138,11 @@ def test_pins_outlast_a_spec_that_cannot_be_read():
     assert (json.dumps(cluster.config_maps), cluster.status.adapters) == before
 
 
-def test_adapters_too_long_for_their_variable_are_refused():
+def test_adapters_too_long_for_their_variable_go_in_the_settings_as_in_the_first_release():
     adapters = [{"name": f"a{n}", "model": "/" + "x" * 1000} for n in range(20)]
-    cluster = Cluster().edit(adapters=adapters).run(2)
-    assert "Shorten their names" in cluster.status.condition("Progressing").message
+    cluster = Cluster().edit(adapters=adapters).run(15)
+    assert "over 20,000 bytes" in cluster.statuses[1].condition("Adapters").message
+    assert cluster.status.serving_revision == cluster.status.latest_revision
+    template = cluster.pods[-1].template
+    assert json.loads(variable_of(template, SETTINGS_VARIABLE))["adapters"] == adapters
+    assert ADAPTERS_VARIABLE not in str(template)
