@@ -4,6 +4,7 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import openai
 import psutil
 import pytest
@@ -96,3 +97,33 @@ def test_adapters_change_with_no_restart_and_no_failed_request(start, tmp_path, 
     client = connect(start(*arguments))
     assert "has changed since" in reach(law=("Failed", pinned))[0]["message"]
     assert text("chat") == plain
+
+
+def test_a_claimed_standby_starts_with_the_adapters_and_takes_later_ones(start, tmp_path, tiny):
+    one, two = (write_adapter(tmp_path / f"v{n}", base_model(tiny), seed=n, **ALL) for n in (1, 2))
+    manifest = tmp_path / "chat.yaml"
+
+    def write(idle_timeout, **adapters):
+        listed = [{"name": name, "model": str(folder)} for name, folder in adapters.items()]
+        scaling = {"idleTimeout": idle_timeout}
+        manifest.write_text(endpoint("chat", model=str(tiny), adapters=listed, autoscaling=scaling))
+
+    def text(model):
+        return complete(client, model, 8).choices[0].text
+
+    write("1s", law=one)
+    up = start("up", "-f", manifest, "--port", 0, "--state-dir", "state", "--standby", 1)
+    client = connect(up)
+    metrics = up.expect(r"(\S+) \(controller\)")[1]
+    plain, first = text("chat"), text("chat:law")
+    eventually(lambda: status_of(client, "chat")["phase"] == "Sleeping")
+    write("1h", law=one)
+    up.expect("chat: Changed")
+    eventually(lambda: 'pool="local",state="ready"} 1.0' in httpx2.get(metrics).text)
+    assert text("chat:law") == first != plain
+    assert eventually(lambda: status_of(client, "chat").get("lastWake"))["standby"]
+    revision = status_of(client, "chat")["servingRevision"]
+    write("1h", law=one, sql=two)
+    up.expect("chat: Changed")
+    assert text("chat:sql") not in (plain, first)
+    assert status_of(client, "chat")["latestRevision"] == revision
