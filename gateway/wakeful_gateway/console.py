@@ -1,6 +1,6 @@
 """The console's data source. The traffic that it shows is what passed through this process."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from starlette.requests import Request
 
@@ -17,7 +17,10 @@ class GatewayConsole:
 
     is_gateway = True
 
-    def __init__(self, models: GatewayModelCatalog, metrics: GatewayMetrics) -> None:
+    def __init__(
+        self, models: GatewayModelCatalog, metrics: GatewayMetrics, notice: Callable[[], str | None]
+    ) -> None:
+        self.notice = notice
         self.recorder = Recorder(self._record)
         self.needs_key = models.keys is not None
         self._models = models

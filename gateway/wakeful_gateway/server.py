@@ -48,6 +48,7 @@ async def serving(
     signer: Signer,
     has_synced: Callable[[], bool] = lambda: True,
     management: "ManagementApi | None" = None,
+    console_notice: Callable[[], str | None] = lambda: None,
 ) -> AsyncIterator[GatewayPorts]:
     """Serves inside the block, ready once `has_synced`. Raises `ListenError` or `KeyFileError`.
 
@@ -109,7 +110,7 @@ async def serving(
             client.abort_all(_STOPPING)
 
         models = GatewayModelCatalog(context, cache, manager.balancers, keys, has_synced, is_ready)
-        console = GatewayConsole(models, metrics)
+        console = GatewayConsole(models, metrics, console_notice)
         stack.callback(tasks.create_task(console.recorder.run(), name="traffic").cancel)
         app = public_app(models, metrics, console, jobs, management, responses)
         close_after_s = settings.drain_seconds + _FLUSH_S

@@ -22,12 +22,24 @@
     return (Math.max(...pair) + 0.05) / (Math.min(...pair) + 0.05);
   }
 
+  // A name or an id may be too long for any line, but a word of prose is not.
+  function hasBrokenWord(text) {
+    return [...text.data.matchAll(/(?<!\S)[a-z]{2,14}(?![^\s.,:])/gi)].some(({ 0: word, index }) => {
+      const range = new Range();
+      range.setStart(text, index);
+      range.setEnd(text, index + word.length);
+      return new Set([...range.getClientRects()].map(({ top }) => top)).size > 1;
+    });
+  }
+
   const flaws = document.getAnimations().map((each) => `motion: ${each.animationName}`);
   for (const element of document.body.querySelectorAll("*")) {
     if (!element.checkVisibility() || element.closest("svg, .unseen, [aria-hidden]")) continue;
     const note = (flaw) => flaws.push(`${flaw}: ${element.outerHTML.slice(0, 100)}`);
     const hasText = [...element.childNodes].some((node) => node instanceof Text && node.data.trim());
     if (hasText && contrast(element) < 4.5) note("faint");
+    const texts = [...element.childNodes].filter((node) => node instanceof Text);
+    if (texts.some(hasBrokenWord)) note("broken word");
     const isCut = element.parentElement.closest(".name");
     const { right } = element.getBoundingClientRect();
     if (!isCut && right > document.documentElement.clientWidth + 1) note("sticks out");

@@ -110,7 +110,7 @@ class Visit:
         return printed
 
     async def flaws(self):
-        """Text that is too faint, boxes that stick out, nameless controls, and motion."""
+        """Text that is too faint, broken words, overflow, nameless controls, and motion."""
         return await self.page.evaluate(_FLAWS)
 
     def assert_clean(self):

@@ -108,8 +108,19 @@ async def test_each_state_says_what_it_means(rig, visit):
     await expect(notices).to_have_count(0)
 
     states = {"routes": [{"endpoint": "canary", "state": "Missing"}]}
-    rig.cache.put(endpoint(status=states, routes=[{"endpoint": "canary", "weight": 10}]))
+    routes = [{"endpoint": "canary", "weight": 10}]
+    rig.cache.put(endpoint(status=states | {"phase": "Degraded"}, routes=routes))
     await expect(seen.region("Routes")).to_contain_text("canary10% · Missing")
+    await expect(page.get_by_role("log")).to_contain_text("chat passes requests on")
+
+    rig.cache.put(asleep(status={"phase": "Degraded"}))
+    await expect(page.get_by_role("log")).to_contain_text("chat has no ready replica")
+    rig.cache.put(endpoint())
+    rig.notice = f"chat.yaml:7: {MARKUP}"
+    await expect(page.get_by_role("log")).to_contain_text("chat has not started")
+    # Its model may turn out to be one that embeds.
+    await expect(page.locator(".offers button")).to_have_count(0)
+    await expect(page.locator("#server-notice")).to_have_text(rig.notice)
 
 
 async def test_a_phone_in_the_light_and_in_the_dark(rig, visit):
@@ -201,6 +212,24 @@ async def test_two_gateways_under_a_prefix_add_up(rig, visit, stack):
     await expect(seen.answer).to_contain_text("one two")
     await expect(seen.page.locator("#outage")).to_be_empty()
     assert all("/llm/" in url for url in seen.requests)
+
+
+async def test_a_restarted_gateway_is_counted_once(rig, visit, stack):
+    rig.cache.put(awake())
+    await rig.start()
+    ingress = Ingress(rig.http, [rig.url])
+    seen = await visit(await ingress.start(stack))
+    await expect(seen.region("Traffic")).to_contain_text("the one gateway")
+
+    ingress.upstreams, seen.expected_errors = itertools.repeat(None), ["status of 502"]
+    await expect(seen.page.locator("#outage")).not_to_be_empty()
+    restarted = Rig(stack)
+    stack.push_async_callback(restarted.close)
+    restarted.cache.put(asleep())
+    await restarted.start()
+    ingress.upstreams = itertools.repeat(restarted.url)
+    await expect(seen.page.locator(".badge")).to_have_text("Sleeping")
+    assert "the one gateway" in await seen.region("Traffic").text_content()
 
 
 class Ingress:

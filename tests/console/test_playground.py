@@ -9,9 +9,9 @@ from playwright.async_api import expect
 
 from tests.cli.commands import start, tiny  # noqa: F401
 from tests.console.pages import MARKUP, MODEL, WAKE, asleep, awake, waking
-from tests.gateway.harness import STARTED, aborted, sends, until
+from tests.gateway.harness import STARTED, aborted, once, refuses, sends, until
 from wakeful_api.contract.errors import ErrorCode
-from wakeful_api.contract.generation import Token
+from wakeful_api.contract.generation import Finished, Token
 from wakeful_api.contract.replica import Outcome
 from wakeful_api.contract.vectors import Ranking
 
@@ -41,6 +41,7 @@ async def test_a_chat_wakes_streams_stops_and_fails(rig, visit):
     rig.cache.put(awake(status={"lastWake": WAKE}))
     await expect(answer.locator(".wake")).to_contain_text("Load1.2 s")
     await expect(answer.locator(".wake-title")).to_have_text("Woken for this message2.0 s")
+    await asyncio.sleep(0.3)  # A shorter answer has no rate.
     replica.gate.set()
     figures = r"[\d.]+ m?s to first token[\d.]+K? tokens/s2 tokens$"
     await expect(answer.locator(".measures")).to_have_text(re.compile(figures))
@@ -78,8 +79,26 @@ async def test_a_chat_wakes_streams_stops_and_fails(rig, visit):
     await expect(page.get_by_label("Seed")).to_be_visible()
     await expect(answer.locator(".measures")).to_be_in_viewport()
 
+    # One write brings the whole answer, which leaves no room in the context.
+    burst = [Token(index=at, id=1, text="a").to_line() for at in range(2)]
+    end = Finished(reason="length", completion_tokens=MODEL["contextLength"] - 3).to_line()
+    once(
+        replica, sends(b"".join([STARTED, *burst, end])), refuses(ErrorCode.CONTEXT_LENGTH_EXCEEDED)
+    )
+    await seen.say("Briefly")
+    await expect(answer).to_contain_text("The context is full: Clear")
+    await expect(answer).not_to_contain_text("tokens/s")
+    seen.expected_errors = ["status of 400"]
+    await seen.say("More")
+    await seen.button("Clear and ask again").click()
+    await expect(answer).to_contain_text("1 token")
+    await expect(page.locator(".question")).to_have_text(["You: More"])
+    assert [each.content for each in replica.requests[-1].messages] == ["More"]
+
     rig.cache.drop(replica.pod())
-    await seen.say("Anyone?")
+    await seen.message.fill("Anyone?")
+    await seen.button("Send").dblclick()
+    await expect(seen.button("Stop")).to_be_visible()
     await rig.reaches("held_requests", 1)
     await page.keyboard.press("Escape")
     await rig.reaches("held_requests", 0)
@@ -88,6 +107,7 @@ async def test_a_chat_wakes_streams_stops_and_fails(rig, visit):
 async def test_the_snippets_make_the_very_request_that_the_page_makes(rig, visit, keys_file):
     rig.cache.put(awake(defaults={"topP": 0.9}, adapters=[{"name": "sql", "model": "a/b"}]))
     rig.cache.put(awake("ranks", status={"model": MODEL | {"task": "rerank"}}))
+    rig.cache.put(awake("other", adapters=[{"name": "sql", "model": "a/b"}]))
     await rig.start(keys_file=keys_file)
     replica = await rig.replica()
     replica.info["adapters"] = ["sql"]
@@ -129,6 +149,27 @@ async def test_the_snippets_make_the_very_request_that_the_page_makes(rig, visit
         return web.Response(body=Outcome[Ranking](result=ranking).to_line())
 
     (await rig.replica("ranks")).script = rank
+    link_is_fast = asyncio.Event()
+
+    async def delay(route):
+        await link_is_fast.wait()
+        await route.continue_()
+
+    await page.route("**/endpoint?id=other.default", delay)
+    await page.get_by_role("link", name="other").click()
+    await expect(page.get_by_role("heading", level=1)).to_have_text("Loading other.default")
+    await expect(seen.message).to_be_hidden()
+    link_is_fast.set()
+    other = await rig.replica("other")
+    await seen.say("Hi")
+    await expect(seen.answer).to_contain_text("one two")
+    [plain] = other.requests
+    assert (len(plain.messages), plain.sampling.model_dump(), plain.adapter) == (1, {}, None)
+    assert not plain.stop
+    await page.get_by_role("link", name="chat").click()
+    await expect(page.get_by_label("Top K")).to_have_value("40")
+    await expect(page.get_by_label("Adapter")).to_have_value("sql")
+
     await page.get_by_role("link", name="ranks").click()
     await expect(page.get_by_role("log")).to_contain_text("This endpoint cannot chat")
     await expect(seen.message).to_be_hidden()
@@ -150,6 +191,7 @@ async def test_wakeful_serve_has_the_console_too(visit, start, tiny):  # noqa: F
 
     await seen.say("x" * 2**15)
     await expect(seen.answer).to_contain_text("400 context_length_exceeded")
+    await expect(seen.answer).to_contain_text("Shorten the message")
     await seen.button("Clear").click()
     await seen.button("Settings").click()
     await page.get_by_label("Max tokens").fill("12")

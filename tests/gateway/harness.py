@@ -235,6 +235,7 @@ class Rig:
         self._stop = asyncio.Event()
         self._running = None
         self.has_synced = True
+        self.notice = None
 
     async def start(self, **settings):
         defaults = {"host": "127.0.0.1", "port": 0, "internal_port": 0, "drain_seconds": 0}
@@ -245,7 +246,9 @@ class Rig:
         started = asyncio.Future()
 
         async def run():
-            async with serving(settings, self.cache, self.signer, self._has_synced) as gateway:
+            async with serving(
+                settings, self.cache, self.signer, self._has_synced, None, lambda: self.notice
+            ) as gateway:
                 started.set_result(gateway)
                 await self._stop.wait()
 

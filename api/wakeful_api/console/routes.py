@@ -47,7 +47,8 @@ def console_routes(source: ConsoleSource) -> list[Route]:
     recorder = source.recorder
 
     def respond(document: Json) -> Response:
-        response = json_response({"recorder": recorder.id, "until": recorder.until} | document)
+        origin = {"recorder": recorder.id, "since": recorder.since, "until": recorder.until}
+        response = json_response(origin | document)
         response.headers["Cache-Control"] = "no-store"
         if source.is_gateway:
             # A Service balances connections, and the page must reach every gateway in turn.
@@ -59,7 +60,8 @@ def console_routes(source: ConsoleSource) -> list[Route]:
         return respond(fields | {"version": version()})
 
     async def list_endpoints(request: Request) -> Response:
-        return respond({"items": [each.to_row(recorder.until) for each in source.entries(request)]})
+        items = [each.to_row(recorder.until) for each in source.entries(request)]
+        return respond({"items": items, "notice": source.notice()})
 
     async def show_endpoint(request: Request) -> Response:
         detail = source.detail(request, request.query_params.get("id", ""))

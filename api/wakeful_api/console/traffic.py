@@ -60,7 +60,8 @@ class Recorder:
 
     def __init__(self, record: Callable[[int], None]) -> None:
         self.id = os.urandom(8).hex()
-        self.until = int(time.time())
+        self.since = int(time.time())
+        self.until = self.since
         """The last second that is in the histories."""
         self._record = record
 

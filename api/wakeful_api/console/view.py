@@ -85,6 +85,9 @@ class ConsoleSource(Protocol):
 
     def detail(self, request: Request, id_: str) -> EndpointDetail: ...
 
+    def notice(self) -> str | None:
+        """A problem of the whole server, which every caller may read."""
+
 
 def _reason(status: EndpointStatus) -> str | None:
     """Why requests go unanswered, or why a change has failed while an older revision serves."""

@@ -17,6 +17,7 @@ from wakeful_operator.settings import Installation, ModelCache
 
 LOCAL_INSTALLATION = Installation(model_cache=ModelCache(type="none", is_users_own=True))
 _POLL_S = 0.25
+_NOT_APPLIED = "This edit was not applied. The endpoints run as they were."
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,14 @@ class Applier:
         self._state = state
         self._say = say
         self._applied = DesiredState({}, {}, set(), {})
+        self._mistake: str | None = None
+
+    def notice(self, *, is_for_owner: bool) -> str | None:
+        """Tells of a rejected edit. Its cause may quote any manifest, so not everyone gets it."""
+        if self._mistake is None:
+            return None
+        cause = self._mistake if is_for_owner else "The manifests have a mistake: see the terminal."
+        return f"{cause}\n{_NOT_APPLIED}"
 
     def apply(self, desired: DesiredState) -> None:
         for subject, note in desired.notes.items():
@@ -78,7 +87,7 @@ class Applier:
         A change counts once two polls in a row agree: one alone may catch a file half written.
         """
         handled: list[ManifestFile] | str = applied
-        previous, was_invalid = handled, False
+        previous = handled
         while True:
             await asyncio.sleep(_POLL_S)
             try:
@@ -87,11 +96,11 @@ class Applier:
                 current = str(error)
             if current == previous and current != handled:
                 handled = current
-                was_invalid = not await self._apply_edit(current, was_invalid=was_invalid)
+                await self._apply_edit(current)
             previous = current
 
-    async def _apply_edit(self, files: list[ManifestFile] | str, *, was_invalid: bool) -> bool:
-        """`files` is an error message if they could not be read. Returns whether they are valid."""
+    async def _apply_edit(self, files: list[ManifestFile] | str) -> None:
+        """`files` is an error message if they could not be read."""
         try:
             if isinstance(files, str):
                 raise UserError(files)
@@ -102,9 +111,10 @@ class Applier:
             loaded = await asyncio.to_thread(load_manifests, files)
             desired = await asyncio.to_thread(DesiredState.of, loaded, self._standby_count)
         except UserError as error:
-            self._say(f"{error}\nThis edit was not applied. The endpoints run as they were.")
-            return False
-        if was_invalid:
+            self._mistake = str(error)
+            self._say(f"{error}\n{_NOT_APPLIED}")
+            return
+        if self._mistake is not None:
+            self._mistake = None
             self._say("The manifests are valid again.")
         self.apply(desired)
-        return True

@@ -6,6 +6,7 @@ import os
 import signal
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -123,7 +124,10 @@ async def _up(
         )
         route = Route("/metrics", lambda _: metrics_response(metrics.registry))
         metrics_port = await enter(serve_app(Starlette(routes=[route]), bind(LOOPBACK, 0)))
-        gateway = await enter(serving(settings, cache, signer, management=writer.management))
+        notice = partial(applier.notice, is_for_owner=options.keys is None)
+        gateway = await enter(
+            serving(settings, cache, signer, management=writer.management, console_notice=notice)
+        )
 
         cluster.watch(controller.cache, KIND, POOL_KIND, "Deployment", "ConfigMap", "Pod")
         cluster.watch(cache, KIND, "Pod")

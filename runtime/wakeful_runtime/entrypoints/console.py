@@ -60,6 +60,9 @@ class ReplicaConsole:
             defaults=self._settings.defaults,
         )
 
+    def notice(self) -> None:
+        return None
+
     def _record(self, second: int) -> None:
         metrics = self._backend.metrics
         outcomes, load = metrics.outcomes(), self._backend.open_requests

@@ -72,6 +72,8 @@ def test_an_endpoint_sleeps_wakes_follows_edits_and_drains(start, tmp_path, tiny
 
     save_as_editors_do(manifest, endpoint("chat", **spec, quantise="int8"))
     up.expect(r"chat.yaml:\d+: spec.quantise: .*\nThis edit was not applied")
+    console = str(client.base_url.join("/console/api/endpoints"))
+    assert "spec.quantise" in httpx2.get(console).json()["notice"]
     assert complete(client).choices[0].text == answer
 
     [old] = up.children()
@@ -92,6 +94,7 @@ def test_an_endpoint_sleeps_wakes_follows_edits_and_drains(start, tmp_path, tiny
         finally:
             has_rolled.set()
     assert set(asking.result()) == {8}
+    assert httpx2.get(console).json()["notice"] is None
     assert status_of(client, "chat")["model"]["contextLength"] == 20_000
     assert up.output.count("spec.pod.nodeSelector: has no effect") == 1
 

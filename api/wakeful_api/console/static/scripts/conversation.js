@@ -5,6 +5,8 @@ import { conditionOf } from "./phase.js";
 
 // The operator writes a wake's stages a moment after its first token.
 const STAGES_WITHIN_S = 15;
+// Tokens arrive in bursts, so over a shorter time their rate is the network's and not the model's.
+const MIN_RATE_S = 0.25;
 
 const now = () => performance.now() / 1000;
 
@@ -26,6 +28,7 @@ class Turn {
   isStopped = false;
   #sentAt = now();
   #earlierWake;
+  #contextLength = Infinity;
 
   constructor(question, request, endpoint) {
     this.question = question;
@@ -53,7 +56,11 @@ class Turn {
   /** Leaves out the time to the first token, which is shown separately. */
   get tokensPerSecond() {
     const seconds = this.lastTokenAt - this.firstTokenAt;
-    return this.pieces > 1 && seconds > 0 ? (this.tokens - 1) / seconds : null;
+    return seconds >= MIN_RATE_S ? (this.tokens - 1) / seconds : null;
+  }
+
+  get hasFilledContext() {
+    return this.finishReason === "length" && this.usage?.total_tokens >= this.#contextLength;
   }
 
   onChunk({ choices: [choice], usage }) {
@@ -69,6 +76,7 @@ class Turn {
   }
 
   observe({ phase, ready, status }) {
+    this.#contextLength = status.model?.contextLength ?? this.#contextLength;
     const progressing = conditionOf(status, "Progressing");
     if (this.isWaiting) {
       this.download = status.download;

@@ -47,6 +47,11 @@ export class DetailPane {
     document.title = `${endpoint.name} · ${phase} · Wakeful`;
   }
 
+  /** The last endpoint goes at once, so that nothing meant for the next one can be sent to it. */
+  showLoading(id) {
+    this.#showBlank(`Loading ${id}`, "");
+  }
+
   showMissing(id) {
     const or = this.#server.needsKey ? ", or be outside this key’s scope" : "";
     this.#showBlank(`There is no endpoint ${id}`, `It may have been deleted${or}.`);

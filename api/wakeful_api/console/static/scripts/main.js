@@ -56,6 +56,7 @@ async function refreshList(signal) {
   if (!response) return;
   counts.record(response);
   list.show(response.items);
+  update(byId("server-notice"), response.notice && h("p", {}, response.notice));
   app.hidden = false;
   syncSelection();
 }
@@ -76,6 +77,7 @@ async function syncSelection() {
   if (!id) detail.showEmpty();
   if (id === selected) return;
   list.select((selected = id));
+  if (id) detail.showLoading(id);
   await endpointPoll.restart();
 }
 

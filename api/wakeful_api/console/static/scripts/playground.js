@@ -38,6 +38,11 @@ export class Playground {
       if (this.#conversation.isBusy) this.#conversation.stop();
       else this.#sendDraft();
     });
+    // Send and Stop are one button, so a double click or a held key would undo its own work.
+    byId("send").addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
+    byId("send").addEventListener("keydown", (event) => {
+      if (event.repeat && event.key === "Enter") event.preventDefault();
+    });
     byId("playground").addEventListener("keydown", (event) => {
       if (event.key === "Escape" && !event.isComposing) this.#conversation.stop();
     });
@@ -75,7 +80,10 @@ export class Playground {
     byId("message").focus();
     if (action === "ask") return this.#send(textContent);
     const { turns } = this.#conversation;
+    // Failed turns are not sent, so keeping the last loses no question if a setting is invalid.
+    if (action === "restart") turns.splice(0, turns.length - 1);
     if (this.#send(turns.at(-1).question)) turns.splice(-2, 1);
+    this.#draw();
   }
 
   #sendDraft() {

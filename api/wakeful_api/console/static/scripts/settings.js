@@ -37,9 +37,16 @@ const CONTROLS = {
 };
 
 const fieldOf = (name) => byId(`sampling-${name}`);
+const fields = () => [
+  ...["system", "adapter", "stops"].map(byId),
+  ...Object.keys(CONTROLS).map(fieldOf),
+];
 
 export class Settings {
   #defaults = {};
+  #endpointId = null;
+  /** What was typed for each of the other endpoints, by field. */
+  #kept = new Map();
 
   constructor() {
     byId("sampling").append(
@@ -48,18 +55,21 @@ export class Settings {
     byId("show-settings").addEventListener("click", () => this.open(byId("settings").hidden));
   }
 
-  show({ defaults, adapters }) {
-    this.#defaults = defaults;
-    for (const name of Object.keys(CONTROLS)) {
-      fieldOf(name).placeholder = defaults[name] ?? "Default";
-      this.#syncSlider(name);
-    }
+  show({ id, defaults, adapters }) {
+    const isOther = id !== this.#endpointId;
+    if (isOther) this.#kept.set(this.#endpointId, new Map(fields().map((it) => [it, it.value])));
+    [this.#endpointId, this.#defaults] = [id, defaults];
     byId("adapter-field").hidden = !adapters.length;
     update(
       byId("adapter"),
       h("option", { value: "" }, "Default"),
       adapters.map((name) => h("option", { value: name, "data-key": name }, name)),
     );
+    if (isOther) this.#restore(this.#kept.get(id));
+    for (const name of Object.keys(CONTROLS)) {
+      fieldOf(name).placeholder = defaults[name] ?? "Default";
+      this.#syncSlider(name);
+    }
   }
 
   /** Returns null, and focuses the control, if one has an invalid value. */
@@ -84,6 +94,13 @@ export class Settings {
   open(isOpen) {
     byId("settings").hidden = !isOpen;
     byId("show-settings").ariaExpanded = isOpen;
+  }
+
+  #restore(values) {
+    for (const field of fields()) field.value = values?.get(field) ?? "";
+    // The adapter may have been removed since.
+    if (byId("adapter").selectedIndex < 0) byId("adapter").value = "";
+    for (const name of Object.keys(CONTROLS)) this.#check(name);
   }
 
   #control(name, { label, isInteger, slider }) {

@@ -8,10 +8,14 @@ export class Recorders {
   #replies = 0;
   #lastReply = new Map();
 
-  record({ recorder }) {
-    this.#lastReply.set(recorder, ++this.#replies);
+  /** One that has been silent since this one started was replaced by it, unless it answers again. */
+  record({ recorder, since, until }) {
+    this.#lastReply.set(recorder, { number: ++this.#replies, until });
     const oldest = this.#replies - ROUNDS_UNTIL_GONE * this.#lastReply.size;
-    for (const [id, reply] of this.#lastReply) if (reply < oldest) this.#lastReply.delete(id);
+    for (const [id, reply] of this.#lastReply) {
+      const isReplaced = id !== recorder && reply.until <= since;
+      if (isReplaced || reply.number < oldest) this.#lastReply.delete(id);
+    }
   }
 
   get ids() {

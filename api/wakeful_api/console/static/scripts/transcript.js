@@ -18,6 +18,7 @@ const GREETINGS = {
   Failed: ["has failed", "Requests are refused until the cause is fixed."],
   Waking: ["is waking", "A message waits until a replica is ready."],
   Starting: ["is starting", "It can answer once the model has loaded."],
+  Pending: ["has not started", "The operator has not reported on it yet."],
 };
 const OTHER_TASKS = {
   embed: "It turns text into vectors.",
@@ -35,9 +36,10 @@ export function transcript(conversation, endpoint) {
     return greeting(endpoint, "This endpoint cannot chat", OTHER_TASKS[endpoint.task], way);
   }
   if (!turns.length) {
-    const phase = phaseOf(endpoint);
-    const [state, text] = GREETINGS[phase] ?? ["is awake", "Ask it something."];
-    const offers = ["Paused", "Failed"].includes(phase) ? [] : QUESTIONS;
+    const [state, text] = stateOf(endpoint);
+    // Until a replica has loaded the model, it is not known to be one that chats.
+    const isRefusing = ["Paused", "Failed"].includes(phaseOf(endpoint));
+    const offers = endpoint.task === "generate" && !isRefusing ? QUESTIONS : [];
     const buttons = offers.map((question) => h("button", { "data-action": "ask" }, question));
     return greeting(endpoint, `${endpoint.name} ${state}`, text, buttons);
   }
@@ -50,6 +52,15 @@ export function transcript(conversation, endpoint) {
     ),
     answer(turn, at === turns.length - 1),
   ]);
+}
+
+function stateOf(endpoint) {
+  const phase = phaseOf(endpoint);
+  if (phase in GREETINGS) return GREETINGS[phase];
+  if (endpoint.ready) return ["is awake", "Ask it something."];
+  if (Object.keys(endpoint.routes).length)
+    return ["passes requests on", "A message goes to one of its routes."];
+  return ["has no ready replica", "A message waits until one is ready."];
 }
 
 function greeting(endpoint, title, text, buttons) {
@@ -78,7 +89,7 @@ function answer(turn, isLast) {
       ),
     (turn.text || (isStreaming && !(turn.isWaiting && turn.steps.length))) &&
       h("p", { class: isStreaming ? "said streaming" : "said", dir: "auto" }, turn.text),
-    turn.problem && failure(turn.problem, isLast),
+    turn.problem && failure(turn, isLast),
     h(
       "ul",
       { class: "measures quiet" },
@@ -121,7 +132,13 @@ function woken({ firstTokenAt, wake }) {
   );
 }
 
-function failure({ message, status, code, requestId, retryAfter }, isLast) {
+function failure({ problem, request }, isLast) {
+  const { message, status, code, requestId, retryAfter } = problem;
+  const isTooLong = code === "context_length_exceeded";
+  const canClear = isTooLong && request.messages.some(({ role }) => role === "assistant");
+  const advice = canClear
+    ? "The conversation no longer fits the model’s context. Clear it to go on."
+    : "Shorten the message or the system prompt, or lower Max tokens.";
   const details = [
     [status, code].filter(Boolean).join(" "),
     retryAfter && `retry after ${retryAfter} s`,
@@ -131,7 +148,9 @@ function failure({ message, status, code, requestId, retryAfter }, isLast) {
     "div",
     { class: "notice", "data-phase": "Failed", "data-key": "failure" },
     h("p", {}, message),
+    isTooLong && h("p", {}, advice),
     details.length > 0 && h("p", { class: "quiet" }, details.join(" · ")),
+    isLast && canClear && [h("button", { "data-action": "restart" }, "Clear and ask again"), " "],
     isLast && h("button", { "data-action": "retry" }, "Try again"),
   );
 }
@@ -147,6 +166,6 @@ function measures(turn) {
     firstTokenAt !== null && [figure(duration(firstTokenAt)), " to first token"],
     tokensPerSecond && [about, figure(rate(tokensPerSecond)), " tokens/s"],
     usage && plural(turn.tokens, "token"),
-    ENDINGS[turn.finishReason],
+    turn.hasFilledContext ? "The context is full: Clear starts anew" : ENDINGS[turn.finishReason],
   ];
 }
