@@ -11,7 +11,6 @@ from tests.e2e.chaos.faults import REPLICAS, Faults, is_inside_private_cluster
 from tests.e2e.chaos.traffic import Traffic
 from tests.e2e.endpoints import Endpoint
 from tests.e2e.mirror import REAL_MODEL, REAL_TWIN, TINY_MODEL, TINY_TWIN
-from tests.programs import unavailable
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,13 @@ if PROFILE is LONG:  # test_upgrade.py has the short version.
     FAULTS.append(Faults.upgrade_chart)
 
 
+@pytest.mark.skipif(
+    not is_inside_private_cluster(),
+    reason="chaos sends signals and drops packets, which it does only in the private cluster",
+)
 @pytest.mark.reinstalls
 @pytest.mark.timeout(PROFILE.seconds)
 def test_no_stream_fails_or_has_a_gap_or_a_repeat(release, kubectl):
-    if not is_inside_private_cluster():
-        unavailable("chaos sends signals and drops packets, which it does in the private cluster")
     endpoint = Endpoint.create(
         kubectl,
         model=PROFILE.models[0],
