@@ -78,6 +78,18 @@ def write_tiny_model(folder, family="llama", *, seed=0, dtype="float32", **overr
     return Path(folder)
 
 
+def write_infill_model(folder, **overrides) -> Path:
+    """A tiny Llama that also has the tokens for filling in the middle."""
+    from transformers import AutoTokenizer
+
+    tokens = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
+    write_tiny_model(folder, vocab_size=VOCAB_SIZE + len(tokens), **overrides)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(tokens, special_tokens=True)
+    tokenizer.save_pretrained(folder)
+    return Path(folder)
+
+
 def write_tokenizer(folder):
     import transformers
 

@@ -29,6 +29,7 @@ from wakeful_gateway.metrics import GatewayMetrics, ResponseCountMiddleware
 from wakeful_gateway.proxy.models import EndpointPrefixMiddleware, GatewayModelCatalog
 
 if TYPE_CHECKING:
+    from wakeful_api.dialects.reference.routes import Api
     from wakeful_gateway.databricks.management import ManagementApi
     from wakeful_gateway.jobs.worker.service import JobService
 
@@ -50,12 +51,18 @@ def public_app(
         destination = models.admit(request).destination(request.path_params["name"])
         return JSONResponse(_summary(destination.origin.endpoint))
 
+    def describe_routes() -> "list[Api]":
+        from wakeful_gateway.reference import gateway_apis
+
+        return gateway_apis(has_jobs=jobs is not None, has_management=management is not None)
+
     return create_app(
         management.wrap(models) if management else models,
         local_only=models.keys is None and is_loopback(settings.host),
         cors_origins=settings.cors_origins,
         home=to_console,
         responses=responses,
+        gateway_apis=describe_routes,
         routes=[
             *console_routes(console),
             Route("/endpoints", list_endpoints),

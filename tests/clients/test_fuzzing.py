@@ -13,28 +13,20 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
 from tests.clients.servers import serving
-from tests.tiny_models import VOCAB_SIZE, write_tiny_model
+from tests.tiny_models import write_infill_model
 from wakeful_api.dialects.app import DIALECTS
 from wakeful_api.dialects.reference.openapi import describe
 
 pytestmark = pytest.mark.slow
 
 EXAMPLES = int(os.environ.get("WAKEFUL_FUZZ_EXAMPLES") or 12)
-FILL_IN_THE_MIDDLE = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
 DOCUMENT = describe(DIALECTS)
 ROUTES = [(method, path) for path, each in DOCUMENT["paths"].items() for method in each]
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    from transformers import AutoTokenizer
-
-    folder = tmp_path_factory.mktemp("tiny")
-    size = VOCAB_SIZE + len(FILL_IN_THE_MIDDLE)
-    write_tiny_model(folder, vocab_size=size, max_position_embeddings=128)
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    tokenizer.add_tokens(FILL_IN_THE_MIDDLE, special_tokens=True)
-    tokenizer.save_pretrained(folder)
+    folder = write_infill_model(tmp_path_factory.mktemp("tiny"), max_position_embeddings=128)
     with serving(tmp_path_factory.mktemp("server"), folder) as server:
         # Only images are ever fetched, and a model that takes none refuses them unread.
         assert not server.get("/props").json()["modalities"]["vision"]

@@ -21,7 +21,7 @@ from wakeful_api.contract.signing import Signer
 MODEL = "acme/tiny"
 _POD_UID = "pod"
 _MANAGEMENT = "/api/2.0/serving-endpoints"
-# Routes that /openapi.json does not list.
+# Routes that /openapi.json does not list, or that need other values in their paths.
 _PUBLIC_ROUTES = [
     "GET /",
     "GET /docs",

@@ -1,8 +1,9 @@
 """Builds the ASGI app that serves every dialect, for the gateway and for `wakeful serve`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -26,6 +27,9 @@ from wakeful_api.dialects.storage import ResponseStores
 from wakeful_api.dialects.tgi.routes import TGI
 from wakeful_api.http.cors import LocalOnly, allow_origins, parse_origin
 
+if TYPE_CHECKING:
+    from wakeful_api.dialects.reference.routes import Api
+
 DIALECTS = (OPENAI, ANTHROPIC, TGI, LLAMACPP, RINNA, DATABRICKS, COMMON)
 _READS = ("GET", "HEAD")
 
@@ -41,14 +45,17 @@ def create_app(
     home: ASGIApp | None = None,
     site: ASGIApp | None = None,
     responses: ResponseStores | None = None,
+    gateway_apis: "Callable[[], Sequence[Api]]" = tuple,
 ) -> ASGIApp:
     """Returns an app for `serve_app`, with the server's own `routes` before the dialects'.
 
     Set `local_only` on a server that has no keys and listens on loopback. Any route or middleware
     may raise `RequestError`. `limits` default to the environment's. `site` gets each GET that
-    matches no route. A browser at `/` gets `site`, else `home`, else the API reference.
+    matches no route. A browser at `/` gets `site`, else `home`, else the API reference, which
+    calls `gateway_apis` to describe a gateway's `routes`.
     """
-    home_page = site or home or request_response(_show_docs)
+    reference = _Reference(gateway_apis)
+    home_page = site or home or request_response(reference.show_page)
     paths = _paths(catalog, limits or Limits(), responses, home_page)
     dialect_routes = [Route(each.path, each, methods=list(each.routes)) for each in paths]
     origins = frozenset(map(parse_origin, cors_origins))
@@ -64,7 +71,7 @@ def create_app(
             raise HTTPException(404)
         await site(scope, receive, send)
 
-    docs = [Route("/docs", _show_docs), Route("/openapi.json", _show_openapi)]
+    docs = [Route("/docs", reference.show_page), Route("/openapi.json", reference.show_openapi)]
     everything = [*routes, *dialect_routes, *WORKSPACE_ROUTES, *docs]
     app: ASGIApp = Router(everything, redirect_slashes=False, default=fallback)
     app = ErrorMiddleware(LocalOnly(app, origins) if local_only else app, formatter_for)
@@ -132,23 +139,25 @@ def _paths(
     return list(paths.values())
 
 
-async def _show_openapi(request: Request) -> Response:
-    return Response(_documents()[0], media_type="application/json")
+@dataclass
+class _Reference:
+    gateway_apis: "Callable[[], Sequence[Api]]"
 
+    async def show_openapi(self, request: Request) -> Response:
+        return Response(self._documents[0], media_type="application/json")
 
-async def _show_docs(request: Request) -> Response:
-    # The page's link is relative, so that it works under a path prefix.
-    if request.scope["raw_path"].endswith(b"/docs/"):
-        return RedirectResponse("../docs")
-    policy = "default-src 'none'; style-src 'unsafe-inline'"
-    return HTMLResponse(_documents()[1], headers={"Content-Security-Policy": policy})
+    async def show_page(self, request: Request) -> Response:
+        # The page's link is relative, so that it works under a path prefix.
+        if request.scope["raw_path"].endswith(b"/docs/"):
+            return RedirectResponse("../docs")
+        policy = "default-src 'none'; style-src 'unsafe-inline'"
+        return HTMLResponse(self._documents[1], headers={"Content-Security-Policy": policy})
 
+    @cached_property
+    def _documents(self) -> tuple[str, str]:
+        """The OpenAPI document and its page, built on first use so that no start pays for them."""
+        from wakeful_api.dialects.reference.openapi import describe
+        from wakeful_api.dialects.reference.page import render
 
-@cache
-def _documents() -> tuple[str, str]:
-    """The OpenAPI document and its page, built on first use so that a start does not pay for it."""
-    from wakeful_api.dialects.reference.openapi import describe
-    from wakeful_api.dialects.reference.page import render
-
-    document = describe(DIALECTS)
-    return to_json(document), render(document)
+        document = describe(DIALECTS, self.gateway_apis())
+        return to_json(document), render(document)

@@ -5,7 +5,7 @@ import re
 from html import escape
 
 from wakeful_api.dialects.body import Json
-from wakeful_api.dialects.reference.openapi import SCHEMAS
+from wakeful_api.dialects.reference.openapi import JSON, SCHEMAS
 
 _STYLE = """
 :root { color-scheme: light dark; }
@@ -15,6 +15,8 @@ a { color: light-dark(#4b45c6, #a9a5ff); }
 nav { display: flex; flex-wrap: wrap; gap: 0.3rem 1.2rem; }
 h2 { margin: 2rem 0 0.5rem; }
 code { font: 0.9em ui-monospace, monospace; }
+pre { background: #8881; padding: 0.6rem; white-space: pre-wrap; font-size: 0.95em; }
+pre { max-height: 24rem; overflow-y: auto; }
 details { border-top: 1px solid #8884; padding: 0.4rem 0; }
 summary { cursor: pointer; }
 summary code { display: inline-block; vertical-align: top; width: min(30rem, 100% - 1.5rem); }
@@ -65,16 +67,33 @@ def _section(tag: str, document: Json) -> str:
 
 
 def _route(name: str, operation: Json, tag: str, schemas: Json) -> str:
-    """A shared route has a summary and a body for each of its tags."""
+    """A shared route has a summary, a body and examples for each of its tags."""
     index = operation["tags"].index(tag)
     summary = operation["summary"].split(" / ")[index]
     parts = [f"<p>{_html(operation['description'])}</p>"] if "description" in operation else []
+    parts.append(_block(operation["x-codeSamples"][index]["source"]))
+    for status, response in operation["responses"].items():
+        label = "" if status == "default" else f"{status}: "
+        parts.append(f"<p>{label}{_html(response['description'])}</p>")
+        parts += [
+            _block(it["examples"][tag]["value"]) for it in response.get("content", {}).values()
+        ]
+    parts += [
+        f"<p><code>?{escape(each['name'])}=</code> {_html(each['description'])}</p>"
+        for each in operation.get("parameters", ())
+        if each["in"] == "query"
+    ]
     if body := operation.get("requestBody"):
-        schema = body["content"]["application/json"]["schema"]
+        schema = body["content"][JSON]["schema"]
         rows = _rows(schema.get("anyOf", [schema])[index], "", schemas)
         parts.append(f"<table><tr><th>Field<th>Type<th>Default<th>Notes{''.join(rows)}</table>")
     heading = f"<summary><code>{escape(name)}</code> {_html(summary)}</summary>"
-    return f"<details>{heading}{''.join(parts) or '<p>It takes no body.</p>'}</details>"
+    return f"<details>{heading}{''.join(parts)}</details>"
+
+
+def _block(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+    return f'<pre tabindex="0"><code>{escape(text)}</code></pre>'
 
 
 def _rows(schema: Json, path: str, schemas: Json) -> list[str]:
