@@ -25,13 +25,13 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.e2e.kubectl import Kubectl
+from tests.servers import free_ports
 from wakeful_api.contract.demand import INTERNAL_PORT_NAME
 from wakeful_api.contract.signing import Signer
 from wakeful_api.kube import ENDPOINTS, PODS, Collection, Kube, connect
 from wakeful_api.resource.endpoint import InferenceEndpoint
 from wakeful_api.resource.names import ENDPOINT_LABEL
 from wakeful_api.resource.status import EndpointStatus, LoadedModel
-from wakeful_cli.local.node.process import free_port
 from wakeful_operator.controller.observed import Observed
 from wakeful_operator.controller.plan import PlanState, plan
 from wakeful_operator.crd import build_crd
@@ -127,7 +127,7 @@ async def seed(kube: Kube, installation: Installation, numbers: range) -> None:
 @asynccontextmanager
 async def running(kube: Kube, signer: Signer, endpoints: int) -> AsyncIterator[Components]:
     """Yields once the operator has looked at every endpoint."""
-    ports = {name: free_port(_HOST) for name in ("operator", "gateway", "public")}
+    ports = dict(zip(("operator", "gateway", "public"), free_ports(3), strict=True))
     pod_uid = await register_gateway(kube, ports["gateway"])
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

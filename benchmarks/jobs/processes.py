@@ -14,9 +14,9 @@ import aiohttp
 import psutil
 import uvloop
 
+from tests.servers import free_ports
 from wakeful_api.contract.signing import Signer
 from wakeful_api.resource.names import ENDPOINT_LABEL, KIND, REVISION_LABEL
-from wakeful_cli.local.node.process import free_port
 
 HOST = "127.0.0.1"
 _SIGNER = Signer.generate()
@@ -70,7 +70,7 @@ class Processes:
 
 class Worker(Processes):
     def __init__(self, kind: str, concurrency: int) -> None:
-        self.port, worker_port = free_port(HOST), free_port(HOST)
+        self.port, worker_port = free_ports(2)
         self.uid, adapter = f"worker-{self.port}", f"http://{HOST}:{worker_port}"
         handler = str(Path(__file__).with_name("handler.py"))
         self.commands = [("-m", "wakeful_runtime"), (handler, kind, str(concurrency))]
@@ -98,7 +98,7 @@ class Gateway(Processes):
     """It knows one endpoint, `work`, whose replicas are the workers."""
 
     def __init__(self, database: str, workers: Sequence[Worker], **settings: object) -> None:
-        self.port, public_port = free_port(HOST), free_port(HOST)
+        self.port, public_port = free_ports(2)
         self.url = f"http://{HOST}:{public_port}/v2/work"
         self.commands = [("-m", __name__, json.dumps({each.uid: each.port for each in workers}))]
         settings |= {"host": HOST, "port": public_port, "internal_port": self.port}

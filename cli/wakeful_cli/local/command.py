@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import signal
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -32,7 +32,7 @@ from wakeful_cli.local.node.environment import LOOPBACK, EnvResolver
 from wakeful_cli.local.node.kubelet import Kubelet
 from wakeful_cli.local.node.pod import LocalNode
 from wakeful_cli.local.node.prefix_caches import LocalPrefixCaches
-from wakeful_cli.local.node.process import free_port
+from wakeful_cli.local.node.process import reserved_port
 from wakeful_cli.local.state import StateDir, default_state_dir
 from wakeful_cli.local.status_printer import StatusPrinter
 from wakeful_cli.manifests.loader import load_manifests
@@ -76,7 +76,8 @@ def run(options: UpOptions) -> None:
     files = reader.read()  # Outside the event loop, Ctrl-C can end a wait for stdin.
     terminal = Terminal()
     try:
-        uvloop.run(_up(options, reader, files, terminal))
+        with ExitStack() as held:
+            uvloop.run(_up(options, reader, files, terminal, held))
     except* (KeyFileError, ListenError, SettingsError) as errors:
         raise UserError(str(_first_error(errors))) from None
     finally:
@@ -84,7 +85,11 @@ def run(options: UpOptions) -> None:
 
 
 async def _up(
-    options: UpOptions, reader: ManifestReader, files: list[ManifestFile], terminal: Terminal
+    options: UpOptions,
+    reader: ManifestReader,
+    files: list[ManifestFile],
+    terminal: Terminal,
+    held: ExitStack,
 ) -> None:
     loaded = load_manifests(files)
     if not options.state_dir:  # With one, all endpoints may come from the management API.
@@ -92,8 +97,11 @@ async def _up(
     desired = DesiredState.of(loaded, options.standbys)
 
     state = StateDir(options.state_dir or default_state_dir(options.manifests), terminal.say)
+    held.enter_context(state.locked())
+    # An endpoint's status holds its URL, so the controller must know the port beforehand.
+    port = options.port or held.enter_context(reserved_port())
     settings, signer, cache = (
-        _gateway_settings(options, state),
+        _gateway_settings(options, port, state),
         Signer.generate(),
         EndpointCache(),
     )
@@ -155,14 +163,13 @@ async def _up(
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # the replicas end with this process
 
 
-def _gateway_settings(options: UpOptions, state: StateDir) -> GatewaySettings:
+def _gateway_settings(options: UpOptions, port: int, state: StateDir) -> GatewaySettings:
     """Settings that the options do not cover come from the environment, as in a cluster."""
     database = f"sqlite:///{state.root.absolute() / 'jobs.db'}"
     try:
         return GatewaySettings(
             host=options.host,
-            # An endpoint's status holds its URL, so the controller must know the port beforehand.
-            port=options.port or free_port(options.host),
+            port=port,
             internal_host=LOOPBACK,
             internal_port=0,
             pod_uid=_GATEWAY_POD,

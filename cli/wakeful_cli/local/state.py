@@ -1,15 +1,15 @@
 """The state folder of `wakeful up`: each endpoint's pinned commits, and its replicas' logs.
 
-Each endpoint has its own file, which is only ever replaced whole. So two commands that share the
-folder need no lock, and a crash leaves the old pins or the new.
+Each endpoint has its own file, which is only ever replaced whole, so a crash leaves the old pins or
+the new.
 """
 
 import fcntl
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Annotated, Literal
 
@@ -54,6 +54,25 @@ class StateDir:
             raise UserError(
                 f"Cannot keep state in {root}: {error.strerror}. Pick a folder with --state-dir."
             ) from None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Refuses a second command, which would run and delete the jobs of the first.
+
+        The kernel releases the lock when the process ends, even if it is killed.
+        """
+        with ExitStack() as stack:
+            try:
+                file = stack.enter_context((self.root / "up.lock").open("ab"))
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(
+                    f"Another `wakeful up` is using {self.root}."
+                    " Stop it, or pick another folder with --state-dir."
+                ) from None
+            except OSError as error:  # Some network file systems have no locks.
+                self._warn(f"Cannot lock {self.root}: {error.strerror}. Run one command on it.")
+            yield
 
     def status(self, key: EndpointKey) -> Manifest:
         """What an endpoint starts with."""
@@ -138,7 +157,7 @@ def replace_file(path: Path, text: str) -> None:
 def _prepare_log_folder(folder: Path) -> None:
     """Deletes the oldest logs, since every wake adds one. A log in use is locked, and stays."""
     folder.mkdir(parents=True, exist_ok=True)
-    with suppress(FileNotFoundError):  # another command is pruning too
+    with suppress(FileNotFoundError):  # the user may be deleting logs too
         newest_first = sorted(folder.glob("*.log"), key=lambda each: -each.stat().st_mtime)
         for path in newest_first[_LOGS_KEPT - 1 :]:
             with suppress(OSError), path.open("rb") as file:

@@ -167,3 +167,14 @@ def test_failures_can_be_fixed_and_a_restart_needs_no_hub(start, tmp_path, tiny)
         again.press_ctrl_c()
         assert again.process.wait(60) == -signal.SIGINT
     eventually(lambda: has_ended(replica))
+
+
+def test_a_second_command_on_a_state_folder_is_refused_until_the_first_is_killed(start):
+    arguments = "up", "--state-dir", "state", "--port", 0, "--standby", 0
+    connect(first := start(*arguments))
+    second = start(*arguments)
+    second.expect("Another `wakeful up` is using state")
+    assert second.process.wait(60) == 1
+    first.process.kill()
+    first.process.wait()
+    assert connect(start(*arguments)).models.list().data == []

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from wakeful_api.resource.names import ENDPOINT_LABEL, EndpointKey
+from wakeful_cli.errors import UserError
 from wakeful_cli.local.state import StateDir, default_state_dir
 
 CHAT = EndpointKey("default", "chat")
@@ -70,3 +71,11 @@ def test_each_project_has_its_own_default_folder(tmp_path, monkeypatch):
     assert first.parent == tmp_path / "wakeful"
     assert first == default_state_dir([f"{tmp_path}/a/chat.yaml"])
     assert first != default_state_dir(["b/chat.yaml"])
+
+
+def test_a_folder_is_locked_only_while_it_is_in_use(tmp_path):
+    first, second = StateDir(tmp_path, pytest.fail), StateDir(tmp_path, pytest.fail)
+    with first.locked(), pytest.raises(UserError, match="Another `wakeful up`"), second.locked():
+        pass
+    with second.locked():
+        pass

@@ -19,7 +19,7 @@ from wakeful_api.resource.names import GROUP
 from wakeful_api.resource.replica import ReplicaPod
 from wakeful_cli.local.cluster import NODE, LocalCluster, is_bare_pod
 from wakeful_cli.local.node.environment import LOOPBACK, ContainerConfigError, EnvResolver, expand
-from wakeful_cli.local.node.process import ContainerProcess, free_port, run_command, run_runtime
+from wakeful_cli.local.node.process import ContainerProcess, reserved_port, run_command, run_runtime
 from wakeful_cli.local.state import StateDir
 from wakeful_operator.kube.changes import DELETION_COST
 from wakeful_operator.kube.fields import format_timestamp
@@ -147,7 +147,7 @@ class LocalPod:
     def _allocate_ports_and_folders(self, stack: ExitStack) -> None:
         """Local pods share a network and a file system, so fixed ports and paths would clash."""
         allocators = {
-            WORKER_PORT_VARIABLE: lambda: str(free_port(LOOPBACK)),
+            WORKER_PORT_VARIABLE: lambda: str(stack.enter_context(reserved_port())),
             scoring.FOLDER_VARIABLE: lambda: stack.enter_context(tempfile.TemporaryDirectory()),
         }
         if is_bare_pod(self._created):  # A standby saves its assignment in TMPDIR.

@@ -2,14 +2,14 @@
 
 import asyncio
 import os
+import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import IO
 
-from wakeful_api.http.server import bind
 from wakeful_api.resource.base import Manifest
 from wakeful_cli.local.node import parent_death
 from wakeful_cli.local.node.environment import LOOPBACK
@@ -49,9 +49,20 @@ class ContainerProcess:
         }
 
 
-def free_port(host: str) -> int:
-    with bind(host, 0) as listener:
-        return int(listener.getsockname()[1])
+@contextmanager
+def reserved_port() -> Iterator[int]:
+    """A port for a server that starts later, which the kernel gives to nobody else meanwhile.
+
+    Linux lets a server listen on a port that is only bound, if both sockets have SO_REUSEADDR.
+    Other systems do not, so there the port is only known to have been free.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("", 0))
+        port = holder.getsockname()[1]
+        if sys.platform != "linux":
+            holder.close()
+        yield port
 
 
 @asynccontextmanager
@@ -59,8 +70,10 @@ async def run_runtime(
     module: str, variables: dict[str, str], log: IO[bytes]
 ) -> AsyncIterator[ContainerProcess]:
     """The process is gone when the block ends."""
-    port = free_port(LOOPBACK)
-    with tempfile.NamedTemporaryFile(prefix="wakeful-termination-") as termination_log:
+    with (
+        reserved_port() as port,
+        tempfile.NamedTemporaryFile(prefix="wakeful-termination-") as termination_log,
+    ):
         own = {
             "WAKEFUL_HOST": LOOPBACK,
             "WAKEFUL_PORT": str(port),
