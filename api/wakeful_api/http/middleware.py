@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -10,6 +11,7 @@ from wakeful_api.contract.errors import ErrorCode, RequestError
 # A client that neither reads nor disconnects would keep its replica awake for ever.
 STALL_S = 600
 STALL_SCOPE_KEY = "wakeful.stall_s"
+_LINGER_S = 30
 
 
 class CancelOnDisconnect:
@@ -21,9 +23,12 @@ class CancelOnDisconnect:
         messages: asyncio.Queue[Message] = asyncio.Queue(maxsize=1)
         cancel_scope = asyncio.timeout(None)
         scope[STALL_SCOPE_KEY] = self._stall_s
+        is_body_received = False
 
         async def watch() -> None:
+            nonlocal is_body_received
             while (message := await receive())["type"] != "http.disconnect":
+                is_body_received = not message.get("more_body")
                 await messages.put(message)
             cancel_scope.reschedule(0)
 
@@ -41,6 +46,13 @@ class CancelOnDisconnect:
             return send(message)
 
         async def send_last(message: Message) -> None:
+            if not is_body_received and _closes_connection(scope):
+                # Closing with unread bytes resets the connection. A client that reads only once it
+                # has sent everything, as urllib does, would never see the response.
+                watcher.cancel()
+                await send({**message, "more_body": True})
+                await _discard_body(receive, min(self._stall_s, _LINGER_S))
+                message = {"type": "http.response.body", "body": b""}
             await send(message)
             # uvicorn reports a finished response as a disconnect, which must not cancel clean-up.
             watcher.cancel()
@@ -55,3 +67,17 @@ class CancelOnDisconnect:
         except TimeoutError:
             if not cancel_scope.expired():
                 raise
+
+
+def _closes_connection(scope: Scope) -> bool:
+    """On a connection that stays open, uvicorn itself discards the rest of a body."""
+    return scope["http_version"] == "1.0" or any(
+        name == b"connection" and b"close" in value.lower() for name, value in scope["headers"]
+    )
+
+
+async def _discard_body(receive: Receive, timeout_s: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            while (await receive()).get("more_body"):
+                pass
