@@ -9,6 +9,7 @@ from typing import Any
 
 from wakeful_api.http.urls import is_http_url
 from wakeful_api.resource.base import parse_quantity
+from wakeful_cli.serve import llama_server
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ GROUPS = {
         Flag("--hf-file -hff", "The file in it.", variables="LLAMA_ARG_HF_FILE"),
         Flag("--mmproj -mm", "A GGUF model's vision projector, if not its repository's own.",
              variables="LLAMA_ARG_MMPROJ"),
-        Flag("--no-mmproj", "Load no projector, and serve only text.", None),
+        Flag("--no-mmproj --no-mmproj-auto", "Load no projector, and serve only text.", None),
         Flag("--engine", "auto, builtin, llamacpp or vllm. Auto runs a GGUF in llama.cpp."),
         Flag("--engine-args", "More flags for llama-server or vLLM, as one word.", shlex.split),
         Flag("--revision", "Branch, tag or commit on the Hub.", variables="REVISION"),
@@ -117,10 +118,11 @@ GROUPS = {
         Flag("--rope-scaling", "linear, dynamic or yarn.", variables="ROPE_SCALING"),
         Flag("--rope-factor --rope-scale", "By how much positions are stretched.",
              _number, "ROPE_FACTOR"),
-        Flag("--speculate --draft-max",
+        Flag("--speculate --draft-max --spec-draft-n-max --draft --draft-n",
              "Draft tokens to propose, from the prompt or with --draft-model.",
              _integer(0), "SPECULATE"),
-        Flag("--draft-model --model-draft -md", "A small model with the same tokenizer."),
+        Flag("--draft-model --model-draft -md --spec-draft-model --spec-draft-hf --hf-repo-draft"
+             " -hfd -hfrd", "A small model with the same tokenizer."),
         Flag("--lora-adapters", "Adapters that requests may choose: id, id@revision or name=path.",
              variables="LORA_ADAPTERS", is_list=True),
         Flag("--lora", "An adapter for the requests that choose none.", is_list=True),
@@ -131,6 +133,8 @@ GROUPS = {
              None, "TRUST_REMOTE_CODE"),
         Flag("--huggingface-hub-cache --weights-cache-override", "Where models are kept.",
              variables="WEIGHTS_CACHE_OVERRIDE"),
+        Flag("--hf-token -hft", "The Hub's token, in place of HF_TOKEN."),
+        Flag("--offline", "Use only the models that are already downloaded.", None),
     ],
     "Defaults for requests": [
         Flag("--temperature --temp", "0 is greedy.", _number),
@@ -138,6 +142,9 @@ GROUPS = {
         Flag("--top-p", "1 filters nothing.", _number),
         Flag("--min-p", "0 filters nothing.", _number),
         Flag("--repetition-penalty --repeat-penalty", "1 changes nothing.", _number),
+        Flag("--typical-p --typical", "1 filters nothing.", _number),
+        Flag("--presence-penalty", "0 changes nothing.", _number),
+        Flag("--frequency-penalty", "0 changes nothing.", _number),
         Flag("--max-tokens --n-predict --predict -n", "The longest answer.",
              _COUNT_OR_AUTO, "LLAMA_ARG_N_PREDICT"),
         Flag("--chat-template-kwargs --default-chat-template-kwargs",
@@ -159,10 +166,12 @@ GROUPS = {
         Flag("--alias -a", "What replies call the model.", variables="LLAMA_ARG_ALIAS"),
         Flag("--api-key", "The key that clients must send.",
              variables="WAKEFUL_API_KEY API_KEY LLAMA_API_KEY"),
-        Flag("--cors-allow-origin", "Web origins that may call it, or *.",
+        Flag("--api-key-file", "A file of more such keys, one to a line.",
+             variables="LLAMA_ARG_API_KEY_FILE"),
+        Flag("--cors-allow-origin --cors-origins", "Web origins that may call it, or *.",
              variables="CORS_ALLOW_ORIGIN", is_list=True),
         Flag("--path", "A folder of static files to serve.", variables="LLAMA_ARG_STATIC_PATH"),
-        Flag("--no-console --no-webui", "Do not serve the web console at /console/.", None,
+        Flag("--no-console --no-webui --no-ui", "Do not serve the web console at /console/.", None,
              "LLAMA_ARG_NO_WEBUI"),
         Flag("--timeout -to", "Seconds that a client may stall in sending or reading.",
              _COUNT, "LLAMA_ARG_TIMEOUT"),
@@ -215,7 +224,7 @@ GROUPS = {
 # fmt: on
 
 
-def _no_effect(reason: str, *, valued: str = "", switches: str = "") -> list[Flag]:
+def _no_effect(reason: str, valued: str = "", switches: str = "") -> list[Flag]:
     """Takes comma-separated flags. One marked with $ also has the variable that TGI reads."""
     flags = []
     for listing, read in ((valued, str), (switches, None)):
@@ -226,11 +235,12 @@ def _no_effect(reason: str, *, valued: str = "", switches: str = "") -> list[Fla
     return flags
 
 
+_PASSED_ON = _no_effect(*llama_server.PASSED_ON)
 FOR_LLAMACPP = (
     "--main-gpu", "--tensor-split", "--split-mode", "--flash-attn", "--numa", "--ubatch-size",
     "--cache-type-k", "--cache-type-v", "--threads-batch", "--threads-http", "--pooling",
     "--embedding", "--reranking", "--rope-freq-base", "--image-min-tokens", "--image-max-tokens",
-    "--no-mmproj-offload",
+    "--no-mmproj-offload", *(flag.names[0] for flag in _PASSED_ON),
 )  # fmt: skip
 """These have no effect on the other engines, and llama-server is given them as they are."""
 
@@ -287,4 +297,6 @@ NO_EFFECT = [
         "the watermark is transformers' own", valued="$--watermark-gamma, $--watermark-delta"
     ),
     *_no_effect("open requests get 30 s to finish", valued="$--graceful-termination-timeout"),
+    *_PASSED_ON,
+    *(flag for listing in llama_server.WITHOUT_EFFECT for flag in _no_effect(*listing)),
 ]

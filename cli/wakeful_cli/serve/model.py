@@ -17,7 +17,6 @@ from wakeful_api.resource.running import CLAIM_SCHEME, KVCacheDtype
 from wakeful_api.resource.servers import is_gguf
 from wakeful_api.resource.spec import EndpointSpec
 from wakeful_cli.errors import UserError
-from wakeful_cli.serve.flags import FOR_LLAMACPP
 from wakeful_cli.serve.parsing import ParsedFlags
 from wakeful_runtime.model_store import gguf
 
@@ -41,6 +40,9 @@ _FLAG_OF: dict[FieldPath, str] = {
     ("defaults", "topP"): "--top-p",
     ("defaults", "minP"): "--min-p",
     ("defaults", "repetitionPenalty"): "--repetition-penalty",
+    ("defaults", "typicalP"): "--typical-p",
+    ("defaults", "presencePenalty"): "--presence-penalty",
+    ("defaults", "frequencyPenalty"): "--frequency-penalty",
     ("defaults", "maxTokens"): "--max-tokens",
     ("defaults", "chatTemplateKwargs"): "--chat-template-kwargs",
     ("defaults", "maxReasoningTokens"): "--reasoning-budget",
@@ -141,11 +143,10 @@ def _model(args: ParsedFlags) -> str:
 def _engine_args(args: ParsedFlags) -> list[str]:
     words = []
     if requested_engine(args) is Engine.LLAMACPP:
-        for flag in ("--n-gpu-layers", *_PROJECTOR_FLAGS, *FOR_LLAMACPP):
-            # Older servers took --flash-attn with no value.
-            value = "on" if args[flag] == "true" else args[flag]
-            if value is not None and value is not False:
+        for flag in ("--n-gpu-layers", *_PROJECTOR_FLAGS):
+            if (value := args[flag]) is not None:
                 words += [flag] if value is True else [flag, str(value)]
+        words += args.for_llamacpp
     elif flag := next((each for each in _PROJECTOR_FLAGS if args[each]), ""):
         cause = "it is for a GGUF. Other models have their own, unless WAKEFUL_MAX_IMAGES is 0."
         raise args.mistake(flag, cause)

@@ -4,18 +4,21 @@ import argparse
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from wakeful_api.resource.engines import Engine
 from wakeful_api.resource.mistakes import nearest
 from wakeful_cli.errors import UserError
 from wakeful_cli.serve.flags import FOR_LLAMACPP, GROUPS, NO_EFFECT, Flag, read_switch
+from wakeful_cli.serve.llama_server import REFUSED
 
 _FLAGS = [*(flag for group in GROUPS.values() for flag in group), *NO_EFFECT]
 _BY_NAME = {name: flag for flag in _FLAGS for name in flag.names}
-_LOOKS_LIKE_FLAG = re.compile(r"(--?[A-Za-z][-\w]*)(=.*)?", re.DOTALL)
-# Newer llama-servers give it a value, and older ones do not.
-_VALUE_IS_OPTIONAL = "--flash-attn"
+_REFUSALS = {name: cause for names, cause in REFUSED.items() for name in names.split()}
+_LOOKS_LIKE_FLAG = re.compile(r"(--?[A-Za-z][-\w.]*)(=.*)?", re.DOTALL)
+# Newer llama-servers give --flash-attn a value, and older ones do not.
+_NUM_VALUES = {"--flash-attn": "?", "--control-vector-layer-range": 2}
 _POSITIONAL = "MODEL"
 
 
@@ -26,6 +29,8 @@ class ParsedFlags:
     values: dict[str, Any] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
     """The spelling or the variable that the user wrote."""
+    for_llamacpp: list[str] = field(default_factory=list)
+    """The words that llama-server is given, in order, since some of its flags may be repeated."""
 
     def __getitem__(self, flag: str) -> Any:
         assert _BY_NAME[flag].names[0] == flag
@@ -43,7 +48,7 @@ class ParsedFlags:
         ]
 
     def variables(self) -> list[str]:
-        return [each for each in self.sources.values() if each.isupper() and each != _POSITIONAL]
+        return [each for each in self.sources.values() if each[0] != "-" and each != _POSITIONAL]
 
     def add(self, flag: Flag, source: str, text: str) -> None:
         name = flag.names[0]
@@ -84,11 +89,15 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> ParsedFla
 def _normalize_arguments(
     arguments: Sequence[str], parser: argparse.ArgumentParser
 ) -> Iterator[str]:
-    words = iter(arguments)
-    for word in words:
+    words = pairwise([*arguments, ""])
+    for word, following in words:
         word = _normalize(word, parser)
-        # The value of --engine-args looks like a flag, so argparse needs it attached.
-        yield f"{word}={next(words, '')}" if word == "--engine-args" else word
+        if word == "--engine-args":  # Its value looks like a flag, so argparse needs it attached.
+            word += f"={following}"
+            next(words, None)
+        elif word == "-lv" and following.isdecimal():  # Older llama-servers meant --low-vram.
+            word = "--verbosity"
+        yield word
 
 
 def _normalize(argument: str, parser: argparse.ArgumentParser) -> str:
@@ -96,6 +105,8 @@ def _normalize(argument: str, parser: argparse.ArgumentParser) -> str:
     if not (match := _LOOKS_LIKE_FLAG.fullmatch(argument)) or argument in ("-h", "--help"):
         return argument
     name = match[1].replace("_", "-")
+    if name in _REFUSALS:
+        parser.error(f"{match[1]} cannot be used: {_REFUSALS[name]}")
     if name not in _BY_NAME:
         suggestion = nearest(name, _BY_NAME, cutoff=0.75)
         parser.error(
@@ -108,15 +119,19 @@ def _parser(args: ParsedFlags) -> argparse.ArgumentParser:
     class Collect(argparse.Action):
         def __call__(self, _: object, __: object, text: Any, name: str | None = None) -> None:
             assert name
-            args.add(_BY_NAME[name], name, text if isinstance(text, str) else "true")
+            flag = _BY_NAME[name]
+            args.add(flag, name, text if isinstance(text, str) else "true")
+            if flag.names[0] in FOR_LLAMACPP:
+                values = ["on"] if text is None else text if isinstance(text, list) else [text]
+                args.for_llamacpp += [flag.names[0], *values]
 
     parser = argparse.ArgumentParser(
         prog="wakeful serve",
         usage="%(prog)s MODEL [flags]",
         description="Serve one model, with no gateway.",
-        epilog=f"With a GGUF, llama-server is also given {', '.join(FOR_LLAMACPP)}. The other usual"
-        " flags of TGI's launcher and of llama-server are accepted, and the log says that they"
-        " have no effect.",
+        epilog="With a GGUF, llama-server is also given its flags for devices, memory, caches,"
+        " samplers and drafts. Its other flags, and the usual ones of TGI's launcher, are named in"
+        " the log as having no effect, or else refused with the reason.",
         allow_abbrev=False,
     )
     parser.add_argument("model_argument", nargs="?", help=argparse.SUPPRESS)
@@ -124,7 +139,7 @@ def _parser(args: ParsedFlags) -> argparse.ArgumentParser:
         group = parser.add_argument_group(title)
         for flag in flags:
             variables = "".join(f" [${each}]" for each in flag.variables.split())
-            count: Any = "?" if _VALUE_IS_OPTIONAL in flag.names else None if flag.read else 0
+            count: Any = _NUM_VALUES.get(flag.names[0], None if flag.read else 0)
             group.add_argument(
                 *flag.names,
                 action=Collect,

@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 _VARIABLE_OF = {
     "--huggingface-hub-cache": "HF_HUB_CACHE",
+    "--hf-token": "HF_TOKEN",
+    "--offline": "HF_HUB_OFFLINE",
     "--max-input-tokens": "WAKEFUL_MAX_INPUT_TOKENS",
     "--max-best-of": "WAKEFUL_MAX_CHOICES",
     "--max-client-batch-size": "WAKEFUL_MAX_SEQUENCES",
@@ -56,11 +58,13 @@ def read_server_options(args: ParsedFlags, environment: Mapping[str, str]) -> Se
         origins = tuple(map(parse_origin, args["--cors-allow-origin"] or ()))
     except ValueError as error:
         raise args.mistake("--cors-allow-origin", str(error)) from None
+    keys = _api_keys(args)
     return ServerOptions(
         host=args["--host"] or host,
         port=port if args["--port"] is None else args["--port"],
         alias=args["--alias"] or None,
-        api_key=args["--api-key"],
+        api_key=keys[0] if keys else None,
+        more_api_keys=tuple(keys[1:]),
         default_adapter=default_adapter(args),
         cors_origins=origins,
         static_folder=folder or None,
@@ -68,6 +72,19 @@ def read_server_options(args: ParsedFlags, environment: Mapping[str, str]) -> Se
         stall_s=args["--timeout"] or STALL_S,
         max_requests=args["--max-concurrent-requests"],
     )
+
+
+def _api_keys(args: ParsedFlags) -> list[str]:
+    given = [args["--api-key"]] if args["--api-key"] else []
+    if (file := args[flag := "--api-key-file"]) is None:
+        return given
+    try:
+        lines = Path(file).expanduser().read_text("utf-8-sig").splitlines()
+    except (OSError, UnicodeDecodeError) as error:
+        raise args.mistake(flag, f"{file} cannot be read ({error})") from None
+    if not (keys := [key for key in map(str.strip, lines) if key and not key.startswith("#")]):
+        raise args.mistake(flag, f"{file} holds no key")
+    return given + keys
 
 
 def read_tuning(args: ParsedFlags) -> Tuning:

@@ -48,6 +48,8 @@ class ServerOptions:
     port: int = 8080
     alias: str | None = None
     api_key: str | None = None
+    more_api_keys: tuple[str, ...] = ()
+    """They are accepted beside `api_key`."""
     default_adapter: str | None = None
     cors_origins: tuple[str, ...] = ()
     static_folder: Path | None = None
@@ -147,7 +149,7 @@ class _SingleModelCatalog:
         self, backend: BaseBackend, settings: RuntimeSettings, options: ServerOptions
     ) -> None:
         self._backend = backend
-        self._api_key = (options.api_key or "").encode()
+        self._api_keys = [key.encode() for key in (options.api_key, *options.more_api_keys) if key]
         name = options.alias or settings.model
         traced = TracedBackend(backend, name, settings.model)
         self._model = ServedModel(name, traced, int(time.time()), adapter=options.default_adapter)
@@ -158,7 +160,7 @@ class _SingleModelCatalog:
 
     def admit(self, request: Request) -> ModelScope:
         given = (api_key(request) or "").encode("latin-1")
-        if self._api_key and not hmac.compare_digest(given, self._api_key):
+        if self._api_keys and not any(hmac.compare_digest(given, key) for key in self._api_keys):
             raise RequestError(
                 ErrorCode.UNAUTHENTICATED,
                 "The API key is missing or wrong. Send it as Authorization: Bearer KEY.",

@@ -18,6 +18,8 @@ pytestmark = pytest.mark.slow
 
 def test_serve_downloads_answers_and_stops(start, tmp_path, tiny):
     flags = "--port 0 --threads 1 --max-context 200 --kv-cache-size 8Mi --api-key open-sesame"
+    flags += " --api-key-file keys --seed 1"
+    (tmp_path / "keys").write_text("second\n")
     with Hub({"acme/tiny": tiny}, bytes_per_second=500_000) as hub:
         environment = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "cache")}
         serve = start("serve", "acme/tiny", *flags.split(), **environment)
@@ -34,6 +36,15 @@ def test_serve_downloads_answers_and_stops(start, tmp_path, tiny):
         )
     with pytest.raises(openai.AuthenticationError):
         client.with_options(api_key="guess").models.list()
+    assert client.with_options(api_key="second").models.list().data
+    assert "--seed has no effect here" in serve.output
+
+    def post(route, **body):
+        return client.post(f"{url.removesuffix('/v1')}/{route}", body=body, cast_to=object)
+
+    ids = post("tokenize", content="Hi", add_special=True)["tokens"]
+    mixed, plain = post("embedding", content=[["Hi", 7], [*ids, 7]])
+    assert mixed["embedding"][0] == pytest.approx(plain["embedding"][0], abs=1e-4)
     assert "open-sesame" not in serve.output
     serve.press_ctrl_c()
     assert serve.process.wait(60) == 0

@@ -1,11 +1,14 @@
 """The effect of each flag and variable of `wakeful serve`."""
 
+import re
 import shlex
+import subprocess
 from dataclasses import asdict
 from unittest.mock import ANY
 
 import pytest
 
+from tests.programs import program
 from wakeful_api.contract.limits import Limits
 from wakeful_api.resource.engines import Engine
 from wakeful_cli.errors import UserError
@@ -13,6 +16,7 @@ from wakeful_cli.serve import flags
 from wakeful_cli.serve.model import read_settings
 from wakeful_cli.serve.parsing import parse
 from wakeful_cli.serve.server import read_gpus, read_server_options, read_tuning, read_variables
+from wakeful_runtime.backends.llamacpp.arguments import validate
 
 
 def outcome(line, *, gpus=0):
@@ -36,6 +40,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "tuned").mkdir()
     (tmp_path / "tuned/model.safetensors").touch()
     (tmp_path / "sha256-0123").write_bytes(b"GGUF")
+    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbf# ours\r\none\r\n\r\n two \n")
     (tmp_path / "chat.jinja").write_bytes(b"\xef\xbb\xbf{{ messages }}\r\n")
 
 
@@ -71,6 +76,14 @@ CASES = {
     "a.gguf -mm b.gguf --image-max-tokens 99": {
         "engine_args": ["--mmproj", "b.gguf", "--image-max-tokens", "99"]
     },
+    "a.gguf -kvu -ot a=CPU -cram -1 -ot b=CPU --control-vector-layer-range 1 2 --seed 1 -lv 3": {
+        "engine_args": [
+            *("--kv-unified", "--override-tensor", "a=CPU", "--cache-ram", "-1"),
+            *("--override-tensor", "b=CPU", "--control-vector-layer-range", "1", "2"),
+        ]
+    },
+    "-lv a/b --presence-penalty 1.5": {"defaults": {"presence_penalty": 1.5}},
+    "a/b --api-key k --api-key-file keys": {"api_key": "k", "more_api_keys": ("one", "two")},
     "-hf a/b --no-mmproj": {"engine_args": ["--no-mmproj"]},
     "a.gguf -ngl all": {"engine_args": ["--n-gpu-layers", "all"]},
     "-hf a/b -hff q4/c.gguf --engine-args --swa-full": {
@@ -126,6 +139,8 @@ SAMPLES = {
     "--chat-template": "{{messages}}",
     "--chat-template-file": "chat.jinja",
     "--cors-allow-origin": "*",
+    "--api-key-file": "keys",
+    **dict.fromkeys(["--typical-p", "--presence-penalty", "--frequency-penalty"], "0.5"),
     "--path": "tuned",
     "--otlp-endpoint": "http://127.0.0.1:4318",
     "--sharded": "true",
@@ -216,6 +231,7 @@ def test_a_flag_with_no_effect_is_reported_once():
     ("line", "words"),
     [
         ("a/b --quantise int8", "unknown flag --quantise; did you mean --quantize?"),
+        ("a/b --ssl-key-file key.pem", "--ssl-key-file cannot be used: there is no TLS"),
         ("-mx a/b", "unknown flag -mx"),
         ("a/b --quant int8", "unknown flag --quant"),
         ("a/b a/c", "unrecognized arguments: a/c"),
@@ -245,6 +261,8 @@ def test_a_line_that_cannot_be_parsed_is_an_error(capsys, line, words):
         ("a/b --mmproj b.gguf", "it is for a GGUF"),
         ("a/b --chat-template chatml", "no named templates"),
         ("a/b --chat-template-file absent", "absent cannot be read"),
+        ("a/b --api-key-file absent", "absent cannot be read"),
+        ("a/b --api-key-file tuned/model.safetensors", "holds no key"),
         ("a/b --path absent", "--path: absent is not a folder"),
         ("a/b --cors-allow-origin a.test/page", "--cors-allow-origin: "),
         ("a/b --otlp-endpoint collector:4317", "--otlp-endpoint: should be a URL"),
@@ -263,3 +281,24 @@ def test_a_bad_value_is_named_as_it_was_written(line, words):
 def test_the_reasoning_flags_become_defaults():
     line = """a/b --chat-template-kwargs '{"a": 1}' --reasoning off --reasoning-budget -1"""
     assert outcome(line)["defaults"] == {"chat_template_kwargs": {"a": 1, "enable_thinking": False}}
+
+
+def test_every_flag_of_the_real_llama_server_is_honoured_or_named(capsys):
+    usage = subprocess.check_output([program("llama-server"), "--help"], text=True)
+    entries = re.findall(
+        r"(?m)^((?:--?[A-Za-z][-\w.]*, +)*--?[A-Za-z][-\w.]*)( \S+)?( END)?", usage
+    )
+    assert len(entries) > 200
+    effective = {name for group in flags.GROUPS.values() for flag in group for name in flag.names}
+    for names, *values in entries:
+        for name in set(names.replace(",", " ").split()) - effective - {"-h", "--help"}:
+            # Where the names fill their column, the description follows after one space.
+            words = ["1" for each in values if re.match(r" ([^a-z]|lo-hi|none,)", each)]
+            try:
+                args = parse(["a.gguf", name, *words], {})
+            except SystemExit:
+                assert f"{name} cannot be used: " in capsys.readouterr().err
+                continue
+            assert len(args.warnings(Engine.BUILTIN)) == 1, name
+            given = validate(read_settings(args, gpus=0)).argv
+            assert bool(given) != bool(args.warnings(Engine.LLAMACPP)), name
