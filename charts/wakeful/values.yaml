@@ -186,6 +186,8 @@ jobs:
     # A Secret that holds postgresql://USER:PASSWORD@HOST/DATABASE under the key below.
     secretName: ""
     secretKey: url
+    # A Secret with the server's CA under ca.crt. It makes sslmode=verify-full the default.
+    caSecretName: ""
 
 # OpenAI's Responses API: see docs/call/agents.md.
 responses:

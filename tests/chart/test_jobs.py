@@ -41,3 +41,15 @@ def test_a_store_that_cannot_work_is_refused(database, advice):
 def test_responses_are_stored_only_on_request(load_settings, is_on):
     chart = Rendered(SQLITE | ({"responses": {"store": True}} if is_on else {}))
     assert load_settings(GatewaySettings, chart.pod("gateway")).store_responses is is_on
+
+
+def test_the_ca_of_postgresql_is_mounted_where_the_driver_looks():
+    postgresql = {"secretName": "db", "caSecretName": "db-ca"}
+    pod = Rendered({"jobs": {"database": "postgresql", "postgresql": postgresql}}).pod("gateway")
+    [container], volumes = pod["spec"]["containers"], pod["spec"]["volumes"]
+    [volume] = [each for each in volumes if each["secret"]["secretName"] == "db-ca"]
+    [mount] = [each for each in container["volumeMounts"] if each["name"] == volume["name"]]
+    [item] = volume["secret"]["items"]
+    variables = {each["name"]: each.get("value") for each in container["env"]}
+    assert variables["PGSSLROOTCERT"] == f"{mount['mountPath']}/{item['path']}"
+    assert variables["PGSSLMODE"] == "verify-full"

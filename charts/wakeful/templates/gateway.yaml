@@ -76,6 +76,10 @@ spec:
                   name: {{ required "jobs.database=postgresql needs jobs.postgresql.secretName" $jobs.postgresql.secretName | quote }}
                   key: {{ quote $jobs.postgresql.secretKey }}
             {{- end }}
+            {{- if $jobs.postgresql.caSecretName }}
+            - {name: PGSSLROOTCERT, value: /etc/wakeful/database/ca.crt}
+            - {name: PGSSLMODE, value: verify-full}
+            {{- end }}
             {{- if $storesResponses }}
             - {name: WAKEFUL_STORE_RESPONSES, value: "true"}
             {{- end }}
@@ -119,7 +123,13 @@ spec:
             {{- if $hasSqlite }}
             - {name: jobs, mountPath: /var/lib/wakeful}
             {{- end }}
+            {{- if $jobs.postgresql.caSecretName }}
+            - {name: database-ca, mountPath: /etc/wakeful/database, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with $jobs.postgresql.caSecretName }}
+        - {name: database-ca, secret: {secretName: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}}
+        {{- end }}
         {{- if $hasSqlite }}
         - name: jobs
           persistentVolumeClaim:

@@ -3,7 +3,7 @@
 {{- if and (or $sqlite.existingClaim $sqlite.storageClassName) (ne $database "sqlite") }}
 {{- fail "jobs.sqlite needs jobs.database=sqlite" }}
 {{- end }}
-{{- if and .Values.jobs.postgresql.secretName (ne $database "postgresql") }}
+{{- if and (or .Values.jobs.postgresql.secretName .Values.jobs.postgresql.caSecretName) (ne $database "postgresql") }}
 {{- fail "jobs.postgresql needs jobs.database=postgresql" }}
 {{- end }}
 {{- if and (eq $database "sqlite") (not $sqlite.existingClaim) }}
