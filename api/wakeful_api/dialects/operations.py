@@ -49,22 +49,29 @@ class ApiCall:
     def model(self, name: str | None = None, adapter_id: str | None = None) -> ServedModel:
         """Finds the model, with the LoRA adapter that its name or `adapter_id` chooses."""
         find = self.model_or_default if name in _PLACEHOLDERS else self.caller.find
-        model = find(name or None)
-        if not adapter_id:
-            return model
-        if model.adapter not in (None, adapter_id):
-            message = f"the model's name already chooses {model.adapter!r}."
-            raise invalid_field(message, "adapter_id")
-        return replace(model, adapter=adapter_id)
+        return _with_adapter(find(name or None), adapter_id)
 
-    def model_or_default(self, name: str | None) -> ServedModel:
-        """Falls back to the default model if `name` is unknown."""
+    def model_or_default(self, name: object, adapter_id: str | None = None) -> ServedModel:
+        """Falls back to the default model if `name` is unknown, or is not a string."""
         try:
-            return self.caller.find(name or None)
+            model = self.caller.find(name if name and isinstance(name, str) else None)
         except RequestError as error:
             if error.problem.code is not ErrorCode.MODEL_NOT_FOUND:
                 raise
-        return self.caller.find(None)
+            model = self.caller.find(None)
+        return _with_adapter(model, adapter_id)
+
+    def model_in_query(self) -> ServedModel:
+        """The model of a request that has no body."""
+        return self.model_or_default(self.request.query_params.get("model"))
+
+
+def _with_adapter(model: ServedModel, adapter_id: str | None) -> ServedModel:
+    if not adapter_id:
+        return model
+    if model.adapter not in (None, adapter_id):
+        raise invalid_field(f"the model's name already chooses {model.adapter!r}.", "adapter_id")
+    return replace(model, adapter=adapter_id)
 
 
 Handler = Callable[[ApiCall], Awaitable[Response]]

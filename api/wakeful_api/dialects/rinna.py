@@ -48,6 +48,8 @@ class Conversation(SamplingBody):
     counted = {"messages": "max_messages"}
     ignored = {"do_sample": (True,), "top_k": (0,), "top_p": (1,), "repetition_penalty": (1,)}
 
+    model: str | None = None
+    """If it names no endpoint, the default one answers."""
     messages: list[Utterance] = Field(min_length=1, fail_fast=True)
     role: bool = True
     """If false, the model continues the bare texts, one to a line."""
@@ -88,7 +90,8 @@ async def _chat_stream(call: ApiCall) -> Response:
 
 
 async def _generate(call: ApiCall) -> AsyncGenerator[str, None]:
-    conversation, model = call.parse(Conversation), call.model()
+    conversation = call.parse(Conversation)
+    model = call.model_or_default(conversation.model)
     request = conversation.to_request(await model.backend.info(), model.adapter)
     return _pieces(generate_all(model.backend, [request], _FIELD_NAMES))
 

@@ -39,7 +39,9 @@ class NameResolver:
         if len(keys) == 1:
             return keys[0]
         code = ErrorCode.INVALID_REQUEST if keys else ErrorCode.MODEL_NOT_FOUND
-        message = f"The request names no model. {self._suggest(keys)}"
+        message = f"The request names no model of this gateway. {self._suggest(keys)}"
+        if keys:
+            message += " Give the name in `model`, or begin the path with /endpoints/NAME."
         raise RequestError(code, message, field="model")
 
     def candidates(self, name: str) -> list[EndpointKey]:

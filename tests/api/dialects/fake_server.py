@@ -76,6 +76,7 @@ class Server:
         self._take(request)
         turns = [f"{each.role}:{each.content}" for each in request.messages or ()]
         text, tokens, start = request.prompt or "|".join(turns), [], 0
+        text = "".join(chr(part) if isinstance(part, int) else part for part in text)
         for character in text:
             end = start + len(character.encode())
             tokens.append(PlacedPiece(id=ord(character), text=character, start=start, end=end))

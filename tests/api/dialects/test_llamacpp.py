@@ -292,3 +292,37 @@ async def test_slots(server, activity, strict_status, busy):
     server.models = lambda: [ServedModel(NAME, backend, 1, activity=activity)]
     assert [each["is_processing"] for each in (await server.call("/slots", "GET")).data] == busy
     assert (await server.call("/slots?fail_on_no_slot=1", "GET")).status == strict_status
+
+
+async def test_an_input_to_embed_takes_every_form_of_a_prompt(server):
+    content = ["a", [98], ["c", 100], [101, "f"], {"prompt_string": "g"}]
+    assert len((await server.call("/embedding", json={"content": content})).data) == 5
+    *tokenized, embedded = server.requests
+    assert [each.add_special_tokens for each in tokenized] == [True, False]
+    assert embedded.inputs == ["a", [98], [99, 100], [101, 102], "g"]
+    image = {"prompt_string": "<__media__>", "multimodal_data": ["QQ=="]}
+    refusal = await server.call("/embedding", json={"content": image})
+    assert (refusal.status, "images cannot" in refusal.body) == (400, True)
+
+
+async def test_a_prompt_string_needs_no_images(server):
+    assert (await complete(server, prompt={"prompt_string": "Hi"})).data["content"] == "Hello"
+    assert (server.requests[0].prompt, server.requests[0].add_special_tokens) == (["Hi"], True)
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/chat/completions", {"messages": [{"role": "user", "content": "Hi"}]}),
+        ("/v1/completions", {"prompt": "Hi"}),
+    ],
+)
+async def test_the_openai_routes_have_timings_on_request(server, path, body):
+    assert "timings" not in (await server.call(path, json=body | {"stream": True})).body
+    body = body | {"timings_per_token": True}
+    whole = (await server.call(path, json=body)).data["timings"]
+    assert (whole["cache_n"], whole["prompt_n"], whole["predicted_n"]) == (2, 3, 3)
+    stream = await server.call(path, json=body | {"stream": True})
+    chunks = events(stream.body.removesuffix("data: [DONE]\n\n"))[-3:]
+    assert [each["timings"]["predicted_n"] for each in chunks] == [1, 3, 3]
+    assert chunks[-1]["timings"] == whole

@@ -140,3 +140,30 @@ async def test_host_and_origin_are_checked_only_without_keys(rig, start, has_key
     headers = {"Origin": "https://page.example", "Authorization": "all"}
     async with rig.http.get(f"{rig.url}/v1/models", headers=headers) as reply:
         assert reply.status == status
+
+
+WITHOUT_A_MODEL_FIELD = [
+    ("/generate", {"inputs": "Hi"}),
+    ("/generate_stream", {"inputs": "Hi"}),
+    ("/", {"inputs": "Hi"}),
+    ("/tokenize", {"inputs": "Hi"}),
+    ("/invocations", {"inputs": "Hi"}),
+    ("/invocations", {"prompt": "Hi"}),
+    ("/chat", {"messages": [{"speaker": "ユーザー", "text": "Hi"}]}),
+    ("/completion", {"prompt": "Hi"}),
+    ("/info", None),
+]
+
+
+@pytest.mark.parametrize(("path", "body"), WITHOUT_A_MODEL_FIELD)
+async def test_model_chooses_also_in_the_apis_of_single_model_servers(rig, start, path, body):
+    await start()
+    rig.cache.put(endpoint("solo", "a", replicas=0))
+
+    async def ask(**model):
+        options = {"json": body | model} if body else {"params": model}
+        return str((await rig.call("POST" if body else "GET", path, "all", **options)).data)
+
+    assert "a/solo is paused" in await ask(model="solo")
+    assert "/endpoints/NAME" in await ask()
+    assert "/endpoints/NAME" in await ask(model="nope")

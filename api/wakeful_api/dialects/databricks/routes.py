@@ -57,7 +57,7 @@ class _SingleModelScope:
 
 async def _invoke(call: ApiCall) -> Response:
     name = call.request.path_params.get("name")
-    model = call.caller.find(name)
+    model = call.caller.find(name) if name else call.model_or_default(call.document.get("model"))
     given = [field for field in INPUT_FIELDS if call.document.get(field) is not None]
     if len(given) != 1:
         raise invalid_field(f"Give exactly one of {', '.join(INPUT_FIELDS)}.")

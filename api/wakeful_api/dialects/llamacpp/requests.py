@@ -77,13 +77,10 @@ def _is_prompt(value: object) -> bool:
 
 
 _as_prompts = one_or_many(
-    _is_prompt, "a string, a list of token ids and strings, or a list of those"
-)
-Prompts = Annotated[list[Prompt], Field(min_length=1), BeforeValidator(_as_prompts)]
-_as_media_prompts = one_or_many(
     lambda value: isinstance(value, dict) or _is_prompt(value),
     "a string, a list of token ids and strings, an object with prompt_string, or a list of those",
 )
+Prompts = Annotated[list[Prompt | MediaPrompt], Field(min_length=1), BeforeValidator(_as_prompts)]
 
 
 class Lora(Body):
@@ -203,9 +200,7 @@ class GenerationBody(SamplingBody):
 
 
 class CompletionBody(GenerationBody):
-    prompt: Annotated[
-        list[Prompt | MediaPrompt], Field(min_length=1), BeforeValidator(_as_media_prompts)
-    ]
+    prompt: Prompts
     """A string, a list of token ids and strings, an object with images, or a list of those. It gets
     no chat template."""
 
@@ -263,6 +258,6 @@ class EmbeddingBody(Body):
 
     model: str | None = None
     content: Prompts = Field(validation_alias=AliasChoices("content", "input"))
-    """A string, a list of token ids, or a list of those. It may be called input."""
+    """As the prompt of /completion, but with no images. It may be called input."""
     embd_normalize: int = Field(default=2, ge=-1, le=1024)
     """-1 is none, 0 scales to 16-bit integers, and p divides by the p-norm."""

@@ -26,6 +26,7 @@ from wakeful_api.dialects.encoding import problem_response, sse
 from wakeful_api.dialects.fanout import IndexedEvents
 from wakeful_api.dialects.llamacpp.requests import GenerationBody, MediaPrompt
 from wakeful_api.dialects.results import GenerationResult
+from wakeful_api.dialects.timings import StreamTimer, timings
 from wakeful_api.sampling import LLAMACPP_RANDOM_SEED, api_fields
 
 _ERROR_TYPES = {
@@ -141,7 +142,7 @@ class LlamaCppResponseBuilder:
             "stop_type": stop_type,
             "stopping_word": finished.stop or "",
             **{f"stopped_{kind}": kind == stop_type for kind in ("eos", "limit", "word")},
-            "timings": _timings(started, finished),
+            "timings": timings(started, finished),
         }
         if body.n_probs and is_whole:
             result["completion_probabilities"] = list(map(self._probabilities, output.logprobs))
@@ -149,12 +150,12 @@ class LlamaCppResponseBuilder:
 
     async def stream(self, events: IndexedEvents) -> AsyncGenerator[bytes, None]:
         results: list[GenerationResult] = []
-        timers: list[_StreamTimer] = []
+        timers: list[StreamTimer] = []
         async with aclosing(events):
             async for index, event in events:
                 if isinstance(event, Started):
                     results.append(GenerationResult(event))
-                    timers.append(_StreamTimer(time.monotonic()))
+                    timers.append(StreamTimer(time.monotonic()))
                     yield b""
                     continue
                 output = results[index]
@@ -164,7 +165,7 @@ class LlamaCppResponseBuilder:
                 elif isinstance(event, Finished):
                     yield sse(self.result(index, output))
 
-    def _partial(self, index: int, started: Started, token: Token, timer: "_StreamTimer") -> Json:
+    def _partial(self, index: int, started: Started, token: Token, timer: StreamTimer) -> Json:
         partial = {
             "index": index,
             "content": token.text,
@@ -177,7 +178,7 @@ class LlamaCppResponseBuilder:
         if token.odds:
             partial["completion_probabilities"] = [self._probabilities(token.odds)]
         if self.body.timings_per_token:
-            partial["timings"] = _timings(started, timer.as_if_finished(token))
+            partial["timings"] = timings(started, timer.as_if_finished(token))
         return partial
 
     def _probabilities(self, token: TokenLogprobs) -> Json:
@@ -191,41 +192,6 @@ class LlamaCppResponseBuilder:
         is_prob = self.body.post_sampling_probs
         score = {"prob": math.exp(logprob)} if is_prob else {"logprob": logprob}
         return {"id": token.id, "token": token.text, "bytes": token.utf8, **score}
-
-
-@dataclass(slots=True)
-class _StreamTimer:
-    """Measures `timings_per_token`, since the replica reports its timings only at the end."""
-
-    started_at: float
-    first_token_at: float | None = None
-
-    def as_if_finished(self, token: Token) -> Finished:
-        now = time.monotonic()
-        self.first_token_at = self.first_token_at or now
-        return Finished(
-            reason=FinishReason.LENGTH,
-            completion_tokens=token.index + 1,
-            prefill_s=self.first_token_at - self.started_at,
-            decode_s=now - self.first_token_at,
-        )
-
-
-def _timings(started: Started, finished: Finished) -> Json:
-    return {
-        "cache_n": finished.cached_tokens,
-        **_rates("prompt", started.prompt_tokens - finished.cached_tokens, finished.prefill_s),
-        **_rates("predicted", finished.completion_tokens, finished.decode_s),
-    }
-
-
-def _rates(phase: str, tokens: int, seconds: float) -> Json:
-    return {
-        f"{phase}_n": tokens,
-        f"{phase}_ms": 1000 * seconds,
-        f"{phase}_per_token_ms": 1000 * seconds / tokens if tokens else 0.0,
-        f"{phase}_per_second": tokens / seconds if seconds else 0.0,
-    }
 
 
 def _select_fields(paths: list[str], result: Json) -> Json:

@@ -4,13 +4,12 @@ import math
 
 from starlette.responses import Response
 
-from wakeful_api.contract.backend import Info
+from wakeful_api.contract.backend import Backend, Info
 from wakeful_api.contract.errors import ErrorCode, RequestError
 from wakeful_api.contract.generation import Piece
 from wakeful_api.contract.tokens import DetokenizeRequest, TokenizeRequest
 from wakeful_api.contract.vectors import EmbedRequest
 from wakeful_api.dialects.body import Json, invalid_field
-from wakeful_api.dialects.catalog import ServedModel
 from wakeful_api.dialects.encoding import client_field_names, json_response, stream_response
 from wakeful_api.dialects.fanout import generate_all
 from wakeful_api.dialects.llamacpp.requests import (
@@ -20,6 +19,8 @@ from wakeful_api.dialects.llamacpp.requests import (
     EmbeddingBody,
     GenerationBody,
     InfillBody,
+    MediaPrompt,
+    Prompt,
     TokensBody,
 )
 from wakeful_api.dialects.llamacpp.responses import (
@@ -95,17 +96,29 @@ async def _apply_template(call: ApiCall) -> Response:
 
 async def _embed(call: ApiCall) -> Response:
     body = call.parse(EmbeddingBody)
-    if any(isinstance(each, list) and str in map(type, each) for each in body.content):
-        raise invalid_field("an input is text or token ids, not a mix of both.", "content")
     model, norm = call.model_or_default(body.model), body.embd_normalize
+    inputs = [await _embedding_input(each, model.backend) for each in body.content]
     request = EmbedRequest.model_validate(
-        {"inputs": body.content, "normalize": norm == _EUCLIDEAN_NORM, "adapter": model.adapter}
+        {"inputs": inputs, "normalize": norm == _EUCLIDEAN_NORM, "adapter": model.adapter}
     )
     with client_field_names({"inputs": "content"}):
         vectors = (await model.backend.embed(request)).vectors
     if norm not in (_NO_NORM, _EUCLIDEAN_NORM):
         vectors = [_normalized(vector, norm) for vector in vectors]
     return json_response([{"index": at, "embedding": [each]} for at, each in enumerate(vectors)])
+
+
+async def _embedding_input(prompt: Prompt | MediaPrompt, backend: Backend) -> Prompt:
+    """A replica embeds text or token ids, so a mix of both is tokenized first."""
+    if isinstance(prompt, MediaPrompt):
+        if prompt.multimodal_data:
+            raise invalid_field("images cannot be embedded.", "content")
+        return prompt.prompt_string
+    if isinstance(prompt, str) or str not in map(type, prompt):
+        return prompt
+    request = TokenizeRequest(prompt=[*prompt], add_special_tokens=isinstance(prompt[0], str))
+    with client_field_names({"prompt": "content"}):
+        return [token.id for token in (await backend.tokenize(request)).tokens]
 
 
 def _normalized(vector: list[float], norm: int) -> list[float]:
@@ -118,16 +131,12 @@ def _normalized(vector: list[float], norm: int) -> list[float]:
     return [value / length for value in vector]
 
 
-def _model_in_query(call: ApiCall) -> ServedModel:
-    return call.model_or_default(call.request.query_params.get("model"))
-
-
 def _default_settings(info: Info) -> Json:
     return settings(info.sampling.filled_from(InfillBody.default_sampling()), InfillBody())
 
 
 async def _properties(call: ApiCall) -> Response:
-    model = _model_in_query(call)
+    model = call.model_in_query()
     info = await model.backend.info()
     properties = {
         "default_generation_settings": {
@@ -148,7 +157,7 @@ async def _properties(call: ApiCall) -> Response:
 
 async def _slots(call: ApiCall) -> Response:
     """A sleeping endpoint has no slots. It must not look full, or no request would wake it."""
-    model = _model_in_query(call)
+    model = call.model_in_query()
     activity = model.activity
     needs_free_slot = call.request.query_params.get("fail_on_no_slot", "") not in ("", "0", "false")
     if needs_free_slot and not activity.is_sleeping and activity.busy_slots >= activity.slots:
@@ -173,7 +182,7 @@ def _slot(number: int, is_busy: bool) -> Json:
 
 
 async def _adapters(call: ApiCall) -> Response:
-    model = _model_in_query(call)
+    model = call.model_in_query()
     names = (await model.backend.info()).adapters
     return json_response(
         [

@@ -95,7 +95,6 @@ class DecodingBody(InputBody, OpenAISamplingBody):
         "service_tier": ("auto", "default"),
         "spaces_between_special_tokens": (True,),
         "store": (False,),
-        "timings_per_token": (False,),
     }
     counted = OpenAISamplingBody.counted | {"stop_token_ids": "max_stop_strings"}
 
@@ -125,6 +124,8 @@ class GenerationBody(DecodingBody, StructuredOutputBody):
     best_of: int | None = Field(default=None, ge=1)
     include_stop_str_in_output: bool = False
     prompt_logprobs: Alternatives | None = None
+    timings_per_token: bool = False
+    """Adds llama-server's timings to the response, and to the chunks of a stream."""
     stream_options: StreamOptions | None = None
 
     @property

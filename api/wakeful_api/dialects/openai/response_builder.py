@@ -23,6 +23,7 @@ from wakeful_api.dialects.fanout import IndexedEvents
 from wakeful_api.dialects.openai.errors import error_event
 from wakeful_api.dialects.openai.generation import GenerationBody
 from wakeful_api.dialects.results import GenerationResult, best_first, collect
+from wakeful_api.dialects.timings import StreamTimer, timings
 
 _Body = TypeVar("_Body", bound=GenerationBody)
 _FINISH_REASONS = {
@@ -72,7 +73,7 @@ class ResponseBuilder(ABC, Generic[_Body]):
 
     def __init__(self, model: str, body: _Body) -> None:
         self._body = body
-        self._head = {
+        self._head: Json = {
             "id": f"{self.id_prefix}-{secrets.token_hex(12)}",
             "created": int(time.time()),
             "model": model,
@@ -145,18 +146,24 @@ class ResponseBuilder(ABC, Generic[_Body]):
             _choice(index, self._choice_fields(index, result), self._finish_reason(result.finished))
             for index, result in enumerate(results)
         ]
+        if self._body.timings_per_token:
+            self._head["timings"] = timings(results[0].started, results[0].finished)
         document = self._document(self.whole_object, choices)
         return document | self._extra_fields(results) | {"usage": usage.to_json()}
 
     async def stream(self, events: IndexedEvents) -> AsyncGenerator[bytes, None]:
         usage = _Usage(self._body.n)
         templates: list[EventTemplate] = []
+        if is_timed := self._body.timings_per_token:
+            events = self._timed(events)
         async with aclosing(events):
             async for index, event in events:
                 if isinstance(event, Token):
                     has_more = event.odds or event.reasoning or event.tool_calls or event.extras
                     if has_more or event.is_refusal or index in self._in_reasoning:
                         yield self._token_with_extras(index, event)
+                    elif event.text and is_timed:
+                        yield self._chunk(index, self._text_fields(event.text))
                     elif event.text:
                         yield templates[index].render(event.text)
                 elif isinstance(event, Started):
@@ -174,6 +181,19 @@ class ResponseBuilder(ABC, Generic[_Body]):
                 else:
                     yield self._prompt_logprobs_chunk(index, event.tokens)
         yield self._last_chunks(usage.to_json())
+
+    async def _timed(self, events: IndexedEvents) -> IndexedEvents:
+        """Passes the events on, and has each one's chunks carry its choice's `timings`."""
+        choices: list[tuple[Started, StreamTimer]] = []
+        async with aclosing(events):
+            async for index, event in events:
+                if isinstance(event, Started):
+                    choices.append((event, StreamTimer(time.monotonic())))
+                elif isinstance(event, Token | Finished):
+                    started, timer = choices[index]
+                    so_far = timer.as_if_finished(event) if isinstance(event, Token) else event
+                    self._head["timings"] = timings(started, so_far)
+                yield index, event
 
     def _chunk(self, index: int, content: Json, finish_reason: str | None = None) -> bytes:
         return sse(self._document(self.chunk_object, [_choice(index, content, finish_reason)]))

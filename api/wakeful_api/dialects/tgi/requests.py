@@ -141,6 +141,8 @@ class Parameters(SamplingBody):
 
 
 class TokenizeBody(Body):
+    model: str | None = None
+    """If it names no endpoint, the default one answers."""
     inputs: str
     parameters: Parameters = Field(default_factory=Parameters)
 

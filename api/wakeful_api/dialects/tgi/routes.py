@@ -47,7 +47,7 @@ async def _generate_stream(call: ApiCall) -> Response:
 
 async def _generate_or_embed(call: ApiCall) -> Response:
     """Generation and embedding requests look alike, so the model's task decides."""
-    model = call.model()
+    model = call.model_or_default(call.document.get("model"))
     if (await model.backend.info()).model.task is not Task.EMBED:
         body = call.parse(RootBody)
         return await _respond(call, body, is_streamed=body.stream, is_listed=True)
@@ -65,7 +65,7 @@ async def _respond(
     call: ApiCall, body: GenerateBody, *, is_streamed: bool, is_listed: bool = False
 ) -> Response:
     began, parameters = time.monotonic(), body.parameters
-    model = call.model(adapter_id=parameters.adapter_id)
+    model = call.model_or_default(body.model, parameters.adapter_id)
     prompt = await read_inputs(body.inputs, model.backend)
     requests = parameters.to_requests(prompt, model.adapter, call.limits, is_streamed=is_streamed)
     events = generate_all(model.backend, requests, FIELD_NAMES)
@@ -80,7 +80,8 @@ async def _respond(
 
 
 async def _tokenize(call: ApiCall) -> Response:
-    body, backend = call.parse(TokenizeBody), call.model().backend
+    body = call.parse(TokenizeBody)
+    backend = call.model_or_default(body.model).backend
     prompt = await read_inputs(body.inputs, backend)
     request = TokenizeRequest(prompt=prompt, keep_last=body.parameters.truncate)
     with client_field_names(FIELD_NAMES):
@@ -98,7 +99,7 @@ async def _tokenize_chat(call: ApiCall) -> Response:
 
 
 async def _describe(call: ApiCall) -> Response:
-    info, limits = await call.model().backend.info(), call.limits
+    info, limits = await call.model_in_query().backend.info(), call.limits
     context = info.model.context_length
     tag = "image-text-to-text" if info.takes_images else _PIPELINE_TAGS[info.model.task]
     description = {
