@@ -69,7 +69,8 @@ def test_a_chat_model_streams_sleeps_wakes_and_is_measured(release, kubectl, cli
         with release.mirror.cut_off():
             assert ask() == pieces
         status = eventually(lambda: chat.status().get("lastWakeSeconds") and chat.status())
-        assert status["model"] == model
+        # A replica reports its tool format only after its first token.
+        eventually(lambda: chat.status()["model"] == model | {"toolFormat": "generic"})
         assert status["pins"] == {f"{REAL_MODEL}@main": model["commit"]}
 
         for query, expected in {
