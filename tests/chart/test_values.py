@@ -166,7 +166,7 @@ def test_a_mistake_is_refused_by_name(path, value, named):
 def test_the_charts_defaults_are_the_operators():
     installation = Rendered().installation
     assert Installation.model_validate(installation, extra="forbid") == Installation()
-    assert set(Installation().to_manifest()) - set(installation) == {"publicKey"}
+    assert set(Installation().to_manifest()) - set(installation) == {"publicKey", "operatorKey"}
 
 
 def is_mounted(path, pod):

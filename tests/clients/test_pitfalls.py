@@ -29,6 +29,7 @@ def beside_another_stream(served):
 
 
 IMAGE_PART = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+STRICT_AND_BROKEN = {"name": "a", "parameters": {"$ref": "#/absent"}, "strict": True}
 BAD_VALUES = [
     ({"logit_bias": {"999999": 5}}, "logit_bias"),
     ({"logit_bias": {"-1": 5}}, "logit_bias"),
@@ -37,10 +38,7 @@ BAD_VALUES = [
     ({"guided_regex": "("}, "guided_regex"),
     ({"grammar": "root ::= absent"}, "grammar"),
     (fitting({"type": "nothing"}), "response_format"),
-    (
-        {"functions": [{"name": "a", "parameters": {"$ref": "#/absent"}}], "function_call": "a"},
-        "functions",
-    ),
+    ({"functions": [STRICT_AND_BROKEN], "function_call": "a"}, "functions"),
     ({"adapter_id": "absent"}, "adapter_id"),
     ({"messages": [{"role": "user", "content": [IMAGE_PART]}]}, "messages"),
 ]

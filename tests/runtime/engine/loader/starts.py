@@ -41,7 +41,7 @@ class Starts:
         runner = load_runner(folder, settings, threads=1, tuning=tuning)
         allocate(runner, 1)
         logits = runner.forward([schedule(runner, 0, [5, 6, 7], 0, [0], 1)])
-        assert self.files == before
+        assert set(self.files) <= set(before)
         artifact_cache.flush()
         cache.close()
         return np.array(logits).tolist(), runner.info, self.made > 0

@@ -280,7 +280,8 @@ async def test_every_rank_shifts_the_positions_after_an_image(published, monkeyp
         sent.append(sum(len(image.vectors) for each in scheduled for image in each.images))
         return runner.forward(scheduled)
 
-    sharded = ShardedRunner(mock.Mock(execute=execute), [runner.info])
+    executor = mock.Mock(execute=execute, collective_rpc=mock.Mock(return_value=[set()]))
+    sharded = ShardedRunner(executor, [runner.info])
     sharded.allocate(replica.engine.block_pool.block_count)
     monkeypatch.setattr(replica.engine, "_runner", sharded)
     check(written, await replica.answer(ONE))

@@ -9,7 +9,8 @@ import pytest
 from tests.runtime.processing.helpers import with_tokens, write_tokenizer
 from tests.runtime.processing.tool_models import LLAMA, NEW_MISTRAL, QWEN
 
-REAL_FOLDER = Path(os.environ.get("WAKEFUL_TEST_TEMPLATES", "/work/shared/templates"))
+_BESIDE_THE_CHECKOUT = Path(__file__).parents[5] / "shared/templates"
+REAL_FOLDER = Path(os.environ.get("WAKEFUL_TEST_TEMPLATES", _BESIDE_THE_CHECKOUT))
 
 _TOOLS = "{% if tools %}{{ tools | tojson }}<|end|>{% endif %}"
 _CALLS = (

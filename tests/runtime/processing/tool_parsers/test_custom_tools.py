@@ -3,14 +3,14 @@
 import pytest
 
 from tests.api.dialects.responses.helpers import EDIT
-from tests.runtime.processing.families import FAMILIES
+from tests.runtime.processing.families import NAMES
 from tests.runtime.processing.tool_parsers.speaker import GRAMMARS, calls_of
 from wakeful_api.dialects.openai.responses.tools import CustomTool
 
 PATCH = 'BEGIN\n* a "b".py\n+\tif x < 1: y = "\\é"\nEND'
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", NAMES)
 def test_the_grammar_allows_its_own_text_and_no_other(speaker_of, family):
     speaker, tool = speaker_of(family), CustomTool.model_validate(EDIT).to_function().to_tool()
     good, bad = (("edit", {"input": text}) for text in (PATCH, PATCH.replace("+", "?")))
