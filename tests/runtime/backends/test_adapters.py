@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import threading
 from contextlib import aclosing
+from unittest import mock
 
 import pytest
 import torch
@@ -18,6 +19,7 @@ from wakeful_api.contract.errors import RequestError
 from wakeful_api.contract.generation import Token
 from wakeful_api.contract.vectors import EmbedRequest
 from wakeful_runtime.backends import adapters as manager
+from wakeful_runtime.engine.distributed import executor
 from wakeful_runtime.engine.distributed.validation import CPU_RANKS
 from wakeful_runtime.engine.lora import weights
 from wakeful_runtime.model_store.cache import ModelCache
@@ -160,9 +162,19 @@ async def test_the_engine_goes_on_while_an_adapter_is_read(folders, monkeypatch)
         await until(lambda: loaded(replica) == {digest_of(two)})
 
 
-@pytest.mark.slow
-async def test_all_ranks_take_an_adapter_or_none_does(folders, tmp_path, monkeypatch):
+@pytest.fixture
+def two_ranks(monkeypatch):
+    """Ranks end only with their process, and a later test must be able to start its own."""
     monkeypatch.setenv(CPU_RANKS, "2")
+    with mock.patch.object(executor, "atexit") as at_exit:
+        yield
+    for call in at_exit.register.call_args_list:
+        call.args[0]()
+    assert not torch.distributed.is_initialized()
+
+
+@pytest.mark.slow
+async def test_all_ranks_take_an_adapter_or_none_does(folders, tmp_path, two_ranks):
     model, one, two = folders
     wide = write_tiny_model(tmp_path / "wide", hidden_size=128)
     unfit = write_adapter(tmp_path / "unfit", base_model(wide), **ALL)

@@ -54,7 +54,9 @@ def with_ordinary_token():
 FANCY_TEMPLATE = """
 {% set state = namespace(turns=0) %}
 {% for message in messages %}
-    {% if message.role == 'system' or tools is not none %}{{ message.content }}{% continue %}{% endif %}
+    {% if message.role == 'system' or tools is not none %}
+        {{ message.content }}{% continue %}
+    {% endif %}
     {% set state.turns = state.turns + 1 %}
     {% generation %}{{ {'<said>': message['content']} | tojson(indent=1) }}{% endgeneration %}
 {% endfor %}
