@@ -181,8 +181,12 @@ class ModelCache:
     @property
     def spare_bytes(self) -> Callable[[], float]:
         """Tells how much an entry may grow with no eviction. It can be sent to another process."""
-        margin = self._min_free_fraction or _LEAST_MARGIN
-        return partial(_spare_bytes, self.root, self._max_bytes, margin)
+        return partial(_spare_bytes, self.root, self._max_bytes, self._optional_margin)
+
+    @property
+    def _optional_margin(self) -> float:
+        """The share of the disk that is left free by files which can be made again."""
+        return self._min_free_fraction or _LEAST_MARGIN
 
     def recent_folders(self) -> list[Path]:
         """Returns the cached models, most recently used first. They may be evicted at any time."""
@@ -337,7 +341,7 @@ class ModelCache:
         with self._lock(f"{path.parent.name}.{path.stem}", _EXCLUSIVE_NO_WAIT):
             with self._lock("room", fcntl.LOCK_EX):
                 disk = shutil.disk_usage(path.parent)
-                is_free = disk.free - size >= disk.total * MIN_FREE_FRACTION
+                is_free = disk.free - size >= disk.total * self._optional_margin
                 if has_room := is_free and self._bytes_over_cap(manifest, sizes) <= 0:
                     write_atomically(manifest, json.dumps(sizes))
             try:

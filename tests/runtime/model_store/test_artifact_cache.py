@@ -16,9 +16,9 @@ def disk(monkeypatch):
     return usage
 
 
-def store(root, name, size):
+def store(root, name, size, **options):
     """A model in a cache that is capped at 100 bytes, and in use until that is closed."""
-    cache = ModelCache(root, max_bytes=100)
+    cache = ModelCache(root, max_bytes=100, **options)
     entry = cache.acquire(name, "c0ffee", "model")
     cache.reserve(entry, {"weights": size})
     entry.folder.mkdir(parents=True, exist_ok=True)
@@ -45,14 +45,17 @@ def test_an_artifact_counts_against_the_cap_and_goes_with_its_model(tmp_path):
     assert not folder.exists()
 
 
-def test_an_artifact_evicts_no_model_and_leaves_the_disk_its_margin(tmp_path, disk, caplog):
+@pytest.mark.parametrize(("kubelets", "margin"), [(0.15, 1500), (0, 500)])
+def test_an_artifact_evicts_no_model_and_leaves_the_disk_its_margin(
+    tmp_path, disk, caplog, kubelets, margin
+):
     idle, other = store(tmp_path, "a/a", 40)
     idle.close()
-    cache, folder = store(tmp_path, "b/b", 40)
+    cache, folder = store(tmp_path, "b/b", 40, min_free_fraction=kubelets)
     assert not keep(cache, folder, 21).exists()
-    disk.free = 1519
+    disk.free = margin + 19
     assert not keep(cache, folder, 20).exists()
-    disk.free = 1520
+    disk.free = margin + 20
     assert keep(cache, folder, 20).exists()
     assert other.exists()
     assert caplog.text.count("the cache has no") == 2
