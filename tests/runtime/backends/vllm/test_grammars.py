@@ -66,8 +66,10 @@ def walk(speaker, request, seed, tokens=()):
 
 
 def walks(name, speaker):
-    call = speaker.encode(speaker.rendering_of(("edit", ARGUMENTS)))
-    yield from (walk(speaker, request, 0, call) for request in TOOL_REQUESTS[:2])
+    # A family with no `start` has a template that does not show the call as its model writes it.
+    if speaker.family.start:
+        call = speaker.encode(speaker.rendering_of(("edit", ARGUMENTS)))
+        yield from (walk(speaker, request, 0, call) for request in TOOL_REQUESTS[:2])
     yield from (walk(speaker, request, 1) for request in TOOL_REQUESTS)
     if name == "JSON in tags":
         for constraint in CONSTRAINTS:
