@@ -8,9 +8,10 @@ import psutil
 import pytest
 
 from tests.engines.engines import ENGINES
-from tests.gateway.harness import rig  # noqa: F401
+from tests.gateway.harness import endpoint, rig  # noqa: F401
+from tests.gateway.real_pods import manifest_of
 from tests.hub import Hub
-from tests.runtime.pods import starter
+from tests.runtime.pods import SIGNER, UID, starter
 from tests.servers import free_ports
 from tests.tiny_gguf import write_reciter, write_reciter_folder
 from wakeful_api.contract import launching
@@ -65,6 +66,20 @@ def pod(start):
     with start() as pod:
         pod.wait_for("ready")
         yield pod
+
+
+@pytest.fixture
+async def gateway(rig):  # noqa: F811
+    rig.signer = SIGNER
+    rig.cache.put(endpoint(autoscaling={"holdTimeout": "2m"}))
+    await rig.start(max_resumes=200, replica_timeout_seconds=60)
+    return rig
+
+
+@pytest.fixture
+def served(gateway, pod):
+    gateway.cache.put(manifest_of(pod, UID))
+    return gateway
 
 
 def _server_of(launcher):

@@ -8,9 +8,8 @@ import jsonschema
 import psutil
 import pytest
 
-from tests.gateway.harness import endpoint
 from tests.gateway.real_pods import Forwarder, manifest_of
-from tests.runtime.pods import SIGNER, UID
+from tests.runtime.pods import UID
 from tests.runtime.processes import eventually, read_metrics, wait_until_idle
 from tests.tiny_gguf import VERSE, ids_of, recital
 
@@ -21,20 +20,6 @@ GREEDY = {"prompt": "\n", "temperature": 0, "ignore_eos": True}
 LONG, ENDLESS = 1000, 8000
 HELLO = [{"role": "user", "content": "Hi"}]
 FLAG = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
-
-
-@pytest.fixture
-async def gateway(rig):
-    rig.signer = SIGNER
-    rig.cache.put(endpoint(autoscaling={"holdTimeout": "2m"}))
-    await rig.start(max_resumes=200, replica_timeout_seconds=60)
-    return rig
-
-
-@pytest.fixture
-def served(gateway, pod):
-    gateway.cache.put(manifest_of(pod, UID))
-    return gateway
 
 
 async def post(gateway, path, **body):

@@ -15,10 +15,9 @@ import anthropic
 import pytest
 
 from tests.engines.engines import ENGINES
-from tests.gateway.harness import endpoint
 from tests.gateway.real_pods import Forwarder, manifest_of
 from tests.hub import Hub
-from tests.runtime.pods import SIGNER, UID
+from tests.runtime.pods import UID
 from tests.scripted_model import (
     GGUF,
     TOOLS_TEMPLATE,
@@ -71,20 +70,6 @@ def hub(tmp_path_factory):
 def start(start, engine):
     settings = {"llamacpp": {}, "vllm": {"dtype": "float32"}}[engine.name]
     return partial(start, {"model": "acme/vision"} | settings)
-
-
-@pytest.fixture
-async def gateway(rig):
-    rig.signer = SIGNER
-    rig.cache.put(endpoint(autoscaling={"holdTimeout": "2m"}))
-    await rig.start(max_resumes=200, replica_timeout_seconds=60)
-    return rig
-
-
-@pytest.fixture
-def served(gateway, pod):
-    gateway.cache.put(manifest_of(pod, UID))
-    return gateway
 
 
 def question(text="What is this?", urls=(URL,)):
